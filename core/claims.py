@@ -1,0 +1,43 @@
+"""Checks and claims, with verdicts computed from the run."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A row of `claims.csv`. A check must hold; a claim is a paper's finding, and may fail."""
+
+    kind: Literal["check", "claim"]
+    statement: str
+    expected: str
+    measured: str
+    verdict: Literal["holds", "fails", "inconclusive"]
+
+
+def check(statement: str, expected: str, measured: str, *, holds: bool) -> Claim:
+    return Claim("check", statement, expected, measured, "holds" if holds else "fails")
+
+
+def claim_above(statement: str, samples: ArrayLike, bound: float, style: str = "+.1%") -> Claim:
+    """Judge "the mean exceeds `bound`" from one sample per seed, by a 95% t interval.
+
+    One sample has no interval, so it is inconclusive.
+    """
+    from scipy.special import stdtrit
+
+    values = np.asarray(samples, dtype=float)
+    mean = float(values.mean())
+    expected = f"above {bound:{style}}"
+    if len(values) < 2:
+        return Claim("claim", statement, expected, f"{mean:{style}} (one seed)", "inconclusive")
+    margin = float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1)) / math.sqrt(len(values))
+    low, high = mean - margin, mean + margin
+    measured = f"{mean:{style}} (95% interval {low:{style}} to {high:{style}}, {len(values)} seeds)"
+    if low > bound:
+        return Claim("claim", statement, expected, measured, "holds")
+    return Claim("claim", statement, expected, measured, "fails" if high <= bound else "inconclusive")

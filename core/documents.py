@@ -1,0 +1,153 @@
+"""YAML and JSON documents that remember the line of each value."""
+
+import copy
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scalarbool import ScalarBoolean
+
+from hwbed.core.errors import InputError, Key
+from hwbed.core.files import read_text
+
+SHORTHAND = "<shorthand>"
+"""Where a bare value goes once a key is set inside it: `scheduler: eb`, then `scheduler.theta`."""
+
+_MOST_VALUES = 200_000
+
+
+@dataclass(frozen=True)
+class Document:
+    """Plain data, and for each key the place that it came from."""
+
+    data: Any
+    places: Mapping[Key, str] = field(default_factory=dict)
+
+    def place(self, key: Key) -> str:
+        """Return where `key` was written, or else the nearest key around it."""
+        for length in range(len(key), -1, -1):
+            if key[:length] in self.places:
+                return self.places[key[:length]]
+        return ""
+
+    def part(self, *key: str | int) -> Self:
+        data = self.data
+        for step in key:
+            data = data[step]
+        inside = {k[len(key) :]: place for k, place in self.places.items() if k[: len(key)] == key}
+        return type(self)(data, {(): self.place(key), **inside})
+
+    def without(self, *key: str) -> Self:
+        data = copy.deepcopy(self.data)
+        type(self)(data).part(*key[:-1]).data.pop(key[-1], None)
+        return type(self)(data, self.places)
+
+    def replacing(self, key: Key, value: Self) -> Self:
+        """Return a copy with `value` at `key`. Numbers in `key` index lists."""
+        places = dict(self.places)
+
+        def put(node: Any, rest: Key, done: Key) -> Any:
+            if not rest:
+                for stale in [k for k in places if k[: len(done)] == done]:
+                    del places[stale]
+                places.update({(*done, *k): place for k, place in value.places.items()})
+                return value.data
+            step = rest[0]
+            if isinstance(node, list):
+                if not str(step).isdecimal() or int(step) >= len(node):
+                    message = f"this is a list of {len(node)}, counted from 0, and has no item '{step}'."
+                    raise InputError(message, where=value.place(()), key=done)
+                index = int(step)
+                return [*node[:index], put(node[index], rest[1:], (*done, index)), *node[index + 1 :]]
+            if not isinstance(node, dict):
+                node = {} if node is None else {SHORTHAND: node}
+            places.setdefault((*done, step), value.place(()))
+            return {**node, step: put(node.get(step), rest[1:], (*done, step))}
+
+        return type(self)(put(self.data, key, ()), places)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Give this document's file and line to input errors that have only a key."""
+        try:
+            yield
+        except InputError as error:
+            error.where = error.where or self.place(error.key)
+            raise
+
+
+def read_yaml(path: Path) -> Document:
+    return _mapping(parse_yaml(read_text(path), str(path)), path)
+
+
+def read_json(path: Path) -> Document:
+    text = read_text(path)
+    try:
+        data = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"not valid JSON: {error.msg}.", where=f"{path}, line {error.lineno}") from error
+    try:  # JSON is YAML, nearly always, and only the YAML parser keeps lines.
+        places = parse_yaml(text.replace("\t", " "), str(path)).places
+    except InputError:
+        places = {(): str(path)}
+    return _mapping(Document(data, places), path)
+
+
+def _mapping(document: Document, path: Path) -> Document:
+    if not isinstance(document.data, dict):
+        raise InputError("expected a mapping of keys to values.", where=str(path))
+    return document
+
+
+def parse_yaml(text: str, name: str) -> Document:
+    places: dict[Key, str] = {(): name}
+
+    def plain(node: Any, key: Key) -> Any:
+        if len(places) > _MOST_VALUES:
+            raise InputError(f"more than {_MOST_VALUES:,} values once aliases are expanded.", where=name)
+        if isinstance(node, dict | list):
+            lines = getattr(getattr(node, "lc", None), "data", None) or {}
+            items = {}
+            for step, value in node.items() if isinstance(node, dict) else enumerate(node):
+                inner = (*key, str(step) if isinstance(node, dict) else step)
+                places[inner] = f"{name}, line {lines[step][0] + 1}" if step in lines else places[key]
+                items[inner[-1]] = plain(value, inner)
+            return items if isinstance(node, dict) else list(items.values())
+        if isinstance(node, bool | ScalarBoolean):
+            return bool(node)
+        if node is not None and not isinstance(node, int | float | str) and hasattr(node, "tag"):
+            raise InputError("YAML tags are not supported. Write a plain value.", where=places[key], key=key)
+        kind = next((kind for kind in (int, float) if isinstance(node, kind)), str)
+        return None if node is None else kind(node)
+
+    try:
+        return Document(plain(YAML().load(text), ()), places)
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        problem = str(error.problem)
+        if isinstance(error, DuplicateKeyError):
+            problem = problem.split(" with value")[0] + "; keep one"
+        elif "\\t" in problem:
+            problem = "found a tab; indent with spaces"
+        elif error.context and error.context_mark:
+            problem += f" ({error.context} from line {error.context_mark.line + 1})"
+        raise InputError(f"not valid YAML: {problem}.", where=f"{name}, line {mark.line + 1}") from error
+    except InputError:
+        raise
+    except (YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"not valid YAML: {error}.", where=name) from error
+
+
+def inline(value: Any) -> str:
+    """Write a value on one line, the way a scenario would."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(inline(item) for item in value) + "]"
+    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)

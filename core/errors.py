@@ -1,0 +1,35 @@
+"""The error that every fault in a user's input becomes."""
+
+import difflib
+from collections.abc import Iterable
+
+Key = tuple[str | int, ...]
+"""The way to a value in a document, such as `("workload", "phases", 0)`."""
+
+
+class InputError(ValueError):
+    """A file, setting or argument cannot be used. The message gives the cause and the remedy.
+
+    Code that knows the file and line gives `where`. Code that knows only which setting is at
+    fault gives `key`, and whoever read the settings turns that into a place.
+    """
+
+    def __init__(self, message: str, *, where: str = "", key: Key = ()) -> None:
+        super().__init__(message)
+        self.message = message
+        self.where = where
+        self.key = key
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in (self.where, dotted(self.key), self.message) if part)
+
+
+def dotted(key: Key) -> str:
+    return ".".join(str(part) for part in key)
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """Return a sentence that names the nearest choice, or all of them when none is near."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(str(word).lower(), choices, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."

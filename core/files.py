@@ -1,0 +1,55 @@
+"""Users' files as text, and the record of which files a run read."""
+
+import codecs
+import gzip
+import hashlib
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from hwbed.core.errors import InputError
+
+_NOT_TEXT = {b"PK\x03\x04": "a spreadsheet or zip archive", b"PAR1": "a Parquet file"}
+
+
+def read_text(path: Path) -> str:
+    """Read UTF-8, UTF-16 or Windows-1252 text, gzipped or not, with line ends turned into `\\n`."""
+    try:
+        raw = path.read_bytes()
+        if raw.startswith(b"\x1f\x8b"):
+            raw = gzip.decompress(raw)
+    except (OSError, EOFError, zlib.error) as error:
+        raise _unreadable(path, error) from error
+    if raw[:4] in _NOT_TEXT:
+        raise InputError(f"this is {_NOT_TEXT[raw[:4]]}. Export it as text, such as CSV.", where=str(path))
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["utf-16"] if utf16 else ["utf-8-sig", "cp1252"]:
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise InputError("this is not a text file. Save it as UTF-8.", where=str(path))
+
+
+def _unreadable(path: Path, error: Exception) -> InputError:
+    return InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}.")
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A file as it was when the run began."""
+
+    path: Path
+    sha256: str
+    modified_ns: int
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        try:
+            with path.open("rb") as file:
+                return cls(path, hashlib.file_digest(file, "sha256").hexdigest(), path.stat().st_mtime_ns)
+        except OSError as error:
+            raise _unreadable(path, error) from error

@@ -1,0 +1,77 @@
+"""Finds a model: by shipped name, as a `config.json` or its folder, or on the Hugging Face Hub."""
+
+import dataclasses
+import functools
+import re
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo
+
+from hwbed.core.architecture import model_from_config
+from hwbed.core.documents import Document, inline, read_json, read_yaml
+from hwbed.core.errors import InputError, suggest
+from hwbed.core.model import Model
+from hwbed.core.settings import Sources
+
+
+@functools.cache
+def _catalog() -> Document:
+    return read_yaml(Path(str(resources.files("hwbed.core") / "models.yaml")))
+
+
+def shipped_models() -> list[str]:
+    return list(_catalog().data)
+
+
+def load_model(model: str | Path) -> Model:
+    """Return the model with this shipped name, `config.json`, folder or Hugging Face id."""
+    return _find(str(model), Sources())
+
+
+def _find(name: str, sources: Sources) -> Model:
+    if name.lower() in _catalog().data:
+        return model_from_config(_catalog().part(name.lower()), name.lower())
+    path = sources.path(name)
+    if path.is_dir():
+        path /= "config.json"
+    if path.exists() or path.suffix == ".json":
+        label = path.resolve().parent.name if path.name == "config.json" else path.stem
+    elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
+        path, label = _download(name), name
+    else:
+        problem = f"'{name}' is not a shipped model, a file, a folder or a Hugging Face id (owner/name)."
+        raise InputError(f"{problem} {suggest(name, shipped_models())}")
+    sources.record(path)
+    return model_from_config(read_json(path), label)
+
+
+def _download(model_id: str) -> Path:
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        import sys
+
+        command = f"{sys.executable} -m pip install huggingface_hub"
+        raise InputError(f"'{model_id}' is not on disk, and Hugging Face ids need: {command}") from None
+    try:
+        return Path(hf_hub_download(model_id, "config.json"))
+    except Exception as error:  # The client raises its own errors, its HTTP library's, and OSError.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"'{model_id}' is not on disk, and its config.json could not be fetched from Hugging Face "
+            f"({cause}). Check the id, log in for a gated model, or give the file's path."
+        ) from error
+
+
+def _setting(value: Any, info: ValidationInfo) -> Model:
+    if isinstance(value, Model):
+        return value
+    if not isinstance(value, str | Path):
+        raise InputError("expected a model's name, path or id, with no keys inside it.")
+    name, sources = value if isinstance(value, str) else inline(value), Sources.of(info)
+    return sources.once("model", name, lambda: _find(name, sources))
+
+
+ModelSetting = Annotated[Model, PlainValidator(_setting), PlainSerializer(dataclasses.asdict)]

@@ -1,0 +1,170 @@
+"""The base of every settings model, and validation whose errors name a file and line."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from hwbed.core.documents import SHORTHAND, Document, inline
+from hwbed.core.errors import InputError, Key, suggest
+from hwbed.core.files import InputFile
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise InputError(f"expected a number, got {inline(value)}.")
+    return value
+
+
+def _readable_version(version: int) -> int:
+    if version != 1:
+        raise InputError(f"this hwbed reads format version 1, not {version}. Upgrade hwbed.")
+    return version
+
+
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(gt=0, le=2_000_000_000), BeforeValidator(_not_boolean)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
+Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_not_boolean)]
+OpenShare = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_not_boolean)]
+FormatVersion = Annotated[Whole, AfterValidator(_readable_version)]
+
+
+def one_of(what: str, *choices: str) -> BeforeValidator:
+    """Accept one of `choices` in any letter case, and suggest the nearest otherwise."""
+
+    def choose(value: Any) -> str:
+        if str(value).lower() not in choices:
+            raise InputError(f"unknown {what} '{inline(value)}'. {suggest(value, choices)}")
+        return str(value).lower()
+
+    return BeforeValidator(choose)
+
+
+class Settings(BaseModel):
+    """Frozen settings that refuse unknown keys. A field's docstring is its user documentation."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    shorthand: ClassVar[str] = ""
+    """The field that a bare value stands for, as `eb` stands for `{name: eb}`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read(cls, data: Any, info: ValidationInfo) -> Any:
+        if isinstance(data, cls):
+            return data
+        if not isinstance(data, dict):
+            data = {} if data is None else {SHORTHAND: data}
+        if SHORTHAND in data:
+            if not cls.shorthand:
+                keys = ", ".join(cls.model_fields)
+                raise InputError(f"expected a mapping with keys from {keys}; got {inline(data[SHORTHAND])}.")
+            data = {cls.shorthand: data[SHORTHAND]} | {k: v for k, v in data.items() if k != SHORTHAND}
+        for key in data:
+            if key not in cls.model_fields:
+                raise InputError(f"unknown key. {suggest(key, cls.known_keys())}", key=(key,))
+        return cls.completed({k: v for k, v in data.items() if v is not None}, Sources.of(info))
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return list(cls.model_fields)
+
+    @classmethod
+    def completed(cls, data: dict[str, Any], sources: "Sources") -> dict[str, Any]:
+        """Return the data to validate; a subclass may fill it in from other files."""
+        return data
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        """Yield each key that these settings would ignore if it were given, with the reason."""
+        for name, value in self:
+            items = enumerate(value) if isinstance(value, tuple) else [(None, value)]
+            for index, item in items:
+                if isinstance(item, Settings):
+                    prefix: Key = (name,) if index is None else (name, index)
+                    yield from (((*prefix, *key), why) for key, why in item.unused())
+
+
+class CallerText(str):
+    """Text from the command line or a caller. As a path, it starts at the working folder."""
+
+
+T = TypeVar("T")
+
+
+@dataclass
+class Sources:
+    """Finds the files that settings name, reads each once, and records them."""
+
+    folder: Path = Path()
+    files: dict[Path, InputFile] = field(default_factory=dict)
+    _loaded: dict[tuple[str, str, Path], Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of(info: ValidationInfo) -> "Sources":
+        return info.context if isinstance(info.context, Sources) else Sources()
+
+    def path(self, name: str | Path) -> Path:
+        return (Path() if isinstance(name, CallerText) else self.folder) / Path(name).expanduser()
+
+    def record(self, path: Path) -> InputFile:
+        if path not in self.files:
+            self.files[path] = InputFile.at(path)
+        return self.files[path]
+
+    def once(self, kind: str, name: str, load: Callable[[], T]) -> T:
+        key = (kind, name, self.path(name))
+        if key not in self._loaded:
+            self._loaded[key] = load()
+        loaded: T = self._loaded[key]
+        return loaded
+
+
+def _input_file(value: Any, info: ValidationInfo) -> InputFile:
+    if isinstance(value, InputFile):
+        return value
+    if not isinstance(value, str | Path):
+        raise InputError(f"expected a file's path, got {inline(value)}.")
+    sources = Sources.of(info)
+    return sources.record(sources.path(value))
+
+
+FileSetting = Annotated[InputFile, PlainValidator(_input_file), PlainSerializer(lambda file: str(file.path))]
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def validate(model: type[S], document: Document, sources: Sources | None = None) -> S:
+    """Turn a document into settings, or raise an `InputError` for its first fault."""
+    try:
+        return model.model_validate(document.data, context=sources)
+    except ValidationError as error:
+        fault = error.errors()[0]
+    key: Key = fault["loc"]
+    cause = fault.get("ctx", {}).get("error")
+    if isinstance(cause, InputError):
+        if cause.where:
+            raise cause
+        key, message = (*key, *cause.key), cause.message
+    elif fault["type"] == "missing":
+        message = "this is required, and missing."
+    elif fault["type"] == "tuple_type":
+        message = f"expected a list, such as [{inline(fault['input'])}]."
+    else:
+        rule = fault["msg"].replace("Input should", "must").replace("Tuple should", "the list must")
+        message = f"{rule.replace(' after validation', '')}; got {inline(fault['input'])}."
+    raise InputError(message, where=document.place(key), key=key)

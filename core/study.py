@@ -1,0 +1,148 @@
+"""The study contract: settings → cells → results → summary.
+
+A study returns data. The front schedules its cells, saves what they return, and prints.
+"""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from hwbed.core.claims import Claim
+from hwbed.core.errors import InputError
+from hwbed.core.files import InputFile
+from hwbed.core.settings import Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Basis = Literal["simulated", "emulated", "measured"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """An independent unit of work. It must pickle, and its labels become columns of the summary."""
+
+    work: Any
+    labels: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a running cell may use."""
+
+    seed: int = 0
+    repeat: int = 0
+    device: str = "cpu"
+    progress: Callable[[float], None] = lambda done: None
+    """Takes the share of this cell that is done, from 0 to 1."""
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """Return the stream for `purpose`. It is the same in every cell of one repeat."""
+        name = int.from_bytes(hashlib.sha256(purpose.encode()).digest()[:8])
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(self.repeat, name)))
+
+    def path(self, file: InputFile) -> Path:
+        """Return where to read an input file, if it is still the one whose hash the run records."""
+        if not file.path.exists() or file.path.stat().st_mtime_ns != file.modified_ns:
+            raise InputError("the file changed during the run. Run again.", where=str(file.path))
+        return file.path
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one cell returns."""
+
+    metrics: Mapping[str, Any]
+    """The cell's row of `summary.csv`."""
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    """Each is joined with the other cells' and saved as `tables/NAME.csv`."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """Each is saved as `files/ROW/NAME`, where ROW counts the summary's rows from 0."""
+    checks: Mapping[str, bool] = field(default_factory=dict)
+    """Invariants by statement. Each must hold in every cell."""
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finished cell, as `summarize` sees it."""
+
+    swept: Mapping[str, Any]
+    settings: Any
+    cell: Cell
+    repeat: int
+    result: Result
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        return {**self.swept, **self.cell.labels, "repeat": self.repeat}
+
+
+def metrics_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
+    """Return a row per outcome: swept keys, cell labels, repeat, then metrics."""
+    keys = pd.DataFrame([outcome.keys for outcome in outcomes])
+    keys["repeat"] = keys.pop("repeat")
+    return pd.concat([keys, pd.DataFrame([outcome.result.metrics for outcome in outcomes])], axis=1)
+
+
+def describe(keys: Mapping[str, Any]) -> str:
+    """Name a cell or a point in running text."""
+    return ", ".join(f"{name} = {value}" for name, value in keys.items())
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    caption: str
+    figure: "Figure"
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A column that sweeps plot."""
+
+    name: str
+    label: str
+    higher_is_better: bool
+
+
+@dataclass(frozen=True)
+class Summary:
+    conclusion: str
+    """The answer, in a sentence or two."""
+    claims: Sequence[Claim] = ()
+    charts: Sequence[Chart] = ()
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    """Small tables for the report. The terminal shows the first."""
+    assumptions: Sequence[str] = ()
+    plotted: Sequence[Outcome] | None = None
+    """The outcomes that sweep plots draw, if not all."""
+
+
+def one_cell(settings: Settings) -> list[Cell]:
+    return [Cell(settings)]
+
+
+@dataclass(frozen=True)
+class Study:
+    """Register one under the entry-point group `hwbed.studies`.
+
+    `cells` runs for every point of a sweep before any cell does, so it is the place to raise
+    `InputError` for what the settings model cannot see.
+    """
+
+    settings: type[Settings]
+    run: Callable[[Any, Context], Result]
+    summarize: Callable[[Sequence[Outcome]], Summary]
+    basis: Basis
+    cells: Callable[[Any], Sequence[Cell]] = one_cell
+    metrics: Sequence[Metric] = ()
+    rivals: str = ""
+    """The key whose values compete in sweep plots, when it is swept."""
+    uses_device: bool = False
+    """Whether cells compute with torch on `Context.device`."""

@@ -1,0 +1,175 @@
+"""The reader for users' tables: delimited text and JSON lines, as people really save them."""
+
+import csv
+import io
+import itertools
+import json
+import re
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwbed.core import fields
+from hwbed.core.errors import InputError
+from hwbed.core.files import read_text
+
+_TITLE_LINES = 50
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A kind of table, recognised by the names in its header."""
+
+    name: str
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Table:
+    """The columns of a layout as text, and the line that each row came from."""
+
+    path: Path
+    layout: Layout
+    columns: Mapping[str, Sequence[str]]
+    lines: Sequence[int]
+    comma_separated: bool = True
+
+    def error(self, column: str, row: int, problem: str) -> InputError:
+        return InputError(f"{column} {problem}", where=f"{self.path}, line {self.lines[row]}")
+
+    def numbers(self, column: str) -> NDArray[np.float64]:
+        try:
+            return fields.numbers(self.columns[column], point_is_usual=self.comma_separated)
+        except fields.FieldError as error:
+            raise self.error(column, error.row, error.problem) from None
+
+    def counts(self, column: str) -> NDArray[np.int32]:
+        values = self.numbers(column)
+        for wrong, problem in (
+            (values < 0, "cannot be negative"),
+            (values % 1 != 0, "must be a whole number"),
+            (values > 1e9, "cannot exceed 1,000,000,000"),
+        ):
+            if wrong.any():
+                row = int(wrong.argmax())
+                raise self.error(column, row, f"{problem}; got {self.columns[column][row]}.")
+        return values.astype(np.int32)
+
+    def seconds(self, column: str, unit_s: float | None) -> NDArray[np.float64]:
+        """Return times since the earliest. Bare numbers count `unit_s` each, and need it to be given."""
+        texts = self.columns[column]
+        if fields.is_number(texts[0]) and unit_s is None:
+            problem = f"is the bare number {texts[0]}, whose unit is unknown."
+            raise self.error(column, 0, f"{problem} Write dates and times, such as 2023-11-16 18:15:46.68.")
+        if unit_s is not None and not re.search(r"\d:\d", texts[0]):
+            values = self.numbers(column)
+            return np.asarray((values - values.min()) * unit_s)
+        try:
+            return fields.timestamps(texts)
+        except fields.FieldError as error:
+            raise self.error(column, error.row, error.problem) from None
+
+
+def read_table(path: Path, layouts: Sequence[Layout]) -> Table:
+    """Read a file as the first of `layouts` whose columns it has. Other columns are ignored."""
+    text = read_text(path)
+    if not text.strip():
+        raise InputError("the file is empty.", where=str(path))
+    is_json = re.match(r'\s*(\[\s*)?\{\s*"', text)
+    table = (_read_json if is_json else _read_delimited)(path, text, layouts)
+    if not table.lines:
+        raise InputError("there are no rows under the header.", where=str(path))
+    return table
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def _match(header: Sequence[str], layouts: Sequence[Layout], where: str) -> tuple[Layout, dict[str, int]] | None:
+    names = [_plain(name) for name in header]
+    for layout in layouts:
+        if all(_plain(name) in names for name in layout.required):
+            found = [name for name in (*layout.required, *layout.optional) if _plain(name) in names]
+            for name in found:
+                if names.count(_plain(name)) > 1:
+                    raise InputError(f"there are two columns named {name}. Keep one.", where=where)
+            return layout, {name: names.index(_plain(name)) for name in found}
+    return None
+
+
+def _unrecognised(where: str, found: str, layouts: Sequence[Layout]) -> InputError:
+    known = "; ".join(f"{', '.join(layout.required)} ({layout.name})" for layout in layouts)
+    return InputError(f"no known columns in '{found[:120]}'. The header must have one of: {known}.", where=where)
+
+
+def _read_delimited(path: Path, text: str, layouts: Sequence[Layout]) -> Table:
+    stream = io.StringIO(text)
+    for number, line in enumerate(itertools.islice(stream, _TITLE_LINES), start=1):
+        for delimiter in ",;\t|":
+            header = next(csv.reader([line[:50_000]], delimiter=delimiter, skipinitialspace=True), [])
+            if match := _match(header, layouts, f"{path}, line {number}"):
+                layout, positions = match
+                columns: dict[str, list[str]] = {name: [] for name in positions}
+                lines = array("q")
+                for at, row in _rows(path, stream, delimiter, header, number):
+                    lines.append(at)
+                    for name, position in positions.items():
+                        columns[name].append(row[position].strip() if position < len(row) else "")
+                return Table(path, layout, columns, lines, comma_separated=delimiter == ",")
+    number, first = next((n, line) for n, line in enumerate(io.StringIO(text), start=1) if line.strip())
+    raise _unrecognised(f"{path}, line {number}", first.strip(), layouts)
+
+
+def _rows(
+    path: Path, stream: io.StringIO, delimiter: str, header: list[str], header_line: int
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = header_line
+    try:
+        for row in reader:
+            line = header_line + reader.line_num
+            if len(row) > len(header) and any(map(str.strip, row[len(header) :])):
+                problem = f"{len(row)} values under {len(header)} column names."
+                raise InputError(f"{problem} Is there a stray '{delimiter}'?", where=f"{path}, line {line}")
+            if "".join(row).strip() and row != header and not row[0].startswith("#"):
+                yield line, row
+    except csv.Error as error:
+        raise InputError(f"not valid CSV: {error}. Check the quotes.", where=f"{path}, line {line + 1}") from error
+
+
+def _json_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, object]]]:
+    """Yield objects with their lines, whether they come one to a line or in an array."""
+    decoder, between = json.JSONDecoder(), re.compile(r"[\s,\[\]]*")
+    line, start, end = 1, 0, 0
+    while (gap := between.match(text, end)) and gap.end() < len(text):
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        try:
+            record, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise InputError(f"not valid JSON: {error.msg}.", where=f"{path}, line {line}") from error
+        if not isinstance(record, dict):
+            raise InputError("expected a JSON object.", where=f"{path}, line {line}")
+        yield line, record
+
+
+def _read_json(path: Path, text: str, layouts: Sequence[Layout]) -> Table:
+    records = _json_records(path, text)
+    line, first = next(records)
+    if not (match := _match(list(first), layouts, f"{path}, line {line}")):
+        raise _unrecognised(f"{path}, line {line}", ", ".join(first), layouts)
+    layout = match[0]
+    keys = {name: name for name in layout.optional} | {name: list(first)[at] for name, at in match[1].items()}
+    columns: dict[str, list[str]] = {name: [] for name in keys}
+    lines = array("q")
+    for at, record in itertools.chain([(line, first)], records):
+        lines.append(at)
+        for name, key in keys.items():
+            columns[name].append("" if record.get(key) is None else str(record[key]).strip())
+    present = {name: texts for name, texts in columns.items() if name in layout.required or any(texts)}
+    return Table(path, layout, present, lines)

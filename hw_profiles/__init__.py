@@ -1,0 +1,1 @@
+"""The shipped GPU profiles, one YAML file each."""

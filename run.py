@@ -1,0 +1,85 @@
+#!/usr/bin/env python3
+"""Set up .venv when needed, then run hwbed or one of the project's chores.
+
+python3 run.py demo               run the crossover scenario
+python3 run.py test [ARGS]        run the tests; ARGS go to pytest
+python3 run.py lint               ruff on all code, mypy on the source
+python3 run.py reference [NAME]   run shipped scenarios and remake results/reference/
+python3 run.py bench [ARGS]       run the speed benchmark
+python3 run.py ARGS...            hwbed ARGS...
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def call(*command: object, cwd: Path = ROOT) -> None:
+    status = subprocess.call([str(part) for part in command], cwd=cwd)
+    if status:
+        sys.exit(status)
+
+
+def install(*, dev: bool) -> None:
+    """Install the project, unless .venv already holds it for these dependencies."""
+    recipe = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
+    digest = hashlib.sha256(recipe + os.fsencode(ROOT)).hexdigest()
+    stamp = VENV / ("installed-dev" if dev else "installed-core")
+    if stamp.exists() and stamp.read_text() == digest:
+        return
+    print(f"Installing hwbed into {VENV} ...", file=sys.stderr, flush=True)
+    if not PYTHON.exists() or not any(VENV.glob("installed-*")):
+        call(sys.executable, "-m", "venv", VENV)
+    call(PYTHON, "-m", "pip", "install", "-q", "-c", "constraints.txt", "-e", ".[dev]" if dev else ".")
+    for done in {stamp, VENV / "installed-core"}:
+        done.write_text(digest)
+
+
+def link_packages() -> Path:
+    """Lay the top-level folders out as one package, for type checkers, and return its parent."""
+    import tomllib
+
+    folders = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
+    package = ROOT / "build" / "typing" / "hwbed"
+    shutil.rmtree(package, ignore_errors=True)
+    package.mkdir(parents=True)
+    subpackages = [ROOT / folder for name, folder in folders.items() if name != "hwbed"]
+    for source in [*(ROOT / "hwbed").glob("*.py"), *subpackages]:
+        (package / source.name).symlink_to(source, target_is_directory=source.is_dir())
+    return package.parent
+
+
+def main(command: str = "--help", *rest: str) -> None:
+    if not (3, 11) <= sys.version_info[:2] <= (3, 13):
+        sys.exit(f"hwbed needs Python 3.11 to 3.13; this is {sys.version.split()[0]}.")
+    if command in ("-h", "--help"):
+        print(__doc__)
+        return
+    install(dev=command in ("test", "lint"))
+    if command == "test":
+        call(PYTHON, "-m", "pytest", *rest)
+    elif command == "lint":
+        call(PYTHON, "-m", "ruff", "check", ".")
+        call(PYTHON, "-m", "ruff", "format", "--check", ".")
+        call(PYTHON, "-m", "mypy", "--config-file", ROOT / "pyproject.toml", "-p", "hwbed", cwd=link_packages())
+    elif command == "reference":
+        call(PYTHON, "benchmarks/reference.py", *rest)
+    elif command == "bench":
+        call(PYTHON, ROOT / "benchmarks/speed.py", *rest, cwd=Path.cwd())
+    else:
+        arguments = ("run", "crossover") if command == "demo" else (command,)
+        call(PYTHON, "-P", "-m", "hwbed", *arguments, *rest, cwd=Path.cwd())
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)
