@@ -1,0 +1,1 @@
+"""Everything that a scenario can name, and the libraries under it."""

@@ -1,0 +1,61 @@
+"""The schedulers by name, with their settings."""
+
+from collections.abc import Iterator
+from typing import Annotated, ClassVar
+
+from hwbed.core.documents import Document
+from hwbed.core.errors import InputError, Key
+from hwbed.core.settings import NonNegative, OpenShare, Settings, one_of, validate
+from hwbed.methods.batching import policies
+from hwbed.methods.batching.controller import initial_state
+from hwbed.sim.policy import Policy
+
+_POLICIES = {
+    "mb": policies.mixed,
+    "eb": policies.exclusive,
+    "eb+": policies.hybrid,
+    "prefill-first": policies.prefill_first,
+}
+
+
+class Threshold(Settings):
+    """How EB and EB+ are tuned."""
+
+    theta: OpenShare | None = None
+    """Fixes the share of free slots that starts a refill. By default it is estimated online."""
+    theta_min: OpenShare = 0.01
+    """A floor under the estimated threshold."""
+    delta: NonNegative = 1e-5
+    """EB+ enters EB when it would save this many seconds a token, and leaves when it loses three times that."""
+
+    def policy_for(self, name: str) -> Policy:
+        return Policy(_POLICIES[name], initial_state(theta=self.theta, theta_min=self.theta_min, delta=self.delta))
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        if self.theta is not None:
+            yield ("theta_min",), "`theta` fixes the threshold"
+
+
+class Scheduler(Threshold):
+    """A name, or `name` with settings."""
+
+    shorthand: ClassVar[str] = "name"
+
+    name: Annotated[str, one_of("scheduler", *_POLICIES)] = "mb"
+    """mb, eb, eb+ or prefill-first."""
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        yield from super().unused()
+        if self.name not in ("eb", "eb+"):
+            yield from (((key,), "only eb and eb+ have a threshold") for key in ("theta", "theta_min"))
+        if self.name != "eb+":
+            yield ("delta",), "only eb+ switches modes"
+
+
+def scheduler(name: str, **settings: float) -> Policy:
+    """Return "mb", "eb", "eb+" or "prefill-first". Keywords are `theta`, `theta_min` and `delta`."""
+    chosen = validate(Scheduler, Document({"name": name, **settings}))
+    for key, reason in chosen.unused():
+        if key[0] in chosen.model_fields_set:
+            raise InputError(f"this would have no effect: {reason}.", key=key)
+    return chosen.policy_for(chosen.name)

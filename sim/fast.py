@@ -1,0 +1,353 @@
+"""The default engine: the semantics of `reference.py`, compiled, at a constant cost per step.
+
+Decoding requests all advance together, so no step visits them one by one:
+
+- `tick` counts decode steps. A decoding request has computed `tick - origin` tokens.
+- The tick at which it finishes, or outgrows the sliding window, is known when it starts decoding.
+  It is filed under that tick in a wheel.
+- It needs new pages once every `block_size` ticks, so `growth` holds the pages due at each residue.
+
+Admission is first come first served and preemption takes the newest, so running requests form a
+stack, with any unfinished prefill on top. Preempted requests form another, ahead of the queue.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from hwbed.sim.cost import Layers, Prefill, StepCost, keys_held, no_prefill, step_seconds, with_chunk
+from hwbed.sim.jit import compiled
+from hwbed.sim.memory import Limits, pages_held
+from hwbed.sim.policy import HISTORY, NO_GATE, Decide, History, Plan, Server, State, pages_to_admit
+from hwbed.sim.records import (
+    Counts,
+    Record,
+    Records,
+    Requests,
+    Step,
+    Times,
+    count_gaps,
+    record_step,
+    step_duration_ns,
+)
+
+_NONE = -1
+_COUNTERS = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            "now_ns",
+            "tick",
+            "arrived",
+            "next_new",  # the first request never admitted
+            "admissions",
+            "evicted",  # the height of that stack
+            "stacked",  # the height of `admitted`
+            "decoding",
+            "prefilling",
+            "chunk",  # the tokens granted to the newest prefill in this step
+            "young",  # decoding requests still inside the sliding window
+            "keys",  # held by decoding requests
+            "fresh",  # requests that began decoding after the last decode step
+            "decoded_ns",  # when that step ended
+            "free_pages",
+            "blocked",
+        )
+    ]
+)
+
+
+class _Engine(NamedTuple):
+    requests: Requests
+    limits: Limits
+    layers: Layers
+    records: Records
+    counters: NDArray[np.void]
+    history: History
+    # Per request:
+    origin: Times
+    """While decoding, see above. While prefilling, the tokens computed."""
+    generated: Counts
+    """Output tokens as of the latest preemption."""
+    last_token_ns: Times
+    """As of the latest prefill or preemption."""
+    next_due: Counts
+    """The next request under the same tick of `due`."""
+    # Stacks of requests:
+    admitted: Counts
+    """Finished requests stay until they reach the top."""
+    evicted: Counts
+    fresh: Counts
+    # Wheels, indexed by tick:
+    due: Counts
+    outgrow: Counts
+    growth: NDArray[np.int64]
+
+
+def _final_tokens(e: _Engine, request: int) -> int:
+    """The tokens computed by the time of the last output token, which itself takes no KV."""
+    return int(e.requests.input_tokens[request] + e.requests.output_tokens[request] - 1)
+
+
+def _prompt_tokens(e: _Engine, request: int) -> int:
+    return int(e.requests.input_tokens[request] + e.generated[request])
+
+
+def _pages(e: _Engine, tokens: int) -> int:
+    return pages_held(e.layers, e.limits.block_size, tokens)
+
+
+def _count_decoder(e: _Engine, s: Record, request: int, sign: int) -> None:
+    """Add a request to the sums over decoding requests, or with sign -1 take it out."""
+    origin = e.origin[request]
+    computed = s["tick"] - origin
+    young = computed < e.layers.window
+    s["decoding"] += sign
+    s["young"] += sign * young
+    s["keys"] += sign * keys_held(e.layers, computed)
+    e.growth[origin & (len(e.growth) - 1)] += sign * (e.layers.full + e.layers.sliding * young)
+    if young and e.layers.window <= _final_tokens(e, request):
+        e.outgrow[(origin + e.layers.window) & (len(e.due) - 1)] += sign
+
+
+def _receive(e: _Engine, s: Record, completed: int) -> None:
+    arrival_ns, count = e.requests.arrival_ns, len(e.requests.input_tokens)
+    if len(arrival_ns) == 0:
+        while s["arrived"] < count and s["arrived"] - completed < e.requests.concurrency[s["arrived"]]:
+            e.records.sent_ns[s["arrived"]] = s["now_ns"]
+            s["arrived"] += 1
+        return
+    if s["arrived"] == completed:
+        s["now_ns"] = max(s["now_ns"], arrival_ns[completed])
+    while s["arrived"] < count and arrival_ns[s["arrived"]] <= s["now_ns"]:
+        e.records.sent_ns[s["arrived"]] = arrival_ns[s["arrived"]]
+        s["arrived"] += 1
+
+
+def _preempt_last(e: _Engine, s: Record) -> None:
+    s["stacked"] -= 1
+    while e.records.finished_ns[e.admitted[s["stacked"]]]:
+        s["stacked"] -= 1
+    victim = e.admitted[s["stacked"]]
+    if s["prefilling"]:
+        s["prefilling"] = 0
+        computed = e.origin[victim]
+    else:
+        computed = s["tick"] - e.origin[victim]
+        _count_decoder(e, s, victim, -1)
+        # The newest request is the first under its tick.
+        e.due[(e.origin[victim] + _final_tokens(e, victim)) & (len(e.due) - 1)] = e.next_due[victim]
+        e.generated[victim] = computed + 1 - e.requests.input_tokens[victim]
+        if s["fresh"]:
+            s["fresh"] -= 1
+        else:
+            e.last_token_ns[victim] = s["decoded_ns"]
+    s["free_pages"] += _pages(e, computed)
+    e.records.totals[0]["discarded_tokens"] += computed
+    e.records.preemptions[victim] += 1
+    e.evicted[s["evicted"]] = victim
+    s["evicted"] += 1
+
+
+def _grant_decodes(e: _Engine, s: Record) -> None:
+    """Preempting until the sum fits evicts the same requests as allocating one by one."""
+    residue = s["tick"] & (len(e.growth) - 1)
+    while e.growth[residue] > s["free_pages"]:
+        _preempt_last(e, s)
+    s["free_pages"] -= e.growth[residue]
+
+
+def _continue_prefill(e: _Engine, s: Record, budget: int) -> Prefill:
+    request = e.admitted[s["stacked"] - 1]
+    start = e.origin[request]
+    s["chunk"] = min(_prompt_tokens(e, request) - start, budget)
+    pages = _pages(e, start + s["chunk"]) - _pages(e, start)
+    if pages > s["free_pages"]:
+        _preempt_last(e, s)
+        return no_prefill()
+    s["free_pages"] -= pages
+    return with_chunk(no_prefill(), e.layers, start, s["chunk"])
+
+
+def _admit_waiting(e: _Engine, s: Record, plan: Plan, budget: int, prefill: Prefill) -> Prefill:
+    running = s["decoding"] + s["prefilling"]
+    waiting = s["evicted"] + s["arrived"] - s["next_new"]
+    for _ in range(min(plan.admit if running else max(plan.admit, 1), waiting, e.limits.max_num_seqs - running)):
+        if prefill.tokens == budget:
+            break
+        request = e.evicted[s["evicted"] - 1] if s["evicted"] else s["next_new"]
+        wanted = _prompt_tokens(e, request)
+        tokens = min(wanted, budget - prefill.tokens)
+        pages = _pages(e, tokens)
+        gate = plan.gate if s["decoding"] + s["prefilling"] else NO_GATE
+        if pages_to_admit(e.limits, gate, pages, _pages(e, wanted)) > s["free_pages"]:
+            s["blocked"] = 1
+            break
+        if s["evicted"]:
+            s["evicted"] -= 1
+        else:
+            s["next_new"] += 1
+        e.admitted[s["stacked"]] = request
+        e.origin[request] = 0
+        s["stacked"] += 1
+        s["prefilling"] += 1
+        s["admissions"] += 1
+        s["free_pages"] -= pages
+        s["chunk"] = tokens
+        prefill = with_chunk(prefill, e.layers, 0, tokens)
+    return prefill
+
+
+def _choose(e: _Engine, s: Record, plan: Plan) -> tuple[int, Prefill]:
+    """Allocate for a step, and return its decodes and its prefill."""
+    evicted, prefill, decodes = s["evicted"], no_prefill(), 0
+    s["blocked"] = 0
+    if plan.decode:
+        _grant_decodes(e, s)
+        decodes = s["decoding"]
+    if plan.prefill or s["decoding"] == 0:
+        budget = e.limits.max_num_batched_tokens - decodes
+        if s["prefilling"]:
+            prefill = _continue_prefill(e, s, budget)
+        if s["evicted"] == evicted:
+            prefill = _admit_waiting(e, s, plan, budget, prefill)
+    if decodes + prefill.tokens == 0:
+        _grant_decodes(e, s)
+        decodes = s["decoding"]
+    return decodes, prefill
+
+
+def _finish(e: _Engine, s: Record, request: int) -> None:
+    totals = e.records.totals[0]
+    s["free_pages"] += _pages(e, _final_tokens(e, request))
+    e.records.finished_ns[request] = s["now_ns"]
+    e.history[totals["completed"] % HISTORY, 0] = e.requests.input_tokens[request]
+    e.history[totals["completed"] % HISTORY, 1] = e.requests.output_tokens[request]
+    totals["completed"] += 1
+
+
+def _settle_decodes(e: _Engine, s: Record, keys: int) -> None:
+    if s["decoding"] > s["fresh"]:
+        count_gaps(e.records.gap_counts, s["now_ns"] - s["decoded_ns"], s["decoding"] - s["fresh"])
+    for index in range(s["fresh"]):
+        count_gaps(e.records.gap_counts, s["now_ns"] - e.last_token_ns[e.fresh[index]], 1)
+    e.records.totals[0]["emitted_tokens"] += s["decoding"]
+    s["fresh"], s["decoded_ns"], s["keys"] = 0, s["now_ns"], keys
+    s["tick"] += 1
+    slot = s["tick"] & (len(e.due) - 1)
+    if e.outgrow[slot]:
+        s["young"] -= e.outgrow[slot]
+        e.growth[(s["tick"] - e.layers.window) & (len(e.growth) - 1)] -= e.layers.sliding * e.outgrow[slot]
+        e.outgrow[slot] = 0
+    oldest = _NONE
+    while e.due[slot] != _NONE:  # Reverse the list, to finish in order of admission.
+        request = e.due[slot]
+        e.due[slot] = e.next_due[request]
+        e.next_due[request] = oldest
+        oldest = request
+    while oldest != _NONE:
+        _count_decoder(e, s, oldest, -1)
+        _finish(e, s, oldest)
+        oldest = e.next_due[oldest]
+
+
+def _settle_prefills(e: _Engine, s: Record) -> None:
+    for index in range(s["stacked"] - s["prefilling"], s["stacked"]):
+        request = e.admitted[index]
+        computed = _prompt_tokens(e, request)
+        if index == s["stacked"] - 1 and e.origin[request] + s["chunk"] < computed:
+            e.origin[request] += s["chunk"]  # Only the newest can have run out of budget.
+            return
+        s["prefilling"] -= 1
+        e.records.totals[0]["emitted_tokens"] += 1
+        if e.generated[request]:
+            count_gaps(e.records.gap_counts, s["now_ns"] - e.last_token_ns[request], 1)
+        else:
+            e.records.first_token_ns[request] = s["now_ns"]
+        if computed == _final_tokens(e, request):
+            _finish(e, s, request)
+            continue
+        e.origin[request] = s["tick"] - computed
+        _count_decoder(e, s, request, 1)
+        slot = (e.origin[request] + _final_tokens(e, request)) & (len(e.due) - 1)
+        e.next_due[request] = e.due[slot]
+        e.due[slot] = request
+        e.last_token_ns[request] = s["now_ns"]
+        e.fresh[s["fresh"]] = request
+        s["fresh"] += 1
+
+
+def _run_steps(e: _Engine, cost: StepCost, decide: Decide, state: State, steps: int) -> None:
+    s, totals, count = e.counters[0], e.records.totals[0], len(e.requests.input_tokens)
+    for _ in range(steps):
+        if totals["completed"] == count:
+            break
+        _receive(e, s, totals["completed"])
+        in_flight = s["arrived"] - totals["completed"]
+        waiting = in_flight - s["decoding"] - s["prefilling"]
+        view = Server(waiting, s["decoding"], s["prefilling"], s["admissions"], totals["completed"], s["blocked"] > 0)
+        plan = decide(view, e.limits, cost, e.history, state)
+        decodes, prefill = _choose(e, s, plan)
+
+        keys = s["keys"] + e.layers.full * decodes + e.layers.sliding * s["young"] if decodes else 0
+        start_ns, running = s["now_ns"], s["decoding"] + s["prefilling"]
+        s["now_ns"] += step_duration_ns(start_ns, step_seconds(cost, decodes, keys, prefill))
+        exclusive, pages = not (plan.decode and plan.prefill), e.limits.pages - s["free_pages"]
+        step = Step(start_ns, s["now_ns"], exclusive, in_flight - running, running, pages, decodes, keys, prefill)
+
+        if decodes:
+            _settle_decodes(e, s, keys)
+        if prefill.tokens:
+            _settle_prefills(e, s)
+        record_step(e.records.timeline, totals, step, totals["completed"] == count)
+    totals["used_pages"] = e.limits.pages - s["free_pages"]
+
+
+def _blank_engine(requests: Requests, limits: Limits, layers: Layers, records: Records) -> _Engine:
+    count = len(requests.input_tokens)
+    wheel = 1 << int(requests.output_tokens.max()).bit_length()
+    counters = np.zeros(1, _COUNTERS)
+    counters["free_pages"] = limits.pages
+    return _Engine(
+        requests,
+        limits,
+        layers,
+        records,
+        counters,
+        history=np.zeros((HISTORY, 2), np.int64),
+        origin=np.empty(count, np.int64),
+        generated=np.zeros(count, np.int32),
+        last_token_ns=np.empty(count, np.int64),
+        next_due=np.empty(count, np.int32),
+        admitted=np.empty(count, np.int32),
+        evicted=np.empty(limits.max_num_seqs, np.int32),
+        fresh=np.empty(limits.max_num_seqs, np.int32),
+        due=np.full(wheel, _NONE, np.int32),
+        outgrow=np.zeros(wheel, np.int32),
+        growth=np.zeros(limits.block_size, np.int64),
+    )
+
+
+@functools.cache
+def _kernels(decide: Decide, engine: Any, cost: Any) -> tuple[Any, Any]:
+    # The policy is an argument of a fixed type, so one compiled engine serves every policy.
+    view, limits, plan = (numba.typeof(x) for x in (Server(0, 0, 0, 0, 0, False), Limits(0, 0, 0, 0, False), Plan(False, False, 0, 0.0)))
+    state = numba.float64[::1]
+    contract = plan(view, limits, cost, numba.int64[:, ::1], state)
+    signature = numba.void(engine, cost, numba.types.FunctionType(contract), state, numba.int64)
+    return compiled(_run_steps, signature, allocates=False), compiled(decide, contract, allocates=True)
+
+
+def serve(
+    requests: Requests, limits: Limits, cost: StepCost, decide: Decide, state: State, records: Records
+) -> Iterator[None]:
+    """Fill `records`, pausing now and then."""
+    engine = _blank_engine(requests, limits, cost.layers, records)
+    run_steps, policy = _kernels(decide, numba.typeof(engine), numba.typeof(cost))
+    while records.totals["completed"][0] < len(requests.input_tokens):
+        run_steps(engine, cost, policy, state, 2_000_000)  # Python sees Ctrl-C only between calls.
+        yield

@@ -1,0 +1,61 @@
+"""Compiles a plain Python function, and the functions that it calls, with numba.
+
+Policies and the step cost carry no decorators, so they run and import without numba. Numba's disk
+cache notices edits only to the compiled function's own file; here the cache is named after a hash
+of everything that the function reaches, so no edit can leave stale code.
+"""
+
+import contextlib
+import functools
+import getpass
+import hashlib
+import inspect
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+from filelock import FileLock
+from numba.extending import register_jitable
+
+
+def _reach(function: FunctionType, found: dict[Any, str]) -> None:
+    """Collect the functions and constants that `function` uses, each with its source or value."""
+    found[function] = inspect.getsource(function)
+    for name in function.__code__.co_names:
+        value = function.__globals__.get(name)
+        if isinstance(value, FunctionType):
+            if value not in found:
+                _reach(value, found)
+        elif isinstance(value, int | float | tuple) or hasattr(value, "_fields"):
+            found[function, name] = repr(getattr(value, "_fields", value))
+
+
+@functools.cache
+def _register(helper: FunctionType) -> None:
+    register_jitable(forceinline=True)(helper)
+
+
+@functools.cache
+def compiled(function: Callable[..., Any], signature: Any, *, allocates: bool) -> Any:
+    """Return `function` compiled for `signature`.
+
+    Code that makes no arrays should say `allocates=False`, which drops the reference counting
+    that would otherwise surround each use of an array.
+    """
+    assert isinstance(function, FunctionType)
+    found: dict[Any, str] = {}
+    _reach(function, found)
+    for helper in found:
+        if isinstance(helper, FunctionType) and helper is not function:
+            _register(helper)
+    digest = hashlib.sha256("\n".join([Path(__file__).read_text(), *found.values()]).encode()).hexdigest()[:16]
+    renamed = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    renamed.__qualname__ = f"{function.__name__}_{digest}"
+    with contextlib.ExitStack() as stack:
+        # One worker of a pool compiles, and the others load its work. The lock only saves time.
+        with contextlib.suppress(OSError, KeyError):
+            stack.enter_context(FileLock(Path(tempfile.gettempdir(), f"hwbed-{getpass.getuser()}-{digest}.lock")))
+        return numba.njit(signature, cache=True, nogil=True, _nrt=allocates)(renamed)

@@ -1,0 +1,144 @@
+"""A finished simulation: its metrics, tables and invariants."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hwbed.sim.deployment import Deployment
+from hwbed.sim.records import Records, gap_percentiles_ns
+from hwbed.sim.traffic import Traffic
+
+LATENCIES = ("ttft", "tpot", "itl", "e2el")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Made by `simulate`. Every figure is simulated."""
+
+    deployment: Deployment
+    traffic: Traffic
+    served: NDArray[np.bool]
+    failures: Mapping[str, int]
+    """How many requests were refused, by reason."""
+    _records: Records
+
+    @cached_property
+    def _lengths(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        chosen = self.served if self.failures else slice(None)
+        return self.traffic.input_tokens[chosen], self.traffic.output_tokens[chosen]
+
+    def _total(self, name: str) -> int:
+        return int(self._records.totals[name][0])
+
+    def _latency_ns(self, name: str) -> NDArray[np.int64] | NDArray[np.float64]:
+        records = self._records
+        if name != "tpot":
+            return (records.first_token_ns if name == "ttft" else records.finished_ns) - records.sent_ns
+        gaps = self._lengths[1] - 1
+        decode_ns = records.finished_ns - records.first_token_ns
+        return decode_ns / gaps if gaps.all() else decode_ns[gaps > 0] / gaps[gaps > 0]
+
+    def _mean_and_percentiles_ms(self, name: str, percents: Sequence[float]) -> list[float]:
+        records = self._records
+        if name == "itl":
+            if not (gaps := self._total("emitted_tokens") - self._total("completed")):
+                return [math.nan] * (1 + len(percents))
+            mean = (records.finished_ns - records.first_token_ns).sum(dtype=float) / gaps
+            values = gap_percentiles_ns(records.gap_counts, np.array(percents, float))
+        else:
+            if not len(latency_ns := self._latency_ns(name)):
+                return [math.nan] * (1 + len(percents))
+            mean = latency_ns.mean()
+            values = np.percentile(latency_ns, percents, overwrite_input=True)
+        return [float(value) / 1e6 for value in (mean, *values)]
+
+    def metrics(self) -> dict[str, float]:
+        """Return the metrics of `vllm bench serve`, and three of the engine's own.
+
+        The duration runs from the first request sent to the last token. A latency that no request
+        has, such as TPOT when every output is one token, is NaN.
+        """
+        records, completed = self._records, self._total("completed")
+        inputs, outputs = (int(lengths.sum()) for lengths in self._lengths)
+        duration_ns = int(records.finished_ns.max() - records.sent_ns[0]) if completed else 0
+        per_s = 1e9 / duration_ns if completed else 0.0
+        metrics = {
+            "completed": completed,
+            "failed": sum(self.failures.values()),
+            "duration": duration_ns / 1e9,
+            "total_input_tokens": inputs,
+            "total_output_tokens": outputs,
+            "request_throughput": completed * per_s,
+            "output_throughput": outputs * per_s,
+            "total_token_throughput": (inputs + outputs) * per_s,
+        }
+        for name in LATENCIES:
+            keys = (f"{statistic}_{name}_ms" for statistic in ("mean", "median", "p99"))
+            metrics.update(zip(keys, self._mean_and_percentiles_ms(name, (50, 99)), strict=True))
+        return metrics | {
+            "preemptions": int(records.preemptions.sum()),
+            "peak_running": self._total("peak_running"),
+            "mode_switches": self._total("mode_switches"),
+        }
+
+    def percentiles(self, percents: Sequence[float]) -> pd.DataFrame:
+        """Return a row per percentile, with the four latencies in milliseconds."""
+        columns = {f"{name}_ms": self._mean_and_percentiles_ms(name, percents)[1:] for name in LATENCIES}
+        return pd.DataFrame({"percentile": percents, **columns})
+
+    def requests(self) -> pd.DataFrame:
+        """Return a row per request, in the traffic's order. A failed request has no times."""
+        records = self._records
+        table = pd.DataFrame(
+            {"input_tokens": self.traffic.input_tokens, "output_tokens": self.traffic.output_tokens}
+        )
+        table["failed"] = ~self.served
+        for name in ("sent", "first_token", "finished"):
+            table[f"{name}_s"] = np.nan
+            table.loc[self.served, f"{name}_s"] = getattr(records, f"{name}_ns") / 1e9
+        table["preemptions"] = np.zeros(len(table), np.int32)
+        table.loc[self.served, "preemptions"] = records.preemptions
+        return table
+
+    def timeline(self) -> pd.DataFrame:
+        """Return sampled steps. Columns from `steps` on are running totals as of the step's end."""
+        rows = self._records.timeline[: self._total("rows")]
+        table = pd.DataFrame({"start_s": rows["start_ns"] / 1e9, "end_s": rows["end_ns"] / 1e9})
+        table["kv_usage"] = rows["used_pages"] / self.deployment.limits.pages
+        for name in ("waiting", "running", "exclusive", "decodes", "prefill_tokens"):
+            table[name] = rows[name]
+        for name in ("steps", "completed", "emitted_tokens", "computed_tokens"):
+            table[name] = rows[name]
+        table["exclusive_s"] = rows["exclusive_ns"] / 1e9
+        return table
+
+    def invariants(self) -> dict[str, bool]:
+        """Compare the engine's own step-by-step counts with the traffic that it was given."""
+        records, completed = self._records, self._total("completed")
+        inputs, outputs = (int(lengths.sum()) for lengths in self._lengths)
+        kept = self._total("computed_tokens") - self._total("discarded_tokens")
+        in_order = (records.sent_ns < records.first_token_ns) & (records.first_token_ns <= records.finished_ns)
+        return {
+            "Every request is completed or counted as failed": (
+                completed + sum(self.failures.values()) == len(self.traffic)
+            ),
+            "Every token is computed once, apart from recomputation, and every output is emitted": (
+                kept == inputs + outputs - completed
+                and self._total("emitted_tokens") == outputs == int(records.gap_counts.sum()) + completed
+            ),
+            "Every KV block is returned": self._total("used_pages") == 0,
+            "Each request is sent, then starts, then finishes": bool(in_order.all()),
+        }
+
+    def warnings(self) -> list[str]:
+        """Say which requests failed, and why."""
+        return [
+            f"{count:,} of {len(self.traffic):,} requests failed, having {reason}. "
+            "They count under `failed` and in no other metric."
+            for reason, count in self.failures.items()
+        ]

@@ -1,0 +1,81 @@
+"""Runs traffic through a deployment, on either engine."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwbed.core.errors import InputError, suggest
+from hwbed.core.settings import one_of
+from hwbed.sim.deployment import Deployment
+from hwbed.sim.memory import pages_held
+from hwbed.sim.policy import Policy
+from hwbed.sim.records import Requests, blank_records
+from hwbed.sim.run import Run
+from hwbed.sim.traffic import Traffic
+
+_ENGINES = {"numba": "hwbed.sim.fast", "simpy": "hwbed.sim.reference"}
+Backend = Annotated[str, one_of("backend", *_ENGINES)]
+
+
+def simulate(
+    deployment: Deployment, traffic: Traffic, policy: Policy, *, backend: str = "numba", timeline_rows: int = 1024, progress: Callable[[float], None] = lambda done: None
+) -> Run:
+    """Serve every request that can be served, and count the others as failed.
+
+    The two backends give identical results. The timeline holds every step if `timeline_rows` is
+    enough, and otherwise at most that many steps, spread over the run. `progress` is told, now
+    and then, what share of the requests has finished.
+    """
+    if backend not in _ENGINES:
+        raise InputError(f"unknown backend '{backend}'. {suggest(backend, _ENGINES)}")
+    if timeline_rows < 2:
+        raise InputError(f"timeline_rows must be at least 2; got {timeline_rows}.")
+    served, failures = servable(deployment, traffic)
+    records = blank_records(int(np.count_nonzero(served)), timeline_rows)
+    if served.any():
+        requests = _requests(traffic[served] if failures else traffic)
+        state = np.array(policy.initial_state, float)
+        engine = import_module(_ENGINES[backend])
+        try:
+            for _ in engine.serve(requests, deployment.limits, deployment.cost, policy.decide, state, records):
+                progress(int(records.totals["completed"][0]) / len(records.sent_ns))
+        except OverflowError as error:
+            raise InputError(f"{error}. Check the units of the GPU's figures.", key=("gpu",)) from error
+    return Run(deployment, traffic, served, failures, records)
+
+
+def servable(deployment: Deployment, traffic: Traffic) -> tuple[NDArray[np.bool], dict[str, int]]:
+    """Return which requests the server accepts, and how many it refuses for each reason."""
+    total = traffic.input_tokens + traffic.output_tokens
+    limit, room = deployment.max_model_len, _longest_in_memory(deployment)
+    served, failures = np.ones(len(traffic), bool), {}
+    for reason, refused in (
+        ("no output tokens", traffic.output_tokens == 0),
+        ("no input tokens", traffic.input_tokens == 0),
+        (f"more tokens than the model's limit of {limit:,} (engine.max_model_len)", total > limit),
+        (f"more tokens than the {room:,} that the KV memory can hold", total > room),
+    ):
+        if count := int(np.count_nonzero(refused & served)):
+            failures[reason] = count
+            served &= ~refused
+    return served, failures
+
+
+def _longest_in_memory(deployment: Deployment) -> int:
+    limits, low, high = deployment.limits, 0, deployment.max_model_len
+    while low < high:
+        middle = (low + high + 1) // 2
+        fits = pages_held(deployment.cost.layers, limits.block_size, middle) <= limits.pages
+        low, high = (middle, high) if fits else (low, middle - 1)
+    return low + 1  # The last output token takes no KV.
+
+
+def _requests(traffic: Traffic) -> Requests:
+    if traffic.concurrency is not None:
+        return Requests(traffic.input_tokens, traffic.output_tokens, np.empty(0, np.int64), traffic.concurrency)
+    arrival_s = np.zeros(len(traffic)) if traffic.arrival_s is None else traffic.arrival_s
+    arrival_ns = (arrival_s * 1e9 + 0.5).astype(np.int64)
+    return Requests(traffic.input_tokens, traffic.output_tokens, arrival_ns, np.empty(0, np.int32))

@@ -1,0 +1,138 @@
+"""A scenario's description of traffic, and the requests drawn from it."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from hwbed.core.errors import InputError, Key
+from hwbed.core.settings import Count, FileSetting, Positive, Settings
+from hwbed.core.study import Context
+from hwbed.sim.lengths import Lengths
+from hwbed.sim.traces import recorded_trace
+from hwbed.sim.traffic import LATEST_S, Traffic
+
+MOST_REQUESTS = 100_000_000
+_LENGTHS = ("input_tokens", "output_tokens")
+
+
+class Phase(Settings):
+    requests: Count | None = Field(None, le=MOST_REQUESTS)
+    """How many requests. With a trace and no phases, all of it by default."""
+    input_tokens: Lengths | None = None
+    output_tokens: Lengths | None = None
+    concurrency: Count | None = Field(None, le=MOST_REQUESTS)
+    """Closed loop: this many clients, each sending its next request when its last one ends."""
+    rate: Positive | None = None
+    """Open loop: requests a second."""
+    burstiness: Positive | None = Field(None, ge=0.001)
+    """With `rate`, the gamma shape of the gaps: 1, the default, is Poisson, and less is burstier."""
+
+    @model_validator(mode="after")
+    def _one_loop(self) -> Self:
+        if self.concurrency is not None and self.rate is not None:
+            raise InputError("give `concurrency` or `rate`, not both; `null` unsets one.", key=("rate",))
+        return self
+
+
+class Workload(Phase):
+    """Generated or replayed requests. With no rate, concurrency or trace times, all are sent at once."""
+
+    trace: FileSetting | None = None
+    """A file of lengths, and of arrival times unless `concurrency` or `rate` is given."""
+    speedup: Positive | None = None
+    """Replays the trace's own times this many times faster."""
+    phases: tuple[Phase, ...] = ()
+    """Stretches of traffic, one after another. Each takes the keys that it omits from the workload."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        stretches = self._stretches()
+        for index, phase in enumerate(stretches):
+            key: Key = ("phases", index) if self.phases else ()
+            needed = [*([] if self.trace else _LENGTHS), *(["requests"] if self.phases or not self.trace else [])]
+            for name in needed:
+                if getattr(phase, name) is None:
+                    other = "" if self.trace else " Give it, or a `trace`."
+                    raise InputError(f"this is required, and missing.{other}", key=(*key, name))
+            first = stretches[0]
+            if (phase.rate is None, phase.concurrency is None) != (first.rate is None, first.concurrency is None):
+                raise InputError("every phase needs a `rate`, or every phase a `concurrency`.", key=key)
+        if sum(phase.requests or 0 for phase in stretches) > MOST_REQUESTS:
+            raise InputError(f"more than {MOST_REQUESTS:,} requests in all.", key=("phases",))
+        if (span_s := sum((p.requests or 0) / p.rate for p in stretches if p.rate)) > LATEST_S:
+            raise InputError(f"the requests would span {span_s:.3g} s; the limit is 1e9.", key=("rate",))
+        return self
+
+    def _stretches(self) -> list[Phase]:
+        """Return the phases with their omitted keys filled in."""
+        shared = {name: getattr(self, name) for name in Phase.model_fields}
+        stretches = []
+        for phase in self.phases or [Phase()]:
+            own = {name: value for name, value in phase if value is not None}
+            if phase.rate or phase.concurrency:
+                own = {"rate": None, "concurrency": None} | own
+            stretches.append(Phase.model_construct(**shared | own))
+        return stretches
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        first = self._stretches()[0]
+        for prefix in [(), *(("phases", index) for index in range(len(self.phases)))]:
+            if self.trace:
+                yield from (((*prefix, name), "the trace gives the lengths") for name in _LENGTHS)
+            if first.rate is None:
+                yield (*prefix, "burstiness"), "it applies only with `rate`"
+        if not self.trace or first.rate or first.concurrency:
+            yield ("speedup",), "it applies only to a trace's own arrival times"
+        for name in Phase.model_fields if self.phases else ():
+            rivals = ("rate", "concurrency") if name in ("rate", "concurrency") else (name,)
+            if all(any(getattr(phase, rival) is not None for rival in rivals) for phase in self.phases):
+                yield (name,), "every phase sets its own"
+
+    def phase_sizes(self) -> list[int]:
+        """Return the number of requests in each phase, after checking the trace against them."""
+        sizes = [phase.requests or 0 for phase in self._stretches()]
+        if self.trace is None:
+            return sizes
+        trace = recorded_trace(self.trace)
+        if sum(sizes) > len(trace):
+            message = f"{sum(sizes):,} requests are asked for, and {self.trace.path} has {len(trace):,}."
+            raise InputError(message, key=("workload", "phases" if self.phases else "requests"))
+        if self.speedup and trace.arrival_s is None:
+            raise InputError(f"{self.trace.path} has no arrival times.", key=("workload", "speedup"))
+        return sizes if sum(sizes) else [len(trace)]
+
+    def traffic(self, context: Context) -> Traffic:
+        """Draw the requests. Lengths and arrivals have streams of their own, so either can vary alone."""
+        sizes = self.phase_sizes()
+        phases = list(zip(self._stretches(), sizes, strict=True))
+        arrival_s = None
+        if self.trace is not None:
+            context.path(self.trace)
+            trace = recorded_trace(self.trace)[: sum(sizes)]
+            inputs, outputs = trace.input_tokens, trace.output_tokens
+            arrival_s = None if trace.arrival_s is None else trace.arrival_s / (self.speedup or 1)
+        else:
+            inputs, outputs = (_lengths(phases, name, context.rng(name)) for name in _LENGTHS)
+        if phases[0][0].concurrency is not None:
+            clients = np.repeat(np.array([phase.concurrency for phase, _ in phases], np.int32), sizes)
+            return Traffic(inputs, outputs, concurrency=clients)
+        if phases[0][0].rate is not None:
+            arrival_s = _arrivals(phases, context.rng("arrivals"))
+        return Traffic(inputs, outputs, arrival_s=arrival_s)
+
+
+def _lengths(phases: list[tuple[Phase, int]], name: str, rng: np.random.Generator) -> NDArray[np.int32]:
+    return np.concatenate([getattr(phase, name).sample(size, rng) for phase, size in phases])
+
+
+def _arrivals(phases: list[tuple[Phase, int]], rng: np.random.Generator) -> NDArray[np.float64]:
+    """Draw gamma gaps, rescaled so that each phase lasts requests / rate, as `vllm bench serve` does."""
+    gaps = []
+    for phase, size in phases:
+        assert phase.rate is not None
+        drawn = rng.standard_gamma(phase.burstiness or 1.0, size) + 1e-100  # never all zero
+        gaps.append(drawn * (size / phase.rate / drawn.sum()))
+    return np.cumsum(np.concatenate(gaps))
