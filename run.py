@@ -68,7 +68,9 @@ def main(command: str = "--help", *rest: str) -> None:
     elif command == "lint":
         call(PYTHON, "-m", "ruff", "check", ".")
         call(PYTHON, "-m", "ruff", "format", "--check", ".")
-        call(PYTHON, "-m", "mypy", "--config-file", ROOT / "pyproject.toml", "-p", "hwbed", cwd=link_packages())
+        call(
+            PYTHON, "-m", "mypy", "--config-file", ROOT / "pyproject.toml", "-p", "hwbed", cwd=link_packages()
+        )
     elif command == "reference":
         call(PYTHON, "benchmarks/reference.py", *rest)
     elif command == "bench":

@@ -74,22 +74,30 @@ def _number(text: str, mark: str) -> float:
 def timestamps(texts: Sequence[str]) -> NDArray[np.float64]:
     """Parse dates with times, and return seconds since the earliest."""
     column = pd.Series(texts, dtype=object).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    _refuse_first(~column.str.contains(r"\d:\d\d").to_numpy(bool), texts, f"a date and time, like {_ISO_EXAMPLE}")
+    _refuse_first(
+        ~column.str.contains(r"\d:\d\d").to_numpy(bool), texts, f"a date and time, like {_ISO_EXAMPLE}"
+    )
     times = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
     if times.isna().any():
         if not re.search(r"\d\D+\d+\D+\d+\D+\d+:\d|[A-Za-z]{3}", texts[0]):
             raise FieldError(0, f"is '{texts[0]}', which has no date. Write it like {_ISO_EXAMPLE}.")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about formats that pandas then parses one by one
-            times = pd.to_datetime(column, format="mixed", dayfirst=_day_first(texts), utc=True, errors="coerce")
+            times = pd.to_datetime(
+                column, format="mixed", dayfirst=_day_first(texts), utc=True, errors="coerce"
+            )
     _refuse_first(times.isna().to_numpy(), texts, f"a date and time, like {_ISO_EXAMPLE}")
     return np.asarray((times - times.min()) / pd.Timedelta(seconds=1), dtype=float)
 
 
 def _day_first(texts: Sequence[str]) -> bool:
-    dates = {(int(m[1]), int(m[2])): row for row, text in enumerate(texts) if (m := _DAY_AND_MONTH.match(text))}
+    dates = {
+        (int(m[1]), int(m[2])): row for row, text in enumerate(texts) if (m := _DAY_AND_MONTH.match(text))
+    }
     day_first, month_first = (any(date[position] > 12 for date in dates) for position in (0, 1))
     if len(dates) > 1 and day_first == month_first:  # Within a single day, the order changes nothing.
         row = min(dates.values())
-        raise FieldError(row, f"is '{texts[row]}': is the day or the month first? Write it like {_ISO_EXAMPLE}.")
+        raise FieldError(
+            row, f"is '{texts[row]}': is the day or the month first? Write it like {_ISO_EXAMPLE}."
+        )
     return day_first

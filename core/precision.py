@@ -36,7 +36,9 @@ def _format(config: Config) -> tuple[float, Arithmetic]:
         if group is not None and (weights := group.section("weights")) is not None:
             return _compressed_tensors(weights, activations=group.section("input_activations"))
     known = "fp8, mxfp4 experts, awq, gptq, modelopt FP8 and NVFP4, and compressed-tensors with one group"
-    raise config.error("quant_method", f"cannot cost the quantization '{algorithm or method}'. Known: {known}.")
+    raise config.error(
+        "quant_method", f"cannot cost the quantization '{algorithm or method}'. Known: {known}."
+    )
 
 
 def _compressed_tensors(weights: Config, activations: Config | None) -> tuple[float, Arithmetic]:

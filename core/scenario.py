@@ -9,9 +9,18 @@ from typing import Any
 
 from pydantic import Field
 
-from hwbed.core.documents import Document, inline, parse_yaml
+from hwbed.core.documents import SHORTHAND, Document, inline, parse_yaml
 from hwbed.core.errors import InputError, Key, suggest
-from hwbed.core.settings import CallerText, Count, FormatVersion, Settings, Sources, Whole, validate
+from hwbed.core.settings import (
+    CallerText,
+    Count,
+    FormatVersion,
+    Settings,
+    Sources,
+    Whole,
+    settings_in,
+    validate,
+)
 
 MOST_POINTS = 100_000
 
@@ -104,6 +113,16 @@ def expand(document: Document, common: Common, model: type[Settings], sources: S
         points.append(Point(swept, validate(model, point, sources), point))
     _refuse_unused(points)
     return points
+
+
+def as_written(data: Any, model: type[Settings] | None) -> Any:
+    """Return overridden data as a user would write it, with each shorthand under its key."""
+    if isinstance(data, list):
+        return [as_written(item, model) for item in data]
+    if not isinstance(data, dict) or model is None:
+        return data
+    inner = {name: settings_in(field.annotation) for name, field in model.model_fields.items()}
+    return {model.shorthand if k == SHORTHAND else k: as_written(v, inner.get(k)) for k, v in data.items()}
 
 
 def _axis(document: Document, name: str) -> list[Document]:

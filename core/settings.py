@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -77,12 +77,8 @@ class Settings(BaseModel):
             data = {cls.shorthand: data[SHORTHAND]} | {k: v for k, v in data.items() if k != SHORTHAND}
         for key in data:
             if key not in cls.model_fields:
-                raise InputError(f"unknown key. {suggest(key, cls.known_keys())}", key=(key,))
+                raise InputError(f"unknown key. {suggest(key, cls.model_fields)}", key=(key,))
         return cls.completed({k: v for k, v in data.items() if v is not None}, Sources.of(info))
-
-    @classmethod
-    def known_keys(cls) -> list[str]:
-        return list(cls.model_fields)
 
     @classmethod
     def completed(cls, data: dict[str, Any], sources: "Sources") -> dict[str, Any]:
@@ -97,6 +93,13 @@ class Settings(BaseModel):
                 if isinstance(item, Settings):
                     prefix: Key = (name,) if index is None else (name, index)
                     yield from (((*prefix, *key), why) for key, why in item.unused())
+
+
+def settings_in(annotation: Any) -> type[Settings] | None:
+    """Return the settings model that a field holds, alone, optionally or as a list."""
+    if get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, Settings):
+        return annotation
+    return next(filter(None, map(settings_in, get_args(annotation))), None)
 
 
 class CallerText(str):

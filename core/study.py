@@ -31,6 +31,10 @@ class Cell:
     labels: Mapping[str, Any] = field(default_factory=dict)
 
 
+def unwatched(done: float) -> None:
+    """Take a report of progress, and do nothing with it."""
+
+
 @dataclass(frozen=True)
 class Context:
     """What a running cell may use."""
@@ -38,7 +42,7 @@ class Context:
     seed: int = 0
     repeat: int = 0
     device: str = "cpu"
-    progress: Callable[[float], None] = lambda done: None
+    progress: Callable[[float], None] = unwatched
     """Takes the share of this cell that is done, from 0 to 1."""
 
     def rng(self, purpose: str) -> np.random.Generator:
@@ -92,7 +96,15 @@ def metrics_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
 
 def describe(keys: Mapping[str, Any]) -> str:
     """Name a cell or a point in running text."""
-    return ", ".join(f"{name} = {value}" for name, value in keys.items())
+    return ", ".join(f"{name} = {value}" for name, value in keys.items() if value is not None)
+
+
+def by_point(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
+    """Group outcomes by their point of the sweep, under its description."""
+    points: dict[str, list[Outcome]] = {}
+    for outcome in outcomes:
+        points.setdefault(describe(outcome.swept), []).append(outcome)
+    return points
 
 
 @dataclass(frozen=True)
@@ -122,6 +134,8 @@ class Summary:
     assumptions: Sequence[str] = ()
     plotted: Sequence[Outcome] | None = None
     """The outcomes that sweep plots draw, if not all."""
+    plotted_labels: Sequence[str] = ()
+    """The cell labels that tell those outcomes apart. Plots average over any other."""
 
 
 def one_cell(settings: Settings) -> list[Cell]:

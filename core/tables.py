@@ -91,7 +91,9 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def _match(header: Sequence[str], layouts: Sequence[Layout], where: str) -> tuple[Layout, dict[str, int]] | None:
+def _match(
+    header: Sequence[str], layouts: Sequence[Layout], where: str
+) -> tuple[Layout, dict[str, int]] | None:
     names = [_plain(name) for name in header]
     for layout in layouts:
         if all(_plain(name) in names for name in layout.required):
@@ -105,7 +107,9 @@ def _match(header: Sequence[str], layouts: Sequence[Layout], where: str) -> tupl
 
 def _unrecognised(where: str, found: str, layouts: Sequence[Layout]) -> InputError:
     known = "; ".join(f"{', '.join(layout.required)} ({layout.name})" for layout in layouts)
-    return InputError(f"no known columns in '{found[:120]}'. The header must have one of: {known}.", where=where)
+    return InputError(
+        f"no known columns in '{found[:120]}'. The header must have one of: {known}.", where=where
+    )
 
 
 def _read_delimited(path: Path, text: str, layouts: Sequence[Layout]) -> Table:
@@ -140,7 +144,9 @@ def _rows(
             if "".join(row).strip() and row != header and not row[0].startswith("#"):
                 yield line, row
     except csv.Error as error:
-        raise InputError(f"not valid CSV: {error}. Check the quotes.", where=f"{path}, line {line + 1}") from error
+        raise InputError(
+            f"not valid CSV: {error}. Check the quotes.", where=f"{path}, line {line + 1}"
+        ) from error
 
 
 def _json_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, object]]]:

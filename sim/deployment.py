@@ -110,14 +110,18 @@ class DeploymentSettings(Settings):
             heads = f"{attention.query_heads} attention heads and {attention.kv_heads} KV heads"
             raise InputError(f"{self.model.name}'s {heads} do not split evenly over {gpus} GPUs.", key=key)
         if gpus > 1 and self.gpu.link is None:
-            raise InputError(f"{self.gpu.name} has no link. Add `link: {{bandwidth_gb_s: ...}}` to it.", key=key)
+            raise InputError(
+                f"{self.gpu.name} has no link. Add `link: {{bandwidth_gb_s: ...}}` to it.", key=key
+            )
         return gpus
 
     def _kv_blocks(self, slots: int, budget: int) -> int:
         engine, gpus = self.engine, self.engine.tensor_parallel_size
         given = engine.kv_cache_tokens
         utilization = 1.0 if given else engine.gpu_memory_utilization
-        plan = plan_memory(self.gpu, self.model, gpus=gpus, utilization=utilization, slots=slots, budget=budget)
+        plan = plan_memory(
+            self.gpu, self.model, gpus=gpus, utilization=utilization, slots=slots, budget=budget
+        )
         block_bytes = engine.block_size * self.model.layers * self.model.key_bytes(gpus)
         room = int((plan.usable - plan.weights if given else plan.kv) // block_bytes)
         if room < 2:

@@ -176,7 +176,9 @@ def _continue_prefill(e: _Engine, s: Record, budget: int) -> Prefill:
 def _admit_waiting(e: _Engine, s: Record, plan: Plan, budget: int, prefill: Prefill) -> Prefill:
     running = s["decoding"] + s["prefilling"]
     waiting = s["evicted"] + s["arrived"] - s["next_new"]
-    for _ in range(min(plan.admit if running else max(plan.admit, 1), waiting, e.limits.max_num_seqs - running)):
+    for _ in range(
+        min(plan.admit if running else max(plan.admit, 1), waiting, e.limits.max_num_seqs - running)
+    ):
         if prefill.tokens == budget:
             break
         request = e.evicted[s["evicted"] - 1] if s["evicted"] else s["next_new"]
@@ -289,7 +291,9 @@ def _run_steps(e: _Engine, cost: StepCost, decide: Decide, state: State, steps: 
         _receive(e, s, totals["completed"])
         in_flight = s["arrived"] - totals["completed"]
         waiting = in_flight - s["decoding"] - s["prefilling"]
-        view = Server(waiting, s["decoding"], s["prefilling"], s["admissions"], totals["completed"], s["blocked"] > 0)
+        view = Server(
+            waiting, s["decoding"], s["prefilling"], s["admissions"], totals["completed"], s["blocked"] > 0
+        )
         plan = decide(view, e.limits, cost, e.history, state)
         decodes, prefill = _choose(e, s, plan)
 
@@ -297,7 +301,9 @@ def _run_steps(e: _Engine, cost: StepCost, decide: Decide, state: State, steps: 
         start_ns, running = s["now_ns"], s["decoding"] + s["prefilling"]
         s["now_ns"] += step_duration_ns(start_ns, step_seconds(cost, decodes, keys, prefill))
         exclusive, pages = not (plan.decode and plan.prefill), e.limits.pages - s["free_pages"]
-        step = Step(start_ns, s["now_ns"], exclusive, in_flight - running, running, pages, decodes, keys, prefill)
+        step = Step(
+            start_ns, s["now_ns"], exclusive, in_flight - running, running, pages, decodes, keys, prefill
+        )
 
         if decodes:
             _settle_decodes(e, s, keys)
@@ -335,7 +341,10 @@ def _blank_engine(requests: Requests, limits: Limits, layers: Layers, records: R
 @functools.cache
 def _kernels(decide: Decide, engine: Any, cost: Any) -> tuple[Any, Any]:
     # The policy is an argument of a fixed type, so one compiled engine serves every policy.
-    view, limits, plan = (numba.typeof(x) for x in (Server(0, 0, 0, 0, 0, False), Limits(0, 0, 0, 0, False), Plan(False, False, 0, 0.0)))
+    view, limits, plan = (
+        numba.typeof(x)
+        for x in (Server(0, 0, 0, 0, 0, False), Limits(0, 0, 0, 0, False), Plan(False, False, 0, 0.0))
+    )
     state = numba.float64[::1]
     contract = plan(view, limits, cost, numba.int64[:, ::1], state)
     signature = numba.void(engine, cost, numba.types.FunctionType(contract), state, numba.int64)

@@ -51,11 +51,15 @@ def compiled(function: Callable[..., Any], signature: Any, *, allocates: bool) -
     for helper in found:
         if isinstance(helper, FunctionType) and helper is not function:
             _register(helper)
-    digest = hashlib.sha256("\n".join([Path(__file__).read_text(), *found.values()]).encode()).hexdigest()[:16]
+    digest = hashlib.sha256("\n".join([Path(__file__).read_text(), *found.values()]).encode()).hexdigest()[
+        :16
+    ]
     renamed = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     renamed.__qualname__ = f"{function.__name__}_{digest}"
     with contextlib.ExitStack() as stack:
         # One worker of a pool compiles, and the others load its work. The lock only saves time.
         with contextlib.suppress(OSError, KeyError):
-            stack.enter_context(FileLock(Path(tempfile.gettempdir(), f"hwbed-{getpass.getuser()}-{digest}.lock")))
+            stack.enter_context(
+                FileLock(Path(tempfile.gettempdir(), f"hwbed-{getpass.getuser()}-{digest}.lock"))
+            )
         return numba.njit(signature, cache=True, nogil=True, _nrt=allocates)(renamed)

@@ -45,7 +45,9 @@ class MemoryPlan(NamedTuple):
         return self.usable - self.weights - self.activations
 
 
-def plan_memory(gpu: Gpu, model: Model, *, gpus: int, utilization: float, slots: int, budget: int) -> MemoryPlan:
+def plan_memory(
+    gpu: Gpu, model: Model, *, gpus: int, utilization: float, slots: int, budget: int
+) -> MemoryPlan:
     sampler = _SAMPLER_BYTES_PER_LOGIT * model.vocab_size * slots
     forward = 2 * budget * (4 * model.hidden_size + 3 * model.ffn_width / gpus)
     usable = gpu.memory_gb * _BYTES_PER_SOLD_GB * utilization

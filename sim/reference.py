@@ -46,7 +46,13 @@ class Batch:
 
 class ReferenceEngine:
     def __init__(
-        self, requests: Requests, limits: Limits, cost: StepCost, decide: Decide, state: State, records: Records
+        self,
+        requests: Requests,
+        limits: Limits,
+        cost: StepCost,
+        decide: Decide,
+        state: State,
+        records: Records,
     ) -> None:
         self.requests, self.limits, self.cost = requests, limits, cost
         self.decide, self.state = decide, state
@@ -175,7 +181,17 @@ class ReferenceEngine:
                 prefill = with_chunk(prefill, self.cost.layers, request.computed, tokens)
         end_ns = self.now_ns + step_duration_ns(self.now_ns, step_seconds(self.cost, decodes, keys, prefill))
         pages = sum(request.pages for request in self.running)
-        return Step(self.now_ns, end_ns, exclusive, len(self.waiting), len(self.running), pages, decodes, keys, prefill)
+        return Step(
+            self.now_ns,
+            end_ns,
+            exclusive,
+            len(self.waiting),
+            len(self.running),
+            pages,
+            decodes,
+            keys,
+            prefill,
+        )
 
     def settle(self, batch: Batch) -> None:
         now_ns, emitted = self.now_ns, 0

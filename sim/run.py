@@ -35,6 +35,10 @@ class Run:
     def _total(self, name: str) -> int:
         return int(self._records.totals[name][0])
 
+    @property
+    def peak_running(self) -> int:
+        return self._total("peak_running")
+
     def _latency_ns(self, name: str) -> NDArray[np.int64] | NDArray[np.float64]:
         records = self._records
         if name != "tpot":
@@ -82,7 +86,7 @@ class Run:
             metrics.update(zip(keys, self._mean_and_percentiles_ms(name, (50, 99)), strict=True))
         return metrics | {
             "preemptions": int(records.preemptions.sum()),
-            "peak_running": self._total("peak_running"),
+            "peak_running": self.peak_running,
             "mode_switches": self._total("mode_switches"),
         }
 
@@ -122,7 +126,9 @@ class Run:
         records, completed = self._records, self._total("completed")
         inputs, outputs = (int(lengths.sum()) for lengths in self._lengths)
         kept = self._total("computed_tokens") - self._total("discarded_tokens")
-        in_order = (records.sent_ns < records.first_token_ns) & (records.first_token_ns <= records.finished_ns)
+        in_order = (records.sent_ns < records.first_token_ns) & (
+            records.first_token_ns <= records.finished_ns
+        )
         return {
             "Every request is completed or counted as failed": (
                 completed + sum(self.failures.values()) == len(self.traffic)

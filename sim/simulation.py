@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from hwbed.core.errors import InputError, suggest
 from hwbed.core.settings import one_of
+from hwbed.core.study import unwatched
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.memory import pages_held
 from hwbed.sim.policy import Policy
@@ -21,7 +22,13 @@ Backend = Annotated[str, one_of("backend", *_ENGINES)]
 
 
 def simulate(
-    deployment: Deployment, traffic: Traffic, policy: Policy, *, backend: str = "numba", timeline_rows: int = 1024, progress: Callable[[float], None] = lambda done: None
+    deployment: Deployment,
+    traffic: Traffic,
+    policy: Policy,
+    *,
+    backend: str = "numba",
+    timeline_rows: int = 1024,
+    progress: Callable[[float], None] = unwatched,
 ) -> Run:
     """Serve every request that can be served, and count the others as failed.
 
@@ -40,7 +47,9 @@ def simulate(
         state = np.array(policy.initial_state, float)
         engine = import_module(_ENGINES[backend])
         try:
-            for _ in engine.serve(requests, deployment.limits, deployment.cost, policy.decide, state, records):
+            for _ in engine.serve(
+                requests, deployment.limits, deployment.cost, policy.decide, state, records
+            ):
                 progress(int(records.totals["completed"][0]) / len(records.sent_ns))
         except OverflowError as error:
             raise InputError(f"{error}. Check the units of the GPU's figures.", key=("gpu",)) from error
@@ -75,7 +84,9 @@ def _longest_in_memory(deployment: Deployment) -> int:
 
 def _requests(traffic: Traffic) -> Requests:
     if traffic.concurrency is not None:
-        return Requests(traffic.input_tokens, traffic.output_tokens, np.empty(0, np.int64), traffic.concurrency)
+        return Requests(
+            traffic.input_tokens, traffic.output_tokens, np.empty(0, np.int64), traffic.concurrency
+        )
     arrival_s = np.zeros(len(traffic)) if traffic.arrival_s is None else traffic.arrival_s
     arrival_ns = (arrival_s * 1e9 + 0.5).astype(np.int64)
     return Requests(traffic.input_tokens, traffic.output_tokens, arrival_ns, np.empty(0, np.int32))

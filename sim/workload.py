@@ -52,13 +52,19 @@ class Workload(Phase):
         stretches = self._stretches()
         for index, phase in enumerate(stretches):
             key: Key = ("phases", index) if self.phases else ()
-            needed = [*([] if self.trace else _LENGTHS), *(["requests"] if self.phases or not self.trace else [])]
+            needed = [
+                *([] if self.trace else _LENGTHS),
+                *(["requests"] if self.phases or not self.trace else []),
+            ]
             for name in needed:
                 if getattr(phase, name) is None:
                     other = "" if self.trace else " Give it, or a `trace`."
                     raise InputError(f"this is required, and missing.{other}", key=(*key, name))
             first = stretches[0]
-            if (phase.rate is None, phase.concurrency is None) != (first.rate is None, first.concurrency is None):
+            if (phase.rate is None, phase.concurrency is None) != (
+                first.rate is None,
+                first.concurrency is None,
+            ):
                 raise InputError("every phase needs a `rate`, or every phase a `concurrency`.", key=key)
         if sum(phase.requests or 0 for phase in stretches) > MOST_REQUESTS:
             raise InputError(f"more than {MOST_REQUESTS:,} requests in all.", key=("phases",))

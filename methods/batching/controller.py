@@ -78,7 +78,9 @@ def update(server: Server, limits: Limits, cost: StepCost, history: History, sta
         return
 
     hazard = rising_hazard(recent_outputs(history, server.completed))
-    slots = float(max(min(server.waiting + server.decoding + server.prefilling, batch_limit(limits, state)), 1))
+    slots = float(
+        max(min(server.waiting + server.decoding + server.prefilling, batch_limit(limits, state)), 1)
+    )
     theta = best_threshold(cost_at(cost, state, slots), hazard, slots, state[THETA_MIN])
     state[THETA] += (1.0 if is_first else 0.3) * (theta - state[THETA])
     capacity = kv_tokens(limits, cost, state[MEAN_INPUT] + state[MEAN_OUTPUT])

@@ -25,7 +25,9 @@ def probe_step(cost: StepCost, decodes: float, context: float, prefill_tokens: f
     return step_seconds(cost, whole, whole * keys_held(cost.layers, int(context)), prefill)
 
 
-def probe_cost(cost: StepCost, mean_input: float, mean_output: float, slots: float, context: float) -> LinearCost:
+def probe_cost(
+    cost: StepCost, mean_input: float, mean_output: float, slots: float, context: float
+) -> LinearCost:
     small = probe_step(cost, 0.0, 0.0, _SMALL_PREFILL, mean_input)
     large = probe_step(cost, 0.0, 0.0, _LARGE_PREFILL, mean_input)
     beta_prefill = (large - small) / (_LARGE_PREFILL - _SMALL_PREFILL)
@@ -43,7 +45,9 @@ def probe_cost(cost: StepCost, mean_input: float, mean_output: float, slots: flo
     mixed_share = -math.expm1(-starts)
     prompts = starts / mixed_share  # in a step that has any
     others = max(slots - prompts, 0.0)
-    added_s = probe_step(cost, others, context, prompts * mean_input, mean_input) - (alpha_decode + beta_decode * others)
+    added_s = probe_step(cost, others, context, prompts * mean_input, mean_input) - (
+        alpha_decode + beta_decode * others
+    )
     beta_mixed = (added_s / prompts + beta_decode * mean_output) / (mean_input + mean_output)
     return LinearCost(alpha_prefill, beta_prefill, alpha_decode, beta_decode, alpha_decode, beta_mixed)
 
@@ -55,7 +59,12 @@ def kv_tokens(limits: Limits, cost: StepCost, length: float) -> float:
 
 
 def linear_cost(
-    deployment: Deployment, mean_input: float, mean_output: float, slots: float, *, context: float | None = None
+    deployment: Deployment,
+    mean_input: float,
+    mean_output: float,
+    slots: float,
+    *,
+    context: float | None = None,
 ) -> LinearCost:
     """Linearise a deployment's step cost around a batch of `slots` requests.
 

@@ -29,7 +29,9 @@ class Threshold(Settings):
     """EB+ enters EB when it would save this many seconds a token, and leaves when it loses three times that."""
 
     def policy_for(self, name: str) -> Policy:
-        return Policy(_POLICIES[name], initial_state(theta=self.theta, theta_min=self.theta_min, delta=self.delta))
+        return Policy(
+            _POLICIES[name], initial_state(theta=self.theta, theta_min=self.theta_min, delta=self.delta)
+        )
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.theta is not None:

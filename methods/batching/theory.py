@@ -64,7 +64,9 @@ def eb_token_cost(cost: LinearCost, mean_input: float, mean_output: float) -> fl
     return (cost.beta_prefill * mean_input + cost.beta_decode * mean_output) / (mean_input + mean_output)
 
 
-def eb_throughput(cost: LinearCost, mean_input: float, mean_output: float, slots: float, theta: float) -> float:
+def eb_throughput(
+    cost: LinearCost, mean_input: float, mean_output: float, slots: float, theta: float
+) -> float:
     """Return EB's requests per second."""
     _check_workload(mean_input, mean_output, slots)
     fixed_s = (cost.alpha_prefill + cost.alpha_decode * _zeta(theta) * mean_output) / (theta * slots)
@@ -77,7 +79,9 @@ def mb_throughput(cost: LinearCost, mean_input: float, mean_output: float, slots
     return 1 / (cost.alpha_mixed * (1 + mean_output) / slots + cost.beta_mixed * (mean_input + mean_output))
 
 
-def eb_advantage(cost: LinearCost, mean_input: float, mean_output: float, slots: float, theta: float) -> float:
+def eb_advantage(
+    cost: LinearCost, mean_input: float, mean_output: float, slots: float, theta: float
+) -> float:
     """Return S, the seconds per token that EB saves over MB. EB wins exactly when it is positive."""
     mb_s = 1 / mb_throughput(cost, mean_input, mean_output, slots)
     eb_s = 1 / eb_throughput(cost, mean_input, mean_output, slots, theta)
@@ -98,7 +102,9 @@ def _tokens_per_slot(mean_input: float, p0: float, theta: float, tolerance: floa
     return mean_input + (1 - theta) * _zeta(theta) / (theta * p0)
 
 
-def safe_batch_size(kv_tokens: float, mean_input: float, p0: float, theta: float, tolerance: float = 0.01) -> int:
+def safe_batch_size(
+    kv_tokens: float, mean_input: float, p0: float, theta: float, tolerance: float = 0.01
+) -> int:
     """Return the largest N that overflows the KV memory with probability at most `tolerance`.
 
     This is the bound in the authors' code, N·d + σ·√(N·ln(1/ε)) ≤ C, which the controller uses.
@@ -110,7 +116,9 @@ def safe_batch_size(kv_tokens: float, mean_input: float, p0: float, theta: float
     return int(root * root)
 
 
-def paper_safe_batch_size(kv_tokens: float, mean_input: float, p0: float, theta: float, tolerance: float = 0.01) -> int:
+def paper_safe_batch_size(
+    kv_tokens: float, mean_input: float, p0: float, theta: float, tolerance: float = 0.01
+) -> int:
     """Return the paper's form of `safe_batch_size`, whose margin does not grow with N."""
     per_slot = _tokens_per_slot(mean_input, p0, theta, tolerance)
     return max(int((kv_tokens + math.log(tolerance) / (p0 * p0 * mean_input)) / per_slot), 0)

@@ -1,0 +1,1 @@
+"""The `crossover` study: where exclusive batching overtakes mixed batching."""

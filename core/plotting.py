@@ -1,0 +1,130 @@
+"""One look for every figure. Import this only on paths that draw."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from numpy.typing import NDArray
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+# Okabe and Ito's palette, which survives colour blindness. Markers and dashes survive greyscale.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+_MARKERS = "os^DvPX"
+_DASHES = ("-", "-", "--", ":", "-.")
+
+_STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "grid.linewidth": 0.6,
+    "lines.linewidth": 1.5,
+    "lines.markersize": 4,
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "savefig.dpi": 160,
+    "svg.hashsalt": "hwbed",
+    "text.parse_math": False,  # A "$" in a user's name is a dollar.
+}
+
+
+def style() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(_STYLE)
+
+
+def line_style(index: int, *, markers: bool = True) -> dict[str, Any]:
+    return {
+        "color": COLOURS[index % len(COLOURS)],
+        "linestyle": _DASHES[index % len(_DASHES)],
+        "marker": _MARKERS[index % len(_MARKERS)] if markers else None,
+    }
+
+
+def panels(
+    rows: int, columns: int, *, width: float = 3.5, height: float = 2.7, **sharing: Any
+) -> tuple[Figure, NDArray[Any]]:
+    """Return a figure and its [rows, columns] axes, each about `width` by `height` inches."""
+    figure = Figure(figsize=(max(width * columns, 5.2), height * rows + 0.5), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
+
+
+def wrapped_panels(count: int, **options: Any) -> tuple[Figure, list[Axes]]:
+    """Return `count` panels, in rows of at most three."""
+    columns = 2 if count == 4 else min(count, 3)
+    figure, grid = panels(-(-count // columns), columns, **options)
+    for spare in grid.flat[count:]:
+        spare.remove()
+    return figure, list(grid.flat[:count])
+
+
+def titled_rows(titles: Sequence[str], columns: int, *, width: float) -> tuple[Figure, dict[str, list[Axes]]]:
+    """Return a figure with a row of panels under each title."""
+    figure, grid = panels(len(titles), columns, width=width, height=2.35)
+    for title, row in zip(titles, grid, strict=True):
+        row[0].set_title(title, loc="left", pad=9).set_in_layout(False)  # It may run over the next panels.
+        row[0].set_title(" ", pad=9)  # This keeps its height free.
+    return figure, {title: list(row) for title, row in zip(titles, grid, strict=True)}
+
+
+def spread(items: Mapping[K, V], most: int) -> dict[K, V]:
+    """Return at most `most` of the items, evenly spaced, with the first and the last."""
+    keys = list(items)
+    if len(keys) > most:
+        keys = [keys[round(index * (len(keys) - 1) / (most - 1))] for index in range(most)]
+    return {key: items[key] for key in keys}
+
+
+def legend_above(figure: Figure, columns: int = 5) -> None:
+    entries = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries.update(zip(labels, handles, strict=True))
+    if entries:
+        figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)
+
+
+def plain_ticks(axis: Axis) -> None:
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+
+
+def log_scale(axes: Axes, which: str, ticks: Sequence[float] = ()) -> None:
+    """Make an axis logarithmic with plain numbers. Call it after plotting."""
+    axis = getattr(axes, f"{which}axis")
+    getattr(axes, f"set_{which}scale")("log")
+    low, high = axis.get_view_interval()
+    if 0 < len(ticks) <= 10:
+        axis.set_ticks(ticks)
+    elif high / low < 3:
+        axis.set_ticks([tick for tick in MaxNLocator(3).tick_values(low, high) if low <= tick <= high])
+    else:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if np.log10(high / low) < 1.8 else (1,)))
+    plain_ticks(axis)
+    axis.set_minor_locator(NullLocator())
+
+
+def mark_change(axes: Axes, x: float, label: str) -> None:
+    """Mark where the winner changes."""
+    axes.axvline(x, color="#555555", linewidth=0.8, linestyle=":")
+    box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.5}
+    place = axes.get_xaxis_transform()
+    axes.text(x, 0.98, label, transform=place, rotation=90, ha="right", va="top", fontsize=7, bbox=box)
+
+
+def stamp(figure: Figure, basis: str) -> None:
+    """Say on the figure itself whether it is simulated, emulated or measured."""
+    figure.text(0.996, 0.004, basis, ha="right", va="bottom", fontsize=7, color="#777777", style="italic")
+    if isinstance(engine := figure.get_layout_engine(), ConstrainedLayoutEngine):
+        margin = 0.1 / figure.get_figheight()
+        engine.set(rect=(0, margin, 1, 1 - margin))

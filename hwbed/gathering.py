@@ -1,0 +1,104 @@
+"""Puts the cells' answers together into a run's results."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+import pandas as pd
+
+from hwbed.core.claims import Claim, check
+from hwbed.core.scenario import Point
+from hwbed.core.study import Cell, Outcome, Result, Study, Summary, describe, metrics_table
+from hwbed.pool import Failure
+from hwbed.results import Results
+
+
+def gather(
+    study: Study,
+    planned: Sequence[tuple[Point, Cell, int]],
+    answers: Sequence[Result | Failure],
+    record: dict[str, Any],
+) -> Results:
+    rows, finished, faults = [], [], []
+    for (point, cell, repeat), answer in zip(planned, answers, strict=True):
+        result = Result({"error": answer.message}) if isinstance(answer, Failure) else answer
+        rows.append(Outcome(point.swept, point.settings, cell, repeat, result))
+        if isinstance(answer, Failure):
+            faults.append(answer)
+        else:
+            finished.append(rows[-1])
+    failures = _stated_once(
+        rows, lambda result: [result.metrics["error"]] if "error" in result.metrics else []
+    )
+    try:
+        summary = _summarize(study, finished) if finished else Summary("Every cell failed.")
+    except Exception as error:  # The cells' results are still worth saving.
+        faults.append(Failure.of(error))
+        failures.append(f"The summary failed with {faults[-1].message}")
+        summary = Summary("The results could not be summarized; summary.csv has every cell.")
+    claims = [*_checks(finished), *summary.claims]
+    return Results(
+        conclusion=summary.conclusion,
+        basis=study.basis,
+        summary=metrics_table(rows),
+        claims=pd.DataFrame(map(asdict, claims), columns=[field.name for field in fields(Claim)]),
+        overview=dict(summary.tables),
+        tables=_joined_tables(finished),
+        charts=list(summary.charts),
+        files={f"{i}/{name}": data for i, row in enumerate(rows) for name, data in row.result.files.items()},
+        warnings=_stated_once(rows, lambda result: result.warnings),
+        failures=failures,
+        assumptions=list(summary.assumptions),
+        record=record
+        | {"tracebacks": list({fault.message: fault.details for fault in faults if fault.details}.values())},
+    )
+
+
+def _summarize(study: Study, outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.core import plotting
+    from hwbed.sweep_plots import with_sweep_plots
+
+    with plotting.style():
+        return with_sweep_plots(study.summarize(outcomes), study, outcomes)
+
+
+def _checks(outcomes: Sequence[Outcome]) -> list[Claim]:
+    verdicts: dict[str, list[bool]] = {}
+    for outcome in outcomes:
+        for statement, holds in outcome.result.checks.items():
+            verdicts.setdefault(statement, []).append(holds)
+    return [
+        check(statement, "in every cell", f"in {sum(held):,} of {len(held):,}", holds=all(held))
+        for statement, held in verdicts.items()
+    ]
+
+
+def _stated_once(outcomes: Sequence[Outcome], messages: Callable[[Result], Iterable[str]]) -> list[str]:
+    """Return each message once, with the keys that its cells share, unless all cells have them."""
+    cells: dict[str, list[dict[str, Any]]] = {}
+    for outcome in outcomes:
+        for message in messages(outcome.result):
+            cells.setdefault(message, []).append(outcome.keys)
+    common = _shared([outcome.keys for outcome in outcomes])
+    stated = []
+    for message, keys in cells.items():
+        scope = describe({name: value for name, value in _shared(keys).items() if name not in common})
+        if 1 < len(keys) < len(outcomes):
+            scope = f"{len(keys):,} cells" + (f" with {scope}" if scope else "")
+        stated.append(f"{message} [{scope}]" if scope else message)
+    return stated
+
+
+def _shared(keys: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in keys[0].items() if all(other.get(name) == value for other in keys)}
+
+
+def _joined_tables(outcomes: Sequence[Outcome]) -> dict[str, pd.DataFrame]:
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for outcome in outcomes:
+        for name, table in outcome.result.tables.items():
+            keys = {key: value for key, value in outcome.keys.items() if value is not None}
+            parts.setdefault(name, []).append(
+                pd.concat([pd.DataFrame(keys, index=table.index), table], axis=1)
+            )
+    return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}

@@ -1,0 +1,91 @@
+"""The text of `hwbed list` and `hwbed show`."""
+
+import inspect
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from hwbed import catalog
+from hwbed.core.documents import inline
+from hwbed.core.errors import InputError, suggest
+from hwbed.core.gpu import load_gpu, shipped_gpus
+from hwbed.core.model_catalog import load_model, shipped_models
+from hwbed.core.scenario import Common
+from hwbed.core.settings import Settings, settings_in
+
+
+def listing() -> dict[str, dict[str, str]]:
+    """Return each kind of name, with a line on each."""
+    gpus, models = {}, {}
+    for name in shipped_gpus():
+        gpu = load_gpu(name)
+        gpus[name] = (
+            f"{gpu.memory_gb:g} GB, {gpu.memory_bandwidth_gb_s:,g} GB/s, {gpu.tflops.bf16:,g} BF16 TFLOP/s"
+        )
+    for name in shipped_models():
+        model = load_model(name)
+        active = f" ({model.active_parameters / 1e9:.1f} B active)" if model.expert_count else ""
+        models[name] = (
+            f"{model.parameters / 1e9:.1f} B parameters{active}, {model.kv_bytes():,} KV bytes a token"
+        )
+    return {
+        "Scenarios": {
+            name: path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
+            for name, path in catalog.shipped_scenarios().items()
+        },
+        "Studies": {
+            name: f"from {entry.dist.name}" if entry.dist else "" for name, entry in catalog.studies().items()
+        },
+        "GPUs": gpus,
+        "Models": models,
+    }
+
+
+def show(name: str) -> str:
+    """Return a shipped scenario or profile. A study's settings come as comments, so the text stays valid."""
+    files, studies = catalog.shipped_scenarios() | shipped_gpus(), catalog.studies()
+    if name not in files and name not in studies:
+        raise InputError(f"no scenario, study or GPU is named '{name}'. {suggest(name, [*files, *studies])}")
+    parts = [files[name].read_text(encoding="utf-8")] if name in files else []
+    if name in studies:
+        settings, seen = catalog.load_study(name).settings, dict[type, str]()
+        lines = [
+            f"The settings of the {name} study, with their defaults. {_first_line(settings.__doc__)}",
+            "",
+        ]
+        lines += [*_settings(Common, "", seen), *_settings(settings, "", seen)]
+        parts.append("".join(f"# {line}".rstrip() + "\n" for line in lines))
+    return "\n".join(parts)
+
+
+def _first_line(text: str | None) -> str:
+    return inspect.cleandoc(text or "").partition("\n")[0]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Settings):
+        return value.model_dump(exclude_defaults=True)
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _settings(model: type[Settings], prefix: str, seen: dict[type, str]) -> Iterator[str]:
+    indent = "  " * prefix.count(".")
+    for name, field in model.model_fields.items():
+        inner = settings_in(field.annotation)
+        default = None if field.is_required() else _plain(field.get_default(call_default_factory=True))
+        value = (
+            " (required)"
+            if field.is_required()
+            else ""
+            if default in (None, {}, [])
+            else f" {inline(default)}"
+        )
+        about = field.description or (_first_line(inner.__doc__) if inner else "")
+        if inner and typing.get_origin(field.annotation) is tuple:
+            about = f"A list. {about}"
+        if inner in seen:
+            about = f"{about} Keys as under {seen[inner]}."
+        yield f"{f'{indent}{name}:{value}':<38}  {about}"
+        if inner and inner not in seen:
+            seen[inner] = prefix + name
+            yield from _settings(inner, f"{prefix}{name}.", seen)

@@ -1,0 +1,112 @@
+"""Runs cells, in this process or a pool of others. A cell that fails loses no other."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import traceback
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hwbed.core.errors import InputError
+from hwbed.core.study import Context, Result
+
+Progress = Callable[[float, int], None]
+"""Takes the cells done, which may include parts of cells, and their total."""
+
+# Each worker costs a second or two of imports, which short sweeps do not earn back.
+_MOST_DEFAULT_JOBS = 8
+
+
+@dataclass(frozen=True)
+class Task:
+    run: Callable[[Any, Context], Result]
+    work: Any
+    context: Context
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    details: str = ""
+    input_error: InputError | None = None
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        if isinstance(error, InputError):
+            return cls(str(error), input_error=error)
+        return cls(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
+
+
+def default_jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_DEFAULT_JOBS)
+
+
+def run_tasks(tasks: Sequence[Task], jobs: int, progress: Progress) -> list[Result | Failure]:
+    """Return each task's result or failure, in the tasks' order."""
+    if min(jobs, len(tasks)) > 1:
+        return _run_in_pool(tasks, min(jobs, len(tasks)), progress)
+    results: list[Result | Failure] = []
+    for task in tasks:
+        results.append(_attempt(task, lambda done: progress(len(results) + done, len(tasks))))
+    return results
+
+
+def _attempt(task: Task, progress: Callable[[float], None]) -> Result | Failure:
+    progress(0)
+    try:
+        return task.run(task.work, replace(task.context, progress=progress))
+    except Exception as error:
+        return Failure.of(error)
+    finally:
+        progress(1)
+
+
+_shares_done: Any = None
+"""In a worker: the array, shared with the parent, of how far each task has come."""
+
+
+def _start_worker(shares_done: Any) -> None:
+    global _shares_done
+    _shares_done = shares_done
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers.
+
+
+def _attempt_in_worker(index: int, task: Task) -> Result | Failure:
+    return _attempt(task, lambda done: _shares_done.__setitem__(index, done))
+
+
+def _run_in_pool(tasks: Sequence[Task], jobs: int, progress: Progress) -> list[Result | Failure]:
+    spawn = multiprocessing.get_context("spawn")  # Forking is unsafe once threads or CUDA have started.
+    shares_done = spawn.RawArray("d", len(tasks))
+    others = set(multiprocessing.active_children())
+    futures: list[Future[Result | Failure]] = []
+    with ProcessPoolExecutor(jobs, spawn, _start_worker, (shares_done,)) as pool:
+        try:
+            with contextlib.suppress(BrokenProcessPool):
+                for index, task in enumerate(tasks):
+                    futures.append(pool.submit(_attempt_in_worker, index, task))
+            pending = set(futures)
+            while pending:
+                pending = wait(pending, timeout=0.2).not_done
+                progress(sum(shares_done), len(tasks))
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.terminate()
+            raise
+    lost = Failure("a worker process died, perhaps for lack of memory. Try fewer --jobs.")
+    results = []
+    for future in futures:
+        error = future.exception()
+        results.append(
+            future.result()
+            if error is None
+            else lost
+            if isinstance(error, BrokenProcessPool)
+            else Failure.of(error)
+        )
+    return results + [lost] * (len(tasks) - len(results))

@@ -1,0 +1,35 @@
+"""What a run gives back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from hwbed.core.study import Basis, Chart
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    conclusion: str
+    basis: Basis
+    """Whether the figures are simulated, emulated or measured."""
+    summary: pd.DataFrame = field(repr=False)
+    """A row per cell and repeat."""
+    claims: pd.DataFrame = field(repr=False)
+    overview: dict[str, pd.DataFrame] = field(repr=False)
+    """The small tables of the report."""
+    tables: dict[str, pd.DataFrame] = field(repr=False)
+    """The cells' own tables, joined under their keys."""
+    charts: list[Chart] = field(repr=False)
+    files: dict[str, bytes] = field(repr=False)
+    warnings: list[str]
+    failures: list[str]
+    assumptions: list[str] = field(repr=False)
+    record: dict[str, Any] = field(repr=False)
+    """What `run.json` says of the scenario, versions, device and inputs."""
+
+    @property
+    def ok(self) -> bool:
+        """Every cell ran and every check holds. A paper's claim may still have failed."""
+        checks = self.claims[self.claims["kind"] == "check"]
+        return not self.failures and bool((checks["verdict"] == "holds").all())

@@ -1,0 +1,102 @@
+"""From a scenario to its results: validate, run the cells, summarize, save."""
+
+import platform
+import time
+from collections.abc import Mapping
+from importlib import import_module, metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from hwbed import catalog, output
+from hwbed.core import scenario as scenarios
+from hwbed.core.documents import Document, read_yaml
+from hwbed.core.errors import InputError, suggest
+from hwbed.core.settings import Sources
+from hwbed.core.study import Context, Study
+from hwbed.gathering import gather
+from hwbed.pool import Failure, Progress, Task, run_tasks
+from hwbed.results import Results
+
+RESULTS_FORMAT_VERSION = 1
+_DEVICES = ("auto", "cpu", "cuda")
+_PACKAGES = ("hwbed", "numpy", "numba", "pandas", "scipy", "simpy")
+
+
+def run(
+    scenario: str | Path | Mapping[str, Any],
+    *,
+    out: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    jobs: int = 1,
+    device: str = "auto",
+    progress: Progress = lambda done, total: None,
+) -> Results:
+    """Run a scenario: a file, a shipped name, or a mapping of its keys.
+
+    `overrides` maps dotted keys to values, as `--set` does. Nothing is written unless `out` names
+    a folder. With `jobs` above 1, call this under `if __name__ == "__main__":`.
+
+    Raises `InputError` for bad input. A failed cell or check raises nothing: see `Results.ok`.
+    """
+    started = time.monotonic()
+    if jobs < 1:
+        raise InputError(f"jobs must be at least 1; got {jobs}.")
+    document, sources = _read(scenario)
+    document = scenarios.overridden(document, overrides or {})
+    common = scenarios.read_common(document)
+    with document.blamed():
+        study = catalog.load_study(common.study)
+    device = _choose_device(device, study, common.study)
+    points = scenarios.expand(document, common, study.settings, sources)
+    planned = []
+    for point in points:
+        with point.document.blamed():
+            cells = study.cells(point.settings)
+        planned += [(point, cell, repeat) for cell in cells for repeat in range(common.repeats)]
+    if out is not None:
+        output.claim_folder(Path(out))
+
+    tasks = [Task(study.run, cell.work, Context(common.seed, repeat, device)) for _, cell, repeat in planned]
+    answers = run_tasks(tasks, jobs, progress)
+    refusals = [
+        answer.input_error for answer in answers if isinstance(answer, Failure) and answer.input_error
+    ]
+    if refusals and len(refusals) == len(answers):
+        with points[0].document.blamed():
+            raise refusals[0]
+    record = {
+        "format_version": RESULTS_FORMAT_VERSION,
+        "scenario": common.model_dump() | scenarios.as_written(document.data, study.settings),
+        "points": [{"swept": p.swept, "settings": p.settings.model_dump(mode="json")} for p in points],
+        "inputs": {str(path.resolve()): file.sha256 for path, file in sources.files.items()},
+        "versions": {"python": platform.python_version()} | {n: metadata.version(n) for n in _PACKAGES},
+        "device": device,
+        "wall_time_s": round(time.monotonic() - started, 3),
+    }
+    results = gather(study, planned, answers, record)
+    if out is not None:
+        output.save(results, Path(out))
+    return results
+
+
+def _read(scenario: str | Path | Mapping[str, Any]) -> tuple[Document, Sources]:
+    if isinstance(scenario, Mapping):
+        return scenarios.caller_document(scenario, "scenario"), Sources()
+    path = catalog.find_scenario(scenario)
+    sources = Sources(path.parent)
+    sources.record(path)
+    return read_yaml(path), sources
+
+
+def _choose_device(asked: str, study: Study, name: str) -> str:
+    if asked not in _DEVICES:
+        raise InputError(f"unknown device '{asked}'. {suggest(asked, _DEVICES)}")
+    if asked == "cuda" and not study.uses_device:
+        raise InputError(f"the {name} study runs on the CPU alone. Leave out --device cuda.")
+    if asked == "cpu" or not study.uses_device:
+        return "cpu"
+    found = find_spec("torch") is not None and import_module("torch").cuda.is_available()
+    if asked == "cuda" and not found:
+        raise InputError("--device cuda needs a GPU and a CUDA build of torch. Use --device cpu.")
+    return "cuda" if found else "cpu"

@@ -1,0 +1,94 @@
+"""What `hwbed` prints."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from hwbed.report import cell_text
+from hwbed.results import Results
+
+_MOST_ROWS = 30
+_MOST_NOTICES = 6
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[float, int], None]]:
+    """Show a bar on standard error, if that is a terminal, and clear it afterwards."""
+    console = Console(stderr=True)
+    columns = (
+        "{task.description}",
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Running cells", total=None)
+
+        def update(done: float, total: int) -> None:
+            bar.update(
+                task,
+                completed=done,
+                total=total,
+                description="Running cells" if done < total else "Reporting",
+            )
+
+        yield update
+
+
+def _console() -> Console:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 200  # so that a log keeps its tables whole
+    return console
+
+
+def print_results(results: Results, folder: Path) -> None:
+    console = _console()
+    console.print(f"{results.conclusion} ({results.basis.capitalize()}.)", style="bold", soft_wrap=True)
+    _notices(console, "Failure", results.failures, "red")
+    _notices(console, "Warning", results.warnings, "yellow")
+    for table in list(results.overview.values())[:1]:
+        console.print(_table(table))
+    if len(results.claims):
+        tally = results.claims.groupby(["kind", "verdict"]).size()
+        console.print(
+            "; ".join(
+                f"{kind.capitalize()}s: " + ", ".join(f"{n} {verdict}" for verdict, n in tally[kind].items())
+                for kind in results.claims["kind"].unique()
+            )
+        )
+        for claim in results.claims[results.claims["verdict"] == "fails"].head(_MOST_NOTICES).itertuples():
+            console.print(f"  fails: {claim.statement}; got {claim.measured}", soft_wrap=True)
+    console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)
+
+
+def _notices(console: Console, title: str, lines: Sequence[str], colour: str) -> None:
+    for line in lines[:_MOST_NOTICES]:
+        console.print(Text.assemble((f"{title}: ", colour), line), soft_wrap=True)
+    if len(lines) > _MOST_NOTICES:
+        console.print(f"{title}s: run.json has {len(lines) - _MOST_NOTICES:,} more.", style=colour)
+
+
+def _table(frame: pd.DataFrame) -> Table:
+    more = f"{len(frame) - _MOST_ROWS:,} more rows are in tables/" if len(frame) > _MOST_ROWS else None
+    table = Table(box=box.SIMPLE_HEAD, caption=more, padding=(0, 0, 0, 1))
+    for name in frame.columns:
+        numeric = pd.api.types.is_numeric_dtype(frame[name])
+        table.add_column(Text(name), justify="right" if numeric else "left", overflow="fold")
+    for row in frame.head(_MOST_ROWS).itertuples(index=False):
+        table.add_row(*(Text(cell_text(value)) for value in row))
+    return table
+
+
+def print_listing(listing: Mapping[str, Mapping[str, str]]) -> None:
+    console = _console()
+    for kind, entries in listing.items():
+        console.print(kind, style="bold")
+        for name, about in entries.items():
+            console.print(f"  {name:<26}{about}", soft_wrap=True)

@@ -1,0 +1,257 @@
+"""The figures of the crossover study."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import TwoSlopeNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, PercentFormatter
+
+from hwbed.core import plotting
+from hwbed.core.study import Chart
+from hwbed.core.text import plain_number
+from hwbed.methods.crossover.findings import Findings
+
+_NAMES = {"mb": "MB", "eb": "EB", "eb+": "EB+", "prefill-first": "Prefill first", "tie": "tie"}
+_GAIN = "EB's throughput gain over MB"
+_SIGNED = FuncFormatter(lambda value, _: f"{value:+.0%}".replace("-", "−") if round(value, 3) else "0")
+_WINDOWS = 45
+
+
+def charts(found: Findings) -> list[Chart]:
+    repeats = found.gains("clients", found.gpus[0]).shape[1]
+    seeds = f" Means of {repeats} seeds." if repeats > 1 else ""
+    loaded = f"at {found.most:,} clients"
+    return [
+        Chart(
+            "crossover_map",
+            "EB's gain over MB with the workload's lengths scaled to each decode share. The numbers are percent, "
+            f"and the lines are where the two tie.{seeds}",
+            _map(found),
+        ),
+        Chart(
+            "throughput", f"Throughput of each scheduler on the workload as given.{seeds}", _throughput(found)
+        ),
+        Chart(
+            "gain_by_bandwidth",
+            f"EB's gain {loaded} when only the memory bandwidth changes. Each GPU keeps its arithmetic rate and its "
+            f"attention kernel, so the distance between curves is what bandwidth does not explain.{seeds}",
+            _bandwidth(found),
+        ),
+        Chart(
+            "gain_by_model",
+            f"EB's gain {loaded} against model size. n/a: the model does not run on that GPU.{seeds}",
+            _models(found),
+        ),
+        Chart(
+            "marginal_cost",
+            "What one more token adds to a step of 500 to 1,000 tokens, at the workload's mean context. The shaded "
+            "gap is interference; it vanishes when the step is all prefill or all decode.",
+            _marginal(found),
+        ),
+        Chart(
+            "shifting_traffic",
+            "Output rate as clients and lengths shift, in the first repeat. Phases are marked at EB+'s times; a slower "
+            "scheduler reaches them later. The legend has each scheduler's throughput over the whole run.",
+            _shifts(found),
+        ),
+    ]
+
+
+def _map(found: Findings) -> Figure:
+    figure, panels = plotting.wrapped_panels(len(found.gpus), width=4.3, height=3.4, sharey=True)
+    grids = [found.gains("map", gpu).mean(axis=1).unstack("concurrency") for gpu in found.gpus]
+    reach = max(0.05, *(float(np.nanmax(np.abs(grid))) for grid in grids))
+    loss = max(0.05, reach / 3, *(-float(np.nanmin(grid)) for grid in grids))
+    norm = TwoSlopeNorm(0, -loss, reach)
+    mean_input, mean_output = found.mean_lengths
+    for axes, gpu, grid in zip(panels, found.gpus, grids, strict=True):
+        x, y = np.log2(grid.columns.to_numpy(float)), grid.index.to_numpy(float)
+        mesh = axes.pcolormesh(x, y, grid, shading="nearest", cmap="RdBu_r", norm=norm, alpha=0.85)
+        for (row, column), gain in np.ndenumerate(grid.to_numpy()):
+            if np.isfinite(gain) and grid.size <= 150:
+                ink = "white" if abs(norm(gain) - 0.5) > 0.33 else "#444444"
+                label = f"{round(100 * gain):+d}".replace("-", "−").replace("+0", "0")
+                axes.text(
+                    x[column], y[row], label, ha="center", va="center", fontsize=6.5, color=ink, zorder=4
+                )
+        theory = pd.concat(found.tables("closed_form", gpu=gpu)).pivot_table("eb_gain", "share", "clients")
+        _boundary(axes, grid, "Simulated boundary", "-")
+        _boundary(axes, theory, "Closed-form boundary", "--")
+        share = mean_output / (mean_input + mean_output)
+        axes.plot(
+            [1],
+            [share],
+            "<",
+            color="black",
+            transform=axes.get_yaxis_transform(),
+            clip_on=False,
+            markersize=6,
+            label="The workload's own share",
+        )
+        step = -(-len(x) // 10)
+        axes.set_xticks(x[::step], [plain_number(clients) for clients in grid.columns[::step]], fontsize=8)
+        axes.set_yticks(y, [f"{share:.0%}" for share in y])
+        axes.set(title=gpu, xlabel="Concurrent clients")
+        axes.grid(False)
+        if axes.get_subplotspec().is_first_col():
+            axes.set_ylabel("Decode share (output tokens of all tokens)")
+    bar = figure.colorbar(mesh, ax=panels, label=_GAIN, format=_SIGNED, pad=0.02)
+    bar.ax.set_yscale("linear")
+    plotting.legend_above(figure)
+    return figure
+
+
+def _boundary(axes: Axes, gains: pd.DataFrame, label: str, dashes: str) -> None:
+    axes.plot([], [], color="black", linestyle=dashes, linewidth=1.3, label=label)
+    if min(gains.shape) > 1 and np.nanmin(gains) < 0 < np.nanmax(gains):
+        x = np.log2(gains.columns.to_numpy(float))
+        axes.contour(x, gains.index, gains, [0], colors="black", linestyles=dashes, linewidths=1.3)
+
+
+def _throughput(found: Findings) -> Figure:
+    figure, panels = plotting.wrapped_panels(len(found.gpus), width=4.1)
+    for axes, gpu in zip(panels, found.gpus, strict=True):
+        table = found.by_clients(gpu)
+        for index, scheduler in enumerate(table.columns):
+            axes.plot(table[scheduler], label=_NAMES[scheduler], **plotting.line_style(index))
+        for change in found.changes(gpu):
+            plotting.mark_change(axes, change.at, f"{_NAMES[change.before]} → {_NAMES[change.after]}")
+        plotting.log_scale(axes, "x", list(table.index))
+        axes.set(title=gpu, xlabel="Concurrent clients", ylabel="Total tokens per second", ylim=(0, None))
+        plotting.plain_ticks(axes.yaxis)
+    plotting.legend_above(figure)
+    return figure
+
+
+def _gain_panel(xlabel: str) -> tuple[Figure, Axes]:
+    figure, (axes,) = plotting.wrapped_panels(1, width=6, height=3)
+    axes.axhline(0, color="#555555", linewidth=0.8)
+    axes.set(xlabel=xlabel, ylabel=_GAIN)
+    axes.yaxis.set_major_formatter(_SIGNED)
+    return figure, axes
+
+
+def _bandwidth(found: Findings) -> Figure:
+    figure, axes = _gain_panel("Memory bandwidth (GB/s)")
+    for index, gpu in enumerate(found.settings.gpus):
+        gains, own = found.gains("bandwidth", gpu.name).mean(axis=1), gpu.memory_bandwidth_gb_s
+        axes.plot(gains, label=gpu.name, **plotting.line_style(index))
+        axes.plot(own, gains[own], "o", markersize=10, fillstyle="none", color="black", label="The real GPU")
+    plotting.log_scale(axes, "x")
+    plotting.legend_above(figure, 3)
+    return figure
+
+
+def _models(found: Findings) -> Figure:
+    figure, axes = _gain_panel("")
+    for index, gpu in enumerate(found.gpus):
+        gains = found.gains("model", gpu).mean(axis=1).reindex([model.name for model in found.models])
+        width = 0.8 / len(found.gpus)
+        x = np.arange(len(gains)) - 0.4 + width * (index + 0.5)
+        bars = axes.bar(
+            x, gains.fillna(0), width * 0.92, color=plotting.line_style(index)["color"], label=gpu
+        )
+        labels = ["n/a" if np.isnan(gain) else _SIGNED(round(gain, 2)) for gain in gains]
+        axes.bar_label(bars, labels, fontsize=7.5, padding=1.5, rotation=90 if len(found.gpus) > 3 else 0)
+    sizes = [
+        f"{model.name}\n{model.parameters / 1e9:.1f} B"
+        + (f", {model.active_parameters / 1e9:.1f} active" if model.expert_count else "")
+        for model in found.models
+    ]
+    axes.set_xticks(range(len(sizes)), sizes, fontsize=8)
+    axes.set_xlabel("Model, by parameters")
+    axes.grid(False, axis="x")
+    axes.use_sticky_edges = False
+    axes.margins(y=0.1)
+    figure.set_figwidth(max(6, 1.25 * len(sizes)))
+    plotting.legend_above(figure, 3)
+    return figure
+
+
+def _marginal(found: Findings) -> Figure:
+    figure, panels = plotting.wrapped_panels(len(found.gpus), width=4.1)
+    blue, orange = plotting.COLOURS[:2]
+    for axes, gpu in zip(panels, found.gpus, strict=True):
+        table = found.tables("marginal_cost", gpu=gpu)[0]
+        mixed, decode_us = table.iloc[:-1], table["mixed_us"].iloc[-1]
+        axes.plot(mixed["share"], mixed["mixed_us"], color=blue, label="In one mixed step")
+        axes.plot(table["share"], table["apart_us"], color=orange, label="In separate steps")
+        axes.fill_between(
+            mixed["share"], mixed["mixed_us"], mixed["apart_us"], color=blue, alpha=0.12, linewidth=0
+        )
+        axes.axhline(decode_us, color="#555555", linewidth=0.8, linestyle="--", label="Decode alone")
+        dearer = mixed["share"][mixed["mixed_us"] > decode_us]
+        if len(dearer) and dearer.iloc[0] > 0:
+            axes.plot(dearer.iloc[0], decode_us, "o", color="black")
+            axes.annotate(
+                f"{dearer.iloc[0]:.0%}",
+                (dearer.iloc[0], decode_us),
+                (-3, 4),
+                textcoords="offset points",
+                ha="right",
+            )
+        axes.set(
+            title=gpu,
+            xlabel="Decodes among the step's tokens",
+            ylabel="Marginal cost (µs per token)",
+            xlim=(0, 1),
+            ylim=(0, None),
+        )
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    plotting.legend_above(figure)
+    return figure
+
+
+def _shifts(found: Findings) -> Figure:
+    figure, grid = plotting.panels(len(found.gpus), 1, width=8.2, height=2.7)
+    for axes, gpu in zip(grid[:, 0], found.gpus, strict=True):
+        overall = found.throughput("shift", gpu).iloc[0]
+        timelines = {
+            name: found.tables("shift_timeline", gpu=gpu, scheduler=name)[0] for name in overall.index
+        }
+        window_s = timelines["eb+"]["end_s"].iloc[-1] / _WINDOWS
+        for index, (name, timeline) in enumerate(timelines.items()):
+            times_s = np.linspace(0, timeline["end_s"].iloc[-1], 300)
+            edges_s = np.clip([times_s - window_s, times_s + window_s], 0, times_s[-1])
+            before, after = np.interp(edges_s, timeline["end_s"], timeline["emitted_tokens"])
+            label = f"{_NAMES[name]}: {overall[name]:,.0f} total tokens/s"
+            axes.plot(
+                times_s,
+                (after - before) / (edges_s[1] - edges_s[0]),
+                label=label,
+                **plotting.line_style(index, markers=False),
+            )
+        hybrid = timelines["eb+"]
+        label = "EB+ is running EB" if hybrid["exclusive"].any() else "EB+ is running EB (never)"
+        shading = {"color": plotting.COLOURS[2], "alpha": 0.12, "linewidth": 0, "label": label}
+        axes.fill_between(
+            hybrid["end_s"],
+            0,
+            hybrid["exclusive"],
+            step="pre",
+            transform=axes.get_xaxis_transform(),
+            **shading,
+        )
+        starts_s = found.tables("shift_phases", gpu=gpu, scheduler="eb+")[0]["start_s"]
+        for start_s, shift in zip(starts_s, found.settings.shifts, strict=True):
+            share = "" if shift.decode_share is None else f"\n{shift.decode_share:.0%} decode"
+            axes.axvline(start_s, color="#999999", linewidth=0.6)
+            axes.text(
+                start_s,
+                0.98,
+                f" {shift.concurrency:,} clients{share.replace(chr(10), chr(10) + ' ')}",
+                transform=axes.get_xaxis_transform(),
+                va="top",
+                fontsize=7,
+            )
+        axes.set(
+            title=gpu,
+            xlabel="Time (s)",
+            ylabel="Output tokens per second",
+            xlim=(0, None),
+            ylim=(0, axes.get_ylim()[1] * 1.2),
+        )
+        plotting.plain_ticks(axes.yaxis)
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.22), ncols=4, fontsize=8, columnspacing=1.2)
+    return figure

@@ -1,0 +1,65 @@
+"""The results of one crossover scenario, arranged for its claims and figures."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from hwbed.core.contest import Change, winner_changes
+from hwbed.core.study import Outcome, metrics_table
+from hwbed.methods.crossover.settings import Crossover
+
+_AXES = {
+    "clients": ["concurrency"],
+    "map": ["decode_share", "concurrency"],
+    "bandwidth": ["memory_bandwidth_gb_s"],
+    "model": ["model"],
+    "shift": [],
+}
+
+
+class Findings:
+    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+        self.outcomes = outcomes
+        self.settings: Crossover = outcomes[0].settings
+        self.gpus = [gpu.name for gpu in self.settings.gpus]
+        models = {model.name: model for model in (*self.settings.models, self.settings.model)}
+        self.models = sorted(models.values(), key=lambda model: model.parameters)
+        self.fewest, self.most = min(self.settings.concurrency), max(self.settings.concurrency)
+
+    @cached_property
+    def _rows(self) -> pd.DataFrame:
+        rows = metrics_table(self.outcomes)
+        return rows[rows["completed"] > 0]
+
+    def throughput(self, panel: str, gpu: str) -> pd.DataFrame:
+        """Return total tokens a second: a column per scheduler, a row per point and repeat."""
+        rows = self._rows[(self._rows["panel"] == panel) & (self._rows["gpu"] == gpu)]
+        table = rows.pivot(
+            index=[*_AXES[panel], "repeat"], columns="scheduler", values="total_token_throughput"
+        )
+        return table[list(rows["scheduler"].unique())]
+
+    def gains(self, panel: str, gpu: str) -> pd.DataFrame:
+        """Return EB's gain over MB: a row per point, a column per repeat."""
+        throughput = self.throughput(panel, gpu)
+        return pd.DataFrame((throughput["eb"] / throughput["mb"] - 1).unstack("repeat"))
+
+    def by_clients(self, gpu: str) -> pd.DataFrame:
+        return self.throughput("clients", gpu).groupby("concurrency").mean()
+
+    def changes(self, gpu: str) -> list[Change]:
+        return winner_changes(self.by_clients(gpu)[["mb", "eb"]], higher_is_better=True, log=True)
+
+    def tables(self, name: str, **labels: Any) -> list[pd.DataFrame]:
+        """Return a table of the cell with these labels, from each repeat."""
+        matching = (o for o in self.outcomes if labels.items() <= o.cell.labels.items())
+        return [outcome.result.tables[name] for outcome in matching if name in outcome.result.tables]
+
+    @cached_property
+    def mean_lengths(self) -> tuple[float, float]:
+        totals = self._rows.loc[
+            self._rows["panel"] == "clients", ["total_input_tokens", "total_output_tokens", "completed"]
+        ].sum()
+        return totals.iloc[0] / totals.iloc[2], totals.iloc[1] / totals.iloc[2]

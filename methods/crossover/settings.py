@@ -1,0 +1,135 @@
+"""The settings of the `crossover` study."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from hwbed.core.errors import InputError, Key
+from hwbed.core.gpu import Gpu, Rate
+from hwbed.core.model import Model
+from hwbed.core.model_catalog import ModelSetting
+from hwbed.core.settings import Count, FileSetting, OpenShare, Settings
+from hwbed.core.study import Context
+from hwbed.methods.batching.schedulers import Threshold
+from hwbed.sim.deployment import Deployment, DeploymentSettings, Engine
+from hwbed.sim.lengths import Lengths, whole_lengths
+from hwbed.sim.stacks import DEFAULT_STACK, StackName
+from hwbed.sim.traffic import Traffic
+from hwbed.sim.workload import MOST_REQUESTS, Workload
+
+_GENERATED_REQUESTS = 4000
+
+
+class RequestLengths(Settings):
+    """The lengths of the requests. The study sets the number of clients itself."""
+
+    trace: FileSetting | None = None
+    """A file of lengths. Its arrival times are not used."""
+    requests: Count | None = Field(None, le=MOST_REQUESTS)
+    """Requests in each run: by default all of a trace, or 4,000."""
+    input_tokens: Lengths = Lengths(uniform=(256, 768))
+    output_tokens: Lengths = Lengths(uniform=(128, 384))
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        if self.trace:
+            yield from (
+                ((name,), "the trace gives the lengths") for name in ("input_tokens", "output_tokens")
+            )
+
+    def draw(self, context: Context) -> Traffic:
+        requests = self.requests or (None if self.trace else _GENERATED_REQUESTS)
+        return Workload.model_construct(**dict(self) | {"requests": requests}).traffic(context)
+
+
+def at_decode_share(traffic: Traffic, share: float | None) -> Traffic:
+    """Scale inputs and outputs so that outputs are `share` of the same total. Zeros stay zero."""
+    if share is None:
+        return traffic
+    columns = (traffic.input_tokens, traffic.output_tokens)
+    total = sum(column.mean() for column in columns)
+    inputs, outputs = (
+        np.where(column > 0, whole_lengths(column * (part * total / column.mean())), 0)
+        for column, part in zip(columns, (1 - share, share), strict=True)
+    )
+    return Traffic(inputs, outputs)
+
+
+class Shift(Settings):
+    requests: Count = Field(le=10_000_000)
+    """How many requests, taken from the workload in turn."""
+    concurrency: Count = Field(le=MOST_REQUESTS)
+    """Clients."""
+    decode_share: OpenShare | None = None
+    """Scales the workload's lengths to this share of output tokens."""
+
+
+Clients = Annotated[Count, Field(le=MOST_REQUESTS)]
+
+
+class Crossover(Settings):
+    """Map where exclusive batching (EB) beats mixed batching (MB), and try the hybrid EB+."""
+
+    gpus: tuple[Gpu, ...] = Field(min_length=1, max_length=12)
+    model: ModelSetting
+    """The model of every figure but the one on model size."""
+    models: tuple[ModelSetting, ...] = ()
+    """Further models, for the gain against model size. One that does not fit a GPU is left out there."""
+    stack: StackName = DEFAULT_STACK
+    """Overheads and kernel behaviour: vllm-2025-12 or vllm-0.19."""
+    engine: Engine = Engine()
+    scheduler: Threshold = Threshold()
+    workload: RequestLengths = RequestLengths()
+    concurrency: tuple[Clients, ...] = Field((8, 16, 32, 64, 128, 256, 512, 1024, 2048), min_length=2)
+    """Numbers of clients. Bandwidth and model size are varied at the largest."""
+    decode_shares: tuple[OpenShare, ...] = Field((0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95), min_length=2)
+    """Output tokens as a share of all tokens. The map scales the workload's lengths to each."""
+    memory_bandwidths_gb_s: tuple[Rate, ...] = Field((800, 1200, 2400, 3600, 8000), min_length=1)
+    """Bandwidths to give each GPU beside its own, with all else unchanged."""
+    shifts: tuple[Shift, ...] = Field(
+        (
+            Shift(requests=1000, concurrency=32),
+            Shift(requests=3000, concurrency=512),
+            Shift(requests=3000, concurrency=2048, decode_share=0.1),
+            Shift(requests=3000, concurrency=2048, decode_share=0.5),
+            Shift(requests=1000, concurrency=24),
+        ),
+        min_length=1,
+    )
+    """The phases of the shifting traffic."""
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        lists: dict[str, Any] = {name: getattr(self, name) for name in ("concurrency", "decode_shares")}
+        lists |= {name: [item.name for item in getattr(self, name)] for name in ("gpus", "models")}
+        for name, values in lists.items():
+            for index, value in enumerate(values):
+                if value in values[:index]:
+                    remedy = " Give each GPU its own `name`." if name == "gpus" else ""
+                    raise InputError(f"{value} is listed twice.{remedy}", key=(name, index))
+        return self
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        yield from super().unused()
+        for index, gpu in enumerate(self.gpus):
+            ignored = [dict(self._on(gpu, model).unused()) for model in (self.model, *self.models)]
+            for key, reason in ignored[0].items():
+                if key[0] == "gpu" and all(key in other for other in ignored):
+                    yield ("gpus", index, *key[1:]), reason
+
+    def _on(self, gpu: Gpu, model: Model) -> DeploymentSettings:
+        return DeploymentSettings.model_construct(gpu=gpu, model=model, stack=self.stack, engine=self.engine)
+
+    def deployment(self, gpu: Gpu, model: Model | None = None) -> Deployment:
+        return self._on(gpu, model or self.model).deployment()
+
+    def sized_deployments(self, gpu: Gpu) -> tuple[list[Deployment], list[str]]:
+        """Return the deployments of every model that runs on `gpu`, and why each other does not."""
+        deployments, refusals = [], []
+        for model in {model.name: model for model in (*self.models, self.model)}.values():
+            try:
+                deployments.append(self.deployment(gpu, model))
+            except InputError as error:
+                refusals.append(f"{model.name} is left out of the model-size figure: {error}")
+        return deployments, refusals

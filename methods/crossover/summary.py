@@ -1,0 +1,131 @@
+"""The conclusion of a crossover run, and the paper's findings as claims."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from hwbed.core.claims import Claim, claim_above
+from hwbed.core.contest import TIE
+from hwbed.core.study import Outcome, Summary, by_point
+from hwbed.methods.crossover.findings import Findings
+from hwbed.methods.serving.assumptions import assumptions
+
+_LOW_BANDWIDTH_GB_S = 2000
+_CLEAR_GAP = 0.02
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.crossover.figures import charts
+
+    findings = {name: Findings(group) for name, group in by_point(outcomes).items()}
+    name, first = next(iter(findings.items()))
+    scope = f" This is for {name}, the first of {len(findings)} swept settings." if name else ""
+    return Summary(
+        conclusion=_conclusion(first) + scope,
+        claims=[
+            dataclasses.replace(claim, statement=f"{claim.statement} ({name})" if name else claim.statement)
+            for name, found in findings.items()
+            for claim in _claims(found)
+        ],
+        charts=[dataclasses.replace(chart, caption=chart.caption + scope) for chart in charts(first)],
+        tables={"tokens_per_second": pd.concat(map(_overview, findings.values()), ignore_index=True)},
+        assumptions=[
+            "Every run is a closed loop, with one token budget and slot count for all schedulers. Throughput counts "
+            "input and output tokens over the whole run. EB trades TTFT for it: the serving study shows how much.",
+            *assumptions(f.settings.deployment(gpu) for f in findings.values() for gpu in f.settings.gpus),
+        ],
+        plotted=[
+            outcome
+            for found in findings.values()
+            for outcome in found.outcomes
+            if outcome.cell.labels["panel"] == "clients" and outcome.cell.labels["concurrency"] == found.most
+        ],
+        plotted_labels=("gpu", "scheduler"),
+    )
+
+
+def _conclusion(found: Findings) -> str:
+    mean_input, mean_output = found.mean_lengths
+    return (
+        f"For {found.settings.model.name} with {mean_input:,.0f} input and {mean_output:,.0f} output tokens a "
+        f"request, exclusive batching (EB), set against mixed batching (MB), "
+        f"{'; and it '.join(_verdict(found, gpu) for gpu in found.gpus)}."
+    )
+
+
+def _verdict(found: Findings, gpu: str) -> str:
+    gains = found.gains("clients", gpu).mean(axis=1)
+    last = (
+        f"{gains.iloc[-1]:+.0%} at {found.most:,} clients"
+        if abs(gains.iloc[-1]) > TIE
+        else f"a tie at {found.most:,} clients"
+    )
+    wins = gains > TIE
+    if not wins.any():
+        return f"never wins on {gpu} ({last})"
+    if wins.all():
+        return f"wins on {gpu} at every load tried ({last})"
+    overtakes = [change.at for change in found.changes(gpu) if change.after == "eb"]
+    if wins.iloc[-1] and overtakes and wins[wins.index > overtakes[-1]].sum() == wins.sum():
+        return f"wins on {gpu} from about {float(f'{overtakes[-1]:.2g}'):,.0f} clients ({last})"
+    winning = ", ".join(f"{clients:,.0f}" for clients in gains.index[wins])
+    return f"wins on {gpu} only at {winning} clients (by up to {gains.max():.0%}; {last})"
+
+
+def _overview(found: Findings) -> pd.DataFrame:
+    tables = []
+    for gpu in found.gpus:
+        table = found.by_clients(gpu).rename_axis(index="clients", columns=None).reset_index()
+        table["EB gain %"] = (100 * (table["eb"] / table["mb"] - 1)).round(1)
+        keys = pd.DataFrame({**found.outcomes[0].swept, "gpu": gpu}, index=table.index)
+        tables.append(pd.concat([keys, table.astype({"clients": int})], axis=1))
+    return pd.concat(tables)
+
+
+def _claims(found: Findings) -> Iterator[Claim]:
+    by_bandwidth = sorted(found.settings.gpus, key=lambda gpu: gpu.memory_bandwidth_gb_s)
+    narrow, wide = by_bandwidth[0], by_bandwidth[-1]
+    if narrow.memory_bandwidth_gb_s < wide.memory_bandwidth_gb_s:
+        lead = found.gains("clients", narrow.name).iloc[-1] - found.gains("clients", wide.name).iloc[-1]
+        yield claim_above(
+            f"EB gains more on {narrow.name} than on {wide.name}, which has more bandwidth", lead, 0
+        )
+    for gpu in found.settings.gpus:
+        gains = found.gains("clients", gpu.name)
+        yield claim_above(
+            f"{gpu.name}: MB beats EB at {found.fewest:,} clients", 1 / (1 + gains.iloc[0]) - 1, 0
+        )
+        if gpu.memory_bandwidth_gb_s < _LOW_BANDWIDTH_GB_S:
+            yield claim_above(f"{gpu.name}: EB beats MB at {found.most:,} clients", gains.iloc[-1], 0)
+        yield from _trend_claims(found, gpu.name)
+        yield from _hybrid_claims(found, gpu.name)
+
+
+def _trend_claims(found: Findings, gpu: str) -> Iterator[Claim]:
+    gains = found.gains("bandwidth", gpu)
+    if len(gains) > 1:
+        statement = f"{gpu}: EB gains more at {gains.index[0]:,.0f} GB/s than at {gains.index[-1]:,.0f}"
+        yield claim_above(statement, gains.iloc[0] - gains.iloc[-1], 0)
+    gains = found.gains("model", gpu)
+    names = [model.name for model in found.models if model.name in gains.index]
+    if len(names) > 1:
+        statement = f"{gpu}: EB gains more with {names[0]} than with the larger {names[-1]}"
+        yield claim_above(statement, gains.loc[names[0]] - gains.loc[names[-1]], 0)
+    agreement, gains = [], found.gains("map", gpu)
+    for repeat, table in zip(gains, found.tables("closed_form", gpu=gpu), strict=True):
+        clear = gains.loc[gains[repeat].abs() > _CLEAR_GAP, repeat]
+        predicted = table.set_index(["share", "clients"])["eb_gain"].loc[clear.index]
+        if len(clear):
+            agreement.append(((predicted.to_numpy() > 0) == (clear.to_numpy() > 0)).mean())
+    if agreement:
+        statement = f"{gpu}: the closed form names the map's winner, where the gap is over {_CLEAR_GAP:.0%}"
+        yield claim_above(statement, agreement, 0.9, ".0%")
+
+
+def _hybrid_claims(found: Findings, gpu: str) -> Iterator[Claim]:
+    for panel, when in (("clients", "at every number of clients"), ("shift", "under shifting traffic")):
+        throughput = found.throughput(panel, gpu)
+        shortfall = throughput["eb+"] / throughput[["mb", "eb"]].max(axis=1) - 1
+        statement = f"{gpu}: EB+ is within 3% of the better of MB and EB {when}"
+        yield claim_above(statement, shortfall.groupby("repeat").min(), -0.03)
