@@ -40,7 +40,7 @@ class Calibration(Settings):
     """The share of peak FLOP/s reached by a large step's layers, norms and activations included."""
     attention_efficiency: Share | None = None
     """The share of peak FLOP/s reached by attention."""
-    matmul_overlap: NonNegative | None = Field(None, le=1)
+    matmul_overlap: NonNegative | None = Field(default=None, le=1)
     """How far weight reads and arithmetic hide each other: 0 adds their times, 1 is the roofline."""
     step_overhead_ms: NonNegative | None = None
     """Host and launch time per step."""

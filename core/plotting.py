@@ -48,6 +48,8 @@ def line_style(index: int, *, markers: bool = True) -> dict[str, Any]:
     return {
         "color": COLOURS[index % len(COLOURS)],
         "linestyle": _DASHES[index % len(_DASHES)],
+        "linewidth": (2.2, 1.7, 1.3)[min(index, 2)],  # Earlier lines show from under later ones.
+        "markersize": (6, 4.5, 3.5)[min(index, 2)],
         "marker": _MARKERS[index % len(_MARKERS)] if markers else None,
     }
 
@@ -87,12 +89,12 @@ def spread(items: Mapping[K, V], most: int) -> dict[K, V]:
 
 
 def legend_above(figure: Figure, columns: int = 5) -> None:
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
     if entries:
-        figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)
+        figure.legend(handles=list(entries.values()), loc="outside upper center", ncols=columns)
 
 
 def plain_ticks(axis: Axis) -> None:
@@ -104,8 +106,8 @@ def log_scale(axes: Axes, which: str, ticks: Sequence[float] = ()) -> None:
     axis = getattr(axes, f"{which}axis")
     getattr(axes, f"set_{which}scale")("log")
     low, high = axis.get_view_interval()
-    if 0 < len(ticks) <= 10:
-        axis.set_ticks(ticks)
+    if 0 < len(ticks) <= 12:
+        axis.set_ticks(ticks[:: -(-len(ticks) // 6)])
     elif high / low < 3:
         axis.set_ticks([tick for tick in MaxNLocator(3).tick_values(low, high) if low <= tick <= high])
     else:
@@ -114,12 +116,19 @@ def log_scale(axes: Axes, which: str, ticks: Sequence[float] = ()) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def mark_change(axes: Axes, x: float, label: str) -> None:
-    """Mark where the winner changes."""
-    axes.axvline(x, color="#555555", linewidth=0.8, linestyle=":")
+def mark_changes(axes: Axes, labels: Mapping[float, str]) -> None:
+    """Mark where the winner changes. Labels take the top and the bottom in turn, to stay apart."""
     box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.5}
-    place = axes.get_xaxis_transform()
-    axes.text(x, 0.98, label, transform=place, rotation=90, ha="right", va="top", fontsize=7, bbox=box)
+    text: dict[str, Any] = {
+        "transform": axes.get_xaxis_transform(),
+        "rotation": 90,
+        "fontsize": 7,
+        "bbox": box,
+    }
+    for index, (x, label) in enumerate(labels.items()):
+        axes.axvline(x, color="#555555", linewidth=0.8, linestyle=":")
+        y, side = ((0.02, "bottom"), (0.98, "top"))[index % 2]
+        axes.text(x, y, label, ha="right", va=side, **text)
 
 
 def stamp(figure: Figure, basis: str) -> None:

@@ -34,7 +34,7 @@ class Common(Settings):
     """The study to run; `hwbed list` names them."""
     seed: Whole = 0
     """Seeds every random stream."""
-    repeats: Count = Field(1, le=10_000)
+    repeats: Count = Field(default=1, le=10_000)
     """How many times each cell runs, on different random streams."""
     sweep: dict[str, Any] = Field(default_factory=dict)
     """Dotted keys, each with a list of values. Their product runs."""

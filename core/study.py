@@ -94,7 +94,7 @@ def metrics_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
     return pd.concat([keys, pd.DataFrame([outcome.result.metrics for outcome in outcomes])], axis=1)
 
 
-def describe(keys: Mapping[str, Any]) -> str:
+def describe(keys: Mapping[Any, Any]) -> str:
     """Name a cell or a point in running text."""
     return ", ".join(f"{name} = {value}" for name, value in keys.items() if value is not None)
 

@@ -57,10 +57,11 @@ def _chart(
             cells = group.groupby([key, group[lines] if lines else np.zeros(len(group))], sort=False)[
                 metric.name
             ]
-            order = {"index": sorted(group[key].unique()) if numeric else group[key].unique()}
-            order["columns"] = group[lines].unique() if lines else [0.0]
+            values = sorted(group[key].unique()) if numeric else list(group[key].unique())
+            names = list(group[lines].unique()) if lines else [0.0]
             mean, low, high = (
-                table.unstack().reindex(**order) for table in (cells.mean(), cells.min(), cells.max())
+                cells.agg(how).unstack().reindex(index=values, columns=names)
+                for how in ("mean", "min", "max")
             )
             changes = winner_changes(mean, metric.higher_is_better, log=log) if numeric and lines else []
             found += [
@@ -106,8 +107,7 @@ def _draw_lines(
         style = plotting.line_style(index, markers=len(mean) <= 30)
         axes.plot(mean[name], label=describe({lines: name}) if lines else "", **style)
         axes.fill_between(mean.index, low[name], high[name], color=style["color"], alpha=0.15, linewidth=0)
-    for change in changes:
-        plotting.mark_change(axes, change.at, textwrap.shorten(f"{change.before} → {change.after}", 40))
+    plotting.mark_changes(axes, {c.at: textwrap.shorten(f"{c.before} → {c.after}", 40) for c in changes})
     if log:
         plotting.log_scale(axes, "x", list(mean.index) if len(mean) <= 5 else [])
     if mean.notna().any(axis=None) and _spans_decades(mean.to_numpy()):
@@ -142,7 +142,7 @@ def _draw_bars(
     names = [textwrap.fill(str(name), 24) for name in mean.index]
     crowded = sum(min(len(name), 24) for name in names) > 30
     axes.set_xticks(
-        range(len(mean)), names, fontsize=8, **({"rotation": 30, "ha": "right"} if crowded else {})
+        range(len(mean)), names, fontsize=8, rotation=30 * crowded, ha="right" if crowded else "center"
     )
     axes.grid(False, axis="x")
     axes.margins(y=0.1)

@@ -1,5 +1,6 @@
 """What `hwbed` prints."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from hwbed.results import Results
 
 _MOST_ROWS = 30
 _MOST_NOTICES = 6
+_VERDICTS = {"fails": "failed", "inconclusive": "inconclusive"}
 
 
 @contextmanager
@@ -55,15 +57,11 @@ def print_results(results: Results, folder: Path) -> None:
     _notices(console, "Warning", results.warnings, "yellow")
     for table in list(results.overview.values())[:1]:
         console.print(_table(table))
-    if len(results.claims):
-        tally = results.claims.groupby(["kind", "verdict"]).size()
-        console.print(
-            "; ".join(
-                f"{kind.capitalize()}s: " + ", ".join(f"{n} {verdict}" for verdict, n in tally[kind].items())
-                for kind in results.claims["kind"].unique()
-            )
-        )
-        for claim in results.claims[results.claims["verdict"] == "fails"].head(_MOST_NOTICES).itertuples():
+    for kind, claims in results.claims.groupby("kind"):
+        counts = Counter(claims["verdict"])
+        others = "".join(f", {counts[key]} {word}" for key, word in _VERDICTS.items() if counts[key])
+        console.print(f"{str(kind).capitalize()}s: {counts['holds']} of {len(claims)} hold{others}.")
+        for claim in claims[claims["verdict"] == "fails"].head(_MOST_NOTICES).itertuples():
             console.print(f"  fails: {claim.statement}; got {claim.measured}", soft_wrap=True)
     console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)
 

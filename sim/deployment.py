@@ -21,19 +21,19 @@ from hwbed.sim.stacks import DEFAULT_STACK, StackName, constants
 class Engine(Settings):
     """vLLM's engine arguments, with its defaults for a server."""
 
-    max_num_seqs: Count | None = Field(None, le=1_000_000)
+    max_num_seqs: Count | None = Field(default=None, le=1_000_000)
     """Slots. By default 1,024 from 70 GB of memory (not on A100), otherwise 256."""
     max_num_batched_tokens: Count | None = None
     """The token budget of a step. By default 8,192 from 70 GB (not on A100), otherwise 2,048."""
     tensor_parallel_size: Count = 1
     """GPUs that share the model."""
-    max_model_len: Count | None = Field(None, le=20_000_000)
+    max_model_len: Count | None = Field(default=None, le=20_000_000)
     """The longest request, input plus output. By default the model's own limit."""
     gpu_memory_utilization: Share = 0.90
     """The share of GPU memory that the engine may take."""
     kv_cache_tokens: Count | None = None
     """KV capacity, as vLLM logs it at start-up. By default derived from memory."""
-    block_size: Count = Field(16, le=4096)
+    block_size: Count = Field(default=16, le=4096)
     """Tokens per KV block, a power of two."""
     scheduler_reserve_full_isl: bool = False
     """Admit a request only if its whole prompt fits in memory, not just its first chunk."""
@@ -135,8 +135,8 @@ class DeploymentSettings(Settings):
             )
         if given and not 2 <= given // engine.block_size <= room:
             raise InputError(
-                f"must be from {2 * engine.block_size} (two blocks) to {room * engine.block_size:,}, which fills "
-                f"{self.gpu.name} beside {self.model.name}'s weights; got {given:,}.",
+                f"must be from {2 * engine.block_size} (two blocks) to {room * engine.block_size:,}, which "
+                f"fills {self.gpu.name} beside {self.model.name}'s weights; got {given:,}.",
                 key=("engine", "kv_cache_tokens"),
             )
         return given // engine.block_size if given else room

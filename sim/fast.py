@@ -30,6 +30,7 @@ from hwbed.sim.records import (
     Requests,
     Step,
     Times,
+    blank_records,
     count_gaps,
     record_step,
     step_duration_ns,
@@ -339,16 +340,19 @@ def _blank_engine(requests: Requests, limits: Limits, layers: Layers, records: R
 
 
 @functools.cache
-def _kernels(decide: Decide, engine: Any, cost: Any) -> tuple[Any, Any]:
-    # The policy is an argument of a fixed type, so one compiled engine serves every policy.
-    view, limits, plan = (
-        numba.typeof(x)
-        for x in (Server(0, 0, 0, 0, 0, False), Limits(0, 0, 0, 0, False), Plan(False, False, 0, 0.0))
+def _kernels(decide: Decide) -> tuple[Any, Any]:
+    """Compile the engine and a policy. The policy is an argument, so one engine serves them all."""
+    counts, layers, limits = np.ones(1, np.int32), Layers(0, 0, 0), Limits(1, 1, 1, 1, False)
+    engine = _blank_engine(
+        Requests(counts, counts, np.ones(1, np.int64), counts), limits, layers, blank_records(1, 2)
     )
+    cost = numba.typeof(StepCost._make([layers, *[0.0] * (len(StepCost._fields) - 1)]))
+    view, plan = numba.typeof(Server(0, 0, 0, 0, 0, False)), numba.typeof(Plan(False, False, 0, 0.0))
     state = numba.float64[::1]
-    contract = plan(view, limits, cost, numba.int64[:, ::1], state)
-    signature = numba.void(engine, cost, numba.types.FunctionType(contract), state, numba.int64)
-    return compiled(_run_steps, signature, allocates=False), compiled(decide, contract, allocates=True)
+    contract = plan(view, numba.typeof(limits), cost, numba.typeof(engine.history), state)
+    signature = numba.void(numba.typeof(engine), cost, numba.types.FunctionType(contract), state, numba.int64)
+    policy = compiled(decide, contract, allocates=True).get_compile_result(contract)
+    return compiled(_run_steps, signature, allocates=False), numba.types.CompileResultWAP(policy)
 
 
 def serve(
@@ -356,7 +360,7 @@ def serve(
 ) -> Iterator[None]:
     """Fill `records`, pausing now and then."""
     engine = _blank_engine(requests, limits, cost.layers, records)
-    run_steps, policy = _kernels(decide, numba.typeof(engine), numba.typeof(cost))
+    run_steps, policy = _kernels(decide)
     while records.totals["completed"][0] < len(requests.input_tokens):
         run_steps(engine, cost, policy, state, 2_000_000)  # Python sees Ctrl-C only between calls.
         yield

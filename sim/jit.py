@@ -35,7 +35,7 @@ def _reach(function: FunctionType, found: dict[Any, str]) -> None:
 
 @functools.cache
 def _register(helper: FunctionType) -> None:
-    register_jitable(forceinline=True)(helper)
+    register_jitable(forceinline=True, no_cfunc_wrapper=True)(helper)
 
 
 @functools.cache

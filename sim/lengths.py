@@ -31,11 +31,11 @@ class Lengths(Settings):
 
     shorthand: ClassVar[str] = "fixed"
 
-    fixed: Whole | None = Field(None, le=_LONGEST)
+    fixed: Whole | None = Field(default=None, le=_LONGEST)
     """The same length every time."""
     uniform: tuple[Count, ...] | None = None
     """[least, most], both included."""
-    geometric: Positive | None = Field(None, ge=1)
+    geometric: Positive | None = Field(default=None, ge=1)
     """The mean of a length that is as likely to end at every token."""
     gamma: Gamma | None = None
     lognormal: Lognormal | None = None

@@ -66,7 +66,7 @@ def _column(name: str, values: ArrayLike, count: int, least: int) -> NDArray[np.
     column = np.asarray(values)
     if column.shape not in ((), (count,)) or column.dtype.kind not in "iuf":
         raise InputError(f"expected one number, or one for each of the {count:,} requests.", key=(name,))
-    column = np.require(np.full(count, column) if column.ndim == 0 else column, requirements="CW")
+    column = np.require(np.full(count, column) if column.ndim == 0 else column, requirements=["C", "W"])
     if not (column.min() >= least and column.max() <= 1e9):
         row = int(np.argmin((column >= least) & (column <= 1e9)))
         raise InputError(f"must be from {least} to 1e9; request {row} has {column[row]}.", key=(name,))

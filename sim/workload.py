@@ -19,15 +19,15 @@ _LENGTHS = ("input_tokens", "output_tokens")
 
 
 class Phase(Settings):
-    requests: Count | None = Field(None, le=MOST_REQUESTS)
+    requests: Count | None = Field(default=None, le=MOST_REQUESTS)
     """How many requests. With a trace and no phases, all of it by default."""
     input_tokens: Lengths | None = None
     output_tokens: Lengths | None = None
-    concurrency: Count | None = Field(None, le=MOST_REQUESTS)
+    concurrency: Count | None = Field(default=None, le=MOST_REQUESTS)
     """Closed loop: this many clients, each sending its next request when its last one ends."""
     rate: Positive | None = None
     """Open loop: requests a second."""
-    burstiness: Positive | None = Field(None, ge=0.001)
+    burstiness: Positive | None = Field(default=None, ge=0.001)
     """With `rate`, the gamma shape of the gaps: 1, the default, is Poisson, and less is burstier."""
 
     @model_validator(mode="after")

@@ -26,7 +26,7 @@ class Threshold(Settings):
     theta_min: OpenShare = 0.01
     """A floor under the estimated threshold."""
     delta: NonNegative = 1e-5
-    """EB+ enters EB when it would save this many seconds a token, and leaves when it loses three times that."""
+    """EB+ enters EB to save this many seconds a token, and leaves on losing three times that."""
 
     def policy_for(self, name: str) -> Policy:
         return Policy(

@@ -3,19 +3,18 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import TwoSlopeNorm
+from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from hwbed.core import plotting
 from hwbed.core.study import Chart
-from hwbed.core.text import plain_number
 from hwbed.methods.crossover.findings import Findings
 
 _NAMES = {"mb": "MB", "eb": "EB", "eb+": "EB+", "prefill-first": "Prefill first", "tie": "tie"}
 _GAIN = "EB's throughput gain over MB"
 _SIGNED = FuncFormatter(lambda value, _: f"{value:+.0%}".replace("-", "−") if round(value, 3) else "0")
-_WINDOWS = 45
+_WINDOWS = 30
 
 
 def charts(found: Findings) -> list[Chart]:
@@ -25,8 +24,8 @@ def charts(found: Findings) -> list[Chart]:
     return [
         Chart(
             "crossover_map",
-            "EB's gain over MB with the workload's lengths scaled to each decode share. The numbers are percent, "
-            f"and the lines are where the two tie.{seeds}",
+            "EB's gain over MB with the workload's lengths scaled to each decode share. The numbers are "
+            f"percent, and the lines are where the two tie.{seeds}",
             _map(found),
         ),
         Chart(
@@ -34,25 +33,28 @@ def charts(found: Findings) -> list[Chart]:
         ),
         Chart(
             "gain_by_bandwidth",
-            f"EB's gain {loaded} when only the memory bandwidth changes. Each GPU keeps its arithmetic rate and its "
-            f"attention kernel, so the distance between curves is what bandwidth does not explain.{seeds}",
+            f"EB's gain {loaded} when only the memory bandwidth changes. Each GPU keeps its arithmetic rate "
+            "and its attention kernel, so the distance between curves is what bandwidth does not "
+            f"explain.{seeds}",
             _bandwidth(found),
         ),
         Chart(
             "gain_by_model",
-            f"EB's gain {loaded} against model size. n/a: the model does not run on that GPU.{seeds}",
+            f"EB's gain {loaded} against model size. Larger weights leave room for a smaller batch.{seeds}",
             _models(found),
         ),
         Chart(
             "marginal_cost",
-            "What one more token adds to a step of 500 to 1,000 tokens, at the workload's mean context. The shaded "
-            "gap is interference; it vanishes when the step is all prefill or all decode.",
+            "What one more token adds to a step of 500 to 1,000 tokens, at the workload's mean context. "
+            "The shaded gap is interference, which a step with no prefill escapes. Past the dot, a mixed "
+            "token costs more than a decode.",
             _marginal(found),
         ),
         Chart(
             "shifting_traffic",
-            "Output rate as clients and lengths shift, in the first repeat. Phases are marked at EB+'s times; a slower "
-            "scheduler reaches them later. The legend has each scheduler's throughput over the whole run.",
+            "Output rate, smoothed, as clients and lengths shift, in the first repeat. Phases are marked "
+            "at EB+'s times; a slower scheduler reaches them later. The legend has each scheduler's "
+            "throughput over the whole run.",
             _shifts(found),
         ),
     ]
@@ -61,9 +63,9 @@ def charts(found: Findings) -> list[Chart]:
 def _map(found: Findings) -> Figure:
     figure, panels = plotting.wrapped_panels(len(found.gpus), width=4.3, height=3.4, sharey=True)
     grids = [found.gains("map", gpu).mean(axis=1).unstack("concurrency") for gpu in found.gpus]
-    reach = max(0.05, *(float(np.nanmax(np.abs(grid))) for grid in grids))
-    loss = max(0.05, reach / 3, *(-float(np.nanmin(grid)) for grid in grids))
-    norm = TwoSlopeNorm(0, -loss, reach)
+    least = min(-0.05, *(float(np.nanmin(grid)) for grid in grids))
+    most = max(0.05, *(float(np.nanmax(grid)) for grid in grids))
+    norm = CenteredNorm(0, max(most, -least))
     mean_input, mean_output = found.mean_lengths
     for axes, gpu, grid in zip(panels, found.gpus, grids, strict=True):
         x, y = np.log2(grid.columns.to_numpy(float)), grid.index.to_numpy(float)
@@ -90,14 +92,13 @@ def _map(found: Findings) -> Figure:
             label="The workload's own share",
         )
         step = -(-len(x) // 10)
-        axes.set_xticks(x[::step], [plain_number(clients) for clients in grid.columns[::step]], fontsize=8)
+        axes.set_xticks(x[::step], [f"{clients:,.0f}" for clients in grid.columns[::step]], fontsize=8)
         axes.set_yticks(y, [f"{share:.0%}" for share in y])
         axes.set(title=gpu, xlabel="Concurrent clients")
         axes.grid(False)
-        if axes.get_subplotspec().is_first_col():
-            axes.set_ylabel("Decode share (output tokens of all tokens)")
+    figure.supylabel("Decode share (output tokens of all tokens)", fontsize=9)
     bar = figure.colorbar(mesh, ax=panels, label=_GAIN, format=_SIGNED, pad=0.02)
-    bar.ax.set_yscale("linear")
+    bar.ax.set_ylim(least, most)
     plotting.legend_above(figure)
     return figure
 
@@ -115,8 +116,8 @@ def _throughput(found: Findings) -> Figure:
         table = found.by_clients(gpu)
         for index, scheduler in enumerate(table.columns):
             axes.plot(table[scheduler], label=_NAMES[scheduler], **plotting.line_style(index))
-        for change in found.changes(gpu):
-            plotting.mark_change(axes, change.at, f"{_NAMES[change.before]} → {_NAMES[change.after]}")
+        changes = {c.at: f"{_NAMES[c.before]} → {_NAMES[c.after]}" for c in found.changes(gpu)}
+        plotting.mark_changes(axes, changes)
         plotting.log_scale(axes, "x", list(table.index))
         axes.set(title=gpu, xlabel="Concurrent clients", ylabel="Total tokens per second", ylim=(0, None))
         plotting.plain_ticks(axes.yaxis)
@@ -234,17 +235,11 @@ def _shifts(found: Findings) -> Figure:
             **shading,
         )
         starts_s = found.tables("shift_phases", gpu=gpu, scheduler="eb+")[0]["start_s"]
-        for start_s, shift in zip(starts_s, found.settings.shifts, strict=True):
-            share = "" if shift.decode_share is None else f"\n{shift.decode_share:.0%} decode"
-            axes.axvline(start_s, color="#999999", linewidth=0.6)
-            axes.text(
-                start_s,
-                0.98,
-                f" {shift.concurrency:,} clients{share.replace(chr(10), chr(10) + ' ')}",
-                transform=axes.get_xaxis_transform(),
-                va="top",
-                fontsize=7,
-            )
+        for index, (start_s, shift) in enumerate(zip(starts_s, found.settings.shifts, strict=True)):
+            share = "" if shift.decode_share is None else f", {shift.decode_share:.0%} decode"
+            label, height = f" {shift.concurrency:,} clients{share}", 0.99 - 0.07 * (index % 2)
+            axes.axvline(start_s, ymax=height, color="#999999", linewidth=0.6)
+            axes.text(start_s, height, label, transform=axes.get_xaxis_transform(), va="top", fontsize=7)
         axes.set(
             title=gpu,
             xlabel="Time (s)",

@@ -12,7 +12,7 @@ from hwbed.sim.deployment import Deployment
 from hwbed.sim.traffic import Traffic
 
 _SMALL_STEP, _LARGE_STEP = 500, 1000
-_HAZARD_SAMPLE = 2000
+_HAZARD_SAMPLE = 1000
 
 
 def _moments(lengths: Traffic) -> tuple[float, float, float]:

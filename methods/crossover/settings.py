@@ -27,7 +27,7 @@ class RequestLengths(Settings):
 
     trace: FileSetting | None = None
     """A file of lengths. Its arrival times are not used."""
-    requests: Count | None = Field(None, le=MOST_REQUESTS)
+    requests: Count | None = Field(default=None, le=MOST_REQUESTS)
     """Requests in each run: by default all of a trace, or 4,000."""
     input_tokens: Lengths = Lengths(uniform=(256, 768))
     output_tokens: Lengths = Lengths(uniform=(128, 384))
@@ -40,7 +40,8 @@ class RequestLengths(Settings):
 
     def draw(self, context: Context) -> Traffic:
         requests = self.requests or (None if self.trace else _GENERATED_REQUESTS)
-        return Workload.model_construct(**dict(self) | {"requests": requests}).traffic(context)
+        settings: dict[str, Any] = dict(self) | {"requests": requests}
+        return Workload.model_construct(**settings).traffic(context)
 
 
 def at_decode_share(traffic: Traffic, share: float | None) -> Traffic:
@@ -81,14 +82,16 @@ class Crossover(Settings):
     engine: Engine = Engine()
     scheduler: Threshold = Threshold()
     workload: RequestLengths = RequestLengths()
-    concurrency: tuple[Clients, ...] = Field((8, 16, 32, 64, 128, 256, 512, 1024, 2048), min_length=2)
+    concurrency: tuple[Clients, ...] = Field(default=(8, 16, 32, 64, 128, 256, 512, 1024, 2048), min_length=2)
     """Numbers of clients. Bandwidth and model size are varied at the largest."""
-    decode_shares: tuple[OpenShare, ...] = Field((0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95), min_length=2)
+    decode_shares: tuple[OpenShare, ...] = Field(
+        default=(0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95), min_length=2
+    )
     """Output tokens as a share of all tokens. The map scales the workload's lengths to each."""
-    memory_bandwidths_gb_s: tuple[Rate, ...] = Field((800, 1200, 2400, 3600, 8000), min_length=1)
+    memory_bandwidths_gb_s: tuple[Rate, ...] = Field(default=(800, 1200, 2400, 3600, 8000), min_length=1)
     """Bandwidths to give each GPU beside its own, with all else unchanged."""
     shifts: tuple[Shift, ...] = Field(
-        (
+        default=(
             Shift(requests=1000, concurrency=32),
             Shift(requests=3000, concurrency=512),
             Shift(requests=3000, concurrency=2048, decode_share=0.1),

@@ -120,8 +120,8 @@ def _formulas(work: Formulas, context: Context) -> Result:
     warnings = settings.sized_deployments(deployment.gpu)[1]
     if len(lengths) < 1.5 * max(settings.concurrency):
         warnings.append(
-            f"{len(lengths):,} requests are too few to keep {max(settings.concurrency):,} clients busy, so the "
-            "largest batches show mostly filling and draining. Use more requests or fewer clients."
+            f"{len(lengths):,} requests are too few to keep {max(settings.concurrency):,} clients busy, so "
+            "the largest batches show mostly filling and draining. Use more requests or fewer clients."
         )
     tables = {
         "closed_form": closed_form_gains(deployment, lengths, settings),

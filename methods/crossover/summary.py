@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above
-from hwbed.core.contest import TIE
 from hwbed.core.study import Outcome, Summary, by_point
 from hwbed.methods.crossover.findings import Findings
 from hwbed.methods.serving.assumptions import assumptions
 
 _LOW_BANDWIDTH_GB_S = 2000
 _CLEAR_GAP = 0.02
+# About the error of the simulated gain against measured runs; see docs/accuracy.md.
+_WITHIN_ERROR = 0.03
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -31,8 +32,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         charts=[dataclasses.replace(chart, caption=chart.caption + scope) for chart in charts(first)],
         tables={"tokens_per_second": pd.concat(map(_overview, findings.values()), ignore_index=True)},
         assumptions=[
-            "Every run is a closed loop, with one token budget and slot count for all schedulers. Throughput counts "
-            "input and output tokens over the whole run. EB trades TTFT for it: the serving study shows how much.",
+            "Every run is a closed loop, with one token budget and slot count for all schedulers. "
+            "Throughput counts input and output tokens over the whole run. EB trades TTFT for it: the "
+            "serving study shows how much.",
             *assumptions(f.settings.deployment(gpu) for f in findings.values() for gpu in f.settings.gpus),
         ],
         plotted=[
@@ -47,30 +49,28 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
 
 def _conclusion(found: Findings) -> str:
     mean_input, mean_output = found.mean_lengths
+    best_first = sorted(found.gpus, key=lambda gpu: -found.gains("clients", gpu).mean(axis=1).max())
+    verdicts = [_verdict(found, gpu) for gpu in best_first]
+    listed = ", and ".join(filter(None, [", ".join(verdicts[:-1]), verdicts[-1]]))
     return (
-        f"For {found.settings.model.name} with {mean_input:,.0f} input and {mean_output:,.0f} output tokens a "
-        f"request, exclusive batching (EB), set against mixed batching (MB), "
-        f"{'; and it '.join(_verdict(found, gpu) for gpu in found.gpus)}."
+        f"For {found.settings.model.name} with {mean_input:,.0f} input and {mean_output:,.0f} output tokens "
+        f"a request, exclusive batching (EB) {listed.replace(' MB ', ' mixed batching (MB) ', 1)}."
     )
 
 
 def _verdict(found: Findings, gpu: str) -> str:
     gains = found.gains("clients", gpu).mean(axis=1)
-    last = (
-        f"{gains.iloc[-1]:+.0%} at {found.most:,} clients"
-        if abs(gains.iloc[-1]) > TIE
-        else f"a tie at {found.most:,} clients"
-    )
-    wins = gains > TIE
+    last = f"{round(100 * gains.iloc[-1]):+d}% throughput at {found.most:,} clients"
+    wins = gains > _WITHIN_ERROR
     if not wins.any():
-        return f"never wins on {gpu} ({last})"
-    if wins.all():
-        return f"wins on {gpu} at every load tried ({last})"
+        return f"{'loses to' if gains.max() < -_WITHIN_ERROR else 'at best ties with'} MB on {gpu} ({last})"
+    if (gains > 0).all():
+        return f"beats MB on {gpu} at every load tried ({last})"
     overtakes = [change.at for change in found.changes(gpu) if change.after == "eb"]
-    if wins.iloc[-1] and overtakes and wins[wins.index > overtakes[-1]].sum() == wins.sum():
-        return f"wins on {gpu} from about {float(f'{overtakes[-1]:.2g}'):,.0f} clients ({last})"
-    winning = ", ".join(f"{clients:,.0f}" for clients in gains.index[wins])
-    return f"wins on {gpu} only at {winning} clients (by up to {gains.max():.0%}; {last})"
+    if wins.iloc[-1] and len(overtakes) == 1 and gains.index[wins].min() > overtakes[0]:
+        return f"beats MB on {gpu} from about {float(f'{overtakes[0]:.2g}'):,.0f} clients ({last})"
+    winning = " and ".join(f"{clients:,.0f}" for clients in gains.index[wins])
+    return f"beats MB on {gpu} at {winning} clients (by up to {gains.max():.0%}; {last})"
 
 
 def _overview(found: Findings) -> pd.DataFrame:
@@ -114,7 +114,7 @@ def _trend_claims(found: Findings, gpu: str) -> Iterator[Claim]:
         yield claim_above(statement, gains.loc[names[0]] - gains.loc[names[-1]], 0)
     agreement, gains = [], found.gains("map", gpu)
     for repeat, table in zip(gains, found.tables("closed_form", gpu=gpu), strict=True):
-        clear = gains.loc[gains[repeat].abs() > _CLEAR_GAP, repeat]
+        clear = gains[repeat][gains[repeat].abs() > _CLEAR_GAP]
         predicted = table.set_index(["share", "clients"])["eb_gain"].loc[clear.index]
         if len(clear):
             agreement.append(((predicted.to_numpy() > 0) == (clear.to_numpy() > 0)).mean())

@@ -9,7 +9,8 @@ _MOST_LISTED = 12
 
 
 def assumptions(deployments: Iterable[Deployment]) -> list[str]:
-    servers, notes = {}, {}
+    servers: dict[str, None] = {}  # ordered sets
+    notes: dict[str, None] = {}
     for deployment in deployments:
         servers[_describe(deployment)] = None
         notes.update(dict.fromkeys(deployment.model.notes))
@@ -25,8 +26,9 @@ def assumptions(deployments: Iterable[Deployment]) -> list[str]:
         else []
     )
     return [
-        "Step times come from FLOPs, bytes and a few constants. The constants rest on measurements of Qwen3-8B on "
-        "H200 and RTX PRO 6000 Server; other GPUs and models are extrapolated. Read a gap of a few percent as a tie.",
+        "Step times come from FLOPs, bytes and a few constants. The constants rest on measurements of "
+        "Qwen3-8B on H200 and RTX PRO 6000 Server; other GPUs and models are extrapolated. Read a gap of a "
+        "few percent as a tie.",
         "The engine follows vLLM V1, without prefix caching, speculative decoding or network delay.",
         *notes,
         *list(servers)[:_MOST_LISTED],
@@ -39,7 +41,7 @@ def _describe(deployment: Deployment) -> str:
     reread = constants(gpu, deployment.stack).mixed_kv_reread
     return (
         f"{deployment.model.name} on {deployment.gpus} × {gpu.name} ({gpu.memory_bandwidth_gb_s:,.0f} GB/s, "
-        f"{gpu.tflops.bf16:,.0f} BF16 TFLOP/s): {limits.max_num_seqs:,} slots, {limits.max_num_batched_tokens:,} "
-        f"tokens a step, {deployment.kv_cache_tokens:,} tokens of KV memory; {deployment.stack} with "
-        f"{attention_kernel(gpu)}, mixed_kv_reread {reread:g}."
+        f"{gpu.tflops.bf16:,.0f} BF16 TFLOP/s): {limits.max_num_seqs:,} slots, "
+        f"{limits.max_num_batched_tokens:,} tokens a step, {deployment.kv_cache_tokens:,} tokens of KV "
+        f"memory; {deployment.stack} with {attention_kernel(gpu)}, mixed_kv_reread {reread:g}."
     )

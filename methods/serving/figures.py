@@ -79,13 +79,9 @@ def _load(rows: Rows) -> Figure:
         for axes, (column, label) in zip(panels, _LOADS.items(), strict=True):
             for index, (name, outcome) in enumerate(row.items()):
                 table = outcome.result.tables["timeline"]
-                axes.plot(
-                    table["end_s"],
-                    table[column],
-                    label=name,
-                    linewidth=0.9,
-                    **plotting.line_style(index, markers=False),
-                )
+                style = plotting.line_style(index, markers=False)
+                style["linewidth"] *= 0.6
+                axes.plot(table["end_s"], table[column], label=name, clip_on=False, zorder=3, **style)
             axes.set(xlabel="Time (s)", ylabel=label, xlim=(0, None))
             if column == "kv_usage":
                 axes.set_ylim(0, 1.03)

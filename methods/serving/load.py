@@ -12,7 +12,7 @@ from hwbed.sim.policy import Policy
 _FEWEST_SAMPLED = 4000
 _BATCHES_SAMPLED = 8
 _LONG_BACKLOG = 0.05
-_UNSTEADY = "The queue grows, so latency percentiles depend on how long the traffic lasts."
+_UNSTEADY = "Latency percentiles therefore depend on how long the traffic lasts."
 
 
 class Load(NamedTuple):
@@ -30,7 +30,9 @@ def judge_load(run: Run, policy: Policy, backend: str) -> Load:
     batch = run.peak_running
     if traffic.concurrency is not None:
         clients = min(int(traffic.concurrency.max()), len(traffic))
-        queued = f"The server runs at most {batch:,} of the {clients:,} clients' requests at once, so TTFT includes queueing."
+        queued = (
+            "There are more clients than the server runs at once (`peak_running`), so TTFT includes queueing."
+        )
         return Load(math.nan, False, [queued] if clients > 1.25 * batch else [])
 
     capacity = _saturated_rate(run, traffic, policy, backend)
@@ -43,7 +45,10 @@ def judge_load(run: Run, policy: Policy, backend: str) -> Load:
         )
         return Load(capacity, True, [f"{cause} Set workload.rate or workload.concurrency for a steady load."])
     if (offered := (len(traffic) - 1) / span_s) >= capacity:
-        rates = f"{plain_number(offered)} requests arrive a second, and the server can finish about {plain_number(capacity)}"
+        rates = (
+            f"{plain_number(offered)} requests arrive a second, and with a full queue the server finishes "
+            f"about {plain_number(capacity)}"
+        )
         return Load(capacity, True, [f"Overloaded: {rates}. {_UNSTEADY}"])
     # No policy chooses to keep more requests waiting than it has ever run at once.
     held_s = np.diff(timeline["end_s"], prepend=timeline["start_s"].iloc[0])
@@ -51,7 +56,10 @@ def judge_load(run: Run, policy: Policy, backend: str) -> Load:
         held_s, np.maximum(timeline["end_s"] - timeline["start_s"], span_s / 100)
     )  # not idle gaps
     if (share := held_s[timeline["waiting"] > batch].sum() / span_s) > _LONG_BACKLOG:
-        cause = f"the mean rate fits, but for about {min(share, 1):.0%} of the time more than a full batch is waiting"
+        cause = (
+            f"the mean rate fits, but for about {min(share, 1):.0%} of the time more than a full batch is "
+            "waiting"
+        )
         return Load(capacity, True, [f"Overloaded at its peaks: {cause}. {_UNSTEADY}"])
     return Load(capacity, False, [])
 
@@ -64,7 +72,7 @@ def _saturated_rate(run: Run, traffic: Traffic, policy: Policy, backend: str) ->
     chosen = (np.arange(count) * ((math.sqrt(5) - 1) / 2) % 1 * len(traffic)).astype(int)
     flood = Traffic(traffic.input_tokens[chosen], traffic.output_tokens[chosen])
     table = simulate(run.deployment, flood, policy, backend=backend, timeline_rows=2).requests()
-    # A line through the middle of the run leaves out the first fill and the drain, and evens out EB's waves.
+    # A line through the later starts leaves out the first fill and the drain, and evens out waves.
     starts_s = table["first_token_s"].to_numpy()[count // 4 :]
     if not np.ptp(starts_s):
         return float(count / table["finished_s"].max())

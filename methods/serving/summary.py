@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from hwbed.core.contest import leaders, rival_key
+from hwbed.core.contest import TIE, leaders, rival_key
 from hwbed.core.study import Outcome, Summary, by_point, describe, metrics_table
 from hwbed.core.text import plain_number
 from hwbed.methods.serving.assumptions import assumptions
@@ -51,45 +51,52 @@ def _conclusion(means: pd.DataFrame, swept: list[str], first: Outcome) -> str:
         )
         return (
             f"{settings.model.name} on {settings.gpu.name} under {settings.scheduler.name} "
-            f"{'is overloaded: it serves' if overloaded else 'serves'} {plain_number(row['request_throughput'])} "
-            f"requests a second, with a p99 TTFT of {plain_number(row['p99_ttft_ms'])} ms{tpot}."
+            f"{'is overloaded: it serves' if overloaded else 'serves'} "
+            f"{plain_number(row['request_throughput'])} requests a second, with a p99 TTFT of "
+            f"{plain_number(row['p99_ttft_ms'])} ms{tpot}."
         )
     means = means[means["completed"] > 0]
     rivals = rival_key("scheduler", swept)
     if rivals and means[rivals].nunique() > 1:
         sentence = _compare_schedulers(means, rivals, [key for key in swept if key != rivals])
     else:
+        quickest = describe(means.nsmallest(1, "p99_ttft_ms")[swept].to_dict("records")[0])
         rates, delays = means["request_throughput"], means["p99_ttft_ms"]
         sentence = (
-            f"Throughput runs from {plain_number(rates.min())} to {plain_number(rates.max())} requests a second, "
-            f"and p99 TTFT from {plain_number(delays.min())} ms ({describe(means.loc[delays.idxmin(), swept].to_dict())}) "
-            f"to {plain_number(delays.max())} ms."
+            f"Throughput runs from {plain_number(rates.min())} to {plain_number(rates.max())} requests a "
+            f"second, and p99 TTFT from {plain_number(delays.min())} ms ({quickest}) to "
+            f"{plain_number(delays.max())} ms."
         )
     return sentence + (f" The server is overloaded in {overloaded} of {count} cells." if overloaded else "")
 
 
 def _compare_schedulers(means: pd.DataFrame, rivals: str, others: list[str]) -> str:
     """Compare by throughput where the server sets the pace, and by latency where the traffic does."""
-    wins: dict[str, Counter[str]] = {}
-    widest, example = 0.0, ""
-    for _, group in means.groupby(others or (lambda _: 0), sort=False):
-        by_rate = bool(group["closed_loop"].all() or group["overloaded"].all())
-        what = "highest throughput" if by_rate else "lowest mean latency"
-        values = group.set_index(rivals)["request_throughput" if by_rate else "mean_e2el_ms"]
+    wins = Counter(dict.fromkeys(means[rivals], 0))
+    widest, sentence = 1 + TIE, f"The schedulers are within {TIE:.0%} of each other"
+    measures = set()
+    groups = means.groupby(others or (lambda _: 0), sort=False)
+    for _, group in groups:
+        rates, delays = (group.set_index(rivals)[name] for name in ("request_throughput", "mean_e2el_ms"))
+        paced = group["closed_loop"].all() or group["overloaded"].all()
+        by_rate = bool(paced or (group["overloaded"].any() and rates.max() > (1 + TIE) * rates.min()))
+        values, measure = (rates, "throughput") if by_rate else (delays, "mean latency")
+        measures.add(measure)
         best = leaders(values, higher_is_better=by_rate)
-        wins.setdefault(what, Counter())[
-            "a tie" if len(best) == len(values) else " level with ".join(map(str, best))
-        ] += 1
-        if (ratio := values.max() / values.min()) > widest and len(best) < len(values):
-            where = f" at {describe(group.iloc[0][others].to_dict())}" if others else ""
-            measure = "throughput" if by_rate else "mean latency"
+        wins.update(best)
+        if (ratio := values.max() / values.min()) > widest:
             widest = ratio
-            example = f" The widest gap is{where or ' this'}: {values.idxmax()} has {ratio:.2f} times the {measure} of {values.idxmin()}."
-    sentences = []
-    for what, counts in wins.items():
-        tally = [
-            f"{name} ({n} of {counts.total()} settings)" if others else name
-            for name, n in counts.most_common()
-        ]
-        sentences.append(f"{what.capitalize()}: {'; '.join(tally)}.")
-    return " ".join(sentences) + example
+            gap = f"{ratio - 1:.0%} more throughput" if by_rate else f"{1 - 1 / ratio:.0%} less mean latency"
+            worst = values.idxmin() if by_rate else values.idxmax()
+            sentence = (
+                f"{' and '.join(map(str, best))} {'lead' if len(best) > 1 else 'leads'}, with {gap} than "
+                f"{worst}"
+            )
+            where = describe(group.iloc[0][others].to_dict())
+            sentence = f"The scheduler matters most at {where}: {sentence}" if others else f"Here {sentence}"
+    if not others:
+        return f"{sentence}."
+    tally = ", ".join(f"{name} in {count}" for name, count in wins.most_common())
+    return (
+        f"{sentence}. Best or tied on {' or '.join(sorted(measures))}, of {groups.ngroups} settings: {tally}."
+    )
