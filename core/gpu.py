@@ -88,7 +88,7 @@ class Gpu(Settings):
         merged = profile.model_dump(exclude_none=True)
         if data.keys() - {"base", "format_version"}:
             merged["name"] += " (modified)"
-        for key, value in data.items():
+        for key, value in (data | {"base": base}).items():
             merged[key] = merged.get(key, {}) | value if isinstance(value, dict) and key in _NESTED else value
         return merged
 

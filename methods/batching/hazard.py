@@ -33,9 +33,9 @@ def fit_hazard(lengths: NDArray[np.int64]) -> Hazard:
     survivors, first, last = count, 0, 0
     weight = weight_t = weight_tt = ends = ends_t = 0.0
     for t in range(1, longest + 1):
-        if count - survivors > 0.95 * (count - 1) or survivors < _FEWEST_SURVIVORS:
+        if count - survivors > 0.95 * count or survivors < _FEWEST_SURVIVORS:
             break
-        if count - survivors + ending[t] > 0.05 * (count - 1):
+        if count - survivors + ending[t] > 0.05 * count:
             first, last = first if first else t, t
             offset = float(t - first)  # keeps the sums small
             weight += survivors

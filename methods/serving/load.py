@@ -65,7 +65,7 @@ def judge_load(run: Run, policy: Policy, backend: str) -> Load:
 
 
 def _saturated_rate(run: Run, traffic: Traffic, policy: Policy, backend: str) -> float:
-    """Return the requests a second that the server finishes, on these lengths, when its queue never empties."""
+    """Return the requests a second that the server finishes when its queue never empties."""
     slots = run.deployment.limits.max_num_seqs
     count = max(_FEWEST_SAMPLED, _BATCHES_SAMPLED * min(slots, 16_384))
     # Steps of the golden ratio sample the whole trace evenly, and in no order of its own.

@@ -1,0 +1,131 @@
+"""The speed job, on both engines and on NVIDIA's DynoSim, with the targets as ratios.
+
+Llama-3.1-8B on one H100, 512 tokens in and 256 out, Poisson arrivals at 30 a second, a budget of
+2,048 tokens and 256 slots. Our times cover drawing the traffic, simulating it and computing every
+metric. Each time is the median CPU time of several calls after a warm-up, in a process of its own.
+
+The first run installs DynoSim (about 720 MB) under build/. Run it on an otherwise idle machine.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ENGINE = {"max_num_seqs": 256, "max_num_batched_tokens": 2048}
+SERVER = {"gpu": "h100-sxm", "model": "llama-3.1-8b", "stack": "vllm-0.19"}
+WORKLOAD = {"input_tokens": 512, "output_tokens": 256, "rate": 30}
+REQUESTS = 10_000
+
+
+def time_engine(backend: str, scheduler: str, requests: int, calls: int) -> float:
+    from hwbed import sim
+    from hwbed.core.study import Context
+    from hwbed.methods import batching
+    from hwbed.sim.workload import Workload
+
+    deployment, policy = sim.deploy(**SERVER, **ENGINE), batching.scheduler(scheduler)
+
+    def cpu_seconds(count: int) -> float:
+        started = time.process_time()
+        traffic = Workload(requests=count, **WORKLOAD).traffic(Context())
+        metrics = sim.simulate(deployment, traffic, policy, backend=backend).metrics()
+        assert metrics["completed"] == count
+        return time.process_time() - started
+
+    cpu_seconds(300)
+    return statistics.median(cpu_seconds(requests) for _ in range(calls))
+
+
+def peak_megabytes(requests: int) -> float:
+    """Return the peak memory of a whole `hwbed run`, report included."""
+    scenario = {
+        "study": "serving",
+        **SERVER,
+        "engine": ENGINE,
+        "workload": {"requests": requests, **WORKLOAD},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "job.yaml").write_text(json.dumps(scenario))
+        subprocess.run(
+            [sys.executable, "-m", "hwbed", "run", "job.yaml"], cwd=folder, check=True, capture_output=True
+        )
+    return (
+        resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        * (1 if sys.platform == "darwin" else 1024)
+        / 1e6
+    )
+
+
+def last_line_of(*command: object, **environment: str) -> float:
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=os.environ | environment
+    )
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def apart(function, *arguments: object) -> float:
+    return last_line_of(sys.executable, __file__, "--call", json.dumps([function.__name__, *arguments]))
+
+
+def dynosim_seconds(environment: Path) -> float:
+    python = environment / "bin/python"
+    if not (environment / "ready").exists():
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        # Other pairs of versions fail on a schema mismatch.
+        for packages in (
+            ["aiconfigurator==0.12.0"],
+            ["--no-deps", "ai-dynamo==1.5.0", "ai-dynamo-runtime==1.5.0"],
+        ):
+            subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
+        (environment / "ready").touch()
+    return last_line_of(python, HERE / "dynosim_job.py", HF_HUB_OFFLINE="1", OTEL_SDK_DISABLED="true")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--without-dynosim", action="store_true", help="leave out DynoSim and its target")
+    parser.add_argument("--call", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.call:
+        name, *arguments = json.loads(options.call)
+        print(json.dumps(globals()[name](*arguments)))
+        return 0
+
+    seconds = {
+        f"numba, {name}": apart(time_engine, "numba", name, REQUESTS, 101) for name in ("mb", "eb", "eb+")
+    }
+    seconds["SimPy, mb"] = apart(time_engine, "simpy", "mb", REQUESTS, 3)
+    if not options.without_dynosim:
+        seconds["DynoSim"] = dynosim_seconds(HERE.parent / "build/dynosim")
+    million, ten_million = (apart(time_engine, "numba", "mb", count, 5) for count in (10**6, 10**7))
+    for name, spent in seconds.items():
+        print(f"{name:<12}{REQUESTS / spent:>12,.0f} requests per CPU second")
+    print(f"A million requests take {million:.2f} CPU seconds, and ten million {ten_million:.2f}.\n")
+
+    targets = [
+        (f"Times the speed of {name}", seconds[name] / seconds["numba, mb"], "at least", least)
+        for name, least in (("DynoSim", 100), ("SimPy, mb", 30))
+        if name in seconds
+    ]
+    targets.append(("Peak MB for a million requests", apart(peak_megabytes, 10**6), "at most", 500))
+    targets.append(("Time for ten million over a million", ten_million / million, "at most", 12))
+    met = [value >= bound if side == "at least" else value <= bound for _, value, side, bound in targets]
+    for (what, value, side, bound), good in zip(targets, met, strict=True):
+        print(f"{what:<38}{value:>9,.1f}  ({side} {bound}: {'met' if good else 'MISSED'})")
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,41 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from hwbed.core.claims import claim_above
+from hwbed.core.contest import winner_changes
+
+
+def test_a_claim_holds_exactly_when_scipys_interval_clears_the_bound():
+    rng, verdicts = np.random.default_rng(0), set()
+    for _ in range(100):
+        samples = rng.normal(rng.normal(0, 2), 1, 4)
+        low, high = stats.ttest_1samp(samples, 0).confidence_interval()
+        verdict = claim_above("", samples, 0.5).verdict
+        assert verdict == ("holds" if low > 0.5 else "fails" if high <= 0.5 else "inconclusive")
+        verdicts.add(verdict)
+    assert len(verdicts) == 3
+
+
+def test_one_seed_settles_nothing():
+    assert claim_above("", [100], 0).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("b", "higher", "log", "expected"),
+    [
+        ([8, 9, 13], True, False, [(7, "a", "b")]),
+        ([8, 9, 11], True, True, [(8, "a", "b")]),
+        ([8, 9, 13], False, False, [(7, "b", "a")]),
+        ([9, 11, 9], True, False, [(2.5, "a", "b"), (10, "b", "a")]),
+        ([9.95, 10.05, 9.95], True, False, []),
+        ([11, 12, 13], True, False, []),
+        ([10, 10, 20], True, False, [(4.12, "tie", "b")]),
+    ],
+)
+def test_where_the_winner_changes(b, higher, log, expected):
+    changes = winner_changes(pd.DataFrame({"a": [10] * 3, "b": b}, index=[1, 4, 16]), higher, log=log)
+    assert [(round(at, 1), *names) for at, *names in changes] == [
+        (round(at, 1), *names) for at, *names in expected
+    ]
