@@ -83,6 +83,7 @@ def main() -> None:
     if "HWBED_DATA" not in os.environ:
         sys.exit("Set HWBED_DATA to the folder of measurements; docs/accuracy.md describes it.")
     data = Path(os.environ["HWBED_DATA"])
+    pd.options.display.width, pd.options.display.max_columns = 160, None
     grid = replay_grid(data)
     for metric in ("request_throughput", "mean_tpot_ms", "mean_ttft_ms", "p99_ttft_ms", "p99_tpot_ms"):
         errors = 100 * error(grid, metric).abs()

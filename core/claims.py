@@ -38,6 +38,8 @@ def claim_above(statement: str, samples: ArrayLike, bound: float, style: str = "
     margin = float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1)) / math.sqrt(len(values))
     low, high = mean - margin, mean + margin
     measured = f"{mean:{style}} (95% interval {low:{style}} to {high:{style}}, {len(values)} seeds)"
+    if not np.ptp(values):
+        measured = f"{mean:{style}} (the same with all {len(values)} seeds)"
     if low > bound:
         return Claim("claim", statement, expected, measured, "holds")
     return Claim("claim", statement, expected, measured, "fails" if high <= bound else "inconclusive")

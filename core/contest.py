@@ -31,8 +31,8 @@ def leaders(values: "pd.Series[Any]", higher_is_better: bool) -> list[Any]:
 def winner_changes(table: pd.DataFrame, higher_is_better: bool, *, log: bool) -> list[Change]:
     """Find the changes in a table with a row per swept number, in order, and a column per rival.
 
-    A winner stays until it is beaten by more than a tie. The change is placed where the two
-    curves cross, interpolating on a linear or logarithmic axis.
+    A winner stays until it is beaten by more than a tie. The change is placed where their
+    relative difference crosses zero, interpolating on a linear or logarithmic axis.
     """
     table = table.dropna(how="all")
     x = np.log(table.index.to_numpy(float)) if log else table.index.to_numpy(float)
@@ -43,12 +43,13 @@ def winner_changes(table: pd.DataFrame, higher_is_better: bool, *, log: bool) ->
             holder = best[0]
         if holder in best:
             continue
-        # The challenger's lead over the holder, at each point since the holder took over.
+        # The challenger's relative lead over the holder, at each point since the holder took over.
         old, new = (table[name].to_numpy(float)[since : row + 1] for name in (holder, best[0]))
-        lead = np.nan_to_num(new - old if higher_is_better else old - new)
-        had_led = bool((-lead > TIE * np.abs(old)).any())
+        lead = np.nan_to_num(2 * (new - old) / (np.abs(new) + np.abs(old) + 1e-300))
+        lead *= 1 if higher_is_better else -1
+        had_led = bool((lead < -TIE).any())
         if not had_led:
-            lead -= TIE * np.abs(np.nan_to_num(new))
+            lead -= TIE
         behind = max(np.flatnonzero(lead[:-1] <= 0), default=len(lead) - 2)
         share = np.clip(lead[behind] / (lead[behind] - lead[behind + 1] or 1), 0, 1)
         at = x[since + behind] + share * (x[since + behind + 1] - x[since + behind])

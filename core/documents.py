@@ -83,7 +83,7 @@ class Document:
 
 
 def read_yaml(path: Path) -> Document:
-    return _mapping(parse_yaml(read_text(path), str(path)), path)
+    return _mapping(parse_yaml(read_text(path).replace("\u00a0", " "), str(path)), path)
 
 
 def read_json(path: Path) -> Document:

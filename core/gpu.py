@@ -68,8 +68,8 @@ class Gpu(Settings):
     memory_bandwidth_gb_s: Rate
     """Peak memory bandwidth."""
     tflops: Tflops
-    compute_capability: Positive
-    """Decides which attention kernel the stack runs."""
+    compute_capability: Positive = Field(lt=30)
+    """9.0 for sm_90. It decides which attention kernel the stack runs."""
     link: Link | None = None
     """Needed for tensor parallelism."""
     calibration: Calibration = Calibration()

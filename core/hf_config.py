@@ -1,5 +1,6 @@
 """Checked access to the keys of a Hugging Face `config.json`."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,7 +31,7 @@ class Config:
                 continue
             whole = type(value) is int or (type(value) is float and value.is_integer())
             if not whole or value < (0 if otherwise == 0 else 1):
-                raise self.error(key, f"expected a positive whole number, got {inline(value)}.")
+                raise self.error(key, f"expected a positive whole number, got {json.dumps(value)}.")
             return int(value)
         if otherwise is None:
             raise self.error(keys[0], "this is required, and missing.")

@@ -25,6 +25,10 @@ def shipped_models() -> list[str]:
     return list(_catalog().data)
 
 
+def shipped_config(name: str) -> dict[str, Any]:
+    return dict(_catalog().data[name])
+
+
 def load_model(model: str | Path) -> Model:
     """Return the model with this shipped name, `config.json`, folder or Hugging Face id."""
     return _find(str(model), Sources())

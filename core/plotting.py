@@ -117,18 +117,21 @@ def log_scale(axes: Axes, which: str, ticks: Sequence[float] = ()) -> None:
 
 
 def mark_changes(axes: Axes, labels: Mapping[float, str]) -> None:
-    """Mark where the winner changes. Labels take the top and the bottom in turn, to stay apart."""
-    box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.5}
-    text: dict[str, Any] = {
-        "transform": axes.get_xaxis_transform(),
-        "rotation": 90,
-        "fontsize": 7,
-        "bbox": box,
-    }
+    """Mark where the winner changes. Labels sit above the data, on lines of their own.
+
+    Call it once the scales and limits are set.
+    """
+    place = axes.get_xaxis_transform()
+    axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())  # settles any pending autoscale
     for index, (x, label) in enumerate(labels.items()):
-        axes.axvline(x, color="#555555", linewidth=0.8, linestyle=":")
-        y, side = ((0.02, "bottom"), (0.98, "top"))[index % 2]
-        axes.text(x, y, label, ha="right", va=side, **text)
+        height = 0.99 - 0.065 * (index % 4)
+        axes.axvline(x, ymax=height, color="#555555", linewidth=0.8, linestyle=":")
+        across = axes.transAxes.inverted().transform(place.transform((x, 0)))[0]
+        side = "left" if across < 0.5 else "right"
+        axes.text(x, height, f" {label} ", transform=place, ha=side, va="top", fontsize=7)
+    if labels:
+        top = 1 / (0.97 - 0.065 * min(len(labels), 4))
+        axes.set_ylim(top=axes.transData.inverted().transform(axes.transAxes.transform((0, top)))[1])
 
 
 def stamp(figure: Figure, basis: str) -> None:

@@ -19,6 +19,7 @@ from hwbed.core.settings import (
     Sources,
     Whole,
     settings_in,
+    unknown_key,
     validate,
 )
 
@@ -73,14 +74,36 @@ def caller_document(value: Any, place: str) -> Document:
 
 
 def overridden(document: Document, overrides: Mapping[str, Any]) -> Document:
-    """Apply overrides. One that sets a swept key takes that key out of the sweep."""
+    """Apply overrides, which win over the sweep.
+
+    One that sets a swept key takes that key out of the sweep. One that sets a key inside a swept
+    key joins the sweep with a single value, and so applies at every point.
+    """
     for name, value in overrides.items():
         key = tuple(name.split(".", 1) if name.startswith("sweep.") else name.split("."))
         sweep = document.data.get("sweep")
-        if isinstance(sweep, dict) and name in sweep:
-            document = document.without("sweep", name)
-        document = document.replacing(key, caller_document(value, f"--set {name}"))
+        swept = [axis for axis in sweep if sweep[axis] is not None] if isinstance(sweep, dict) else []
+        override = caller_document(value, f"--set {name}")
+        for axis in swept:
+            inner = tuple(axis.split("."))
+            if axis == name or (inner[: len(key)] == key and _given(override, inner[len(key) :])):
+                document = document.without("sweep", axis)
+        if any(name.startswith(f"{axis}.") for axis in swept):
+            key, override = ("sweep", name), caller_document([value], f"--set {name}")
+        document = document.replacing(key, override)
     return document
+
+
+def shadowed(document: Document, common: Common) -> list[str]:
+    """Warn of mappings that the sweep replaces whole, since their keys look as if they applied."""
+    return [
+        f"{document.place(key)}: the sweep replaces `{name}` whole, so the keys under it here have no "
+        f"effect. To keep one, sweep it too, as in `{name}.KEY: [VALUE]`."
+        for name, values in common.sweep.items()
+        if values
+        and _given(document, key := tuple(name.split(".")))
+        and isinstance(document.part(*key).data, dict)
+    ]
 
 
 def read_common(document: Document) -> Common:
@@ -98,8 +121,7 @@ def expand(document: Document, common: Common, model: type[Settings], sources: S
     with document.blamed():
         for key in base.data:
             if key not in model.model_fields:
-                known = [*model.model_fields, *Common.model_fields]
-                raise InputError(f"unknown key. {suggest(key, known)}", key=(key,))
+                raise unknown_key(key, [*model.model_fields, *Common.model_fields])
         axes = {name: _axis(document, name) for name, values in common.sweep.items() if values is not None}
         if (size := math.prod(map(len, axes.values()))) > MOST_POINTS:
             raise InputError(f"{size:,} combinations; the limit is {MOST_POINTS:,}.", key=("sweep",))

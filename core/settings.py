@@ -1,6 +1,6 @@
 """The base of every settings model, and validation whose errors name a file and line."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin
@@ -55,6 +55,11 @@ def one_of(what: str, *choices: str) -> BeforeValidator:
     return BeforeValidator(choose)
 
 
+def unknown_key(key: str, known: Iterable[str]) -> InputError:
+    nest = "Nest it: only `sweep` and --set take keys with dots."
+    return InputError(f"unknown key. {nest if '.' in key else suggest(key, known)}", key=(key,))
+
+
 class Settings(BaseModel):
     """Frozen settings that refuse unknown keys. A field's docstring is its user documentation."""
 
@@ -77,7 +82,7 @@ class Settings(BaseModel):
             data = {cls.shorthand: data[SHORTHAND]} | {k: v for k, v in data.items() if k != SHORTHAND}
         for key in data:
             if key not in cls.model_fields:
-                raise InputError(f"unknown key. {suggest(key, cls.model_fields)}", key=(key,))
+                raise unknown_key(key, cls.model_fields)
         return cls.completed({k: v for k, v in data.items() if v is not None}, Sources.of(info))
 
     @classmethod

@@ -131,6 +131,7 @@ class Summary:
     charts: Sequence[Chart] = ()
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     """Small tables for the report. The terminal shows the first."""
+    warnings: Sequence[str] = ()
     assumptions: Sequence[str] = ()
     plotted: Sequence[Outcome] | None = None
     """The outcomes that sweep plots draw, if not all."""

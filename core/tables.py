@@ -141,7 +141,11 @@ def _rows(
             if len(row) > len(header) and any(map(str.strip, row[len(header) :])):
                 problem = f"{len(row)} values under {len(header)} column names."
                 raise InputError(f"{problem} Is there a stray '{delimiter}'?", where=f"{path}, line {line}")
-            if "".join(row).strip() and row != header and not row[0].startswith("#"):
+            filled = [value for value in row if value.strip()]
+            is_remark = len(filled) == 1 and filled[0].startswith(("# ", "```"))
+            if filled and filled[0].strip().casefold() in ("total", "sum"):
+                raise InputError("this is a row of totals. Delete it.", where=f"{path}, line {line}")
+            if filled and row != header and not is_remark:
                 yield line, row
     except csv.Error as error:
         raise InputError(

@@ -25,8 +25,8 @@ def list_names() -> None:
 
 
 @app.command()
-def show(name: Annotated[str, typer.Argument(help="A scenario, study or GPU from `hwbed list`.")]) -> None:
-    """Print a shipped scenario or GPU profile to copy and edit, or a study's settings."""
+def show(name: Annotated[str, typer.Argument(help="A name from `hwbed list`.")]) -> None:
+    """Print a shipped scenario, GPU or model to copy and edit, or a study's settings."""
     from hwbed import manual
 
     print(manual.show(name), end="")

@@ -18,6 +18,7 @@ def gather(
     planned: Sequence[tuple[Point, Cell, int]],
     answers: Sequence[Result | Failure],
     record: dict[str, Any],
+    warnings: Sequence[str],
 ) -> Results:
     rows, finished, faults = [], [], []
     for (point, cell, repeat), answer in zip(planned, answers, strict=True):
@@ -46,7 +47,7 @@ def gather(
         tables=_joined_tables(finished),
         charts=list(summary.charts),
         files={f"{i}/{name}": data for i, row in enumerate(rows) for name, data in row.result.files.items()},
-        warnings=_stated_once(rows, lambda result: result.warnings),
+        warnings=[*warnings, *summary.warnings, *_stated_once(rows, lambda result: result.warnings)],
         failures=failures,
         assumptions=list(summary.assumptions),
         record=record

@@ -1,6 +1,7 @@
 """The text of `hwbed list` and `hwbed show`."""
 
 import inspect
+import json
 import typing
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +10,7 @@ from hwbed import catalog
 from hwbed.core.documents import inline
 from hwbed.core.errors import InputError, suggest
 from hwbed.core.gpu import load_gpu, shipped_gpus
-from hwbed.core.model_catalog import load_model, shipped_models
+from hwbed.core.model_catalog import load_model, shipped_config, shipped_models
 from hwbed.core.scenario import Common
 from hwbed.core.settings import Settings, settings_in
 
@@ -42,10 +43,14 @@ def listing() -> dict[str, dict[str, str]]:
 
 
 def show(name: str) -> str:
-    """Return a shipped scenario or profile. A study's settings come as comments, so the text stays valid."""
+    """Return a shipped scenario, profile or config. A study's settings come as YAML comments."""
     files, studies = catalog.shipped_scenarios() | shipped_gpus(), catalog.studies()
+    if name in shipped_models():
+        return json.dumps(shipped_config(name), indent=2) + "\n"
     if name not in files and name not in studies:
-        raise InputError(f"no scenario, study or GPU is named '{name}'. {suggest(name, [*files, *studies])}")
+        raise InputError(
+            f"no scenario, study, GPU or model is named '{name}'. {suggest(name, {**files, **studies})}"
+        )
     parts = [files[name].read_text(encoding="utf-8")] if name in files else []
     if name in studies:
         settings, seen = catalog.load_study(name).settings, dict[type, str]()

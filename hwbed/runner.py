@@ -74,7 +74,7 @@ def run(
         "device": device,
         "wall_time_s": round(time.monotonic() - started, 3),
     }
-    results = gather(study, planned, answers, record)
+    results = gather(study, planned, answers, record, scenarios.shadowed(document, common))
     if out is not None:
         output.save(results, Path(out))
     return results

@@ -107,14 +107,16 @@ def _draw_lines(
         style = plotting.line_style(index, markers=len(mean) <= 30)
         axes.plot(mean[name], label=describe({lines: name}) if lines else "", **style)
         axes.fill_between(mean.index, low[name], high[name], color=style["color"], alpha=0.15, linewidth=0)
-    plotting.mark_changes(axes, {c.at: textwrap.shorten(f"{c.before} → {c.after}", 40) for c in changes})
     if log:
         plotting.log_scale(axes, "x", list(mean.index) if len(mean) <= 5 else [])
     if mean.notna().any(axis=None) and _spans_decades(mean.to_numpy()):
         plotting.log_scale(axes, "y")
     else:
-        axes.set_ylim(bottom=min(0, axes.dataLim.ymin))
+        axes.update_datalim([(mean.index[0], 0)])
+        axes.lines[0].sticky_edges.y.append(0)
+        axes.autoscale_view()
         plotting.plain_ticks(axes.yaxis)
+    plotting.mark_changes(axes, {c.at: textwrap.shorten(f"{c.before} → {c.after}", 40) for c in changes})
 
 
 def _draw_bars(
@@ -146,7 +148,4 @@ def _draw_bars(
     )
     axes.grid(False, axis="x")
     axes.margins(y=0.1)
-    if mean.notna().any(axis=None) and _spans_decades(mean.to_numpy()):
-        plotting.log_scale(axes, "y")
-    else:
-        plotting.plain_ticks(axes.yaxis)
+    plotting.plain_ticks(axes.yaxis)

@@ -77,6 +77,8 @@ class DeploymentSettings(Settings):
             return
         if self.engine.tensor_parallel_size == 1:
             yield ("gpu", "link"), "one GPU has no traffic on its link"
+        for key in ("mixed_kv_reread", "mixed_padding_ns") if self.model.attention.latent else ():
+            yield ("gpu", "calibration", key), "latent attention runs prefill and decode apart"
         for arithmetic in {"fp8", "fp4"} - {self.model.dense.arithmetic, self.model.experts.arithmetic}:
             yield ("gpu", "tflops", arithmetic), f"{self.model.name} does no {arithmetic} arithmetic"
 

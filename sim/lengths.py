@@ -1,28 +1,28 @@
 """Distributions of token counts."""
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from hwbed.core.errors import InputError
-from hwbed.core.settings import Count, NonNegative, Positive, Settings, Whole
+from hwbed.core.settings import Count, NonNegative, Positive, Settings, Sources, Whole
 
 _LONGEST = 1_000_000_000
 
 
 class Gamma(Settings):
-    mean: Positive = Field(ge=1)
+    mean: Positive = Field(ge=1, le=_LONGEST)
     """The mean length."""
-    shape: Positive
+    shape: Positive = Field(ge=0.001)
     """1 is exponential. Above 1, a request grows likelier to end as it goes on."""
 
 
 class Lognormal(Settings):
-    mean: Positive = Field(ge=1)
+    mean: Positive = Field(ge=1, le=_LONGEST)
     """The mean length, not the mean of its logarithm."""
-    sigma: NonNegative
+    sigma: NonNegative = Field(le=10)
     """The standard deviation of the logarithm."""
 
 
@@ -35,10 +35,18 @@ class Lengths(Settings):
     """The same length every time."""
     uniform: tuple[Count, ...] | None = None
     """[least, most], both included."""
-    geometric: Positive | None = Field(default=None, ge=1)
+    geometric: Positive | None = Field(default=None, ge=1, le=_LONGEST)
     """The mean of a length that is as likely to end at every token."""
     gamma: Gamma | None = None
     lognormal: Lognormal | None = None
+
+    @classmethod
+    def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
+        if isinstance(data.get("fixed"), list):
+            raise InputError(
+                "expected a number or a distribution. For a range, write {uniform: [least, most]}."
+            )
+        return data
 
     @model_validator(mode="after")
     def _one_distribution(self) -> Self:

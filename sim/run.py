@@ -13,6 +13,7 @@ from hwbed.sim.deployment import Deployment
 from hwbed.sim.records import Records, gap_percentiles_ns
 from hwbed.sim.traffic import Traffic
 
+_MUCH_RECOMPUTED = 0.1
 LATENCIES = ("ttft", "tpot", "itl", "e2el")
 
 
@@ -62,7 +63,7 @@ class Run:
         return [float(value) / 1e6 for value in (mean, *values)]
 
     def metrics(self) -> dict[str, float]:
-        """Return the metrics of `vllm bench serve`, and three of the engine's own.
+        """Return the metrics of `vllm bench serve`, and four of the engine's own.
 
         The duration runs from the first request sent to the last token. A latency that no request
         has, such as TPOT when every output is one token, is NaN.
@@ -86,6 +87,7 @@ class Run:
             metrics.update(zip(keys, self._mean_and_percentiles_ms(name, (50, 99)), strict=True))
         return metrics | {
             "preemptions": int(records.preemptions.sum()),
+            "recomputed_tokens": self._total("discarded_tokens"),
             "peak_running": self.peak_running,
             "mode_switches": self._total("mode_switches"),
         }
@@ -141,10 +143,22 @@ class Run:
             "Each request is sent, then starts, then finishes": bool(in_order.all()),
         }
 
-    def warnings(self) -> list[str]:
+    def failure_warnings(self) -> list[str]:
         """Say which requests failed, and why."""
         return [
             f"{count:,} of {len(self.traffic):,} requests failed, having {reason}. "
             "They count under `failed` and in no other metric."
             for reason, count in self.failures.items()
         ]
+
+    def warnings(self) -> list[str]:
+        """Return the failure warnings, and one more if preemption wasted much of the work."""
+        if self._total("discarded_tokens") <= _MUCH_RECOMPUTED * self._total("computed_tokens"):
+            return self.failure_warnings()
+        waste = (
+            f"Over {_MUCH_RECOMPUTED:.0%} of the tokens computed were lost to preemption "
+            "(`recomputed_tokens`). Try a lower engine.max_num_seqs"
+        )
+        if not self.deployment.limits.reserve_full_prompt:
+            waste += ", or under MB engine.scheduler_reserve_full_isl: true"
+        return [*self.failure_warnings(), f"{waste}."]

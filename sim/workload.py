@@ -108,6 +108,8 @@ class Workload(Phase):
             raise InputError(message, key=("workload", "phases" if self.phases else "requests"))
         if self.speedup and trace.arrival_s is None:
             raise InputError(f"{self.trace.path} has no arrival times.", key=("workload", "speedup"))
+        if self.speedup and trace.arrival_s is not None and trace.arrival_s[-1] > LATEST_S * self.speedup:
+            raise InputError("this stretches the trace past 30 years.", key=("workload", "speedup"))
         return sizes if sum(sizes) else [len(trace)]
 
     def traffic(self, context: Context) -> Traffic:

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import hwbed
-from hwbed.methods.crossover.settings import at_decode_share
+from hwbed.core.study import Context
+from hwbed.methods.crossover.settings import RequestLengths, at_decode_share
 from hwbed.sim import Traffic
 
 FIGURES = [
@@ -110,11 +111,33 @@ def test_a_users_own_gpu_model_and_trace(cli):
     assert "qwen3-32b is left out" in done.out
 
 
+def test_long_prompts_do_not_make_a_gain_out_of_mbs_thrashing():
+    long = {
+        "workload": {"input_tokens": {"uniform": [10_000, 30_000]}, "requests": 800},
+        "gpus": ["h200-sxm"],
+    }
+    assert "at best ties with" in hwbed.run("crossover", overrides=SMALL | long | {"models": []}).conclusion
+
+
+def test_the_repeats_of_a_trace_differ(tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "input_tokens,output_tokens\n" + "".join(f"{n},{n + 1}\n" for n in range(50))
+    )
+    first, second = (
+        RequestLengths(trace=tmp_path / "t.csv").draw(Context(repeat=repeat)) for repeat in (0, 1)
+    )
+    assert first.input_tokens.tolist() != second.input_tokens.tolist()
+    assert sorted(second.input_tokens) == list(range(50))
+    assert (second.output_tokens == second.input_tokens + 1).all()
+
+
 def test_a_swept_crossover_plots_the_sweep():
     results = hwbed.run(
         "crossover", overrides=SMALL | {"models": [], "sweep.stack": ["vllm-2025-12", "vllm-0.19"]}
     )
     assert results.ok
+    assert "from somewhere between 16 and 512 clients" in results.conclusion
+    assert "Over the sweep" in results.conclusion
     assert results.charts[0].name == "sweep_stack"
     assert results.overview["tokens_per_second"]["stack"].nunique() == 2
 

@@ -70,6 +70,8 @@ def points(text, **overrides):
         ),
         (GOOD + "engine: {kv_cache_tokens: 1e7}", "line 9: engine.kv_cache_tokens: must be from 32"),
         (GOOD + "engine: {tensor_parallel_size: 3}", "line 9: engine.tensor_parallel_size: qwen3-8b's 32"),
+        (GOOD + "engine.max_num_seqs: 3", "line 9: engine.max_num_seqs: unknown key. Nest it"),
+        (GOOD.replace("100", "[1, 5]"), "line 6: workload.input_tokens: expected a number or a distribution"),
         (GOOD + "engine: fast", "line 9: engine: expected a mapping"),
         (GOOD + "gpu: l40s", 'line 9: not valid YAML: found duplicate key "gpu"'),
         (GOOD + "\tseed: 1", "line 9: not valid YAML: found a tab"),
@@ -133,6 +135,31 @@ def test_an_override_ends_the_sweep_of_its_key_and_null_unsets():
     changes = {"scheduler": "eb+", "workload.rate": None, "workload.concurrency": 4}
     (point,) = points(GOOD + "sweep:\n  scheduler: [mb, eb]", **changes)
     assert (point.settings.scheduler.name, point.settings.workload.rate) == ("eb+", None)
+
+
+def test_an_override_inside_a_swept_key_applies_at_every_point():
+    found = points(GOOD + "sweep:\n  gpu: [l40s, h100-sxm]", **{"gpu.memory_bandwidth_gb_s": 100})
+    assert [(p.settings.gpu.memory_gb, p.settings.gpu.memory_bandwidth_gb_s) for p in found] == [
+        (48, 100),
+        (80, 100),
+    ]
+
+
+@pytest.mark.parametrize(("extra", "rates"), [({}, [1, 2]), ({"rate": 77}, [77])])
+def test_an_override_around_a_swept_key_wins_where_it_speaks(extra, rates):
+    workload = {"requests": 5, "input_tokens": 1, "output_tokens": 1} | extra
+    found = points(GOOD + "sweep:\n  workload.rate: [1, 2]", workload=workload)
+    assert [point.settings.workload.rate for point in found] == rates
+
+
+def test_a_mapping_that_the_sweep_replaces_is_pointed_out(cli):
+    Path("s.yaml").write_text(GOOD + "scheduler: {name: eb, theta: 0.8}\nsweep:\n  scheduler: [eb]")
+    assert "s.yaml, line 9: the sweep replaces `scheduler` whole" in cli("run", "s.yaml").out
+
+
+def test_what_show_prints_of_a_model_is_a_config(cli):
+    Path("config.json").write_text(cli("show", "mixtral-8x7b").out)
+    assert hwbed.load_model(".").parameters == hwbed.load_model("mixtral-8x7b").parameters
 
 
 def test_paths_start_at_the_scenario_or_for_overrides_at_the_working_folder(cli):

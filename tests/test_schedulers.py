@@ -64,7 +64,9 @@ def test_the_controller_settles_on_the_closed_forms(rtx):
     theta = batching.optimal_threshold(batching.linear_cost(rtx, 700, 200, slots), 1 / 200)
     assert state[[controller.MEAN_INPUT, controller.MEAN_OUTPUT]] == pytest.approx([700, 200])
     assert state[controller.THETA] == pytest.approx(theta, rel=1e-3)
-    assert slots == pytest.approx(batching.safe_batch_size(rtx.kv_cache_tokens, 700, 1 / 200, theta), abs=1)
+    assert slots == pytest.approx(
+        batching.paper_safe_batch_size(rtx.kv_cache_tokens, 700, 1 / 200, theta), abs=1
+    )
 
 
 def test_a_rising_hazard_raises_the_threshold_and_settings_bind_it(rtx):

@@ -37,6 +37,19 @@ def test_a_peak_that_the_mean_rate_hides_is_flagged():
     assert "is overloaded" in results.conclusion
 
 
+def test_a_short_peak_in_a_long_quiet_run_is_flagged():
+    phases = [{"rate": 1, "requests": 10_000}, {"rate": 100}, {"rate": 1}]
+    assert run(workload__phases=phases).summary["overloaded"][0]
+
+
+def test_thrashing_is_pointed_out_with_its_remedy():
+    long = {"workload__input_tokens": 30_000, "workload__requests": 200, "workload__concurrency": 40}
+    assert any("scheduler_reserve_full_isl: true" in warning for warning in run(**long).warnings)
+    assert not any(
+        "preemption" in line for line in run(**long, engine__scheduler_reserve_full_isl=True).warnings
+    )
+
+
 def test_traffic_with_no_pace_is_flagged():
     assert "every request arrives at once" in run().warnings[0]
 

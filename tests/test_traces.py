@@ -36,6 +36,7 @@ SAME_TRACE = {
     "spaced thousands": OURS.replace("1200", "1\u00a0200"),
     "typed header": OURS.replace("input_tokens,output_tokens", " Input Tokens , OUTPUT-TOKENS"),
     "floats and empty rows": OURS.replace("374", "374.0").replace("\n1", "\n,,\n\n1"),
+    "remarks": f"```csv\n{OURS}# exported today\n```\n",
     "unsorted": "arrival_s,output_tokens,input_tokens\n104.25,109,1200\n100,44,374\n",
 }
 
@@ -82,6 +83,8 @@ def test_tied_times_keep_their_order(tmp_path):
         ("input_tokens,output_tokens,Input tokens\n1,2,3\n", "two columns named input_tokens"),
         ("input_tokens,output_tokens\n", "no rows"),
         ("", "empty"),
+        (OURS.replace("374", "#DIV/0!"), "line 2: input_tokens must be a number"),
+        ("id,input_tokens,output_tokens\n1,5,5\nTotal,5,5\n", "line 3: this is a row of totals"),
         (b"PK\x03\x04", "spreadsheet"),
         (gzip.compress(OURS.encode())[:-9], "cannot read"),
     ],

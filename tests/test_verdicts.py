@@ -25,13 +25,13 @@ def test_one_seed_settles_nothing():
 @pytest.mark.parametrize(
     ("b", "higher", "log", "expected"),
     [
-        ([8, 9, 13], True, False, [(7, "a", "b")]),
-        ([8, 9, 11], True, True, [(8, "a", "b")]),
-        ([8, 9, 13], False, False, [(7, "b", "a")]),
-        ([9, 11, 9], True, False, [(2.5, "a", "b"), (10, "b", "a")]),
+        ([5, 8, 12.5], True, False, [(10, "a", "b")]),
+        ([5, 8, 12.5], True, True, [(8, "a", "b")]),
+        ([5, 8, 12.5], False, False, [(10, "b", "a")]),
+        ([8, 12.5, 8], True, False, [(2.5, "a", "b"), (10, "b", "a")]),
         ([9.95, 10.05, 9.95], True, False, []),
         ([11, 12, 13], True, False, []),
-        ([10, 10, 20], True, False, [(4.12, "tie", "b")]),
+        ([10, 10, 20], True, False, [(4.18, "tie", "b")]),
     ],
 )
 def test_where_the_winner_changes(b, higher, log, expected):

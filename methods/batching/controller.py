@@ -7,7 +7,13 @@ import numpy as np
 
 from hwbed.methods.batching.hazard import Hazard, rising_hazard
 from hwbed.methods.batching.probe import kv_tokens, probe_cost
-from hwbed.methods.batching.theory import LinearCost, optimal_threshold, safe_batch_size, threshold_correction
+from hwbed.methods.batching.theory import (
+    LinearCost,
+    optimal_threshold,
+    paper_safe_batch_size,
+    safe_batch_size,
+    threshold_correction,
+)
 from hwbed.sim.cost import StepCost
 from hwbed.sim.memory import Limits
 from hwbed.sim.policy import HISTORY, History, Server, State
@@ -33,6 +39,7 @@ UNLIMITED = 1e18
 _UPDATE_EVERY = 100
 _WINDOW = 500
 _THETA_MAX = 0.8
+_OVERFLOW_CHANCE = 0.01
 
 
 def initial_state(*, theta: float | None, theta_min: float, delta: float) -> tuple[float, ...]:
@@ -60,6 +67,15 @@ def best_threshold(linear: LinearCost, hazard: Hazard, slots: float, theta_min: 
     return max(min(theta, _THETA_MAX), theta_min)
 
 
+def largest_safe_batch(kv_tokens: float, mean_input: float, p0: float, theta: float) -> int:
+    """Return the larger of the two bounds, since either alone can leave most of the memory idle.
+
+    The code's is loose when memory is small, and the paper's when outputs are far longer than inputs.
+    """
+    paper = paper_safe_batch_size(kv_tokens, mean_input, p0, theta, _OVERFLOW_CHANCE)
+    return max(paper, safe_batch_size(kv_tokens, mean_input, p0, theta, _OVERFLOW_CHANCE), 1)
+
+
 def update_due(server: Server, state: State) -> bool:
     return bool(server.completed - state[SEEN] >= _UPDATE_EVERY)
 
@@ -84,7 +100,7 @@ def update(server: Server, limits: Limits, cost: StepCost, history: History, sta
     theta = best_threshold(cost_at(cost, state, slots), hazard, slots, state[THETA_MIN])
     state[THETA] += (1.0 if is_first else 0.3) * (theta - state[THETA])
     capacity = kv_tokens(limits, cost, state[MEAN_INPUT] + state[MEAN_OUTPUT])
-    state[SAFE_BATCH] = max(safe_batch_size(capacity, state[MEAN_INPUT], hazard.p0, state[THETA], 0.01), 1)
+    state[SAFE_BATCH] = largest_safe_batch(capacity, state[MEAN_INPUT], hazard.p0, state[THETA])
 
 
 def recent_outputs(history: History, completed: int) -> History:

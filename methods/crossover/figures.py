@@ -5,7 +5,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, PercentFormatter
+from numpy.typing import NDArray
 
 from hwbed.core import plotting
 from hwbed.core.study import Chart
@@ -40,7 +42,8 @@ def charts(found: Findings) -> list[Chart]:
         ),
         Chart(
             "gain_by_model",
-            f"EB's gain {loaded} against model size. Larger weights leave room for a smaller batch.{seeds}",
+            f"EB's gain {loaded} against model size, with each scheduler at the best of three slot counts. "
+            f"Larger weights leave room for a smaller batch.{seeds}",
             _models(found),
         ),
         Chart(
@@ -52,9 +55,9 @@ def charts(found: Findings) -> list[Chart]:
         ),
         Chart(
             "shifting_traffic",
-            "Output rate, smoothed, as clients and lengths shift, in the first repeat. Phases are marked "
-            "at EB+'s times; a slower scheduler reaches them later. The legend has each scheduler's "
-            "throughput over the whole run.",
+            "Smoothed output rate as clients and lengths shift, in the first repeat. Left: EB+ and its "
+            "mode over time. Right: the three schedulers on the same requests, with total tokens a second "
+            "over the whole run.",
             _shifts(found),
         ),
     ]
@@ -69,14 +72,18 @@ def _map(found: Findings) -> Figure:
     mean_input, mean_output = found.mean_lengths
     for axes, gpu, grid in zip(panels, found.gpus, grids, strict=True):
         x, y = np.log2(grid.columns.to_numpy(float)), grid.index.to_numpy(float)
-        mesh = axes.pcolormesh(x, y, grid, shading="nearest", cmap="RdBu_r", norm=norm, alpha=0.85)
+        mesh = axes.pcolormesh(x, y, grid, shading="nearest", cmap="RdBu_r", norm=norm)
         for (row, column), gain in np.ndenumerate(grid.to_numpy()):
             if np.isfinite(gain) and grid.size <= 150:
-                ink = "white" if abs(norm(gain) - 0.5) > 0.33 else "#444444"
+                fill = mesh.cmap(norm(gain))
+                ink = "white" if np.dot(fill[:3], (0.3, 0.6, 0.1)) < 0.55 else "black"
                 label = f"{round(100 * gain):+d}".replace("-", "−").replace("+0", "0")
-                axes.text(
+                text = axes.text(
                     x[column], y[row], label, ha="center", va="center", fontsize=6.5, color=ink, zorder=4
                 )
+                text.set_path_effects(
+                    [withStroke(linewidth=2.5, foreground=fill)]
+                )  # clears the boundary lines
         theory = pd.concat(found.tables("closed_form", gpu=gpu)).pivot_table("eb_gain", "share", "clients")
         _boundary(axes, grid, "Simulated boundary", "-")
         _boundary(axes, theory, "Closed-form boundary", "--")
@@ -117,10 +124,10 @@ def _throughput(found: Findings) -> Figure:
         for index, scheduler in enumerate(table.columns):
             axes.plot(table[scheduler], label=_NAMES[scheduler], **plotting.line_style(index))
         changes = {c.at: f"{_NAMES[c.before]} → {_NAMES[c.after]}" for c in found.changes(gpu)}
-        plotting.mark_changes(axes, changes)
         plotting.log_scale(axes, "x", list(table.index))
         axes.set(title=gpu, xlabel="Concurrent clients", ylabel="Total tokens per second", ylim=(0, None))
         plotting.plain_ticks(axes.yaxis)
+        plotting.mark_changes(axes, changes)
     plotting.legend_above(figure)
     return figure
 
@@ -147,7 +154,11 @@ def _bandwidth(found: Findings) -> Figure:
 def _models(found: Findings) -> Figure:
     figure, axes = _gain_panel("")
     for index, gpu in enumerate(found.gpus):
-        gains = found.gains("model", gpu).mean(axis=1).reindex([model.name for model in found.models])
+        gains = (
+            found.gains("model", gpu)
+            .mean(axis=1)
+            .reindex([model.name for model in found.settings.models_by_size])
+        )
         width = 0.8 / len(found.gpus)
         x = np.arange(len(gains)) - 0.4 + width * (index + 0.5)
         bars = axes.bar(
@@ -158,7 +169,7 @@ def _models(found: Findings) -> Figure:
     sizes = [
         f"{model.name}\n{model.parameters / 1e9:.1f} B"
         + (f", {model.active_parameters / 1e9:.1f} active" if model.expert_count else "")
-        for model in found.models
+        for model in found.settings.models_by_size
     ]
     axes.set_xticks(range(len(sizes)), sizes, fontsize=8)
     axes.set_xlabel("Model, by parameters")
@@ -205,48 +216,52 @@ def _marginal(found: Findings) -> Figure:
 
 
 def _shifts(found: Findings) -> Figure:
-    figure, grid = plotting.panels(len(found.gpus), 1, width=8.2, height=2.7)
-    for axes, gpu in zip(grid[:, 0], found.gpus, strict=True):
+    figure, grid = plotting.panels(
+        len(found.gpus), 2, width=4.6, height=2.8, sharey="row", width_ratios=(5, 4)
+    )
+    for (over_time, by_request), gpu in zip(grid, found.gpus, strict=True):
         overall = found.throughput("shift", gpu).iloc[0]
-        timelines = {
-            name: found.tables("shift_timeline", gpu=gpu, scheduler=name)[0] for name in overall.index
-        }
-        window_s = timelines["eb+"]["end_s"].iloc[-1] / _WINDOWS
-        for index, (name, timeline) in enumerate(timelines.items()):
-            times_s = np.linspace(0, timeline["end_s"].iloc[-1], 300)
-            edges_s = np.clip([times_s - window_s, times_s + window_s], 0, times_s[-1])
-            before, after = np.interp(edges_s, timeline["end_s"], timeline["emitted_tokens"])
-            label = f"{_NAMES[name]}: {overall[name]:,.0f} total tokens/s"
-            axes.plot(
-                times_s,
-                (after - before) / (edges_s[1] - edges_s[0]),
-                label=label,
-                **plotting.line_style(index, markers=False),
-            )
-        hybrid = timelines["eb+"]
-        label = "EB+ is running EB" if hybrid["exclusive"].any() else "EB+ is running EB (never)"
-        shading = {"color": plotting.COLOURS[2], "alpha": 0.12, "linewidth": 0, "label": label}
-        axes.fill_between(
-            hybrid["end_s"],
-            0,
-            hybrid["exclusive"],
-            step="pre",
-            transform=axes.get_xaxis_transform(),
-            **shading,
-        )
-        starts_s = found.tables("shift_phases", gpu=gpu, scheduler="eb+")[0]["start_s"]
-        for index, (start_s, shift) in enumerate(zip(starts_s, found.settings.shifts, strict=True)):
-            share = "" if shift.decode_share is None else f", {shift.decode_share:.0%} decode"
-            label, height = f" {shift.concurrency:,} clients{share}", 0.99 - 0.07 * (index % 2)
-            axes.axvline(start_s, ymax=height, color="#999999", linewidth=0.6)
-            axes.text(start_s, height, label, transform=axes.get_xaxis_transform(), va="top", fontsize=7)
-        axes.set(
-            title=gpu,
-            xlabel="Time (s)",
-            ylabel="Output tokens per second",
-            xlim=(0, None),
-            ylim=(0, axes.get_ylim()[1] * 1.2),
-        )
-        plotting.plain_ticks(axes.yaxis)
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.22), ncols=4, fontsize=8, columnspacing=1.2)
+        for index, name in enumerate(overall.index):
+            timeline = found.tables("shift_timeline", gpu=gpu, scheduler=name)[0]
+            times_s, rates = _output_rate(timeline)
+            style = plotting.line_style(index, markers=False)
+            finished = np.interp(times_s, timeline["end_s"], timeline["completed"])
+            by_request.plot(finished, rates, label=f"{_NAMES[name]} {overall[name]:,.0f}", **style)
+            if name == "eb+":
+                over_time.plot(times_s, rates, color=style["color"])
+                _shade_modes(over_time, timeline)
+        _mark_phases(over_time, found, gpu)
+        over_time.set(xlabel="Time (s)", ylabel="Output tokens per second", xlim=(0, times_s[-1]))
+        over_time.set_ylim(0, over_time.get_ylim()[1] * 1.35)
+        over_time.set_title(f"{gpu}: EB+ runs EB where shaded, MB elsewhere", loc="left")
+        by_request.set(xlabel="Requests finished", xlim=(0, None))
+        by_request.legend(loc="upper center", ncols=3, fontsize=8, columnspacing=1, handlelength=1.8)
+        plotting.plain_ticks(over_time.yaxis)
+        plotting.plain_ticks(by_request.xaxis)
     return figure
+
+
+def _output_rate(timeline: pd.DataFrame) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return times, and the output tokens a second in a window around each."""
+    end_s = float(timeline["end_s"].iloc[-1])
+    times_s = np.linspace(0, end_s, 300)
+    edges_s = np.clip([times_s - end_s / _WINDOWS, times_s + end_s / _WINDOWS], 0, end_s)
+    before, after = np.interp(edges_s, timeline["end_s"], timeline["emitted_tokens"])
+    return times_s, (after - before) / (edges_s[1] - edges_s[0])
+
+
+def _shade_modes(axes: Axes, timeline: pd.DataFrame) -> None:
+    place, green = axes.get_xaxis_transform(), plotting.COLOURS[2]
+    axes.fill_between(
+        timeline["end_s"], timeline["exclusive"], step="pre", transform=place, facecolor=green, alpha=0.14
+    )
+
+
+def _mark_phases(axes: Axes, found: Findings, gpu: str) -> None:
+    starts_s = found.tables("shift_phases", gpu=gpu, scheduler="eb+")[0]["start_s"]
+    for index, (start_s, shift) in enumerate(zip(starts_s, found.settings.shifts, strict=True)):
+        share = "" if shift.decode_share is None else f", {shift.decode_share:.0%} decode"
+        label, height = f" {shift.concurrency:,} clients{share}", 0.99 - 0.07 * (index % 3)
+        axes.axvline(start_s, ymax=height, color="#999999", linewidth=0.6)
+        text = axes.text(start_s, height, label, transform=axes.get_xaxis_transform(), va="top", fontsize=7)
+        text.set_in_layout(False)

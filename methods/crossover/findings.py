@@ -24,8 +24,6 @@ class Findings:
         self.outcomes = outcomes
         self.settings: Crossover = outcomes[0].settings
         self.gpus = [gpu.name for gpu in self.settings.gpus]
-        models = {model.name: model for model in (*self.settings.models, self.settings.model)}
-        self.models = sorted(models.values(), key=lambda model: model.parameters)
         self.fewest, self.most = min(self.settings.concurrency), max(self.settings.concurrency)
 
     @cached_property
@@ -36,15 +34,18 @@ class Findings:
     def throughput(self, panel: str, gpu: str) -> pd.DataFrame:
         """Return total tokens a second: a column per scheduler, a row per point and repeat."""
         rows = self._rows[(self._rows["panel"] == panel) & (self._rows["gpu"] == gpu)]
-        table = rows.pivot(
-            index=[*_AXES[panel], "repeat"], columns="scheduler", values="total_token_throughput"
-        )
+        index = [*_AXES[panel], "repeat"]  # The model panel keeps the best of its slot counts.
+        table = rows.pivot_table("total_token_throughput", index, "scheduler", aggfunc="max")
         return table[list(rows["scheduler"].unique())]
 
     def gains(self, panel: str, gpu: str) -> pd.DataFrame:
         """Return EB's gain over MB: a row per point, a column per repeat."""
         throughput = self.throughput(panel, gpu)
         return pd.DataFrame((throughput["eb"] / throughput["mb"] - 1).unstack("repeat"))
+
+    def at_most_clients(self) -> list[Outcome]:
+        labels = {"panel": "clients", "concurrency": self.most}
+        return [outcome for outcome in self.outcomes if labels.items() <= outcome.cell.labels.items()]
 
     def by_clients(self, gpu: str) -> pd.DataFrame:
         return self.throughput("clients", gpu).groupby("concurrency").mean()

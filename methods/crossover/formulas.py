@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from hwbed.methods.batching import eb_throughput, linear_cost, mb_throughput, safe_batch_size
-from hwbed.methods.batching.controller import best_threshold
+from hwbed.methods.batching import eb_throughput, linear_cost, mb_throughput
+from hwbed.methods.batching.controller import best_threshold, largest_safe_batch
 from hwbed.methods.batching.hazard import rising_hazard
 from hwbed.methods.batching.probe import kv_tokens, probe_step
 from hwbed.methods.crossover.settings import Crossover, at_decode_share
@@ -44,7 +44,7 @@ def closed_form_gains(deployment: Deployment, lengths: Traffic, settings: Crosso
             for _ in range(2):  # The threshold and the memory-safe batch depend on each other, weakly.
                 cost = linear_cost(deployment, mean_input, mean_output, slots, context=context)
                 theta = tuning.theta or best_threshold(cost, hazard, slots, tuning.theta_min)
-                slots = min(slots, max(safe_batch_size(capacity, mean_input, hazard.p0, theta), 1))
+                slots = min(slots, largest_safe_batch(capacity, mean_input, hazard.p0, theta))
             mb = mb_throughput(cost, mean_input, mean_output, slots)
             rows.append(
                 (share, clients, theta, eb_throughput(cost, mean_input, mean_output, slots, theta) / mb - 1)

@@ -20,13 +20,14 @@ from hwbed.sim.traffic import Traffic
 from hwbed.sim.workload import MOST_REQUESTS, Workload
 
 _GENERATED_REQUESTS = 4000
+_SLOT_DIVISORS = (1, 4, 16)
 
 
 class RequestLengths(Settings):
     """The lengths of the requests. The study sets the number of clients itself."""
 
     trace: FileSetting | None = None
-    """A file of lengths. Its arrival times are not used."""
+    """A file of lengths. Each repeat shuffles them, and none uses the arrival times."""
     requests: Count | None = Field(default=None, le=MOST_REQUESTS)
     """Requests in each run: by default all of a trace, or 4,000."""
     input_tokens: Lengths = Lengths(uniform=(256, 768))
@@ -41,7 +42,11 @@ class RequestLengths(Settings):
     def draw(self, context: Context) -> Traffic:
         requests = self.requests or (None if self.trace else _GENERATED_REQUESTS)
         settings: dict[str, Any] = dict(self) | {"requests": requests}
-        return Workload.model_construct(**settings).traffic(context)
+        traffic = Workload.model_construct(**settings).traffic(context)
+        if not self.trace:
+            return traffic
+        order = context.rng("order").permutation(len(traffic))  # so that repeats are different samples
+        return Traffic(traffic.input_tokens[order], traffic.output_tokens[order])
 
 
 def at_decode_share(traffic: Traffic, share: float | None) -> Traffic:
@@ -66,6 +71,13 @@ class Shift(Settings):
     """Scales the workload's lengths to this share of output tokens."""
 
 
+class EvenEngine(Engine):
+    """vLLM's engine arguments, the same for every scheduler."""
+
+    scheduler_reserve_full_isl: bool = True
+    """MB admits only prompts that fit whole, as EB does. Without this, MB thrashes on long prompts."""
+
+
 Clients = Annotated[Count, Field(le=MOST_REQUESTS)]
 
 
@@ -79,7 +91,7 @@ class Crossover(Settings):
     """Further models, for the gain against model size. One that does not fit a GPU is left out there."""
     stack: StackName = DEFAULT_STACK
     """Overheads and kernel behaviour: vllm-2025-12 or vllm-0.19."""
-    engine: Engine = Engine()
+    engine: EvenEngine = EvenEngine()
     scheduler: Threshold = Threshold()
     workload: RequestLengths = RequestLengths()
     concurrency: tuple[Clients, ...] = Field(default=(8, 16, 32, 64, 128, 256, 512, 1024, 2048), min_length=2)
@@ -111,7 +123,16 @@ class Crossover(Settings):
                 if value in values[:index]:
                     remedy = " Give each GPU its own `name`." if name == "gpus" else ""
                     raise InputError(f"{value} is listed twice.{remedy}", key=(name, index))
+        for index, model in enumerate(self.models):
+            if model.name == self.model.name and model != self.model:
+                raise InputError(
+                    f"two different models are named {model.name}. Rename one file.", key=("models", index)
+                )
         return self
+
+    @property
+    def models_by_size(self) -> list[Model]:
+        return sorted({self.model, *self.models}, key=lambda model: (model.parameters, model.name))
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
@@ -124,15 +145,25 @@ class Crossover(Settings):
     def _on(self, gpu: Gpu, model: Model) -> DeploymentSettings:
         return DeploymentSettings.model_construct(gpu=gpu, model=model, stack=self.stack, engine=self.engine)
 
-    def deployment(self, gpu: Gpu, model: Model | None = None) -> Deployment:
-        return self._on(gpu, model or self.model).deployment()
+    def deployment(self, gpu: Gpu) -> Deployment:
+        return self._on(gpu, self.model).deployment()
 
     def sized_deployments(self, gpu: Gpu) -> tuple[list[Deployment], list[str]]:
-        """Return the deployments of every model that runs on `gpu`, and why each other does not."""
+        """Return each model's deployments on `gpu` at a few slot counts, and why any model has none.
+
+        Slots take memory from the KV cache, so one count for all would penalise the large models.
+        """
         deployments, refusals = [], []
-        for model in {model.name: model for model in (*self.models, self.model)}.values():
-            try:
-                deployments.append(self.deployment(gpu, model))
-            except InputError as error:
-                refusals.append(f"{model.name} is left out of the model-size figure: {error}")
+        usual = self.deployment(gpu).limits.max_num_seqs
+        for model in self.models_by_size:
+            for slots in sorted({max(usual // divisor, 1) for divisor in _SLOT_DIVISORS}):
+                engine = self.engine.model_copy(update={"max_num_seqs": slots})
+                try:
+                    deployments.append(
+                        self._on(gpu, model).model_copy(update={"engine": engine}).deployment()
+                    )
+                except InputError as error:
+                    if not deployments or deployments[-1].model != model:
+                        refusals.append(f"{model.name} is left out of the model-size figure: {error.message}")
+                    break
         return deployments, refusals

@@ -57,6 +57,7 @@ def _cells_of(gpu: Gpu, settings: Crossover) -> Iterator[Cell]:
             "gpu": gpu.name,
             "model": on.model.name,
             "memory_bandwidth_gb_s": on.gpu.memory_bandwidth_gb_s,
+            "max_num_seqs": on.limits.max_num_seqs,
             "concurrency": clients or None,
             "decode_share": share,
         }
@@ -96,7 +97,7 @@ def run(work: Simulation | Formulas, context: Context) -> Result:
         firsts = np.cumsum([0, *(shift.requests for shift in work.shifts[:-1])])
         starts_s = served.requests()["sent_s"].bfill().to_numpy()[firsts]
         tables = {"shift_timeline": served.timeline(), "shift_phases": pd.DataFrame({"start_s": starts_s})}
-    return Result(served.metrics(), tables, checks=served.invariants(), warnings=served.warnings())
+    return Result(served.metrics(), tables, checks=served.invariants(), warnings=served.failure_warnings())
 
 
 def _shifting(lengths: Traffic, shifts: Sequence[Shift]) -> Traffic:
@@ -117,17 +118,11 @@ def _formulas(work: Formulas, context: Context) -> Result:
     settings, deployment = work.settings, work.deployment
     lengths = settings.workload.draw(context)
     lengths = lengths[servable(deployment, lengths)[0]]
-    warnings = settings.sized_deployments(deployment.gpu)[1]
-    if len(lengths) < 1.5 * max(settings.concurrency):
-        warnings.append(
-            f"{len(lengths):,} requests are too few to keep {max(settings.concurrency):,} clients busy, so "
-            "the largest batches show mostly filling and draining. Use more requests or fewer clients."
-        )
     tables = {
         "closed_form": closed_form_gains(deployment, lengths, settings),
         "marginal_cost": marginal_costs(deployment, lengths),
     }
-    return Result({}, tables, warnings=warnings)
+    return Result({}, tables)
 
 
 STUDY = Study(

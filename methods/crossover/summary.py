@@ -13,7 +13,8 @@ from hwbed.methods.serving.assumptions import assumptions
 _LOW_BANDWIDTH_GB_S = 2000
 _CLEAR_GAP = 0.02
 # About the error of the simulated gain against measured runs; see docs/accuracy.md.
-_WITHIN_ERROR = 0.03
+_WITHIN_ERROR = 0.04
+_FINE_GRID = 2.5
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -23,7 +24,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     name, first = next(iter(findings.items()))
     scope = f" This is for {name}, the first of {len(findings)} swept settings." if name else ""
     return Summary(
-        conclusion=_conclusion(first) + scope,
+        conclusion=_conclusion(first) + scope + _across_the_sweep(list(findings.values())),
         claims=[
             dataclasses.replace(claim, statement=f"{claim.statement} ({name})" if name else claim.statement)
             for name, found in findings.items()
@@ -31,18 +32,14 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         ],
         charts=[dataclasses.replace(chart, caption=chart.caption + scope) for chart in charts(first)],
         tables={"tokens_per_second": pd.concat(map(_overview, findings.values()), ignore_index=True)},
+        warnings=list(dict.fromkeys(line for found in findings.values() for line in _warnings(found))),
         assumptions=[
             "Every run is a closed loop, with one token budget and slot count for all schedulers. "
             "Throughput counts input and output tokens over the whole run. EB trades TTFT for it: the "
             "serving study shows how much.",
             *assumptions(f.settings.deployment(gpu) for f in findings.values() for gpu in f.settings.gpus),
         ],
-        plotted=[
-            outcome
-            for found in findings.values()
-            for outcome in found.outcomes
-            if outcome.cell.labels["panel"] == "clients" and outcome.cell.labels["concurrency"] == found.most
-        ],
+        plotted=[outcome for found in findings.values() for outcome in found.at_most_clients()],
         plotted_labels=("gpu", "scheduler"),
     )
 
@@ -54,7 +51,8 @@ def _conclusion(found: Findings) -> str:
     listed = ", and ".join(filter(None, [", ".join(verdicts[:-1]), verdicts[-1]]))
     return (
         f"For {found.settings.model.name} with {mean_input:,.0f} input and {mean_output:,.0f} output tokens "
-        f"a request, exclusive batching (EB) {listed.replace(' MB ', ' mixed batching (MB) ', 1)}."
+        f"a request on {found.settings.stack}, exclusive batching (EB) "
+        f"{listed.replace(' MB ', ' mixed batching (MB) ', 1)}."
     )
 
 
@@ -64,13 +62,59 @@ def _verdict(found: Findings, gpu: str) -> str:
     wins = gains > _WITHIN_ERROR
     if not wins.any():
         return f"{'loses to' if gains.max() < -_WITHIN_ERROR else 'at best ties with'} MB on {gpu} ({last})"
-    if (gains > 0).all():
+    if wins.all():
         return f"beats MB on {gpu} at every load tried ({last})"
-    overtakes = [change.at for change in found.changes(gpu) if change.after == "eb"]
-    if wins.iloc[-1] and len(overtakes) == 1 and gains.index[wins].min() > overtakes[0]:
-        return f"beats MB on {gpu} from about {float(f'{overtakes[0]:.2g}'):,.0f} clients ({last})"
-    winning = " and ".join(f"{clients:,.0f}" for clients in gains.index[wins])
-    return f"beats MB on {gpu} at {winning} clients (by up to {gains.max():.0%}; {last})"
+    if not wins.is_monotonic_increasing:
+        winning = " and ".join(f"{clients:,.0f}" for clients in gains.index[wins])
+        return f"beats MB on {gpu} at {winning} clients (by up to {gains.max():.0%}; {last})"
+    first_win = gains.index[wins].min()
+    crossings = [change.at for change in found.changes(gpu) if change.after == "eb" and change.at < first_win]
+    if not crossings:
+        return f"beats MB on {gpu} from {first_win:,.0f} clients ({last})"
+    below, above = (
+        gains.index[gains.index <= crossings[-1]].max(),
+        gains.index[gains.index > crossings[-1]].min(),
+    )
+    if above > _FINE_GRID * below:
+        return f"beats MB on {gpu} from somewhere between {below:,.0f} and {above:,.0f} clients ({last})"
+    return f"beats MB on {gpu} from about {float(f'{crossings[-1]:.2g}'):,.0f} clients ({last})"
+
+
+def _across_the_sweep(findings: Sequence[Findings]) -> str:
+    if len(findings) == 1:
+        return ""
+    gains: dict[str, list[float]] = {}
+    for found in findings:
+        for gpu in found.gpus:
+            gains.setdefault(gpu, []).append(found.gains("clients", gpu).iloc[-1].mean())
+    spans = " and ".join(f"from {min(at):+.0%} to {max(at):+.0%} on {gpu}" for gpu, at in gains.items())
+    return f" Over the sweep, the gain at the most clients runs {spans}."
+
+
+def _warnings(found: Findings) -> Iterator[str]:
+    loaded = found.at_most_clients()
+    if (served := min(outcome.result.metrics["completed"] for outcome in loaded)) < 1.5 * found.most:
+        yield (
+            f"{served:,} requests are too few to keep {found.most:,} clients busy, so the largest batches "
+            "show mostly filling and draining. Use more requests or fewer clients."
+        )
+    for outcome in loaded:
+        metrics, labels = outcome.result.metrics, outcome.cell.labels
+        if metrics["recomputed_tokens"] > 0.25 * (
+            metrics["total_input_tokens"] + metrics["total_output_tokens"]
+        ):
+            yield (
+                f"On {labels['gpu']}, {labels['scheduler']} recomputes over a quarter of its tokens after "
+                "preemptions. A lower engine.max_num_seqs may change the comparison."
+            )
+    for gpu in found.settings.gpus:
+        throughput = found.by_clients(gpu.name).iloc[-1]
+        if (lead := throughput["prefill-first"] / throughput["eb"] - 1) > _WITHIN_ERROR:
+            yield (
+                f"On {gpu.name} at {found.most:,} clients, prefill-first is {lead:.0%} faster than EB. It "
+                "keeps the phases apart too, so that much is lost to EB's threshold and memory-safe batch."
+            )
+        yield from found.settings.sized_deployments(gpu)[1]
 
 
 def _overview(found: Findings) -> pd.DataFrame:
@@ -108,7 +152,7 @@ def _trend_claims(found: Findings, gpu: str) -> Iterator[Claim]:
         statement = f"{gpu}: EB gains more at {gains.index[0]:,.0f} GB/s than at {gains.index[-1]:,.0f}"
         yield claim_above(statement, gains.iloc[0] - gains.iloc[-1], 0)
     gains = found.gains("model", gpu)
-    names = [model.name for model in found.models if model.name in gains.index]
+    names = [model.name for model in found.settings.models_by_size if model.name in gains.index]
     if len(names) > 1:
         statement = f"{gpu}: EB gains more with {names[0]} than with the larger {names[-1]}"
         yield claim_above(statement, gains.loc[names[0]] - gains.loc[names[-1]], 0)

@@ -16,6 +16,8 @@ def assumptions(deployments: Iterable[Deployment]) -> list[str]:
         notes.update(dict.fromkeys(deployment.model.notes))
         if deployment.model.expert_count:
             notes["Tokens choose their experts uniformly, so a step reads as many experts as it can."] = None
+        if deployment.max_model_len > (limit := deployment.model.max_length):
+            notes[f"{deployment.model.name} is taken to be extended past its own {limit:,} tokens."] = None
         if deployment.gpus > 1:
             notes[
                 "Tensor parallelism splits work evenly, and its all-reduces reach the link's full bandwidth."

@@ -47,7 +47,10 @@ def charts(outcomes: Sequence[Outcome]) -> list[Chart]:
             _latency(shown),
         ),
         Chart(
-            "load", f"The queue, the batch and KV memory over time, at sampled steps.{scope}", _load(shown)
+            "load",
+            "The queue, the batch and KV memory over time, at sampled steps, which can miss short "
+            f"cycles.{scope}",
+            _load(shown),
         ),
     ]
 

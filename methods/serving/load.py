@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hwbed.core.text import plain_number
 from hwbed.sim import Run, Traffic, simulate
@@ -11,8 +12,13 @@ from hwbed.sim.policy import Policy
 
 _FEWEST_SAMPLED = 4000
 _BATCHES_SAMPLED = 8
-_LONG_BACKLOG = 0.05
+_SMALLEST_BACKLOG = 50
 _UNSTEADY = "Latency percentiles therefore depend on how long the traffic lasts."
+_QUEUED = "There are more clients than the server runs at once (`peak_running`), so TTFT includes queueing."
+_FLOOD = (
+    "Overloaded: every request arrives at once, so latency percentiles depend on how many there are. Set "
+    "workload.rate or workload.concurrency; if a trace of yours has times, name their column arrival_s."
+)
 
 
 class Load(NamedTuple):
@@ -23,45 +29,42 @@ class Load(NamedTuple):
 
 
 def judge_load(run: Run, policy: Policy, backend: str) -> Load:
-    """Compare the offered rate with a saturated run's, then look for bursts that the mean hides."""
+    """Compare the offered rate with a saturated run's, then look for peaks that the mean hides."""
     if not run.served.any():
         return Load(math.nan, False, [])
-    traffic, timeline = run.traffic[run.served], run.timeline()
-    batch = run.peak_running
+    traffic = run.traffic[run.served]
     if traffic.concurrency is not None:
         clients = min(int(traffic.concurrency.max()), len(traffic))
-        queued = (
-            "There are more clients than the server runs at once (`peak_running`), so TTFT includes queueing."
-        )
-        return Load(math.nan, False, [queued] if clients > 1.25 * batch else [])
-
+        return Load(math.nan, False, [_QUEUED] if clients > 1.25 * run.peak_running else [])
     capacity = _saturated_rate(run, traffic, policy, backend)
-    span_s = 0.0 if traffic.arrival_s is None else float(np.ptp(traffic.arrival_s))
     if len(traffic) == 1:
         return Load(capacity, False, [])
-    if not span_s:
+    if traffic.arrival_s is None or not np.ptp(traffic.arrival_s):
+        return Load(capacity, True, [_FLOOD])
+    if (offered := (len(traffic) - 1) / np.ptp(traffic.arrival_s)) >= capacity:
         cause = (
-            "Overloaded: every request arrives at once, so latency percentiles depend on how many there are."
+            f"{plain_number(offered)} requests arrive a second, more than the server finishes with a full "
+            "queue"
         )
-        return Load(capacity, True, [f"{cause} Set workload.rate or workload.concurrency for a steady load."])
-    if (offered := (len(traffic) - 1) / span_s) >= capacity:
-        rates = (
-            f"{plain_number(offered)} requests arrive a second, and with a full queue the server finishes "
-            f"about {plain_number(capacity)}"
-        )
-        return Load(capacity, True, [f"Overloaded: {rates}. {_UNSTEADY}"])
-    # No policy chooses to keep more requests waiting than it has ever run at once.
-    held_s = np.diff(timeline["end_s"], prepend=timeline["start_s"].iloc[0])
-    held_s = np.minimum(
-        held_s, np.maximum(timeline["end_s"] - timeline["start_s"], span_s / 100)
-    )  # not idle gaps
-    if (share := held_s[timeline["waiting"] > batch].sum() / span_s) > _LONG_BACKLOG:
+        return Load(capacity, True, [f"Overloaded: {cause} (`saturated_request_throughput`). {_UNSTEADY}"])
+    backlog = _backlog(traffic, traffic.arrival_s, capacity)
+    if np.percentile(backlog, 99) > max(run.peak_running / 2, _SMALLEST_BACKLOG):
         cause = (
-            f"the mean rate fits, but for about {min(share, 1):.0%} of the time more than a full batch is "
-            "waiting"
+            "the mean rate fits, but over 1% of requests arrive behind more than half a batch of excess work"
         )
         return Load(capacity, True, [f"Overloaded at its peaks: {cause}. {_UNSTEADY}"])
     return Load(capacity, False, [])
+
+
+def _backlog(traffic: Traffic, arrival_s: NDArray[np.float64], capacity_per_s: float) -> NDArray[np.float64]:
+    """Return the work, in average requests, that each arrival would find at a server going flat out.
+
+    This is Lindley's recursion. Unlike the real queue, it leaves out the waits that EB chooses.
+    """
+    work = (traffic.input_tokens + traffic.output_tokens).astype(float)
+    work /= work.mean()
+    excess = np.cumsum(work) - work - capacity_per_s * arrival_s
+    return np.asarray(excess - np.minimum.accumulate(excess))
 
 
 def _saturated_rate(run: Run, traffic: Traffic, policy: Policy, backend: str) -> float:

@@ -12,6 +12,7 @@ from hwbed.methods.serving.assumptions import assumptions
 
 _SHOWN = {
     "request_throughput": "req/s",
+    "saturated_request_throughput": "capacity req/s",
     "total_token_throughput": "tokens/s",
     "median_ttft_ms": "median TTFT ms",
     "p99_ttft_ms": "p99 TTFT ms",
@@ -35,7 +36,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     return Summary(
         conclusion=_conclusion(means, swept, outcomes[0]),
         charts=charts(firsts),
-        tables={"overview": means[[*swept, *_SHOWN]].rename(columns=_SHOWN)},
+        tables={"overview": means[[*swept, *_SHOWN]].dropna(axis=1, how="all").rename(columns=_SHOWN)},
         assumptions=assumptions(outcome.settings.deployment() for outcome in firsts),
     )
 
