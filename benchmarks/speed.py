@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -25,7 +26,8 @@ WORKLOAD = {"input_tokens": 512, "output_tokens": 256, "rate": 30}
 REQUESTS = 10_000
 
 
-def time_engine(backend: str, scheduler: str, requests: int, calls: int) -> float:
+def warmed_job(backend: str, scheduler: str) -> Callable[[int], float]:
+    """Return a function from a number of requests to the CPU seconds that they take."""
     from hwbed import sim
     from hwbed.core.study import Context
     from hwbed.methods import batching
@@ -41,7 +43,18 @@ def time_engine(backend: str, scheduler: str, requests: int, calls: int) -> floa
         return time.process_time() - started
 
     cpu_seconds(300)
-    return statistics.median(cpu_seconds(requests) for _ in range(calls))
+    return cpu_seconds
+
+
+def time_engine(backend: str, scheduler: str, requests: int, calls: int) -> float:
+    job = warmed_job(backend, scheduler)
+    return statistics.median(job(requests) for _ in range(calls))
+
+
+def time_scaling(rounds: int) -> list[tuple[float, float]]:
+    """Time a million requests (a mean of ten) and ten million in turn, so that both see the same machine."""
+    job = warmed_job("numba", "mb")
+    return [(statistics.mean(job(10**6) for _ in range(10)), job(10**7)) for _ in range(rounds)]
 
 
 def peak_megabytes(requests: int) -> float:
@@ -64,7 +77,7 @@ def peak_megabytes(requests: int) -> float:
     )
 
 
-def last_line_of(*command: object, **environment: str) -> float:
+def last_line_of(*command: object, **environment: str):
     done = subprocess.run(
         list(map(str, command)), capture_output=True, text=True, env=os.environ | environment
     )
@@ -73,7 +86,7 @@ def last_line_of(*command: object, **environment: str) -> float:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def apart(function, *arguments: object) -> float:
+def apart(function, *arguments: object):
     return last_line_of(sys.executable, __file__, "--call", json.dumps([function.__name__, *arguments]))
 
 
@@ -109,10 +122,13 @@ def main() -> int:
     seconds["SimPy, mb"] = apart(time_engine, "simpy", "mb", REQUESTS, 3)
     if not options.without_dynosim:
         seconds["DynoSim"] = dynosim_seconds(HERE.parent / "build/dynosim")
-    million, ten_million = (apart(time_engine, "numba", "mb", count, 5) for count in (10**6, 10**7))
+    rounds = apart(time_scaling, 11)
+    million, ten_million = map(statistics.median, zip(*rounds, strict=True))
+    ratios = [large / small for small, large in rounds]
     for name, spent in seconds.items():
         print(f"{name:<12}{REQUESTS / spent:>12,.0f} requests per CPU second")
-    print(f"A million requests take {million:.2f} CPU seconds, and ten million {ten_million:.2f}.\n")
+    print(f"A million requests take {million:.2f} CPU seconds, and ten million {ten_million:.2f}.")
+    print(f"Their ratio runs from {min(ratios):.1f} to {max(ratios):.1f} over {len(ratios)} rounds.\n")
 
     targets = [
         (f"Times the speed of {name}", seconds[name] / seconds["numba, mb"], "at least", least)
@@ -120,7 +136,7 @@ def main() -> int:
         if name in seconds
     ]
     targets.append(("Peak MB for a million requests", apart(peak_megabytes, 10**6), "at most", 500))
-    targets.append(("Time for ten million over a million", ten_million / million, "at most", 12))
+    targets.append(("Time for ten million over a million", statistics.median(ratios), "at most", 12))
     met = [value >= bound if side == "at least" else value <= bound for _, value, side, bound in targets]
     for (what, value, side, bound), good in zip(targets, met, strict=True):
         print(f"{what:<38}{value:>9,.1f}  ({side} {bound}: {'met' if good else 'MISSED'})")

@@ -8,7 +8,9 @@ Decoding requests all advance together, so no step visits them one by one:
 - It needs new pages once every `block_size` ticks, so `growth` holds the pages due at each residue.
 
 Admission is first come first served and preemption takes the newest, so running requests form a
-stack, with any unfinished prefill on top. Preempted requests form another, ahead of the queue.
+list with any unfinished prefill at its end, and preempted ones a stack ahead of the queue. Together
+they never outnumber the slots. Each holds a seat until it finishes, so working memory does not grow
+with the traffic.
 """
 
 import functools
@@ -24,18 +26,17 @@ from hwbed.sim.jit import compiled
 from hwbed.sim.memory import Limits, pages_held
 from hwbed.sim.policy import HISTORY, NO_GATE, Decide, History, Plan, Server, State, pages_to_admit
 from hwbed.sim.records import (
-    Counts,
     Record,
     Records,
     Requests,
     Step,
-    Times,
     blank_records,
     count_gaps,
     record_step,
     step_duration_ns,
 )
 
+Seats = NDArray[np.int64]
 _NONE = -1
 _COUNTERS = np.dtype(
     [
@@ -47,7 +48,8 @@ _COUNTERS = np.dtype(
             "next_new",  # the first request never admitted
             "admissions",
             "evicted",  # the height of that stack
-            "stacked",  # the height of `admitted`
+            "vacant",  # and of that one
+            "newest",  # the seat admitted last of those running
             "decoding",
             "prefilling",
             "chunk",  # the tokens granted to the newest prefill in this step
@@ -62,6 +64,23 @@ _COUNTERS = np.dtype(
 )
 
 
+_SEAT = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            "request",
+            "prompt",  # the tokens to prefill: the input, and any output from before a preemption
+            "final",  # the tokens computed by the last output token, which itself takes no KV
+            "origin",  # while decoding, see above; while prefilling, the tokens computed
+            "last_token_ns",  # as of the latest prefill or preemption; 0 before the first token
+            "next_due",  # the next seat under the same tick of `due`
+            "older",
+            "newer",
+        )
+    ]
+)
+
+
 class _Engine(NamedTuple):
     requests: Requests
     limits: Limits
@@ -69,50 +88,41 @@ class _Engine(NamedTuple):
     records: Records
     counters: NDArray[np.void]
     history: History
-    # Per request:
-    origin: Times
-    """While decoding, see above. While prefilling, the tokens computed."""
-    generated: Counts
-    """Output tokens as of the latest preemption."""
-    last_token_ns: Times
-    """As of the latest prefill or preemption."""
-    next_due: Counts
-    """The next request under the same tick of `due`."""
-    # Stacks of requests:
-    admitted: Counts
-    """Finished requests stay until they reach the top."""
-    evicted: Counts
-    fresh: Counts
+    seats: NDArray[np.void]
+    """The last is spare, and takes the writes to `_NONE` at the ends of the list."""
+    # Stacks of seats:
+    vacant: Seats
+    evicted: Seats
+    prefilling: Seats
+    fresh: Seats
     # Wheels, indexed by tick:
-    due: Counts
-    outgrow: Counts
+    due: Seats
+    outgrow: NDArray[np.int64]
     growth: NDArray[np.int64]
-
-
-def _final_tokens(e: _Engine, request: int) -> int:
-    """The tokens computed by the time of the last output token, which itself takes no KV."""
-    return int(e.requests.input_tokens[request] + e.requests.output_tokens[request] - 1)
-
-
-def _prompt_tokens(e: _Engine, request: int) -> int:
-    return int(e.requests.input_tokens[request] + e.generated[request])
 
 
 def _pages(e: _Engine, tokens: int) -> int:
     return pages_held(e.layers, e.limits.block_size, tokens)
 
 
-def _count_decoder(e: _Engine, s: Record, request: int, sign: int) -> None:
+def _count_decoder(e: _Engine, s: Record, seat: Record, sign: int) -> None:
     """Add a request to the sums over decoding requests, or with sign -1 take it out."""
-    origin = e.origin[request]
-    computed = s["tick"] - origin
+    computed = s["tick"] - seat["origin"]
     young = computed < e.layers.window
     s["decoding"] += sign
     s["young"] += sign * young
     s["keys"] += sign * keys_held(e.layers, computed)
-    e.growth[origin & (len(e.growth) - 1)] += sign * (e.layers.full + e.layers.sliding * young)
-    if young and e.layers.window <= _final_tokens(e, request):
-        e.outgrow[(origin + e.layers.window) & (len(e.due) - 1)] += sign
+    e.growth[seat["origin"] & (len(e.growth) - 1)] += sign * (e.layers.full + e.layers.sliding * young)
+    if young and e.layers.window <= seat["final"]:
+        e.outgrow[(seat["origin"] + e.layers.window) & (len(e.due) - 1)] += sign
+
+
+def _stop_running(e: _Engine, s: Record, seat: Record, computed: int) -> None:
+    e.seats[seat["older"]]["newer"] = seat["newer"]
+    e.seats[seat["newer"]]["older"] = seat["older"]
+    if seat["newer"] == _NONE:
+        s["newest"] = seat["older"]
+    s["free_pages"] += _pages(e, computed)
 
 
 def _receive(e: _Engine, s: Record, completed: int) -> None:
@@ -125,33 +135,29 @@ def _receive(e: _Engine, s: Record, completed: int) -> None:
     if s["arrived"] == completed:
         s["now_ns"] = max(s["now_ns"], arrival_ns[completed])
     while s["arrived"] < count and arrival_ns[s["arrived"]] <= s["now_ns"]:
-        e.records.sent_ns[s["arrived"]] = arrival_ns[s["arrived"]]
         s["arrived"] += 1
 
 
 def _preempt_last(e: _Engine, s: Record) -> None:
-    s["stacked"] -= 1
-    while e.records.finished_ns[e.admitted[s["stacked"]]]:
-        s["stacked"] -= 1
-    victim = e.admitted[s["stacked"]]
+    victim = e.seats[s["newest"]]
+    e.evicted[s["evicted"]] = s["newest"]
+    s["evicted"] += 1
     if s["prefilling"]:
         s["prefilling"] = 0
-        computed = e.origin[victim]
+        computed = victim["origin"]
     else:
-        computed = s["tick"] - e.origin[victim]
+        computed = s["tick"] - victim["origin"]
         _count_decoder(e, s, victim, -1)
         # The newest request is the first under its tick.
-        e.due[(e.origin[victim] + _final_tokens(e, victim)) & (len(e.due) - 1)] = e.next_due[victim]
-        e.generated[victim] = computed + 1 - e.requests.input_tokens[victim]
+        e.due[(victim["origin"] + victim["final"]) & (len(e.due) - 1)] = victim["next_due"]
+        victim["prompt"] = computed + 1
         if s["fresh"]:
             s["fresh"] -= 1
         else:
-            e.last_token_ns[victim] = s["decoded_ns"]
-    s["free_pages"] += _pages(e, computed)
+            victim["last_token_ns"] = s["decoded_ns"]
+    _stop_running(e, s, victim, computed)
     e.records.totals[0]["discarded_tokens"] += computed
-    e.records.preemptions[victim] += 1
-    e.evicted[s["evicted"]] = victim
-    s["evicted"] += 1
+    e.records.preemptions[victim["request"]] += 1
 
 
 def _grant_decodes(e: _Engine, s: Record) -> None:
@@ -163,15 +169,34 @@ def _grant_decodes(e: _Engine, s: Record) -> None:
 
 
 def _continue_prefill(e: _Engine, s: Record, budget: int) -> Prefill:
-    request = e.admitted[s["stacked"] - 1]
-    start = e.origin[request]
-    s["chunk"] = min(_prompt_tokens(e, request) - start, budget)
+    start = e.seats[s["newest"]]["origin"]
+    s["chunk"] = min(e.seats[s["newest"]]["prompt"] - start, budget)
     pages = _pages(e, start + s["chunk"]) - _pages(e, start)
     if pages > s["free_pages"]:
         _preempt_last(e, s)
         return no_prefill()
     s["free_pages"] -= pages
     return with_chunk(no_prefill(), e.layers, start, s["chunk"])
+
+
+def _start_next(e: _Engine, s: Record) -> None:
+    """Move the head of the queue to the end of the running list."""
+    if s["evicted"]:
+        s["evicted"] -= 1
+        number = e.evicted[s["evicted"]]
+    else:
+        s["vacant"] -= 1
+        number, request = e.vacant[s["vacant"]], s["next_new"]
+        s["next_new"] += 1
+        seat = e.seats[number]
+        seat["request"], seat["prompt"], seat["last_token_ns"] = request, e.requests.input_tokens[request], 0
+        seat["final"] = seat["prompt"] + e.requests.output_tokens[request] - 1
+    seat = e.seats[number]
+    seat["origin"], seat["older"], seat["newer"] = 0, s["newest"], _NONE
+    e.seats[s["newest"]]["newer"] = number
+    s["newest"] = e.prefilling[s["prefilling"]] = number
+    s["prefilling"] += 1
+    s["admissions"] += 1
 
 
 def _admit_waiting(e: _Engine, s: Record, plan: Plan, budget: int, prefill: Prefill) -> Prefill:
@@ -182,23 +207,17 @@ def _admit_waiting(e: _Engine, s: Record, plan: Plan, budget: int, prefill: Pref
     ):
         if prefill.tokens == budget:
             break
-        request = e.evicted[s["evicted"] - 1] if s["evicted"] else s["next_new"]
-        wanted = _prompt_tokens(e, request)
+        if s["evicted"]:
+            wanted = e.seats[e.evicted[s["evicted"] - 1]]["prompt"]
+        else:
+            wanted = e.requests.input_tokens[s["next_new"]]
         tokens = min(wanted, budget - prefill.tokens)
         pages = _pages(e, tokens)
         gate = plan.gate if s["decoding"] + s["prefilling"] else NO_GATE
         if pages_to_admit(e.limits, gate, pages, _pages(e, wanted)) > s["free_pages"]:
             s["blocked"] = 1
             break
-        if s["evicted"]:
-            s["evicted"] -= 1
-        else:
-            s["next_new"] += 1
-        e.admitted[s["stacked"]] = request
-        e.origin[request] = 0
-        s["stacked"] += 1
-        s["prefilling"] += 1
-        s["admissions"] += 1
+        _start_next(e, s)
         s["free_pages"] -= pages
         s["chunk"] = tokens
         prefill = with_chunk(prefill, e.layers, 0, tokens)
@@ -224,9 +243,12 @@ def _choose(e: _Engine, s: Record, plan: Plan) -> tuple[int, Prefill]:
     return decodes, prefill
 
 
-def _finish(e: _Engine, s: Record, request: int) -> None:
-    totals = e.records.totals[0]
-    s["free_pages"] += _pages(e, _final_tokens(e, request))
+def _finish(e: _Engine, s: Record, number: int) -> None:
+    totals, seat = e.records.totals[0], e.seats[number]
+    _stop_running(e, s, seat, seat["final"])
+    e.vacant[s["vacant"]] = number
+    s["vacant"] += 1
+    request = seat["request"]
     e.records.finished_ns[request] = s["now_ns"]
     e.history[totals["completed"] % HISTORY, 0] = e.requests.input_tokens[request]
     e.history[totals["completed"] % HISTORY, 1] = e.requests.output_tokens[request]
@@ -237,7 +259,7 @@ def _settle_decodes(e: _Engine, s: Record, keys: int) -> None:
     if s["decoding"] > s["fresh"]:
         count_gaps(e.records.gap_counts, s["now_ns"] - s["decoded_ns"], s["decoding"] - s["fresh"])
     for index in range(s["fresh"]):
-        count_gaps(e.records.gap_counts, s["now_ns"] - e.last_token_ns[e.fresh[index]], 1)
+        count_gaps(e.records.gap_counts, s["now_ns"] - e.seats[e.fresh[index]]["last_token_ns"], 1)
     e.records.totals[0]["emitted_tokens"] += s["decoding"]
     s["fresh"], s["decoded_ns"], s["keys"] = 0, s["now_ns"], keys
     s["tick"] += 1
@@ -248,39 +270,38 @@ def _settle_decodes(e: _Engine, s: Record, keys: int) -> None:
         e.outgrow[slot] = 0
     oldest = _NONE
     while e.due[slot] != _NONE:  # Reverse the list, to finish in order of admission.
-        request = e.due[slot]
-        e.due[slot] = e.next_due[request]
-        e.next_due[request] = oldest
-        oldest = request
+        number = e.due[slot]
+        e.due[slot] = e.seats[number]["next_due"]
+        e.seats[number]["next_due"] = oldest
+        oldest = number
     while oldest != _NONE:
-        _count_decoder(e, s, oldest, -1)
+        _count_decoder(e, s, e.seats[oldest], -1)
         _finish(e, s, oldest)
-        oldest = e.next_due[oldest]
+        oldest = e.seats[oldest]["next_due"]
 
 
 def _settle_prefills(e: _Engine, s: Record) -> None:
-    for index in range(s["stacked"] - s["prefilling"], s["stacked"]):
-        request = e.admitted[index]
-        computed = _prompt_tokens(e, request)
-        if index == s["stacked"] - 1 and e.origin[request] + s["chunk"] < computed:
-            e.origin[request] += s["chunk"]  # Only the newest can have run out of budget.
+    for index in range(s["prefilling"]):
+        number = e.prefilling[index]
+        seat = e.seats[number]
+        if number == s["newest"] and seat["origin"] + s["chunk"] < seat["prompt"]:
+            seat["origin"] += s["chunk"]  # Only the newest can have run out of budget.
+            e.prefilling[0] = number
             return
         s["prefilling"] -= 1
         e.records.totals[0]["emitted_tokens"] += 1
-        if e.generated[request]:
-            count_gaps(e.records.gap_counts, s["now_ns"] - e.last_token_ns[request], 1)
+        if seat["last_token_ns"]:
+            count_gaps(e.records.gap_counts, s["now_ns"] - seat["last_token_ns"], 1)
         else:
-            e.records.first_token_ns[request] = s["now_ns"]
-        if computed == _final_tokens(e, request):
-            _finish(e, s, request)
+            e.records.first_token_ns[seat["request"]] = s["now_ns"]
+        if seat["prompt"] == seat["final"]:
+            _finish(e, s, number)
             continue
-        e.origin[request] = s["tick"] - computed
-        _count_decoder(e, s, request, 1)
-        slot = (e.origin[request] + _final_tokens(e, request)) & (len(e.due) - 1)
-        e.next_due[request] = e.due[slot]
-        e.due[slot] = request
-        e.last_token_ns[request] = s["now_ns"]
-        e.fresh[s["fresh"]] = request
+        seat["origin"], seat["last_token_ns"] = s["tick"] - seat["prompt"], s["now_ns"]
+        _count_decoder(e, s, seat, 1)
+        slot = (seat["origin"] + seat["final"]) & (len(e.due) - 1)
+        seat["next_due"] = e.due[slot]
+        e.due[slot] = e.fresh[s["fresh"]] = number
         s["fresh"] += 1
 
 
@@ -315,10 +336,10 @@ def _run_steps(e: _Engine, cost: StepCost, decide: Decide, state: State, steps: 
 
 
 def _blank_engine(requests: Requests, limits: Limits, layers: Layers, records: Records) -> _Engine:
-    count = len(requests.input_tokens)
+    seats = min(limits.max_num_seqs, len(requests.input_tokens))
     wheel = 1 << int(requests.output_tokens.max()).bit_length()
     counters = np.zeros(1, _COUNTERS)
-    counters["free_pages"] = limits.pages
+    counters["free_pages"], counters["vacant"], counters["newest"] = limits.pages, seats, _NONE
     return _Engine(
         requests,
         limits,
@@ -326,15 +347,13 @@ def _blank_engine(requests: Requests, limits: Limits, layers: Layers, records: R
         records,
         counters,
         history=np.zeros((HISTORY, 2), np.int64),
-        origin=np.empty(count, np.int64),
-        generated=np.zeros(count, np.int32),
-        last_token_ns=np.empty(count, np.int64),
-        next_due=np.empty(count, np.int32),
-        admitted=np.empty(count, np.int32),
-        evicted=np.empty(limits.max_num_seqs, np.int32),
-        fresh=np.empty(limits.max_num_seqs, np.int32),
-        due=np.full(wheel, _NONE, np.int32),
-        outgrow=np.zeros(wheel, np.int32),
+        seats=np.zeros(seats + 1, _SEAT),
+        vacant=np.arange(seats, dtype=np.int64),
+        evicted=np.empty(seats, np.int64),
+        prefilling=np.empty(seats, np.int64),
+        fresh=np.empty(seats, np.int64),
+        due=np.full(wheel, _NONE, np.int64),
+        outgrow=np.zeros(wheel, np.int64),
         growth=np.zeros(limits.block_size, np.int64),
     )
 
@@ -343,9 +362,8 @@ def _blank_engine(requests: Requests, limits: Limits, layers: Layers, records: R
 def _kernels(decide: Decide) -> tuple[Any, Any]:
     """Compile the engine and a policy. The policy is an argument, so one engine serves them all."""
     counts, layers, limits = np.ones(1, np.int32), Layers(0, 0, 0), Limits(1, 1, 1, 1, False)
-    engine = _blank_engine(
-        Requests(counts, counts, np.ones(1, np.int64), counts), limits, layers, blank_records(1, 2)
-    )
+    requests = Requests(counts, counts, np.ones(1, np.int64), counts)
+    engine = _blank_engine(requests, limits, layers, blank_records(requests, 2))
     cost = numba.typeof(StepCost._make([layers, *[0.0] * (len(StepCost._fields) - 1)]))
     view, plan = numba.typeof(Server(0, 0, 0, 0, 0, False)), numba.typeof(Plan(False, False, 0, 0.0))
     state = numba.float64[::1]

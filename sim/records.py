@@ -3,6 +3,7 @@
 Times are whole nanoseconds, so that ties are exact and long runs lose no precision.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +49,7 @@ _STEP_FIELDS = ("start_ns", "end_ns", "waiting", "running", "used_pages", "exclu
 _BATCH_FIELDS = ("decodes", "decode_keys", "prefill_tokens", "prefill_pairs")
 TIMELINE = np.dtype([(name, np.int64) for name in (*_STEP_FIELDS, *_BATCH_FIELDS, *_RUNNING_TOTALS)])
 
+_CHUNK = 1 << 15
 _LATEST_NS = 4e18
 # A gap's bin is its float64 exponent and first 11 fraction bits, so bins are at most 0.05% wide.
 _GAP_SHIFT = 52 - 11
@@ -57,6 +59,7 @@ _GAP_BINS = 63 << 11
 
 class Records(NamedTuple):
     sent_ns: Times
+    """In an open loop, the arrival times themselves."""
     first_token_ns: Times
     finished_ns: Times
     preemptions: Counts
@@ -67,16 +70,22 @@ class Records(NamedTuple):
     totals: NDArray[np.void]
 
 
-def blank_records(requests: int, timeline_rows: int) -> Records:
+def blank_records(requests: Requests, timeline_rows: int) -> Records:
+    count = len(requests.input_tokens)
     return Records(
-        sent_ns=np.zeros(requests, np.int64),
-        first_token_ns=np.zeros(requests, np.int64),
-        finished_ns=np.zeros(requests, np.int64),
-        preemptions=np.zeros(requests, np.int32),
+        sent_ns=requests.arrival_ns if len(requests.arrival_ns) else np.zeros(count, np.int64),
+        first_token_ns=np.zeros(count, np.int64),
+        finished_ns=np.zeros(count, np.int64),
+        preemptions=np.zeros(count, np.int32),
         gap_counts=np.zeros(_GAP_BINS, np.int64),
         timeline=np.zeros(timeline_rows, TIMELINE),
         totals=np.zeros(1, TOTALS),
     )
+
+
+def chunks(count: int) -> Iterator[slice]:
+    """Split a long array into parts, so that arithmetic on it takes no fresh memory for temporaries."""
+    return (slice(start, start + _CHUNK) for start in range(0, count, _CHUNK))
 
 
 def step_duration_ns(now_ns: int, seconds: float) -> int:

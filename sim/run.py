@@ -1,7 +1,7 @@
 """A finished simulation: its metrics, tables and invariants."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hwbed.sim.deployment import Deployment
-from hwbed.sim.records import Records, gap_percentiles_ns
+from hwbed.sim.records import Records, chunks, gap_percentiles_ns
 from hwbed.sim.traffic import Traffic
 
 _MUCH_RECOMPUTED = 0.1
@@ -40,27 +40,33 @@ class Run:
     def peak_running(self) -> int:
         return self._total("peak_running")
 
-    def _latency_ns(self, name: str) -> NDArray[np.int64] | NDArray[np.float64]:
-        records = self._records
-        if name != "tpot":
-            return (records.first_token_ns if name == "ttft" else records.finished_ns) - records.sent_ns
-        gaps = self._lengths[1] - 1
-        decode_ns = records.finished_ns - records.first_token_ns
-        return decode_ns / gaps if gaps.all() else decode_ns[gaps > 0] / gaps[gaps > 0]
+    def _statistics_ms(self, percents: Sequence[float]) -> dict[str, list[float]]:
+        """Return each latency's mean and then its percentiles."""
+        records, outputs = self._records, self._lengths[1]
+        found = {name: [math.nan] * (1 + len(percents)) for name in LATENCIES}
 
-    def _mean_and_percentiles_ms(self, name: str, percents: Sequence[float]) -> list[float]:
-        records = self._records
-        if name == "itl":
-            if not (gaps := self._total("emitted_tokens") - self._total("completed")):
-                return [math.nan] * (1 + len(percents))
-            mean = (records.finished_ns - records.first_token_ns).sum(dtype=float) / gaps
-            values = gap_percentiles_ns(records.gap_counts, np.array(percents, float))
-        else:
-            if not len(latency_ns := self._latency_ns(name)):
-                return [math.nan] * (1 + len(percents))
-            mean = latency_ns.mean()
-            values = np.percentile(latency_ns, percents, overwrite_input=True)
-        return [float(value) / 1e6 for value in (mean, *values)]
+        def keep(name: str, mean_ns: float, percentiles_ns: Iterable[float]) -> None:
+            found[name] = [float(value) / 1e6 for value in (mean_ns, *percentiles_ns)]
+
+        if not len(outputs):
+            return found
+        scratch = np.empty(
+            len(outputs)
+        )  # One buffer serves all: on long runs, fresh memory is the main cost.
+        for name, end_ns in (("ttft", records.first_token_ns), ("e2el", records.finished_ns)):
+            np.subtract(end_ns, records.sent_ns, out=scratch)
+            keep(name, scratch.mean(), np.percentile(scratch, percents, overwrite_input=True))
+        if gaps := self._total("emitted_tokens") - len(outputs):
+            np.subtract(records.finished_ns, records.first_token_ns, out=scratch)
+            keep(
+                "itl", scratch.sum() / gaps, gap_percentiles_ns(records.gap_counts, np.array(percents, float))
+            )
+            if outputs.min() == 1:  # Such requests have no TPOT.
+                scratch, outputs = scratch[outputs > 1], outputs[outputs > 1]
+            for part in chunks(len(outputs)):
+                scratch[part] /= outputs[part] - 1
+            keep("tpot", scratch.mean(), np.percentile(scratch, percents, overwrite_input=True))
+        return found
 
     def metrics(self) -> dict[str, float]:
         """Return the metrics of `vllm bench serve`, and four of the engine's own.
@@ -82,9 +88,9 @@ class Run:
             "output_throughput": outputs * per_s,
             "total_token_throughput": (inputs + outputs) * per_s,
         }
-        for name in LATENCIES:
+        for name, values in self._statistics_ms((50, 99)).items():
             keys = (f"{statistic}_{name}_ms" for statistic in ("mean", "median", "p99"))
-            metrics.update(zip(keys, self._mean_and_percentiles_ms(name, (50, 99)), strict=True))
+            metrics.update(zip(keys, values, strict=True))
         return metrics | {
             "preemptions": int(records.preemptions.sum()),
             "recomputed_tokens": self._total("discarded_tokens"),
@@ -94,7 +100,7 @@ class Run:
 
     def percentiles(self, percents: Sequence[float]) -> pd.DataFrame:
         """Return a row per percentile, with the four latencies in milliseconds."""
-        columns = {f"{name}_ms": self._mean_and_percentiles_ms(name, percents)[1:] for name in LATENCIES}
+        columns = {f"{name}_ms": values[1:] for name, values in self._statistics_ms(percents).items()}
         return pd.DataFrame({"percentile": percents, **columns})
 
     def requests(self) -> pd.DataFrame:

@@ -13,10 +13,13 @@ from hwbed.core.study import unwatched
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.memory import pages_held
 from hwbed.sim.policy import Policy
-from hwbed.sim.records import Requests, blank_records
+from hwbed.sim.records import Requests, blank_records, chunks
 from hwbed.sim.run import Run
 from hwbed.sim.traffic import Traffic
 
+_NO_REQUESTS = Requests(
+    np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int32)
+)
 _ENGINES = {"numba": "hwbed.sim.fast", "simpy": "hwbed.sim.reference"}
 Backend = Annotated[str, one_of("backend", *_ENGINES)]
 
@@ -41,9 +44,9 @@ def simulate(
     if timeline_rows < 2:
         raise InputError(f"timeline_rows must be at least 2; got {timeline_rows}.")
     served, failures = servable(deployment, traffic)
-    records = blank_records(int(np.count_nonzero(served)), timeline_rows)
+    requests = _requests(traffic[served] if failures else traffic) if served.any() else _NO_REQUESTS
+    records = blank_records(requests, timeline_rows)
     if served.any():
-        requests = _requests(traffic[served] if failures else traffic)
         state = np.array(policy.initial_state, float)
         engine = import_module(_ENGINES[backend])
         try:
@@ -58,12 +61,15 @@ def simulate(
 
 def servable(deployment: Deployment, traffic: Traffic) -> tuple[NDArray[np.bool], dict[str, int]]:
     """Return which requests the server accepts, and how many it refuses for each reason."""
-    total = traffic.input_tokens + traffic.output_tokens
     limit, room = deployment.max_model_len, _longest_in_memory(deployment)
-    served, failures = np.ones(len(traffic), bool), {}
+    served = np.ones(len(traffic), bool)
+    inputs, outputs = traffic.input_tokens, traffic.output_tokens
+    if inputs.min() and outputs.min() and inputs.max() + outputs.max() <= min(limit, room):
+        return served, {}
+    total, failures = inputs + outputs, {}
     for reason, refused in (
-        ("no output tokens", traffic.output_tokens == 0),
-        ("no input tokens", traffic.input_tokens == 0),
+        ("no output tokens", outputs == 0),
+        ("no input tokens", inputs == 0),
         (f"more tokens than the model's limit of {limit:,} (engine.max_model_len)", total > limit),
         (f"more tokens than the {room:,} that the KV memory can hold", total > room),
     ):
@@ -87,6 +93,8 @@ def _requests(traffic: Traffic) -> Requests:
         return Requests(
             traffic.input_tokens, traffic.output_tokens, np.empty(0, np.int64), traffic.concurrency
         )
-    arrival_s = np.zeros(len(traffic)) if traffic.arrival_s is None else traffic.arrival_s
-    arrival_ns = (arrival_s * 1e9 + 0.5).astype(np.int64)
+    arrival_ns = np.zeros(len(traffic), np.int64)
+    if traffic.arrival_s is not None:
+        for part in chunks(len(traffic)):
+            arrival_ns[part] = traffic.arrival_s[part] * 1e9 + 0.5
     return Requests(traffic.input_tokens, traffic.output_tokens, arrival_ns, np.empty(0, np.int32))

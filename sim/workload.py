@@ -133,14 +133,17 @@ class Workload(Phase):
 
 
 def _lengths(phases: list[tuple[Phase, int]], name: str, rng: np.random.Generator) -> NDArray[np.int32]:
-    return np.concatenate([getattr(phase, name).sample(size, rng) for phase, size in phases])
+    parts: list[NDArray[np.int32]] = [getattr(phase, name).sample(size, rng) for phase, size in phases]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _arrivals(phases: list[tuple[Phase, int]], rng: np.random.Generator) -> NDArray[np.float64]:
     """Draw gamma gaps, rescaled so that each phase lasts requests / rate, as `vllm bench serve` does."""
-    gaps = []
+    gaps_s, start = np.empty(sum(size for _, size in phases)), 0
     for phase, size in phases:
         assert phase.rate is not None
-        drawn = rng.standard_gamma(phase.burstiness or 1.0, size) + 1e-100  # never all zero
-        gaps.append(drawn * (size / phase.rate / drawn.sum()))
-    return np.cumsum(np.concatenate(gaps))
+        drawn = rng.standard_gamma(phase.burstiness or 1.0, out=gaps_s[start : start + size])
+        drawn += 1e-100  # never all zero
+        drawn *= size / phase.rate / drawn.sum()
+        start += size
+    return np.cumsum(gaps_s, out=gaps_s)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above
+from hwbed.core.contest import TIE
 from hwbed.core.study import Outcome, Summary, by_point
 from hwbed.methods.crossover.findings import Findings
 from hwbed.methods.serving.assumptions import assumptions
@@ -64,10 +65,10 @@ def _verdict(found: Findings, gpu: str) -> str:
         return f"{'loses to' if gains.max() < -_WITHIN_ERROR else 'at best ties with'} MB on {gpu} ({last})"
     if wins.all():
         return f"beats MB on {gpu} at every load tried ({last})"
-    if not wins.is_monotonic_increasing:
+    first_win = gains.index[wins].min()
+    if (gains[gains.index > first_win] <= TIE).any():
         winning = " and ".join(f"{clients:,.0f}" for clients in gains.index[wins])
         return f"beats MB on {gpu} at {winning} clients (by up to {gains.max():.0%}; {last})"
-    first_win = gains.index[wins].min()
     crossings = [change.at for change in found.changes(gpu) if change.after == "eb" and change.at < first_win]
     if not crossings:
         return f"beats MB on {gpu} from {first_win:,.0f} clients ({last})"
