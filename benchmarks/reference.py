@@ -1,14 +1,34 @@
-"""Runs shipped scenarios in full, and copies what the docs show into results/reference/."""
+"""Remakes what the project ships from its own runs: profiles, error bands and results/reference/.
 
+With no names it does all of it, in the order that they depend on each other. `profiles` and
+`accuracy` need HWBED_DATA, and are passed over without it.
+"""
+
+import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import hwbed
 from hwbed import catalog, pool
+from hwbed.methods.accuracy.summary import STORED
+from hwbed.methods.calibration.published import MEASURED_GPUS
 
-REFERENCE = Path(__file__).resolve().parents[1] / "results/reference"
+ROOT = Path(__file__).resolve().parents[1]
+REFERENCE = ROOT / "results/reference"
+NEED_DATA = ("profiles", "accuracy")
+
+
+def remake_profiles() -> bool:
+    for gpu in MEASURED_GPUS:
+        results = hwbed.run({"study": "calibration", "gpu": gpu})
+        print(results.conclusion, *results.failures, sep="\n")
+        if not results.ok:
+            return False
+        (ROOT / "hw_profiles" / f"{gpu}.yaml").write_bytes(results.files["profile.yaml"])
+    return True
 
 
 def remake(name: str) -> bool:
@@ -19,6 +39,11 @@ def remake(name: str) -> bool:
             print(results.claims.query("kind == 'check' and verdict != 'holds'").to_string())
             return False
         kept = ["claims.csv", *(f"tables/{table}.csv" for table in results.overview)]
+        if name == "accuracy":  # Its tables ship inside the package.
+            kept = ["claims.csv"]
+            shutil.copy(Path(scratch, "bands.yaml"), ROOT / "sim")
+            for table in STORED:
+                shutil.copy(Path(scratch, f"tables/{table}.csv"), ROOT / "methods/accuracy")
         # A sweep is shown by its plots of the swept keys.
         charts = [chart.name for chart in results.charts]
         kept += [f"figures/{chart}.png" for chart in [c for c in charts if c.startswith("sweep_")] or charts]
@@ -29,12 +54,21 @@ def remake(name: str) -> bool:
     return True
 
 
+def main(names: list[str]) -> int:
+    known = list(dict.fromkeys([*NEED_DATA, *catalog.shipped_scenarios()]))
+    possible = [name for name in known if os.environ.get("HWBED_DATA") or name not in NEED_DATA]
+    for name in names:
+        if name not in possible:
+            cause = (
+                "needs HWBED_DATA" if name in known else f"is not shipped. Choose from: {', '.join(known)}"
+            )
+            print(f"error: {name} {cause}.", file=sys.stderr)
+            return 2
+    if len(names) == 1:
+        return 0 if (remake_profiles() if names == ["profiles"] else remake(names[0])) else 1
+    # A process each, so that every one loads what those before it wrote.
+    return max(subprocess.call([sys.executable, __file__, name]) for name in names or possible)
+
+
 if __name__ == "__main__":
-    shipped = catalog.shipped_scenarios()
-    if unknown := set(sys.argv[1:]) - set(shipped):
-        print(
-            f"error: {', '.join(unknown)} is not shipped. Choose from: {', '.join(shipped)}.", file=sys.stderr
-        )
-        sys.exit(2)
-    passed = [remake(name) for name in sys.argv[1:] or shipped]
-    sys.exit(0 if all(passed) else 1)
+    sys.exit(main(sys.argv[1:]))

@@ -44,6 +44,7 @@ def model_from_config(document: Document, name: str) -> Model:
         window=window,
         dense=dense,
         experts=experts,
+        expert_layers=ffn.expert_layers,
         expert_count=ffn.expert_count,
         experts_per_token=ffn.experts_per_token,
         embedding_parameters=tables * hidden,
@@ -101,6 +102,7 @@ class _FeedForward(NamedTuple):
     dense: int
     routed: int
     width: int
+    expert_layers: int = 0
     expert_count: int = 0
     experts_per_token: int = 0
 
@@ -126,6 +128,8 @@ def _feed_forward(config: Config, family: Family, hidden: int, layers: int) -> _
         (layer + 1) % step == 0 and layer % frequency == 0 and layer not in config.items("mlp_only_layers")
         for layer in range(first, layers)
     )
+    if not sparse:
+        return _FeedForward(layers * block(width), 0, width)
     gated_shared_width = config.size("shared_expert_intermediate_size", otherwise=0)
     shared_width = gated_shared_width + config.size("n_shared_experts", otherwise=0) * expert_width
     always = (hidden + biased) * count  # the router
@@ -135,6 +139,7 @@ def _feed_forward(config: Config, family: Family, hidden: int, layers: int) -> _
         dense=(layers - sparse) * block(width) + sparse * always,
         routed=sparse * count * block(expert_width),
         width=max(chosen * expert_width + shared_width, width if sparse < layers else 0),
+        expert_layers=sparse,
         expert_count=count,
         experts_per_token=chosen,
     )

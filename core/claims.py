@@ -1,11 +1,13 @@
 """Checks and claims, with verdicts computed from the run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from hwbed.core.contest import is_tie
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,25 @@ class Claim:
 
 def check(statement: str, expected: str, measured: str, *, holds: bool) -> Claim:
     return Claim("check", statement, expected, measured, "holds" if holds else "fails")
+
+
+def claim(statement: str, expected: str, measured: str, *, holds: bool) -> Claim:
+    """Return a claim that no seed can change."""
+    return Claim("claim", statement, expected, measured, "holds" if holds else "fails")
+
+
+def claim_gain(statement: str, gains: ArrayLike, band: float) -> Claim:
+    """Judge "the first is faster" from its relative gains. One inside the error band is a tie."""
+    return unless_tied(claim_above(statement, gains, 0), float(np.mean(np.asarray(gains))), band)
+
+
+def unless_tied(judged: Claim, gain: float, band: float) -> Claim:
+    """Make a claim inconclusive if the gain that it rests on is inside the error band."""
+    if not is_tie(gain, band):
+        return judged
+    return replace(
+        judged, measured=f"{judged.measured}; a tie within the {band:.1%} band", verdict="inconclusive"
+    )
 
 
 def claim_above(statement: str, samples: ArrayLike, bound: float, style: str = "+.1%") -> Claim:

@@ -1,6 +1,7 @@
 """YAML and JSON documents that remember the line of each value."""
 
 import copy
+import io
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
@@ -142,6 +144,29 @@ def parse_yaml(text: str, name: str) -> Document:
         raise
     except (YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"not valid YAML: {error}.", where=name) from error
+
+
+def yaml_text(data: Mapping[str, Any]) -> str:
+    """Write a document, with lists and mappings of up to three numbers on one line."""
+
+    def styled(node: Any) -> Any:
+        if not isinstance(node, dict | list):
+            return node
+        made = (
+            CommentedMap({k: styled(v) for k, v in node.items()})
+            if isinstance(node, dict)
+            else CommentedSeq(map(styled, node))
+        )
+        if len(node) <= 3 and all(
+            isinstance(item, int | float) for item in (node.values() if isinstance(node, dict) else node)
+        ):
+            made.fa.set_flow_style()
+        return made
+
+    writer, stream = YAML(), io.StringIO()
+    writer.width = 10_000
+    writer.dump(styled(dict(data)), stream)
+    return stream.getvalue()
 
 
 def inline(value: Any) -> str:

@@ -1,6 +1,7 @@
 """The error that every fault in a user's input becomes."""
 
 import difflib
+import sys
 from collections.abc import Iterable
 
 Key = tuple[str | int, ...]
@@ -22,6 +23,10 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.where, dotted(self.key), self.message) if part)
+
+
+def missing_extra(need: str, package: str) -> InputError:
+    return InputError(f"{need}: {sys.executable} -m pip install {package}")
 
 
 def dotted(key: Key) -> str:

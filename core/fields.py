@@ -33,6 +33,7 @@ def numbers(texts: Sequence[str], *, point_is_usual: bool) -> NDArray[np.float64
         if not point_is_usual:
             _decimal_mark(texts, point_is_usual)
     except ValueError:
+        texts = [str(text) for text in texts]
         mark = _decimal_mark(texts, point_is_usual)
         values = np.array([_number(text, mark) for text in texts])
     _refuse_first(~np.isfinite(values), texts, "a number")

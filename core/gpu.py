@@ -2,13 +2,14 @@
 
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
-from hwbed.core.documents import Document, inline, read_yaml
+from hwbed.core.calibration import Calibration, Coverage
+from hwbed.core.documents import Document, inline, read_yaml, yaml_text
 from hwbed.core.errors import InputError, suggest
-from hwbed.core.settings import FormatVersion, NonNegative, Positive, Settings, Share, Sources, validate
+from hwbed.core.settings import FormatVersion, NonNegative, Positive, Settings, Sources, validate
 
 Rate = Annotated[Positive, Field(ge=1e-3)]
 
@@ -25,31 +26,6 @@ class Tflops(Settings):
 class Link(Settings):
     bandwidth_gb_s: Rate
     """Bandwidth to the other GPUs, each way."""
-    latency_us: NonNegative = 5.0
-    """The time of the smallest all-reduce."""
-
-
-class Calibration(Settings):
-    """The constants of the step cost. Those left out take the stack's values."""
-
-    weight_bandwidth_efficiency: Share | None = None
-    """The share of memory bandwidth reached when reading weights."""
-    kv_bandwidth_efficiency: Share | None = None
-    """The share of memory bandwidth reached when reading the KV cache."""
-    matmul_efficiency: Share | None = None
-    """The share of peak FLOP/s reached by a large step's layers, norms and activations included."""
-    attention_efficiency: Share | None = None
-    """The share of peak FLOP/s reached by attention."""
-    matmul_overlap: NonNegative | None = Field(default=None, le=1)
-    """How far weight reads and arithmetic hide each other: 0 adds their times, 1 is the roofline."""
-    step_overhead_ms: NonNegative | None = None
-    """Host and launch time per step."""
-    decode_overhead_us: NonNegative | None = None
-    """Sampling and bookkeeping time per decoding request per step."""
-    mixed_kv_reread: NonNegative | None = None
-    """Interference: in a mixed step, the share of its KV that each further query head reads again."""
-    mixed_padding_ns: NonNegative | None = None
-    """Interference: in a mixed step, time per layer per decode per token of the longest prefill chunk."""
 
 
 class Gpu(Settings):
@@ -68,11 +44,17 @@ class Gpu(Settings):
     memory_bandwidth_gb_s: Rate
     """Peak memory bandwidth."""
     tflops: Tflops
-    compute_capability: Positive = Field(lt=30)
-    """9.0 for sm_90. It decides which attention kernel the stack runs."""
+    compute_capability: NonNegative = Field(lt=30)
+    """9.0 for sm_90, and 0 for a CPU. It decides the generation, and so the kernels."""
+    l2_cache_mb: Positive | None = None
+    """The L2 cache. By default the usual size for the compute capability."""
     link: Link | None = None
-    """Needed for tensor parallelism."""
+    """Needed for several GPUs."""
     calibration: Calibration = Calibration()
+    measured_on: str | None = None
+    """The GPU that the constants were fitted to. Without one, results count as datasheet only."""
+    coverage: tuple[Coverage, ...] = ()
+    """The stacks and ranges that this GPU is calibrated for. Changing its speed or constants drops them."""
     sources: dict[str, str] = Field(default_factory=dict)
     """Where each figure comes from."""
 
@@ -88,12 +70,27 @@ class Gpu(Settings):
         merged = profile.model_dump(exclude_none=True)
         if data.keys() - {"base", "format_version"}:
             merged["name"] += " (modified)"
+        if any(_differs(data[key], merged.get(key)) for key in data.keys() & _SPEED):
+            merged["coverage"] = ()
         for key, value in (data | {"base": base}).items():
             merged[key] = merged.get(key, {}) | value if isinstance(value, dict) and key in _NESTED else value
         return merged
 
+    def changed(self, **changes: Any) -> Self:
+        """Return a what-if GPU with these constants or speeds, which no measurement covers."""
+        constants = {name: changes.pop(name) for name in Calibration.model_fields if name in changes}
+        changes["calibration"] = self.calibration.model_copy(update=constants)
+        if all(getattr(self, name) == value for name, value in changes.items()):
+            return self
+        return self.model_copy(update=changes | {"coverage": ()})
+
 
 _NESTED = ("tflops", "link", "calibration", "sources")
+_SPEED = {"memory_bandwidth_gb_s", "tflops", "compute_capability", "l2_cache_mb", "calibration"}
+
+
+def _differs(given: Any, base: Any) -> bool:
+    return bool((base | given if isinstance(given, dict) and isinstance(base, dict) else given) != base)
 
 
 def shipped_gpus() -> dict[str, Path]:
@@ -117,3 +114,9 @@ def _read_profile(name: str, sources: Sources) -> Gpu:
 def load_gpu(gpu: str | Path, **changes: Any) -> Gpu:
     """Return a shipped profile or the one in a file, with any fields changed."""
     return validate(Gpu, Document({"base": gpu, **changes}))
+
+
+def profile_text(gpu: Gpu) -> str:
+    return yaml_text(
+        {"format_version": gpu.format_version} | gpu.model_dump(exclude_defaults=True, mode="json")
+    )

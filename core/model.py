@@ -50,6 +50,7 @@ class Model:
     """What every token passes through, but for the embeddings and the output head."""
     experts: Weights
     """All routed experts."""
+    expert_layers: int
     expert_count: int
     experts_per_token: int
     embedding_parameters: int
@@ -72,6 +73,10 @@ class Model:
         return self.experts.parameters * self.experts_per_token // max(self.expert_count, 1)
 
     @property
+    def expert_width(self) -> float:
+        return self.experts.parameters / (3 * self.hidden_size * self.expert_count * self.expert_layers)
+
+    @property
     def weight_bytes(self) -> float:
         return self.dense.bytes + self.experts.bytes + 2 * self._unquantized_parameters
 
@@ -79,9 +84,9 @@ class Model:
     def _unquantized_parameters(self) -> int:
         return self.embedding_parameters + self.vision_parameters
 
-    def key_bytes(self, gpus: int = 1) -> int:
-        """Return the 16-bit KV bytes of one token in one layer, on each of `gpus` GPUs."""
-        return 2 * self.attention.kv_elements_per_head * -(-self.attention.kv_heads // gpus)
+    def key_bytes(self, gpus: int = 1, element_bytes: int = 2) -> int:
+        """Return the KV bytes of one token in one layer, on each of `gpus` GPUs."""
+        return element_bytes * self.attention.kv_elements_per_head * -(-self.attention.kv_heads // gpus)
 
     def kv_bytes(self, tokens: int = 1) -> int:
         """Return the KV bytes of a sequence on one GPU. Sliding layers hold only their window."""

@@ -11,7 +11,7 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
 from hwbed.core.architecture import model_from_config
 from hwbed.core.documents import Document, inline, read_json, read_yaml
-from hwbed.core.errors import InputError, suggest
+from hwbed.core.errors import InputError, missing_extra, suggest
 from hwbed.core.model import Model
 from hwbed.core.settings import Sources
 
@@ -55,10 +55,9 @@ def _download(model_id: str) -> Path:
     try:
         from huggingface_hub import hf_hub_download
     except ImportError:
-        import sys
-
-        command = f"{sys.executable} -m pip install huggingface_hub"
-        raise InputError(f"'{model_id}' is not on disk, and Hugging Face ids need: {command}") from None
+        raise missing_extra(
+            f"'{model_id}' is not on disk, and Hugging Face ids need", "huggingface_hub"
+        ) from None
     try:
         return Path(hf_hub_download(model_id, "config.json"))
     except Exception as error:  # The client raises its own errors, its HTTP library's, and OSError.

@@ -116,6 +116,16 @@ def log_scale(axes: Axes, which: str, ticks: Sequence[float] = ()) -> None:
     axis.set_minor_locator(NullLocator())
 
 
+def ratio_scale(axes: Axes, ratios: NDArray[np.float64]) -> None:
+    """Make the y axis show ratios evenly on either side of 1, wide enough for these."""
+    reach = max(float(np.nanmax(np.abs(np.log(ratios)))) * 1.1, np.log(1.12))
+    tick = max(step for step in (1.1, 1.25, 1.5, 2, 4, 10) if np.log(step) < reach)
+    axes.set(yscale="log", ylim=np.exp([-reach, reach]))
+    axes.set_yticks([1 / tick, 1, tick], [f"÷{tick:g}", "1", f"×{tick:g}"])
+    axes.yaxis.set_minor_locator(NullLocator())
+    axes.axhline(1, color="#555555", linewidth=0.8)
+
+
 def mark_changes(axes: Axes, labels: Mapping[float, str]) -> None:
     """Mark where the winner changes. Labels sit above the data, on lines of their own.
 

@@ -3,11 +3,20 @@
 Unquantized weights count as 16 bits whatever `torch_dtype` says, since vLLM serves them so.
 """
 
+import dataclasses
+
 from hwbed.core.hf_config import Config
-from hwbed.core.model import Arithmetic, Weights
+from hwbed.core.model import Arithmetic, Model, Weights
 
 _MXFP4_BITS = 4 + 8 / 32
 _NVFP4_BITS = 4 + 8 / 16
+
+
+def quantized(model: Model, arithmetic: Arithmetic) -> Model:
+    """Return the model with its layers in FP8 or NVFP4, weights and activations both."""
+    bits = 8 if arithmetic == "fp8" else _NVFP4_BITS
+    dense, experts = (Weights(part.parameters, bits, arithmetic) for part in (model.dense, model.experts))
+    return dataclasses.replace(model, dense=dense, experts=experts)
 
 
 def stored_weights(quantization: Config | None, *, dense: int, experts: int) -> tuple[Weights, Weights]:

@@ -20,7 +20,7 @@ from hwbed.core.settings import Settings
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Basis = Literal["simulated", "emulated", "measured"]
+Basis = Literal["simulated", "emulated", "measured", "simulated against measured"]
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,8 @@ class Metric:
     name: str
     label: str
     higher_is_better: bool
+    band: str = ""
+    """The column that holds its relative error. Rivals closer than that are a tie."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,8 @@ class Summary:
     charts: Sequence[Chart] = ()
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     """Small tables for the report. The terminal shows the first."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """What the run is for, such as a profile. Each is saved at the top of the folder."""
     warnings: Sequence[str] = ()
     assumptions: Sequence[str] = ()
     plotted: Sequence[Outcome] | None = None

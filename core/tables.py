@@ -1,4 +1,4 @@
-"""The reader for users' tables: delimited text and JSON lines, as people really save them."""
+"""The reader for users' tables: delimited text, JSON lines and Parquet, as people really save them."""
 
 import csv
 import io
@@ -7,17 +7,22 @@ import json
 import re
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hwbed.core import fields
-from hwbed.core.errors import InputError
+from hwbed.core.errors import InputError, missing_extra
 from hwbed.core.files import read_text
 
 _TITLE_LINES = 50
+
+
+class UnknownColumns(InputError):
+    """The file is none of the tables asked for."""
 
 
 @dataclass(frozen=True)
@@ -31,16 +36,27 @@ class Layout:
 
 @dataclass(frozen=True)
 class Table:
-    """The columns of a layout as text, and the line that each row came from."""
+    """The columns of a layout as text (from Parquet, as arrays), and the line that each row came from."""
 
     path: Path
     layout: Layout
-    columns: Mapping[str, Sequence[str]]
-    lines: Sequence[int]
+    columns: Mapping[str, Any]
+    lines: Any
     comma_separated: bool = True
+    line_word: str = "line"
+
+    def place(self, line: int | None) -> str:
+        return str(self.path) if line is None else f"{self.path}, {self.line_word} {line}"
+
+    def where(self, chosen: NDArray[np.bool]) -> Self:
+        columns = {
+            name: np.asarray(values, getattr(values, "dtype", object))[chosen]
+            for name, values in self.columns.items()
+        }
+        return replace(self, columns=columns, lines=np.asarray(self.lines)[chosen])
 
     def error(self, column: str, row: int, problem: str) -> InputError:
-        return InputError(f"{column} {problem}", where=f"{self.path}, line {self.lines[row]}")
+        return InputError(f"{column} {problem}", where=self.place(self.lines[row]))
 
     def numbers(self, column: str) -> NDArray[np.float64]:
         try:
@@ -63,6 +79,7 @@ class Table:
     def seconds(self, column: str, unit_s: float | None) -> NDArray[np.float64]:
         """Return times since the earliest. Bare numbers count `unit_s` each, and need it to be given."""
         texts = self.columns[column]
+        texts = [str(value) for value in texts] if isinstance(texts, np.ndarray) else texts
         if fields.is_number(texts[0]) and unit_s is None:
             problem = f"is the bare number {texts[0]}, whose unit is unknown."
             raise self.error(column, 0, f"{problem} Write dates and times, such as 2023-11-16 18:15:46.68.")
@@ -77,37 +94,66 @@ class Table:
 
 def read_table(path: Path, layouts: Sequence[Layout]) -> Table:
     """Read a file as the first of `layouts` whose columns it has. Other columns are ignored."""
-    text = read_text(path)
-    if not text.strip():
+    if is_parquet(path):
+        table = _read_parquet(path, layouts)
+    elif (text := read_text(path)).strip():
+        table = (_read_json if is_json(text) else _read_delimited)(path, text, layouts)
+    else:
         raise InputError("the file is empty.", where=str(path))
-    is_json = re.match(r'\s*(\[\s*)?\{\s*"', text)
-    table = (_read_json if is_json else _read_delimited)(path, text, layouts)
-    if not table.lines:
+    if not len(table.lines):
         raise InputError("there are no rows under the header.", where=str(path))
     return table
 
 
-def _plain(name: str) -> str:
+def is_json(text: str) -> bool:
+    return re.match(r'\s*(\[\s*)?\{\s*"', text) is not None
+
+
+def is_parquet(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(4) == b"PAR1"
+    except OSError:
+        return False
+
+
+def _read_parquet(path: Path, layouts: Sequence[Layout]) -> Table:
+    try:
+        from pyarrow import ArrowException, parquet
+    except ImportError:
+        raise missing_extra(f"{path} is a Parquet file, which needs", "pyarrow") from None
+    try:
+        header = parquet.read_schema(path).names
+        if not (match := _match(header, layouts, str(path))):
+            raise _unrecognised(str(path), ", ".join(header), layouts)
+        stored = parquet.read_table(path, columns=[header[at] for at in match[1].values()])
+    except (ArrowException, OSError) as error:
+        raise InputError(f"not a valid Parquet file: {error}", where=str(path)) from error
+    columns = {name: np.asarray(stored[header[at]].to_pandas()) for name, at in match[1].items()}
+    return Table(path, match[0], columns, np.arange(1, len(stored) + 1), line_word="row")
+
+
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def _match(
     header: Sequence[str], layouts: Sequence[Layout], where: str
 ) -> tuple[Layout, dict[str, int]] | None:
-    names = [_plain(name) for name in header]
+    names = [plain_name(name) for name in header]
     for layout in layouts:
-        if all(_plain(name) in names for name in layout.required):
-            found = [name for name in (*layout.required, *layout.optional) if _plain(name) in names]
+        if all(plain_name(name) in names for name in layout.required):
+            found = [name for name in (*layout.required, *layout.optional) if plain_name(name) in names]
             for name in found:
-                if names.count(_plain(name)) > 1:
+                if names.count(plain_name(name)) > 1:
                     raise InputError(f"there are two columns named {name}. Keep one.", where=where)
-            return layout, {name: names.index(_plain(name)) for name in found}
+            return layout, {name: names.index(plain_name(name)) for name in found}
     return None
 
 
 def _unrecognised(where: str, found: str, layouts: Sequence[Layout]) -> InputError:
     known = "; ".join(f"{', '.join(layout.required)} ({layout.name})" for layout in layouts)
-    return InputError(
+    return UnknownColumns(
         f"no known columns in '{found[:120]}'. The header must have one of: {known}.", where=where
     )
 
@@ -153,7 +199,7 @@ def _rows(
         ) from error
 
 
-def _json_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, object]]]:
+def json_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, object]]]:
     """Yield objects with their lines, whether they come one to a line or in an array."""
     decoder, between = json.JSONDecoder(), re.compile(r"[\s,\[\]]*")
     line, start, end = 1, 0, 0
@@ -169,7 +215,7 @@ def _json_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, object
 
 
 def _read_json(path: Path, text: str, layouts: Sequence[Layout]) -> Table:
-    records = _json_records(path, text)
+    records = json_records(path, text)
     line, first = next(records)
     if not (match := _match(list(first), layouts, f"{path}, line {line}")):
         raise _unrecognised(f"{path}, line {line}", ", ".join(first), layouts)

@@ -1,20 +1,46 @@
 format_version: 1
 name: h200-sxm
-memory_gb: 141
-memory_bandwidth_gb_s: 4800
-tflops: {bf16: 989, fp8: 1978}
+memory_gb: 141.0
+memory_bandwidth_gb_s: 4800.0
+tflops: {bf16: 989.0, fp8: 1978.0}
 compute_capability: 9.0
-link: {bandwidth_gb_s: 450}
+link: {bandwidth_gb_s: 450.0}
 calibration:
-  weight_bandwidth_efficiency: 0.82
-  kv_bandwidth_efficiency: 0.92
-  matmul_efficiency: 0.615
+  weight_bandwidth_efficiency: 0.905
+  matmul_efficiency: 0.815
+  fp8_efficiency: 0.593
+  matmul_overlap: 0.513
+  matmul_launch_us: 4.2
+  quantize_launch_us: 2.06
+  expert_efficiency: 0.747
+  expert_launch_us: 34.4
+  sustained_clock: 0.807
+  kv_bandwidth_efficiency: 0.946
+  attention_efficiency: 0.654
+  attention_launch_us: 11.9
+  prefill_setup_keys: 564.0
+  decode_setup_ns: 27.1
+  mixed_tile_rows: 130.0
+  mixed_setup_keys: 302.0
+  mixed_padding_ns: 0.0005
+  link_latency_us: 4.62
+  link_hop_us: 0.218
+  link_efficiency: 0.66
+  link_contention: 0.0
+  stack: vllm-2025-12
+  step_overhead_ms: 1.96
+  request_overhead_us: 3.54
+  eager_layer_us: 286.0
+measured_on: h200-sxm
+coverage:
+- stack: vllm-2025-12
+  active_parameters_b: [4.02, 8.19]
+  context_tokens: 8192
+  decodes: 4096
 sources:
   memory_gb: NVIDIA aiconfigurator's system file
   memory_bandwidth_gb_s: NVIDIA aiconfigurator's system file
   tflops: NVIDIA aiconfigurator's system file
   compute_capability: Hopper, sm_90
   link: NVLink; NVIDIA aiconfigurator's system file
-  weight_bandwidth_efficiency: 3,929 GB/s, measured on GEMMs of up to 8 tokens in aiconfigurator's tables
-  matmul_efficiency: 23.2 µs per prefill token of Qwen3-8B, fitted to the EB authors' vLLM step traces
-  kv_bandwidth_efficiency: 4.41 TB/s, fitted to the same traces
+  calibration: fitted by `hwbed calibrate` to gemm.parquet, context_attention.parquet, generation_attention.parquet, moe.parquet, all_reduce.csv, step_grid_qwen3_4b.csv, H200_MB_in512_out512_B10240_N512.csv, H200_MB_in1024_out128_B10240_N512.csv, H200_EB_in1024_out128_B10240_N512.csv

@@ -1,20 +1,55 @@
 format_version: 1
 name: rtx-pro-6000-server
-memory_gb: 96
-memory_bandwidth_gb_s: 1597
-tflops: {bf16: 468, fp8: 936, fp4: 1871}
+memory_gb: 96.0
+memory_bandwidth_gb_s: 1597.0
+tflops: {bf16: 468.0, fp8: 936.0, fp4: 1871.0}
 compute_capability: 12.0
-link: {bandwidth_gb_s: 64}
+l2_cache_mb: 128.0
+link: {bandwidth_gb_s: 64.0}
 calibration:
-  weight_bandwidth_efficiency: 0.935
-  kv_bandwidth_efficiency: 0.945
-  matmul_efficiency: 0.76
+  weight_bandwidth_efficiency: 0.962
+  matmul_efficiency: 0.851
+  fp8_efficiency: 0.674
+  fp4_efficiency: 0.635
+  matmul_overlap: 0.717
+  matmul_launch_us: 4.66
+  quantize_launch_us: 13.1
+  small_kernel_us: 2.7
+  expert_efficiency: 1.0
+  expert_launch_us: 11.2
+  sustained_clock: 0.963
+  kv_bandwidth_efficiency: 0.895
+  attention_efficiency: 0.53
+  attention_launch_us: 10.2
+  prefill_setup_keys: 179.0
+  decode_setup_ns: 22.2
+  uneven_context_cost: 0.0619
+  mixed_tile_rows: 65.8
+  mixed_setup_keys: 126.0
+  mixed_padding_ns: 0.0326
+  resident_tiles: 153.0
+  link_latency_us: 4.52
+  link_hop_us: 4.48
+  link_efficiency: 0.577
+  link_contention: 0.416
+  stack: vllm-2025-12
+  step_overhead_ms: 2.29
+  request_overhead_us: 7.92
+measured_on: rtx-pro-6000-server
+coverage:
+- stack: vllm-0.19
+  active_parameters_b: [3.35, 32.8]
+  context_tokens: 32768
+  decodes: 256
+- stack: vllm-2025-12
+  active_parameters_b: [4.02, 8.19]
+  context_tokens: 4096
+  decodes: 4096
 sources:
   memory_gb: NVIDIA aiconfigurator's system file
   memory_bandwidth_gb_s: third-party specification pages; the 1,792 often quoted is the Workstation Edition's
   tflops: an estimate, the Workstation Edition's rates scaled by clock
   compute_capability: Blackwell, sm_120
+  l2_cache_mb: the chip's known size, not checked against a datasheet; attention in aiconfigurator's tables outruns memory below it
   link: PCIe 5; NVIDIA aiconfigurator's system file
-  weight_bandwidth_efficiency: 1,494 GB/s, measured on GEMMs of up to 8 tokens in aiconfigurator's tables
-  matmul_efficiency: 39.6 µs per prefill token of Qwen3-8B, fitted to the EB authors' vLLM step traces
-  kv_bandwidth_efficiency: 1.51 TB/s, fitted to the same traces
+  calibration: fitted by `hwbed calibrate` to gemm.parquet, context_attention.parquet, generation_attention.parquet, moe.parquet, all_reduce.csv, step_grid_qwen3_4b.csv, RTXPRO6000_MB_in512_out512_B10240_N512.csv, RTXPRO6000_MB_in1024_out128_B10240_N512.csv, RTXPRO6000_EB_in1024_out128_B10240_N512.csv, attention.csv, dense.csv, per_sequence.csv, skew.csv, moe.csv

@@ -1,18 +1,14 @@
 format_version: 1
+base: rtx-pro-6000-server
 name: rtx-pro-6000-workstation
 memory_gb: 96
 memory_bandwidth_gb_s: 1792
 tflops: {bf16: 503.8, fp8: 1008, fp4: 2015}
 compute_capability: 12.0
 link: {bandwidth_gb_s: 64}
-calibration:
-  weight_bandwidth_efficiency: 0.935
-  kv_bandwidth_efficiency: 0.945
-  matmul_efficiency: 0.76
 sources:
   memory_gb: third-party specification pages
   memory_bandwidth_gb_s: third-party specification pages
   tflops: BF16 from third-party specification pages; FP8 and FP4 by doubling
   compute_capability: Blackwell, sm_120
   link: PCIe 5; third-party specification pages
-  calibration: carried over from rtx-pro-6000-server

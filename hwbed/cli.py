@@ -1,8 +1,9 @@
 """The `hwbed` command. Each command imports what it needs, so that `--help` is quick."""
 
+import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,6 +15,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+_Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated.")
+]
 
 
 @app.command("list")
@@ -38,10 +43,7 @@ def run(
     out: Annotated[
         Path | None, typer.Option(help="The folder for results.", show_default="results/NAME")
     ] = None,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated."),
-    ] = None,
+    overrides: _Overrides = None,
     jobs: Annotated[
         int | None, typer.Option(help="Worker processes.", show_default="a core each, up to 8")
     ] = None,
@@ -50,20 +52,80 @@ def run(
     ] = "auto",
 ) -> None:
     """Run a scenario, and write its tables, figures and report."""
-    from hwbed import pool, runner, terminal
+    from hwbed import pool
+
+    _run(
+        scenario,
+        overrides,
+        out or Path("results", Path(scenario).stem),
+        pool.default_jobs() if jobs is None else jobs,
+        device,
+    )
+
+
+@app.command()
+def calibrate(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            help="Files or folders: kernel tables, timed steps, `vllm bench serve` results.",
+            show_default="those published, under HWBED_DATA",
+        ),
+    ] = None,
+    gpu: Annotated[
+        str | None,
+        typer.Option(
+            help="A shipped name, or a profile with the datasheet's figures.",
+            show_default="the one that `hwbed measure` wrote",
+        ),
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="The model of steps and runs.", show_default="as the files say")
+    ] = None,
+    stack: Annotated[
+        str | None,
+        typer.Option(
+            help="Their vLLM release: vllm-2025-12, or vllm-0.19 and later.", show_default="vllm-2025-12"
+        ),
+    ] = None,
+    overrides: _Overrides = None,
+    out: Annotated[Path, typer.Option(help="The folder for profile.yaml and the report.")] = Path(
+        "results/calibration"
+    ),
+) -> None:
+    """Fit a GPU profile to measurements. `hwbed show calibration` lists the keys of --set."""
+    from hwbed.measuring import calibration_scenario
+
+    _run(calibration_scenario(files or [], gpu, model, stack), overrides, out, 1, "cpu")
+
+
+@app.command()
+def measure(
+    out: Annotated[Path, typer.Option(help="The folder for the tables.")] = Path("results/measurements"),
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="What to measure.")] = "auto",
+    quick: Annotated[bool, typer.Option("--quick", help="Time a few small shapes, to try the loop.")] = False,
+) -> None:
+    """Time copies, matrix products and attention on this machine, for `hwbed calibrate`."""
+    from hwbed import measuring, terminal
+
+    with terminal.progress_bar("Timing kernels") as progress:
+        measured = measuring.measure_into(out, device, quick, lambda done: progress(100 * done, 100))
+    print(f"Measured {sum(map(len, measured.tables.values()))} shapes on {measured.gpu.name}.")
+    for note in measured.notes:
+        print(f"Warning: {note}")
+    print(f"Next: hwbed calibrate {shlex.quote(str(out))}")
+
+
+def _run(
+    scenario: str | dict[str, Any], overrides: list[str] | None, out: Path, jobs: int, device: str
+) -> None:
+    from hwbed import runner, terminal
     from hwbed.core.scenario import parse_override
 
-    folder = out or Path("results", Path(scenario).stem)
+    keys = dict(map(parse_override, overrides or []))
     with terminal.progress_bar() as progress:
-        results = runner.run(
-            scenario,
-            out=folder,
-            overrides=dict(map(parse_override, overrides or [])),
-            jobs=pool.default_jobs() if jobs is None else jobs,
-            device=device,
-            progress=progress,
-        )
-    terminal.print_results(results, folder)
+        results = runner.run(scenario, out=out, overrides=keys, jobs=jobs, device=device, progress=progress)
+    terminal.print_results(results, out)
     raise typer.Exit(0 if results.ok else 1)
 
 

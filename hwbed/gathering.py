@@ -46,7 +46,10 @@ def gather(
         overview=dict(summary.tables),
         tables=_joined_tables(finished),
         charts=list(summary.charts),
-        files={f"{i}/{name}": data for i, row in enumerate(rows) for name, data in row.result.files.items()},
+        files={
+            f"files/{i}/{name}": data for i, row in enumerate(rows) for name, data in row.result.files.items()
+        }
+        | dict(summary.files),
         warnings=[*warnings, *summary.warnings, *_stated_once(rows, lambda result: result.warnings)],
         failures=failures,
         assumptions=list(summary.assumptions),

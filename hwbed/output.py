@@ -11,6 +11,7 @@ from hwbed.report import render
 from hwbed.results import Results
 
 _OUR_NAMES = ("run.json", "summary.csv", "claims.csv", "report.html", "figures", "tables", "files")
+_PRODUCTS = ("profile.yaml", "bands.yaml")
 
 
 def _earlier_files(folder: Path) -> set[str] | None:
@@ -20,12 +21,13 @@ def _earlier_files(folder: Path) -> set[str] | None:
     except (OSError, ValueError, KeyError, TypeError):
         return None
     return names and {
-        name for name in names if Path(name).parts[0] in _OUR_NAMES and ".." not in Path(name).parts
+        name
+        for name in names
+        if Path(name).parts[0] in (*_OUR_NAMES, *_PRODUCTS) and ".." not in Path(name).parts
     }
 
 
-def claim_folder(folder: Path) -> None:
-    """Make sure, before any work, that the results can go here."""
+def require_writable(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -33,6 +35,11 @@ def claim_folder(folder: Path) -> None:
         raise InputError(
             f"cannot write results to {folder}: {error.strerror}. Choose another --out."
         ) from error
+
+
+def claim_folder(folder: Path) -> None:
+    """Make sure, before any work, that the results can go here."""
+    require_writable(folder)
     if _earlier_files(folder) is None:
         for name in _OUR_NAMES:
             if (folder / name).exists():
@@ -70,7 +77,7 @@ def _contents(results: Results) -> dict[str, bytes]:
     contents = {
         name: table.to_csv(index=False, lineterminator="\n").encode() for name, table in tables.items()
     }
-    contents |= {f"files/{name}": data for name, data in results.files.items()}
+    contents |= results.files
     contents |= _images(results)
     pictures = [contents[f"figures/{chart.name}.png"] for chart in results.charts]
     contents["report.html"] = render(results, pictures).encode()

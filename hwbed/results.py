@@ -22,6 +22,7 @@ class Results:
     """The cells' own tables, joined under their keys."""
     charts: list[Chart] = field(repr=False)
     files: dict[str, bytes] = field(repr=False)
+    """Other files, by their paths in the run's folder."""
     warnings: list[str]
     failures: list[str]
     assumptions: list[str] = field(repr=False)

@@ -13,7 +13,7 @@ from hwbed.core import scenario as scenarios
 from hwbed.core.documents import Document, read_yaml
 from hwbed.core.errors import InputError, suggest
 from hwbed.core.settings import Sources
-from hwbed.core.study import Context, Study
+from hwbed.core.study import Context
 from hwbed.gathering import gather
 from hwbed.pool import Failure, Progress, Task, run_tasks
 from hwbed.results import Results
@@ -47,7 +47,9 @@ def run(
     common = scenarios.read_common(document)
     with document.blamed():
         study = catalog.load_study(common.study)
-    device = _choose_device(device, study, common.study)
+    if device == "cuda" and not study.uses_device:
+        raise InputError(f"the {common.study} study runs on the CPU alone. Leave out --device cuda.")
+    device = choose_device("cpu" if device == "auto" and not study.uses_device else device)
     points = scenarios.expand(document, common, study.settings, sources)
     planned = []
     for point in points:
@@ -82,19 +84,17 @@ def run(
 
 def _read(scenario: str | Path | Mapping[str, Any]) -> tuple[Document, Sources]:
     if isinstance(scenario, Mapping):
-        return scenarios.caller_document(scenario, "scenario"), Sources()
+        return scenarios.caller_document(scenario, ""), Sources()
     path = catalog.find_scenario(scenario)
     sources = Sources(path.parent)
     sources.record(path)
     return read_yaml(path), sources
 
 
-def _choose_device(asked: str, study: Study, name: str) -> str:
+def choose_device(asked: str) -> str:
     if asked not in _DEVICES:
         raise InputError(f"unknown device '{asked}'. {suggest(asked, _DEVICES)}")
-    if asked == "cuda" and not study.uses_device:
-        raise InputError(f"the {name} study runs on the CPU alone. Leave out --device cuda.")
-    if asked == "cpu" or not study.uses_device:
+    if asked == "cpu":
         return "cpu"
     found = find_spec("torch") is not None and import_module("torch").cuda.is_available()
     if asked == "cuda" and not found:

@@ -63,7 +63,11 @@ def _chart(
                 cells.agg(how).unstack().reindex(index=values, columns=names)
                 for how in ("mean", "min", "max")
             )
-            changes = winner_changes(mean, metric.higher_is_better, log=log) if numeric and lines else []
+            bands = group[metric.band] if metric.band else pd.Series(TIE, group.index)
+            ties = bands.groupby(group[key]).max().reindex(values)
+            changes = (
+                winner_changes(mean, metric.higher_is_better, log=log, tie=ties) if numeric and lines else []
+            )
             found += [
                 {"setting": title, "metric": metric.name, "key": key, "at": at, "from": before, "to": after}
                 for at, before, after in changes
@@ -77,13 +81,16 @@ def _chart(
                 if numeric:
                     _draw_lines(axes, *tables, lines=lines, changes=changes, log=log)
                 else:
-                    _draw_bars(axes, *tables, lines=lines, higher_is_better=metric.higher_is_better)
+                    _draw_bars(
+                        axes, *tables, lines=lines, higher_is_better=metric.higher_is_better, ties=ties
+                    )
                 axes.set(xlabel=key, ylabel=metric.label)
     plotting.legend_above(figure, 4)
     marks = "Dotted lines mark where the winner changes" if numeric else "Stars mark the winners"
     caption = f"The metrics against {key}."
-    caption += f" {marks}; within {TIE:.0%} is a tie." if lines or not numeric else ""
-    caption += " Bands and whiskers span the repeats." if rows["repeat"].nunique() > 1 else ""
+    within = "the error band" if any(metric.band for metric in metrics) else f"{TIE:.0%}"
+    caption += f" {marks}; a gap within {within} is a tie." if lines or not numeric else ""
+    caption += " Shading and whiskers span the repeats." if rows["repeat"].nunique() > 1 else ""
     if len(shown) < len(groups) or (lines and rows[lines].nunique() > _MOST_LINES):
         caption += " Only some settings are drawn; summary.csv has all."
     return Chart(f"sweep_{re.sub(r'[^A-Za-z0-9]+', '_', key)}", caption, figure), found
@@ -127,6 +134,7 @@ def _draw_bars(
     *,
     lines: str,
     higher_is_better: bool,
+    ties: "pd.Series[float]",
 ) -> None:
     width = 0.8 / len(mean.columns)
     for index, name in enumerate(mean.columns):
@@ -137,9 +145,12 @@ def _draw_bars(
             x, mean[name], width * 0.92, yerr=spread, color=plotting.line_style(index)["color"], label=label
         )
         if lines:
-            wins = [name in leaders(row, higher_is_better) for _, row in mean.iterrows()]
+            wins = [
+                name in leaders(row, higher_is_better, tie)
+                for (_, row), tie in zip(mean.iterrows(), ties, strict=True)
+            ]
         else:
-            wins = list(mean.index.isin(leaders(mean[name], higher_is_better)))
+            wins = list(mean.index.isin(leaders(mean[name], higher_is_better, ties.max())))
         axes.bar_label(bars, ["★" if won else "" for won in wins], fontsize=8)
     names = [textwrap.fill(str(name), 24) for name in mean.index]
     crowded = sum(min(len(name), 24) for name in names) > 30

@@ -20,7 +20,7 @@ _VERDICTS = {"fails": "failed", "inconclusive": "inconclusive"}
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[float, int], None]]:
+def progress_bar(doing: str = "Running cells") -> Iterator[Callable[[float, int], None]]:
     """Show a bar on standard error, if that is a terminal, and clear it afterwards."""
     console = Console(stderr=True)
     columns = (
@@ -30,14 +30,14 @@ def progress_bar() -> Iterator[Callable[[float, int], None]]:
         progress.TimeElapsedColumn(),
     )
     with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Running cells", total=None)
+        task = bar.add_task(doing, total=None)
 
         def update(done: float, total: int) -> None:
             bar.update(
                 task,
                 completed=done,
                 total=total,
-                description="Running cells" if done < total else "Reporting",
+                description=doing if done < total else "Reporting",
             )
 
         yield update
@@ -63,6 +63,9 @@ def print_results(results: Results, folder: Path) -> None:
         console.print(f"{str(kind).capitalize()}s: {counts['holds']} of {len(claims)} hold{others}.")
         for claim in claims[claims["verdict"] == "fails"].head(_MOST_NOTICES).itertuples():
             console.print(f"  fails: {claim.statement}; got {claim.measured}", soft_wrap=True)
+    for name in results.files:
+        if "/" not in name:
+            console.print(f"Wrote {folder / name}", soft_wrap=True)
     console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)
 
 

@@ -1,21 +1,46 @@
-"""The time of one engine step, from the model's FLOPs and bytes and the GPU's rates.
+"""The time of one engine step: the kernels of every layer, the links and the host.
 
-Both engines run these functions, the fast one after compiling them. A key is one token's KV in
-one layer, and a pair is one query token meeting one key; both are summed over layers.
+Both engines run these functions, the fast one after compiling them. Like those of `kernels.py`,
+they also take arrays.
 """
 
+import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from hwbed.core.gpu import Gpu
 from hwbed.core.model import Model, Weights
-from hwbed.sim.stacks import Constants
+from hwbed.sim.constants import Constants
+from hwbed.sim.kernels import (
+    AttentionCost,
+    Prefill,
+    Real,
+    all_reduce_rates,
+    attention_cost,
+    combined_seconds,
+    decode_attention_seconds,
+    matmul_rates,
+    mixed_attention_seconds,
+    routing_bytes,
+    small_kernel_bytes,
+    weight_bytes_per_s,
+)
+
+SMALL_KERNELS = 5  # in a layer: two norms, the rotary embedding, the KV write and the activation
+_MATMULS = 4  # in a dense layer: QKV, output, gate and up, down
+_SAMPLER_BYTES_PER_LOGIT = 10  # read at 16 bits, written at 32, and read again
 
 
 class Layers(NamedTuple):
     full: int
     sliding: int
     window: int
+
+    @classmethod
+    def of(cls, model: Model) -> "Layers":
+        return cls(model.layers - model.sliding_layers, model.sliding_layers, model.window)
 
 
 def keys_held(layers: Layers, tokens: int) -> int:
@@ -27,16 +52,6 @@ def _pairs_up_to(layers: Layers, tokens: int) -> int:
     inside = min(tokens, layers.window)
     sliding = inside * (inside + 1) // 2 + (tokens - inside) * inside
     return layers.full * (tokens * (tokens + 1) // 2) + layers.sliding * sliding
-
-
-class Prefill(NamedTuple):
-    """The prefill chunks of one step, summed."""
-
-    chunks: int
-    tokens: int
-    longest: int
-    keys: int
-    pairs: int
 
 
 def no_prefill() -> Prefill:
@@ -54,91 +69,154 @@ def with_chunk(prefill: Prefill, layers: Layers, start: int, tokens: int) -> Pre
     )
 
 
+class Placement(NamedTuple):
+    """How a model is laid over GPUs and run."""
+
+    tensor: int = 1
+    data: int = 1
+    """Ranks that each hold the dense weights and serve their own requests, but share the experts."""
+    expert_parallel: bool = False
+    """Each GPU holds whole experts, not a slice of every one."""
+    kv_bytes: int = 2
+    eager: bool = False
+
+    @property
+    def gpus(self) -> int:
+        return self.tensor * self.data
+
+
+class ExpertCost(NamedTuple):
+    read_s: float
+    """Of all the experts on one GPU. 0 for a dense model."""
+    token_s: float
+    routing_s: float
+    miss_log: float
+    """The logarithm of the chance that a token passes over a given expert."""
+    read_spread: float
+    """With the next: the busiest GPU's excess over the mean, per square root of the work."""
+    token_spread: float
+
+
 class StepCost(NamedTuple):
     """Seconds per unit of work, for one model on its GPUs."""
 
     layers: Layers
-    exposed: float
-    step_s: float
+    attention: AttentionCost
+    experts: ExpertCost
+    rank_share: float
+    overlap: float
+    fixed_s: float
     dense_read_s: float
     dense_token_s: float
-    experts_read_s: float
-    experts_token_s: float
-    expert_miss_log: float
-    """The logarithm of the chance that a token passes over a given expert."""
+    small_launch_s: float
+    small_token_s: float
     head_read_s: float
     head_row_s: float
+    request_s: float
     link_token_s: float
-    decode_s: float
-    key_read_s: float
-    decode_pair_s: float
-    prefill_pair_s: float
-    mixed_key_s: float
-    mixed_padding_s: float
+    least_s: float
 
 
-def _matmul_seconds(cost: StepCost, memory_s: float, compute_s: float) -> float:
-    """The roofline, plus the part of the lesser time that the greater fails to hide."""
-    return max(memory_s, compute_s) + cost.exposed * min(memory_s, compute_s)
+def _expert_seconds(cost: ExpertCost, tokens: Real, overlap: float) -> Real:
+    touched = 1 - np.exp(tokens * cost.miss_log)  # under uniform routing
+    touched = np.minimum(touched + cost.read_spread * np.sqrt(touched * (1 - touched)), 1.0)
+    load = tokens + cost.token_spread * np.sqrt(tokens)
+    return combined_seconds(touched * cost.read_s, load * cost.token_s, overlap) + tokens * cost.routing_s
 
 
-def step_seconds(cost: StepCost, decodes: int, decode_keys: int, prefill: Prefill) -> float:
-    tokens = decodes + prefill.tokens
-    seconds = cost.step_s + decodes * cost.decode_s + tokens * cost.link_token_s
-    seconds += _matmul_seconds(cost, cost.dense_read_s, tokens * cost.dense_token_s)
-    if cost.experts_read_s > 0:
-        touched = 1 - math.exp(tokens * cost.expert_miss_log)  # under uniform routing
-        seconds += _matmul_seconds(cost, touched * cost.experts_read_s, tokens * cost.experts_token_s)
-    seconds += _matmul_seconds(cost, cost.head_read_s, (decodes + prefill.chunks) * cost.head_row_s)
-    seconds += decode_keys * max(cost.key_read_s, cost.decode_pair_s)
-    if prefill.tokens > 0:
-        seconds += max(prefill.keys * cost.key_read_s, prefill.pairs * cost.prefill_pair_s)
-        # Interference: what the attention kernel loses when one batch holds both kinds of work.
-        seconds += decode_keys * cost.mixed_key_s + decodes * prefill.longest * cost.mixed_padding_s
-    return seconds
+def batch_seconds(cost: StepCost, decodes: Real, keys: Real, prefill: Prefill, has_prefill: bool) -> Real:
+    """Time steps that all have a prefill, or all lack one."""
+    # Data-parallel ranks step together, at the pace of the busiest. Decodes spread evenly; a chunk cannot.
+    own_decodes, own_keys = decodes * cost.rank_share, keys * cost.rank_share
+    if has_prefill:
+        share = np.maximum(cost.rank_share, prefill.longest / prefill.tokens)
+        chunks, tokens = np.maximum(prefill.chunks * share, 1.0), prefill.tokens * share
+        own = Prefill(chunks, tokens, prefill.longest, prefill.keys * share, prefill.pairs * share)
+        seconds = mixed_attention_seconds(cost.attention, own_decodes, own_keys, own)
+        requests, tokens = own_decodes + chunks, own_decodes + tokens
+    else:
+        seconds = decode_attention_seconds(cost.attention, own_decodes, own_keys)
+        requests = tokens = own_decodes
+    seconds += cost.fixed_s + requests * cost.request_s + tokens * cost.link_token_s
+    seconds += combined_seconds(cost.dense_read_s, tokens * cost.dense_token_s, cost.overlap)
+    seconds += combined_seconds(cost.small_launch_s, tokens * cost.small_token_s, 1.0)
+    seconds += combined_seconds(cost.head_read_s, requests * cost.head_row_s, cost.overlap)
+    if cost.experts.read_s > 0:
+        seconds += _expert_seconds(cost.experts, decodes + prefill.tokens, cost.overlap)
+    return np.maximum(seconds, cost.least_s)
 
 
-def step_cost(gpu: Gpu, model: Model, constants: Constants, gpus: int) -> StepCost:
-    """Cost `model` split evenly over `gpus` GPUs by tensor parallelism."""
-    bytes_per_s = gpu.memory_bandwidth_gb_s * 1e9
+def step_seconds(cost: StepCost, decodes: int, keys: int, prefill: Prefill) -> float:
+    return float(batch_seconds(cost, decodes, keys, prefill, prefill.tokens > 0))
 
-    def read_s(weights: Weights) -> float:
-        return weights.bytes / gpus / (bytes_per_s * constants.weight_bandwidth_efficiency)
 
-    def token_s(weights: Weights) -> float:
-        # A GPU that lacks the format unpacks the weights and multiplies in BF16.
-        tflops: float = getattr(gpu.tflops, weights.arithmetic) or gpu.tflops.bf16
-        return 2 * weights.parameters / gpus / (tflops * 1e12 * constants.matmul_efficiency)
+def _expert_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placement) -> ExpertCost:
+    if not model.expert_count:
+        return ExpertCost(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    gpus, count, chosen = placement.gpus, model.expert_count, model.experts_per_token
+    bytes_per_s = weight_bytes_per_s(gpu, constants)
+    flops_per_s = matmul_rates(gpu, constants, model.experts.arithmetic)[0] * constants.expert_efficiency
+    # The largest of n normal draws is about this many deviations above their mean (0.56 for two).
+    busiest = 0.85 * math.log(gpus) ** 0.8 if placement.expert_parallel else 0.0
+    return ExpertCost(
+        read_s=model.experts.bytes / gpus / bytes_per_s,
+        token_s=2 * model.active_expert_parameters / gpus / flops_per_s,
+        routing_s=model.expert_layers
+        * chosen
+        * routing_bytes(model.hidden_size, model.expert_width / gpus)
+        / bytes_per_s,
+        miss_log=math.log(max(1 - chosen / count, 1e-300)),
+        read_spread=busiest * math.sqrt(gpus / count),
+        token_spread=busiest * math.sqrt(gpus / chosen),
+    )
 
-    attention = model.attention
-    attention_flops_per_s = gpus * gpu.tflops.bf16 * 1e12 * constants.attention_efficiency
-    key_read_s = model.key_bytes(gpus) / (bytes_per_s * constants.kv_bandwidth_efficiency)
+
+def _link_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placement) -> tuple[float, float]:
+    """Return the seconds per step and per token of one rank. Activations travel at 16 bits."""
+    step_s = token_s = 0.0
+    if placement.tensor > 1:  # an all-reduce after attention, and one after the feed-forward block
+        latency_s, byte_s = all_reduce_rates(gpu, constants, placement.tensor)
+        step_s, token_s = 2 * model.layers * latency_s, 2 * model.layers * 2 * model.hidden_size * byte_s
+    if placement.data > 1:  # An all-gather and a reduce-scatter of all ranks' tokens move as much as one.
+        latency_s, byte_s = all_reduce_rates(gpu, constants, placement.data)
+        step_s += 2 * model.expert_layers * latency_s
+        token_s += model.expert_layers * placement.data * 2 * model.hidden_size * byte_s
+    return step_s, token_s
+
+
+def step_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placement) -> StepCost:
+    rates = ("matmul_efficiency", "fp8_efficiency", "fp4_efficiency", "attention_efficiency")
+    # No calibration may carry a step past the datasheet's peak.
+    sustained: dict[str, Any] = {
+        name: min(getattr(constants, name) * constants.sustained_clock, 1.0) for name in rates
+    }
+    constants = dataclasses.replace(constants, **sustained)
+    gpus, layers, bytes_per_s = placement.tensor, model.layers, weight_bytes_per_s(gpu, constants)
+    flops_per_s, launch_s = matmul_rates(gpu, constants, model.dense.arithmetic)
     head = Weights(model.vocab_size * model.hidden_size)
-    chosen = model.experts_per_token / max(model.expert_count, 1)
-    group = max(attention.query_heads // max(attention.kv_heads, gpus), 1)
-    # vLLM's MLA back ends run prefill and decode as separate kernels, which cannot interfere.
-    interferes = not attention.latent
-    link_step_s = link_token_s = 0.0
-    if gpus > 1 and gpu.link is not None:  # Each layer has two ring all-reduces of 16-bit activations.
-        link_step_s = 2 * model.layers * gpu.link.latency_us * 1e-6
-        sent_bytes = 2 * model.layers * 2 * model.hidden_size * 2 * (gpus - 1) / gpus
-        link_token_s = sent_bytes / (gpu.link.bandwidth_gb_s * 1e9)
+    attention = attention_cost(
+        gpu, constants, model.attention, layers=layers, gpus=gpus, kv_bytes=placement.kv_bytes
+    )
+    link_step_s, link_token_s = _link_cost(gpu, model, constants, placement)
+    # In a layer of experts, the router takes the place of the two feed-forward products.
+    launches_s = (_MATMULS * layers - model.expert_layers) * launch_s + attention.launch_s
+    launches_s += model.expert_layers * constants.expert_launch_us * 1e-6
+    dense_width = model.ffn_width * (1 - model.expert_layers / layers) / gpus
     return StepCost(
-        layers=Layers(model.layers - model.sliding_layers, model.sliding_layers, model.window),
-        exposed=1 - constants.matmul_overlap,
-        step_s=constants.step_overhead_ms * 1e-3 + link_step_s,
-        dense_read_s=read_s(model.dense),
-        dense_token_s=token_s(model.dense),
-        experts_read_s=read_s(model.experts),
-        experts_token_s=token_s(model.experts) * chosen,
-        expert_miss_log=math.log(max(1 - chosen, 1e-300)),
-        head_read_s=read_s(head),
-        head_row_s=token_s(head),
+        layers=Layers.of(model),
+        attention=AttentionCost._make(map(float, attention)),
+        experts=_expert_cost(gpu, model, constants, placement),
+        rank_share=1 / placement.data,
+        overlap=float(constants.matmul_overlap),
+        fixed_s=constants.step_overhead_ms * 1e-3 + launches_s + link_step_s,
+        dense_read_s=model.dense.bytes / gpus / bytes_per_s,
+        dense_token_s=2 * model.dense.parameters / gpus / flops_per_s,
+        small_launch_s=SMALL_KERNELS * layers * constants.small_kernel_us * 1e-6,
+        small_token_s=layers * small_kernel_bytes(model.hidden_size, dense_width) / bytes_per_s,
+        head_read_s=head.bytes / gpus / bytes_per_s,
+        head_row_s=2 * head.parameters / gpus / matmul_rates(gpu, constants, "bf16")[0],
+        request_s=constants.request_overhead_us * 1e-6
+        + _SAMPLER_BYTES_PER_LOGIT * model.vocab_size / bytes_per_s,
         link_token_s=link_token_s,
-        decode_s=constants.decode_overhead_us * 1e-6,
-        key_read_s=key_read_s,
-        decode_pair_s=attention.decode_flops_per_pair / attention_flops_per_s,
-        prefill_pair_s=attention.prefill_flops_per_pair / attention_flops_per_s,
-        mixed_key_s=interferes * key_read_s * (group - 1) * constants.mixed_kv_reread,
-        mixed_padding_s=interferes * model.layers / gpus * constants.mixed_padding_ns * 1e-9,
+        least_s=placement.eager * layers * constants.eager_layer_us * 1e-6,
     )

@@ -3,19 +3,28 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from hwbed.core.calibration import (
+    DEFAULT_STACK,
+    HOST_CONSTANTS,
+    LINK_CONSTANTS,
+    MIXED_CONSTANTS,
+    SEPARATE,
+    StackName,
+)
 from hwbed.core.documents import Document
 from hwbed.core.errors import InputError, Key
 from hwbed.core.gpu import Gpu
 from hwbed.core.model import Model
 from hwbed.core.model_catalog import ModelSetting
-from hwbed.core.settings import Count, Settings, Share, validate
-from hwbed.sim.cost import StepCost, step_cost
+from hwbed.core.precision import quantized
+from hwbed.core.settings import Count, Settings, Share, one_of, validate
+from hwbed.sim.constants import attention_kernel, constants
+from hwbed.sim.cost import Placement, StepCost, step_cost
 from hwbed.sim.memory import Limits, plan_memory
-from hwbed.sim.stacks import DEFAULT_STACK, StackName, constants
 
 
 class Engine(Settings):
@@ -26,7 +35,17 @@ class Engine(Settings):
     max_num_batched_tokens: Count | None = None
     """The token budget of a step. By default 8,192 from 70 GB (not on A100), otherwise 2,048."""
     tensor_parallel_size: Count = 1
-    """GPUs that share the model."""
+    """GPUs that split every layer."""
+    enable_expert_parallel: bool = False
+    """Give each GPU whole experts, not a slice of every one."""
+    data_parallel_size: Count = Field(default=1, le=1024)
+    """For MoE models: ranks that share the experts and step together. Slots, budget and KV are per rank."""
+    quantization: Annotated[Literal["fp8", "fp4"], one_of("quantization", "fp8", "fp4")] | None = None
+    """fp8 or fp4 (NVFP4), for weights and activations. By default as the model's config says."""
+    kv_cache_dtype: Annotated[str, one_of("KV type", "auto", "fp8")] = "auto"
+    """auto, which is 16 bits, or fp8."""
+    enforce_eager: bool = False
+    """Run without CUDA graphs, so that launching the kernels can set the pace."""
     max_model_len: Count | None = Field(default=None, le=20_000_000)
     """The longest request, input plus output. By default the model's own limit."""
     gpu_memory_utilization: Share = 0.90
@@ -56,11 +75,15 @@ class Deployment:
     gpu: Gpu
     model: Model
     stack: str
-    gpus: int
+    placement: Placement
     max_model_len: int
     kv_cache_tokens: int
     cost: StepCost
     limits: Limits
+
+    @property
+    def gpus(self) -> int:
+        return self.placement.gpus
 
 
 class DeploymentSettings(Settings):
@@ -68,77 +91,119 @@ class DeploymentSettings(Settings):
     model: ModelSetting
     """A shipped name, a config.json or its folder, or a Hugging Face id."""
     stack: StackName = DEFAULT_STACK
-    """Overheads and kernel behaviour: vllm-2025-12 or vllm-0.19."""
+    """The vLLM release, which sets the host's overheads: vllm-2025-12 or vllm-0.19."""
     engine: Engine = Engine()
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
-        if self.gpu.base is None:  # A whole profile describes a GPU; only a change asks for an effect.
+        engine, gpu, model = self.engine, self.gpu, self.served_model
+        if not model.expert_count:
+            yield ("engine", "enable_expert_parallel"), f"{model.name} has no experts"
+        if gpu.base is None:  # A whole profile describes a GPU; only a change asks for an effect.
             return
-        if self.engine.tensor_parallel_size == 1:
+        idle: dict[str, tuple[str, ...]] = {}
+        if engine.tensor_parallel_size * engine.data_parallel_size == 1:
             yield ("gpu", "link"), "one GPU has no traffic on its link"
-        for key in ("mixed_kv_reread", "mixed_padding_ns") if self.model.attention.latent else ():
-            yield ("gpu", "calibration", key), "latent attention runs prefill and decode apart"
-        for arithmetic in {"fp8", "fp4"} - {self.model.dense.arithmetic, self.model.experts.arithmetic}:
-            yield ("gpu", "tflops", arithmetic), f"{self.model.name} does no {arithmetic} arithmetic"
+            idle["one GPU has no traffic on its link"] = LINK_CONSTANTS
+        if model.attention.latent or attention_kernel(gpu) == SEPARATE:
+            idle["attention runs prefill and decode apart"] = (
+                *MIXED_CONSTANTS,
+                "resident_tiles",
+                "interference",
+            )
+        if not model.expert_count:
+            idle[f"{model.name} has no experts"] = ("expert_efficiency", "expert_launch_us")
+        if not engine.enforce_eager:
+            idle["it applies only with engine.enforce_eager"] = ("eager_layer_us",)
+        if gpu.calibration.stack not in (None, self.stack):
+            idle[f"this GPU's host times are for {gpu.calibration.stack}; set gpu.calibration.stack too"] = (
+                HOST_CONSTANTS
+            )
+        for arithmetic in {"fp8", "fp4"} - {model.dense.arithmetic, model.experts.arithmetic}:
+            yield ("gpu", "tflops", arithmetic), f"{model.name} does no {arithmetic} arithmetic"
+            idle[f"{model.name} does no {arithmetic} arithmetic"] = (f"{arithmetic}_efficiency",)
+        yield from ((("gpu", "calibration", name), why) for why, names in idle.items() for name in names)
+
+    @property
+    def served_model(self) -> Model:
+        return quantized(self.model, self.engine.quantization) if self.engine.quantization else self.model
 
     def deployment(self) -> Deployment:
-        gpu, model, engine = self.gpu, self.model, self.engine
-        gpus = self._gpus()
+        gpu, model, engine = self.gpu, self.served_model, self.engine
+        placement = self.placement()
         large = gpu.memory_gb >= 70 and gpu.compute_capability != 8.0
         slots = engine.max_num_seqs or (1024 if large else 256)
         budget = engine.max_num_batched_tokens or max(8192 if large else 2048, slots)
         if budget < slots and engine.max_num_seqs:
             message = f"{budget:,} is less than max_num_seqs ({slots:,}), which vLLM refuses too."
             raise InputError(message, key=("engine", "max_num_batched_tokens"))
-        slots = min(slots, budget)
-        blocks = self._kv_blocks(slots, budget)
+        slots, ranks = min(slots, budget), placement.data
+        blocks = self._kv_blocks(placement, slots, budget)
         pages = (blocks - 1) * model.layers  # vLLM reserves one block.
         return Deployment(
             gpu=gpu,
             model=model,
             stack=self.stack,
-            gpus=gpus,
+            placement=placement,
             max_model_len=engine.max_model_len or model.max_length,
             kv_cache_tokens=blocks * engine.block_size,
-            cost=step_cost(gpu, model, constants(gpu, self.stack), gpus),
-            limits=Limits(slots, budget, engine.block_size, pages, engine.scheduler_reserve_full_isl),
+            cost=step_cost(gpu, model, constants(gpu, self.stack), placement),
+            # Data-parallel ranks are simulated as one pool.
+            limits=Limits(
+                ranks * slots,
+                ranks * budget,
+                engine.block_size,
+                ranks * pages,
+                engine.scheduler_reserve_full_isl,
+            ),
         )
 
-    def _gpus(self) -> int:
-        gpus, attention = self.engine.tensor_parallel_size, self.model.attention
-        key = ("engine", "tensor_parallel_size")
+    def placement(self) -> Placement:
+        engine, model, attention = self.engine, self.model, self.model.attention
+        gpus, key = engine.tensor_parallel_size, ("engine", "tensor_parallel_size")
+        placement = Placement(
+            tensor=gpus,
+            data=engine.data_parallel_size,
+            expert_parallel=engine.enable_expert_parallel,
+            kv_bytes=1 if engine.kv_cache_dtype == "fp8" else 2,
+            eager=engine.enforce_eager,
+        )
         if attention.query_heads % gpus or (attention.kv_heads % gpus and gpus % attention.kv_heads):
             heads = f"{attention.query_heads} attention heads and {attention.kv_heads} KV heads"
-            raise InputError(f"{self.model.name}'s {heads} do not split evenly over {gpus} GPUs.", key=key)
-        if gpus > 1 and self.gpu.link is None:
-            raise InputError(
-                f"{self.gpu.name} has no link. Add `link: {{bandwidth_gb_s: ...}}` to it.", key=key
+            raise InputError(f"{model.name}'s {heads} do not split evenly over {gpus} GPUs.", key=key)
+        if placement.data > 1 and not model.expert_count:
+            message = (
+                f"{model.name} has no experts, so its ranks are separate servers. Simulate one, with its "
+                "share of the traffic."
             )
-        return gpus
+            raise InputError(message, key=("engine", "data_parallel_size"))
+        if placement.expert_parallel and 0 < model.expert_count < placement.gpus:
+            message = f"{model.name} has {model.expert_count} experts, too few for {placement.gpus} GPUs."
+            raise InputError(message, key=("engine", "enable_expert_parallel"))
+        if placement.gpus > 1 and self.gpu.link is None:
+            message = f"{self.gpu.name} has no link. Add `link: {{bandwidth_gb_s: ...}}` to it."
+            raise InputError(message, key=key if gpus > 1 else ("engine", "data_parallel_size"))
+        return placement
 
-    def _kv_blocks(self, slots: int, budget: int) -> int:
-        engine, gpus = self.engine, self.engine.tensor_parallel_size
-        given = engine.kv_cache_tokens
+    def _kv_blocks(self, placement: Placement, slots: int, budget: int) -> int:
+        engine, model, given = self.engine, self.served_model, self.engine.kv_cache_tokens
         utilization = 1.0 if given else engine.gpu_memory_utilization
-        plan = plan_memory(
-            self.gpu, self.model, gpus=gpus, utilization=utilization, slots=slots, budget=budget
-        )
-        block_bytes = engine.block_size * self.model.layers * self.model.key_bytes(gpus)
+        plan = plan_memory(self.gpu, model, placement, utilization=utilization, slots=slots, budget=budget)
+        block_bytes = engine.block_size * model.layers * model.key_bytes(placement.tensor, placement.kv_bytes)
         room = int((plan.usable - plan.weights if given else plan.kv) // block_bytes)
         if room < 2:
             remedy = "Lower engine.max_num_seqs, raise" if plan.weights < plan.usable else "Raise"
             raise InputError(
-                f"{self.model.name} does not fit on {gpus} × {self.gpu.name}: each GPU needs "
+                f"{model.name} does not fit on {placement.gpus} × {self.gpu.name}: each GPU needs "
                 f"{plan.weights / 2**30:.1f} GiB for weights and {plan.activations / 2**30:.1f} GiB for "
                 f"activations, and has {plan.usable / 2**30:.1f} GiB to use. "
-                f"{remedy} engine.tensor_parallel_size, or choose a larger GPU or a quantized model.",
+                f"{remedy} engine.tensor_parallel_size, set engine.quantization, or choose a larger GPU.",
                 key=("model",),
             )
         if given and not 2 <= given // engine.block_size <= room:
             raise InputError(
                 f"must be from {2 * engine.block_size} (two blocks) to {room * engine.block_size:,}, which "
-                f"fills {self.gpu.name} beside {self.model.name}'s weights; got {given:,}.",
+                f"fills {self.gpu.name} beside {model.name}'s weights; got {given:,}.",
                 key=("engine", "kv_cache_tokens"),
             )
         return given // engine.block_size if given else room

@@ -21,8 +21,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.sim.cost import Layers, Prefill, StepCost, keys_held, no_prefill, step_seconds, with_chunk
+from hwbed.sim.cost import ExpertCost, Layers, StepCost, keys_held, no_prefill, step_seconds, with_chunk
 from hwbed.sim.jit import compiled
+from hwbed.sim.kernels import AttentionCost, Prefill
 from hwbed.sim.memory import Limits, pages_held
 from hwbed.sim.policy import HISTORY, NO_GATE, Decide, History, Plan, Server, State, pages_to_admit
 from hwbed.sim.records import (
@@ -44,6 +45,7 @@ _COUNTERS = np.dtype(
         for name in (
             "now_ns",
             "tick",
+            "sent",  # in a closed loop
             "arrived",
             "next_new",  # the first request never admitted
             "admissions",
@@ -128,9 +130,12 @@ def _stop_running(e: _Engine, s: Record, seat: Record, computed: int) -> None:
 def _receive(e: _Engine, s: Record, completed: int) -> None:
     arrival_ns, count = e.requests.arrival_ns, len(e.requests.input_tokens)
     if len(arrival_ns) == 0:
-        while s["arrived"] < count and s["arrived"] - completed < e.requests.concurrency[s["arrived"]]:
-            e.records.sent_ns[s["arrived"]] = s["now_ns"]
-            s["arrived"] += 1
+        s["arrived"] = s["sent"]
+        while s["sent"] < count and s["sent"] - completed < e.requests.concurrency[s["sent"]]:
+            e.records.sent_ns[s["sent"]] = s["now_ns"]
+            s["sent"] += 1
+        if s["arrived"] == completed:
+            s["arrived"] = s["sent"]
         return
     if s["arrived"] == completed:
         s["now_ns"] = max(s["now_ns"], arrival_ns[completed])
@@ -364,7 +369,8 @@ def _kernels(decide: Decide) -> tuple[Any, Any]:
     counts, layers, limits = np.ones(1, np.int32), Layers(0, 0, 0), Limits(1, 1, 1, 1, False)
     requests = Requests(counts, counts, np.ones(1, np.int64), counts)
     engine = _blank_engine(requests, limits, layers, blank_records(requests, 2))
-    cost = numba.typeof(StepCost._make([layers, *[0.0] * (len(StepCost._fields) - 1)]))
+    parts = [layers, *(part._make([0.0] * len(part._fields)) for part in (AttentionCost, ExpertCost))]
+    cost = numba.typeof(StepCost._make([*parts, *[0.0] * (len(StepCost._fields) - len(parts))]))
     view, plan = numba.typeof(Server(0, 0, 0, 0, 0, False)), numba.typeof(Plan(False, False, 0, 0.0))
     state = numba.float64[::1]
     contract = plan(view, numba.typeof(limits), cost, numba.typeof(engine.history), state)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hwbed.core.gpu import Gpu
 from hwbed.core.model import Model
-from hwbed.sim.cost import Layers
+from hwbed.sim.cost import Layers, Placement
 
 # A card sold as N GB has about N GiB, less the driver's share.
 _BYTES_PER_SOLD_GB = 0.99 * 2**30
@@ -46,9 +46,12 @@ class MemoryPlan(NamedTuple):
 
 
 def plan_memory(
-    gpu: Gpu, model: Model, *, gpus: int, utilization: float, slots: int, budget: int
+    gpu: Gpu, model: Model, placement: Placement, *, utilization: float, slots: int, budget: int
 ) -> MemoryPlan:
     sampler = _SAMPLER_BYTES_PER_LOGIT * model.vocab_size * slots
-    forward = 2 * budget * (4 * model.hidden_size + 3 * model.ffn_width / gpus)
+    forward = 2 * budget * (4 * model.hidden_size + 3 * model.ffn_width / placement.tensor)
     usable = gpu.memory_gb * _BYTES_PER_SOLD_GB * utilization
-    return MemoryPlan(usable, model.weight_bytes / gpus, max(sampler, forward))
+    weights = (
+        model.weight_bytes - model.experts.bytes
+    ) / placement.tensor + model.experts.bytes / placement.gpus
+    return MemoryPlan(usable, weights, max(sampler, forward))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.sim.cost import Prefill
+from hwbed.sim.kernels import Prefill
 
 Times = NDArray[np.int64]
 Counts = NDArray[np.int32]

@@ -59,6 +59,8 @@ class ReferenceEngine:
         self.records, self.totals = records, records.totals[0]
         self.env = simpy.Environment()
         self.waiting: deque[Request] = deque()
+        # A client sends its next request on seeing its last one end. By then the next step is planned.
+        self.in_transit: list[Request] = []
         self.running: list[Request] = []  # in order of admission
         self.free_pages = limits.pages
         self.history = np.zeros((HISTORY, 2), np.int64)
@@ -89,7 +91,8 @@ class ReferenceEngine:
                 self.completion = self.env.event()
                 yield self.completion
             self.records.sent_ns[index] = self.now_ns
-            self.waiting.append(Request(index, inputs[index], outputs[index]))
+            queue = self.in_transit if concurrency else self.waiting
+            queue.append(Request(index, inputs[index], outputs[index]))
             if not self.arrival.triggered:
                 self.arrival.succeed()
 
@@ -98,6 +101,8 @@ class ReferenceEngine:
         while self.completed < count:
             while self.env.peek() == self.env.now:  # Whatever else happens at this instant goes first.
                 yield self.env.timeout(0)
+            if not self.waiting and not self.running:
+                self.receive()
             if not self.waiting and not self.running:
                 self.arrival = self.env.event()
                 yield self.arrival
@@ -109,9 +114,14 @@ class ReferenceEngine:
             batch = self.choose(plan)
             blocked = batch.blocked
             step = self.measure(batch, exclusive=not (plan.decode and plan.prefill))
+            self.receive()
             yield self.env.timeout(step.end_ns - step.start_ns)
             self.settle(batch)
             record_step(self.records.timeline, self.totals, step, self.completed == count)
+
+    def receive(self) -> None:
+        self.waiting.extend(self.in_transit)
+        self.in_transit.clear()
 
     def choose(self, plan: Plan) -> Batch:
         batch = Batch()

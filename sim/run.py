@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hwbed.sim.coverage import Extent
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.records import Records, chunks, gap_percentiles_ns
 from hwbed.sim.traffic import Traffic
+from hwbed.sim.trust import Trust, judge
 
 _MUCH_RECOMPUTED = 0.1
 LATENCIES = ("ttft", "tpot", "itl", "e2el")
@@ -39,6 +41,19 @@ class Run:
     @property
     def peak_running(self) -> int:
         return self._total("peak_running")
+
+    def extent(self) -> Extent:
+        inputs, outputs = self._lengths
+        totals = ((inputs[part] + outputs[part]).astype(float) for part in chunks(len(inputs)))
+        squares, tokens = sum(
+            (np.array([np.square(total).sum(), total.sum()]) for total in totals), np.zeros(2)
+        )
+        reached = Extent(int(squares / max(tokens, 1)), self.peak_running)
+        return reached.of(self.deployment.model, self.deployment.placement)
+
+    def trust(self) -> Trust:
+        """Return this result's basis and error bands, and a warning if it leaves the calibrated range."""
+        return judge(self.deployment.gpu, self.deployment.stack, self.extent())
 
     def _statistics_ms(self, percents: Sequence[float]) -> dict[str, list[float]]:
         """Return each latency's mean and then its percentiles."""

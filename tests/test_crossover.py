@@ -36,7 +36,7 @@ def demo(tmp_path_factory):
 def test_the_demo_opens_with_its_conclusion_and_has_every_figure(demo):
     results, folder = demo
     assert results.ok
-    assert not results.warnings
+    assert [warning[:24] for warning in results.warnings] == ["In the model-size figure"]
     assert re.search(
         r"beats mixed batching \(MB\) on rtx-pro-6000-server from about \d+ clients", results.conclusion
     )
@@ -63,13 +63,15 @@ def test_the_reference_results_are_current(demo):
 def test_the_conclusion_and_claims_follow_the_run():
     changes = {
         "gpus": ["rtx-pro-6000-server"],
-        "gpus.0.calibration.mixed_kv_reread": 0,
+        "gpus.0.calibration.interference": 0,
         "models": [],
         "repeats": 3,
     }
     results = hwbed.run("crossover", overrides=SMALL | changes)
-    assert "loses to mixed batching" in results.conclusion
-    assert results.claims.set_index("statement")["verdict"].filter(like="EB beats MB").tolist() == ["fails"]
+    assert "at best ties with mixed batching" in results.conclusion
+    assert results.claims.set_index("statement")["verdict"].filter(like="EB beats MB").tolist() == [
+        "inconclusive"
+    ]
     assert results.ok
 
 

@@ -39,7 +39,7 @@ MODELS = [
 def random_case(seed):
     rng = np.random.default_rng(seed)
     count, slots = int(rng.choice([1, 7, 60, 330])), int(rng.choice([1, 3, 16, 64]))
-    gpu = {"base": "rtx-pro-6000-server", "calibration": {"mixed_padding_ns": rng.choice([0.0, 300.0])}}
+    gpu = {"base": "rtx-pro-6000-server", "calibration": {"mixed_padding_ns": rng.choice([0.0, 30.0])}}
     deployment = sim.deploy(
         gpu,
         MODELS[rng.integers(len(MODELS))],

@@ -29,10 +29,8 @@ def test_the_shipped_gpus():
 def test_every_figure_has_a_source(name):
     gpu = load_gpu(name)
     figures = {"memory_gb", "memory_bandwidth_gb_s", "tflops", "compute_capability", "link"}
-    if "calibration" not in gpu.sources:
-        figures |= set(gpu.calibration.model_dump(exclude_none=True))
     assert gpu.name == name
-    assert figures <= set(gpu.sources)
+    assert figures | {"calibration"} <= set(gpu.sources)
 
 
 def test_a_datasheet_is_a_whole_profile(tmp_path):

@@ -8,15 +8,13 @@ import pytest
 from hwbed import InputError, load_model, sim
 from hwbed.methods import batching
 from hwbed.sim import reference
-from hwbed.sim.cost import StepCost
 
 MB = batching.scheduler("mb")
 
 
 def one_second_steps(model="qwen3-0.6b", **engine):
     deployment = sim.deploy("l40s", model, **engine)
-    free = StepCost(deployment.cost.layers, *[0.0] * (len(StepCost._fields) - 1))
-    return dataclasses.replace(deployment, cost=free._replace(step_s=1 - 0.5e-9))
+    return dataclasses.replace(deployment, cost=deployment.cost._replace(least_s=1 - 0.5e-9))
 
 
 @pytest.fixture(params=["numba", "simpy"])
@@ -81,6 +79,8 @@ def test_sliding_layers_hold_only_their_window(serve):
 def test_closed_loop_clients_send_when_one_finishes(serve):
     run = serve(sim.Traffic([1] * 5, [2, 5, 1, 1, 1], concurrency=[2, 2, 2, 1, 3]))
     assert run.requests()["sent_s"].tolist() == [0, 0, 2, 5, 5]
+    # The third misses the step that starts as it is sent. The last two find the server idle.
+    assert run.requests()["first_token_s"].tolist() == [1, 1, 4, 6, 6]
 
 
 def test_eb_refills_at_its_threshold_and_prefill_first_at_once(serve):

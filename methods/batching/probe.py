@@ -4,8 +4,9 @@ import math
 
 from hwbed.core.errors import InputError
 from hwbed.methods.batching.theory import LinearCost
-from hwbed.sim.cost import Prefill, StepCost, keys_held, no_prefill, step_seconds, with_chunk
+from hwbed.sim.cost import StepCost, keys_held, no_prefill, step_seconds, with_chunk
 from hwbed.sim.deployment import Deployment
+from hwbed.sim.kernels import Prefill
 from hwbed.sim.memory import Limits
 
 # The paper calibrates on prefills of these sizes.
@@ -20,7 +21,9 @@ def probe_step(cost: StepCost, decodes: float, context: float, prefill_tokens: f
         one = with_chunk(prefill, cost.layers, 0, max(int(min(prompt, prefill_tokens)), 1))
         count = prefill_tokens / one.tokens
         tokens = int(prefill_tokens + 0.5)
-        prefill = Prefill(int(count + 0.5), tokens, one.tokens, int(count * one.keys), int(count * one.pairs))
+        prefill = Prefill(
+            max(int(count + 0.5), 1), tokens, one.tokens, int(count * one.keys), int(count * one.pairs)
+        )
     whole = int(decodes + 0.5)
     return step_seconds(cost, whole, whole * keys_held(cost.layers, int(context)), prefill)
 

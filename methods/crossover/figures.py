@@ -3,19 +3,16 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
-from matplotlib.patheffects import withStroke
-from matplotlib.ticker import FuncFormatter, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
 from hwbed.core import plotting
 from hwbed.core.study import Chart
 from hwbed.methods.crossover.findings import Findings
+from hwbed.methods.crossover.gain_plots import GAIN, SIGNED, gain_maps
 
 _NAMES = {"mb": "MB", "eb": "EB", "eb+": "EB+", "prefill-first": "Prefill first", "tie": "tie"}
-_GAIN = "EB's throughput gain over MB"
-_SIGNED = FuncFormatter(lambda value, _: f"{value:+.0%}".replace("-", "−") if round(value, 3) else "0")
 _WINDOWS = 30
 
 
@@ -37,7 +34,7 @@ def charts(found: Findings) -> list[Chart]:
             "gain_by_bandwidth",
             f"EB's gain {loaded} when only the memory bandwidth changes. Each GPU keeps its arithmetic rate "
             "and its attention kernel, so the distance between curves is what bandwidth does not "
-            f"explain.{seeds}",
+            f"explain. Away from the real GPU, results are carried over.{seeds}",
             _bandwidth(found),
         ),
         Chart(
@@ -64,26 +61,11 @@ def charts(found: Findings) -> list[Chart]:
 
 
 def _map(found: Findings) -> Figure:
-    figure, panels = plotting.wrapped_panels(len(found.gpus), width=4.3, height=3.4, sharey=True)
-    grids = [found.gains("map", gpu).mean(axis=1).unstack("concurrency") for gpu in found.gpus]
-    least = min(-0.05, *(float(np.nanmin(grid)) for grid in grids))
-    most = max(0.05, *(float(np.nanmax(grid)) for grid in grids))
-    norm = CenteredNorm(0, max(most, -least))
+    grids = {gpu: found.gains("map", gpu).mean(axis=1).unstack("concurrency") for gpu in found.gpus}
+    figure, panels = gain_maps({gpu: grid.rename(columns=np.log2) for gpu, grid in grids.items()})
     mean_input, mean_output = found.mean_lengths
-    for axes, gpu, grid in zip(panels, found.gpus, grids, strict=True):
+    for axes, (gpu, grid) in zip(panels, grids.items(), strict=True):
         x, y = np.log2(grid.columns.to_numpy(float)), grid.index.to_numpy(float)
-        mesh = axes.pcolormesh(x, y, grid, shading="nearest", cmap="RdBu_r", norm=norm)
-        for (row, column), gain in np.ndenumerate(grid.to_numpy()):
-            if np.isfinite(gain) and grid.size <= 150:
-                fill = mesh.cmap(norm(gain))
-                ink = "white" if np.dot(fill[:3], (0.3, 0.6, 0.1)) < 0.55 else "black"
-                label = f"{round(100 * gain):+d}".replace("-", "−").replace("+0", "0")
-                text = axes.text(
-                    x[column], y[row], label, ha="center", va="center", fontsize=6.5, color=ink, zorder=4
-                )
-                text.set_path_effects(
-                    [withStroke(linewidth=2.5, foreground=fill)]
-                )  # clears the boundary lines
         theory = pd.concat(found.tables("closed_form", gpu=gpu)).pivot_table("eb_gain", "share", "clients")
         _boundary(axes, grid, "Simulated boundary", "-")
         _boundary(axes, theory, "Closed-form boundary", "--")
@@ -101,11 +83,8 @@ def _map(found: Findings) -> Figure:
         step = -(-len(x) // 10)
         axes.set_xticks(x[::step], [f"{clients:,.0f}" for clients in grid.columns[::step]], fontsize=8)
         axes.set_yticks(y, [f"{share:.0%}" for share in y])
-        axes.set(title=gpu, xlabel="Concurrent clients")
-        axes.grid(False)
+        axes.set_xlabel("Concurrent clients")
     figure.supylabel("Decode share (output tokens of all tokens)", fontsize=9)
-    bar = figure.colorbar(mesh, ax=panels, label=_GAIN, format=_SIGNED, pad=0.02)
-    bar.ax.set_ylim(least, most)
     plotting.legend_above(figure)
     return figure
 
@@ -135,8 +114,8 @@ def _throughput(found: Findings) -> Figure:
 def _gain_panel(xlabel: str) -> tuple[Figure, Axes]:
     figure, (axes,) = plotting.wrapped_panels(1, width=6, height=3)
     axes.axhline(0, color="#555555", linewidth=0.8)
-    axes.set(xlabel=xlabel, ylabel=_GAIN)
-    axes.yaxis.set_major_formatter(_SIGNED)
+    axes.set(xlabel=xlabel, ylabel=GAIN)
+    axes.yaxis.set_major_formatter(SIGNED)
     return figure, axes
 
 
@@ -164,7 +143,7 @@ def _models(found: Findings) -> Figure:
         bars = axes.bar(
             x, gains.fillna(0), width * 0.92, color=plotting.line_style(index)["color"], label=gpu
         )
-        labels = ["n/a" if np.isnan(gain) else _SIGNED(round(gain, 2)) for gain in gains]
+        labels = ["n/a" if np.isnan(gain) else SIGNED(round(gain, 2)) for gain in gains]
         axes.bar_label(bars, labels, fontsize=7.5, padding=1.5, rotation=90 if len(found.gpus) > 3 else 0)
     sizes = [
         f"{model.name}\n{model.parameters / 1e9:.1f} B"

@@ -33,7 +33,7 @@ class Findings:
 
     def throughput(self, panel: str, gpu: str) -> pd.DataFrame:
         """Return total tokens a second: a column per scheduler, a row per point and repeat."""
-        rows = self._rows[(self._rows["panel"] == panel) & (self._rows["gpu"] == gpu)]
+        rows = self.rows(panel, gpu)
         index = [*_AXES[panel], "repeat"]  # The model panel keeps the best of its slot counts.
         table = rows.pivot_table("total_token_throughput", index, "scheduler", aggfunc="max")
         return table[list(rows["scheduler"].unique())]
@@ -51,7 +51,16 @@ class Findings:
         return self.throughput("clients", gpu).groupby("concurrency").mean()
 
     def changes(self, gpu: str) -> list[Change]:
-        return winner_changes(self.by_clients(gpu)[["mb", "eb"]], higher_is_better=True, log=True)
+        return winner_changes(
+            self.by_clients(gpu)[["mb", "eb"]], higher_is_better=True, log=True, tie=self.bands(gpu)
+        )
+
+    def rows(self, panel: str, gpu: str) -> pd.DataFrame:
+        return self._rows[(self._rows["panel"] == panel) & (self._rows["gpu"] == gpu)]
+
+    def bands(self, gpu: str) -> "pd.Series[float]":
+        """Return the throughput's error band at each number of clients."""
+        return self.rows("clients", gpu).groupby("concurrency")["throughput_band"].max()
 
     def tables(self, name: str, **labels: Any) -> list[pd.DataFrame]:
         """Return a table of the cell with these labels, from each repeat."""

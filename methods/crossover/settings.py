@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from hwbed.core.calibration import DEFAULT_STACK, StackName
 from hwbed.core.errors import InputError, Key
 from hwbed.core.gpu import Gpu, Rate
 from hwbed.core.model import Model
@@ -15,7 +16,6 @@ from hwbed.core.study import Context
 from hwbed.methods.batching.schedulers import Threshold
 from hwbed.sim.deployment import Deployment, DeploymentSettings, Engine
 from hwbed.sim.lengths import Lengths, whole_lengths
-from hwbed.sim.stacks import DEFAULT_STACK, StackName
 from hwbed.sim.traffic import Traffic
 from hwbed.sim.workload import MOST_REQUESTS, Workload
 
@@ -81,19 +81,53 @@ class EvenEngine(Engine):
 Clients = Annotated[Count, Field(le=MOST_REQUESTS)]
 
 
-class Crossover(Settings):
-    """Map where exclusive batching (EB) beats mixed batching (MB), and try the hybrid EB+."""
+class Comparison(Settings):
+    """What the studies that set EB against MB on several GPUs share."""
 
     gpus: tuple[Gpu, ...] = Field(min_length=1, max_length=12)
     model: ModelSetting
-    """The model of every figure but the one on model size."""
-    models: tuple[ModelSetting, ...] = ()
-    """Further models, for the gain against model size. One that does not fit a GPU is left out there."""
+    """A shipped name, a config.json or its folder, or a Hugging Face id."""
     stack: StackName = DEFAULT_STACK
-    """Overheads and kernel behaviour: vllm-2025-12 or vllm-0.19."""
+    """The vLLM release, which sets the host's overheads: vllm-2025-12 or vllm-0.19."""
     engine: EvenEngine = EvenEngine()
     scheduler: Threshold = Threshold()
     workload: RequestLengths = RequestLengths()
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        for name, items in self:
+            if isinstance(items, tuple) and name != "shifts":
+                values = [getattr(item, "name", item) for item in items]
+                for index, value in enumerate(values):
+                    if value in values[:index]:
+                        remedy = " Give each GPU its own `name`." if name == "gpus" else ""
+                        raise InputError(f"{value} is listed twice.{remedy}", key=(name, index))
+        return self
+
+    @property
+    def models_by_size(self) -> list[Model]:
+        return [self.model]
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        yield from super().unused()
+        for index, gpu in enumerate(self.gpus):
+            ignored = [dict(self._on(gpu, model).unused()) for model in self.models_by_size]
+            for key, reason in ignored[0].items():
+                if all(key in other for other in ignored):
+                    yield (("gpus", index, *key[1:]) if key[0] == "gpu" else key), reason
+
+    def _on(self, gpu: Gpu, model: Model) -> DeploymentSettings:
+        return DeploymentSettings.model_construct(gpu=gpu, model=model, stack=self.stack, engine=self.engine)
+
+    def deployment(self, gpu: Gpu) -> Deployment:
+        return self._on(gpu, self.model).deployment()
+
+
+class Crossover(Comparison):
+    """Map where exclusive batching (EB) beats mixed batching (MB), and try the hybrid EB+."""
+
+    models: tuple[ModelSetting, ...] = ()
+    """Further models, for the gain against model size. One that does not fit a GPU is left out there."""
     concurrency: tuple[Clients, ...] = Field(default=(8, 16, 32, 64, 128, 256, 512, 1024, 2048), min_length=2)
     """Numbers of clients. Bandwidth and model size are varied at the largest."""
     decode_shares: tuple[OpenShare, ...] = Field(
@@ -115,14 +149,7 @@ class Crossover(Settings):
     """The phases of the shifting traffic."""
 
     @model_validator(mode="after")
-    def _distinct(self) -> Self:
-        lists: dict[str, Any] = {name: getattr(self, name) for name in ("concurrency", "decode_shares")}
-        lists |= {name: [item.name for item in getattr(self, name)] for name in ("gpus", "models")}
-        for name, values in lists.items():
-            for index, value in enumerate(values):
-                if value in values[:index]:
-                    remedy = " Give each GPU its own `name`." if name == "gpus" else ""
-                    raise InputError(f"{value} is listed twice.{remedy}", key=(name, index))
+    def _named_apart(self) -> Self:
         for index, model in enumerate(self.models):
             if model.name == self.model.name and model != self.model:
                 raise InputError(
@@ -133,20 +160,6 @@ class Crossover(Settings):
     @property
     def models_by_size(self) -> list[Model]:
         return sorted({self.model, *self.models}, key=lambda model: (model.parameters, model.name))
-
-    def unused(self) -> Iterator[tuple[Key, str]]:
-        yield from super().unused()
-        for index, gpu in enumerate(self.gpus):
-            ignored = [dict(self._on(gpu, model).unused()) for model in (self.model, *self.models)]
-            for key, reason in ignored[0].items():
-                if key[0] == "gpu" and all(key in other for other in ignored):
-                    yield ("gpus", index, *key[1:]), reason
-
-    def _on(self, gpu: Gpu, model: Model) -> DeploymentSettings:
-        return DeploymentSettings.model_construct(gpu=gpu, model=model, stack=self.stack, engine=self.engine)
-
-    def deployment(self, gpu: Gpu) -> Deployment:
-        return self._on(gpu, self.model).deployment()
 
     def sized_deployments(self, gpu: Gpu) -> tuple[list[Deployment], list[str]]:
         """Return each model's deployments on `gpu` at a few slot counts, and why any model has none.

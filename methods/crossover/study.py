@@ -11,7 +11,7 @@ from hwbed.core.gpu import Gpu
 from hwbed.core.study import Cell, Context, Metric, Result, Study
 from hwbed.methods.batching.schedulers import Threshold
 from hwbed.methods.crossover.formulas import closed_form_gains, marginal_costs
-from hwbed.methods.crossover.settings import Crossover, RequestLengths, Shift, at_decode_share
+from hwbed.methods.crossover.settings import Comparison, Crossover, RequestLengths, Shift, at_decode_share
 from hwbed.methods.crossover.summary import summarize
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.simulation import servable, simulate
@@ -27,6 +27,8 @@ class Simulation:
     concurrency: int = 0
     decode_share: float | None = None
     shifts: Sequence[Shift] = ()
+    what_if: bool = False
+    """The GPU or the model is varied on purpose, so the summary speaks of the calibrated range, once."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,17 @@ class Formulas:
     settings: Crossover
 
 
-def cells(settings: Crossover) -> list[Cell]:
+def require_servable(settings: Comparison) -> None:
     lengths = settings.workload.draw(Context())
     for gpu in settings.gpus:
         served, failures = servable(settings.deployment(gpu), lengths)
         if not served.any():
             message = f"no request can be served on {gpu.name}; they have {' or '.join(failures)}."
             raise InputError(message, key=("workload",))
+
+
+def cells(settings: Crossover) -> list[Cell]:
+    require_servable(settings)
     return [cell for gpu in settings.gpus for cell in _cells_of(gpu, settings)]
 
 
@@ -64,7 +70,9 @@ def _cells_of(gpu: Gpu, settings: Crossover) -> Iterator[Cell]:
         if not schedulers:
             yield Cell(Formulas(on, settings), labels | {"scheduler": None})
         for scheduler in schedulers:
-            work = Simulation(on, settings.workload, settings.scheduler, scheduler, clients, share, shifts)
+            work = Simulation(
+                on, settings.workload, settings.scheduler, scheduler, clients, share, shifts, on is not usual
+            )
             yield Cell(work, labels | {"scheduler": scheduler})
 
     for clients in settings.concurrency:
@@ -73,7 +81,7 @@ def _cells_of(gpu: Gpu, settings: Crossover) -> Iterator[Cell]:
         for share in settings.decode_shares:
             yield from panel("map", ("mb", "eb"), usual, clients, share)
     for bandwidth in sorted({*settings.memory_bandwidths_gb_s, gpu.memory_bandwidth_gb_s}):
-        changed = gpu.model_copy(update={"memory_bandwidth_gb_s": bandwidth})
+        changed = gpu.changed(memory_bandwidth_gb_s=bandwidth)
         yield from panel("bandwidth", ("mb", "eb"), settings.deployment(changed), most)
     for deployment in settings.sized_deployments(gpu)[0]:
         yield from panel("model", ("mb", "eb"), deployment, most)
@@ -82,8 +90,10 @@ def _cells_of(gpu: Gpu, settings: Crossover) -> Iterator[Cell]:
 
 
 def run(work: Simulation | Formulas, context: Context) -> Result:
-    if isinstance(work, Formulas):
-        return _formulas(work, context)
+    return _formulas(work, context) if isinstance(work, Formulas) else run_simulation(work, context)
+
+
+def run_simulation(work: Simulation, context: Context) -> Result:
     lengths = work.lengths.draw(context)
     if work.shifts:
         traffic = _shifting(lengths, work.shifts)
@@ -92,12 +102,17 @@ def run(work: Simulation | Formulas, context: Context) -> Result:
         traffic = Traffic(lengths.input_tokens, lengths.output_tokens, concurrency=work.concurrency)
     policy = work.threshold.policy_for(work.scheduler)
     served = simulate(work.deployment, traffic, policy, timeline_rows=1024 if work.shifts else 2)
-    tables = {}
+    tables, trust = {}, served.trust()
     if work.shifts:
         firsts = np.cumsum([0, *(shift.requests for shift in work.shifts[:-1])])
         starts_s = served.requests()["sent_s"].bfill().to_numpy()[firsts]
         tables = {"shift_timeline": served.timeline(), "shift_phases": pd.DataFrame({"start_s": starts_s})}
-    return Result(served.metrics(), tables, checks=served.invariants(), warnings=served.failure_warnings())
+    return Result(
+        {**served.metrics(), **trust.columns()},
+        tables,
+        checks=served.invariants(),
+        warnings=[*served.failure_warnings(), *([] if work.what_if else trust.warnings)],
+    )
 
 
 def _shifting(lengths: Traffic, shifts: Sequence[Shift]) -> Traffic:
@@ -133,7 +148,9 @@ STUDY = Study(
     basis="simulated",
     rivals="scheduler",
     metrics=(
-        Metric("total_token_throughput", "Total tokens per second", higher_is_better=True),
-        Metric("p99_tpot_ms", "p99 TPOT (ms)", higher_is_better=False),
+        Metric(
+            "total_token_throughput", "Total tokens per second", higher_is_better=True, band="throughput_band"
+        ),
+        Metric("p99_tpot_ms", "p99 TPOT (ms)", higher_is_better=False, band="p99_tpot_band"),
     ),
 )

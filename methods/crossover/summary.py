@@ -5,16 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, claim_above
-from hwbed.core.contest import TIE
+from hwbed.core.claims import Claim, claim_above, claim_gain, unless_tied
+from hwbed.core.contest import TIE, is_tie
 from hwbed.core.study import Outcome, Summary, by_point
 from hwbed.methods.crossover.findings import Findings
-from hwbed.methods.serving.assumptions import assumptions
+from hwbed.methods.serving.assumptions import assumptions, band_text, trust_sentence
 
 _LOW_BANDWIDTH_GB_S = 2000
 _CLEAR_GAP = 0.02
-# About the error of the simulated gain against measured runs; see docs/accuracy.md.
-_WITHIN_ERROR = 0.04
 _FINE_GRID = 2.5
 
 
@@ -24,8 +22,12 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     findings = {name: Findings(group) for name, group in by_point(outcomes).items()}
     name, first = next(iter(findings.items()))
     scope = f" This is for {name}, the first of {len(findings)} swept settings." if name else ""
+    trust = trust_sentence(
+        pd.concat(f.rows("clients", gpu) for f in findings.values() for gpu in f.gpus),
+        {"throughput": "throughput"},
+    )
     return Summary(
-        conclusion=_conclusion(first) + scope + _across_the_sweep(list(findings.values())),
+        conclusion=_conclusion(first) + scope + _across_the_sweep(list(findings.values())) + f" {trust}",
         claims=[
             dataclasses.replace(claim, statement=f"{claim.statement} ({name})" if name else claim.statement)
             for name, found in findings.items()
@@ -60,9 +62,9 @@ def _conclusion(found: Findings) -> str:
 def _verdict(found: Findings, gpu: str) -> str:
     gains = found.gains("clients", gpu).mean(axis=1)
     last = f"{round(100 * gains.iloc[-1]):+d}% throughput at {found.most:,} clients"
-    wins = gains > _WITHIN_ERROR
+    wins, ties = gains > found.bands(gpu), is_tie(gains, found.bands(gpu))
     if not wins.any():
-        return f"{'loses to' if gains.max() < -_WITHIN_ERROR else 'at best ties with'} MB on {gpu} ({last})"
+        return f"{'at best ties with' if ties.any() else 'loses to'} MB on {gpu} ({last})"
     if wins.all():
         return f"beats MB on {gpu} at every load tried ({last})"
     first_win = gains.index[wins].min()
@@ -110,12 +112,19 @@ def _warnings(found: Findings) -> Iterator[str]:
             )
     for gpu in found.settings.gpus:
         throughput = found.by_clients(gpu.name).iloc[-1]
-        if (lead := throughput["prefill-first"] / throughput["eb"] - 1) > _WITHIN_ERROR:
+        if (lead := throughput["prefill-first"] / throughput["eb"] - 1) > found.bands(gpu.name).iloc[-1]:
             yield (
                 f"On {gpu.name} at {found.most:,} clients, prefill-first is {lead:.0%} faster than EB. It "
                 "keeps the phases apart too, so that much is lost to EB's threshold and memory-safe batch."
             )
         yield from found.settings.sized_deployments(gpu)[1]
+    sized = pd.concat(found.rows("model", gpu) for gpu in found.gpus)
+    usual = {gpu: found.bands(gpu).max() for gpu in found.gpus}
+    if len(wider := sized[sized["throughput_band"] > sized["gpu"].map(usual)]):
+        yield (
+            f"In the model-size figure, {', '.join(wider['model'].unique())} leave the calibrated range. "
+            f"Their throughput is known to {band_text(wider['throughput_band'].max())}."
+        )
 
 
 def _overview(found: Findings) -> pd.DataFrame:
@@ -123,6 +132,7 @@ def _overview(found: Findings) -> pd.DataFrame:
     for gpu in found.gpus:
         table = found.by_clients(gpu).rename_axis(index="clients", columns=None).reset_index()
         table["EB gain %"] = (100 * (table["eb"] / table["mb"] - 1)).round(1)
+        table["band %"] = (100 * found.bands(gpu)).round(1).to_numpy()
         keys = pd.DataFrame({**found.outcomes[0].swept, "gpu": gpu}, index=table.index)
         tables.append(pd.concat([keys, table.astype({"clients": int})], axis=1))
     return pd.concat(tables)
@@ -138,11 +148,14 @@ def _claims(found: Findings) -> Iterator[Claim]:
         )
     for gpu in found.settings.gpus:
         gains = found.gains("clients", gpu.name)
-        yield claim_above(
-            f"{gpu.name}: MB beats EB at {found.fewest:,} clients", 1 / (1 + gains.iloc[0]) - 1, 0
+        bands = found.bands(gpu.name)
+        yield claim_gain(
+            f"{gpu.name}: MB beats EB at {found.fewest:,} clients", 1 / (1 + gains.iloc[0]) - 1, bands.iloc[0]
         )
         if gpu.memory_bandwidth_gb_s < _LOW_BANDWIDTH_GB_S:
-            yield claim_above(f"{gpu.name}: EB beats MB at {found.most:,} clients", gains.iloc[-1], 0)
+            yield claim_gain(
+                f"{gpu.name}: EB beats MB at {found.most:,} clients", gains.iloc[-1], bands.iloc[-1]
+            )
         yield from _trend_claims(found, gpu.name)
         yield from _hybrid_claims(found, gpu.name)
 
@@ -173,4 +186,6 @@ def _hybrid_claims(found: Findings, gpu: str) -> Iterator[Claim]:
         throughput = found.throughput(panel, gpu)
         shortfall = throughput["eb+"] / throughput[["mb", "eb"]].max(axis=1) - 1
         statement = f"{gpu}: EB+ is within 3% of the better of MB and EB {when}"
-        yield claim_above(statement, shortfall.groupby("repeat").min(), -0.03)
+        worst = shortfall.groupby("repeat").min()
+        judged, band = claim_above(statement, worst, -0.03), found.rows(panel, gpu)["throughput_band"].max()
+        yield unless_tied(judged, worst.mean(), band) if judged.verdict == "fails" else judged

@@ -1,9 +1,12 @@
 """What a serving result rests on, in words for its report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+import pandas as pd
+
+from hwbed.sim.constants import attention_kernel
 from hwbed.sim.deployment import Deployment
-from hwbed.sim.stacks import attention_kernel, constants
+from hwbed.sim.trust import BASES, provenance
 
 _MOST_LISTED = 12
 
@@ -13,6 +16,7 @@ def assumptions(deployments: Iterable[Deployment]) -> list[str]:
     notes: dict[str, None] = {}
     for deployment in deployments:
         servers[_describe(deployment)] = None
+        notes[f"{deployment.gpu.name} {provenance(deployment.gpu, deployment.stack)}."] = None
         notes.update(dict.fromkeys(deployment.model.notes))
         if deployment.model.expert_count:
             notes["Tokens choose their experts uniformly, so a step reads as many experts as it can."] = None
@@ -20,17 +24,24 @@ def assumptions(deployments: Iterable[Deployment]) -> list[str]:
             notes[f"{deployment.model.name} is taken to be extended past its own {limit:,} tokens."] = None
         if deployment.gpus > 1:
             notes[
-                "Tensor parallelism splits work evenly, and its all-reduces reach the link's full bandwidth."
+                "The link is as fast as in the measured host. Another PCIe host can be half as fast: set "
+                "gpu.link."
             ] = None
+        if deployment.placement.data > 1:
+            notes["Data-parallel ranks are simulated as one pool of slots, token budget and KV memory."] = (
+                None
+            )
     more = (
         [f"run.json has the other {len(servers) - _MOST_LISTED:,} servers."]
         if len(servers) > _MOST_LISTED
         else []
     )
     return [
-        "Step times come from FLOPs, bytes and a few constants. The constants rest on measurements of "
-        "Qwen3-8B on H200 and RTX PRO 6000 Server; other GPUs and models are extrapolated. Read a gap of a "
-        "few percent as a tie.",
+        "Step times come from FLOPs, bytes and constants fitted to kernel and step measurements. A band is "
+        "the "
+        "error that 90% of held-out real runs on the same basis stay within (`hwbed run accuracy`). Two "
+        "results "
+        "closer than their band are a tie.",
         "The engine follows vLLM V1, without prefix caching, speculative decoding or network delay.",
         *notes,
         *list(servers)[:_MOST_LISTED],
@@ -40,10 +51,26 @@ def assumptions(deployments: Iterable[Deployment]) -> list[str]:
 
 def _describe(deployment: Deployment) -> str:
     gpu, limits = deployment.gpu, deployment.limits
-    reread = constants(gpu, deployment.stack).mixed_kv_reread
     return (
         f"{deployment.model.name} on {deployment.gpus} × {gpu.name} ({gpu.memory_bandwidth_gb_s:,.0f} GB/s, "
         f"{gpu.tflops.bf16:,.0f} BF16 TFLOP/s): {limits.max_num_seqs:,} slots, "
         f"{limits.max_num_batched_tokens:,} tokens a step, {deployment.kv_cache_tokens:,} tokens of KV "
-        f"memory; {deployment.stack} with {attention_kernel(gpu)}, mixed_kv_reread {reread:g}."
+        f"memory; {deployment.stack} with the attention kernel {attention_kernel(gpu)}."
     )
+
+
+def band_text(band: float) -> str:
+    """A wide band is far from even on its two sides, so it is given as a factor."""
+    return f"±{band:.0%}" if band < 0.5 else f"within a factor of {1 + band:.1f}"
+
+
+def trust_sentence(rows: pd.DataFrame, metrics: Mapping[str, str]) -> str:
+    """State each basis among these results, with its bands for the metrics named."""
+    parts = []
+    for basis in BASES:
+        if len(own := rows[rows["basis"] == basis]):
+            bands = ", ".join(
+                f"{label} {band_text(own[f'{metric}_band'].max())}" for metric, label in metrics.items()
+            )
+            parts.append(f"{basis} ({bands})")
+    return f"Basis: {'; in some cells '.join(parts)}."

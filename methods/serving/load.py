@@ -15,6 +15,10 @@ _BATCHES_SAMPLED = 8
 _SMALLEST_BACKLOG = 50
 _UNSTEADY = "Latency percentiles therefore depend on how long the traffic lasts."
 _QUEUED = "There are more clients than the server runs at once (`peak_running`), so TTFT includes queueing."
+_NEAR = (
+    "The rate is within the error band of this server's capacity. The real one may be overloaded, and its "
+    "latency far outside the band."
+)
 _FLOOD = (
     "Overloaded: every request arrives at once, so latency percentiles depend on how many there are. Set "
     "workload.rate or workload.concurrency; if a trace of yours has times, name their column arrival_s."
@@ -28,7 +32,7 @@ class Load(NamedTuple):
     warnings: list[str]
 
 
-def judge_load(run: Run, policy: Policy, backend: str) -> Load:
+def judge_load(run: Run, policy: Policy, backend: str, band: float) -> Load:
     """Compare the offered rate with a saturated run's, then look for peaks that the mean hides."""
     if not run.served.any():
         return Load(math.nan, False, [])
@@ -53,7 +57,7 @@ def judge_load(run: Run, policy: Policy, backend: str) -> Load:
             "the mean rate fits, but over 1% of requests arrive behind more than half a batch of excess work"
         )
         return Load(capacity, True, [f"Overloaded at its peaks: {cause}. {_UNSTEADY}"])
-    return Load(capacity, False, [])
+    return Load(capacity, False, [_NEAR] if offered * (1 + band) >= capacity else [])
 
 
 def _backlog(traffic: Traffic, arrival_s: NDArray[np.float64], capacity_per_s: float) -> NDArray[np.float64]:

@@ -36,16 +36,18 @@ def run(settings: Serving, context: Context) -> Result:
         timeline_rows=512,
         progress=context.progress,
     )
-    load = judge_load(served, policy, settings.backend)
+    trust = served.trust()
+    load = judge_load(served, policy, settings.backend, trust.bands.throughput)
     return Result(
         metrics={
             **served.metrics(),
             "saturated_request_throughput": load.capacity_per_s,
             "overloaded": load.overloaded,
+            **trust.columns(),
         },
         tables={"percentiles": served.percentiles(_PERCENTILES), "timeline": served.timeline()},
         checks=served.invariants(),
-        warnings=[*served.warnings(), *load.warnings],
+        warnings=[*served.warnings(), *load.warnings, *trust.warnings],
     )
 
 
@@ -57,9 +59,11 @@ STUDY = Study(
     basis="simulated",
     rivals="scheduler",
     metrics=(
-        Metric("total_token_throughput", "Total tokens per second", higher_is_better=True),
-        Metric("mean_e2el_ms", "Mean end-to-end latency (ms)", higher_is_better=False),
-        Metric("p99_ttft_ms", "p99 TTFT (ms)", higher_is_better=False),
-        Metric("p99_tpot_ms", "p99 TPOT (ms)", higher_is_better=False),
+        Metric(
+            "total_token_throughput", "Total tokens per second", higher_is_better=True, band="throughput_band"
+        ),
+        Metric("mean_e2el_ms", "Mean end-to-end latency (ms)", higher_is_better=False, band="mean_e2el_band"),
+        Metric("p99_ttft_ms", "p99 TTFT (ms)", higher_is_better=False, band="p99_ttft_band"),
+        Metric("p99_tpot_ms", "p99 TPOT (ms)", higher_is_better=False, band="p99_tpot_band"),
     ),
 )

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from hwbed.core.contest import TIE, leaders, rival_key
+from hwbed.core.contest import leaders, rival_key
 from hwbed.core.study import Outcome, Summary, by_point, describe, metrics_table
 from hwbed.core.text import plain_number
-from hwbed.methods.serving.assumptions import assumptions
+from hwbed.methods.serving.assumptions import assumptions, trust_sentence
+from hwbed.sim.trust import BASES
 
 _SHOWN = {
     "request_throughput": "req/s",
@@ -20,7 +21,10 @@ _SHOWN = {
     "p99_tpot_ms": "p99 TPOT ms",
     "failed": "failed",
     "overloaded": "overloaded",
+    "basis": "basis",
+    "throughput_band": "throughput ±%",
 }
+_BANDS = {"throughput": "throughput", "mean_tpot": "mean TPOT", "p99_ttft": "p99 TTFT"}
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -29,14 +33,23 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     swept = list(outcomes[0].swept)
     rows = metrics_table(outcomes)
     rows["closed_loop"] = rows["saturated_request_throughput"].isna()
-    means = rows.groupby(swept or (lambda _: 0), sort=False).mean(numeric_only=True)
+    points = rows.groupby(swept or (lambda _: 0), sort=False)
+    means = points.mean(numeric_only=True)
+    means["basis"] = points["basis"].agg(lambda bases: max(bases, key=BASES.index))
+    bands = [str(name) for name in rows if str(name).endswith("_band")]
+    means[bands] = points[bands].max()
     means[["overloaded", "closed_loop"]] = means[["overloaded", "closed_loop"]] > 0
     means = means.reset_index(drop=not swept)
     firsts = [group[0] for group in by_point(outcomes).values()]
+    shown = (
+        means[[*swept, *_SHOWN]]
+        .dropna(axis=1, how="all")
+        .assign(throughput_band=100 * means["throughput_band"])
+    )
     return Summary(
-        conclusion=_conclusion(means, swept, outcomes[0]),
+        conclusion=f"{_conclusion(means, swept, outcomes[0])} {trust_sentence(means, _BANDS)}",
         charts=charts(firsts),
-        tables={"overview": means[[*swept, *_SHOWN]].dropna(axis=1, how="all").rename(columns=_SHOWN)},
+        tables={"overview": shown.rename(columns=_SHOWN)},
         assumptions=assumptions(outcome.settings.deployment() for outcome in firsts),
     )
 
@@ -74,18 +87,21 @@ def _conclusion(means: pd.DataFrame, swept: list[str], first: Outcome) -> str:
 def _compare_schedulers(means: pd.DataFrame, rivals: str, others: list[str]) -> str:
     """Compare by throughput where the server sets the pace, and by latency where the traffic does."""
     wins = Counter(dict.fromkeys(means[rivals], 0))
-    widest, sentence = 1 + TIE, f"The schedulers are within {TIE:.0%} of each other"
+    widest, sentence = 1.0, "The schedulers tie, being closer than the error band"
     measures = set()
     groups = means.groupby(others or (lambda _: 0), sort=False)
     for _, group in groups:
         rates, delays = (group.set_index(rivals)[name] for name in ("request_throughput", "mean_e2el_ms"))
         paced = group["closed_loop"].all() or group["overloaded"].all()
-        by_rate = bool(paced or (group["overloaded"].any() and rates.max() > (1 + TIE) * rates.min()))
-        values, measure = (rates, "throughput") if by_rate else (delays, "mean latency")
+        rate_band, delay_band = group[["throughput_band", "mean_e2el_band"]].max()
+        by_rate = bool(paced or (group["overloaded"].any() and rates.max() > (1 + rate_band) * rates.min()))
+        values, measure, band = (
+            (rates, "throughput", rate_band) if by_rate else (delays, "mean latency", delay_band)
+        )
         measures.add(measure)
-        best = leaders(values, higher_is_better=by_rate)
+        best = leaders(values, by_rate, band)
         wins.update(best)
-        if (ratio := values.max() / values.min()) > widest:
+        if (ratio := values.max() / values.min()) > max(widest, 1 + band):
             widest = ratio
             gap = f"{ratio - 1:.0%} more throughput" if by_rate else f"{1 - 1 / ratio:.0%} less mean latency"
             worst = values.idxmin() if by_rate else values.idxmax()

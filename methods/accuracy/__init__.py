@@ -1,0 +1,1 @@
+"""The `accuracy` study: the simulator against real vLLM runs."""

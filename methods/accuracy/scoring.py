@@ -1,0 +1,123 @@
+"""Replays real runs and kernel tables under each basis, withholding the data that the basis lacks."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hwbed.core.documents import Document
+from hwbed.core.gpu import Gpu, load_gpu
+from hwbed.core.settings import validate
+from hwbed.core.study import Context
+from hwbed.methods.accuracy.real_runs import Published
+from hwbed.methods.calibration.profile import uncalibrated
+from hwbed.methods.calibration.published import kernel_tables, step_grid
+from hwbed.methods.calibration.readers import open_table, read_measurements
+from hwbed.methods.calibration.runs import RealRun
+from hwbed.methods.calibration.settings import Calibrate
+from hwbed.methods.calibration.steps import grid_steps
+from hwbed.methods.calibration.study import calibrate, peers_without
+from hwbed.methods.findings.slopes import slopes_by_share
+from hwbed.sim.constants import Constants, constants
+from hwbed.sim.trust import basis_of
+
+SHIPPED, KERNELS_ONLY, DATASHEET_ONLY = PROFILES = ("shipped", "kernel tables only", "datasheet only")
+METRICS = {
+    "throughput": "request_throughput",
+    "mean_tpot": "mean_tpot_ms",
+    "mean_ttft": "mean_ttft_ms",
+    "mean_e2el": "mean_e2el_ms",
+    "p99_tpot": "p99_tpot_ms",
+    "p99_ttft": "p99_ttft_ms",
+}
+"""Each band's name, with its metric's."""
+
+_IDEAL = {
+    name: float(name.endswith(("efficiency", "overlap", "clock")))
+    for name in vars(Constants())
+    if name not in ("attention_kernel", "mixed_tile_rows", "resident_tiles")
+}
+
+
+def _fitting(gpu: str, measurements: list[dict[str, Any]]) -> Calibrate:
+    return validate(Calibrate, Document({"gpu": gpu, "measurements": measurements, "start": "datasheet"}))
+
+
+@functools.cache
+def _profile(name: str, stack: str, profile: str, data: Path) -> Gpu:
+    """Return a shipped GPU as it would be known from less data. Other GPUs supply the rest."""
+    gpu = load_gpu(name)
+    if profile == SHIPPED or (profile == KERNELS_ONLY and not gpu.coverage):
+        return gpu
+    known = uncalibrated(gpu)
+    if profile == KERNELS_ONLY:
+        known = calibrate(_fitting(name, kernel_tables(data)), Context(), validate=False).gpu
+    return known.changed(**asdict(constants(known, stack, peers_without(gpu))))
+
+
+def score(run: RealRun, gpu: Gpu | None = None) -> dict[str, Any]:
+    replayed = run.replay(gpu)
+    metrics, extent = replayed.metrics(), replayed.extent()
+    row: dict[str, Any] = {
+        "run": run.label,
+        "basis": basis_of(replayed.deployment.gpu, run.server.stack, extent),
+    }
+    for name, key in METRICS.items():
+        row |= {f"measured_{name}": run.measured.get(key, np.nan), f"simulated_{name}": metrics[key]}
+    return row | asdict(extent) | {"features": " ".join(sorted(extent.features))}
+
+
+def _roofline(run: RealRun) -> float:
+    """Return the requests a second at peak rates, with no overhead and the smaller of the KV types."""
+    engine = run.server.engine.model_copy(update={"kv_cache_dtype": "fp8"})
+    ideal = run.server.model_copy(update={"engine": engine, "gpu": run.server.gpu.changed(**_IDEAL)})
+    return replace(run, server=ideal).replay().metrics()["request_throughput"]
+
+
+def score_published(runs: Iterable[Published], data: Path) -> pd.DataFrame:
+    """Return a row per run and profile."""
+    rows = []
+    for each in runs:
+        server, labels = (
+            each.run.server,
+            {key: getattr(each, key) for key in ("family", "setting", "scheduler")},
+        )
+        labels["past_roofline"] = each.run.measured["request_throughput"] > _roofline(each.run)
+        for profile in PROFILES:
+            row = score(each.run, _profile(server.gpu.name, server.stack, profile, data))
+            rows.append({"profile": profile, "fitted": each.fitted and profile == SHIPPED, **labels, **row})
+    return pd.DataFrame(rows)
+
+
+def kernel_errors(name: str, data: Path) -> pd.DataFrame:
+    """Return a GPU's median errors on its kernel tables: as fitted, and as left out of all fitting."""
+    settings = _fitting(name, kernel_tables(data))
+    parts = read_measurements(settings.measurements, settings, settings.gpu)[0]
+    errors = {}
+    for label, profile in (("fitted", SHIPPED), ("left out", DATASHEET_ONLY)):
+        gpu = _profile(name, settings.stack, profile, data)
+        errors[label] = np.concatenate(
+            [abs(part.predict_s(gpu, constants(gpu, settings.stack)) / part.measured_s - 1) for part in parts]
+        )
+    kinds = pd.Index([part.kind.name for part in parts for _ in part.measured_s], name="kind")
+    return pd.DataFrame(errors, kinds).groupby("kind", sort=False).median().reset_index().assign(gpu=name)
+
+
+def grid_slopes(name: str, data: Path) -> pd.DataFrame:
+    """Return the slope of step time against tokens at each decode share, on the step grid's own points."""
+    settings = _fitting(name, [step_grid(data, name)])
+    gpu, steps = settings.gpu, grid_steps(open_table(settings.measurements[0], settings, settings.gpu))
+    (part,) = read_measurements(settings.measurements, settings, gpu)[0]
+    times_s = {
+        "measured_us": part.measured_s,
+        "simulated_us": part.predict_s(gpu, constants(gpu, settings.stack)),
+    }
+    slopes = {
+        label: slopes_by_share(steps["decodes"], steps["tokens"], seconds)
+        for label, seconds in times_s.items()
+    }
+    return pd.DataFrame(slopes).reset_index(names="share").assign(gpu=name)

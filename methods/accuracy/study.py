@@ -1,0 +1,116 @@
+"""The settings and cells of the `accuracy` study."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+from pydantic import model_validator
+
+from hwbed.core.errors import InputError, Key
+from hwbed.core.gpu import Gpu
+from hwbed.core.settings import Sources
+from hwbed.core.study import Cell, Context, Result, Study
+from hwbed.methods.accuracy.real_runs import SETS
+from hwbed.methods.accuracy.scoring import grid_slopes, kernel_errors, score, score_published
+from hwbed.methods.accuracy.summary import summarize
+from hwbed.methods.calibration.published import GRID_SERIES, MEASURED_GPUS, data_folder
+from hwbed.methods.calibration.runs import is_bench_result, read_bench
+from hwbed.methods.calibration.settings import Measurement, Server, with_folders_opened
+
+
+class Accuracy(Server):
+    """Compare the simulator with real vLLM runs: the published ones under HWBED_DATA, or your own."""
+
+    runs: tuple[Measurement, ...] = ()
+    """Your own `vllm bench serve` results, as files or folders. They replace the published runs."""
+    gpu: Gpu | None = None
+    """The GPU of your runs: a shipped name, or a profile."""
+
+    @classmethod
+    def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
+        return data | {"runs": with_folders_opened(data.get("runs", ()), sources)}
+
+    @model_validator(mode="after")
+    def _has_gpu(self) -> Self:
+        if self.runs and self.gpu is None:
+            raise InputError("a result file does not record its GPU, so name it here.", key=("gpu",))
+        return self
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        yield from super().unused()
+        if not self.runs:
+            yield from (
+                ((key,), "it describes your own `runs`, and none is given")
+                for key in ("gpu", "model", "stack", "engine")
+            )
+
+
+@dataclass(frozen=True)
+class Part:
+    kind: str
+    name: str
+    data: Path
+
+
+def cells(settings: Accuracy) -> list[Cell]:
+    if settings.runs:
+        return [Cell(settings, {"part": "your runs"})]
+    if (data := data_folder()) is None:
+        return [Cell(None, {"part": "stored figures"})]
+    for folder in ("eb_authors", "llmservingsim", "aiconfigurator"):
+        if not (data / folder).is_dir():
+            raise InputError(
+                f"HWBED_DATA ({data}) has no {folder}/. docs/accuracy.md says how to lay it out."
+            )
+    parts = {"runs": list(SETS), "kernels": list(MEASURED_GPUS), "slopes": list(GRID_SERIES)}
+    return [
+        Cell(Part(kind, name, data), {"part": kind, "of": name})
+        for kind, names in parts.items()
+        for name in names
+    ]
+
+
+def run(work: Accuracy | Part | None, context: Context) -> Result:
+    if work is None:
+        return Result({})
+    if isinstance(work, Accuracy):
+        return _own_runs(work)
+    if work.kind == "runs":
+        table = score_published(SETS[work.name](work.data), work.data)
+        table.insert(0, "number", table.groupby("profile").cumcount())
+        table.insert(0, "set", work.name)
+    else:
+        table = (kernel_errors if work.kind == "kernels" else grid_slopes)(work.name, work.data)
+    return Result({"rows": len(table)}, {work.kind: table})
+
+
+def _own_runs(settings: Accuracy) -> Result:
+    assert settings.gpu is not None
+    rows, notes = [], list[str]()
+    for entry in settings.runs:
+        if is_bench_result(entry.file.path):
+            for real in read_bench(entry, settings, settings.gpu, notes):
+                trust = real.replay().trust()
+                fitted = any(
+                    entry.file.sha256.startswith(digest)
+                    for coverage in settings.gpu.coverage
+                    for digest in coverage.runs
+                )
+                rows.append(score(real) | trust.columns() | {"fitted": fitted})
+                notes += trust.warnings
+        elif entry.optional:
+            notes.append(f"{entry.file.path.name} is left out: it is not a result of `vllm bench serve`.")
+        else:
+            raise InputError(
+                "this is not a result of `vllm bench serve --save-result`.", where=str(entry.file.path)
+            )
+    if not rows:
+        raise InputError("there is no result of `vllm bench serve` among these files.", key=("runs",))
+    return Result({"rows": len(rows)}, {"runs": pd.DataFrame(rows)}, warnings=list(dict.fromkeys(notes)))
+
+
+STUDY = Study(
+    settings=Accuracy, cells=cells, run=run, summarize=summarize, basis="simulated against measured"
+)

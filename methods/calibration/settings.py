@@ -1,0 +1,122 @@
+"""The settings of the `calibration` study."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from hwbed.core.calibration import DEFAULT_STACK, StackName
+from hwbed.core.errors import InputError
+from hwbed.core.gpu import Gpu
+from hwbed.core.model import Model
+from hwbed.core.model_catalog import ModelSetting
+from hwbed.core.settings import CallerText, FileSetting, Settings, Sources, one_of
+from hwbed.methods.calibration.published import recipe
+from hwbed.sim.deployment import DeploymentSettings, Engine
+
+_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".gz")
+_MODEL_FILE, _LENGTHS_FILE = "model_config.json", "request_lengths.csv"
+
+
+class Measurement(Settings):
+    """A file or a folder, or `file` with the settings that it was measured under."""
+
+    shorthand: ClassVar[str] = "file"
+
+    file: FileSetting
+    """A kernel table, timed steps, or a result of `vllm bench serve`."""
+    model: ModelSetting | None = None
+    """By default a model_config.json beside the file or one folder up, the study's, or the file's own id."""
+    stack: StackName | None = None
+    """By default the study's."""
+    engine: Engine = Engine()
+    """Keys that differ from the study's. A folder named tp2 sets tensor_parallel_size."""
+    lengths: FileSetting | None = None
+    """A step trace's requests, in order. By default a request_lengths.csv beside it or one folder up."""
+    select: dict[str, str | float] = Field(default_factory=dict)
+    """Columns, each with the value of the rows to keep. By default this GPU's, at the latest version."""
+    optional: bool = False
+    """Pass over the file, with a warning, if it holds no known measurement. Set for the files of a folder."""
+
+    @classmethod
+    def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
+        if not isinstance(data.get("file"), str | Path):
+            return data
+        folder, found = sources.path(data["file"]).resolve().parent, dict[str, Any]()
+        for key, name in (("model", _MODEL_FILE), ("lengths", _LENGTHS_FILE)):
+            for near in (folder.parent, folder):
+                if (near / name).is_file():
+                    found[key] = near / name
+        if (split := re.fullmatch(r"tp(\d+)", folder.name)) and isinstance(data.get("engine", {}), dict):
+            data = data | {"engine": {"tensor_parallel_size": int(split[1])} | data.get("engine", {})}
+        return found | data
+
+
+def with_folders_opened(entries: Any, sources: Sources) -> Any:
+    """Replace each folder in a list of measurements by its files."""
+    return (
+        [file for entry in entries for file in _files(entry, sources)]
+        if isinstance(entries, list)
+        else entries
+    )
+
+
+def _files(entry: Any, sources: Sources) -> Iterator[Any]:
+    keys = entry if isinstance(entry, dict) else {"file": entry}
+    if not isinstance(name := keys.get("file"), str | Path) or not sources.path(name).is_dir():
+        yield entry
+        return
+    paths = [
+        path
+        for path in sorted(sources.path(name).rglob("*"))
+        if path.suffix.lower() in _SUFFIXES
+        and path.is_file()
+        and path.name not in (_MODEL_FILE, _LENGTHS_FILE)
+    ]
+    if not paths:
+        raise InputError(f"the folder {name} has no {', '.join(_SUFFIXES)} file.")
+    yield from ({"optional": True} | keys | {"file": CallerText(path)} for path in paths)
+
+
+class Server(Settings):
+    """What measurements were taken on, where they do not say."""
+
+    model: ModelSetting | None = None
+    """The model of steps and runs."""
+    stack: StackName = DEFAULT_STACK
+    """The vLLM release of steps and runs: vllm-2025-12, or vllm-0.19 if it schedules asynchronously."""
+    engine: Engine = Engine()
+
+    def under(
+        self, entry: Measurement, gpu: Gpu, model: Model | None = None, engine: Engine | None = None
+    ) -> DeploymentSettings:
+        """Return one file's server. `model` and `engine` are what the file itself records."""
+        if (chosen := entry.model or self.model or model) is None:
+            raise InputError("its model is unknown. Give --model, or `model`.", where=str(entry.file.path))
+        keys: dict[str, Any] = {}
+        for layer in (self.engine, engine or Engine(), entry.engine):
+            keys |= layer.model_dump(exclude_unset=True)
+        return DeploymentSettings.model_construct(
+            gpu=gpu, model=chosen, stack=entry.stack or self.stack, engine=Engine(**keys)
+        )
+
+
+class Calibrate(Server):
+    """Fit a GPU profile's constants to measurements; write profile.yaml and a fit report."""
+
+    gpu: Gpu
+    """The GPU that was measured: a shipped name, or a profile with at least its datasheet figures."""
+    measurements: tuple[Measurement, ...] = Field(default=(), min_length=1)
+    """By default the published ones of a shipped GPU, from the folder that HWBED_DATA names."""
+    start: Annotated[str, one_of("start", "profile", "datasheet")] = "profile"
+    """profile keeps the GPU's constants where the data says nothing; datasheet discards them first."""
+    name: str | None = None
+    """The new profile's name. By default the GPU's, with -calibrated."""
+
+    @classmethod
+    def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
+        if "measurements" not in data and "gpu" in data:
+            return recipe(data["gpu"]) | data
+        return data | {"measurements": with_folders_opened(data.get("measurements", ()), sources)}

@@ -1,0 +1,1 @@
+"""Studies of the EB paper: its findings as claims, and what causes the crossover."""

@@ -1,0 +1,181 @@
+"""The `batching-paper` study: the EB paper's findings, simulated and set beside its figures."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from hwbed.core.calibration import DEFAULT_STACK, StackName
+from hwbed.core.claims import Claim, claim, claim_above, claim_gain
+from hwbed.core.contest import is_tie
+from hwbed.core.settings import Settings
+from hwbed.core.study import Cell, Context, Outcome, Result, Study, Summary, by_point, metrics_table
+from hwbed.methods.batching.probe import probe_step
+from hwbed.methods.batching.schedulers import Scheduler
+from hwbed.methods.findings.experiments import DEARER_SHARES, H200, RTX, STAND_IN, Experiment, experiments
+from hwbed.methods.findings.slopes import SHARES, first_dearer_share, slopes_by_share
+from hwbed.methods.serving.assumptions import assumptions, trust_sentence
+from hwbed.sim import deploy, simulate
+
+_STEP_TOKENS, _STEP_CONTEXT = (640, 1280, 2560), 32
+_PUBLISHED_TIE = 0.02  # The authors' own reruns differ by more than this.
+
+
+class Paper(Settings):
+    """Repeat the experiments of the EB paper, and report each finding beside its published figure."""
+
+    stack: StackName = DEFAULT_STACK
+    """The vLLM release: vllm-2025-12, which the paper ran, or vllm-0.19."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    experiment: Experiment
+    scheduler: Scheduler
+    stack: str
+
+
+def cells(settings: Paper) -> list[Cell]:
+    return [
+        Cell(Trial(each, scheduler, settings.stack), {"experiment": each.label, "scheduler": scheduler.name})
+        for each in experiments()
+        for scheduler in (Scheduler(name="mb"), each.rival)
+    ]
+
+
+def run(trial: Trial, context: Context) -> Result:
+    experiment, policy = trial.experiment, trial.scheduler.policy_for(trial.scheduler.name)
+    traffic = experiment.workload.traffic(context)
+    servers = (
+        deploy(
+            experiment.gpu,
+            experiment.model,
+            stack=trial.stack,
+            max_num_batched_tokens=budget,
+            max_num_seqs=slots,
+        )
+        for budget, slots in experiment.engines
+    )
+    runs = (simulate(server, traffic, policy, timeline_rows=2) for server in servers)
+    best = max(runs, key=lambda run: run.metrics()["request_throughput"])
+    limits, trust = best.deployment.limits, best.trust()
+    engine = {"max_num_batched_tokens": limits.max_num_batched_tokens, "max_num_seqs": limits.max_num_seqs}
+    return Result(
+        best.metrics() | engine | trust.columns(), checks=best.invariants(), warnings=trust.warnings
+    )
+
+
+def step_slopes(gpu: str, stack: str) -> "pd.Series[float]":
+    """Time the paper's steps: Qwen3-4B without CUDA graphs, one prompt beside short decodes."""
+    cost = deploy(gpu, "qwen3-4b", stack=stack, enforce_eager=True).cost
+    steps = np.array(
+        [(round(share * total), round((1 - share) * total)) for share in SHARES for total in _STEP_TOKENS]
+    )
+    seconds = [probe_step(cost, decodes, _STEP_CONTEXT, prompt, prompt) for decodes, prompt in steps]
+    return slopes_by_share(steps[:, 0], steps[:, 1], seconds)
+
+
+def _gains(rows: pd.DataFrame, experiment: Experiment) -> "pd.Series[float]":
+    rates = rows[rows["experiment"] == experiment.label].set_index(["scheduler", "repeat"])[
+        "request_throughput"
+    ]
+    return pd.Series(rates.loc[experiment.rival.name] / rates.loc["mb"] - 1)
+
+
+def _comparison(rows: pd.DataFrame) -> pd.DataFrame:
+    table = []
+    for each in experiments():
+        own = rows[rows["experiment"] == each.label]
+        band, basis = max(zip(own["throughput_band"], own["basis"], strict=True))
+        gains = {"published": each.published_gain, "simulated": _gains(rows, each).mean(), "band": band}
+        table.append(
+            {"experiment": each.label, "rival": each.rival.name, "traffic": each.traffic, "basis": basis}
+            | gains
+        )
+    return pd.DataFrame(table)
+
+
+def _claims(rows: pd.DataFrame, stack: str) -> Iterator[Claim]:
+    for gpu, published in DEARER_SHARES.items():
+        share = first_dearer_share(step_slopes(gpu, stack))
+        statement = (
+            f"{gpu}: the decode share from which a mixed token costs more than a decode (the profile is "
+            "fitted to these steps)"
+        )
+        yield claim(statement, f"published {published:.0%}", f"{share:.0%}", holds=share == published)
+    bands = _comparison(rows).set_index("experiment")["band"]
+    for each in experiments():
+        gains, band, rival = _gains(rows, each), bands[each.label], each.rival.name.upper()
+        name = each.label + ("" if each.traffic == "as published" else f" ({each.traffic})")
+        published = each.published_gain
+        if abs(published) <= _PUBLISHED_TIE:
+            measured = f"{gains.mean():+.1%}, with a band of {band:.0%}"
+            judged = claim(f"{name}: {rival} and MB tie", "", measured, holds=is_tie(gains.mean(), band))
+            if judged.verdict == "holds" and not is_tie(gains.mean(), 2.5 * _PUBLISHED_TIE):
+                judged = replace(judged, verdict="inconclusive")  # A wide band shows no tie.
+        elif published > 0:
+            judged = claim_gain(f"{name}: {rival} beats MB", gains, band)
+        else:
+            judged, published = (
+                claim_gain(f"{name}: MB beats {rival}", 1 / (1 + gains) - 1, band),
+                1 / (1 + published) - 1,
+            )
+        yield replace(judged, expected=f"published {published:+.1%}")
+    for gpu in (H200, RTX):
+        small, large = (
+            each for each in experiments() if each.gpu == gpu and each.traffic == "stand-in lengths"
+        )
+        statement = f"{gpu} (stand-in lengths): EB gains more with {small.model} than with {large.model}"
+        judged = claim_above(statement, _gains(rows, small) - _gains(rows, large), 0)
+        yield replace(judged, expected=f"published {small.published_gain - large.published_gain:+.1%}")
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.findings import figures
+
+    claims, tables = list[Claim](), []
+    for name, group in by_point(outcomes).items():
+        rows = metrics_table(group)
+        claims += [
+            replace(c, statement=f"{c.statement} [{name}]") if name else c
+            for c in _claims(rows, group[0].settings.stack)
+        ]
+        tables.append(_comparison(rows).assign(**group[0].swept))
+    table, stack = pd.concat(tables, ignore_index=True), outcomes[0].settings.stack
+    verdicts = [each.verdict for each in claims]
+    exact, others = (table[(table["traffic"] == "as published") == side] for side in (True, False))
+    percent = {name: (100 * table.pop(name)).round(1) for name in ("published", "simulated", "band")}
+    return Summary(
+        conclusion=(
+            f"Of {len(claims)} findings of the EB paper, {verdicts.count('holds')} hold, "
+            f"{verdicts.count('fails')} fail and "
+            f"{verdicts.count('inconclusive')} are inconclusive. Where its traffic is published, the "
+            "simulated gain over MB is within "
+            f"{100 * (exact['simulated'] - exact['published']).abs().max():.0f} points of the paper's. "
+            "On stand-in traffic it is up to "
+            f"{100 * (others['simulated'] - others['published']).abs().max():.0f} points away. "
+            + trust_sentence(metrics_table(outcomes), {"throughput": "throughput"})
+        ),
+        claims=claims,
+        charts=[
+            figures.published(tables[0]),
+            figures.slopes({gpu: step_slopes(gpu, stack) for gpu in DEARER_SHARES}),
+        ],
+        tables={"gains_over_mb": table.assign(**{f"{name} %": values for name, values in percent.items()})},
+        assumptions=[
+            "Steady runs have 4,000 requests from 2,048 clients. EB has θ = 0.8, and each scheduler takes "
+            "its best of 20 "
+            "token budgets and slot counts. Under shifts, EB+ has θ ≥ 0.7, with 2,048 slots and a budget "
+            "of 18,432.",
+            "The lengths of the paper's real data sets are not published. In their place are {} input and "
+            "{} output tokens, ±50%, "
+            "so the size of those gains is not comparable. The concurrency shift is given 2,000 requests a "
+            "phase.".format(*STAND_IN),
+            *assumptions(deploy(each.gpu, each.model, stack=stack) for each in experiments())[:2],
+        ],
+        plotted=(),
+    )
+
+
+STUDY = Study(settings=Paper, cells=cells, run=run, summarize=summarize, basis="simulated")

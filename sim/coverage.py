@@ -1,0 +1,48 @@
+"""How far a run or a measurement reaches, and whether a calibration covers that."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from hwbed.core.calibration import FEATURES, Coverage
+from hwbed.core.model import Model
+from hwbed.sim.cost import Placement
+
+_SIZE_SLACK = 2  # A model this many times smaller or larger than a measured one still counts as covered.
+
+
+@dataclass(frozen=True)
+class Extent:
+    context_tokens: int = 0
+    """Of steps, the longest context. Of a run, the length of the average token's request."""
+    decodes: int = 0
+    active_parameters_b: float = 0
+    features: frozenset[str] = frozenset()
+
+    def of(self, model: Model, placement: Placement | None = None) -> Self:
+        """Add the model. Its features count only if it ran whole, and so has a placement."""
+        has = placement and {
+            "moe": model.expert_count > 0,
+            "mla": model.attention.latent,
+            "sliding": 0 < model.window < self.context_tokens,
+            "quantized": min(model.dense.bits, model.experts.bits) < 16,
+            "fp8-kv": placement.kv_bytes < 2,
+            "multi-gpu": placement.gpus > 1,
+        }
+        features = frozenset(name for name, present in (has or {}).items() if present)
+        return replace(self, active_parameters_b=model.active_parameters / 1e9, features=features)
+
+
+def beyond(extent: Extent, coverage: Coverage) -> Iterator[str]:
+    """Name each way in which a run leaves what was measured."""
+    yield from (words for name, words in FEATURES.items() if name in extent.features - set(coverage.features))
+    least, most = coverage.active_parameters_b
+    if not least / _SIZE_SLACK <= extent.active_parameters_b <= most * _SIZE_SLACK:
+        measured = f"{least:g}" if least == most else f"{least:g} to {most:g}"
+        yield f"a model far from the {measured} B active parameters measured"
+    for name, words in (
+        ("context_tokens", "typical contexts over {:,} tokens"),
+        ("decodes", "batches over {:,} requests"),
+    ):
+        if getattr(extent, name) > getattr(coverage, name):
+            yield words.format(getattr(coverage, name))

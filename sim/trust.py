@@ -1,0 +1,87 @@
+"""How far to trust a serving result: its basis, and the error band that held-out runs give that basis."""
+
+import functools
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+from hwbed.core.calibration import Bands, Coverage
+from hwbed.core.documents import read_yaml
+from hwbed.core.gpu import Gpu
+from hwbed.core.settings import Settings, validate
+from hwbed.sim.coverage import Extent, beyond
+
+CALIBRATED, CARRIED, DATASHEET = BASES = ("calibrated", "carried over", "datasheet only")
+
+
+class HeldOut(Settings):
+    """What the accuracy study found, as `bands.yaml` stores it."""
+
+    bands: dict[str, Bands]
+    """By basis."""
+    checked: Coverage
+    """The reach of all the real runs together."""
+
+
+@functools.cache
+def held_out() -> HeldOut:
+    return validate(HeldOut, read_yaml(Path(str(resources.files("hwbed.sim") / "bands.yaml"))))
+
+
+@dataclass(frozen=True)
+class Trust:
+    basis: str
+    """"calibrated", "carried over" or "datasheet only"."""
+    bands: Bands
+    warnings: list[str]
+
+    def columns(self) -> dict[str, str | float]:
+        return {"basis": self.basis} | {f"{metric}_band": band for metric, band in self.bands}
+
+
+def coverage_of(gpu: Gpu, stack: str) -> Coverage | None:
+    return next((coverage for coverage in gpu.coverage if coverage.stack == stack), None)
+
+
+def basis_of(gpu: Gpu, stack: str, extent: Extent) -> str:
+    coverage = coverage_of(gpu, stack)
+    if coverage and not any(beyond(extent, coverage)):
+        return CALIBRATED
+    return CARRIED if gpu.measured_on or coverage else DATASHEET
+
+
+def provenance(gpu: Gpu, stack: str) -> str:
+    """Say where a GPU's constants come from, in words that follow its name."""
+    if coverage_of(gpu, stack):
+        return f"is calibrated for {stack}"
+    if gpu.coverage:
+        return f"is calibrated for {gpu.coverage[0].stack}, and carried over to {stack}"
+    if gpu.measured_on == gpu.name:
+        return (
+            "has measured constants, but no whole steps or runs as it stands; the rest is carried over "
+            "from other GPUs"
+        )
+    if gpu.measured_on:
+        return f"has its constants carried over from {gpu.measured_on}"
+    return "is known by its datasheet only, and takes the constants typical of its generation"
+
+
+def judge(gpu: Gpu, stack: str, extent: Extent) -> Trust:
+    basis, coverage, warnings = basis_of(gpu, stack, extent), coverage_of(gpu, stack), []
+    own = coverage.errors if coverage else Bands()
+    bands = Bands.model_construct(
+        None, **{name: max(band, getattr(own, name)) for name, band in held_out().bands[basis]}
+    )
+    if coverage and basis != CALIBRATED:
+        reasons = " and ".join(beyond(extent, coverage))
+        warnings.append(
+            f"This leaves the range that {gpu.name} is calibrated for, with {reasons}. It gets the wider "
+            "band of a carried-over result."
+        )
+    if basis != CALIBRATED:
+        unchecked = ["a CPU"] * (gpu.compute_capability == 0) + list(beyond(extent, held_out().checked))
+        if unchecked:
+            warnings.append(
+                f"No real run behind the error band had {' or '.join(unchecked)}, so the error may be larger."
+            )
+    return Trust(basis, bands, warnings)

@@ -1,0 +1,214 @@
+"""Calibration on tables whose constants are known, on result files, and on this machine's own kernels."""
+
+import itertools
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import hwbed
+from hwbed import InputError, load_gpu, sim
+from hwbed.methods.batching import scheduler
+from hwbed.methods.calibration import measure
+
+DATASHEET = (
+    "name: mine\nmemory_gb: 48\nmemory_bandwidth_gb_s: 1000\ntflops: {bf16: 400}\ncompute_capability: "
+    "8.9\nlink: {bandwidth_gb_s: 32}\n"
+)
+
+
+def noisy(seconds):
+    return 1e3 * seconds * np.exp(np.random.default_rng(0).normal(0, 0.02, len(seconds)))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A GPU that reaches 70% of its bandwidth, 55% of its FLOP/s and 40% of its link."""
+    folder = tmp_path / "tables"
+    folder.mkdir()
+    (folder / "gpu.yaml").write_text(DATASHEET)
+    sizes = (1024, 4096, 12288)
+    gemm = pd.DataFrame(itertools.product(2 ** np.arange(14), sizes, sizes), columns=list("mnk"))
+    weights = gemm["n"] * gemm["k"]
+    gemm["latency_ms"] = noisy(8e-6 + np.hypot(2 * weights / 700e9, 2 * gemm["m"] * weights / 220e12))
+    gemm.to_csv(folder / "gemm.csv", index=False)
+    link = pd.DataFrame({"num_gpus": 2, "message_size": 2 ** np.arange(11, 27)})
+    link["latency_ms"] = noisy(12e-6 + 2 * link["message_size"] / 12.8e9)
+    link.to_parquet(folder / "link.parquet")
+    return folder
+
+
+def test_known_constants_are_recovered_and_the_others_are_named(cli, folder):
+    done = cli("calibrate", folder)
+    assert done.status == 0, done.err
+    found = load_gpu("results/calibration/profile.yaml").calibration
+    known = {
+        "weight_bandwidth_efficiency": 0.7,
+        "matmul_efficiency": 0.55,
+        "matmul_launch_us": 8,
+        "link_efficiency": 0.4,
+        "link_latency_us": 12,
+    }
+    assert {name: getattr(found, name) for name in known} == pytest.approx(known, rel=0.07)
+    (unknown,) = (line for line in done.out.splitlines() if "could not determine" in line)
+    for name in ("kv_bandwidth_efficiency", "link_hop_us", "step_overhead_ms"):
+        assert name in unknown
+        assert getattr(found, name) is None
+    errors = pd.read_csv("results/calibration/tables/median_errors.csv")
+    assert (errors["held out %"] < 3).all()
+    assert (errors["before %"] > 10).all()
+
+
+def test_a_held_out_row_has_no_say_in_its_own_prediction(folder):
+    scenario = {"study": "calibration", "gpu": folder / "gpu.yaml", "measurements": [folder / "link.csv"]}
+    link, predictions = pd.read_parquet(folder / "link.parquet"), []
+    for factor in (1, 1.3):
+        link.assign(latency_ms=link["latency_ms"] * np.where(link.index == 15, factor, 1)).to_csv(
+            folder / "link.csv"
+        )
+        predictions.append(hwbed.run(scenario).tables["residuals"].iloc[15])
+    assert predictions[1]["held_out_s"] == pytest.approx(predictions[0]["held_out_s"], rel=1e-4)
+    assert predictions[1]["fitted_s"] > 1.01 * predictions[0]["fitted_s"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("m,n,k,latency_ms\n1,2,3,-1\n", "bad.csv, line 2: latency_ms must be above 0"),
+        ("m,n,k,latency_ms\n1,2,3,1\n1,2,,1\n", "line 3: k "),
+        ("m,n,k,latency_ms\n4096,4096,4096,0.0004\n", "line 2: this row runs at .* times mine's tflops.bf16"),
+        ("a,b\n1,2\n", "no known columns"),
+        ("gpu,m,n,k,latency_ms\nA,1,2,3,1\nB,1,2,3,1\n", "which of its GPUs"),
+        ("n_decode,decode_ctx,prefill_tokens,mean_ms\n1,1,1,1\n", "model is unknown"),
+        (
+            "timestamp,prefill_tokens,decode_tokens,num_new_reqs,num_scheduled_reqs\n0,1,0,1,1\n",
+            "request_lengths.csv",
+        ),
+        (
+            '{"completed": 0, "duration": 1, "total_input_tokens": 1, "total_output_tokens": 1}',
+            "line 1: completed",
+        ),
+        ('{"completed": 3, "total_output_tokens": 1', "not valid JSON"),
+    ],
+)
+def test_bad_measurements(folder, text, message):
+    (folder / "bad.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        hwbed.run({"study": "calibration", "gpu": folder / "gpu.yaml", "measurements": [folder / "bad.csv"]})
+
+
+def test_a_folders_other_files_are_passed_over_with_a_warning(folder):
+    (folder / "notes.csv").write_text("a,b\n1,2\n")
+    results = hwbed.run({"study": "calibration", "gpu": folder / "gpu.yaml", "measurements": [folder]})
+    assert "notes.csv is left out: it has no known measurement." in results.warnings
+
+
+def test_a_step_trace_gives_the_hosts_overhead(tmp_path):
+    """The trace holds no contexts, so this also tests how they are rebuilt from the lengths."""
+    rng, real = np.random.default_rng(0), load_gpu("h200-sxm", calibration={"step_overhead_ms": 6})
+    inputs, outputs = rng.integers(200, 2000, 600), rng.integers(50, 300, 600)
+    run = sim.simulate(
+        sim.deploy(real, "qwen3-8b", max_num_batched_tokens=10**6),
+        sim.Traffic(inputs, outputs, concurrency=100),
+        scheduler("mb"),
+        timeline_rows=10**5,
+    )
+    steps = run.timeline()
+    new = np.diff(steps["emitted_tokens"], prepend=0) - steps["decodes"]
+    trace = {
+        "timestamp": steps["start_s"],
+        "prefill_tokens": steps["prefill_tokens"],
+        "decode_tokens": steps["decodes"],
+    }
+    pd.DataFrame(trace | {"num_new_reqs": new, "num_scheduled_reqs": new + steps["decodes"]}).to_csv(
+        tmp_path / "steps.csv"
+    )
+    pd.DataFrame({"input_tokens": inputs, "output_tokens": outputs}).to_csv(tmp_path / "request_lengths.csv")
+    results = hwbed.run(
+        {"study": "calibration", "gpu": "h200-sxm", "model": "qwen3-8b", "measurements": [tmp_path]}
+    )
+    assert results.tables["constants"].set_index("constant")["value"]["step_overhead_ms"] == pytest.approx(
+        6, rel=0.05
+    )
+    assert results.summary["held_out_error"][0] < 0.01
+
+
+def bench_result(gpu, inputs, outputs, detailed=True, **load):
+    """Return what `vllm bench serve --save-result` would write for a simulated server."""
+    rng = np.random.default_rng(inputs)
+    lengths = [rng.integers(mean // 2, mean * 3 // 2, 300) for mean in (inputs, outputs)]
+    arrival_s = np.cumsum(rng.exponential(1 / load["request_rate"], 300)) if "request_rate" in load else None
+    traffic = sim.Traffic(*lengths, arrival_s=arrival_s, concurrency=load.get("max_concurrency"))
+    run = sim.simulate(sim.deploy(gpu, "llama-3.1-8b"), traffic, scheduler("mb"))
+    result = (
+        {"model_id": "meta-llama/Llama-3.1-8B-Instruct", "request_rate": "inf", "max_concurrency": None}
+        | load
+        | run.metrics()
+    )
+    lists = {
+        "input_lens": lengths[0].tolist(),
+        "output_lens": lengths[1].tolist(),
+        "start_times": (run.requests()["sent_s"] + 1e5).tolist(),
+    }
+    return json.dumps(result | (lists if detailed else {}))
+
+
+def score(runs, gpu):
+    return hwbed.run("accuracy", overrides={"runs": [runs], "gpu": gpu})
+
+
+@pytest.mark.parametrize("load", [{"max_concurrency": 20}, {"request_rate": 8}, {}])
+@pytest.mark.parametrize(("detailed", "tolerance"), [(True, 0.0), (False, 8)])
+def test_a_result_file_is_replayed(tmp_path, load, detailed, tolerance):
+    (tmp_path / "run.json").write_text(bench_result("h100-sxm", 600, 150, detailed, **load))
+    results = score(tmp_path / "run.json", "h100-sxm")
+    errors = results.overview["your_runs"].iloc[0][["throughput error %", "mean tpot error %"]]
+    assert errors.abs().max() <= tolerance
+    assert any("only totals" in warning for warning in results.warnings) != detailed
+
+
+def test_fitting_result_files_predicts_others_and_marks_its_own(cli, tmp_path):
+    slow = load_gpu("h100-sxm", calibration={"step_overhead_ms": 5, "sustained_clock": 0.65})
+    for name in ("fit", "other"):
+        (tmp_path / name).mkdir()
+    shapes = [(200, 200, 2), (2000, 30, 32), (500, 300, 128), (1000, 100, 16)]
+    (tmp_path / "fit/all.jsonl").write_text(
+        "\n".join(bench_result(slow, i, o, max_concurrency=c) for i, o, c in shapes)
+    )
+    (tmp_path / "other/run.json").write_text(bench_result(slow, 700, 250, max_concurrency=48))
+    assert cli("calibrate", "fit", "--gpu", "h100-sxm").status == 0
+    profile = tmp_path / "results/calibration/profile.yaml"
+    before, after = (
+        score(tmp_path / "other", gpu).overview["your_runs"].iloc[0] for gpu in ("h100-sxm", profile)
+    )
+    assert abs(after["throughput error %"]) < 3 < 20 < before["throughput error %"]
+    assert (before["basis"], after["basis"], after["fitted"]) == ("carried over", "calibrated", False)
+    assert "fitted to 4 of them" in score(tmp_path / "fit", profile).conclusion
+
+
+def test_without_the_data_accuracy_shows_stored_figures_and_says_so(monkeypatch):
+    monkeypatch.delenv("HWBED_DATA", raising=False)
+    results = hwbed.run("accuracy")
+    assert results.conclusion.startswith("Stored reference figures")
+    assert results.overview["by_set"]["runs"].sum() == 562
+
+
+def test_measure_then_calibrate_then_simulate_on_the_cpu(cli, tmp_path):
+    assert cli("measure", "--quick", "--device", "cpu", "--out", "m").status == 0
+    kept = (tmp_path / "m/gemm.csv").read_bytes()
+    again = cli("measure", "--quick", "--out", "m")
+    assert (again.status, (tmp_path / "m/gemm.csv").read_bytes()) == (2, kept)
+    assert cli("calibrate", "m", "--out", "fit").status == 0
+    kinds = set(pd.read_csv("fit/tables/residuals.csv")["kind"])
+    assert kinds >= {"Matrix products", "Decode attention", "Prefill attention", "Mixed attention"}
+    run = sim.simulate(sim.deploy("fit/profile.yaml", "qwen3-0.6b"), sim.Traffic([64], [8]), scheduler("mb"))
+    assert run.metrics()["completed"] == 1
+    assert any("a CPU" in warning for warning in run.trust().warnings)
+
+
+def test_the_fused_attention_call_fits_torchs_signature():
+    bench = measure._Bench("meta", measure.SIZES["quick"], load_gpu("l40s"))
+    with torch.inference_mode():
+        assert bench._fused(300, 5, 700)().shape == (305, 32, 128)
