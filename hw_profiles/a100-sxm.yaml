@@ -11,7 +11,7 @@ calibration:
   matmul_overlap: 0.604
   matmul_launch_us: 5.22
   expert_efficiency: 0.502
-  expert_launch_us: 15.8
+  expert_launch_us: 15.9
   kv_bandwidth_efficiency: 0.752
   attention_efficiency: 0.551
   attention_launch_us: 15.2

@@ -8,13 +8,13 @@ link: {bandwidth_gb_s: 900.0}
 calibration:
   weight_bandwidth_efficiency: 0.758
   matmul_efficiency: 0.736
-  fp8_efficiency: 0.522
-  fp4_efficiency: 0.466
-  matmul_overlap: 0.649
+  fp8_efficiency: 0.523
+  fp4_efficiency: 0.467
+  matmul_overlap: 0.647
   matmul_launch_us: 3.39
   quantize_launch_us: 4.04
   expert_efficiency: 0.484
-  expert_launch_us: 36.0
+  expert_launch_us: 36.1
   kv_bandwidth_efficiency: 0.944
   attention_efficiency: 0.606
   attention_launch_us: 7.49

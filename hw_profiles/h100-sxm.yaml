@@ -6,14 +6,14 @@ tflops: {bf16: 989.0, fp8: 1978.0}
 compute_capability: 9.0
 link: {bandwidth_gb_s: 450.0}
 calibration:
-  weight_bandwidth_efficiency: 0.879
-  matmul_efficiency: 0.802
-  fp8_efficiency: 0.544
-  matmul_overlap: 0.745
+  weight_bandwidth_efficiency: 0.881
+  matmul_efficiency: 0.805
+  fp8_efficiency: 0.545
+  matmul_overlap: 0.724
   matmul_launch_us: 3.82
   quantize_launch_us: 2.23
-  expert_efficiency: 0.805
-  expert_launch_us: 31.8
+  expert_efficiency: 0.81
+  expert_launch_us: 31.9
   kv_bandwidth_efficiency: 0.913
   attention_efficiency: 0.74
   attention_launch_us: 9.84

@@ -6,30 +6,30 @@ tflops: {bf16: 989.0, fp8: 1978.0}
 compute_capability: 9.0
 link: {bandwidth_gb_s: 450.0}
 calibration:
-  weight_bandwidth_efficiency: 0.905
-  matmul_efficiency: 0.815
-  fp8_efficiency: 0.593
-  matmul_overlap: 0.513
-  matmul_launch_us: 4.2
-  quantize_launch_us: 2.06
-  expert_efficiency: 0.747
-  expert_launch_us: 34.4
-  sustained_clock: 0.807
-  kv_bandwidth_efficiency: 0.946
-  attention_efficiency: 0.654
+  weight_bandwidth_efficiency: 0.926
+  matmul_efficiency: 0.829
+  fp8_efficiency: 0.599
+  matmul_overlap: 0.351
+  matmul_launch_us: 4.21
+  quantize_launch_us: 2.04
+  expert_efficiency: 0.761
+  expert_launch_us: 35.3
+  sustained_clock: 0.788
+  kv_bandwidth_efficiency: 0.948
+  attention_efficiency: 0.655
   attention_launch_us: 11.9
-  prefill_setup_keys: 564.0
+  prefill_setup_keys: 569.0
   decode_setup_ns: 27.1
-  mixed_tile_rows: 130.0
-  mixed_setup_keys: 302.0
-  mixed_padding_ns: 0.0005
+  mixed_tile_rows: 126.0
+  mixed_setup_keys: 313.0
+  mixed_padding_ns: 0.0003
   link_latency_us: 4.62
   link_hop_us: 0.218
   link_efficiency: 0.66
   link_contention: 0.0
   stack: vllm-2025-12
-  step_overhead_ms: 1.96
-  request_overhead_us: 3.54
+  step_overhead_ms: 1.19
+  request_overhead_us: 3.98
   eager_layer_us: 286.0
 measured_on: h200-sxm
 coverage:

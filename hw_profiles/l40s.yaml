@@ -10,8 +10,8 @@ calibration:
   weight_bandwidth_efficiency: 0.83
   matmul_efficiency: 0.63
   fp8_efficiency: 0.414
-  matmul_overlap: 0.809
-  quantize_launch_us: 0.11
+  matmul_overlap: 0.808
+  quantize_launch_us: 0.0785
   expert_efficiency: 1.0
   kv_bandwidth_efficiency: 0.819
   attention_efficiency: 0.521

@@ -7,34 +7,34 @@ compute_capability: 12.0
 l2_cache_mb: 128.0
 link: {bandwidth_gb_s: 64.0}
 calibration:
-  weight_bandwidth_efficiency: 0.962
-  matmul_efficiency: 0.851
+  weight_bandwidth_efficiency: 0.963
+  matmul_efficiency: 0.853
   fp8_efficiency: 0.674
   fp4_efficiency: 0.635
-  matmul_overlap: 0.717
-  matmul_launch_us: 4.66
-  quantize_launch_us: 13.1
+  matmul_overlap: 0.71
+  matmul_launch_us: 4.7
+  quantize_launch_us: 13.0
   small_kernel_us: 2.7
-  expert_efficiency: 1.0
-  expert_launch_us: 11.2
-  sustained_clock: 0.963
-  kv_bandwidth_efficiency: 0.895
+  expert_efficiency: 0.998
+  expert_launch_us: 11.3
+  sustained_clock: 0.962
+  kv_bandwidth_efficiency: 0.896
   attention_efficiency: 0.53
   attention_launch_us: 10.2
   prefill_setup_keys: 179.0
   decode_setup_ns: 22.2
-  uneven_context_cost: 0.0619
+  uneven_context_cost: 0.062
   mixed_tile_rows: 65.8
-  mixed_setup_keys: 126.0
-  mixed_padding_ns: 0.0326
+  mixed_setup_keys: 125.0
+  mixed_padding_ns: 0.0327
   resident_tiles: 153.0
   link_latency_us: 4.52
   link_hop_us: 4.48
   link_efficiency: 0.577
   link_contention: 0.416
   stack: vllm-2025-12
-  step_overhead_ms: 2.29
-  request_overhead_us: 7.92
+  step_overhead_ms: 2.2
+  request_overhead_us: 8.02
 measured_on: rtx-pro-6000-server
 coverage:
 - stack: vllm-0.19

@@ -1,26 +1,26 @@
 # Written by `python3 run.py reference accuracy`. docs/accuracy.md gives the method.
 bands:
   calibrated:
-    throughput: 0.047
-    mean_ttft: 0.103
-    mean_tpot: 0.123
-    mean_e2el: 0.049
-    p99_ttft: 0.22
-    p99_tpot: 0.216
+    throughput: 0.048
+    mean_ttft: 0.102
+    mean_tpot: 0.122
+    mean_e2el: 0.048
+    p99_ttft: 0.222
+    p99_tpot: 0.215
   carried over:
-    throughput: 0.213
-    mean_ttft: 1.019
-    mean_tpot: 0.216
+    throughput: 0.212
+    mean_ttft: 1.012
+    mean_tpot: 0.215
     mean_e2el: 0.265
-    p99_ttft: 0.68
-    p99_tpot: 0.216
+    p99_ttft: 0.678
+    p99_tpot: 0.222
   datasheet only:
-    throughput: 0.235
-    mean_ttft: 1.019
-    mean_tpot: 0.223
+    throughput: 0.245
+    mean_ttft: 1.012
+    mean_tpot: 0.226
     mean_e2el: 0.265
-    p99_ttft: 0.68
-    p99_tpot: 0.258
+    p99_ttft: 0.678
+    p99_tpot: 0.266
 checked:
   stack: vllm-2025-12
   active_parameters_b: [3.4, 70.6]

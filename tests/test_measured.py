@@ -47,6 +47,15 @@ def test_the_llama_log(runs, metric, bound):
     assert abs(error(runs["request_logs"].query("run == 'llama-3.1-8b'"), metric).item()) <= bound
 
 
+def test_one_slower_link_explains_both_two_gpu_logs(data):
+    """A fit: the link's speed was chosen on these logs."""
+    slow = hwbed.load_gpu("rtx-pro-6000-server", link={"bandwidth_gb_s": 26})
+    for each in list(real_runs.request_logs(data))[1:]:
+        metrics = each.run.replay(slow).metrics()
+        for name in ("mean_tpot_ms", "mean_ttft_ms", "p99_ttft_ms"):
+            assert metrics[name] == pytest.approx(each.run.measured[name], rel=0.04)
+
+
 @pytest.mark.parametrize(("gpu", "share"), [("h200-sxm", 0.8), ("rtx-pro-6000-server", 0.2)])
 def test_the_step_grids_slope_passes_pure_decodes_where_the_paper_says(accuracy, gpu, share):
     slopes = accuracy.tables["slopes"].query("gpu == @gpu").set_index("share")

@@ -35,7 +35,7 @@ def _by_format(
     names = rows[column].str.lower() if column in rows else pd.Series("bfloat16", rows.index)
     for name, part in rows.groupby(names):
         if name not in _FORMATS:
-            source.note(f"its {name} rows are left out. Known formats: {', '.join(_FORMATS)}.")
+            source.note(f"its '{name}' rows are left out. Known formats: {', '.join(_FORMATS)}.")
         elif getattr(source.gpu.tflops, _FORMATS[str(name)][0]) is None:
             source.note(f"its {name} rows are left out, since the profile has no such rate under `tflops`.")
         else:

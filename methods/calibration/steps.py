@@ -85,8 +85,9 @@ def read_trace(source: Source) -> Iterator[Samples]:
     if steps.empty:
         raise source.error("no step has both work and a duration.")
     steps = thinned(steps)
-    # Throughput is a sum over steps, so a long step counts for more than a short one.
-    weights = steps["seconds"].clip(upper=_IDLE_OVER_MEDIAN * steps["seconds"].median()).to_numpy()
+    # Throughput is a sum over steps, so a long one counts for more. In full proportion, though, the
+    # short steps of a lightly loaded server would have no say.
+    weights = steps["seconds"].clip(upper=_IDLE_OVER_MEDIAN * steps["seconds"].median()).to_numpy() ** 0.5
     yield replace(_samples(source, samples.TRACE, steps), weights=weights)
 
 
