@@ -1,6 +1,6 @@
 """The measured part of a GPU profile: the constants of the step cost, and what they rest on."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field
 
@@ -99,6 +99,9 @@ class Bands(Settings):
     p99_ttft: NonNegative = 0
     p99_tpot: NonNegative = 0
 
+    def at_least(self, other: Self) -> Self:
+        return self.model_copy(update={name: max(band, getattr(other, name)) for name, band in self})
+
 
 FEATURES = {
     "moe": "routed experts",
@@ -106,23 +109,27 @@ FEATURES = {
     "sliding": "sliding windows",
     "quantized": "quantized weights",
     "fp8-kv": "an FP8 KV cache",
-    "multi-gpu": "several GPUs",
 }
 
 
-class Coverage(Settings):
-    """What was measured of whole models on this GPU under one stack. `hwbed calibrate` writes it."""
+class Reach(Settings):
+    """The range of a set of measurements."""
 
-    stack: StackName
     active_parameters_b: tuple[Positive, Positive]
     """The smallest and the largest model, in billions of active parameters."""
     context_tokens: Count
     """The longest context."""
     decodes: Count
     """The largest batch."""
+    gpus: Count = 1
+    """The most GPUs in whole steps or runs."""
     features: tuple[Annotated[str, one_of("feature", *FEATURES)], ...] = ()
-    """Which of moe, mla, sliding, quantized, fp8-kv and multi-gpu whole steps or runs had."""
-    errors: Bands = Bands()
-    """The held-out errors on your own runs. A result's band is never narrower."""
-    runs: tuple[str, ...] = ()
-    """The start of the SHA-256 of each result file that was fitted."""
+    """Which of moe, mla, sliding, quantized and fp8-kv whole steps or runs had."""
+
+
+class Coverage(Reach):
+    """What was measured of whole models on this GPU under one stack. `hwbed calibrate` writes it."""
+
+    stack: StackName
+    holds_for: str
+    """A digest of the speeds and constants that were fitted. With any others, this coverage lapses."""

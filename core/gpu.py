@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
-from hwbed.core.calibration import Calibration, Coverage
+from hwbed.core.calibration import Bands, Calibration, Coverage
 from hwbed.core.documents import Document, inline, read_yaml, yaml_text
 from hwbed.core.errors import InputError, suggest
 from hwbed.core.settings import FormatVersion, NonNegative, Positive, Settings, Sources, validate
@@ -54,7 +54,11 @@ class Gpu(Settings):
     measured_on: str | None = None
     """The GPU that the constants were fitted to. Without one, results count as datasheet only."""
     coverage: tuple[Coverage, ...] = ()
-    """The stacks and ranges that this GPU is calibrated for. Changing its speed or constants drops them."""
+    """The stacks and ranges that this GPU is calibrated for."""
+    held_out_errors: Bands = Bands()
+    """The worst on the steps and runs that were fitted. A result's band is never narrower."""
+    fitted_to: tuple[str, ...] = ()
+    """A digest of the times in each of those."""
     sources: dict[str, str] = Field(default_factory=dict)
     """Where each figure comes from."""
 
@@ -70,27 +74,18 @@ class Gpu(Settings):
         merged = profile.model_dump(exclude_none=True)
         if data.keys() - {"base", "format_version"}:
             merged["name"] += " (modified)"
-        if any(_differs(data[key], merged.get(key)) for key in data.keys() & _SPEED):
-            merged["coverage"] = ()
         for key, value in (data | {"base": base}).items():
             merged[key] = merged.get(key, {}) | value if isinstance(value, dict) and key in _NESTED else value
         return merged
 
     def changed(self, **changes: Any) -> Self:
-        """Return a what-if GPU with these constants or speeds, which no measurement covers."""
+        """Return a what-if GPU with these constants or speeds."""
         constants = {name: changes.pop(name) for name in Calibration.model_fields if name in changes}
         changes["calibration"] = self.calibration.model_copy(update=constants)
-        if all(getattr(self, name) == value for name, value in changes.items()):
-            return self
-        return self.model_copy(update=changes | {"coverage": ()})
+        return self.model_copy(update=changes)
 
 
 _NESTED = ("tflops", "link", "calibration", "sources")
-_SPEED = {"memory_bandwidth_gb_s", "tflops", "compute_capability", "l2_cache_mb", "calibration"}
-
-
-def _differs(given: Any, base: Any) -> bool:
-    return bool((base | given if isinstance(given, dict) and isinstance(base, dict) else given) != base)
 
 
 def shipped_gpus() -> dict[str, Path]:

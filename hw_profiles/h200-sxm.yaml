@@ -33,10 +33,23 @@ calibration:
   eager_layer_us: 286.0
 measured_on: h200-sxm
 coverage:
-- stack: vllm-2025-12
-  active_parameters_b: [4.02, 8.19]
+- active_parameters_b: [4.02, 8.19]
   context_tokens: 8192
   decodes: 4096
+  stack: vllm-2025-12
+  holds_for: 8afaff5e2a7f
+held_out_errors:
+  throughput: 0.049
+  mean_ttft: 0.049
+  mean_tpot: 0.049
+  mean_e2el: 0.049
+  p99_ttft: 0.049
+  p99_tpot: 0.049
+fitted_to:
+- 1582cf494bba
+- 381c61fa173d
+- 9307f63082b8
+- b064ecc1c9ca
 sources:
   memory_gb: NVIDIA aiconfigurator's system file
   memory_bandwidth_gb_s: NVIDIA aiconfigurator's system file

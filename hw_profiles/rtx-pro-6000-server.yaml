@@ -9,7 +9,7 @@ link: {bandwidth_gb_s: 64.0}
 calibration:
   weight_bandwidth_efficiency: 0.963
   matmul_efficiency: 0.853
-  fp8_efficiency: 0.674
+  fp8_efficiency: 0.675
   fp4_efficiency: 0.635
   matmul_overlap: 0.71
   matmul_launch_us: 4.7
@@ -37,14 +37,28 @@ calibration:
   request_overhead_us: 8.02
 measured_on: rtx-pro-6000-server
 coverage:
-- stack: vllm-0.19
-  active_parameters_b: [3.35, 32.8]
+- active_parameters_b: [3.35, 32.8]
   context_tokens: 32768
   decodes: 256
-- stack: vllm-2025-12
-  active_parameters_b: [4.02, 8.19]
+  stack: vllm-0.19
+  holds_for: 3daa68b40f04
+- active_parameters_b: [4.02, 8.19]
   context_tokens: 4096
   decodes: 4096
+  stack: vllm-2025-12
+  holds_for: cccadfb4a874
+held_out_errors:
+  throughput: 0.043
+  mean_ttft: 0.043
+  mean_tpot: 0.043
+  mean_e2el: 0.043
+  p99_ttft: 0.043
+  p99_tpot: 0.043
+fitted_to:
+- 13a64161fc14
+- 348b120074c7
+- 584f0d04452e
+- 8043ecf6786d
 sources:
   memory_gb: NVIDIA aiconfigurator's system file
   memory_bandwidth_gb_s: third-party specification pages; the 1,792 often quoted is the Workstation Edition's

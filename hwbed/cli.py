@@ -85,7 +85,8 @@ def calibrate(
     stack: Annotated[
         str | None,
         typer.Option(
-            help="Their vLLM release: vllm-2025-12, or vllm-0.19 and later.", show_default="vllm-2025-12"
+            help="Their vLLM release: vllm-2025-12 or vllm-0.19. For a later one, give vllm-0.19.",
+            show_default="vllm-2025-12",
         ),
     ] = None,
     overrides: _Overrides = None,

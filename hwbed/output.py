@@ -50,7 +50,9 @@ def claim_folder(folder: Path) -> None:
 
 def save(results: Results, folder: Path) -> None:
     contents = _contents(results)
-    earlier = _earlier_files(folder) or set()
+    # An earlier run's file that this run read, such as a profile to refine, is the user's now.
+    inputs = results.record["inputs"]
+    earlier = {name for name in _earlier_files(folder) or () if str((folder / name).resolve()) not in inputs}
     try:
         with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as staging:
             staged = {name: Path(staging, str(index)) for index, name in enumerate(contents)}

@@ -9,24 +9,23 @@ bands:
     p99_tpot: 0.215
   carried over:
     throughput: 0.212
-    mean_ttft: 1.012
+    mean_ttft: 0.976
     mean_tpot: 0.215
     mean_e2el: 0.265
-    p99_ttft: 0.678
+    p99_ttft: 0.649
     p99_tpot: 0.222
   datasheet only:
     throughput: 0.245
-    mean_ttft: 1.012
+    mean_ttft: 0.976
     mean_tpot: 0.226
     mean_e2el: 0.265
-    p99_ttft: 0.678
+    p99_ttft: 0.649
     p99_tpot: 0.266
 checked:
-  stack: vllm-2025-12
   active_parameters_b: [3.4, 70.6]
   context_tokens: 16384
   decodes: 2048
+  gpus: 8
   features:
   - moe
-  - multi-gpu
   - quantized

@@ -55,17 +55,21 @@ def _pairs_up_to(layers: Layers, tokens: int) -> int:
 
 
 def no_prefill() -> Prefill:
-    return Prefill(0, 0, 0, 0, 0)
+    return Prefill(0, 0, 0, 0, 0, 0, 0)
 
 
 def with_chunk(prefill: Prefill, layers: Layers, start: int, tokens: int) -> Prefill:
     """Add a chunk of `tokens` that follows `start` tokens already computed."""
+    keys = keys_held(layers, start + tokens)
+    pairs = _pairs_up_to(layers, start + tokens) - _pairs_up_to(layers, start)
     return Prefill(
         prefill.chunks + 1,
         prefill.tokens + tokens,
         max(prefill.longest, tokens),
-        prefill.keys + keys_held(layers, start + tokens),
-        prefill.pairs + _pairs_up_to(layers, start + tokens) - _pairs_up_to(layers, start),
+        prefill.keys + keys,
+        prefill.pairs + pairs,
+        max(prefill.most_keys, keys),
+        max(prefill.most_pairs, pairs),
     )
 
 
@@ -103,7 +107,7 @@ class StepCost(NamedTuple):
     layers: Layers
     attention: AttentionCost
     experts: ExpertCost
-    rank_share: float
+    ranks: float
     overlap: float
     fixed_s: float
     dense_read_s: float
@@ -127,13 +131,20 @@ def _expert_seconds(cost: ExpertCost, tokens: Real, overlap: float) -> Real:
 def batch_seconds(cost: StepCost, decodes: Real, keys: Real, prefill: Prefill, has_prefill: bool) -> Real:
     """Time steps that all have a prefill, or all lack one."""
     # Data-parallel ranks step together, at the pace of the busiest. Decodes spread evenly; a chunk cannot.
-    own_decodes, own_keys = decodes * cost.rank_share, keys * cost.rank_share
+    own_decodes = np.ceil(decodes / cost.ranks)
+    own_keys = keys * (own_decodes / np.maximum(decodes, 1))
     if has_prefill:
-        share = np.maximum(cost.rank_share, prefill.longest / prefill.tokens)
-        chunks, tokens = np.maximum(prefill.chunks * share, 1.0), prefill.tokens * share
-        own = Prefill(chunks, tokens, prefill.longest, prefill.keys * share, prefill.pairs * share)
+        own = Prefill(
+            np.maximum(prefill.chunks / cost.ranks, 1.0),
+            np.maximum(prefill.tokens / cost.ranks, prefill.longest),
+            prefill.longest,
+            np.maximum(prefill.keys / cost.ranks, prefill.most_keys),
+            np.maximum(prefill.pairs / cost.ranks, prefill.most_pairs),
+            prefill.most_keys,
+            prefill.most_pairs,
+        )
         seconds = mixed_attention_seconds(cost.attention, own_decodes, own_keys, own)
-        requests, tokens = own_decodes + chunks, own_decodes + tokens
+        requests, tokens = own_decodes + own.chunks, own_decodes + own.tokens
     else:
         seconds = decode_attention_seconds(cost.attention, own_decodes, own_keys)
         requests = tokens = own_decodes
@@ -172,7 +183,7 @@ def _expert_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placem
 
 
 def _link_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placement) -> tuple[float, float]:
-    """Return the seconds per step and per token of one rank. Activations travel at 16 bits."""
+    """Return the seconds per step and per token of the busiest rank. Activations travel at 16 bits."""
     step_s = token_s = 0.0
     if placement.tensor > 1:  # an all-reduce after attention, and one after the feed-forward block
         latency_s, byte_s = all_reduce_rates(gpu, constants, placement.tensor)
@@ -180,6 +191,7 @@ def _link_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placemen
     if placement.data > 1:  # An all-gather and a reduce-scatter of all ranks' tokens move as much as one.
         latency_s, byte_s = all_reduce_rates(gpu, constants, placement.data)
         step_s += 2 * model.expert_layers * latency_s
+        # Every rank is taken to be padded to the busiest one's tokens.
         token_s += model.expert_layers * placement.data * 2 * model.hidden_size * byte_s
     return step_s, token_s
 
@@ -206,7 +218,7 @@ def step_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placement
         layers=Layers.of(model),
         attention=AttentionCost._make(map(float, attention)),
         experts=_expert_cost(gpu, model, constants, placement),
-        rank_share=1 / placement.data,
+        ranks=float(placement.data),
         overlap=float(constants.matmul_overlap),
         fixed_s=constants.step_overhead_ms * 1e-3 + launches_s + link_step_s,
         dense_read_s=model.dense.bytes / gpus / bytes_per_s,

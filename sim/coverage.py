@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-from hwbed.core.calibration import FEATURES, Coverage
+from hwbed.core.calibration import FEATURES, Reach
 from hwbed.core.model import Model
 from hwbed.sim.cost import Placement
 
@@ -17,6 +17,7 @@ class Extent:
     """Of steps, the longest context. Of a run, the length of the average token's request."""
     decodes: int = 0
     active_parameters_b: float = 0
+    gpus: int = 1
     features: frozenset[str] = frozenset()
 
     def of(self, model: Model, placement: Placement | None = None) -> Self:
@@ -27,15 +28,17 @@ class Extent:
             "sliding": 0 < model.window < self.context_tokens,
             "quantized": min(model.dense.bits, model.experts.bits) < 16,
             "fp8-kv": placement.kv_bytes < 2,
-            "multi-gpu": placement.gpus > 1,
         }
         features = frozenset(name for name, present in (has or {}).items() if present)
-        return replace(self, active_parameters_b=model.active_parameters / 1e9, features=features)
+        size, gpus = model.active_parameters / 1e9, placement.gpus if placement else 1
+        return replace(self, active_parameters_b=size, gpus=gpus, features=features)
 
 
-def beyond(extent: Extent, coverage: Coverage) -> Iterator[str]:
+def beyond(extent: Extent, coverage: Reach) -> Iterator[str]:
     """Name each way in which a run leaves what was measured."""
     yield from (words for name, words in FEATURES.items() if name in extent.features - set(coverage.features))
+    if extent.gpus > coverage.gpus:
+        yield "several GPUs" if coverage.gpus == 1 else f"more than {coverage.gpus} GPUs"
     least, most = coverage.active_parameters_b
     if not least / _SIZE_SLACK <= extent.active_parameters_b <= most * _SIZE_SLACK:
         measured = f"{least:g}" if least == most else f"{least:g} to {most:g}"

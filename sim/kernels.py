@@ -21,13 +21,15 @@ Real = Any
 
 
 class Prefill(NamedTuple):
-    """The prefill chunks of one step, summed."""
+    """The prefill chunks of one step: their sums, and the most that any one has."""
 
     chunks: Real
     tokens: Real
     longest: Real
     keys: Real
     pairs: Real
+    most_keys: Real
+    most_pairs: Real
 
 
 def combined_seconds(a_s: Real, b_s: Real, overlap: float) -> Real:
@@ -135,7 +137,7 @@ def mixed_attention_seconds(cost: AttentionCost, decodes: Real, keys: Real, pref
     """Return the time of a batch that has a prefill and any number of decodes, without the launch."""
     compute_s = prefill.pairs * cost.prefill_pair_s + prefill.tokens * cost.prefill_setup_s
     prefill_s = combined_seconds(prefill.keys * cost.key_read_s, compute_s, 1.0)
-    lone_prefill_s = prefill.keys / prefill.chunks * cost.lone_tile_key_s
+    lone_prefill_s = prefill.most_keys * cost.lone_tile_key_s
     apart_s = np.maximum(prefill_s, lone_prefill_s) + decode_attention_seconds(cost, decodes, keys)
 
     # The query heads of a KV head each read it again, unless they run at the same time (few decodes)

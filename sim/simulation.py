@@ -81,9 +81,10 @@ def servable(deployment: Deployment, traffic: Traffic) -> tuple[NDArray[np.bool]
 
 def _longest_in_memory(deployment: Deployment) -> int:
     limits, low, high = deployment.limits, 0, deployment.max_model_len
+    pages = limits.pages // deployment.placement.data  # A request lives on one rank.
     while low < high:
         middle = (low + high + 1) // 2
-        fits = pages_held(deployment.cost.layers, limits.block_size, middle) <= limits.pages
+        fits = pages_held(deployment.cost.layers, limits.block_size, middle) <= pages
         low, high = (middle, high) if fits else (low, middle - 1)
     return low + 1  # The last output token takes no KV.
 

@@ -1,14 +1,16 @@
 """How far to trust a serving result: its basis, and the error band that held-out runs give that basis."""
 
 import functools
+import hashlib
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
-from hwbed.core.calibration import Bands, Coverage
+from hwbed.core.calibration import Bands, Coverage, Reach
 from hwbed.core.documents import read_yaml
 from hwbed.core.gpu import Gpu
 from hwbed.core.settings import Settings, validate
+from hwbed.sim.constants import own_constants
 from hwbed.sim.coverage import Extent, beyond
 
 CALIBRATED, CARRIED, DATASHEET = BASES = ("calibrated", "carried over", "datasheet only")
@@ -19,7 +21,7 @@ class HeldOut(Settings):
 
     bands: dict[str, Bands]
     """By basis."""
-    checked: Coverage
+    checked: Reach
     """The reach of all the real runs together."""
 
 
@@ -39,8 +41,28 @@ class Trust:
         return {"basis": self.basis} | {f"{metric}_band": band for metric, band in self.bands}
 
 
+def speed_digest(gpu: Gpu, stack: str, gpus: int) -> str:
+    """Digest all in a profile that sets a step's time. Profiles store this, so it must never change."""
+    figures = own_constants(gpu, stack) | vars(gpu.tflops)
+    figures |= {
+        "memory_bandwidth_gb_s": gpu.memory_bandwidth_gb_s,
+        "compute_capability": gpu.compute_capability,
+        "l2_cache_mb": gpu.l2_cache_mb,
+        "link": gpu.link.bandwidth_gb_s if gpu.link and gpus > 1 else None,
+    }
+    text = " ".join(
+        f"{name}={value if isinstance(value, str) else float(value)}"
+        for name, value in sorted(figures.items())
+        if value is not None
+    )
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
 def coverage_of(gpu: Gpu, stack: str) -> Coverage | None:
-    return next((coverage for coverage in gpu.coverage if coverage.stack == stack), None)
+    for coverage in gpu.coverage:
+        if coverage.stack == stack and coverage.holds_for == speed_digest(gpu, stack, coverage.gpus):
+            return coverage
+    return None
 
 
 def basis_of(gpu: Gpu, stack: str, extent: Extent) -> str:
@@ -54,13 +76,12 @@ def provenance(gpu: Gpu, stack: str) -> str:
     """Say where a GPU's constants come from, in words that follow its name."""
     if coverage_of(gpu, stack):
         return f"is calibrated for {stack}"
+    if others := [each.stack for each in gpu.coverage if coverage_of(gpu, each.stack)]:
+        return f"is calibrated for {others[0]}, and carried over to {stack}"
     if gpu.coverage:
-        return f"is calibrated for {gpu.coverage[0].stack}, and carried over to {stack}"
+        return f"differs from {gpu.measured_on} as calibrated, and has its constants carried over"
     if gpu.measured_on == gpu.name:
-        return (
-            "has measured constants, but no whole steps or runs as it stands; the rest is carried over "
-            "from other GPUs"
-        )
+        return "has measured constants, but too few whole steps or runs, so the rest is carried over"
     if gpu.measured_on:
         return f"has its constants carried over from {gpu.measured_on}"
     return "is known by its datasheet only, and takes the constants typical of its generation"
@@ -68,10 +89,7 @@ def provenance(gpu: Gpu, stack: str) -> str:
 
 def judge(gpu: Gpu, stack: str, extent: Extent) -> Trust:
     basis, coverage, warnings = basis_of(gpu, stack, extent), coverage_of(gpu, stack), []
-    own = coverage.errors if coverage else Bands()
-    bands = Bands.model_construct(
-        None, **{name: max(band, getattr(own, name)) for name, band in held_out().bands[basis]}
-    )
+    bands = held_out().bands[basis].at_least(gpu.held_out_errors)
     if coverage and basis != CALIBRATED:
         reasons = " and ".join(beyond(extent, coverage))
         warnings.append(

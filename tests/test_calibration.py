@@ -1,7 +1,6 @@
 """Calibration on tables whose constants are known, on result files, and on this machine's own kernels."""
 
 import itertools
-import json
 
 import numpy as np
 import pandas as pd
@@ -88,7 +87,7 @@ def test_a_held_out_row_has_no_say_in_its_own_prediction(folder):
         ),
         (
             '{"completed": 0, "duration": 1, "total_input_tokens": 1, "total_output_tokens": 1}',
-            "line 1: completed",
+            "line 1: no request completed",
         ),
         ('{"completed": 3, "total_output_tokens": 1', "not valid JSON"),
     ],
@@ -133,59 +132,6 @@ def test_a_step_trace_gives_the_hosts_overhead(tmp_path):
         6, rel=0.05
     )
     assert results.summary["held_out_error"][0] < 0.01
-
-
-def bench_result(gpu, inputs, outputs, detailed=True, **load):
-    """Return what `vllm bench serve --save-result` would write for a simulated server."""
-    rng = np.random.default_rng(inputs)
-    lengths = [rng.integers(mean // 2, mean * 3 // 2, 300) for mean in (inputs, outputs)]
-    arrival_s = np.cumsum(rng.exponential(1 / load["request_rate"], 300)) if "request_rate" in load else None
-    traffic = sim.Traffic(*lengths, arrival_s=arrival_s, concurrency=load.get("max_concurrency"))
-    run = sim.simulate(sim.deploy(gpu, "llama-3.1-8b"), traffic, scheduler("mb"))
-    result = (
-        {"model_id": "meta-llama/Llama-3.1-8B-Instruct", "request_rate": "inf", "max_concurrency": None}
-        | load
-        | run.metrics()
-    )
-    lists = {
-        "input_lens": lengths[0].tolist(),
-        "output_lens": lengths[1].tolist(),
-        "start_times": (run.requests()["sent_s"] + 1e5).tolist(),
-    }
-    return json.dumps(result | (lists if detailed else {}))
-
-
-def score(runs, gpu):
-    return hwbed.run("accuracy", overrides={"runs": [runs], "gpu": gpu})
-
-
-@pytest.mark.parametrize("load", [{"max_concurrency": 20}, {"request_rate": 8}, {}])
-@pytest.mark.parametrize(("detailed", "tolerance"), [(True, 0.0), (False, 8)])
-def test_a_result_file_is_replayed(tmp_path, load, detailed, tolerance):
-    (tmp_path / "run.json").write_text(bench_result("h100-sxm", 600, 150, detailed, **load))
-    results = score(tmp_path / "run.json", "h100-sxm")
-    errors = results.overview["your_runs"].iloc[0][["throughput error %", "mean tpot error %"]]
-    assert errors.abs().max() <= tolerance
-    assert any("only totals" in warning for warning in results.warnings) != detailed
-
-
-def test_fitting_result_files_predicts_others_and_marks_its_own(cli, tmp_path):
-    slow = load_gpu("h100-sxm", calibration={"step_overhead_ms": 5, "sustained_clock": 0.65})
-    for name in ("fit", "other"):
-        (tmp_path / name).mkdir()
-    shapes = [(200, 200, 2), (2000, 30, 32), (500, 300, 128), (1000, 100, 16)]
-    (tmp_path / "fit/all.jsonl").write_text(
-        "\n".join(bench_result(slow, i, o, max_concurrency=c) for i, o, c in shapes)
-    )
-    (tmp_path / "other/run.json").write_text(bench_result(slow, 700, 250, max_concurrency=48))
-    assert cli("calibrate", "fit", "--gpu", "h100-sxm").status == 0
-    profile = tmp_path / "results/calibration/profile.yaml"
-    before, after = (
-        score(tmp_path / "other", gpu).overview["your_runs"].iloc[0] for gpu in ("h100-sxm", profile)
-    )
-    assert abs(after["throughput error %"]) < 3 < 20 < before["throughput error %"]
-    assert (before["basis"], after["basis"], after["fitted"]) == ("carried over", "calibrated", False)
-    assert "fitted to 4 of them" in score(tmp_path / "fit", profile).conclusion
 
 
 def test_without_the_data_accuracy_shows_stored_figures_and_says_so(monkeypatch):

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from hwbed import InputError, load_gpu, load_model, sim
+from hwbed.methods.batching import scheduler
 from hwbed.methods.batching.probe import probe_step
 from hwbed.sim.constants import Constants
-from hwbed.sim.cost import Layers, no_prefill, with_chunk
+from hwbed.sim.cost import Layers, keys_held, no_prefill, step_seconds, with_chunk
 
 IDEAL = {name: float(name.endswith(("efficiency", "overlap", "clock"))) for name in vars(Constants())}
 IDEAL |= {"attention_kernel": "separate", "mixed_tile_rows": 1, "resident_tiles": 1}
@@ -36,6 +37,26 @@ def test_pairs_are_those_of_the_attention_mask(window):
     assert (
         with_chunk(no_prefill(), Layers(2, 3, window), 12, 28).pairs == 2 * causal.sum() + 3 * sliding.sum()
     )
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("gpu", ["h200-sxm", "rtx-pro-6000-server"])
+def test_another_chunk_or_decode_never_shortens_a_step(gpu, ranks):
+    step, rng = sim.deploy(gpu, "qwen3-30b-a3b", data_parallel_size=ranks).cost, np.random.default_rng(0)
+    for _ in range(300):
+        decodes, context, start, first, second = (int(n) for n in 2 ** rng.uniform(0, (9, 14, 15, 12, 12)))
+        one, keys = with_chunk(no_prefill(), step.layers, start, first), keys_held(step.layers, context)
+        before_s = step_seconds(step, decodes, decodes * keys, one)
+        assert (
+            step_seconds(step, decodes, decodes * keys, with_chunk(one, step.layers, 0, second)) >= before_s
+        )
+        assert step_seconds(step, decodes + 1, (decodes + 1) * keys, one) >= before_s
+
+
+def test_a_request_must_fit_in_one_ranks_memory():
+    server = sim.deploy("h200-sxm", "qwen3-30b-a3b", data_parallel_size=4, kv_cache_tokens=2000)
+    run = sim.simulate(server, sim.Traffic([1000, 3000], [5, 5]), scheduler("mb"))
+    assert (run.metrics()["completed"], run.metrics()["failed"]) == (1, 1)
 
 
 def kv_mixing_factor(gpu, decodes=512):

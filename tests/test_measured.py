@@ -78,7 +78,9 @@ def test_a_shipped_profile_is_reproduced_from_no_whole_run(data, name, tmp_path)
         gpu.calibration.model_dump(exclude_none=True, exclude={"stack"}) for gpu in (fresh, shipped)
     )
     assert ours == pytest.approx(theirs, rel=0.02, abs=0.002)
-    assert fresh.coverage == shipped.coverage
+    assert fresh.fitted_to == shipped.fitted_to
+    for ours, theirs in zip(fresh.coverage, shipped.coverage, strict=True):
+        assert ours.model_dump(exclude={"holds_for"}) == theirs.model_dump(exclude={"holds_for"})
     assert not results.tables["residuals"]["file"].str.contains("e2e_|vllm_runs").any()
 
 

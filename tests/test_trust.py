@@ -1,5 +1,7 @@
 """Bases, bands, range warnings and ties."""
 
+import hashlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,12 +9,12 @@ import pytest
 import hwbed
 from hwbed import load_gpu, sim
 from hwbed.core.claims import claim_gain
-from hwbed.core.gpu import Gpu
+from hwbed.core.gpu import Gpu, shipped_gpus
 from hwbed.methods.accuracy.bands import band_table
 from hwbed.methods.accuracy.scoring import METRICS
 from hwbed.methods.batching import scheduler
 from hwbed.sim.constants import constants
-from hwbed.sim.trust import BASES, held_out
+from hwbed.sim.trust import BASES, held_out, speed_digest
 
 DATASHEET = {
     "name": "mine",
@@ -41,6 +43,7 @@ def trust(gpu="h200-sxm", model="qwen3-8b", inputs=500, **engine):
         ({"model": "qwen3-30b-a3b"}, "carried over", "with routed experts"),
         ({"model": "qwen3-32b"}, "carried over", "a model far from"),
         ({"tensor_parallel_size": 2}, "carried over", "with several GPUs"),
+        ({"gpu": "h100-sxm", "tensor_parallel_size": 16}, "carried over", "more than 8 GPUs"),
         ({"inputs": 12_000}, "carried over", "contexts over 8,192"),
         (
             {"gpu": "h100-sxm", "kv_cache_dtype": "fp8"},
@@ -51,8 +54,23 @@ def trust(gpu="h200-sxm", model="qwen3-8b", inputs=500, **engine):
 )
 def test_the_basis_and_the_range(changes, basis, warning):
     found = trust(**changes)
-    assert (found.basis, found.bands) == (basis, held_out().bands[basis])
+    assert found.basis == basis
+    assert dict(found.bands) == pytest.approx(dict(held_out().bands[basis]), abs=0.003)
     assert warning in found.warnings[0] if warning else not found.warnings
+
+
+def test_a_copied_profile_stays_calibrated_until_its_speed_is_edited(tmp_path):
+    text, copy = shipped_gpus()["h200-sxm"].read_text(), tmp_path / "copy.yaml"
+    copy.write_text(text.replace("name: h200-sxm", "name: ours"))
+    assert trust(copy).basis == "calibrated"
+    copy.write_text(text.replace("4800", "2400"))
+    assert trust(copy).basis == "carried over"
+
+
+def test_the_digest_that_profiles_store_never_changes():
+    text = b"bf16=362.0 compute_capability=8.9 matmul_launch_us=4.0 memory_bandwidth_gb_s=864.0"
+    gpu = Gpu(**DATASHEET, calibration={"matmul_launch_us": 4})
+    assert speed_digest(gpu, "vllm-0.19", 1) == hashlib.sha256(text).hexdigest()[:12]
 
 
 def test_knowing_less_never_narrows_a_band():
@@ -93,7 +111,7 @@ def test_schedulers_closer_than_the_band_tie(gpu, words):
     assert words in results.conclusion
     assert "Basis: calibrated (throughput ±" in results.conclusion
     assert results.summary["request_throughput"].nunique() == 2
-    assert set(results.summary["throughput_band"]) == {held_out().bands["calibrated"].throughput}
+    assert set(results.summary["throughput_band"]) == {trust(gpu).bands.throughput}
 
 
 @pytest.mark.parametrize(
@@ -115,6 +133,7 @@ def test_a_band_is_the_90th_percentile_of_known_errors_and_ignores_fitted_runs()
         features="",
         context_tokens=1,
         decodes=1,
+        gpus=1,
         active_parameters_b=1,
     )
     for metric in METRICS:

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from hwbed.core.calibration import DEFAULT_STACK, Bands, Coverage
+from hwbed.core.calibration import Bands, Reach
 from hwbed.methods.accuracy.scoring import METRICS, SHIPPED
-from hwbed.methods.calibration.profile import power_of_two
+from hwbed.methods.calibration.evidence import power_of_two
 from hwbed.sim.trust import BASES, HeldOut
 
 LEVEL = 0.9
@@ -48,11 +48,11 @@ def held_out_bands(runs: pd.DataFrame) -> HeldOut:
         }
         bands[basis] = Bands(**floor)
     sizes = runs["active_parameters_b"].round(1)
-    checked = Coverage(
-        stack=DEFAULT_STACK,
+    checked = Reach(
         active_parameters_b=(sizes.min(), sizes.max()),
         context_tokens=power_of_two(int(runs["context_tokens"].max())),
         decodes=power_of_two(int(runs["decodes"].max())),
+        gpus=int(runs["gpus"].max()),
         features=tuple(sorted(set(" ".join(runs["features"]).split()))),
     )
     return HeldOut(bands=bands, checked=checked)

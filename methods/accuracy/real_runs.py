@@ -1,8 +1,7 @@
 """The published vLLM runs, each as a server, its traffic and what was measured."""
 
-import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,13 @@ import pandas as pd
 
 from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
+from hwbed.core.gpu import load_gpu
 from hwbed.core.settings import Sources, validate
 from hwbed.methods.batching import scheduler
 from hwbed.methods.calibration.published import AUTHORS_LABELS, FITTED_BUDGET, FITTED_SLOTS, FITTED_TRACES
+from hwbed.methods.calibration.readers import read_runs
 from hwbed.methods.calibration.runs import RealRun
+from hwbed.methods.calibration.settings import Measurement, Server
 from hwbed.sim.deployment import DeploymentSettings
 from hwbed.sim.traffic import Traffic
 
@@ -40,10 +42,14 @@ def _server(sources: Sources, gpu: str, model: str, stack: str, **engine: Any) -
     return validate(DeploymentSettings, Document(data), sources)
 
 
-def _table(path: Path) -> pd.DataFrame:
+def _present(path: Path) -> Path:
     if not path.is_file():
         raise InputError(f"{path} is missing. docs/accuracy.md says how to lay out HWBED_DATA.")
-    return pd.read_json(path, lines=True, dtype=False) if path.suffix == ".jsonl" else pd.read_csv(path)
+    return path
+
+
+def _table(path: Path) -> pd.DataFrame:
+    return pd.read_csv(_present(path))
 
 
 def _measured(row: Any) -> dict[str, float]:
@@ -120,40 +126,12 @@ def concurrency(data: Path) -> Iterator[Published]:
 
 
 def request_logs(data: Path) -> Iterator[Published]:
-    gpu, keys = (
-        _GPUS["RTXPRO6000"],
-        (
-            "tensor_parallel_size",
-            "data_parallel_size",
-            "enable_expert_parallel",
-            "max_num_seqs",
-            "max_num_batched_tokens",
-        ),
-    )
-    for name, model in (
-        ("Llama-3.1-8B", "llama-3.1-8b"),
-        ("Qwen3-32B", "qwen3-32b"),
-        ("Qwen3-30B-A3B-Instruct-2507", "qwen3-30b-a3b"),
-    ):
-        folder = data / "llmservingsim/vllm_runs/RTXPRO6000" / name
-        log = _table(folder / "requests.jsonl").sort_values("queued_ts")
-        engine = json.loads((folder / "meta.json").read_text(encoding="utf-8"))["engine_kwargs"]
-        server = _server(Sources(), gpu, model, "vllm-0.19", **{key: engine[key] for key in keys})
-        sent, first, last = (
-            log[f"{event}_ts"] - log["queued_ts"].min() for event in ("queued", "first_token", "last_token")
-        )
-        latencies_s = {
-            "ttft": first - sent,
-            "tpot": (last - first) / (log["output_toks"] - 1),
-            "e2el": last - sent,
-        }
-        measured = {f"mean_{key}_ms": 1e3 * values.mean() for key, values in latencies_s.items()}
-        measured |= {f"p99_{key}_ms": 1e3 * latencies_s[key].quantile(0.99) for key in ("ttft", "tpot")}
-        traffic = Traffic(log["input_toks"], log["output_toks"], arrival_s=sent)
-        yield Published(
-            RealRun(model, server, traffic, measured | {"request_throughput": len(log) / last.max()}),
-            f"{gpu}, {model}",
-        )
+    gpu = load_gpu(_GPUS["RTXPRO6000"])
+    for name in ("Llama-3.1-8B", "Qwen3-32B", "Qwen3-30B-A3B-Instruct-2507"):
+        file = _present(data / "llmservingsim/vllm_runs/RTXPRO6000" / name / "requests.jsonl")
+        (run,) = read_runs(validate(Measurement, Document({"file": file})), Server(), gpu, []) or []
+        model = run.server.model.name
+        yield Published(replace(run, label=model), f"{gpu.name}, {model}")
 
 
 def dense(data: Path) -> Iterator[Published]:

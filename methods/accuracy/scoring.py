@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from hwbed.methods.calibration.settings import Calibrate
 from hwbed.methods.calibration.steps import grid_steps
 from hwbed.methods.calibration.study import calibrate, peers_without
 from hwbed.methods.findings.slopes import slopes_by_share
-from hwbed.sim.constants import Constants, constants
+from hwbed.sim.constants import constants
 from hwbed.sim.trust import basis_of
 
 SHIPPED, KERNELS_ONLY, DATASHEET_ONLY = PROFILES = ("shipped", "kernel tables only", "datasheet only")
@@ -35,12 +35,6 @@ METRICS = {
     "p99_ttft": "p99_ttft_ms",
 }
 """Each band's name, with its metric's."""
-
-_IDEAL = {
-    name: float(name.endswith(("efficiency", "overlap", "clock")))
-    for name in vars(Constants())
-    if name not in ("attention_kernel", "mixed_tile_rows", "resident_tiles")
-}
 
 
 def _fitting(gpu: str, measurements: list[dict[str, Any]]) -> Calibrate:
@@ -71,13 +65,6 @@ def score(run: RealRun, gpu: Gpu | None = None) -> dict[str, Any]:
     return row | asdict(extent) | {"features": " ".join(sorted(extent.features))}
 
 
-def _roofline(run: RealRun) -> float:
-    """Return the requests a second at peak rates, with no overhead and the smaller of the KV types."""
-    engine = run.server.engine.model_copy(update={"kv_cache_dtype": "fp8"})
-    ideal = run.server.model_copy(update={"engine": engine, "gpu": run.server.gpu.changed(**_IDEAL)})
-    return replace(run, server=ideal).replay().metrics()["request_throughput"]
-
-
 def score_published(runs: Iterable[Published], data: Path) -> pd.DataFrame:
     """Return a row per run and profile."""
     rows = []
@@ -86,7 +73,7 @@ def score_published(runs: Iterable[Published], data: Path) -> pd.DataFrame:
             each.run.server,
             {key: getattr(each, key) for key in ("family", "setting", "scheduler")},
         )
-        labels["past_roofline"] = each.run.measured["request_throughput"] > _roofline(each.run)
+        labels["past_roofline"] = each.run.past_roofline()
         for profile in PROFILES:
             row = score(each.run, _profile(server.gpu.name, server.stack, profile, data))
             rows.append({"profile": profile, "fitted": each.fitted and profile == SHIPPED, **labels, **row})

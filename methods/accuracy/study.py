@@ -16,15 +16,19 @@ from hwbed.methods.accuracy.real_runs import SETS
 from hwbed.methods.accuracy.scoring import grid_slopes, kernel_errors, score, score_published
 from hwbed.methods.accuracy.summary import summarize
 from hwbed.methods.calibration.published import GRID_SERIES, MEASURED_GPUS, data_folder
-from hwbed.methods.calibration.runs import is_bench_result, read_bench
+from hwbed.methods.calibration.readers import passed_over_if_optional, read_runs
+from hwbed.methods.calibration.runs import as_samples
 from hwbed.methods.calibration.settings import Measurement, Server, with_folders_opened
+from hwbed.methods.calibration.source import Unusable
+
+_WHOLE_RUNS = "a result of `vllm bench serve --save-result`, or a request log"
 
 
 class Accuracy(Server):
     """Compare the simulator with real vLLM runs: the published ones under HWBED_DATA, or your own."""
 
     runs: tuple[Measurement, ...] = ()
-    """Your own `vllm bench serve` results, as files or folders. They replace the published runs."""
+    """Your own `vllm bench serve` results or request logs, as files or folders, in place of the published."""
     gpu: Gpu | None = None
     """The GPU of your runs: a shipped name, or a profile."""
 
@@ -90,24 +94,15 @@ def _own_runs(settings: Accuracy) -> Result:
     assert settings.gpu is not None
     rows, notes = [], list[str]()
     for entry in settings.runs:
-        if is_bench_result(entry.file.path):
-            for real in read_bench(entry, settings, settings.gpu, notes):
-                trust = real.replay().trust()
-                fitted = any(
-                    entry.file.sha256.startswith(digest)
-                    for coverage in settings.gpu.coverage
-                    for digest in coverage.runs
-                )
+        with passed_over_if_optional(entry, notes):
+            if (runs := read_runs(entry, settings, settings.gpu, notes)) is None:
+                raise Unusable(f"it is not a whole run: {_WHOLE_RUNS}.", where=str(entry.file.path))
+            for real in runs:
+                trust, fitted = real.replay().trust(), as_samples(real).digest in settings.gpu.fitted_to
                 rows.append(score(real) | trust.columns() | {"fitted": fitted})
                 notes += trust.warnings
-        elif entry.optional:
-            notes.append(f"{entry.file.path.name} is left out: it is not a result of `vllm bench serve`.")
-        else:
-            raise InputError(
-                "this is not a result of `vllm bench serve --save-result`.", where=str(entry.file.path)
-            )
     if not rows:
-        raise InputError("there is no result of `vllm bench serve` among these files.", key=("runs",))
+        raise InputError(f"none of these files is {_WHOLE_RUNS}. {' '.join(notes[:3])}", key=("runs",))
     return Result({"rows": len(rows)}, {"runs": pd.DataFrame(rows)}, warnings=list(dict.fromkeys(notes)))
 
 

@@ -21,9 +21,8 @@ def probe_step(cost: StepCost, decodes: float, context: float, prefill_tokens: f
         one = with_chunk(prefill, cost.layers, 0, max(int(min(prompt, prefill_tokens)), 1))
         count = prefill_tokens / one.tokens
         tokens = int(prefill_tokens + 0.5)
-        prefill = Prefill(
-            max(int(count + 0.5), 1), tokens, one.tokens, int(count * one.keys), int(count * one.pairs)
-        )
+        chunks, keys, pairs = max(int(count + 0.5), 1), int(count * one.keys), int(count * one.pairs)
+        prefill = Prefill(chunks, tokens, one.tokens, keys, pairs, one.keys, one.pairs)
     whole = int(decodes + 0.5)
     return step_seconds(cost, whole, whole * keys_held(cost.layers, int(context)), prefill)
 

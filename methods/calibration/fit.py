@@ -74,7 +74,7 @@ class Fit:
     entangled: list[str]
     """Constants that move the predictions, but too little or too much like another to be told apart."""
     held_out_s: list[Floats]
-    """For each set of samples, its predictions by fits that did not see those rows."""
+    """Each set's predictions by fits that did not see those rows. Without `validate`, the fit's own."""
 
 
 class _Problem:
@@ -154,13 +154,16 @@ def _matters(gpu: Gpu, start: Constants, data: Sequence[Samples], name: str) -> 
 
 
 def _folds(data: Sequence[Samples]) -> list[Counts]:
-    """Hold out whole shapes, whole traces and whole runs. A lone trace is held out a third at a time."""
+    """Hold out whole shapes, whole traces and whole workloads. A lone trace is held out a third at a time."""
     files, seen, folds = Counter(part.kind for part in data), Counter[object](), []
+    workloads = list(dict.fromkeys(part.workload for part in data if part.kind == RUN))
     for part in data:
         count = len(part.measured_s)
         if part.groups is not None:
             folds.append(part.groups % FOLDS)
-        elif files[part.kind] > 1 or part.kind == RUN:
+        elif part.kind == RUN:
+            folds.append(np.full(count, workloads.index(part.workload) % FOLDS))
+        elif files[part.kind] > 1:
             folds.append(np.full(count, seen[part.kind] % FOLDS))
         else:
             folds.append(np.arange(count) * FOLDS // count)
@@ -192,7 +195,7 @@ def fit(
     problem = _Problem(gpu, start, data, [name for name in loose.names if name in chosen])
     constants = problem.solve()
 
-    folds, held_out = _folds(data), [np.full(len(part.measured_s), np.nan) for part in data]
+    folds, held_out = _folds(data), [np.array(part.predict_s(gpu, constants)) for part in data]
     for fold in np.unique(np.concatenate(folds)) if validate else ():
         progress(0.55 + 0.45 * fold / FOLDS)
         blind = problem.solve(np.concatenate(folds) != fold)

@@ -126,14 +126,13 @@ def attention_samples(
         return cost.launch_s + kernels.mixed_attention_seconds(cost, decodes, decodes * context, prefill)
 
     kind = samples.DECODE if prefill is None else samples.MIXED if decodes.any() else samples.PREFILL
-    longest = max(context.max(), (prefill.keys / prefill.chunks).max() if prefill else 0)
+    longest = max(context.max(), prefill.most_keys.max() if prefill else 0)
     return Samples(kind, seconds, predict, groups, extent=Extent(int(longest), int(decodes.max())))
 
 
 def whole_prompts(count: Real, tokens: Real, cached: Real = 0) -> Prefill:
-    return Prefill(
-        count, count * tokens, tokens, count * (cached + tokens), count * tokens * (cached + (tokens + 1) / 2)
-    )
+    keys, pairs = cached + tokens, tokens * (cached + (tokens + 1) / 2)
+    return Prefill(count, count * tokens, tokens, count * keys, count * pairs, keys, pairs)
 
 
 def read_attention(source: Source) -> Iterator[Samples]:

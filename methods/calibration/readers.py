@@ -1,5 +1,6 @@
 """Recognises each file of measurements by its content, and reads it."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +9,8 @@ from hwbed.core.errors import InputError
 from hwbed.core.files import InputFile
 from hwbed.core.gpu import Gpu
 from hwbed.core.tables import Layout, Table, UnknownColumns, read_table
-from hwbed.methods.calibration import kernel_tables, layer_tables, runs, steps
+from hwbed.methods.calibration import bench, kernel_tables, layer_tables, request_log, steps
+from hwbed.methods.calibration.runs import RealRun, as_samples
 from hwbed.methods.calibration.samples import Samples
 from hwbed.methods.calibration.settings import Measurement, Server
 from hwbed.methods.calibration.source import Source, Unusable
@@ -49,6 +51,7 @@ def _table(file: InputFile, selected: tuple[str, ...]) -> Table:
     layouts = [
         replace(layout, optional=(*layout.optional, "gpu", "version", *selected)) for layout in _READERS
     ]
+    layouts.append(request_log.LAYOUT)
     return read_table(file.path, layouts)
 
 
@@ -56,9 +59,32 @@ def open_table(entry: Measurement, defaults: Server, gpu: Gpu) -> Source:
     return Source(_table(entry.file, tuple(entry.select)), entry, defaults, gpu)
 
 
+def read_runs(entry: Measurement, defaults: Server, gpu: Gpu, notes: list[str]) -> list[RealRun] | None:
+    """Return a file's whole runs, or None if it holds measurements of another kind."""
+    if bench.is_bench_result(entry.file.path):
+        return list(bench.read_bench(entry, defaults, gpu, notes))
+    table = _table(entry.file, tuple(entry.select))
+    return (
+        [request_log.read_log(table, entry, defaults, gpu, notes)]
+        if table.layout == request_log.LAYOUT
+        else None
+    )
+
+
+@contextlib.contextmanager
+def passed_over_if_optional(entry: Measurement, notes: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (UnknownColumns, Unusable) as error:
+        if not entry.optional:
+            raise
+        cause = "it has no known measurement." if isinstance(error, UnknownColumns) else error.message
+        notes.append(f"{entry.file.path.name} is left out: {cause}")
+
+
 def _read(entry: Measurement, defaults: Server, gpu: Gpu, notes: list[str]) -> list[Samples]:
-    if runs.is_bench_result(entry.file.path):
-        return [runs.as_samples(run) for run in runs.read_bench(entry, defaults, gpu, notes)]
+    if (runs := read_runs(entry, defaults, gpu, notes)) is not None:
+        return [as_samples(run) for run in runs]
     source = open_table(entry, defaults, gpu)
     reader = next(reader for layout, reader in _READERS.items() if layout.name == source.table.layout.name)
     found = list(reader(source))
@@ -70,15 +96,15 @@ def read_measurements(
     entries: Sequence[Measurement], defaults: Server, gpu: Gpu
 ) -> tuple[list[Samples], list[str]]:
     """Return the samples of all the files, and a note on whatever was left out or assumed."""
-    found, notes = list[Samples](), list[str]()
+    found, notes = dict[str, Samples](), list[str]()
     for entry in entries:
-        try:
-            found += [replace(part, file=entry.file) for part in _read(entry, defaults, gpu, notes)]
-        except (UnknownColumns, Unusable) as error:
-            if not entry.optional:
-                raise
-            cause = "it has no known measurement." if isinstance(error, UnknownColumns) else error.message
-            notes.append(f"{entry.file.path.name} is left out: {cause}")
+        with passed_over_if_optional(entry, notes):
+            for part in _read(entry, defaults, gpu, notes):
+                if part.digest in found:
+                    notes.append(
+                        f"{entry.file.path.name} repeats measurements already read. They count once."
+                    )
+                found.setdefault(part.digest, replace(part, file=entry.file))
     if not found:
         raise InputError(f"there is nothing to fit. {' '.join(notes[:3])}", key=("measurements",))
-    return found, list(dict.fromkeys(notes))
+    return list(found.values()), list(dict.fromkeys(notes))

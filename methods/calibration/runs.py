@@ -1,24 +1,18 @@
-"""Whole runs of a real server, and the result files of `vllm bench serve`."""
+"""Whole runs of a real server: replaying one, and fitting to one."""
 
-import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel
 
 from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
-from hwbed.core.files import read_text
 from hwbed.core.gpu import Gpu
-from hwbed.core.model import Model
 from hwbed.core.model_catalog import load_model, shipped_models
-from hwbed.core.settings import Count, NonNegative, Positive, Whole, validate
-from hwbed.core.study import Context
-from hwbed.core.tables import is_json, is_parquet, json_records
+from hwbed.core.settings import validate
 from hwbed.methods.batching import scheduler
 from hwbed.methods.calibration import samples
 from hwbed.methods.calibration.samples import Floats, Samples
@@ -30,10 +24,16 @@ from hwbed.sim.policy import Policy
 from hwbed.sim.run import Run
 from hwbed.sim.simulation import servable, simulate
 from hwbed.sim.traffic import Traffic
-from hwbed.sim.workload import Workload
 
 # How much each metric counts in a fit. TTFT also holds tokenizing and the network, which we do not model.
 _FITTED = {"throughput": 1.0, "mean_tpot": 1.0, "mean_ttft": 0.1}
+_TUNING_MARKS = r"^meta-|(-instruct(-2507)?)?(-v0\.1)?$"
+_IDEAL = {
+    name: float(name.endswith(("efficiency", "overlap", "clock")))
+    for name in vars(Constants())
+    if name not in ("attention_kernel", "mixed_tile_rows", "resident_tiles")
+}
+Keys = TypeVar("Keys", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -49,146 +49,55 @@ class RealRun:
         server = self.server.model_copy(update={"gpu": gpu or self.server.gpu})
         return simulate(server.deployment(), self.traffic, self.policy, timeline_rows=2)
 
-
-class _Result(BaseModel):
-    """The keys of a result file that a replay needs."""
-
-    model_config = ConfigDict(protected_namespaces=(), allow_inf_nan=False)
-
-    completed: Count = Field(le=10_000_000)
-    duration: Positive
-    total_input_tokens: Count
-    total_output_tokens: Count
-    mean_ttft_ms: NonNegative = 0
-    mean_tpot_ms: NonNegative = 0
-    mean_e2el_ms: NonNegative = 0
-    p99_ttft_ms: NonNegative = 0
-    p99_tpot_ms: NonNegative = 0
-    model_id: str | None = None
-    num_prompts: Count | None = None
-    request_rate: Positive | None = None
-    burstiness: Positive = Field(default=1, ge=0.001)
-    max_concurrency: Count | None = None
-    input_lens: list[Whole] | None = None
-    output_lens: list[Whole] | None = None
-    start_times: list[float] | None = None
-
-
-def is_bench_result(path: Path) -> bool:
-    if is_parquet(path):
-        return False
-    text = read_text(path)
-    return is_json(text) and any(f'"{key}"' in text for key in ("total_output_tokens", "mean_tpot_ms"))
-
-
-def read_bench(entry: Measurement, defaults: Server, gpu: Gpu, notes: list[str]) -> Iterator[RealRun]:
-    """Read each result in a file: one, or several from `--append-result`."""
-    path = entry.file.path
-    records = list(json_records(path, read_text(path)))
-    for line, record in records:
-        label, where = path.name + (f", line {line}" if len(records) > 1 else ""), f"{path}, line {line}"
-        if str(record.get("request_rate")).lower() in ("inf", "infinity"):
-            record["request_rate"] = None
-        if str(record.get("burstiness")).lower() in ("inf", "infinity"):
-            record["burstiness"] = 1e6  # even gaps
-        result, engine = (_part(kind, record, where) for kind in (_Result, Engine))
-        with Document({}, {(): where}).blamed():
-            own = _model(result.model_id) if result.model_id and not (entry.model or defaults.model) else None
-            server = defaults.under(entry, gpu, own, engine)
-            traffic = _traffic(result, label, notes)
-            if failures := servable(server.deployment(), traffic)[1]:
-                raise InputError(
-                    f"vLLM served requests that have {' or '.join(failures)}. Check the GPU, model and "
-                    "engine."
-                )
-        if not {"max_num_seqs", "max_num_batched_tokens"} & server.engine.model_fields_set:
-            notes.append(
-                "A result does not record max_num_seqs or max_num_batched_tokens, so vLLM's defaults are "
-                "assumed. Set engine.max_num_seqs and the like if yours differ."
-            )
-        if (result.num_prompts or 0) > result.completed:
-            notes.append(
-                f"{label}: only {result.completed:,} of {result.num_prompts:,} requests completed. The "
-                "others are not replayed."
-            )
-        measured = {name: value for name, value in result if name.endswith("_ms") and value}
-        yield RealRun(
-            label, server, traffic, measured | {"request_throughput": result.completed / result.duration}
+    def past_roofline(self) -> bool:
+        """Say if it beat a server at peak rates, with no overhead, no idle time and an FP8 KV cache."""
+        engine = self.server.engine.model_copy(update={"kv_cache_dtype": "fp8"})
+        server = self.server.model_copy(update={"engine": engine, "gpu": self.server.gpu.changed(**_IDEAL)})
+        traffic = Traffic(
+            self.traffic.input_tokens, self.traffic.output_tokens, concurrency=self.traffic.concurrency
         )
+        ideal = replace(self, server=server, traffic=traffic).replay().metrics()
+        return self.measured["request_throughput"] > ideal["request_throughput"]
 
 
-def _part(kind: Any, record: dict[str, object], where: str) -> Any:
-    """Validate the keys of one model. Those of the engine are there if `--metadata` recorded them."""
-    return validate(
-        kind,
-        Document({key: record[key] for key in kind.model_fields if record.get(key) is not None}, {(): where}),
-    )
+def known_keys(kind: type[Keys], record: Mapping[str, object], where: str) -> Keys:
+    """Validate those keys of a record that `kind` has."""
+    given = {key: record[key] for key in kind.model_fields if record.get(key) is not None}
+    return validate(kind, Document(given, {(): where}))
 
 
-def _model(model_id: str) -> Model:
-    name = re.sub(r"^meta-|-instruct.*$|-v0\.1$", "", model_id.rstrip("/").rpartition("/")[2].lower())
-    plain = not re.search(r"fp\d|awq|gptq|int\d|w\da\d", model_id.lower())
-    try:
-        return load_model(name if name in shipped_models() and plain else model_id)
-    except InputError as error:
-        raise InputError(f"{error.message} Or give --model.", key=("model_id",)) from error
+def recorded_server(
+    entry: Measurement, defaults: Server, gpu: Gpu, model_id: str | None, engine: Engine, notes: list[str]
+) -> DeploymentSettings:
+    """Return a run's server, from what its file records and what the user says."""
+    given, own = entry.model or defaults.model, None
+    name = re.sub(_TUNING_MARKS, "", (model_id or "").rstrip("/").rpartition("/")[2].lower())
+    if model_id and not given:
+        try:
+            own = load_model(name if name in shipped_models() else model_id)
+        except InputError as error:
+            raise InputError(f"{error.message} Or give --model.", key=("model_id",)) from error
+    elif given and name in shipped_models() and load_model(name).active_parameters != given.active_parameters:
+        notes.append(f"{entry.file.path.name} records {model_id}, but is replayed with {given.name}.")
+    return defaults.under(entry, gpu, own, engine)
 
 
-def _traffic(result: _Result, label: str, notes: list[str]) -> Traffic:
-    count, starts = result.completed, None
-    if result.input_lens and result.output_lens:
-        lists: list[Any] = [
-            result.input_lens,
-            result.output_lens,
-            *([result.start_times] if result.start_times else []),
-        ]
-        if len(set(map(len, lists))) > 1:
-            raise InputError("input_lens, output_lens and start_times differ in length.")
-        inputs, outputs = np.array(result.input_lens), np.array(result.output_lens)
-        order = np.argsort(result.start_times or np.arange(len(inputs)), kind="stable")
-        order = order[outputs[order] > 0]  # A failed request has no output.
-        if len(order) != count:
-            raise InputError(
-                f"{len(order):,} requests have output, but {count:,} completed.", key=("output_lens",)
-            )
-        inputs, outputs = inputs[order], outputs[order]
-        starts = np.array(result.start_times)[order] if result.start_times else None
-    else:
-        # Whole means come from fixed lengths, the default of vLLM's random data set.
-        spread = 0.5 if result.total_output_tokens % count else 0.0
-        if spread:
-            notes.append(
-                f"{label} has only totals, so lengths are drawn within 50% of their means. Save it with "
-                "--save-detailed to replay the real ones."
-            )
-        inputs, outputs = (
-            _drawn(getattr(result, name), count, spread, name)
-            for name in ("total_input_tokens", "total_output_tokens")
+def check_run(run: RealRun, notes: list[str]) -> None:
+    """Refuse a run that its server could not have served, and note what casts doubt on one."""
+    if failures := servable(run.server.deployment(), run.traffic)[1]:
+        raise InputError(
+            f"vLLM served requests that have {' or '.join(failures)}. Check the GPU, model and engine."
         )
-    rate = result.request_rate or math.inf
-    # With both limits, the clients set the pace if the run fell clearly short of its rate.
-    if result.max_concurrency and count / result.duration < 0.8 * rate:
-        return Traffic(inputs, outputs, concurrency=result.max_concurrency)
-    if starts is not None:
-        return Traffic(inputs, outputs, arrival_s=starts - starts[0])
-    if result.request_rate is None:
-        return Traffic(inputs, outputs)
-    gaps = Workload.model_validate(
-        {
-            "requests": count,
-            "input_tokens": 1,
-            "output_tokens": 1,
-            "rate": rate,
-            "burstiness": result.burstiness,
-        }
-    )
-    return Traffic(inputs, outputs, arrival_s=gaps.traffic(Context()).arrival_s)
-
-
-def _drawn(total: int, count: int, spread: float, purpose: str) -> Floats:
-    shares = Context().rng(purpose).uniform(1 - spread, 1 + spread, count)
-    ends = np.rint(np.cumsum(shares) * total / shares.sum())
-    return np.asarray(np.maximum(np.diff(ends, prepend=0), 1))
+    if not {"max_num_seqs", "max_num_batched_tokens"} & run.server.engine.model_fields_set:
+        notes.append(
+            "A result does not record max_num_seqs or max_num_batched_tokens, so vLLM's defaults are "
+            "assumed. Set engine.max_num_seqs and the like if yours differ."
+        )
+    if run.past_roofline():
+        notes.append(
+            f"{run.label} is faster than {run.server.gpu.name}'s datasheet allows. Check the GPU, model and "
+            "engine. Prefix caching and speculative decoding are not simulated."
+        )
 
 
 def _seconds(metrics: Mapping[str, float], name: str) -> float:
@@ -209,12 +118,21 @@ def as_samples(run: RealRun) -> Samples:
         metrics = simulate(changed, run.traffic, run.policy, timeline_rows=2).metrics()
         return np.array([_seconds(metrics, name) for name in names])
 
+    extent = first.extent()
+    shape = (
+        extent.active_parameters_b,
+        extent.gpus,
+        extent.decodes,
+        run.traffic.input_tokens.mean(),
+        run.traffic.output_tokens.mean(),
+    )
     return Samples(
         samples.RUN,
         np.array([_seconds(run.measured, name) for name in names]),
         predict,
         weights=np.array([_FITTED[name] for name in names]),
-        extent=first.extent(),
+        extent=extent,
         stack=deployment.stack,
         labels=names,
+        workload=tuple(np.rint(np.log2(shape))),
     )

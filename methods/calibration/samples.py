@@ -1,5 +1,6 @@
 """Measurements in the one form that the fit takes: times, and a function that predicts them."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -55,6 +56,13 @@ class Samples:
     file: InputFile | None = None
     labels: tuple[str, ...] = ()
     """For a run, the metric in each row."""
+    workload: tuple[float, ...] = ()
+    """For a run, its rough shape. Reruns of one shape are no test of each other."""
+
+    @property
+    def digest(self) -> str:
+        """The same for every copy of these measurements, however it was saved."""
+        return hashlib.sha256(self.measured_s.astype("<f4").tobytes()).hexdigest()[:12]
 
 
 def thinned(rows: pd.DataFrame) -> pd.DataFrame:

@@ -8,7 +8,9 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 from hwbed.core.calibration import DEFAULT_STACK, StackName
+from hwbed.core.documents import read_json, read_yaml
 from hwbed.core.errors import InputError
+from hwbed.core.files import read_text
 from hwbed.core.gpu import Gpu
 from hwbed.core.model import Model
 from hwbed.core.model_catalog import ModelSetting
@@ -18,6 +20,25 @@ from hwbed.sim.deployment import DeploymentSettings, Engine
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".gz")
 _MODEL_FILE, _LENGTHS_FILE = "model_config.json", "request_lengths.csv"
+_METADATA = {"meta.json": read_json, "meta.yaml": read_yaml}
+
+
+def release(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)]
+
+
+def _near(file: Path, name: str) -> Path | None:
+    """Find a file beside this one, or one folder up."""
+    folder = file.resolve().parent
+    return next((path for path in (folder / name, folder.parent / name) if path.is_file()), None)
+
+
+def metadata_near(file: Path) -> dict[str, Any]:
+    """Return what LLMServingSim's tools record about the server of a measurement, if anything."""
+    for name, read in _METADATA.items():
+        if (path := _near(file, name)) and "vllm_version" in read_text(path):
+            return dict(read(path).data)
+    return {}
 
 
 class Measurement(Settings):
@@ -26,11 +47,11 @@ class Measurement(Settings):
     shorthand: ClassVar[str] = "file"
 
     file: FileSetting
-    """A kernel table, timed steps, or a result of `vllm bench serve`."""
+    """A kernel table, timed steps, a request log, or a result of `vllm bench serve`."""
     model: ModelSetting | None = None
     """By default a model_config.json beside the file or one folder up, the study's, or the file's own id."""
     stack: StackName | None = None
-    """By default the study's."""
+    """By default vllm-0.19 if a meta.json or meta.yaml nearby records that or later, else the study's."""
     engine: Engine = Engine()
     """Keys that differ from the study's. A folder named tp2 sets tensor_parallel_size."""
     lengths: FileSetting | None = None
@@ -44,12 +65,13 @@ class Measurement(Settings):
     def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
         if not isinstance(data.get("file"), str | Path):
             return data
-        folder, found = sources.path(data["file"]).resolve().parent, dict[str, Any]()
-        for key, name in (("model", _MODEL_FILE), ("lengths", _LENGTHS_FILE)):
-            for near in (folder.parent, folder):
-                if (near / name).is_file():
-                    found[key] = near / name
-        if (split := re.fullmatch(r"tp(\d+)", folder.name)) and isinstance(data.get("engine", {}), dict):
+        file = sources.path(data["file"])
+        found: dict[str, Any] = {"model": _near(file, _MODEL_FILE), "lengths": _near(file, _LENGTHS_FILE)}
+        if release(str(metadata_near(file).get("vllm_version"))) >= [0, 19]:
+            found["stack"] = "vllm-0.19"
+        if (split := re.fullmatch(r"tp(\d+)", file.resolve().parent.name)) and isinstance(
+            data.get("engine", {}), dict
+        ):
             data = data | {"engine": {"tensor_parallel_size": int(split[1])} | data.get("engine", {})}
         return found | data
 
@@ -73,7 +95,7 @@ def _files(entry: Any, sources: Sources) -> Iterator[Any]:
         for path in sorted(sources.path(name).rglob("*"))
         if path.suffix.lower() in _SUFFIXES
         and path.is_file()
-        and path.name not in (_MODEL_FILE, _LENGTHS_FILE)
+        and path.name not in (_MODEL_FILE, _LENGTHS_FILE, *_METADATA)
     ]
     if not paths:
         raise InputError(f"the folder {name} has no {', '.join(_SUFFIXES)} file.")

@@ -1,6 +1,5 @@
 """One table of measurements, with the server that it was taken on."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +10,7 @@ import pandas as pd
 from hwbed.core.errors import InputError, suggest
 from hwbed.core.gpu import Gpu
 from hwbed.core.tables import Table, plain_name
-from hwbed.methods.calibration.settings import Measurement, Server
+from hwbed.methods.calibration.settings import Measurement, Server, release
 from hwbed.sim.deployment import DeploymentSettings
 
 _TEXT = {"gpu", "version", "gemm_dtype", "moe_dtype", "distribution", "backend", "layer", "kernel"}
@@ -66,7 +65,7 @@ class Source:
                 if name in wanted
                 else self._own(found)
                 if name == "gpu"
-                else max(found, key=_release)
+                else max(found, key=release)
             )
             matches = (
                 pd.to_numeric(column, errors="coerce") == value
@@ -85,7 +84,8 @@ class Source:
             self.note(f"its rows are labelled {labels[0]}, and are taken as {self.gpu.name}'s.")
         elif not own:
             raise self.error(
-                f"which of its GPUs ({', '.join(labels)}) is {self.gpu.name}? Give `select: {{gpu: NAME}}`.",
+                f"which of its GPUs ({', '.join(labels)}) is {self.gpu.name}? Choose with "
+                "--set 'measurements.0.select={gpu: NAME}', where 0 is the file's place among those given.",
                 skippable=True,
             )
         return max(own or labels, key=len)
@@ -97,7 +97,3 @@ class Source:
             raise self.error(
                 f"{problem} Check the GPU, and that times are in the column's unit.", line=shares.idxmax()
             )
-
-
-def _release(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", version)]

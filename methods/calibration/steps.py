@@ -32,7 +32,8 @@ def _samples(source: Source, kind: Kind, steps: pd.DataFrame) -> Samples:
     mixed = tokens > 0
     prompts = [with_chunk(no_prefill(), layers, 0, prompt) for prompt in steps["prompt"][mixed]]
     per_token = np.array([(one.keys / one.tokens, one.pairs / one.tokens) for one in prompts]).reshape(-1, 2)
-    prefill = Prefill(chunks[mixed], tokens[mixed], longest[mixed], *(tokens[mixed] * per_token.T))
+    sums, most = tokens[mixed] * per_token.T, longest[mixed] * per_token.T
+    prefill = Prefill(chunks[mixed], tokens[mixed], longest[mixed], *sums, *most)
 
     def predict(gpu: Gpu, constants: Constants) -> Floats:
         cost = step_cost(gpu, model, constants, placement)

@@ -9,14 +9,13 @@ import pandas as pd
 from hwbed.core.errors import InputError
 from hwbed.core.gpu import Gpu, profile_text
 from hwbed.core.study import Context, Outcome, Result, Study, Summary
+from hwbed.methods.calibration.evidence import POOR_FIT
 from hwbed.methods.calibration.fit import FOLDS, KNOBS, Fit, fit
 from hwbed.methods.calibration.profile import calibrated, stack_of, uncalibrated
 from hwbed.methods.calibration.readers import read_measurements
 from hwbed.methods.calibration.samples import RUN, Samples
 from hwbed.methods.calibration.settings import Calibrate
 from hwbed.sim.constants import Constants, constants, own_constants, shipped_peers
-
-_POOR_FIT = 0.25
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,8 @@ def calibrate(settings: Calibrate, context: Context, *, validate: bool = True) -
     found = fit(gpu, start, data, validate=validate, progress=context.progress)
     if not found.determined:
         raise InputError("these measurements determine no constant. Add more.", key=("measurements",))
-    profile = calibrated(gpu, settings.name or f"{gpu.name}-calibrated", stack, data, found)
+    name = settings.name or f"{gpu.name.removesuffix('-calibrated')}-calibrated"
+    profile = calibrated(gpu, name, stack, data, found, notes)
     return Calibrated(profile, start, found, data, stack, notes)
 
 
@@ -131,14 +131,14 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
             *(
                 f"{kind}: the median held-out error is {error:.0f}%, so the model fits these poorly."
                 for kind, error in errors["held out %"].items()
-                if error > 100 * _POOR_FIT
+                if error > 100 * POOR_FIT
             ),
         ],
         assumptions=[
             "Use the result with `gpu: profile.yaml` in a scenario. An undetermined constant keeps the "
             "starting profile's value, or is left out and takes the one typical of the GPU's generation.",
             f"Held-out errors come from {FOLDS} more fits, each blind to a third of the shapes, traces and "
-            "runs. The profile is fitted to all.",
+            "workloads. The profile is fitted to all.",
             "Tables are cut to the shapes of real models where they have any, and to a fixed sample of "
             "1,500 rows of each kind.",
         ],

@@ -19,6 +19,7 @@ from hwbed.methods.serving.assumptions import assumptions, trust_sentence
 from hwbed.sim import deploy, simulate
 
 _STEP_TOKENS, _STEP_CONTEXT = (640, 1280, 2560), 32
+_LOOSE = "direction only"
 _PUBLISHED_TIE = 0.02  # The authors' own reruns differ by more than this.
 
 
@@ -107,7 +108,7 @@ def _claims(rows: pd.DataFrame, stack: str) -> Iterator[Claim]:
     bands = _comparison(rows).set_index("experiment")["band"]
     for each in experiments():
         gains, band, rival = _gains(rows, each), bands[each.label], each.rival.name.upper()
-        name = each.label + ("" if each.traffic == "as published" else f" ({each.traffic})")
+        name = each.label + ("" if each.traffic == "as published" else f" ({each.traffic}; {_LOOSE})")
         published = each.published_gain
         if abs(published) <= _PUBLISHED_TIE:
             measured = f"{gains.mean():+.1%}, with a band of {band:.0%}"
@@ -126,9 +127,19 @@ def _claims(rows: pd.DataFrame, stack: str) -> Iterator[Claim]:
         small, large = (
             each for each in experiments() if each.gpu == gpu and each.traffic == "stand-in lengths"
         )
-        statement = f"{gpu} (stand-in lengths): EB gains more with {small.model} than with {large.model}"
+        statement = (
+            f"{gpu} (stand-in lengths; {_LOOSE}): EB gains more with {small.model} than with {large.model}"
+        )
         judged = claim_above(statement, _gains(rows, small) - _gains(rows, large), 0)
         yield replace(judged, expected=f"published {small.published_gain - large.published_gain:+.1%}")
+
+
+def _tally(claims: Sequence[Claim], *, loose: bool) -> str:
+    verdicts = [each.verdict for each in claims if (_LOOSE in each.statement) == loose]
+    return (
+        f"{verdicts.count('holds')} of {len(verdicts)} hold, {verdicts.count('fails')} fail and "
+        f"{verdicts.count('inconclusive')} are inconclusive"
+    )
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -143,17 +154,15 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         ]
         tables.append(_comparison(rows).assign(**group[0].swept))
     table, stack = pd.concat(tables, ignore_index=True), outcomes[0].settings.stack
-    verdicts = [each.verdict for each in claims]
     exact, others = (table[(table["traffic"] == "as published") == side] for side in (True, False))
     percent = {name: (100 * table.pop(name)).round(1) for name in ("published", "simulated", "band")}
     return Summary(
         conclusion=(
-            f"Of {len(claims)} findings of the EB paper, {verdicts.count('holds')} hold, "
-            f"{verdicts.count('fails')} fail and "
-            f"{verdicts.count('inconclusive')} are inconclusive. Where its traffic is published, the "
+            f"Of the EB paper's findings on published traffic, {_tally(claims, loose=False)}. The "
             "simulated gain over MB is within "
             f"{100 * (exact['simulated'] - exact['published']).abs().max():.0f} points of the paper's. "
-            "On stand-in traffic it is up to "
+            f"On stand-in traffic only the direction is judged: {_tally(claims, loose=True)}, and the "
+            "gain is up to "
             f"{100 * (others['simulated'] - others['published']).abs().max():.0f} points away. "
             + trust_sentence(metrics_table(outcomes), {"throughput": "throughput"})
         ),

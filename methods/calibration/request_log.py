@@ -1,0 +1,49 @@
+"""A log of a real run with a row per request, as LLMServingSim's benchmark writes it."""
+
+import numpy as np
+
+from hwbed.core.documents import Document
+from hwbed.core.gpu import Gpu
+from hwbed.core.tables import Layout, Table
+from hwbed.methods.calibration.runs import RealRun, check_run, known_keys, recorded_server
+from hwbed.methods.calibration.settings import Measurement, Server, metadata_near
+from hwbed.sim.deployment import Engine
+from hwbed.sim.traffic import Traffic
+
+_TIMES = ("queued_ts", "first_token_ts", "last_token_ts")
+LAYOUT = Layout("request log", ("input_toks", "output_toks", *_TIMES))
+
+
+def read_log(table: Table, entry: Measurement, defaults: Server, gpu: Gpu, notes: list[str]) -> RealRun:
+    inputs, outputs = table.counts("input_toks"), table.counts("output_toks")
+    sent, first, last = map(table.numbers, _TIMES)
+    for column, wrong, problem in (
+        ("first_token_ts", first <= sent, "must be later than queued_ts."),
+        ("last_token_ts", last < first, "cannot be earlier than first_token_ts."),
+    ):
+        if wrong.any():
+            raise table.error(column, int(wrong.argmax()), problem)
+    latencies_s = {
+        "ttft": first - sent,
+        "tpot": (last - first)[outputs > 1] / (outputs[outputs > 1] - 1),
+        "e2el": last - sent,
+    }
+    measured = {"request_throughput": len(sent) / (last.max() - sent.min())}
+    for name, values in latencies_s.items():
+        if values.any():
+            measured |= {
+                f"mean_{name}_ms": 1e3 * values.mean(),
+                f"p99_{name}_ms": 1e3 * np.quantile(values, 0.99),
+            }
+    order = np.argsort(sent, kind="stable")
+    metadata, where = metadata_near(table.path), str(table.path)
+    engine, model_id = metadata.get("engine_kwargs"), metadata.get("model")
+    with Document({}, {(): where}).blamed():
+        recorded = known_keys(
+            Engine, engine if isinstance(engine, dict) else {}, f"engine_kwargs beside {where}"
+        )
+        server = recorded_server(entry, defaults, gpu, model_id and str(model_id), recorded, notes)
+        traffic = Traffic(inputs[order], outputs[order], arrival_s=sent[order] - sent.min())
+        run = RealRun(f"{table.path.resolve().parent.name}/{table.path.name}", server, traffic, measured)
+        check_run(run, notes)
+    return run
