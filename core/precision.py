@@ -9,12 +9,12 @@ from hwbed.core.hf_config import Config
 from hwbed.core.model import Arithmetic, Model, Weights
 
 _MXFP4_BITS = 4 + 8 / 32
-_NVFP4_BITS = 4 + 8 / 16
+NVFP4_BITS = 4 + 8 / 16
 
 
 def quantized(model: Model, arithmetic: Arithmetic) -> Model:
     """Return the model with its layers in FP8 or NVFP4, weights and activations both."""
-    bits = 8 if arithmetic == "fp8" else _NVFP4_BITS
+    bits = 8 if arithmetic == "fp8" else NVFP4_BITS
     dense, experts = (Weights(part.parameters, bits, arithmetic) for part in (model.dense, model.experts))
     return dataclasses.replace(model, dense=dense, experts=experts)
 
@@ -35,7 +35,7 @@ def _format(config: Config) -> tuple[float, Arithmetic]:
     if method in ("fp8", "fbgemm_fp8") or algorithm == "FP8":
         return 8, "fp8"
     if algorithm == "NVFP4":
-        return _NVFP4_BITS, "fp4"
+        return NVFP4_BITS, "fp4"
     if method in ("awq", "gptq"):
         bits = config.size("bits")
         return bits + _per_group(config, 16 + bits), "bf16"  # a scale and a zero point

@@ -10,7 +10,7 @@ from hwbed.core.model import Model
 from hwbed.sim.cost import Layers, Placement
 
 # A card sold as N GB has about N GiB, less the driver's share.
-_BYTES_PER_SOLD_GB = 0.99 * 2**30
+BYTES_PER_SOLD_GB = 0.99 * 2**30
 # vLLM sizes its cache after a trial run that samples for every slot. Fitted to the 5.9 MB a slot
 # that runs of Qwen3-8B show.
 _SAMPLER_BYTES_PER_LOGIT = 39
@@ -50,7 +50,7 @@ def plan_memory(
 ) -> MemoryPlan:
     sampler = _SAMPLER_BYTES_PER_LOGIT * model.vocab_size * slots
     forward = 2 * budget * (4 * model.hidden_size + 3 * model.ffn_width / placement.tensor)
-    usable = gpu.memory_gb * _BYTES_PER_SOLD_GB * utilization
+    usable = gpu.memory_gb * BYTES_PER_SOLD_GB * utilization
     weights = (
         model.weight_bytes - model.experts.bytes
     ) / placement.tensor + model.experts.bytes / placement.gpus

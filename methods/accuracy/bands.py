@@ -41,12 +41,10 @@ def _band(runs: pd.DataFrame, metric: str) -> float:
 
 
 def held_out_bands(runs: pd.DataFrame) -> HeldOut:
-    runs, bands, floor = usable(runs), {}, dict.fromkeys(METRICS, 0.0)
+    runs, bands, floor = usable(runs), {}, Bands()
     for basis in BASES:  # Knowing less never earns a narrower band.
-        floor = {
-            metric: max(_band(runs[runs["basis"] == basis], metric), floor[metric]) for metric in METRICS
-        }
-        bands[basis] = Bands(**floor)
+        own = runs[runs["basis"] == basis]
+        bands[basis] = floor = floor.at_least(Bands(**{metric: _band(own, metric) for metric in METRICS}))
     sizes = runs["active_parameters_b"].round(1)
     checked = Reach(
         active_parameters_b=(sizes.min(), sizes.max()),

@@ -8,6 +8,7 @@ from matplotlib.ticker import PercentFormatter
 from hwbed.core import plotting
 from hwbed.core.study import Chart
 from hwbed.methods.accuracy.scoring import PROFILES
+from hwbed.methods.crossover.gain_plots import decode_share_axis
 
 _LABELS = {"throughput": "Requests per second", "mean_tpot": "Mean TPOT (ms)", "mean_ttft": "Mean TTFT (ms)"}
 
@@ -100,10 +101,8 @@ def slopes(table: pd.DataFrame) -> Chart:
             style = plotting.line_style(index)
             axes.plot(rows[f"{name}_us"], label=name, **style)
             axes.axhline(rows[f"{name}_us"].iloc[-1], color=style["color"], linewidth=0.8, linestyle="--")
-        axes.set(
-            title=gpu, xlabel="Decodes among the step's tokens", ylabel="Slope (µs per token)", ylim=(0, None)
-        )
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.set(title=gpu, ylabel="Slope (µs per token)", ylim=(0, None))
+        decode_share_axis(axes)
     plotting.legend_above(figure)
     return Chart(
         "step_grid",

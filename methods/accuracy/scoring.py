@@ -23,6 +23,7 @@ from hwbed.methods.calibration.steps import grid_steps
 from hwbed.methods.calibration.study import calibrate, peers_without
 from hwbed.methods.findings.slopes import slopes_by_share
 from hwbed.sim.constants import constants
+from hwbed.sim.run import Run
 from hwbed.sim.trust import basis_of
 
 SHIPPED, KERNELS_ONLY, DATASHEET_ONLY = PROFILES = ("shipped", "kernel tables only", "datasheet only")
@@ -53,8 +54,7 @@ def _profile(name: str, stack: str, profile: str, data: Path) -> Gpu:
     return known.changed(**asdict(constants(known, stack, peers_without(gpu))))
 
 
-def score(run: RealRun, gpu: Gpu | None = None) -> dict[str, Any]:
-    replayed = run.replay(gpu)
+def score(run: RealRun, replayed: Run) -> dict[str, Any]:
     metrics, extent = replayed.metrics(), replayed.extent()
     row: dict[str, Any] = {
         "run": run.label,
@@ -75,7 +75,7 @@ def score_published(runs: Iterable[Published], data: Path) -> pd.DataFrame:
         )
         labels["past_roofline"] = each.run.past_roofline()
         for profile in PROFILES:
-            row = score(each.run, _profile(server.gpu.name, server.stack, profile, data))
+            row = score(each.run, each.run.replay(_profile(server.gpu.name, server.stack, profile, data)))
             rows.append({"profile": profile, "fitted": each.fitted and profile == SHIPPED, **labels, **row})
     return pd.DataFrame(rows)
 

@@ -98,8 +98,9 @@ def _own_runs(settings: Accuracy) -> Result:
             if (runs := read_runs(entry, settings, settings.gpu, notes)) is None:
                 raise Unusable(f"it is not a whole run: {_WHOLE_RUNS}.", where=str(entry.file.path))
             for real in runs:
-                trust, fitted = real.replay().trust(), as_samples(real).digest in settings.gpu.fitted_to
-                rows.append(score(real) | trust.columns() | {"fitted": fitted})
+                replayed = real.replay()
+                trust, fitted = replayed.trust(), as_samples(real, replayed).digest in settings.gpu.fitted_to
+                rows.append(score(real, replayed) | trust.columns() | {"fitted": fitted})
                 notes += trust.warnings
     if not rows:
         raise InputError(f"none of these files is {_WHOLE_RUNS}. {' '.join(notes[:3])}", key=("runs",))

@@ -7,6 +7,7 @@ import pandas as pd
 
 from hwbed.core.gpu import Gpu
 from hwbed.core.model import Arithmetic, Attention
+from hwbed.core.precision import NVFP4_BITS
 from hwbed.methods.calibration import samples
 from hwbed.methods.calibration.samples import Floats, Samples, columns, groups_of, thinned
 from hwbed.methods.calibration.source import Source
@@ -19,7 +20,7 @@ _FORMATS: dict[str, tuple[Arithmetic, float]] = {  # with bytes per weight
     "bfloat16": ("bf16", 2),
     "float16": ("bf16", 2),
     "fp8": ("fp8", 1),
-    "nvfp4": ("fp4", 4.5 / 8),
+    "nvfp4": ("fp4", NVFP4_BITS / 8),
 }
 _LARGEST_STEP = 16384
 

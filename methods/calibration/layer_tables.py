@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
+from hwbed.core.calibration import SEPARATE
 from hwbed.core.gpu import Gpu
 from hwbed.methods.calibration import samples
 from hwbed.methods.calibration.kernel_tables import (
@@ -56,7 +58,7 @@ def read_batches(source: Source) -> Iterator[Samples]:
     """Read one layer's attention over a prefill chunk, some decodes, or both."""
     rows = source.rows(positive=("time_us", "num_heads", "num_key_value_heads", "head_dim"))
     rows = rows[rows["prefill_chunk"] + rows["n_decode"] > 0]
-    apart = rows["kernel"] == "separate" if "kernel" in rows else rows["time_us"] < 0
+    apart = rows["kernel"] == SEPARATE if "kernel" in rows else pd.Series(False, rows.index)
     for (has_prefill, has_decodes, is_apart), group in rows.groupby(
         [rows["prefill_chunk"] > 0, rows["n_decode"] > 0, apart]
     ):

@@ -13,10 +13,11 @@ import pandas as pd
 import torch
 from torch.nn.functional import linear, scaled_dot_product_attention
 
-from hwbed.core.calibration import FLASH_2
+from hwbed.core.calibration import FLASH_2, SEPARATE
 from hwbed.core.gpu import Gpu, Tflops
 from hwbed.core.study import unwatched
 from hwbed.sim.constants import generation
+from hwbed.sim.memory import BYTES_PER_SOLD_GB
 
 HEADS, KV_HEADS, HEAD_DIM = 32, 8, 128  # as in Llama-3.1-8B and Qwen3-8B
 _PAGE = 256  # the smallest that FlashAttention 2 takes through torch
@@ -146,7 +147,7 @@ class _Bench:
                 )
         row = {"prefill_chunk": chunk, "kv_prefill": 0, "n_decode": decodes, "kv_decode": context}
         row |= {"num_heads": HEADS, "num_key_value_heads": KV_HEADS, "head_dim": HEAD_DIM}
-        kernel = "separate" if seconds is None else FLASH_2
+        kernel = SEPARATE if seconds is None else FLASH_2
         seconds = seconds or self.seconds(
             self.rotated(partial(self._apart, chunk, decodes, context), size_bytes)
         )
@@ -205,7 +206,7 @@ def _identity(device: str) -> Gpu:
         card = torch.cuda.get_device_properties(torch.cuda.current_device())
         figures = {
             "name": card.name.removeprefix("NVIDIA ").lower().replace(" ", "-"),
-            "memory_gb": round(card.total_memory / 2**30 / 0.99, 1),
+            "memory_gb": round(card.total_memory / BYTES_PER_SOLD_GB, 1),
             "compute_capability": card.major + card.minor / 10,
             "l2_cache_mb": card.L2_cache_size / 2**20,
         }

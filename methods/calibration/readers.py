@@ -84,7 +84,7 @@ def passed_over_if_optional(entry: Measurement, notes: list[str]) -> Iterator[No
 
 def _read(entry: Measurement, defaults: Server, gpu: Gpu, notes: list[str]) -> list[Samples]:
     if (runs := read_runs(entry, defaults, gpu, notes)) is not None:
-        return [as_samples(run) for run in runs]
+        return [as_samples(run, run.replay()) for run in runs]
     source = open_table(entry, defaults, gpu)
     reader = next(reader for layout, reader in _READERS.items() if layout.name == source.table.layout.name)
     found = list(reader(source))

@@ -104,13 +104,12 @@ def _seconds(metrics: Mapping[str, float], name: str) -> float:
     return 1 / metrics["request_throughput"] if name == "throughput" else metrics[f"{name}_ms"] / 1e3
 
 
-def as_samples(run: RealRun) -> Samples:
-    deployment = run.server.deployment()
-    first = run.replay()
+def as_samples(run: RealRun, replayed: Run) -> Samples:
+    deployment, simulated = replayed.deployment, replayed.metrics()
     names = tuple(
         name
         for name in _FITTED
-        if name == "throughput" or (f"{name}_ms" in run.measured and first.metrics()[f"{name}_ms"] > 0)
+        if name == "throughput" or (f"{name}_ms" in run.measured and simulated[f"{name}_ms"] > 0)
     )
 
     def predict(gpu: Gpu, constants: Constants) -> Floats:
@@ -118,7 +117,7 @@ def as_samples(run: RealRun) -> Samples:
         metrics = simulate(changed, run.traffic, run.policy, timeline_rows=2).metrics()
         return np.array([_seconds(metrics, name) for name in names])
 
-    extent = first.extent()
+    extent = replayed.extent()
     shape = (
         extent.active_parameters_b,
         extent.gpus,

@@ -4,13 +4,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
 from hwbed.core import plotting
 from hwbed.core.study import Chart
 from hwbed.methods.crossover.findings import Findings
-from hwbed.methods.crossover.gain_plots import GAIN, SIGNED, gain_maps
+from hwbed.methods.crossover.gain_plots import GAIN, SIGNED, decode_share_axis, gain_maps
 
 _NAMES = {"mb": "MB", "eb": "EB", "eb+": "EB+", "prefill-first": "Prefill first", "tie": "tie"}
 _WINDOWS = 30
@@ -184,12 +183,11 @@ def _marginal(found: Findings) -> Figure:
             )
         axes.set(
             title=gpu,
-            xlabel="Decodes among the step's tokens",
             ylabel="Marginal cost (µs per token)",
             xlim=(0, 1),
             ylim=(0, None),
         )
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        decode_share_axis(axes)
     plotting.legend_above(figure)
     return figure
 

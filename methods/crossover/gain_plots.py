@@ -1,4 +1,4 @@
-"""How EB's gain over MB is drawn, in every study that maps it."""
+"""What the figures of the batching studies share: EB's gain over MB, and the decode share."""
 
 from collections.abc import Mapping
 
@@ -8,13 +8,18 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from hwbed.core import plotting
 
 GAIN = "EB's throughput gain over MB"
 SIGNED = FuncFormatter(lambda value, _: f"{value:+.0%}".replace("-", "−") if round(value, 3) else "0")
 _MOST_LABELLED = 150
+
+
+def decode_share_axis(axes: Axes) -> None:
+    axes.set_xlabel("Decodes among the step's tokens")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
 def gain_maps(grids: Mapping[str, pd.DataFrame]) -> tuple[Figure, list[Axes]]:

@@ -8,11 +8,12 @@ import pandas as pd
 
 from hwbed.core.errors import InputError
 from hwbed.core.gpu import Gpu
-from hwbed.core.study import Cell, Context, Metric, Result, Study
+from hwbed.core.study import Cell, Context, Result, Study
 from hwbed.methods.batching.schedulers import Threshold
 from hwbed.methods.crossover.formulas import closed_form_gains, marginal_costs
 from hwbed.methods.crossover.settings import Comparison, Crossover, RequestLengths, Shift, at_decode_share
 from hwbed.methods.crossover.summary import summarize
+from hwbed.methods.serving.study import P99_TPOT, THROUGHPUT
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.simulation import servable, simulate
 from hwbed.sim.traffic import Traffic
@@ -147,10 +148,5 @@ STUDY = Study(
     summarize=summarize,
     basis="simulated",
     rivals="scheduler",
-    metrics=(
-        Metric(
-            "total_token_throughput", "Total tokens per second", higher_is_better=True, band="throughput_band"
-        ),
-        Metric("p99_tpot_ms", "p99 TPOT (ms)", higher_is_better=False, band="p99_tpot_band"),
-    ),
+    metrics=(THROUGHPUT, P99_TPOT),
 )

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import PercentFormatter
 
 from hwbed.core import plotting
 from hwbed.core.study import Chart
-from hwbed.methods.crossover.gain_plots import GAIN, SIGNED, gain_maps
+from hwbed.methods.crossover.gain_plots import GAIN, SIGNED, decode_share_axis, gain_maps
 from hwbed.methods.findings.slopes import first_dearer_share
 
 
@@ -59,11 +58,10 @@ def slopes(by_gpu: Mapping[str, "pd.Series[float]"]) -> Chart:
         )
         axes.set(
             title=gpu,
-            xlabel="Decodes among the step's tokens",
             ylabel="Slope (µs per token)",
             ylim=(0, 1.12 * slope.max()),
         )
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        decode_share_axis(axes)
     plotting.legend_above(figure)
     return Chart(
         "decode_shares",

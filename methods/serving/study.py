@@ -9,6 +9,10 @@ from hwbed.sim.simulation import Backend, simulate
 from hwbed.sim.workload import Workload
 
 _PERCENTILES = (*range(0, 99), 99, 99.5, 99.9, 100)
+THROUGHPUT = Metric(
+    "total_token_throughput", "Total tokens per second", higher_is_better=True, band="throughput_band"
+)
+P99_TPOT = Metric("p99_tpot_ms", "p99 TPOT (ms)", higher_is_better=False, band="p99_tpot_band")
 
 
 class Serving(DeploymentSettings):
@@ -59,11 +63,9 @@ STUDY = Study(
     basis="simulated",
     rivals="scheduler",
     metrics=(
-        Metric(
-            "total_token_throughput", "Total tokens per second", higher_is_better=True, band="throughput_band"
-        ),
+        THROUGHPUT,
         Metric("mean_e2el_ms", "Mean end-to-end latency (ms)", higher_is_better=False, band="mean_e2el_band"),
         Metric("p99_ttft_ms", "p99 TTFT (ms)", higher_is_better=False, band="p99_ttft_band"),
-        Metric("p99_tpot_ms", "p99 TPOT (ms)", higher_is_better=False, band="p99_tpot_band"),
+        P99_TPOT,
     ),
 )
