@@ -154,6 +154,22 @@ def test_measure_then_calibrate_then_simulate_on_the_cpu(cli, tmp_path):
     assert any("a CPU" in warning for warning in run.trust().warnings)
 
 
+@pytest.mark.parametrize(("attention_us", "flops_per_s"), [(1e6, 2e12), (1e3, 4 * 4096 * 500_500 / 1e-3)])
+def test_the_stand_in_peak_is_above_the_fastest_kernel(attention_us, flops_per_s):
+    rows = {
+        "gemm": {"m": 1000, "n": 1000, "k": 1000, "latency_ms": 1},
+        "copy": {"copied_bytes": 1e6, "latency_ms": 1},
+        "attention": {
+            "prefill_chunk": 1000,
+            "num_heads": 32,
+            "num_key_value_heads": 8,
+            "time_us": attention_us,
+        },
+    }
+    peak = measure._peak_rates({name: pd.DataFrame([row]) for name, row in rows.items()})["tflops"].bf16
+    assert peak == pytest.approx(1.15 * flops_per_s / 1e12, rel=0.005)
+
+
 def test_the_fused_attention_call_fits_torchs_signature():
     bench = measure._Bench("meta", measure.SIZES["quick"], load_gpu("l40s"))
     with torch.inference_mode():

@@ -16,6 +16,7 @@ from torch.nn.functional import linear, scaled_dot_product_attention
 from hwbed.core.calibration import FLASH_2, SEPARATE
 from hwbed.core.gpu import Gpu, Tflops
 from hwbed.core.study import unwatched
+from hwbed.methods.calibration.kernel_tables import attention_of, whole_prompts
 from hwbed.sim.constants import generation
 from hwbed.sim.memory import BYTES_PER_SOLD_GB
 
@@ -231,15 +232,22 @@ def measure(device: str, *, quick: bool = False, progress: Callable[[float], Non
                 bench.notes.append(f"The {table} shape {job.args} did not fit in memory, and is left out.")
             progress(done / len(jobs))
     tables = {name: pd.DataFrame(found) for name, found in rows.items()}
-    gemm, largest_copy = tables["gemm"], tables["copy"].iloc[-1]
+    return Measured(gpu.model_copy(update=_peak_rates(tables)), tables, bench.notes)
+
+
+def _peak_rates(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
+    gemm, largest_copy, attention = tables["gemm"], tables["copy"].iloc[-1], tables["attention"]
     weights_per_s = gemm["n"] * gemm["k"] / gemm["latency_ms"] * 1e3
     bytes_per_s = max(
         2 * weights_per_s.max(), 2e3 * largest_copy["copied_bytes"] / largest_copy["latency_ms"]
     )
-    rates = {
+    # On some CPUs, torch's BF16 attention outruns its matrix products.
+    pairs = whole_prompts(1, attention["prefill_chunk"]).pairs
+    attention_flops = pairs * attention_of(attention).prefill_flops_per_pair
+    flops_per_s = max(
+        (2 * gemm["m"] * weights_per_s).max(), (1e6 * attention_flops / attention["time_us"]).max()
+    )
+    return {
         "memory_bandwidth_gb_s": float(f"{_HEADROOM * bytes_per_s / 1e9:.3g}"),
-        "tflops": Tflops(
-            bf16=max(float(f"{_HEADROOM * (2 * gemm['m'] * weights_per_s).max() / 1e12:.3g}"), 1e-3)
-        ),
+        "tflops": Tflops(bf16=max(float(f"{_HEADROOM * flops_per_s / 1e12:.3g}"), 1e-3)),
     }
-    return Measured(gpu.model_copy(update=rates), tables, bench.notes)
