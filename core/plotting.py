@@ -110,6 +110,8 @@ def log_scale(axes: Axes, which: str, ticks: Sequence[float] = ()) -> None:
         axis.set_ticks(ticks[:: -(-len(ticks) // 6)])
     elif high / low < 3:
         axis.set_ticks([tick for tick in MaxNLocator(3).tick_values(low, high) if low <= tick <= high])
+    elif which == "x" and high / low > 1e4:  # Plain numbers are wide, so label every second decade.
+        axis.set_major_locator(LogLocator(base=100))
     else:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if np.log10(high / low) < 1.8 else (1,)))
     plain_ticks(axis)
