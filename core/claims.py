@@ -44,23 +44,32 @@ def unless_tied(judged: Claim, gain: float, band: float) -> Claim:
     )
 
 
-def claim_above(statement: str, samples: ArrayLike, bound: float, style: str = "+.1%") -> Claim:
+def t_interval(samples: ArrayLike) -> tuple[float, float, float]:
+    """Return the mean of two or more samples, and the ends of its 95% interval."""
+    from scipy.special import stdtrit
+
+    values = np.asarray(samples, dtype=float)
+    mean = float(values.mean())
+    margin = float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1)) / math.sqrt(len(values))
+    return mean, mean - margin, mean + margin
+
+
+def claim_above(
+    statement: str, samples: ArrayLike, bound: float, style: str = "+.1%", *, over: str = "seeds"
+) -> Claim:
     """Judge "the mean exceeds `bound`" from one sample per seed, by a 95% t interval.
 
     One sample has no interval, so it is inconclusive.
     """
-    from scipy.special import stdtrit
-
     values = np.asarray(samples, dtype=float)
     mean = float(values.mean())
     expected = f"above {bound:{style}}"
     if len(values) < 2:
         return Claim("claim", statement, expected, f"{mean:{style}} (one seed)", "inconclusive")
-    margin = float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1)) / math.sqrt(len(values))
-    low, high = mean - margin, mean + margin
-    measured = f"{mean:{style}} (95% interval {low:{style}} to {high:{style}}, {len(values)} seeds)"
+    _, low, high = t_interval(values)
+    measured = f"{mean:{style}} (95% interval {low:{style}} to {high:{style}}, {len(values)} {over})"
     if not np.ptp(values):
-        measured = f"{mean:{style}} (the same with all {len(values)} seeds)"
+        measured = f"{mean:{style}} (the same with all {len(values)} {over})"
     if low > bound:
         return Claim("claim", statement, expected, measured, "holds")
     return Claim("claim", statement, expected, measured, "fails" if high <= bound else "inconclusive")

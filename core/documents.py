@@ -4,7 +4,7 @@ import copy
 import io
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -88,16 +88,17 @@ def read_yaml(path: Path) -> Document:
     return _mapping(parse_yaml(read_text(path).replace("\u00a0", " "), str(path)), path)
 
 
-def read_json(path: Path) -> Document:
+def read_json(path: Path, *, lines: bool = True) -> Document:
+    """Read a mapping. Knowing each key's line is slow, so large files do without."""
     text = read_text(path)
     try:
         data = json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"not valid JSON: {error.msg}.", where=f"{path}, line {error.lineno}") from error
-    try:  # JSON is YAML, nearly always, and only the YAML parser keeps lines.
-        places = parse_yaml(text.replace("\t", " "), str(path)).places
-    except InputError:
-        places = {(): str(path)}
+    places: Mapping[Key, str] = {(): str(path)}
+    if lines:
+        with suppress(InputError):  # JSON is YAML, nearly always, and only the YAML parser keeps lines.
+            places = parse_yaml(text.replace("\t", " "), str(path)).places
     return _mapping(Document(data, places), path)
 
 

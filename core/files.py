@@ -20,7 +20,7 @@ def read_text(path: Path) -> str:
         if raw.startswith(b"\x1f\x8b"):
             raw = gzip.decompress(raw)
     except (OSError, EOFError, zlib.error) as error:
-        raise _unreadable(path, error) from error
+        raise unreadable(path, error) from error
     if raw[:4] in _NOT_TEXT:
         raise InputError(f"this is {_NOT_TEXT[raw[:4]]}. Export it as text, such as CSV.", where=str(path))
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -34,7 +34,7 @@ def read_text(path: Path) -> str:
     raise InputError("this is not a text file. Save it as UTF-8.", where=str(path))
 
 
-def _unreadable(path: Path, error: Exception) -> InputError:
+def unreadable(path: Path, error: Exception) -> InputError:
     return InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}.")
 
 
@@ -52,4 +52,4 @@ class InputFile:
             with path.open("rb") as file:
                 return cls(path, hashlib.file_digest(file, "sha256").hexdigest(), path.stat().st_mtime_ns)
         except OSError as error:
-            raise _unreadable(path, error) from error
+            raise unreadable(path, error) from error

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +10,8 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
 from hwbed.core.architecture import model_from_config
 from hwbed.core.documents import Document, inline, read_json, read_yaml
-from hwbed.core.errors import InputError, missing_extra, suggest
+from hwbed.core.errors import InputError, suggest
+from hwbed.core.hub import fetch_file, is_hub_id
 from hwbed.core.model import Model
 from hwbed.core.settings import Sources
 
@@ -42,30 +42,13 @@ def _find(name: str, sources: Sources) -> Model:
         path /= "config.json"
     if path.exists() or path.suffix == ".json":
         label = path.resolve().parent.name if path.name == "config.json" else path.stem
-    elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
-        path, label = _download(name), name
+    elif is_hub_id(name):
+        path, label = fetch_file(name, "config.json"), name
     else:
         problem = f"'{name}' is not a shipped model, a file, a folder or a Hugging Face id (owner/name)."
         raise InputError(f"{problem} {suggest(name, shipped_models())}")
     sources.record(path)
     return model_from_config(read_json(path), label)
-
-
-def _download(model_id: str) -> Path:
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise missing_extra(
-            f"'{model_id}' is not on disk, and Hugging Face ids need", "huggingface_hub"
-        ) from None
-    try:
-        return Path(hf_hub_download(model_id, "config.json"))
-    except Exception as error:  # The client raises its own errors, its HTTP library's, and OSError.
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"'{model_id}' is not on disk, and its config.json could not be fetched from Hugging Face "
-            f"({cause}). Check the id, log in for a gated model, or give the file's path."
-        ) from error
 
 
 def _setting(value: Any, info: ValidationInfo) -> Model:

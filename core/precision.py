@@ -8,13 +8,19 @@ import dataclasses
 from hwbed.core.hf_config import Config
 from hwbed.core.model import Arithmetic, Model, Weights
 
-_MXFP4_BITS = 4 + 8 / 32
-NVFP4_BITS = 4 + 8 / 16
+
+def block_format_bits(block_size: int) -> float:
+    """Return the bits per value of a 4-bit format with a scale byte for each block."""
+    return 4 + 8 / block_size
 
 
-def quantized(model: Model, arithmetic: Arithmetic) -> Model:
-    """Return the model with its layers in FP8 or NVFP4, weights and activations both."""
-    bits = 8 if arithmetic == "fp8" else NVFP4_BITS
+_MXFP4_BITS = block_format_bits(32)
+NVFP4_BITS = block_format_bits(16)
+
+
+def quantized(model: Model, arithmetic: Arithmetic, bits: float | None = None) -> Model:
+    """Return the model with its layers multiplied in `arithmetic`, and by default stored in it too."""
+    bits = bits or {"bf16": 16, "fp8": 8, "fp4": NVFP4_BITS}[arithmetic]
     dense, experts = (Weights(part.parameters, bits, arithmetic) for part in (model.dense, model.experts))
     return dataclasses.replace(model, dense=dense, experts=experts)
 

@@ -22,6 +22,8 @@ from hwbed.core.documents import SHORTHAND, Document, inline
 from hwbed.core.errors import InputError, Key, suggest
 from hwbed.core.files import InputFile
 
+T = TypeVar("T")
+
 
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
@@ -42,6 +44,18 @@ NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
 Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_not_boolean)]
 OpenShare = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_not_boolean)]
 FormatVersion = Annotated[Whole, AfterValidator(_readable_version)]
+
+
+def require_distinct(items: tuple[T, ...], *key: str) -> tuple[T, ...]:
+    names = [getattr(item, "name", item) for item in items]
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            remedy = " Give each its own `name`." * isinstance(items[index], Settings)
+            raise InputError(f"{name} is listed twice.{remedy}", key=(*key, index))
+    return items
+
+
+Distinct = Annotated[tuple[T, ...], Field(min_length=1), AfterValidator(require_distinct)]
 
 
 def one_of(what: str, *choices: str) -> BeforeValidator:
@@ -80,8 +94,10 @@ class Settings(BaseModel):
                 keys = ", ".join(cls.model_fields)
                 raise InputError(f"expected a mapping with keys from {keys}; got {inline(data[SHORTHAND])}.")
             data = {cls.shorthand: data[SHORTHAND]} | {k: v for k, v in data.items() if k != SHORTHAND}
+        version = data.get("format_version") if "format_version" in cls.model_fields else None
+        newer = isinstance(version, int) and version > 1  # Its version is the fault, not its new keys.
         for key in data:
-            if key not in cls.model_fields:
+            if key not in cls.model_fields and not newer:
                 raise unknown_key(key, cls.model_fields)
         return cls.completed({k: v for k, v in data.items() if v is not None}, Sources.of(info))
 
@@ -109,9 +125,6 @@ def settings_in(annotation: Any) -> type[Settings] | None:
 
 class CallerText(str):
     """Text from the command line or a caller. As a path, it starts at the working folder."""
-
-
-T = TypeVar("T")
 
 
 @dataclass

@@ -20,7 +20,7 @@ from hwbed.core.settings import Settings
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Basis = Literal["simulated", "emulated", "measured", "simulated against measured"]
+Basis = Literal["simulated", "emulated", "measured", "simulated against measured", "emulated and simulated"]
 
 
 @dataclass(frozen=True)
@@ -141,6 +141,8 @@ class Summary:
     """The outcomes that sweep plots draw, if not all."""
     plotted_labels: Sequence[str] = ()
     """The cell labels that tell those outcomes apart. Plots average over any other."""
+    bases: Mapping[str, Basis] = field(default_factory=dict)
+    """By name, the charts and tables whose basis is not the study's."""
 
 
 def one_cell(settings: Settings) -> list[Cell]:

@@ -21,8 +21,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from hwbed.core.jit import compiled
 from hwbed.sim.cost import ExpertCost, Layers, StepCost, keys_held, no_prefill, step_seconds, with_chunk
-from hwbed.sim.jit import compiled
 from hwbed.sim.kernels import AttentionCost, Prefill
 from hwbed.sim.memory import Limits, pages_held
 from hwbed.sim.policy import HISTORY, NO_GATE, Decide, History, Plan, Server, State, pages_to_admit

@@ -3,7 +3,7 @@ import sys
 
 PROGRAM = """
 import numba, outer
-from hwbed.sim.jit import compiled
+from hwbed.core.jit import compiled
 kernel = compiled(outer.outer, numba.int64(numba.int64), allocates=False)
 print(kernel(1), sum(kernel.stats.cache_hits.values()))
 """

@@ -1,8 +1,8 @@
 """Compiles a plain Python function, and the functions that it calls, with numba.
 
-Policies and the step cost carry no decorators, so they run and import without numba. Numba's disk
-cache notices edits only to the compiled function's own file; here the cache is named after a hash
-of everything that the function reaches, so no edit can leave stale code.
+Policies, the step cost and the formats' formulas carry no decorators, so they run and import without
+numba. Numba's disk cache notices edits only to the compiled function's own file; here the cache is
+named after a hash of everything that the function reaches, so no edit can leave stale code.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ import inspect
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numba
@@ -24,13 +24,15 @@ from numba.extending import register_jitable
 def _reach(function: FunctionType, found: dict[Any, str]) -> None:
     """Collect the functions and constants that `function` uses, each with its source or value."""
     found[function] = inspect.getsource(function)
-    for name in function.__code__.co_names:
-        value = function.__globals__.get(name)
+    used = {name: function.__globals__.get(name) for name in function.__code__.co_names}
+    for name, value in (used | dict(inspect.getclosurevars(function).nonlocals)).items():
         if isinstance(value, FunctionType):
             if value not in found:
                 _reach(value, found)
-        elif isinstance(value, int | float | tuple) or hasattr(value, "_fields"):
-            found[function, name] = repr(getattr(value, "_fields", value))
+        elif isinstance(value, int | float | tuple):
+            found[function, name] = repr(value)
+        elif hasattr(value, "_fields"):
+            found[function, name] = repr(getattr(value, "_fields", None))
 
 
 @functools.cache
@@ -39,11 +41,14 @@ def _register(helper: FunctionType) -> None:
 
 
 @functools.cache
-def compiled(function: Callable[..., Any], signature: Any, *, allocates: bool) -> Any:
+def compiled(
+    function: Callable[..., Any], signature: Any, *, allocates: bool, extension: ModuleType | None = None
+) -> Any:
     """Return `function` compiled for `signature`.
 
     Code that makes no arrays should say `allocates=False`, which drops the reference counting
-    that would otherwise surround each use of an array.
+    that would otherwise surround each use of an array. `extension` is a module of numba types or
+    intrinsics that the code uses.
     """
     assert isinstance(function, FunctionType)
     found: dict[Any, str] = {}
@@ -51,9 +56,8 @@ def compiled(function: Callable[..., Any], signature: Any, *, allocates: bool) -
     for helper in found:
         if isinstance(helper, FunctionType) and helper is not function:
             _register(helper)
-    digest = hashlib.sha256("\n".join([Path(__file__).read_text(), *found.values()]).encode()).hexdigest()[
-        :16
-    ]
+    sources = [Path(__file__).read_text(), inspect.getsource(extension) if extension else "", *found.values()]
+    digest = hashlib.sha256("\n".join(sources).encode()).hexdigest()[:16]
     renamed = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     renamed.__qualname__ = f"{function.__name__}_{digest}"
     with contextlib.ExitStack() as stack:

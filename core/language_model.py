@@ -1,0 +1,99 @@
+"""A pretrained causal language model with its weights, from a folder or the Hugging Face Hub.
+
+Only safetensors are loaded, and no code from a model's repository runs.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo
+
+from hwbed.core.documents import inline
+from hwbed.core.errors import InputError, missing_extra
+from hwbed.core.hub import first_line, is_hub_id
+from hwbed.core.settings import Sources
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    source: str
+    """A folder or a Hugging Face id."""
+
+    @property
+    def name(self) -> str:
+        return Path(self.source).resolve().name
+
+    def config(self) -> Any:
+        with self._loading() as transformers:
+            config = transformers.AutoConfig.from_pretrained(self.source, trust_remote_code=False)
+        masked = any(name.endswith("ForMaskedLM") for name in config.architectures or ())
+        if (
+            masked
+            or config.is_encoder_decoder
+            or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        ):
+            raise InputError(f"{self.source} is a {config.model_type} model, not a causal language model.")
+        if getattr(config, "quantization_config", None):
+            raise InputError(f"{self.source} is quantized already. Give its 16-bit checkpoint.")
+        return config
+
+    def tokenizer(self) -> Any:
+        with self._loading() as transformers:
+            return transformers.AutoTokenizer.from_pretrained(self.source, trust_remote_code=False)
+
+    def load(self, device: str) -> Any:
+        """Return a fresh copy in float32, ready to evaluate."""
+        with self._loading() as transformers:
+            model, found = transformers.AutoModelForCausalLM.from_pretrained(
+                self.source,
+                dtype="float32",
+                use_safetensors=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
+        if missing := found["missing_keys"]:  # transformers would fill them with random numbers.
+            raise InputError(f"{self.source} lacks {len(missing):,} of its weights, such as {min(missing)}.")
+        return model.to(device).eval()
+
+    @contextmanager
+    def _loading(self) -> Iterator[Any]:
+        if find_spec("torch") is None or find_spec("transformers") is None:
+            raise missing_extra("running a language model needs two more packages", "torch transformers")
+        import transformers
+
+        logging: Any = transformers.utils.logging
+        had_bars = logging.is_progress_bar_enabled()
+        logging.disable_progress_bar()
+        try:
+            yield transformers
+        except MemoryError:
+            raise
+        except Exception as error:  # The loaders raise errors of many kinds for a bad or absent file.
+            raise InputError(f"cannot load {self.source}: {first_line(error)}") from error
+        finally:
+            if had_bars:
+                logging.enable_progress_bar()
+
+
+def _setting(value: Any, info: ValidationInfo) -> LanguageModel:
+    if isinstance(value, LanguageModel):
+        return value
+    sources = Sources.of(info)
+    if isinstance(value, str | Path) and (folder := sources.path(value)).is_dir():
+        for file in (folder / "config.json", *sorted(folder.glob("*.safetensors"))):
+            sources.record(file)
+        return LanguageModel(str(folder))
+    if isinstance(value, str) and is_hub_id(value):
+        return LanguageModel(str(value))
+    raise InputError(
+        f"'{inline(value)}' is not a folder with a model's weights, or a Hugging Face id (owner/name)."
+    )
+
+
+LanguageModelSetting = Annotated[
+    LanguageModel, PlainValidator(_setting), PlainSerializer(lambda model: model.source)
+]

@@ -1,0 +1,14 @@
+"""The back ends, by name. Each has the functions of `reference.py`, and gives the same bytes."""
+
+from importlib import import_module
+from types import ModuleType
+
+from hwbed.core.errors import InputError, suggest
+
+_MODULES = {"numba": "hwbed.emu.fast", "numpy": "hwbed.emu.reference"}
+
+
+def load_backend(name: str) -> ModuleType:
+    if name not in _MODULES:
+        raise InputError(f"unknown backend '{name}'. {suggest(name, _MODULES)}")
+    return import_module(_MODULES[name])

@@ -1,0 +1,1 @@
+"""Packed checkpoints in the compressed-tensors layout."""

@@ -1,0 +1,88 @@
+"""Finds a checkpoint's files: in a folder, from an index or one file, or on the Hugging Face Hub."""
+
+import glob
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hwbed.core.documents import read_json
+from hwbed.core.errors import InputError
+from hwbed.core.hub import fetch_folder, is_hub_id
+from hwbed.emu.checkpoint.shards import Stored, read_header
+
+CONFIG, SINGLE, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+_COMPANIONS = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py", "LICENSE*", "NOTICE*")
+
+
+@dataclass(frozen=True)
+class Source:
+    shards: list[list[Stored]]
+    tensors: dict[str, Stored]
+    config: dict[str, Any]
+    companions: list[Path]
+    """The tokenizer and the other small files that belong with the weights."""
+
+
+def open_source(model: str | Path) -> Source:
+    path = Path(model).expanduser()
+    if not path.exists():
+        if isinstance(model, Path) or not is_hub_id(model) or path.suffix in (".safetensors", ".json"):
+            raise InputError(f"'{model}' is not a file, a folder or a Hugging Face id (owner/name).")
+        path = _download(model)
+    if path.is_dir():
+        path = next((path / name for name in (SINGLE, INDEX) if (path / name).exists()), path)
+    listed = _read_index(path) if path.suffix == ".json" and path.is_file() else {}
+    files = sorted(set(listed.values())) or (_loose_shards(path) if path.is_dir() else [path])
+    shards = [read_header(file) for file in files]
+    tensors: dict[str, Stored] = {}
+    for tensor in (tensor for shard in shards for tensor in shard):
+        if (first := tensors.setdefault(tensor.name, tensor)) is not tensor:
+            raise InputError(
+                f"{tensor.name} is in {first.path.name} too. Name one file.", where=str(tensor.path)
+            )
+    for name, file in listed.items():
+        if name not in tensors:
+            raise InputError(f"{name} is missing, though {path.name} lists it here.", where=str(file))
+
+    if files == [path] and path.name != SINGLE:  # What lies beside a loose file may be another model's.
+        return Source(shards, tensors, {}, [])
+    folder = files[0].parent
+    config = read_json(folder / CONFIG, lines=False).data if (folder / CONFIG).exists() else {}
+    found = {file for pattern in _COMPANIONS for file in folder.glob(pattern) if file.is_file()}
+    companions = [file for file in sorted(found) if not file.name.endswith(".index.json")]
+    return Source(shards, tensors, config, companions)
+
+
+def _download(model_id: str) -> Path:
+    folder = fetch_folder(model_id, [*_COMPANIONS, SINGLE])
+    if (folder / SINGLE).exists():
+        return folder
+    # A repository may hold its weights twice, so the index says which files to take.
+    shards = _read_index(folder / INDEX).values() if (folder / INDEX).exists() else ()
+    return fetch_folder(model_id, sorted({glob.escape(shard.name) for shard in shards}) or ["*.safetensors"])
+
+
+def _read_index(path: Path) -> dict[str, Path]:
+    files = read_json(path, lines=False).data.get("weight_map")
+    if not files or not isinstance(files, dict):
+        raise InputError(
+            "this is no safetensors index: it has no weight_map. Name the folder.", where=str(path)
+        )
+    for name, file in files.items():
+        if not isinstance(file, str) or Path(file).name != file:
+            raise InputError(f"{name} must be in a file of this folder; got {file!r}.", where=str(path))
+    return {name: path.with_name(file) for name, file in files.items()}
+
+
+def _loose_shards(folder: Path) -> list[Path]:
+    files = sorted(file for file in folder.glob("*.safetensors") if not file.name.startswith("."))
+    if not files:
+        pickled = " Its .bin files are pickles, which hwbed never loads." * any(folder.glob("*.bin"))
+        raise InputError(f"there is no .safetensors file here.{pickled}", where=str(folder))
+    for file in files:
+        if (numbered := re.fullmatch(r"(.*-)\d+(-of-(\d+)\.safetensors)", file.name)) is not None:
+            have = sum(f.name.startswith(numbered[1]) and f.name.endswith(numbered[2]) for f in files)
+            if have < int(numbered[3]):
+                raise InputError(f"only {have} of {int(numbered[3])} shards are here.", where=str(folder))
+    return files

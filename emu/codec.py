@@ -1,0 +1,106 @@
+"""From values to packed bytes, and back."""
+
+import functools
+import math
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from hwbed.core.errors import InputError
+from hwbed.emu import hadamard
+from hwbed.emu.arrays import Tensor, as_floats, require_finite
+from hwbed.emu.backends import load_backend
+from hwbed.emu.formats import Format, TensorScale, get_format
+from hwbed.emu.minifloat import Floats
+from hwbed.emu.quantized import Quantized, checked_tensor_scale, require_valid_scales, values
+from hwbed.emu.reference import Decoder
+
+
+def quantize(
+    x: Tensor,
+    format: str | Format = "mixfp4",
+    *,
+    backend: str = "numba",
+    tensor_scale: float | None = None,
+    name: str = "tensor",
+) -> Quantized:
+    """Quantize along the last axis, whose length must be a multiple of the block size.
+
+    `x` is a numpy array or torch tensor of float32, float16 or bfloat16, laid out in any way; other
+    real types are rounded to float32 first. `tensor_scale` replaces the one that its largest
+    magnitude gives. Errors call the tensor `name`.
+    """
+    prepared = Prepared(x, get_format(format), backend, name)
+    if tensor_scale is None:
+        return prepared.quantized(prepared.format.scale_for(prepared.peak))
+    scale = prepared.format.scale_from(checked_tensor_scale(tensor_scale, prepared.format, name))
+    if scale.multiplier < (smallest := prepared.format.order.smallest_multiplier):
+        raise InputError(
+            f"this format overflows with a multiplier below {smallest:.3g}; got {scale.multiplier}.",
+            where=f"{name}.tensor_scale",
+        )
+    return prepared.quantized(scale)
+
+
+def ragged(shape: tuple[int, ...], format: Format) -> str:
+    """Say why a shape cannot be cut into blocks, if it cannot."""
+    if not shape:
+        return "a single number has no axis to cut into blocks"
+    if shape[-1] % format.block_size:
+        return f"the last axis of {list(shape)} is no multiple of the block size, {format.block_size}"
+    return ""
+
+
+class Prepared:
+    """A tensor that is checked, cut into blocks and rotated: all that comes before the tensor scale."""
+
+    def __init__(self, x: Tensor, format: Format, backend: str, name: str) -> None:
+        self.format, self._backend, self._name = format, load_backend(backend), name
+        array = as_floats(x, name)
+        if problem := ragged(array.shape, format):
+            raise InputError(f"{problem}. Pad it with zeros.", where=name)
+        self._shape = array.shape
+        self._blocks: NDArray[Any] = array.reshape(-1, format.block_size)
+        self.peak: float = self._backend.peak(array)
+        if not math.isfinite(self.peak):
+            require_finite(array, name)
+        if format.hadamard_seed is not None:
+            self._blocks = hadamard.rotate(self._blocks, format.hadamard_seed, self._backend)
+            self.peak = self._backend.peak(self._blocks)
+
+    def quantized(self, scale: TensorScale) -> Quantized:
+        *rows, length = self._shape
+        payload, scales = self._backend.quantize(
+            self._blocks, replace(self.format, hadamard_seed=None), scale
+        )
+        return Quantized(
+            payload.reshape(*rows, length // 2),
+            scales.reshape(*rows, length // self.format.block_size),
+            self.format.stored(scale),
+            self.format,
+            self._name,
+        )
+
+
+def decoded_blocks(q: Quantized, decoder: Decoder, backend: str) -> Floats:
+    """Return [blocks, block_size] values."""
+    require_valid_scales(q)
+    payload = q.payload.reshape(-1, q.format.block_size // 2)
+    blocks: Floats = load_backend(backend).decode(payload, q.scales.reshape(-1), decoder)
+    return blocks
+
+
+def require_quantized(q: object) -> None:
+    if not isinstance(q, Quantized):
+        raise InputError(f"expected what `quantize` returns; got {type(q).__name__}.")
+
+
+def dequantize(q: Quantized, *, backend: str = "numba") -> Floats:
+    """Return float32 values, with any Hadamard transform undone. They saturate, and are never Inf."""
+    require_quantized(q)
+    decoder = functools.partial(values, format=q.format, tensor=q.format.scale_from(q.tensor_scale))
+    blocks = decoded_blocks(q, decoder, backend)
+    if q.format.hadamard_seed is not None:
+        blocks = hadamard.rotate(blocks, q.format.hadamard_seed, load_backend(backend), back=True)
+    return blocks.reshape(q.shape)

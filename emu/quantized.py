@@ -1,0 +1,124 @@
+"""A packed tensor, and what its bytes mean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hwbed.core.errors import InputError
+from hwbed.emu.arrays import FLOAT32_MAX, Tensor, as_bytes, as_floats, first_fault
+from hwbed.emu.formats import TYPE_BIT, Format, TensorScale, get_format
+from hwbed.emu.minifloat import E4M3, Bytes, Floats, from_e2m2, to_e2m2
+
+_E4M3_SCALES = np.tile(np.append(E4M3.magnitudes(), np.float32("nan")), 2)
+_E8M0_SCALES = np.append(np.exp2(np.arange(-127, 128)), np.nan).astype(np.float32)
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Quantized:
+    """Made by `quantize`, or from another program's bytes, as uint8 or float8, numpy or torch."""
+
+    payload: Bytes
+    """[..., K/2]. Element 2i is the low nibble of byte i."""
+    scales: Bytes
+    """[..., K/block_size], not swizzled. In formats with integer blocks, bit 7 marks those."""
+    tensor_scale: np.float32
+    """A multiplier; but a divisor in the compressed-tensors orders, and 1 in MXFP4."""
+    format: Format
+    name: str
+    """What errors call this tensor."""
+
+    def __init__(
+        self,
+        payload: Tensor,
+        scales: Tensor,
+        tensor_scale: Tensor,
+        format: str | Format,
+        name: str = "tensor",
+    ) -> None:
+        format = get_format(format)
+        vars(self).update(
+            payload=as_bytes(payload, f"{name}.payload"),
+            scales=as_bytes(scales, f"{name}.scales"),
+            tensor_scale=checked_tensor_scale(tensor_scale, format, name),
+            format=format,
+            name=name,
+        )
+        if not self.scales.ndim or self.payload.shape != (*self.shape[:-1], self.shape[-1] // 2):
+            raise InputError(
+                f"a payload of shape {list(self.payload.shape)} and scales of shape "
+                f"{list(self.scales.shape)} do not fit: each scale covers {format.block_size // 2} bytes of "
+                "the last axis. Check the format, and unswizzle swizzled scales.",
+                where=name,
+            )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.scales.shape[:-1], self.scales.shape[-1] * self.format.block_size)
+
+    @property
+    def e1m2_share(self) -> float:
+        """The share of blocks that hold integers."""
+        if not self.format.has_integers or not self.scales.size:
+            return 0.0
+        return int(np.count_nonzero(self.scales & TYPE_BIT)) / self.scales.size
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Quantized)
+            and (self.format, self.tensor_scale) == (other.format, other.tensor_scale)
+            and np.array_equal(self.scales, other.scales)
+            and np.array_equal(self.payload, other.payload)
+        )
+
+
+def checked_tensor_scale(given: Tensor, format: Format, name: str) -> np.float32:
+    where = f"{name}.tensor_scale"
+    values = as_floats(given, where).astype(np.float32).ravel()
+    if values.size != 1:
+        raise InputError(f"expected one number; got {values.size}.", where=where)
+    value = np.float32(values[0])
+    if format.power_of_two_scales and value != 1:
+        raise InputError(f"{format.name} has no tensor scale, so it must be 1; got {value}.", where=where)
+    if not np.finfo(np.float32).smallest_normal <= value <= FLOAT32_MAX:
+        raise InputError(f"must be a positive, normal float32; got {value}.", where=where)
+    return value
+
+
+def require_valid_scales(q: Quantized) -> None:
+    def refuse(faulty: np.typing.NDArray[np.bool], problem: str) -> None:
+        if faulty.any():
+            index, where = first_fault(faulty, f"{q.name}.scales")
+            raise InputError(f"the scale byte 0x{q.scales[index]:02X} {problem}", where=where)
+
+    if q.format.power_of_two_scales:
+        return refuse(q.scales == 0xFF, "is NaN.")
+    refuse(q.scales | TYPE_BIT == 0xFF, "is NaN.")
+    if not q.format.has_integers:
+        refuse(
+            q.scales > TYPE_BIT, f"has bit 7 set, which {q.format.name} never does. Is this mixfp4 or if4?"
+        )
+
+
+def block_scales(scales: Bytes, format: Format) -> Floats:
+    return (_E8M0_SCALES if format.power_of_two_scales else _E4M3_SCALES)[scales]
+
+
+def _integer_blocks(scales: Bytes, format: Format) -> np.typing.NDArray[np.bool]:
+    return (scales >= TYPE_BIT) & format.has_integers
+
+
+def elements(nibbles: Bytes, scales: Bytes, format: Format) -> Floats:
+    """Return what nibbles stand for before scaling, given their blocks' scale bytes."""
+    is_integer = _integer_blocks(scales, format)
+    decoded = from_e2m2(to_e2m2(nibbles, is_integer))
+    if not format.in_sevenths:
+        return decoded
+    signed = (nibbles ^ 8).astype(np.float32) - 8
+    return np.where(is_integer, signed * np.float32(6 / 7), decoded)
+
+
+def values(nibbles: Bytes, scales: Bytes, format: Format, tensor: TensorScale) -> Floats:
+    """Return what nibbles stand for. A value past the range of float32 saturates."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        scaled = format.order.value(elements(nibbles, scales, format), block_scales(scales, format), *tensor)
+    return np.asarray(np.nan_to_num(scaled))

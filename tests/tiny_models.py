@@ -1,0 +1,37 @@
+"""Small models with random weights, made by transformers."""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+WORDS = [f"w{number}" for number in range(62)]
+
+
+def llama(**changes):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(**sizes | {"vocab_size": 64, "initializer_range": 0.1} | changes)
+    return transformers.LlamaForCausalLM(config).eval()
+
+
+def gpt2():
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(
+        n_embd=32, n_layer=1, n_head=2, vocab_size=64, bos_token_id=1, eos_token_id=1
+    )
+    return transformers.GPT2LMHeadModel(config).eval()
+
+
+def bloom():
+    torch.manual_seed(0)
+    return transformers.BloomForCausalLM(transformers.BloomConfig(vocab_size=64, n_layer=1)).eval()
+
+
+def tokenizer(bos=False):
+    made = Tokenizer(
+        models.WordLevel({word: i for i, word in enumerate(["?", "<s>", *WORDS])}, unk_token="?")
+    )
+    made.pre_tokenizer = pre_tokenizers.Whitespace()
+    if bos:
+        made.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=made, bos_token="<s>")
