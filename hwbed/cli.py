@@ -23,7 +23,7 @@ _Overrides = Annotated[
 
 @app.command("list")
 def list_names() -> None:
-    """List the shipped scenarios, studies, GPUs and models."""
+    """List the shipped scenarios, studies, GPUs, models and 4-bit formats."""
     from hwbed import manual, terminal
 
     terminal.print_listing(manual.listing())
@@ -45,22 +45,15 @@ def run(
     ] = None,
     overrides: _Overrides = None,
     jobs: Annotated[
-        int | None, typer.Option(help="Worker processes.", show_default="a core each, up to 8")
+        int | None,
+        typer.Option(help="Worker processes.", show_default="a core each, up to 8; one if models run"),
     ] = None,
     device: Annotated[
         str, typer.Option(metavar="auto|cpu|cuda", help="For studies that run models.")
     ] = "auto",
 ) -> None:
     """Run a scenario, and write its tables, figures and report."""
-    from hwbed import pool
-
-    _run(
-        scenario,
-        overrides,
-        out or Path("results", Path(scenario).stem),
-        pool.default_jobs() if jobs is None else jobs,
-        device,
-    )
+    _run(scenario, overrides, out or Path("results", Path(scenario).stem), jobs, device)
 
 
 @app.command()
@@ -117,8 +110,45 @@ def measure(
     print(f"Next: hwbed calibrate {shlex.quote(str(out))}")
 
 
+@app.command()
+def quantize(
+    model: Annotated[
+        str, typer.Argument(help="A safetensors checkpoint: its folder, index or file, or a Hugging Face id.")
+    ],
+    out: Annotated[Path, typer.Option(help="A new or empty folder for the packed checkpoint.")],
+    format: Annotated[str, typer.Option(help="A format from `hwbed list`.")] = "mixfp4",
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Leave these layers alone: down_proj, layers.0 or *_proj, say."),
+    ] = None,
+    block_size: Annotated[
+        int | None, typer.Option(help="Values under one scale.", show_default="the format's")
+    ] = None,
+    hadamard_seed: Annotated[
+        int | None, typer.Option(help="Rotate each block first, with signs from this seed.")
+    ] = None,
+    separate_scales: Annotated[
+        bool, typer.Option("--separate-scales", help="Share no tensor scale among layers that vLLM joins.")
+    ] = False,
+) -> None:
+    """Pack a checkpoint's linear layers into a 4-bit format, and report each layer's error."""
+    from hwbed import emu, quantizing, terminal
+
+    chosen = emu.get_format(format, block_size=block_size, hadamard_seed=hadamard_seed)
+    with terminal.progress_bar("Quantizing") as progress:
+        report = emu.quantize_checkpoint(
+            model,
+            chosen,
+            out,
+            keep=keep or (),
+            separate_scales=separate_scales,
+            progress=lambda done: progress(100 * done, 100),
+        )
+    print(*quantizing.account(report, chosen, out.expanduser()), sep="\n")
+
+
 def _run(
-    scenario: str | dict[str, Any], overrides: list[str] | None, out: Path, jobs: int, device: str
+    scenario: str | dict[str, Any], overrides: list[str] | None, out: Path, jobs: int | None, device: str
 ) -> None:
     from hwbed import runner, terminal
     from hwbed.core.scenario import parse_override

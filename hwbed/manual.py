@@ -13,6 +13,7 @@ from hwbed.core.gpu import load_gpu, shipped_gpus
 from hwbed.core.model_catalog import load_model, shipped_config, shipped_models
 from hwbed.core.scenario import Common
 from hwbed.core.settings import Settings, settings_in
+from hwbed.emu.formats import FORMATS
 
 
 def listing() -> dict[str, dict[str, str]]:
@@ -39,6 +40,7 @@ def listing() -> dict[str, dict[str, str]]:
         },
         "GPUs": gpus,
         "Models": models,
+        "Formats": {name: each.about for name, each in FORMATS.items()},
     }
 
 

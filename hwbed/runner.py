@@ -15,12 +15,13 @@ from hwbed.core.errors import InputError, suggest
 from hwbed.core.settings import Sources
 from hwbed.core.study import Context
 from hwbed.gathering import gather
-from hwbed.pool import Failure, Progress, Task, run_tasks
+from hwbed.pool import Failure, Progress, Task, default_jobs, run_tasks
 from hwbed.results import Results
 
 RESULTS_FORMAT_VERSION = 1
 _DEVICES = ("auto", "cpu", "cuda")
 _PACKAGES = ("hwbed", "numpy", "numba", "pandas", "scipy", "simpy")
+_MODEL_PACKAGES = ("torch", "transformers")
 
 
 def run(
@@ -28,19 +29,20 @@ def run(
     *,
     out: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
-    jobs: int = 1,
+    jobs: int | None = 1,
     device: str = "auto",
     progress: Progress = lambda done, total: None,
 ) -> Results:
     """Run a scenario: a file, a shipped name, or a mapping of its keys.
 
     `overrides` maps dotted keys to values, as `--set` does. Nothing is written unless `out` names
-    a folder. With `jobs` above 1, call this under `if __name__ == "__main__":`.
+    a folder. With `jobs` above 1, call this under `if __name__ == "__main__":`. None takes a worker
+    for each core, but only one for a study that runs models, whose cells use every core themselves.
 
     Raises `InputError` for bad input. A failed cell or check raises nothing: see `Results.ok`.
     """
     started = time.monotonic()
-    if jobs < 1:
+    if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1; got {jobs}.")
     document, sources = _read(scenario)
     document = scenarios.overridden(document, overrides or {})
@@ -60,19 +62,20 @@ def run(
         output.claim_folder(Path(out))
 
     tasks = [Task(study.run, cell.work, Context(common.seed, repeat, device)) for _, cell, repeat in planned]
-    answers = run_tasks(tasks, jobs, progress)
+    answers = run_tasks(tasks, jobs or (1 if study.uses_device else default_jobs()), progress)
     refusals = [
         answer.input_error for answer in answers if isinstance(answer, Failure) and answer.input_error
     ]
     if refusals and len(refusals) == len(answers):
         with points[0].document.blamed():
             raise refusals[0]
+    packages = [*_PACKAGES, *(name for name in _MODEL_PACKAGES if study.uses_device and find_spec(name))]
     record = {
         "format_version": RESULTS_FORMAT_VERSION,
         "scenario": common.model_dump() | scenarios.as_written(document.data, study.settings),
         "points": [{"swept": p.swept, "settings": p.settings.model_dump(mode="json")} for p in points],
         "inputs": {str(path.resolve()): file.sha256 for path, file in sources.files.items()},
-        "versions": {"python": platform.python_version()} | {n: metadata.version(n) for n in _PACKAGES},
+        "versions": {"python": platform.python_version()} | {n: metadata.version(n) for n in packages},
         "device": device,
         "wall_time_s": round(time.monotonic() - started, 3),
     }
