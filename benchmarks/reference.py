@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import hwbed
-from hwbed import catalog, pool
+from hwbed import catalog
 from hwbed.methods.accuracy.summary import STORED
 from hwbed.methods.calibration.published import MEASURED_GPUS
 
@@ -33,7 +33,7 @@ def remake_profiles() -> bool:
 
 def remake(name: str) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
-        results = hwbed.run(name, out=scratch, jobs=pool.default_jobs())
+        results = hwbed.run(name, out=scratch, jobs=None)
         print(f"{name}: {results.conclusion}", *results.failures, sep="\n")
         if not results.ok:
             print(results.claims.query("kind == 'check' and verdict != 'holds'").to_string())

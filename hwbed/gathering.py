@@ -41,6 +41,7 @@ def gather(
     return Results(
         conclusion=summary.conclusion,
         basis=study.basis,
+        bases=dict(summary.bases),
         summary=metrics_table(rows),
         claims=pd.DataFrame(map(asdict, claims), columns=[field.name for field in fields(Claim)]),
         overview=dict(summary.tables),

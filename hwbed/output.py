@@ -85,6 +85,7 @@ def _contents(results: Results) -> dict[str, bytes]:
     contents["report.html"] = render(results, pictures).encode()
     record = results.record | {
         "basis": results.basis,
+        "bases": results.bases,
         "conclusion": results.conclusion,
         "warnings": results.warnings,
         "failures": results.failures,
@@ -100,7 +101,7 @@ def _images(results: Results) -> dict[str, bytes]:
     images = {}
     with plotting.style():
         for chart in results.charts:
-            plotting.stamp(chart.figure, results.basis)
+            plotting.stamp(chart.figure, results.basis_of(chart.name))
             for kind, metadata in (("png", None), ("svg", {"Date": None})):
                 buffer = io.BytesIO()
                 chart.figure.savefig(buffer, format=kind, metadata=metadata)

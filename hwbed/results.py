@@ -28,6 +28,11 @@ class Results:
     assumptions: list[str] = field(repr=False)
     record: dict[str, Any] = field(repr=False)
     """What `run.json` says of the scenario, versions, device and inputs."""
+    bases: dict[str, Basis] = field(repr=False)
+    """By name, the charts and tables that have another basis."""
+
+    def basis_of(self, name: str) -> Basis:
+        return self.bases.get(name, self.basis)
 
     @property
     def ok(self) -> bool:

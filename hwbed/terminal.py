@@ -52,7 +52,8 @@ def _console() -> Console:
 
 def print_results(results: Results, folder: Path) -> None:
     console = _console()
-    console.print(f"{results.conclusion} ({results.basis.capitalize()}.)", style="bold", soft_wrap=True)
+    basis = results.basis.capitalize() + ", unless it says otherwise" * bool(results.bases)
+    console.print(f"{results.conclusion} ({basis}.)", style="bold", soft_wrap=True)
     _notices(console, "Failure", results.failures, "red")
     _notices(console, "Warning", results.warnings, "yellow")
     for table in list(results.overview.values())[:1]:
@@ -92,4 +93,4 @@ def print_listing(listing: Mapping[str, Mapping[str, str]]) -> None:
     for kind, entries in listing.items():
         console.print(kind, style="bold")
         for name, about in entries.items():
-            console.print(f"  {name:<26}{about}", soft_wrap=True)
+            console.print(f"  {name:<31}{about}", soft_wrap=True)

@@ -68,6 +68,7 @@ def test_methods_import_each_other_without_cycles():
             "from hwbed.cli import app; app(['--help'], standalone_mode=False)",
             "numba torch pandas matplotlib",
         ),
+        ("import hwbed.emu, hwbed.methods.mixfp4.study", "numba torch transformers matplotlib"),
         ("import hwbed.methods.batching, hwbed.methods.crossover.study", "numba torch matplotlib simpy"),
     ],
 )

@@ -1,6 +1,6 @@
 """The settings of the `crossover` study."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -11,11 +11,12 @@ from hwbed.core.errors import InputError, Key
 from hwbed.core.gpu import Gpu, Rate
 from hwbed.core.model import Model
 from hwbed.core.model_catalog import ModelSetting
-from hwbed.core.settings import Count, FileSetting, OpenShare, Settings
+from hwbed.core.settings import Count, FileSetting, OpenShare, Settings, require_distinct
 from hwbed.core.study import Context
 from hwbed.methods.batching.schedulers import Threshold
 from hwbed.sim.deployment import Deployment, DeploymentSettings, Engine
 from hwbed.sim.lengths import Lengths, whole_lengths
+from hwbed.sim.simulation import servable
 from hwbed.sim.traffic import Traffic
 from hwbed.sim.workload import MOST_REQUESTS, Workload
 
@@ -47,6 +48,16 @@ class RequestLengths(Settings):
             return traffic
         order = context.rng("order").permutation(len(traffic))  # so that repeats are different samples
         return Traffic(traffic.input_tokens[order], traffic.output_tokens[order])
+
+    def require_servable(self, deployments: Iterable[Deployment]) -> None:
+        lengths = self.draw(Context())
+        for deployment in deployments:
+            served, failures = servable(deployment, lengths)
+            if not served.any():
+                message = (
+                    f"no request can be served on {deployment.gpu.name}; they have {' or '.join(failures)}."
+                )
+                raise InputError(message, key=("workload",))
 
 
 def at_decode_share(traffic: Traffic, share: float | None) -> Traffic:
@@ -97,11 +108,7 @@ class Comparison(Settings):
     def _distinct(self) -> Self:
         for name, items in self:
             if isinstance(items, tuple) and name != "shifts":
-                values = [getattr(item, "name", item) for item in items]
-                for index, value in enumerate(values):
-                    if value in values[:index]:
-                        remedy = " Give each GPU its own `name`." if name == "gpus" else ""
-                        raise InputError(f"{value} is listed twice.{remedy}", key=(name, index))
+                require_distinct(items, name)
         return self
 
     @property

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hwbed.core.errors import InputError
 from hwbed.core.gpu import Gpu
 from hwbed.core.study import Cell, Context, Result, Study
 from hwbed.methods.batching.schedulers import Threshold
@@ -39,12 +38,7 @@ class Formulas:
 
 
 def require_servable(settings: Comparison) -> None:
-    lengths = settings.workload.draw(Context())
-    for gpu in settings.gpus:
-        served, failures = servable(settings.deployment(gpu), lengths)
-        if not served.any():
-            message = f"no request can be served on {gpu.name}; they have {' or '.join(failures)}."
-            raise InputError(message, key=("workload",))
+    settings.workload.require_servable(map(settings.deployment, settings.gpus))
 
 
 def cells(settings: Crossover) -> list[Cell]:

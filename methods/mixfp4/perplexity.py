@@ -1,0 +1,67 @@
+"""Perplexity over windows of a text, and paired intervals on its change."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hwbed.core.claims import t_interval
+from hwbed.core.errors import InputError
+from hwbed.core.study import unwatched
+
+
+def text_windows(tokenizer: Any, text: str, length: int) -> NDArray[np.int64]:
+    """Cut a text into [windows, length] tokens that do not overlap, and drop what is left over.
+
+    Each starts with the BOS token, if the tokenizer starts a text with one.
+    """
+    start = [token for token in tokenizer("a")["input_ids"][:1] if token == tokenizer.bos_token_id]
+    tokens = np.array(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"], np.int64)
+    count = len(tokens) // (own := length - len(start))
+    if count < 2:
+        raise InputError(
+            f"the text has {len(tokens):,} tokens, and an interval needs two windows of {length:,}. Give a "
+            "longer text, or lower window_tokens."
+        )
+    return np.hstack(
+        [np.tile(np.array(start, np.int64), (count, 1)), tokens[: count * own].reshape(count, own)]
+    )
+
+
+def window_losses(
+    model: Any, windows: NDArray[np.int64], progress: Callable[[float], None] = unwatched
+) -> NDArray[np.float64]:
+    """Return each window's mean loss in nats, over every token but the first.
+
+    Windows run one at a time, so that no padding or other window sets an activation's tensor scale.
+    """
+    import torch
+
+    losses = np.empty(len(windows))
+    with torch.inference_mode():
+        for index, window in enumerate(windows):
+            tokens = torch.tensor(window, device=model.device)
+            logits = model(tokens[None], use_cache=False).logits[0, :-1]
+            losses[index] = torch.nn.functional.cross_entropy(logits.float(), tokens[1:]).item()
+            if not math.isfinite(losses[index]):
+                raise InputError(f"the model's loss is {losses[index]}. Check its weights for NaN and Inf.")
+            progress((index + 1) / len(windows))
+    return losses
+
+
+class Change(NamedTuple):
+    """A relative change in perplexity, with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.mean:+.1%} ({self.low:+.1%} to {self.high:+.1%})"
+
+
+def paired_change(losses: ArrayLike, baseline: ArrayLike) -> Change:
+    """Compare two models on the same windows. Pairing removes how hard each window is."""
+    return Change(*map(math.expm1, t_interval(np.subtract(losses, baseline))))

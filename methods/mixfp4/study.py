@@ -1,0 +1,122 @@
+"""Turns the `mixfp4` study's settings into cells. Bad models and texts are refused here, before any runs."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from hwbed.core.errors import InputError
+from hwbed.core.files import read_text
+from hwbed.core.model_catalog import load_model
+from hwbed.core.study import Cell, Context, Metric, Result, Study
+from hwbed.emu.torch_model import plan_model
+from hwbed.methods.mixfp4.distributions import DISTRIBUTIONS
+from hwbed.methods.mixfp4.perplexity import text_windows
+from hwbed.methods.mixfp4.serving import UNQUANTIZED, Served
+from hwbed.methods.mixfp4.settings import MixFp4
+from hwbed.methods.mixfp4.summary import summarize
+from hwbed.methods.mixfp4.work import Crest, Evaluated, Sampled
+
+_LABELS = ("part", "format", "scheme", "rotated", "distribution", "served_model", "gpu", "clients")
+
+
+def _cell(work: Any, part: str, **labels: Any) -> Cell:
+    return Cell(work, dict.fromkeys(_LABELS) | {"part": part} | labels)
+
+
+@contextlib.contextmanager
+def _about(*key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if error.where:
+            raise
+        inner = () if error.key == ("model",) else error.key  # The serving keys have no `model`.
+        raise InputError(error.message, key=(*key, *inner)) from error
+
+
+def _qsnr(settings: MixFp4) -> Iterator[Cell]:
+    for rotated, distribution, name in itertools.product(
+        (False, True)[: 1 + settings.hadamard], DISTRIBUTIONS, settings.formats
+    ):
+        work = Sampled(distribution, settings.values, settings.format(name), rotated)
+        yield _cell(work, "qsnr", format=name, rotated=rotated, distribution=distribution)
+
+
+def _crest(settings: MixFp4) -> Iterator[Cell]:
+    yield _cell(Crest(settings.values, settings.format("mixfp4").block_size), "crest")
+
+
+def _perplexity(settings: MixFp4) -> Iterator[Cell]:
+    from pydoc_data.topics import topics
+
+    text = read_text(settings.text.path) if settings.text else "\n\n".join(topics.values())
+    with _about("model"):
+        config, tokenizer = settings.model.config().get_text_config(), settings.model.tokenizer()
+        model = settings.model.load("cpu")
+    if settings.window_tokens > (longest := getattr(config, "max_position_embeddings", None) or 2**31):
+        raise InputError(f"{settings.model.name} reads at most {longest:,} tokens.", key=("window_tokens",))
+    with _about("text"):
+        windows = text_windows(tokenizer, text, settings.window_tokens)
+    if windows.max() >= model.get_input_embeddings().num_embeddings or windows.min() == windows.max():
+        raise InputError("its tokenizer is missing, or is another model's.", key=("model",))
+    with _about("keep" if settings.keep else "model"):
+        for name in settings.formats:
+            plan_model(model, settings.format(name), settings.keep, activations=False)
+
+    plain = Evaluated(settings.model, windows, settings.windows, keep=settings.keep)
+    yield _cell(plain, "perplexity", format="unquantized", scheme=UNQUANTIZED, rotated=False)
+    arms = [(scheme, False) for scheme in settings.schemes] + [
+        (settings.schemes[-1], True)
+    ] * settings.hadamard
+    for (scheme, rotated), name in itertools.product(arms, settings.formats):
+        work = replace(plain, format=settings.format(name), activations=scheme == "w4a4", hadamard=rotated)
+        yield _cell(work, "perplexity", format=name, scheme=scheme, rotated=rotated)
+
+
+def _serving(settings: MixFp4) -> Iterator[Cell]:
+    serving, bits = settings.serving, settings.format("mixfp4").bits_per_value
+    models = {model.name: model for model in serving.models}
+    try:
+        models = {
+            settings.model.name: replace(load_model(settings.model.source), name=settings.model.name)
+        } | models
+    except InputError as error:  # The simulator knows fewer families than transformers does.
+        if not models and settings.parts == ("serving",):
+            raise InputError(error.message, key=("model",)) from error
+    for model, gpu in itertools.product(models.values(), serving.gpus):
+        schemes = [scheme for scheme in settings.schemes if scheme != "w4a4" or gpu.tflops.fp4]
+        for scheme in (UNQUANTIZED, *(schemes or ["w4a16"])):
+            with _about("serving"):
+                deployment = serving.deployment(gpu, model, scheme, bits)
+                serving.workload.require_servable([deployment])
+            for clients in serving.concurrency:
+                work = Served(deployment, serving.workload, clients)
+                yield _cell(
+                    work, "serving", scheme=scheme, served_model=model.name, gpu=gpu.name, clients=clients
+                )
+
+
+def cells(settings: MixFp4) -> list[Cell]:
+    parts = {"qsnr": _qsnr, "crest": _crest, "serving": _serving, "perplexity": _perplexity}
+    return [cell for name, part in parts.items() if name in settings.parts for cell in part(settings)]
+
+
+def run(work: Sampled | Crest | Evaluated | Served, context: Context) -> Result:
+    return work.run(context)
+
+
+STUDY = Study(
+    settings=MixFp4,
+    cells=cells,
+    run=run,
+    summarize=summarize,
+    basis="emulated",
+    metrics=(
+        Metric("perplexity", "Perplexity", higher_is_better=False),
+        Metric("qsnr_db", "QSNR (dB)", higher_is_better=True),
+    ),
+    rivals="format",
+    uses_device=True,
+)

@@ -1,0 +1,163 @@
+"""The `mixfp4` study's conclusion, claims and assumptions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from hwbed.core.claims import Claim, claim_above, t_interval
+from hwbed.core.study import Basis, Outcome, Summary, by_point
+from hwbed.methods.mixfp4.distributions import PAPER_CROSSOVER
+from hwbed.methods.mixfp4.serving import UNQUANTIZED
+from hwbed.methods.mixfp4.tables import Point, arm_name
+from hwbed.methods.serving.assumptions import assumptions, trust_sentence
+
+_CROSSOVER_TOLERANCE = 0.05
+_PAPER_RIVALS = ("nvfp4", "nvint4", "4over6")
+_NO_HARDWARE = "No shipping tensor core decodes E1M2"
+
+
+def _perplexity_claims(point: Point) -> Iterator[Claim]:
+    """The paper's table is for 4-bit weights and activations."""
+    plain, rotated = arm_name("w4a4", False), arm_name("w4a4", True)
+    findings = {
+        f"At {arm}, MixFP4 has lower perplexity than {rival}": ((rival, arm), ("mixfp4", arm))
+        for arm in (plain, rotated)
+        for rival in _PAPER_RIVALS
+    } | {
+        "At W4A4, a Hadamard transform lowers nvint4's perplexity": (("nvint4", plain), ("nvint4", rotated)),
+        "At W4A4, a Hadamard transform raises nvfp4's perplexity": (("nvfp4", rotated), ("nvfp4", plain)),
+    }
+    for statement, (worse, better) in findings.items():
+        if worse in point.losses and better in point.losses:
+            gaps = point.losses[worse] - point.losses[better]
+            yield claim_above(f"{statement} (gap in nats a token)", gaps, 0, "+.3f", over="windows")
+
+
+def _crest_claim(point: Point) -> Iterator[Claim]:
+    if not point.part("crest") or point.settings.format("mixfp4").block_size != 16:
+        return
+    if len(found := point.joined("crest", "crossovers")["crossover"].dropna()) < 2:
+        return
+    mean, low, high = t_interval(found)
+    least, most = PAPER_CROSSOVER * (1 - _CROSSOVER_TOLERANCE), PAPER_CROSSOVER * (1 + _CROSSOVER_TOLERANCE)
+    yield Claim(
+        "claim",
+        "On Gaussian blocks, integers beat E2M1 up to the crest factor that the paper's model gives",
+        f"{PAPER_CROSSOVER:.3f}, within {_CROSSOVER_TOLERANCE:.0%}",
+        f"{mean:.3f} (95% interval {low:.3f} to {high:.3f}, {len(found)} tensors)",
+        "holds"
+        if least <= low <= high <= most
+        else "fails"
+        if high < least or low > most
+        else "inconclusive",
+    )
+
+
+def _conclusion(point: Point) -> Iterator[str]:
+    settings, changes = point.settings, point.changes
+    if changes:
+        yield (
+            f"{settings.model.name} has a perplexity of {np.exp(point.baseline.mean()):.2f} on "
+            f"{len(point.losses):,} windows of {settings.window_tokens:,} tokens."
+        )
+        for arm in (arm_name(scheme, False) for scheme in settings.schemes):
+            own = {name: change for (name, its_arm), change in changes.items() if its_arm == arm}
+            shown = [name for name in ("mixfp4", "nvfp4") if name in own] or list(own)[:2]
+            costs = " and ".join(f"{own[name].mean:+.1%} in {name}" for name in shown)
+            gap = point.against_nvfp4("mixfp4", arm) if "mixfp4" in own else None
+            versus = f"; mixfp4 against nvfp4 is {gap}" if gap else ""
+            yield from [f"At {arm} it changes by {costs}{versus}."] * bool(shown)
+    elif point.part("qsnr"):
+        rows = point.rows("qsnr").query("distribution == 'gaussian' and not rotated")
+        figures = rows.groupby("format", sort=False)["qsnr_db"].mean()
+        yield f"QSNR on Gaussian values: {', '.join(f'{name} {db:.2f} dB' for name, db in figures.items())}."
+    if point.part("crest") and not changes:
+        found = point.rows("crest")["crossover"].mean()
+        yield (
+            f"Integers beat E2M1 below a crest factor of {found:.2f}." if found > 0 else "No crossover shows."
+        )
+    if len(gains := point.gains):
+        for model, rows in gains.groupby("served_model", sort=False):
+            spans = " and ".join(
+                f"{own.min():+.0%} to {own.max():+.0%} at {str(scheme).upper()}"
+                for scheme, own in rows.groupby("scheme", sort=False)["gain"]
+            )
+            yield f"Simulated throughput of {model} changes by {spans}."
+        yield trust_sentence(
+            point.rows("serving").query(f"scheme != {UNQUANTIZED!r}"), {"throughput": "throughput"}
+        )
+        yield f"{_NO_HARDWARE}, so today that gain is NVFP4's."
+
+
+def _assumptions(point: Point) -> Iterator[str]:
+    settings = point.settings
+    yield (
+        f"{_NO_HARDWARE}. The paper's 3.1% more area and 1.5% more power for one that does are its own "
+        "synthesis figures, which hwbed does not check."
+    )
+    if point.part("perplexity"):
+        text = settings.text.path.name if settings.text else "Python's language reference"
+        yield (
+            f"Perplexity is per token, for {settings.model.source} on windows drawn at random from {text}. "
+            "Intervals are t intervals on the differences between two models' losses, window by window."
+        )
+        yield (
+            "Linear layers are rounded to nearest, with no calibration. Embeddings, the output head, "
+            "attention and the KV cache are not quantized. Arithmetic, and what W4A16 calls 16-bit, is "
+            "float32. At W4A4, each layer's input takes a tensor scale from the whole window."
+        )
+    if served := point.part("serving"):
+        yield (
+            f"Served weights take {settings.format('mixfp4').bits_per_value:g} bits, under mixed "
+            "batching. W4A16 multiplies in BF16 and is taken to unpack for free, so its gain is an upper "
+            "bound. W4A4 is simulated only on GPUs with FP4 tensor cores."
+        )
+        yield from assumptions(each.cell.work.deployment for each in served)
+
+
+def _warnings(point: Point) -> Iterator[str]:
+    model = point.settings.model.name
+    if "serving" in point.settings.parts and model not in {
+        o.cell.labels["served_model"] for o in point.outcomes
+    }:
+        yield f"No serving gain is shown for {model}. `hwbed run serving --set model=...` says what stops it."
+
+
+def _tables(point: Point) -> Iterator[tuple[str, pd.DataFrame]]:
+    if len(point.losses):
+        yield "perplexity", point.perplexity()
+    if len(qsnr := point.qsnr()):
+        yield "qsnr_db", qsnr.map("{:.2f}".format, na_action="ignore").reset_index()
+    if len(point.gains):
+        yield "serving_gain", point.serving()
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.mixfp4.figures import charts
+
+    points = {name: Point(group) for name, group in by_point(outcomes).items()}
+    claims, tables = [], dict[str, list[pd.DataFrame]]()
+    for name, point in points.items():
+        for claim in (*_perplexity_claims(point), *_crest_claim(point)):
+            claims.append(replace(claim, statement=f"{claim.statement} ({name})") if name else claim)
+        for title, table in _tables(point):
+            swept = pd.DataFrame([point.outcomes[0].swept] * len(table))
+            tables.setdefault(title, []).append(pd.concat([swept, table], axis=1))
+    name, first = next(iter(points.items()))
+    scope = [f"This is for {name}, the first of {len(points)} swept settings."] * bool(name)
+    bases: dict[str, Basis] = {"serving_gain": "simulated", "cost_and_gain": "emulated and simulated"}
+    evaluated = [o for o in outcomes if o.cell.labels["part"] == "perplexity"]
+    return Summary(
+        conclusion=" ".join([*_conclusion(first), *scope]),
+        claims=claims,
+        charts=list(charts(first)),
+        tables={title: pd.concat(parts, ignore_index=True) for title, parts in tables.items()},
+        bases=bases if "serving_gain" in tables else {},
+        warnings=list(dict.fromkeys(warning for point in points.values() for warning in _warnings(point))),
+        assumptions=list(_assumptions(first)),
+        plotted=[o for o in evaluated if o.cell.labels["scheme"] != UNQUANTIZED]
+        or [o for o in outcomes if o.cell.labels["part"] == "qsnr"],
+        plotted_labels=("scheme" if evaluated else "distribution", "rotated", "format"),
+    )

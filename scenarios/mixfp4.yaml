@@ -1,0 +1,6 @@
+# What 4-bit formats cost a real model in perplexity, and what they gain in serving.
+# For your own: --set model=FOLDER_OR_ID --set text=FILE
+study: mixfp4
+seed: 0
+serving:
+  models: [qwen3-8b]   # a model of the size that people serve, beside the one evaluated
