@@ -5,7 +5,8 @@ python3 run.py demo               run the crossover scenario
 python3 run.py test [ARGS]        run the tests; ARGS go to pytest
 python3 run.py lint               ruff on all code, mypy on the source
 python3 run.py reference [NAME]   run shipped scenarios and remake results/reference/
-python3 run.py bench [ARGS]       run the speed benchmark
+python3 run.py bench [ARGS]       run the simulator's speed benchmark
+python3 run.py bench-emu [ARGS]   run the emulator's; ARGS go to pytest
 python3 run.py ARGS...            hwbed ARGS...
 """
 
@@ -62,7 +63,7 @@ def main(command: str = "--help", *rest: str) -> None:
     if command in ("-h", "--help"):
         print(__doc__)
         return
-    install(dev=command in ("test", "lint"))
+    install(dev=command in ("test", "lint", "reference", "bench-emu"))
     if command == "test":
         call(PYTHON, "-m", "pytest", *rest)
     elif command == "lint":
@@ -75,6 +76,8 @@ def main(command: str = "--help", *rest: str) -> None:
         call(PYTHON, "benchmarks/reference.py", *rest)
     elif command == "bench":
         call(PYTHON, ROOT / "benchmarks/speed.py", *rest, cwd=Path.cwd())
+    elif command == "bench-emu":
+        call(PYTHON, "-m", "pytest", "-q", "benchmarks/emulator", *rest)
     else:
         arguments = ("run", "crossover") if command == "demo" else (command,)
         call(PYTHON, "-P", "-m", "hwbed", *arguments, *rest, cwd=Path.cwd())
