@@ -1,7 +1,7 @@
 """Remakes what the project ships from its own runs: profiles, error bands and results/reference/.
 
-With no names it does all of it, in the order that they depend on each other. `profiles` and
-`accuracy` need HWBED_DATA, and are passed over without it.
+With no names it does all of it, in the order that they depend on each other. `profiles`,
+`accuracy` and `mixfp4` need HWBED_DATA, and are passed over without it.
 """
 
 import os
@@ -18,7 +18,14 @@ from hwbed.methods.calibration.published import MEASURED_GPUS
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "results/reference"
-NEED_DATA = ("profiles", "accuracy")
+NEED_DATA = ("profiles", "accuracy", "mixfp4")
+
+
+def overrides(name: str) -> dict[str, object]:
+    if name != "mixfp4":
+        return {}
+    text = Path(os.environ["HWBED_DATA"], "wikitext2/test.raw.txt")
+    return {"text": text, "windows": 32, "window_tokens": 1024, "hadamard": True}
 
 
 def remake_profiles() -> bool:
@@ -33,7 +40,7 @@ def remake_profiles() -> bool:
 
 def remake(name: str) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
-        results = hwbed.run(name, out=scratch, jobs=None)
+        results = hwbed.run(name, out=scratch, overrides=overrides(name), jobs=None)
         print(f"{name}: {results.conclusion}", *results.failures, sep="\n")
         if not results.ok:
             print(results.claims.query("kind == 'check' and verdict != 'holds'").to_string())

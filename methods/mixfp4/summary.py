@@ -108,6 +108,8 @@ def _assumptions(point: Point) -> Iterator[str]:
             "attention and the KV cache are not quantized. Arithmetic, and what W4A16 calls 16-bit, is "
             "float32. At W4A4, each layer's input takes a tensor scale from the whole window."
         )
+    if settings.hadamard:
+        yield "A repeat draws one set of Hadamard signs, so the intervals leave out the choice of signs."
     if served := point.part("serving"):
         yield (
             f"Served weights take {settings.format('mixfp4').bits_per_value:g} bits, under mixed "
