@@ -13,8 +13,9 @@ from hwbed.emu.noise import Energy
 if TYPE_CHECKING:
     import pandas as pd
 
-_HEADS = ("lm_head", "embed_out", "output", "head", "classifier", "score")
-_ROUTERS = ("gate", "router", "shared_expert_gate")
+LANGUAGE_HEADS = ("lm_head", "embed_out", "output_projection", "predictions.decoder", "lm_head.decoder")
+_TOP_LEVEL_HEADS = ("output", "head", "classifier", "score")
+_GATES = ("gate", "shared_expert_gate")
 _COLUMNS = ("layer", "shape", "quantized", "kept_because", "qsnr_db", "e1m2_share", "values")
 HEAD = "it is the output head"
 
@@ -37,9 +38,10 @@ def reason_to_keep(layer: str, shape: tuple[int, ...], format: Format, keep: Seq
     if any(_matches(layer, pattern) for pattern in keep):
         return "it was asked to be kept"
     *parents, last = layer.split(".")
-    if layer in _HEADS or last == "lm_head":
+    if layer in _TOP_LEVEL_HEADS or any(f".{layer}".endswith(f".{head}") for head in LANGUAGE_HEADS):
         return HEAD
-    if last in _ROUTERS and any(part == "mlp" or "moe" in part or "feed_forward" in part for part in parents):
+    in_mlp = any(part == "mlp" or "moe" in part or "feed_forward" in part for part in parents)
+    if "router" in (*parents, last) or (last in _GATES and in_mlp):
         return "it is an expert router"
     return ragged(shape, format) if math.prod(shape) else "it is empty"
 

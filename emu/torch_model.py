@@ -24,12 +24,12 @@ def quantize_model(
     keep: str | Iterable[str] = (),
     backend: str = "numba",
 ) -> "pd.DataFrame":
-    """Round the weights of every `Linear` and GPT-2 `Conv1D` to a format, in place, and report on each.
+    """Round the weights of every `Linear`, GPT-2 `Conv1D` and stack of experts, in place, and report on each.
 
-    With `activations`, each such layer also rounds its input at every call, under one tensor scale
-    for that call; gradients pass straight through. Values keep their dtype, so only a float32 model
-    holds them exactly. Embeddings, the output head, expert routers and the layers that `keep` names
-    stay as they are. After an error the model is unchanged.
+    With `activations`, a `Linear` or `Conv1D` also rounds its input whenever it is called, under one
+    tensor scale for that call; gradients pass straight through. Values keep their dtype, so only a
+    float32 model holds them exactly. Embeddings, the output head, expert routers and the layers that
+    `keep` names stay as they are. After an error the model is unchanged.
     """
     format = get_format(format)
     matrices = plan_model(model, format, keep, activations=activations)
@@ -51,7 +51,7 @@ def quantize_model(
         rows.append(layers.quantized_row(each.name, q.shape, losses[key], q.e1m2_share))
         if (earlier := vars(each.module).pop("_hwbed_hook", None)) is not None:
             earlier.remove()
-        if activations:
+        if activations and each.parameter.ndim == 2:
             hook = _RoundInput(format, backend, f"the input of {each.name}")
             vars(each.module)["_hwbed_hook"] = each.module.register_forward_pre_hook(hook, with_kwargs=True)
     return layers.layer_report(rows)
@@ -92,8 +92,8 @@ class _Matrix:
 
     @property
     def weight(self) -> "torch.Tensor":
-        """[outputs, inputs], sharing the parameter's memory."""
-        return self.parameter.detach().T if self.transposed else self.parameter.detach()
+        """[..., outputs, inputs], sharing the parameter's memory."""
+        return self.parameter.detach().mT if self.transposed else self.parameter.detach()
 
 
 def _matrices(model: "torch.nn.Module") -> Iterator[_Matrix]:
@@ -106,15 +106,19 @@ def _matrices(model: "torch.nn.Module") -> Iterator[_Matrix]:
         for name, parameter in module.named_parameters(recurse=False):
             if parameter.ndim < 2:
                 continue
+            # transformers stacks a layer's experts in one parameter, and says which way round they lie.
+            experts = parameter.ndim == 3 and hasattr(module, "is_transposed")
             obstacle = ""
-            if name != "weight" or not (conv1d or isinstance(module, nn.Linear)):
+            if not experts and (name != "weight" or not (conv1d or isinstance(module, nn.Linear))):
                 obstacle = f"it belongs to {type(module).__name__}, not to a linear layer"
             elif module is head:
                 obstacle = layers.HEAD
             elif not parameter.is_floating_point() or parameter.dtype.itemsize < 2:
                 obstacle = f"it is stored as {parameter.dtype}"
             layer = f"{path}.{name}".removesuffix(".weight").lstrip(".") or type(module).__name__
-            yield _Matrix(layer, module, parameter, conv1d, obstacle)
+            yield _Matrix(
+                layer, module, parameter, bool(module.is_transposed) if experts else conv1d, obstacle
+            )
 
 
 def _like(values: Any, original: "torch.Tensor") -> "torch.Tensor":

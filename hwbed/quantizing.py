@@ -37,4 +37,9 @@ def account(report: pd.DataFrame, format: Format, out: Path) -> Iterator[str]:
     yield f"Wrote {out}: {size / 1e6:,.1f} MB, as {name}."
     if name in _READERS:
         yield f"{_READERS[name]} Load it with hwbed.emu.Checkpoint."
+    if name == layout.NVFP4 and done["layer"].str.contains(r"\.experts\.\d+\.").any():
+        yield (
+            "Warning: transformers 5.27 ignores the tensor scales of NVFP4 experts, and loads wrong weights "
+            "with no error. For that reader, use --keep experts or --format mxfp4."
+        )
     yield f"Report: {out / layout.REPORT}"

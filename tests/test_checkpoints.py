@@ -99,6 +99,42 @@ def test_compressed_tensors_refuses_what_it_would_misread(llama, format):
         transformers.AutoModelForCausalLM.from_pretrained("out")(torch.arange(4)[None])
 
 
+SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [
+        ("BioGptForCausalLM", lambda: transformers.BioGptConfig(**SIZES, vocab_size=64)),
+        ("CTRLLMHeadModel", lambda: transformers.CTRLConfig(**SIZES, dff=48, vocab_size=64)),
+        ("GraniteMoeForCausalLM", lambda: transformers.GraniteMoeConfig(**SIZES, vocab_size=64)),
+        (
+            "LlavaForConditionalGeneration",
+            lambda: transformers.LlavaConfig(
+                text_config=transformers.LlamaConfig(**SIZES, vocab_size=64),
+                vision_config=transformers.CLIPVisionConfig(
+                    **SIZES | {"intermediate_size": 72}, image_size=32
+                ),
+            ),
+        ),
+    ],
+)
+def test_tied_heads_routers_and_renamed_layers_survive_transformers(kind, config):
+    getattr(transformers, kind)(config()).bfloat16().save_pretrained("in")
+    emu.quantize_checkpoint("in", "nvfp4", "out")
+    model, found = getattr(transformers, kind).from_pretrained("out", output_loading_info=True)
+    assert not found["missing_keys"] and not found["unexpected_keys"]
+    assert model.get_output_embeddings().weight.shape == (64, 32)
+
+
+def test_the_warning_on_nvfp4_experts_is_still_true(cli):
+    tiny_models.mixtral(64).bfloat16().save_pretrained("in")
+    for format, misread in (("nvfp4", True), ("mxfp4", False)):
+        warned = "Warning: transformers" in cli("quantize", "in", "--format", format, "--out", format).out
+        experts = transformers.AutoModelForCausalLM.from_pretrained(format).model.layers[0].mlp.experts
+        assert warned == misread == (experts.gate_up_proj.abs().max() > 1)
+
+
 def test_we_read_what_compressed_tensors_wrote():
     from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config
     from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
@@ -156,6 +192,7 @@ def test_a_server_that_fuses_projections_under_one_divisor_gets_the_right_values
 def test_conv1d_is_packed_along_its_inputs():
     model = tiny_models.gpt2()
     model.save_pretrained("in")
+    Path("in/config.json").unlink()  # The shapes alone must tell.
     emu.quantize_checkpoint("in", "nvfp4", "out")
     emu.quantize_model(model, "nvfp4")
     for name, values in emu.Checkpoint("out").items():
@@ -249,6 +286,8 @@ def test_no_damage_to_a_header_gives_a_traceback():
     ("arguments", "message"),
     [
         (["nan.safetensors"], "nan.safetensors, z.weight[2, 5]: the value is NaN"),
+        (["table.safetensors"], "table.safetensors, wte.weight[2, 5]: the value is NaN"),
+        (["m-1-of-2.safetensors"], "only 1 of 2 shards"),
         (["absent"], "'absent' is not a file, a folder or a Hugging Face id"),
         (["pickled"], ".bin files are pickles"),
         (["pointer.safetensors"], "git lfs pull"),
@@ -268,6 +307,8 @@ def test_bad_input_changes_nothing(cli, arguments, message):
     faulty = torch.ones(4, 16)
     faulty[2, 5] = torch.nan
     saved({"a.weight": torch.ones(4, 16), "z.weight": faulty}, "nan.safetensors")
+    saved({"a.weight": torch.ones(4, 16), "wte.weight": faulty.bfloat16()}, "table.safetensors")
+    saved({"a.weight": torch.ones(4, 16)}, "m-1-of-2.safetensors")
     Path("pickled").mkdir()
     torch.save({}, "pickled/model.bin")
     Path("pointer.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")

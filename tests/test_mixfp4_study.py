@@ -131,6 +131,25 @@ def test_a_sweep_with_repeats_on_a_model_that_the_simulator_lacks(scenario):
     assert results.overview["perplexity"]["block_size"].tolist() == [16] * 3 + [32] * 3
 
 
+def test_formats_are_compared_on_the_same_layers_and_gaps_are_told(scenario, tmp_path):
+    tiny_models.mixtral().save_pretrained(tmp_path)  # Its experts are 48 wide, which MXFP4 cannot cut.
+    tiny_models.tokenizer().save_pretrained(tmp_path)
+    keys = {
+        "model": tmp_path,
+        "formats": ["nvfp4", "mxfp4"],
+        "parts": ["perplexity", "serving"],
+        "serving": SERVING,
+    }
+    results = hwbed.run(scenario | keys)
+    assert results.ok and results.summary["share_quantized"].nunique() == 1
+    for words in (
+        "experts.down_proj, so all keep them",
+        "experts.gate_up_proj, cannot be reached",
+        "every layer",
+    ):
+        assert sum(words in warning for warning in results.warnings) == 1
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import tiny_models
 import torch
-import transformers
 from fp4 import round_trip
 from torch import nn
 from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor, per_tensor_amax_to_scale
@@ -106,11 +105,14 @@ def test_what_cannot_be_quantized_is_listed():
     assert set(reasons) == {"ragged", "table", "tied", "attention.in_proj_weight", "attention.out_proj"}
     assert "no multiple" in reasons["ragged"] and reasons["tied"] == "it shares its weight with table"
 
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2}
-    moe = transformers.MixtralForCausalLM(
-        transformers.MixtralConfig(**sizes, num_hidden_layers=1, vocab_size=8)
-    )
-    assert emu.quantize_model(moe)["values"].sum() == sum(p.numel() for p in moe.parameters() if p.ndim > 1)
+
+def test_stacked_experts_are_quantized_and_their_router_is_not():
+    model = tiny_models.mixtral()
+    mlp = model.model.layers[0].mlp
+    before, report = copy.deepcopy(mlp), emu.quantize_model(model)
+    assert torch.equal(mlp.experts.down_proj, rounded(before.experts.down_proj))
+    assert torch.equal(mlp.gate.weight, before.gate.weight)
+    assert report["values"].sum() == sum(p.numel() for p in model.parameters() if p.ndim > 1)
 
 
 def test_after_an_error_the_model_is_unchanged():

@@ -27,6 +27,18 @@ def bloom():
     return transformers.BloomForCausalLM(transformers.BloomConfig(vocab_size=64, n_layer=1)).eval()
 
 
+def mixtral(width=48):
+    torch.manual_seed(0)
+    sizes = {
+        "hidden_size": 32,
+        "intermediate_size": width,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 2,
+    }
+    config = transformers.MixtralConfig(**sizes, num_hidden_layers=1, vocab_size=64, num_local_experts=2)
+    return transformers.MixtralForCausalLM(config).eval()
+
+
 def tokenizer(bos=False):
     made = Tokenizer(
         models.WordLevel({word: i for i, word in enumerate(["?", "<s>", *WORDS])}, unk_token="?")

@@ -1,5 +1,6 @@
 """The compressed-tensors layout, and the manifest that adds what it cannot hold."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -7,6 +8,7 @@ from hwbed.core.settings import Count, FormatVersion, Positive, Settings
 from hwbed.emu.checkpoint.plan import Layer
 from hwbed.emu.checkpoint.shards import Slot
 from hwbed.emu.formats import FORMATS, Format
+from hwbed.emu.layers import LANGUAGE_HEADS
 
 MANIFEST, REPORT = "hwbed.json", "report.csv"
 PAYLOAD, SCALES, DIVISOR = ".weight_packed", ".weight_scale", ".weight_global_scale"
@@ -54,10 +56,12 @@ def quantization_config(format: Format, layers: Collection[Layer]) -> dict[str, 
         "scale_dtype": "torch.uint8" if mx else "torch.float8_e4m3fn",
     }
     kept = [layer.name for layer in layers if layer.kept_because]
+    # A tied head has no tensor of its own, and transformers may put a prefix before any name.
+    patterns = [rf"re:(.*\.)?{re.escape(name)}$" for name in dict.fromkeys([*kept, *LANGUAGE_HEADS])]
     return {
         "quant_method": "compressed-tensors",
         "format": name,
         "quantization_status": "compressed",
         "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights, "format": name}},
-        "ignore": list(dict.fromkeys([*kept, "lm_head"])),  # A tied head has no tensor of its own.
+        "ignore": [*dict.fromkeys([*kept, "lm_head"]), *patterns],
     }

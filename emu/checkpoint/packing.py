@@ -3,7 +3,7 @@
 import functools
 import json
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
+from hwbed.emu.arrays import require_finite
 from hwbed.emu.checkpoint import layout
 from hwbed.emu.checkpoint.plan import Layer, plan
-from hwbed.emu.checkpoint.shards import Slot, Stored, shard_writer
+from hwbed.emu.checkpoint.shards import FLOATS, Slot, Stored, shard_writer
 from hwbed.emu.checkpoint.source import CONFIG, INDEX, SINGLE, open_source
 from hwbed.emu.checkpoint.staging import require_empty, staged
 from hwbed.emu.codec import Prepared, dequantize
@@ -99,7 +100,7 @@ class _Packer:
 
     def write(self, tensor: Stored, put: Callable[..., None]) -> None:
         if (layer := self._layers.get(tensor.name)) is None:
-            return put(tensor.name, tensor.pieces())
+            return put(tensor.name, _checked_pieces(tensor))
         group = [] if self._separate_scales else self._fused[layer.fused_name]
         shared_peak = max(map(self._peak, group)) if len(group) > 1 else 0.0
         weight = layer.read()
@@ -126,6 +127,17 @@ class _Packer:
             tensor_scales=self._tensor_scales,
             transposed=tuple(layer.name for layer in self._layers.values() if layer.transposed),
         )
+
+
+def _checked_pieces(tensor: Stored) -> Iterator[NDArray[Any]]:
+    """Yield a kept tensor. Masks may hold Inf, but no weight may."""
+    for piece in tensor.pieces():
+        if tensor.name.endswith(".weight") and tensor.dtype in FLOATS:
+            with np.errstate(invalid="ignore"):
+                finite = np.isfinite(piece).all()
+            if not finite:
+                require_finite(tensor.read(), f"{tensor.path}, {tensor.name}")
+        yield piece
 
 
 def _loss(weight: NDArray[Any], q: Quantized) -> Energy:

@@ -8,14 +8,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from hwbed.emu import layers
-from hwbed.emu.checkpoint.shards import Stored
+from hwbed.emu.checkpoint.shards import FLOATS, Stored
 from hwbed.emu.checkpoint.source import Source
 from hwbed.emu.formats import Format
 
 _EMBEDDING = re.compile(
     r"(^|_)(emb|embed|embeds|embeddings?)(_|$)|^(wte|wpe|shared|relative_attention_bias)$"
 )
-_CONV1D_FAMILIES = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
 _CONV1D_LAYERS = ("c_attn", "q_attn", "c_fc", "c_proj")
 # vLLM joins each of these into one matrix, and keeps only the largest of their divisors.
 _FUSED = (
@@ -56,16 +55,20 @@ def plan(source: Source, format: Format, keep: str | Iterable[str]) -> dict[str,
     matrices = [tensor for tensor in source.tensors.values() if len(tensor.shape) > 1]
     matrices.sort(key=lambda tensor: re.sub(r"\d+", lambda digits: digits[0].zfill(9), tensor.name))
     patterns = layers.checked_patterns(keep, [tensor.name.removesuffix(".weight") for tensor in matrices])
+    # The first attention matrix has more outputs than inputs, which shows how the model stores them.
+    conv1d = any(f".{t.name}".endswith(".c_attn.weight") and t.shape[0] < t.shape[1] for t in matrices)
     planned = {}
     for tensor in matrices:
         name = tensor.name.removesuffix(".weight")
         last = name.rpartition(".")[2]
-        transposed = source.config.get("model_type") in _CONV1D_FAMILIES and last in _CONV1D_LAYERS
+        transposed = conv1d and last in _CONV1D_LAYERS
         if name == tensor.name or len(tensor.shape) > 2:
             reason = "it is not a linear layer's weight"
-        elif _EMBEDDING.search(last):
+        elif _EMBEDDING.search(last) and last not in layers.LANGUAGE_HEADS:
             reason = "it is an embedding"
-        elif tensor.dtype not in ("F64", "F32", "F16", "BF16"):
+        elif tensor.shape[0] == source.config.get("vocab_size") and not re.search(r"\.\d+\.", tensor.name):
+            reason = "it is an embedding or the output head"
+        elif tensor.dtype not in FLOATS:
             reason = f"it is stored as {tensor.dtype}"
         else:
             reason = layers.reason_to_keep(name, Layer(tensor, transposed, "").shape, format, patterns)

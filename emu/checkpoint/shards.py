@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from hwbed.core.errors import InputError
 from hwbed.core.files import unreadable
 
+FLOATS = ("F64", "F32", "F16", "BF16")
 _MOST_HEADER_BYTES = 100_000_000  # the format's own limit
 _COPIED_AT_ONCE = 1 << 24
 _DTYPES: dict[str, np.dtype[Any]] = {
@@ -55,20 +56,20 @@ class Stored(Slot):
     offset: int
 
     def read(self) -> NDArray[Any]:
-        return self._read(0, self.bytes).view(_DTYPES[self.dtype]).reshape(self.shape)
+        return self._read(0, self.bytes).reshape(self.shape)
 
-    def pieces(self) -> Iterator[NDArray[np.uint8]]:
+    def pieces(self) -> Iterator[NDArray[Any]]:
         for start in range(0, self.bytes, _COPIED_AT_ONCE):
             yield self._read(start, min(_COPIED_AT_ONCE, self.bytes - start))
 
-    def _read(self, start: int, count: int) -> NDArray[np.uint8]:
+    def _read(self, start: int, count: int) -> NDArray[Any]:
         try:
             data = np.fromfile(self.path, np.uint8, count, offset=self.offset + start)
         except OSError as error:
             raise unreadable(self.path, error) from error
         if len(data) < count:
             raise self.cut_short(self.offset + start + len(data))
-        return data
+        return data.view(_DTYPES[self.dtype])
 
     def cut_short(self, size: int) -> InputError:
         return InputError(

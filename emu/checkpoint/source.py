@@ -12,7 +12,8 @@ from hwbed.core.hub import fetch_folder, is_hub_id
 from hwbed.emu.checkpoint.shards import Stored, read_header
 
 CONFIG, SINGLE, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
-_COMPANIONS = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py", "LICENSE*", "NOTICE*")
+_COMPANION_TYPES = ("json", "txt", "model", "spm", "codes", "jinja", "tiktoken", "py")
+_COMPANIONS = (*(f"*.{suffix}" for suffix in _COMPANION_TYPES), "LICENSE*", "NOTICE*")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ def open_source(model: str | Path) -> Source:
         path = next((path / name for name in (SINGLE, INDEX) if (path / name).exists()), path)
     listed = _read_index(path) if path.suffix == ".json" and path.is_file() else {}
     files = sorted(set(listed.values())) or (_loose_shards(path) if path.is_dir() else [path])
+    if not listed:
+        _require_all_shards(files)
     shards = [read_header(file) for file in files]
     tensors: dict[str, Stored] = {}
     for tensor in (tensor for shard in shards for tensor in shard):
@@ -80,9 +83,15 @@ def _loose_shards(folder: Path) -> list[Path]:
     if not files:
         pickled = " Its .bin files are pickles, which hwbed never loads." * any(folder.glob("*.bin"))
         raise InputError(f"there is no .safetensors file here.{pickled}", where=str(folder))
+    return files
+
+
+def _require_all_shards(files: list[Path]) -> None:
     for file in files:
         if (numbered := re.fullmatch(r"(.*-)\d+(-of-(\d+)\.safetensors)", file.name)) is not None:
             have = sum(f.name.startswith(numbered[1]) and f.name.endswith(numbered[2]) for f in files)
             if have < int(numbered[3]):
-                raise InputError(f"only {have} of {int(numbered[3])} shards are here.", where=str(folder))
-    return files
+                problem = (
+                    f"this gives only {have} of {int(numbered[3])} shards. Name a folder with all of them."
+                )
+                raise InputError(problem, where=str(file))

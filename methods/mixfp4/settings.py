@@ -13,7 +13,7 @@ from hwbed.methods.mixfp4.serving import Serving
 
 _PARTS = ("qsnr", "crest", "perplexity", "serving")
 _USERS = {
-    "formats": ("qsnr", "perplexity"),
+    "formats": ("qsnr", "perplexity", "serving"),
     "hadamard": ("qsnr", "perplexity"),
     "values": ("qsnr", "crest"),
     "model": ("perplexity", "serving"),
@@ -60,6 +60,10 @@ class MixFp4(Settings):
         for name, users in _USERS.items():
             if not set(users) & set(self.parts):
                 yield (name,), f"`parts` has no {' or '.join(users)}"
+
+    @property
+    def served_bits(self) -> float:
+        return max(self.format(name).bits_per_value for name in self.formats)
 
     def format(self, name: str) -> emu.Format:
         return emu.get_format(name, block_size=self.block_size)

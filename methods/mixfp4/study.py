@@ -62,26 +62,29 @@ def _perplexity(settings: MixFp4) -> Iterator[Cell]:
     if windows.max() >= model.get_input_embeddings().num_embeddings or windows.min() == windows.max():
         raise InputError("its tokenizer is missing, or is another model's.", key=("model",))
     with _about("keep" if settings.keep else "model"):
-        for name in settings.formats:
+        plans = [
             plan_model(model, settings.format(name), settings.keep, activations=False)
+            for name in settings.formats
+        ]
+    # Formats are compared on the same layers, so what one cannot cut into blocks is kept in all.
+    kept = [{layer.name for layer in plan if layer.kept_because} for plan in plans]
+    uneven = sorted(set.union(*kept) - set.intersection(*kept))
 
-    plain = Evaluated(settings.model, windows, settings.windows, keep=settings.keep)
+    plain = Evaluated(settings.model, windows, settings.windows, keep=(*settings.keep, *uneven))
     yield _cell(plain, "perplexity", format="unquantized", scheme=UNQUANTIZED, rotated=False)
-    arms = [(scheme, False) for scheme in settings.schemes] + [
-        (settings.schemes[-1], True)
-    ] * settings.hadamard
+    arms = [(scheme, False) for scheme in settings.schemes]
+    if settings.hadamard:
+        arms.append((settings.schemes[-1], True))
     for (scheme, rotated), name in itertools.product(arms, settings.formats):
         work = replace(plain, format=settings.format(name), activations=scheme == "w4a4", hadamard=rotated)
         yield _cell(work, "perplexity", format=name, scheme=scheme, rotated=rotated)
 
 
 def _serving(settings: MixFp4) -> Iterator[Cell]:
-    serving, bits = settings.serving, settings.format("mixfp4").bits_per_value
-    models = {model.name: model for model in serving.models}
+    serving, bits = settings.serving, settings.served_bits
+    models, own = {model.name: model for model in serving.models}, settings.model
     try:
-        models = {
-            settings.model.name: replace(load_model(settings.model.source), name=settings.model.name)
-        } | models
+        models = {own.name: replace(load_model(own.source), name=own.name)} | models
     except InputError as error:  # The simulator knows fewer families than transformers does.
         if not models and settings.parts == ("serving",):
             raise InputError(error.message, key=("model",)) from error

@@ -88,7 +88,7 @@ def _conclusion(point: Point) -> Iterator[str]:
         yield trust_sentence(
             point.rows("serving").query(f"scheme != {UNQUANTIZED!r}"), {"throughput": "throughput"}
         )
-        yield f"{_NO_HARDWARE}, so today that gain is NVFP4's."
+        yield f"{_NO_HARDWARE}, so MixFP4 itself has no such gain at W4A4 today."
 
 
 def _assumptions(point: Point) -> Iterator[str]:
@@ -106,13 +106,14 @@ def _assumptions(point: Point) -> Iterator[str]:
         yield (
             "Linear layers are rounded to nearest, with no calibration. Embeddings, the output head, "
             "attention and the KV cache are not quantized. Arithmetic, and what W4A16 calls 16-bit, is "
-            "float32. At W4A4, each layer's input takes a tensor scale from the whole window."
+            "float32. At W4A4, each layer's input takes a tensor scale from the whole window. Each "
+            "weight has its own tensor scale, as with `hwbed quantize --separate-scales`."
         )
     if settings.hadamard:
         yield "A repeat draws one set of Hadamard signs, so the intervals leave out the choice of signs."
     if served := point.part("serving"):
         yield (
-            f"Served weights take {settings.format('mixfp4').bits_per_value:g} bits, under mixed "
+            f"Served weights take {settings.served_bits:g} bits, under mixed "
             "batching. W4A16 multiplies in BF16 and is taken to unpack for free, so its gain is an upper "
             "bound. W4A4 is simulated only on GPUs with FP4 tensor cores."
         )
@@ -121,6 +122,11 @@ def _assumptions(point: Point) -> Iterator[str]:
 
 def _warnings(point: Point) -> Iterator[str]:
     model = point.settings.model.name
+    keep = next((each.cell.work.keep for each in point.part("perplexity")), ())
+    if uneven := keep[len(point.settings.keep) :]:
+        yield f"A format's blocks do not fit {len(uneven):,} layers, such as {uneven[0]}, so all keep them."
+    if keep and point.part("serving"):
+        yield "The serving gain is for 4 bits in every layer, those that the perplexity keeps included."
     if "serving" in point.settings.parts and model not in {
         o.cell.labels["served_model"] for o in point.outcomes
     }:

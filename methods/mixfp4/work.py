@@ -1,6 +1,7 @@
 """The cells of the `mixfp4` study that run the emulator."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -82,15 +83,31 @@ class Evaluated:
     keep: tuple[str, ...] = ()
 
     def run(self, context: Context) -> Result:
-        model, metrics, tables, warnings = self.model.load(context.device), {}, {}, []
-        if self.format is not None:
-            format = _rotated(self.format, self.hadamard, context)
-            report = emu.quantize_model(model, format, activations=self.activations, keep=self.keep)
-            share = report["values"][report["quantized"]].sum() / sum(p.numel() for p in model.parameters())
-            metrics, tables = overall(report) | {"share_quantized": share}, {"layers": report}
-            if share < _LEAST_SHARE_QUANTIZED:
-                warnings.append(f"Only {share:.0%} of the weights are quantized; tables/layers.csv says why.")
+        model = self.model.load(context.device)
+        if self.format is None:
+            return self._evaluated(model, context)
+        format = _rotated(self.format, self.hadamard, context)
+        report = emu.quantize_model(model, format, activations=self.activations, keep=self.keep)
+        done, modules = report[report["quantized"]], dict(model.named_modules())
+        # Stacked experts are no modules, and some models use a layer's weight without calling the layer.
+        unreached = set(done["layer"]) if self.activations else set()
+        for name in unreached & modules.keys():
+            modules[name].register_forward_pre_hook(lambda *_, name=name: unreached.discard(name))
+        result = self._evaluated(model, context)
+
+        share, warnings = done["values"].sum() / sum(p.numel() for p in model.parameters()), []
+        if share < _LEAST_SHARE_QUANTIZED:
+            warnings.append(f"Only {share:.0%} of the weights are quantized; tables/layers.csv says why.")
+        if unreached:
+            warnings.append(
+                f"The inputs of {len(unreached):,} layers, such as {min(unreached)}, cannot be reached and "
+                "were not rounded. So the cost of W4A4 is understated."
+            )
+        metrics = {**result.metrics, **overall(report), "share_quantized": share}
+        return Result(metrics, {**result.tables, "layers": report}, warnings=warnings)
+
+    def _evaluated(self, model: Any, context: Context) -> Result:
         chosen = np.sort(context.rng("windows").permutation(len(self.text))[: self.windows])
         losses = window_losses(model, self.text[chosen], context.progress)
-        tables["windows"] = pd.DataFrame({"window": chosen, "loss": losses})
-        return Result({"perplexity": np.exp(losses.mean()), **metrics}, tables, warnings=warnings)
+        table = pd.DataFrame({"window": chosen, "loss": losses})
+        return Result({"perplexity": np.exp(losses.mean())}, {"windows": table})
