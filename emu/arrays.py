@@ -20,6 +20,8 @@ _NATIVE = (np.dtype(np.float32), np.dtype(np.float16), BFLOAT16)
 
 def as_array(tensor: Tensor, name: str) -> NDArray[Any]:
     """Return a tensor's values, without a copy where that is possible. Masked values become zero."""
+    if type(tensor) is np.ndarray:
+        return tensor
     torch = sys.modules.get("torch")
     try:
         if torch is None or not isinstance(tensor, torch.Tensor):

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -71,9 +70,7 @@ class Prepared:
 
     def quantized(self, scale: TensorScale) -> Quantized:
         *rows, length = self._shape
-        payload, scales = self._backend.quantize(
-            self._blocks, replace(self.format, hadamard_seed=None), scale
-        )
+        payload, scales = self._backend.quantize(self._blocks, self.format, scale)
         return Quantized(
             payload.reshape(*rows, length // 2),
             scales.reshape(*rows, length // self.format.block_size),

@@ -1,5 +1,6 @@
 """The numba back end: the reference's functions with the reference's bytes, in SIMD lanes on threads."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from hwbed.emu.threads import in_parts
 
 __all__ = ["decode", "mix", "peak", "quantize", "sum_blocks"]
 
-_VALUES_IN_A_PART = 1 << 20
+_VALUES_IN_A_PART = 1 << 18  # at least; less is not worth waking a thread for
 _STREAMS = 4  # A core reads memory faster from several places at once.
 
 
@@ -41,17 +42,22 @@ def _largest_bits(bits: Any) -> Any:
     return rest.max() >> 1
 
 
+@functools.cache
+def _peak_kernel(itemsize: int) -> Any:
+    given = types.Array(types.uint32 if itemsize == 4 else types.uint16, 1, "C", readonly=True)
+    return compiled(_largest_bits, (given,), allocates=True, extension=lanes)
+
+
 def peak(values: NDArray[Any]) -> float:
     """Magnitudes order as their bits do, and Inf and NaN come last."""
     bits = _flat_bits(values)
-    given = types.Array(getattr(types, bits.dtype.name), 1, "C", readonly=True)
-    kernel = compiled(_largest_bits, (given,), allocates=True, extension=lanes)
-    largest = max(in_parts(len(bits), 2 * _VALUES_IN_A_PART, lambda part: kernel(bits[part])), default=0)
+    kernel = _peak_kernel(bits.itemsize)
+    largest = max(in_parts(len(bits), 4 * _VALUES_IN_A_PART, lambda part: kernel(bits[part])), default=0)
     return float(np.array(largest, bits.dtype).view(values.dtype))
 
 
 def quantize(blocks: NDArray[Any], format: Format, tensor: TensorScale) -> tuple[Bytes, Bytes]:
-    kernel, (count, size) = fast_quantize.kernel(format, blocks.dtype.name), blocks.shape
+    kernel, (count, size) = fast_quantize.kernel(format, blocks.dtype), blocks.shape
     padded = count + -count % WIDTH
     payload, scales = np.empty((padded, size // 8), np.uint32), np.empty(padded, np.uint8)
 
@@ -116,5 +122,5 @@ def mix(blocks: NDArray[Any], before: NDArray[np.float64], after: NDArray[np.flo
     def work(part: slice) -> None:
         kernel(blocks[part].astype(np.float32, copy=False), before, after, out[part])
 
-    in_parts(len(out), _VALUES_IN_A_PART // 4 // len(before), work)
+    in_parts(len(out), _VALUES_IN_A_PART // len(before), work, equal=True)
     return out

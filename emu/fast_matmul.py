@@ -68,5 +68,5 @@ def sum_blocks(a: Operand, b: Operand, total: type[np.float32 | np.int64]) -> ND
 
     depth = max(a.whole.shape[1] * a.whole.shape[2], 1)
     columns = max(_VALUES_IN_CACHE, _LEAST_WORK_FOR_A_THREAD // max(len(sums), _ROWS)) // depth
-    in_parts(len(b.whole), (columns // WIDTH + 1) * WIDTH, work)
+    in_parts(len(b.whole), (columns // WIDTH + 1) * WIDTH, work, equal=True)
     return sums

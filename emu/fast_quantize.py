@@ -10,6 +10,7 @@ exponent tells the binade, so both the value and the code can be read from it.
 """
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,12 +71,14 @@ def _from_float16(bits: Real) -> Real:
 
 
 @functools.cache
-def kernel(format: Format, dtype: str) -> Any:
+def kernel(format: Format, dtype: np.dtype[Any]) -> Any:
     """Return a function that quantizes a multiple of `WIDTH` blocks, from and into flat arrays.
 
     It takes the values as unsigned bits, since numba has no 16-bit floats.
     """
-    widened = {"float32": _floats, "bfloat16": _from_bfloat16, "float16": _from_float16}[dtype]
+    if format.hadamard_seed is not None:  # The values are rotated by now.
+        return kernel(replace(format, hadamard_seed=None), dtype)
+    widened = {"float32": _floats, "bfloat16": _from_bfloat16, "float16": _from_float16}[dtype.name]
     # numba takes each of these as a constant, so a format pays only for its own branches.
     size, first, last = format.block_size, format.candidates[0], format.candidates[-1]
     chooses, last_wins_ties = len(format.candidates) > 1, format.last_wins_ties
@@ -178,6 +181,6 @@ def kernel(format: Format, dtype: str) -> Any:
                     store(packed, word * WIDTH, where(kept, nibbles, 0))
                 store_transposed(payload, (start + at) * words, packed, words)
 
-    given = types.Array(types.uint32 if dtype == "float32" else types.uint16, 1, "C", readonly=True)
+    given = types.Array(types.uint32 if dtype.itemsize == 4 else types.uint16, 1, "C", readonly=True)
     signature = types.none(given, types.float32, types.float32, types.uint32[::1], types.uint8[::1])
     return compiled(quantize, signature, allocates=True, extension=lanes)

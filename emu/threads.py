@@ -17,18 +17,22 @@ def _helpers(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "hwbed-emu")
 
 
-def in_parts(count: int, step: int, work: Callable[[slice], T]) -> list[T]:
-    """Call `work` on each slice of `step` items, on as many threads as numba is set to use.
+def in_parts(count: int, step: int, work: Callable[[slice], T], *, equal: bool = False) -> list[T]:
+    """Call `work` on slices of `count` items, on as many threads as numba is set to use.
 
-    The results come in no particular order.
+    Slices start at multiples of `step`. Unless they are to be `equal`, they shrink toward the end,
+    so that there are few and yet the threads finish together. The results are in no set order.
     """
-    starts = range(0, count, step)
-    waiting = iter(starts)
+    threads = min(-(-count // step), numba.get_num_threads()) if count > step else 1
+    parts, start = [], 0
+    while start < count:
+        steps = 1 if equal else (count - start) // (step * (2 * threads - 1)) + 1
+        parts.append(slice(start, start := min(start + steps * step, count)))
+    waiting = iter(parts)
 
     def drain() -> list[T]:
-        return [work(slice(start, min(start + step, count))) for start in waiting]
+        return [work(part) for part in waiting]
 
-    threads = min(len(starts), numba.get_num_threads()) if len(starts) > 1 else 1
     helping = [_helpers(os.getpid()).submit(drain) for _ in range(threads - 1)]
     results = drain()
     for helper in helping:

@@ -9,12 +9,13 @@ import pytest
 RATIOS = (
     ("torchao eager", "mixfp4", 25, math.inf),
     ("mixfp4", "mixfp4, two threads", 1.7, math.inf),
+    ("control", "control, two threads", 0, math.inf),
     ("torchao compiled", "mixfp4", 0, math.inf),
     ("mixfp4", "memory copy", 0, math.inf),
     ("ordered GEMM", "float32 matmul", 0, 10),
     ("exact GEMM", "float32 matmul", 0, 10),
 )
-SECONDS = pytest.StashKey[dict]()
+PASSES = pytest.StashKey[dict]()
 
 
 @pytest.fixture(autouse=True)
@@ -22,19 +23,26 @@ def record(request):
     benchmark = request.getfixturevalue("benchmark") if "benchmark" in request.fixturenames else None
     yield
     if benchmark is not None and benchmark.stats is not None:
-        seconds = request.config.stash.setdefault(SECONDS, {})
-        seconds.setdefault(benchmark.params["job"], []).append(benchmark.stats["median"])
+        passes = request.config.stash.setdefault(PASSES, {})
+        passes.setdefault(benchmark.params["job"], []).append(benchmark.stats)
+
+
+def fastest(passes):
+    return min(each["min"] for each in passes)
 
 
 def ratios(config):
-    seconds = config.stash.get(SECONDS, {})
+    """Targets are judged on the median. The fastest rounds show what neighbours on a shared host cost."""
+    passes = config.stash.get(PASSES, {})
     for slow, fast, least, most in RATIOS:
-        if each := [a / b for a, b in zip(seconds.get(slow, []), seconds.get(fast, []), strict=False)]:
-            median = statistics.median(each)
+        if slow in passes and fast in passes:
+            each = [a["median"] / b["median"] for a, b in zip(passes[slow], passes[fast], strict=False)]
+            median, best = statistics.median(each), fastest(passes[slow]) / fastest(passes[fast])
             met = least <= median <= most
             target = f"at least {least}" if least else f"at most {most}" if most < math.inf else ""
             verdict = f"; target {target}: {'met' if met else 'MISSED'}" if target else ""
-            yield met, f"{slow} / {fast}: {median:.2f} (passes {min(each):.2f} to {max(each):.2f}){verdict}"
+            spread = f"passes {min(each):.2f} to {max(each):.2f}, fastest rounds {best:.2f}"
+            yield met, f"{slow} / {fast}: {median:.2f} ({spread}){verdict}"
 
 
 def pytest_sessionfinish(session):
@@ -45,7 +53,8 @@ def pytest_sessionfinish(session):
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.section("measured: medians over the passes")
-    for job, seconds in config.stash.get(SECONDS, {}).items():
-        terminalreporter.line(f"{job:<28}{1e3 * statistics.median(seconds):10,.1f} ms")
+    for job, passes in config.stash.get(PASSES, {}).items():
+        milliseconds = 1e3 * statistics.median(each["median"] for each in passes)
+        terminalreporter.line(f"{job:<28}{milliseconds:10,.1f} ms")
     for _, line in ratios(config):
         terminalreporter.line(line)

@@ -5,6 +5,7 @@ sides of a ratio alike.
 """
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numba
@@ -17,11 +18,21 @@ from hwbed import emu
 
 SIDE = 4096
 GEMM_ROWS = 1024
-PASSES = 5
+PASSES = 9
 
 
 def torchao_nvfp4(x):
     return nvfp4_quantize(x, 16, per_tensor_amax_to_scale(x.abs().max()))
+
+
+@numba.njit(nogil=True)
+def busy(shares):
+    """Vector arithmetic in the nearest cache: what a second core is worth on this machine just now."""
+    x = np.ones(2048, np.float32)
+    for _ in range(shares * 60_000):
+        for i in range(len(x)):
+            x[i] = x[i] * np.float32(0.5) + np.float32(1)
+    return x[0]
 
 
 @functools.cache
@@ -31,10 +42,13 @@ def jobs():
     tensor, copy, bf16 = torch.from_numpy(x), x.copy(), x.astype(ml_dtypes.bfloat16)
     q, rows = emu.quantize(x), emu.quantize(x[:GEMM_ROWS])
     compiled = functools.cache(lambda: torch.compile(torchao_nvfp4))
+    pool = ThreadPoolExecutor(2)
     return {
-        "torchao eager": (1, 3, lambda: torchao_nvfp4(tensor)),
+        "torchao eager": (1, 2, lambda: torchao_nvfp4(tensor)),
         "mixfp4": (1, 40, lambda: emu.quantize(x)),
         "mixfp4, two threads": (2, 40, lambda: emu.quantize(x)),
+        "control": (1, 10, lambda: list(pool.map(busy, [2]))),
+        "control, two threads": (2, 10, lambda: list(pool.map(busy, [1, 1]))),
         "torchao compiled": (1, 3, lambda: compiled()(tensor)),
         "memory copy": (1, 20, lambda: np.copyto(copy, x)),
         "mixfp4 from bfloat16": (1, 20, lambda: emu.quantize(bf16)),
