@@ -137,7 +137,7 @@ def _tables(point: Point) -> Iterator[tuple[str, pd.DataFrame]]:
     if len(point.losses):
         yield "perplexity", point.perplexity()
     if len(qsnr := point.qsnr()):
-        yield "qsnr_db", qsnr.map("{:.2f}".format, na_action="ignore").reset_index()
+        yield "signal_to_noise_in_decibels", qsnr.map("{:.2f}".format, na_action="ignore").reset_index()
     if len(point.gains):
         yield "serving_gain", point.serving()
 
