@@ -65,7 +65,8 @@ def main(command: str = "--help", *rest: str) -> None:
         return
     install(dev=command in ("test", "lint", "reference", "bench-emu"))
     if command == "test":
-        call(PYTHON, "-m", "pytest", *rest)
+        # Whole files go to a worker, since their tests share slow fixtures.
+        call(PYTHON, "-m", "pytest", "-p", "no:benchmark", "-n", "2", "--dist", "loadfile", *rest)
     elif command == "lint":
         call(PYTHON, "-m", "ruff", "check", ".")
         call(PYTHON, "-m", "ruff", "format", "--check", ".")

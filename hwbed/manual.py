@@ -71,7 +71,7 @@ def _first_line(text: str | None) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Settings):
-        return value.model_dump(exclude_defaults=True)
+        return value.model_dump(exclude_defaults=True, exclude_unset=True)
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
 
 

@@ -187,5 +187,6 @@ def test_what_show_prints_is_a_valid_scenario(cli, name):
 
 def test_show_documents_settings_and_list_names_everything(cli):
     assert "gpu_memory_utilization: 0.9" in cli("show", "serving").out
+    assert max(map(len, cli("show", "mixfp4").out.splitlines())) < 250  # no default is a whole profile
     listed = cli("list").out
     assert all(name in listed for name in ("batching-rate", "crossover", "l40s", "mixtral-8x7b"))

@@ -121,7 +121,7 @@ def _assumptions(point: Point) -> Iterator[str]:
 
 
 def _warnings(point: Point) -> Iterator[str]:
-    model = point.settings.model.name
+    model, source = point.settings.model.name, point.settings.model.source
     keep = next((each.cell.work.keep for each in point.part("perplexity")), ())
     if uneven := keep[len(point.settings.keep) :]:
         yield f"A format's blocks do not fit {len(uneven):,} layers, such as {uneven[0]}, so all keep them."
@@ -130,7 +130,7 @@ def _warnings(point: Point) -> Iterator[str]:
     if "serving" in point.settings.parts and model not in {
         o.cell.labels["served_model"] for o in point.outcomes
     }:
-        yield f"No serving gain is shown for {model}. `hwbed run serving --set model=...` says what stops it."
+        yield f"No serving gain is shown for {model}. `hwbed run serving --set model={source}` says why."
 
 
 def _tables(point: Point) -> Iterator[tuple[str, pd.DataFrame]]:
