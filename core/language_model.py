@@ -65,7 +65,7 @@ class LanguageModel:
             raise missing_extra("running a language model needs two more packages", "torch transformers")
         import transformers
 
-        logging: Any = transformers.utils.logging
+        logging = transformers.utils.logging
         had_bars = logging.is_progress_bar_enabled()
         logging.disable_progress_bar()
         try:
