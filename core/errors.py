@@ -2,7 +2,7 @@
 
 import difflib
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 Key = tuple[str | int, ...]
 """The way to a value in a document, such as `("workload", "phases", 0)`."""
@@ -38,3 +38,8 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     choices = list(choices)
     nearest = difflib.get_close_matches(str(word).lower(), choices, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
+
+
+def require_choice(what: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"unknown {what} '{value}'. {suggest(value, choices)}")

@@ -107,6 +107,12 @@ def by_point(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
     return points
 
 
+def first_point_note(points: Mapping[str, Any]) -> str:
+    """Return what to append to a conclusion that speaks of the first of a sweep's points."""
+    name = next(iter(points))
+    return f" This is for {name}, the first of {len(points)} swept settings." if name else ""
+
+
 @dataclass(frozen=True)
 class Chart:
     name: str

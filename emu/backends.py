@@ -3,12 +3,11 @@
 from importlib import import_module
 from types import ModuleType
 
-from hwbed.core.errors import InputError, suggest
+from hwbed.core.errors import require_choice
 
 _MODULES = {"numba": "hwbed.emu.fast", "numpy": "hwbed.emu.reference"}
 
 
 def load_backend(name: str) -> ModuleType:
-    if name not in _MODULES:
-        raise InputError(f"unknown backend '{name}'. {suggest(name, _MODULES)}")
+    require_choice("backend", name, _MODULES)
     return import_module(_MODULES[name])

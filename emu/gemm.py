@@ -14,7 +14,7 @@ import math
 
 import numpy as np
 
-from hwbed.core.errors import InputError, suggest
+from hwbed.core.errors import InputError, require_choice
 from hwbed.emu.arrays import first_fault
 from hwbed.emu.backends import load_backend
 from hwbed.emu.codec import decoded_blocks, require_quantized
@@ -27,8 +27,7 @@ _CONTRACTS = ("ordered", "exact")
 
 def matmul(a: Quantized, b: Quantized, *, accumulate: str = "ordered", backend: str = "numba") -> Floats:
     """Return A[..., K] times B[N, K] transposed, as float32 [..., N]. The formats may differ."""
-    if accumulate not in _CONTRACTS:
-        raise InputError(f"unknown accumulation '{accumulate}'. {suggest(accumulate, _CONTRACTS)}")
+    require_choice("accumulation", accumulate, _CONTRACTS)
     _require_compatible(a, b)
     (left, left_multiplier), (right, right_multiplier) = _operand(a, backend), _operand(b, backend)
     sum_blocks = load_backend(backend).sum_blocks

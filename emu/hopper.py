@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.core.errors import InputError, suggest
+from hwbed.core.errors import InputError, require_choice
 from hwbed.emu.arrays import BFLOAT16, Tensor, as_floats, first_fault, require_finite
 from hwbed.emu.minifloat import Floats
 
@@ -26,8 +26,7 @@ def hopper_dot(a: Tensor, b: Tensor, c: Tensor = 0.0, *, dtype: str = "bfloat16"
     The other axes broadcast, so `hopper_dot(a[:, None], b)` is A times B transposed. Every value of
     `a` and `b` must fit `dtype`, bfloat16 or float16, exactly. A sum that overflows is Inf.
     """
-    if dtype not in _TYPES:
-        raise InputError(f"unknown dtype '{dtype}'. {suggest(dtype, _TYPES)}")
+    require_choice("dtype", dtype, _TYPES)
     narrow, least = _TYPES[dtype]
     left, right, total = _exact(a, narrow, "a"), _exact(b, narrow, "b"), _exact(c, np.dtype(np.float32), "c")
     shapes = f"got {list(left.shape)}, {list(right.shape)} and {list(total.shape)}"

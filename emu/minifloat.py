@@ -40,6 +40,7 @@ E2M2 = Minifloat(2, 1.0, 7.0)
 E4M3 = Minifloat(3, 2.0**-6, 448.0)
 
 _E1M2_AS_E2M2 = E2M2.encode(E1M2.magnitudes())
+_E2M2_VALUES: Floats = np.concatenate([E2M2.magnitudes(), -E2M2.magnitudes()])
 
 
 def to_e2m2(nibbles: Bytes, is_e1m2: NDArray[np.bool]) -> Bytes:
@@ -49,5 +50,4 @@ def to_e2m2(nibbles: Bytes, is_e1m2: NDArray[np.bool]) -> Bytes:
 
 
 def from_e2m2(codes: Bytes) -> Floats:
-    magnitudes = E2M2.magnitudes()
-    return np.concatenate([magnitudes, -magnitudes])[codes]
+    return _E2M2_VALUES[codes]

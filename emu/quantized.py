@@ -103,13 +103,9 @@ def block_scales(scales: Bytes, format: Format) -> Floats:
     return (_E8M0_SCALES if format.power_of_two_scales else _E4M3_SCALES)[scales]
 
 
-def _integer_blocks(scales: Bytes, format: Format) -> np.typing.NDArray[np.bool]:
-    return (scales >= TYPE_BIT) & format.has_integers
-
-
 def elements(nibbles: Bytes, scales: Bytes, format: Format) -> Floats:
     """Return what nibbles stand for before scaling, given their blocks' scale bytes."""
-    is_integer = _integer_blocks(scales, format)
+    is_integer = (scales >= TYPE_BIT) & format.has_integers
     decoded = from_e2m2(to_e2m2(nibbles, is_integer))
     if not format.in_sevenths:
         return decoded

@@ -13,11 +13,12 @@ from hwbed.core.gpu import load_gpu, shipped_gpus
 from hwbed.core.model_catalog import load_model, shipped_config, shipped_models
 from hwbed.core.scenario import Common
 from hwbed.core.settings import Settings, settings_in
-from hwbed.emu.formats import FORMATS
 
 
 def listing() -> dict[str, dict[str, str]]:
     """Return each kind of name, with a line on each."""
+    from hwbed.emu.formats import FORMATS
+
     gpus, models = {}, {}
     for name in shipped_gpus():
         gpu = load_gpu(name)

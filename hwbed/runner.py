@@ -11,7 +11,7 @@ from typing import Any
 from hwbed import catalog, output
 from hwbed.core import scenario as scenarios
 from hwbed.core.documents import Document, read_yaml
-from hwbed.core.errors import InputError, suggest
+from hwbed.core.errors import InputError, require_choice
 from hwbed.core.settings import Sources
 from hwbed.core.study import Context
 from hwbed.gathering import gather
@@ -95,8 +95,7 @@ def _read(scenario: str | Path | Mapping[str, Any]) -> tuple[Document, Sources]:
 
 
 def choose_device(asked: str) -> str:
-    if asked not in _DEVICES:
-        raise InputError(f"unknown device '{asked}'. {suggest(asked, _DEVICES)}")
+    require_choice("device", asked, _DEVICES)
     if asked == "cpu":
         return "cpu"
     found = find_spec("torch") is not None and import_module("torch").cuda.is_available()

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.core.errors import InputError, suggest
+from hwbed.core.errors import InputError, require_choice
 from hwbed.core.settings import one_of
 from hwbed.core.study import unwatched
 from hwbed.sim.deployment import Deployment
@@ -39,8 +39,7 @@ def simulate(
     enough, and otherwise at most that many steps, spread over the run. `progress` is told, now
     and then, what share of the requests has finished.
     """
-    if backend not in _ENGINES:
-        raise InputError(f"unknown backend '{backend}'. {suggest(backend, _ENGINES)}")
+    require_choice("backend", backend, _ENGINES)
     if timeline_rows < 2:
         raise InputError(f"timeline_rows must be at least 2; got {timeline_rows}.")
     served, failures = servable(deployment, traffic)

@@ -72,8 +72,6 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
         return name in self._names
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        if name not in self._names:
-            raise KeyError(name)
         if (q := self.packed(name)) is None:
             return self._tensors[name].read()
         transposed = self._manifest is not None and self._packed[name] in self._manifest.transposed

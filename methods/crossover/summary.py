@@ -7,7 +7,7 @@ import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above, claim_gain, unless_tied
 from hwbed.core.contest import TIE, is_tie
-from hwbed.core.study import Outcome, Summary, by_point
+from hwbed.core.study import Outcome, Summary, by_point, first_point_note
 from hwbed.methods.crossover.findings import Findings
 from hwbed.methods.serving.assumptions import assumptions, band_text, trust_sentence
 
@@ -20,8 +20,8 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.crossover.figures import charts
 
     findings = {name: Findings(group) for name, group in by_point(outcomes).items()}
-    name, first = next(iter(findings.items()))
-    scope = f" This is for {name}, the first of {len(findings)} swept settings." if name else ""
+    first = next(iter(findings.values()))
+    scope = first_point_note(findings)
     trust = trust_sentence(
         pd.concat(f.rows("clients", gpu) for f in findings.values() for gpu in f.gpus),
         {"throughput": "throughput"},

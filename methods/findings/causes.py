@@ -15,7 +15,7 @@ from hwbed.core.claims import claim_above
 from hwbed.core.contest import is_tie
 from hwbed.core.gpu import Gpu, Rate
 from hwbed.core.settings import NonNegative
-from hwbed.core.study import Cell, Outcome, Study, Summary, by_point, metrics_table
+from hwbed.core.study import Cell, Outcome, Study, Summary, by_point, first_point_note, metrics_table
 from hwbed.methods.crossover.settings import Clients, Comparison
 from hwbed.methods.crossover.study import Simulation, require_servable, run_simulation
 from hwbed.methods.findings.attribution import FACTORS, SWAPS, shapley, swapped
@@ -142,8 +142,8 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         )
         swept = {key: split.rows[key].iloc[0] for key in outcomes[0].swept}
         tables.append(split.table().mul(100).round(1).add_suffix(", points").reset_index().assign(**swept))
-    name, first = next(iter(splits.items()))
-    scope = f" This is for {name}, the first of {len(splits)} swept settings." if name else ""
+    first = next(iter(splits.values()))
+    scope = first_point_note(splits)
     gpus = first.settings.gpus
     maps = _gains(first.rows, "gpu", "interference", "memory_bandwidth_gb_s")
     return Summary(

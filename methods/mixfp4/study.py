@@ -16,6 +16,7 @@ from hwbed.methods.mixfp4.perplexity import text_windows
 from hwbed.methods.mixfp4.serving import UNQUANTIZED, Served
 from hwbed.methods.mixfp4.settings import MixFp4
 from hwbed.methods.mixfp4.summary import summarize
+from hwbed.methods.mixfp4.tables import NO_FORMAT
 from hwbed.methods.mixfp4.work import Crest, Evaluated, Sampled
 
 _LABELS = ("part", "format", "scheme", "rotated", "distribution", "served_model", "gpu", "clients")
@@ -71,7 +72,7 @@ def _perplexity(settings: MixFp4) -> Iterator[Cell]:
     uneven = sorted(set.union(*kept) - set.intersection(*kept))
 
     plain = Evaluated(settings.model, windows, settings.windows, keep=(*settings.keep, *uneven))
-    yield _cell(plain, "perplexity", format="unquantized", scheme=UNQUANTIZED, rotated=False)
+    yield _cell(plain, "perplexity", format=NO_FORMAT, scheme=UNQUANTIZED, rotated=False)
     arms = [(scheme, False) for scheme in settings.schemes]
     if settings.hadamard:
         arms.append((settings.schemes[-1], True))
@@ -88,17 +89,16 @@ def _serving(settings: MixFp4) -> Iterator[Cell]:
     except InputError as error:  # The simulator knows fewer families than transformers does.
         if not models and settings.parts == ("serving",):
             raise InputError(error.message, key=("model",)) from error
-    for model, gpu in itertools.product(models.values(), serving.gpus):
-        schemes = [scheme for scheme in settings.schemes if scheme != "w4a4" or gpu.tflops.fp4]
-        for scheme in (UNQUANTIZED, *(schemes or ["w4a16"])):
-            with _about("serving"):
-                deployment = serving.deployment(gpu, model, scheme, bits)
-                serving.workload.require_servable([deployment])
-            for clients in serving.concurrency:
-                work = Served(deployment, serving.workload, clients)
-                yield _cell(
-                    work, "serving", scheme=scheme, served_model=model.name, gpu=gpu.name, clients=clients
-                )
+    deployments = []
+    with _about("serving"):
+        for model, gpu in itertools.product(models.values(), serving.gpus):
+            schemes = [scheme for scheme in settings.schemes if scheme != "w4a4" or gpu.tflops.fp4]
+            for scheme in (UNQUANTIZED, *(schemes or ["w4a16"])):
+                deployments.append((scheme, serving.deployment(gpu, model, scheme, bits)))
+        serving.workload.require_servable(deployment for _, deployment in deployments)
+    for (scheme, deployment), clients in itertools.product(deployments, serving.concurrency):
+        labels = {"scheme": scheme, "served_model": deployment.model.name, "gpu": deployment.gpu.name}
+        yield _cell(Served(deployment, serving.workload, clients), "serving", **labels, clients=clients)
 
 
 def cells(settings: MixFp4) -> list[Cell]:

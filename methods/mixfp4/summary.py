@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above, t_interval
-from hwbed.core.study import Basis, Outcome, Summary, by_point
+from hwbed.core.study import Basis, Outcome, Summary, by_point, first_point_note
 from hwbed.methods.mixfp4.distributions import PAPER_CROSSOVER
 from hwbed.methods.mixfp4.serving import UNQUANTIZED
 from hwbed.methods.mixfp4.tables import Point, arm_name
@@ -68,7 +68,8 @@ def _conclusion(point: Point) -> Iterator[str]:
             costs = " and ".join(f"{own[name].mean:+.1%} in {name}" for name in shown)
             gap = point.against_nvfp4("mixfp4", arm) if "mixfp4" in own else None
             versus = f"; mixfp4 against nvfp4 is {gap}" if gap else ""
-            yield from [f"At {arm} it changes by {costs}{versus}."] * bool(shown)
+            if shown:
+                yield f"At {arm} it changes by {costs}{versus}."
     elif point.part("qsnr"):
         rows = point.rows("qsnr").query("distribution == 'gaussian' and not rotated")
         figures = rows.groupby("format", sort=False)["qsnr_db"].mean()
@@ -153,12 +154,11 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         for title, table in _tables(point):
             swept = pd.DataFrame([point.outcomes[0].swept] * len(table))
             tables.setdefault(title, []).append(pd.concat([swept, table], axis=1))
-    name, first = next(iter(points.items()))
-    scope = [f"This is for {name}, the first of {len(points)} swept settings."] * bool(name)
+    first = next(iter(points.values()))
     bases: dict[str, Basis] = {"serving_gain": "simulated", "cost_and_gain": "emulated and simulated"}
     evaluated = [o for o in outcomes if o.cell.labels["part"] == "perplexity"]
     return Summary(
-        conclusion=" ".join([*_conclusion(first), *scope]),
+        conclusion=" ".join(_conclusion(first)) + first_point_note(points),
         claims=claims,
         charts=list(charts(first)),
         tables={title: pd.concat(parts, ignore_index=True) for title, parts in tables.items()},

@@ -14,7 +14,7 @@ from hwbed.methods.mixfp4.perplexity import Change, paired_change
 from hwbed.methods.mixfp4.serving import UNQUANTIZED
 from hwbed.methods.mixfp4.settings import MixFp4
 
-BASELINE = ("unquantized", UNQUANTIZED)
+NO_FORMAT = "unquantized"
 
 
 def arm_name(scheme: str, rotated: bool) -> str:
@@ -53,9 +53,9 @@ class Point:
 
     @property
     def baseline(self) -> "pd.Series[float]":
-        return self.losses[BASELINE[0], arm_name(BASELINE[1], False)]
+        return self.losses[NO_FORMAT, arm_name(UNQUANTIZED, False)]
 
-    @property
+    @functools.cached_property
     def changes(self) -> dict[tuple[str, str], Change]:
         """By format and arm, against the unquantized model."""
         columns: list[Any] = [column for column in self.losses if column != self.baseline.name]
@@ -67,7 +67,7 @@ class Point:
         return paired_change(self.losses[name, arm], self.losses["nvfp4", arm])
 
     def perplexity(self) -> pd.DataFrame:
-        rows = [{"scheme": "", "format": BASELINE[0], "perplexity": f"{np.exp(self.baseline.mean()):.2f}"}]
+        rows = [{"scheme": "", "format": NO_FORMAT, "perplexity": f"{np.exp(self.baseline.mean()):.2f}"}]
         for (name, arm), change in self.changes.items():
             rows.append(
                 {
