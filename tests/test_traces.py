@@ -30,7 +30,7 @@ SAME_TRACE = {
     "crlf and bom": b"\xef\xbb\xbf" + OURS.replace("\n", "\r\n").encode(),
     "utf-16 with tabs": OURS.replace(",", "\t").encode("utf-16"),
     "windows-1252 title": ("Requêtes\n\n" + OURS).encode("cp1252"),
-    "gzip": gzip.compress(OURS.encode()),
+    "gzip": gzip.compress(OURS.encode(), mtime=0),
     "decimal commas": OURS.replace(",", ";").replace(".", ","),
     "thousands": OURS.replace("1200", '"1,200"'),
     "spaced thousands": OURS.replace("1200", "1\u00a0200"),
@@ -86,7 +86,7 @@ def test_tied_times_keep_their_order(tmp_path):
         (OURS.replace("374", "#DIV/0!"), "line 2: input_tokens must be a number"),
         ("id,input_tokens,output_tokens\n1,5,5\nTotal,5,5\n", "line 3: this is a row of totals"),
         (b"PK\x03\x04", "spreadsheet"),
-        (gzip.compress(OURS.encode())[:-9], "cannot read"),
+        (gzip.compress(OURS.encode(), mtime=0)[:-9], "cannot read"),
     ],
 )
 def test_faults_name_the_file_line_and_cause(tmp_path, content, message):
