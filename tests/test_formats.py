@@ -14,10 +14,13 @@ from fp4 import BF16, MAIN_FORMATS, assert_same_bits, each_backend, hexes, padde
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from safetensors.torch import load_file
 
 from hwbed import InputError, emu
+from hwbed.core.hub import fetch_file
 from hwbed.emu import hadamard, reference
 from hwbed.emu.formats import BLOCK_SIZES
+from hwbed.emu.noise import energy, pooled
 from hwbed.methods.mixfp4.distributions import DISTRIBUTIONS
 
 # fmt: off
@@ -71,6 +74,13 @@ def test_qsnr_table(distribution):
         decibels, abs=tolerance
     )
     assert emu.quantize(x).e1m2_share == pytest.approx(share, abs=0.004)
+
+
+def test_qsnr_table_on_real_weights():
+    stored = load_file(fetch_file("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors"))
+    weights = [tensor.float() for name, tensor in stored.items() if name.endswith("_proj.weight")]
+    found = [pooled(energy(w, round_trip(w, name)) for w in weights).qsnr_db for name in MAIN_FORMATS]
+    assert found == pytest.approx([22.01, 20.47, 21.05, 18.59, 21.22, 22.02], abs=0.005)
 
 
 @pytest.mark.parametrize("format", emu.FORMATS)
