@@ -108,6 +108,8 @@ def test_the_whole_study(scenario, tmp_path):
     assert gains.loc[("h200-sxm", "W4A16", 1), "gain, %"] == round(100 * (fast / slow - 1), 1)
     assert 1.3 < fast / slow < full.weight_bytes / narrow.weight_bytes
 
+    unchecked = [line for line in results.assumptions if "so the error may be larger" in line]
+    assert [line.partition(":")[0] for line in unchecked] == ["tiny"]
     report = (tmp_path / "report.html").read_text()
     for words in (
         "No shipping tensor core decodes E1M2",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import pandas as pd
 from pydantic import Field
 
 from hwbed.core.errors import Key
@@ -55,6 +56,7 @@ class Served:
         metrics, trust = served.metrics(), served.trust()
         return Result(
             {"output_throughput": metrics["output_throughput"], **trust.columns()},
+            tables={"caveats": pd.DataFrame({"caveat": trust.warnings}, dtype=str)},
             checks=served.invariants(),
             warnings=served.warnings(),
         )

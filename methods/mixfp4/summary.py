@@ -118,6 +118,8 @@ def _assumptions(point: Point) -> Iterator[str]:
             "batching. W4A16 multiplies in BF16 and is taken to unpack for free, so its gain is an upper "
             "bound. W4A4 is simulated only on GPUs with FP4 tensor cores."
         )
+        caveats = point.joined("serving", "caveats").drop_duplicates(["served_model", "caveat"])
+        yield from (f"{row.served_model!s}: {row.caveat!s}" for row in caveats.itertuples())
         yield from assumptions(each.cell.work.deployment for each in served)
 
 
