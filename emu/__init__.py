@@ -5,10 +5,10 @@ from hwbed.emu.checkpoint.packing import quantize_checkpoint
 from hwbed.emu.codec import dequantize, quantize
 from hwbed.emu.formats import FORMATS, Format, get_format
 from hwbed.emu.gemm import matmul
-from hwbed.emu.hopper import hopper_dot
 from hwbed.emu.noise import qsnr
 from hwbed.emu.quantized import Quantized
 from hwbed.emu.swizzle import swizzle_scales, unswizzle_scales
+from hwbed.emu.tensor_core import hopper_dot
 from hwbed.emu.torch_model import quantize_model
 
 __all__ = [

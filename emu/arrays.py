@@ -11,11 +11,27 @@ from hwbed.core.errors import InputError
 from hwbed.emu.minifloat import Bytes
 
 Tensor = Any
-"""A numpy array, a torch tensor on any device, or nested lists."""
+"""A numpy array, a CuPy array, a torch tensor on any device, or nested lists."""
 
 BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
 FLOAT32_MAX = float(np.finfo(np.float32).max)
-_NATIVE = (np.dtype(np.float32), np.dtype(np.float16), BFLOAT16)
+FLOAT_TYPES: dict[str, np.dtype[Any]] = {
+    "float32": np.dtype(np.float32),
+    "float16": np.dtype(np.float16),
+    "bfloat16": BFLOAT16,
+}
+SIXTEEN_BITS = ("bfloat16", "float16")
+_NATIVE = tuple(FLOAT_TYPES.values())
+
+
+def on_gpu(tensor: Tensor) -> bool:
+    return getattr(tensor, "is_cuda", False) or isinstance(
+        tensor, getattr(sys.modules.get("cupy"), "ndarray", ())
+    )
+
+
+def dtype_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
 
 
 def as_array(tensor: Tensor, name: str) -> NDArray[Any]:
@@ -25,7 +41,7 @@ def as_array(tensor: Tensor, name: str) -> NDArray[Any]:
     torch = sys.modules.get("torch")
     try:
         if torch is None or not isinstance(tensor, torch.Tensor):
-            return np.asarray(np.ma.filled(tensor, 0))
+            return np.asarray(tensor.get() if on_gpu(tensor) else np.ma.filled(tensor, 0))
         tensor = tensor.detach().cpu()
         if tensor.dtype == torch.bfloat16:
             return np.asarray(tensor.view(torch.uint16).numpy()).view(BFLOAT16)
@@ -44,6 +60,22 @@ def as_floats(tensor: Tensor, name: str) -> NDArray[Any]:
         raise InputError(f"expected float32, float16 or bfloat16 values; got {found}.", where=name)
     with np.errstate(over="ignore"):
         return np.require(array, array.dtype if array.dtype in _NATIVE else np.float32, ["C", "A"])
+
+
+def floats_for(backend: str, tensor: Tensor, name: str) -> Tensor:
+    """Return `as_floats`, but leave a tensor on its GPU for the back end that works there."""
+    if backend != "cuda" or not on_gpu(tensor):
+        return as_floats(tensor, name)
+    if dtype_name(tensor) not in FLOAT_TYPES:
+        raise InputError(f"expected float32, float16 or bfloat16 values; got {tensor.dtype}.", where=name)
+    return tensor
+
+
+def bytes_in_place(tensor: Tensor, name: str) -> Tensor:
+    """Return `as_bytes`, but leave a tensor on its GPU."""
+    if on_gpu(tensor) and tensor.dtype.itemsize == 1 and dtype_name(tensor) != "bool":
+        return tensor.view(sys.modules["torch"].uint8 if hasattr(tensor, "is_cuda") else np.uint8)
+    return as_bytes(tensor, name)
 
 
 def as_bytes(tensor: Tensor, name: str) -> Bytes:

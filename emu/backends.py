@@ -1,13 +1,21 @@
-"""The back ends, by name. Each has the functions of `reference.py`, and gives the same bytes."""
+"""The back ends, by name. All give the same bytes.
+
+An emulator has the functions of `reference.py`. The others run the CUDA kernels.
+"""
 
 from importlib import import_module
 from types import ModuleType
 
 from hwbed.core.errors import require_choice
 
-_MODULES = {"numba": "hwbed.emu.fast", "numpy": "hwbed.emu.reference"}
+_EMULATORS = {"numba": "hwbed.emu.fast", "numpy": "hwbed.emu.reference"}
+KERNEL_BACKENDS = ("ptx", "cuda")
+
+
+def runs_kernels(name: str) -> bool:
+    require_choice("backend", name, (*_EMULATORS, *KERNEL_BACKENDS))
+    return name in KERNEL_BACKENDS
 
 
 def load_backend(name: str) -> ModuleType:
-    require_choice("backend", name, _MODULES)
-    return import_module(_MODULES[name])
+    return import_module(_EMULATORS[name])

@@ -4,12 +4,14 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from hwbed.core.errors import InputError
 from hwbed.emu import hadamard
-from hwbed.emu.arrays import Tensor, as_floats, require_finite
-from hwbed.emu.backends import load_backend
+from hwbed.emu.arrays import Tensor, floats_for, require_finite
+from hwbed.emu.backends import load_backend, runs_kernels
+from hwbed.emu.cuda import backend as kernels
 from hwbed.emu.formats import Format, TensorScale, get_format
 from hwbed.emu.minifloat import Floats
 from hwbed.emu.quantized import Quantized, checked_tensor_scale, require_valid_scales, values
@@ -21,16 +23,20 @@ def quantize(
     format: str | Format = "mixfp4",
     *,
     backend: str = "numba",
-    tensor_scale: float | None = None,
+    tensor_scale: float | np.float32 | None = None,
     name: str = "tensor",
 ) -> Quantized:
     """Quantize along the last axis, whose length must be a multiple of the block size.
 
     `x` is a numpy array or torch tensor of float32, float16 or bfloat16, laid out in any way; other
     real types are rounded to float32 first. `tensor_scale` replaces the one that its largest
-    magnitude gives. Errors call the tensor `name`.
+    magnitude gives. Errors call the tensor `name`. With `backend="cuda"`, a CuPy array or torch
+    tensor that is on a GPU is read in place, and its bytes stay there.
     """
-    prepared = Prepared(x, get_format(format), backend, name)
+    format, x = get_format(format), floats_for(backend, x, name)
+    if problem := ragged(tuple(x.shape), format):
+        raise InputError(f"{problem}. Pad it with zeros.", where=name)
+    prepared = (kernels.Held if runs_kernels(backend) else Prepared)(x, format, backend, name)
     if tensor_scale is None:
         return prepared.quantized(prepared.format.scale_for(prepared.peak))
     scale = prepared.format.scale_from(checked_tensor_scale(tensor_scale, prepared.format, name))
@@ -54,11 +60,8 @@ def ragged(shape: tuple[int, ...], format: Format) -> str:
 class Prepared:
     """A tensor that is checked, cut into blocks and rotated: all that comes before the tensor scale."""
 
-    def __init__(self, x: Tensor, format: Format, backend: str, name: str) -> None:
+    def __init__(self, array: NDArray[Any], format: Format, backend: str, name: str) -> None:
         self.format, self._backend, self._name = format, load_backend(backend), name
-        array = as_floats(x, name)
-        if problem := ragged(array.shape, format):
-            raise InputError(f"{problem}. Pad it with zeros.", where=name)
         self._shape = array.shape
         self._blocks: NDArray[Any] = array.reshape(-1, format.block_size)
         self.peak: float = self._backend.peak(array)
@@ -82,6 +85,7 @@ class Prepared:
 
 def decoded_blocks(q: Quantized, decoder: Decoder, backend: str) -> Floats:
     """Return [blocks, block_size] values."""
+    q = q.to_host()
     require_valid_scales(q)
     payload = q.payload.reshape(-1, q.format.block_size // 2)
     blocks: Floats = load_backend(backend).decode(payload, q.scales.reshape(-1), decoder)
@@ -93,9 +97,14 @@ def require_quantized(q: object) -> None:
         raise InputError(f"expected what `quantize` returns; got {type(q).__name__}.")
 
 
-def dequantize(q: Quantized, *, backend: str = "numba") -> Floats:
-    """Return float32 values, with any Hadamard transform undone. They saturate, and are never Inf."""
+def dequantize(q: Quantized, *, backend: str = "numba") -> Tensor:
+    """Return float32 values, with any Hadamard transform undone. They saturate, and are never Inf.
+
+    They are a numpy array, unless `backend="cuda"` finds the bytes on a GPU.
+    """
     require_quantized(q)
+    if runs_kernels(backend):
+        return kernels.dequantize(q, backend)
     decoder = functools.partial(values, format=q.format, tensor=q.format.scale_from(q.tensor_scale))
     blocks = decoded_blocks(q, decoder, backend)
     if q.format.hadamard_seed is not None:

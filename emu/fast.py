@@ -11,13 +11,14 @@ from hwbed.core.jit import compiled
 from hwbed.emu import fast_quantize, lanes
 from hwbed.emu.arrays import FLOAT32_MAX
 from hwbed.emu.fast_matmul import sum_blocks
+from hwbed.emu.fast_mma import multiply_add
 from hwbed.emu.formats import Format, TensorScale
 from hwbed.emu.lanes import WIDTH, full, load, store, where
 from hwbed.emu.minifloat import Bytes, Floats
 from hwbed.emu.reference import Decoder
 from hwbed.emu.threads import in_parts
 
-__all__ = ["decode", "mix", "peak", "quantize", "sum_blocks"]
+__all__ = ["decode", "mix", "multiply_add", "peak", "quantize", "sum_blocks"]
 
 _VALUES_IN_A_PART = 1 << 18  # at least; less is not worth waking a thread for
 _STREAMS = 4  # A core reads memory faster from several places at once.

@@ -76,6 +76,11 @@ class Format:
     def in_sevenths(self) -> bool:
         return any(candidate.in_sevenths for candidate in self.candidates)
 
+    @property
+    def fits_kernels(self) -> bool:
+        """Whether the GEMM kernels can decode its bytes."""
+        return self.block_size == 16 and not self.power_of_two_scales and not self.in_sevenths
+
     def scale_for(self, peak: float) -> TensorScale:
         """Return the tensor scale of a tensor whose largest magnitude is `peak`."""
         if self.power_of_two_scales or peak == 0:

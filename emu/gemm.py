@@ -15,48 +15,102 @@ import math
 import numpy as np
 
 from hwbed.core.errors import InputError, require_choice
-from hwbed.emu.arrays import first_fault
-from hwbed.emu.backends import load_backend
+from hwbed.emu import fused
+from hwbed.emu.arrays import (
+    SIXTEEN_BITS,
+    Tensor,
+    as_floats,
+    dtype_name,
+    first_fault,
+    floats_for,
+    on_gpu,
+    require_finite,
+)
+from hwbed.emu.backends import load_backend, runs_kernels
 from hwbed.emu.codec import decoded_blocks, require_quantized
+from hwbed.emu.cuda import backend as kernels
 from hwbed.emu.minifloat import Floats
 from hwbed.emu.quantized import Quantized, block_scales, elements
 from hwbed.emu.reference import Operand
 
 _CONTRACTS = ("ordered", "exact")
+_TOO_LARGE = (
+    "these block scales are too far apart, or the rows too long, for the exact contract's 64-bit sums. "
+    'Use accumulate="ordered".'
+)
 
 
-def matmul(a: Quantized, b: Quantized, *, accumulate: str = "ordered", backend: str = "numba") -> Floats:
-    """Return A[..., K] times B[N, K] transposed, as float32 [..., N]. The formats may differ."""
+def matmul(
+    a: Quantized | Tensor, b: Quantized, *, accumulate: str = "ordered", backend: str = "numba"
+) -> Tensor:
+    """Return A[..., K] times B[N, K] transposed, as float32 [..., N]. The formats may differ.
+
+    A may also be float16 or bfloat16 values, which are summed in the order of the fused decode kernel.
+    The result is a numpy array, unless `backend="cuda"` finds an operand on a GPU. It then stays
+    there, and is not searched for Inf or NaN.
+    """
     require_choice("accumulation", accumulate, _CONTRACTS)
-    _require_compatible(a, b)
-    (left, left_multiplier), (right, right_multiplier) = _operand(a, backend), _operand(b, backend)
-    sum_blocks = load_backend(backend).sum_blocks
+    require_quantized(b)
     with np.errstate(over="ignore", invalid="ignore"):
-        if accumulate == "ordered":
-            sums = sum_blocks(left, right, np.float32)
-        else:
-            (left, left_power), (right, right_power) = _in_whole_units(left, a), _in_whole_units(right, b)
-            if _longest_row(left) * _longest_row(right) >= 2.0**63:  # Cauchy–Schwarz bounds every sum.
-                raise InputError(
-                    "these block scales are too far apart, or the rows too long, for the exact contract's "
-                    '64-bit sums. Use accumulate="ordered".'
-                )
-            sums = np.ldexp(sum_blocks(left, right, np.int64).astype(np.float32), left_power + right_power)
-        product: Floats = (sums * (left_multiplier * right_multiplier)).reshape(*a.shape[:-1], b.shape[0])
-    if not np.isfinite(product).all():
+        product = (_w4a4 if isinstance(a, Quantized) else _w4a16)(a, b, accumulate, backend)
+    if not on_gpu(product) and not np.isfinite(product).all():
+        if not isinstance(a, Quantized):
+            require_finite(as_floats(a, "A"), "A")
         _, where = first_fault(~np.isfinite(product), "product")
         raise InputError("this overflows float32. Scale an operand down.", where=where)
     return product
 
 
-def _require_compatible(a: Quantized, b: Quantized) -> None:
-    require_quantized(a)
-    require_quantized(b)
-    if len(b.shape) != 2 or a.shape[-1] != b.shape[-1]:
-        raise InputError(f"expected A[..., K] and B[N, K]; got {list(a.shape)} and {list(b.shape)}.")
+def _require_shapes(a: tuple[int, ...], b: tuple[int, ...]) -> None:
+    if len(b) != 2 or a[-1:] != b[-1:]:
+        raise InputError(f"expected A[..., K] and B[N, K]; got {list(a)} and {list(b)}.")
+
+
+def _require_kernel_layout(q: Quantized, user: str) -> None:
+    if not q.format.fits_kernels:
+        message = f"{user} takes E2M1 or E1M2 under an E4M3 scale for each 16; got {q.format!r}."
+        raise InputError(message, where=q.name)
+
+
+def _w4a16(a: Tensor, b: Quantized, accumulate: str, backend: str) -> Tensor:
+    x = floats_for(backend, a, "A")
+    if dtype_name(x) not in SIXTEEN_BITS:
+        found = getattr(a, "dtype", type(a).__name__)
+        raise InputError(
+            f"expected what `quantize` returns, or float16 or bfloat16 values; got {found}.", where="A"
+        )
+    _require_shapes(tuple(x.shape), b.shape)
+    _require_kernel_layout(b, "a product with 16-bit values")
+    if accumulate != "ordered" or b.format.hadamard_seed is not None:
+        raise InputError("the exact contract and Hadamard transforms need both operands quantized.")
+    return kernels.gemm_w4a16(x, b, backend) if runs_kernels(backend) else fused.product(x, b, backend)
+
+
+def _w4a4(a: Quantized, b: Quantized, accumulate: str, backend: str) -> Tensor:
+    _require_shapes(a.shape, b.shape)
     for setting in ("block_size", "hadamard_seed"):
-        if (left := getattr(a.format, setting)) != (right := getattr(b.format, setting)):
-            raise InputError(f"A and B need the same {setting}; got {left} and {right}.")
+        if (ours := getattr(a.format, setting)) != (theirs := getattr(b.format, setting)):
+            raise InputError(f"A and B need the same {setting}; got {ours} and {theirs}.")
+    if not runs_kernels(backend):
+        return _emulated(a.to_host(), b.to_host(), accumulate, backend)
+    for q in (a, b):
+        _require_kernel_layout(q, f"the {backend} back end")
+    if accumulate == "exact" and b.shape[1] > 2**19:
+        raise InputError(_TOO_LARGE)
+    return kernels.gemm_w4a4(a, b, a.multiplier * b.multiplier, accumulate, backend)
+
+
+def _emulated(a: Quantized, b: Quantized, accumulate: str, backend: str) -> Floats:
+    (left, left_multiplier), (right, right_multiplier) = _operand(a, backend), _operand(b, backend)
+    sum_blocks = load_backend(backend).sum_blocks
+    if accumulate == "ordered":
+        sums = sum_blocks(left, right, np.float32)
+    else:
+        (left, left_power), (right, right_power) = _in_whole_units(left, a), _in_whole_units(right, b)
+        if _longest_row(left) * _longest_row(right) >= 2.0**63:  # Cauchy–Schwarz bounds every sum.
+            raise InputError(_TOO_LARGE)
+        sums = np.ldexp(sum_blocks(left, right, np.int64).astype(np.float32), left_power + right_power)
+    return np.asarray(sums * (left_multiplier * right_multiplier)).reshape(*a.shape[:-1], b.shape[0])
 
 
 def _operand(q: Quantized, backend: str) -> tuple[Operand, np.float32]:
@@ -66,7 +120,7 @@ def _operand(q: Quantized, backend: str) -> tuple[Operand, np.float32]:
         q, lambda codes, scales: np.rint(elements(codes, scales, q.format) * 2 * parts), backend
     )
     scales = block_scales(q.scales, q.format).astype(np.float64) / 2
-    multiplier = q.format.scale_from(q.tensor_scale).multiplier / np.float32(parts)
+    multiplier = q.multiplier / np.float32(parts)
     return Operand(whole.reshape(*shape, q.format.block_size), scales.reshape(shape)), multiplier
 
 

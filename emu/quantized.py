@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hwbed.core.errors import InputError
-from hwbed.emu.arrays import FLOAT32_MAX, Tensor, as_bytes, as_floats, first_fault
+from hwbed.emu.arrays import FLOAT32_MAX, Tensor, as_array, as_floats, bytes_in_place, first_fault, on_gpu
 from hwbed.emu.formats import TYPE_BIT, Format, TensorScale, get_format
 from hwbed.emu.minifloat import E4M3, Bytes, Floats, from_e2m2, to_e2m2
 
@@ -15,7 +15,10 @@ _E8M0_SCALES = np.append(np.exp2(np.arange(-127, 128)), np.nan).astype(np.float3
 
 @dataclass(frozen=True, init=False, eq=False)
 class Quantized:
-    """Made by `quantize`, or from another program's bytes, as uint8 or float8, numpy or torch."""
+    """Made by `quantize`, or from another program's bytes, as uint8 or float8.
+
+    Bytes that are on a GPU stay there, as CuPy arrays or torch tensors. All others become numpy arrays.
+    """
 
     payload: Bytes
     """[..., K/2]. Element 2i is the low nibble of byte i."""
@@ -37,8 +40,8 @@ class Quantized:
     ) -> None:
         format = get_format(format)
         vars(self).update(
-            payload=as_bytes(payload, f"{name}.payload"),
-            scales=as_bytes(scales, f"{name}.scales"),
+            payload=bytes_in_place(payload, f"{name}.payload"),
+            scales=bytes_in_place(scales, f"{name}.scales"),
             tensor_scale=checked_tensor_scale(tensor_scale, format, name),
             format=format,
             name=name,
@@ -56,19 +59,32 @@ class Quantized:
         return (*self.scales.shape[:-1], self.scales.shape[-1] * self.format.block_size)
 
     @property
+    def multiplier(self) -> np.float32:
+        return self.format.scale_from(self.tensor_scale).multiplier
+
+    def to_host(self) -> "Quantized":
+        """Return the same tensor, with numpy arrays for its bytes."""
+        if not on_gpu(self.payload) and not on_gpu(self.scales):
+            return self
+        payload, scales = as_array(self.payload, self.name), as_array(self.scales, self.name)
+        return Quantized(payload, scales, self.tensor_scale, self.format, self.name)
+
+    @property
     def e1m2_share(self) -> float:
         """The share of blocks that hold integers."""
-        if not self.format.has_integers or not self.scales.size:
+        scales = as_array(self.scales, self.name)
+        if not self.format.has_integers or not scales.size:
             return 0.0
-        return int(np.count_nonzero(self.scales & TYPE_BIT)) / self.scales.size
+        return int(np.count_nonzero(scales & TYPE_BIT)) / scales.size
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Quantized)
-            and (self.format, self.tensor_scale) == (other.format, other.tensor_scale)
-            and np.array_equal(self.scales, other.scales)
-            and np.array_equal(self.payload, other.payload)
-        )
+        if not isinstance(other, Quantized) or (self.format, self.tensor_scale) != (
+            other.format,
+            other.tensor_scale,
+        ):
+            return False
+        ours, theirs = self.to_host(), other.to_host()
+        return np.array_equal(ours.scales, theirs.scales) and np.array_equal(ours.payload, theirs.payload)
 
 
 def checked_tensor_scale(given: Tensor, format: Format, name: str) -> np.float32:
@@ -84,19 +100,30 @@ def checked_tensor_scale(given: Tensor, format: Format, name: str) -> np.float32
     return value
 
 
+def trusted(q: Quantized) -> Quantized:
+    """Note that the scales are valid. On a GPU they are then not fetched to be checked again."""
+    vars(q)["_trusted"] = on_gpu(q.scales)
+    return q
+
+
 def require_valid_scales(q: Quantized) -> None:
+    if vars(q).get("_trusted"):
+        return
+    scales = as_array(q.scales, q.name)
+
     def refuse(faulty: np.typing.NDArray[np.bool], problem: str) -> None:
         if faulty.any():
             index, where = first_fault(faulty, f"{q.name}.scales")
-            raise InputError(f"the scale byte 0x{q.scales[index]:02X} {problem}", where=where)
+            raise InputError(f"the scale byte 0x{scales[index]:02X} {problem}", where=where)
 
-    if q.format.power_of_two_scales:
-        return refuse(q.scales == 0xFF, "is NaN.")
-    refuse(q.scales | TYPE_BIT == 0xFF, "is NaN.")
-    if not q.format.has_integers:
-        refuse(
-            q.scales > TYPE_BIT, f"has bit 7 set, which {q.format.name} never does. Is this mixfp4 or if4?"
-        )
+    refuse((scales if q.format.power_of_two_scales else scales | TYPE_BIT) == 0xFF, "is NaN.")
+    if not q.format.has_integers and not q.format.power_of_two_scales:
+        refuse(scales > TYPE_BIT, f"has bit 7 set, which {q.format.name} never does. Is this mixfp4 or if4?")
+    trusted(q)
+
+
+def nibbles_of(payload: Bytes) -> Bytes:
+    return np.stack([payload & 15, payload >> 4], axis=-1).reshape(*payload.shape[:-1], 2 * payload.shape[-1])
 
 
 def block_scales(scales: Bytes, format: Format) -> Floats:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from hwbed.emu.arrays import FLOAT32_MAX
 from hwbed.emu.formats import Candidate, Format, TensorScale
 from hwbed.emu.minifloat import E4M3, Bytes, Floats
-from hwbed.emu.quantized import block_scales
+from hwbed.emu.quantized import block_scales, nibbles_of
+from hwbed.emu.tensor_core import TensorCore, chain
 
 Decoder = Callable[[Bytes, Bytes], Floats]
 """Takes nibbles and their blocks' scale bytes, which broadcast together."""
@@ -76,8 +77,7 @@ def _scale_byte(peak: Floats, candidate: Candidate, format: Format, tensor: Tens
 
 def decode(payload: Bytes, scales: Bytes, decoder: Decoder) -> Floats:
     """Return [blocks, block_size] values, from [blocks, block_size / 2] bytes and [blocks] scale bytes."""
-    nibbles = np.stack([payload & 15, payload >> 4], axis=-1).reshape(len(payload), 2 * payload.shape[1])
-    return decoder(nibbles, scales[:, None])
+    return decoder(nibbles_of(payload), scales[:, None])
 
 
 def mix(blocks: NDArray[Any], before: NDArray[np.float64], after: NDArray[np.float64]) -> Floats:
@@ -86,6 +86,13 @@ def mix(blocks: NDArray[Any], before: NDArray[np.float64], after: NDArray[np.flo
     for _ in range(len(before).bit_length() - 1):
         rows = np.hstack([rows[:, 0::2] + rows[:, 1::2], rows[:, 0::2] - rows[:, 1::2]])
     return np.clip(rows * after, -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
+
+
+def multiply_add(
+    a: NDArray[Any], b: NDArray[Any], c: Floats, dtype: np.dtype[Any], core: TensorCore
+) -> Floats:
+    """Return A[batch, M, K] times B[batch, N, K] transposed, plus C, as a tensor core adds them."""
+    return chain(a[:, :, None], b[:, None], c, dtype, core)
 
 
 class Operand(NamedTuple):

@@ -124,7 +124,7 @@ def _matrices(model: "torch.nn.Module") -> Iterator[_Matrix]:
 def _like(values: Any, original: "torch.Tensor") -> "torch.Tensor":
     import torch
 
-    tensor, largest = torch.from_numpy(values), torch.finfo(original.dtype).max
+    tensor, largest = torch.as_tensor(values), torch.finfo(original.dtype).max
     return (tensor.clamp_(-largest, largest) if original.dtype.itemsize < 4 else tensor).to(original)
 
 

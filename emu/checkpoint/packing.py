@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
-from hwbed.emu.arrays import require_finite
+from hwbed.emu.arrays import as_floats, require_finite
 from hwbed.emu.checkpoint import layout
 from hwbed.emu.checkpoint.plan import Layer, plan
 from hwbed.emu.checkpoint.shards import FLOATS, Slot, Stored, shard_writer
@@ -116,7 +116,7 @@ class _Packer:
 
     def _prepared(self, layer: Layer, weight: NDArray[Any]) -> Prepared:
         name = f"{layer.tensor.path}, {layer.tensor.name}{'.T' * layer.transposed}"
-        return Prepared(weight, self._format, "numba", name)
+        return Prepared(as_floats(weight, name), self._format, "numba", name)
 
     def manifest(self) -> layout.Manifest:
         return layout.Manifest(

@@ -1,0 +1,29 @@
+// NVRTC has no C library. This stands in for the headers that users' kernels include most.
+#ifndef HWBED_STANDARD
+#define HWBED_STANDARD
+
+#define HWBED_INTEGER(type, bits) \
+  typedef signed type int##bits##_t; \
+  typedef unsigned type uint##bits##_t; \
+  namespace std { using ::int##bits##_t; using ::uint##bits##_t; }
+HWBED_INTEGER(char, 8)
+HWBED_INTEGER(short, 16)
+HWBED_INTEGER(int, 32)
+HWBED_INTEGER(long long, 64)
+typedef long long intptr_t;
+typedef unsigned long long uintptr_t;
+namespace std { using ::size_t; using ::uintptr_t; }
+
+#define INT_MAX 2147483647
+#define INT_MIN (-INT_MAX - 1)
+#define UINT_MAX 4294967295U
+#define INT32_MAX INT_MAX
+#define INT32_MIN INT_MIN
+#define UINT32_MAX UINT_MAX
+#define FLT_MAX 0x1.fffffep127f
+#define FLT_MIN 0x1p-126f
+#define FLT_EPSILON 0x1p-23f
+#define INFINITY __int_as_float(0x7F800000)
+#define NAN __int_as_float(0x7FFFFFFF)
+
+#endif

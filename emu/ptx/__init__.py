@@ -1,0 +1,1 @@
+"""An interpreter of PTX, which runs compiled CUDA kernels on the CPU and checks what they do."""

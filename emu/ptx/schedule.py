@@ -1,0 +1,99 @@
+"""Which threads run next, and who waits for whom.
+
+Threads at the same instruction run together, and those furthest behind go first, so that branches
+rejoin. At a barrier or a warp's exchange, threads wait until their partners have come or exited.
+"""
+
+import numpy as np
+
+from hwbed.emu.cuda.device import KernelFault
+from hwbed.emu.ptx import warps
+from hwbed.emu.ptx.opcodes import Lanes
+from hwbed.emu.ptx.syntax import Instruction
+from hwbed.emu.ptx.threads import Threads
+
+_DIVERGENT = "divergent barrier"
+
+
+def _joined(some: Lanes | None, others: Lanes) -> Lanes:
+    return others if some is None else np.sort(np.concatenate([some, others]), kind="stable")
+
+
+class Schedule:
+    def __init__(self, threads: Threads, instructions: list[Instruction]) -> None:
+        self._threads, self._instructions = threads, instructions
+        self._ready: dict[int, Lanes] = {0: np.flatnonzero(threads.live)}
+        self._waiting: dict[int, Lanes] = {}
+        self._some_exited = False
+        self.last_access = np.full(threads.count, -1)
+        """The instruction of each thread's latest memory access."""
+
+    def take(self) -> tuple[int, Lanes] | None:
+        """Return the next instruction's index and its threads, or None when all have exited."""
+        if not self._ready and self._some_exited:
+            self._ready, self._waiting, self._some_exited = self._waiting, {}, False
+        if self._ready:
+            index = min(self._ready)
+            return index, _joined(self._waiting.pop(index, None), self._ready.pop(index))
+        if self._waiting:
+            raise self._deadlock()
+        return None
+
+    def send(self, lanes: Lanes, index: int) -> None:
+        if len(lanes):
+            self._ready[index] = _joined(self._ready.get(index), lanes)
+
+    def exit(self, lanes: Lanes) -> None:
+        self._threads.live[lanes] = False
+        self._some_exited = True
+
+    def meet_in_blocks(self, lanes: Lanes, index: int) -> Lanes:
+        """Return the threads that may pass a barrier.
+
+        As on a GPU, a thread that returned early is not waited for. One that went on to use memory
+        beyond the barrier has gone around it, which is a fault.
+        """
+        threads = self._threads
+        if len(lanes) == threads.count:
+            return lanes
+        blocks, live = lanes // threads.per_block, threads.live.reshape(-1, threads.per_block)
+        whole = np.bincount(blocks, minlength=len(live)) == live.sum(axis=1)
+        passing = self._split(lanes, whole[blocks], index)
+        around = ~live & (self.last_access.reshape(live.shape) > index)
+        around[np.setdiff1d(np.arange(len(live)), passing // threads.per_block)] = False
+        if around.any():
+            thread = int(around.argmax())
+            later = self._instructions[self.last_access[thread]].place
+            raise KernelFault(_DIVERGENT, f"goes on to {later}, while others of its block wait here", thread)
+        self.last_access.reshape(live.shape)[whole] = -1
+        return passing
+
+    def meet_in_warps(self, lanes: Lanes, members: Lanes | None, index: int) -> Lanes:
+        """Return the threads whose `members` are all here. None means all 32, even those that exited."""
+        threads = self._threads
+        if members is not None and not (named := members >> lanes % 32 & 1).all():
+            raise KernelFault(_DIVERGENT, "is not in the mask that it gives", lanes[named.argmin()])
+        if len(lanes) == threads.count:
+            return lanes
+        absent = ~warps.masks(threads, lanes)[lanes // 32]
+        if members is not None:
+            absent &= members & warps.masks(threads, threads.live)[lanes // 32]
+        return self._split(lanes, absent == 0, index)
+
+    def _split(self, lanes: Lanes, passes: Lanes, index: int) -> Lanes:
+        if not passes.all():
+            self._waiting[index] = lanes[~passes]
+        return np.asarray(lanes[passes])
+
+    def _deadlock(self) -> KernelFault:
+        index, per_block = min(self._waiting), self._threads.per_block
+        thread = self._waiting[index][0]
+        elsewhere = [
+            self._instructions[other].place
+            for other, lanes in self._waiting.items()
+            if other != index and (lanes // per_block == thread // per_block).any()
+        ]
+        others = f"wait at {elsewhere[0]}" if elsewhere else "have exited, or are not in the block"
+        fault = KernelFault(_DIVERGENT, f"waits for threads that {others}", thread)
+        fault.place = self._instructions[index].place
+        return fault
