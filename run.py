@@ -7,6 +7,7 @@ python3 run.py lint               ruff on all code, mypy on the source
 python3 run.py reference [NAME]   run shipped scenarios and remake results/reference/
 python3 run.py bench [ARGS]       run the simulator's speed benchmark
 python3 run.py bench-emu [ARGS]   run the emulator's; ARGS go to pytest
+python3 run.py gpu                run the GPU tests and the kernels' benchmark
 python3 run.py ARGS...            hwbed ARGS...
 """
 
@@ -20,6 +21,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+EXTRAS = {
+    **dict.fromkeys(("test", "lint", "reference", "bench-emu"), "dev"),
+    **dict.fromkeys(("validate", "kernels"), "kernels"),
+    "gpu": "dev,cuda",
+}
 
 
 def call(*command: object, cwd: Path = ROOT) -> None:
@@ -28,17 +34,19 @@ def call(*command: object, cwd: Path = ROOT) -> None:
         sys.exit(status)
 
 
-def install(*, dev: bool) -> None:
-    """Install the project, unless .venv already holds it for these dependencies."""
+def install(extras: str) -> None:
+    """Install the project with these extras, unless .venv already holds it for these dependencies."""
     recipe = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
     digest = hashlib.sha256(recipe + os.fsencode(ROOT)).hexdigest()
-    stamp = VENV / ("installed-dev" if dev else "installed-core")
+    stamp = VENV / f"installed-{extras or 'core'}"
     if stamp.exists() and stamp.read_text() == digest:
         return
     print(f"Installing hwbed into {VENV} ...", file=sys.stderr, flush=True)
     if not PYTHON.exists() or not any(VENV.glob("installed-*")):
         call(sys.executable, "-m", "venv", VENV)
-    call(PYTHON, "-m", "pip", "install", "-q", "-c", "constraints.txt", "-e", ".[dev]" if dev else ".")
+    call(
+        PYTHON, "-m", "pip", "install", "-q", "-c", "constraints.txt", "-e", f".[{extras}]" if extras else "."
+    )
     for done in {stamp, VENV / "installed-core"}:
         done.write_text(digest)
 
@@ -63,7 +71,7 @@ def main(command: str = "--help", *rest: str) -> None:
     if command in ("-h", "--help"):
         print(__doc__)
         return
-    install(dev=command in ("test", "lint", "reference", "bench-emu"))
+    install(EXTRAS.get("kernels" if command == "run" and "kernels" in rest else command, ""))
     if command == "test":
         # Whole files go to a worker, since their tests share slow fixtures.
         call(PYTHON, "-m", "pytest", "-p", "no:benchmark", "-n", "2", "--dist", "loadfile", *rest)
@@ -79,6 +87,8 @@ def main(command: str = "--help", *rest: str) -> None:
         call(PYTHON, ROOT / "benchmarks/speed.py", *rest, cwd=Path.cwd())
     elif command == "bench-emu":
         call(PYTHON, "-m", "pytest", "-q", "benchmarks/emulator", *rest)
+    elif command == "gpu":
+        call(PYTHON, "benchmarks/gpu.py")
     else:
         arguments = ("run", "crossover") if command == "demo" else (command,)
         call(PYTHON, "-P", "-m", "hwbed", *arguments, *rest, cwd=Path.cwd())

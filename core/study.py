@@ -141,6 +141,8 @@ class Summary:
     """Small tables for the report. The terminal shows the first."""
     files: Mapping[str, bytes] = field(default_factory=dict)
     """What the run is for, such as a profile. Each is saved at the top of the folder."""
+    listings: Sequence[str] = ()
+    """Text whose layout matters, such as a diagnosis. The report and the terminal show it as it is."""
     warnings: Sequence[str] = ()
     assumptions: Sequence[str] = ()
     plotted: Sequence[Outcome] | None = None

@@ -147,6 +147,42 @@ def quantize(
     print(*quantizing.account(report, chosen, out.expanduser()), sep="\n")
 
 
+@app.command()
+def validate(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(help="YAML files that describe your kernels.", show_default="the shipped kernels"),
+    ] = None,
+    backend: Annotated[
+        str,
+        typer.Option(
+            metavar="auto|ptx|cuda", help="ptx needs no GPU, and also finds memory faults and races."
+        ),
+    ] = "auto",
+    arch: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="What to compile for; may be repeated.", show_default="the file's, the GPU's, or sm_90"
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Draws other values for the cases.")] = 0,
+) -> None:
+    """Check CUDA kernels against the emulator, to the bit, with or without a GPU."""
+    from hwbed import terminal
+    from hwbed.methods import kernels
+
+    with terminal.progress_bar("Validating") as progress:
+        found = kernels.validate(
+            *files or (),
+            backend=backend,
+            architectures=arch or (),
+            seed=seed,
+            progress=lambda done: progress(100 * done, 100),
+        )
+    terminal.print_validation(found, with_traffic=bool(files))
+    raise typer.Exit(0 if found.ok else 1)
+
+
 def _run(
     scenario: str | dict[str, Any], overrides: list[str] | None, out: Path, jobs: int | None, device: str
 ) -> None:

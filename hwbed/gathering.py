@@ -51,6 +51,7 @@ def gather(
             f"files/{i}/{name}": data for i, row in enumerate(rows) for name, data in row.result.files.items()
         }
         | dict(summary.files),
+        listings=list(summary.listings),
         warnings=[*warnings, *summary.warnings, *_stated_once(rows, lambda result: result.warnings)],
         failures=failures,
         assumptions=list(summary.assumptions),

@@ -23,6 +23,7 @@ class Results:
     charts: list[Chart] = field(repr=False)
     files: dict[str, bytes] = field(repr=False)
     """Other files, by their paths in the run's folder."""
+    listings: list[str] = field(repr=False)
     warnings: list[str]
     failures: list[str]
     assumptions: list[str] = field(repr=False)

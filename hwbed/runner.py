@@ -50,7 +50,7 @@ def run(
     with document.blamed():
         study = catalog.load_study(common.study)
     if device == "cuda" and not study.uses_device:
-        raise InputError(f"the {common.study} study runs on the CPU alone. Leave out --device cuda.")
+        raise InputError(f"the {common.study} study runs no torch model. Leave out --device cuda.")
     device = choose_device("cpu" if device == "auto" and not study.uses_device else device)
     points = scenarios.expand(document, common, study.settings, sources)
     planned = []

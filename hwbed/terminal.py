@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from rich import box, progress
@@ -13,6 +14,9 @@ from rich.text import Text
 
 from hwbed.report import cell_text
 from hwbed.results import Results
+
+if TYPE_CHECKING:
+    from hwbed.methods.kernels import Validation
 
 _MOST_ROWS = 30
 _MOST_NOTICES = 6
@@ -58,6 +62,8 @@ def print_results(results: Results, folder: Path) -> None:
     _notices(console, "Warning", results.warnings, "yellow")
     for table in list(results.overview.values())[:1]:
         console.print(_table(table))
+    for text in results.listings[:_MOST_NOTICES]:
+        console.print(text, end="\n\n", soft_wrap=True)
     for kind, claims in results.claims.groupby("kind"):
         counts = Counter(claims["verdict"])
         others = "".join(f", {counts[key]} {word}" for key, word in _VERDICTS.items() if counts[key])
@@ -77,13 +83,29 @@ def _notices(console: Console, title: str, lines: Sequence[str], colour: str) ->
         console.print(f"{title}s: run.json has {len(lines) - _MOST_NOTICES:,} more.", style=colour)
 
 
-def _table(frame: pd.DataFrame) -> Table:
-    more = f"{len(frame) - _MOST_ROWS:,} more rows are in tables/" if len(frame) > _MOST_ROWS else None
+def print_validation(validation: "Validation", *, with_traffic: bool) -> None:
+    console, table = _console(), validation.table
+    console.print(_table(table.rename(columns={"backend": "back end", "architecture": "arch"}), len(table)))
+    for finding in validation.findings:
+        console.print(finding, end="\n\n", soft_wrap=True)
+    for row in validation.traffic.itertuples() if with_traffic else ():
+        console.print(
+            f"Emulated traffic of {row.kernel} at {row.sizes}: {row.sectors:,} sectors of {row.operand}, "
+            f"{row.moved_over_least:.2f} times the least, and {row.bank_conflicts:,} bank conflicts.",
+            soft_wrap=True,
+        )
+    for warning in validation.warnings:
+        _notices(console, "Warning", [warning], "yellow")
+    console.print(validation.conclusion, style="bold", soft_wrap=True)
+
+
+def _table(frame: pd.DataFrame, most: int = _MOST_ROWS) -> Table:
+    more = f"{len(frame) - most:,} more rows are in tables/" if len(frame) > most else None
     table = Table(box=box.SIMPLE_HEAD, caption=more, padding=(0, 0, 0, 1))
     for name in frame.columns:
         numeric = pd.api.types.is_numeric_dtype(frame[name])
         table.add_column(Text(name), justify="right" if numeric else "left", overflow="fold")
-    for row in frame.head(_MOST_ROWS).itertuples(index=False):
+    for row in frame.head(most).itertuples(index=False):
         table.add_row(*(Text(cell_text(value)) for value in row))
     return table
 

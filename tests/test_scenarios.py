@@ -103,7 +103,7 @@ def test_bad_scenarios_exit_with_2_and_name_the_line(cli, text, message):
             "--set workload.rate: workload.rate: must be greater",
         ),
         (["run", "serving", "--jobs", "0"], "at least 1"),
-        (["run", "serving", "--device", "cuda"], "CPU alone"),
+        (["run", "serving", "--device", "cuda"], "runs no torch model"),
         (["run", "crossover", "--set", "gpus.2.memory_gb=9"], "no item '2'"),
         (["run", "crossover", "--set", "gpus=[l40s, l40s]"], "listed twice"),
         (["run", "crossover", "--set", "workload.output_tokens=0"], "no request can be served"),

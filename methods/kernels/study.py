@@ -1,0 +1,97 @@
+"""The `kernels` study: `hwbed validate` on several architectures, as a report."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated
+
+import pandas as pd
+from pydantic import AfterValidator
+
+from hwbed.core.errors import InputError
+from hwbed.core.files import InputFile
+from hwbed.core.settings import Distinct, FileSetting, Settings, one_of, require_distinct
+from hwbed.core.study import Cell, Context, Result, Study
+from hwbed.emu.cuda.kernels import program
+from hwbed.methods.kernels.description import Architecture, read_description
+from hwbed.methods.kernels.shipped import shipped
+from hwbed.methods.kernels.summary import summarize
+from hwbed.methods.kernels.targets import BACKENDS, Target, choose_target
+from hwbed.methods.kernels.task import OPERATIONS, Subject
+from hwbed.methods.kernels.user_kernels import described
+from hwbed.methods.kernels.validation import check_all
+
+_Operation = Annotated[str, one_of("operation", *OPERATIONS)]
+
+
+class Kernels(Settings):
+    """Check CUDA kernels against the emulator, and count their memory traffic."""
+
+    shipped: Annotated[tuple[_Operation, ...], AfterValidator(require_distinct)] = tuple(OPERATIONS)
+    """The operations whose shipped kernels are checked. An empty list leaves only yours."""
+    kernels: tuple[FileSetting, ...] = ()
+    """YAML files that describe your kernels, as for `hwbed validate`."""
+    architectures: Distinct[Architecture] = ("sm_80", "sm_90", "sm_120")
+    """What to compile for. A file that names its own is compiled for that alone."""
+    backend: Annotated[str, one_of("backend", *BACKENDS)] = "auto"
+    """ptx interprets, and cuda needs a GPU. auto interprets, and also runs on a GPU what it can."""
+
+
+@dataclass(frozen=True)
+class Work:
+    source: str | InputFile
+    """A shipped operation, or a user's description."""
+    target: Target
+
+
+def _subjects(source: str | InputFile) -> list[Subject]:
+    if isinstance(source, str):
+        return [each for each in shipped() if each.task.operation == source]
+    return [described(*read_description(source.path))]
+
+
+def _targets(subject: Subject, settings: Kernels) -> Iterator[Target]:
+    for architecture in (
+        [subject.architecture] if subject.architecture or subject.is_python else settings.architectures
+    ):
+        yield (target := choose_target(subject, settings.backend, architecture))
+        if (
+            target.backend == "cuda" and settings.backend == "auto"
+        ):  # A GPU counts no traffic, and hides races.
+            yield choose_target(subject, "ptx", architecture)
+
+
+def cells(settings: Kernels) -> list[Cell]:
+    sources: list[str | InputFile] = [*settings.shipped, *settings.kernels]
+    if not sources:
+        raise InputError(
+            "nothing is left to check. List an operation, or files under `kernels`.", key=("shipped",)
+        )
+    return [
+        Cell(
+            Work(source, target),
+            {
+                "checked": source if isinstance(source, str) else source.path.name,
+                "ran_on": target.backend,
+                "target": target.architecture or None,
+            },
+        )
+        for source in sources
+        for target in _targets(_subjects(source)[0], settings)
+    ]
+
+
+def run(work: Work, context: Context) -> Result:
+    planned = [(subject, work.target) for subject in _subjects(work.source)]
+    architecture = work.target.architecture
+    found = check_all(planned, int(context.rng("cases").integers(2**32)), context.progress)
+    tables = {"verdicts": found.records}
+    if isinstance(work.source, str):
+        used = program(work.source.replace("-", "_"), architecture).resources
+        tables["resources"] = pd.DataFrame(
+            {"symbol": name, "compiled_for": architecture, **used[name]._asdict()} for name in sorted(used)
+        )
+    totals = {name: int(found.table[name].sum()) for name in ("cases", "compared", "mismatches")}
+    return Result(totals, tables, warnings=found.warnings)
+
+
+STUDY = Study(settings=Kernels, cells=cells, run=run, summarize=summarize, basis="emulated")

@@ -1,0 +1,215 @@
+"""Runs a user's CUDA kernel or Python function on a case, as its description says."""
+
+import contextlib
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from hwbed import emu
+from hwbed.core.documents import Document
+from hwbed.core.errors import InputError, missing_extra, suggest
+from hwbed.emu.arrays import as_array, as_bytes
+from hwbed.emu.cuda.compiler import Program, compile_source
+from hwbed.emu.cuda.device import Device, KernelFault, Shape
+from hwbed.emu.cuda.gpu import load_cupy
+from hwbed.emu.ptx.syntax import Variable
+from hwbed.methods.kernels.description import Description
+from hwbed.methods.kernels.expressions import evaluate, whole
+from hwbed.methods.kernels.task import Arrays, Case, Subject
+
+
+class _Described:
+    def __init__(self, description: Description, document: Document) -> None:
+        self._description, self._document, self._task = description, document, description.task
+
+    @contextlib.contextmanager
+    def _about(self, *key: str | int) -> Iterator[None]:
+        with self._document.blamed():
+            try:
+                yield
+            except InputError as error:
+                error.key = error.key or (() if error.where else key)
+                raise
+
+    def _numbers(self, case: Case) -> dict[str, Any]:
+        values = case.sizes["m"] * case.sizes["k"]
+        return {
+            **case.sizes,
+            "values": values,
+            "blocks": values // self._task.format.block_size,
+            **case.numbers,
+        }
+
+
+class _Cuda(_Described):
+    def __init__(self, description: Description, document: Document) -> None:
+        super().__init__(description, document)
+        self._programs: dict[str, Program] = {}
+
+    def __call__(self, case: Case, device: Device) -> Arrays:
+        own, program = self._description, self._program(device.architecture)
+        outputs = {
+            name: device.empty(x.shape, x.dtype, name, zeroed=own.zeroed) for name, x in case.expected.items()
+        }
+        names = (
+            self._numbers(case) | {name: device.hold(x, name) for name, x in case.arrays.items()} | outputs
+        )
+        parameters, texts = program.module.kernel(program.symbol).parameters, own.arguments or ()
+        with self._about("arguments"):
+            if len(parameters) != len(texts):
+                raise InputError(f"{own.entry} takes {len(parameters)}, and {len(texts)} are listed.")
+        arguments = []
+        for index, (text, parameter) in enumerate(zip(texts, parameters, strict=True)):
+            with self._about("arguments", index):
+                arguments.append(_argument(text, parameter, names, device))
+        with self._about("arguments"):
+            if missing := [name for name in outputs if name not in texts]:
+                raise InputError(f"the output `{missing[0]}` is not among them.")
+        with self._about("shared_bytes"):
+            shared_bytes = whole(own.shared_bytes, names, 0, 2**31 - 1)
+        device.launch(
+            program,
+            program.symbol,
+            self._shape("grid", names),
+            self._shape("block", names),
+            shared_bytes,
+            arguments,
+        )
+        return {name: device.to_host(buffer) for name, buffer in outputs.items()}
+
+    def _program(self, architecture: str) -> Program:
+        if architecture not in self._programs:
+            own = self._description
+            with self._about("source"):
+                self._programs[architecture] = compile_source(
+                    own.source.path, architecture, own.options, own.entry
+                )
+        return self._programs[architecture]
+
+    def _shape(self, key: str, names: dict[str, Any]) -> Shape:
+        with self._about(key):
+            x, y, z, *_ = (
+                *(whole(text, names, 1, 2**31 - 1) for text in getattr(self._description, key)),
+                1,
+                1,
+            )
+        return x, y, z
+
+
+def _argument(text: str, parameter: Variable, names: dict[str, Any], device: Device) -> Any:
+    """The kernel's own parameter decides the type. A float given to a pointer is put in memory."""
+    size, is_float = parameter.bytes or 0, parameter.type[0] == "f"
+    if parameter.type == "b8" and size > 1:
+        raise InputError("the kernel takes a struct here. Wrap it in one that takes pointers and numbers.")
+    is_array = text in names and not isinstance(names[text], int | np.float32)
+    value = names[text] if is_array else evaluate(text, names)
+    if not is_array and is_float:
+        return np.dtype(f"f{size}").type(value)
+    if not is_array and not isinstance(value, np.float32):
+        return np.dtype(f"u{size}").type(
+            whole(text, names, -(2 ** (8 * size - 1)), 2 ** (8 * size) - 1) % 2 ** (8 * size)
+        )
+    if is_float or size != 8:
+        given, taken = "an array" if is_array else "a float", "a float" if is_float else "an integer"
+        raise InputError(f"`{text}` is {given}, and the kernel takes {taken} here. Check the order.")
+    return value if is_array else device.hold(np.array([value]), text)
+
+
+class _Python(_Described):
+    def __init__(self, description: Description, document: Document) -> None:
+        super().__init__(description, document)
+        path = description.source.path
+        with self._about("source"), _importable(str(path.parent)):
+            try:
+                found = runpy.run_path(str(path))
+            except (Exception, SystemExit) as error:
+                raise InputError(f"{path.name} fails to load: {self._failure(error)}") from error
+        with self._about("entry"):
+            if not callable(found.get(description.entry)):
+                functions = [name for name, value in found.items() if callable(value)]
+                known = suggest(description.entry, functions) if functions else "It defines none."
+                raise InputError(f"{path.name} has no function '{description.entry}'. {known}")
+        self._function: Callable[..., Any] = found[description.entry]
+
+    def _failure(self, error: BaseException) -> str:
+        path = self._description.source.path
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        return f"{type(error).__name__}: {error}" + (f" ({path.name}, line {lines[-1]})" if lines else "")
+
+    def __call__(self, case: Case, device: Device) -> Arrays:
+        arguments, names = [], self._numbers(case) | case.arrays
+        for index, text in enumerate(self._description.arguments or self._task.signature.inputs):
+            with self._about("arguments", index):
+                value = (
+                    self._tensor(case.arrays[text].copy()) if text in case.arrays else evaluate(text, names)
+                )
+            arguments.append(value if text in case.arrays else _plain(value))
+        try:
+            with _importable(str(self._description.source.path.parent)):
+                returned = self._function(*arguments)
+        except Exception as error:
+            raise KernelFault("exception", self._failure(error)) from error
+        return _outputs(returned, case.expected)
+
+    def _tensor(self, array: np.typing.NDArray[Any]) -> Any:
+        library = self._description.tensors
+        if not library.startswith("torch"):
+            return array if library == "numpy" else load_cupy().asarray(array)
+        try:
+            torch = import_module("torch")
+        except ImportError as error:
+            raise missing_extra("`tensors: torch` needs torch", "torch") from error
+        if library == "torch-cuda" and not torch.cuda.is_available():
+            raise InputError("torch finds no GPU.", key=("tensors",))
+        tensor = torch.from_numpy(array.view(np.uint8)).view(getattr(torch, array.dtype.name))
+        return tensor.cuda() if library == "torch-cuda" else tensor
+
+
+@contextlib.contextmanager
+def _importable(folder: str) -> Iterator[None]:
+    sys.path.insert(0, folder)
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)
+
+
+def _plain(number: Any) -> int | float:
+    return float(number) if isinstance(number, np.float32) or number % 1 else int(number)
+
+
+def _outputs(returned: Any, expected: Arrays) -> Arrays:
+    if isinstance(returned, emu.Quantized):
+        returned = returned.payload, returned.scales
+    parts = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if len(parts) != len(expected):
+        raise KernelFault("wrong result", f"expected {' and '.join(expected)}; got {len(parts)} values.")
+    outputs = {}
+    for part, (name, right) in zip(parts, expected.items(), strict=True):
+        try:
+            given = np.float32(part) if type(part) is float else part
+            array = as_bytes(given, name) if right.dtype == np.uint8 else as_array(given, name)
+        except InputError as error:
+            raise KernelFault("wrong result", str(error)) from error
+        if (
+            array.dtype != right.dtype
+            or array.size != right.size
+            or (array.ndim == right.ndim and array.shape != right.shape)
+        ):
+            wanted, found = (f"{each.dtype}{list(each.shape)}" for each in (right, array))
+            raise KernelFault("wrong result", f"`{name}` should be {wanted}; got {found}.")
+        outputs[name] = np.ascontiguousarray(array).reshape(right.shape)
+    return outputs
+
+
+def described(description: Description, document: Document) -> Subject:
+    name = f"{description.entry} in {description.source.path.name}"
+    run = (_Python if description.is_python else _Cuda)(description, document)
+    return Subject(name, description.task, run, description.architecture, description.is_python)
