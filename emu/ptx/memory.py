@@ -109,8 +109,9 @@ class Memory:
         shift = _GLOBAL_SHIFT if space in ("global", "") else _NEAR_SHIFT
         slots = addresses + (1 << shift - 1) >> shift
         if not space:
-            addresses = np.where(slots == 0, addresses - GENERIC, addresses)
-            slots = np.where(slots == 0, addresses + (1 << _NEAR_SHIFT - 1) >> _NEAR_SHIFT, slots)
+            near = addresses >> 32 == GENERIC >> 32
+            addresses = np.where(near, addresses - GENERIC, addresses)
+            slots = np.where(near, addresses + (1 << _NEAR_SHIFT - 1) >> _NEAR_SHIFT, slots)
         alone = (slots == slots[:1]).all()
         for slot in slots[:1] if alone else np.unique(slots):
             chosen: Any = slice(None) if alone else slots == slot

@@ -1,8 +1,8 @@
 """Finds races in shared memory, whatever order the threads happen to run in.
 
-Each cell remembers its last writer, and its lowest and highest reader. Two accesses by different
-threads race unless a barrier, or a `__syncwarp` that both took part in, lies between them. Two
-atomics do not race, nor do two stores of the same value.
+Each cell remembers its last writer, and the lowest and highest thread among its readers and among
+its atomics. Two accesses by different threads race unless a barrier, or a `__syncwarp` that both
+took part in, lies between them. Two reads do not race, nor two atomics, nor two stores of one value.
 """
 
 import functools
@@ -16,7 +16,7 @@ from hwbed.core.jit import compiled
 from hwbed.emu.ptx.opcodes import Lanes
 
 READ, WRITE, ATOMIC, COPY = range(4)
-_WRITER, _LOWEST, _HIGHEST = range(3)
+_WRITER, _READERS, _ATOMICS, _ROLES = 0, 1, 3, 5
 _THREAD, _TIME, _INSTRUCTION, _KIND = range(4)
 _IN_FLIGHT = 2**31 - 1
 
@@ -61,17 +61,18 @@ def _touch(
             changes |= data[offsets[i] + byte] != values[i, byte]
             data[offsets[i] + byte] = values[i, byte]
         for cell in range(offsets[i] // cell_bytes, (offsets[i] + size - 1) // cell_bytes + 1):
-            for role in range(1 if kind == READ else 3):
+            own = _READERS if kind == READ else _ATOMICS if kind == ATOMIC else -2
+            for role in range(_ROLES):
                 record = cells[cell, role]
-                harmless = record[_KIND] == kind and (kind == ATOMIC or not changes)
+                harmless = own <= role <= own + 1 or (record[_KIND] == WRITE and not changes)
                 if not harmless and not _is_over(record, thread, met_block, met_lane):
                     return i, cell, role
-            if kind != READ:
+            if own < 0:
                 _note(cells[cell, _WRITER], thread, _IN_FLIGHT if kind == COPY else now, instruction, kind)
                 continue
-            for role in (_LOWEST, _HIGHEST):
+            for role in (own, own + 1):
                 record = cells[cell, role]
-                further = thread < record[_THREAD] if role == _LOWEST else thread > record[_THREAD]
+                further = thread < record[_THREAD] if role == own else thread > record[_THREAD]
                 if further or _is_over(record, thread, met_block, met_lane):
                     _note(record, thread, now, instruction, kind)
     return -1, 0, 0
@@ -90,7 +91,7 @@ class Shadow:
 
     def __init__(self, data: NDArray[np.uint8], cell_bytes: int, clock: Clock) -> None:
         self._data, self._cell_bytes, self._clock = data, cell_bytes, clock
-        self._cells = np.zeros((len(data) // cell_bytes, 3, 4), np.int32)
+        self._cells = np.zeros((len(data) // cell_bytes, _ROLES, 4), np.int32)
 
     def touch(
         self, threads: Lanes, offsets: Lanes, size: int, kind: int, values: Lanes | None

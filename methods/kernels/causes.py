@@ -1,6 +1,6 @@
 """Guesses why a kernel's result differs, by trying the known faults of 4-bit kernels in turn."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -35,14 +35,10 @@ def _flushed(x: NDArray[Any]) -> NDArray[Any]:
     return np.where(np.abs(x) < ml_dtypes.finfo(x.dtype).smallest_normal, x * x.dtype.type(0), x)
 
 
-def _other_orders(format: emu.Format) -> Iterator[emu.Format]:
-    for other in emu.FORMATS.values():
-        if format.name.startswith("nvfp4") and other.name.startswith("nvfp4") and other.name != format.name:
-            yield emu.get_format(other, block_size=format.block_size)
-
-
-def _another_order(format: emu.Format) -> str:
-    return f"the order of its operations is that of {format.name}. If that is meant, set `format` to it"
+def _another_order(format: emu.Format, fits: Callable[[emu.Format], bool]) -> str:
+    relatives = [each for name, each in emu.FORMATS.items() if name[:5] == format.name[:5] == "nvfp4"]
+    names = " or ".join(each.name for each in relatives if fits(each))
+    return names and f"the order of its operations is that of {names}. If that is meant, set `format` to it"
 
 
 def of_bytes(case: Case, made: emu.Quantized, first: tuple[int, int]) -> str:
@@ -68,12 +64,11 @@ def of_bytes(case: Case, made: emu.Quantized, first: tuple[int, int]) -> str:
     lost = (codes[first] & 7 == 0) & (right_codes[first] & 7 != 0)
     if (lost & (_flushed(block) != block)).any():
         return _FLUSHED
-    if case.family in ("boundaries", "spread"):  # Smaller cases fit several orders.
-        for other in _other_orders(format):
-            if comes_from(x, other, None):
-                return _another_order(other)
+    if made.scales.size > 1 and (cause := _another_order(format, lambda other: comes_from(x, other, None))):
+        return cause
     if made.scales[first] != right.scales[first]:
         elsewhere = (right.scales == made.scales[first]) & (right_codes == codes[first]).all(axis=-1)
+        elsewhere &= (x.reshape(codes.shape) != block).sum(axis=-1) > 1  # not its twin across a boundary
         return _MISPLACED if (codes[first] & 7).any() and elsewhere.any() else _of_scale(made, right, first)
     return _of_codes(block, right, first, codes[first], right_codes[first])
 
@@ -84,7 +79,7 @@ def _of_scale(made: emu.Quantized, right: emu.Quantized, first: tuple[int, int])
         return "the exponent follows another rule. Ours is floor(log2(max)) - 2"
     if got | TYPE_BIT == 0xFF:
         return "the block scale overflows E4M3, and becomes NaN. Clamp it to 448 first"
-    if wanted & 0x7F < 8:
+    if wanted & 0x7F < 8 and (got == 0 or wanted == 0 or not (got ^ wanted) & TYPE_BIT):
         return "a zero or subnormal block scale is flushed, raised or replaced, as some libraries' formats do"
     if len(right.format.candidates) > 1 and ((got ^ wanted) & TYPE_BIT or not right.format.has_integers):
         return "the other candidate wins. Its errors are summed in another order, or a tie goes the other way"
@@ -158,12 +153,12 @@ def of_values(task: Task, case: Case, got: NDArray[Any], wrong: NDArray[np.bool]
             ]
             if near(emulated(task, tuple(read), core).astype(float)):
                 return cause
-    if task.operation == "dequantize":
-        for other in _other_orders(task.format):
-            guess = emulated(task, (_altered(operands[0], format=other),), core)
-            if np.array_equal(guess, got):
-                return _another_order(other)
-    return _of_pattern(task, case, found, right)
+
+    def fits(other: emu.Format) -> bool:
+        return np.array_equal(emulated(task, (_altered(operands[0], format=other),), core), got)
+
+    order = "" if task.is_product else _another_order(task.format, fits)
+    return order or _of_pattern(task, case, found, right)
 
 
 def _of_pattern(task: Task, case: Case, found: NDArray[np.float64], right: NDArray[np.float64]) -> str:
