@@ -20,7 +20,16 @@ from hwbed.core.settings import Settings
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Basis = Literal["simulated", "emulated", "measured", "simulated against measured", "emulated and simulated"]
+Basis = Literal[
+    "simulated",
+    "emulated",
+    "measured",
+    "compiled",
+    "simulated against measured",
+    "emulated and simulated",
+    "emulated and measured",
+    "measured and simulated",
+]
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -36,6 +37,7 @@ def test_a_users_wrong_kernel_fails_the_run_and_is_shown_once(cli):
     for text in (done.out, Path("results/kernels/report.html").read_text(encoding="utf-8")):
         assert text.count("a tie is rounded away") == 1 and "for sm_80, sm_90, sm_120 fails" in text
     assert (pd.read_csv("results/kernels/summary.csv")["mismatches"] > 0).all()
+    assert "faulty.cu" in "".join(json.loads(Path("results/kernels/run.json").read_bytes())["inputs"])
 
 
 def test_nothing_to_check():

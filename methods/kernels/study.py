@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import pandas as pd
-from pydantic import AfterValidator
+from pydantic import AfterValidator, ValidationInfo
 
 from hwbed.core.errors import InputError
 from hwbed.core.files import InputFile
-from hwbed.core.settings import Distinct, FileSetting, Settings, one_of, require_distinct
+from hwbed.core.settings import Distinct, FileSetting, Settings, Sources, one_of, require_distinct
 from hwbed.core.study import Cell, Context, Result, Study
 from hwbed.emu.cuda.kernels import program
 from hwbed.methods.kernels.description import Architecture, read_description
@@ -23,12 +23,17 @@ from hwbed.methods.kernels.validation import check_all
 _Operation = Annotated[str, one_of("operation", *OPERATIONS)]
 
 
+def _with_its_source(file: InputFile, info: ValidationInfo) -> InputFile:
+    read_description(file.path, Sources.of(info))  # so that the run records the source's hash too
+    return file
+
+
 class Kernels(Settings):
     """Check CUDA kernels against the emulator, and count their memory traffic."""
 
     shipped: Annotated[tuple[_Operation, ...], AfterValidator(require_distinct)] = tuple(OPERATIONS)
     """The operations whose shipped kernels are checked. An empty list leaves only yours."""
-    kernels: tuple[FileSetting, ...] = ()
+    kernels: tuple[Annotated[FileSetting, AfterValidator(_with_its_source)], ...] = ()
     """YAML files that describe your kernels, as for `hwbed validate`."""
     architectures: Distinct[Architecture] = ("sm_80", "sm_90", "sm_120")
     """What to compile for. A file that names its own is compiled for that alone."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, check
-from hwbed.core.study import Chart, Outcome, Summary
+from hwbed.core.study import Basis, Chart, Outcome, Summary
 from hwbed.methods.kernels.validation import Validation
 
 _MOST_MOVED = 1.1
@@ -46,12 +46,15 @@ def _chart(traffic: pd.DataFrame) -> Chart:
     from hwbed.core import plotting
 
     worst = traffic.groupby("kernel", sort=False)[["moved_over_least", "bank_conflicts"]].max()
-    figure, grid = plotting.panels(1, 2, width=4.2, height=0.6 + 0.22 * len(worst), sharey=True)
+    count = 1 + bool(worst["bank_conflicts"].any())
+    figure, grid = plotting.panels(
+        1, count, width=6 if count == 1 else 4.2, height=0.6 + 0.22 * len(worst), sharey=True
+    )
     labels = {
         "moved_over_least": ("Bytes moved, over the least", "{:.2f}"),
         "bank_conflicts": ("Bank conflicts", "{:,.0f}"),
     }
-    for axes, (column, (label, style)) in zip(grid[0], labels.items(), strict=True):
+    for axes, (column, (label, style)) in zip(grid[0], labels.items(), strict=False):
         axes.bar_label(
             axes.barh(np.arange(len(worst)), worst[column], color=plotting.COLOURS[0]),
             fmt=style,
@@ -62,9 +65,9 @@ def _chart(traffic: pd.DataFrame) -> Chart:
         axes.grid(visible=False, axis="y")
     grid[0, 0].set_yticks(np.arange(len(worst)), worst.index)
     caption = (
-        "The 32-byte sectors that each kernel asks for, over the size of its large operand, and its further "
-        "passes over shared memory. Each bar is the worst architecture, at the sizes in the table of traffic."
-    )
+        "The 32-byte sectors that each kernel asks for, over the size of its large operand. Each bar is the "
+        "worst architecture, at the sizes in the table of traffic."
+    ) + " No kernel has a bank conflict." * (count == 1)
     return Chart("traffic", caption, figure)
 
 
@@ -77,6 +80,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     if ours:
         registers = resources.pivot_table("registers", "symbol", "compiled_for", sort=False).astype(int)
         tables["registers"] = registers.rename_axis(columns=None).reset_index()
+    bases: dict[str, Basis] = {"registers": "compiled"} if ours else {}
+    if found.gpu_ran:
+        bases["kernels"] = "emulated and measured" if len(found.traffic) else "measured"
     return Summary(
         found.conclusion,
         claims=list(_checks(found, ours, resources)),
@@ -84,6 +90,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         tables={name: table for name, table in tables.items() if len(table)},
         listings=found.findings,
         assumptions=_ASSUMPTIONS,
+        bases=bases,
     )
 
 
