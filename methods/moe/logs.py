@@ -1,0 +1,80 @@
+"""A user's training logs, as observations of the bound: a row for each K, seed, rate and step count."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hwbed.core.errors import InputError
+from hwbed.core.tables import Layout, Table, read_table
+from hwbed.methods.moe.bound import Floats
+
+_RUN = ("seed", "rate")
+_LAYOUTS = (
+    Layout("finished runs", ("k", "steps", "gradient"), ("loss", "experts", *_RUN)),
+    Layout("finished runs", ("k", "steps", "loss"), ("experts", *_RUN)),
+    Layout("a row for each logged step", ("k", "step", "grad_norm"), ("loss", "experts", *_RUN)),
+    Layout("a row for each logged step", ("k", "step", "loss"), ("experts", *_RUN)),
+)
+_CHECKPOINTS = 8
+_WARM_UP = 0.1
+
+
+def positive(table: Table, column: str, *, whole: bool = False) -> Any:
+    values = table.counts(column).astype(int) if whole else table.numbers(column)
+    if (wrong := values <= 0).any():
+        raise table.error(column, int(wrong.argmax()), f"must be above 0; got {values[wrong][0]:g}.")
+    return values
+
+
+def running_mean(values: Floats, steps: Floats) -> Floats:
+    """Return the mean up to each of the rising `steps`, by trapezoids. The first value stands for all before."""
+    areas = np.diff(steps, prepend=0) * (values + np.r_[values[0], values[:-1]]) / 2
+    return np.asarray(np.divide(areas.cumsum(), steps, out=values.astype(float), where=steps > 0))
+
+
+def _checkpoints(run: pd.DataFrame) -> pd.DataFrame:
+    """Return a few steps of one run, evenly spaced in log T after its warm-up."""
+    run = run.sort_values("steps")
+    steps = run["steps"].to_numpy(float)
+    if "gradient" in run:
+        run["gradient"] = running_mean(run["gradient"].to_numpy(), steps)
+    wanted = steps[-1] * np.geomspace(_WARM_UP, 1, _CHECKPOINTS)
+    return run.iloc[np.unique(np.searchsorted(steps, wanted))].query("steps > 0")
+
+
+def read_logs(path: str | Path, experts: int) -> pd.DataFrame:
+    """Read runs of a model with `experts` in a layer, as the columns that `fit_bound` takes.
+
+    `gradient` is the mean of the squared gradient norm over a run's first `steps`. A run is a
+    value of `k`, `seed` and `rate`, which is its nominal learning rate and not its schedule.
+    """
+    table = read_table(Path(path), _LAYOUTS)
+    columns, by_step = table.columns, "step" in table.columns
+    rows = pd.DataFrame({"k": positive(table, "k", whole=True)})
+    if "experts" in columns and (wrong := table.counts("experts") != experts).any():
+        found = columns["experts"][wrong.argmax()]
+        problem = f"is {found}, but these logs are read as runs with {experts} experts."
+        raise table.error("experts", int(wrong.argmax()), f"{problem} Set logs.experts to {found}.")
+    if (wrong := (rows["k"] > experts).to_numpy()).any():
+        problem = f"is {rows['k'][wrong].iloc[0]}, more than the {experts} experts of a layer (M)."
+        raise table.error("k", int(wrong.argmax()), f"{problem} If these runs had more, set logs.experts.")
+    rows["steps"] = table.counts("step") if by_step else positive(table, "steps", whole=True)
+    rows["seed"] = table.numbers("seed") if "seed" in columns else 0
+    rows["rate"] = positive(table, "rate") if "rate" in columns else 1.0
+    for name, column, power in (
+        ("loss", "loss", 1),
+        ("gradient", "gradient", 1),
+        ("gradient", "grad_norm", 2),
+    ):
+        if column in columns:
+            rows[name] = positive(table, column) ** power
+    if (wrong := rows.duplicated(["k", "steps", *_RUN]).to_numpy()).any():
+        problem = "repeats an earlier row's, with the same k. Tell runs apart by a `seed` or `rate` column."
+        raise table.error("step" if by_step else "steps", int(wrong.argmax()), problem)
+    if by_step:
+        rows = pd.concat(_checkpoints(run) for _, run in rows.groupby(["k", *_RUN]))
+    if rows.empty:
+        raise InputError("no run goes past step 0.", where=str(path))
+    return rows.reset_index(drop=True)

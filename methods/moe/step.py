@@ -1,0 +1,127 @@
+"""One training step, as SimPy processes: a GPU each, which meet at every all-to-all and share a link.
+
+In the last micro-batch a layer's gradients leave as soon as its backward pass ends. They hide behind
+the next layer's arithmetic, but hold up any all-to-all that finds the link busy. All-to-alls are not
+overlapped with arithmetic. Earlier micro-batches are alike, so one is simulated for all of them.
+"""
+
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hwbed.methods.moe.job import Job, Memory
+from hwbed.methods.moe.work import Pass, Sweep, Update, draw_pass, update
+
+if TYPE_CHECKING:
+    import simpy
+
+PARTS = ("dense", "experts", "all_to_all", "waiting", "gradient_sync", "optimiser")
+_Process = Generator["simpy.Event", Any, None]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Where a step's seconds go, as the mean over its GPUs. `waiting` is for a busier or slower GPU."""
+
+    passes: int
+    memory: Memory
+    ordinary_s: Mapping[str, float]
+    """A micro-batch before the last."""
+    last_s: Mapping[str, float]
+    """The last, with the update."""
+
+    @property
+    def parts_s(self) -> dict[str, float]:
+        return {part: (self.passes - 1) * self.ordinary_s[part] + self.last_s[part] for part in PARTS}
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.parts_s.values())
+
+
+class _Group:
+    """The GPUs that divide the experts, running one micro-batch and, if it is the last, the update."""
+
+    def __init__(self, work: Pass, last: Update | None, recompute: bool) -> None:
+        import simpy
+
+        self.work, self.last, self.recompute = work, last, recompute
+        self.size = len(work.head_s)
+        self.env = simpy.Environment()
+        self.link = simpy.Resource(self.env)
+        self.spent = dict.fromkeys(PARTS, 0.0)
+        self.arrivals: list[float] = []
+        self.meeting = self.env.event()
+
+    def run(self) -> dict[str, float]:
+        for rank in range(self.size):
+            self.env.process(self._gpu(rank))
+        self.env.run()
+        assert np.isclose(sum(self.spent.values()), self.env.now), "every GPU's time is accounted for"
+        return self.spent
+
+    def _gpu(self, rank: int) -> _Process:
+        work, last = self.work, self.last
+        # Layers without experts come first, and so have a negative index among the experts'.
+        layers = range(len(work.forward.experts_s) - len(work.forward.dense_s), len(work.forward.experts_s))
+        for layer in layers:
+            yield from self._layer(work.forward, layer, rank)
+        yield self._compute("dense", work.head_s[rank])
+        for layer in reversed(layers):
+            if self.recompute:
+                yield from self._layer(work.forward, layer, rank)
+            yield from self._layer(work.backward, layer, rank, backward=True)
+            if last and rank == 0:  # The straggler, if there is one.
+                self.env.process(self._send(last.dense_sync_s + (layer >= 0) * last.expert_sync_s))
+        yield self._collective("gradient_sync", last.embedding_sync_s if last else 0.0)
+        if last:
+            yield self._compute("optimiser", last.adam_s)
+            yield self._collective("optimiser", last.gather_s)
+
+    def _layer(self, sweep: Sweep, layer: int, rank: int, *, backward: bool = False) -> _Process:
+        if not backward:
+            yield self._compute("dense", sweep.dense_s[layer, rank])
+        if layer >= 0:
+            yield self._collective("all_to_all", sweep.exchange_s[layer])
+            yield self._compute("experts", sweep.experts_s[layer, rank])
+            yield self._collective("all_to_all", sweep.exchange_s[layer])
+        if backward:
+            yield self._compute("dense", sweep.dense_s[layer, rank])
+
+    def _compute(self, part: str, seconds: float) -> "simpy.Event":
+        self.spent[part] += float(seconds) / self.size
+        return self.env.timeout(float(seconds))
+
+    def _collective(self, part: str, seconds: float) -> "simpy.Event":
+        """Return the end of a transfer that starts when every GPU has asked for it."""
+        meeting = self.meeting
+        self.arrivals.append(self.env.now)
+        if len(self.arrivals) == self.size:
+            self.spent["waiting"] += self.env.now - sum(self.arrivals) / self.size
+            self.arrivals, self.meeting = [], self.env.event()
+            self.env.process(self._exchange(part, float(seconds), meeting))
+        return meeting
+
+    def _exchange(self, part: str, seconds: float, done: "simpy.Event") -> _Process:
+        asked = self.env.now
+        yield from self._send(seconds)
+        self.spent[part] += seconds
+        self.spent["gradient_sync"] += max(self.env.now - (asked + seconds), 0)  # what held the link
+        done.succeed()
+
+    def _send(self, seconds: float) -> _Process:
+        with self.link.request() as turn:
+            yield turn
+            yield self.env.timeout(seconds)
+
+
+def simulate_step(job: Job, k: int, seed: int = 0) -> Step:
+    """Simulate an optimiser step with `k` experts a token. Raises `InputError` if it does not fit."""
+    memory = job.require_fit(k)
+    ordinary, last = (
+        _Group(draw_pass(job, k, np.random.default_rng([seed, index])), ending, memory.recompute).run()
+        for index, ending in enumerate((None, update(job)))
+    )
+    return Step(job.passes, memory, ordinary, last)

@@ -1,0 +1,175 @@
+"""The `moe-top-k` study's conclusion, warnings and assumptions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from hwbed.core.study import Basis, Outcome, Summary, by_point, first_point_note
+from hwbed.core.text import plain_number
+from hwbed.methods.moe.choice import NEAR, Choice
+from hwbed.methods.moe.claims import claims
+from hwbed.methods.moe.fit import RATES, noise_ratio
+from hwbed.methods.moe.tables import span, tables
+
+_NODE_GPUS = 8
+_POOR_FIT = 0.2
+
+
+def _conclusion(choice: Choice) -> Iterator[str]:
+    settings, fastest, cheapest = choice.settings, choice.fastest, choice.cheapest
+    own = settings.model.experts_per_token
+    at_own = fastest.by_k["hours"].get(own)
+    against = f", against {plain_number(at_own)} at its own K = {own}" if at_own and own != fastest.k else ""
+    yield (
+        f"By the bound, train {settings.model.name} with K = {fastest.k} on {fastest.job.name}: "
+        f"{plain_number(fastest.best['hours'])} hours{against}."
+    )
+    times = ", ".join(f"{offer.k} on {offer.job.name}" for offer in choice.offers)
+    yield f"K* is {choice.flops_k(choice.bound)} by FLOPs; by time, {times}."
+    if cheapest:
+        examples = any(offer.cluster.price and not offer.cluster.hourly_price for offer in choice.offers)
+        yield (
+            f"By cost it is {cheapest.k} on {cheapest.job.name}, for "
+            f"${plain_number(cheapest.best['dollars'])}{' at example prices' * examples}."
+        )
+    ratio = f"b/a = {noise_ratio(choice.bound.a, choice.bound.b):.3g}"
+    if not choice.fit:
+        yield f"The constants ({ratio}) were assumed, not fitted."
+        return
+    source = "your logs" if settings.logs else f"a toy with {settings.fitted_experts} experts"
+    caveat = "" if settings.logs else ", which says little about a real model"
+    yield f"The constants ({ratio}) were fitted to {source}{caveat}."
+    others = [fastest.k_for(choice.carried(fit)) for (rates, _), fit in choice.fits.items() if rates in RATES]
+    if min(others) < max(others):
+        yield f"Other fits to the same runs put that first K anywhere from {span(min(others), max(others))}."
+
+
+def _fit_warnings(choice: Choice) -> Iterator[str]:
+    fit = choice.fit
+    assert fit
+    settings = choice.settings
+    if not fit.knows_k:
+        yield (
+            f"The runs do not follow the bound: it predicts a held-out K no better than ignoring K does "
+            f"({fit.held_out_error:.1%} against {fit.blind_error:.1%}). Do not rely on K*."
+        )
+    elif fit.held_out_error > _POOR_FIT:
+        yield f"The bound fits these runs loosely: it misses a held-out K by {fit.held_out_error:.0%} on average."
+    ks, model = fit.points["k"], settings.model
+    if settings.fitted_experts != model.expert_count:
+        yield (
+            f"b/a was fitted at M = {settings.fitted_experts} and is carried to M = {model.expert_count}, "
+            "untested. For an answer to act on, give `logs` of runs like yours."
+        )
+    elif not ks.min() <= choice.fastest.k <= ks.max():
+        yield f"K* is outside the K that were run ({span(ks.min(), ks.max())}), so it is an extrapolation."
+    runs = choice.runs
+    if diverged := sorted(set(runs["rate"][np.isinf(runs.get("loss", 0 * runs["k"]))])):
+        rates = ", ".join(f"{rate:g}" for rate in diverged)
+        yield f"Some runs diverged at η₀ = {rates}. A rate is not chosen where any of its seeds diverged."
+    edges = {runs["rate"].min(), runs["rate"].max()}
+    for rates_name, chosen in choice.chosen_runs.items():
+        if len(edges) > 1 and (used := sorted(edges & set(chosen["rate"]))):
+            yield f"A best {rates_name} rate, {used[-1]:g}, is at the end of those tried. A better one may lie beyond."
+
+
+def _warnings(choice: Choice) -> Iterator[str]:
+    settings = choice.settings
+    if choice.fit:
+        yield from _fit_warnings(choice)
+    compared = set(choice.kernel_errors.get("GPU", ()))
+    for offer in choice.offers:
+        job, largest = offer.job, offer.by_k.index.max()
+        if largest < settings.candidates[-1]:
+            bound_by = ", and K* is at that limit" * int(offer.k == largest)
+            yield f"On {job.name}, no K above {largest} of those tried fits in memory{bound_by}."
+        if job.gpus > _NODE_GPUS:
+            yield f"{job.name} is taken to have its link between every pair. A network between nodes is slower."
+        if job.gpu.measured_on is None:
+            yield f"{job.gpu.name} is known from its datasheet alone, so its kernels are timed like similar GPUs'."
+        if not offer.cluster.price:
+            yield f"{job.name} has no `hourly_price`, so it is left out of the choice by cost."
+        if settings.kernels and job.gpu.name not in compared:
+            yield f"{settings.kernels.path.name} has no BF16 rows for {job.gpu.name}, so its experts are unchecked."
+
+
+def _assumptions(choice: Choice) -> Iterator[str]:
+    settings, job, step = choice.settings, choice.offers[0].job, choice.settings.step
+    yield (
+        "The paper gives the rate (1 + M/K)/√T. The constants a and b, the fixed cost and the experiments are "
+        "our reconstruction. K* minimises an upper bound on the gradient under SGD, which need not minimise "
+        "the loss, and it ignores what K costs at inference."
+    )
+    yield (
+        f"Hours and dollars are to reach the bound that K = {settings.model.experts_per_token} reaches after "
+        f"{settings.budget_tokens:,.0f} tokens. On one cluster cost is time multiplied by a price, so the two "
+        f"share a K*; cost chooses between clusters. Any K within {NEAR:.0%} of the best is as good."
+    )
+    yield (
+        f"Work outside the routed experts costs as many FLOPs as c = {job.fixed_cost:.3g} experts. "
+        f"The real-valued K* by FLOPs is {choice.bound.continuous_k(job.fixed_cost):.4g}."
+    )
+    yield (
+        f"A step is {job.step_tokens:,} tokens, in passes of {job.pass_tokens:,} a GPU: BF16, Adam with sharded "
+        "state, expert and data parallelism, no dropped tokens, and all-to-alls that do not overlap arithmetic. "
+        f"Experts' popularity varies by {step.imbalance:.0%} and a GPU's pace by {step.jitter:.0%}, both assumed."
+    )
+    yield (
+        "No whole training step has been checked against a real one. Kernels are timed as in vLLM's forward "
+        "pass, the backward pass is derived from that, and all-to-alls from measured all-reduces."
+    )
+    if len(choice.kernel_errors):
+        yield (
+            "A shipped GPU's own constants were fitted to the published table's balanced rows (to its skewed "
+            "rows on A100, which has no others). Only the error from other GPUs' constants is wholly held out."
+        )
+    else:
+        yield "This run compared no expert kernels with measured ones. Set `kernels` or HWBED_DATA for that."
+    if choice.fit and settings.logs:
+        yield (
+            "Logs are read as if each logged step ended a run, though the bound is for a rate set by the run's "
+            "length. A logged gradient norm is a mini-batch's, which includes its noise."
+        )
+    if choice.tables("runs"):
+        yield "Learning rates, and the K in each claim, are chosen on the same seeds that are reported."
+    yield from settings.model.notes
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.moe.figures import charts
+
+    choices = {name: Choice(group) for name, group in by_point(outcomes).items()}
+    first = next(iter(choices.values()))
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for choice in choices.values():
+        for title, table in tables(choice):
+            swept = pd.DataFrame(dict(choice.outcomes[0].swept), index=table.index)
+            parts.setdefault(title, []).append(swept.join(table))
+    bases: dict[str, Basis] = {
+        "training": "measured",
+        "fit": "measured",
+        "constants": "measured and simulated",
+        "expert_layer_error": "simulated against measured",
+    }
+    drawn, files = list(charts(first)), {}
+    if first.tables("runs"):
+        runs = first.chosen_runs[first.settings.fit_rates].drop_duplicates(["k", "steps", "seed"])
+        files["fitted_runs.csv"] = (
+            runs.assign(experts=first.settings.fitted_experts).to_csv(index=False).encode()
+        )
+    return Summary(
+        conclusion=" ".join(_conclusion(first)) + first_point_note(choices),
+        claims=[
+            replace(each, statement=each.statement + f" ({name})" * bool(name))
+            for name, choice in choices.items()
+            for each in claims(choice)
+        ],
+        charts=drawn,
+        tables={title: pd.concat(each, ignore_index=True) for title, each in parts.items()},
+        files=files,
+        bases={name: bases[name] for name in (*parts, *(chart.name for chart in drawn)) if name in bases},
+        warnings=list(dict.fromkeys(line for choice in choices.values() for line in _warnings(choice))),
+        assumptions=list(_assumptions(first)),
+    )
