@@ -85,16 +85,11 @@ def streaming(dtype: str) -> Iterator[Row]:
 def products() -> Iterator[Row]:
     dense = matrices(9 / 16, torch.bfloat16)
     weights = [emu.quantize(w, backend="cuda") for w in dense]
-    for rows, scheme, count in (
-        (1, "w4a16", None),
-        (8, "w4a16", None),
-        (16, "w4a16", None),
-        (SIDE, "w4a4", 2),
-    ):
+    for rows, scheme in ((1, "w4a16"), (8, "w4a16"), (16, "w4a16"), (SIDE, "w4a4")):
         x = dense[0][:rows]
         a = x if scheme == "w4a16" else weights[0]
-        ours = timed(functools.partial(emu.matmul, a, backend="cuda"), weights[:count])
-        theirs = timed(functools.partial(torch.nn.functional.linear, x), dense[:count])
+        ours = timed(functools.partial(emu.matmul, a, backend="cuda"), weights)
+        theirs = timed(functools.partial(torch.nn.functional.linear, x), dense)
         yield Row(
             f"gemm-{scheme} {rows}×{SIDE}×{SIDE}", ours, theirs / ours, "cuBLAS bf16", 2.5 * (rows == 1)
         )

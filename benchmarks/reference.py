@@ -1,7 +1,8 @@
 """Remakes what the project ships from its own runs: profiles, error bands and results/reference/.
 
 With no names it does all of it, in the order that they depend on each other. `profiles`,
-`accuracy` and `mixfp4` need HWBED_DATA, and are passed over without it.
+`accuracy` and `mixfp4` need HWBED_DATA, and are passed over without it. So are the `-full` scenarios,
+which are for a GPU.
 """
 
 import os
@@ -74,7 +75,8 @@ def main(names: list[str]) -> int:
     if len(names) == 1:
         return 0 if (remake_profiles() if names == ["profiles"] else remake(names[0])) else 1
     # A process each, so that every one loads what those before it wrote.
-    return max(subprocess.call([sys.executable, __file__, name]) for name in names or possible)
+    chosen = names or [name for name in possible if not name.endswith("-full")]
+    return max(subprocess.call([sys.executable, __file__, name]) for name in chosen)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hwbed.emu.cuda.compiler import compile_source
+from hwbed.emu.cuda.device import Call
 from hwbed.emu.ptx.interpreter import Interpreter
 
 
@@ -23,7 +24,7 @@ def run(source, *arguments, grid=1, block=32, shared=0, architecture="sm_90", **
     device, program = Interpreter(architecture), compiled(source, architecture, **options)
     held = [device.hold(x, name) if x.ndim else x for name, x in zip("abcdefg", arguments, strict=False)]
     grid, block = ((each, 1, 1) if isinstance(each, int) else each for each in (grid, block))
-    device.launch(program, program.symbol, grid, block, shared, held)
+    device.launch(Call(program, program.symbol, grid, block, shared, held))
     for array, buffer in zip(arguments, held, strict=True):
         if array.ndim:
             array[...] = device.to_host(buffer)

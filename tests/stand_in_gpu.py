@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from hwbed.emu.cuda import gpu
-from hwbed.emu.cuda.device import KernelFault
+from hwbed.emu.cuda.device import Call, KernelFault
 from hwbed.emu.ptx.interpreter import Interpreter
 
 SIZES, PROGRAMS, STREAMS = {}, {}, [0]
@@ -82,7 +82,7 @@ class Function:
         held = {pointer: device.hold(array, "buffer") for pointer, array in memory.items()}
         try:
             device.launch(
-                self.program, self.symbol, grid, block, shared_mem, [held.get(v, v) for v in values]
+                Call(self.program, self.symbol, grid, block, shared_mem, [held.get(v, v) for v in values])
             )
         except KernelFault:
             raise RuntimeError("cudaErrorIllegalAddress") from None

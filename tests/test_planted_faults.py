@@ -138,6 +138,14 @@ FAULTS = {
         "fragment",
     ),
     "a wrong fragment of the result": (W4A4, "gemm_w4a4.cu", "add(term.y)", "add(term.z)", "fragment"),
+    "a word left out": ("max float32", "max.cu", "v.y, v.z, v.w}", "v.y, v.w}", "peaks"),
+    "a warp left out": (
+        "max float32",
+        "max.cu",
+        "/ 32] = best;",
+        "/ 32] = threadIdx.x == 96 ? 0 : best;",
+        "peaks",
+    ),
     "half of each pair left out": ("max bfloat16", "max.cu", "Type::BYTES == 2", "false", "left out"),
 }
 

@@ -37,6 +37,14 @@ def launch(body, prelude="", block=64, **options):
         ("s[t] = t; __syncwarp(); b[t] = s[t ^ 5];", T ^ 5),
         ("s[t] = t; __syncwarp(t & 16 ? 0xFFFF0000 : 0xFFFF); b[t] = s[t ^ 1];", T ^ 1),
         ("if (t > 39) return; s[t] = t; __syncthreads(); b[t] = s[39 - t];", np.maximum(39 - T, 0)),
+        ("if (__builtin_expect(t > 39, 0)) { a[t] = 0; return; } __syncthreads(); b[t] = 1;", T < 40),
+        (
+            "if (t % 2) { s[t] = t; __syncwarp(); b[t] = s[t ^ 1]; }"
+            "else { s[t] = a[t]; __syncwarp(); b[t] = s[t + 1]; a[t] = 0; }",
+            T ^ 1,
+        ),
+        ("while (atomicCAS(a, 0, 1)) {} b[t] = ((volatile int*)a)[1]++; atomicExch(a, 0);", T + 1),
+        ('asm("lop3.b32 %0, %1, 6, 64, (0xf0 & 0xcc) | 0xaa;" : "=r"(b[t]) : "r"(t));', T & 6 | 64),
         ("s[0] = n; __syncthreads(); b[t] = s[0];", 5),
         ("if (!t) s[0] = 1; __syncthreads(); atomicAdd(S(0), t); __syncthreads(); b[t] = s[0];", 2017),
         (
@@ -151,6 +159,7 @@ def test_ldmatrix_gives_each_lane_its_pair(transposed):
         ),
         ("if (t < n) b[t] = __shfl_sync(~0u, t, 0); __syncthreads();", "divergent barrier*wait at"),
         ("b[t] = __shfl_sync(0xFFFF, t, 0);", "thread 16 of block 0 is not in the mask"),
+        ('asm volatile("bar.sync %0;" :: "r"(t / 32));', "barriers of different numbers"),
         ("assert(t != n);", "failed assertion at test.cu, line 2: thread 5"),
         ("while (((volatile int*)a)[1]) {}", "endless loop"),
         ("b[t] = at(a, 64);", "at helper.cuh, line 7, called from test.cu, line 2"),
@@ -197,6 +206,7 @@ def test_a_missing_instruction_is_refused_by_name(body, name):
             'asm("{.reg .f32 p; mul.f32 p, %1, %1; add.f32 %0, p, %1;}" : "=f"(*(float*)b) : "f"(1.f * n));',
             "fuse",
         ),
+        ("if (t > 9) return; b[t] = __shfl_down_sync(~0u, t, 1);", "undefined"),
         ("b[t] = 1.5f * t / n + 1;", None),
     ],
 )

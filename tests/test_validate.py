@@ -18,7 +18,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples/kernels"
 
 def test_every_shipped_kernel_runs_with_no_mismatch(cli, monkeypatch):
     launched, launch = set(), Interpreter.launch
-    monkeypatch.setattr(Interpreter, "launch", lambda *given: launched.add(given[2]) or launch(*given))
+    monkeypatch.setattr(Interpreter, "launch", lambda *given: launched.add(given[1].symbol) or launch(*given))
     done = cli("validate", "--backend", "ptx")
     assert done.status == 0, done.out
     assert len(re.findall(r"ptx +sm_90 +bit-exact +\d+ +[\d,]+ +0 +ok", done.out)) == 19
@@ -68,6 +68,14 @@ def example(tmp_path):
         ("faulty", ("", ""), {"skip": ["ties", "boundaries"]}),
         ("correct", ("", ""), {"architecture": "sm_80"}),
         ("correct", ("1 / *tensor_scale", "FACTOR"), {"options": "-DFACTOR=1/(*tensor_scale)"}),
+        (
+            "gemm",
+            (
+                "i < DEPTH; i += 16) {\n      __pipe",
+                "i < DEPTH && first_row + lane % 16 < m; i += 16) {\n      __pipe",
+            ),
+            {"allow_unwritten_shared": True, "most": {"k": 128}},
+        ),
         ("gemm", ("", ""), {"most": {"m": 4, "k": 512}, "architecture": "sm_89"}),
     ],
 )
@@ -79,7 +87,7 @@ def test_right_kernels_pass(example, name, edit, changes):
     ("name", "edit", "changes", "finding"),
     [
         ("correct", ("", ""), {"format": "nvfp4"}, "that of nvfp4-torchao"),
-        ("correct", ("", ""), {"options": "--ftz=true"}, "flushed to zero"),
+        ("correct", ("", ""), {"options": "--ftz=true", "skip": "spread"}, "flushed to zero"),
         (
             "correct",
             ("", ""),
@@ -87,6 +95,7 @@ def test_right_kernels_pass(example, name, edit, changes):
             "inverted",
         ),
         ("correct", ("", ""), {"grid": 1}, "never written"),
+        ("correct", ("payload[half] =", "*(int*)(x + half) = 7, payload[half] ="), {}, "changes `x`"),
         ("correct", ("", ""), {"scale_layout": "swizzled"}, "pad the swizzled scales"),
         ("correct", ("if (half >= halves) return;", ""), {}, "out-of-bounds access at correct.cu, line 12"),
         ("gemm", ("", ""), {"accumulate": "ordered", "most": {"k": 2048}}, "another order"),
@@ -147,6 +156,37 @@ def test_a_shipped_source_can_be_described_like_any_other(tmp_path):
     assert "unwritten memory" in validate(tmp_path / "max.yaml", backend="ptx").findings[0]
     (tmp_path / "max.yaml").write_text((tmp_path / "max.yaml").read_text() + "zeroed: true")
     assert validate(tmp_path / "max.yaml", backend="ptx").ok
+
+
+SWIZZLED = "if (half % 2 == 0) { const int r = half / 2 / c, b = half / 2 % c; scales[INDEX] = scale; }"
+
+
+@pytest.mark.parametrize(("tiles", "ok"), [("(c + 3) / 4", True), ("1", False)])
+def test_swizzled_scales_are_checked_beyond_the_first_tile(example, tmp_path, tiles, ok):
+    source = tmp_path / "correct.cu"
+    source.write_text(source.read_text().replace("int halves)", "int halves, int c)"))
+    index = f"512 * (r / 128 * ({tiles}) + b / 4) + r % 32 * 16 + r % 128 / 32 * 4 + b % 4"
+    edit = "if (half % 2 == 0) scales[half / 2] = scale;", SWIZZLED.replace("INDEX", index)
+    arguments = ["x", "tensor_scale", "payload", "scales", "2 * blocks", "k / 16"]
+    assert example("correct", edit, scale_layout="swizzled", zeroed=True, arguments=arguments).ok == ok
+
+
+def test_cooperative_groups_and_standard_headers(tmp_path):
+    headers = "cuda.h cuda_runtime.h cstdint cmath limits type_traits cooperative_groups.h"
+    (tmp_path / "max.cu").write_text(
+        "".join(f"#include <{name}>\n" for name in headers.split())
+        + """__global__ void largest(const float* x, uint n, int* out) {
+          const auto warp = cooperative_groups::tiled_partition<32>(cooperative_groups::this_thread_block());
+          float best = std::numeric_limits<std::remove_cv_t<const float>>::lowest();
+          for (uint i = threadIdx.x; i < n; i += 1024) best = std::fmax(best, std::fabs(x[i]));
+          for (int by = 16; by; by /= 2) best = fmaxf(best, warp.shfl_down(best, by));
+          if (!warp.thread_rank()) atomicMax(out, __float_as_int(best)); }"""
+    )
+    keys = {"source": "max.cu", "entry": "largest", "operation": "max", "arguments": ["x", "values", "out"]}
+    (tmp_path / "max.yaml").write_text(
+        yaml_text(keys | {"grid": 1, "block": 1024, "zeroed": True, "skip": "peaks"})
+    )
+    assert validate(tmp_path / "max.yaml", backend="ptx").findings == []
 
 
 ARGUMENTS = ["x", "tensor_scale", "payload", "scales", "blocks"]

@@ -16,7 +16,8 @@ from hwbed.core.files import read_text
 from hwbed.emu.ptx.syntax import Module
 
 SOURCES = Path(__file__).parent
-_C_HEADERS = ("stdint", "stddef", "stdlib", "stdio", "string", "math", "float", "limits", "assert")
+_C_HEADERS = ("stdint", "stddef", "stdlib", "stdio", "stdbool", "string", "math", "float", "limits", "assert")
+_CPP_HEADERS = ("type_traits", "limits", "utility", "array")
 _MOST_LOG_LINES = 20
 
 
@@ -51,7 +52,7 @@ def _toolkit() -> tuple[Any, str | None]:
         nvrtc.nvrtcVersion()
         return nvrtc, pathfinder.find_nvidia_header_directory("cudart")
     except (ImportError, AttributeError, RuntimeError) as error:
-        packages = '"cuda-bindings==13.*" "nvidia-cuda-nvrtc==13.0.*" "nvidia-cuda-runtime==13.0.*"'
+        packages = "cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-cccl"
         raise missing_extra(
             "the CUDA kernels need NVRTC, which runs on Linux and Windows", packages
         ) from error
@@ -72,13 +73,22 @@ def checked_architecture(name: object) -> str:
     return text
 
 
+@functools.cache
+def _stand_in_headers() -> dict[bytes, bytes]:
+    """NVRTC has no standard library. CUDA's own has the C++ templates, under another namespace."""
+    names = ["cuda.h", *(form.format(name) for name in _C_HEADERS for form in ("{}.h", "c{}"))]
+    texts = dict.fromkeys(names, (SOURCES / "standard.cuh").read_text(encoding="utf-8"))
+    for name in _CPP_HEADERS:
+        texts[name] = f"#include <cuda/std/{name}>\nnamespace std {{ using namespace cuda::std; }}\n"
+    return {name.encode(): text.encode() for name, text in texts.items()}
+
+
 def compile_source(path: Path, architecture: str, options: Sequence[str] = (), entry: str = "") -> Program:
     """Compile a file. `entry` is a kernel's C++ name, with any template arguments."""
     nvrtc, include = _toolkit()
-    names = [form.format(name).encode() for name in _C_HEADERS for form in ("{}.h", "c{}")]
-    headers = [(SOURCES / "standard.cuh").read_bytes()] * len(names)
+    names, headers = map(list, zip(*_stand_in_headers().items(), strict=True))
     flags = [f"-arch={architecture}", "-lineinfo", "--ptxas-options=-v", f"-I{path.parent}", *options]
-    flags += [f"-I{include}"] * bool(include)
+    flags += [f"-I{include}", f"-I{include}/cccl"] * bool(include)
     _, program = nvrtc.nvrtcCreateProgram(read_text(path).encode(), bytes(path), len(names), headers, names)
 
     def output(kind: str) -> bytes:
@@ -115,8 +125,8 @@ def _errors(log: str) -> str:
 
 
 def _advice(log: str) -> str:
-    if "host function" in log or "cannot open source file" in log:
-        return " NVRTC takes device code alone: put host code and its headers under `#ifndef __CUDACC_RTC__`."
+    if "host function" in log or "open source file" in log:
+        return " Put host code under `#ifndef __CUDACC_RTC__`, and headers' folders in `options`, as -I."
     return " Set `architecture` to one that has it, such as sm_120a." * ("not supported on .target" in log)
 
 

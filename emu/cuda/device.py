@@ -1,7 +1,7 @@
 """What launch code needs of a back end. The GPU adapter and the PTX interpreter both provide it."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -29,6 +29,15 @@ class KernelFault(RuntimeError):
         return f"{self.kind}{f' at {self.place}' if self.place else ''}: {self.detail}"
 
 
+class Call(NamedTuple):
+    program: Program
+    symbol: str
+    grid: Shape
+    block: Shape
+    shared_bytes: int
+    arguments: Sequence[Buffer | np.generic]
+
+
 class Device(Protocol):
     architecture: str
 
@@ -39,15 +48,7 @@ class Device(Protocol):
         self, shape: tuple[int, ...], dtype: DTypeLike, name: str, *, zeroed: bool = False
     ) -> Buffer: ...
 
-    def launch(
-        self,
-        program: Program,
-        symbol: str,
-        grid: Shape,
-        block: Shape,
-        shared_bytes: int,
-        arguments: Sequence[Buffer | np.generic],
-    ) -> None: ...
+    def launch(self, call: Call) -> None: ...
 
     def to_host(self, buffer: Buffer) -> NDArray[Any]: ...
 

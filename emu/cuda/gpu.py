@@ -5,7 +5,6 @@ import functools
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from hwbed.core.errors import InputError, missing_extra
 from hwbed.emu.arrays import Tensor, as_array, on_gpu
 from hwbed.emu.cuda.compiler import Program
-from hwbed.emu.cuda.device import POISON, Buffer, Shape
+from hwbed.emu.cuda.device import POISON, Buffer, Call
 
 
 def load_cupy() -> Any:
@@ -101,15 +100,8 @@ class Gpu:
                 buffer.reshape(-1).view((self._torch or np).uint8)[:] = 0 if zeroed else POISON
         return buffer
 
-    def launch(
-        self,
-        program: Program,
-        symbol: str,
-        grid: Shape,
-        block: Shape,
-        shared_bytes: int,
-        arguments: Sequence[Buffer | np.generic],
-    ) -> None:
+    def launch(self, call: Call) -> None:
+        program, symbol, grid, block, shared_bytes, arguments = call
         values = tuple(
             each if isinstance(each, np.generic) else np.uint64(_pointer(each)) for each in arguments
         )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hwbed.emu.cuda.compiler import SOURCES, Program, compile_source
-from hwbed.emu.cuda.device import Buffer, Device
+from hwbed.emu.cuda.device import Buffer, Call, Device
 
 FILES = ("max", "quantize", "dequantize", "gemm_w4a4", "gemm_w4a16")
 _OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true")
@@ -47,13 +47,13 @@ class Kernels:
     ) -> None:
         if all(grid):
             compiled = program(file, self.device.architecture, self._folder)
-            self.device.launch(compiled, file + variant, (*grid, 1), (threads, 1, 1), shared_bytes, arguments)
+            self.device.launch(
+                Call(compiled, file + variant, (*grid, 1), (threads, 1, 1), shared_bytes, arguments)
+            )
 
     def max(self, x: Buffer, shape: tuple[int, ...], dtype: str) -> Buffer:
-        vectors, peak = (
-            math.prod(shape) // (4 if dtype == "float32" else 8),
-            self.device.empty((1,), np.float32, "out", zeroed=True),
-        )
+        vectors = math.prod(shape) // (4 if dtype == "float32" else 8)
+        peak = self.device.empty((1,), np.float32, "out", zeroed=True)
         self._launch("max", f"_{dtype}", (_tiles(vectors, 2048), 1), 256, x, np.int64(vectors), peak)
         return peak
 

@@ -12,8 +12,17 @@ HWBED_INTEGER(int, 32)
 HWBED_INTEGER(long long, 64)
 typedef long long intptr_t;
 typedef unsigned long long uintptr_t;
-namespace std { using ::size_t; using ::uintptr_t; }
+typedef unsigned int uint;
+typedef unsigned short ushort;
+namespace std {
+using ::size_t, ::uintptr_t, ::memcpy, ::abs, ::fabs, ::fmax, ::fmin, ::isnan, ::isinf, ::isfinite, ::signbit;
+using ::floor, ::ceil, ::round, ::rint, ::copysign, ::sqrt, ::exp2, ::log2, ::ldexp, ::frexp;
+}
 
+#define INT8_MAX 127
+#define UINT8_MAX 255
+#define INT16_MAX 32767
+#define UINT16_MAX 65535
 #define INT_MAX 2147483647
 #define INT_MIN (-INT_MAX - 1)
 #define UINT_MAX 4294967295U

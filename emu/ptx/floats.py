@@ -60,6 +60,8 @@ def _unrounded(op: Opcode, mode: str) -> Callable[..., Any]:
         return fused if wide else lambda a, b, c: sum_to_odd(a * b, c, mode)
     if op.name in ("add", "sub") and not wide:
         return lambda a, b: sum_to_odd(a, b if op.name == "add" else -b, mode)
+    if op.name == "div" and "approx" in op.flags:  # It multiplies by a reciprocal, which it flushes.
+        return lambda a, b: a / np.where(np.abs(b) > 2.0**126, np.copysign(np.inf, b), b)
     if op.name in ("min", "max"):
         return functools.partial(_extreme, op)
     if op.name not in (known := _ONE_STEP | _APPROXIMATE):

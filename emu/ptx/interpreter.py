@@ -1,19 +1,16 @@
 """The interpreter as a device that launch code can use in place of a GPU."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hwbed.emu.arrays import Tensor, as_array
-from hwbed.emu.cuda.compiler import Program
-from hwbed.emu.cuda.device import DEFAULT_ARCHITECTURE, KernelFault, Shape
+from hwbed.emu.cuda.device import DEFAULT_ARCHITECTURE, Call, KernelFault
 from hwbed.emu.ptx.machine import Launch
 from hwbed.emu.ptx.memory import Region
 from hwbed.emu.ptx.traffic import Traffic
-from hwbed.emu.tensor_core import core_of
 
 _SHARED_KIB = {"80": 163, "87": 163, "86": 99, "88": 99, "89": 99, "120": 99, "121": 99}  # Others have 227.
 
@@ -25,8 +22,10 @@ class Array(Region):
 
 
 class Interpreter:
-    def __init__(self, architecture: str = DEFAULT_ARCHITECTURE) -> None:
-        self.architecture = architecture
+    def __init__(
+        self, architecture: str = DEFAULT_ARCHITECTURE, *, allows_unwritten_shared: bool = False
+    ) -> None:
+        self.architecture, self._allows_unwritten_shared = architecture, allows_unwritten_shared
         self.traffic = Traffic()
         self.caveats: dict[str, str] = {}
 
@@ -39,15 +38,8 @@ class Interpreter:
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike, name: str, *, zeroed: bool = False) -> Array:
         return self.hold(np.zeros(shape, dtype), name) if zeroed else Array(shape, dtype, name)
 
-    def launch(
-        self,
-        program: Program,
-        symbol: str,
-        grid: Shape,
-        block: Shape,
-        shared_bytes: int,
-        arguments: Sequence[Array | np.generic],
-    ) -> None:
+    def launch(self, call: Call) -> None:
+        program, symbol, grid, block, shared_bytes, _ = call
         kernel, used = program.module.kernel(symbol), program.resources[symbol]
         threads, target = math.prod(block), program.architecture
         limits = {
@@ -65,10 +57,7 @@ class Interpreter:
                 raise KernelFault(
                     "impossible launch", f"it needs {asked:,} {what}, and may have {most:,} on {target}."
                 )
-        core = core_of(target)
-        Launch(
-            program.module, kernel, grid, block, shared_bytes, arguments, core, self.traffic, self.caveats
-        ).run()
+        Launch(call, kernel, self.traffic, self.caveats, self._allows_unwritten_shared).run()
 
     def to_host(self, buffer: Array) -> NDArray[Any]:
         return buffer.data[: buffer.size].view(buffer.dtype).reshape(buffer.shape)

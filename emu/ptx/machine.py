@@ -3,14 +3,14 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from hwbed.core.errors import InputError
-from hwbed.emu.cuda.device import KernelFault, Shape
+from hwbed.emu.cuda.device import Call, KernelFault
 from hwbed.emu.ptx import arithmetic, matrices, races, syntax, warps
 from hwbed.emu.ptx.memory import GENERIC, Memory, Region
 from hwbed.emu.ptx.opcodes import Lanes, Opcode, Unsupported, storage
@@ -20,34 +20,31 @@ from hwbed.emu.ptx.threads import Threads
 from hwbed.emu.ptx.traffic import Traffic
 from hwbed.emu.ptx.transfers import Transfers, narrowest_shared_store
 from hwbed.emu.ptx.warps import PREDICATE, WORD
-from hwbed.emu.tensor_core import TensorCore
+from hwbed.emu.tensor_core import core_of
 
 MOST_LOOPS = 100_000
 _THREADS_AT_ONCE = 8192
-_NO_EFFECT = ("membar", "fence", "nanosleep", "prefetch", "prefetchu", "griddepcontrol")
+_NO_EFFECT = ("membar", "fence", "nanosleep", "prefetch", "prefetchu", "createpolicy", "griddepcontrol")
+_POLLING = frozenset(("volatile", "acquire", "relaxed", "cv", "cg"))
 _LOOSE = ("mul", "add", "sub", "atom", "red")
 _opcode = functools.cache(Opcode.of)
 
 
 @dataclass
 class Launch:
-    module: syntax.Module
+    call: Call
     kernel: Kernel
-    grid: Shape
-    block: Shape
-    shared_bytes: int
-    arguments: Sequence[Region | np.generic]
-    core: TensorCore
     traffic: Traffic
     caveats: dict[str, str]
     """Why a GPU's bits may differ from these, each with the first place where that arose."""
+    allows_unwritten_shared: bool
     variables: dict[Variable, Region] = field(default_factory=dict)
     """Those that all blocks share."""
     slots: dict[Any, int] = field(default_factory=dict)
     """By variable or buffer, so that an address means the same to every block."""
 
     def run(self) -> None:
-        blocks, step = math.prod(self.grid), _THREADS_AT_ONCE // max(math.prod(self.block), 32)
+        blocks, step = math.prod(self.call.grid), _THREADS_AT_ONCE // max(math.prod(self.call.block), 32)
         with np.errstate(all="ignore"):
             for start in range(0, blocks, step):
                 _Machine(self, range(start, min(start + step, blocks))).run()
@@ -56,14 +53,16 @@ class Launch:
 class _Machine:
     def __init__(self, launch: Launch, blocks: range) -> None:
         self._launch, self._code = launch, launch.kernel.instructions
-        self._threads = threads = Threads(launch.grid, launch.block, blocks, launch.shared_bytes)
+        self._threads = threads = Threads(
+            launch.call.grid, launch.call.block, blocks, launch.call.shared_bytes
+        )
         threads.address_of = self._address_of
         self._memory = Memory(threads, self._code, launch.traffic)
         self._schedule, self._clock = Schedule(threads, self._code), races.Clock(threads.count)
         self._addresses: dict[Any, int] = {}
-        self._loops = 0
+        self._loops, self._polled = 0, False
         self._loose_products: set[Operand] = set()
-        for parameter, argument in zip(launch.kernel.parameters, launch.arguments, strict=True):
+        for parameter, argument in zip(launch.kernel.parameters, launch.call.arguments, strict=True):
             value = np.uint64(self._address_of(argument)) if isinstance(argument, Region) else argument
             if value.itemsize != parameter.bytes:
                 raise InputError(f"{parameter.symbol} takes {parameter.bytes} bytes; got {value.itemsize}.")
@@ -79,7 +78,7 @@ class _Machine:
             "cp": transfers.copy,
             "ldmatrix": functools.partial(matrices.load, threads, self._memory, transfers),
         }
-        self._actions: dict[str, Callable[..., None]] = self._accesses | {
+        self._actions: dict[str, Callable[..., str | None]] = self._accesses | {
             **dict.fromkeys(("bar", "barrier"), self._barrier),
             **dict.fromkeys(_NO_EFFECT, lambda *_: None),
             "mov": transfers.move,
@@ -88,7 +87,7 @@ class _Machine:
             "vote": functools.partial(warps.vote, threads),
             "redux": functools.partial(warps.reduce, threads),
             "activemask": functools.partial(warps.active_mask, threads),
-            "mma": functools.partial(matrices.multiply, threads, launch.core),
+            "mma": functools.partial(matrices.multiply, threads, core_of(launch.call.program.architecture)),
             "call": self._call,
             "trap": self._call,
         }
@@ -120,6 +119,11 @@ class _Machine:
                 lanes = lanes[chosen]
         if op.name in ("bar", "barrier") and "warp" not in op.flags:
             lanes = schedule.meet_in_blocks(lanes, index)
+            numbers = self._threads.read(operands["red" in op.flags], WORD, lanes)
+            if len(numbers) > 1 and (np.diff(numbers)[np.diff(lanes // self._threads.per_block) == 0]).any():
+                raise KernelFault(
+                    "divergent barrier", "and others wait on barriers of different numbers", lanes[0]
+                )
         elif "sync" in op.flags and op.name in self._actions:
             members = None if "aligned" in op.flags else self._threads.read(operands[-1], WORD, lanes)
             lanes = schedule.meet_in_warps(lanes, members, index)
@@ -134,43 +138,46 @@ class _Machine:
             for choice in np.unique(choices):
                 self._jump(lanes[choices == choice], index, operands[1].targets[choice])
         else:
-            if op.name in self._actions:
-                self._actions[op.name](op, operands, lanes)
-            else:
-                self._compute(instruction, lanes)
+            action = self._actions.get(op.name)
+            caveat = action(op, operands, lanes) if action else self._compute(instruction, lanes)
             if op.name in self._accesses and "param" not in op.flags:
                 schedule.last_access[lanes] = index
-            if op.name in _LOOSE:
-                self._note_freedom(op, instruction)
+                self._polled |= op.name == "atom" or not _POLLING.isdisjoint(op.flags)
+            if caveat := caveat or (op.name in _LOOSE and self._freedom(op, operands)):
+                self._launch.caveats.setdefault(caveat, instruction.place)
             schedule.send(lanes, index + 1)
 
     def _jump(self, lanes: Lanes, index: int, label: syntax.Label) -> None:
         self._loops += label.index <= index
         if self._loops > MOST_LOOPS:
             raise KernelFault("endless loop", f"is still here after {MOST_LOOPS:,} jumps back", lanes[0])
-        self._schedule.send(lanes, label.index)
+        # A loop that polls memory may be waiting for threads that have not had their turn.
+        self._schedule.send(lanes, label.index, last=label.index <= index and self._polled)
+        self._polled &= label.index > index
 
-    def _compute(self, instruction: Instruction, lanes: Lanes) -> None:
+    def _compute(self, instruction: Instruction, lanes: Lanes) -> str:
         function, types, approximate = arithmetic.decode(instruction.opcode)
         (to, *given), read, last = instruction.operands, self._threads.read, len(types) - 1
         self._threads.write(
             to, function(*[read(x, types[min(i, last)], lanes) for i, x in enumerate(given)]), lanes
         )
-        if approximate:
-            caveat = f"`{instruction.opcode}` is approximate on a GPU, and correctly rounded here"
-            self._launch.caveats.setdefault(caveat, instruction.place)
+        return (
+            f"`{instruction.opcode}` is approximate on a GPU, and correctly rounded here"
+            if approximate
+            else ""
+        )
 
-    def _note_freedom(self, op: Opcode, instruction: Instruction) -> None:
-        """Note where PTX leaves the result of floating-point arithmetic open."""
+    def _freedom(self, op: Opcode, operands: list[Operand]) -> str:
+        """Say how PTX leaves the result of floating-point arithmetic open, if it does."""
         if "f" not in op.types[0] or {"rn", "rz", "rm", "rp", "exch", "min", "max"} & set(op.flags):
-            return
+            return ""
+        if op.name in ("atom", "red"):
+            return "a GPU adds atomically in no fixed order"
         if op.name == "mul":
-            self._loose_products.add(instruction.operands[0])
-        elif op.name in ("atom", "red"):
-            self._launch.caveats.setdefault("a GPU adds atomically in no fixed order", instruction.place)
-        elif self._loose_products.intersection(instruction.operands[1:]):
-            caveat = "the assembler may fuse a product into this sum, unless compiled with --fmad=false"
-            self._launch.caveats.setdefault(caveat, instruction.place)
+            self._loose_products.add(operands[0])
+        elif self._loose_products.intersection(operands[1:]):
+            return "the assembler may fuse a product into this sum, unless compiled with --fmad=false"
+        return ""
 
     def _barrier(self, op: Opcode, operands: list[Operand], lanes: Lanes) -> None:
         op.allow("sync", "aligned", "cta", "warp", "red", "popc", "and", "or")
@@ -206,12 +213,13 @@ class _Machine:
 
     def _region(self, variable: Variable) -> Region:
         launch, threads = self._launch, self._threads
-        size = launch.shared_bytes if variable.bytes is None else variable.bytes
+        size = threads.shared_bytes if variable.bytes is None else variable.bytes
         if variable.space == "local":
             return Region(variable.name, "local", size, threads.count)
         if variable.space == "shared":
             region = Region(variable.name, "shared", size, len(threads.blocks))
             region.shadow = races.Shadow(region.data, narrowest_shared_store(self._code), self._clock)
+            region.written[:] = launch.allows_unwritten_shared
             return region
         if variable not in launch.variables:
             launch.variables[variable] = Region(variable.name, variable.space, size)
@@ -224,6 +232,6 @@ class _Machine:
     def _initial_value(self, text: str) -> Operand:
         if not (pointer := re.fullmatch(r"(?:generic\()?([A-Za-z_$][\w$]*)\)?(\+\d+)?", text)):
             return syntax.number(text)
-        if (variable := self._launch.module.variables.get(pointer[1])) is None:
+        if (variable := self._launch.call.program.module.variables.get(pointer[1])) is None:
             raise Unsupported(f"a pointer to {pointer[1]}")
         return self._address_of(variable) + int(pointer[2] or 0) + GENERIC * (variable.space != "global")

@@ -9,10 +9,10 @@ import numpy as np
 from hwbed.emu.cuda.device import KernelFault
 from hwbed.emu.ptx import warps
 from hwbed.emu.ptx.opcodes import Lanes
-from hwbed.emu.ptx.syntax import Instruction
+from hwbed.emu.ptx.syntax import Instruction, Label
 from hwbed.emu.ptx.threads import Threads
 
-_DIVERGENT = "divergent barrier"
+_DIVERGENT, _SYNCWARP = "divergent barrier", "bar.warp.sync"
 
 
 def _joined(some: Lanes | None, others: Lanes) -> Lanes:
@@ -24,7 +24,10 @@ class Schedule:
         self._threads, self._instructions = threads, instructions
         self._ready: dict[int, Lanes] = {0: np.flatnonzero(threads.live)}
         self._waiting: dict[int, Lanes] = {}
+        self._resting: dict[int, Lanes] = {}
         self._some_exited = False
+        self._synced = np.zeros(threads.count, np.bool)
+        """Those that wait at a __syncwarp, and whose partners have since met them at another."""
         self.last_access = np.full(threads.count, -1)
         """The instruction of each thread's latest memory access."""
 
@@ -32,6 +35,8 @@ class Schedule:
         """Return the next instruction's index and its threads, or None when all have exited."""
         if not self._ready and self._some_exited:
             self._ready, self._waiting, self._some_exited = self._waiting, {}, False
+        if not self._ready:
+            self._ready, self._resting = self._resting, {}
         if self._ready:
             index = min(self._ready)
             return index, _joined(self._waiting.pop(index, None), self._ready.pop(index))
@@ -39,9 +44,11 @@ class Schedule:
             raise self._deadlock()
         return None
 
-    def send(self, lanes: Lanes, index: int) -> None:
+    def send(self, lanes: Lanes, index: int, *, last: bool = False) -> None:
+        """With `last`, they go on only when no others can."""
         if len(lanes):
-            self._ready[index] = _joined(self._ready.get(index), lanes)
+            queue = self._resting if last else self._ready
+            queue[index] = _joined(queue.get(index), lanes)
 
     def exit(self, lanes: Lanes) -> None:
         self._threads.live[lanes] = False
@@ -62,6 +69,8 @@ class Schedule:
         around = ~live & (self.last_access.reshape(live.shape) > index)
         around[np.setdiff1d(np.arange(len(live)), passing // threads.per_block)] = False
         if around.any():
+            around &= np.isin(self.last_access, self._reachable(index)).reshape(live.shape)
+        if around.any():
             thread = int(around.argmax())
             later = self._instructions[self.last_access[thread]].place
             raise KernelFault(_DIVERGENT, f"goes on to {later}, while others of its block wait here", thread)
@@ -75,10 +84,40 @@ class Schedule:
             raise KernelFault(_DIVERGENT, "is not in the mask that it gives", lanes[named.argmin()])
         if len(lanes) == threads.count:
             return lanes
-        absent = ~warps.masks(threads, lanes)[lanes // 32]
+        # Lanes may meet at different __syncwarp calls, as in the two arms of a branch.
+        others = [
+            at
+            for at in self._waiting
+            if self._instructions[at].opcode == self._instructions[index].opcode == _SYNCWARP
+        ]
+        absent = ~warps.masks(threads, np.concatenate([lanes, *(self._waiting[at] for at in others)]))[
+            lanes // 32
+        ]
         if members is not None:
             absent &= members & warps.masks(threads, threads.live)[lanes // 32]
-        return self._split(lanes, absent == 0, index)
+        meets = (absent == 0) & ~self._synced[lanes]
+        passes, met = meets | self._synced[lanes], np.zeros(threads.count // 32, np.uint32)
+        self._synced[lanes] = False
+        if others and meets.any():
+            np.bitwise_or.at(
+                met, lanes[meets] // 32, np.broadcast_to(np.asarray(members), lanes.shape)[meets]
+            )
+            for at in others:
+                waiting = self._waiting.pop(at)
+                self._synced[waiting] |= warps.as_flags(met).ravel()[waiting]
+                self.send(waiting, at)
+        return self._split(lanes, passes, index)
+
+    def _reachable(self, start: int) -> list[int]:
+        found, open_ends = set(), [start]
+        while open_ends:
+            if (index := open_ends.pop()) not in found:
+                found.add(index)
+                opcode, operands, guard, _ = self._instructions[index]
+                labels = [each for each in operands if isinstance(each, Label)]
+                open_ends += [target.index for label in labels for target in label.targets or [label]]
+                open_ends += [index + 1] * (guard is not None or not (labels or opcode == "exit"))
+        return list(found)
 
     def _split(self, lanes: Lanes, passes: Lanes, index: int) -> Lanes:
         if not passes.all():

@@ -1,10 +1,13 @@
 """PTX text as data: kernels, their variables, and instructions that know their CUDA source line."""
 
+import ast
+import contextlib
 import itertools
 import math
+import operator
 import re
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -20,7 +23,22 @@ _VARIABLE = re.compile(
     r"\.(param|shared|local|const|global)\s+(?:\.align\s+\d+\s+)?(?:\.v(\d)\s+)?\.(\w+)\s+"
     r"(?:\.[\w:]+\s+(?:\d+\s+)?)*([\w$]+)((?:\[\d*\])*)\s*(?:=([^;]*))?"
 )
-_OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,\s][^,]*")
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.USub: operator.neg,
+    ast.Invert: operator.invert,
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+}
+_OPERAND = re.compile(r"\{[^}]*\}|\([^()]*\)(?=\s*(?:,|$))|\[[^\]]*\]|[^,\s][^,]*")
+_TOOLKIT = re.compile(
+    r"(nvidia|cuda)\b.*[/\\]include[/\\]", re.IGNORECASE
+)  # A user knows no lines of its headers.
 _ADDRESS = re.compile(r"\[\s*([^\s+\]-]+)\s*\+?\s*([^\]]*)\]")
 
 
@@ -98,7 +116,24 @@ def number(text: str) -> Any:
         return -value if found[1] else value
     if re.fullmatch(r"-?0\d+", text):
         return int(text, 8)
-    return np.float64(text) if "." in text else int(text.rstrip("U"), 0)
+    if "." in text:
+        return np.float64(text)
+    try:
+        return _folded(ast.parse(re.sub(r"(?<=\w)U\b", "", text), mode="eval").body)
+    except (SyntaxError, KeyError):
+        raise ValueError(text) from None
+
+
+def _folded(node: ast.expr) -> int:
+    """Evaluate a constant expression, such as lop3's (0xf0 & 0xcc) | 0xaa. These operators bind as C's do."""
+    match node:
+        case ast.Constant(value=int(value)):
+            return value
+        case ast.UnaryOp():
+            return int(_OPERATORS[type(node.op)](_folded(node.operand)))
+        case ast.BinOp():
+            return int(_OPERATORS[type(node.op)](_folded(node.left), _folded(node.right)))
+    raise SyntaxError
 
 
 def _variable(found: re.Match[str], space: str = "") -> Variable:
@@ -119,7 +154,7 @@ class Module:
     def __init__(self, text: str) -> None:
         text = _COMMENT.sub(lambda found: found[1] or "", text)
         files = re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', text)
-        self.files = {index: PurePath(path).name for index, path in files}
+        self.files = {index: PurePath(path).name for index, path in files if not _TOOLKIT.search(path)}
         self.functions: dict[str, _Function] = {}
         self.entries: list[str] = []
         self._kernels: dict[str, Kernel] = {}
@@ -205,14 +240,14 @@ class _Reader:
         here, *inlined_at = re.findall(r"\b\d+\s\d+\s\d+\b", text)
         file, line, _ = here.split()
         outer = places.get(inlined_at[0], "") if inlined_at else caller
-        own = f"{self.module.files.get(file, '?')}, line {line}" * (line != "0")
+        own = f"{self.module.files[file]}, line {line}" if file in self.module.files and line != "0" else ""
         places[here] = ", called from ".join(filter(None, (own, outer)))
         return places[here]
 
     def _declared(self, text: str) -> dict[str, Register | Variable]:
         if found := _VARIABLE.search(text):
             return {found[4]: _variable(found, "local" * (found[1] == "param"))}
-        if not (found := re.match(r"\.reg\s*\.(\w+)\s+(.*)", text, re.DOTALL)):
+        if not (found := re.match(r"\.reg\s*\.(?!v\d)(\w+)\s+(.*)", text, re.DOTALL)):
             return {}
         names = []
         for stem, count in re.findall(r"([%\w$]+)(?:<(\d+)>)?", found[2]):
@@ -251,15 +286,15 @@ def _operands(text: str, scope: ChainMap[str, Any]) -> list[Operand]:
 def _operand(text: str, scope: ChainMap[str, Any]) -> Operand:
     if (known := scope.get(text)) is not None or text == "_":
         return known
+    with contextlib.suppress(ValueError):
+        return 32 if text == "WARP_SZ" else number(text)
     if text[0] in "{(":
         return _operands(text[1:-1], scope)
     if "|" in text:
         return _operands(text.replace("|", ","), scope)
     if text[0] == "!":
         return Negated(scope[text[1:]])
-    try:
+    with contextlib.suppress(ValueError):
         if found := _ADDRESS.fullmatch(text):
             return Address(_operand(found[1], scope), number(found[2].replace(" ", "") or "0"))
-        return 32 if text == "WARP_SZ" else number(text)
-    except ValueError:
-        return text
+    return text

@@ -42,8 +42,8 @@ def _by_thread(threads: Threads, operand: Operand, dtype: np.dtype[Any], lanes: 
     return values
 
 
-def shuffle(threads: Threads, op: Opcode, operands: list[Operand], lanes: Lanes) -> None:
-    """A lane that takes no part has an undefined value, which comes back as all ones."""
+def shuffle(threads: Threads, op: Opcode, operands: list[Operand], lanes: Lanes) -> str:
+    """A lane that takes no part has an undefined value, which comes back as all ones, with a caveat."""
     mode, lane = op.choice(("up", "down", "bfly", "idx")), lanes % 32
     by, control = (threads.read(each, storage("s32"), lanes) for each in operands[2:4])
     by, segment = by & 31, control >> 8 & 31
@@ -54,9 +54,13 @@ def shuffle(threads: Threads, op: Opcode, operands: list[Operand], lanes: Lanes)
     valid = source >= last if mode == "up" else source <= last
     source = np.where(valid, source, lane)
     values = _by_thread(threads, operands[1], WORD, lanes)[lanes - lane + source]
-    values[_members(threads, operands, lanes) >> source & 1 == 0] = 0xFFFFFFFF
+    undefined = _members(threads, operands, lanes) >> source & 1 == 0
+    values[undefined] = 0xFFFFFFFF
     for register, result in zip(as_list(operands[0]), (values, valid), strict=False):
         threads.write(register, result, lanes)
+    return "a shuffle reads a lane that has exited or is not in its mask, which is undefined" * bool(
+        undefined.any()
+    )
 
 
 def vote(threads: Threads, op: Opcode, operands: list[Operand], lanes: Lanes) -> None:

@@ -1,8 +1,8 @@
 """How far a product may be from the exact one, when its sums are in float32 and in any order.
 
 Each of the K additions, and each of a few multiplications by a scale, may lose a whole last bit,
-since tensor cores truncate. So the error is at most (K + 4)·2⁻²³·Σ|a·b|, and what underflow takes.
-Rounding to the output type adds half of that type's last bit.
+since tensor cores truncate. So the error is at most (K + 4)·2⁻²³·Σ|a·b|. Each may also lose 2⁻¹²⁶,
+since atomics flush. Rounding to the output type adds half of that type's last bit.
 """
 
 from typing import Any
@@ -28,7 +28,7 @@ class ErrorBound:
         a, b = map(exact_values, operands)
         output, operations = ml_dtypes.finfo(FLOAT_TYPES[task.output_dtype]), a.shape[1] + 4
         self.exact = a @ b.T
-        summed = operations * (2.0**-23 * (np.abs(a) @ np.abs(b).T) + 2.0**-149)
+        summed = operations * (2.0**-23 * (np.abs(a) @ np.abs(b).T) + 2.0**-126)
         rounded = np.maximum(
             (np.abs(self.exact) + summed) * float(output.eps), float(output.smallest_subnormal)
         )

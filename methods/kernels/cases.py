@@ -13,14 +13,15 @@ from hwbed.methods.kernels.bound import ErrorBound
 from hwbed.methods.kernels.task import Arrays, Case, Task
 from hwbed.methods.kernels.values import Maker
 
-_SMALL, _ODD, _LARGE = (1, 16), (7, 80), (67, 528)
+_SMALL, _ODD, _LARGE = (1, 16), (7, 80), (261, 144)  # The last spans three tiles of swizzled scales.
+_GOLDEN = (5**0.5 - 1) / 2
 _OF_VALUES = [
     *((family, shape) for family in ("gaussian", "ties", "zeros") for shape in (_SMALL, _ODD)),
     *((family, _LARGE) for family in ("ties", "spread", "subnormals", "extremes")),
 ]
 # The last case of each is aligned, as a model's layers are, and its memory traffic is reported.
 _PLANS: dict[str, list[tuple[str, tuple[int, ...]]]] = {
-    "max": [*_OF_VALUES, ("gaussian", (8, 4096))],
+    "max": [*_OF_VALUES, *[("peaks", (5, 4112))] * 48, ("gaussian", (8, 4096))],
     "quantize": [*_OF_VALUES, ("boundaries", (31, 528)), ("given-scale", _ODD), ("gaussian", (8, 4096))],
     "dequantize": [*_OF_VALUES, ("codes", (3, 48)), ("codes", _LARGE), ("gaussian", (8, 4096))],
     "gemm-w4a4": [
@@ -40,6 +41,7 @@ _PLANS: dict[str, list[tuple[str, tuple[int, ...]]]] = {
         ("zeros", (9, 33, 528)),
         ("codes", (16, 70, 1040)),
         ("codes", (19, 40, 512)),
+        ("codes", (2, 261, 80)),
         ("subnormals", (2, 7, 64)),
         ("spread", (3, 35, 2576)),
         ("spread", (13, 17, 2080)),
@@ -93,7 +95,7 @@ def _case(task: Task, family: str, sizes: dict[str, int], maker: Maker, core: Te
     # In a product, subnormal values would leave nothing. Spread ones give subnormal block scales.
     weights = "spread" if task.is_product and family == "subnormals" else family
     if "x" in task.signature.inputs:
-        operands.append(x := maker.values("gaussian" if family == "codes" else family, m, k))
+        operands.append(x := maker.values("gaussian" if family in ("codes", "peaks") else family, m, k))
         arrays["x"] = x
     else:
         operands.append(maker.packed(weights, m, k))
@@ -105,8 +107,10 @@ def _case(task: Task, family: str, sizes: dict[str, int], maker: Maker, core: Te
             numbers[f"{prefix}tensor_scale"] = q.tensor_scale
     if task.operation == "gemm-w4a4":
         numbers["alpha"] = operands[0].multiplier * operands[1].multiplier
-    if task.operation == "max":  # The largest value goes first, last or second, by turns.
-        places = [int(np.abs(x.astype(np.float32)).argmax()), (0, -1, 1)[index % 3]]
+    if task.operation == "max":  # Only one value counts, so it goes to the ends, and then all over.
+        places = [int(np.abs(x.astype(np.float32)).argmax()), -(index % 2)]
+        if family == "peaks":
+            places[1] = int(index * _GOLDEN % 1 * (x.size // 16)) * 16 + index % 16
         x.reshape(-1)[places] = x.reshape(-1)[places[::-1]]
     if task.operation != "quantize":
         return Case(

@@ -79,7 +79,7 @@ def _of_scale(made: emu.Quantized, right: emu.Quantized, first: tuple[int, int])
         return "the exponent follows another rule. Ours is floor(log2(max)) - 2"
     if got | TYPE_BIT == 0xFF:
         return "the block scale overflows E4M3, and becomes NaN. Clamp it to 448 first"
-    if wanted & 0x7F < 8 and (got == 0 or wanted == 0 or not (got ^ wanted) & TYPE_BIT):
+    if not got or not wanted or (wanted & 0x7F < 8 and not (got ^ wanted) & TYPE_BIT):
         return "a zero or subnormal block scale is flushed, raised or replaced, as some libraries' formats do"
     if len(right.format.candidates) > 1 and ((got ^ wanted) & TYPE_BIT or not right.format.has_integers):
         return "the other candidate wins. Its errors are summed in another order, or a tie goes the other way"
@@ -107,7 +107,7 @@ def _of_codes(
     if (distance > 0).any():
         return "a value next to a tie crosses it, through a reciprocal, a narrower type or another order"
     way = "away from zero" if (steps > 0).all() else "toward zero" if (steps < 0).all() else "another way"
-    return f"a tie is rounded {way}. It should take the even code"
+    return f"a tie is rounded {way}, or a reciprocal pushes it there. It should take the even code"
 
 
 def _altered(q: emu.Quantized, **changes: Any) -> emu.Quantized:

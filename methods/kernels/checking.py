@@ -52,7 +52,8 @@ def check(subject: Subject, target: Target, seed: int = 0) -> Verdict:
     task, core = subject.task, core_of(target.architecture)
     kind = "error bound" if task.is_bounded else "bit-exact"
     verdict = Verdict(subject.name, target.backend, target.architecture or None, target.about, kind)
-    interpreter, wrong, fault = Interpreter(target.architecture), dict[str, str](), ""
+    interpreter = Interpreter(target.architecture, allows_unwritten_shared=subject.allows_unwritten_shared)
+    wrong, fault = dict[str, str](), ""
     for case in cases(task, core, seed):
         verdict.cases += 1
         interpreter.traffic = Traffic()

@@ -15,7 +15,7 @@ from hwbed.emu.cuda.compiler import checked_architecture
 from hwbed.methods.kernels.task import FAMILIES, OPERATIONS, Task
 
 _MOST_MULTIPLE = 8192
-_FOR_CUDA = ("architecture", "options", "grid", "block", "shared_bytes", "zeroed")
+_FOR_CUDA = ("architecture", "options", "grid", "block", "shared_bytes", "zeroed", "allow_unwritten_shared")
 _listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 Architecture = Annotated[str, BeforeValidator(checked_architecture)]
@@ -52,6 +52,7 @@ class Description(Settings):
     block: _Dimensions | None = None
     shared_bytes: _Expression = "0"
     zeroed: bool = False
+    allow_unwritten_shared: bool = False
     tensors: Annotated[str, one_of("library", "numpy", "torch", "torch-cuda", "cupy")] = "numpy"
 
     @property

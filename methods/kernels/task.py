@@ -41,6 +41,7 @@ FAMILIES = (
     "spread",
     "extremes",
     "codes",
+    "peaks",
     "given-scale",
 )
 
@@ -100,3 +101,4 @@ class Subject:
     run: Callable[[Case, Device], Arrays]
     architecture: str | None = None
     is_python: bool = False
+    allows_unwritten_shared: bool = False

@@ -15,7 +15,7 @@ from hwbed.core.documents import Document
 from hwbed.core.errors import InputError, missing_extra, suggest
 from hwbed.emu.arrays import as_array, as_bytes
 from hwbed.emu.cuda.compiler import Program, compile_source
-from hwbed.emu.cuda.device import Device, KernelFault, Shape
+from hwbed.emu.cuda.device import Call, Device, KernelFault, Shape
 from hwbed.emu.cuda.gpu import load_cupy
 from hwbed.emu.ptx.syntax import Variable
 from hwbed.methods.kernels.description import Description
@@ -56,11 +56,14 @@ class _Cuda(_Described):
         outputs = {
             name: device.empty(x.shape, x.dtype, name, zeroed=own.zeroed) for name, x in case.expected.items()
         }
-        names = (
-            self._numbers(case) | {name: device.hold(x, name) for name, x in case.arrays.items()} | outputs
-        )
+        inputs = {name: device.hold(x, name) for name, x in case.arrays.items()}
+        names = self._numbers(case) | inputs | outputs
         parameters, texts = program.module.kernel(program.symbol).parameters, own.arguments or ()
         with self._about("arguments"):
+            if any(each.type == "b8" and each.bytes != 1 for each in parameters):
+                raise InputError(
+                    f"{own.entry} takes a struct. Wrap it in a kernel that takes pointers and numbers."
+                )
             if len(parameters) != len(texts):
                 raise InputError(f"{own.entry} takes {len(parameters)}, and {len(texts)} are listed.")
         arguments = []
@@ -72,14 +75,11 @@ class _Cuda(_Described):
                 raise InputError(f"the output `{missing[0]}` is not among them.")
         with self._about("shared_bytes"):
             shared_bytes = whole(own.shared_bytes, names, 0, 2**31 - 1)
-        device.launch(
-            program,
-            program.symbol,
-            self._shape("grid", names),
-            self._shape("block", names),
-            shared_bytes,
-            arguments,
-        )
+        grid, block = self._shape("grid", names), self._shape("block", names)
+        device.launch(Call(program, program.symbol, grid, block, shared_bytes, arguments))
+        for name, buffer in inputs.items():
+            if device.to_host(buffer).tobytes() != case.arrays[name].tobytes():
+                raise KernelFault("overwritten input", f"the kernel changes `{name}`.")
         return {name: device.to_host(buffer) for name, buffer in outputs.items()}
 
     def _program(self, architecture: str) -> Program:
@@ -104,8 +104,6 @@ class _Cuda(_Described):
 def _argument(text: str, parameter: Variable, names: dict[str, Any], device: Device) -> Any:
     """The kernel's own parameter decides the type. A float given to a pointer is put in memory."""
     size, is_float = parameter.bytes or 0, parameter.type[0] == "f"
-    if parameter.type == "b8" and size > 1:
-        raise InputError("the kernel takes a struct here. Wrap it in one that takes pointers and numbers.")
     is_array = text in names and not isinstance(names[text], int | np.float32)
     value = names[text] if is_array else evaluate(text, names)
     if not is_array and is_float:
@@ -212,4 +210,11 @@ def _outputs(returned: Any, expected: Arrays) -> Arrays:
 def described(description: Description, document: Document) -> Subject:
     name = f"{description.entry} in {description.source.path.name}"
     run = (_Python if description.is_python else _Cuda)(description, document)
-    return Subject(name, description.task, run, description.architecture, description.is_python)
+    return Subject(
+        name,
+        description.task,
+        run,
+        description.architecture,
+        description.is_python,
+        description.allow_unwritten_shared,
+    )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwbed.core.text import plain_number
-from hwbed.sim import Run, Traffic, simulate
+from hwbed.sim import Deployment, Run, Traffic, simulate
 from hwbed.sim.policy import Policy
 
 _FEWEST_SAMPLED = 4000
@@ -40,7 +40,7 @@ def judge_load(run: Run, policy: Policy, backend: str, band: float) -> Load:
     if traffic.concurrency is not None:
         clients = min(int(traffic.concurrency.max()), len(traffic))
         return Load(math.nan, False, [_QUEUED] if clients > 1.25 * run.peak_running else [])
-    capacity = _saturated_rate(run, traffic, policy, backend)
+    capacity = saturated_rate(run.deployment, traffic, policy, backend)
     if len(traffic) == 1:
         return Load(capacity, False, [])
     if traffic.arrival_s is None or not np.ptp(traffic.arrival_s):
@@ -71,14 +71,14 @@ def _backlog(traffic: Traffic, arrival_s: NDArray[np.float64], capacity_per_s: f
     return np.asarray(excess - np.minimum.accumulate(excess))
 
 
-def _saturated_rate(run: Run, traffic: Traffic, policy: Policy, backend: str) -> float:
+def saturated_rate(deployment: Deployment, traffic: Traffic, policy: Policy, backend: str = "numba") -> float:
     """Return the requests a second that the server finishes when its queue never empties."""
-    slots = run.deployment.limits.max_num_seqs
+    slots = deployment.limits.max_num_seqs
     count = max(_FEWEST_SAMPLED, _BATCHES_SAMPLED * min(slots, 16_384))
     # Steps of the golden ratio sample the whole trace evenly, and in no order of its own.
     chosen = (np.arange(count) * ((math.sqrt(5) - 1) / 2) % 1 * len(traffic)).astype(int)
     flood = Traffic(traffic.input_tokens[chosen], traffic.output_tokens[chosen])
-    table = simulate(run.deployment, flood, policy, backend=backend, timeline_rows=2).requests()
+    table = simulate(deployment, flood, policy, backend=backend, timeline_rows=2).requests()
     # A line through the later starts leaves out the first fill and the drain, and evens out waves.
     starts_s = table["first_token_s"].to_numpy()[count // 4 :]
     if not np.ptp(starts_s):
