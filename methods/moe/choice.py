@@ -12,7 +12,7 @@ import pandas as pd
 from hwbed.core.errors import InputError
 from hwbed.core.study import Outcome
 from hwbed.methods.moe.bound import Bound
-from hwbed.methods.moe.fit import QUANTITIES, RATES, Fit, choose_rates, fit_bound
+from hwbed.methods.moe.fit import QUANTITIES, RATES, Fit, choose_rates, fit_bound, noise_ratio
 from hwbed.methods.moe.job import Job
 from hwbed.methods.moe.settings import Cluster, MoeTopK
 
@@ -38,7 +38,7 @@ class Offer:
 
     @property
     def k(self) -> int:
-        return int(self.by_k["hours"].idxmin())
+        return int(self.by_k.index[self.by_k["hours"].argmin()])
 
     @property
     def best(self) -> dict[str, float]:
@@ -122,6 +122,13 @@ class Choice:
             return Bound(given.a, given.b, self.settings.model.expert_count)
         assert self.fit
         return self.carried(self.fit)
+
+    @property
+    def ratios(self) -> list[float]:
+        """Every b/a that the runs support: that of each fit, and the ends of the chosen one's interval."""
+        assert self.fit
+        found = [noise_ratio(fit.bound.a, fit.bound.b) for fit in self.fits.values()]
+        return [*found, *(self.fit.ratio_interval or ())]
 
     def flops_k(self, bound: Bound) -> int:
         fixed_cost, ks = self.offers[0].job.fixed_cost, self.settings.ks

@@ -1,12 +1,14 @@
 """The paper's three claims, tried on this run's training and constants, and the closed form's check."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, check, claim, claim_above
 from hwbed.methods.moe.choice import Choice
+from hwbed.methods.moe.fit import Fit
 
 _RATES = {"shared": "one shared rate", "tuned": "a rate tuned for each K"}
 _BUDGETS = {"flops": "FLOPs", "time": "measured time"}
@@ -34,8 +36,19 @@ def _trained(choice: Choice) -> Iterator[Claim]:
             else:
                 means = losses.mean()
                 statement = f"At equal {_BUDGETS[str(budget)]} and {_RATES[rates]}, a K in between has the"
-                best_inner, best_end = (int(means[ks].idxmin()) for ks in (inner, [least, most]))
+                best_inner, best_end = (min(ks, key=lambda k: means[k]) for ks in (inner, [least, most]))
                 yield _gain(f"{statement} lowest validation loss", losses, best_inner, best_end)
+
+
+def _held_out(fit: Fit) -> Claim:
+    statement = f"The bound's form predicts the {fit.quantity} at a held-out K better than one without K"
+    expected, measured = f"an error below {fit.blind_error:.1%}", f"{fit.held_out_error:.1%}"
+    if not fit.advantage_interval:
+        return Claim("claim", statement, expected, f"{measured} (too few seeds)", "inconclusive")
+    low, high = fit.advantage_interval
+    measured += f" (95% interval of the advantage {low:+.1%} to {high:+.1%})"
+    judged = claim(statement, expected, measured, holds=low > 1e-9)
+    return replace(judged, verdict="inconclusive") if low <= 1e-9 < high else judged
 
 
 def claims(choice: Choice) -> Iterator[Claim]:
@@ -54,12 +67,7 @@ def claims(choice: Choice) -> Iterator[Claim]:
         f"{bound.convex_up_to:.3g}",
         holds=bound.convex_up_to >= bound.experts,
     )
-    if fit := choice.fit:
-        yield claim(
-            f"The bound's form predicts the {fit.quantity} at a held-out K better than one without K",
-            f"an error below {fit.blind_error:.1%}",
-            f"{fit.held_out_error:.1%}",
-            holds=fit.knows_k,
-        )
+    if choice.fit:
+        yield _held_out(choice.fit)
     if choice.tables("runs"):
         yield from _trained(choice)

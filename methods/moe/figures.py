@@ -1,6 +1,7 @@
 """The `moe-top-k` study's figures."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,7 +12,7 @@ from hwbed.core import plotting
 from hwbed.core.study import Chart
 from hwbed.methods.moe.bound import Bound
 from hwbed.methods.moe.choice import Choice
-from hwbed.methods.moe.fit import RATES, Fit, noise_ratio
+from hwbed.methods.moe.fit import Fit, noise_ratio
 from hwbed.methods.moe.step import PARTS
 from hwbed.methods.moe.tables import training_table
 
@@ -55,8 +56,8 @@ def _best_k(choice: Choice) -> Chart:
         plotting.log_scale(axes, "y")
     plotting.legend_above(figure, 3)
     caption = (
-        "What it takes to reach the same bound at each K. Stars mark K*, and the dotted line the model's own K. "
-        "A jump is where activations stop fitting and must be recomputed."
+        "What it takes to reach the same bound at each K. Stars mark K*, and the dotted line the model's "
+        "own K. A jump is where activations stop fitting and must be recomputed."
     )
     return Chart("best_k", caption, figure)
 
@@ -74,7 +75,7 @@ def _crossover(choice: Choice) -> Chart:
             axes.text(column, row, k, ha="center", va="center", color=colour, fontsize=8)
         if link := offer.job.gpu.link:
             corner = (
-                list(best.columns).index(link.bandwidth_gb_s),
+                best.columns.to_numpy().tolist().index(link.bandwidth_gb_s),
                 list(best.index).index(offer.job.step_tokens),
             )
             axes.add_patch(
@@ -85,9 +86,9 @@ def _crossover(choice: Choice) -> Chart:
         axes.set(title=offer.job.name, xlabel="Link bandwidth (GB/s)", ylabel="Tokens in a step")
         axes.grid(visible=False)
     caption = (
-        f"K* by time, against the link and the batch; by FLOPs it is {choice.flops_k(choice.bound)} everywhere. "
-        "The box is the cluster as given. Each link keeps the cluster's latency and contention, and each batch "
-        "the same b/a and micro-batch."
+        f"K* by time, against the link and the batch; by FLOPs it is {choice.flops_k(choice.bound)} "
+        "everywhere. The box is the cluster as given. Each link keeps the cluster's latency and contention, "
+        "and each batch the same b/a and micro-batch."
     )
     return Chart("crossover", caption, figure)
 
@@ -105,11 +106,10 @@ def _sensitivity(choice: Choice) -> Chart:
     ends = ratios[0], ratios[-1]
     axes.axvline(np.clip(used, *ends), color="black", linewidth=1, linestyle=":", label="b/a in use")
     if choice.fit:
-        found = [noise_ratio(f.bound.a, f.bound.b) for (rates, _), f in choice.fits.items() if rates in RATES]
-        low, high = np.clip([min(found), max(found)], *ends)
-        axes.axvspan(low, high, color="black", alpha=0.07, linewidth=0, label="shared and tuned fits")
+        low, high = np.clip([min(choice.ratios), max(choice.ratios)], *ends)
+        axes.axvspan(low, high, color="black", alpha=0.07, linewidth=0, label="what the runs allow")
     axes.set(xlabel="b/a", ylabel="K*")
-    plotting.log_scale(axes, "x")
+    plotting.log_scale(axes, "x", [10.0**power for power in range(int(np.log10(ends[0])), 1)])
     _k_axis(axes, experts, "y")
     axes.legend(fontsize=7.5)
     caption = (
@@ -127,17 +127,23 @@ def _step(choice: Choice) -> Chart:
         axes.stackplot(steps.index, shares, labels=names, colors=plotting.COLOURS)
         axes.set(title=offer.job.name, xlabel=_K, ylabel="Share of a step (%)", ylim=(0, 100), xmargin=0)
         _k_axis(axes, steps.index.max())
-    plotting.legend_above(figure, 6 if len(panels) > 1 else 3)
+    plotting.legend_above(figure, 6 if len(panels) == 3 else 3)
     return Chart(
         "step", "Where a step's time goes. Waiting is for a GPU with more tokens or a slower pace.", figure
     )
 
 
 def _training(choice: Choice) -> Chart:
-    table = training_table(choice)
+    table, training = training_table(choice), choice.settings.training
+    predicted = replace(choice.bound, experts=training.experts).integer_k(training.fixed_cost)
     budgets = list(table.groupby("Equal", sort=False))
     figure, panels = plotting.wrapped_panels(len(budgets), sharey=True)
     for axes, (budget, rows) in zip(panels, budgets, strict=True):
+        means = choice.runs[choice.runs["budget"] == budget].groupby(["rate", "k"])["loss"].mean()
+        for rate, line in means[np.isfinite(means)].groupby("rate"):
+            axes.plot(line.droplevel("rate"), ".-", color="#bbbbbb", linewidth=0.8, label="each rate")
+            end = line.index[-1][1], line.iloc[-1]
+            axes.annotate(f" η₀ = {rate:g}", end, fontsize=7, color=_GREY, va="center")
         for index, (rates, own) in enumerate(rows.groupby("Rates")):
             label = "one shared rate" if rates == "shared" else "a rate tuned for each K"
             style = plotting.line_style(index)
@@ -146,8 +152,8 @@ def _training(choice: Choice) -> Chart:
         plotting.log_scale(axes, "x", sorted(rows["K"].unique()))
     plotting.legend_above(figure)
     caption = (
-        f"The small model, trained here with {choice.settings.fitted_experts} experts. Bars are 95% intervals over "
-        "seeds. They are wider than those of the claims, which compare within a seed."
+        f"The small model, trained here with {training.experts} experts. Bars are 95% intervals over seeds; "
+        f"the claims compare within each seed. For this model, the fit puts K* by FLOPs at {predicted}."
     )
     return Chart("training", caption, figure)
 
@@ -157,17 +163,18 @@ def _fit(fit: Fit) -> Chart:
     axes, points = grid[0, 0], fit.points
     ks = np.geomspace(points["k"].min(), points["k"].max())
     axes.plot(ks, fit.bound.at_steps(ks, 1), color=_GREY, label="a + bM/K")
-    for index, (column, label) in enumerate(
-        (("observed", "runs"), ("held_out", "predicted with this K held out"))
-    ):
-        style = plotting.line_style(index) | {"linestyle": "none"}
-        axes.plot(points["k"], (points[column] - fit.floor) * np.sqrt(points["steps"]), label=label, **style)
+    observed, held_out = (
+        (points[c] - fit.floor) * np.sqrt(points["steps"]) for c in ("observed", "held_out")
+    )
+    runs = axes.scatter(points["k"], observed, c=points["steps"], cmap="cividis", label="runs")
+    axes.plot(points["k"], held_out, "x", color=plotting.COLOURS[1], label="predicted with this K held out")
+    figure.colorbar(runs, label="T, steps")
     name = "Mean squared gradient" if fit.quantity == "gradient" else "Loss above its floor"
     axes.set(xlabel=_K, ylabel=f"{name} × √T")
     plotting.log_scale(axes, "x", sorted(points["k"].unique()))
     axes.legend(fontsize=7.5)
     caption = (
         "The fit behind the answer. If the bound were tight, runs of every length T would lie on the line. "
-        f"A held-out K is missed by {fit.held_out_error:.1%} on average, and by {fit.blind_error:.1%} with b = 0."
+        f"A held-out K is missed by {fit.held_out_error:.1%}, and by {fit.blind_error:.1%} with b = 0."
     )
     return Chart("fit", caption, figure)

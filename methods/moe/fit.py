@@ -6,6 +6,7 @@ diverged has infinite values.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,8 @@ from hwbed.methods.moe.bound import Bound, Floats, require_top_k
 QUANTITIES = ("gradient", "loss")
 RATES = ("shared", "tuned")
 FEWEST_KS = 3
-_RESAMPLES = 400
+_RESAMPLES = 200
+_Interval = tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,15 @@ class Fit:
     floor: float
     """The loss that no number of steps removes. 0 for the gradient."""
     points: pd.DataFrame
-    """By `k` and `steps`: the `observed` mean, what is `fitted`, and what is predicted with that K `held_out`."""
+    """By `k` and `steps`: the `observed` mean, the `fitted` one, and that predicted with its K `held_out`."""
     held_out_error: float
     """The mean relative error of those predictions."""
     blind_error: float
     """The same with b = 0, when K has no effect. A fit that does not beat this has learnt nothing about K."""
-    ratio_interval: tuple[float, float] | None
+    ratio_interval: _Interval
     """The 95% interval of b/a, by resampling seeds. None with fewer than three."""
+    advantage_interval: _Interval
+    """The same for `blind_error` less `held_out_error`."""
 
     @property
     def knows_k(self) -> bool:
@@ -46,21 +50,24 @@ def noise_ratio(a: float, b: float) -> float:
 def choose_rates(runs: pd.DataFrame, rates: str) -> pd.DataFrame:
     """Keep one learning rate for all runs (shared), or one for each K and length (tuned).
 
-    The best has the lowest mean log loss. It must have been tried, and not diverged, wherever it is used.
+    The best has the lowest mean log loss, and never diverged where it is used. Runs have the same
+    length if they have the same `budget`, or without that column the same `steps`.
     """
     require_choice("choice of rates", rates, RATES)
     length = runs["budget"] if "budget" in runs else runs["steps"]
     # Logs of unequal length are compared where every rate has a value.
     scores = np.log(runs["loss" if "loss" in runs else "gradient"])
-    table = pd.Series(scores).groupby([runs["k"], length, runs["rate"]]).mean().unstack("rate")
+    table: Any = pd.Series(scores).groupby([runs["k"], length, runs["rate"]]).mean().unstack("rate")
     if rates == "tuned":
         best = table.idxmin(axis=1)[np.isfinite(table.min(axis=1))]
-        return runs[best.reindex(pd.MultiIndex.from_arrays([runs["k"], length])).to_numpy() == runs["rate"]]
-    usable = table.loc[:, table.groupby("k").count().all() & ~np.isinf(table).any()]
-    if usable.dropna().empty:
-        problem = "no learning rate was run at every K without diverging, so none can be shared."
-        raise InputError(f"{problem} Add a lower rate, or set fit_rates to tuned.")
-    return runs[runs["rate"] == usable.dropna().mean().idxmin()]
+        wanted = best.reindex(pd.MultiIndex.from_arrays([runs["k"], length])).to_numpy()
+    else:
+        usable = table.loc[:, table.groupby("k").count().all() & ~np.isinf(table).any()].dropna()
+        if usable.empty:
+            problem = "no learning rate was run as long at every K without diverging, so none can be shared."
+            raise InputError(f"{problem} Add a lower rate, or set fit_rates to tuned.")
+        wanted = usable.mean().idxmin()
+    return runs[runs["rate"].eq(wanted)]
 
 
 def _solve(terms: Floats, values: Floats) -> Floats:
@@ -78,6 +85,12 @@ def _held_out(terms: Floats, values: Floats, ks: Floats) -> Floats:
     for out in (ks == k for k in np.unique(ks)):
         predicted[out] = terms[out] @ _solve(terms[~out], values[~out])
     return predicted
+
+
+def _errors(terms: Floats, values: Floats, ks: Floats) -> tuple[float, float]:
+    """Return the mean relative error on held-out K, with b and without."""
+    own, blind = (np.abs(_held_out(t, values, ks) / values - 1).mean() for t in (terms, terms * [1, 0, 1]))
+    return float(own), float(blind)
 
 
 def fit_bound(runs: pd.DataFrame, experts: int, quantity: str = "gradient", seed: int = 0) -> Fit:
@@ -107,19 +120,23 @@ def fit_bound(runs: pd.DataFrame, experts: int, quantity: str = "gradient", seed
     if (terms[:, :2] @ solution[:2]).max() < 1e-9 * floor:
         raise InputError("the loss does not fall with the steps, so it says nothing of the bound.")
     points = points.assign(fitted=terms @ solution, held_out=_held_out(terms, values, ks))
-    blind = _held_out(terms * [1, 0, 1], values, ks)
-    errors = [float(np.abs(each / values - 1).mean()) for each in (points["held_out"].to_numpy(), blind)]
-    interval = _ratio_interval(terms, by_seed.to_numpy(), np.random.default_rng(seed))
-    return Fit(Bound(float(a), float(b), experts), quantity, float(floor), points, *errors[:2], interval)
+    intervals = _intervals(terms, by_seed.to_numpy(), ks, np.random.default_rng(seed))
+    bound = Bound(float(a), float(b), experts)
+    return Fit(bound, quantity, float(floor), points, *_errors(terms, values, ks), *intervals)
 
 
-def _ratio_interval(terms: Floats, by_seed: Floats, rng: np.random.Generator) -> tuple[float, float] | None:
-    if (count := by_seed.shape[1]) < 3:
-        return None
-    ratios = []
-    for draws in rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES):
+def _intervals(
+    terms: Floats, by_seed: Floats, ks: Floats, rng: np.random.Generator
+) -> tuple[_Interval, _Interval]:
+    count, resampled = by_seed.shape[1], []
+    for draws in rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES * (count >= 3)):
         runs = ~np.isnan(by_seed) @ draws
-        means = (np.nan_to_num(by_seed) @ draws)[runs > 0] / runs[runs > 0]
-        ratios.append(noise_ratio(*_solve(terms[runs > 0], means)[:2]))
-    low, high = np.quantile(ratios, [0.025, 0.975], method="nearest")
-    return float(low), float(high)
+        if len(set(ks[kept := runs > 0])) >= FEWEST_KS:
+            means = (np.nan_to_num(by_seed) @ draws)[kept] / runs[kept]
+            own, blind = _errors(terms[kept], means, ks[kept])
+            resampled.append((noise_ratio(*_solve(terms[kept], means)[:2]), blind - own))
+    # Where every run has a seed of its own, most resamples lose a K, and the rest are no test.
+    if len(resampled) < 0.9 * _RESAMPLES:
+        return None, None
+    low, high = np.quantile(resampled, [0.025, 0.975], axis=0, method="nearest").tolist()
+    return (low[0], high[0]), (low[1], high[1])

@@ -38,7 +38,7 @@ class Recipe(Settings):
     micro_batch: Count = 1
     """Sequences that a GPU takes in one forward and backward pass."""
     recompute: bool | None = None
-    """Whether the backward pass repeats each layer's forward. By default, only at a K that needs it to fit."""
+    """Whether the backward pass repeats each layer's forward. By default, only where memory needs it."""
     deduplicate: bool = False
     """Send a token once to each GPU that it visits, and not once for each expert."""
     imbalance: NonNegative = Field(default=0.3, le=10)
@@ -167,7 +167,7 @@ class Job:
 
 
 def planned_job(gpu: Gpu, model: Model, gpus: int, recipe: Recipe) -> Job:
-    """Check that the parts go together. An error's key is that of the study's setting, if it is not the GPU."""
+    """Check that the parts go together. An error has the study's key, unless it is about the GPUs."""
     if not model.expert_count:
         raise InputError(f"{model.name} has no routed experts, so it has no K to choose.", key=("model",))
     if not isinstance(gpus, int) or not 1 <= gpus <= _MOST_GPUS:

@@ -17,7 +17,7 @@ _LAYOUTS = (
     Layout("a row for each logged step", ("k", "step", "grad_norm"), ("loss", "experts", *_RUN)),
     Layout("a row for each logged step", ("k", "step", "loss"), ("experts", *_RUN)),
 )
-_CHECKPOINTS = 8
+_STRETCHES_PER_DOUBLING = 2
 _WARM_UP = 0.1
 
 
@@ -29,19 +29,22 @@ def positive(table: Table, column: str, *, whole: bool = False) -> Any:
 
 
 def running_mean(values: Floats, steps: Floats) -> Floats:
-    """Return the mean up to each of the rising `steps`, by trapezoids. The first value stands for all before."""
+    """Return the mean up to each of the rising `steps`, by trapezoids. The first value holds from step 0."""
     areas = np.diff(steps, prepend=0) * (values + np.r_[values[0], values[:-1]]) / 2
     return np.asarray(np.divide(areas.cumsum(), steps, out=values.astype(float), where=steps > 0))
 
 
-def _checkpoints(run: pd.DataFrame) -> pd.DataFrame:
-    """Return a few steps of one run, evenly spaced in log T after its warm-up."""
+def _stretches(run: pd.DataFrame) -> pd.DataFrame:
+    """Average one run after its warm-up over stretches even in log T, so that each has the same say."""
     run = run.sort_values("steps")
-    steps = run["steps"].to_numpy(float)
     if "gradient" in run:
-        run["gradient"] = running_mean(run["gradient"].to_numpy(), steps)
-    wanted = steps[-1] * np.geomspace(_WARM_UP, 1, _CHECKPOINTS)
-    return run.iloc[np.unique(np.searchsorted(steps, wanted))].query("steps > 0")
+        run["gradient"] = running_mean(run["gradient"].to_numpy(), run["steps"].to_numpy(float))
+    run = run[run["steps"] > _WARM_UP * run["steps"].max()]
+    stretch = np.floor(_STRETCHES_PER_DOUBLING * np.log2(run["steps"]))
+    # The bound is linear in 1/√T, so that is what a stretch's steps are averaged in.
+    run = run.assign(budget=stretch, steps=run["steps"] ** -0.5)
+    means: pd.DataFrame = run.groupby(["k", *_RUN, "budget"], as_index=False).mean()
+    return means.assign(steps=means["steps"] ** -2)
 
 
 def read_logs(path: str | Path, experts: int) -> pd.DataFrame:
@@ -74,7 +77,7 @@ def read_logs(path: str | Path, experts: int) -> pd.DataFrame:
         problem = "repeats an earlier row's, with the same k. Tell runs apart by a `seed` or `rate` column."
         raise table.error("step" if by_step else "steps", int(wrong.argmax()), problem)
     if by_step:
-        rows = pd.concat(_checkpoints(run) for _, run in rows.groupby(["k", *_RUN]))
+        rows = pd.concat(_stretches(run) for _, run in rows.groupby(["k", *_RUN]))
     if rows.empty:
         raise InputError("no run goes past step 0.", where=str(path))
     return rows.reset_index(drop=True)

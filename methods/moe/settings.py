@@ -125,9 +125,9 @@ class Crossover(Settings):
 class MoeTopK(Settings):
     """Choose how many experts a token should visit in training, by FLOPs, wall-clock time and cost."""
 
-    model: ModelSetting = Field(default="qwen3-30b-a3b", validate_default=True)  # type: ignore[assignment]
+    model: ModelSetting = Field(default="qwen3-30b-a3b", validate_default=True)
     """The MoE that you would train: a shipped name, a config.json or its folder, or a Hugging Face id."""
-    clusters: Distinct[Cluster] = Field(default=tuple(EXAMPLE_PRICES), validate_default=True)  # type: ignore[assignment]
+    clusters: Distinct[Cluster] = Field(default=tuple(EXAMPLE_PRICES), validate_default=True)
     step: Recipe = Recipe()
     budget_tokens: Positive = 1e11
     """Hours and dollars are for the bound that the model's own K reaches after this many tokens."""

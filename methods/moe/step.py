@@ -1,7 +1,7 @@
 """One training step, as SimPy processes: a GPU each, which meet at every all-to-all and share a link.
 
-In the last micro-batch a layer's gradients leave as soon as its backward pass ends. They hide behind
-the next layer's arithmetic, but hold up any all-to-all that finds the link busy. All-to-alls are not
+In the last micro-batch a layer's gradients leave during the dense backward pass of the layer below.
+They hide behind it, but hold up any all-to-all that finds the link busy. All-to-alls are not
 overlapped with arithmetic. Earlier micro-batches are alike, so one is simulated for all of them.
 """
 
@@ -67,28 +67,30 @@ class _Group:
         # Layers without experts come first, and so have a negative index among the experts'.
         layers = range(len(work.forward.experts_s) - len(work.forward.dense_s), len(work.forward.experts_s))
         for layer in layers:
-            yield from self._layer(work.forward, layer, rank)
+            yield from self._forward(layer, rank)
         yield self._compute("dense", work.head_s[rank])
         for layer in reversed(layers):
             if self.recompute:
-                yield from self._layer(work.forward, layer, rank)
-            yield from self._layer(work.backward, layer, rank, backward=True)
-            if last and rank == 0:  # The straggler, if there is one.
-                self.env.process(self._send(last.dense_sync_s + (layer >= 0) * last.expert_sync_s))
-        yield self._collective("gradient_sync", last.embedding_sync_s if last else 0.0)
+                yield from self._forward(layer, rank)
+            yield from self._experts(work.backward, layer, rank)
+            if last and rank == 0:  # It is the straggler, if there is one.
+                ready_s = (layer < layers[-1]) * last.dense_sync_s + (layer >= 0) * last.expert_sync_s
+                self.env.process(self._send(ready_s))
+            yield self._compute("dense", work.backward.dense_s[layer, rank])
+        yield self._collective("gradient_sync", last.dense_sync_s + last.embedding_sync_s if last else 0.0)
         if last:
             yield self._compute("optimiser", last.adam_s)
             yield self._collective("optimiser", last.gather_s)
 
-    def _layer(self, sweep: Sweep, layer: int, rank: int, *, backward: bool = False) -> _Process:
-        if not backward:
-            yield self._compute("dense", sweep.dense_s[layer, rank])
+    def _forward(self, layer: int, rank: int) -> _Process:
+        yield self._compute("dense", self.work.forward.dense_s[layer, rank])
+        yield from self._experts(self.work.forward, layer, rank)
+
+    def _experts(self, sweep: Sweep, layer: int, rank: int) -> _Process:
         if layer >= 0:
             yield self._collective("all_to_all", sweep.exchange_s[layer])
             yield self._compute("experts", sweep.experts_s[layer, rank])
             yield self._collective("all_to_all", sweep.exchange_s[layer])
-        if backward:
-            yield self._compute("dense", sweep.dense_s[layer, rank])
 
     def _compute(self, part: str, seconds: float) -> "simpy.Event":
         self.spent[part] += float(seconds) / self.size

@@ -8,9 +8,10 @@ import pandas as pd
 
 from hwbed.core.study import Basis, Outcome, Summary, by_point, first_point_note
 from hwbed.core.text import plain_number
-from hwbed.methods.moe.choice import NEAR, Choice
+from hwbed.methods.moe.bound import Bound
+from hwbed.methods.moe.choice import Choice
 from hwbed.methods.moe.claims import claims
-from hwbed.methods.moe.fit import RATES, noise_ratio
+from hwbed.methods.moe.fit import Fit, noise_ratio
 from hwbed.methods.moe.tables import span, tables
 
 _NODE_GPUS = 8
@@ -40,81 +41,91 @@ def _conclusion(choice: Choice) -> Iterator[str]:
         return
     source = "your logs" if settings.logs else f"a toy with {settings.fitted_experts} experts"
     caveat = "" if settings.logs else ", which says little about a real model"
-    yield f"The constants ({ratio}) were fitted to {source}{caveat}."
-    others = [fastest.k_for(choice.carried(fit)) for (rates, _), fit in choice.fits.items() if rates in RATES]
+    failed = "" if choice.fit.knows_k else ", and the fit fails on a held-out K"
+    yield f"The constants ({ratio}) were fitted to {source}{caveat}{failed}."
+    ends = (Bound(1, min(ratio, 1e9), choice.bound.experts) for ratio in choice.ratios)
+    others = [fastest.k_for(bound) for bound in ends]
     if min(others) < max(others):
-        yield f"Other fits to the same runs put that first K anywhere from {span(min(others), max(others))}."
+        yield f"The same runs allow any K* from {span(min(others), max(others))} on {fastest.job.name}."
 
 
-def _fit_warnings(choice: Choice) -> Iterator[str]:
-    fit = choice.fit
-    assert fit
-    settings = choice.settings
+def _fit_warnings(choice: Choice, fit: Fit) -> Iterator[str]:
+    settings, runs, ks = choice.settings, choice.runs, fit.points["k"]
     if not fit.knows_k:
+        other = choice.fits.get((settings.fit_rates, "loss"))
+        better = "Do not rely on K*."
+        if other and other.knows_k:
+            k = choice.fastest.k_for(choice.carried(other))
+            better = f"A fit to the loss passes that test, and gives K = {k} (`fit_to: loss`)."
         yield (
-            f"The runs do not follow the bound: it predicts a held-out K no better than ignoring K does "
-            f"({fit.held_out_error:.1%} against {fit.blind_error:.1%}). Do not rely on K*."
+            f"The bound predicts the {fit.quantity} at a held-out K no better than ignoring K does "
+            f"({fit.held_out_error:.1%} off, against {fit.blind_error:.1%}). {better}"
         )
     elif fit.held_out_error > _POOR_FIT:
-        yield f"The bound fits these runs loosely: it misses a held-out K by {fit.held_out_error:.0%} on average."
-    ks, model = fit.points["k"], settings.model
-    if settings.fitted_experts != model.expert_count:
+        yield f"The bound fits these runs loosely: it misses a held-out K by {fit.held_out_error:.0%}."
+    if settings.fitted_experts != choice.bound.experts:
         yield (
-            f"b/a was fitted at M = {settings.fitted_experts} and is carried to M = {model.expert_count}, "
+            f"b/a was fitted at M = {settings.fitted_experts} and is carried to M = {choice.bound.experts}, "
             "untested. For an answer to act on, give `logs` of runs like yours."
         )
     elif not ks.min() <= choice.fastest.k <= ks.max():
         yield f"K* is outside the K that were run ({span(ks.min(), ks.max())}), so it is an extrapolation."
-    runs = choice.runs
-    if diverged := sorted(set(runs["rate"][np.isinf(runs.get("loss", 0 * runs["k"]))])):
+    if diverged := sorted(set(runs["rate"][np.isinf(runs[fit.quantity])])):
         rates = ", ".join(f"{rate:g}" for rate in diverged)
         yield f"Some runs diverged at η₀ = {rates}. A rate is not chosen where any of its seeds diverged."
     edges = {runs["rate"].min(), runs["rate"].max()}
-    for rates_name, chosen in choice.chosen_runs.items():
+    for name, chosen in choice.chosen_runs.items():
         if len(edges) > 1 and (used := sorted(edges & set(chosen["rate"]))):
-            yield f"A best {rates_name} rate, {used[-1]:g}, is at the end of those tried. A better one may lie beyond."
+            yield f"A best {name} rate, {used[-1]:g}, is at an end of those tried. One beyond may be better."
 
 
 def _warnings(choice: Choice) -> Iterator[str]:
     settings = choice.settings
     if choice.fit:
-        yield from _fit_warnings(choice)
+        yield from _fit_warnings(choice, choice.fit)
     compared = set(choice.kernel_errors.get("GPU", ()))
     for offer in choice.offers:
         job, largest = offer.job, offer.by_k.index.max()
         if largest < settings.candidates[-1]:
             bound_by = ", and K* is at that limit" * int(offer.k == largest)
             yield f"On {job.name}, no K above {largest} of those tried fits in memory{bound_by}."
+        repeats = offer.by_k["recompute"].loc[offer.k :]
+        if len(repeats) > 1 and repeats.iloc[0] < repeats.iloc[1]:
+            yield (
+                f"On {job.name}, K = {offer.k} is the last whose activations fit without recomputation, "
+                "so that K* rests on an estimate of memory."
+            )
         if job.gpus > _NODE_GPUS:
-            yield f"{job.name} is taken to have its link between every pair. A network between nodes is slower."
+            yield f"{job.name} is taken to have its link between every pair. Links between nodes are slower."
         if job.gpu.measured_on is None:
-            yield f"{job.gpu.name} is known from its datasheet alone, so its kernels are timed like similar GPUs'."
+            yield f"{job.gpu.name} has only its datasheet, so its kernels are timed like similar GPUs'."
         if not offer.cluster.price:
             yield f"{job.name} has no `hourly_price`, so it is left out of the choice by cost."
         if settings.kernels and job.gpu.name not in compared:
-            yield f"{settings.kernels.path.name} has no BF16 rows for {job.gpu.name}, so its experts are unchecked."
+            yield f"{settings.kernels.path.name} has no BF16 rows to check {job.gpu.name}'s experts against."
 
 
 def _assumptions(choice: Choice) -> Iterator[str]:
     settings, job, step = choice.settings, choice.offers[0].job, choice.settings.step
     yield (
-        "The paper gives the rate (1 + M/K)/√T. The constants a and b, the fixed cost and the experiments are "
-        "our reconstruction. K* minimises an upper bound on the gradient under SGD, which need not minimise "
-        "the loss, and it ignores what K costs at inference."
+        "The paper gives the rate (1 + M/K)/√T. The constants a and b, the fixed cost and the experiments "
+        "are our reconstruction. K* minimises an upper bound on the gradient under SGD, which need not "
+        "minimise the loss, and it ignores what K costs at inference."
     )
     yield (
         f"Hours and dollars are to reach the bound that K = {settings.model.experts_per_token} reaches after "
-        f"{settings.budget_tokens:,.0f} tokens. On one cluster cost is time multiplied by a price, so the two "
-        f"share a K*; cost chooses between clusters. Any K within {NEAR:.0%} of the best is as good."
+        f"{settings.budget_tokens:,.0f} tokens. On one cluster cost is time multiplied by a price, so the "
+        "two share a K*; cost chooses between clusters."
     )
     yield (
         f"Work outside the routed experts costs as many FLOPs as c = {job.fixed_cost:.3g} experts. "
         f"The real-valued K* by FLOPs is {choice.bound.continuous_k(job.fixed_cost):.4g}."
     )
     yield (
-        f"A step is {job.step_tokens:,} tokens, in passes of {job.pass_tokens:,} a GPU: BF16, Adam with sharded "
-        "state, expert and data parallelism, no dropped tokens, and all-to-alls that do not overlap arithmetic. "
-        f"Experts' popularity varies by {step.imbalance:.0%} and a GPU's pace by {step.jitter:.0%}, both assumed."
+        f"A step is {job.step_tokens:,} tokens, in passes of {job.pass_tokens:,} a GPU: BF16, Adam with "
+        "sharded state, expert and data parallelism, no dropped tokens, and all-to-alls that do not overlap "
+        f"arithmetic. Experts' popularity is taken to vary by {step.imbalance:.0%}, and a GPU's pace by "
+        f"{step.jitter:.0%}."
     )
     yield (
         "No whole training step has been checked against a real one. Kernels are timed as in vLLM's forward "
@@ -122,15 +133,15 @@ def _assumptions(choice: Choice) -> Iterator[str]:
     )
     if len(choice.kernel_errors):
         yield (
-            "A shipped GPU's own constants were fitted to the published table's balanced rows (to its skewed "
-            "rows on A100, which has no others). Only the error from other GPUs' constants is wholly held out."
+            "A shipped GPU's own constants were fitted to aiconfigurator's balanced rows (on A100, to skewed "
+            "ones). On that table, only the error from other GPUs' constants is wholly held out."
         )
     else:
         yield "This run compared no expert kernels with measured ones. Set `kernels` or HWBED_DATA for that."
     if choice.fit and settings.logs:
         yield (
-            "Logs are read as if each logged step ended a run, though the bound is for a rate set by the run's "
-            "length. A logged gradient norm is a mini-batch's, which includes its noise."
+            "Logs are read as if each logged step ended a run, though the bound is for a rate set by the "
+            "run's length. A logged gradient norm is a mini-batch's, which includes its noise."
         )
     if choice.tables("runs"):
         yield "Learning rates, and the K in each claim, are chosen on the same seeds that are reported."

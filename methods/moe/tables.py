@@ -79,7 +79,7 @@ def training_table(choice: Choice) -> pd.DataFrame:
 
 
 def tables(choice: Choice) -> Iterator[tuple[str, pd.DataFrame]]:
-    yield "best_k", pd.DataFrame(_best_k(choice))
+    yield "best_k", pd.DataFrame(_best_k(choice)).astype({"K* by cost": "Int64"})
     if choice.fit:
         yield "constants", pd.DataFrame(_constants(choice))
     if choice.tables("runs"):

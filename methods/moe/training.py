@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -90,7 +90,7 @@ def train_all(settings: Training, rate: float, seed: int, context: Context) -> p
         Clusters(settings, rng, device) if toy else Language(settings, settings.corpus(), rng, device)
     )
     done: dict[tuple[int, int], dict[str, float]] = {}
-    costs = {
+    costs: dict[str, Callable[[int], float]] = {
         "steps": lambda k: 1,
         "flops": lambda k: settings.fixed_cost + k,
         "time": lambda k: done[k, settings.steps]["step_ms"],
