@@ -7,6 +7,7 @@ python3 run.py lint               ruff on all code, mypy on the source
 python3 run.py reference [NAME]   run shipped scenarios and remake results/reference/
 python3 run.py bench [ARGS]       run the simulator's speed benchmark
 python3 run.py bench-emu [ARGS]   run the emulator's; ARGS go to pytest
+python3 run.py bench-admission    run the admission gate's
 python3 run.py gpu                run the GPU tests and the kernels' benchmark
 python3 run.py ARGS...            hwbed ARGS...
 """
@@ -87,8 +88,8 @@ def main(command: str = "--help", *rest: str) -> None:
         call(PYTHON, ROOT / "benchmarks/speed.py", *rest, cwd=Path.cwd())
     elif command == "bench-emu":
         call(PYTHON, "-m", "pytest", "-q", "benchmarks/emulator", *rest)
-    elif command == "gpu":
-        call(PYTHON, "benchmarks/gpu.py")
+    elif command in ("gpu", "bench-admission"):
+        call(PYTHON, f"benchmarks/{command.removeprefix('bench-')}.py")
     else:
         arguments = ("run", "crossover") if command == "demo" else (command,)
         call(PYTHON, "-P", "-m", "hwbed", *arguments, *rest, cwd=Path.cwd())

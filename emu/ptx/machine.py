@@ -143,7 +143,7 @@ class _Machine:
             if op.name in self._accesses and "param" not in op.flags:
                 schedule.last_access[lanes] = index
                 self._polled |= op.name == "atom" or not _POLLING.isdisjoint(op.flags)
-            if caveat := caveat or (op.name in _LOOSE and self._freedom(op, operands)):
+            if caveat := caveat or (self._freedom(op, operands) if op.name in _LOOSE else ""):
                 self._launch.caveats.setdefault(caveat, instruction.place)
             schedule.send(lanes, index + 1)
 

@@ -1,0 +1,34 @@
+"""Checks the numbers that callers give to the oracle and the gate."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hwbed.core.errors import InputError
+from hwbed.methods.admission.saddle import Reals
+
+
+def reals(values: Any, name: str, *, signed: bool = False) -> Reals:
+    try:
+        array = np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise InputError(f"expected numbers; got {values!r:.80}.", where=name) from None
+    wrong = ~np.isfinite(array) if signed else ~np.isfinite(array) | (array < 0)
+    if wrong.any():
+        index = tuple(map(int, np.unravel_index(wrong.argmax(), array.shape)))
+        rule = "must be finite" if signed else "must be finite, and not negative"
+        raise InputError(f"{rule}; got {array[index]}.", where=name + str(list(index)) * bool(index))
+    return array
+
+
+def positive(values: Sequence[float] | Reals, name: str, count: int | None = None) -> Reals:
+    """Return one number above zero for each resource."""
+    if isinstance(values, Mapping):
+        raise InputError("expected a list, with a number for each resource.", where=name)
+    array = np.atleast_1d(reals(values, name, signed=True))
+    if array.ndim != 1 or not array.size or (count and array.size not in (1, count)):
+        raise InputError(f"expected a number for each resource; got shape {list(array.shape)}.", where=name)
+    if array.min() <= 0:
+        raise InputError(f"must be above zero; got {array.min():g}.", where=f"{name}[{array.argmin()}]")
+    return np.resize(array, count or array.size)

@@ -1,0 +1,112 @@
+"""The switching-aware fluid oracle, and the best that one configuration can do."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hwbed.core.errors import InputError, require_choice
+from hwbed.methods.admission.inputs import positive, reals
+from hwbed.methods.admission.saddle import Plan, Reals, Samples, solve
+
+_TOLERANCE = 1e-6
+
+
+class Certificate(NamedTuple):
+    """Worked out again from the requests and the plan alone. Values are for one period."""
+
+    lower: float
+    """What the plan earns."""
+    upper: float
+    """p·b + max g(p), which no policy beats in expectation."""
+    overspent: float
+    """The largest excess of a resource's use, as a share of its budget."""
+    unspent: float
+    """p·(b − use): a resource that has a price must be used up."""
+    off_best: float
+    """The surplus lost to configurations in the mixture that are not the best at these prices."""
+
+    @property
+    def holds(self) -> bool:
+        residual = max(abs(self.upper - self.lower), abs(self.unspent), self.off_best)
+        return self.overspent <= _TOLERANCE and residual <= _TOLERANCE * self.upper
+
+
+def certify(samples: Sequence[Samples], budget: Reals, plan: Plan) -> Certificate:
+    earned, used, prices = 0.0, np.zeros(len(budget)), np.array(plan.prices)
+    for index, threshold, weight in plan.columns:
+        reward, consumption = samples[index].admitted(threshold)
+        earned, used = earned + weight * reward, used + weight * consumption
+    surpluses = np.array([each.surplus(prices) for each in samples])
+    return Certificate(
+        lower=earned,
+        upper=float(prices @ budget + surpluses.max()),
+        overspent=float(max((used / budget).max() - 1, 0)),
+        unspent=float(prices @ (budget - used)),
+        off_best=float(plan.mixture(len(samples)) @ (surpluses.max() - surpluses)),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Oracle:
+    """Made by `fluid_oracle`."""
+
+    value: float
+    """The most reward a period that any policy can expect."""
+    mixture: dict[str, float]
+    """How often to choose each configuration."""
+    prices: tuple[float, ...]
+    """Of a unit of each resource. A request is worth admitting if it pays more than it costs at these."""
+    certificate: Certificate
+    plan: Plan = field(repr=False)
+    _samples: Mapping[str, Samples] = field(repr=False)
+    _budget: Reals = field(repr=False)
+
+    def alone(self, configuration: str) -> "Oracle":
+        """Return the oracle of one configuration, with the whole budget."""
+        require_choice("configuration", configuration, self._samples)
+        return solved({configuration: self._samples[configuration]}, self._budget)
+
+    @functools.cached_property
+    def fixed(self) -> "dict[str, Oracle]":
+        return {name: self.alone(name) for name in self._samples}
+
+    @property
+    def best_fixed(self) -> str:
+        return max(self.fixed, key=lambda name: self.fixed[name].value)
+
+
+def solved(samples: Mapping[str, Samples], budget: Reals, plan: Plan | None = None) -> Oracle:
+    plan = plan or solve(list(samples.values()), budget)
+    certificate = certify(list(samples.values()), budget, plan)
+    mixture = dict(zip(samples, plan.mixture(len(samples)).tolist(), strict=True))
+    return Oracle(certificate.lower, mixture, plan.prices, certificate, plan, samples, budget)
+
+
+def fluid_oracle(
+    requests: Mapping[str, tuple[ArrayLike, ArrayLike]], budget: Sequence[float] | Reals
+) -> Oracle:
+    """Solve max over mixtures w of min over prices p of p·b + Σ w·E[(r − p·a)₊], with HiGHS.
+
+    `requests` gives each configuration's rewards [n] and consumption [n, resources], as equally
+    likely samples. `budget` is what each resource may lose in one period, on average.
+    """
+    per_period, samples = positive(budget, "budget"), {}
+    if not requests:
+        raise InputError("give at least one configuration.", where="requests")
+    for name, (rewards, consumption) in requests.items():
+        paid, used = (
+            reals(rewards, f"rewards of {name}", signed=True),
+            reals(consumption, f"consumption of {name}"),
+        )
+        used = used[:, None] if used.ndim == 1 else used
+        if paid.ndim != 1 or not paid.size or used.shape != (len(paid), len(per_period)):
+            shapes = f"got {list(paid.shape)} and {list(used.shape)}"
+            raise InputError(
+                f"expected rewards [n] and consumption [n, {len(per_period)}]; {shapes}.", where=name
+            )
+        samples[name] = Samples(paid, np.asfortranarray(used))  # so that products run along the requests
+    return solved(samples, per_period)
