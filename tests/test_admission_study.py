@@ -88,13 +88,14 @@ def test_a_users_table_a_sweep_and_the_regret_curves(table_run):
         (TABLE.replace("3;", "NaN;"), "seed=0", "line 3: reward"),
         (TABLE.replace("4;4", "4;-4"), "seed=0", "line 4: cpu cannot be negative"),
         (TABLE.replace("large", ""), "seed=0", "line 4: configuration is empty"),
+        (TABLE.replace("large", "Small"), "seed=0", "line 4: configuration is 'Small', and 'small' above"),
         (TABLE, "table.budget.cpu=-1", "table.budget.cpu: must be greater than 0"),
         (TABLE, "table.budget.memory=1", "configuration, reward, cpu, memory"),
         (TABLE, "table.budget.reward=1", "a name of its own"),
         (TABLE, "orthogonal={}", "table and orthogonal are given"),
         (TABLE, "table=null", "exactly one"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_tables(table_run, text, setting, message):
     done = table_run(text, "--set", setting)

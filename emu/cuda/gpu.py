@@ -67,6 +67,7 @@ class Gpu:
         from_torch, index = homes.pop() if homes else (False, None)
         self._torch = import_module("torch") if from_torch else None
         self._device = self._cupy.cuda.Device(index)
+        self._place = f"cuda:{self._device.id}"
         self.architecture = f"sm_{self._device.compute_capability}"
         if int(self._device.compute_capability) < 80:
             raise InputError(f"{self.name} is {self.architecture}: the kernels need sm_80 or later.")
@@ -79,11 +80,7 @@ class Gpu:
         with self._device:
             if not on_gpu(tensor):
                 raw = np.ascontiguousarray(tensor).view(np.uint8)
-                return (
-                    self._torch.tensor(raw, device=f"cuda:{self._device.id}")
-                    if self._torch
-                    else self._cupy.asarray(raw)
-                )
+                return self._torch.tensor(raw, device=self._place) if self._torch else self._cupy.asarray(raw)
             tensor = tensor.detach().contiguous() if self._torch else self._cupy.ascontiguousarray(tensor)
             return tensor if _pointer(tensor) % 16 == 0 else tensor.clone() if self._torch else tensor.copy()
 
@@ -91,9 +88,7 @@ class Gpu:
         dtype = np.dtype(dtype)
         with self._device:
             if self._torch:
-                buffer = self._torch.empty(
-                    shape, dtype=getattr(self._torch, dtype.name), device=f"cuda:{self._device.id}"
-                )
+                buffer = self._torch.empty(shape, dtype=getattr(self._torch, dtype.name), device=self._place)
             else:
                 buffer = self._cupy.empty(shape, dtype)
             if zeroed or self._poisoned:

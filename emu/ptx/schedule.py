@@ -85,28 +85,25 @@ class Schedule:
         if len(lanes) == threads.count:
             return lanes
         # Lanes may meet at different __syncwarp calls, as in the two arms of a branch.
-        others = [
-            at
-            for at in self._waiting
-            if self._instructions[at].opcode == self._instructions[index].opcode == _SYNCWARP
-        ]
-        absent = ~warps.masks(threads, np.concatenate([lanes, *(self._waiting[at] for at in others)]))[
-            lanes // 32
-        ]
+        code = self._instructions
+        others = [at for at in self._waiting if code[at].opcode == code[index].opcode == _SYNCWARP]
+        present = warps.masks(threads, np.concatenate([lanes, *(self._waiting[at] for at in others)]))
+        absent = ~present[lanes // 32]
         if members is not None:
             absent &= members & warps.masks(threads, threads.live)[lanes // 32]
         meets = (absent == 0) & ~self._synced[lanes]
-        passes, met = meets | self._synced[lanes], np.zeros(threads.count // 32, np.uint32)
-        self._synced[lanes] = False
-        if others and meets.any():
-            np.bitwise_or.at(
-                met, lanes[meets] // 32, np.broadcast_to(np.asarray(members), lanes.shape)[meets]
-            )
-            for at in others:
-                waiting = self._waiting.pop(at)
-                self._synced[waiting] |= warps.as_flags(met).ravel()[waiting]
-                self.send(waiting, at)
+        passes, self._synced[lanes] = meets | self._synced[lanes], False
+        if others and members is not None and meets.any():
+            self._release(others, lanes[meets], np.broadcast_to(members, lanes.shape)[meets])
         return self._split(lanes, passes, index)
+
+    def _release(self, calls: list[int], lanes: Lanes, members: Lanes) -> None:
+        met = np.zeros(self._threads.count // 32, np.uint32)
+        np.bitwise_or.at(met, lanes // 32, members)
+        for index in calls:
+            waiting = self._waiting.pop(index)
+            self._synced[waiting] |= warps.as_flags(met).ravel()[waiting]
+            self.send(waiting, index)
 
     def _reachable(self, start: int) -> list[int]:
         found, open_ends = set(), [start]

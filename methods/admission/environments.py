@@ -1,6 +1,7 @@
 """The synthetic environments, and a user's table. `serving.py` has the third kind."""
 
 import functools
+import unicodedata
 from typing import Annotated
 
 import numpy as np
@@ -103,6 +104,15 @@ def _read(file: InputFile, resources: tuple[str, ...]) -> dict[str, Samples]:
         raise InputError(
             f"there are {len(distinct):,} configurations; the limit is 64.", where=str(file.path)
         )
+    spellings: dict[str, str] = {}
+    for name in distinct:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if first != name:
+            raise table.error(
+                "configuration",
+                int((names == name).argmax()),
+                f"is '{name}', and '{first}' above. Spell them alike, or tell them further apart.",
+            )
     return {name: Samples(rewards[names == name], used[names == name]) for name in distinct}
 
 

@@ -113,9 +113,8 @@ def _case(task: Task, family: str, sizes: dict[str, int], maker: Maker, core: Te
             places[1] = int(index * _GOLDEN % 1 * (x.size // 16)) * 16 + index % 16
         x.reshape(-1)[places] = x.reshape(-1)[places[::-1]]
     if task.operation != "quantize":
-        return Case(
-            family, sizes, tuple(operands), arrays, numbers, {"out": emulated(task, tuple(operands), core)}
-        )
+        expected = {"out": emulated(task, tuple(operands), core)}
+        return Case(family, sizes, tuple(operands), arrays, numbers, expected)
     peak = np.abs(x.astype(np.float32)).max()
     given = task.format.stored(task.format.scale_for(peak / 11)) if family == "given-scale" else None
     q = emu.quantize(x, task.format, backend="numpy", tensor_scale=given)
