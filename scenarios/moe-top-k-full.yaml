@@ -1,4 +1,4 @@
-# moe-top-k with its constants fitted to a small MoE language model. It needs a GPU, for some hours.
+# moe-top-k with its constants fitted to a small MoE language model. It is sized for a GPU.
 study: moe-top-k
 seed: 0
 model: qwen3-30b-a3b

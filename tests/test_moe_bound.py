@@ -205,9 +205,22 @@ def test_a_log_by_step_gives_back_its_constants(tmp_path):
         ("k,step,loss\n1,10,2\n2,10,1\n", "3 values of K or more"),
         ("k,step,loss\n1,10,2\n2,10,1\n4,10,1\n", "two step counts"),
         ("k,steps,loss\n1,10,1\n2,20,2\n4,40,3\n", "does not fall"),
+        ("k,step,loss,rate\n1,10,2,0.1\n1,20,1,0.2\n", "rate changes from step to step"),
         ("top,step,loss\n1,10,2\n", "no known columns"),
     ],
-    ids=["nan", "k", "repeat", "negative", "experts", "start", "two-ks", "one-length", "rising", "header"],
+    ids=[
+        "nan",
+        "k",
+        "repeat",
+        "negative",
+        "experts",
+        "start",
+        "two-ks",
+        "one-length",
+        "rising",
+        "schedule",
+        "header",
+    ],
 )
 def test_bad_logs(tmp_path, text, cause):
     (tmp_path / "log.csv").write_text(text)

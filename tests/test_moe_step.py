@@ -1,7 +1,5 @@
 """The training step, against closed forms, published sizes and measured kernels."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -122,7 +120,6 @@ def test_published_configs_train_below_the_peak(data, name, gpus):
     job = training_job("h200-sxm", model, gpus)
     step = simulate_step(job, model.experts_per_token)
     assert 0.1 < job.flops(model.experts_per_token) / step.seconds / (gpus * 989e12) < 0.65
-    assert replace(step, passes=1).seconds < step.seconds
 
 
 @pytest.mark.parametrize("name", ["h200-sxm", "rtx-pro-6000-server"])

@@ -38,7 +38,7 @@ class Offer:
 
     @property
     def k(self) -> int:
-        return int(self.by_k.index[self.by_k["hours"].argmin()])
+        return int(self.by_k.index[int(self.by_k["hours"].argmin())])
 
     @property
     def best(self) -> dict[str, float]:
@@ -46,7 +46,9 @@ class Offer:
 
     @property
     def near(self) -> tuple[int, int]:
-        close = self.by_k.index[self.by_k["hours"] <= (1 + NEAR) * self.best["hours"]]
+        """The ends of the unbroken range around K* that is as good."""
+        far = self.by_k["hours"] > (1 + NEAR) * self.best["hours"]
+        close = self.by_k.index[~far & (far.cumsum() == far.loc[: self.k].sum())]
         return int(close.min()), int(close.max())
 
     def k_for(self, bound: Bound) -> int:

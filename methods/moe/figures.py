@@ -140,10 +140,10 @@ def _training(choice: Choice) -> Chart:
     figure, panels = plotting.wrapped_panels(len(budgets), sharey=True)
     for axes, (budget, rows) in zip(panels, budgets, strict=True):
         means = choice.runs[choice.runs["budget"] == budget].groupby(["rate", "k"])["loss"].mean()
-        for rate, line in means[np.isfinite(means)].groupby("rate"):
-            axes.plot(line.droplevel("rate"), ".-", color="#bbbbbb", linewidth=0.8, label="each rate")
-            end = line.index[-1][1], line.iloc[-1]
-            axes.annotate(f" η₀ = {rate:g}", end, fontsize=7, color=_GREY, va="center")
+        for rate, line in means.unstack("k").replace(np.inf, np.nan).dropna().iterrows():
+            axes.plot(line, ".-", color="#bbbbbb", linewidth=0.8, label="each stable rate")
+            end = line.index[-1], line.iloc[-1]
+            axes.annotate(f"   η₀ = {rate:g}", end, fontsize=7, color=_GREY, va="center")
         for index, (rates, own) in enumerate(rows.groupby("Rates")):
             label = "one shared rate" if rates == "shared" else "a rate tuned for each K"
             style = plotting.line_style(index)

@@ -77,7 +77,11 @@ def read_logs(path: str | Path, experts: int) -> pd.DataFrame:
         problem = "repeats an earlier row's, with the same k. Tell runs apart by a `seed` or `rate` column."
         raise table.error("step" if by_step else "steps", int(wrong.argmax()), problem)
     if by_step:
-        rows = pd.concat(_stretches(run) for _, run in rows.groupby(["k", *_RUN]))
+        runs = rows.groupby(["k", *_RUN])
+        if rows["rate"].nunique() > 1 and runs.size().median() == 1:
+            problem = "rate changes from step to step. Give each run's peak rate, or delete the column."
+            raise InputError(problem, where=str(path))
+        rows = pd.concat(_stretches(run) for _, run in runs)
     if rows.empty:
         raise InputError("no run goes past step 0.", where=str(path))
     return rows.reset_index(drop=True)

@@ -41,7 +41,7 @@ def _conclusion(choice: Choice) -> Iterator[str]:
         return
     source = "your logs" if settings.logs else f"a toy with {settings.fitted_experts} experts"
     caveat = "" if settings.logs else ", which says little about a real model"
-    failed = "" if choice.fit.knows_k else ", and the fit fails on a held-out K"
+    failed = "" if choice.fit.knows_k else "; they predict a held-out K no better than ignoring K"
     yield f"The constants ({ratio}) were fitted to {source}{caveat}{failed}."
     ends = (Bound(1, min(ratio, 1e9), choice.bound.experts) for ratio in choice.ratios)
     others = [fastest.k_for(bound) for bound in ends]
@@ -56,7 +56,7 @@ def _fit_warnings(choice: Choice, fit: Fit) -> Iterator[str]:
         better = "Do not rely on K*."
         if other and other.knows_k:
             k = choice.fastest.k_for(choice.carried(other))
-            better = f"A fit to the loss passes that test, and gives K = {k} (`fit_to: loss`)."
+            better = f"A fit to the loss does beat that, and gives K = {k} (`fit_to: loss`)."
         yield (
             f"The bound predicts the {fit.quantity} at a held-out K no better than ignoring K does "
             f"({fit.held_out_error:.1%} off, against {fit.blind_error:.1%}). {better}"
@@ -89,6 +89,8 @@ def _warnings(choice: Choice) -> Iterator[str]:
         if largest < settings.candidates[-1]:
             bound_by = ", and K* is at that limit" * int(offer.k == largest)
             yield f"On {job.name}, no K above {largest} of those tried fits in memory{bound_by}."
+        if offer.k in {settings.candidates[0], settings.candidates[-1]} - {1, choice.bound.experts}:
+            yield f"On {job.name}, K* is at an end of `ks`. One beyond may be better."
         repeats = offer.by_k["recompute"].loc[offer.k :]
         if len(repeats) > 1 and repeats.iloc[0] < repeats.iloc[1]:
             yield (
