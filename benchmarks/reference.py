@@ -1,8 +1,8 @@
 """Remakes what the project ships from its own runs: profiles, error bands and results/reference/.
 
 With no names it does all of it, in the order that they depend on each other. `profiles`,
-`accuracy` and `mixfp4` need HWBED_DATA, and are passed over without it. So are the `-full` scenarios,
-which are for a GPU.
+`accuracy`, `mixfp4` and `moe-top-k` need HWBED_DATA, and are passed over without it. So are the
+`-full` scenarios, which are for a GPU.
 """
 
 import os
@@ -19,7 +19,7 @@ from hwbed.methods.calibration.published import MEASURED_GPUS
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "results/reference"
-NEED_DATA = ("profiles", "accuracy", "mixfp4")
+NEED_DATA = ("profiles", "accuracy", "mixfp4", "moe-top-k")
 
 
 def overrides(name: str) -> dict[str, object]:
