@@ -25,7 +25,6 @@ def main() -> int:
     for horizon in HORIZONS:
         print(f"T = {horizon:>7,}: {statistics.median(each[horizon] for each in rounds):.3f} CPU s, measured")
     met = True
-    met = True
     for short, long in itertools.pairwise(HORIZONS):
         ratio = statistics.median(each[long] / each[short] for each in rounds)
         verdict = "met" if ratio <= MOST else "MISSED"

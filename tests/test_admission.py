@@ -107,6 +107,15 @@ def test_the_certificate_refuses_an_even_mixture_and_wrong_prices():
         assert not certify(samples, budget, wrong).holds
 
 
+@pytest.mark.parametrize("huge", [1e9, 1e12, 1e19])
+def test_one_huge_request_upsets_nothing(huge):
+    oracle = fluid_oracle({"a": ([huge / 1000, 1, 2], [huge, 1, 1])}, [0.5])
+    assert oracle.certificate.holds and oracle.value == pytest.approx(5 / 6)
+    gate = chosen()
+    assert not gate.offer(1, [huge, 0])
+    assert sum(accepted for _, accepted in drive(gate, range(299))) > 60
+
+
 def test_the_bonus():
     assert (value := confidence(np.array([0.1, 0.3]), 5000, 2, 2)) == pytest.approx(50.0613, abs=1e-4)
     assert bonus(np.array([100, 1e-9]), 0.1, 2, value) == pytest.approx([0.141508, 20], abs=1e-6)
@@ -197,6 +206,7 @@ def test_a_restored_gate_goes_on_exactly(tmp_path, stop, dwell):
         ({"observed": [[1], []]}, "damaged"),
         ({"random": {}}, "damaged"),
         ({"remaining": [1]}, "damaged"),
+        ({"remaining": [1, 1e6]}, "damaged"),
     ],
 )
 def test_a_damaged_or_newer_gate_is_refused(tmp_path, changes, message):
@@ -226,6 +236,10 @@ def chosen(**changes):
         (lambda: new_gate().save("no/such/folder"), "cannot write"),
         (lambda: chosen().offer(float("nan"), [1, 1]), "reward: must be a finite number; got nan"),
         (lambda: chosen().offer(1, [1, np.nan]), "finite and not negative"),
+        (lambda: chosen().offer(1, [1, 1], at_most=[2, 0.5]), "less than the consumption"),
+        (lambda: chosen().offer(1, {0: 5, 1: 5}), "a list of 2"),
+        (lambda: new_gate(seed=-1), "seed"),
+        (lambda: fluid_oracle({"a": [1, 2, 3]}, [1]), "(rewards, consumption)"),
         (lambda: chosen().offer(1, [1]), "a list of 2"),
         (lambda: drive(new_gate(horizon=2), range(3)), "horizon of 2 periods is over"),
         (lambda: fluid_oracle({}, [1]), "at least one"),

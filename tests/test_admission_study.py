@@ -12,6 +12,8 @@ from hwbed.methods.admission.episode import LEARNER
 from hwbed.methods.admission.usage import Usage
 from hwbed.methods.serving.load import saturated_rate
 
+TWO = [{"gpu": "h200-sxm"}, {"gpu": "rtx-pro-6000-server", "scheduler": "eb"}]
+
 
 def lengths(seed, mean_input, mean_output, count=6000):
     rng = np.random.default_rng(seed)
@@ -45,7 +47,7 @@ def test_kv_charges_are_what_a_full_server_holds():
 
 def test_serving_with_what_breaks_the_theory(tmp_path):
     small = {"repeats": 1, "workload.requests": 1500, "serving.switching_delay_s": 0.2, "scaling": None}
-    small["serving.configurations"] = [{"gpu": "h200-sxm"}, {"gpu": "rtx-pro-6000-server", "scheduler": "eb"}]
+    small["serving.configurations"] = TWO
     results = hwbed.run("admission", overrides=small, out=tmp_path)
     rows = results.summary.set_index("policy")
     ratio, delayed = rows["ratio"], f"{LEARNER}, switching delay"
@@ -55,6 +57,12 @@ def test_serving_with_what_breaks_the_theory(tmp_path):
     assert ratio[f"{LEARNER}, unknown lengths"] != ratio[LEARNER]
     assert rows["p99_ttft_ms"]["random"] > rows["p99_ttft_ms"]["only h200-sxm mb"] > 0
     assert "an hour" in results.conclusion and "With unknown lengths it earns" in results.conclusion
+
+
+def test_a_run_that_admits_nothing_earns_zero():
+    few = {"repeats": 1, "workload.requests": 2, "scaling": None, "serving.unknown_lengths": False}
+    results = hwbed.run("admission", overrides=few | {"serving.configurations": TWO})
+    assert "($0 an hour)" in results.conclusion and "Give more requests" in results.warnings[0]
 
 
 TABLE = "Configuration;Reward;CPU;note\nsmall;1,0;1;x\nsmall;3;1;x\nlarge;4;4;x\n"

@@ -105,7 +105,12 @@ class Gate(Policy):
         terms = validate(_Terms, Document(given | {"most_consumption": most, "alpha": alpha, "dwell": dwell}))
         count, horizon = len(terms.configurations), terms.horizon
         closed = Plan((0.0,) * len(total), tuple(Column(index, None, 1 / count) for index in range(count)))
-        rng = np.random.default_rng(np.random.default_rng(seed).integers(2**63))
+        try:
+            rng = np.random.default_rng(np.random.default_rng(seed).integers(2**63))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"expected a whole number from 0, or a generator; got {seed!r}.", where="seed"
+            ) from None
         super().__init__(terms.configurations, total.tolist(), horizon, closed, rng, terms.dwell)
         self._terms, self._next_solve = terms, 0
         self._safe_budget = (1 - math.sqrt(math.log(horizon) / horizon)) * total / horizon
@@ -177,6 +182,7 @@ class Gate(Policy):
             )
             fits &= {len(each) for each in vectors} == {width} and bool(saved.plan.columns)
             fits &= {saved.held, *(column.configuration for column in columns)} <= set(range(count))
+            fits &= bool((np.array(saved.remaining) <= np.multiply(saved.terms.budget, 1 + 1e-9)).all())
         except (KeyError, TypeError, ValueError):
             fits = False
         if not fits:

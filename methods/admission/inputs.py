@@ -11,7 +11,7 @@ from hwbed.methods.admission.saddle import Reals
 
 def reals(values: Any, name: str, *, signed: bool = False) -> Reals:
     try:
-        array = np.asarray(values, float)
+        array = np.array(values, float, order="F")  # Products then run along the requests.
     except (TypeError, ValueError):
         raise InputError(f"expected numbers; got {values!r:.80}.", where=name) from None
     wrong = ~np.isfinite(array) if signed else ~np.isfinite(array) | (array < 0)

@@ -95,8 +95,11 @@ def fluid_oracle(
     likely samples. `budget` is what each resource may lose in one period, on average.
     """
     per_period, samples = positive(budget, "budget"), {}
-    if not requests:
-        raise InputError("give at least one configuration.", where="requests")
+    pairs = requests.values() if isinstance(requests, Mapping) else ()
+    if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise InputError(
+            "give at least one configuration, as {name: (rewards, consumption)}.", where="requests"
+        )
     for name, (rewards, consumption) in requests.items():
         paid, used = (
             reals(rewards, f"rewards of {name}", signed=True),
@@ -108,5 +111,5 @@ def fluid_oracle(
             raise InputError(
                 f"expected rewards [n] and consumption [n, {len(per_period)}]; {shapes}.", where=name
             )
-        samples[name] = Samples(paid, np.asfortranarray(used))  # so that products run along the requests
+        samples[name] = Samples(paid, used)
     return solved(samples, per_period)

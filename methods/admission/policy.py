@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -74,6 +74,8 @@ class Policy:
         self._require_time()
         used = self._amounts(consumption, "consumption")
         charged = used if at_most is None else self._amounts(at_most, "at_most")
+        if at_most is not None and any(map(operator.gt, used, charged)):
+            raise InputError(f"{charged} is less than the consumption, {used}.", where="at_most")
         if not isinstance(reward, int | float | np.number) or not math.isfinite(reward):
             raise InputError(f"must be a finite number; got {reward!r}.", where="reward")
         margin = reward - _cost(self._plan.prices, used)
@@ -110,7 +112,7 @@ class Policy:
 
     def _amounts(self, values: Sequence[float], name: str) -> list[float]:
         try:
-            amounts = list(map(float, values))
+            amounts = [] if isinstance(values, str | Mapping) else list(map(float, values))
         except (TypeError, ValueError):
             amounts = []
         if len(amounts) != len(self._remaining) or not (min(amounts) >= 0 and math.isfinite(sum(amounts))):

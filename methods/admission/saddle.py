@@ -51,6 +51,23 @@ class Plan(NamedTuple):
         return np.bincount(indices, weights, configurations).astype(float)
 
 
+def _mix(gains: Reals, loads: Reals) -> tuple[Reals, float, Reals]:
+    """Return the best weights of columns, their value, and the value of a whole budget of each resource.
+
+    HiGHS wants numbers near 1. So a column that would overrun a budget is shrunk until it does not, and
+    gains count in units of the best that is then left.
+    """
+    from scipy.optimize import linprog
+
+    shrink = 1 / np.maximum(loads.max(axis=1), 1)
+    unit = (gains * shrink).max() or 1.0
+    within = loads.T * shrink, np.ones(loads.shape[1])
+    found = linprog(-gains * shrink / unit, *within, [shrink], [1], method="highs-ds", options=_TIGHT)
+    assert found.x is not None and found.fun is not None, found.message  # Admitting nothing is feasible.
+    weights = np.where(found.x > 1e-12, found.x * shrink, 0)
+    return weights, -found.fun * unit, np.maximum(-found.ineqlin.marginals, 0) * unit
+
+
 def solve(
     samples: Sequence[Samples],
     budget: Reals,
@@ -60,12 +77,7 @@ def solve(
     near: Plan | None = None,
 ) -> Plan:
     """Stop when the bounds on the value differ by `tolerance` of it. `budget` is for one period."""
-    from scipy.optimize import linprog
-
     bonus = np.zeros(len(samples)) if bonus is None else bonus - bonus.min()
-    unit = (
-        max(each.surplus(0 * budget) for each in samples) + bonus.max() or 1.0
-    )  # HiGHS wants numbers near 1.
     tried: list[tuple[int, tuple[float, ...] | None]] = []
     gains: list[float] = []
     loads: list[Reals] = []
@@ -74,7 +86,7 @@ def solve(
         """Return the column's surplus at its own threshold."""
         reward, used = samples[index].admitted(threshold)
         tried.append((index, threshold))
-        gains.append((reward + bonus[index]) / unit)
+        gains.append(reward + bonus[index])
         loads.append(used / budget)
         return float(reward + bonus[index] - (used @ threshold if threshold else 0))
 
@@ -86,31 +98,14 @@ def solve(
     upper, lower, best, seen = np.inf, -np.inf, prices, set[tuple[float, ...]]()
     while prices not in seen and len(seen) < _MOST_ROUNDS:
         seen.add(prices)
-        count, bound = (
-            len(tried),
-            float(budget @ prices) + max(add(index, prices) for index in range(len(samples))),
-        )
+        count = len(tried)
+        bound = float(budget @ prices) + max(add(index, prices) for index in range(len(samples)))
         if bound < upper:
             upper, best = bound, prices
         if upper - lower <= tolerance * upper:
             del tried[count:]
             break
-        ones = np.ones((1, len(gains)))
-        found = linprog(
-            -np.array(gains),
-            np.transpose(loads),
-            np.ones(len(budget)),
-            ones,
-            [1],
-            method="highs-ds",
-            options=_TIGHT,
-        )
-        assert found.x is not None and found.fun is not None, found.message  # Admitting nothing is feasible.
-        weights, lower = found.x, -found.fun * unit
-        prices = tuple((np.maximum(-found.ineqlin.marginals, 0) * unit / budget).tolist())
-    kept = [
-        Column(*column, float(weight))
-        for column, weight in zip(tried, weights, strict=True)
-        if weight > 1e-12
-    ]
-    return Plan(best, tuple(kept))
+        weights, lower, duals = _mix(np.array(gains), np.array(loads))
+        prices = tuple((duals / budget).tolist())
+    mixed = zip(tried, weights.tolist(), strict=True)
+    return Plan(best, tuple(Column(*column, weight) for column, weight in mixed if weight))

@@ -24,6 +24,10 @@ from hwbed.sim.deployment import DeploymentSettings, Engine
 from hwbed.sim.simulation import servable
 
 _GUESSES = 32
+_SHORT = (
+    "Trying each configuration once takes over a fifth of the traffic's span in switches, so the runs with a "
+    "switching delay mostly show that start. Give more requests."
+)
 
 
 class Configuration(Settings):
@@ -174,8 +178,9 @@ class Fleet:
             paid, used = self._terms(stratum.mean())
             rewards += paid * len(stratum) / len(outputs)
             consumption += used * len(stratum) / len(outputs)
+        longest = self._terms(outputs[-1])[1]
         return Estimates(
-            rewards, consumption, np.maximum(self._terms(outputs[-1])[1], self.market.consumption)
+            rewards, consumption, np.max([longest, consumption, self.market.consumption], axis=0)
         )
 
     def ready_at(self) -> NDArray[np.int64]:
@@ -193,13 +198,14 @@ class Fleet:
             for index, (deployment, policy) in enumerate(zip(self._deployments, self._policies, strict=True))
             if (own := episode.accepted & (episode.chosen == index)).any()
         ]
+        revenue = {"revenue_per_hour": episode.rewards.sum() / np.ptp(self._arrival_s) * 3600}
         if not runs:
-            return Result({})
+            return Result(revenue)
         requests, trusts = pd.concat(run.requests() for run in runs), [run.trust() for run in runs]
         ttft_ms = 1e3 * (requests["first_token_s"] - requests["sent_s"])
         tpot_ms = 1e3 * (requests["finished_s"] - requests["first_token_s"]) / (requests["output_tokens"] - 1)
         metrics = {
-            "revenue_per_hour": episode.rewards.sum() / np.ptp(self._arrival_s) * 3600,
+            **revenue,
             "median_ttft_ms": ttft_ms.median(),
             "p99_ttft_ms": ttft_ms.quantile(0.99),
             "p99_tpot_ms": tpot_ms.quantile(0.99),
@@ -216,7 +222,9 @@ class Fleet:
         )
 
     def warnings(self) -> list[str]:
-        return [
+        settings = self._settings
+        touring = settings.switching_delay_s * (len(settings.configurations) - 1) / np.ptp(self._arrival_s)
+        return [_SHORT] * bool(touring > 0.2) + [
             f"{np.count_nonzero(~fits):,} requests are empty or too long for {each.title}."
             for each, fits in zip(self._settings.configurations, self._fits, strict=True)
             if not fits.all()

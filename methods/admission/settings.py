@@ -21,7 +21,9 @@ _LENGTHS = {
 class Scaling(Settings):
     """Also find how regret grows, in the orthogonal environment, whose oracle is known."""
 
-    horizons: Distinct[Horizon] = Field(default=(1250, 5000, 20000, 80000), min_length=2)
+    horizons: Distinct[Annotated[Horizon, Field(ge=10)]] = Field(
+        default=(1250, 5000, 20000, 80000), min_length=2
+    )
     """Values of T, each with two configurations."""
     configurations: Distinct[Annotated[Count, Field(ge=2, le=64)]] = Field(
         default=(2, 4, 8, 16), min_length=2

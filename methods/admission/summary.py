@@ -20,7 +20,7 @@ _ASSUMPTIONS = (
 _OF_SERVING = (
     "A request is charged its share of a fully loaded server. A lightly loaded one is busy for longer than "
     "it is charged, and budgets hold on average, not at every moment.",
-    "Each configuration is a server of its own in the simulator, even where several share a budget of GPUs.",
+    "Latencies come from a whole server for each configuration, even if those outnumber the budget's GPUs.",
     "Revenue is at the scenario's prices. The shipped ones are examples.",
 )
 
@@ -42,12 +42,15 @@ def _slopes(rows: pd.DataFrame) -> Iterator[tuple[dict[str, object], Claim]]:
 def _claims(ratios: pd.DataFrame) -> Iterator[Claim]:
     fixed = ratios.loc[:, ratios.columns.str.startswith(FIXED)]
     rivals = {"the best fixed configuration": fixed.mean().idxmax(), "greedy": GREEDY, "random": RANDOM}
+    if len(fixed.columns) == 1:  # A bonus has nothing to choose between.
+        del rivals["greedy"]
     for words, name in rivals.items():
         gains = (ratios[LEARNER] - ratios[name]).dropna()
         yield claim_above(f"SP-UCB–OLP earns more of the oracle's reward than {words}", gains, 0)
 
 
-def _conclusion(means: pd.DataFrame, mixture: pd.Series) -> str:
+def _conclusion(means: pd.DataFrame, mixture: pd.Series, pools: int) -> str:
+    limit = f" on one of the {pools} kinds of GPU" * (pools > 1)
     ratio, fixed = means["ratio"], means["ratio"][means.index.str.startswith(FIXED)]
     shares = ", ".join(
         f"{share:.0%} {name}"
@@ -56,11 +59,13 @@ def _conclusion(means: pd.DataFrame, mixture: pd.Series) -> str:
     )
     money = ""
     if "revenue_per_hour" in means:
-        revenue, band = means["revenue_per_hour"][LEARNER], means["throughput_band"][LEARNER]
-        money = f" (${plain_number(revenue)} an hour, on step times good to {band:.0%})"
+        revenue, band = means["revenue_per_hour"][LEARNER], means.loc[LEARNER].get("throughput_band")
+        money = (
+            f" (${plain_number(revenue)} an hour{f', on step times good to {band:.0%}' if revenue else ''})"
+        )
     text = (
         f"SP-UCB–OLP earns {ratio[LEARNER]:.1%} of the oracle's reward{money}. The best fixed configuration, "
-        f"{str(fixed.idxmax()).removeprefix(FIXED)}, earns {fixed.max():.1%}. "
+        f"{str(fixed.idxmax()).removeprefix(FIXED)}, earns {fixed.max():.1%}{limit}. "
         f"The oracle's mixture is {shares}."
     )
     stressed = ratio[ratio.index.str.startswith(f"{LEARNER}, ") & (ratio.index.str.count(",") < 3)]
@@ -107,7 +112,8 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         claims += judged
         charts.append(figures.regret(growth, tables["slopes"]))
     return Summary(
-        _conclusion(means, parts["mixture"]) + first_point_note(points),
+        _conclusion(means, parts["mixture"], len(settings.serving.budget) if settings.serving else 1)
+        + first_point_note(points),
         claims=claims,
         charts=charts,
         tables=tables,
