@@ -162,6 +162,23 @@ def test_a_held_out_k_has_no_say_in_its_own_prediction():
     assert points["held_out"].to_numpy() == pytest.approx(points["observed"] / 2)
 
 
+@pytest.mark.parametrize(
+    ("loss", "misfit"),
+    [
+        (lambda k, t: 2 + (16 + 128 / k) / t**0.5, ""),
+        (lambda k, t: 1.7 + (4 + 32 / k) / t**0.3, "they fall as T^-0.3, not as the bound's T^-0.5"),
+        (lambda k, t: 2 + 24 / t**0.5 + 0.4 / k, "their floor depends on K"),
+    ],
+    ids=["bound", "power", "floor"],
+)
+def test_losses_of_another_form_are_flagged(loss, misfit):
+    runs = pd.DataFrame(
+        itertools.product((2, 4, 8, 16), np.geomspace(1000, 10_000, 7)), columns=["k", "steps"]
+    )
+    noise = np.random.default_rng(0).normal(0, 0.001, len(runs))
+    assert fit_bound(runs.assign(loss=loss(runs["k"], runs["steps"]) + noise), 128, "loss").misfit == misfit
+
+
 def test_runs_that_worsen_with_k_are_flagged():
     fit = fit_bound(planted(-0.2), 8)
     assert fit.bound.b == 0 and not fit.knows_k
@@ -186,9 +203,11 @@ def test_a_log_by_step_gives_back_its_constants(tmp_path):
     # These squares have the running mean scale/√T.
     rows["grad_norm"] = np.sqrt(scale * (np.sqrt(steps) - np.sqrt(steps - 1)))
     rows["loss"] = 2 + scale / np.sqrt(steps)
+    rows.loc[(steps < 50) | (steps % 300 == 0), "grad_norm"] = 50  # a warm-up, and later spikes
+    rows = pd.concat([rows, pd.DataFrame({"K": [1], "Step": [500], "eval_loss": [2.5]})])
     rows.sample(frac=1, random_state=0).to_csv(tmp_path / "log.csv", index=False, sep=";", decimal=",")
     runs = read_logs(tmp_path / "log.csv", 8)
-    for quantity, tolerance in (("loss", 1e-9), ("gradient", 0.05)):  # Trapezoids add half of the first step.
+    for quantity, tolerance in (("loss", 1e-9), ("gradient", 0.005)):
         bound = fit_bound(runs, 8, quantity).bound
         assert (bound.a, bound.b) == pytest.approx((3, 0.5), rel=tolerance)
 

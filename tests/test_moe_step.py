@@ -99,7 +99,15 @@ def test_weight_traffic_saturates_while_arithmetic_grows_with_k():
 
 def test_recomputation_starts_where_activations_stop_fitting():
     job = qwen("rtx-pro-6000-server")
-    assert [job.memory(k).recompute for k in (1, 32)] == [False, True]
+    counts = [job.memory(k).recomputed_layers for k in range(1, 33)]
+    assert counts == sorted(counts) and counts[0] == 0 and 0 < counts[7] < counts[-1] < 48
+    fewer = job.memory(32).needed + job.memory(32).activations / (48 - counts[-1])
+    assert job.memory(32).fits and fewer > job.memory(32).usable
+    none, some, every = (
+        simulate_step(qwen(load_gpu("rtx-pro-6000-server", memory_gb=size), recompute=again), 8).seconds
+        for size, again in ((500, False), (96, None), (96, True))
+    )
+    assert (some - none) / (every - none) == pytest.approx(counts[7] / 48, rel=0.1)
     with pytest.raises(InputError, match=r"does not fit 8 × rtx-pro-6000-server at K = 32.*or recompute"):
         simulate_step(qwen("rtx-pro-6000-server", recompute=False), 32)
 

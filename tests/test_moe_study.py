@@ -100,13 +100,18 @@ def test_the_toy_reports_both_choices_of_rate_and_its_runs_can_be_read_back(tmp_
 
 
 def test_given_constants_answer_by_flops_time_and_cost():
-    clusters = [{"gpu": "h200-sxm", "hourly_price": 100}, "rtx-pro-6000-server", "h100-sxm"]
+    clusters = [
+        {"gpu": "h200-sxm", "hourly_price": 100},
+        "rtx-pro-6000-server",
+        {"gpu": "h100-sxm", "name": "ours"},
+    ]
     results = hwbed.run("moe-top-k", overrides=SMALL | {"constants": {"a": 16, "b": 1}, "clusters": clusters})
     assert results.ok, results.failures
     fast, cheap, unpriced = results.overview["best_k"].to_dict("records")
     steps = results.tables["steps"].query("cluster == '8 × h200-sxm'").set_index("k")["step_s"]
     hours = ((16 + 128 / steps.index) / (16 + 128 / 8)) ** 2 * 1e11 / 2**20 * steps / 3600
     assert (fast["K* by time"], fast["Hours"]) == (hours.idxmin(), pytest.approx(hours.min()))
+    assert unpriced["Cluster"] == "ours"
     assert fast["Dollars"] == pytest.approx(800 * hours.min()) and np.isnan(unpriced["Dollars"])
     assert (fast["Dollars a GPU-hour"], cheap["Dollars a GPU-hour"]) == ("100.00", "1.80 (example)")
     assert cheap["K* by time"] < cheap["K* by FLOPs"] == 16  # PCIe makes each expert dearer.

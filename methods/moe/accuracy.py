@@ -13,7 +13,7 @@ from hwbed.core.gpu import Gpu
 from hwbed.core.tables import Layout, plain_name, read_table
 from hwbed.methods.calibration.samples import columns
 from hwbed.methods.moe.bound import Floats
-from hwbed.methods.moe.experts import by_gpu, draw_visits, expert_seconds
+from hwbed.methods.moe.experts import by_gpu, draw_visits, expert_seconds, sustained
 from hwbed.methods.moe.logs import positive
 from hwbed.sim.constants import Constants, constants, shipped_peers
 
@@ -23,7 +23,7 @@ _LAYOUT = Layout("expert kernels", (*_NAMES, *_SIZES, "latency_ms"))
 _SKEWED = re.compile(r"power_law_(\d+\.?\d*)")
 _DRAWS = 32
 _TRAINING_TOKENS = 4096
-OWN, LEFT_OUT = "its own constants", "other GPUs' constants"
+OWN, LEFT_OUT, IN_STEP = "its own constants", "other GPUs' constants", "the training step's form"
 
 
 def read_kernels(path: Path) -> pd.DataFrame:
@@ -64,9 +64,12 @@ def _busiest(rows: pd.DataFrame, rng: np.random.Generator) -> Floats:
     return found
 
 
-def _predicted_ms(rows: pd.DataFrame, busiest: Floats, gpu: Gpu, own: Constants) -> Floats:
+def _predicted_ms(rows: pd.DataFrame, busiest: Floats, gpu: Gpu, own: Constants, *, in_step: bool) -> Floats:
     hidden, width, slices, split = columns(rows, "hidden_size", "inter_size", "moe_tp_size", "moe_ep_size")
     # vLLM's kernel clears and sums every token's slots on each GPU, so count as if all were as busy.
+    # A training step sends each GPU its own tokens alone, and lasts long enough to lower the clock.
+    if in_step:
+        split, own = np.ones_like(split), sustained(own)
     visits, touched = split * busiest
     seconds = expert_seconds(gpu, own, visits, touched, hidden=hidden, width=width, gpus=split * slices)
     return np.asarray(1e3 * seconds.mean(0))
@@ -85,8 +88,10 @@ def kernel_errors(rows: pd.DataFrame, gpu: Gpu, rng: np.random.Generator) -> pd.
     }
 
     def scores() -> Iterator[dict[str, object]]:
-        for source, own in ((OWN, constants(gpu, DEFAULT_STACK)), (LEFT_OUT, borrowed)):
-            errors = 100 * (_predicted_ms(rows, busiest, gpu, own) / rows["latency_ms"].to_numpy() - 1)
+        fitted = constants(gpu, DEFAULT_STACK)
+        for source, own in ((OWN, fitted), (LEFT_OUT, borrowed), (IN_STEP, fitted)):
+            predicted_ms = _predicted_ms(rows, busiest, gpu, own, in_step=source == IN_STEP)
+            errors = 100 * (predicted_ms / rows["latency_ms"].to_numpy() - 1)
             for subset, chosen in subsets.items():
                 if chosen.any():
                     yield {

@@ -86,4 +86,6 @@ class Bound:
 
     def best_k(self, ks: ArrayLike, step_costs: ArrayLike) -> int:
         """Return which of `ks` is best, given a step's seconds or price at each. The first wins a tie."""
+        if np.ndim(ks) != 1 or not np.size(ks) or np.shape(ks) != np.shape(step_costs):
+            raise InputError("give a list of K, and a step's cost at each.")
         return int(np.asarray(ks)[self.at_steps(ks, 1 / _checked("a step's cost", step_costs)).argmin()])

@@ -33,7 +33,7 @@ class Simulated:
                 **{f"{part}_s": seconds for part, seconds in step.parts_s.items()},
                 "flops_utilization": job.flops(k) / step.seconds / peak,
                 "memory_gb": step.memory.needed / 1e9,
-                "recompute": step.memory.recompute,
+                "recomputed_layers": step.memory.recomputed_layers,
             }
             for k, step in steps.items()
         )

@@ -47,7 +47,7 @@ def _best_k(choice: Choice) -> Chart:
         axes.set(title="By time" if column == "hours" else "By cost", ylabel=column.capitalize())
         for index, offer in enumerate(choice.offers):
             style = plotting.line_style(index, markers=False)
-            axes.plot(offer.by_k[column], label=offer.job.name, **style)
+            axes.plot(offer.by_k[column], label=offer.cluster.name, **style)
             axes.plot(offer.k, offer.best[column], "*", color=style["color"], markersize=11)
     for axes in grid.flat:
         axes.axvline(own, color=_GREY, linewidth=0.8, linestyle=":")
@@ -57,7 +57,7 @@ def _best_k(choice: Choice) -> Chart:
     plotting.legend_above(figure, 3)
     caption = (
         "What it takes to reach the same bound at each K. Stars mark K*, and the dotted line the model's "
-        "own K. A jump is where activations stop fitting and must be recomputed."
+        "own K. A bend is where activations stop fitting, and layers are recomputed."
     )
     return Chart("best_k", caption, figure)
 
@@ -83,7 +83,7 @@ def _crossover(choice: Choice) -> Chart:
             )
         axes.set_xticks(range(best.shape[1]), [f"{each:g}" for each in best.columns])
         axes.set_yticks(range(best.shape[0]), [f"{each:,}" for each in best.index])
-        axes.set(title=offer.job.name, xlabel="Link bandwidth (GB/s)", ylabel="Tokens in a step")
+        axes.set(title=offer.cluster.name, xlabel="Link bandwidth (GB/s)", ylabel="Tokens in a step")
         axes.grid(visible=False)
     caption = (
         f"K* by time, against the link and the batch; by FLOPs it is {choice.flops_k(choice.bound)} "
@@ -102,7 +102,7 @@ def _sensitivity(choice: Choice) -> Chart:
     axes.plot(ratios, [choice.flops_k(bound) for bound in bounds], color=_GREY, label="by FLOPs")
     for index, offer in enumerate(choice.offers):
         ks = [offer.k_for(bound) for bound in bounds]
-        axes.plot(ratios, ks, label=offer.job.name, **plotting.line_style(index, markers=False))
+        axes.plot(ratios, ks, label=offer.cluster.name, **plotting.line_style(index, markers=False))
     ends = ratios[0], ratios[-1]
     axes.axvline(np.clip(used, *ends), color="black", linewidth=1, linestyle=":", label="b/a in use")
     if choice.fit:
@@ -125,7 +125,7 @@ def _step(choice: Choice) -> Chart:
         shares = [100 * steps[f"{part}_s"] / steps["step_s"] for part in PARTS]
         names = [part.replace("_to_", "-to-").replace("_", " ") for part in PARTS]
         axes.stackplot(steps.index, shares, labels=names, colors=plotting.COLOURS)
-        axes.set(title=offer.job.name, xlabel=_K, ylabel="Share of a step (%)", ylim=(0, 100), xmargin=0)
+        axes.set(title=offer.cluster.name, xlabel=_K, ylabel="Share of a step (%)", ylim=(0, 100), xmargin=0)
         _k_axis(axes, steps.index.max())
     plotting.legend_above(figure, 6 if len(panels) == 3 else 3)
     return Chart(

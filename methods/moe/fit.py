@@ -30,13 +30,15 @@ class Fit:
     points: pd.DataFrame
     """By `k` and `steps`: the `observed` mean, the `fitted` one, and that predicted with its K `held_out`."""
     held_out_error: float
-    """The mean relative error of those predictions."""
+    """The mean error of those predictions, relative to what lies above the floor."""
     blind_error: float
     """The same with b = 0, when K has no effect. A fit that does not beat this has learnt nothing about K."""
     ratio_interval: _Interval
     """The 95% interval of b/a, by resampling seeds. None with fewer than three."""
     advantage_interval: _Interval
     """The same for `blind_error` less `held_out_error`."""
+    misfit: str
+    """How another form fits these runs far better, if one does. Then K* does not follow from them."""
 
     @property
     def knows_k(self) -> bool:
@@ -89,8 +91,28 @@ def _held_out(terms: Floats, values: Floats, ks: Floats) -> Floats:
 
 def _errors(terms: Floats, values: Floats, ks: Floats) -> tuple[float, float]:
     """Return the mean relative error on held-out K, with b and without."""
-    own, blind = (np.abs(_held_out(t, values, ks) / values - 1).mean() for t in (terms, terms * [1, 0, 1]))
+    falling = np.maximum(terms[:, :2] @ _solve(terms, values)[:2] if terms[0, 2] else values, 1e-300)
+    own, blind = (
+        np.abs((_held_out(t, values, ks) - values) / falling).mean() for t in (terms, terms * [1, 0, 1])
+    )
     return float(own), float(blind)
+
+
+def _misfit(terms: Floats, values: Floats, ks: Floats, steps: Floats) -> str:
+    """A held-out K can be predicted well by a form whose trend in T is wrong, and K* rests on that trend."""
+
+    def residual(tried: Floats) -> float:
+        return float(np.linalg.norm(tried @ _solve(tried, values) / values - 1))
+
+    def with_power(power: float) -> Floats:
+        return np.column_stack([terms[:, :2] * steps[:, None] ** (0.5 - power), terms[:, 2]])
+
+    power = min(np.arange(31) / 20, key=lambda power: residual(with_power(power)))
+    rivals = {f"they fall as T^-{power:g}, not as the bound's T^-0.5": residual(with_power(power))}
+    if terms[0, 2]:
+        rivals["their floor depends on K"] = residual(np.column_stack([terms, 1 / ks]))
+    best = min(rivals, key=rivals.__getitem__)
+    return best if len(values) > 5 and residual(terms) > max(2 * rivals[best], 1e-6) else ""
 
 
 def fit_bound(runs: pd.DataFrame, experts: int, quantity: str = "gradient", seed: int = 0) -> Fit:
@@ -122,7 +144,15 @@ def fit_bound(runs: pd.DataFrame, experts: int, quantity: str = "gradient", seed
     points = points.assign(fitted=terms @ solution, held_out=_held_out(terms, values, ks))
     intervals = _intervals(terms, by_seed.to_numpy(), ks, np.random.default_rng(seed))
     bound = Bound(float(a), float(b), experts)
-    return Fit(bound, quantity, float(floor), points, *_errors(terms, values, ks), *intervals)
+    return Fit(
+        bound,
+        quantity,
+        float(floor),
+        points,
+        *_errors(terms, values, ks),
+        *intervals,
+        _misfit(terms, values, ks, steps),
+    )
 
 
 def _intervals(

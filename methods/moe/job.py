@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ _HELD_BYTES = 4  # per parameter: a weight and its gradient, in BF16
 _ADAM_BYTES = 12  # a master weight and two moments, in float32
 _LOGIT_BYTES = 6  # in BF16, and in float32 for the loss
 _MOST_GPUS = 65_536
+NODE_GPUS = 8
 
 
 class Recipe(Settings):
@@ -38,7 +40,7 @@ class Recipe(Settings):
     micro_batch: Count = 1
     """Sequences that a GPU takes in one forward and backward pass."""
     recompute: bool | None = None
-    """Whether the backward pass repeats each layer's forward. By default, only where memory needs it."""
+    """Whether the backward pass repeats every layer's forward. By default, as few as memory needs."""
     deduplicate: bool = False
     """Send a token once to each GPU that it visits, and not once for each expert."""
     imbalance: NonNegative = Field(default=0.3, le=10)
@@ -58,7 +60,8 @@ class Memory(NamedTuple):
     state: float
     """Weights, gradients and the optimiser's."""
     activations: float
-    recompute: bool
+    recomputed_layers: int
+    """The lowest so many keep only their input."""
 
     @property
     def needed(self) -> float:
@@ -127,12 +130,15 @@ class Job:
 
     def flops(self, k: int) -> float:
         """Return a step's FLOPs: a forward pass, twice that backward, and no recomputation."""
+        require_top_k(k, self.model.expert_count)
         expert = 2 * self.model.experts.parameters / self.model.expert_count
         return 3 * self.step_tokens * expert * (self.fixed_cost + k)
 
     def memory(self, k: int) -> Memory:
         model, recipe, hidden = self.model, self.recipe, self.model.hidden_size
         require_top_k(k, model.expert_count)
+        if not isinstance(k, Integral):
+            raise InputError(f"K must be a whole number; got {k!r}.")
         state = _HELD_BYTES * (self.dense_parameters + model.experts.parameters / self.group)
         state += _ADAM_BYTES * (self.dense_parameters + model.experts.parameters) / self.gpus
         # What the backward pass needs of a token in a layer. Attention keeps Q, K, V and its output.
@@ -141,22 +147,24 @@ class Job:
         routed = k * 2 * (2 * hidden + 3 * model.expert_width)
         sparse = attention + small_kernel_bytes(hidden, shared_width) + routed
         dense = attention + small_kernel_bytes(hidden, model.ffn_width)
-        kept = {
-            False: model.expert_layers * sparse + (model.layers - model.expert_layers) * dense,
-            True: model.layers * 2 * hidden + sparse,
-        }
+        layers = [dense] * (model.layers - model.expert_layers) + [sparse] * model.expert_layers
         usable = self.gpu.memory_gb * BYTES_PER_SOLD_GB * recipe.memory_utilization
-        plans = [
-            Memory(usable, state, self.pass_tokens * (kept[again] + _LOGIT_BYTES * model.vocab_size), again)
-            for again in ((False, True) if recipe.recompute is None else (recipe.recompute,))
-        ]
+        counts = {None: range(model.layers + 1), False: [0], True: [model.layers]}[recipe.recompute]
+        # A layer's activations come back only once those above it are gone.
+        kept = {count: 2 * hidden * count + max(sum(layers[count:]), sparse) for count in counts}
+        logits = _LOGIT_BYTES * model.vocab_size
+        plans = [Memory(usable, state, self.pass_tokens * (held + logits), n) for n, held in kept.items()]
         return next((plan for plan in plans if plan.fits), plans[-1])
 
     def require_fit(self, k: int) -> Memory:
         if not (memory := self.memory(k)).fits:
             remedy = "Use more GPUs or larger ones"
+            if self.group < min(self.gpus, self.model.expert_count):
+                remedy = f"Use a count of GPUs that shares a larger factor with {self.model.expert_count}"
             if memory.state < memory.usable:
-                remedy += ", or fewer tokens in a micro-batch" + ", or recompute" * (not memory.recompute)
+                remedy += ", or fewer tokens in a micro-batch" + ", or recompute" * (
+                    not memory.recomputed_layers
+                )
             raise InputError(
                 f"{self.model.name} does not fit {self.name} at K = {k}: each GPU needs "
                 f"{memory.state / 1e9:,.1f} GB for weights, gradients and Adam and "
@@ -170,7 +178,7 @@ def planned_job(gpu: Gpu, model: Model, gpus: int, recipe: Recipe) -> Job:
     """Check that the parts go together. An error has the study's key, unless it is about the GPUs."""
     if not model.expert_count:
         raise InputError(f"{model.name} has no routed experts, so it has no K to choose.", key=("model",))
-    if not isinstance(gpus, int) or not 1 <= gpus <= _MOST_GPUS:
+    if not isinstance(gpus, Integral) or not 1 <= gpus <= _MOST_GPUS:
         raise InputError(f"gpus must be a whole number from 1 to {_MOST_GPUS:,}; got {gpus}.")
     if gpus > 1 and gpu.link is None:
         raise InputError(f"{gpu.name} has no `link`, which {gpus} GPUs need. Set link.bandwidth_gb_s.")
@@ -181,7 +189,7 @@ def planned_job(gpu: Gpu, model: Model, gpus: int, recipe: Recipe) -> Job:
     if recipe.sequence_tokens > model.max_length:
         problem = f"{model.name} reads at most {model.max_length:,} tokens; got {recipe.sequence_tokens:,}."
         raise InputError(problem, key=("step", "sequence_tokens"))
-    return Job(gpu, quantized(model, "bf16"), gpus, recipe)
+    return Job(gpu, quantized(model, "bf16"), int(gpus), recipe)
 
 
 def training_job(gpu: Gpu | str | Path, model: Model | str | Path, gpus: int = 8, **step: Any) -> Job:

@@ -8,14 +8,17 @@ import pandas as pd
 
 from hwbed.core.errors import InputError
 from hwbed.core.tables import Layout, Table, read_table
-from hwbed.methods.moe.bound import Floats
 
 _RUN = ("seed", "rate")
+_BY_STEP, _FINISHED = "a row for each logged step", "finished runs"
 _LAYOUTS = (
-    Layout("finished runs", ("k", "steps", "gradient"), ("loss", "experts", *_RUN)),
-    Layout("finished runs", ("k", "steps", "loss"), ("experts", *_RUN)),
-    Layout("a row for each logged step", ("k", "step", "grad_norm"), ("loss", "experts", *_RUN)),
-    Layout("a row for each logged step", ("k", "step", "loss"), ("experts", *_RUN)),
+    Layout(_FINISHED, ("k", "steps", "gradient"), ("loss", "experts", *_RUN)),
+    *(
+        Layout(_BY_STEP, ("k", step, "grad_norm"), ("loss", "experts", *_RUN))
+        for step in ("step", "global_step", "steps")
+    ),
+    *(Layout(_BY_STEP, ("k", step, "loss"), ("experts", *_RUN)) for step in ("step", "global_step")),
+    Layout(_FINISHED, ("k", "steps", "loss"), ("experts", *_RUN)),
 )
 _STRETCHES_PER_DOUBLING = 2
 _WARM_UP = 0.1
@@ -28,22 +31,17 @@ def positive(table: Table, column: str, *, whole: bool = False) -> Any:
     return values
 
 
-def running_mean(values: Floats, steps: Floats) -> Floats:
-    """Return the mean up to each of the rising `steps`, by trapezoids. The first value holds from step 0."""
-    areas = np.diff(steps, prepend=0) * (values + np.r_[values[0], values[:-1]]) / 2
-    return np.asarray(np.divide(areas.cumsum(), steps, out=values.astype(float), where=steps > 0))
-
-
 def _stretches(run: pd.DataFrame) -> pd.DataFrame:
     """Average one run after its warm-up over stretches even in log T, so that each has the same say."""
-    run = run.sort_values("steps")
-    if "gradient" in run:
-        run["gradient"] = running_mean(run["gradient"].to_numpy(), run["steps"].to_numpy(float))
     run = run[run["steps"] > _WARM_UP * run["steps"].max()]
     stretch = np.floor(_STRETCHES_PER_DOUBLING * np.log2(run["steps"]))
     # The bound is linear in 1/√T, so that is what a stretch's steps are averaged in.
     run = run.assign(budget=stretch, steps=run["steps"] ** -0.5)
-    means: pd.DataFrame = run.groupby(["k", *_RUN, "budget"], as_index=False).mean()
+    keys = ["k", *_RUN, "budget"]
+    if "gradient" in run:  # A mean of A/√T up to T has A/(2√t) at step t. The median passes over spikes.
+        scale = (2 * run["gradient"] / run["steps"]).groupby(stretch).transform("median")
+        run = run.assign(gradient=scale * run["steps"])
+    means: pd.DataFrame = run.groupby(keys, as_index=False).mean()
     return means.assign(steps=means["steps"] ** -2)
 
 
@@ -54,7 +52,15 @@ def read_logs(path: str | Path, experts: int) -> pd.DataFrame:
     value of `k`, `seed` and `rate`, which is its nominal learning rate and not its schedule.
     """
     table = read_table(Path(path), _LAYOUTS)
-    columns, by_step = table.columns, "step" in table.columns
+    by_step, step = table.layout.name == _BY_STEP, table.layout.required[1]
+    if by_step:  # A trainer's evaluation rows have neither.
+        blank = [
+            np.asarray(table.columns[name], str) == ""
+            for name in ("loss", "grad_norm")
+            if name in table.columns
+        ]
+        table = table.where(~np.all(blank, axis=0) | np.all(blank))
+    columns = table.columns
     rows = pd.DataFrame({"k": positive(table, "k", whole=True)})
     if "experts" in columns and (wrong := table.counts("experts") != experts).any():
         found = columns["experts"][wrong.argmax()]
@@ -63,7 +69,7 @@ def read_logs(path: str | Path, experts: int) -> pd.DataFrame:
     if (wrong := (rows["k"] > experts).to_numpy()).any():
         problem = f"is {rows['k'][wrong].iloc[0]}, more than the {experts} experts of a layer (M)."
         raise table.error("k", int(wrong.argmax()), f"{problem} If these runs had more, set logs.experts.")
-    rows["steps"] = table.counts("step") if by_step else positive(table, "steps", whole=True)
+    rows["steps"] = table.counts(step) if by_step else positive(table, step, whole=True)
     rows["seed"] = table.numbers("seed") if "seed" in columns else 0
     rows["rate"] = positive(table, "rate") if "rate" in columns else 1.0
     for name, column, power in (
@@ -75,7 +81,7 @@ def read_logs(path: str | Path, experts: int) -> pd.DataFrame:
             rows[name] = positive(table, column) ** power
     if (wrong := rows.duplicated(["k", "steps", *_RUN]).to_numpy()).any():
         problem = "repeats an earlier row's, with the same k. Tell runs apart by a `seed` or `rate` column."
-        raise table.error("step" if by_step else "steps", int(wrong.argmax()), problem)
+        raise table.error(step, int(wrong.argmax()), f"{problem} After a resumed run, delete the older rows.")
     if by_step:
         runs = rows.groupby(["k", *_RUN])
         if rows["rate"].nunique() > 1 and runs.size().median() == 1:

@@ -3,9 +3,9 @@
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from hwbed.core.errors import Key
 from hwbed.core.files import read_text
@@ -27,14 +27,17 @@ class Cluster(Settings):
     shorthand: ClassVar[str] = "gpu"
 
     gpu: Gpu
+    name: str = ""
+    """What tables call it. By default its count and GPU."""
     gpus: Count = 8
     """How many. They divide the experts, as far as the two counts have a common factor."""
     hourly_price: Positive | None = None
     """Dollars for one GPU. By default an example, for h200-sxm and rtx-pro-6000-server alone."""
 
-    @property
-    def name(self) -> str:
-        return f"{self.gpus} × {self.gpu.name}"
+    @model_validator(mode="after")
+    def _named(self) -> Self:
+        vars(self)["name"] = self.name or f"{self.gpus} × {self.gpu.name}"
+        return self
 
     @property
     def price(self) -> float | None:

@@ -44,10 +44,10 @@ class Step:
 class _Group:
     """The GPUs that divide the experts, running one micro-batch and, if it is the last, the update."""
 
-    def __init__(self, work: Pass, last: Update | None, recompute: bool) -> None:
+    def __init__(self, work: Pass, last: Update | None, recomputed_layers: int) -> None:
         import simpy
 
-        self.work, self.last, self.recompute = work, last, recompute
+        self.work, self.last, self.recomputed = work, last, recomputed_layers
         self.size = len(work.head_s)
         self.env = simpy.Environment()
         self.link = simpy.Resource(self.env)
@@ -70,7 +70,7 @@ class _Group:
             yield from self._forward(layer, rank)
         yield self._compute("dense", work.head_s[rank])
         for layer in reversed(layers):
-            if self.recompute:
+            if layer - layers[0] < self.recomputed:
                 yield from self._forward(layer, rank)
             yield from self._experts(work.backward, layer, rank)
             if last and rank == 0:  # It is the straggler, if there is one.
@@ -123,7 +123,9 @@ def simulate_step(job: Job, k: int, seed: int = 0) -> Step:
     """Simulate an optimiser step with `k` experts a token. Raises `InputError` if it does not fit."""
     memory = job.require_fit(k)
     ordinary, last = (
-        _Group(draw_pass(job, k, np.random.default_rng([seed, index])), ending, memory.recompute).run()
+        _Group(
+            draw_pass(job, k, np.random.default_rng([seed, index])), ending, memory.recomputed_layers
+        ).run()
         for index, ending in enumerate((None, update(job)))
     )
     return Step(job.passes, memory, ordinary, last)

@@ -34,7 +34,7 @@ def _steps(settings: MoeTopK) -> Iterator[Cell]:
         except InputError as error:
             raise InputError(error.message, key=error.key or ("clusters", index)) from error
         fitting = [k for k in settings.candidates if job.memory(k).fits]
-        yield _cell(Simulated(job, fitting, settings.crossover), "step", cluster=job.name)
+        yield _cell(Simulated(job, fitting, settings.crossover), "step", cluster=cluster.name)
 
 
 def _kernels(settings: MoeTopK) -> Iterator[Cell]:

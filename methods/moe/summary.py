@@ -12,9 +12,10 @@ from hwbed.methods.moe.bound import Bound
 from hwbed.methods.moe.choice import Choice
 from hwbed.methods.moe.claims import claims
 from hwbed.methods.moe.fit import Fit, noise_ratio
+from hwbed.methods.moe.job import NODE_GPUS
 from hwbed.methods.moe.tables import span, tables
 
-_NODE_GPUS = 8
+_FAR = 3
 _POOR_FIT = 0.2
 
 
@@ -24,15 +25,15 @@ def _conclusion(choice: Choice) -> Iterator[str]:
     at_own = fastest.by_k["hours"].get(own)
     against = f", against {plain_number(at_own)} at its own K = {own}" if at_own and own != fastest.k else ""
     yield (
-        f"By the bound, train {settings.model.name} with K = {fastest.k} on {fastest.job.name}: "
+        f"By the bound, train {settings.model.name} with K = {fastest.k} on {fastest.cluster.name}: "
         f"{plain_number(fastest.best['hours'])} hours{against}."
     )
-    times = ", ".join(f"{offer.k} on {offer.job.name}" for offer in choice.offers)
+    times = ", ".join(f"{offer.k} on {offer.cluster.name}" for offer in choice.offers)
     yield f"K* is {choice.flops_k(choice.bound)} by FLOPs; by time, {times}."
     if cheapest:
         examples = any(offer.cluster.price and not offer.cluster.hourly_price for offer in choice.offers)
         yield (
-            f"By cost it is {cheapest.k} on {cheapest.job.name}, for "
+            f"By cost it is {cheapest.k} on {cheapest.cluster.name}, for "
             f"${plain_number(cheapest.best['dollars'])}{' at example prices' * examples}."
         )
     ratio = f"b/a = {noise_ratio(choice.bound.a, choice.bound.b):.3g}"
@@ -43,10 +44,12 @@ def _conclusion(choice: Choice) -> Iterator[str]:
     caveat = "" if settings.logs else ", which says little about a real model"
     failed = "" if choice.fit.knows_k else "; they predict a held-out K no better than ignoring K"
     yield f"The constants ({ratio}) were fitted to {source}{caveat}{failed}."
+    if choice.fit.misfit:
+        yield f"Do not rely on this: the runs do not have the bound's form, since {choice.fit.misfit}."
     ends = (Bound(1, min(ratio, 1e9), choice.bound.experts) for ratio in choice.ratios)
     others = [fastest.k_for(bound) for bound in ends]
     if min(others) < max(others):
-        yield f"The same runs allow any K* from {span(min(others), max(others))} on {fastest.job.name}."
+        yield f"The same runs allow any K* from {span(min(others), max(others))} on {fastest.cluster.name}."
 
 
 def _fit_warnings(choice: Choice, fit: Fit) -> Iterator[str]:
@@ -70,6 +73,9 @@ def _fit_warnings(choice: Choice, fit: Fit) -> Iterator[str]:
         )
     elif not ks.min() <= choice.fastest.k <= ks.max():
         yield f"K* is outside the K that were run ({span(ks.min(), ks.max())}), so it is an extrapolation."
+    target = settings.budget_tokens / choice.fastest.job.step_tokens
+    if settings.logs and target > _FAR * (logged := fit.points["steps"].max()):
+        yield f"Hours are for {target:,.0f} steps, extrapolated from logs of about {logged:,.0f}."
     if diverged := sorted(set(runs["rate"][np.isinf(runs[fit.quantity])])):
         rates = ", ".join(f"{rate:g}" for rate in diverged)
         yield f"Some runs diverged at η₀ = {rates}. A rate is not chosen where any of its seeds diverged."
@@ -85,24 +91,20 @@ def _warnings(choice: Choice) -> Iterator[str]:
         yield from _fit_warnings(choice, choice.fit)
     compared = set(choice.kernel_errors.get("GPU", ()))
     for offer in choice.offers:
-        job, largest = offer.job, offer.by_k.index.max()
+        job, name, largest = offer.job, offer.cluster.name, offer.by_k.index.max()
         if largest < settings.candidates[-1]:
             bound_by = ", and K* is at that limit" * int(offer.k == largest)
-            yield f"On {job.name}, no K above {largest} of those tried fits in memory{bound_by}."
+            yield f"On {name}, no K above {largest} of those tried fits in memory{bound_by}."
         if offer.k in {settings.candidates[0], settings.candidates[-1]} - {1, choice.bound.experts}:
-            yield f"On {job.name}, K* is at an end of `ks`. One beyond may be better."
-        repeats = offer.by_k["recompute"].loc[offer.k :]
-        if len(repeats) > 1 and repeats.iloc[0] < repeats.iloc[1]:
-            yield (
-                f"On {job.name}, K = {offer.k} is the last whose activations fit without recomputation, "
-                "so that K* rests on an estimate of memory."
-            )
-        if job.gpus > _NODE_GPUS:
-            yield f"{job.name} is taken to have its link between every pair. Links between nodes are slower."
+            yield f"On {name}, K* is at an end of `ks`. One beyond may be better."
+        if offer.by_k["recomputed_layers"].loc[offer.k :].head(2).any():
+            yield f"On {name}, a K near K* recomputes layers, so K* rests on an estimate of memory."
+        if job.gpus > NODE_GPUS:
+            yield f"{name} is taken to have its link between every pair. Links between nodes are slower."
         if job.gpu.measured_on is None:
             yield f"{job.gpu.name} has only its datasheet, so its kernels are timed like similar GPUs'."
         if not offer.cluster.price:
-            yield f"{job.name} has no `hourly_price`, so it is left out of the choice by cost."
+            yield f"{name} has no `hourly_price`, so it is left out of the choice by cost."
         if settings.kernels and job.gpu.name not in compared:
             yield f"{settings.kernels.path.name} has no BF16 rows to check {job.gpu.name}'s experts against."
 

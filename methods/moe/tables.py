@@ -20,7 +20,7 @@ def _best_k(choice: Choice) -> Iterator[dict[str, Any]]:
     for offer in choice.offers:
         price = offer.cluster.price
         yield {
-            "Cluster": offer.job.name,
+            "Cluster": offer.cluster.name,
             "K* by FLOPs": choice.flops_k(choice.bound),
             "K* by time": offer.k,
             "K* by cost": offer.by_k["dollars"].idxmin() if price else None,
@@ -48,7 +48,7 @@ def _constants(choice: Choice) -> Iterator[dict[str, Any]]:
             "Held-out K error (%)": 100 * fit.held_out_error,
             "With b = 0 (%)": 100 * fit.blind_error,
             "K* by FLOPs": choice.flops_k(carried),
-            f"K* on {choice.fastest.job.name}": choice.fastest.k_for(carried),
+            f"K* on {choice.fastest.cluster.name}": choice.fastest.k_for(carried),
         }
 
 

@@ -11,12 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from hwbed.core.study import Context
-from hwbed.methods.moe.logs import running_mean
+from hwbed.methods.moe.bound import Floats
 from hwbed.methods.moe.settings import Training
 from hwbed.methods.moe.tasks import Clusters, Language, Task
 
 _PROBES = 14  # spaced evenly in log T, since the first steps hold most of the mean
 _DIVERGED = 10  # times the untrained model's loss
+
+
+def _time_average(values: Floats, steps: Floats) -> float:
+    """Average by trapezoids over rising `steps`. The first value holds from step 0."""
+    areas = np.diff(steps, prepend=0) * (values + np.r_[values[0], values[:-1]]) / 2
+    return float(areas.sum() / steps[-1] if steps[-1] else values[-1])
 
 
 def _objective(task: Task, model: nn.Module, batch: Tensor, balance: float) -> Tensor:
@@ -69,7 +75,7 @@ def train(
     measured = {"step_ms": 1e3 * float(np.median(seconds)), "busiest_load": load}
     if not (loss < _DIVERGED * untrained and math.isfinite(squares[-1])):
         return {"loss": math.inf, "gradient": math.inf} | measured
-    return {"loss": loss, "gradient": running_mean(np.array(squares), probed.astype(float))[-1]} | measured
+    return {"loss": loss, "gradient": _time_average(np.array(squares), probed.astype(float))} | measured
 
 
 @contextmanager

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hwbed.methods.moe.bound import Floats
-from hwbed.methods.moe.experts import by_gpu, draw_visits, expert_seconds
-from hwbed.methods.moe.job import Job
+from hwbed.methods.moe.experts import by_gpu, draw_visits, expert_seconds, sustained
+from hwbed.methods.moe.job import NODE_GPUS, Job
 from hwbed.sim import kernels
 from hwbed.sim.cost import Placement, step_cost
 
@@ -47,6 +47,7 @@ def _moved_seconds(job: Job, gpus: int, buffer_bytes: kernels.Real) -> kernels.R
     if gpus == 1:
         return 0.0 * buffer_bytes
     latency_s, byte_s = kernels.all_reduce_rates(job.gpu, job.constants, gpus)
+    byte_s *= min(NODE_GPUS / gpus, 1) ** job.constants.link_contention  # It was measured in one node only.
     return latency_s + buffer_bytes * byte_s / 2
 
 
@@ -84,8 +85,7 @@ def draw_pass(job: Job, k: int, rng: np.random.Generator) -> Pass:
     pace[..., 0] *= recipe.straggler
     visits, touched = by_gpu(draw_visits(popularity, k, group * job.pass_tokens, rng), group)
 
-    sustained = min(job.constants.matmul_efficiency * job.constants.sustained_clock, 1.0)
-    own = replace(job.constants, matmul_efficiency=sustained)
+    own = sustained(job.constants)
     once_s, twice_s = (
         expert_seconds(job.gpu, own, visits, n * touched, hidden=model.hidden_size, width=model.expert_width)
         for n in (1, 2)
