@@ -1,8 +1,7 @@
 """Remakes what the project ships from its own runs: profiles, error bands and results/reference/.
 
-With no names it does all of it, in the order that they depend on each other. `profiles`,
-`accuracy`, `mixfp4` and `moe-top-k` need HWBED_DATA, and are passed over without it. So are the
-`-full` scenarios, which are for a GPU.
+With no names it does all of it, in the order that they depend on each other. Those in `NEED_DATA` are
+passed over without HWBED_DATA. So are the `-full` scenarios, which are for a GPU.
 """
 
 import os
@@ -19,14 +18,23 @@ from hwbed.methods.calibration.published import MEASURED_GPUS
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "results/reference"
-NEED_DATA = ("profiles", "accuracy", "mixfp4", "moe-top-k")
+# The settings that put a scenario on real data. A Path starts at HWBED_DATA.
+REAL_DATA: dict[str, dict[str, object]] = {
+    "mixfp4": {
+        "text": Path("wikitext2/test.raw.txt"),
+        "windows": 32,
+        "window_tokens": 1024,
+        "hadamard": True,
+    },
+}
+NEED_DATA = ("profiles", "accuracy", "moe-top-k", *REAL_DATA)
 
 
 def overrides(name: str) -> dict[str, object]:
-    if name != "mixfp4":
-        return {}
-    text = Path(os.environ["HWBED_DATA"], "wikitext2/test.raw.txt")
-    return {"text": text, "windows": 32, "window_tokens": 1024, "hadamard": True}
+    return {
+        key: os.environ["HWBED_DATA"] / value if isinstance(value, Path) else value
+        for key, value in REAL_DATA.get(name, {}).items()
+    }
 
 
 def remake_profiles() -> bool:

@@ -2,7 +2,8 @@
 
 import difflib
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 Key = tuple[str | int, ...]
 """The way to a value in a document, such as `("workload", "phases", 0)`."""
@@ -23,6 +24,17 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.where, dotted(self.key), self.message) if part)
+
+
+@contextmanager
+def about(*key: str | int, dropping: Key = ()) -> Iterator[None]:
+    """Blame the setting at `key` for errors that know no place. Their own key goes under it."""
+    try:
+        yield
+    except InputError as error:
+        if error.where:
+            raise
+        raise InputError(error.message, key=key if error.key == dropping else (*key, *error.key)) from error
 
 
 def missing_extra(need: str, package: str) -> InputError:

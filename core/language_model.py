@@ -45,15 +45,31 @@ class LanguageModel:
         with self._loading() as transformers:
             return transformers.AutoTokenizer.from_pretrained(self.source, trust_remote_code=False)
 
-    def load(self, device: str) -> Any:
-        """Return a fresh copy in float32, ready to evaluate."""
+    def checked_tokenizer(self) -> Any:
+        """Return the tokenizer, once the model is known to load and to go with it."""
+        self.config()
+        tokenizer, model = self.tokenizer(), self.load("cpu", "auto")
+        tokens = tokenizer("The first 10 words of a text.")["input_ids"]
+        if not tokens or len(tokenizer) > model.get_input_embeddings().num_embeddings:
+            raise InputError("its tokenizer is missing, or is another model's.")
+        for name, weight in model.named_parameters():
+            if not weight.isfinite().all():
+                raise InputError(f"{self.source} has NaN or infinite values in {name}.")
+        return tokenizer
+
+    def most_tokens(self) -> int:
+        return getattr(self.config().get_text_config(), "max_position_embeddings", None) or 2**31
+
+    def load(self, device: str, dtype: str = "float32", **options: Any) -> Any:
+        """Return a fresh copy, ready to evaluate. `options` go to `from_pretrained`."""
         with self._loading() as transformers:
             model, found = transformers.AutoModelForCausalLM.from_pretrained(
                 self.source,
-                dtype="float32",
+                dtype=dtype,
                 use_safetensors=True,
                 trust_remote_code=False,
                 output_loading_info=True,
+                **options,
             )
         if missing := found["missing_keys"]:  # transformers would fill them with random numbers.
             raise InputError(f"{self.source} lacks {len(missing):,} of its weights, such as {min(missing)}.")

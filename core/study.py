@@ -38,6 +38,8 @@ class Cell:
 
     work: Any
     labels: Mapping[str, Any] = field(default_factory=dict)
+    once: bool = False
+    """It runs in the first repeat alone."""
 
 
 def unwatched(done: float) -> None:

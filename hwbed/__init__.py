@@ -3,8 +3,9 @@
 Names load on first use, so that importing the package, and `hwbed --help`, stay quick.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from hwbed.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from hwbed.core.errors import InputError
@@ -22,9 +23,4 @@ _HOMES = {
     "load_model": "core.model_catalog",
     "run": "runner",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'hwbed' has no attribute '{name}'")
-    return getattr(import_module(f"hwbed.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)

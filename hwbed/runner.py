@@ -57,7 +57,7 @@ def run(
     for point in points:
         with point.document.blamed():
             cells = study.cells(point.settings)
-        planned += [(point, cell, repeat) for cell in cells for repeat in range(common.repeats)]
+        planned += [(point, cell, n) for cell in cells for n in range(1 if cell.once else common.repeats)]
     if out is not None:
         output.claim_folder(Path(out))
 

@@ -1,0 +1,1 @@
+"""What the language-model methods share: their settings, their data, and batched decoding."""

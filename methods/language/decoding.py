@@ -1,0 +1,68 @@
+"""A batch of prompts continued token by token, for methods that choose the tokens themselves."""
+
+import copy
+import inspect
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+
+
+def prompt_tokens(tokenizer: Any, request: str) -> list[int]:
+    """Return the tokens that ask a model for a reply, in its chat template if it has one."""
+    if not getattr(tokenizer, "chat_template", None):
+        return list(tokenizer(request, verbose=False)["input_ids"])
+    turn = [{"role": "user", "content": request}]
+    text = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
+    return list(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+
+def left_padded(rows: Sequence[Sequence[int]], device: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return tokens and their attention mask, both [rows, longest]."""
+    longest = max(map(len, rows))
+    tokens = [[0] * (longest - len(row)) + list(row) for row in rows]
+    mask = [[0] * (longest - len(row)) + [1] * len(row) for row in rows]
+    return torch.tensor(tokens, device=device), torch.tensor(mask, device=device)
+
+
+def last_logits(model: Any, tokens: torch.Tensor, mask: torch.Tensor, count: int, cache: Any = None) -> Any:
+    """Run left-padded tokens, and return the float32 logits after the last `count`: [rows, count, vocabulary].
+
+    With a cache, `mask` also covers what the cache holds.
+    """
+    base = model.get_base_model() if hasattr(model, "get_base_model") else model  # under peft's wrapper
+    wanted = {
+        "position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :],
+        "logits_to_keep": count,
+    }
+    taken = {name: wanted[name] for name in inspect.signature(base.forward).parameters if name in wanted}
+    output = model(
+        input_ids=tokens, attention_mask=mask, past_key_values=cache, use_cache=cache is not None, **taken
+    )
+    return output.logits[:, -count:].float()
+
+
+class Decoder:
+    """Prompts and their KV cache. `logits` [rows, vocabulary] are those of each row's next token."""
+
+    def __init__(self, model: Any, prompts: Sequence[Sequence[int]]) -> None:
+        from transformers import DynamicCache
+
+        self._model, self._cache = model, DynamicCache(config=model.config)
+        tokens, self._mask = left_padded(prompts, model.device)
+        with torch.no_grad():
+            self.logits: torch.Tensor = last_logits(model, tokens, self._mask, 1, self._cache)[:, -1]
+
+    def advance(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Append tokens [rows, count], and return the logits after each: [rows, count, vocabulary]."""
+        self._mask = torch.cat([self._mask, torch.ones_like(tokens)], dim=1)
+        with torch.no_grad():
+            logits: torch.Tensor = last_logits(self._model, tokens, self._mask, tokens.shape[1], self._cache)
+        self.logits = logits[:, -1]
+        return logits
+
+    def fork(self) -> Self:
+        """Return a decoder that goes on from here by itself."""
+        twin = copy.copy(self)
+        twin._cache = copy.deepcopy(self._cache)
+        return twin

@@ -1,0 +1,1 @@
+"""What every method that runs as a workload shares: its study's shape, and the hardware view."""

@@ -1,0 +1,24 @@
+"""A cell's random streams, in the forms that torch and its libraries take."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from hwbed.core.study import Context
+
+
+def seed_of(context: Context, purpose: str) -> int:
+    return int(context.rng(purpose).integers(2**63))
+
+
+def torch_generator(context: Context, purpose: str) -> torch.Generator:
+    return torch.Generator(context.device).manual_seed(seed_of(context, purpose))
+
+
+@contextmanager
+def seeded(context: Context, purpose: str) -> Iterator[None]:
+    """Seed torch's global streams, for libraries that take no generator, and restore them afterwards."""
+    with torch.random.fork_rng():
+        torch.manual_seed(seed_of(context, purpose))
+        yield
