@@ -28,6 +28,21 @@ class Link(Settings):
     """Bandwidth to the other GPUs, each way."""
 
 
+class Eager(Settings):
+    """What plain torch reaches, for a workload's hardware view. `hwbed measure` writes these."""
+
+    operation_us: Positive | None = None
+    """The host's time for one operation. By default 10."""
+    fp32_tflops: Positive | None = None
+    """In large float32 products. By default the share of BF16's rate that is usual for the GPU's class."""
+    fp64_tflops: Positive | None = None
+    """The same for float64."""
+    product_gb_s: Positive | None = None
+    """The bandwidth of products. By default the calibrated share of the memory's."""
+    elementwise_gb_s: Positive | None = None
+    """The same for all other kernels."""
+
+
 class Gpu(Settings):
     """A shipped name, a profile's path, a whole profile, or `base` and the fields to change."""
 
@@ -51,6 +66,7 @@ class Gpu(Settings):
     link: Link | None = None
     """Needed for several GPUs."""
     calibration: Calibration = Calibration()
+    eager: Eager = Eager()
     measured_on: str | None = None
     """The GPU that the constants were fitted to. Without one, results count as datasheet only."""
     coverage: tuple[Coverage, ...] = ()
@@ -85,7 +101,7 @@ class Gpu(Settings):
         return self.model_copy(update=changes)
 
 
-_NESTED = ("tflops", "link", "calibration", "sources")
+_NESTED = ("tflops", "link", "calibration", "eager", "sources")
 
 
 def shipped_gpus() -> dict[str, Path]:

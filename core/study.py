@@ -25,6 +25,8 @@ Basis = Literal[
     "emulated",
     "measured",
     "compiled",
+    "estimated",
+    "estimated against measured",
     "simulated against measured",
     "emulated and simulated",
     "emulated and measured",

@@ -214,6 +214,11 @@ def json_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, object]
         yield line, record
 
 
+def value_text(value: object) -> str:
+    """Return a stored value as text. A null is empty, and pandas writes some as NaN."""
+    return "" if value is None or value != value else str(value).strip()
+
+
 def _read_json(path: Path, text: str, layouts: Sequence[Layout]) -> Table:
     records = json_records(path, text)
     line, first = next(records)
@@ -226,6 +231,8 @@ def _read_json(path: Path, text: str, layouts: Sequence[Layout]) -> Table:
     for at, record in itertools.chain([(line, first)], records):
         lines.append(at)
         for name, key in keys.items():
-            columns[name].append("" if record.get(key) is None else str(record[key]).strip())
+            if isinstance(value := record.get(key), list | dict):
+                raise InputError(f"{name} must be text or a number, not nested.", where=f"{path}, line {at}")
+            columns[name].append(value_text(value))
     present = {name: texts for name, texts in columns.items() if name in layout.required or any(texts)}
     return Table(path, layout, present, lines)

@@ -13,6 +13,7 @@ from typing import Any
 
 from hwbed.core.errors import InputError
 from hwbed.core.study import Context, Result
+from hwbed.usage import Peaks, peaks
 
 Progress = Callable[[float, int], None]
 """Takes the cells done, which may include parts of cells, and their total."""
@@ -46,14 +47,17 @@ def default_jobs() -> int:
     return min(cores, _MOST_DEFAULT_JOBS)
 
 
-def run_tasks(tasks: Sequence[Task], jobs: int, progress: Progress) -> list[Result | Failure]:
-    """Return each task's result or failure, in the tasks' order."""
-    if min(jobs, len(tasks)) > 1:
-        return _run_in_pool(tasks, min(jobs, len(tasks)), progress)
+def run_tasks(tasks: Sequence[Task], jobs: int, progress: Progress) -> tuple[list[Result | Failure], Peaks]:
+    """Return each task's result or failure, in the tasks' order, and the peaks of the largest process."""
     results: list[Result | Failure] = []
-    for task in tasks:
-        results.append(_attempt(task, lambda done: progress(len(results) + done, len(tasks))))
-    return results
+    found: list[Peaks] = []
+    if min(jobs, len(tasks)) > 1:
+        results, found = _run_in_pool(tasks, min(jobs, len(tasks)), progress)
+    else:
+        for task in tasks:
+            results.append(_attempt(task, lambda done: progress(len(results) + done, len(tasks))))
+    found.append(peaks(tasks[0].context.device if tasks else "cpu"))
+    return results, Peaks(*map(max, zip(*found, strict=True)))
 
 
 def _attempt(task: Task, progress: Callable[[float], None]) -> Result | Failure:
@@ -76,15 +80,17 @@ def _start_worker(shares_done: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers.
 
 
-def _attempt_in_worker(index: int, task: Task) -> Result | Failure:
-    return _attempt(task, lambda done: _shares_done.__setitem__(index, done))
+def _attempt_in_worker(index: int, task: Task) -> tuple[Result | Failure, Peaks]:
+    return _attempt(task, lambda done: _shares_done.__setitem__(index, done)), peaks(task.context.device)
 
 
-def _run_in_pool(tasks: Sequence[Task], jobs: int, progress: Progress) -> list[Result | Failure]:
+def _run_in_pool(
+    tasks: Sequence[Task], jobs: int, progress: Progress
+) -> tuple[list[Result | Failure], list[Peaks]]:
     spawn = multiprocessing.get_context("spawn")  # Forking is unsafe once threads or CUDA have started.
     shares_done = spawn.RawArray("d", len(tasks))
     others = set(multiprocessing.active_children())
-    futures: list[Future[Result | Failure]] = []
+    futures: list[Future[tuple[Result | Failure, Peaks]]] = []
     with ProcessPoolExecutor(jobs, spawn, _start_worker, (shares_done,)) as pool:
         try:
             with contextlib.suppress(BrokenProcessPool):
@@ -99,14 +105,12 @@ def _run_in_pool(tasks: Sequence[Task], jobs: int, progress: Progress) -> list[R
                 worker.terminate()
             raise
     lost = Failure("a worker process died, perhaps for lack of memory. Try fewer --jobs.")
-    results = []
-    for future in futures:
-        error = future.exception()
-        results.append(
-            future.result()
-            if error is None
-            else lost
-            if isinstance(error, BrokenProcessPool)
-            else Failure.of(error)
-        )
-    return results + [lost] * (len(tasks) - len(results))
+    results: list[Result | Failure] = [lost] * len(tasks)
+    found = []
+    for index, future in enumerate(futures):
+        if (error := future.exception()) is None:
+            results[index], held = future.result()
+            found.append(held)
+        elif not isinstance(error, BrokenProcessPool):
+            results[index] = Failure.of(error)
+    return results, found

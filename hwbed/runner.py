@@ -17,11 +17,12 @@ from hwbed.core.study import Context
 from hwbed.gathering import gather
 from hwbed.pool import Failure, Progress, Task, default_jobs, run_tasks
 from hwbed.results import Results
+from hwbed.usage import usage_record
 
 RESULTS_FORMAT_VERSION = 1
 _DEVICES = ("auto", "cpu", "cuda")
 _PACKAGES = ("hwbed", "numpy", "numba", "pandas", "scipy", "simpy")
-_MODEL_PACKAGES = ("torch", "transformers")
+_MODEL_PACKAGES = ("torch", "transformers", "peft")
 
 
 def run(
@@ -62,7 +63,7 @@ def run(
         output.claim_folder(Path(out))
 
     tasks = [Task(study.run, cell.work, Context(common.seed, repeat, device)) for _, cell, repeat in planned]
-    answers = run_tasks(tasks, jobs or (1 if study.uses_device else default_jobs()), progress)
+    answers, peaks = run_tasks(tasks, jobs or (1 if study.uses_device else default_jobs()), progress)
     refusals = [
         answer.input_error for answer in answers if isinstance(answer, Failure) and answer.input_error
     ]
@@ -76,7 +77,7 @@ def run(
         "points": [{"swept": p.swept, "settings": p.settings.model_dump(mode="json")} for p in points],
         "inputs": {str(path.resolve()): file.sha256 for path, file in sources.files.items()},
         "versions": {"python": platform.python_version()} | {n: metadata.version(n) for n in packages},
-        "device": device,
+        **usage_record(device, peaks),
         "wall_time_s": round(time.monotonic() - started, 3),
     }
     results = gather(study, planned, answers, record, scenarios.shadowed(document, common))

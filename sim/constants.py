@@ -3,7 +3,7 @@
 import functools
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 from hwbed.core.calibration import FLASH_2, FLASH_3, HOST_CONSTANTS, LINK_CONSTANTS, MIXED_CONSTANTS, SEPARATE
@@ -50,6 +50,15 @@ class Constants:
     step_overhead_ms: float = 0.0
     request_overhead_us: float = 0.0
     eager_layer_us: float = 250.0
+
+
+def sustained(constants: Constants) -> Constants:
+    """Return the constants at the clock that a GPU holds under a long load, and never past its peak."""
+    rates = ("matmul_efficiency", "fp8_efficiency", "fp4_efficiency", "attention_efficiency")
+    held: dict[str, Any] = {
+        name: min(getattr(constants, name) * constants.sustained_clock, 1.0) for name in rates
+    }
+    return replace(constants, **held)
 
 
 class Generation(NamedTuple):

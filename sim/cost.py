@@ -4,15 +4,14 @@ Both engines run these functions, the fast one after compiling them. Like those 
 they also take arrays.
 """
 
-import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hwbed.core.gpu import Gpu
 from hwbed.core.model import Model, Weights
-from hwbed.sim.constants import Constants
+from hwbed.sim.constants import Constants, sustained
 from hwbed.sim.kernels import (
     AttentionCost,
     Prefill,
@@ -197,12 +196,7 @@ def _link_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placemen
 
 
 def step_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placement) -> StepCost:
-    rates = ("matmul_efficiency", "fp8_efficiency", "fp4_efficiency", "attention_efficiency")
-    # No calibration may carry a step past the datasheet's peak.
-    sustained: dict[str, Any] = {
-        name: min(getattr(constants, name) * constants.sustained_clock, 1.0) for name in rates
-    }
-    constants = dataclasses.replace(constants, **sustained)
+    constants = sustained(constants)
     gpus, layers, bytes_per_s = placement.tensor, model.layers, weight_bytes_per_s(gpu, constants)
     flops_per_s, launch_s = matmul_rates(gpu, constants, model.dense.arithmetic)
     head = Weights(model.vocab_size * model.hidden_size)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from hwbed.core.calibration import DEFAULT_STACK, StackName
-from hwbed.core.errors import InputError, Key, suggest
+from hwbed.core.errors import InputError, Key, about, suggest
 from hwbed.core.gpu import Gpu
 from hwbed.core.model_catalog import ModelSetting
 from hwbed.core.settings import Count, NonNegative, Positive, Settings
@@ -112,11 +112,8 @@ class Serving(Settings):
             settings = DeploymentSettings.model_construct(
                 gpu=each.gpu, model=self.model, stack=self.stack, engine=each.engine
             )
-            try:
+            with about("serving", "configurations", index, dropping=("model",)):
                 made.append(settings.deployment())
-            except InputError as error:
-                inner = () if error.key == ("model",) else error.key
-                raise InputError(error.message, key=("serving", "configurations", index, *inner)) from error
         return made
 
 

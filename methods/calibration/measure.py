@@ -16,6 +16,7 @@ from torch.nn.functional import linear, scaled_dot_product_attention
 from hwbed.core.calibration import FLASH_2, SEPARATE
 from hwbed.core.gpu import Gpu, Tflops
 from hwbed.core.study import unwatched
+from hwbed.methods.calibration.eager import measure_eager
 from hwbed.methods.calibration.kernel_tables import attention_of, whole_prompts
 from hwbed.sim.constants import generation
 from hwbed.sim.memory import BYTES_PER_SOLD_GB
@@ -216,6 +217,7 @@ def _identity(device: str) -> Gpu:
         ["memory_bandwidth_gb_s", "tflops"],
         f"{_HEADROOM} times the best rate that `hwbed measure` saw with torch {torch.__version__}",
     )
+    sources["eager"] = f"measured by `hwbed measure` with {torch.get_num_threads()} threads"
     return Gpu(**figures, memory_bandwidth_gb_s=1, tflops=Tflops(bf16=1), sources=sources)
 
 
@@ -232,7 +234,8 @@ def measure(device: str, *, quick: bool = False, progress: Callable[[float], Non
                 bench.notes.append(f"The {table} shape {job.args} did not fit in memory, and is left out.")
             progress(done / len(jobs))
     tables = {name: pd.DataFrame(found) for name, found in rows.items()}
-    return Measured(gpu.model_copy(update=_peak_rates(tables)), tables, bench.notes)
+    figures = _peak_rates(tables) | {"eager": measure_eager(device, bench.sizes.rounds + 1)}
+    return Measured(gpu.model_copy(update=figures), tables, bench.notes)
 
 
 def _peak_rates(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:

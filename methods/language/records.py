@@ -1,6 +1,5 @@
-"""Text data in its usual forms: tables, SQuAD's JSON, plain text, and folders of documents."""
+"""Text data in its usual forms: tables, chats, SQuAD's JSON, plain text, and folders of documents."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from hwbed.core.documents import inline
 from hwbed.core.errors import InputError
 from hwbed.core.files import read_text
 from hwbed.core.settings import Sources
-from hwbed.core.tables import Layout, is_json, is_parquet, read_table
+from hwbed.core.tables import Layout, is_json, is_parquet, json_records, read_table, value_text
 
 _PLAIN = (".txt", ".md", ".rst", ".text")
 _PAIRS = (
@@ -43,7 +42,7 @@ class Record:
 
 
 def read_records(path: str | Path) -> list[Record]:
-    """Read a table, a SQuAD file, a text file (a record a paragraph) or a folder (a record a text file)."""
+    """Read a table, chats, SQuAD, plain text (a record a paragraph) or a folder (a record a text file)."""
     path = Path(path)
     if path.is_dir():
         return [_document(file, path) for file in _documents(path)]
@@ -51,8 +50,12 @@ def read_records(path: str | Path) -> list[Record]:
         text = read_text(path)
         if not text.strip():
             raise InputError("the file is empty.", where=str(path))
-        if is_json(text) and (squad := _squad(path, text)):
-            return squad
+        if is_json(text):
+            _, first = next(json_records(path, text))
+            if isinstance(first.get("data"), list):
+                return _squad(path, first["data"])
+            if "messages" in first:
+                return [_chat(each.get("messages"), line, path) for line, each in json_records(path, text)]
         if _is_plain(path):
             return paragraphs(text)
     return list(_rows(path))
@@ -96,7 +99,7 @@ def _rows(path: Path) -> Iterator[Record]:
     required = table.layout.required
     asked = () if required == ("text",) else required
     for row, line in enumerate(table.lines):
-        values = {name: _cell(column[row]) for name, column in table.columns.items()}
+        values = {name: value_text(column[row]) for name, column in table.columns.items()}
         for name in required:
             if not values[name]:
                 raise table.error(name, row, "is empty.")
@@ -104,21 +107,22 @@ def _rows(path: Path) -> Iterator[Record]:
         yield Record(values.get("id") or f"{table.line_word} {line}", text, *(values[name] for name in asked))
 
 
-def _cell(value: Any) -> str:
-    return "" if value is None or value != value else str(value).strip()  # Parquet's nulls may be NaN.
-
-
-def _squad(path: Path, text: str) -> list[Record] | None:
+def _chat(turns: Any, line: int, path: Path) -> Record:
+    """The last exchange is the question and its answer, and the turns before it are the text."""
     try:
-        whole = json.loads(text)
-    except json.JSONDecodeError:  # JSON lines, or a fault that the table reader will place
-        return None
-    if not isinstance(whole, dict) or not isinstance(whole.get("data"), list):
-        return None
+        roles, texts = [turn["role"] for turn in turns], [turn["content"].strip() for turn in turns]
+        asked = max(index for index, role in enumerate(roles) if role == "user")
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        message = "`messages` must be a list of turns, each with a role and text content, and one the user's."
+        raise InputError(message, where=f"{path}, line {line}") from error
+    return Record(f"line {line}", "\n".join(texts[:asked]), texts[asked], "\n".join(texts[asked + 1 :]))
+
+
+def _squad(path: Path, articles: Any) -> list[Record]:
     try:
         records = [
             Record(str(qa["id"]), part["context"].strip(), qa["question"].strip(), answer["text"].strip())
-            for article in whole["data"]
+            for article in articles
             for part in article["paragraphs"]
             for qa in part["qas"]
             for answer in qa["answers"][:1] or [{"text": ""}]

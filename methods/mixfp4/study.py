@@ -1,16 +1,16 @@
 """Turns the `mixfp4` study's settings into cells. Bad models and texts are refused here, before any runs."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from hwbed.core.errors import InputError
+from hwbed.core.errors import InputError, about
 from hwbed.core.files import read_text
 from hwbed.core.model_catalog import load_model
 from hwbed.core.study import Cell, Context, Metric, Result, Study
 from hwbed.emu.torch_model import plan_model
+from hwbed.methods.language.records import python_reference
 from hwbed.methods.mixfp4.distributions import DISTRIBUTIONS
 from hwbed.methods.mixfp4.perplexity import text_windows
 from hwbed.methods.mixfp4.serving import UNQUANTIZED, Served
@@ -26,17 +26,6 @@ def _cell(work: Any, part: str, **labels: Any) -> Cell:
     return Cell(work, dict.fromkeys(_LABELS) | {"part": part} | labels)
 
 
-@contextlib.contextmanager
-def _about(*key: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if error.where:
-            raise
-        inner = () if error.key == ("model",) else error.key  # The serving keys have no `model`.
-        raise InputError(error.message, key=(*key, *inner)) from error
-
-
 def _qsnr(settings: MixFp4) -> Iterator[Cell]:
     for rotated, distribution, name in itertools.product(
         (False, True)[: 1 + settings.hadamard], DISTRIBUTIONS, settings.formats
@@ -50,19 +39,17 @@ def _crest(settings: MixFp4) -> Iterator[Cell]:
 
 
 def _perplexity(settings: MixFp4) -> Iterator[Cell]:
-    from pydoc_data.topics import topics
-
-    text = read_text(settings.text.path) if settings.text else "\n\n".join(topics.values())
-    with _about("model"):
-        config, tokenizer = settings.model.config().get_text_config(), settings.model.tokenizer()
+    text = read_text(settings.text.path) if settings.text else python_reference()
+    with about("model"):
+        longest, tokenizer = settings.model.most_tokens(), settings.model.tokenizer()
         model = settings.model.load("cpu")
-    if settings.window_tokens > (longest := getattr(config, "max_position_embeddings", None) or 2**31):
+    if settings.window_tokens > longest:
         raise InputError(f"{settings.model.name} reads at most {longest:,} tokens.", key=("window_tokens",))
-    with _about("text"):
+    with about("text"):
         windows = text_windows(tokenizer, text, settings.window_tokens)
     if windows.max() >= model.get_input_embeddings().num_embeddings or windows.min() == windows.max():
         raise InputError("its tokenizer is missing, or is another model's.", key=("model",))
-    with _about("keep" if settings.keep else "model"):
+    with about("keep" if settings.keep else "model"):
         plans = [
             plan_model(model, settings.format(name), settings.keep, activations=False)
             for name in settings.formats
@@ -90,7 +77,7 @@ def _serving(settings: MixFp4) -> Iterator[Cell]:
         if not models and settings.parts == ("serving",):
             raise InputError(error.message, key=("model",)) from error
     deployments = []
-    with _about("serving"):
+    with about("serving", dropping=("model",)):  # The serving keys have no `model`.
         for model, gpu in itertools.product(models.values(), serving.gpus):
             schemes = [scheme for scheme in settings.schemes if scheme != "w4a4" or gpu.tflops.fp4]
             for scheme in (UNQUANTIZED, *(schemes or ["w4a16"])):

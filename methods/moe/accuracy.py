@@ -13,9 +13,9 @@ from hwbed.core.gpu import Gpu
 from hwbed.core.tables import Layout, plain_name, read_table
 from hwbed.methods.calibration.samples import columns
 from hwbed.methods.moe.bound import Floats
-from hwbed.methods.moe.experts import by_gpu, draw_visits, expert_seconds, sustained
+from hwbed.methods.moe.experts import by_gpu, draw_visits, expert_seconds
 from hwbed.methods.moe.logs import positive
-from hwbed.sim.constants import Constants, constants, shipped_peers
+from hwbed.sim.constants import Constants, constants, shipped_peers, sustained
 
 _SIZES = ("num_tokens", "hidden_size", "inter_size", "topk", "num_experts", "moe_tp_size", "moe_ep_size")
 _NAMES = ("gpu", "moe_dtype", "distribution")

@@ -1,7 +1,5 @@
 """One layer of experts: where its tokens go, and how long its kernel takes."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from hwbed.core.gpu import Gpu
@@ -32,13 +30,6 @@ def by_gpu(visits: Floats, gpus: int) -> tuple[Floats, Floats]:
     """Return the visits to each GPU, and how many of its experts have any: [..., gpus] each."""
     held = visits.reshape(*visits.shape[:-1], gpus, -1)
     return held.sum(-1), (held > 0).sum(-1).astype(float)
-
-
-def sustained(constants: Constants) -> Constants:
-    """Return the constants at the clock that a GPU holds under a long load."""
-    return replace(
-        constants, matmul_efficiency=min(constants.matmul_efficiency * constants.sustained_clock, 1.0)
-    )
 
 
 def expert_seconds(

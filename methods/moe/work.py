@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hwbed.methods.moe.bound import Floats
-from hwbed.methods.moe.experts import by_gpu, draw_visits, expert_seconds, sustained
+from hwbed.methods.moe.experts import by_gpu, draw_visits, expert_seconds
 from hwbed.methods.moe.job import NODE_GPUS, Job
 from hwbed.sim import kernels
+from hwbed.sim.constants import sustained
 from hwbed.sim.cost import Placement, step_cost
 
 _ATTENTION_BACKWARD = 2.5  # FlashAttention's five products, for the forward's two

@@ -27,4 +27,4 @@ class HardwareView(Settings):
 
 
 class Workload(Settings):
-    hardware: HardwareView = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    hardware: HardwareView = Field(default_factory=dict, validate_default=True)

@@ -1,13 +1,43 @@
 """Makes a study of a method's experiment, with the hardware view added."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from hwbed.core.errors import InputError
 from hwbed.core.study import Basis, Cell, Context, Metric, Outcome, Result, Study, Summary
 from hwbed.methods.workloads.settings import Workload
+from hwbed.methods.workloads.summary import NO_TENSOR_WORK, with_hardware_view
+from hwbed.methods.workloads.view import Steps, View
 
-Steps = Callable[[Any, Context], dict[str, Callable[[], object]]]
-"""Takes the settings, and returns representative steps by name. Each must bear being called many times."""
+
+@dataclass(frozen=True)
+class _Workload:
+    experiment_cells: Callable[[Any], Sequence[Cell]]
+    run_experiment: Callable[[Any, Context], Result]
+    summarize_experiment: Callable[[Sequence[Outcome]], Summary]
+    steps: Steps | None
+
+    def cells(self, settings: Workload) -> Sequence[Cell]:
+        cells = self.experiment_cells(settings)  # This also refuses bad data, which the steps use too.
+        if self.steps is None:
+            if settings.hardware.model_fields_set:
+                raise InputError(f"{NO_TENSOR_WORK} Remove this.", key=("hardware",))
+            return cells
+        view = Cell(View(settings, self.steps), {"part": "hardware view"}, once=True)
+        return [view] if settings.hardware.only else [*cells, view]
+
+    def run(self, work: Any, context: Context) -> Result:
+        return work.run(context) if isinstance(work, View) else self.run_experiment(work, context)
+
+    def summarize(self, outcomes: Sequence[Outcome]) -> Summary:
+        views = [each for each in outcomes if isinstance(each.cell.work, View)]
+        experiment = [each for each in outcomes if not isinstance(each.cell.work, View)]
+        summary = self.summarize_experiment(experiment) if experiment else Summary("")
+        if self.steps is None:
+            return replace(summary, conclusion=f"{summary.conclusion} {NO_TENSOR_WORK}")
+        summary = replace(summary, plotted=summary.plotted or experiment)
+        return with_hardware_view(summary, views) if views else summary
 
 
 def workload_study(
@@ -21,4 +51,15 @@ def workload_study(
     metrics: Sequence[Metric] = (),
     rivals: str = "",
 ) -> Study:
-    return Study(settings, run, summarize, basis, cells, metrics, rivals, uses_device=True)
+    """`steps` is None for a method with no tensor work. `summarize` sees only the experiment's own cells."""
+    whole = _Workload(cells, run, summarize, steps)
+    return Study(
+        settings,
+        whole.run,
+        whole.summarize,
+        basis,
+        whole.cells,
+        metrics,
+        rivals,
+        uses_device=steps is not None,
+    )
