@@ -17,9 +17,11 @@ def prompt_tokens(tokenizer: Any, request: str) -> list[int]:
     return list(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
 
-def left_padded(rows: Sequence[Sequence[int]], device: Any) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return tokens and their attention mask, both [rows, longest]."""
-    longest = max(map(len, rows))
+def left_padded(
+    rows: Sequence[Sequence[int]], device: Any, width: int = 0
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return tokens and their attention mask, both [rows, the longest row or `width`]."""
+    longest = max(width, *map(len, rows))
     tokens = [[0] * (longest - len(row)) + list(row) for row in rows]
     mask = [[0] * (longest - len(row)) + [1] * len(row) for row in rows]
     return torch.tensor(tokens, device=device), torch.tensor(mask, device=device)
@@ -31,26 +33,36 @@ def last_logits(model: Any, tokens: torch.Tensor, mask: torch.Tensor, count: int
     With a cache, `mask` also covers what the cache holds.
     """
     base = model.get_base_model() if hasattr(model, "get_base_model") else model  # under peft's wrapper
-    wanted = {
+    wanted: dict[str, Any] = {
         "position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :],
         "logits_to_keep": count,
     }
-    taken = {name: wanted[name] for name in inspect.signature(base.forward).parameters if name in wanted}
-    output = model(
-        input_ids=tokens, attention_mask=mask, past_key_values=cache, use_cache=cache is not None, **taken
-    )
+    known = inspect.signature(base.forward).parameters
+    taken = {name: value for name, value in wanted.items() if name in known}
+    taken["cache" if "cache" in known else "past_key_values"] = cache  # transformers renamed it.
+    output = model(input_ids=tokens, attention_mask=mask, use_cache=cache is not None, **taken)
     return output.logits[:, -count:].float()
 
 
 class Decoder:
-    """Prompts and their KV cache. `logits` [rows, vocabulary] are those of each row's next token."""
+    """Prompts and their KV cache. `logits` [rows, vocabulary] are those of each row's next token.
 
-    def __init__(self, model: Any, prompts: Sequence[Sequence[int]]) -> None:
+    `shared` tokens come before every prompt, and are run once. Prompts are padded to at least `width`.
+    """
+
+    def __init__(
+        self, model: Any, prompts: Sequence[Sequence[int]], *, shared: Sequence[int] = (), width: int = 0
+    ) -> None:
         from transformers import DynamicCache
 
         self._model, self._cache = model, DynamicCache(config=model.config)
-        tokens, self._mask = left_padded(prompts, model.device)
+        tokens, self._mask = left_padded(prompts, model.device, width)
         with torch.no_grad():
+            if shared:
+                head, seen = left_padded([shared], model.device)
+                last_logits(model, head, seen, 1, self._cache)
+                self._cache.reorder_cache(head.new_zeros(len(prompts)))  # A copy for each row.
+                self._mask = torch.cat([seen.expand(len(prompts), -1), self._mask], dim=1)
             self.logits: torch.Tensor = last_logits(model, tokens, self._mask, 1, self._cache)[:, -1]
 
     def advance(self, tokens: torch.Tensor) -> torch.Tensor:
@@ -60,6 +72,22 @@ class Decoder:
             logits: torch.Tensor = last_logits(self._model, tokens, self._mask, tokens.shape[1], self._cache)
         self.logits = logits[:, -1]
         return logits
+
+    @property
+    def can_rewind(self) -> bool:
+        """Sliding windows and recurrent layers forget what going back would need."""
+        from transformers import DynamicLayer
+
+        return all(type(layer) is DynamicLayer for layer in self._cache.layers)
+
+    def rewrite(self, dropped: int, tokens: torch.Tensor) -> None:
+        """Take back the last `dropped` tokens, which needs `can_rewind`, and append tokens [rows, count]."""
+        if dropped:
+            self._cache.crop(-dropped)
+            self._mask = self._mask[:, :-dropped]
+        self._mask = torch.cat([self._mask, torch.ones_like(tokens)], dim=1)
+        with torch.no_grad():
+            self.logits = last_logits(self._model, tokens, self._mask, 1, self._cache)[:, -1]
 
     def fork(self) -> Self:
         """Return a decoder that goes on from here by itself."""
