@@ -189,6 +189,19 @@ def test_cooperative_groups_and_standard_headers(tmp_path):
     assert validate(tmp_path / "max.yaml", backend="ptx").findings == []
 
 
+def test_a_fault_is_placed_in_the_users_header_and_never_in_the_toolkits(tmp_path):
+    (folder := tmp_path / "cuda-work/include").mkdir(parents=True)
+    (folder / "read.cuh").write_text(
+        "\n__device__ inline float read(const float* x) { return __ldg(x - 1); }"
+    )
+    (folder / "max.cu").write_text(
+        '#include "read.cuh"\n__global__ void largest(const float* x, float* out) { *out = read(x); }'
+    )
+    keys = {"source": "max.cu", "entry": "largest", "operation": "max", "arguments": ["x", "out"]}
+    (folder / "max.yaml").write_text(yaml_text(keys | {"grid": 1, "block": 1}))
+    assert "read.cuh, line 2" in validate(folder / "max.yaml", backend="ptx").findings[0]
+
+
 ARGUMENTS = ["x", "tensor_scale", "payload", "scales", "blocks"]
 
 

@@ -40,7 +40,7 @@ class Program:
 
     @functools.cached_property
     def module(self) -> Module:
-        return Module(self.ptx)
+        return Module(self.ptx, _toolkit()[1])
 
 
 @functools.cache

@@ -36,9 +36,6 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.BitXor: operator.xor,
 }
 _OPERAND = re.compile(r"\{[^}]*\}|\([^()]*\)(?=\s*(?:,|$))|\[[^\]]*\]|[^,\s][^,]*")
-_TOOLKIT = re.compile(
-    r"(nvidia|cuda)\b.*[/\\]include[/\\]", re.IGNORECASE
-)  # A user knows no lines of its headers.
 _ADDRESS = re.compile(r"\[\s*([^\s+\]-]+)\s*\+?\s*([^\]]*)\]")
 
 
@@ -151,10 +148,15 @@ class _Function(NamedTuple):
 
 
 class Module:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, toolkit: str | None) -> None:
+        """`toolkit` is the folder of CUDA's own headers, whose lines a user does not know."""
         text = _COMMENT.sub(lambda found: found[1] or "", text)
         files = re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', text)
-        self.files = {index: PurePath(path).name for index, path in files if not _TOOLKIT.search(path)}
+        self.files = {
+            index: PurePath(path).name
+            for index, path in files
+            if not (toolkit and PurePath(path).is_relative_to(toolkit))
+        }
         self.functions: dict[str, _Function] = {}
         self.entries: list[str] = []
         self._kernels: dict[str, Kernel] = {}
