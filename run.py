@@ -45,9 +45,9 @@ def install(extras: str) -> None:
     print(f"Installing hwbed into {VENV} ...", file=sys.stderr, flush=True)
     if not PYTHON.exists() or not any(VENV.glob("installed-*")):
         call(sys.executable, "-m", "venv", VENV)
-    call(
-        PYTHON, "-m", "pip", "install", "-q", "-c", "constraints.txt", "-e", f".[{extras}]" if extras else "."
-    )
+    # Compiling all of torch and transformers takes minutes, so their modules compile when first imported.
+    target = ("--no-compile", "-e", f".[{extras}]") if extras else ("-e", ".")
+    call(PYTHON, "-m", "pip", "install", "-q", "-c", "constraints.txt", *target)
     for done in {stamp, VENV / "installed-core"}:
         done.write_text(digest)
 
@@ -72,6 +72,7 @@ def main(command: str = "--help", *rest: str) -> None:
     if command in ("-h", "--help"):
         print(__doc__)
         return
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile them again
     install(EXTRAS.get("kernels" if command == "run" and "kernels" in rest else command, ""))
     if command == "test":
         # Whole files go to a worker, since their tests share slow fixtures.

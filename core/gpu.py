@@ -1,5 +1,6 @@
 """GPU profiles."""
 
+import functools
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -9,6 +10,7 @@ from pydantic import Field
 from hwbed.core.calibration import Bands, Calibration, Coverage
 from hwbed.core.documents import Document, inline, read_yaml, yaml_text
 from hwbed.core.errors import InputError, suggest
+from hwbed.core.files import InputFile
 from hwbed.core.settings import FormatVersion, NonNegative, Positive, Settings, Sources, validate
 
 Rate = Annotated[Positive, Field(ge=1e-3)]
@@ -114,8 +116,18 @@ def _read_profile(name: str, sources: Sources) -> Gpu:
     path = shipped.get(name.lower()) or sources.path(name)
     if not path.is_file():
         raise InputError(f"'{name}' is neither a shipped GPU nor a file. {suggest(name, shipped)}")
-    sources.record(path)
-    document = read_yaml(path)
+    file = sources.record(path)
+    return _shipped_profile(file) if name.lower() in shipped else _parsed_profile(path, sources)
+
+
+@functools.cache
+def _shipped_profile(file: InputFile) -> Gpu:
+    """Parsing takes longer than a small simulation."""
+    return _parsed_profile(file.path, Sources())
+
+
+def _parsed_profile(path: Path, sources: Sources) -> Gpu:
+    shipped, document = shipped_gpus(), read_yaml(path)
     if "base" in document.data and str(document.data["base"]).lower() not in shipped:
         message = f"a profile's base must be a shipped GPU. {suggest(document.data['base'], shipped)}"
         raise InputError(message, where=document.place(("base",)), key=("base",))

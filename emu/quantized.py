@@ -72,8 +72,7 @@ class Quantized:
     @property
     def e1m2_share(self) -> float:
         """The share of blocks that hold integers."""
-        scales = as_array(self.scales, self.name)
-        if not self.format.has_integers or not scales.size:
+        if not self.format.has_integers or not (scales := as_array(self.scales, self.name)).size:
             return 0.0
         return int(np.count_nonzero(scales & TYPE_BIT)) / scales.size
 

@@ -102,8 +102,8 @@ def measure(
     """Time copies, matrix products and attention on this machine, for `hwbed calibrate`."""
     from hwbed import measuring, terminal
 
-    with terminal.progress_bar("Timing kernels") as progress:
-        measured = measuring.measure_into(out, device, quick, lambda done: progress(100 * done, 100))
+    with terminal.share_bar("Timing kernels") as progress:
+        measured = measuring.measure_into(out, device, quick, progress)
     print(f"Measured {sum(map(len, measured.tables.values()))} shapes on {measured.gpu.name}.")
     for note in measured.notes:
         print(f"Warning: {note}")
@@ -135,14 +135,14 @@ def quantize(
     from hwbed import emu, quantizing, terminal
 
     chosen = emu.get_format(format, block_size=block_size, hadamard_seed=hadamard_seed)
-    with terminal.progress_bar("Quantizing") as progress:
+    with terminal.share_bar("Quantizing") as progress:
         report = emu.quantize_checkpoint(
             model,
             chosen,
             out,
             keep=keep or (),
             separate_scales=separate_scales,
-            progress=lambda done: progress(100 * done, 100),
+            progress=progress,
         )
     print(*quantizing.account(report, chosen, out.expanduser()), sep="\n")
 
@@ -171,13 +171,13 @@ def validate(
     from hwbed import terminal
     from hwbed.methods import kernels
 
-    with terminal.progress_bar("Validating") as progress:
+    with terminal.share_bar("Validating") as progress:
         found = kernels.validate(
             *files or (),
             backend=backend,
             architectures=arch or (),
             seed=seed,
-            progress=lambda done: progress(100 * done, 100),
+            progress=progress,
         )
     terminal.print_validation(found, with_traffic=bool(files))
     raise typer.Exit(0 if found.ok else 1)

@@ -47,6 +47,13 @@ def progress_bar(doing: str = "Running cells") -> Iterator[Callable[[float, int]
         yield update
 
 
+@contextmanager
+def share_bar(doing: str) -> Iterator[Callable[[float], None]]:
+    """Show a bar for one job, which reports the share of it that is done."""
+    with progress_bar(doing) as update:
+        yield lambda done: update(100 * done, 100)
+
+
 def _console() -> Console:
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:

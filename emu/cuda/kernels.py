@@ -14,9 +14,11 @@ FILES = ("max", "quantize", "dequantize", "gemm_w4a4", "gemm_w4a16")
 _OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true")
 
 
-@functools.cache
+_compiled = functools.cache(compile_source)
+
+
 def program(file: str, architecture: str, folder: Path = SOURCES) -> Program:
-    return compile_source(folder / f"{file}.cu", architecture, _OPTIONS)
+    return _compiled(folder / f"{file}.cu", architecture, _OPTIONS)
 
 
 class Packed(NamedTuple):

@@ -1,5 +1,6 @@
 """Runs one kernel over its cases."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from hwbed.core.errors import InputError
@@ -53,7 +54,7 @@ def check(subject: Subject, target: Target, seed: int = 0) -> Verdict:
     kind = "error bound" if task.is_bounded else "bit-exact"
     verdict = Verdict(subject.name, target.backend, target.architecture or None, target.about, kind)
     interpreter = Interpreter(target.architecture, allows_unwritten_shared=subject.allows_unwritten_shared)
-    wrong, fault = dict[str, str](), ""
+    wrong, fault = dict[str, Callable[[], str]](), ""
     for case in cases(task, core, seed):
         verdict.cases += 1
         interpreter.traffic = Traffic()
@@ -66,15 +67,17 @@ def check(subject: Subject, target: Target, seed: int = 0) -> Verdict:
         except KernelFault as error:
             fault = f"Case {case.name}: {error}"
             break
-        compared, mismatches, first = compare(task, case, got, core)
+        compared, mismatches, explain = compare(task, case, got, core)
         verdict.compared += compared
         verdict.mismatches += mismatches
         if mismatches:
-            wrong.setdefault(case.family, first)
+            wrong.setdefault(case.family, explain)
     if not verdict.cases:
         raise InputError(f"`skip` leaves {subject.name} no case to run.")
     lines = (
-        [f"It has mismatches in: {', '.join(wrong)}. The first:", next(iter(wrong.values()))] if wrong else []
+        [f"It has mismatches in: {', '.join(wrong)}. The first:", next(iter(wrong.values()))()]
+        if wrong
+        else []
     )
     verdict.finding = "\n".join(filter(None, [*lines, fault]))
     verdict.result = "FAULT" if fault else "WRONG" if wrong else "ok"
@@ -82,10 +85,8 @@ def check(subject: Subject, target: Target, seed: int = 0) -> Verdict:
     if fault or target.backend != "ptx":
         return verdict
     counts, large = interpreter.traffic, task.signature.large
-    sectors, least = (
-        sum(counts.sectors[name] for name in large),
-        sum((case.arrays | case.expected)[name].nbytes for name in large),
-    )
+    sectors = sum(counts.sectors[name] for name in large)
+    least = sum((case.arrays | case.expected)[name].nbytes for name in large)
     return replace(
         verdict,
         sizes=" × ".join(map(str, case.sizes.values())),

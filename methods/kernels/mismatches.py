@@ -1,6 +1,6 @@
 """Compares a kernel's outputs with a case's, and lays out the first block that differs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,14 +21,16 @@ class Comparison(NamedTuple):
     compared: int
     """Blocks for a quantizer, and values otherwise."""
     mismatches: int
-    first: str = ""
+    explain: Callable[[], str] = str
+    """Lays out the first mismatch. Finding its cause is slow, so it is done only when asked."""
 
 
+@np.errstate(all="ignore")
 def compare(task: Task, case: Case, got: Arrays, core: TensorCore) -> Comparison:
-    with np.errstate(all="ignore"):
-        return (
-            _bytes(task, case, got) if task.operation == "quantize" else _values(task, case, got["out"], core)
-        )
+    if task.operation == "quantize":
+        return _bytes(task, case, got)
+    wrong = differing(task, case.operands, case.expected["out"], got["out"])
+    return Comparison(wrong.size, int(wrong.sum()), lambda: _first_value(task, case, got["out"], wrong, core))
 
 
 def _number(value: Any) -> str:
@@ -57,18 +59,21 @@ def _report(
 
 
 def _bytes(task: Task, case: Case, got: Arrays) -> Comparison:
-    x, right = case.operands
+    right = case.operands[1]
     scales = emu.unswizzle_scales(got["scales"], right.scales.shape) if task.swizzled else got["scales"]
-    made, size = (
-        emu.Quantized(got["payload"], scales, right.tensor_scale, task.format),
-        task.format.block_size,
-    )
+    made = emu.Quantized(got["payload"], scales, right.tensor_scale, task.format)
     differs = nibbles_of(made.payload) != nibbles_of(right.payload)
-    wrong = differs.reshape(*scales.shape, size).any(axis=-1) | (scales != right.scales)
+    wrong = differs.reshape(*scales.shape, task.format.block_size).any(axis=-1) | (scales != right.scales)
     if not wrong.any():
         stale = int(np.count_nonzero(got["scales"] != case.expected["scales"]))
         first = f"Case {case.name}: {stale:,} bytes that pad the swizzled scales are not zero."
-        return Comparison(wrong.size, stale, f"{first}\nLikely cause: {causes.PADDING}.")
+        return Comparison(wrong.size, stale, lambda: f"{first}\nLikely cause: {causes.PADDING}.")
+    return Comparison(wrong.size, int(wrong.sum()), lambda: _first_block(case, made, differs, wrong))
+
+
+@np.errstate(all="ignore")
+def _first_block(case: Case, made: emu.Quantized, differs: NDArray[np.bool], wrong: NDArray[np.bool]) -> str:
+    (x, right), size = case.operands, made.format.block_size
     row, block = map(int, np.argwhere(wrong)[0])
     shown = slice(block * size, (block + 1) * size)
     facts = [
@@ -82,8 +87,7 @@ def _bytes(task: Task, case: Case, got: Arrays) -> Comparison:
         "got": _codes(made, row, shown),
     }
     cause = causes.of_bytes(case, made, (row, block))
-    first = _report(f"Case {case.name}: row {row}, block {block}", facts, columns, differs[row, shown], cause)
-    return Comparison(wrong.size, int(wrong.sum()), first)
+    return _report(f"Case {case.name}: row {row}, block {block}", facts, columns, differs[row, shown], cause)
 
 
 def differing(
@@ -94,11 +98,9 @@ def differing(
     return np.asarray(got.view(f"u{got.itemsize}") != expected.view(f"u{got.itemsize}"))
 
 
-def _values(task: Task, case: Case, got: NDArray[Any], core: TensorCore) -> Comparison:
+@np.errstate(all="ignore")
+def _first_value(task: Task, case: Case, got: NDArray[Any], wrong: NDArray[np.bool], core: TensorCore) -> str:
     expected, first = case.expected["out"], case.operands[0]
-    wrong = differing(task, case.operands, expected, got)
-    if not wrong.any():
-        return Comparison(wrong.size, 0)
     cause = causes.of_values(task, case, got, wrong, core)
     expected, got, wrong = np.atleast_2d(expected, got, wrong)
     row, column = map(int, np.argwhere(wrong)[0])
@@ -119,4 +121,4 @@ def _values(task: Task, case: Case, got: NDArray[Any], core: TensorCore) -> Comp
     if task.is_bounded:
         columns["bound"] = [f"{each:.2g}" for each in ErrorBound(case.operands, task).allowed[row, shown]]
     title = f"Case {case.name}: row {row}, column {column}"
-    return Comparison(wrong.size, int(wrong.sum()), _report(title, facts, columns, wrong[row, shown], cause))
+    return _report(title, facts, columns, wrong[row, shown], cause)
