@@ -27,6 +27,7 @@ REAL_DATA: dict[str, dict[str, object]] = {
         "window_tokens": 1024,
         "hadamard": True,
     },
+    "trm": {"mismatch.prompts": Path("gsm8k/test.jsonl")},
 }
 NEED_DATA = ("profiles", "accuracy", "moe-top-k", *REAL_DATA)
 
