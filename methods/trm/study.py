@@ -1,0 +1,78 @@
+"""Turns the `trm` study's settings into cells. Bad models and data are refused here, before any runs."""
+
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from typing import Any
+
+from hwbed.core.errors import about, missing_extra
+from hwbed.core.study import Cell, Context, Result
+from hwbed.methods.language.records import paragraphs, python_reference
+from hwbed.methods.trm.settings import Trm
+from hwbed.methods.trm.summary import summarize
+from hwbed.methods.trm.tasks import asked
+from hwbed.methods.trm.work import Enumerated, Measured, Trained, steps
+from hwbed.methods.workloads.study import workload_study
+
+
+def _requests(settings: Trm) -> list[str]:
+    if settings.mismatch.prompts:
+        return [asked(record) for record in settings.mismatch.prompts.items]
+    texts = (record.text.split() for record in paragraphs(python_reference()))
+    return [f"Explain this: {' '.join(words)}" for words in texts if 20 <= len(words) <= 40]
+
+
+def _require_roundable(model: Any, formats: Iterable[str]) -> None:
+    from hwbed.methods.trm.rollouts import rounded_weights
+
+    with about("model"):
+        for format in formats:
+            rounded_weights(model, format)
+
+
+def _mismatch(settings: Trm) -> Iterator[Cell]:
+    from hwbed.methods.language.decoding import prompt_tokens
+
+    plan, tokenizer, requests = settings.mismatch, settings.checked_tokenizer(), _requests(settings)
+    prompts = [prompt_tokens(tokenizer, requests[index % len(requests)]) for index in range(plan.responses)]
+    longest = max(map(len, prompts))
+    settings.require_room(longest + 1, "mismatch.prompts")
+    settings.require_room(longest + plan.new_tokens, "mismatch.new_tokens")
+    _require_roundable(settings.model.load("cpu", "auto"), plan.formats)
+    for format in plan.formats:
+        yield Cell(Measured(settings, format, prompts), {"part": "mismatch", "format": format}, once=True)
+
+
+def _training(settings: Trm) -> Iterator[Cell]:
+    from hwbed.methods.trm.policy import task_of
+
+    training = settings.training
+    if training.policy == "model":
+        settings.checked_tokenizer()
+        _require_roundable(settings.model.load("cpu", "auto"), (each.format for each in training.rollouts))
+    task = task_of(settings, Context())
+    if training.policy == "model":
+        blamed = "new_tokens" if training.new_tokens else "problems" if training.problems else "size"
+        settings.require_room(task.longest, f"training.{blamed}")
+    yield Cell(Trained(settings), {"part": "training", "format": None})
+
+
+def cells(settings: Trm) -> list[Cell]:
+    if find_spec("torch") is None or find_spec("transformers") is None:
+        raise missing_extra("running a language model needs two more packages", "torch transformers")
+    made = []
+    if "bounds" in settings.parts:
+        made.append(Cell(Enumerated(settings.bounds), {"part": "bounds", "format": None}, once=True))
+    if "mismatch" in settings.parts:
+        made += _mismatch(settings)
+    if "training" in settings.parts:
+        made += _training(settings)
+    return made
+
+
+def run(work: Enumerated | Measured | Trained, context: Context) -> Result:
+    return work.run(context)
+
+
+STUDY = workload_study(
+    settings=Trm, cells=cells, run=run, summarize=summarize, steps=steps, basis="emulated and measured"
+)
