@@ -1,0 +1,20 @@
+# Does the Fatigue Index find degenerate text better than entropy alone, and what does the monitor cost?
+# For your own: --set model=FOLDER_OR_ID --set questions=FILE --set text=FILE
+study: fatigue-index
+seed: 0
+repeats: 3
+model: distilbert/distilgpt2
+prompts: 24
+new_tokens: 60
+calibration_windows: 24
+batch_size: 48
+repeat_stress: false
+context:
+  filler_tokens: [64, 160, 448]
+  prompts: 12
+  new_tokens: 24
+overhead:
+  batch_sizes: [1, 8]
+  rounds: 12
+  prompt_tokens: 16
+  decode_steps: 4
