@@ -1,0 +1,84 @@
+"""The `etf-lora` study: its cells and its representative steps. Only running it imports torch."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from hwbed.core.errors import InputError
+from hwbed.core.study import Cell, Context, Metric, Result
+from hwbed.methods.etf_lora.examples import read_corpus
+from hwbed.methods.etf_lora.settings import UNTRAINED, EtfLora
+from hwbed.methods.etf_lora.summary import summarize
+from hwbed.methods.workloads.study import workload_study
+
+if TYPE_CHECKING:
+    from hwbed.methods.etf_lora.work import Work
+
+# The singular directions that an arm takes from each weight or gradient, for each unit of rank.
+_DIRECTIONS = {"pissa": 1, "lora-ga": 2}
+
+
+def _require_directions(settings: EtfLora, layers: dict[str, Any]) -> None:
+    narrowest = min(min(layer.weight.shape) for layer in layers.values())
+    for arm in settings.arms:
+        if (each := _DIRECTIONS.get(arm, 0)) * settings.rank > narrowest:
+            message = f"{arm} takes a rank of at most {narrowest // each:,} in these layers."
+            raise InputError(message, key=("rank",))
+
+
+def cells(settings: EtfLora) -> list[Cell]:
+    tokenizer = settings.checked_tokenizer()
+    from hwbed.methods.etf_lora.survey import Survey
+    from hwbed.methods.etf_lora.training import target_layers
+    from hwbed.methods.etf_lora.work import Training, Work
+
+    settings.require_room(settings.prompt_tokens + settings.answer_tokens, "answer_tokens")
+    _require_directions(settings, target_layers(settings.model.load("cpu", "auto"), settings))
+    corpus = read_corpus(settings, tokenizer)
+    return [
+        Cell(Survey(settings, corpus), {"arm": None, "learning_rate": None}, once=True),
+        Cell(Work(settings, corpus), {"arm": UNTRAINED, "learning_rate": None}),
+        *(
+            Cell(Training(settings, corpus, arm, rate), {"arm": arm, "learning_rate": rate})
+            for arm in settings.arms
+            for rate in settings.learning_rates
+        ),
+    ]
+
+
+def run(work: "Work", context: Context) -> Result:
+    return work.run(context)
+
+
+def steps(settings: EtfLora, context: Context) -> dict[str, Callable[[], object]]:
+    from hwbed.methods.etf_lora.frames import build_frame, spread
+    from hwbed.methods.etf_lora.training import width_of
+    from hwbed.methods.etf_lora.work import Training
+
+    corpus = read_corpus(settings, settings.model.tokenizer())
+    work = Training(settings, corpus, "default", min(settings.learning_rates))  # Every arm's step is alike.
+    batch = work.batches(context)[0]
+    trainer = work.trainer(batch, context)
+
+    def train() -> None:
+        trainer.backward(batch)
+        trainer.update()
+
+    named: dict[str, Callable[[], object]] = {"LoRA training step": train}
+    if 2 * settings.rank <= (width := max(map(width_of, trainer.layers.values()))):
+        columns = build_frame(settings.rank, width, steps=0).matrix.float().to(context.device)
+        named["coherence step"] = lambda: spread(columns, 1)
+    return named
+
+
+STUDY = workload_study(
+    settings=EtfLora,
+    cells=cells,
+    run=run,
+    summarize=summarize,
+    steps=steps,
+    rivals="arm",
+    metrics=(
+        Metric("held_out_loss", "Held-out loss", higher_is_better=False),
+        Metric("accuracy", "Accuracy", higher_is_better=True),
+    ),
+)

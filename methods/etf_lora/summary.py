@@ -1,0 +1,117 @@
+"""The `etf-lora` study's answer, tables and figures."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from hwbed.core.claims import Claim, t_interval
+from hwbed.core.study import Chart, Outcome, Summary, by_point, first_point_note, metrics_table
+from hwbed.methods.etf_lora import findings
+from hwbed.methods.etf_lora.settings import ARMS, UNTRAINED, EtfLora
+
+_COLUMNS = ("learning_rate", "norm", "held_out_loss", "accuracy", "first_capture", "last_capture")
+_ASSUMPTIONS = (
+    "The frame's construction and its scale are ours: we did not have the paper's.",
+    "In a seed, every arm meets the same batches. Intervals cover the start and the order of the data, and "
+    "not the choice of held-out records.",
+    "The paper's O(1/T) rate has conditions that we do not know, so its slope is reported and not judged.",
+)
+_ONE_RATE = "All arms share one learning rate, which favours those of larger norm if it is low. Give several."
+
+
+def _curves(outcomes: Sequence[Outcome], best: pd.DataFrame) -> pd.DataFrame:
+    """Return the steps of the runs in `best`, with each loss less the untrained model's on the same batch."""
+    curves = pd.concat(
+        each.result.tables["curves"].assign(repeat=each.repeat, **each.cell.labels)
+        for each in outcomes
+        if "curves" in each.result.tables
+    )
+    untrained = curves.loc[curves["arm"] == UNTRAINED, ["repeat", "step", "loss"]]
+    keys = ["arm", "learning_rate", "repeat"]
+    kept = best[keys].merge(curves.astype({"learning_rate": float}), on=keys)
+    kept = kept.merge(untrained, how="left", on=["repeat", "step"], suffixes=("", "_untrained"))
+    return kept.assign(against_untrained=kept["loss"] - kept["loss_untrained"])
+
+
+def _arms(best: pd.DataFrame, untrained: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
+    groups = pd.concat([untrained, best]).groupby("arm", sort=False)
+    table = groups[[name for name in _COLUMNS if name in best]].mean()
+    table.insert(0, "seeds", groups.size())
+    return table.assign(gradient_slope=findings.gradient_slopes(curves)).reset_index()
+
+
+def _gain_words(gains: pd.Series) -> str:
+    if len(gains) < 2:
+        return f"{gains.mean():+.4f} (one seed)"
+    return "{:+.4f} (95% interval {:+.4f} to {:+.4f})".format(*t_interval(gains))
+
+
+def _training_sentences(best: pd.DataFrame, arms: pd.DataFrame) -> Iterator[str]:
+    losses = ", ".join(f"{row.arm} {row.held_out_loss:.3f}" for row in arms.itertuples())
+    yield f"Held-out loss: {losses}."
+    controls = {
+        "at the default's norm": ("frame", "gaussian"),
+        "at unit columns": ("frame-unit", "gaussian-unit"),
+    }
+    found = {where: findings.gains(best, *pair) for where, pair in controls.items()}
+    if parts := [f"{_gain_words(gains)} {where}" for where, gains in found.items() if len(gains)]:
+        yield f"Over a Gaussian of the same norm, the frame gains {' and '.join(parts)}."
+    if len(scale := findings.gains(best, "gaussian-unit", "default")):
+        yield f"Scale alone gains {_gain_words(scale)}."
+
+
+def _rate_warnings(settings: EtfLora, runs: pd.DataFrame, best: pd.DataFrame) -> Iterator[str]:
+    rates = settings.learning_rates
+    if lost := [arm for arm in runs["arm"].unique() if arm not in set(best["arm"])]:
+        yield f"At every learning rate a run diverged, so these arms are left out: {', '.join(lost)}."
+    ends = best.loc[best["learning_rate"].isin([min(rates), max(rates)]), "arm"].unique()
+    if len(rates) > 1 and len(ends):
+        yield f"The best learning rate is at an end of `learning_rates` for: {', '.join(ends)}. Widen them."
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.etf_lora import figures
+
+    points = by_point(outcomes)
+    first = next(iter(points.values()))
+    settings: EtfLora = first[0].settings
+    rows = metrics_table(first).astype({"learning_rate": float})
+    runs = rows[rows["arm"].isin(list(ARMS))]
+    best = findings.at_best_rates(runs) if len(runs) else runs
+    sentences: list[str] = []
+    claims: list[Claim] = []
+    charts: list[Chart] = []
+    tables = {}
+    if len(best):
+        curves = _curves(first, best)
+        tables["arms"] = _arms(best, rows[rows["arm"] == UNTRAINED], curves)
+        sentences += _training_sentences(best, tables["arms"])
+        claims += [*findings.same_start(curves, settings.dtype), *findings.training_claims(best)]
+        charts.append(figures.convergence(curves))
+        if len(settings.learning_rates) > 1:
+            means = runs.groupby(["arm", "learning_rate"], sort=False)[["tuning_loss", "held_out_loss"]]
+            tables["rates"] = means.mean().where(means.count().eq(means.size(), axis=0)).reset_index()
+            charts.append(figures.rates(tables["rates"], best))
+    else:
+        sentences.append("No arm finished its training.")
+    if survey := next((each.result.tables for each in first if "draws" in each.result.tables), None):
+        sizes, draws = survey["sizes"], survey["draws"]
+        tables["frames"] = sizes[sizes["in_model"]].drop(columns="in_model")
+        tables["capture"] = findings.capture_table(draws)
+        widest = sizes[sizes["kind"] == "frame"].iloc[-1]
+        sentences.append(
+            f"The {widest['rank']} × {widest['width']:,} frame ({widest['construction']}) has coherence "
+            f"{widest['coherence']:.3f}, against a Welch bound of {widest['welch_bound']:.3f}."
+        )
+        claims += findings.capture_claims(draws, sizes)
+        charts += [figures.capture(draws, best), figures.coherence(sizes)]
+    return Summary(
+        " ".join(sentences) + first_point_note(points),
+        claims=claims,
+        charts=charts,
+        tables=tables,
+        warnings=list(_rate_warnings(settings, runs, best)),
+        assumptions=[*_ASSUMPTIONS, *[_ONE_RATE] * (len(settings.learning_rates) == 1)],
+        plotted=[each for each in outcomes if each.cell.labels["arm"] in ARMS],
+        plotted_labels=("learning_rate", "arm"),
+    )
