@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "results/reference"
 # The settings that put a scenario on real data. A Path starts at HWBED_DATA.
 REAL_DATA: dict[str, dict[str, object]] = {
+    "etf-lora": {"data": Path("gsm8k/train_first1500.jsonl"), "held_out_data": Path("gsm8k/test.jsonl")},
     "fatigue-index": {"questions": Path("xquad-en/xquad.en.json"), "text": Path("wikitext2/test.raw.txt")},
     "mixfp4": {
         "text": Path("wikitext2/test.raw.txt"),
