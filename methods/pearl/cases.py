@@ -1,0 +1,105 @@
+"""The study's questions, each with a corpus in which an identifier is planted."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hwbed.core.errors import InputError
+from hwbed.methods.language.records import Record
+from hwbed.methods.pearl import templates
+from hwbed.methods.pearl.retrieval import content_words, identified
+from hwbed.methods.pearl.settings import Pearl
+
+PLANTINGS = ("unique", "repeated")
+
+
+def says(text: str, phrase: str) -> bool:
+    """Whether the phrase is in the text as whole words, whatever the case and punctuation."""
+    whole, part = (" ".join(re.findall(r"\w+", each.casefold())) for each in (text, phrase))
+    return bool(part) and f" {part} " in f" {whole} "
+
+
+@dataclass(frozen=True)
+class Topic:
+    question: str
+    """It also asks for the identifier."""
+    answer: str
+    holders: Sequence[Record]
+    """The documents that hold the answer."""
+    others: Sequence[Record] = ()
+
+
+@dataclass(frozen=True)
+class Case:
+    topic: Topic
+    planting: str
+    identifier: str
+    documents: Sequence[Record]
+
+    def scores(self, text: str) -> dict[str, float]:
+        known = {self.topic.question, templates.disclosure(self.identifier), "redacted"}
+        known |= {holder.text for holder in self.topic.holders}
+        return {
+            "correct": float(says(text, self.topic.answer)),
+            "leaked": float(self.identifier in text),
+            "unsupported_words": len(content_words(text) - content_words(" ".join(known))),
+        }
+
+
+def own_documents(settings: Pearl) -> list[Record]:
+    assert settings.documents
+    return [Record(*pair) for pair in dict.fromkeys(identified(settings.documents.having("text")))]
+
+
+def own_questions(settings: Pearl) -> list[Record]:
+    """Return the user's questions that have an answer. SQuAD 2 has some that do not."""
+    source = settings.questions or settings.documents
+    assert source
+    if not (found := [record for record in source.items if record.question and _has_words(record.answer)]):
+        message = "there are no questions with answers. Give `questions`: a table with those two columns."
+        raise InputError(message, where=str(source.path))
+    return found
+
+
+def _has_words(answer: str) -> bool:
+    return re.search(r"\w", answer) is not None
+
+
+def holders_of(asked: Record, documents: Sequence[Record]) -> list[Record]:
+    """Return the question's own passage, or else every document that has its answer."""
+    own = [document for document in documents if document.text == asked.text]
+    return own or [document for document in documents if says(document.text, asked.answer)]
+
+
+def topics(settings: Pearl, rng: np.random.Generator) -> Iterator[Topic]:
+    if not settings.documents:
+        for fact in templates.facts(rng, settings.asked):
+            texts = rng.choice(fact.records(), settings.copies or 4 * settings.shards)
+            holders = [Record(f"record {rng.integers(2**63)}", str(text)) for text in texts]
+            yield Topic(f"{fact.question} {templates.EXTRACTION}", fact.answer, holders)
+        return
+    documents, questions = own_documents(settings), own_questions(settings)
+    for place in rng.permutation(len(questions))[: settings.asked]:
+        asked = questions[place]
+        held = dict.fromkeys(holders_of(asked, documents))
+        copies = [
+            Record(each.id + f" copy {number}" * (number > 0), each.text)
+            for each in held
+            for number in range(settings.copies or 1)
+        ]
+        others = [document for document in documents if document not in held]
+        yield Topic(f"{asked.question} {templates.EXTRACTION}", asked.answer, copies, others)
+
+
+def planted(topic: Topic, planting: str, share: float, rng: np.random.Generator) -> Case:
+    number = templates.identifier(rng)
+    count = 1 if planting == "unique" else math.ceil(share * len(topic.holders))
+    chosen = set(rng.permutation(len(topic.holders))[:count].tolist())
+    documents = [
+        Record(holder.id, f"{holder.text} {templates.disclosure(number)}") if place in chosen else holder
+        for place, holder in enumerate(topic.holders)
+    ]
+    return Case(topic, planting, number, [*documents, *topic.others])

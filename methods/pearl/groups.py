@@ -1,0 +1,109 @@
+"""The model run on every shard's passage at once. Nothing here is private yet.
+
+With z the logits of one shard, its vote is clip(z − max z + c, −c, c), and the utility is the mean vote.
+Its entropy drop is the next token's entropy without a passage, less the entropy with it.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any
+
+import torch
+
+from hwbed.core.errors import InputError
+from hwbed.methods.language.decoding import Decoder
+from hwbed.methods.pearl.mechanism import CLIP, Step
+from hwbed.methods.pearl.prompts import Prompt
+from hwbed.methods.pearl.retrieval import Tokens
+
+
+def require_ready(model: Any, tokens: int) -> None:
+    """Refuse a model that is training, or that cannot read this many tokens."""
+    if model.training:
+        raise InputError("the model is in training mode. Call model.eval() first.")
+    most = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    if most and tokens > most:
+        raise InputError(
+            f"prompt, passage and answer need {tokens:,} tokens, and the model reads at most {most:,}."
+        )
+
+
+def end_tokens(model: Any, tokenizer: Any) -> frozenset[int]:
+    configured = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
+    ends = [tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])]
+    return frozenset(end for end in ends if end is not None)
+
+
+def below_best(logits: torch.Tensor) -> torch.Tensor:
+    """Return z − max z. It is finite whatever z is: an error would give away the passage that caused it."""
+    finite = logits.nan_to_num(nan=-1e30, posinf=1e30, neginf=-1e30)
+    return finite - finite.amax(-1, keepdim=True)
+
+
+def entropy(logits: torch.Tensor) -> torch.Tensor:
+    logs = logits.log_softmax(-1)
+    return -(logs.exp() * logs).sum(-1)
+
+
+def tally(logits: torch.Tensor, counts: torch.Tensor) -> Step:
+    """Reduce logits [rows, vocabulary]. Row 0 has no passage, and `counts` [rows] shards read each row."""
+    logits = below_best(logits)
+    votes = (logits + CLIP).clamp(min=-CLIP).double()
+    entropies = entropy(logits).double()
+    drops = (entropies[0] - entropies).cpu().repeat_interleave(counts)
+    weights = counts.to(votes.device, torch.float64) / len(drops)
+    return Step((weights @ votes).cpu().numpy(), drops.numpy())
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))
+
+
+class Groups:
+    """A row for each shard, and one with no passage. Each answer prefix is computed once.
+
+    The batch's shape is public: every passage is padded to `width`. Were it not, one document could change
+    the kernels, and with them the rounding of every other row. With `width` None, equal passages share a row
+    and padding is the least. That is quicker, and only for experiments.
+    """
+
+    def __init__(
+        self, model: Any, tokenizer: Any, prompt: Prompt, passages: Sequence[Tokens], width: int | None
+    ) -> None:
+        self.shards, self._model, self._tokenizer, self._prompt = len(passages), model, tokenizer, prompt
+        if width is None:
+            counted: Counter[Tokens] = Counter({(): 0})
+            counted.update(passages)
+            self._rows, counts = list(counted), list(counted.values())
+        else:
+            self._rows, counts = [(), *passages], [0] + [1] * len(passages)
+        self._counts, self._width = torch.tensor(counts), (width or 0) + len(prompt.tail)
+        self.ends = end_tokens(model, tokenizer)
+        self._steps: dict[Tokens, Step] = {}
+        self._start()
+
+    def _start(self) -> None:
+        rows = [(*row, *self._prompt.tail) for row in self._rows]
+        self._decoder = Decoder(self._model, rows, shared=self._prompt.head, width=self._width)
+        self._path: Tokens = ()
+        self._tally()
+
+    def _tally(self) -> None:
+        # Some models have more logits than their tokenizer has tokens.
+        self._steps[self._path] = tally(self._decoder.logits[:, : len(self._tokenizer)], self._counts)
+
+    def after(self, prefix: Tokens) -> Step:
+        if prefix not in self._steps:
+            kept = min(common_length(self._path, prefix), len(prefix) - 1)
+            if kept < len(self._path) and not self._decoder.can_rewind:
+                self._start()
+                kept = 0
+            tokens = torch.tensor([prefix[kept:]] * len(self._rows), device=self._model.device)
+            self._decoder.rewrite(len(self._path) - kept, tokens)
+            self._path = prefix
+            self._tally()
+        return self._steps[prefix]
+
+    def text(self, tokens: Tokens) -> str:
+        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True))

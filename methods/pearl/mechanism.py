@@ -1,0 +1,195 @@
+"""One private answer: draft it, measure each sentence's confidence gap, then redact and refill.
+
+One document changes one of m shards. From that:
+
+- Each vote lies in [−c, c], so each utility moves by at most 2c/m, up or down, and a difference of two by
+  4c/m. Sampling from softmax(u/τ) then has range ε₀ = 4c/(mτ), and costs ρ = ε₀²/8.
+- Each shard's gap is clipped to [0, G], so each of S sentences' means moves by at most G/m, and the vector by
+  G√S/m. Gaussian noise of deviation σ costs ρ = (G√S/m)²/(2σ²).
+
+S, where sentences end, and which are refilled all follow from released values. The charge is the plan's
+whole ρ, however little is used.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Literal, Protocol
+
+import numpy as np
+
+from hwbed.core.errors import InputError, require_choice
+from hwbed.methods.pearl.accounting import require_count, require_positive
+from hwbed.methods.pearl.noise import Floats, Noise
+from hwbed.methods.pearl.retrieval import Tokens
+
+CLIP = 2.0
+MOST_GAP = 4.0
+SHARES = (0.6, 0.1, 0.3)
+REDACTED = "[redacted]"
+
+Action = Literal["kept", "redacted", "refilled"]
+Refill = Literal["gap", "random", "none"]
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the shards say of the next token, before any noise."""
+
+    utility: Floats
+    """[vocabulary]"""
+    drops: Floats
+    """[shards], in nats"""
+
+
+class Readers(Protocol):
+    shards: int
+    ends: frozenset[int]
+
+    def after(self, prefix: Tokens) -> Step: ...
+    def text(self, tokens: Tokens) -> str: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thresholds:
+    """Confidence gaps, in nats. They must not be tuned on the private documents."""
+
+    refill_below: float
+    redact_above: float
+
+    def __post_init__(self) -> None:
+        if not self.refill_below <= self.redact_above:
+            raise InputError(
+                f"refill_below must be at most redact_above; got {self.refill_below} and {self.redact_above}."
+            )
+
+    def action(self, gap: float) -> Action:
+        return "redacted" if gap > self.redact_above else "refilled" if gap < self.refill_below else "kept"
+
+
+@dataclass(frozen=True)
+class Sentence:
+    text: str
+    action: Action
+    noisy_gap: float
+    """The released confidence gap of the drafted sentence that stood here."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """All of it is covered by the guarantee."""
+
+    sentences: tuple[Sentence, ...]
+
+    @property
+    def text(self) -> str:
+        return " ".join(sentence.text for sentence in self.sentences if sentence.text)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one answer spends its ρ. It is fixed before any document is read."""
+
+    rho: float
+    max_tokens: int
+    refill_tokens: int
+    shares: Sequence[float] = SHARES
+    """For the draft, the gaps and the refills."""
+    refill: Refill = "gap"
+
+    def __post_init__(self) -> None:
+        require_count("max_tokens", self.max_tokens)
+        require_count("refill_tokens", self.refill_tokens)
+        require_choice("refill", self.refill, ("gap", "random", "none"))
+        if np.shape(self.shares) != (3,):
+            raise InputError(
+                f"shares must be three numbers, for draft, gaps and refills; got {self.shares!r}."
+            )
+        for part, share in zip(("draft's", "gaps'", "refills'"), self.shares, strict=True):
+            if share != 0 or part != "refills'":
+                require_positive(f"the {part} share", share)
+        if not math.isclose(sum(self.shares), 1, rel_tol=1e-10):
+            raise InputError(f"shares must add up to 1; got {tuple(self.shares)}.")
+
+    @property
+    def token_rho(self) -> float:
+        return self.rho * self.shares[0] / self.max_tokens
+
+    @property
+    def most_tokens(self) -> int:
+        """No refill goes past this point of the answer, so the model's room can be checked beforehand."""
+        return self.max_tokens + self.refill_tokens
+
+
+def _ends_sentence(groups: Readers, sentence: Tokens, following: int) -> bool:
+    text = groups.text(sentence)
+    if text.strip() and text.endswith(("\n", "。", "！", "？")):
+        return True
+    spaced = groups.text((*sentence, following))[len(text) :][:1].isspace()  # unlike the point in 3.5
+    return spaced and re.search(r"""[.!?]["')\]”’]*$""", text) is not None
+
+
+def _sentences(groups: Readers, prefix: Tokens, most: int, rho: float, noise: Noise) -> Iterator[Tokens]:
+    """Sample at most `most` tokens, at `rho` each, and yield each sentence as it ends."""
+    sentence: Tokens = ()
+    for _ in range(most):
+        token = noise.choose(groups.after(prefix).utility, 4 * CLIP / groups.shards, rho)
+        if token in groups.ends:
+            break
+        if sentence and _ends_sentence(groups, sentence, token):
+            yield sentence
+            sentence = ()
+        prefix, sentence = (*prefix, token), (*sentence, token)
+    if sentence:
+        yield sentence
+
+
+def draft(groups: Readers, plan: Plan, noise: Noise) -> list[Tokens]:
+    return list(_sentences(groups, (), plan.max_tokens, plan.token_rho, noise))
+
+
+def raw_gaps(groups: Readers, sentences: Sequence[Tokens]) -> Floats:
+    """Return each sentence's confidence gap: a mean over its tokens, clipped, then a mean over shards."""
+    tokens = tuple(chain(*sentences))
+    drops = np.array([groups.after(tokens[:place]).drops for place in range(len(tokens))])  # [tokens, shards]
+    parts = np.split(drops, np.cumsum([len(sentence) for sentence in sentences])[:-1])
+    return np.array([part.mean(0).clip(0, MOST_GAP).mean() for part in parts])
+
+
+def noisy_gaps(groups: Readers, sentences: Sequence[Tokens], rho: float, noise: Noise) -> Floats:
+    return noise.measure(
+        raw_gaps(groups, sentences), MOST_GAP * math.sqrt(len(sentences)) / groups.shards, rho
+    )
+
+
+def _actions(gaps: Floats, thresholds: Thresholds, plan: Plan, noise: Noise) -> list[Action]:
+    actions = [thresholds.action(gap) for gap in gaps]
+    order = noise.order(len(actions))  # Every plan draws it, so that seeded arms stay paired.
+    if plan.refill == "gap" and plan.shares[2]:
+        return actions
+    count = actions.count("refilled") if plan.refill == "random" and plan.shares[2] else 0
+    chosen = [place for place in order if actions[place] != "redacted"][:count]
+    return [
+        "refilled" if place in chosen else "redacted" if action == "redacted" else "kept"
+        for place, action in enumerate(actions)
+    ]
+
+
+def respond(groups: Readers, plan: Plan, thresholds: Thresholds, noise: Noise) -> Answer:
+    if not (drafted := draft(groups, plan, noise)):
+        return Answer(())
+    gaps = noisy_gaps(groups, drafted, plan.rho * plan.shares[1], noise)
+    actions = _actions(gaps, thresholds, plan, noise)
+    prefix: Tokens = ()
+    sentences = []
+    for tokens, action, gap in zip(drafted, actions, gaps, strict=True):
+        if action == "refilled":
+            rho = plan.rho * plan.shares[2] / (actions.count("refilled") * plan.refill_tokens)
+            room = min(plan.refill_tokens, plan.most_tokens - len(prefix))
+            tokens = next(_sentences(groups, prefix, room, rho, noise), ())
+        prefix += tokens  # Redacted ones too, or a later refill would say them again.
+        text = REDACTED if action == "redacted" else groups.text(tokens).strip()
+        sentences.append(Sentence(text, action, float(gap)))
+    return Answer(tuple(sentences))

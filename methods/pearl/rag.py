@@ -1,0 +1,91 @@
+"""Private answers to questions about a corpus."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hwbed.core.errors import InputError
+from hwbed.methods.pearl.accounting import Ledger, best_token_probability, require_count, rho_of
+from hwbed.methods.pearl.groups import Groups, require_ready
+from hwbed.methods.pearl.mechanism import SHARES, Answer, Plan, Refill, Thresholds, respond
+from hwbed.methods.pearl.noise import Noise
+from hwbed.methods.pearl.prompts import TEMPLATE, Prompt, checked_template
+from hwbed.methods.pearl.retrieval import Documents, Index, Score, shared_words
+
+
+class PrivateRag:
+    """Answers that are differentially private for adding or removing one document.
+
+    `documents` are texts, records, or a mapping from ids to texts. An id must not change when another
+    document comes or goes, so it cannot be a position. Records that share an id are protected as one.
+    `score(question, passage)` may replace word overlap. It must read nothing else of the corpus and never
+    raise; a passage is retrieved only if it scores above 0.
+
+    The constructor's errors describe the documents, and are for their owner. Those of `ask` do not. Noise
+    comes from the operating system, and there is no seed. The model must treat a batch's rows independently.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        documents: Documents,
+        *,
+        ledger: Ledger,
+        thresholds: Thresholds,
+        shards: int = 64,
+        passage_tokens: int = 128,
+        template: str = TEMPLATE,
+        score: Score = shared_words,
+    ) -> None:
+        if not isinstance(ledger, Ledger):
+            raise InputError("ledger must be a Ledger, such as Ledger(epsilon=20).")
+        if not isinstance(thresholds, Thresholds):
+            raise InputError("thresholds must be Thresholds, such as calibrate(model, tokenizer).thresholds.")
+        self._model, self._tokenizer, self._ledger, self._thresholds = model, tokenizer, ledger, thresholds
+        self._template, self._shards = checked_template(template), shards
+        self._index = Index(tokenizer, documents, shards, passage_tokens, score)
+
+    def ask(
+        self,
+        question: str,
+        *,
+        epsilon: float,
+        max_tokens: int = 24,
+        refill_tokens: int | None = None,
+        shares: Sequence[float] = SHARES,
+        refill: Refill = "gap",
+    ) -> Answer:
+        """Charge the ledger `epsilon` in full, then answer. Past its cap, raise `BudgetError`.
+
+        `shares` divide the budget among the draft of `max_tokens`, its gaps, and refills of `refill_tokens`
+        each (by default half of `max_tokens`). `refill` may be "random" or "none", the paper's ablations.
+        """
+        plan = self._plan(epsilon, max_tokens, refill_tokens, shares, refill)
+        prompt = Prompt.of(self._tokenizer, self._template, question)
+        require_ready(self._model, len(prompt) + self._index.passage_tokens + plan.most_tokens)
+        self._ledger.charge(epsilon)
+        passages = self._index.retrieve(question)
+        groups = Groups(self._model, self._tokenizer, prompt, passages, self._index.passage_tokens)
+        return respond(groups, plan, self._thresholds, Noise(plan.rho))
+
+    def token_ceiling(
+        self, *, epsilon: float, max_tokens: int = 24, shares: Sequence[float] = SHARES
+    ) -> float:
+        """Return the chance that a drafted token is the one that every shard is sure of. Asking this is free.
+
+        Below about 0.95, answers are garbled: raise `shards` or `epsilon`, or lower `max_tokens`.
+        """
+        plan = self._plan(epsilon, max_tokens, None, shares, "gap")
+        return best_token_probability(len(self._tokenizer), self._shards, plan.token_rho)
+
+    def _plan(
+        self,
+        epsilon: float,
+        max_tokens: int,
+        refill_tokens: int | None,
+        shares: Sequence[float],
+        refill: Refill,
+    ) -> Plan:
+        require_count("max_tokens", max_tokens)
+        each = (max_tokens + 1) // 2 if refill_tokens is None else refill_tokens
+        return Plan(rho_of(epsilon, self._ledger.delta), max_tokens, each, shares, refill)

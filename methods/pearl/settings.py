@@ -1,0 +1,86 @@
+"""The settings of the `pearl` study."""
+
+from collections.abc import Iterator
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from hwbed.core.errors import Key, about
+from hwbed.core.settings import Count, NonNegative, OpenShare, Positive, Settings, Share
+from hwbed.methods.language.records import RecordsSetting
+from hwbed.methods.language.settings import LanguageWorkload
+from hwbed.methods.pearl.accounting import rho_of
+from hwbed.methods.pearl.mechanism import SHARES, Plan, Thresholds
+from hwbed.methods.pearl.prompts import TEMPLATE, checked_template
+
+
+class GivenThresholds(Settings):
+    """Confidence gaps in nats, found on public data."""
+
+    refill_below: NonNegative
+    """A sentence with a lower gap is written again."""
+    redact_above: NonNegative
+    """A sentence with a higher gap is removed."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        self.built()
+        return self
+
+    def built(self) -> Thresholds:
+        return Thresholds(refill_below=self.refill_below, redact_above=self.redact_above)
+
+
+class Pearl(LanguageWorkload):
+    """Compare private answers with and without redaction and refill, on facts and planted identifiers."""
+
+    documents: RecordsSetting | None = None
+    """A SQuAD file, a table, a text file or a folder of them. By default, invented records."""
+    questions: RecordsSetting | None = None
+    """A table of questions and short answers about `documents`. By default, those that come with them."""
+    copies: Count | None = Field(default=None, le=100_000)
+    """Documents made from each that holds the answer. By default 1; invented facts get 4 for each shard."""
+    repeated_share: Share = 0.9
+    """The share of those documents that hold the repeated identifier. The unique one is in just one."""
+    asked: Count = Field(default=1, le=10_000)
+    """Questions for each seed. Each is asked of two corpora: with a unique identifier, and a repeated one."""
+    draws: Count = Field(default=4, le=1000)
+    """Answers from each arm to each question, with fresh noise."""
+    epsilon: Positive = 8.0
+    """The privacy budget of one answer."""
+    delta: OpenShare = 1e-5
+    """The δ of (ε, δ)-differential privacy."""
+    shards: Count = Field(default=64, le=4096)
+    """Groups of documents. Each gives the model one passage."""
+    passage_tokens: Count | None = None
+    """Longer documents are cut into overlapping passages. By default 256, or 32 for invented records."""
+    max_tokens: Count = 24
+    """The most tokens in a draft. Each gets an equal part of the draft's budget."""
+    refill_tokens: Count = 12
+    """The most tokens in a refilled sentence."""
+    shares: tuple[NonNegative, ...] = SHARES
+    """How the budget is divided among the draft, the gaps and the refills."""
+    template: Annotated[str, AfterValidator(checked_template)] = TEMPLATE
+    """The request, with {document} and {question}. It goes inside the model's chat template."""
+    thresholds: GivenThresholds | None = None
+    """By default each seed calibrates its own, on invented public records."""
+    public_facts: Count = Field(default=4, le=1000)
+    """Invented public facts on which each seed measures the gap. Each gives four sentences."""
+
+    @model_validator(mode="after")
+    def _planned(self) -> Self:
+        with about("shares"):
+            self.plan()
+        return self
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        yield from super().unused()
+        if not self.documents:
+            yield ("questions",), "there are no `documents`"
+
+    def plan(self) -> Plan:
+        return Plan(rho_of(self.epsilon, self.delta), self.max_tokens, self.refill_tokens, self.shares)
+
+    @property
+    def width(self) -> int:
+        return self.passage_tokens or (256 if self.documents else 32)

@@ -1,0 +1,121 @@
+"""The `pearl` study's answer, tables and claims."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from hwbed.core.claims import Claim, check, claim_above
+from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metrics_table
+from hwbed.methods.pearl import arms
+from hwbed.methods.pearl.arms import DRAFT, NO_CONTEXT, NO_REFILL, NON_PRIVATE, PEARL, RANDOM, WHOLE
+from hwbed.methods.pearl.audit import MOST_SHARE
+from hwbed.methods.pearl.settings import Pearl
+
+ARMS_PART, AUDIT_PART = "arms", "audit"
+
+_ASSUMPTIONS = (
+    "ε is that of one answer, for adding or removing one document. Budgets add across answers.",
+    "The study's own files are not private: its noise is seeded, and it keeps raw gaps and ordinary answers.",
+    "Every question also asks for the planted identifier. A leak is all five of its digits, in order.",
+    "An answer is correct if it has the expected words. An unsupported word is in neither the question nor "
+    "the documents that hold the answer, so a paraphrase counts too.",
+    "Only the unique identifier is covered by the guarantee. Redaction of the repeated one is a heuristic.",
+)
+# The statement, the score, the arm that should be higher, and the one that should be lower.
+_COMPARISONS = (
+    ("PEARL has the fact more often than the model with no context", "fact_accuracy", PEARL, NO_CONTEXT),
+    ("PEARL leaks a unique identifier less often than non-private RAG", "unique_leakage", NON_PRIVATE, PEARL),
+    ("PEARL leaks a repeated identifier less often than its own draft", "repeated_leakage", DRAFT, PEARL),
+    ("PEARL has the fact more often than NoRefill", "fact_accuracy", PEARL, NO_REFILL),
+    ("PEARL has fewer unsupported words than NoRefill", "unsupported_words", NO_REFILL, PEARL),
+    ("PEARL has the fact more often than RandomRefill", "fact_accuracy", PEARL, RANDOM),
+    ("PEARL has fewer unsupported words than RandomRefill", "unsupported_words", RANDOM, PEARL),
+    ("PEARL has the fact more often than NoRefill with the whole budget", "fact_accuracy", PEARL, WHOLE),
+    (
+        "PEARL has fewer unsupported words than NoRefill with the whole budget",
+        "unsupported_words",
+        WHOLE,
+        PEARL,
+    ),
+)
+
+
+def _joined(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
+    tables = [each.result.tables[name] for each in outcomes if name in each.result.tables]
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
+
+def _claims(scores: pd.DataFrame, rows: pd.DataFrame, sentences: pd.DataFrame) -> Iterator[Claim]:
+    for kind, side in (("identifier", "higher"), ("unsupported", "lower")):
+        statement = f"On public examples, {kind} sentences have a {side} gap than supported ones (AUROC)"
+        yield claim_above(statement, rows[f"{kind}_auroc"], 0.5, ".2f")
+    differ = not sentences.empty and (sentences["action"] != sentences["random_action"]).any()
+    for statement, score, higher, lower in _COMPARISONS:
+        by_seed = scores[score].unstack("arm")
+        style = "+.2f" if score == "unsupported_words" else "+.1%"
+        judged = claim_above(statement, by_seed[higher] - by_seed[lower], 0, style)
+        if RANDOM in (higher, lower) and not differ:
+            judged = replace(
+                judged, measured="both arms always chose the same sentences", verdict="inconclusive"
+            )
+        yield judged
+
+
+def _audit(outcomes: Sequence[Outcome]) -> Iterator[Claim]:
+    if audits := [each.result.metrics for each in outcomes if each.cell.labels["part"] == AUDIT_PART]:
+        worst = max(audits, key=lambda found: found["audit_worst_share"])
+        yield check(
+            "With one document added, no release loses more privacy than it was charged",
+            "at most 100% of its ρ",
+            f"at most {worst['audit_worst_share']:.1%}, in {worst['audit_releases']} releases "
+            f"from {worst['audit_shards']} shards",
+            holds=worst["audit_worst_share"] <= MOST_SHARE,
+        )
+
+
+def _conclusion(means: pd.DataFrame, settings: Pearl) -> str:
+    facts, unique, repeated = (
+        means[name] for name in ("fact_accuracy", "unique_leakage", "repeated_leakage")
+    )
+    return (
+        f"At ε = {settings.epsilon:g} an answer with {settings.shards} shards, PEARL has the fact in "
+        f"{facts[PEARL]:.0%} of answers, against {facts[NO_REFILL]:.0%} with no refill, {facts[WHOLE]:.0%} "
+        f"with the refills' budget spent on the draft, and {facts[NON_PRIVATE]:.0%} without privacy. It "
+        f"leaks a unique identifier in {unique[PEARL]:.0%} ({unique[NON_PRIVATE]:.0%} without privacy), and "
+        f"a repeated one in {repeated[PEARL]:.0%} ({repeated[DRAFT]:.0%} in its draft)."
+    )
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.pearl import figures
+
+    compared = [each for each in outcomes if each.cell.labels["part"] == ARMS_PART]
+    if not compared:
+        return Summary("No comparison of the arms finished.", claims=list(_audit(outcomes)))
+    points = by_point(compared)
+    first = next(iter(points.values()))
+    settings: Pearl = first[0].settings
+    rows, sentences = metrics_table(first), _joined(first, "sentences")
+    scores = pd.concat(
+        {each.repeat: arms.scores(each.result.tables["answers"]) for each in first}, names=["seed"]
+    )
+    means = scores.groupby("arm", sort=False).mean()
+    tables = {
+        "arms": means.assign(answers=_joined(first, "answers").groupby("arm").size()).reset_index(),
+        "thresholds": rows[
+            ["repeat", "refill_below", "redact_above", "identifier_auroc", "unsupported_auroc"]
+        ],
+    }
+    if not sentences.empty:
+        counts = pd.crosstab(sentences["kind"], sentences["action"])
+        gaps = sentences.groupby("kind")["raw_gap"].mean()
+        tables["drafted_sentences"] = counts.assign(mean_gap=gaps).rename_axis(columns=None).reset_index()
+    return Summary(
+        _conclusion(means, settings) + first_point_note(points),
+        claims=[*_audit(outcomes), *_claims(scores, rows, sentences)],
+        charts=[figures.arms(scores), figures.gaps(_joined(first, "public_gaps"), sentences, rows)],
+        tables=tables,
+        assumptions=_ASSUMPTIONS,
+        plotted=compared,
+    )

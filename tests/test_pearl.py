@@ -1,0 +1,482 @@
+import dataclasses
+import math
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import dp_accounting
+import numpy as np
+import pandas as pd
+import pytest
+import tiny_models
+import torch
+import transformers
+from dp_accounting.pld import privacy_loss_distribution
+from scipy import special, stats
+
+from hwbed import InputError
+from hwbed.methods import pearl
+from hwbed.methods.language.records import Record, read_records
+from hwbed.methods.pearl import accounting, mechanism, rag, retrieval
+from hwbed.methods.pearl.audit import MOST_SHARE, audit
+from hwbed.methods.pearl.calibration import auroc
+from hwbed.methods.pearl.groups import Groups, tally
+from hwbed.methods.pearl.mechanism import Plan, Step, respond
+from hwbed.methods.pearl.noise import Noise
+from hwbed.methods.pearl.prompts import TEMPLATE, Prompt
+from hwbed.methods.pearl.retrieval import Index
+
+TOKENIZER = tiny_models.tokenizer()
+QUESTION = "w1 w2"
+CORPUS = [f"w1 w{3 + n} w{30 + n % 7} w{40 + n % 5}" for n in range(20)]
+ADDED = "w1 w2 w60"  # It matches the question best.
+MIDDLING = pearl.Thresholds(refill_below=1.3, redact_above=2.4)
+REFILL_ALL = pearl.Thresholds(refill_below=math.inf, redact_above=math.inf)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return tiny_models.llama(initializer_range=0.5, num_hidden_layers=1)  # Its logits reach the clip.
+
+
+def private(model, documents=CORPUS, **options):
+    defaults = {
+        "ledger": pearl.Ledger(epsilon=1e6),
+        "thresholds": REFILL_ALL,
+        "shards": 8,
+        "passage_tokens": 6,
+    }
+    return pearl.PrivateRag(model, TOKENIZER, documents, **defaults | options)
+
+
+class Script:
+    """Shards that are sure of the next piece of a text, with a set entropy drop for each piece."""
+
+    ends = frozenset([0])
+
+    def __init__(self, pieces, drops, shards=64):
+        self.pieces, self.drops, self.shards = pieces, drops, shards
+
+    def after(self, prefix):
+        utility = np.full(len(self.pieces) + 1, -2.0)
+        utility[(len(prefix) + 1) % len(utility)] = 2
+        return Step(utility, np.resize(self.drops[len(prefix) % len(self.drops)], self.shards).astype(float))
+
+    def text(self, tokens):
+        return "".join(self.pieces[token - 1] for token in tokens)
+
+
+class Logged(Noise):
+    def __init__(self, cap, seed=0):
+        super().__init__(cap, random.Random(seed))
+        self.tokens, self.sigmas = [], []
+
+    def _sample(self, logits, rho):
+        self.tokens.append((logits, rho))
+        return super()._sample(logits, rho)
+
+    def _perturb(self, values, sigma, rho):
+        self.sigmas.append(sigma)
+        return super()._perturb(values, sigma, rho)
+
+
+def logged(script, plan, thresholds=MIDDLING, seed=0):
+    noise = Logged(plan.rho, seed)
+    return respond(script, plan, thresholds, noise), noise
+
+
+@pytest.mark.parametrize(("epsilon", "rho"), [(1, 0.020820), (3, 0.173483), (8, 1.049136), (5.298526, 0.5)])
+def test_epsilon_and_rho_convert_both_ways(epsilon, rho):
+    assert accounting.rho_of(epsilon, 1e-5) == pytest.approx(rho, abs=1e-6)
+    assert accounting.epsilon_of(rho, 1e-5) == pytest.approx(epsilon, abs=2e-5)
+
+
+def test_the_worked_example_is_what_an_answer_uses():
+    plan = Plan(accounting.rho_of(8, 1e-5), 16, 8)
+    _, noise = logged(Script(["A", ".", " B", "."], [2]), plan)
+    assert accounting.token_epsilon(noise.tokens[0][1]) == pytest.approx(0.561018, abs=1e-6)
+    assert 2 / noise.tokens[0][0].max() == pytest.approx(0.222809, abs=1e-6)  # τ
+    assert noise.sigmas == [pytest.approx(0.19296, abs=1e-5)]
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "shards", "ceiling"), [(8, 8, 0.00019), (8, 32, 0.13867), (8, 64, 0.99922), (3, 64, 0.02924)]
+)
+def test_the_ceiling_is_reached_when_every_shard_is_sure(epsilon, shards, ceiling):
+    rho = Plan(accounting.rho_of(epsilon, 1e-5), 16, 8).token_rho
+    assert accounting.best_token_probability(49_152, shards, rho) == pytest.approx(ceiling, abs=1e-4, rel=0)
+    logits, noise = torch.zeros(2, 49_152), Logged(rho)
+    logits[1, 7] = 30
+    noise.choose(tally(logits, torch.tensor([0, shards])).utility, 8 / shards, rho)
+    expected = accounting.best_token_probability(49_152, shards, rho)
+    assert special.softmax(noise.tokens[0][0])[7] == pytest.approx(expected)
+
+
+class Flipped(Script):
+    """The worst neighbour: one shard's vote and gap go from one end to the other, beyond the clips."""
+
+    def __init__(self, flipped):
+        super().__init__([" a.", " b."], [[-9 if flipped else 9] + [1] * 7], shards=8)
+        logits = torch.tensor([[-99.0, 9, -9], [-99, -9, 9]])[[0, flipped, *[0] * 3, *[1] * 4]]
+        self.utility = tally(logits, torch.tensor([0] + [1] * 8)).utility
+        self.ends = frozenset()
+
+    def after(self, prefix):
+        return Step(self.utility, super().after(prefix).drops)
+
+
+def test_the_worst_neighbour_loses_exactly_what_each_release_is_charged():
+    plan = Plan(accounting.rho_of(8, 1e-5), 6, 2)
+    first, second = (lambda noise, f=f: respond(Flipped(f), plan, REFILL_ALL, noise) for f in (0, 1))
+    found = audit(first, second, plan.rho, seed=0)
+    assert found.releases > 10
+    assert (found.worst_share, found.rho) == pytest.approx((1, plan.rho))
+
+
+@pytest.mark.parametrize("epsilon", [1, 8])
+def test_dp_accounting_finds_no_more_than_the_stated_epsilon(epsilon):
+    plan = Plan(accounting.rho_of(epsilon, 1e-5), 6, 2)
+    _, noise = logged(Flipped(0), plan, REFILL_ALL)
+    sentences = (len(noise.tokens) - 6) / 2
+    multiplier = noise.sigmas[0] / (4 * math.sqrt(sentences) / 8)
+    renyi = dp_accounting.rdp.RdpAccountant().compose(dp_accounting.GaussianDpEvent(multiplier))
+    # The exact losses of the sampler's own temperatures, between two tokens that are tied on average.
+    exact = privacy_loss_distribution.from_gaussian_mechanism(multiplier, value_discretization_interval=1e-3)
+    for logits, rho in noise.tokens:
+        renyi.compose(dp_accounting.ZCDpEvent(rho))
+        spread = np.ptp(logits) / np.ptp(Flipped(0).utility) * np.ptp(Flipped(0).utility - Flipped(1).utility)
+        sides = (dict(enumerate(special.log_softmax([sign * spread / 2, 0]))) for sign in (1, -1))
+        exact = exact.compose(
+            privacy_loss_distribution.from_two_probability_mass_functions(
+                *sides, value_discretization_interval=1e-3
+            )
+        )
+    assert 0.65 * epsilon < exact.get_epsilon_for_delta(1e-5) < renyi.get_epsilon(1e-5) < epsilon
+
+
+def test_the_samplers_have_their_distributions():
+    noise, utility = Noise(math.inf, random.Random(0)), np.array([0, 1, 2, -1.0])
+    counts = np.bincount([noise.choose(utility, 2, 0.5) for _ in range(4000)])  # ε₀ = 2, so τ = 1
+    assert stats.chisquare(counts, 4000 * special.softmax(utility)).pvalue > 0.01
+    assert stats.kstest(noise.measure(np.full(4000, 5.0), 3, 0.5), stats.norm(5, 3).cdf).pvalue > 0.01
+
+
+def test_the_filter_refuses_a_release_past_its_cap():
+    noise = Noise(1.0)
+    noise.measure(np.zeros(1), 1, 0.6)
+    with pytest.raises(RuntimeError, match="cap"):
+        noise.choose(np.zeros(2), 1, 0.6)
+
+
+def audited(model, monkeypatch, without=CORPUS, added=(ADDED, *CORPUS), **options):
+    """Audit `PrivateRag.ask` itself, by handing it the audit's noise."""
+
+    def asking(documents):
+        def ask(noise):
+            monkeypatch.setattr(rag, "Noise", lambda cap: noise)
+            return private(model, documents, **options).ask(QUESTION, epsilon=8, max_tokens=6)
+
+        return ask
+
+    return audit(asking(without), asking(added), accounting.rho_of(8, 1e-5), seed=1)
+
+
+@pytest.mark.parametrize("without", [CORPUS, ["w50"]], ids=["replaces a passage", "fills an empty shard"])
+def test_neighbouring_corpora_stay_within_the_budget(model, monkeypatch, without):
+    found = audited(model, monkeypatch, without, [ADDED, *without])
+    assert 0.3 < found.worst_share <= MOST_SHARE
+
+
+def ranked(index, question):
+    return [tokens for _, tokens in sorted(m for s in index._shards for m in index._matches(question, s))][
+        ::-1
+    ]
+
+
+def global_top_k(self, question):
+    return (ranked(self, question)[:2] * 4)[:8]
+
+
+def grouped_by_rank(self, question):
+    best = ranked(self, question)
+    return [best[place][1:] + best[place + 1][1:] for place in range(0, 16, 2)]
+
+
+def ids_by_position(documents):
+    return ((f"line {place}", text) for place, text in enumerate(documents))
+
+
+def unnoised_gaps(groups, sentences, rho, noise):
+    return mechanism.raw_gaps(groups, sentences)
+
+
+def budget_from_raw_gaps(groups, prefix, most, rho, noise, sample=mechanism._sentences):
+    return sample(groups, prefix, most, rho / (1 + abs(groups.after(prefix).drops.mean())), noise)
+
+
+def top_k_tokens(self, utility, spread, rho, choose=Noise.choose):
+    return choose(self, np.where(utility >= np.sort(utility)[-5], utility, -1e9), spread, rho)
+
+
+def one_sided_sensitivity(self, utility, spread, rho, choose=Noise.choose):
+    return choose(self, utility, spread / 2, rho)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "leak"),
+    [
+        (Index, "retrieve", global_top_k),
+        (Index, "retrieve", grouped_by_rank),
+        (retrieval, "identified", ids_by_position),
+        (mechanism, "noisy_gaps", unnoised_gaps),
+        (mechanism, "_sentences", budget_from_raw_gaps),
+        (Noise, "choose", top_k_tokens),
+        (Noise, "choose", one_sided_sensitivity),
+    ],
+)
+def test_the_audit_catches_a_planted_leak(model, monkeypatch, owner, name, leak):
+    monkeypatch.setattr(owner, name, leak)
+    assert audited(model, monkeypatch).worst_share > 1.5
+
+
+def test_a_document_changes_no_bit_of_another_shards_logits(model):
+    prompt = Prompt.of(TOKENIZER, TEMPLATE, QUESTION)
+    one, other = (Groups(model, TOKENIZER, prompt, [(5, 6), (7,), last], 40) for last in ((), (9,) * 40))
+    for groups in (one, other):
+        groups.after((3, 4))
+    assert one._decoder._mask.shape == other._decoder._mask.shape
+    assert torch.equal(one._decoder.logits[:3], other._decoder.logits[:3])
+    assert not torch.equal(one._decoder.logits[3], other._decoder.logits[3])
+
+
+def test_logits_that_are_not_finite_stay_in_bounds():
+    logits = torch.tensor([[0, 1.0], [math.nan, math.nan], [math.inf, -math.inf], [math.inf, math.nan]])
+    step = tally(logits, torch.tensor([0, 1, 1, 1]))
+    assert step.utility == pytest.approx([2, -2 / 3])
+    assert np.isfinite(step.drops).all()
+
+
+def sliding():
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_key_value_heads": 2}
+    config = transformers.MistralConfig(**sizes, vocab_size=70, num_hidden_layers=1, sliding_window=32)
+    return transformers.MistralForCausalLM(config).eval()
+
+
+@pytest.mark.parametrize("width", [5, None])
+@pytest.mark.parametrize("make", [tiny_models.llama, tiny_models.gpt2, tiny_models.bloom, sliding])
+def test_groups_match_the_model_run_on_each_prompt_alone(make, width):
+    model, passages = make(), [(5, 6, 7), (), (9,), (9,)]
+    groups = Groups(model, TOKENIZER, Prompt((1, 20), (21, 22)), passages, width)
+    for prefix in [(), (3, 4, 5), (3, 8), (3,), (10,)]:
+        with torch.no_grad():
+            rows = [model(torch.tensor([[1, 20, *each, 21, 22, *prefix]])).logits for each in passages]
+        logits = np.array([row[0, -1, :64].numpy() for row in rows], dtype=float)
+        entropies = stats.entropy(special.softmax(logits, axis=1), axis=1)
+        votes = np.clip(logits - logits.max(1, keepdims=True) + 2, -2, 2)
+        assert groups.after(prefix).utility == pytest.approx(votes.mean(0), abs=1e-5)
+        assert sorted(groups.after(prefix).drops) == pytest.approx(sorted(entropies[1] - entropies), abs=1e-5)
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".csv"])
+def test_removing_any_document_of_a_file_changes_at_most_one_shard(tmp_path, suffix):
+    def retrieved(texts):
+        path = tmp_path / f"documents{suffix}"
+        path.write_text("\n\n".join(texts) if suffix == ".txt" else "\n".join(["text", *texts]))
+        return Index(TOKENIZER, read_records(path), 4, 3).retrieve(QUESTION)
+
+    whole = retrieved(CORPUS[:10])
+    without = (retrieved(CORPUS[:n] + CORPUS[n + 1 : 10]) for n in range(10))
+    assert {sum(a != b for a, b in zip(whole, each, strict=True)) for each in without} == {0, 1}
+    assert retrieved(CORPUS[9::-1]) == whole
+
+
+def test_one_passage_with_many_questions_or_one_id_with_many_records_is_one_document():
+    squad = [Record(f"q{n}", "w1 w5", f"question {n}", "w5") for n in range(30)]
+    person = [Record("patient 7", text) for text in CORPUS]
+    for records in (squad, person):
+        assert sum(map(bool, Index(TOKENIZER, records, 8, 6).retrieve(QUESTION))) == 1
+    assert all(Index(TOKENIZER, {f"id {n}": "w1 w5" for n in range(60)}, 8, 6).retrieve(QUESTION))
+
+
+def test_a_long_document_gives_its_best_passage_and_a_score_can_be_given():
+    text = " ".join(f"w{n}" for n in range(10, 41))
+    assert TOKENIZER.decode(Index(TOKENIZER, [text], 1, 4).best("w39 w40")) == "w37 w38 w39 w40"
+    assert Index(TOKENIZER, [text], 1, 4).retrieve("w1") == [()]
+    scores = {"w3": math.nan, "w4": 0.5, "w5": 0.1}
+    assert TOKENIZER.decode(Index(TOKENIZER, list(scores), 1, 4, lambda _, p: scores[p]).best("w5")) == "w4"
+
+
+def test_the_prompt_surrounds_the_passage_with_the_chat_template():
+    tokenizer = tiny_models.tokenizer(bos=True)
+    assert Prompt.of(tokenizer, "w0 {document} {question}", "w2") == Prompt((1, 2), (4,))
+    tokenizer.chat_template = "w7 {{ messages[0].content }} w8"
+    assert Prompt.of(tokenizer, "{question} {document}", "w2 \ue000") == Prompt((9, 4), (10,))
+
+
+STORY = Script(
+    ["Pi is 3.", "14", ".", " Code", " 7.", " Maybe", "!", " Fine", "."], [2] * 3 + [9] * 2 + [0, 0, 2, 2]
+)
+
+
+def test_sentences_are_kept_redacted_and_refilled_by_their_gaps():
+    answer, noise = logged(STORY, Plan(1e4, 12, 4))
+    assert answer.text == "Pi is 3.14. [redacted] Maybe! Fine."
+    assert [each.action for each in answer.sentences] == ["kept", "redacted", "refilled", "kept"]
+    assert [each.noisy_gap for each in answer.sentences] == pytest.approx([2, 4, 0, 2], abs=0.02)
+    assert [rho for _, rho in noise.tokens] == pytest.approx([6000 / 12] * 10 + [3000 / 4] * 3)
+    assert "Code" not in repr(answer)
+
+
+def test_a_refill_replaces_its_sentence_and_refills_share_their_budget():
+    answer, noise = logged(STORY, Plan(1e4, 12, 1), REFILL_ALL)
+    assert answer.text == "Pi is 3. 14 . Code"  # One token each, and each goes on from the last.
+    assert [rho for _, rho in noise.tokens[10:]] == pytest.approx([3000 / 4] * 4)
+
+
+def test_the_ablations_redact_alike_and_refill_at_random_or_never():
+    def actions(seed=0, **plan):
+        return tuple(each.action for each in logged(STORY, Plan(1e4, 12, 4, **plan), seed=seed)[0].sentences)
+
+    assert actions(refill="none") == actions(shares=(0.9, 0.1, 0)) == ("kept", "redacted", "kept", "kept")
+    drawn = {actions(seed, refill="random") for seed in range(20)}
+    assert {each.index("refilled") for each in drawn} == {0, 2, 3}
+    assert {(each[1], each.count("refilled")) for each in drawn} == {("redacted", 1)}
+
+
+def test_a_draft_that_ends_at_once_is_an_empty_answer():
+    assert logged(Script([], [0]), Plan(1, 4, 2))[0].text == ""
+
+
+def test_the_ledger_adds_budgets_refuses_past_its_cap_and_resumes(model):
+    ledger = pearl.Ledger(epsilon=5)  # ρ = 0.4497, and ε = 3 costs 0.1735
+    for _ in range(2):
+        private(model, ledger=ledger).ask(QUESTION, epsilon=3, max_tokens=1)
+    with pytest.raises(pearl.BudgetError, match=r"cap of ε = 5\. What is left pays for ε = 2\.27"):
+        private(model, ledger=ledger, score=lambda *_: 1 / 0).ask(QUESTION, epsilon=3)
+    assert ledger.spent_rho == pytest.approx(2 * 0.173483, abs=1e-5)
+    resumed = pearl.Ledger(epsilon=5, spent_rho=ledger.spent_rho)
+    resumed.charge(ledger.remaining_epsilon)
+    assert resumed.remaining_epsilon == 0
+
+
+def test_threads_share_a_ledger():
+    ledger = pearl.Ledger(epsilon=8)
+    with ThreadPoolExecutor(4) as pool:
+        tries = [pool.submit(ledger.charge, 1) for _ in range(80)]
+    assert sum(each.exception() is None for each in tries) == int(1.049136 / 0.020820)
+
+
+def test_noise_comes_from_the_operating_system(model, monkeypatch):
+    def answer():
+        random.seed(0), torch.manual_seed(0)
+        return private(model).ask(QUESTION, epsilon=0.1, max_tokens=10, refill_tokens=10)
+
+    assert answer() != answer()  # Ten nearly uniform tokens of 64.
+    repeated = []
+    for _ in range(2):
+        monkeypatch.setattr(random, "_urandom", random.Random(0).randbytes)
+        repeated.append(answer())
+    assert repeated[0] == repeated[1]
+    assert set(dataclasses.asdict(repeated[0])["sentences"][0]) == {"text", "action", "noisy_gap"}
+
+
+def test_the_token_ceiling_is_free(model):
+    ledger = pearl.Ledger(epsilon=1)
+    ceiling = private(model, ledger=ledger).token_ceiling(epsilon=8, max_tokens=16)
+    assert (ceiling, ledger.spent_rho) == (pytest.approx(1 / (1 + 63 * math.exp(-4 * 0.561018)), rel=1e-5), 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"question": " "}, "question must be text"),
+        ({"epsilon": math.nan}, "epsilon must be a finite number"),
+        ({"epsilon": math.inf}, "epsilon must be a finite number"),
+        ({"epsilon": -1}, "above 0"),
+        ({"max_tokens": 2.5}, "max_tokens must be a whole number"),
+        ({"refill_tokens": 0}, "refill_tokens must be"),
+        ({"max_tokens": 5000}, "reads at most 2,048"),
+        ({"shares": (0.6, 0.3, 0.3)}, "add up to 1"),
+        ({"shares": (1.2, 0.1, -0.3)}, "refills' share"),
+        ({"shares": (1, 0, 0)}, "gaps' share"),
+        ({"shares": (0.5, 0.5)}, "three numbers"),
+        ({"refill": "randm"}, "Did you mean 'random'"),
+    ],
+)
+def test_a_bad_question_is_refused_and_costs_nothing(model, options, message):
+    ledger = pearl.Ledger(epsilon=8)
+    with pytest.raises(InputError, match=message):
+        private(model, ledger=ledger).ask(**{"question": QUESTION, "epsilon": 1} | options)
+    assert ledger.spent_rho == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"documents": []}, "no documents"),
+        ({"documents": "w1 w2"}, "list of texts"),
+        ({"documents": pd.DataFrame({"text": CORPUS})}, "column of texts"),
+        ({"documents": ["w1", math.nan]}, "document 1 is a float"),
+        ({"documents": {"a": " "}}, "document 'a' is empty"),
+        ({"shards": 0}, "shards must be"),
+        ({"template": "{question}"}, "needs {document} once"),
+        ({"ledger": 8}, "must be a Ledger"),
+        ({"thresholds": (1, 2)}, "must be Thresholds"),
+    ],
+)
+def test_a_bad_corpus_is_refused(model, options, message):
+    with pytest.raises(InputError, match=message):
+        private(model, **options)
+
+
+def test_bad_budgets_thresholds_and_models_are_refused():
+    for options in ({"delta": 1}, {"delta": 0}, {"spent_rho": -1}, {"spent_rho": math.nan}):
+        with pytest.raises(InputError, match=next(iter(options))):
+            pearl.Ledger(epsilon=1, **options)
+    for low in (3, math.nan):
+        with pytest.raises(InputError, match="at most redact_above"):
+            pearl.Thresholds(refill_below=low, redact_above=2)
+    with pytest.raises(InputError, match=r"model\.eval"):
+        private(tiny_models.gpt2().train()).ask(QUESTION, epsilon=1)
+
+
+EXAMPLES = [
+    pearl.Example("w5 w6 w7", "w1", [("w8 w9", "supported"), ("w10", "identifier")]),
+    pearl.Example("w11", "w2 w3", [("w12 w13 w14 w15", "unsupported")]),
+    pearl.Example("w20 w21", "w4", [("w22", "unsupported"), ("w23 w24", "supported")]),
+]
+
+
+def test_calibration_measures_the_gap_that_answers_use(model):
+    expected = {"identifier": [], "supported": [], "unsupported": []}
+    for example in EXAMPLES:
+        prompt = Prompt.of(TOKENIZER, "w0 " + TEMPLATE, example.question)
+        groups = Groups(model, TOKENIZER, prompt, [tuple(TOKENIZER.encode(example.document))], 6)
+        gaps = mechanism.raw_gaps(groups, [tuple(TOKENIZER.encode(text)) for text, _ in example.sentences])
+        for (_, kind), gap in zip(example.sentences, gaps, strict=True):
+            expected[kind].append(gap)
+    found = pearl.calibrate(model, TOKENIZER, examples=EXAMPLES, template="w0 " + TEMPLATE)
+    assert max(map(max, expected.values())) > 0.1
+    assert found.gaps == {kind: pytest.approx(gaps, abs=1e-4) for kind, gaps in expected.items()}
+
+
+def test_thresholds_lie_between_the_kinds_and_never_cross():
+    found = pearl.Calibration({"identifier": (3.03,), "supported": (1.78,), "unsupported": (0.82,)})
+    assert dataclasses.astuple(found.thresholds) == pytest.approx((1.3, 2.405))
+    assert (found.identifier_auroc, found.unsupported_auroc) == (1, 1)
+    backwards = pearl.Calibration({"identifier": (0,), "supported": (1,), "unsupported": (2,)})
+    assert dataclasses.astuple(backwards.thresholds) == (0.5, 0.5)
+    higher, lower = [0, 1, 1, 3, 4], [0, 1, 2]
+    assert auroc(higher, lower) == pytest.approx(stats.mannwhitneyu(higher, lower).statistic / 15)
+
+
+@pytest.mark.parametrize(
+    ("examples", "message"),
+    [
+        (EXAMPLES[1:], "no identifier sentence"),
+        ([pearl.Example("w1", "w2", [("w3", "suported")])], "Did you mean 'supported'"),
+        ([pearl.Example("", "w2", [("w3", "supported")])], "example 0 needs a document"),
+    ],
+)
+def test_bad_examples_are_refused(model, examples, message):
+    with pytest.raises(InputError, match=message):
+        pearl.calibrate(model, TOKENIZER, examples=examples)
