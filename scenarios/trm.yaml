@@ -5,8 +5,8 @@ seed: 0
 repeats: 3
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 mismatch:
-  formats: [int8, mixfp4, nvfp4]
-  responses: 8
+  formats: [int8, mixfp4]   # also nvfp4, fp8 and the emulator's other formats
+  responses: 12
   new_tokens: 64
 training:
   policy: small   # It learns to sort five digits, first from garbled answers and then from rewards.

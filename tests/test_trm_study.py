@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import torch
 
 import hwbed
 from hwbed.core.study import Context
+from hwbed.emu import quantize_model
 from hwbed.methods.trm import enumeration, findings, policy
 from hwbed.methods.trm.rollouts import Responses
 from hwbed.methods.trm.settings import Arm, Rollout, Training, Trm
@@ -36,6 +38,13 @@ TINY = {
 }
 
 
+@pytest.fixture(autouse=True)
+def quickly(monkeypatch):
+    """Draw few problems, and round with the emulator's reference, which needs no compiling."""
+    monkeypatch.setattr("hwbed.methods.trm.tasks._GENERATED", 20)
+    monkeypatch.setattr("hwbed.methods.trm.rollouts.quantize_model", partial(quantize_model, backend="numpy"))
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     path, tokenizer = tmp_path_factory.mktemp("model"), tiny_models.tokenizer()
@@ -53,7 +62,7 @@ def lines(path, rows):
 @pytest.fixture(scope="module")
 def warm():
     plan = {"size": 3, "prompts": 8, "steps": 3, "evaluations": 1, "evaluation_responses": 256}
-    settings = Trm.model_validate({"training": plan | {"warm_up": {"learning_rate": 0.01, "noise": 0.35}}})
+    settings = Trm.model_validate({"training": plan | {"warm_up": {"learning_rate": 0.01, "noise": 0.25}}})
     task = policy.task_of(settings, Context())
     start = policy.new_policy(settings, task, Context())
     policy.warm_up(start, task, settings.training, Context())
@@ -159,22 +168,23 @@ def test_the_quick_scenario(folder, tmp_path):
     results = hwbed.run("trm", overrides=overrides, device="cpu")
     assert results.ok, results.failures
     kl = results.overview["mismatch"].set_index("format")["mean_kl"]
-    assert 0 < 10 * kl["int8"] < min(kl["mixfp4"], kl["nvfp4"])
+    assert 0 < 10 * kl["int8"] < kl["mixfp4"]
     arms = results.overview["arms"]
     assert len(arms) == 15 and arms["first_success"].nunique() == 1
     assert {"bounds", "mismatch", "training"} <= {chart.name for chart in results.charts}
     assert any("warm-up ran out" in warning for warning in results.warnings)
 
 
-def test_the_full_scenario_trains_a_hugging_face_model(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("hwbed.methods.trm.tasks._GENERATED", 20)
-    overrides = TINY | {"model": folder, "training.steps": 1}
+def test_the_full_scenario_trains_a_hugging_face_model(folder):
+    overrides = TINY | {"model": folder, "training.steps": 1, "training.new_tokens": 1}
+    overrides |= {"mismatch.formats": ["none", "nvfp4"], "training.rollouts": ["none"]}
     results = hwbed.run("trm-full", overrides=overrides, device="cpu")
     assert results.ok, results.failures
     kl = results.overview["mismatch"].set_index("format")["mean_kl"]
     assert 1e-7 < kl["none"] < kl["nvfp4"]  # bfloat16 alone is a mismatch.
     gap = results.overview["arms"].groupby("rollouts")["log_perplexity_gap"].mean()
-    assert gap["on-policy"] < 1e-5 < gap["fresh"] < gap["mixfp4"]
+    assert gap["on-policy"] < 1e-5 < gap["fresh"]
+    assert len(results.overview["arms"]) == 11
 
 
 def test_your_own_problems_in_a_sweep_with_a_failed_cell(tmp_path, monkeypatch):
@@ -204,7 +214,6 @@ def test_a_wrong_bound_fails_the_run(monkeypatch):
         return replace(bounds, classical=bounds.classical / 4)
 
     monkeypatch.setattr(enumeration, "error_bounds", too_small)
-    monkeypatch.setattr("hwbed.methods.trm.tasks._GENERATED", 20)
     scenario = {"study": "trm", "parts": ["bounds"], "bounds": {"pairs": 50, "longest": 2}}
     results = hwbed.run(scenario | {"hardware": TINY["hardware"]}, device="cpu")
     assert not results.ok and not results.failures

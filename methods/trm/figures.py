@@ -37,13 +37,15 @@ def mismatch(lengths: pd.DataFrame, our_max_kl: float) -> Chart:
     limits = {
         "max": f"TRM-Max: largest KL ≤ {PAPER['max'].max_kl:g}",
         "mean": f"TRM-Avg: mean KL ≤ {PAPER['mean'].mean_kl:g}",
+        "combined": f"Combined: ≤ {PAPER['combined'].max_kl:g} and ≤ {PAPER['combined'].mean_kl:g}",
         "ours": f"Ours: largest KL ≤ {our_max_kl:g}",
     }
-    figure, grid = plotting.panels(2, 3, width=3.1, height=2.4, sharex=True)
+    figure, grid = plotting.panels(2, 4, width=2.7, height=2.4, sharex=True)
     lengths = lengths.assign(tightest=lengths[list(NAMES)].min(axis=1))
     measures = {
         "median_max_kl": ("A response's largest KL (median)", PAPER["max"].max_kl),
         "mean_kl": ("Mean token KL", PAPER["mean"].mean_kl),
+        "sequence_kl": ("A response's total KL (mean)", None),
         "tightest": ("Tightest error bound, at least", 1),
     }
     for index, (format, own) in enumerate(lengths.groupby("format", sort=False)):
@@ -54,7 +56,8 @@ def mismatch(lengths: pd.DataFrame, our_max_kl: float) -> Chart:
         for axes, name in zip(grid[1], limits, strict=True):
             axes.plot(own["length"], own[f"accepted_{name}"], **style)
     for axes, (title, rule) in zip(grid[0], measures.values(), strict=True):
-        axes.axhline(rule, **_RULE)
+        if rule:
+            axes.axhline(rule, **_RULE)
         axes.set_title(title)
         plotting.log_scale(axes, "y")
     for axes, title in zip(grid[1], limits.values(), strict=True):
@@ -63,7 +66,7 @@ def mismatch(lengths: pd.DataFrame, our_max_kl: float) -> Chart:
         plotting.log_scale(axes, "x", sorted(set(lengths["length"])))
     grid[1, 0].set_ylabel("Responses accepted")
     plotting.legend_above(figure)
-    caption = "The same responses, cut at each length. Dots mark the paper's limits and the rewards' range."
+    caption = "The same responses, cut at each length. Dotted: the paper's limits, and the rewards' range."
     return Chart("mismatch", caption, figure)
 
 

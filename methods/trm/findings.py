@@ -56,6 +56,9 @@ def of_training(runs: pd.DataFrame, training: Training) -> Iterator[Claim]:
             yield claim_above(f"{under} {arm} learns", gain[name], 0)
             if clipped:
                 yield claim_above(f"{under} {arm} ends above PPO clipping", gain[name] - gain[clipped], 0)
+        if "trm-max" in gain and "uncorrected" in gain:
+            lead = gain["trm-max"] - gain["uncorrected"]
+            yield claim_above(f"{under} trm-max ends above no correction", lead, 0)
         if clipped and "trm-max" in masked:
             statement = f"{under} trm-max keeps a smaller log-perplexity gap than PPO clipping"
             yield claim_above(statement, gap[clipped] - gap["trm-max"], 0, "+.4f")

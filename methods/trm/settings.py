@@ -122,7 +122,7 @@ class Measurement(Settings):
 
     prompts: RecordsSetting | None = None
     """Questions or texts, taken from the top. By default, requests to explain Python's language reference."""
-    formats: Distinct[RolloutFormat] = ("int8", "mixfp4", "nvfp4")
+    formats: Distinct[RolloutFormat] = ("int8", "mixfp4")
     """A rollout model for each. With none, it differs by `dtype` alone."""
     responses: Count = 12
     """For each format. Prompts are reused if there are fewer."""

@@ -41,9 +41,8 @@ class Measured:
         from hwbed.methods.workloads.randomness import seed_of
 
         plan, model = self.settings.mismatch, self.settings.model.load(context.device)
-        floor = measure_mismatch(
-            model, model, self.prompts[:2], new_tokens=min(_CONTROL_TOKENS, plan.new_tokens)
-        )
+        short = [self.prompts[0][-length:] for length in (2, 8)]  # Their lengths differ, so one is padded.
+        floor = measure_mismatch(model, model, short, new_tokens=min(_CONTROL_TOKENS, plan.new_tokens))
         rollout_model = rollout_copy(model, self.settings.dtype)
         round_weights(rollout_model, self.format)
         found = measure_mismatch(
