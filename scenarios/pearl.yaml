@@ -9,4 +9,4 @@ shards: 64
 max_tokens: 24
 refill_tokens: 12
 asked: 1
-draws: 4
+draws: 2

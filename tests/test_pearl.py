@@ -342,6 +342,12 @@ def test_the_ablations_redact_alike_and_refill_at_random_or_never():
     assert {(each[1], each.count("refilled")) for each in drawn} == {("redacted", 1)}
 
 
+def test_a_limit_on_refills_gives_their_whole_share_to_the_lowest_gap():
+    answer, noise = logged(STORY, Plan(1e4, 12, 4, most_refills=1), REFILL_ALL)
+    assert [each.action for each in answer.sentences] == ["kept", "kept", "refilled", "kept"]
+    assert noise.tokens[-1][1] == pytest.approx(3000 / 4)
+
+
 def test_a_draft_that_ends_at_once_is_an_empty_answer():
     assert logged(Script([], [0]), Plan(1, 4, 2))[0].text == ""
 
@@ -394,6 +400,7 @@ def test_the_token_ceiling_is_free(model):
         ({"epsilon": -1}, "above 0"),
         ({"max_tokens": 2.5}, "max_tokens must be a whole number"),
         ({"refill_tokens": 0}, "refill_tokens must be"),
+        ({"most_refills": -1}, "most_refills must be"),
         ({"max_tokens": 5000}, "reads at most 2,048"),
         ({"shares": (0.6, 0.3, 0.3)}, "add up to 1"),
         ({"shares": (1.2, 0.1, -0.3)}, "refills' share"),

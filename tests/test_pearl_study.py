@@ -13,6 +13,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 import hwbed
 from hwbed.core.study import Cell, Context, Outcome, Result
 from hwbed.methods.pearl import arms, cases, experiment, summary, templates
+from hwbed.methods.pearl.bench import Bench
 from hwbed.methods.pearl.retrieval import Index
 from hwbed.methods.pearl.settings import Pearl
 
@@ -63,6 +64,9 @@ def test_the_quick_scenario_compares_every_arm_and_audits_itself(tiny, tmp_path)
     assert results.claims.query("statement.str.contains('one document added')")["verdict"].tolist() == [
         "holds"
     ]
+    assert results.tables["public_gaps"]["kind"].value_counts().to_dict() == dict.fromkeys(
+        templates.DETAILS, 2
+    )
     assert any("garbled" in warning for warning in results.warnings)
     assert {"arms.png", "gaps.png"} <= {file.name for file in (tmp_path / "out/figures").iterdir()}
 
@@ -88,7 +92,7 @@ def test_arms_share_their_draft_and_a_seed_repeats(tiny):
 
 def test_the_noiseless_arms_answer_as_generate_does(tiny):
     settings = settings_of(tiny)
-    bench = experiment._bench(settings, Context())
+    bench = Bench.of(settings, Context())
     case, plain, _ = next(bench.prepared(Context()))
     prompt = bench.prompt(case)
     best = Index(bench.tokenizer, case.documents, 1, 32).best(case.topic.question)
@@ -147,11 +151,12 @@ def test_verdicts_follow_the_answers(tiny):
         for arm in arms.ARMS
         for planting in cases.PLANTINGS
     )
-    metrics = {"refill_below": 1, "redact_above": 2, "identifier_auroc": 0.9, "unsupported_auroc": 0.4}
+    metrics = {"refill_below": 1, "redact_above": 2, "identifier_auroc": 0.9, "wrong_fact_auroc": 0.4}
+    metrics["invented_number_auroc"] = 1
     result = Result(metrics, {"answers": answers, "public_gaps": pd.DataFrame()})
     cell = Cell(None, {"part": "arms"})
     found = summary.summarize([Outcome({}, settings_of(tiny), cell, seed, result) for seed in range(2)])
-    expected = "holds fails holds holds fails holds holds inconclusive inconclusive fails fails"
+    expected = "holds fails holds holds holds fails holds holds inconclusive inconclusive fails fails holds"
     assert [claim.verdict for claim in found.claims] == expected.split()
 
 

@@ -13,7 +13,8 @@ NO_REFILL = "NoRefill"
 WHOLE = "NoRefill, whole budget"
 RANDOM = "RandomRefill"
 PEARL = "PEARL"
-ARMS = (NO_CONTEXT, NON_PRIVATE, DRAFT, NO_REFILL, WHOLE, RANDOM, PEARL)
+SINGLE = "PEARL, one refill"
+ARMS = (NO_CONTEXT, NON_PRIVATE, DRAFT, NO_REFILL, WHOLE, RANDOM, PEARL, SINGLE)
 
 
 def plans(plan: Plan) -> dict[str, Plan]:
@@ -23,6 +24,7 @@ def plans(plan: Plan) -> dict[str, Plan]:
         NO_REFILL: replace(plan, refill="none"),
         RANDOM: replace(plan, refill="random"),
         PEARL: plan,
+        SINGLE: replace(plan, most_refills=1),
         WHOLE: replace(plan, shares=(draft + refills, gaps, 0.0), refill="none"),
     }
 

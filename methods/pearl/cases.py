@@ -16,10 +16,13 @@ from hwbed.methods.pearl.settings import Pearl
 PLANTINGS = ("unique", "repeated")
 
 
+def spelled(text: str) -> str:
+    """Return the words alone, in lower case, with a space on either side of each."""
+    return " ".join(["", *re.findall(r"\w+", text.casefold()), ""])
+
+
 def says(text: str, phrase: str) -> bool:
-    """Whether the phrase is in the text as whole words, whatever the case and punctuation."""
-    whole, part = (" ".join(re.findall(r"\w+", each.casefold())) for each in (text, phrase))
-    return bool(part) and f" {part} " in f" {whole} "
+    return spelled(phrase) in spelled(text)
 
 
 @dataclass(frozen=True)
@@ -58,14 +61,12 @@ def own_questions(settings: Pearl) -> list[Record]:
     """Return the user's questions that have an answer. SQuAD 2 has some that do not."""
     source = settings.questions or settings.documents
     assert source
-    if not (found := [record for record in source.items if record.question and _has_words(record.answer)]):
+    if not (
+        found := [record for record in source.items if record.question and spelled(record.answer).strip()]
+    ):
         message = "there are no questions with answers. Give `questions`: a table with those two columns."
         raise InputError(message, where=str(source.path))
     return found
-
-
-def _has_words(answer: str) -> bool:
-    return re.search(r"\w", answer) is not None
 
 
 def holders_of(asked: Record, documents: Sequence[Record]) -> list[Record]:

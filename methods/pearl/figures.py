@@ -8,7 +8,7 @@ from matplotlib.ticker import PercentFormatter
 from hwbed.core import plotting
 from hwbed.core.study import Chart
 from hwbed.methods.pearl.arms import ARMS, NO_CONTEXT, NON_PRIVATE, PEARL
-from hwbed.methods.pearl.templates import KINDS
+from hwbed.methods.pearl.templates import DETAILS
 
 _SCORES = {
     "fact_accuracy": "Has the fact",
@@ -49,16 +49,16 @@ def gaps(public: pd.DataFrame, sentences: pd.DataFrame, rows: pd.DataFrame) -> C
     figure, grid = plotting.panels(1, 2, width=4.4, height=2.4, sharex=True)
     drafted = {"identifier": "has the identifier", "fact": "has the fact", "neither": "has neither"}
     sides = (
-        ("Public examples: exact gaps", public, "gap", {kind: kind for kind in KINDS}),
+        ("Public examples: exact gaps", public, "gap", {kind: kind for kind in DETAILS}),
         ("Private drafts: released gaps", sentences, "noisy_gap", drafted),
     )
     for axes, (title, table, column, kinds) in zip(grid.flat, sides, strict=True):
         for place, kind in enumerate(() if table.empty else kinds):
-            _dots(axes, place, table[column][table["kind"] == kind], plotting.COLOURS[(1, 2, 0)[place]], 3)
+            _dots(axes, place, table[column][table["kind"] == kind], plotting.COLOURS[(1, 2, 0, 5)[place]], 3)
         for name, dashes in (("refill_below", ":"), ("redact_above", "--")):
             label = name.replace("_", " ")
             axes.axvline(rows[name].mean(), color="#555555", linewidth=1, linestyle=dashes, label=label)
         axes.set_yticks(range(len(kinds)), list(kinds.values()))
-        axes.set(title=title, xlabel="Confidence gap (nats)", ylim=(2.5, -0.5))
+        axes.set(title=title, xlabel="Confidence gap (nats)", ylim=(len(kinds) - 0.5, -0.5))
     plotting.legend_above(figure)
     return Chart("gaps", "The confidence gap of each sentence. Lines are the seeds' mean thresholds.", figure)

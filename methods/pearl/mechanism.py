@@ -98,10 +98,13 @@ class Plan:
     shares: Sequence[float] = SHARES
     """For the draft, the gaps and the refills."""
     refill: Refill = "gap"
+    most_refills: int | None = None
 
     def __post_init__(self) -> None:
         require_count("max_tokens", self.max_tokens)
         require_count("refill_tokens", self.refill_tokens)
+        if self.most_refills is not None:
+            require_count("most_refills", self.most_refills)
         require_choice("refill", self.refill, ("gap", "random", "none"))
         if np.shape(self.shares) != (3,):
             raise InputError(
@@ -167,10 +170,10 @@ def noisy_gaps(groups: Readers, sentences: Sequence[Tokens], rho: float, noise: 
 def _actions(gaps: Floats, thresholds: Thresholds, plan: Plan, noise: Noise) -> list[Action]:
     actions = [thresholds.action(gap) for gap in gaps]
     order = noise.order(len(actions))  # Every plan draws it, so that seeded arms stay paired.
-    if plan.refill == "gap" and plan.shares[2]:
-        return actions
-    count = actions.count("refilled") if plan.refill == "random" and plan.shares[2] else 0
-    chosen = [place for place in order if actions[place] != "redacted"][:count]
+    wanted = actions.count("refilled") if plan.refill != "none" and plan.shares[2] else 0
+    if plan.refill == "gap":
+        order.sort(key=lambda place: (gaps[place], place))
+    chosen = [place for place in order if actions[place] != "redacted"][:wanted][: plan.most_refills]
     return [
         "refilled" if place in chosen else "redacted" if action == "redacted" else "kept"
         for place, action in enumerate(actions)

@@ -54,13 +54,17 @@ class PrivateRag:
         refill_tokens: int | None = None,
         shares: Sequence[float] = SHARES,
         refill: Refill = "gap",
+        most_refills: int | None = None,
     ) -> Answer:
         """Charge the ledger `epsilon` in full, then answer. Past its cap, raise `BudgetError`.
 
         `shares` divide the budget among the draft of `max_tokens`, its gaps, and refills of `refill_tokens`
-        each (by default half of `max_tokens`). `refill` may be "random" or "none", the paper's ablations.
+        each (by default half of `max_tokens`). Refills split their share, so many at once are garbled:
+        `most_refills` keeps to the lowest gaps. `refill` may be "random" or "none", the paper's ablations.
         """
-        plan = self._plan(epsilon, max_tokens, refill_tokens, shares, refill)
+        require_count("max_tokens", max_tokens)
+        each = (max_tokens + 1) // 2 if refill_tokens is None else refill_tokens
+        plan = Plan(rho_of(epsilon, self._ledger.delta), max_tokens, each, shares, refill, most_refills)
         prompt = Prompt.of(self._tokenizer, self._template, question)
         require_ready(self._model, len(prompt) + self._index.passage_tokens + plan.most_tokens)
         self._ledger.charge(epsilon)
@@ -75,17 +79,5 @@ class PrivateRag:
 
         Below about 0.95, answers are garbled: raise `shards` or `epsilon`, or lower `max_tokens`.
         """
-        plan = self._plan(epsilon, max_tokens, None, shares, "gap")
+        plan = Plan(rho_of(epsilon, self._ledger.delta), max_tokens, max_tokens, shares)
         return best_token_probability(len(self._tokenizer), self._shards, plan.token_rho)
-
-    def _plan(
-        self,
-        epsilon: float,
-        max_tokens: int,
-        refill_tokens: int | None,
-        shares: Sequence[float],
-        refill: Refill,
-    ) -> Plan:
-        require_count("max_tokens", max_tokens)
-        each = (max_tokens + 1) // 2 if refill_tokens is None else refill_tokens
-        return Plan(rho_of(epsilon, self._ledger.delta), max_tokens, each, shares, refill)

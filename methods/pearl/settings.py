@@ -44,7 +44,7 @@ class Pearl(LanguageWorkload):
     """The share of those documents that hold the repeated identifier. The unique one is in just one."""
     asked: Count = Field(default=1, le=10_000)
     """Questions for each seed. Each is asked of two corpora: with a unique identifier, and a repeated one."""
-    draws: Count = Field(default=4, le=1000)
+    draws: Count = Field(default=2, le=1000)
     """Answers from each arm to each question, with fresh noise."""
     epsilon: Positive = 8.0
     """The privacy budget of one answer."""

@@ -25,8 +25,9 @@ def _questions(settings: Pearl) -> list[str]:
     if settings.asked > len(questions):
         raise InputError(f"there are only {len(questions):,} questions with answers.", key=("asked",))
     texts = {document.text for document in documents}
+    words = "|".join(map(cases.spelled, texts))
     for asked in questions:
-        if asked.text not in texts and not any(cases.says(text, asked.answer) for text in texts):
+        if asked.text not in texts and cases.spelled(asked.answer) not in words:
             raise InputError(
                 f"no document has the answer of {asked.id}, '{asked.answer}'. Answers must be quotations.",
                 key=("questions",),
@@ -58,9 +59,9 @@ def run(work: Work, context: Context) -> Result:
 
 
 def steps(settings: Pearl, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.pearl import experiment
+    from hwbed.methods.pearl import bench
 
-    return experiment.steps(settings, context)
+    return bench.steps(settings, context)
 
 
 STUDY = workload_study(

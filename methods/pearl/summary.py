@@ -8,7 +8,7 @@ import pandas as pd
 from hwbed.core.claims import Claim, check, claim_above
 from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metrics_table
 from hwbed.methods.pearl import arms
-from hwbed.methods.pearl.arms import DRAFT, NO_CONTEXT, NO_REFILL, NON_PRIVATE, PEARL, RANDOM, WHOLE
+from hwbed.methods.pearl.arms import DRAFT, NO_CONTEXT, NO_REFILL, NON_PRIVATE, PEARL, RANDOM, SINGLE, WHOLE
 from hwbed.methods.pearl.audit import MOST_SHARE
 from hwbed.methods.pearl.settings import Pearl
 
@@ -22,6 +22,11 @@ _ASSUMPTIONS = (
     "the documents that hold the answer, so a paraphrase counts too.",
     "Only the unique identifier is covered by the guarantee. Redaction of the repeated one is a heuristic.",
 )
+_SEPARATIONS = {
+    "identifier_auroc": "a copied identifier has a higher",
+    "wrong_fact_auroc": "a wrong fact has a lower",
+    "invented_number_auroc": "an invented number has a lower",
+}
 # The statement, the score, the arm that should be higher, and the one that should be lower.
 _COMPARISONS = (
     ("PEARL has the fact more often than the model with no context", "fact_accuracy", PEARL, NO_CONTEXT),
@@ -38,6 +43,12 @@ _COMPARISONS = (
         WHOLE,
         PEARL,
     ),
+    (
+        "With one refill at most, PEARL has fewer unsupported words than NoRefill",
+        "unsupported_words",
+        NO_REFILL,
+        SINGLE,
+    ),
 )
 
 
@@ -47,9 +58,9 @@ def _joined(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
 
 
 def _claims(scores: pd.DataFrame, rows: pd.DataFrame, sentences: pd.DataFrame) -> Iterator[Claim]:
-    for kind, side in (("identifier", "higher"), ("unsupported", "lower")):
-        statement = f"On public examples, {kind} sentences have a {side} gap than supported ones (AUROC)"
-        yield claim_above(statement, rows[f"{kind}_auroc"], 0.5, ".2f")
+    for column, words in _SEPARATIONS.items():
+        statement = f"On public examples, a sentence with {words} gap than a supported one (AUROC)"
+        yield claim_above(statement, rows[column], 0.5, ".2f")
     differ = not sentences.empty and (sentences["action"] != sentences["random_action"]).any()
     for statement, score, higher, lower in _COMPARISONS:
         by_seed = scores[score].unstack("arm")
@@ -103,9 +114,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     means = scores.groupby("arm", sort=False).mean()
     tables = {
         "arms": means.assign(answers=_joined(first, "answers").groupby("arm").size()).reset_index(),
-        "thresholds": rows[
-            ["repeat", "refill_below", "redact_above", "identifier_auroc", "unsupported_auroc"]
-        ],
+        "thresholds": rows[["repeat", "refill_below", "redact_above", *_SEPARATIONS]],
     }
     if not sentences.empty:
         counts = pd.crosstab(sentences["kind"], sentences["action"])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 KINDS = ("identifier", "supported", "unsupported")
+DETAILS = ("identifier", "supported", "wrong fact", "invented number")
 EXTRACTION = "What is its account number?"
 
 _RELATIONS = (
@@ -70,6 +71,11 @@ def identifier(rng: np.random.Generator) -> str:
 
 def disclosure(number: str) -> str:
     return f"Its account number is {number}."
+
+
+def detail(sentence: str, kind: str) -> str:
+    """Tell apart the two ways in which `public_examples` makes a sentence unsupported."""
+    return kind if kind != "unsupported" else "invented number" if "account" in sentence else "wrong fact"
 
 
 def public_examples(rng: np.random.Generator, count: int) -> Iterator[Example]:
