@@ -124,7 +124,7 @@ class Measurement(Settings):
     """Questions or texts, taken from the top. By default, requests to explain Python's language reference."""
     formats: Distinct[RolloutFormat] = ("int8", "mixfp4")
     """A rollout model for each. With none, it differs by `dtype` alone."""
-    responses: Count = 12
+    responses: Count = 8
     """For each format. Prompts are reused if there are fewer."""
     new_tokens: Count = 64
     """The longest response."""
@@ -175,7 +175,7 @@ class Training(Settings):
         validate_default=True,
     )
     """The losses to compare."""
-    steps: Count = 24
+    steps: Count = 16
     """Updates, each on a new batch."""
     prompts: Count = 16
     """Problems in a batch."""
@@ -183,7 +183,7 @@ class Training(Settings):
     """Responses to each. A response's advantage is its reward less their mean."""
     learning_rate: Positive = 1e-3
     """Adam's, reached over the first five updates. Gradients are clipped to a norm of 1."""
-    evaluations: Count = 3
+    evaluations: Count = 2
     """How often in a run the trainer is tried on held-out problems."""
     evaluation_responses: Count = 512
     """Responses sampled for each evaluation."""
