@@ -8,8 +8,8 @@ arms: [default, gaussian, frame, gaussian-unit, frame-unit]   # also pissa and l
 rank: 8
 alpha: 16
 learning_rates: [3e-4]   # Give several, and each arm is judged at its own best.
-steps: 16
+steps: 12
 batch: 2
-prompt_tokens: 24
+prompt_tokens: 16
 answer_tokens: 24
 held_out: 16

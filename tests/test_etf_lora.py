@@ -161,6 +161,7 @@ def test_capture_matches_the_projector_and_averages_rank_over_width():
         (lambda: build_frame(2, 4.0), "width must be"),
         (lambda: build_frame(2, 4, steps=-1), "steps must be"),
         (lambda: coherence([1.0, 2.0]), "real matrix"),
+        (lambda: coherence(nn.Linear(2, 2)), "got a Linear"),
         (lambda: coherence([[1, math.nan]]), "NaN"),
         (lambda: coherence([[1, 0], [1, 0]]), "column 1"),
         (lambda: gradient_capture(np.zeros((2, 3)), np.ones((1, 3))), "all zeros"),
@@ -253,8 +254,11 @@ def test_fused_experts_and_diagonal_blocks_get_a_frame_each():
                 assert_tight(block)
 
 
-def test_a_tied_head_stays_tied():
-    model = lora(tiny_models.llama(tie_word_embeddings=True), ["embed_tokens"], ensure_weight_tying=True)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])  # peft shares one tensor, or copies it.
+def test_a_tied_head_stays_tied(dtype):
+    model = lora(
+        tiny_models.llama(tie_word_embeddings=True).to(dtype), ["embed_tokens"], ensure_weight_tying=True
+    )
     assert len(initialize(model, steps=3)) == 2
     (head,), (embedding,) = named(model, "lm_head.lora_A"), named(model, "lora_embedding_B")
     assert torch.equal(head, embedding.T)
@@ -296,6 +300,9 @@ def test_norms_controls_and_seeds():
     assert control.norm(dim=0).std() > 0.1
     assert torch.equal(weight(seed=5), weight(seed=5))
     assert not torch.equal(weight(seed=5), weight(seed=6))
+    with torch.autocast("cpu"):
+        under_autocast = weight()
+    assert torch.equal(under_autocast, weight())
 
 
 def test_sgd_moves_along_the_projected_gradient_and_stops_at_the_floor():

@@ -60,9 +60,9 @@ def tiny(files, **changes):
     return EtfLora(**TINY | {"model": files["gpt2"], "data": files["data"]} | changes)
 
 
-def test_the_quick_scenario(files, tmp_path):
+def test_the_quick_scenario(files):
     overrides = TINY | {"model": files["gpt2"], "repeats": 2, "learning_rates": [0.01]}
-    results = hwbed.run("etf-lora", overrides=overrides, out=tmp_path)
+    results = hwbed.run("etf-lora", overrides=overrides)
     assert results.ok, (results.failures, results.claims)
     arms = results.overview["arms"].set_index("arm")
     assert list(arms.index) == ["untrained", *list(ARMS)[:5]]
@@ -73,7 +73,7 @@ def test_the_quick_scenario(files, tmp_path):
     losses = results.summary.groupby("arm")["held_out_loss"].mean()
     assert f"the frame gains {losses['gaussian'] - losses['frame']:+.4f}" in results.conclusion
     assert results.claims["statement"].str.contains("beats").sum() == 5
-    assert {"capture", "coherence", "convergence"} <= {file.stem for file in tmp_path.glob("figures/*.png")}
+    assert [chart.name for chart in results.charts][:3] == ["convergence", "capture", "coherence"]
 
 
 def test_the_full_scenario(files):
@@ -175,7 +175,7 @@ def test_a_frozen_a_stays_and_the_steps_repeat(files):
         trainer.update()
     assert torch.equal(trainer.norms(), start)
     assert losses[2] < losses[0]
-    step = study.steps(settings, Context())["coherence step"]
+    step = study.steps(settings, Context())["coherence gradient"]
     assert torch.equal(step(), step())
 
 

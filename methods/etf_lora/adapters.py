@@ -1,7 +1,7 @@
 """Finds the factors of a peft model's LoRA adapters, and refuses those that cannot safely be replaced."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -30,6 +30,10 @@ class Site:
     blocks: int
     """How many matrices `random` stacks: one for each fused expert or diagonal block."""
 
+    @property
+    def is_embedding(self) -> bool:
+        return self.adapter in self.layer.lora_embedding_A
+
     def matrices(self, values: Tensor) -> Tensor:
         """Return values in the shape of `random` as [blocks, rank, width]."""
         return values.reshape(self.blocks, len(values) // self.blocks, -1)
@@ -39,7 +43,7 @@ class Site:
         yield from ((zero, torch.zeros_like(zero)) for zero in self.zeros)
         if self.adapter in (magnitudes := self.layer.lora_magnitude_vector):  # DoRA's are trained too.
             a, b = self.random, torch.zeros_like(self.zeros[0])
-            if self.adapter in self.layer.lora_embedding_A:
+            if self.is_embedding:
                 a, b = b, a.T
             fresh = copy.deepcopy(magnitudes[self.adapter])
             fresh.update_layer(base_layer=self.layer.get_base_layer(), lora_A=a, lora_B=b, scaling=1.0)
@@ -67,7 +71,7 @@ def _site(name: str, layer: Any, adapter: str) -> Site:
 
 def _require_plain_start(model: torch.nn.Module, adapter: str) -> None:
     for module in model.modules():
-        config = getattr(module, "peft_config", {}).get(adapter)
+        config = (getattr(module, "peft_config", None) or {}).get(adapter)
         start = getattr(config, "init_lora_weights", True)
         if str(start).lower() not in _PLAIN_STARTS:
             raise InputError(
@@ -95,7 +99,11 @@ def find_sites(model: Any, adapter: str | Sequence[str] | None, *, discard: bool
     known = list(dict.fromkeys(own for _, _, own in held))
     if adapter is None:
         adapter = [own for _, layer, own in held if own in layer.active_adapters]
-    chosen = list(dict.fromkeys([adapter] if isinstance(adapter, str) else adapter))
+    chosen = list(
+        dict.fromkeys(
+            adapter if isinstance(adapter, Iterable) and not isinstance(adapter, str) else [adapter]
+        )
+    )
     if not chosen:
         raise InputError(f"no LoRA adapter is named or active. Give `adapter` one of: {', '.join(known)}.")
     for own in chosen:

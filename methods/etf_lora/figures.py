@@ -88,6 +88,7 @@ def capture(draws: pd.DataFrame, best: pd.DataFrame) -> Chart:
         plotting.log_scale(axes, "x")
         axes.legend(loc="lower left", bbox_to_anchor=(-0.1, 1), ncols=3, fontsize=7.5, columnspacing=0.8)
         caption += " On the right, each arm's own A. The best possible is the top singular directions' share."
+        caption += " LoRA-GA is made from the first step's gradient." * ("lora-ga" in means.index)
     return Chart("capture", caption, figure)
 
 
@@ -100,10 +101,11 @@ def coherence(sizes: pd.DataFrame) -> Chart:
     axes.plot(own["width"], own["lower_bound"], "--", color=_GREY, label="With Levenshtein's bound")
     axes.plot(own["width"], own["welch_bound"], ":", color=_GREY, label="Welch bound")
     axes.set(xlabel=f"Width, at rank {sizes['rank'].iloc[0]}", ylabel="Coherence", ylim=(0, 1.03))
-    plotting.log_scale(axes, "x")
+    plotting.log_scale(axes, "x", sorted(own["width"])[::-1])
     plotting.legend_above(figure, columns=3)
     caption = (
-        "The largest |cosine| between two columns, in one draw. Only an exact ETF meets the Welch bound. "
+        "The largest |cosine| between two columns, in one draw. Only an exact ETF meets the Welch bound, "
+        "and where we have one, both frames are it. "
         "Beyond a width of rank(rank + 1)/2 there is none, and Levenshtein's bound is higher."
     )
     return Chart("coherence", caption, figure)

@@ -55,8 +55,8 @@ def same_start(curves: pd.DataFrame, dtype: str) -> Iterator[Claim]:
 def capture_table(draws: pd.DataFrame) -> pd.DataFrame:
     """Return capture by kind, as a multiple of rank/width: its mean, and its spread and worst in a layer."""
     ratios = (draws["capture"] / draws["even_share"]).groupby([draws["kind"], draws["layer"]], sort=False)
-    layers = ratios.agg(mean="mean", deviation="std", worst="min")
-    table: pd.DataFrame = layers.groupby("kind", sort=False).mean()
+    layers = pd.DataFrame({"mean": ratios.mean(), "deviation": ratios.std(), "worst": ratios.min()})
+    table = layers.groupby("kind", sort=False).mean()
     shares = draws.groupby("kind")[["capture", "even_share", "best"]].mean()
     return table.add_suffix("_over_even").join(shares).reset_index()
 

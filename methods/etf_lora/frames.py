@@ -51,7 +51,7 @@ def _tight(columns: Tensor) -> Tensor | None:
     return None
 
 
-def _push(columns: Tensor, neighbours: int) -> Tensor:
+def repulsion(columns: Tensor, neighbours: int) -> Tensor:
     """Return the tangent gradient of Σ max(|cosine| − t, 0)², where a column has `neighbours` above t."""
     sample = (columns[:, :_SAMPLED_COLUMNS].T @ columns).abs_()
     threshold = float(sample.topk(neighbours + 1).values[:, -1].mean())  # The first is the column itself.
@@ -64,15 +64,16 @@ def _push(columns: Tensor, neighbours: int) -> Tensor:
     return gradient - columns * (columns * gradient).sum(0)
 
 
-def spread(columns: Tensor, steps: int) -> Tensor:
+def _spread(columns: Tensor, steps: int) -> Tensor:
     """Lower the coherence. In a jammed packing a column has about `rank` contacts, so we end with those."""
     rank, width = columns.shape
     velocity = torch.zeros_like(columns)
-    for step in range(steps):
-        left = 1 - step / steps
-        push = _push(columns, min(round(rank * 2**left), width - 2))
-        velocity = _MOMENTUM * velocity + push * (math.sqrt(width) / push.norm().clamp(min=1e-20))
-        columns = _tighter(functional.normalize(columns - _FIRST_MOVE * left * velocity, dim=0))
+    with geometry.without_autocast(columns):
+        for step in range(steps):
+            left = 1 - step / steps
+            push = repulsion(columns, min(round(rank * 2**left), width - 2))
+            velocity = _MOMENTUM * velocity + push * (math.sqrt(width) / push.norm().clamp(min=1e-20))
+            columns = _tighter(functional.normalize(columns - _FIRST_MOVE * left * velocity, dim=0))
     return columns
 
 
@@ -86,7 +87,7 @@ def _approximate(rank: int, width: int, rng: np.random.Generator, steps: int, de
     start = None
     while start is None:
         start = _tight(torch.from_numpy(rng.standard_normal((rank, width))))
-    if not steps or (end := _tight(spread(start.float().to(device), steps).cpu().double())) is None:
+    if not steps or (end := _tight(_spread(start.float().to(device), steps).cpu().double())) is None:
         return start
     return min(end, start, key=lambda frame: geometry.coherence(frame.float().to(device)))
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,6 +34,11 @@ def lower_bound(rank: int, width: int) -> float:
     return math.sqrt((3 * width - rank * (rank + 2)) / ((rank + 2) * (width - rank)))
 
 
+def without_autocast(tensor: Tensor) -> torch.autocast:
+    """A caller's autocast would round inner products to 16 bits."""
+    return torch.autocast(tensor.device.type, enabled=False)
+
+
 def inner_products(columns: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
     """Yield the blocks of AᵀA on and above its diagonal, with the diagonal itself zeroed."""
     size = _CPU_BLOCK if columns.is_cpu else _DEVICE_BLOCK
@@ -44,13 +50,18 @@ def inner_products(columns: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
 
 
 def _matrix(name: str, values: Any) -> Tensor:
-    tensor = values.detach() if isinstance(values, Tensor) else torch.tensor(values)
+    try:
+        tensor = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} must be a tensor or array of numbers; got a {type(values).__name__}."
+        ) from error
     if tensor.ndim < 2 or not tensor.numel() or tensor.is_complex():
         raise InputError(f"{name} must be a real matrix with entries; got the shape {tuple(tensor.shape)}.")
-    if not tensor.isfinite().all():
-        raise InputError(f"{name} has NaN or infinite values.")
     tensor = tensor.flatten(1).to(torch.promote_types(tensor.dtype, torch.float32))
-    if not (largest := tensor.abs().max()):
+    if not (largest := tensor.abs().amax()).isfinite():
+        raise InputError(f"{name} has NaN or infinite values.")
+    if not largest:
         raise InputError(f"{name} is all zeros.")
     return tensor / largest  # No measure depends on scale, and squares must not underflow.
 
@@ -64,7 +75,8 @@ def coherence(matrix: Any) -> float:
     lengths = columns.norm(dim=0)
     if not lengths.all():
         raise InputError(f"column {int(lengths.argmin())} of the matrix is zero, so it has no direction.")
-    peaks = [block.abs_().amax() for _, _, block in inner_products(columns / lengths)]
+    with without_autocast(columns):
+        peaks = [block.abs_().amax() for _, _, block in inner_products(columns / lengths)]
     return min(float(torch.stack(peaks).max()), 1.0)
 
 
@@ -86,7 +98,8 @@ def gradient_capture(gradient: Any, matrix: Any) -> float:
             f"the gradient has {full.shape[1]:,} columns and the matrix has {rows.shape[1]:,}. "
             "Give the gradient as [outputs, width] and the matrix as [rank, width]."
         )
-    return float((full @ row_basis(rows).to(full).T).square().sum() / full.square().sum())
+    with without_autocast(full):
+        return float((full @ row_basis(rows).to(full).T).square().sum() / full.square().sum())
 
 
 def tightness_error(matrix: Tensor) -> float:

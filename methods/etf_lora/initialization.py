@@ -27,11 +27,15 @@ def _norms(site: Site, norm: str) -> list[float]:
     return norms
 
 
-def _drawn(site: Site, frame: Frame | None, norms: Sequence[float], seed: int) -> Tensor:
-    """Return a site's new values. Its stream follows its name, so that no other layer can change them."""
-    name = int.from_bytes(hashlib.sha256(f"{site.adapter} {site.name}".encode()).digest()[:8])
-    rng, shape = np.random.default_rng([seed, name]), site.matrices(site.random).shape[1:]
-    blocks = []
+def _stream(site: Site, embeddings: Sequence[Site], seed: int) -> np.random.Generator:
+    """Return a stream that follows the site's name. A head that is tied to an embedding takes that one's."""
+    tied = (e for e in embeddings if e.adapter == site.adapter and e.random.cpu().equal(site.random.cpu()))
+    name = f"{site.adapter} {next(tied, site).name}"
+    return np.random.default_rng([seed, int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])])
+
+
+def _drawn(site: Site, frame: Frame | None, norms: Sequence[float], rng: np.random.Generator) -> Tensor:
+    shape, blocks = site.matrices(site.random).shape[1:], []
     for norm in norms:
         block = shuffled(frame.matrix, rng) if frame else torch.from_numpy(rng.standard_normal(shape))
         blocks.append(block * (norm / block.norm()))
@@ -105,21 +109,19 @@ def initialize(
     sites = find_sites(model, adapter, discard=discard)
     norms = [_norms(site, norm) for site in sites]
     frames: dict[tuple[int, int], Frame] = {}
-    drawn: dict[tuple[Any, ...], Tensor] = {}
+    embeddings = [site for site in sites if site.is_embedding]
     writes, rows = [], []
     for site, wanted in zip(sites, norms, strict=True):
         _, rank, width = site.matrices(site.random).shape
         if kind == "frame" and (rank, width) not in frames:
             frames[rank, width] = build_frame(rank, width, seed=seed, steps=steps, device=site.random.device)
         frame = frames.get((rank, width))
-        memory = (site.random.device, site.random.data_ptr())  # A tied head shares its embedding's.
-        if memory not in drawn:
-            drawn[memory] = _drawn(site, frame, wanted, seed)
-            writes.append((site.random, drawn[memory]))
+        values = _drawn(site, frame, wanted, _stream(site, embeddings, seed))
+        writes.append((site.random, values))
         if discard:
             with torch.no_grad():
                 writes.extend(site.resets())
-        rows.append(_described(site, frame, drawn[memory]))
+        rows.append(_described(site, frame, values))
         if progress:
             progress(len(rows) / len(sites))
     report = pd.DataFrame(rows)

@@ -51,7 +51,7 @@ def weight_gradients(layers: Mapping[str, Any]) -> Iterator[dict[str, Tensor]]:
     for name, layer in layers.items():
         gradient, layer.weight.grad = layer.weight.grad, None
         layer.weight.requires_grad_(False)
-        if gradient is not None and gradient.isfinite().all() and gradient.any():  # Some layers never run.
+        if gradient is not None and 0 < gradient.abs().amax() < torch.inf:  # Some layers never run.
             gradients[name] = (gradient if isinstance(layer, torch.nn.Linear) else gradient.T).float()
 
 

@@ -46,7 +46,7 @@ class EtfLora(LanguageWorkload):
     """Records to score on, from the first on. By default, some are set aside from `data`."""
     held_out: Count = 16
     """Records to score on. With several learning rates, as many more of `data` choose among them."""
-    prompt_tokens: Count = 24
+    prompt_tokens: Count = 16
     """A longer question keeps only its end."""
     answer_tokens: Count = 24
     """A longer answer or text keeps only its start. The loss is on these tokens."""
@@ -68,7 +68,7 @@ class EtfLora(LanguageWorkload):
     """Every arm trains at each, and is judged at its own best."""
     schedule: Annotated[str, one_of("schedule", "constant", "cosine")] = "constant"
     """constant, or cosine after a warm-up of 3% of the steps."""
-    steps: Count = Field(default=16, ge=2)
+    steps: Count = Field(default=12, ge=2)
     """Optimizer steps in each run."""
     batch: Count = 2
     """Records in a step."""

@@ -50,7 +50,7 @@ def run(work: "Work", context: Context) -> Result:
 
 
 def steps(settings: EtfLora, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.etf_lora.frames import build_frame, spread
+    from hwbed.methods.etf_lora.frames import build_frame, repulsion
     from hwbed.methods.etf_lora.training import width_of
     from hwbed.methods.etf_lora.work import Training
 
@@ -66,7 +66,7 @@ def steps(settings: EtfLora, context: Context) -> dict[str, Callable[[], object]
     named: dict[str, Callable[[], object]] = {"LoRA training step": train}
     if 2 * settings.rank <= (width := max(map(width_of, trainer.layers.values()))):
         columns = build_frame(settings.rank, width, steps=0).matrix.float().to(context.device)
-        named["coherence step"] = lambda: spread(columns, 1)
+        named["coherence gradient"] = lambda: repulsion(columns, settings.rank)
     return named
 
 
