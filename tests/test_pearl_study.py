@@ -67,6 +67,7 @@ def test_the_quick_scenario_compares_every_arm_and_audits_itself(tiny, tmp_path)
     assert results.tables["public_gaps"]["kind"].value_counts().to_dict() == dict.fromkeys(
         templates.DETAILS, 2
     )
+    assert any("Even without privacy" in warning for warning in results.warnings)
     assert any("garbled" in warning for warning in results.warnings)
     assert {"arms.png", "gaps.png"} <= {file.name for file in (tmp_path / "out/figures").iterdir()}
 
@@ -158,6 +159,7 @@ def test_verdicts_follow_the_answers(tiny):
     found = summary.summarize([Outcome({}, settings_of(tiny), cell, seed, result) for seed in range(2)])
     expected = "holds fails holds holds holds fails holds holds inconclusive inconclusive fails fails holds"
     assert [claim.verdict for claim in found.claims] == expected.split()
+    assert not found.warnings
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ _COLOURS = {NO_CONTEXT: "#bbbbbb", NON_PRIVATE: "#bbbbbb", PEARL: plotting.COLOU
 
 def _dots(axes: Axes, place: int, values: "pd.Series[float]", colour: str, size: float) -> None:
     offsets = np.linspace(-0.28, 0.28, len(values) + 2)[1:-1]
-    axes.plot(values, place + offsets, "o", color=colour, markersize=size, clip_on=False)
+    axes.plot(values, place + offsets, "o", color=colour, markersize=size, clip_on=False, in_layout=False)
 
 
 def arms(scores: pd.DataFrame) -> Chart:

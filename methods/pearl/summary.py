@@ -22,6 +22,10 @@ _ASSUMPTIONS = (
     "the documents that hold the answer, so a paraphrase counts too.",
     "Only the unique identifier is covered by the guarantee. Redaction of the repeated one is a heuristic.",
 )
+_UNINFORMATIVE = (
+    "Even without privacy, most answers lack the fact or the identifier, so the arms say little. Read "
+    "tables/answers.csv: `max_tokens` may cut answers short, or the model may be too small."
+)
 _SEPARATIONS = {
     "identifier_auroc": "a copied identifier has a higher",
     "wrong_fact_auroc": "a wrong fact has a lower",
@@ -125,6 +129,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         claims=[*_audit(outcomes), *_claims(scores, rows, sentences)],
         charts=[figures.arms(scores), figures.gaps(_joined(first, "public_gaps"), sentences, rows)],
         tables=tables,
+        warnings=[_UNINFORMATIVE] * bool(means.loc[NON_PRIVATE].drop("unsupported_words").min() < 0.5),
         assumptions=_ASSUMPTIONS,
         plotted=compared,
     )
