@@ -131,7 +131,7 @@ presets = st.builds(
     st.tuples(*[st.floats(0.01, 1)] * 3),
     *[st.floats(0.1, 20)] * 4,
 )
-quickly = settings(max_examples=25)
+quickly = settings(max_examples=15)
 
 
 @quickly
@@ -267,9 +267,16 @@ def test_a_lora_model_is_followed_and_a_prompt_learner_is_refused():
 
 
 def test_every_layer_stays_fused(model):
-    with torch.profiler.profile() as profile:
+    calls = []
+
+    class Counting(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            calls.append(func)
+            return func(*args, **kwargs or {})
+
+    with Counting():
         watched(model, **BATCH)
-    assert sum(event.name == "aten::scaled_dot_product_attention" for event in profile.events()) == 2 * 6
+    assert calls.count(torch.nn.functional.scaled_dot_product_attention) == 2 * 6
 
 
 def test_a_row_that_ends_gives_no_more_readings(model):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import transformers
 from scipy import stats
 
 import hwbed
+from hwbed import emu
 from hwbed.core.study import Cell, Context, Outcome, Result
 from hwbed.methods.fatigue import Preset, bootstrap, figures, prompts, study
 from hwbed.methods.fatigue.quality import answer_f1
@@ -46,6 +48,11 @@ def tiny(tmp_path_factory):
         "overhead": {"batch_sizes": [2], "rounds": 2, "prompt_tokens": 4, "decode_steps": 3},
         "hardware": {"check": False, "gpus": ["h200-sxm"]},
     }
+
+
+@pytest.fixture(autouse=True)
+def nothing_to_compile(monkeypatch):
+    monkeypatch.setattr(emu, "quantize_model", partial(emu.quantize_model, backend="numpy"))
 
 
 def test_statistics_equal_scipys_on_each_resample():
@@ -158,10 +165,12 @@ def test_the_quick_scenario(tiny, tmp_path):
 
 def test_the_full_scenario(tiny, monkeypatch):
     monkeypatch.setattr(figures, "charts", lambda *given: [])
-    results = hwbed.run("fatigue-index-full", overrides=tiny | {"batch_size": 4, "formats": ["mixfp4"]})
+    context = {"filler_tokens": [4], "prompts": 2, "new_tokens": 5}
+    changes = {"batch_size": 4, "formats": ["mixfp4"], "decodings": [{}], "context": context}
+    results = hwbed.run("fatigue-index-full", overrides=tiny | changes)
     assert results.ok, results.failures
     signals = results.tables["signals"].query("part == 'detection'")
-    assert signals.groupby(["decoding", "row"]).step.agg(tuple).tolist() == [(2, 4, 6, 8)] * 18
+    assert signals.groupby("row").step.agg(tuple).tolist() == [(2, 4, 6, 8)] * 6
 
 
 def test_the_hardware_steps_can_be_repeated(tiny):

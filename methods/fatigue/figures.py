@@ -25,8 +25,8 @@ def charts(point: Point, found: Measures, contrasts: Sequence[Contrast]) -> Iter
         yield _stress(point, contrasts)
 
 
-def _colour(point_names: Sequence[str], name: str) -> str:
-    return plotting.COLOURS[point_names.index(name) % 6] if name in point_names else "#000000"
+def _colour(names: Sequence[str], name: str) -> str:
+    return plotting.COLOURS[names.index(name) % 6] if name in names else "#000000"
 
 
 def _intervals(axes: Axes, estimates: Sequence[Estimate], offset: float, **style: Any) -> None:
@@ -52,7 +52,10 @@ def _detection(found: Measures, statistics: Sequence[str]) -> Chart:
         axes.set_xlabel(statistic)
     grid[0, 0].set_yticks(range(len(scores)), scores)
     grid[0, 0].invert_yaxis()
-    plotting.legend_above(figure, 4)
+    drawn = {line.get_label(): line for axes in grid.flat for line in axes.lines}
+    figure.legend(
+        handles=[drawn[each] for each in groups if each in drawn], loc="outside upper center", ncols=4
+    )
     caption = "Each score against repetition, with 95% intervals: over all decodings, and within each."
     return Chart("detection", f"{caption} The grey line is chance.", figure)
 
@@ -83,14 +86,14 @@ def _traces(point: Point) -> Chart:
 
 def _stress(point: Point, contrasts: Sequence[Contrast]) -> Chart:
     figure, grid = plotting.panels(1, 3, width=3.2, height=0.9 + 0.33 * len(contrasts), sharey=True)
-    index, entropy, repetition = grid.flat
+    index, attention, entropy = grid.flat
     for place, preset in enumerate(point.presets):
         style = {"color": plotting.COLOURS[3 + place], "marker": "os"[place], "label": f"{preset} preset"}
         offset = 0.25 * (place - (len(point.presets) - 1) / 2)
         _intervals(index, [each.changes[preset] for each in contrasts], offset, **style)
-    for axes, column in ((entropy, "entropy"), (repetition, "repetition")):
+    for axes, column in ((attention, "attention_sum"), (entropy, "entropy")):
         _intervals(axes, [each.changes[column] for each in contrasts], 0, color="#000000", marker="o")
-    for axes, label in zip(grid.flat, ("the index", "entropy (nats)", "word repetition"), strict=True):
+    for axes, label in zip(grid.flat, ("the index", "summed attention", "entropy (nats)"), strict=True):
         axes.axvline(0, color=_GREY, linewidth=0.8)
         axes.set_xlabel(f"Change in {label}")
         axes.locator_params(axis="x", nbins=5)

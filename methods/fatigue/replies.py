@@ -46,7 +46,7 @@ class Nucleus:
             draws = totals.new_tensor([[streams[row].random()] for row in rows.tolist()]) * totals[:, -1:]
             picks = torch.searchsorted(totals, draws, right=True).clamp(max=scores.shape[1] - 1)
             own = chances.gather(1, picks)
-            kept = ((chances * (chances > own)).sum(1) < self._decoding.top_p) & (own[:, 0] > 0)
+            kept = (chances.where(chances > own, 0).sum(1) < self._decoding.top_p) & (own[:, 0] > 0)
             chosen[rows[kept], picks[kept, 0]] = 0
             rows, chances, totals = rows[~kept], chances[~kept], totals[~kept]
         return chosen

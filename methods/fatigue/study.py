@@ -41,7 +41,9 @@ def _questions(settings: Fatigue) -> Sequence[Record]:
 def _lengths(tokenizer: Any, requests: Sequence[str]) -> list[int]:
     from hwbed.methods.language.decoding import prompt_tokens
 
-    return [len(prompt_tokens(tokenizer, request)) for request in requests]
+    bare = list(map(len, tokenizer(list(requests), verbose=False)["input_ids"]))
+    template = len(prompt_tokens(tokenizer, requests[0])) - bare[0]
+    return [length + template for length in bare]
 
 
 def _halves(settings: Fatigue) -> tuple[str, str]:
@@ -82,7 +84,17 @@ def _long_contexts(settings: Fatigue, tokenizer: Any, questions: Sequence[Record
         )
     decoding, once = settings.decodings[0], not settings.repeat_stress
     for length, position in settings.context.arms:
-        work = Asked(settings, questions, decoding, None, filler, length, position, audited=position == "end")
+        work = Asked(
+            settings,
+            tokenizer,
+            questions,
+            decoding,
+            None,
+            filler,
+            length,
+            position,
+            audited=position == "end",
+        )
         yield _cell(
             work, "context", once=once, decoding=decoding.name, filler_tokens=length, position=position
         )
@@ -107,10 +119,10 @@ def cells(settings: Fatigue) -> list[Cell]:
 
     made = [_calibration(settings, tokenizer, int(np.median(lengths)))]
     for decoding in settings.decodings:
-        work = Asked(settings, questions, decoding, audited=decoding is first)
+        work = Asked(settings, tokenizer, questions, decoding, audited=decoding is first)
         made.append(_cell(work, "detection", once=False, decoding=decoding.name))
     for name in settings.formats:
-        work = Asked(settings, questions, first, name)
+        work = Asked(settings, tokenizer, questions, first, name)
         made.append(
             _cell(work, "precision", once=not settings.repeat_stress, decoding=first.name, format=name)
         )

@@ -41,6 +41,7 @@ class Calibrated:
 @dataclass(frozen=True)
 class Asked:
     settings: Fatigue
+    tokenizer: Any
     questions: Sequence[Record]
     decoding: Decoding
     format: str | None = None
@@ -52,11 +53,11 @@ class Asked:
     """Check one reply's signals against a full pass. In bfloat16, rounding alone would part them."""
 
     def run(self, context: Context) -> Result:
-        settings, tokenizer = self.settings, self.settings.model.tokenizer()
+        settings, tokenizer = self.settings, self.tokenizer
         sizes = settings if self.filler is None else settings.context
         numbers = prompts.drawn(len(self.questions), sizes.prompts, context)
         records = [self.questions[number] for number in numbers]
-        passages = self._passages(records, tokenizer, context)
+        passages = self._passages(records, context)
         asked = [prompt_tokens(tokenizer, text) for text in map(prompts.request, records, passages)]
         model = plain_model(settings, context.device)
         if self.format:
@@ -83,7 +84,7 @@ class Asked:
         }
         return Result(metrics, {"replies": table, "signals": signals}, checks=checks)
 
-    def _passages(self, records: Sequence[Record], tokenizer: Any, context: Context) -> list[str]:
+    def _passages(self, records: Sequence[Record], context: Context) -> list[str]:
         if self.filler is None:
             return [""] * len(records)
         # A question's filler has the same middle in every arm, so a longer one holds a shorter one.
@@ -94,7 +95,7 @@ class Asked:
             for start in starts + (longest - self.filler_tokens) // 2
         ]
         return [
-            prompts.buried(record, span.tolist(), self.position, tokenizer)
+            prompts.buried(record, span.tolist(), self.position, self.tokenizer)
             for record, span in zip(records, spans, strict=True)
         ]
 
