@@ -40,7 +40,7 @@ class Mismatch:
         """Return a row for each limit on a response's length: by default, the powers of 2 and the longest.
 
         `accepted_NAME` is the share that a region accepts by the exact KL, and `sampled_NAME` by the
-        estimators. The bounds take the largest KL seen for δ, so the true ones are at least as large.
+        estimators. The bounds take δ and D_seq from the sample, and the true δ is at least as large.
         """
         longest = self.kl.shape[1]
         if lengths is None:

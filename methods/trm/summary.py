@@ -15,7 +15,7 @@ _ASSUMPTIONS = (
     "A quantized rollout model is emulated: its linear layers' weights are rounded, and its activations, "
     "embeddings and head are not. A real engine's kernels add a mismatch of their own.",
     "Sampling is at temperature 1, without top-p or dropout.",
-    "The bounds on a real model use the largest KL in the sample, so the true ones are at least as large.",
+    "The bounds on a real model take δ and D_seq from the sample. The true δ is at least as large.",
     "Success is the share of the trainer's sampled responses to held-out problems that are right.",
     "A batch with no accepted response makes no update. Arms with `ours` in their name are not the paper's.",
 )
