@@ -28,7 +28,7 @@ def left_padded(
 
 
 def last_logits(model: Any, tokens: torch.Tensor, mask: torch.Tensor, count: int, cache: Any = None) -> Any:
-    """Run left-padded tokens, and return the float32 logits after the last `count`: [rows, count, vocabulary].
+    """Run left-padded tokens, and return float32 logits after the last `count`: [rows, count, vocabulary].
 
     With a cache, `mask` also covers what the cache holds.
     """
