@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import hashlib
+import os
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,17 @@ def read_text(path: Path) -> str:
         if "\0" not in text:
             return text.replace("\r\n", "\n").replace("\r", "\n")
     raise InputError("this is not a text file. Save it as UTF-8.", where=str(path))
+
+
+def replace_text(path: Path, text: str) -> None:
+    """Write a file. A failure leaves any earlier one as it was."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise InputError(f"cannot write {path}: {error.strerror}.") from error
 
 
 def unreadable(path: Path, error: Exception) -> InputError:

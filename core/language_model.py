@@ -18,6 +18,18 @@ from hwbed.core.hub import first_line, is_hub_id
 from hwbed.core.settings import Sources
 
 
+def most_tokens(config: Any) -> int:
+    """Return the longest sequence that a model with this config reads."""
+    return getattr(config.get_text_config(), "max_position_embeddings", None) or 2**31
+
+
+def end_tokens(*sources: Any) -> list[int]:
+    """Return the end-of-sequence tokens that these tokenizers and configs name, in their order."""
+    named = [getattr(source, "eos_token_id", None) for source in sources]
+    ends = [end for each in named for end in (each if isinstance(each, list | tuple) else [each])]
+    return [end for end in dict.fromkeys(ends) if end is not None]
+
+
 @dataclass(frozen=True)
 class LanguageModel:
     source: str
@@ -58,7 +70,7 @@ class LanguageModel:
         return tokenizer
 
     def most_tokens(self) -> int:
-        return getattr(self.config().get_text_config(), "max_position_embeddings", None) or 2**31
+        return most_tokens(self.config())
 
     def load(self, device: str, dtype: str = "float32", **options: Any) -> Any:
         """Return a fresh copy, ready to evaluate. `options` go to `from_pretrained`."""
@@ -78,7 +90,7 @@ class LanguageModel:
     @contextmanager
     def _loading(self) -> Iterator[Any]:
         if find_spec("torch") is None or find_spec("transformers") is None:
-            raise missing_extra("running a language model needs two more packages", "torch transformers")
+            raise missing_extra("running a language model needs more packages", "torch transformers peft")
         import transformers
 
         logging = transformers.utils.logging

@@ -188,7 +188,7 @@ def _rows(
                 problem = f"{len(row)} values under {len(header)} column names."
                 raise InputError(f"{problem} Is there a stray '{delimiter}'?", where=f"{path}, line {line}")
             filled = [value for value in row if value.strip()]
-            is_remark = len(filled) == 1 and filled[0].startswith(("# ", "```"))
+            is_remark = len(filled) == 1 < len(header) and filled[0].startswith(("# ", "```"))
             if filled and filled[0].strip().casefold() in ("total", "sum"):
                 raise InputError("this is a row of totals. Delete it.", where=f"{path}, line {line}")
             if filled and row != header and not is_remark:

@@ -12,7 +12,7 @@ import torch
 import hwbed
 from hwbed.core.study import Context, Outcome
 from hwbed.methods.etf_lora import findings, gradient_capture, scoring, study
-from hwbed.methods.etf_lora.examples import Example, final_number, read_corpus
+from hwbed.methods.etf_lora.examples import Example, read_corpus
 from hwbed.methods.etf_lora.frames import build_frame, shuffled
 from hwbed.methods.etf_lora.settings import ARMS, EtfLora
 from hwbed.methods.etf_lora.summary import summarize
@@ -144,14 +144,6 @@ def test_accuracy_agrees_with_generate():
         last = model.generate(torch.tensor([each.prompt]), max_new_tokens=3, pad_token_id=0)[0, -1].item()
         examples.append(replace(each, number=last - 2 + wrong))  # Token n + 2 is the word wn.
     assert scoring.accuracy(model, tokenizer, examples, 3, 2) == pytest.approx(2 / 3)
-
-
-@pytest.mark.parametrize(
-    ("text", "number"),
-    [("3 + 4 = 7\n#### 1,250 or 9", 1250), ("It is -2.5.", -2.5), ("So 9-4", 4), ("none", None)],
-)
-def test_final_number(text, number):
-    assert final_number(text) == number
 
 
 def test_the_surveys_shortcuts_match_the_plain_measures():

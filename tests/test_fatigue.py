@@ -420,3 +420,18 @@ def test_calibration_takes_its_percentiles_from_the_text(model):
 def test_calibration_refuses_bad_text(model, texts, options, message):
     with pytest.raises(InputError, match=message):
         calibrate(model, tiny_models.tokenizer(), texts, **options)
+
+
+def test_a_preset_is_saved_with_its_version(tmp_path):
+    path, preset = tmp_path / "preset.json", Preset(attention="sum", drift_scale=np.float32(3), window=2)
+    preset.save(path)
+    assert Preset.load(path) == preset
+    text = path.read_text()
+    for old, new, message in [
+        ('"format_version": 1', '"format_version": 2', "Upgrade hwbed"),
+        ('"window"', '"windows"', "Did you mean 'window'"),
+        ('"window": 2', '"window": 0', "preset.json: preset: window must be"),
+    ]:
+        path.write_text(text.replace(old, new))
+        with pytest.raises(InputError, match=message):
+            Preset.load(path)

@@ -1,6 +1,5 @@
 """The `fatigue-index` study: its statistics, its sampler, and both scenarios at a tiny size."""
 
-import json
 from dataclasses import replace
 from functools import partial
 
@@ -149,7 +148,7 @@ def test_the_quick_scenario(tiny, tmp_path):
     checks = results.claims.query("kind == 'check'").statement
     assert checks.str.contains("changes no token").any() and checks.str.contains("full pass").any()
     assert {"detection", "index_over_time", "stress"} <= {chart.name for chart in results.charts}
-    assert Preset(**json.loads((tmp_path / "preset.json").read_text())).attention == "sum"
+    assert Preset.load(tmp_path / "preset.json").attention == "sum"
 
     replies = results.tables["replies"]
     plain, rounded = (

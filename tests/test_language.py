@@ -1,5 +1,6 @@
 import gzip
 import json
+from decimal import Decimal
 
 import pandas as pd
 import pytest
@@ -7,6 +8,7 @@ import tiny_models
 import torch
 
 from hwbed import InputError
+from hwbed.methods.language.answers import final_number
 from hwbed.methods.language.decoding import Decoder
 from hwbed.methods.language.records import Record, Records, read_records
 from hwbed.methods.language.settings import LanguageWorkload
@@ -29,6 +31,7 @@ def written(folder, name, text):
             [Record("line 1", "c", "Q?", "A")],
         ),
         ("a.csv", 'ID;Question;Answer\nx;"Q;\n?";A\n', [Record("x", "", "Q;\n?", "A")]),
+        ("a.csv", "text\n# Title\n", [Record("line 2", "# Title")]),
         ("a.csv", "prompt\nQ?\n", [Record("line 2", "", "Q?")]),
         ("a.jsonl", '{"id": 3, "text": "T"}', [Record("3", "T")]),
         ("a.jsonl", json.dumps({"messages": TURNS}), [Record("line 1", "S", "Q?", "A")]),
@@ -71,6 +74,20 @@ def test_real_files_read_as_pandas_and_json_do(data):
 def test_bad_files(tmp_path, name, text, message):
     with pytest.raises(InputError, match=message):
         read_records(written(tmp_path, name, text))
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        ("3 + 4 = 7\n#### 1,200.50 or 9", "1200.5"),
+        ("It is -2.5.", "-2.5"),
+        ("So 9-4", "4"),
+        ("12345678901234567891", "12345678901234567891"),
+        ("none", None),
+    ],
+)
+def test_final_number(text, number):
+    assert final_number(text) == (number and Decimal(number))
 
 
 def test_a_missing_field_is_named(tmp_path):

@@ -15,10 +15,11 @@ import torch
 import hwbed
 from hwbed.core.study import Context
 from hwbed.emu import quantize_model
+from hwbed.methods.language.answers import final_number
 from hwbed.methods.trm import enumeration, findings, policy
 from hwbed.methods.trm.rollouts import Responses
 from hwbed.methods.trm.settings import Arm, Rollout, Training, Trm
-from hwbed.methods.trm.tasks import last_number, problems_of
+from hwbed.methods.trm.tasks import problems_of
 from hwbed.methods.trm.training import Learner, arm_loss
 
 TINY = {
@@ -79,17 +80,9 @@ def weights(model):
     return torch.nn.utils.parameters_to_vector(model.parameters()).detach()
 
 
-@pytest.mark.parametrize(
-    ("text", "number"),
-    [("so 9 * 2 = 18.\n#### 1,200.50", "1200.5"), ("it is -3.", "-3"), ("7-100", "100"), ("none", None)],
-)
-def test_a_reward_reads_the_last_number(text, number):
-    assert last_number(text) == number
-
-
 def test_generated_answers_are_right_and_held_out_ones_are_unseen(warm):
     for record in problems_of(Training(task="sums", size=3), np.random.default_rng(0))[:20]:
-        assert int(last_number(record.answer)) == sum(map(int, record.question[:-1].split("+")))
+        assert int(final_number(record.answer)) == sum(map(int, record.question[:-1].split("+")))
     task = warm[2]
     assert all(each.answer[:-1] == sorted(each.prompt[:-1]) for each in task.train)
     assert not {tuple(each.prompt) for each in task.train} & {tuple(each.prompt) for each in task.held_out}

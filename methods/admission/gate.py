@@ -6,7 +6,6 @@ the sample surpluses plus a bonus for uncertainty, under a budget shrunk by √(
 
 import json
 import math
-import os
 from array import array
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ import numpy as np
 
 from hwbed.core.documents import Document, read_json
 from hwbed.core.errors import InputError
+from hwbed.core.files import replace_text
 from hwbed.core.settings import (
     Count,
     Distinct,
@@ -153,14 +153,7 @@ class Gate(Policy):
             random=self._rng.bit_generator.state,
             observed=[each.tolist() for each in self._observed],
         )
-        path = Path(path)
-        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        try:
-            partial.write_text(json.dumps(dict(saved) | {"terms": dict(self._terms)}), encoding="utf-8")
-            partial.replace(path)
-        except OSError as error:
-            partial.unlink(missing_ok=True)
-            raise InputError(f"cannot write {path}: {error.strerror}.") from error
+        replace_text(Path(path), json.dumps(dict(saved) | {"terms": dict(self._terms)}))
 
     @classmethod
     def load(cls, path: str | Path) -> Self:

@@ -1,17 +1,17 @@
 """The study's records as tokens, split so that no held-out record is trained on."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from hwbed.core.errors import InputError
 from hwbed.methods.etf_lora.settings import EtfLora
+from hwbed.methods.language.answers import final_number
 from hwbed.methods.language.records import Record, Records
 
-_NUMBER = re.compile(r"(?:(?<![\w)])-)?\d+(?:,\d{3})*(?:\.\d+)?")
 _HOLDERS = ("shop", "farm", "school", "museum", "ship", "library")
 _THINGS = ("boxes", "chairs", "lamps", "maps", "barrels", "tickets", "ropes")
 
@@ -20,7 +20,7 @@ _THINGS = ("boxes", "chairs", "lamps", "maps", "barrels", "tickets", "ropes")
 class Example:
     prompt: tuple[int, ...]
     answer: tuple[int, ...]
-    number: float | None
+    number: Decimal | None
     """The final number of the whole answer, if it has one."""
 
 
@@ -36,13 +36,6 @@ class Corpus:
         passes = -(-steps * size // len(self.training))
         order = np.concatenate([rng.permutation(len(self.training)) for _ in range(passes)])
         return [[self.training[index] for index in row] for row in order[: steps * size].reshape(steps, size)]
-
-
-def final_number(text: str) -> float | None:
-    """Return the number after GSM8K's mark, ####, or else the last in the text."""
-    before, _, after = text.partition("####")
-    found = _NUMBER.findall(after)[:1] or _NUMBER.findall(before)[-1:]
-    return float(found[0].replace(",", "")) if found else None
 
 
 def word_problems(count: int) -> list[Record]:
@@ -70,8 +63,9 @@ def _example(record: Record, tokenizer: Any, settings: EtfLora, key: str) -> Exa
     from hwbed.methods.language.decoding import prompt_tokens
 
     if record.question:
-        request = "\n\n".join(filter(None, (record.text, record.question)))
-        prompt = prompt_tokens(tokenizer, request if tokenizer.chat_template else f"{request}\n")
+        prompt = prompt_tokens(
+            tokenizer, record.request if tokenizer.chat_template else f"{record.request}\n"
+        )
         answer = tokenizer(record.answer, add_special_tokens=False, verbose=False)["input_ids"]
     else:
         tokens = tokenizer(record.text, verbose=False)["input_ids"]

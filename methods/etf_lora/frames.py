@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hwbed.core.arguments import require_count
 from hwbed.methods.etf_lora import geometry
 from hwbed.methods.etf_lora.exact import exact_frame, naimark_complement
 
@@ -101,8 +102,10 @@ def build_frame(
     or Tremain frame, or the Naimark complement of one. Otherwise `steps` steps on `device` lower the
     coherence of a random tight frame. Each takes about 3·rank·width² FLOPs; 0 leaves it random.
     """
-    geometry.require_whole(1, rank=rank, width=width)
-    geometry.require_whole(0, seed=seed, steps=steps)
+    require_count("rank", rank)
+    require_count("width", width)
+    require_count("seed", seed, least=0)
+    require_count("steps", steps, least=0)
     rank, width, device = int(rank), int(width), torch.device(device)
     if exact := exact_frame(rank, width):
         construction, matrix = exact[0], torch.from_numpy(exact[1])

@@ -2,28 +2,23 @@
 
 import math
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
 
 # A CPU's block of inner products stays in its cache. An accelerator's is large, to save launches.
 _CPU_BLOCK, _DEVICE_BLOCK = 384, 8192
 
 
-def require_whole(least: int, **numbers: object) -> None:
-    for name, number in numbers.items():
-        if isinstance(number, bool) or not isinstance(number, Integral) or int(number) < least:
-            raise InputError(f"{name} must be a whole number, {least} or more; got {number!r}.")
-
-
 def welch_bound(rank: int, width: int) -> float:
     """Return the least coherence that `width` vectors in `rank` dimensions could have. Only an ETF has it."""
-    require_whole(1, rank=rank, width=width)
+    require_count("rank", rank)
+    require_count("width", width)
     return math.sqrt((width - rank) / (rank * (width - 1))) if width > rank else 0.0
 
 

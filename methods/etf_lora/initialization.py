@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.etf_lora import geometry
 from hwbed.methods.etf_lora.adapters import Site, find_sites
@@ -103,7 +104,8 @@ def initialize(
     """
     require_choice("kind", kind, ("frame", "gaussian"))
     require_choice("norm", norm, ("keep", "unit"))
-    geometry.require_whole(0, seed=seed, steps=steps)
+    require_count("seed", seed, least=0)
+    require_count("steps", steps, least=0)
     if not isinstance(discard, bool):
         raise InputError(f"discard must be True or False; got {discard!r}.")
     sites = find_sites(model, adapter, discard=discard)

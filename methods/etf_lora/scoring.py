@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hwbed.methods.etf_lora.examples import Example, final_number
+from hwbed.methods.etf_lora.examples import Example
+from hwbed.methods.language.answers import final_number
 from hwbed.methods.language.decoding import Decoder, last_logits, left_padded
 
 _UNSCORED = -100

@@ -8,9 +8,11 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
+from hwbed.core.language_model import most_tokens
 from hwbed.core.study import unwatched
-from hwbed.methods.fatigue.index import PUBLISHED, SIGNALS, Preset, fit, require_count, require_preset
+from hwbed.methods.fatigue.index import PUBLISHED, SIGNALS, Preset, fit, require_preset
 from hwbed.methods.fatigue.probe import Probe, generating_model, require_finite
 from hwbed.methods.language.decoding import Decoder
 
@@ -41,8 +43,8 @@ def calibrate(
     sizes = {"prompt_tokens": prompt_tokens, "new_tokens": new_tokens, "windows": windows}
     for name, value in (sizes | {"batch_size": batch_size}).items():
         require_count(name, value)
-    config, length = generating_model(model).config.get_text_config(), prompt_tokens + new_tokens
-    if length > (most := getattr(config, "max_position_embeddings", None) or length):
+    length = prompt_tokens + new_tokens
+    if length > (most := most_tokens(generating_model(model).config)):
         raise InputError(f"prompt_tokens + new_tokens is {length:,}, and the model reads at most {most:,}.")
     pieces = spaced(cut(tokenizer, texts, length), windows)
     if (probes := len(pieces) * ((new_tokens - 1) // base.probe_every)) < FEWEST_PROBES:

@@ -8,17 +8,23 @@ of the top hidden state from that of the prompt's last token, three penalties ar
 The index is their weighted sum. The official code takes a malformed signal as zero; here it is an error.
 """
 
+import json
 import math
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
-from typing import Any, Literal
+from numbers import Real
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from hwbed.core.arguments import require_count
+from hwbed.core.documents import read_json
 from hwbed.core.errors import InputError, require_choice
+from hwbed.core.files import replace_text
+from hwbed.core.settings import FormatVersion, Settings, unknown_key, validate
 
 Floats = NDArray[np.float64]
 SIGNALS = ("attention_mean", "attention_sum", "entropy", "drift")
@@ -48,6 +54,11 @@ class Reading:
     index: float
     smoothed: float
     alert: bool
+
+
+class _Saved(Settings):
+    format_version: FormatVersion
+    preset: dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +103,20 @@ class Preset:
         on, off = self.alert_on, self.alert_off
         if not (_is_amount(on) and _is_amount(off) and off < on <= 1):
             raise InputError(f"the alert needs 0 ≤ alert_off < alert_on ≤ 1; got {off!r} and {on!r}.")
+
+    def save(self, path: str | Path) -> None:
+        replace_text(Path(path), preset_text(self))
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read what `save` or a run of the study wrote."""
+        constants = validate(_Saved, read_json(Path(path), lines=False)).preset
+        try:
+            if unknown := constants.keys() - vars(PUBLISHED):
+                raise unknown_key(min(unknown), vars(PUBLISHED))
+            return cls(**constants)
+        except InputError as error:
+            raise InputError(error.message, where=str(path), key=("preset", *error.key)) from error
 
     def penalties(self, attention: ArrayLike, entropy: ArrayLike, drift: ArrayLike) -> Floats:
         """Return the three penalties, [..., 3]. `attention` is pooled as this preset says."""
@@ -152,9 +177,8 @@ def weighted(preset: Preset, penalties: Floats) -> Floats:
     return index
 
 
-def require_count(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number, at least 1; got {value!r}.")
+def preset_text(preset: Preset) -> str:
+    return json.dumps({"format_version": 1, "preset": vars(preset)}, indent=2, default=lambda n: n.item())
 
 
 def require_preset(preset: object) -> None:

@@ -9,6 +9,7 @@ import torch
 from transformers import GenerationConfig
 
 from hwbed.core.errors import InputError
+from hwbed.core.language_model import end_tokens
 from hwbed.methods.fatigue.index import PUBLISHED, SIGNALS
 from hwbed.methods.fatigue.monitor import Monitor
 from hwbed.methods.fatigue.settings import Decoding, Fatigue
@@ -18,8 +19,7 @@ from hwbed.methods.language.decoding import left_padded
 def plain_model(settings: Fatigue, device: str, **options: Any) -> Any:
     """Return the model with no decoding habits of its own, and unable to end its text."""
     model = settings.load(device, **options)
-    ends = model.generation_config.eos_token_id
-    suppressed = None if ends is None else np.atleast_1d(ends).tolist()
+    suppressed = end_tokens(model.generation_config) or None
     model.generation_config = GenerationConfig(suppress_tokens=suppressed, pad_token_id=0)
     return model
 

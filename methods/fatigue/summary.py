@@ -1,6 +1,5 @@
 """The `fatigue-index` study's conclusion, claims and assumptions."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
@@ -8,6 +7,7 @@ import pandas as pd
 
 from hwbed.core.study import Basis, Outcome, Summary, by_point, first_point_note
 from hwbed.methods.fatigue import alerts, detection, stress
+from hwbed.methods.fatigue.index import preset_text
 from hwbed.methods.fatigue.point import HUMAN, Point
 
 
@@ -121,7 +121,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         claims=claims,
         charts=list(charts(first, *found[name])),
         tables={title: pd.concat(parts, ignore_index=True) for title, parts in tables.items()},
-        files={"preset.json": json.dumps(asdict(calibrated), indent=2).encode()} if calibrated else {},
+        files={"preset.json": preset_text(calibrated).encode()} if calibrated else {},
         bases=bases,
         warnings=warnings,
         assumptions=list(_assumptions(first)),

@@ -67,9 +67,12 @@ class Decoder:
 
     def advance(self, tokens: torch.Tensor) -> torch.Tensor:
         """Append tokens [rows, count], and return the logits after each: [rows, count, vocabulary]."""
+        return self._append(tokens, tokens.shape[1])
+
+    def _append(self, tokens: torch.Tensor, kept: int) -> torch.Tensor:
         self._mask = torch.cat([self._mask, torch.ones_like(tokens)], dim=1)
         with torch.no_grad():
-            logits: torch.Tensor = last_logits(self._model, tokens, self._mask, tokens.shape[1], self._cache)
+            logits: torch.Tensor = last_logits(self._model, tokens, self._mask, kept, self._cache)
         self.logits = logits[:, -1]
         return logits
 
@@ -85,9 +88,7 @@ class Decoder:
         if dropped:
             self._cache.crop(-dropped)
             self._mask = self._mask[:, :-dropped]
-        self._mask = torch.cat([self._mask, torch.ones_like(tokens)], dim=1)
-        with torch.no_grad():
-            self.logits = last_logits(self._model, tokens, self._mask, 1, self._cache)[:, -1]
+        self._append(tokens, 1)
 
     def fork(self) -> Self:
         """Return a decoder that goes on from here by itself."""

@@ -40,6 +40,11 @@ class Record:
     question: str = ""
     answer: str = ""
 
+    @property
+    def request(self) -> str:
+        """What a model is asked: any text, then the question."""
+        return "\n\n".join(filter(None, (self.text, self.question)))
+
 
 def read_records(path: str | Path) -> list[Record]:
     """Read a table, chats, SQuAD, plain text (a record a paragraph) or a folder (a record a text file)."""

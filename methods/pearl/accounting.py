@@ -6,8 +6,8 @@ adding or removing one document.
 
 import math
 import threading
-from numbers import Integral, Real
 
+from hwbed.core.arguments import require_number
 from hwbed.core.errors import InputError
 
 ROUNDING = 1e-9
@@ -18,19 +18,9 @@ class BudgetError(InputError):
     """An answer would cost more privacy than is left. Nothing was read or spent."""
 
 
-def require_positive(name: str, value: float) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise InputError(f"{name} must be a finite number above 0; got {value!r}.")
-
-
-def require_count(name: str, value: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number above 0; got {value!r}.")
-
-
 def rho_of(epsilon: float, delta: float) -> float:
-    require_positive("epsilon", epsilon)
-    require_positive("delta", delta)
+    require_number("epsilon", epsilon)
+    require_number("delta", delta)
     if delta >= 1:
         raise InputError(f"delta must be below 1; got {delta!r}.")
     log = -math.log(delta)
@@ -66,7 +56,7 @@ class Ledger:
     def __init__(self, *, epsilon: float, delta: float = 1e-5, spent_rho: float = 0.0) -> None:
         self._cap, self._delta = rho_of(epsilon, delta), delta
         if spent_rho != 0:
-            require_positive("spent_rho", spent_rho)
+            require_number("spent_rho", spent_rho)
         self._spent, self._lock = float(spent_rho), threading.Lock()
 
     @property

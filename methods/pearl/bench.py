@@ -7,11 +7,12 @@ from typing import Any, Self
 
 import torch
 
+from hwbed.core.language_model import end_tokens
 from hwbed.core.study import Context
 from hwbed.methods.language.decoding import Decoder
 from hwbed.methods.pearl import arms
 from hwbed.methods.pearl.cases import PLANTINGS, Case, planted, topics
-from hwbed.methods.pearl.groups import Groups, end_tokens, tally
+from hwbed.methods.pearl.groups import Groups, tally
 from hwbed.methods.pearl.prompts import Prompt
 from hwbed.methods.pearl.retrieval import Index, Tokens
 from hwbed.methods.pearl.settings import Pearl
@@ -39,12 +40,12 @@ class Bench:
     def greedy(self, prompt: Prompt, passages: Sequence[Tokens]) -> list[str]:
         """Return the likeliest answer from each passage, with no privacy."""
         decoder = Decoder(self.model, [passage + prompt.tail for passage in passages], shared=prompt.head)
-        ends, rows = end_tokens(self.model, self.tokenizer), [list[int]() for _ in passages]
+        ends, rows = end_tokens(self.tokenizer, self.model.generation_config), [list[int]() for _ in passages]
         for left in reversed(range(self.settings.max_tokens)):
             tokens = decoder.logits[:, : len(self.tokenizer)].argmax(-1)
             for row, token in zip(rows, tokens.tolist(), strict=True):
                 row.append(token)
-            if not left or all(ends.intersection(row) for row in rows):
+            if not left or all(set(ends).intersection(row) for row in rows):
                 break
             decoder.advance(tokens[:, None])
         said = (list(takewhile(lambda token: token not in ends, row)) for row in rows)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from hwbed.core.errors import InputError
+from hwbed.core.language_model import end_tokens, most_tokens
 from hwbed.methods.language.decoding import Decoder
 from hwbed.methods.pearl.mechanism import CLIP, Step
 from hwbed.methods.pearl.prompts import Prompt
@@ -22,17 +23,10 @@ def require_ready(model: Any, tokens: int) -> None:
     """Refuse a model that is training, or that cannot read this many tokens."""
     if model.training:
         raise InputError("the model is in training mode. Call model.eval() first.")
-    most = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    if most and tokens > most:
+    if tokens > (most := most_tokens(model.config)):
         raise InputError(
             f"prompt, passage and answer need {tokens:,} tokens, and the model reads at most {most:,}."
         )
-
-
-def end_tokens(model: Any, tokenizer: Any) -> frozenset[int]:
-    configured = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
-    ends = [tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])]
-    return frozenset(end for end in ends if end is not None)
 
 
 def below_best(logits: torch.Tensor) -> torch.Tensor:
@@ -79,7 +73,7 @@ class Groups:
         else:
             self._rows, counts = [(), *passages], [0] + [1] * len(passages)
         self._counts, self._width = torch.tensor(counts), (width or 0) + len(prompt.tail)
-        self.ends = end_tokens(model, tokenizer)
+        self.ends = frozenset(end_tokens(tokenizer, model.generation_config))
         self._steps: dict[Tokens, Step] = {}
         self._start()
 

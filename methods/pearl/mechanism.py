@@ -20,8 +20,8 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError, require_choice
-from hwbed.methods.pearl.accounting import require_count, require_positive
 from hwbed.methods.pearl.noise import Floats, Noise
 from hwbed.methods.pearl.retrieval import Tokens
 
@@ -112,7 +112,7 @@ class Plan:
             )
         for part, share in zip(("draft's", "gaps'", "refills'"), self.shares, strict=True):
             if share != 0 or part != "refills'":
-                require_positive(f"the {part} share", share)
+                require_number(f"the {part} share", share)
         if not math.isclose(sum(self.shares), 1, rel_tol=1e-10):
             raise InputError(f"shares must add up to 1; got {tuple(self.shares)}.")
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
-from hwbed.methods.pearl.accounting import Ledger, best_token_probability, require_count, rho_of
+from hwbed.methods.pearl.accounting import Ledger, best_token_probability, rho_of
 from hwbed.methods.pearl.groups import Groups, require_ready
 from hwbed.methods.pearl.mechanism import SHARES, Answer, Plan, Refill, Thresholds, respond
 from hwbed.methods.pearl.noise import Noise

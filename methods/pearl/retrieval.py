@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
+from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
 from hwbed.methods.language.records import Record
-from hwbed.methods.pearl.accounting import require_count
 
 Documents = Mapping[Any, str] | Iterable[str | Record]
 Score = Callable[[str, str], float]

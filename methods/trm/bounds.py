@@ -8,8 +8,8 @@ With rewards in [0, 1], J the expected reward and ρ_t = π_θ(y_t|c_t) / π_rol
 import math
 from dataclasses import dataclass
 
+from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError
-from hwbed.methods.trm.region import require_count, require_number
 
 NAMES = {"classical": "Classical", "pinsker_marginal": "Pinsker-Marginal", "mixed": "Mixed"}
 

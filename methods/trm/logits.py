@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hwbed.core.arguments import require_number
 from hwbed.core.errors import InputError
-from hwbed.methods.trm.region import require_number
 from hwbed.methods.trm.tensors import checked_mask, refuse, require_aligned, working_dtype
 
 CHUNK_VALUES = 2**22

@@ -12,14 +12,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError
+from hwbed.core.language_model import end_tokens, most_tokens
 from hwbed.core.study import unwatched
 from hwbed.methods.language.decoding import Decoder
 from hwbed.methods.trm.bounds import NAMES, error_bounds
 from hwbed.methods.trm.logits import token_kl, token_log_probs
 from hwbed.methods.trm.masking import sequence_mask
-from hwbed.methods.trm.region import PAPER, TrustRegion, require_count, require_number
-from hwbed.methods.trm.rollouts import Sampler, stop_tokens_of
+from hwbed.methods.trm.region import PAPER, TrustRegion
+from hwbed.methods.trm.rollouts import Sampler
 
 _SPAN = 32  # The trainer follows this many tokens behind, so no more logits than that are ever held.
 
@@ -91,7 +93,9 @@ def measure_mismatch(
     require_count("batch_size", batch_size)
     require_number("temperature", temperature)
     prompts = _checked_prompts(prompts, (model, rollout_model), new_tokens)
-    stops = stop_tokens_of(rollout_model) if stop_tokens is None else stop_tokens
+    stops = (
+        end_tokens(getattr(rollout_model, "generation_config", None)) if stop_tokens is None else stop_tokens
+    )
     sampler = Sampler(new_tokens, stops, torch.Generator(rollout_model.device).manual_seed(seed), temperature)
     shape = len(prompts), new_tokens
     found = {name: torch.zeros(shape) for name in ("kl", "log_probs", "rollout_log_probs")}
@@ -136,7 +140,7 @@ def _checked_prompts(prompts: Any, models: Sequence[Any], new_tokens: int) -> li
     rows = [row.tolist() if hasattr(row, "tolist") else row for row in prompts]
     if not rows:
         raise InputError("there are no prompts.")
-    most = getattr(models[0].config.get_text_config(), "max_position_embeddings", None) or np.inf
+    most = most_tokens(models[0].config)
     for index, row in enumerate(rows):
         ids = isinstance(row, Sequence) and all(isinstance(token, Integral) for token in row)
         if not ids or not row or min(row) < 0 or max(row) >= vocabulary:

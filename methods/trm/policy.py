@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from hwbed.core.errors import InputError
+from hwbed.core.language_model import end_tokens
 from hwbed.core.study import Context
 from hwbed.methods.language.decoding import prompt_tokens
 from hwbed.methods.trm.logits import token_log_probs
@@ -29,9 +30,7 @@ def task_of(settings: Trm, context: Context) -> Task:
 
 def _model_codec(settings: Trm) -> Codec:
     tokenizer = settings.model.tokenizer()
-    configured = getattr(settings.model.config().get_text_config(), "eos_token_id", None)
-    ends = [tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])]
-    if not (stops := [token for token in ends if token is not None]):
+    if not (stops := end_tokens(tokenizer, settings.model.config().get_text_config())):
         raise InputError("it has no end-of-sequence token, so a response could not end.", key=("model",))
     return Codec(
         prompt=lambda text: prompt_tokens(tokenizer, text),

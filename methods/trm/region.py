@@ -1,22 +1,9 @@
 """How far a response may stray from its rollout policy."""
 
-import math
 from dataclasses import dataclass
-from numbers import Integral, Real
 
+from hwbed.core.arguments import require_number
 from hwbed.core.errors import InputError, require_choice
-
-
-def require_number(name: str, value: object, *, zero: bool = False) -> None:
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
-    if not 0 <= number < math.inf or not (zero or number):
-        wanted = "0 or more" if zero else "above 0"
-        raise InputError(f"{name} must be a finite number, {wanted}; got {value!r}.")
-
-
-def require_count(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number, 1 or more; got {value!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -45,11 +45,6 @@ def rollout_copy(model: Any, dtype: str) -> Any:
     return twin
 
 
-def stop_tokens_of(model: Any) -> set[int]:
-    found = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
-    return {found} if isinstance(found, int) else set(found or ())
-
-
 @dataclass(frozen=True)
 class Sampler:
     """Samples from the whole distribution: top-p or top-k would be a mismatch of their own."""

@@ -9,14 +9,13 @@ from hwbed.core.study import Cell, Context, Result
 from hwbed.methods.language.records import paragraphs, python_reference
 from hwbed.methods.trm.settings import Trm
 from hwbed.methods.trm.summary import summarize
-from hwbed.methods.trm.tasks import asked
 from hwbed.methods.trm.work import Enumerated, Measured, Trained, steps
 from hwbed.methods.workloads.study import workload_study
 
 
 def _requests(settings: Trm) -> list[str]:
     if settings.mismatch.prompts:
-        return [asked(record) for record in settings.mismatch.prompts.items]
+        return [record.request for record in settings.mismatch.prompts.items]
     texts = (record.text.split() for record in paragraphs(python_reference()))
     return [f"Explain this: {' '.join(words)}" for words in texts if 20 <= len(words) <= 40]
 

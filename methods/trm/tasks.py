@@ -1,26 +1,18 @@
 """Problems whose answers a program can check, and their tokens."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import accumulate
 
 import numpy as np
 
 from hwbed.core.errors import InputError
+from hwbed.methods.language.answers import final_number
 from hwbed.methods.language.records import Record
 from hwbed.methods.trm.settings import Training
 
-_NUMBER = re.compile(r"(?:(?<![0-9])-)?[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?")
 _GENERATED = 5000
-
-
-def last_number(text: str) -> str | None:
-    """Return it without thousands marks or trailing decimal zeros, so that 1,200.50 equals 1200.5."""
-    if not (found := _NUMBER.findall(text)):
-        return None
-    number: str = found[-1].replace(",", "")
-    return number.rstrip("0").rstrip(".") if "." in number else number
 
 
 def _sorting(size: int, rng: np.random.Generator) -> tuple[str, str]:
@@ -41,16 +33,12 @@ def problems_of(training: Training, rng: np.random.Generator) -> list[Record]:
         return [Record("a generated problem", "", *pair) for pair in pairs.items()]
     records, where = training.problems.having("question", "answer"), str(training.problems.path)
     for record in records:
-        if last_number(record.answer) is None:
+        if final_number(record.answer) is None:
             raise InputError(f"the answer of {record.id} has no number to check a response by.", where=where)
-    distinct = list({asked(record): record for record in records}.values())
+    distinct = list({record.request: record for record in records}.values())
     if len(distinct) < 5:
         raise InputError(f"training needs 5 or more different questions; got {len(distinct)}.", where=where)
     return [distinct[index] for index in rng.permutation(len(distinct))]
-
-
-def asked(record: Record) -> str:
-    return "\n\n".join(filter(None, (record.text, record.question)))
 
 
 @dataclass(frozen=True)
@@ -66,7 +54,7 @@ class Codec:
 
 
 def character_codec(records: Sequence[Record]) -> Codec:
-    characters = ["", *sorted({each for record in records for each in asked(record) + record.answer})]
+    characters = ["", *sorted({each for record in records for each in record.request + record.answer})]
     ids = {character: index for index, character in enumerate(characters)}
     return Codec(
         prompt=lambda text: [ids[each] for each in text],
@@ -81,7 +69,7 @@ def character_codec(records: Sequence[Record]) -> Codec:
 class Problem:
     prompt: list[int]
     answer: list[int]
-    number: str | None
+    number: Decimal | None
 
 
 @dataclass(frozen=True)
@@ -98,12 +86,12 @@ class Task:
 
     def rewards(self, problems: Sequence[Problem], responses: Sequence[list[int]]) -> list[float]:
         pairs = zip(problems, responses, strict=True)
-        return [float(last_number(self.codec.text(tokens)) == problem.number) for problem, tokens in pairs]
+        return [float(final_number(self.codec.text(tokens)) == problem.number) for problem, tokens in pairs]
 
 
 def make_task(records: Sequence[Record], codec: Codec, new_tokens: int | None) -> Task:
     problems = [
-        Problem(codec.prompt(asked(each)), codec.answer(each.answer), last_number(each.answer))
+        Problem(codec.prompt(each.request), codec.answer(each.answer), final_number(each.answer))
         for each in records
     ]
     answer, held = max(len(each.answer) for each in problems), len(problems) // 5
