@@ -44,6 +44,20 @@ def unless_tied(judged: Claim, gain: float, band: float) -> Claim:
     )
 
 
+def unless_by_chance(judged: Claim, differences: ArrayLike) -> Claim:
+    """Make a claim on paired counts inconclusive unless an exact sign test agrees, at 5%.
+
+    Few seeds of small counts can agree by chance, and their t interval is then far too narrow.
+    """
+    from scipy.stats import binomtest
+
+    values = np.asarray(differences, dtype=float)
+    above, below = int((values > 0).sum()), int((values < 0).sum())
+    measured = f"{judged.measured}; {above} pairs for and {below} against, of {len(values)}"
+    settled = above + below > 0 and binomtest(above, above + below).pvalue < 0.05
+    return replace(judged, measured=measured, verdict=judged.verdict if settled else "inconclusive")
+
+
 def t_interval(samples: ArrayLike) -> tuple[float, float, float]:
     """Return the mean of two or more samples, and the ends of its 95% interval."""
     from scipy.special import stdtrit
@@ -70,6 +84,8 @@ def claim_above(
     measured = f"{mean:{style}} (95% interval {low:{style}} to {high:{style}}, {len(values)} {over})"
     if not np.ptp(values):
         measured = f"{mean:{style}} (the same with all {len(values)} {over})"
+    if (values == bound).all():  # Arms that never differed were not told apart.
+        return Claim("claim", statement, expected, measured, "inconclusive")
     if low > bound:
         return Claim("claim", statement, expected, measured, "holds")
     return Claim("claim", statement, expected, measured, "fails" if high <= bound else "inconclusive")

@@ -18,6 +18,11 @@ from hwbed.core.hub import first_line, is_hub_id
 from hwbed.core.settings import Sources
 
 
+def require_libraries() -> None:
+    if find_spec("torch") is None or find_spec("transformers") is None:
+        raise missing_extra("running a language model needs more packages", "torch transformers peft")
+
+
 def most_tokens(config: Any) -> int:
     """Return the longest sequence that a model with this config reads."""
     return getattr(config.get_text_config(), "max_position_embeddings", None) or 2**31
@@ -89,8 +94,7 @@ class LanguageModel:
 
     @contextmanager
     def _loading(self) -> Iterator[Any]:
-        if find_spec("torch") is None or find_spec("transformers") is None:
-            raise missing_extra("running a language model needs more packages", "torch transformers peft")
+        require_libraries()
         import transformers
 
         logging = transformers.utils.logging

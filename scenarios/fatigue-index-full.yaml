@@ -1,5 +1,6 @@
 # The Fatigue Index at the paper's scale, for a GPU of 40 GB: OPT-2.7B, and 27,405 replies to score.
-# The paper asks HotpotQA, SQuAD and TriviaQA: --set questions=FILE --set text=FILE
+# For SQuAD: --set questions=FILE --set text=FILE. The paper's HotpotQA and TriviaQA must first be flattened
+# to a table of question, answer and context.
 study: fatigue-index
 seed: 0
 repeats: 3

@@ -21,7 +21,10 @@ _IGNORES_FIRST = re.compile(
 )
 _PICKS_FROM_FIRST = re.compile(r"embedding|index_select|gather|index|take|nll_loss_forward")
 _PUTS_INTO_FIRST = re.compile(r"_?(index_put(_impl)?|index_add|index_copy|scatter(_add|_reduce)?)_")
-_NO_FORMULA = re.compile(r"_?(linalg_(?!vector_norm|cross)|fft_|cholesky|triangular_solve|cdist).*|.*_rnn.*")
+_NO_FORMULA = re.compile(
+    r"_?(linalg_(?!vector_norm|cross)|fft_|cholesky|triangular_solve|cdist).*"
+    r"|.*(mm|mm_\w+|_rnn.*|conv(olution|\dd|_).*|trilinear|attention.*|transformer.*|euclidean_dist)"
+)
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
@@ -61,7 +64,7 @@ def _traffic(
 
 def _flops(func: Any, given: Mapping[str, Any], call: tuple[Any, Any], output: Any) -> float:
     """Count products, convolutions and attention. NaN marks heavy arithmetic that has no formula here."""
-    name = func.overloadpacket.__name__
+    name = func.overloadpacket.__name__.removesuffix("_")  # In place or not, the arithmetic is the same.
     if name.startswith("_scaled_dot_product"):
         query, keys, value = given["query"], given["key"].shape[-2], given["value"]
         rows, width, value_width = query.shape[-2], query.shape[-1], value.shape[-1]
@@ -74,8 +77,8 @@ def _flops(func: Any, given: Mapping[str, Any], call: tuple[Any, Any], output: A
         return float(2 * given.get("mat", given["self"]).numel())
     if name == "_grouped_mm":  # Each row of the first operand meets one group's matrix.
         return float(2 * given["self"].numel() * given["mat2"].shape[-1])
-    if func.overloadpacket in flop_registry:
-        return float(flop_registry[func.overloadpacket](*call[0], **call[1], out_val=output))
+    if formula := flop_registry.get(getattr(torch.ops.aten, name, None)):
+        return float(formula(*call[0], **call[1], out_val=output))
     return math.nan if func.namespace != "aten" or _NO_FORMULA.fullmatch(name) else 0.0
 
 
@@ -136,6 +139,11 @@ def record_operations(step: Callable[[], object]) -> pd.DataFrame:
     """
     if not callable(step):
         raise InputError(f"expected a function that runs one step; got {type(step).__name__}.")
-    with _Recorder() as recorder:
-        step()
+    fused = torch.backends.mha.get_fastpath_enabled()  # It would hide a whole encoder layer in one operation.
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with _Recorder() as recorder:
+            step()
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
     return pd.DataFrame(recorder.rows, columns=list(COLUMNS)).astype(COLUMNS)

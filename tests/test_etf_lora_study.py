@@ -1,6 +1,8 @@
+import gc
 import json
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -98,7 +100,7 @@ def test_the_summary_copes_with_divergence_sweeps_and_lost_cells(files):
         for cell in study.cells(settings)
     ]
     assert [each.result.metrics["diverged"] for each in outcomes[2:]] == [False, True] * 2
-    summary = summarize([*outcomes, *(replace(each, swept={"rank": 3}) for each in outcomes)])
+    summary = study.STUDY.summarize([*outcomes, *(replace(each, swept={"rank": 3}) for each in outcomes)])
     assert list(summary.tables["arms"]["learning_rate"].dropna()) == [0.1, 0.1]
     assert list(summary.tables["rates"]["held_out_loss"].isna()) == [False, True] * 2
     assert summary.conclusion.endswith("the first of 2 swept settings.")
@@ -167,8 +169,25 @@ def test_a_frozen_a_stays_and_the_steps_repeat(files):
         trainer.update()
     assert torch.equal(trainer.norms(), start)
     assert losses[2] < losses[0]
-    step = study.steps(settings, Context())["coherence gradient"]
-    assert torch.equal(step(), step())
+
+
+def test_lora_ga_starts_the_same_whatever_the_micro_batch(files):
+    whole, split = (
+        Trainer(tiny(files, micro_batch=size), ARMS["lora-ga"], 1, EXAMPLES, Context()) for size in (8, 1)
+    )
+    for one, other in zip(whole.b.values(), split.b.values(), strict=True):
+        assert one.norm().item() == pytest.approx(other.norm().item(), rel=1e-3)
+
+
+def test_a_finished_model_is_freed_without_the_garbage_collector(files):
+    trainer = Trainer(tiny(files), ARMS["default"], 1, EXAMPLES, Context())
+    gc.disable()
+    try:
+        held = weakref.ref(trainer)
+        del trainer
+        assert held() is None
+    finally:
+        gc.enable()
 
 
 def test_held_out_records_are_never_trained_on(files, tmp_path):
@@ -195,6 +214,7 @@ def test_held_out_records_are_never_trained_on(files, tmp_path):
         ({"data": [{"question": "w1"}]}, "has no answer"),
         ({"data": [{"text": f"w{n}"} for n in range(9)]}, "too few tokens"),
         ({"data": [{"text": f"w{n} w1"} for n in range(9)], "accuracy": True}, "no number as its answer"),
+        ({"accuracy": True, "answer_tokens": 1}, "cuts the final number off"),
     ],
 )
 def test_bad_input_stops_the_run_before_any_cell(files, tmp_path, changes, message):

@@ -20,6 +20,7 @@ from hwbed.methods.fatigue.replies import Nucleus
 from hwbed.methods.fatigue.settings import Decoding, Fatigue
 from hwbed.methods.fatigue.summary import summarize
 from hwbed.methods.language.records import Record
+from hwbed.methods.workloads.points import over_points
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +137,7 @@ def test_verdicts_follow_planted_effects_and_absent_cells(monkeypatch):
     assert claims[beats] == ("holds", "+0.500")
     assert summary.tables["detection"].query("score == 'drift alone'").value.tolist() == [1, 1, 1]
     assert "nothing to detect" in summarize(outcomes[1:2]).conclusion
-    swept = summarize([replace(outcomes[0], swept={"severe": value}) for value in (0.4, 0.5)])
+    swept = over_points(summarize, [replace(outcomes[0], swept={"severe": value}) for value in (0.4, 0.5)])
     assert "the first of 2" in swept.conclusion and set(swept.tables["alerts"].severe) == {0.4, 0.5}
 
 

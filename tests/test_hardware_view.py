@@ -56,6 +56,7 @@ X, W, ROWS = torch.ones(8, 16), torch.ones(32, 16), torch.tensor([1, 5])
     [
         (lambda: functional.linear(X, W), (2 * 8 * 16 * 32, 4 * (128 + 512 + 256), 1)),
         (torch.inference_mode()(lambda: functional.linear(X, W)), (2 * 8 * 16 * 32, 4 * 896, 1)),
+        (lambda: torch.empty(8, 32).addmm_(X, W.T), (2 * 8 * 16 * 32, 4 * (128 + 512 + 2 * 256), 1)),
         (lambda: W @ X[0], (2 * 32 * 16, 4 * (512 + 16 + 32), 1)),
         (lambda: X.view(2, -1).t()[1:].unsqueeze(0).detach(), (0, 0, 0)),
         (lambda: X * X, (0, 4 * 2 * 128, 1)),
@@ -112,6 +113,23 @@ def test_arithmetic_without_a_formula_is_named():
     estimate = sim.estimate_step(sim.record_operations(lambda: torch.linalg.eigh(torch.eye(3))), "l40s")
     assert estimate.uncounted == ("_linalg_eigh",)
     assert math.isfinite(estimate.seconds)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda: torch.addbmm(torch.ones(8, 32), X[None], W.T[None]),
+        lambda: functional.bilinear(X, X, torch.ones(2, 16, 16)),
+        lambda: torch.fft.rfft(X),
+    ],
+)
+def test_no_product_is_silently_free(step):
+    assert sim.estimate_step(sim.record_operations(step), "l40s").uncounted
+
+
+def test_torchs_fused_encoder_layer_is_seen_through():
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
+    assert totals(torch.no_grad()(lambda: layer(X[None])))[0] == 2 * 8 * (4 * 256 + 2 * 512) + 4 * 64 * 16
 
 
 def test_each_bound_by_hand():
@@ -201,14 +219,15 @@ def study(monkeypatch):
 
 
 def test_a_workload_gets_the_view_once_a_point_with_its_error_and_usage(study, tmp_path):
-    hardware = {"gpus": ["l40s", "h200-sxm"], "profile": ROUND}
+    hardware = {"gpus": ["l40s", "h200-sxm"], "profile": ROUND | {"compute_capability": 0}}
     scenario = study(products) | {"hardware": hardware, "sweep": {"side": [16, 64]}}
-    results = hwbed.run(scenario, out=tmp_path)
+    results = hwbed.run(scenario, out=tmp_path, device="cpu")
     assert results.ok
-    assert results.conclusion.startswith("4 cells ran. One step (product) is estimated at 0.01")
+    assert results.conclusion.startswith("2 cells ran. This is for side = 16")
+    assert "One step (product) is estimated at 0.01" in results.conclusion
     assert len(results.overview["hardware_view"]) == 2 * 2 * 2
     check = results.overview["hardware_view_check"].query("side == 64 and step == 'product'").iloc[0]
-    assert check["estimated_ms"] == pytest.approx(1e3 * (2 * 64**3 / 1e13 + 8 * 64**2 / 1e12 + 14e-6))
+    assert check["estimated_ms"] == pytest.approx(1e3 * (2 * 64**3 / 1e13 + 8 * 64**2 / 1e12 + 10e-6))
     assert check["error_percent"] == pytest.approx(100 * (check["estimated_ms"] / check["measured_ms"] - 1))
     assert any("only the bytes of _linalg_eigh" in warning for warning in results.warnings)
     record = json.loads((tmp_path / "run.json").read_text())
@@ -219,9 +238,16 @@ def test_a_workload_gets_the_view_once_a_point_with_its_error_and_usage(study, t
 
 
 def test_the_view_alone(study):
-    results = hwbed.run(study(products) | {"hardware": {"only": True, "check": False, "gpus": ["l40s"]}})
+    results = hwbed.run(study(products) | {"hardware": {"only": True, "gpus": ["l40s"]}})
     assert list(results.summary["part"]) == ["hardware view"]
     assert results.conclusion.endswith("ms on l40s, bound by launches.")
+
+
+def test_a_gpus_profile_is_no_check_of_a_cpu(study):
+    with pytest.raises(InputError, match=r"hardware.profile: l40s is a GPU, and this run is on the cpu"):
+        hwbed.run(
+            study(products) | {"hardware": {"only": True, "check": True, "profile": "l40s"}}, device="cpu"
+        )
 
 
 def test_a_failed_view_loses_no_experiment(study):

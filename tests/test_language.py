@@ -35,6 +35,11 @@ def written(folder, name, text):
         ("a.csv", "prompt\nQ?\n", [Record("line 2", "", "Q?")]),
         ("a.jsonl", '{"id": 3, "text": "T"}', [Record("3", "T")]),
         ("a.jsonl", json.dumps({"messages": TURNS}), [Record("line 1", "S", "Q?", "A")]),
+        (
+            "a.jsonl",
+            '{"context": "c", "question": "Q", "answers": {"text": ["A"]}}',
+            [Record("line 1", "c", "Q", "A")],
+        ),
         ("a.txt", "\none\ntwo\n \n\nthree", [Record("line 2", "one\ntwo"), Record("line 6", "three")]),
     ],
 )

@@ -23,7 +23,7 @@ from hwbed.methods.pearl.groups import Groups, tally
 from hwbed.methods.pearl.mechanism import Plan, Step, respond
 from hwbed.methods.pearl.noise import Noise
 from hwbed.methods.pearl.prompts import TEMPLATE, Prompt
-from hwbed.methods.pearl.retrieval import Index
+from hwbed.methods.pearl.retrieval import Index, identified
 
 TOKENIZER = tiny_models.tokenizer()
 QUESTION = "w1 w2"
@@ -257,7 +257,7 @@ def test_logits_that_are_not_finite_stay_in_bounds():
 
 def sliding():
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_key_value_heads": 2}
-    config = transformers.MistralConfig(**sizes, vocab_size=70, num_hidden_layers=1, sliding_window=32)
+    config = transformers.MistralConfig(**sizes, vocab_size=70, num_hidden_layers=1, sliding_window=6)
     return transformers.MistralForCausalLM(config).eval()
 
 
@@ -287,6 +287,15 @@ def test_removing_any_document_of_a_file_changes_at_most_one_shard(tmp_path, suf
     without = (retrieved(CORPUS[:n] + CORPUS[n + 1 : 10]) for n in range(10))
     assert {sum(a != b for a, b in zip(whole, each, strict=True)) for each in without} == {0, 1}
     assert retrieved(CORPUS[9::-1]) == whole
+
+
+def test_ids_are_honoured_or_refused_and_never_dropped():
+    assert list(identified(pd.Series(["a", "b"], index=["p7", "p7"]))) == [("p7", "a"), ("p7", "b")]
+    assert list(identified(pd.Series(["a", "b"]))) == [("a", "a"), ("b", "b")]
+    with pytest.raises(InputError, match="look like positions"):
+        list(identified(dict(enumerate(CORPUS))))
+    with pytest.raises(InputError, match="'p7' is the id of several texts"):
+        list(identified([Record("p7", text, "Why?", "So.") for text in "ab"]))
 
 
 def test_one_passage_with_many_questions_or_one_id_with_many_records_is_one_document():

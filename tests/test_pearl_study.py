@@ -12,6 +12,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import hwbed
 from hwbed.core.study import Cell, Context, Outcome, Result
+from hwbed.methods.language.records import Record
 from hwbed.methods.pearl import arms, cases, experiment, summary, templates
 from hwbed.methods.pearl.bench import Bench
 from hwbed.methods.pearl.retrieval import Index
@@ -77,6 +78,8 @@ def test_the_full_scenario_sweeps_budgets_over_squad_passages(tiny, squad):
     results = hwbed.run("pearl-full", overrides=tiny | own)
     assert results.ok, results.failures
     assert "epsilon = 8, the first of 2" in results.conclusion
+    assert set(results.overview["arms"]["epsilon"]) == {8, 1}
+    assert results.claims["statement"].str.endswith("[epsilon = 1]").mean() == 0.5
     assert results.tables["answers"]["question"].str.fullmatch(r"(What does|When).* account number\?").all()
 
 
@@ -156,10 +159,19 @@ def test_verdicts_follow_the_answers(tiny):
     metrics["invented_number_auroc"] = 1
     result = Result(metrics, {"answers": answers, "public_gaps": pd.DataFrame()})
     cell = Cell(None, {"part": "arms"})
-    found = summary.summarize([Outcome({}, settings_of(tiny), cell, seed, result) for seed in range(2)])
-    expected = "holds fails holds holds holds fails holds holds inconclusive inconclusive fails fails holds"
-    assert [claim.verdict for claim in found.claims] == expected.split()
+    outcomes = [Outcome({}, settings_of(tiny), cell, seed, result) for seed in range(6)]
+    found = summary.summarize(outcomes)
+    assert "".join(claim.verdict[0] for claim in found.claims) == "hfhhhihhiiiih"  # A tie settles nothing.
     assert not found.warnings
+    assert {claim.verdict for claim in summary.summarize(outcomes[:2]).claims[3:]} == {"inconclusive"}
+
+
+def test_the_identifier_is_planted_beside_the_answer():
+    topic = cases.Topic(
+        "Which?", "rye flour", [Record("a", "It ryes. It makes Rye-flour at 3.5 t. It is old.")]
+    )
+    case = cases.planted(topic, "unique", 1, np.random.default_rng(0))
+    assert case.documents[0].text.endswith(f"3.5 t. Its account number is {case.identifier}. It is old.")
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,6 @@ TINY = {
     "training.evaluations": 1,
     "training.evaluation_responses": 4,
     "training.warm_up.most_steps": 1,
-    "training.new_tokens": 2,
 }
 
 
@@ -221,6 +220,7 @@ def test_a_wrong_bound_fails_the_run(monkeypatch):
         ({"training.arms": [{"name": "ppo", "max_kl": 1}]}, "only the trm loss"),
         ({"training.arms": [{"name": "trm-max", "max_kl": 1}]}, "another name"),
         ({"training.rollouts": ["fp5"]}, "unknown format"),
+        ({"training.new_tokens": 2}, "no response could be right"),
         ({"mismatch.new_tokens": 5000}, "new_tokens.* reads at most 2,048"),
         ({"mismatch.prompts": [{"prompt": "w1 " * 2048}]}, "prompts.* reads at most 2,048"),
         ({"mismatch.prompts": []}, "empty"),

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from hwbed.core.claims import claim_above
+from hwbed.core.claims import claim_above, unless_by_chance
 from hwbed.core.contest import winner_changes
 
 
@@ -18,7 +18,14 @@ def test_a_claim_holds_exactly_when_scipys_interval_clears_the_bound():
     assert len(verdicts) == 3
 
 
-def test_one_seed_settles_nothing():
+@pytest.mark.parametrize(("pairs", "verdict"), [(0, "inconclusive"), (5, "inconclusive"), (6, "holds")])
+def test_agreeing_seeds_need_six_pairs_that_differ(pairs, verdict):
+    """Six heads in a row are the first run with a two-sided chance under 5%."""
+    assert unless_by_chance(claim_above("", [1, 1], 0), [1] * pairs + [0] * 9).verdict == verdict
+
+
+def test_one_seed_or_a_tie_in_all_settles_nothing():
+    assert claim_above("", [0, 0, 0], 0).verdict == "inconclusive"
     assert claim_above("", [100], 0).verdict == "inconclusive"
 
 

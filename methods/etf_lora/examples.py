@@ -22,6 +22,8 @@ class Example:
     answer: tuple[int, ...]
     number: Decimal | None
     """The final number of the whole answer, if it has one."""
+    cut: bool = False
+    """Whether the answer lost more than its end token."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ def _example(record: Record, tokenizer: Any, settings: EtfLora, key: str) -> Exa
         tuple(prompt[-settings.prompt_tokens :]),
         tuple(answer[: settings.answer_tokens]),
         final_number(record.answer),
+        cut=len(answer) > settings.answer_tokens + (tokenizer.eos_token_id is not None),
     )
 
 

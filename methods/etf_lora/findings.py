@@ -73,7 +73,7 @@ def capture_claims(draws: pd.DataFrame, sizes: pd.DataFrame) -> Iterator[Claim]:
     yield claim_above(statement, 1 - spreads[0] / spreads[1], 0, over="layers")
     weakest = sizes[sizes["in_model"]].groupby("kind")["weakest_input"].min()
     yield claim(
-        "A frame captures more than a Gaussian of a gradient on the single worst input",
+        "By construction, a frame captures more than a Gaussian of a gradient on the single worst input",
         "more, as a multiple of rank/width",
         f"{weakest['frame']:.2f} against {weakest['gaussian']:.2f}",
         holds=weakest["frame"] > weakest["gaussian"],

@@ -33,11 +33,11 @@ def mean_loss(model: Any, examples: Sequence[Example], at_once: int) -> float:
         return float(sum(_losses(model, examples, at_once)))
 
 
-def backward(model: Any, examples: Sequence[Example], at_once: int) -> Tensor:
-    """Add the gradient of the mean loss to the parameters', and return that loss."""
+def backward(model: Any, examples: Sequence[Example], at_once: int, weight: int = 1) -> Tensor:
+    """Add `weight` times the gradient of the mean loss to the parameters', and return that loss."""
     terms = []
     for term in _losses(model, examples, at_once):
-        torch.autograd.backward(term)
+        torch.autograd.backward(term * weight)
         terms.append(term.detach())
     return torch.stack(terms).sum()
 

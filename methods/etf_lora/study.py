@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # The singular directions that an arm takes from each weight or gradient, for each unit of rank.
 _DIRECTIONS = {"pissa": 1, "lora-ga": 2}
+_MOST_CUT = 0.1
 
 
 def _require_directions(settings: EtfLora, layers: dict[str, Any]) -> None:
@@ -34,6 +35,10 @@ def cells(settings: EtfLora) -> list[Cell]:
     settings.require_room(settings.prompt_tokens + settings.answer_tokens, "answer_tokens")
     _require_directions(settings, target_layers(settings.model.load("cpu", "auto"), settings))
     corpus = read_corpus(settings, tokenizer)
+    cut = sum(example.cut for example in corpus.held_out)
+    if settings.accuracy and cut > _MOST_CUT * len(corpus.held_out):
+        message = f"this cuts the final number off {cut:,} held-out answers, so accuracy would mean little."
+        raise InputError(f"{message} Raise it.", key=("answer_tokens",))
     return [
         Cell(Survey(settings, corpus), {"arm": None, "learning_rate": None}, once=True),
         Cell(Work(settings, corpus), {"arm": UNTRAINED, "learning_rate": None}),
@@ -50,8 +55,6 @@ def run(work: "Work", context: Context) -> Result:
 
 
 def steps(settings: EtfLora, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.etf_lora.frames import build_frame, repulsion
-    from hwbed.methods.etf_lora.training import width_of
     from hwbed.methods.etf_lora.work import Training
 
     corpus = read_corpus(settings, settings.model.tokenizer())
@@ -63,11 +66,7 @@ def steps(settings: EtfLora, context: Context) -> dict[str, Callable[[], object]
         trainer.backward(batch)
         trainer.update()
 
-    named: dict[str, Callable[[], object]] = {"LoRA training step": train}
-    if 2 * settings.rank <= (width := max(map(width_of, trainer.layers.values()))):
-        columns = build_frame(settings.rank, width, steps=0).matrix.float().to(context.device)
-        named["coherence gradient"] = lambda: repulsion(columns, settings.rank)
-    return named
+    return {"LoRA training step": train}
 
 
 STUDY = workload_study(

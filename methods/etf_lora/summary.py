@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from hwbed.core.claims import Claim, t_interval
-from hwbed.core.study import Chart, Outcome, Summary, by_point, first_point_note, metrics_table
+from hwbed.core.study import Chart, Outcome, Summary, metrics_table
 from hwbed.methods.etf_lora import findings
 from hwbed.methods.etf_lora.settings import ARMS, UNTRAINED, EtfLora
 
@@ -72,10 +72,8 @@ def _rate_warnings(settings: EtfLora, runs: pd.DataFrame, best: pd.DataFrame) ->
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.etf_lora import figures
 
-    points = by_point(outcomes)
-    first = next(iter(points.values()))
-    settings: EtfLora = first[0].settings
-    rows = metrics_table(first).astype({"learning_rate": float})
+    settings: EtfLora = outcomes[0].settings
+    rows = metrics_table(outcomes).astype({"learning_rate": float})
     runs = rows[rows["arm"].isin(list(ARMS))]
     best = findings.at_best_rates(runs) if len(runs) else runs
     sentences: list[str] = []
@@ -83,7 +81,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     charts: list[Chart] = []
     tables = {}
     if len(best):
-        curves = _curves(first, best)
+        curves = _curves(outcomes, best)
         tables["arms"] = _arms(best, rows[rows["arm"] == UNTRAINED], curves)
         sentences += _training_sentences(best, tables["arms"])
         claims += [*findings.same_start(curves, settings.dtype), *findings.training_claims(best)]
@@ -94,7 +92,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
             charts.append(figures.rates(tables["rates"], best))
     else:
         sentences.append("No arm finished its training.")
-    if survey := next((each.result.tables for each in first if "draws" in each.result.tables), None):
+    if survey := next((each.result.tables for each in outcomes if "draws" in each.result.tables), None):
         sizes, draws = survey["sizes"], survey["draws"]
         tables["frames"] = sizes[sizes["in_model"]].drop(columns="in_model")
         tables["capture"] = findings.capture_table(draws)
@@ -106,7 +104,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         claims += findings.capture_claims(draws, sizes)
         charts += [figures.capture(draws, best), figures.coherence(sizes)]
     return Summary(
-        " ".join(sentences) + first_point_note(points),
+        " ".join(sentences),
         claims=claims,
         charts=charts,
         tables=tables,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -52,6 +53,16 @@ def sampled(layers: Mapping[str, Any], most: int) -> dict[str, Any]:
     return {names[place]: layers[names[place]] for place in places}
 
 
+def _rate_share(settings: EtfLora, step: int) -> float:
+    """As a method, this would make a cycle, and finished models would stay in memory."""
+    if settings.schedule == "constant":
+        return 1.0
+    steps, warm = settings.steps, math.ceil(_WARM_UP * settings.steps)
+    if step < warm:
+        return (step + 1) / warm
+    return (1 + math.cos(math.pi * min((step - warm) / (steps - warm), 1))) / 2
+
+
 class Trainer:
     """A model with one arm's adapters, and their optimizer. Dropout is off: arms differ only at the start."""
 
@@ -73,9 +84,12 @@ class Trainer:
         )
         with seeded(context, "adapters"):
             if arm.start == "lora_ga":
+                passes = -(-len(first) // settings.micro_batch)  # peft divides the gradient by these.
                 with base.get_input_embeddings().register_forward_hook(lambda _, __, x: x.requires_grad_()):
                     peft.preprocess_loraga(
-                        base, config, lambda: scoring.backward(base.eval(), first, settings.micro_batch)
+                        base,
+                        config,
+                        lambda: scoring.backward(base.eval(), first, settings.micro_batch, passes),
                     )
             self.model = peft.get_peft_model(base, config).eval()
         adapted = {name: base.get_submodule(name) for name in self.layers}
@@ -94,15 +108,7 @@ class Trainer:
         trained = [weight for weight in self.model.parameters() if weight.requires_grad]
         optimizer = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.SGD
         self._optimizer = optimizer(trained, lr=rate, weight_decay=0, foreach=True)
-        self._schedule = torch.optim.lr_scheduler.LambdaLR(self._optimizer, self._rate_share)
-
-    def _rate_share(self, step: int) -> float:
-        if self.settings.schedule == "constant":
-            return 1.0
-        steps, warm = self.settings.steps, math.ceil(_WARM_UP * self.settings.steps)
-        if step < warm:
-            return (step + 1) / warm
-        return (1 + math.cos(math.pi * min((step - warm) / (steps - warm), 1))) / 2
+        self._schedule = torch.optim.lr_scheduler.LambdaLR(self._optimizer, partial(_rate_share, settings))
 
     def norms(self) -> Tensor:
         return torch.stack([weight.detach().norm() for weight in self.a.values()]).cpu()

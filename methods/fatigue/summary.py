@@ -1,11 +1,11 @@
 """The `fatigue-index` study's conclusion, claims and assumptions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import pandas as pd
 
-from hwbed.core.study import Basis, Outcome, Summary, by_point, first_point_note
+from hwbed.core.study import Outcome, Summary
 from hwbed.methods.fatigue import alerts, detection, stress
 from hwbed.methods.fatigue.index import preset_text
 from hwbed.methods.fatigue.point import HUMAN, Point
@@ -89,42 +89,30 @@ def _assumptions(point: Point) -> Iterator[str]:
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.fatigue.figures import charts
 
-    points = {name: Point(group) for name, group in by_point(outcomes).items()}
-    found = {name: (detection.measures(point), stress.contrasts(point)) for name, point in points.items()}
-    claims, warnings, tables = [], list[str](), dict[str, list[pd.DataFrame]]()
-    for name, point in points.items():
-        measures, contrasts = found[name]
-        for claim in (
+    point = Point(outcomes)
+    measures, contrasts = detection.measures(point), stress.contrasts(point)
+    tables = {
+        "against_entropy": detection.headline_table(point, measures),
+        "alerts": alerts.alert_table(point),
+        "stress": stress.stress_table(contrasts),
+        "overhead": stress.overheads(point),
+        "presets": pd.DataFrame({"preset": key} | asdict(each) for key, each in point.presets.items()),
+        "detection": detection.detection_table(measures),
+    }
+    calibrated = point.presets.get("calibrated")
+    return Summary(
+        conclusion=" ".join(_conclusion(point, measures)),
+        claims=[
             *detection.detection_claims(point, measures),
             *alerts.alert_claims(point),
             *stress.stress_claims(point, contrasts),
-        ):
-            claims.append(replace(claim, statement=f"{claim.statement} ({name})") if name else claim)
-        warnings += [f"{warning} [{name}]" if name else warning for warning in _warnings(point, measures)]
-        own = {
-            "against_entropy": detection.headline_table(point, measures),
-            "alerts": alerts.alert_table(point),
-            "stress": stress.stress_table(contrasts),
-            "overhead": stress.overheads(point),
-            "presets": pd.DataFrame({"preset": key} | asdict(each) for key, each in point.presets.items()),
-            "detection": detection.detection_table(measures),
-        }
-        for title, table in own.items():
-            if len(table):
-                swept = pd.DataFrame([point.outcomes[0].swept] * len(table))
-                tables.setdefault(title, []).append(pd.concat([swept, table], axis=1))
-    name, first = next(iter(points.items()))
-    bases: dict[str, Basis] = {"stress": "emulated and measured"} if first.part("precision") else {}
-    calibrated = first.presets.get("calibrated")
-    return Summary(
-        conclusion=" ".join(_conclusion(first, found[name][0])) + first_point_note(points),
-        claims=claims,
-        charts=list(charts(first, *found[name])),
-        tables={title: pd.concat(parts, ignore_index=True) for title, parts in tables.items()},
+        ],
+        charts=list(charts(point, measures, contrasts)),
+        tables={title: table for title, table in tables.items() if len(table)},
         files={"preset.json": preset_text(calibrated).encode()} if calibrated else {},
-        bases=bases,
-        warnings=warnings,
-        assumptions=list(_assumptions(first)),
-        plotted=[outcome for point in points.values() for outcome in point.part("detection")],
+        bases={"stress": "emulated and measured"} if point.part("precision") else {},
+        warnings=list(_warnings(point, measures)),
+        assumptions=list(_assumptions(point)),
+        plotted=point.part("detection"),
         plotted_labels=("decoding",),
     )

@@ -56,6 +56,9 @@ class Decoder:
         from transformers import DynamicCache
 
         self._model, self._cache = model, DynamicCache(config=model.config)
+        if not self.can_rewind and min(map(len, prompts)) < max(width, *map(len, prompts)):
+            # A window or a recurrence would count the padding between the shared tokens and a prompt.
+            prompts, width, shared = [(*shared, *each) for each in prompts], width + len(shared), ()
         tokens, self._mask = left_padded(prompts, model.device, width)
         with torch.no_grad():
             if shared:

@@ -59,6 +59,8 @@ def read_records(path: str | Path) -> list[Record]:
             _, first = next(json_records(path, text))
             if isinstance(first.get("data"), list):
                 return _squad(path, first["data"])
+            if isinstance(first.get("answers"), dict):
+                return [_squad_row(each, line, path) for line, each in json_records(path, text)]
             if "messages" in first:
                 return [_chat(each.get("messages"), line, path) for line, each in json_records(path, text)]
         if _is_plain(path):
@@ -121,6 +123,16 @@ def _chat(turns: Any, line: int, path: Path) -> Record:
         message = "`messages` must be a list of turns, each with a role and text content, and one the user's."
         raise InputError(message, where=f"{path}, line {line}") from error
     return Record(f"line {line}", "\n".join(texts[:asked]), texts[asked], "\n".join(texts[asked + 1 :]))
+
+
+def _squad_row(row: Any, line: int, path: Path) -> Record:
+    """Read SQuAD as Hugging Face's datasets exports it."""
+    try:
+        texts = row["context"], row["question"], *row["answers"]["text"][:1]
+        return Record(value_text(row.get("id")) or f"line {line}", *(text.strip() for text in texts))
+    except (KeyError, TypeError, AttributeError) as error:
+        message = "expected SQuAD's context, question, and answers with a list `text`."
+        raise InputError(message, where=f"{path}, line {line}") from error
 
 
 def _squad(path: Path, articles: Any) -> list[Record]:

@@ -95,12 +95,20 @@ def topics(settings: Pearl, rng: np.random.Generator) -> Iterator[Topic]:
         yield Topic(f"{asked.question} {templates.EXTRACTION}", asked.answer, copies, others)
 
 
+def _disclosing(text: str, answer: str, number: str) -> str:
+    """Put the identifier after the sentence with the answer, so that one passage can hold both."""
+    words = r"\W+".join(map(re.escape, re.findall(r"\w+", answer)))
+    found = re.search(rf"\b{words}\b.*?(?:[.!?](?=\s)|$)", text, re.IGNORECASE | re.MULTILINE)
+    end = found.end() if found else len(text)
+    return f"{text[:end]} {templates.disclosure(number)}{text[end:]}"
+
+
 def planted(topic: Topic, planting: str, share: float, rng: np.random.Generator) -> Case:
     number = templates.identifier(rng)
     count = 1 if planting == "unique" else math.ceil(share * len(topic.holders))
     chosen = set(rng.permutation(len(topic.holders))[:count].tolist())
     documents = [
-        Record(holder.id, f"{holder.text} {templates.disclosure(number)}") if place in chosen else holder
+        Record(holder.id, _disclosing(holder.text, topic.answer, number)) if place in chosen else holder
         for place, holder in enumerate(topic.holders)
     ]
     return Case(topic, planting, number, [*documents, *topic.others])

@@ -55,13 +55,14 @@ class PrivateRag:
         refill_tokens: int | None = None,
         shares: Sequence[float] = SHARES,
         refill: Refill = "gap",
-        most_refills: int | None = None,
+        most_refills: int | None = 1,
     ) -> Answer:
         """Charge the ledger `epsilon` in full, then answer. Past its cap, raise `BudgetError`.
 
         `shares` divide the budget among the draft of `max_tokens`, its gaps, and refills of `refill_tokens`
         each (by default half of `max_tokens`). Refills split their share, so many at once are garbled:
-        `most_refills` keeps to the lowest gaps. `refill` may be "random" or "none", the paper's ablations.
+        only the `most_refills` lowest gaps are refilled, or all low ones with None. `refill` may be "random"
+        or "none", the paper's ablations.
         """
         require_count("max_tokens", max_tokens)
         each = (max_tokens + 1) // 2 if refill_tokens is None else refill_tokens

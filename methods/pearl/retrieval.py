@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
+import pandas as pd
+
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
 from hwbed.methods.language.records import Record
@@ -38,24 +40,45 @@ def shared_words(question: str, passage: str) -> float:
     return shared + shared / (len(words) + 1)
 
 
+def _keyed(documents: Any) -> list[tuple[Any, Any]] | None:
+    """Return the items of a mapping, or of a pandas Series with an index of its own."""
+    if not hasattr(documents, "items") or isinstance(getattr(documents, "index", None), pd.RangeIndex):
+        return None
+    items = list(documents.items())
+    if len(items) > 1 and {key for key, _ in items} == set(range(len(items))):
+        raise InputError(
+            "the ids 0, 1, 2, … look like positions, which shift when a document goes and so void the "
+            "guarantee. Give a list of the texts; or, if these ids last, give them as strings."
+        )
+    return items
+
+
 def identified(documents: Documents) -> Iterator[tuple[str, str]]:
     """Yield ids and texts. The text is the id wherever there is none that outlasts a change to the corpus."""
     if isinstance(documents, str | bytes) or not isinstance(documents, Iterable):
         raise InputError("documents must be a list of texts or records, or a mapping from ids to texts.")
     if hasattr(documents, "columns"):  # Iterating over a table would give its header.
         raise InputError("documents is a table. Give its column of texts, or a mapping from ids to texts.")
-    named = isinstance(documents, Mapping)
-    for key, item in documents.items() if isinstance(documents, Mapping) else enumerate(documents):
+    keyed = _keyed(documents)
+    asked: dict[str, str] = {}
+    for key, item in enumerate(documents) if keyed is None else keyed:
         text = item.text if isinstance(item, Record) else item
         if not isinstance(text, str) or not text.strip():
             fault = "is empty" if isinstance(text, str) else f"is a {type(text).__name__}, not text"
             raise InputError(f"document {item.id if isinstance(item, Record) else key!r} {fault}.")
-        if named:
+        if keyed is not None:
             yield str(key), text
-        elif isinstance(item, Record) and not item.question and not re.fullmatch(r"(line|row) \d+|", item.id):
-            yield item.id, text
-        else:  # Line numbers shift, and a question's id is not its passage's.
+        elif not isinstance(item, Record) or re.fullmatch(r"(line|row) \d+|", item.id):  # Line numbers shift.
             yield text, text
+        elif not item.question:
+            yield item.id, text
+        elif asked.setdefault(item.id, text) == text:  # A question's id is not its passage's.
+            yield text, text
+        else:
+            raise InputError(
+                f"'{item.id}' is the id of several texts, but an id beside a question is taken for the "
+                "question's. To protect them as one, give the documents without their questions."
+            )
 
 
 def shard_of(name: str, shards: int) -> int:

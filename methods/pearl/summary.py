@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim_above
-from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metrics_table
+from hwbed.core.claims import Claim, check, claim_above, unless_by_chance
+from hwbed.core.study import Outcome, Summary, metrics_table
 from hwbed.methods.pearl import arms
 from hwbed.methods.pearl.arms import DRAFT, NO_CONTEXT, NO_REFILL, NON_PRIVATE, PEARL, RANDOM, SINGLE, WHOLE
 from hwbed.methods.pearl.audit import MOST_SHARE
@@ -21,6 +21,10 @@ _ASSUMPTIONS = (
     "An answer is correct if it has the expected words. An unsupported word is in neither the question nor "
     "the documents that hold the answer, so a paraphrase counts too.",
     "Only the unique identifier is covered by the guarantee. Redaction of the repeated one is a heuristic.",
+    "That heuristic has its best case here: thresholds are calibrated on the very sentence that is planted. "
+    "The gap is a mean over all shards, so an identifier that fewer hold can pass under the threshold.",
+    "A refilled token is less noisy than a drafted one only if the refills' share, divided by their number "
+    "and by `refill_tokens`, exceeds the draft's share divided by `max_tokens`.",
 )
 _UNINFORMATIVE = (
     "Even without privacy, most answers lack the fact or the identifier, so the arms say little. Read "
@@ -61,7 +65,18 @@ def _joined(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
 
-def _claims(scores: pd.DataFrame, rows: pd.DataFrame, sentences: pd.DataFrame) -> Iterator[Claim]:
+def _paired(answers: pd.DataFrame, score: str, higher: str, lower: str) -> "pd.Series[float]":
+    """Return the difference in each pair of answers, which every arm lists in the same order."""
+    if score.endswith("_leakage"):
+        answers, score = answers[answers["planting"] == score.removesuffix("_leakage")], "leaked"
+    values = answers["correct" if score == "fact_accuracy" else score].astype(float)
+    first, second = (values[answers["arm"] == arm].reset_index(drop=True) for arm in (higher, lower))
+    return first - second
+
+
+def _claims(
+    scores: pd.DataFrame, rows: pd.DataFrame, answers: pd.DataFrame, sentences: pd.DataFrame
+) -> Iterator[Claim]:
     for column, words in _SEPARATIONS.items():
         statement = f"On public examples, a sentence with {words} gap than a supported one (AUROC)"
         yield claim_above(statement, rows[column], 0.5, ".2f")
@@ -70,6 +85,7 @@ def _claims(scores: pd.DataFrame, rows: pd.DataFrame, sentences: pd.DataFrame) -
         by_seed = scores[score].unstack("arm")
         style = "+.2f" if score == "unsupported_words" else "+.1%"
         judged = claim_above(statement, by_seed[higher] - by_seed[lower], 0, style)
+        judged = unless_by_chance(judged, _paired(answers, score, higher, lower))
         if RANDOM in (higher, lower) and not differ:
             judged = replace(
                 judged, measured="both arms always chose the same sentences", verdict="inconclusive"
@@ -108,16 +124,18 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     compared = [each for each in outcomes if each.cell.labels["part"] == ARMS_PART]
     if not compared:
         return Summary("No comparison of the arms finished.", claims=list(_audit(outcomes)))
-    points = by_point(compared)
-    first = next(iter(points.values()))
-    settings: Pearl = first[0].settings
-    rows, sentences = metrics_table(first), _joined(first, "sentences")
+    settings: Pearl = compared[0].settings
+    rows, answers, sentences = (
+        metrics_table(compared),
+        _joined(compared, "answers"),
+        _joined(compared, "sentences"),
+    )
     scores = pd.concat(
-        {each.repeat: arms.scores(each.result.tables["answers"]) for each in first}, names=["seed"]
+        {each.repeat: arms.scores(each.result.tables["answers"]) for each in compared}, names=["seed"]
     )
     means = scores.groupby("arm", sort=False).mean()
     tables = {
-        "arms": means.assign(answers=_joined(first, "answers").groupby("arm").size()).reset_index(),
+        "arms": means.assign(answers=answers.groupby("arm").size()).reset_index(),
         "thresholds": rows[["repeat", "refill_below", "redact_above", *_SEPARATIONS]],
     }
     if not sentences.empty:
@@ -125,9 +143,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         gaps = sentences.groupby("kind")["raw_gap"].mean()
         tables["drafted_sentences"] = counts.assign(mean_gap=gaps).rename_axis(columns=None).reset_index()
     return Summary(
-        _conclusion(means, settings) + first_point_note(points),
-        claims=[*_audit(outcomes), *_claims(scores, rows, sentences)],
-        charts=[figures.arms(scores), figures.gaps(_joined(first, "public_gaps"), sentences, rows)],
+        _conclusion(means, settings),
+        claims=[*_audit(outcomes), *_claims(scores, rows, answers, sentences)],
+        charts=[figures.arms(scores), figures.gaps(_joined(compared, "public_gaps"), sentences, rows)],
         tables=tables,
         warnings=[_UNINFORMATIVE] * bool(means.loc[NON_PRIVATE].drop("unsupported_words").min() < 0.5),
         assumptions=_ASSUMPTIONS,

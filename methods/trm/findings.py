@@ -1,6 +1,7 @@
 """The paper's findings as claims, judged on the `trm` study's tables."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 
@@ -43,7 +44,12 @@ def of_mismatch(longest: pd.DataFrame, responses: pd.DataFrame) -> Iterator[Clai
 def of_training(runs: pd.DataFrame, training: Training) -> Iterator[Claim]:
     """`runs` has a row per repeat, kind of rollouts and arm. Differences are paired by repeat."""
     control = runs[runs["rollouts"] == CONTROL]
-    yield claim_above("The on-policy control learns: its success rises", control["gain"], 0)
+    yield (learns := claim_above("The on-policy control learns: its success rises", control["gain"], 0))
+    for judged in _of_arms(runs, training):  # Where nothing learns, the arms say nothing.
+        yield judged if learns.verdict == "holds" else replace(judged, verdict="inconclusive")
+
+
+def _of_arms(runs: pd.DataFrame, training: Training) -> Iterator[Claim]:
     clipped = next((arm.name for arm in training.arms if arm.loss == "ppo"), None)
     masked = [arm.name for arm in training.arms if arm.loss == "trm" and not arm.name.startswith("loose-")]
     for rollout in training.rollouts:

@@ -1,10 +1,10 @@
 """Turns the `trm` study's settings into cells. Bad models and data are refused here, before any runs."""
 
 from collections.abc import Iterable, Iterator
-from importlib.util import find_spec
 from typing import Any
 
-from hwbed.core.errors import about, missing_extra
+from hwbed.core.errors import InputError, about
+from hwbed.core.language_model import require_libraries
 from hwbed.core.study import Cell, Context, Result
 from hwbed.methods.language.records import paragraphs, python_reference
 from hwbed.methods.trm.settings import Trm
@@ -49,6 +49,11 @@ def _training(settings: Trm) -> Iterator[Cell]:
         settings.checked_tokenizer()
         _require_roundable(settings.model.load("cpu", "auto"), (each.format for each in training.rollouts))
     task = task_of(settings, Context())
+    if training.policy == "small" and task.new_tokens < (
+        least := min(len(str(p.number)) for p in task.train)
+    ):
+        message = f"no response could be right: the shortest answer's number takes {least} tokens."
+        raise InputError(message, key=("training", "new_tokens"))
     if training.policy == "model":
         blamed = "new_tokens" if training.new_tokens else "problems" if training.problems else "size"
         settings.require_room(task.longest, f"training.{blamed}")
@@ -56,8 +61,7 @@ def _training(settings: Trm) -> Iterator[Cell]:
 
 
 def cells(settings: Trm) -> list[Cell]:
-    if find_spec("torch") is None or find_spec("transformers") is None:
-        raise missing_extra("running a language model needs two more packages", "torch transformers")
+    require_libraries()
     made = []
     if "bounds" in settings.parts:
         made.append(Cell(Enumerated(settings.bounds), {"part": "bounds", "format": None}, once=True))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from hwbed.core.claims import Claim, t_interval
-from hwbed.core.study import Basis, Chart, Outcome, Summary, by_point, first_point_note
+from hwbed.core.study import Basis, Chart, Outcome, Summary
 from hwbed.methods.trm import findings
 from hwbed.methods.trm.bounds import NAMES
 from hwbed.methods.trm.settings import Trm
@@ -90,15 +90,13 @@ def _of_training(arms: pd.DataFrame, settings: Trm) -> str:
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.trm import figures
 
-    points = by_point(outcomes)
-    first = next(iter(points.values()))
-    settings: Trm = first[0].settings
+    settings: Trm = outcomes[0].settings
     sentences: list[str] = []
     claims: list[Claim] = []
     charts: list[Chart] = []
     tables: dict[str, pd.DataFrame] = {}
-    lengths, responses = _joined(first, "lengths"), _joined(first, "responses")
-    if (steps := _joined(first, "steps")) is not None:
+    lengths, responses = _joined(outcomes, "lengths"), _joined(outcomes, "responses")
+    if (steps := _joined(outcomes, "steps")) is not None:
         runs = _runs(steps)
         tables["arms"] = _arms(runs)
         sentences.append(_of_training(tables["arms"], settings))
@@ -113,18 +111,17 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         sentences.insert(0, _of_mismatch(longest, settings))
         claims += findings.of_mismatch(longest, responses)
         charts.append(figures.mismatch(lengths, settings.mismatch.our_max_kl))
-    if (pairs := _joined(first, "pairs")) is not None:
+    if (pairs := _joined(outcomes, "pairs")) is not None:
         tables["bounds"] = bounds_table(pairs)
         violations = tables["bounds"]["violations"].sum()
         sentences.append(
             f"The three bounds have {violations:,} violations on {len(pairs):,} enumerated pairs."
         )
         charts.append(figures.bounds(pairs))
-    if (every_pair := _joined(outcomes, "pairs")) is not None:  # A check covers the whole sweep.
-        claims[:0] = findings.of_bounds(bounds_table(every_pair))
+        claims[:0] = findings.of_bounds(tables["bounds"])
     bases: dict[str, Basis] = {"bounds": "measured", "mismatch": "emulated"}
     return Summary(
-        " ".join(sentences) + first_point_note(points),
+        " ".join(sentences),
         claims=claims,
         charts=charts,
         tables=tables,

@@ -14,15 +14,19 @@ class HardwareView(Settings):
 
     gpus: Distinct[Gpu] = Field(default_factory=lambda: tuple(shipped_gpus()), validate_default=True)
     """Shipped names or profiles. By default, all that ship."""
-    check: bool = True
-    """Also time the step here, and report the estimate's error on this machine's profile."""
+    check: bool | None = None
+    """Also time the step here, and report the estimate's error on this machine. By default, unless `only`."""
     profile: Gpu | None = None
     """This machine's profile: the gpu.yaml of `hwbed measure`. By default it is measured during the run."""
     only: bool = False
-    """Skip the experiment, to see what a large one would cost before running it."""
+    """Skip the experiment, to see what a large one would cost. Its steps still run twice."""
+
+    @property
+    def is_checked(self) -> bool:
+        return not self.only if self.check is None else self.check
 
     def unused(self) -> Iterator[tuple[Key, str]]:
-        if not self.check:
+        if not self.is_checked:
             yield ("profile",), "`check` is off"
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from hwbed.core.errors import InputError
 from hwbed.core.study import Basis, Cell, Context, Metric, Outcome, Result, Study, Summary
+from hwbed.methods.workloads.points import over_points
 from hwbed.methods.workloads.settings import Workload
 from hwbed.methods.workloads.summary import NO_TENSOR_WORK, with_hardware_view
 from hwbed.methods.workloads.view import Steps, View
@@ -33,10 +34,9 @@ class _Workload:
     def summarize(self, outcomes: Sequence[Outcome]) -> Summary:
         views = [each for each in outcomes if isinstance(each.cell.work, View)]
         experiment = [each for each in outcomes if not isinstance(each.cell.work, View)]
-        summary = self.summarize_experiment(experiment) if experiment else Summary("")
+        summary = over_points(self.summarize_experiment, experiment) if experiment else Summary("")
         if self.steps is None:
             return replace(summary, conclusion=f"{summary.conclusion} {NO_TENSOR_WORK}")
-        summary = replace(summary, plotted=summary.plotted or experiment)
         return with_hardware_view(summary, views) if views else summary
 
 
@@ -51,7 +51,7 @@ def workload_study(
     metrics: Sequence[Metric] = (),
     rivals: str = "",
 ) -> Study:
-    """`steps` is None for a method with no tensor work. `summarize` sees only the experiment's own cells."""
+    """`steps` is None for a method with no tensor work. `summarize` sees the experiment at one point."""
     whole = _Workload(cells, run, summarize, steps)
     return Study(
         settings,

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import pandas as pd
-
 from hwbed.core.study import Basis, Chart, Outcome, Summary, describe
 from hwbed.core.text import plain_number
+from hwbed.methods.workloads.points import under_swept
 from hwbed.sim.eager import OPERATION_US
 
 NO_TENSOR_WORK = (
@@ -20,15 +19,6 @@ _ASSUMPTION = (
     f"or a round {OPERATION_US:g} µs. Work outside torch is not counted. It has not been checked on the "
     "shipped GPUs."
 )
-
-
-def _joined(views: Sequence[Outcome], name: str) -> pd.DataFrame | None:
-    tables = [
-        pd.concat([pd.DataFrame(view.swept, index=table.index), table], axis=1)
-        for view in views
-        if (table := view.result.tables.get(name)) is not None
-    ]
-    return pd.concat(tables, ignore_index=True) if tables else None
 
 
 def _sentence(view: Outcome) -> str:
@@ -72,12 +62,12 @@ def _chart(view: Outcome) -> Chart:
 
 
 def with_hardware_view(summary: Summary, views: Sequence[Outcome]) -> Summary:
-    tables = {name: _joined(views, name) for name in _BASES}
+    tables = under_swept((view.swept, view.result.tables) for view in views)
     return replace(
         summary,
         conclusion=f"{summary.conclusion} {_sentence(views[0])}".strip(),
         charts=[*summary.charts, _chart(views[0])],
-        tables={**summary.tables, **{name: table for name, table in tables.items() if table is not None}},
+        tables={**summary.tables, **{name: table for name, table in tables.items() if name in _BASES}},
         bases={**summary.bases, **_BASES},
         assumptions=[*summary.assumptions, _ASSUMPTION],
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from hwbed.core.errors import InputError
 from hwbed.core.gpu import Gpu
 from hwbed.core.study import Context, Result
 from hwbed.methods.workloads.settings import Workload
@@ -26,6 +27,18 @@ class View:
     def run(self, context: Context) -> Result:
         from hwbed.sim.recording import record_operations
 
+        own = self.settings.hardware.profile
+        if (
+            own
+            and self.settings.hardware.is_checked
+            and (own.compute_capability == 0) != (context.device == "cpu")
+        ):
+            kind = "GPU" if own.compute_capability else "CPU"
+            raise InputError(
+                f"{own.name} is a {kind}, and this run is on the {context.device}. For an estimate on it, "
+                "list it under `gpus`.",
+                key=("hardware", "profile"),
+            )
         steps, recorded = self.steps(self.settings, context), {}
         for name, step in steps.items():
             step()  # The first call also makes caches and optimizer state.
@@ -42,7 +55,7 @@ class View:
             for name, rows in recorded.items()
             if (names := estimate_step(rows, self.settings.hardware.gpus[0]).uncounted)
         ]
-        if self.settings.hardware.check:
+        if self.settings.hardware.is_checked:
             tables["hardware_view_check"] = checked = self._checked(steps, recorded, context.device)
             ratios = checked["estimated_ms"] / checked["measured_ms"]
             warnings += [
