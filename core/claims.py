@@ -68,6 +68,15 @@ def t_interval(samples: ArrayLike) -> tuple[float, float, float]:
     return mean, mean - margin, mean + margin
 
 
+def median_interval(samples: ArrayLike) -> tuple[float, float, float]:
+    """Return the median, and the samples that bound it with 95% confidence: under six, their range."""
+    from scipy.stats import binom
+
+    values = np.sort(np.asarray(samples, dtype=float))
+    outside = max(int(binom.ppf(0.025, len(values), 0.5)) - 1, 0)
+    return float(np.median(values)), float(values[outside]), float(values[-1 - outside])
+
+
 def claim_above(
     statement: str, samples: ArrayLike, bound: float, style: str = "+.1%", *, over: str = "seeds"
 ) -> Claim:

@@ -101,8 +101,8 @@ def test_the_summary_copes_with_divergence_sweeps_and_lost_cells(files):
     ]
     assert [each.result.metrics["diverged"] for each in outcomes[2:]] == [False, True] * 2
     summary = study.STUDY.summarize([*outcomes, *(replace(each, swept={"rank": 3}) for each in outcomes)])
-    assert list(summary.tables["arms"]["learning_rate"].dropna()) == [0.1, 0.1]
-    assert list(summary.tables["rates"]["held_out_loss"].isna()) == [False, True] * 2
+    assert list(summary.tables["arms"]["learning_rate"].dropna()) == [0.1] * 4
+    assert list(summary.tables["rates"]["held_out_loss"].isna()) == [False, True] * 4
     assert summary.conclusion.endswith("the first of 2 swept settings.")
     assert summarize(outcomes[2:3]).conclusion.startswith("Held-out loss: default")
     assert "left out: default" in summarize(outcomes[3:4]).warnings[0]

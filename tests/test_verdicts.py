@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from hwbed.core.claims import claim_above, unless_by_chance
+from hwbed.core.claims import claim_above, median_interval, unless_by_chance
 from hwbed.core.contest import winner_changes
 
 
@@ -22,6 +22,12 @@ def test_a_claim_holds_exactly_when_scipys_interval_clears_the_bound():
 def test_agreeing_seeds_need_six_pairs_that_differ(pairs, verdict):
     """Six heads in a row are the first run with a two-sided chance under 5%."""
     assert unless_by_chance(claim_above("", [1, 1], 0), [1] * pairs + [0] * 9).verdict == verdict
+
+
+@pytest.mark.parametrize("count", [6, 9, 30, 101])
+def test_the_medians_interval_is_scipys(count):
+    samples = np.random.default_rng(0).lognormal(size=count)
+    assert median_interval(samples)[1:] == tuple(stats.quantile_test(samples).confidence_interval())
 
 
 def test_one_seed_or_a_tie_in_all_settles_nothing():

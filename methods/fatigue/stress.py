@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, t_interval
+from hwbed.core.claims import Claim, median_interval
 from hwbed.methods.fatigue import bootstrap
 from hwbed.methods.fatigue.bootstrap import Estimate
 from hwbed.methods.fatigue.point import Point
@@ -85,12 +85,12 @@ def stress_claims(point: Point, found: list[Contrast]) -> Iterator[Claim]:
 
 
 def overheads(point: Point) -> pd.DataFrame:
-    """Return each arm's time over the plain run's in the same round: a geometric mean, with a t interval."""
+    """Return each arm's time over the plain run's in the same round: the median, which no one stall moves."""
     rows = []
     for each in point.part("overhead"):
         times = each.result.tables["timings"].pivot(index="round", columns="arm", values="step_ms")
         for arm in (MONITOR, CONTROL):
-            ratio = np.exp(t_interval(np.log(times[arm] / times["plain"])))
+            ratio = median_interval(times[arm] / times["plain"])
             sizes = {"batch": each.cell.labels["batch"], "arm": arm, "rounds": len(times)}
             plain = {"plain_step_ms": times["plain"].median()}
             rows.append(sizes | plain | dict(zip(("ratio", "low", "high"), ratio, strict=True)))

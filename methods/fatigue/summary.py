@@ -82,7 +82,7 @@ def _assumptions(point: Point) -> Iterator[str]:
     if point.part("overhead"):
         yield (
             "Overhead is wall time for greedy decoding after the prompt, against a plain run in the same "
-            "round, with a t interval over rounds. A second plain run shows the noise."
+            "round: the median over rounds, with its 95% interval. A second plain run shows the noise."
         )
 
 
