@@ -41,7 +41,8 @@ def _chart(view: Outcome) -> Chart:
 
     steps = view.result.tables["hardware_view"].groupby("step", sort=False)
     height = 0.9 + 0.24 * steps.size().max()
-    figure, panels = plotting.wrapped_panels(steps.ngroups, width=3.2, height=height, sharey=True)
+    width = max(3.2, 6.4 / steps.ngroups)  # The legend needs two panels' width.
+    figure, panels = plotting.wrapped_panels(steps.ngroups, width=width, height=height, sharey=True)
     for axes, (step, rows) in zip(panels, steps, strict=True):
         left = 0 * rows["estimated_ms"]
         for part, colour in zip(_PARTS, (*plotting.COLOURS[:2], "#c4c4c4"), strict=True):
@@ -63,6 +64,7 @@ def _chart(view: Outcome) -> Chart:
 
 def with_hardware_view(summary: Summary, views: Sequence[Outcome]) -> Summary:
     tables = under_swept((view.swept, view.result.tables) for view in views)
+    tables["hardware_view"] = tables["hardware_view"].drop(columns=[f"{part}_ms" for part in _PARTS])
     return replace(
         summary,
         conclusion=f"{summary.conclusion} {_sentence(views[0])}".strip(),
