@@ -76,6 +76,10 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
+def _one_line(value: Any) -> str:
+    return json.dumps(value) if isinstance(value, str) and "\n" in value else inline(value)
+
+
 def _settings(model: type[Settings], prefix: str, seen: dict[type, str]) -> Iterator[str]:
     indent = "  " * prefix.count(".")
     for name, field in model.model_fields.items():
@@ -86,9 +90,9 @@ def _settings(model: type[Settings], prefix: str, seen: dict[type, str]) -> Iter
             if field.is_required()
             else ""
             if default in (None, {}, [])
-            else f" {inline(default)}"
+            else f" {_one_line(default)}"
         )
-        about = field.description or (_first_line(inner.__doc__) if inner else "")
+        about = (field.description or (_first_line(inner.__doc__) if inner else "")).replace("\n", " ")
         if inner and typing.get_origin(field.annotation) is tuple:
             about = f"A list. {about}"
         if inner in seen:

@@ -8,6 +8,10 @@ from hypothesis import settings
 
 from hwbed.cli import main
 
+# Each worker has one core, and the spare threads of torch and BLAS would spin on the other's.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
