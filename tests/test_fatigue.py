@@ -429,6 +429,7 @@ def test_a_preset_is_saved_with_its_version(tmp_path):
     text = path.read_text()
     for old, new, message in [
         ('"format_version": 1', '"format_version": 2', "Upgrade hwbed"),
+        ('"window": 2,', "", "preset.window: this is required"),
         ('"window"', '"windows"', "Did you mean 'window'"),
         ('"window": 2', '"window": 0', "preset.json: preset: window must be"),
     ]:

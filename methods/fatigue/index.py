@@ -114,6 +114,8 @@ class Preset:
         try:
             if unknown := constants.keys() - vars(PUBLISHED):
                 raise unknown_key(min(unknown), vars(PUBLISHED))
+            if absent := vars(PUBLISHED).keys() - constants:  # A default would pass for a fitted value.
+                raise InputError("this is required, and missing.", key=(min(absent),))
             return cls(**constants)
         except InputError as error:
             raise InputError(error.message, where=str(path), key=("preset", *error.key)) from error
