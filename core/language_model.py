@@ -62,8 +62,8 @@ class LanguageModel:
         with self._loading() as transformers:
             return transformers.AutoTokenizer.from_pretrained(self.source, trust_remote_code=False)
 
-    def checked_tokenizer(self) -> Any:
-        """Return the tokenizer, once the model is known to load and to go with it."""
+    def checked(self) -> tuple[Any, Any]:
+        """Return the model, on the CPU as stored, and its tokenizer, once both are known to be sound."""
         self.config()
         tokenizer, model = self.tokenizer(), self.load("cpu", "auto")
         tokens = tokenizer("The first 10 words of a text.")["input_ids"]
@@ -72,7 +72,7 @@ class LanguageModel:
         for name, weight in model.named_parameters():
             if not weight.isfinite().all():
                 raise InputError(f"{self.source} has NaN or infinite values in {name}.")
-        return tokenizer
+        return model, tokenizer
 
     def most_tokens(self) -> int:
         return most_tokens(self.config())

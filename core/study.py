@@ -4,7 +4,7 @@ A study returns data. The front schedules its cells, saves what they return, and
 """
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -105,6 +105,14 @@ def metrics_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
     keys = pd.DataFrame([outcome.keys for outcome in outcomes])
     keys["repeat"] = keys.pop("repeat")
     return pd.concat([keys, pd.DataFrame([outcome.result.metrics for outcome in outcomes])], axis=1)
+
+
+def joined_tables(parts: Iterable[tuple[str, Mapping[str, Any], pd.DataFrame]]) -> dict[str, pd.DataFrame]:
+    """Take names, keys and tables. Join the tables of each name, with their keys as the first columns."""
+    found: dict[str, list[pd.DataFrame]] = {}
+    for name, keys, table in parts:
+        found.setdefault(name, []).append(pd.concat([pd.DataFrame(keys, index=table.index), table], axis=1))
+    return {name: pd.concat(tables, ignore_index=True) for name, tables in found.items()}
 
 
 def describe(keys: Mapping[Any, Any]) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from hwbed.core.claims import Claim, check
 from hwbed.core.scenario import Point
-from hwbed.core.study import Cell, Outcome, Result, Study, Summary, describe, metrics_table
+from hwbed.core.study import Cell, Outcome, Result, Study, Summary, describe, joined_tables, metrics_table
 from hwbed.pool import Failure
 from hwbed.results import Results
 
@@ -100,11 +100,8 @@ def _shared(keys: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _joined_tables(outcomes: Sequence[Outcome]) -> dict[str, pd.DataFrame]:
-    parts: dict[str, list[pd.DataFrame]] = {}
-    for outcome in outcomes:
-        for name, table in outcome.result.tables.items():
-            keys = {key: value for key, value in outcome.keys.items() if value is not None}
-            parts.setdefault(name, []).append(
-                pd.concat([pd.DataFrame(keys, index=table.index), table], axis=1)
-            )
-    return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
+    return joined_tables(
+        (name, {key: value for key, value in outcome.keys.items() if value is not None}, table)
+        for outcome in outcomes
+        for name, table in outcome.result.tables.items()
+    )

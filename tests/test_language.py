@@ -117,12 +117,12 @@ def test_a_broken_model_is_refused_before_any_work(tmp_path):
     model.save_pretrained(tmp_path)
     settings = LanguageWorkload(model=tmp_path)
     with pytest.raises(InputError, match=r"model: .*tokenizer"):
-        settings.checked_tokenizer()
+        settings.checked()
     tiny_models.tokenizer().save_pretrained(tmp_path)
-    assert settings.checked_tokenizer()("w0")["input_ids"] == [2]
+    assert settings.checked()[1]("w0")["input_ids"] == [2]
     with pytest.raises(InputError, match="length: this needs 33 tokens"):
         settings.require_room(33, "length")
     model.model.norm.weight.data[0] = torch.nan
     model.save_pretrained(tmp_path)
     with pytest.raises(InputError, match=r"NaN or infinite values in model.norm.weight"):
-        settings.checked_tokenizer()
+        settings.checked()

@@ -122,6 +122,11 @@ def build_frame(
     )
 
 
+def drawn(frame: Frame | None, rank: int, width: int, rng: np.random.Generator) -> Tensor:
+    """Return a shuffled copy of the frame, or without one its Gaussian control."""
+    return shuffled(frame.matrix, rng) if frame else torch.from_numpy(rng.standard_normal((rank, width)))
+
+
 def shuffled(frame: Tensor, rng: np.random.Generator) -> Tensor:
     """Rotate a frame, and permute and flip its columns, at random. This keeps every |cosine|.
 

@@ -14,7 +14,7 @@ from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.etf_lora import geometry
 from hwbed.methods.etf_lora.adapters import Site, find_sites
-from hwbed.methods.etf_lora.frames import STEPS, Frame, build_frame, shuffled
+from hwbed.methods.etf_lora.frames import STEPS, Frame, build_frame, drawn
 
 
 def _norms(site: Site, norm: str) -> list[float]:
@@ -36,9 +36,9 @@ def _stream(site: Site, embeddings: Sequence[Site], seed: int) -> np.random.Gene
 
 
 def _drawn(site: Site, frame: Frame | None, norms: Sequence[float], rng: np.random.Generator) -> Tensor:
-    shape, blocks = site.matrices(site.random).shape[1:], []
+    (_, rank, width), blocks = site.matrices(site.random).shape, []
     for norm in norms:
-        block = shuffled(frame.matrix, rng) if frame else torch.from_numpy(rng.standard_normal(shape))
+        block = drawn(frame, rank, width, rng)
         blocks.append(block * (norm / block.norm()))
     return torch.stack(blocks).reshape(site.random.shape).to(site.random)
 

@@ -27,13 +27,13 @@ def _require_directions(settings: EtfLora, layers: dict[str, Any]) -> None:
 
 
 def cells(settings: EtfLora) -> list[Cell]:
-    tokenizer = settings.checked_tokenizer()
+    model, tokenizer = settings.checked()
     from hwbed.methods.etf_lora.survey import Survey
     from hwbed.methods.etf_lora.training import target_layers
     from hwbed.methods.etf_lora.work import Training, Work
 
     settings.require_room(settings.prompt_tokens + settings.answer_tokens, "answer_tokens")
-    _require_directions(settings, target_layers(settings.model.load("cpu", "auto"), settings))
+    _require_directions(settings, target_layers(model, settings))
     corpus = read_corpus(settings, tokenizer)
     cut = sum(example.cut for example in corpus.held_out)
     if settings.accuracy and cut > _MOST_CUT * len(corpus.held_out):

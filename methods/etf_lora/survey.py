@@ -9,16 +9,12 @@ from torch import Tensor
 
 from hwbed.core.study import Context, Result
 from hwbed.methods.etf_lora import geometry, scoring
-from hwbed.methods.etf_lora.frames import Frame, build_frame, shuffled
+from hwbed.methods.etf_lora.frames import Frame, build_frame, drawn
 from hwbed.methods.etf_lora.training import sampled, target_layers, width_of
 from hwbed.methods.etf_lora.work import Work
 from hwbed.methods.workloads.randomness import seed_of
 
 _DRAWS_AT_ONCE = 50
-
-
-def _drawn(frame: Frame | None, rank: int, width: int, rng: np.random.Generator) -> Tensor:
-    return shuffled(frame.matrix, rng) if frame else torch.from_numpy(rng.standard_normal((rank, width)))
 
 
 def _captures(
@@ -28,7 +24,7 @@ def _captures(
     squares = []
     for start in range(0, draws, _DRAWS_AT_ONCE):
         count = min(_DRAWS_AT_ONCE, draws - start)
-        bases = [geometry.row_basis(_drawn(frame, rank, gradient.shape[1], rng)) for _ in range(count)]
+        bases = [geometry.row_basis(drawn(frame, rank, gradient.shape[1], rng)) for _ in range(count)]
         squares.append((torch.cat(bases).to(gradient) @ gradient.T).reshape(count, -1).square().sum(1))
     return (torch.cat(squares) / gradient.square().sum()).cpu()
 
@@ -53,7 +49,7 @@ class Survey(Work):
         rank, rng, rows = self.settings.rank, context.rng("sizes"), []
         for width, kinds in frames.items():
             for kind, frame in kinds.items():
-                matrix = _drawn(frame, rank, width, rng)
+                matrix = drawn(frame, rank, width, rng)
                 rows.append(
                     {
                         "rank": rank,

@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
-from hwbed import emu
 from hwbed.core.errors import Key
 from hwbed.core.settings import Count, Distinct, NonNegative, OpenShare, Settings, Share, require_distinct
+from hwbed.emu.settings import FormatName
 from hwbed.methods.language.records import RecordsSetting
 from hwbed.methods.language.settings import LanguageWorkload
 
 _Counts = Annotated[tuple[Count, ...], AfterValidator(require_distinct)]
-_Format = Annotated[str, BeforeValidator(lambda name: emu.get_format(name).name)]
 
 
 class Decoding(Settings):
@@ -93,7 +92,7 @@ class Fatigue(LanguageWorkload):
     """A reply is degenerate when at least this share of its trigrams are repeats."""
     calibration_windows: Count = 64
     """Pieces of the text that calibrate. As many more test the alerts."""
-    formats: Annotated[tuple[_Format, ...], AfterValidator(require_distinct)] = ("mixfp4", "nvfp4")
+    formats: Annotated[tuple[FormatName, ...], AfterValidator(require_distinct)] = ("mixfp4", "nvfp4")
     """4-bit weight formats to emulate, from `hwbed list`. An empty list leaves this test out."""
     context: LongContext = LongContext()
     repeat_stress: bool = True

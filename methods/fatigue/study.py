@@ -101,13 +101,12 @@ def _long_contexts(settings: Fatigue, tokenizer: Any, questions: Sequence[Record
 
 
 def cells(settings: Fatigue) -> list[Cell]:
-    tokenizer = settings.checked_tokenizer()  # First, since it says what to install.
+    model, tokenizer = settings.checked()  # First, since it says what to install.
     from hwbed.methods.fatigue.calibration import read_as_written
     from hwbed.methods.fatigue.work import Asked, Timed
 
     questions, first, timing = _questions(settings), settings.decodings[0], settings.overhead
     with about("model"):
-        model = settings.model.load("cpu", "auto")
         read_as_written(model, np.zeros((1, 4), np.int64), 1, PUBLISHED, 1)  # Can its signals be read at all?
     with about("formats"):
         for name in settings.formats:

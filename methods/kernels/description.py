@@ -12,6 +12,7 @@ from hwbed.core.errors import InputError, Key
 from hwbed.core.settings import Count, FileSetting, FormatVersion, Settings, Sources, one_of, validate
 from hwbed.emu.arrays import FLOAT_TYPES, SIXTEEN_BITS
 from hwbed.emu.cuda.compiler import checked_architecture
+from hwbed.emu.settings import FormatName
 from hwbed.methods.kernels.task import FAMILIES, OPERATIONS, Task
 
 _MOST_MULTIPLE = 8192
@@ -37,7 +38,7 @@ class Description(Settings):
     source: FileSetting
     entry: str
     operation: Annotated[str, one_of("operation", *OPERATIONS)]
-    format: Annotated[str, BeforeValidator(lambda name: emu.get_format(name).name)] = "mixfp4"
+    format: FormatName = "mixfp4"
     dtype: _FloatType | None = None
     output_dtype: _FloatType = "float32"
     accumulate: Annotated[str, one_of("accumulation", "any", "ordered", "exact")] = "any"

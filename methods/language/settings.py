@@ -19,10 +19,10 @@ class LanguageWorkload(Workload):
     def load(self, device: str, **options: Any) -> Any:
         return self.model.load(device, self.dtype, **options)
 
-    def checked_tokenizer(self) -> Any:
-        """Return the tokenizer, once the model is known to load and to go with it."""
+    def checked(self) -> tuple[Any, Any]:
+        """Return the model and tokenizer for `cells` to inspect, and blame `model` for their faults."""
         with about("model"):
-            return self.model.checked_tokenizer()
+            return self.model.checked()
 
     def require_room(self, tokens: int, key: str) -> None:
         """Refuse sequences longer than the model reads, and blame `key`."""

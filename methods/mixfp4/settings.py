@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from hwbed import emu
 from hwbed.core.errors import Key
 from hwbed.core.language_model import LanguageModelSetting
 from hwbed.core.settings import Count, Distinct, FileSetting, Settings, one_of
+from hwbed.emu.settings import FormatName
 from hwbed.methods.mixfp4.serving import Serving
 
 _PARTS = ("qsnr", "crest", "perplexity", "serving")
@@ -22,7 +23,6 @@ _USERS = {
     **dict.fromkeys(("text", "windows", "window_tokens", "keep"), ("perplexity",)),
 }
 
-FormatName = Annotated[str, BeforeValidator(lambda name: emu.get_format(name).name)]
 BlockSize = Annotated[
     Count, AfterValidator(lambda size: emu.get_format("mixfp4", block_size=size).block_size)
 ]

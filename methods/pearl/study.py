@@ -37,7 +37,7 @@ def _questions(settings: Pearl) -> list[str]:
 
 def cells(settings: Pearl) -> list[Cell]:
     questions = _questions(settings)
-    tokenizer = settings.checked_tokenizer()
+    _, tokenizer = settings.checked()
     with about("template"):
         longest = max(
             len(Prompt.of(tokenizer, settings.template, f"{question} {templates.EXTRACTION}"))

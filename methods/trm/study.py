@@ -31,12 +31,13 @@ def _require_roundable(model: Any, formats: Iterable[str]) -> None:
 def _mismatch(settings: Trm) -> Iterator[Cell]:
     from hwbed.methods.language.decoding import prompt_tokens
 
-    plan, tokenizer, requests = settings.mismatch, settings.checked_tokenizer(), _requests(settings)
+    model, tokenizer = settings.checked()
+    plan, requests = settings.mismatch, _requests(settings)
     prompts = [prompt_tokens(tokenizer, requests[index % len(requests)]) for index in range(plan.responses)]
     longest = max(map(len, prompts))
     settings.require_room(longest + 1, "mismatch.prompts")
     settings.require_room(longest + plan.new_tokens, "mismatch.new_tokens")
-    _require_roundable(settings.model.load("cpu", "auto"), plan.formats)
+    _require_roundable(model, plan.formats)
     for format in plan.formats:
         yield Cell(Measured(settings, format, prompts), {"part": "mismatch", "format": format}, once=True)
 
@@ -46,8 +47,8 @@ def _training(settings: Trm) -> Iterator[Cell]:
 
     training = settings.training
     if training.policy == "model":
-        settings.checked_tokenizer()
-        _require_roundable(settings.model.load("cpu", "auto"), (each.format for each in training.rollouts))
+        model, _ = settings.checked()
+        _require_roundable(model, (each.format for each in training.rollouts))
     task = task_of(settings, Context())
     if training.policy == "small" and task.new_tokens < (
         least := min(len(str(p.number)) for p in task.train)

@@ -6,19 +6,18 @@ from typing import Any
 
 import pandas as pd
 
-from hwbed.core.study import Outcome, Summary, by_point, first_point_note
+from hwbed.core.study import Outcome, Summary, by_point, first_point_note, joined_tables
 
 
 def under_swept(
     parts: Iterable[tuple[Mapping[str, Any], Mapping[str, pd.DataFrame]]],
 ) -> dict[str, pd.DataFrame]:
     """Take each point's swept values and tables, and join the tables of one name under those values."""
-    found: dict[str, list[pd.DataFrame]] = {}
-    for swept, tables in parts:
-        for name, table in tables.items():
-            keys = pd.DataFrame({key: swept[key] for key in swept if key not in table}, index=table.index)
-            found.setdefault(name, []).append(pd.concat([keys, table], axis=1))
-    return {name: pd.concat(tables, ignore_index=True) for name, tables in found.items()}
+    return joined_tables(
+        (name, {key: swept[key] for key in swept if key not in table}, table)
+        for swept, tables in parts
+        for name, table in tables.items()
+    )
 
 
 def over_points(summarize: Callable[[Sequence[Outcome]], Summary], outcomes: Sequence[Outcome]) -> Summary:

@@ -1,0 +1,9 @@
+"""How a scenario or a kernel's description names a format."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from hwbed.emu.formats import get_format
+
+FormatName = Annotated[str, BeforeValidator(lambda name: get_format(name).name)]
