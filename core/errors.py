@@ -4,6 +4,7 @@ import difflib
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 Key = tuple[str | int, ...]
 """The way to a value in a document, such as `("workload", "phases", 0)`."""
@@ -41,6 +42,13 @@ def missing_extra(need: str, package: str) -> InputError:
     return InputError(f"{need}: {sys.executable} -m pip install {package}")
 
 
+def require_packages(need: str, *modules: str) -> None:
+    """Refuse to go on without these modules. None of them is imported."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        names = (name.replace("sklearn", "scikit-learn").replace("_", "-") for name in missing)
+        raise missing_extra(need, " ".join(names))
+
+
 def dotted(key: Key) -> str:
     return ".".join(str(part) for part in key)
 
@@ -48,8 +56,9 @@ def dotted(key: Key) -> str:
 def suggest(word: object, choices: Iterable[str]) -> str:
     """Return a sentence that names the nearest choice, or all of them when none is near."""
     choices = list(choices)
-    nearest = difflib.get_close_matches(str(word).lower(), choices, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
+    folded = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(str(word).lower(), folded, n=1)
+    return f"Did you mean '{folded[nearest[0]]}'?" if nearest else f"Choose from: {', '.join(choices)}."
 
 
 def require_choice(what: str, value: str, choices: Collection[str]) -> None:

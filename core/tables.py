@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.core import fields
+from hwbed.core import fields, headers
 from hwbed.core.errors import InputError, missing_extra
 from hwbed.core.files import read_text
 
@@ -32,6 +32,10 @@ class Layout:
     name: str
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
+
+
+ANY_COLUMNS = Layout("any columns", ())
+"""Takes every column, under the name that the file gives it."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,9 @@ def plain_name(name: str) -> str:
 def _match(
     header: Sequence[str], layouts: Sequence[Layout], where: str
 ) -> tuple[Layout, dict[str, int]] | None:
+    if ANY_COLUMNS in layouts:
+        positions = headers.named_columns(header, where)
+        return Layout(ANY_COLUMNS.name, tuple(positions)), positions
     names = [plain_name(name) for name in header]
     for layout in layouts:
         if all(plain_name(name) in names for name in layout.required):
@@ -160,9 +167,12 @@ def _unrecognised(where: str, found: str, layouts: Sequence[Layout]) -> InputErr
 
 def _read_delimited(path: Path, text: str, layouts: Sequence[Layout]) -> Table:
     stream = io.StringIO(text)
-    for number, line in enumerate(itertools.islice(stream, _TITLE_LINES), start=1):
-        for delimiter in ",;\t|":
-            header = next(csv.reader([line[:50_000]], delimiter=delimiter, skipinitialspace=True), [])
+    start, delimiters = 1, ",;\t|"
+    if ANY_COLUMNS in layouts:
+        start, delimiters = headers.find_header(text.split("\n", _TITLE_LINES)[:_TITLE_LINES])
+    for number, line in enumerate(itertools.islice(stream, start - 1, _TITLE_LINES), start=start):
+        for delimiter in delimiters:
+            header = headers.split(line, delimiter)
             if match := _match(header, layouts, f"{path}, line {number}"):
                 layout, positions = match
                 columns: dict[str, list[str]] = {name: [] for name in positions}

@@ -1,9 +1,6 @@
 """Runs a user's CUDA kernel or Python function on a case, as its description says."""
 
 import contextlib
-import runpy
-import sys
-import traceback
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
@@ -13,6 +10,7 @@ import numpy as np
 from hwbed import emu
 from hwbed.core.documents import Document
 from hwbed.core.errors import InputError, missing_extra, suggest
+from hwbed.core.user_code import beside, failure_in, run_file
 from hwbed.emu.arrays import as_array, as_bytes
 from hwbed.emu.cuda.compiler import Program, compile_source
 from hwbed.emu.cuda.device import Call, Device, KernelFault, Shape
@@ -122,24 +120,14 @@ class _Python(_Described):
     def __init__(self, description: Description, document: Document) -> None:
         super().__init__(description, document)
         path = description.source.path
-        with self._about("source"), _importable(str(path.parent)):
-            try:
-                found = runpy.run_path(str(path))
-            except (Exception, SystemExit) as error:
-                raise InputError(f"{path.name} fails to load: {self._failure(error)}") from error
+        with self._about("source"):
+            found = run_file(path)
         with self._about("entry"):
             if not callable(found.get(description.entry)):
                 functions = [name for name, value in found.items() if callable(value)]
                 known = suggest(description.entry, functions) if functions else "It defines none."
                 raise InputError(f"{path.name} has no function '{description.entry}'. {known}")
         self._function: Callable[..., Any] = found[description.entry]
-
-    def _failure(self, error: BaseException) -> str:
-        path = self._description.source.path
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-        ]
-        return f"{type(error).__name__}: {error}" + (f" ({path.name}, line {lines[-1]})" if lines else "")
 
     def __call__(self, case: Case, device: Device) -> Arrays:
         arguments, names = [], self._numbers(case) | case.arrays
@@ -150,10 +138,10 @@ class _Python(_Described):
                 )
             arguments.append(value if text in case.arrays else _plain(value))
         try:
-            with _importable(str(self._description.source.path.parent)):
+            with beside(self._description.source.path):
                 returned = self._function(*arguments)
         except Exception as error:
-            raise KernelFault("exception", self._failure(error)) from error
+            raise KernelFault("exception", failure_in(self._description.source.path, error)) from error
         return _outputs(returned, case.expected)
 
     def _tensor(self, array: np.typing.NDArray[Any]) -> Any:
@@ -168,15 +156,6 @@ class _Python(_Described):
             raise InputError("torch finds no GPU.", key=("tensors",))
         tensor = torch.from_numpy(array.view(np.uint8)).view(getattr(torch, array.dtype.name))
         return tensor.cuda() if library == "torch-cuda" else tensor
-
-
-@contextlib.contextmanager
-def _importable(folder: str) -> Iterator[None]:
-    sys.path.insert(0, folder)
-    try:
-        yield
-    finally:
-        sys.path.remove(folder)
 
 
 def _plain(number: Any) -> int | float:
