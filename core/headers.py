@@ -24,7 +24,7 @@ def find_header(lines: Sequence[str]) -> tuple[int, str]:
         widths = Counter(len(row) for _, row in rows if len(row) > 1)
         for width, count in widths.most_common(1):
             # A spreadsheet pads a title to the table's width, and rows may omit their last empty values.
-            full = [at for at, row in rows if len(row) >= width - 1 and sum(map(bool, row)) > 1]
+            full = [at for at, row in rows if len(row) >= width - 1 and any(row[1:])]
             if count > most and 2 * widths.total() >= len(rows) and full:
                 most, found = count, (full[0], delimiter)
     return found

@@ -1,11 +1,10 @@
 """The work of `hwbed measure` and `hwbed calibrate`: their files, and the scenario that calibration runs."""
 
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hwbed.core.errors import InputError, missing_extra
+from hwbed.core.errors import InputError, require_packages
 from hwbed.core.gpu import profile_text
 from hwbed.output import require_writable
 from hwbed.runner import choose_device
@@ -18,8 +17,7 @@ _FILES = (_DATASHEET, "copy.csv", "gemm.csv", "attention.csv")
 
 
 def measure_into(folder: Path, device: str, quick: bool, progress: Callable[[float], None]) -> "Measured":
-    if find_spec("torch") is None:
-        raise missing_extra("`hwbed measure` needs torch", "torch")
+    require_packages("`hwbed measure` needs torch", "torch")
     device = choose_device(device)
     require_writable(folder)
     for name in _FILES:  # Measurements may have cost GPU time, so none is ever replaced.

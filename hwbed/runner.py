@@ -22,7 +22,7 @@ from hwbed.usage import usage_record
 RESULTS_FORMAT_VERSION = 1
 _DEVICES = ("auto", "cpu", "cuda")
 _PACKAGES = ("hwbed", "numpy", "numba", "pandas", "scipy", "simpy")
-_MODEL_PACKAGES = ("torch", "transformers", "peft")
+_EXTRAS = ("torch", "transformers", "peft", "scikit-learn", "quantile-forest", "zuko")
 
 
 def run(
@@ -70,13 +70,14 @@ def run(
     if refusals and len(refusals) == len(answers):
         with points[0].document.blamed():
             raise refusals[0]
-    packages = [*_PACKAGES, *(name for name in _MODEL_PACKAGES if study.uses_device and find_spec(name))]
+    extras = [name for name in _EXTRAS if study.uses_device and any(metadata.distributions(name=name))]
     record = {
         "format_version": RESULTS_FORMAT_VERSION,
         "scenario": common.model_dump() | scenarios.as_written(document.data, study.settings),
         "points": [{"swept": p.swept, "settings": p.settings.model_dump(mode="json")} for p in points],
         "inputs": {str(path.resolve()): file.sha256 for path, file in sources.files.items()},
-        "versions": {"python": platform.python_version()} | {n: metadata.version(n) for n in packages},
+        "versions": {"python": platform.python_version()}
+        | {n: metadata.version(n) for n in (*_PACKAGES, *extras)},
         **usage_record(device, peaks),
         "wall_time_s": round(time.monotonic() - started, 3),
     }

@@ -11,6 +11,7 @@ from hwbed.core.calibration import DEFAULT_STACK
 from hwbed.core.errors import InputError
 from hwbed.core.gpu import Gpu, load_gpu
 from hwbed.sim.constants import constants, generation, sustained
+from hwbed.sim.factorisations import FACTORISATIONS
 from hwbed.sim.kernels import combined_seconds, matmul_rates, weight_bytes_per_s
 
 COLUMNS = {
@@ -37,7 +38,8 @@ class Estimate:
     device_s: float
     """What is left with Python out of the way, as in a CUDA graph."""
     uncounted: tuple[str, ...]
-    """Operations whose arithmetic has no formula here. Only their bytes are counted."""
+    """Operations that may take longer. Factorisations are counted at a product's rate, and the rest of these
+    by their bytes alone."""
 
     @property
     def seconds(self) -> float:
@@ -121,10 +123,11 @@ def estimate_step(operations: pd.DataFrame, gpu: str | Path | Gpu, *, bf16: bool
         seconds = kernels_s.sum() + len(operations) * rates.operation_s
     else:
         seconds = _queued_seconds(kernels_s.tolist(), operations["waits"].tolist(), rates.operation_s)
+    uncounted = operations["flops"].isna() | operations["operation"].isin(list(FACTORISATIONS))
     return Estimate(
         compute_s=float(work_s[arithmetic_s > traffic_s].sum()),
         memory_s=float(work_s[arithmetic_s <= traffic_s].sum()),
         launches_s=float(seconds - work_s.sum()),
         device_s=float(kernels_s.sum()),
-        uncounted=tuple(operations["operation"][operations["flops"].isna()].unique()),
+        uncounted=tuple(operations["operation"][uncounted].unique()),
     )

@@ -12,17 +12,18 @@ from torch.utils.flop_counter import flop_registry
 
 from hwbed.core.errors import InputError
 from hwbed.sim.eager import COLUMNS
+from hwbed.sim.factorisations import FACTORISATIONS
 
 _NO_KERNEL = re.compile(r"(new_)?empty.*|_unsafe_view|_reshape_alias|_record_function.*|resize_|set_")
-# These return a number to Python, or a tensor whose size depends on the data.
-_WAITS = re.compile(r"_local_scalar_dense|equal|nonzero|masked_select|_?unique.*|bincount")
+# These return a number to Python, or a tensor whose size depends on the data, or read a status on the host.
+_WAITS = re.compile(r"_local_scalar_dense|equal|nonzero|masked_select|_?unique.*|bincount|_linalg_(eigh|svd)")
 _IGNORES_FIRST = re.compile(
     r".*_like|new_.*|(_foreach_)?(copy|zero)_|(fill|normal|uniform|exponential|bernoulli|random)_"
 )
 _PICKS_FROM_FIRST = re.compile(r"embedding|index_select|gather|index|take|nll_loss_forward")
 _PUTS_INTO_FIRST = re.compile(r"_?(index_put(_impl)?|index_add|index_copy|scatter(_add|_reduce)?)_")
 _NO_FORMULA = re.compile(
-    r"_?(linalg_(?!vector_norm|cross)|fft_|cholesky|triangular_solve|cdist).*"
+    r"_?(linalg_(?!vector_norm|cross|check_errors)|fft_|cholesky|triangular_solve|cdist).*"
     r"|.*(mm|mm_\w+|_rnn.*|conv(olution|\dd|_).*|trilinear|attention.*|transformer.*|euclidean_dist)"
 )
 
@@ -63,7 +64,7 @@ def _traffic(
 
 
 def _flops(func: Any, given: Mapping[str, Any], call: tuple[Any, Any], output: Any) -> float:
-    """Count products, convolutions and attention. NaN marks heavy arithmetic that has no formula here."""
+    """Count products, convolutions, attention and factorisations. NaN marks heavy work with no formula."""
     name = func.overloadpacket.__name__.removesuffix("_")  # In place or not, the arithmetic is the same.
     if name.startswith("_scaled_dot_product"):
         query, keys, value = given["query"], given["key"].shape[-2], given["value"]
@@ -77,6 +78,8 @@ def _flops(func: Any, given: Mapping[str, Any], call: tuple[Any, Any], output: A
         return float(2 * given.get("mat", given["self"]).numel())
     if name == "_grouped_mm":  # Each row of the first operand meets one group's matrix.
         return float(2 * given["self"].numel() * given["mat2"].shape[-1])
+    if name in FACTORISATIONS:
+        return FACTORISATIONS[name](given)
     if formula := flop_registry.get(getattr(torch.ops.aten, name, None)):
         return float(formula(*call[0], **call[1], out_val=output))
     return math.nan if func.namespace != "aten" or _NO_FORMULA.fullmatch(name) else 0.0

@@ -74,6 +74,26 @@ def test_flops_bytes_and_kernels_by_hand(step, expected):
     assert totals(step) == expected
 
 
+@pytest.mark.parametrize(
+    ("call", "flops"),
+    [
+        (lambda a, b: torch.linalg.cholesky(a), 72),
+        (lambda a, b: torch.cholesky_inverse(a), 144),
+        (lambda a, b: torch.cholesky_solve(b, a), 2 * 36 * 3),
+        (lambda a, b: torch.linalg.solve_triangular(a, b, upper=True), 36 * 3),
+        (lambda a, b: torch.linalg.solve(a, b), 144 + 2 * 36 * 3),
+        (lambda a, b: torch.linalg.lu_solve(*torch.linalg.lu_factor(a), b), 144 + 2 * 36 * 3),
+        (lambda a, b: torch.linalg.inv(a), 2 * 216),
+        (lambda a, b: torch.linalg.qr(b), 4 * 9 * 5),
+        (lambda a, b: torch.linalg.eigh(a), 9 * 216),
+        (lambda a, b: torch.linalg.svd(b, full_matrices=False), 14 * 54 + 8 * 27),
+    ],
+)
+def test_a_batch_of_factorisations_has_the_textbooks_flops(call, flops):
+    square, tall = torch.eye(6).repeat(5, 1, 1), torch.ones(5, 6, 3)
+    assert totals(lambda: call(square, tall))[0] == pytest.approx(5 * flops)
+
+
 @pytest.mark.parametrize("causal", [False, True])
 def test_fused_attention_counts_the_pairs_that_it_computes(causal):
     q, k, v = (torch.ones(2, 3, 10, 8, requires_grad=True) for _ in range(3))
@@ -229,7 +249,7 @@ def test_a_workload_gets_the_view_once_a_point_with_its_error_and_usage(study, t
     check = results.overview["hardware_view_check"].query("side == 64 and step == 'product'").iloc[0]
     assert check["estimated_ms"] == pytest.approx(1e3 * (2 * 64**3 / 1e13 + 8 * 64**2 / 1e12 + 10e-6))
     assert check["error_percent"] == pytest.approx(100 * (check["estimated_ms"] / check["measured_ms"] - 1))
-    assert any("only the bytes of _linalg_eigh" in warning for warning in results.warnings)
+    assert any("only a rough cost for _linalg_eigh" in warning for warning in results.warnings)
     record = json.loads((tmp_path / "run.json").read_text())
     assert record["peak_memory_mb"] > 100  # torch alone takes more
     report = Path(tmp_path, "report.html").read_text(encoding="utf-8")

@@ -9,7 +9,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import hwbed
-from hwbed.methods.moe import fit_bound, read_logs, study
+from hwbed.methods.moe import fit_bound, read_logs
 from hwbed.methods.moe.layer import SparseMoe
 from hwbed.methods.moe.settings import Training
 from hwbed.methods.moe.tasks import Clusters, Language
@@ -138,7 +138,7 @@ def test_logs_answer_without_torch(tmp_path):
 
 
 def test_training_without_torch_names_the_ways_out(monkeypatch):
-    monkeypatch.setattr(study, "find_spec", lambda name: None)
+    monkeypatch.setattr("hwbed.core.errors.find_spec", lambda name: None)
     with pytest.raises(hwbed.InputError, match=r"give `constants` or `logs`.*pip install torch"):
         hwbed.run("moe-top-k")
 

@@ -3,13 +3,12 @@
 import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from hwbed.core.errors import InputError, missing_extra, require_choice
+from hwbed.core.errors import InputError, require_choice, require_packages
 
 # After any other of peft's initialisations, the base weights may lack what the adapter holds.
 _PLAIN_STARTS = ("true", "false", "gaussian", "eva", "orthogonal", "nora")
@@ -82,8 +81,7 @@ def _require_plain_start(model: torch.nn.Module, adapter: str) -> None:
 
 def find_sites(model: Any, adapter: str | Sequence[str] | None, *, discard: bool) -> list[Site]:
     """Return the sites of the named adapters, or of the active ones."""
-    if find_spec("peft") is None:
-        raise missing_extra("LoRA needs one more package", "peft")
+    require_packages("LoRA needs one more package", "peft")
     from peft.tuners.lora import LoraLayer
 
     if not isinstance(model, torch.nn.Module):

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hwbed.core.errors import InputError, missing_extra, suggest
+from hwbed.core.errors import InputError, require_packages, suggest
 from hwbed.core.study import Context
 from hwbed.methods.etf_lora import scoring
 from hwbed.methods.etf_lora.examples import Example
@@ -23,8 +22,7 @@ _WARM_UP = 0.03
 
 def target_layers(model: Any, settings: EtfLora) -> dict[str, Any]:
     """Return the linear layers to adapt, by name. The output head is never one."""
-    if find_spec("peft") is None:
-        raise missing_extra("LoRA needs one more package", "peft")
+    require_packages("LoRA needs one more package", "peft")
     from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as USUAL
     from transformers.pytorch_utils import Conv1D
 

@@ -2,10 +2,9 @@
 
 import itertools
 from collections.abc import Iterator
-from importlib.util import find_spec
 from typing import Any
 
-from hwbed.core.errors import InputError, missing_extra
+from hwbed.core.errors import InputError, require_packages
 from hwbed.core.study import Cell, Context, Result, Study
 from hwbed.methods.moe.accuracy import read_kernels, rows_of
 from hwbed.methods.moe.bound import Bound, require_top_k
@@ -58,8 +57,7 @@ def _check_training(training: Training) -> None:
         if (length := len(training.corpus())) < (least := _FEWEST_WINDOWS * training.context):
             problem = f"the text has {length:,} bytes, and a context of {training.context:,} needs {least:,}."
             raise InputError(f"{problem} Give a longer one.", key=("training", "text"))
-    if find_spec("torch") is None:
-        raise missing_extra("give `constants` or `logs`, or install torch to train here", "torch")
+    require_packages("give `constants` or `logs`, or install torch to train here", "torch")
 
 
 def _constants(settings: MoeTopK) -> Iterator[Cell]:

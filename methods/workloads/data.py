@@ -1,5 +1,6 @@
 """A table of observations with any columns: a file, or a data set that a package carries."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from hwbed.core.tables import ANY_COLUMNS, Table, read_table, value_text
 _TRUTHS = {"true": "1", "false": "0"}
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "null", "?")
 _MOST_LEVELS = 100
+_WITHOUT_MARKS = str.maketrans("−", "-", " .,'’\u00a0\u202f")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +58,16 @@ class Data:
 
     def labels(self, column: str) -> NDArray[np.str_]:
         texts = self._texts(column)
-        if "" in texts:
-            raise self.table.error(column, texts.index(""), "is missing. Fill it in, or delete the row.")
+        spellings: dict[str, str] = {}
+        for text in dict.fromkeys(texts):
+            first = spellings.setdefault(unicodedata.normalize("NFKC", text).casefold().rstrip("."), text)
+            if text in _MISSING:
+                raise self.table.error(
+                    column, texts.index(text), "is missing. Fill it in, or delete the row."
+                )
+            if first != text:
+                problem = f"is '{text}', and '{first}' above. Spell them alike, or name them further apart."
+                raise self.table.error(column, texts.index(text), problem)
         return np.array(texts, dtype=str)
 
     def features(self, columns: Sequence[str]) -> pd.DataFrame:
@@ -89,9 +99,7 @@ def _is_numeric(values: Any) -> bool:
 
 
 def _reads_as_number(text: str) -> bool:
-    return text.casefold() in _TRUTHS or is_number(
-        text.translate(str.maketrans("−", "-", " .,'’\u00a0\u202f"))
-    )
+    return text.casefold() in _TRUTHS or is_number(text.translate(_WITHOUT_MARKS))
 
 
 def _from_sklearn(name: str) -> pd.DataFrame:

@@ -51,7 +51,7 @@ class View:
             ),
         }
         warnings = [
-            f"The hardware view counts only the bytes of {', '.join(names)}, so '{name}' may take longer."
+            f"The hardware view has only a rough cost for {', '.join(names)}, so '{name}' may take longer."
             for name, rows in recorded.items()
             if (names := estimate_step(rows, self.settings.hardware.gpus[0]).uncounted)
         ]
