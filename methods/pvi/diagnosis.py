@@ -1,0 +1,73 @@
+"""Says which parameters differ from row to row, by whether their spread predicts held-out rows better.
+
+The spread alone cannot say so. Under a correct model it shrinks only like n^(-1/4), against the posterior's
+n^(-1/2), so their ratio grows with n even when nothing varies.
+"""
+
+import copy
+import math
+from typing import Any
+
+import pandas as pd
+import torch
+from scipy.special import stdtr
+from torch import Tensor
+
+from hwbed.core.arguments import require_number
+from hwbed.core.errors import InputError
+from hwbed.methods.pvi.families import Pin
+from hwbed.methods.pvi.fitted import Fit
+from hwbed.methods.pvi.fitting import finish, warn_of_faults
+from hwbed.methods.pvi.model import isolated
+from hwbed.methods.pvi.rows import read_rows
+from hwbed.methods.pvi.training import History, Trainer
+
+LEAST_ROWS = 10
+
+
+def _paired_test(gains: Tensor, tests: int) -> dict[str, float]:
+    gain, error = float(gains.mean()), float(gains.std()) / math.sqrt(len(gains))
+    tail = float(stdtr(len(gains) - 1, -gain / error)) if error > 0 else 1.0
+    return {"gain": gain, "standard_error": error, "p_value": min(tail * tests, 1)}
+
+
+def diagnose(
+    fit: Fit, y: Any, x: Any = None, *, level: float = 0.05, draws: int = 2000, seed: int = 0
+) -> pd.DataFrame:
+    """Test each parameter on independent rows that the fit has not seen.
+
+    A parameter is `heterogeneous` if holding it at one value lowers the fit's score on these rows, both as
+    the fit stands and after the others are refitted to make up for it. Each is a one-sided paired t test,
+    and `p_value` is Bonferroni's over the parameters, so `level` is meant to bound the chance of any false
+    alarm. `gain` is the score per row that the spread earns, in the weaker of the tests that were run.
+
+    It costs one more fit for each parameter that passes the first test.
+    """
+    if not isinstance(fit, Fit) or fit._problem.plan.score is None:
+        raise InputError("diagnose takes the result of pvi.fit. Ordinary VI's spread is only uncertainty.")
+    require_number("level", level)
+    if level >= 1:
+        raise InputError(f"level must be below 1; got {level}.")
+    problem, family = fit._problem, fit._family
+    rows = read_rows(y, x, problem.rows.y)
+    if len(rows) < LEAST_ROWS:
+        raise InputError(f"a diagnosis needs {LEAST_ROWS} or more held-out rows; got {len(rows)}.")
+
+    def scores(found: Fit) -> Tensor:
+        values = found.evaluate(rows.y, rows.x, draws=draws, seed=seed).double()
+        return values.clamp(min=-1e100)  # An impossible row counts as a large loss, not as NaN.
+
+    free, parts = scores(fit), problem.space.parts()
+    with isolated(seed, rows.y.device), torch.no_grad():
+        centre = family(draws)[0].mean(0)
+    table = {}
+    for name, columns in parts.items():
+        pin = Pin(columns, centre, family.widths)
+        test = _paired_test(free - scores(Fit(problem, family, History([], True), pin)), len(parts))
+        if test["p_value"] < level:
+            refitted = finish(Trainer(problem, copy.deepcopy(family), pin))
+            warn_of_faults(refitted, f"The fit with {name} held fixed")
+            again = _paired_test(free - scores(refitted), len(parts))
+            test = max(test, again, key=lambda each: (each["p_value"], -each["gain"]))
+        table[name] = test | {"heterogeneous": test["p_value"] < level}
+    return pd.DataFrame.from_dict(table, orient="index").rename_axis("parameter")

@@ -1,0 +1,120 @@
+"""A fitted distribution of parameters, and its draws, predictions and scores."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from hwbed.core.arguments import require_count
+from hwbed.core.errors import InputError
+from hwbed.methods.pvi.families import Family, Pin
+from hwbed.methods.pvi.model import Forecast, Theta, isolated
+from hwbed.methods.pvi.plan import require_score
+from hwbed.methods.pvi.probe import blaming, require_scorable
+from hwbed.methods.pvi.rows import Inputs, Rows, named, read_inputs, read_rows
+from hwbed.methods.pvi.scores import score_of
+from hwbed.methods.pvi.training import History, Problem
+
+
+def _layout(x: Inputs) -> dict[str, list[int]]:
+    return {name: list(part.shape[1:]) for name, part in named(x).items()}
+
+
+class Fit:
+    """What `fit` and `fit_vi` return. Its tensors are on the data's device."""
+
+    def __init__(self, problem: Problem, family: Family, history: History, pin: Pin | None = None) -> None:
+        self._problem, self._family, self._pin = problem, family, pin
+        self.objective = np.array(history.objective)
+        """Its estimate per row at each step, or NaN where the step was skipped."""
+        self.skipped_steps = sum(map(math.isnan, history.objective))
+        """Steps whose objective or gradient was not finite."""
+        self.converged = history.converged
+        """Whether the last quarter of the steps, if 20 or more, show no drift in any mean or spread."""
+
+    def __repr__(self) -> str:
+        plan = self._problem.plan
+        return (
+            f"Fit({f'{plan.score} score' if plan.score else 'ordinary VI'}, {plan.family}, "
+            f"converged={self.converged}, skipped_steps={self.skipped_steps})"
+        )
+
+    def _theta(self, draws: int) -> Theta:
+        require_count("draws", draws)
+        vectors, _ = self._family(draws)
+        return self._problem.space.constrain(vectors if self._pin is None else self._pin(vectors))
+
+    def _alike(self, x: Inputs) -> Inputs:
+        given, fitted = _layout(x), _layout(self._problem.rows.x)
+        if any(given.get(name) != shape for name, shape in fitted.items()) or (given and not fitted):
+            raise InputError(
+                f"x must be as it was in fitting, where a row's shape was {fitted or None}; "
+                f"got {given or None}."
+            )
+        return x
+
+    def sample(self, draws: int = 1000, *, seed: int = 0) -> dict[str, Tensor]:
+        """Return each parameter as [draws, *its shape]."""
+        with isolated(seed, self._problem.rows.y.device), torch.no_grad():
+            return self._theta(draws)
+
+    def summary(self, *, draws: int = 20_000, seed: int = 0) -> pd.DataFrame:
+        """Return each number's mean, sd and quantiles. For PVI they describe a population, not a belief."""
+        require_count("draws", draws, least=2)
+        theta = self.sample(draws, seed=seed)
+        values = torch.cat([each.reshape(draws, -1) for each in theta.values()], 1).double().cpu().numpy()
+        labels = [label for each in self._problem.space.parameters for label in each.labels]
+        table = dict(zip(("q05", "q50", "q95"), np.quantile(values, [0.05, 0.5, 0.95], axis=0), strict=True))
+        index = pd.Index(labels, name="parameter")
+        return pd.DataFrame({"mean": values.mean(0), "sd": values.std(0, ddof=1), **table}, index)
+
+    def predict(self, x: Any = None, *, draws: int = 1000, seed: int = 0) -> Tensor:
+        """Simulate outcomes as [draws, rows, *outcome], or with no inputs as [draws, *outcome]."""
+        y = self._problem.rows.y
+        x = self._alike(read_inputs(x, y))
+        rows = Rows(y[:1].expand(max(map(len, named(x).values()), default=1), *y.shape[1:]), x)
+        parts = []
+        with isolated(seed, y.device), torch.no_grad():
+            theta = self._theta(draws)
+            for chunk in rows.chunks(draws):
+                with blaming(forecast := Forecast(self._problem.model, theta, chunk)):
+                    parts.append(forecast.simulations)
+        return parts[0][:, 0] if x is None else torch.cat(parts, 1)
+
+    def evaluate(
+        self,
+        y: Any,
+        x: Any = None,
+        *,
+        score: str | None = None,
+        alpha: float | None = None,
+        draws: int = 4000,
+        seed: int = 0,
+    ) -> Tensor:
+        """Return each row's score. Higher is better, so CRPS and the interval score are negated losses.
+
+        The score and alpha are by default the fit's own, and the log score for ordinary VI.
+        """
+        model, plan, fitted = self._problem.model, self._problem.plan, self._problem.rows.y
+        score, alpha = score or plan.score or "log", plan.alpha if alpha is None else alpha
+        require_score(score, draws, alpha)
+        rows = read_rows(y, x, fitted)
+        self._alike(rows.x)
+        if rows.y.shape[1:] != fitted.shape[1:]:
+            raise InputError(
+                f"one outcome had the shape {list(fitted.shape[1:])} in fitting; got {list(rows.y.shape[1:])}."
+            )
+        parts = []
+        with isolated(seed, fitted.device), torch.no_grad():
+            theta = self._theta(draws)
+            for chunk in rows.chunks(draws):
+                with blaming(forecast := Forecast(model, theta, chunk)):
+                    require_scorable(forecast, score, fitting=False)
+                    parts.append(score_of(forecast, score, alpha))
+        scores = torch.cat(parts)
+        if len(bad := scores.isnan().nonzero()):
+            raise InputError(f"the model gives NaN in row {int(bad[0])}, for some of the fitted parameters.")
+        return scores

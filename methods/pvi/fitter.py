@@ -1,0 +1,63 @@
+"""Runs a cell's fits under one budget, and keeps their progress and warnings."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from hwbed.core.study import Context, Result
+from hwbed.methods.pvi.diagnosis import diagnose
+from hwbed.methods.pvi.fitted import Fit
+from hwbed.methods.pvi.fitting import FitWarning, fit, fit_vi
+from hwbed.methods.pvi.model import Model
+from hwbed.methods.pvi.rows import Rows
+from hwbed.methods.pvi.settings import Budget
+from hwbed.methods.workloads.randomness import seed_of
+
+
+@dataclass
+class Fitter:
+    name: str
+    budget: Budget
+    context: Context
+    total: int
+    """The fits to come."""
+    fits: list[Fit] = field(default_factory=list)
+    faults: Counter[str] = field(default_factory=Counter)
+
+    @contextmanager
+    def _noting(self, arm: str) -> Iterator[None]:
+        with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
+            yield
+        self.faults.update(f"{self.name}, {arm}: {each.message}" for each in caught)
+
+    def __call__(self, arm: str, model: Model, rows: Rows, *, stream: int = 0, **options: Any) -> Fit:
+        """`arm` is a score, or "vi". Arms of one stream share their random numbers."""
+        options = self.budget.model_dump(include={"steps", "batch_size", "learning_rate", "draws"}) | options
+        options["seed"] = seed_of(self.context, f"fit {stream}")
+        options["progress"] = lambda done: self.context.progress((len(self.fits) + done) / self.total)
+        with self._noting(arm):
+            if arm == "vi":
+                self.fits.append(fit_vi(model, rows.y, rows.x, **options))
+            else:
+                self.fits.append(fit(model, rows.y, rows.x, score=arm, **options))
+        return self.fits[-1]
+
+    def diagnose(self, found: Fit, held_out: Rows) -> pd.DataFrame:
+        with self._noting("diagnosis"):
+            return diagnose(found, held_out.y, held_out.x, seed=seed_of(self.context, "diagnosis"))
+
+    def result(self, **tables: Any) -> Result:
+        return Result(
+            {
+                "fits": len(self.fits),
+                "unconverged_fits": sum(not each.converged for each in self.fits),
+                "skipped_steps": sum(each.skipped_steps for each in self.fits),
+            },
+            {name: pd.DataFrame(rows) for name, rows in tables.items()},
+            warnings=list(self.faults),
+        )

@@ -1,0 +1,176 @@
+"""The settings of the `pvi` study."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from hwbed.core.errors import InputError, Key
+from hwbed.core.settings import Count, Distinct, Positive, Settings, Sources, one_of
+from hwbed.methods.pvi.plan import FAMILIES, REGULARISERS, SCORES
+from hwbed.methods.workloads.data import DataSetting
+from hwbed.methods.workloads.settings import Workload
+from hwbed.methods.workloads.user_code import CodeSetting
+
+EXPERIMENTS = ("gaussian", "control", "bias", "golf", "slopes", "simulator")
+PARTS = (*EXPERIMENTS, "regressions")
+SETS = ("correct", "varying-slope", "heavy-tails", "uneven-noise", "varying-logit", "counts", "diabetes")
+LEAST_ROWS = 50
+Rows = Annotated[Count, Field(ge=LEAST_ROWS)]
+Sizes = Annotated[Distinct[Annotated[Count, Field(ge=10)]], Field(min_length=2)]
+
+
+class Budget(Settings):
+    """What each fit gets. PVI and ordinary VI get the same."""
+
+    steps: Count = 200
+    """Adam's steps."""
+    batch_size: Count = 256
+    """Rows in a step."""
+    learning_rate: Positive = 0.1
+    """Adam's, for the first third of the steps. It then falls to 0."""
+
+
+class Fitting(Budget):
+    draws: Annotated[Count, Field(ge=19)] = 100
+    """Draws of the parameters in a step."""
+
+
+class Gaussian(Fitting):
+    """Fits y ~ N(mean, 1) to data that are wider, by each score and by ordinary VI."""
+
+    steps: Count = 600
+    """Adam's steps."""
+    rows: Rows = 2000
+    """Observations. As many again are held out."""
+    sd: Annotated[float, Field(gt=1, le=100)] = 2
+    """The data's."""
+
+
+class Control(Fitting):
+    """Fits the same model to data that it is right for."""
+
+    sizes: Sizes = (20, 200, 2000)
+    """Numbers of observations."""
+    data_sets: Count = 3
+    """For each size. Their variances are a stratified sample, at the same quantiles for every size."""
+
+
+class Bias(Budget):
+    """Fits the too narrow Gaussian by the log score, with few draws a step, to data with an sd of 2."""
+
+    steps: Count = 400
+    """Adam's steps."""
+    rows: Rows = 2000
+    """Observations."""
+    draws: Distinct[Count] = (1, 2, 5, 10, 100)
+    """Each gets a fit."""
+
+
+class Golf(Fitting):
+    """Fits logistic and geometric models to putts from 19 distances. It runs in the first repeat."""
+
+    folds: Annotated[Count, Field(ge=2, le=19)] = 4
+    """Each holds out every so-manyth distance. With 19, one is left out at a time."""
+
+
+class Slopes(Fitting):
+    """Fits a linear regression whose first slope differs between groups, and tries the diagnosis."""
+
+    spread: Positive = 0.7
+    """The first slope's sd. The features' and the noise's are 1."""
+    sizes: Sizes = (250, 4000)
+    """Numbers of rows at which to compare the spreads."""
+    rows: Rows = 1000
+    """Rows in each data set for the diagnosis. As many again are held out."""
+    controls: Count = 4
+    """Data sets in which nothing varies, to count false alarms."""
+    trials: Count = 2
+    """Data sets in which the slope varies, to count detections."""
+
+
+class Simulator(Fitting):
+    """Recovers the two-peaked population of a hinge's angles from noisy images, with no likelihood."""
+
+    steps: Count = 300
+    """Adam's steps."""
+    batch_size: Count = 128
+    """Rows in a step."""
+    rows: Rows = 2000
+    """Images. As many again are held out."""
+
+
+class Regressions(Fitting):
+    """Trains on 60% of the rows, chooses a regulariser on 20% and tests on 20%. Repeats rotate the fifths."""
+
+    family: Annotated[str, one_of("family", *FAMILIES)] = "diagonal"
+    """diagonal, full-rank or flow."""
+    scores: Distinct[Annotated[str, one_of("score", *SCORES)]] | None = None
+    """Of log, crps, interval and quadratic. By default, all that the model can give. The first diagnoses."""
+    regularisers: Distinct[Annotated[str, one_of("regulariser", *REGULARISERS)]] | None = None
+    """Of prior and posterior. By default, both that the model can give. No regulariser is always tried."""
+    weights: Distinct[Positive] = (0.1, 1.0)
+    """Tried with each regulariser. For crps and interval they are multiplied by the outcome's sd."""
+    sets: Distinct[Annotated[str, one_of("set", *SETS)]] = SETS
+    """What to fit when there is no `data`. All are generated but scikit-learn's diabetes."""
+    rows: Rows = 5000
+    """In each generated set."""
+
+
+class Pvi(Workload):
+    """Predictive variational inference against ordinary VI, on your table or on the shipped experiments."""
+
+    data: DataSetting | None = None
+    """Your table, with a row for each independent observation."""
+    target: Distinct[str] | None = None
+    """Its column to predict. A `model` may take a list, as a vector."""
+    features: tuple[str, ...] | None = None
+    """Its columns to predict from. By default, all the others. Text becomes a 0/1 column a level."""
+    likelihood: Annotated[str, one_of("likelihood", "normal", "bernoulli", "poisson")] | None = None
+    """The built-in regression's. By default, bernoulli for a target with two values and otherwise normal."""
+    model: CodeSetting | None = None
+    """A pvi.Model in place of that regression, as mine.py:model. Its x is a dict of the features' columns."""
+    parts: Distinct[Annotated[str, one_of("part", *PARTS)]] = EXPERIMENTS
+    """What to run. Each has its settings under its name. With `data`, by default only regressions."""
+    gaussian: Gaussian = Gaussian()
+    """The misspecified Gaussian."""
+    control: Control = Control()
+    """The well-specified one."""
+    bias: Bias = Bias()
+    """The bias of few draws."""
+    golf: Golf = Golf()
+    """The golf putts."""
+    slopes: Slopes = Slopes()
+    """The varying slope."""
+    simulator: Simulator = Simulator()
+    """The example with no likelihood."""
+    regressions: Regressions = Regressions()
+    """Your `data`, or else seven regressions."""
+
+    @classmethod
+    def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
+        listed = {key: [data[key]] for key in ("target", "features") if isinstance(data.get(key), str)}
+        return ({"parts": ["regressions"]} if "data" in data else {}) | data | listed
+
+    @model_validator(mode="after")
+    def _has_a_target(self) -> Self:
+        if self.data is not None and self.target is None:
+            columns = ", ".join(self.data.columns[:20])
+            raise InputError(f"set `target` to the column to predict, such as: {columns}.", key=("data",))
+        return self
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        yield from super().unused()
+        for part in PARTS:
+            if part not in self.parts:
+                yield (part,), "it is not in `parts`"
+        if "regressions" not in self.parts:
+            yield ("data",), "regressions is not in `parts`"
+        for name in ("target", "features", "likelihood", "model") if self.data is None else ():
+            yield (name,), "there is no `data`"
+        for name in () if self.data is None else ("sets", "rows"):
+            yield ("regressions", name), "`data` replaces the shipped sets"
+        if self.regressions.sets == ("diabetes",):
+            yield ("regressions", "rows"), "no set is generated"
+        if self.model is not None:
+            yield ("likelihood",), "`model` replaces the built-in regression"

@@ -1,0 +1,53 @@
+"""Turns the `pvi` study's settings into cells. Bad data and models are refused here, before any runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from hwbed.core.errors import require_packages
+from hwbed.core.study import Cell, Context, Result
+from hwbed.methods.pvi.settings import EXPERIMENTS, Budget, Pvi
+from hwbed.methods.pvi.summary import summarize
+from hwbed.methods.workloads.study import workload_study
+
+
+@dataclass(frozen=True)
+class Experiment:
+    part: str
+    plan: Budget
+
+    def run(self, context: Context) -> Result:
+        from hwbed.methods.pvi import experiments
+
+        result: Result = getattr(experiments, self.part)(self.plan, context)
+        return result
+
+
+def cells(settings: Pvi) -> list[Cell]:
+    require_packages(
+        "the pvi study needs more packages", "torch", *["zuko"] * ("simulator" in settings.parts)
+    )
+    from hwbed.methods.pvi.regressions import planned
+
+    made = [
+        Cell(Experiment(part, getattr(settings, part)), {"part": part, "set": None}, once=part == "golf")
+        for part in EXPERIMENTS
+        if part in settings.parts
+    ]
+    if "regressions" in settings.parts:
+        made += [Cell(work, {"part": "regressions", "set": work.name}) for work in planned(settings)]
+    return made
+
+
+def run(work: Any, context: Context) -> Result:
+    result: Result = work.run(context)
+    return result
+
+
+def steps(settings: Pvi, context: Context) -> dict[str, Callable[[], object]]:
+    from hwbed.methods.pvi.steps import representative
+
+    return representative(settings, context)
+
+
+STUDY = workload_study(settings=Pvi, cells=cells, run=run, summarize=summarize, steps=steps)
