@@ -1,0 +1,10 @@
+"""The names of the intervals that the study compares."""
+
+KSOS = "kSoS"
+HSIC = "kSoS by HSIC"
+SYMMETRIC = "symmetric kSoS"
+CONSTANT = "constant"
+SHIFTED = "asymmetric constant"
+FOREST = "quantile forest"
+GP = "GP"
+VARYING_GP = "heteroscedastic GP"

@@ -1,0 +1,49 @@
+"""Split conformal calibration of any intervals, given as [rows, 2] arrays of their lower and upper ends."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+def allowed_misses(count: int, alpha: float) -> int:
+    """Return ⌊(N + 1)α⌋ − 1: how many of N scores may lie above the margin. Below 0, it is infinite."""
+    return math.floor((count + 1) * alpha + 1e-9) - 1
+
+
+def fewest_points(alpha: float) -> int:
+    """Return the fewest calibration points that give a finite margin."""
+    return math.ceil((1 - 1e-9) / alpha) - 1
+
+
+def scores(intervals: Floats, y: Floats) -> Floats:
+    """Return how far outside its interval each y is. Inside, it is negative."""
+    return np.maximum(intervals[:, 0] - y, y - intervals[:, 1])
+
+
+def margin(found: Floats, alpha: float) -> float:
+    """Return the ⌈(N + 1)(1 − α)⌉-th smallest of N scores, or infinity if there is none."""
+    place = max(len(found) - 1 - allowed_misses(len(found), alpha), 0)
+    return float(np.partition(found, place)[place]) if place < len(found) else math.inf
+
+
+def widened(intervals: Floats, by: float) -> Floats:
+    """Move both ends outwards. An interval that a negative margin would empty becomes its midpoint."""
+    # With repeated rows, many scores equal the margin, and rounding must not push them all outside.
+    rounding = 1e-9 * (np.abs(intervals[:, 1] - intervals[:, 0]) + abs(by)) + 1e-15 * np.abs(intervals).max(1)
+    middle = intervals.mean(1)
+    lower, upper = intervals[:, 0] - (by + rounding), intervals[:, 1] + (by + rounding)
+    return np.column_stack([np.minimum(lower, middle), np.maximum(upper, middle)])
+
+
+def fitted_to(intervals: Floats, y: Floats, alpha: float) -> Floats:
+    """Calibrate out-of-fold intervals on their own y, to compare candidates. This promises no coverage."""
+    found = scores(intervals, y)
+    return widened(intervals, min(margin(found, alpha), found.max()))
+
+
+def interval_scores(intervals: Floats, y: Floats, alpha: float) -> Floats:
+    """Return each width, plus 2/α times any miss (Gneiting and Raftery, 2007). Lower is better."""
+    return intervals[:, 1] - intervals[:, 0] + 2 / alpha * np.maximum(scores(intervals, y), 0)

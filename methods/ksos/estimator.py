@@ -1,0 +1,210 @@
+"""The scikit-learn estimator: a regressor, bands around its residuals, and their calibration."""
+
+import hashlib
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from hwbed.core.arguments import require_count, require_number
+from hwbed.core.errors import InputError, require_choice
+from hwbed.methods.ksos import conformal
+from hwbed.methods.ksos.bands import checked_weights, fit_bands, require_device, require_penalty
+from hwbed.methods.ksos.conformal import Floats
+from hwbed.methods.ksos.grid import CRITERIA, LENGTH_SCALES, PENALTIES
+from hwbed.methods.ksos.inputs import BandInputs, require_regressor, vector
+from hwbed.methods.ksos.tuning import tune
+
+
+class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Wraps a regressor. Call `fit`, then `calibrate` on other rows, then `predict_interval`.
+
+    An interval holds a new y with probability at least 1 − `alpha`, on average over x, if the new row and the
+    calibration rows are exchangeable.
+
+    regressor: It is cloned. The bands are fitted to its out-of-fold residuals, and it is then refitted.
+    prefit: Use the regressor as it is. The rows given to `fit` must then be new to it.
+    length_scale: The kernel's, or several to choose from. Columns are standardised and divided by √columns.
+    penalty: The symmetry penalty λ_p, or several. At 0 the bands are independent, and at inf they are equal.
+    criterion: How to choose, out of fold: "interval_score" (ours) or "hsic" (the paper's, reconstructed).
+    transformer: Makes the numbers that the bands depend on. By default X, with a DataFrame's text one-hot.
+    folds: For the residuals, and for choosing.
+    rank, width_weight, trace_weight, frobenius_weight, tol, max_iter, device: As in `fit_bands`.
+    random_state: A whole number, which seeds the folds, the landmarks and the bootstrap.
+
+    `fit` sets `regressor_`, `residuals_`, `scale_` (their root mean square), `bands_` (in units of it) and
+    `tuning_` (a row for each candidate, or None if there is one). `calibrate` sets `scores_`.
+    """
+
+    def __init__(
+        self,
+        regressor: Any,
+        *,
+        alpha: float = 0.1,
+        prefit: bool = False,
+        length_scale: float | Sequence[float] = LENGTH_SCALES,
+        penalty: float | Sequence[float] = PENALTIES,
+        criterion: str = "interval_score",
+        transformer: Any = None,
+        folds: int = 5,
+        rank: int = 20,
+        width_weight: float = 10.0,
+        trace_weight: float = 1.0,
+        frobenius_weight: float = 1.0,
+        tol: float = 1e-6,
+        max_iter: int = 100,
+        device: str = "cpu",
+        random_state: int = 0,
+    ) -> None:
+        self.regressor = regressor
+        self.alpha = alpha
+        self.prefit = prefit
+        self.length_scale = length_scale
+        self.penalty = penalty
+        self.criterion = criterion
+        self.transformer = transformer
+        self.folds = folds
+        self.rank = rank
+        self.width_weight = width_weight
+        self.trace_weight = trace_weight
+        self.frobenius_weight = frobenius_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.device = device
+        self.random_state = random_state
+
+    def _checked_grid(self) -> tuple[list[float], list[float]]:
+        """Refuse bad parameters before the long work. Return the length scales and the penalties."""
+        require_regressor(self.regressor, prefit=self.prefit)
+        _require_alpha(self.alpha)
+        require_choice("criterion", self.criterion, CRITERIA)
+        for name, least in (("folds", 2), ("rank", 1), ("max_iter", 1), ("random_state", 0)):
+            require_count(name, getattr(self, name), least=least)
+        require_number("tol", self.tol)
+        require_device(self.device)
+        scales, penalties = (np.array(each, object).ravel() for each in (self.length_scale, self.penalty))
+        if not (scales.size and penalties.size):
+            raise InputError("length_scale and penalty each need at least one value.")
+        for scale in scales:
+            require_number("length_scale", scale)
+        for penalty in penalties:
+            require_penalty(penalty)
+        return sorted(set(map(float, scales))), sorted(set(map(float, penalties)))
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the regressor, choose and fit the bands, and forget any calibration."""
+        scales, penalties = self._checked_grid()
+        weights = checked_weights(self.width_weight, self.trace_weight, self.frobenius_weight)
+        inputs = BandInputs(self.transformer, X, y)
+        x = inputs(X)
+        y = vector("y", y, len(x))
+        if len(y) < 2 * self.folds:
+            raise InputError(
+                f"{self.folds} folds need at least {2 * self.folds} samples; got n_samples={len(y)}."
+            )
+        regressor, predicted = self._predictions(X, y)
+        residuals = y - vector("the regressor's prediction", predicted, len(y))
+        scale = math.hypot(*residuals) / math.sqrt(len(y))
+        if not scale:
+            raise InputError(
+                "the regressor predicts every y exactly, so there is nothing to fit bands to. Is y constant, "
+                "or has a prefit regressor seen these rows?"
+            )
+        tuning, length_scale, penalty = None, scales[0], penalties[0]
+        if len(scales) * len(penalties) > 1:
+            tuning = tune(
+                torch.as_tensor(x, device=self.device),
+                torch.as_tensor(residuals / scale, device=self.device),
+                length_scales=scales,
+                penalties=penalties,
+                rank=self.rank,
+                weights=weights,
+                folds=self.folds,
+                alpha=self.alpha,
+                seed=self.random_state,
+            )
+            length_scale, penalty = tuning.query(f"chosen_by_{self.criterion}").iloc[0, :2]
+        bands = fit_bands(x, residuals / scale, length_scale=length_scale, penalty=penalty, **self._solver())
+        validate_data(self, X, skip_check_array=True)
+        self.regressor_, self.residuals_, self.scale_ = regressor, residuals, scale
+        self.bands_, self.tuning_, self.n_iter_ = bands, tuning, bands.iterations
+        self._inputs, self._fitted_on = inputs, _fingerprint(x, y)
+        vars(self).pop("scores_", None)
+        return self
+
+    def _solver(self) -> dict[str, Any]:
+        names = "rank", "width_weight", "trace_weight", "frobenius_weight", "tol", "max_iter", "device"
+        return {name: getattr(self, name) for name in names} | {"seed": self.random_state}
+
+    def _predictions(self, X: Any, y: Floats) -> tuple[Any, Any]:
+        """Return the fitted regressor, and predictions that did not see their own y."""
+        if self.prefit:
+            return self.regressor, self.regressor.predict(X)
+        folds = KFold(self.folds, shuffle=True, random_state=self.random_state % 2**32)
+        predicted, regressor = cross_val_predict(self.regressor, X, y, cv=folds), clone(self.regressor)
+        regressor.fit(X, y)
+        return regressor, predicted
+
+    def _band_inputs(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        if isinstance(X, pd.DataFrame) or self.transformer is not None or np.ndim(np.asarray(X)) == 2:
+            validate_data(self, X, skip_check_array=True, reset=False)
+        return self._inputs(X)
+
+    def _raw_intervals(self, X: Any, x: Floats) -> Floats:
+        centre = vector("the regressor's prediction", self.regressor_.predict(X), len(x))
+        return centre[:, None] + self.scale_ * self.bands_(x, device=self.device) * np.array([-1.0, 1.0])
+
+    def calibrate(self, X: Any, y: Any) -> Self:
+        """Score rows that neither `fit` nor the regressor has seen. They replace any earlier ones."""
+        x = self._band_inputs(X)
+        y = vector("y", y, len(x))
+        if _fingerprint(x, y) == self._fitted_on:
+            raise InputError("these are the rows that `fit` was given. Coverage needs other rows.")
+        self.scores_ = conformal.scores(self._raw_intervals(X, x), y)
+        self._margin(self.alpha)
+        return self
+
+    def _margin(self, alpha: float) -> float:
+        _require_alpha(alpha)
+        if len(self.scores_) < (least := conformal.fewest_points(alpha)):
+            warnings.warn(
+                f"Intervals are infinite: alpha = {alpha:g} needs at least {least:,} calibration points, "
+                f"and there are {len(self.scores_):,}.",
+                stacklevel=3,
+            )
+        return conformal.margin(self.scores_, alpha)
+
+    def predict(self, X: Any) -> Floats:
+        """Return the regressor's predictions. On skewed noise, one can lie outside its interval."""
+        rows = len(self._band_inputs(X))
+        return vector("the regressor's prediction", self.regressor_.predict(X), rows)
+
+    def predict_interval(self, X: Any, *, alpha: float | None = None) -> Floats:
+        """Return [rows, 2]: the lower and upper ends. An interval that would be empty is its midpoint."""
+        x = self._band_inputs(X)
+        if not hasattr(self, "scores_"):
+            raise NotFittedError(
+                "Call `calibrate`, on rows that `fit` did not see, before `predict_interval`."
+            )
+        return conformal.widened(
+            self._raw_intervals(X, x), self._margin(self.alpha if alpha is None else alpha)
+        )
+
+
+def _require_alpha(alpha: float) -> None:
+    require_number("alpha", alpha)
+    if alpha >= 1:
+        raise InputError(f"alpha is the share of misses, below 1: 0.1 gives 90% intervals. Got {alpha!r}.")
+
+
+def _fingerprint(x: Floats, y: Floats) -> bytes:
+    return hashlib.sha256(x.tobytes() + y.tobytes()).digest()

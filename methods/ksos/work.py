@@ -1,0 +1,173 @@
+"""The `ksos-conformal` study's three kinds of cell, and its representative steps."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from hwbed.core.study import Context, Result
+from hwbed.methods.ksos import arms, conformal, measures, rivals
+from hwbed.methods.ksos.bands import Bands, fit_bands
+from hwbed.methods.ksos.conformal import Floats
+from hwbed.methods.ksos.dual import Weights
+from hwbed.methods.ksos.estimator import KsosRegressor
+from hwbed.methods.ksos.inputs import BandInputs
+from hwbed.methods.ksos.kernel import FeatureMap
+from hwbed.methods.ksos.problems import Problem, Rows, problems
+from hwbed.methods.ksos.settings import KsosConformal
+from hwbed.methods.ksos.tuning import out_of_fold
+
+_FIVE_POINTS = (-1, -0.5, 0, 0.5, 1), (0.5, -0.2, 1, -0.1, 0.3)
+# Points, residuals, b, λ_p and the optimum. The first has a closed form; the tests solve the others' primal.
+KNOWN_OPTIMA = (
+    ((0,), (1,), 1, 3, 5.0),
+    (*_FIVE_POINTS, 10, 0.001, 8.89134),
+    (*_FIVE_POINTS, 10, 1, 10.10882),
+    (*_FIVE_POINTS, 10, 1000, 15.50855),
+)
+_DRAWN_ROWS = 500
+
+
+def _figures(bands: Bands) -> dict[str, Any]:
+    names = "length_scale", "penalty", "primal", "dual", "gap", "violation", "iterations"
+    return {name: getattr(bands, name) for name in names}
+
+
+class Optima:
+    def run(self, context: Context) -> Result:
+        rows = []
+        for x, residuals, b, penalty, optimum in KNOWN_OPTIMA:
+            bands = fit_bands(
+                x, residuals, length_scale=0.5, penalty=penalty, width_weight=b, device=context.device
+            )
+            rows.append({"points": len(x), "optimum": optimum} | _figures(bands))
+        return Result({"gap": max(row["gap"] for row in rows)}, tables={"optima": pd.DataFrame(rows)})
+
+
+def _fitted(settings: KsosConformal, train: Rows, process: Any, context: Context) -> KsosRegressor:
+    regressor = settings.regressor.load() if settings.regressor else process
+    seed = int(context.rng("fit").integers(2**31))
+    unseeded = [name for name, value in regressor.get_params().items() if value is None]
+    regressor.set_params(**{name: seed for name in unseeded if name.endswith("random_state")})
+    return KsosRegressor(
+        regressor,
+        alpha=settings.alpha,
+        length_scale=settings.length_scales,
+        penalty=(*settings.penalties, math.inf),
+        folds=settings.folds,
+        rank=settings.rank,
+        device=context.device,
+        random_state=seed,
+    ).fit(train.x, train.y)
+
+
+def _checks(model: KsosRegressor, train: Rows, held_out: Rows) -> dict[str, bool]:
+    intervals = model.calibrate(held_out.x, held_out.y).predict_interval(held_out.x)
+    misses = int((~(conformal.scores(intervals, held_out.y) <= 0)).sum())
+    bands = model.bands_(model._inputs(train.x), device=model.device) * np.array([-1.0, 1.0])
+    outside = conformal.scores(bands, model.residuals_ / model.scale_).max()
+    return {
+        "The bands enclose every residual that they were fitted to": bool(outside < 1e-6),
+        "No dual value exceeds its feasible primal value": model.bands_.gap > -1e-9,
+        "Intervals miss fewer than (N + 1)α of their N calibration rows": (
+            misses < (len(intervals) + 1) * model.alpha
+        ),
+    }
+
+
+@dataclass(frozen=True)
+class Large:
+    settings: KsosConformal
+    problem: Problem
+
+    def run(self, context: Context) -> Result:
+        train, held_out = self.problem.draw(context.rng("large"))
+        process, start = rivals.gaussian_process(train), time.perf_counter()
+        model = _fitted(self.settings, train, process, context)
+        metrics = {"rows": len(train.y), "seconds": time.perf_counter() - start} | _figures(model.bands_)
+        return Result(metrics, checks=_checks(model, train, held_out))
+
+
+@dataclass(frozen=True)
+class Compared:
+    """Every arm on one draw of a problem. They are one cell because the kSoS arms share their tuning."""
+
+    settings: KsosConformal
+    problem: Problem
+
+    def run(self, context: Context) -> Result:
+        alpha, (train, held_out) = self.settings.alpha, self.problem.draw(context.rng(self.problem.name))
+        process = rivals.gaussian_process(train)
+        model = _fitted(self.settings, train, process, context)
+        context.progress(0.5)
+        centre, x = model.predict(held_out.x)[:, None], model._inputs(held_out.x)
+        bands = _bands_by_arm(model, train)
+        raw: dict[str, Floats] = {
+            arm: centre + model.scale_ * each(x, device=context.device) * np.array([-1.0, 1.0])
+            for arm, each in bands.items()
+        }
+        raw[arms.CONSTANT] = centre + np.zeros(2)
+        raw[arms.SHIFTED] = centre + rivals.shortest_window(model.residuals_, alpha)
+        raw[arms.FOREST], leaf = rivals.quantile_forest(
+            train, held_out, alpha, self.settings.trees, model.random_state
+        )
+        raw[arms.GP] = rivals.homoscedastic(process, train, held_out, alpha)
+        raw[arms.VARYING_GP] = rivals.heteroscedastic(process, train, held_out, alpha)
+        context.progress(0.9)
+        groups, rng = measures.groups_of(np.hstack([x, centre])), context.rng("splits")
+        orders = np.array([rng.permutation(len(x)) for _ in range(self.settings.splits)])
+        found = {arm: measures.measured(each, held_out.y, groups, orders, alpha) for arm, each in raw.items()}
+        tables = {
+            "arms": pd.DataFrame([{"arm": arm} | row for arm, row in found.items()]),
+            "fits": pd.DataFrame([{"arm": arm} | _figures(each) for arm, each in bands.items()]),
+            "candidates": model.tuning_,
+        }
+        if self.problem.table is None and context.repeat == 0:
+            tables["examples"] = _examples(raw, held_out, alpha)
+        metrics = found[arms.KSOS] | _figures(model.bands_) | {"forest_leaf_size": leaf}
+        return Result(metrics, tables, checks=_checks(model, train, held_out))
+
+
+def _bands_by_arm(model: KsosRegressor, train: Rows) -> dict[str, Bands]:
+    table, x, residuals = model.tuning_, model._inputs(train.x), model.residuals_ / model.scale_
+    assert table is not None
+    chosen = {
+        arms.HSIC: table[table["chosen_by_hsic"]].iloc[0],
+        arms.SYMMETRIC: table[table["penalty"] == math.inf].nsmallest(1, "interval_score").iloc[0],
+    }
+    return {arms.KSOS: model.bands_} | {
+        arm: fit_bands(
+            x, residuals, length_scale=row["length_scale"], penalty=row["penalty"], **model._solver()
+        )
+        for arm, row in chosen.items()
+    }
+
+
+def _examples(raw: dict[str, Floats], held_out: Rows, alpha: float) -> pd.DataFrame:
+    points, tables = held_out.x.assign(y=held_out.y), []
+    for arm in (arms.KSOS, arms.FOREST, arms.SHIFTED):
+        lower, upper = conformal.fitted_to(raw[arm], held_out.y, alpha).T
+        tables.append(points.assign(arm=arm, lower=lower, upper=upper).head(_DRAWN_ROWS))
+    return pd.concat(tables, ignore_index=True)
+
+
+def steps(settings: KsosConformal, context: Context) -> dict[str, Callable[[], object]]:
+    """Return one length scale's tuning and one solve, with the first problem's centred y as the residuals."""
+    train, _ = problems(settings)[0].draw(context.rng("steps"))
+    x, y = BandInputs(None, train.x, train.y)(train.x), (train.y - train.y.mean()) / train.y.std()
+    scale, penalties = settings.length_scales[len(settings.length_scales) // 2], settings.penalties
+    rows, residuals = (torch.as_tensor(each, device=context.device) for each in (x, y))
+    features = FeatureMap.of(rows, scale, settings.rank, context.rng("steps"))(rows)
+    folds = torch.arange(len(y), device=context.device).tensor_split(settings.folds)
+    options: dict[str, Any] = {"length_scale": scale, "rank": settings.rank, "device": context.device}
+    return {
+        "tuning a length scale": lambda: out_of_fold(
+            features, residuals, (*penalties, math.inf), folds, Weights()
+        ),
+        "fitting the bands": lambda: fit_bands(x, y, penalty=min(penalties), **options),
+    }
