@@ -22,6 +22,23 @@ REFERENCE = ROOT / "results/reference"
 REAL_DATA: dict[str, dict[str, object]] = {
     "etf-lora": {"data": Path("gsm8k/train_first1500.jsonl"), "held_out_data": Path("gsm8k/test.jsonl")},
     "fatigue-index": {"questions": Path("xquad-en/xquad.en.json"), "text": Path("wikitext2/test.raw.txt")},
+    "ifci": {
+        "parts": ["data", "graph", "exhaustive", "trials"],
+        "data": Path("sachs/sachs_conditions.tsv"),
+        "known_graph": Path("sachs/consensus_graph.txt"),
+        "environment": ["cd3_cd28", "icam2", "aktinhib", "g0076", "psitect", "u0126", "ly", "pma", "b2camp"],
+        "targets": {
+            "cd3_cd28": [],
+            "cd3_cd28+icam2": [],
+            "cd3_cd28+aktinhib": "akt",
+            "cd3_cd28+g0076": "pkc",
+            "cd3_cd28+psitect": "pip2",
+            "cd3_cd28+u0126": "mek",
+            "cd3_cd28+ly": "pip3",
+            "b2camp": "pka",
+        },
+        "leave_out": "pma",  # It targets pkc too, by another mechanism.
+    },
     "mixfp4": {
         "text": Path("wikitext2/test.raw.txt"),
         "windows": 32,
