@@ -1,0 +1,119 @@
+"""The `mmfld` study's claims, judged from its tables."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from hwbed.core.claims import Claim, claim, claim_above, t_interval
+from hwbed.methods.mmfld.exact import Law
+from hwbed.methods.mmfld.names import NEAR, TRAPPED_SHARE
+
+MEAN_TOLERANCE = 0.003
+
+
+def _within(statement: str, samples: ArrayLike, exact: float, share: float, style: str) -> Claim:
+    """Judge "the mean is within `share` of `exact`" by a 95% t interval over seeds."""
+    values, reach = np.asarray(samples, dtype=float), abs(exact) * share
+    expected = f"{exact:{style}}, within {share:.0%}"
+    if not np.isfinite(values).all():
+        return Claim("claim", statement, expected, "too few points to fit", "inconclusive")
+    if len(values) < 2:
+        return Claim("claim", statement, expected, f"{values[0]:{style}} (one seed)", "inconclusive")
+    mean, low, high = t_interval(values)
+    measured = f"{mean:{style}} (95% interval {low:{style}} to {high:{style}}, {len(values)} seeds)"
+    if exact - reach <= low and high <= exact + reach:
+        return Claim("claim", statement, expected, measured, "holds")
+    apart = high < exact - reach or low > exact + reach
+    return Claim("claim", statement, expected, measured, "fails" if apart else "inconclusive")
+
+
+def of_simplex(runs: pd.DataFrame, law: Law) -> Iterator[Claim]:
+    for scheme, own in runs[runs["scheme"] != "projected"].groupby("scheme", sort=False):
+        who = f"With the {str(scheme).replace('euler', 'Euler')} step, {own['particles'].max():,} particles"
+        worst = own["mean_error"].max()
+        measured = f"{worst:.4f} (the largest over coordinates; seeds: {len(own)})"
+        expected = f"within {MEAN_TOLERANCE}"
+        yield claim(f"{who} reach the exact mean", expected, measured, holds=worst < MEAN_TOLERANCE)
+        if scheme == "stable":
+            statement = f"{who} have the exact mass within {NEAR} of the boundary"
+            yield _within(statement, own["near_boundary"], law.near_boundary, 0.2, ".3%")
+
+
+def of_rates(runs: pd.DataFrame, exact: float) -> Iterator[Claim]:
+    yield _within("With F = 0, the mean relaxes at the exact rate λd", runs["free_rate"], exact, 0.1, ".3f")
+    if runs["interacting_rate"].notna().all():
+        statement = "With the paper's F, the mean relaxes faster than λd"
+        yield claim_above(statement, runs["interacting_rate"], exact, ".3f")
+
+
+def slopes(runs: pd.DataFrame, x: str, y: str) -> list[float]:
+    """Return each seed's slope on logarithmic axes."""
+    return [
+        np.polyfit(np.log(own[x]), np.log(own[y]), 1)[0] if len(own) > 1 else math.nan
+        for _, own in runs.groupby("repeat")
+    ]
+
+
+def of_scaling(runs: pd.DataFrame) -> Iterator[Claim]:
+    finest = runs[runs["step_size"] == runs["step_size"].min()]
+    at = f"At η = {runs['step_size'].min():g}, the mean's"
+    for name, words in (("squared_error", "squared error"), ("variance", "variance, without the bias,")):
+        yield _within(f"{at} {words} falls as 1/N", slopes(finest, "particles", name), -1, 0.25, ".2f")
+    biases = slopes(runs[runs["particles"] == runs["particles"].max()], "step_size", "bias")
+    if np.isfinite(biases).all():
+        yield claim_above("The mean's bias grows with η: its slope on logarithmic axes", biases, 0, ".2f")
+
+
+def _lead(best: pd.DataFrame, scheme: str, measure: str) -> pd.Series:
+    """Return, for each seed that has both, by how much `scheme` is below the projected baseline."""
+    table = best.pivot(index="repeat", columns="scheme", values=measure)
+    table = table.reindex(columns=["projected", scheme])
+    return (table["projected"] - table[scheme]).dropna()
+
+
+def of_comparison(runs: pd.DataFrame, best: pd.DataFrame) -> Iterator[Claim]:
+    for problem, own in best.groupby("problem", sort=False):
+        on = f"On the {problem},"
+        for scheme, name in (("stable", "the stable step (ours)"), ("euler", "the Euler step")):
+            if len(lead := _lead(own, scheme, "distance")):
+                statement = f"{on} {name} ends nearer the exact law than projection, each at its best η"
+                yield claim_above(statement, lead, 0, "+.3f")
+        if problem in ("simplex", "spectraplex") and len(lead := _lead(own, "euler", "value")):
+            yield claim_above(f"{on} the Euler step ends at a lower F than projection", lead, 0, "+.4f")
+        projected = own[own["scheme"] == "projected"]
+        if problem == "spectraplex" and len(projected):
+            first, exact = projected["first_value"], projected["exact_value"]
+            left = (projected["value"] - exact) / (first - exact)
+            statement = f"{on} projection makes almost no progress: the share of F − F* that it leaves"
+            yield claim_above(statement, left, 0.5, ".0%")
+        euler = runs[(runs["problem"] == problem) & (runs["scheme"] == "euler")]
+        if len(euler):
+            trapped = euler.groupby("step_size")["on_boundary"].mean()
+            measured = f"{trapped.max():.1%}" + f" at η = {trapped.idxmax():g}" * bool(trapped.max())
+            statement = f"{on} the Euler step traps no particles on the boundary, at any η tried"
+            yield claim(
+                statement, f"at most {TRAPPED_SHARE:.1%}", measured, holds=trapped.max() <= TRAPPED_SHARE
+            )
+
+
+def of_network(best: pd.DataFrame) -> Iterator[Claim]:
+    for scheme, name in (("stable", "The stable step (ours)"), ("euler", "The Euler step")):
+        if len(lead := _lead(best, scheme, "mean_loss")):
+            statement = f"{name} lowers the network's mean training loss below projection's, at their best η"
+            yield claim_above(statement, lead, 0, "+.3f")
+
+
+def of_own(runs: pd.DataFrame) -> Iterator[Claim]:
+    chance = runs["chance_distance"].max()
+    for name, statement in (
+        ("one_point", "A run from one point ends at the same law"),
+        ("half_step", "A run at half the step size ends at the same law"),
+    ):
+        distance = runs[f"{name}_distance"].mean()
+        yield claim(statement, f"a distance under {chance:.3f}", f"{distance:.3f}", holds=distance < chance)
+    share = runs["on_boundary"].mean()
+    expected = f"at most {TRAPPED_SHARE:.1%}"
+    yield claim("No mass is left on the boundary", expected, f"{share:.1%}", holds=share <= TRAPPED_SHARE)

@@ -1,0 +1,60 @@
+"""One step of each scheme, and the gradient that drives it."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from hwbed.core.errors import InputError
+from hwbed.methods.mmfld.domain import Domain, Normal
+
+Functional = Callable[[Tensor], Tensor]
+
+
+def evaluate(functional: Functional, particles: Tensor) -> tuple[float, Tensor]:
+    """Return F and its gradient in the particles. N times that is the first variation's gradient."""
+    with torch.enable_grad():
+        leaf = particles.detach().requires_grad_()
+        value = functional(leaf)
+        if not isinstance(value, Tensor):
+            kind = type(value).__name__
+            raise InputError(f"the functional must return a torch scalar; got a {kind}, with no gradient.")
+        if value.numel() != 1:
+            raise InputError(
+                f"the functional must return one number for the whole cloud; got the shape "
+                f"{list(value.shape)}. Take the mean over particles."
+            )
+        gradient = torch.autograd.grad(value, leaf, allow_unused=True)[0] if value.requires_grad else None
+    if gradient is None:
+        raise InputError(
+            "the functional has no gradient in the particles. Compute it from them with torch, "
+            "without .detach(), .item() or numpy."
+        )
+    gradient = gradient.contiguous()
+    flat = gradient.flatten()
+    number, size = torch.stack([value.detach().reshape(()).to(flat), flat @ flat]).tolist()
+    if not math.isfinite(number):
+        raise InputError(f"the functional is {number}. It must be finite everywhere inside the domain.")
+    if not math.isfinite(size):
+        raise InputError("the functional's gradient is NaN or overflows. Look for a root or a division at 0.")
+    return number, gradient
+
+
+def advance(
+    domain: Domain, scheme: str, x: Tensor, gradient: Tensor, step_size: float, heat: float, normal: Normal
+) -> Tensor:
+    """Return the next particles, checked to be strictly inside. `heat` is λη."""
+    push = gradient * (-step_size * len(x))
+    if scheme == "stable":
+        moved = domain._stable_step(x, push, heat, normal)
+    elif scheme == "euler":
+        y, noise = domain._mirror(x, normal)
+        moved = domain._unmirror(push.add_(y).add_(noise, alpha=math.sqrt(2 * heat)))
+    else:
+        moved = domain._project(push.add_(x).add_(normal(x.shape), alpha=math.sqrt(2 * heat)))
+    moved = domain._inset(moved).contiguous()
+    if not (inside := domain.contains(moved)).all():
+        lost = int((~inside).sum())
+        raise InputError(f"{lost:,} of {len(x):,} particles would leave {domain}. Lower step_size.")
+    return moved

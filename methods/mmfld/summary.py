@@ -1,0 +1,184 @@
+"""The `mmfld` study's answer and tables. Each part gives a summary, and they are joined."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from hwbed.core.study import Outcome, Summary, joined_tables, metrics_table
+from hwbed.methods.mmfld import findings
+from hwbed.methods.mmfld.names import SCHEMES
+
+_DISTANCE = (
+    "A distance is the largest Kolmogorov-Smirnov distance over coordinates and the margin to the boundary. "
+    "Sampling alone gives about 1.2/√N against an exact law. `value` is F, without the entropy."
+)
+
+
+def _table(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
+    keyed = ((name, {**o.cell.labels, "repeat": o.repeat}, o.result.tables[name]) for o in outcomes)
+    return joined_tables(keyed)[name].drop(columns="part")
+
+
+def _averaged(runs: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    return runs.drop(columns="repeat").groupby(list(keys), sort=False).mean(numeric_only=True).reset_index()
+
+
+def _best(runs: pd.DataFrame, measure: str, *keys: str) -> pd.DataFrame:
+    """Keep the runs at each arm's best step size, judged by the mean over seeds."""
+    means = _averaged(runs, *keys, "step_size")
+    chosen = means.loc[means.groupby(list(keys), sort=False)[measure].idxmin()]
+    return runs.merge(chosen[[*keys, "step_size"]])
+
+
+def _at_an_end(best: pd.DataFrame, sizes: Sequence[float], part: str) -> list[str]:
+    ends = best[best["step_size"].isin([min(sizes), max(sizes)])]
+    arms = dict.fromkeys(f"{r['scheme']} on the {r['problem'] or part}" for r in ends.to_dict("records"))
+    return [f"The best step size is at an end of {part}.step_sizes for: {'; '.join(arms)}."] * bool(arms)
+
+
+def _own(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.mmfld import figures
+
+    runs, particles = metrics_table(outcomes), _table(outcomes, "particles").filter(like="x_")
+    spread = particles.describe(percentiles=[0.05, 0.5, 0.95]).T[["mean", "std", "5%", "50%", "95%"]]
+    claims = []
+    if any(each.result.warnings for each in outcomes):
+        advice = "A run stopped early, so this is not the minimiser: see the warnings."
+    else:
+        claims = list(findings.of_own(runs))
+        remedies = (
+            "A run from one point ends elsewhere: raise own.steps, or own.temperature if F has deep wells.",
+            "Half the step gives another law: lower own.step_size, and raise own.steps to match.",
+            f"{runs['on_boundary'].mean():.1%} of them are stuck on the boundary: use own.scheme=stable.",
+        )
+        faults = [text for text, each in zip(remedies, claims, strict=True) if each.verdict != "holds"]
+        stuck = faults[-1:] if claims[-1].verdict != "holds" and runs["scheme"][0] != "stable" else []
+        advice = [*stuck, *faults, "Runs from one point and at half the step agree with them."][0]
+    return Summary(
+        f"Your functional ends at F = {runs['value'].mean():.4g}, and tables/particles.csv has the "
+        f"particles. {advice}",
+        claims,
+        [figures.own(_table(outcomes[:1], "trace"), particles)],
+        {"coordinates": spread.rename_axis("coordinate").reset_index()},
+        assumptions=[_DISTANCE],
+    )
+
+
+def _simplex(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.mmfld import figures, problems
+
+    runs, law = metrics_table(outcomes), problems.simplex().solve()
+    table = _averaged(runs[["scheme", "repeat", *outcomes[0].result.metrics]], "scheme")
+    exact = {"scheme": "exact", "value": law.value, "near_boundary": law.near_boundary, "on_boundary": 0.0}
+    exact |= {f"mean_{index + 1}": mean for index, mean in enumerate(law.mean)}
+    ends = [
+        f"{row['mean_error']:.4f} and {row['near_boundary']:.2%} by the {row['scheme']} step"
+        for row in table.to_dict("records")
+    ]
+    first = [each for each in outcomes if each.repeat == outcomes[0].repeat]
+    return Summary(
+        f"On the paper's simplex problem, the mean's error and the mass near the boundary (exactly "
+        f"{law.near_boundary:.2%}) are {', '.join(ends).replace('euler', 'Euler')}.",
+        list(findings.of_simplex(runs, law)),
+        [figures.simplex(_table(first, "simplex_trace"), _table(first, "simplex_particles"), law)],
+        {"simplex": pd.concat([table, pd.DataFrame([exact])], ignore_index=True)},
+        assumptions=[_DISTANCE],
+    )
+
+
+def _rate(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.mmfld import figures, problems
+
+    runs, exact = metrics_table(outcomes), 3 * problems.TEMPERATURE
+    free, interacting = runs["free_rate"].mean(), runs["interacting_rate"].mean()
+    return Summary(
+        f"The mean relaxes at the rate {interacting:.3f}, and at {free:.3f} with F = 0 (exactly {exact:g}).",
+        list(findings.of_rates(runs, exact)),
+        [figures.rate(_averaged(_table(outcomes, "relaxation"), "case", "time"), exact, interacting)],
+    )
+
+
+def _scaling(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.mmfld import figures
+
+    runs = _table(outcomes, "scaling_runs")
+    table = _averaged(runs, "step_size", "particles").sort_values(["step_size", "particles"])
+    finest = runs[runs["step_size"] == runs["step_size"].min()]
+    slope = np.mean(findings.slopes(finest, "particles", "squared_error"))
+    return Summary(
+        f"The stable step's squared error goes as N to the power {slope:.2f}."
+        if np.isfinite(slope)
+        else "One number of particles gives no slope.",
+        list(findings.of_scaling(runs)),
+        [figures.scaling(table)],
+        {"scaling": table.reset_index(drop=True)},
+    )
+
+
+def _comparison(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.mmfld import figures
+
+    runs = _table(outcomes, "comparison_runs")
+    best = _best(runs, "distance", "problem", "scheme")
+    table = _averaged(best, "problem", "scheme", "step_size")
+    winners = table.loc[table.groupby("problem")["distance"].idxmin(), "scheme"].value_counts()
+    return Summary(
+        f"With each scheme at its best step size, '{winners.idxmax()}' is nearest the exact law on "
+        f"{winners.max()} of {winners.sum()} problems.",
+        list(findings.of_comparison(runs, best)),
+        [figures.comparison(_averaged(runs, "problem", "scheme", "step_size"))],
+        {"comparison": table.drop(columns="first_value")},
+        warnings=_at_an_end(table, outcomes[0].settings.comparison.step_sizes, "comparison"),
+        assumptions=[
+            _DISTANCE,
+            "Exact laws are by quadrature on the simplex, and from about 200,000 weighted uniform draws "
+            "elsewhere. With β > 0, the projected scheme's barrier is softened, and so is its `value`.",
+        ],
+    )
+
+
+def _network(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.mmfld import figures
+
+    plan, runs = outcomes[0].settings.network, _table(outcomes, "network_runs")
+    best = _best(runs, "mean_loss", "scheme")
+    table = _averaged(best, "scheme", "step_size")
+    losses = _averaged(_table(outcomes, "network_losses"), "scheme", "step_size", "step")
+    top = table.sort_values("mean_loss").iloc[0]
+    return Summary(
+        f"On {plan.data.name if plan.data else 'noisy XOR'} the network's loss is lowest by the "
+        f"{SCHEMES[top['scheme']]} step at η = {top['step_size']:g}, with {top['held_out_accuracy']:.1%} "
+        f"held-out accuracy (the commonest class has {top['commonest_class']:.1%}).",
+        list(findings.of_network(best)),
+        [
+            figures.network(
+                losses.merge(table[["scheme", "step_size"]]), _averaged(runs, "scheme", "step_size")
+            )
+        ],
+        {"network": table},
+        warnings=_at_an_end(best, plan.step_sizes, "network"),
+    )
+
+
+_PARTS: dict[str, Callable[[Sequence[Outcome]], Summary]] = {
+    "own": _own,
+    "simplex": _simplex,
+    "comparison": _comparison,
+    "scaling": _scaling,
+    "rate": _rate,
+    "network": _network,
+}
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    grouped = {name: [each for each in outcomes if each.cell.labels["part"] == name] for name in _PARTS}
+    parts = [_PARTS[name](own) for name, own in grouped.items() if own]
+    return Summary(
+        " ".join(part.conclusion for part in parts[: 2 if grouped["own"] else 3]),
+        claims=[claim for part in parts for claim in part.claims],
+        charts=[chart for part in parts for chart in part.charts],
+        tables={name: table for part in parts for name, table in part.tables.items()},
+        warnings=[text for part in parts for text in part.warnings],
+        assumptions=list(dict.fromkeys(text for part in parts for text in part.assumptions)),
+    )
