@@ -18,6 +18,11 @@ def fewest_points(alpha: float) -> int:
     return math.ceil((1 - 1e-9) / alpha) - 1
 
 
+def around_zero(reach: Floats) -> Floats:
+    """Turn distances below and above zero, or one distance for both, into intervals."""
+    return reach * np.array([-1.0, 1.0])
+
+
 def scores(intervals: Floats, y: Floats) -> Floats:
     """Return how far outside its interval each y is. Inside, it is negative."""
     return np.maximum(intervals[:, 0] - y, y - intervals[:, 1])
@@ -31,11 +36,11 @@ def margin(found: Floats, alpha: float) -> float:
 
 def widened(intervals: Floats, by: float) -> Floats:
     """Move both ends outwards. An interval that a negative margin would empty becomes its midpoint."""
+    lower, upper = intervals.T
+    middle = (lower + upper) / 2
     # With repeated rows, many scores equal the margin, and rounding must not push them all outside.
-    rounding = 1e-9 * (np.abs(intervals[:, 1] - intervals[:, 0]) + abs(by)) + 1e-15 * np.abs(intervals).max(1)
-    middle = intervals.mean(1)
-    lower, upper = intervals[:, 0] - (by + rounding), intervals[:, 1] + (by + rounding)
-    return np.column_stack([np.minimum(lower, middle), np.maximum(upper, middle)])
+    reach = by + 1e-9 * (np.abs(upper - lower) + abs(by)) + 1e-15 * np.abs(middle)
+    return np.column_stack([np.minimum(lower - reach, middle), np.maximum(upper + reach, middle)])
 
 
 def fitted_to(intervals: Floats, y: Floats, alpha: float) -> Floats:

@@ -56,7 +56,7 @@ class Point:
     a: Tensor  # [batch, n]
     spectrum: Tensor  # [batch, sides, rank], rising: A's eigenvalues before the negative ones are zeroed
     basis: Tensor  # [batch, sides, rank, rank]
-    rotated: Tensor  # [batch, sides, n, rank]: the features in that basis
+    rotated: Tensor  # [batch, sides, rank, n]: the features in that basis
     bands: Tensor  # [batch, sides, n]
     value: Tensor  # [batch]
 
@@ -96,10 +96,10 @@ class Dual:
         w = self._to_sides(g, a) - self.weights.width / self.n
         spectrum, basis = torch.linalg.eigh(self.features.mT @ (w[..., None] * self.features))
         spectrum = (spectrum - self.weights.trace) / (2 * self.weights.frobenius)
-        kept, rotated = spectrum.clamp(min=0), self.features @ basis
+        kept, rotated = spectrum.clamp(min=0), basis.mT @ self.features.mT
         value = (g * self.sizes - a * a * self.inverse_coupling / 2).sum(1)
         value -= self.weights.frobenius * kept.square().sum((1, 2))
-        return Point(g, a, spectrum, basis, rotated, (rotated.square() @ kept[..., None])[..., 0], value)
+        return Point(g, a, spectrum, basis, rotated, (kept[:, :, None] @ rotated.square())[:, :, 0], value)
 
     def start(self) -> Point:
         total = 2 * self.weights.width + 4 * self.weights.trace + 16 * self.weights.frobenius
@@ -118,15 +118,17 @@ class Dual:
         )
 
     def _hessian_factor(self, point: Point, top: int) -> Tensor:
-        """Return J [batch, sides, n, top·rank]. A change in w changes the bands by JJᵀ times it."""
-        kept, size = point.spectrum.clamp(min=0), point.spectrum.abs()
-        slopes = (kept[..., -top:, None] + kept[..., None, :]) / (
-            size[..., -top:, None] + size[..., None, :] + 1e-300
-        )
-        slopes[..., :-top] *= 2  # These pairs of eigenvectors are listed in one order only.
-        scales = (slopes / (2 * self.weights.frobenius)).sqrt()
-        pairs = point.rotated[..., -top:, None] * point.rotated[..., None, :]
-        return pairs.mul_(scales[:, :, None]).flatten(-2)
+        """Return Jᵀ [batch, sides, pairs, n]. A change in w changes the bands by JJᵀ times it.
+
+        A pair is two eigenvectors, one of them among the `top`. Between the others, [·]₊ has no slope.
+        """
+        rank, rotated = point.spectrum.shape[-1], point.rotated
+        pairs = torch.tril_indices(rank, rank, device=rotated.device)
+        first, second = pairs[:, (rank - top) * (rank - top + 1) // 2 :]
+        one, other = point.spectrum[..., first], point.spectrum[..., second]
+        slopes = (one.clamp(min=0) + other.clamp(min=0)) / (one.abs() + other.abs() + 1e-300)
+        scales = (slopes / self.weights.frobenius / (1 + (first == second))).sqrt()
+        return rotated.index_select(2, first).mul_(rotated.index_select(2, second)).mul_(scales[..., None])
 
     def direction(
         self, point: Point, slack: Tensor, barrier: Tensor, top: int
@@ -137,17 +139,17 @@ class Dual:
         g_pull = barrier / slack - ratio * excess
         a_pull = self.coupling * self._asymmetry(point.bands) - point.a
         curvature = self.on_side * ratio[:, None] + self.coupling[..., None]
-        blocks = factor.mT @ (curvature[..., None] * factor)
+        blocks = (curvature[:, :, None] * factor) @ factor.mT
         system = blocks[:, 0]
         if self.sides == 2:
-            across = -self.coupling[..., None] * (factor[:, 1].mT @ factor[:, 0])
+            across = -self.coupling[..., None] * (factor[:, 1] @ factor[:, 0].mT)
             system = torch.cat([torch.cat([system, across.mT], 2), torch.cat([across, blocks[:, 1]], 2)], 1)
         system.diagonal(dim1=1, dim2=2).add_(1)
-        pull = (self._to_sides(g_pull, a_pull)[:, :, None] @ factor).reshape(len(factor), -1, 1)
+        pull = (factor @ self._to_sides(g_pull, a_pull)[..., None]).reshape(len(factor), -1, 1)
         lower, failed = torch.linalg.cholesky_ex(system)
         half = torch.linalg.solve_triangular(lower, pull, upper=False)
         solved = torch.linalg.solve_triangular(lower.mT, half, upper=True)
-        change = (factor @ solved.reshape(len(factor), self.sides, -1, 1))[..., 0]
+        change = (solved.reshape(len(factor), self.sides, 1, -1) @ factor)[:, :, 0]
         own = self._own(change)
         moves = g_pull - ratio * own, a_pull + self.coupling * self._asymmetry(change), excess + own - slack
         dg, da, dslack = (torch.where(failed[:, None] == 0, move, 0) for move in moves)

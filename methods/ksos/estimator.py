@@ -137,7 +137,8 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.regressor_, self.residuals_, self.scale_ = regressor, residuals, scale
         self.bands_, self.tuning_, self.n_iter_ = bands, tuning, bands.iterations
         self._inputs, self._fitted_on = inputs, _fingerprint(x, y)
-        vars(self).pop("scores_", None)
+        if hasattr(self, "scores_"):
+            del self.scores_
         return self
 
     def _solver(self) -> dict[str, Any]:
@@ -161,7 +162,7 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _raw_intervals(self, X: Any, x: Floats) -> Floats:
         centre = vector("the regressor's prediction", self.regressor_.predict(X), len(x))
-        return centre[:, None] + self.scale_ * self.bands_(x, device=self.device) * np.array([-1.0, 1.0])
+        return centre[:, None] + conformal.around_zero(self.scale_ * self.bands_(x, device=self.device))
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Score rows that neither `fit` nor the regressor has seen. They replace any earlier ones."""
@@ -169,7 +170,7 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         y = vector("y", y, len(x))
         if _fingerprint(x, y) == self._fitted_on:
             raise InputError("these are the rows that `fit` was given. Coverage needs other rows.")
-        self.scores_ = conformal.scores(self._raw_intervals(X, x), y)
+        self.scores_: Floats = conformal.scores(self._raw_intervals(X, x), y)
         self._margin(self.alpha)
         return self
 

@@ -2,6 +2,6 @@
 
 import math
 
-LENGTH_SCALES = (0.25, 0.5, 1.0, 3.0, 10.0)
+LENGTH_SCALES = (0.3, 1.0, 3.0, 10.0)
 PENALTIES = (0.001, 0.03, 1.0, math.inf)
 CRITERIA = ("interval_score", "hsic")

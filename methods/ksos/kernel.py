@@ -43,7 +43,10 @@ class FeatureMap:
     def __call__(self, x: Tensor) -> Tensor:
         landmarks, projection = self.landmarks.to(x), self.projection.to(x)
         leading = torch.cat(
-            [matern(rows, landmarks, self.length_scale) @ projection for rows in x.split(_ROWS_AT_ONCE)]
+            [
+                matern(rows, landmarks, self.length_scale) @ projection
+                for rows in torch.split(x, _ROWS_AT_ONCE)
+            ]
         )
         rest = (1 - leading.square().sum(1, keepdim=True)).clamp(min=0).sqrt()
         return torch.nn.functional.normalize(torch.cat([leading, rest], 1))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from quantile_forest import RandomForestQuantileRegressor
+from scipy.optimize import minimize
 from scipy.special import ndtri
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -23,7 +24,12 @@ _LIKELIHOOD_ROWS = 250
 _LEAF_SIZES = (2, 5, 10, 20, 40)
 _FEWEST_TRIAL_TREES = 20
 _LOG_CHI_SQUARED = -1.2704  # The mean of ln ε², for a standard Gaussian ε
-_SIDES = np.array([-1.0, 1.0])
+
+
+def _likeliest(cost: Any, start: Floats, bounds: Any) -> tuple[Floats, float]:
+    """Stop once a step gains only thousandths of a nat, well before scikit-learn would."""
+    found = minimize(cost, start, method="L-BFGS-B", jac=True, bounds=bounds, options={"ftol": 1e-5})
+    return found.x, float(found.fun)
 
 
 def gaussian_process(train: Rows) -> Any:
@@ -31,7 +37,7 @@ def gaussian_process(train: Rows) -> Any:
     kernel = ConstantKernel() * Matern(math.sqrt(train.x.shape[1]), (1e-2, 1e3), nu=2.5) + WhiteKernel(0.3)
     x = StandardScaler().fit_transform(train.x)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # such as at a flat fit
-        found = GaussianProcessRegressor(kernel, normalize_y=True).fit(
+        found = GaussianProcessRegressor(kernel, optimizer=_likeliest, normalize_y=True).fit(
             x[:_LIKELIHOOD_ROWS], train.y[:_LIKELIHOOD_ROWS]
         )
     return make_pipeline(
@@ -41,7 +47,7 @@ def gaussian_process(train: Rows) -> Any:
 
 def homoscedastic(process: Any, train: Rows, held_out: Rows, alpha: float) -> Floats:
     mean, deviation = clone(process).fit(train.x, train.y).predict(held_out.x, return_std=True)
-    return np.asarray(mean[:, None] + ndtri(1 - alpha / 2) * deviation[:, None] * _SIDES)
+    return np.asarray(mean[:, None] + conformal.around_zero(ndtri(1 - alpha / 2) * deviation[:, None]))
 
 
 def heteroscedastic(process: Any, train: Rows, held_out: Rows, alpha: float) -> Floats:
@@ -54,7 +60,7 @@ def heteroscedastic(process: Any, train: Rows, held_out: Rows, alpha: float) -> 
     refitted[-1].set_params(kernel=process[-1].kernel.k1, alpha=np.exp(noise.predict(train.x)))
     mean, deviation = refitted.fit(train.x, train.y).predict(held_out.x, return_std=True)
     deviation = np.sqrt(deviation**2 + spread**2 * np.exp(noise.predict(held_out.x)))
-    return np.asarray(mean[:, None] + ndtri(1 - alpha / 2) * deviation[:, None] * _SIDES)
+    return np.asarray(mean[:, None] + conformal.around_zero(ndtri(1 - alpha / 2) * deviation[:, None]))
 
 
 def shortest_window(residuals: Floats, alpha: float) -> Floats:

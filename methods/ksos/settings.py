@@ -43,7 +43,7 @@ class Benchmark(Settings):
     """A generated problem for each. A skewed ε is Exp(1) − 1, and a symmetric one is Gaussian."""
     train_rows: Count = 200
     """A generated problem's rows for fitting and tuning."""
-    held_out_rows: Count = 3000
+    held_out_rows: Count = 2000
     """Its rows for calibrating and testing."""
     tables: tuple[RealData, ...] | None = None
     """Real data. By default, sklearn:diabetes."""

@@ -69,8 +69,8 @@ def kruskal_wallis_p(groups: Floats, rng: np.random.Generator) -> float:
 
 def _by_interval_score(table: pd.DataFrame, losses: Floats) -> int:
     """Ours: the best candidate, unless the best of the most symmetric is within a standard error of it."""
-    best = int(table["interval_score"].idxmin())
-    symmetric = int(table["interval_score"][table["penalty"] == table["penalty"].max()].idxmin())
+    best = int(table["interval_score"].argmin())
+    symmetric = int(table["interval_score"].where(table["penalty"] == table["penalty"].max()).argmin())
     excess = losses[symmetric] - losses[best]
     return best if excess.mean() > excess.std(ddof=1) / math.sqrt(len(excess)) else symmetric
 
@@ -78,10 +78,10 @@ def _by_interval_score(table: pd.DataFrame, losses: Floats) -> int:
 def _by_hsic(table: pd.DataFrame, pairs: Sequence[tuple[Floats, Floats]], rng: np.random.Generator) -> int:
     """The paper's, reconstructed: the highest HSIC if the bootstraps differ, else the most symmetric."""
     leaders = table.groupby("penalty")["hsic"].idxmax().tolist()
-    n = len(pairs[0][0])
+    samples, n = [pairs[int(row)] for row in leaders], len(pairs[0][0])
     draws = rng.multinomial(n, np.full(n, 1 / n), (len(leaders), _BOOTSTRAPS)) / n
-    replicates = np.array([hsic(*pairs[row], shares) for row, shares in zip(leaders, draws, strict=True)])
-    return int(table["hsic"].idxmax() if kruskal_wallis_p(replicates, rng) < _LEVEL else leaders[-1])
+    replicates = np.array([hsic(u, v, shares) for (u, v), shares in zip(samples, draws, strict=True)])
+    return int(table["hsic"].argmax() if kruskal_wallis_p(replicates, rng) < _LEVEL else leaders[-1])
 
 
 def tune(
@@ -105,7 +105,7 @@ def tune(
     for length_scale in length_scales:
         features = FeatureMap.of(x, length_scale, rank, np.random.default_rng(seed))(x)
         found = out_of_fold(features, residuals, penalties, parts, weights).cpu().numpy()
-        for penalty, raw in zip(penalties, found * [-1, 1], strict=True):
+        for penalty, raw in zip(penalties, conformal.around_zero(found), strict=True):
             intervals = conformal.fitted_to(raw, errors, alpha)
             widths = intervals[:, 1] - intervals[:, 0]
             losses.append(conformal.interval_scores(intervals, errors, alpha))

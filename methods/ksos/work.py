@@ -69,7 +69,7 @@ def _fitted(settings: KsosConformal, train: Rows, process: Any, context: Context
 def _checks(model: KsosRegressor, train: Rows, held_out: Rows) -> dict[str, bool]:
     intervals = model.calibrate(held_out.x, held_out.y).predict_interval(held_out.x)
     misses = int((~(conformal.scores(intervals, held_out.y) <= 0)).sum())
-    bands = model.bands_(model._inputs(train.x), device=model.device) * np.array([-1.0, 1.0])
+    bands = conformal.around_zero(model.bands_(model._inputs(train.x), device=model.device))
     outside = conformal.scores(bands, model.residuals_ / model.scale_).max()
     return {
         "The bands enclose every residual that they were fitted to": bool(outside < 1e-6),
@@ -108,7 +108,7 @@ class Compared:
         centre, x = model.predict(held_out.x)[:, None], model._inputs(held_out.x)
         bands = _bands_by_arm(model, train)
         raw: dict[str, Floats] = {
-            arm: centre + model.scale_ * each(x, device=context.device) * np.array([-1.0, 1.0])
+            arm: centre + conformal.around_zero(model.scale_ * each(x, device=context.device))
             for arm, each in bands.items()
         }
         raw[arms.CONSTANT] = centre + np.zeros(2)
@@ -125,7 +125,7 @@ class Compared:
         tables = {
             "arms": pd.DataFrame([{"arm": arm} | row for arm, row in found.items()]),
             "fits": pd.DataFrame([{"arm": arm} | _figures(each) for arm, each in bands.items()]),
-            "candidates": model.tuning_,
+            "candidates": pd.DataFrame(model.tuning_),
         }
         if self.problem.table is None and context.repeat == 0:
             tables["examples"] = _examples(raw, held_out, alpha)
