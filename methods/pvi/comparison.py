@@ -62,8 +62,9 @@ def regressions(raw: Tables) -> Finding:
     if table["set"].nunique() == 1:
         sentence = _of_one(next(row for row in rows if row["arm"] != "vi"), parameters)
     else:
+        wins, losses = (table["gain_low"] > 0).sum(), (table["gain_high"] < 0).sum()
         sentence = (
-            f"On {table['set'].nunique()} regressions, PVI beats ordinary VI in {(table['gain_low'] > 0).sum()} "
-            f"of {len(claims)} held-out comparisons, and loses {(table['gain_high'] < 0).sum()}."
+            f"On {table['set'].nunique()} regressions, PVI beats ordinary VI in {wins} of {len(claims)} "
+            f"held-out comparisons, and loses {losses}."
         )
     return Finding(sentence, {"regressions": table, "regression_parameters": parameters}, claims)

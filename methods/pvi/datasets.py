@@ -78,7 +78,8 @@ def shipped(name: str, rows: int, rng: np.random.Generator) -> Dataset:
     if name == "varying-logit":
         return Dataset((rng.random(rows) < expit(mean)).astype(float), features, "bernoulli")
     if name == "counts":
-        return Dataset(rng.poisson(np.exp(1 + mean / 2) * rng.gamma(2, 0.5, rows)) * 1.0, features, "poisson")
+        rates = np.exp(1 + mean / 2) * rng.gamma(2, 0.5, rows)
+        return Dataset(rng.poisson(rates).astype(float), features, "poisson")
     noise = rng.standard_t(3, rows) if name == "heavy-tails" else rng.normal(size=rows)
     return Dataset(mean + noise * (np.exp(x[:, 1] / 2) if name == "uneven-noise" else 1), features, "normal")
 

@@ -4,7 +4,6 @@ The spread alone cannot say so. Under a correct model it shrinks only like n^(-1
 n^(-1/2), so their ratio grows with n even when nothing varies.
 """
 
-import copy
 import math
 from typing import Any
 
@@ -15,7 +14,7 @@ from torch import Tensor
 
 from hwbed.core.arguments import require_number
 from hwbed.core.errors import InputError
-from hwbed.methods.pvi.families import Pin
+from hwbed.methods.pvi.families import Family, Pin
 from hwbed.methods.pvi.fitted import Fit
 from hwbed.methods.pvi.fitting import finish, warn_of_faults
 from hwbed.methods.pvi.model import isolated
@@ -37,7 +36,7 @@ def diagnose(
     """Test each parameter on independent rows that the fit has not seen.
 
     A parameter is `heterogeneous` if holding it at one value lowers the fit's score on these rows, both as
-    the fit stands and after the others are refitted to make up for it. Each is a one-sided paired t test,
+    the fit stands and in a new fit, where the others can make up for it. Each is a one-sided paired t test,
     and `p_value` is Bonferroni's over the parameters, so `level` is meant to bound the chance of any false
     alarm. `gain` is the score per row that the spread earns, in the weaker of the tests that were run.
 
@@ -65,7 +64,10 @@ def diagnose(
         pin = Pin(columns, centre, family.widths)
         test = _paired_test(free - scores(Fit(problem, family, History([], True), pin)), len(parts))
         if test["p_value"] < level:
-            refitted = finish(Trainer(problem, copy.deepcopy(family), pin))
+            # From the fit's own end, a spread that has collapsed could not grow to make up for this one.
+            with isolated(problem.plan.seed, rows.y.device):
+                fresh = Family(*family.recipe)
+            refitted = finish(Trainer(problem, fresh, Pin(columns, fresh.centre, fresh.widths)))
             warn_of_faults(refitted, f"The fit with {name} held fixed")
             again = _paired_test(free - scores(refitted), len(parts))
             test = max(test, again, key=lambda each: (each["p_value"], -each["gain"]))

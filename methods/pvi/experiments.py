@@ -14,6 +14,7 @@ from hwbed.methods.pvi.datasets import regression
 from hwbed.methods.pvi.examples import FEATURES, GAUSSIAN, GOLF, HINGE
 from hwbed.methods.pvi.fitted import Fit
 from hwbed.methods.pvi.fitter import Fitter
+from hwbed.methods.pvi.fitting import FEW_DRAWS
 from hwbed.methods.pvi.rows import Rows, read_rows
 from hwbed.methods.pvi.settings import Bias, Control, Gaussian, Golf, Simulator, Slopes
 from hwbed.methods.workloads.randomness import seeded
@@ -70,6 +71,7 @@ def bias(plan: Bias, context: Context) -> Result:
         }
         for draws in sorted(plan.draws)
     ]
+    fitter.faults = [text for text in fitter.faults if FEW_DRAWS not in text]  # That is the experiment.
     return fitter.result(bias=table)
 
 

@@ -31,7 +31,8 @@ class Family(nn.Module):
 
     def __init__(self, name: str, start: Start, scale: float, like: Tensor) -> None:
         super().__init__()
-        size = len(start.centre)
+        self.recipe, size = (name, start, scale, like), len(start.centre)
+        """The arguments that make it anew."""
         self.centre, self.factor, self.widths = (
             each.to(like) for each in (start.centre, start.factor, start.widths)
         )

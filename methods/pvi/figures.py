@@ -45,11 +45,11 @@ def _slopes(axes: Axes, runs: pd.DataFrame) -> None:
     means = runs.pivot_table("sd", "rows", ["arm", "slope"])
     axes.plot(means["log", "x1"], "o-", color=_PVI, label="PVI, varying")
     for arm, marks, colour, label in (("log", "o--", _PVI, "PVI, fixed"), ("vi", "s-", _VI, "VI, all")):
-        lines = axes.plot(
-            means[arm].iloc[:, int(arm == "log") :], marks, color=colour, fillstyle="none", lw=1
-        )
+        own = means.xs(arm, axis=1).drop(columns=["x1"] * (arm == "log"))
+        lines = axes.plot(own, marks, color=colour, fillstyle="none", lw=1)
         lines[0].set_label(label)
     axes.set(title="Three slopes, of which one varies", xlabel="Rows", ylabel="Mean fitted sd")
+    axes.set_ylim(means.min().min() / 3, means.max().max() * 1.3)  # Room for the legend
     plotting.log_scale(axes, "x", list(means.index))
     plotting.log_scale(axes, "y")
 
@@ -61,7 +61,7 @@ def _spreads(raw: Tables) -> list[Chart]:
     figure, grid = plotting.wrapped_panels(len(names))
     for axes, name in zip(grid, names, strict=True):
         panels[name](axes, raw[name])
-        axes.legend()
+        axes.legend(loc={"gaussian": "center", "slopes": "lower left"}.get(name, "best"))
     return [
         Chart("spreads", "The fitted spread of a mean, and of a regression's slopes, over seeds.", figure)
     ]
@@ -113,7 +113,7 @@ def _regressions(scores: pd.DataFrame, parameters: pd.DataFrame) -> Chart:
         grid[-1].barh(
             shown["parameter"], shown["gain"], color=np.where(shown["heterogeneous"], _PVI, "#bbbbbb")
         )
-        grid[-1].set(title="What each spread earns", xlabel="Score, a row")
+        grid[-1].set(title="Loss from holding it fixed", xlabel="Score, a row")
     for axes in grid:
         axes.axvline(0, **_RULE)
         axes.yaxis.set_inverted(True)

@@ -104,9 +104,8 @@ class Fit:
         rows = read_rows(y, x, fitted)
         self._alike(rows.x)
         if rows.y.shape[1:] != fitted.shape[1:]:
-            raise InputError(
-                f"one outcome had the shape {list(fitted.shape[1:])} in fitting; got {list(rows.y.shape[1:])}."
-            )
+            before, now = list(fitted.shape[1:]), list(rows.y.shape[1:])
+            raise InputError(f"one outcome had the shape {before} in fitting; got {now}.")
         parts = []
         with isolated(seed, fitted.device), torch.no_grad():
             theta = self._theta(draws)

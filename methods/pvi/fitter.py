@@ -1,7 +1,6 @@
 """Runs a cell's fits under one budget, and keeps their progress and warnings."""
 
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -27,13 +26,13 @@ class Fitter:
     total: int
     """The fits to come."""
     fits: list[Fit] = field(default_factory=list)
-    faults: Counter[str] = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)
 
     @contextmanager
     def _noting(self, arm: str) -> Iterator[None]:
         with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
             yield
-        self.faults.update(f"{self.name}, {arm}: {each.message}" for each in caught)
+        self.faults.extend(f"{self.name}, {arm}: {each.message}" for each in caught)
 
     def __call__(self, arm: str, model: Model, rows: Rows, *, stream: int = 0, **options: Any) -> Fit:
         """`arm` is a score, or "vi". Arms of one stream share their random numbers."""
@@ -59,5 +58,5 @@ class Fitter:
                 "skipped_steps": sum(each.skipped_steps for each in self.fits),
             },
             {name: pd.DataFrame(rows) for name, rows in tables.items()},
-            warnings=list(self.faults),
+            warnings=list(dict.fromkeys(self.faults)),
         )

@@ -9,7 +9,7 @@ import torch
 from hwbed.core.study import unwatched
 from hwbed.methods.pvi.families import Family
 from hwbed.methods.pvi.fitted import Fit
-from hwbed.methods.pvi.model import Model, isolated
+from hwbed.methods.pvi.model import Forecast, Model, isolated
 from hwbed.methods.pvi.plan import ALPHA, Plan, require_score
 from hwbed.methods.pvi.probe import probe
 from hwbed.methods.pvi.rows import read_rows
@@ -17,9 +17,12 @@ from hwbed.methods.pvi.space import Space
 from hwbed.methods.pvi.start import find_start
 from hwbed.methods.pvi.training import Problem, Trainer
 
+FEW_DRAWS = "Too few draws explain each row"
+_LEAST_EFFECTIVE = 5
+
 
 class FitWarning(UserWarning):
-    """A fit skipped steps, or did not converge."""
+    """A fit skipped steps, did not converge, or had too few draws for the log score."""
 
 
 def warn_of_faults(found: Fit, name: str = "The fit") -> None:
@@ -46,6 +49,15 @@ def finish(trainer: Trainer, progress: Callable[[float], None] = unwatched) -> F
     problem = trainer.problem
     with isolated(problem.plan.seed + 1, problem.rows.y.device), torch.enable_grad():
         return Fit(problem, trainer.family, trainer.run(progress), trainer.pin)
+
+
+def _effective_draws(trainer: Trainer) -> float:
+    """Return the median row's effective sample size, among draws weighted by their likelihood."""
+    problem = trainer.problem
+    with isolated(problem.plan.seed, problem.rows.y.device), torch.no_grad():
+        theta = problem.space.constrain(trainer.family(problem.plan.draws)[0])
+        weights = Forecast(problem.model, theta, next(trainer.batches)).log_likelihood.softmax(0)
+    return float(1 / weights.square().sum(0).nanmedian())
 
 
 def fit(
@@ -78,7 +90,7 @@ def fit(
     - `draws`: of θ, in each step. Too few bias the log score, and one collapses q to a point.
     - `batch_size`: rows in each step. By default, all.
 
-    Raises `InputError` for a bad model or data. Warns with `FitWarning` of skipped steps or no convergence.
+    Raises `InputError` for a bad model or data. Any doubt about the result is a `FitWarning`.
     """
     require_score(score, draws, alpha)
     plan = Plan(
@@ -93,8 +105,14 @@ def fit(
         batch_size=batch_size,
         seed=seed,
     )
-    found = finish(new_trainer(model, y, x, plan), progress)
+    trainer = new_trainer(model, y, x, plan)
+    found = finish(trainer, progress)
     warn_of_faults(found)
+    if score == "log" and (effective := _effective_draws(trainer)) < _LEAST_EFFECTIVE:
+        message = (
+            f"{FEW_DRAWS} (in effect {effective:.1f} of {draws:,}), so the log score's spread is biased."
+        )
+        warnings.warn(f"{message} Raise draws, or use crps.", FitWarning, stacklevel=2)
     return found
 
 

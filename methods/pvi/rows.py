@@ -12,6 +12,7 @@ from torch import Tensor
 from hwbed.core.errors import InputError
 
 Inputs = Tensor | dict[Any, Tensor] | None
+_CHUNK_SCORES = 2**17
 _CHUNK_VALUES = 2**22
 
 
@@ -29,9 +30,9 @@ class Rows:
         return Rows(self.y[index], None if self.x is None else self.x[index])
 
     def chunks(self, draws: int) -> Iterator["Rows"]:
-        """Cut the rows so that this many draws of each part fit in memory."""
+        """Cut the rows so that this many draws' scores fit in the cache, and their inputs in memory."""
         width = sum(each[0].numel() for each in (self.y, *named(self.x).values()))
-        size = max(_CHUNK_VALUES // (draws * width), 1)
+        size = max(min(_CHUNK_SCORES, _CHUNK_VALUES // width) // draws, 1)
         return (self[start : start + size] for start in range(0, len(self), size))
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hwbed.methods.pvi.model import Forecast
 
-_MOST_PAIRED = 4096
+_MOST_PAIRED = 256
 
 
 def log_score(log_likelihood: Tensor) -> Tensor:
@@ -23,8 +23,9 @@ def crps(simulations: Tensor, y: Tensor) -> Tensor:
     """Return ½E|u − v| − E|u − y|, without bias. For vectors it is the energy score."""
     if y.ndim > 1:
         simulations, y = simulations.flatten(2), y.flatten(1)
-    if simulations.shape[1] == 1 and len(simulations) <= _MOST_PAIRED:
-        apart = torch.pdist(simulations.flatten(1)).mean()  # One row serves all, so every pair is cheap.
+    if simulations.shape[1] == 1:  # One row serves all, so more pairs are cheap.
+        blocks = simulations.flatten(1).tensor_split(math.ceil(len(simulations) / _MOST_PAIRED))
+        apart = torch.stack([torch.pdist(block).mean() for block in blocks]).mean()
     else:
         apart = _lengths(simulations - simulations.roll(1, 0)).mean(0)
     return apart / 2 - _lengths(simulations - y).mean(0)

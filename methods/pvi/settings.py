@@ -83,7 +83,7 @@ class Slopes(Fitting):
     """Numbers of rows at which to compare the spreads."""
     rows: Rows = 1000
     """Rows in each data set for the diagnosis. As many again are held out."""
-    controls: Count = 4
+    controls: Count = 3
     """Data sets in which nothing varies, to count false alarms."""
     trials: Count = 2
     """Data sets in which the slope varies, to count detections."""

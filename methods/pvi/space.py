@@ -36,7 +36,8 @@ def _moved(value: Any, like: Tensor) -> Any:
 class _Parameter:
     name: str
     prior: Distribution
-    transform: Transform
+    transform: Any
+    """From real numbers onto the prior's support."""
     shape: tuple[int, ...]
     free_shape: tuple[int, ...]
     columns: slice

@@ -47,16 +47,20 @@ class _Posterior:
         return values.where(finite, -torch.inf), gradients.where(finite[:, None], 0)
 
     def climb(self, origin: Tensor, factor: Tensor) -> Tensor:
-        height = float(self.at(origin[None])[0])
+        """Return the best point tried: at a kink the line search fails, and would return the origin."""
+        tried = [(float(self.at(origin[None])[0]), origin)]
+        height = tried[0][0]
 
         def loss(step: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-            value, gradient = self.at((origin + factor @ origin.new_tensor(step))[None])
+            point = origin + factor @ origin.new_tensor(step)
+            value, gradient = self.at(point[None])
+            tried.append((float(value), point))
             # A finite wall lets the line search back away from an overflow.
-            return min(height - float(value), abs(height) + 1e3), (-gradient[0] @ factor).cpu().numpy()
+            drop = height - float(value) if value.isfinite() else abs(height) + 1e3
+            return drop, (-gradient[0] @ factor).cpu().numpy()
 
-        options = {"maxfun": 100, "ftol": 1e-6, "gtol": 1e-3}
-        found = minimize(loss, np.zeros(len(origin)), jac=True, method="L-BFGS-B", options=options)  # type: ignore[call-overload]
-        return origin + factor @ origin.new_tensor(found.x) if found.fun < 0 else origin
+        minimize(loss, np.zeros(len(origin)), jac=True, method="L-BFGS-B", tol=1e-5, options={"maxfun": 100})
+        return max(tried, key=lambda each: each[0])[1]
 
     def curvature(self, point: Tensor, widest: Tensor) -> Tensor:
         """Difference the gradient over steps that cost about half a nat, so that a kink has one too."""
@@ -105,6 +109,6 @@ def find_start(model: Model, space: Space, rows: Rows, *, per_row: bool) -> Star
         centre = posterior.climb(centre, start.factor)
         hessian = posterior.curvature(centre, spread)
         start = _from_precision(centre, hessian + prior)
-        if (posterior.at(centre[None])[1] @ start.factor).abs().max() < 0.1:
+        if (posterior.at(centre[None])[1] @ start.factor).abs().max() < 0.2:
             break
     return _from_precision(centre, hessian / len(rows) + prior) if per_row else start

@@ -55,7 +55,7 @@ class Trainer:
         rate = problem.plan.learning_rate
         self.optimizer = torch.optim.Adam(
             [{"params": weights, "lr": rate * share, "peak": rate * share} for weights, share in groups],
-            betas=(0.9, 0.95),  # A short memory, since the gradient shrinks with a collapsing spread.
+            betas=(0.6, 0.95),  # Short: momentum rings, and a collapsing spread's gradient shrinks.
             eps=1e-20,  # A score in the outcome's units may be tiny.
             foreach=True,
         )
