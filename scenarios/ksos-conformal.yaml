@@ -3,5 +3,5 @@
 # For your own: --set data=FILE --set target=COLUMN --set regressor=mine.py:model
 study: ksos-conformal
 seed: 0
-repeats: 8
+repeats: 6
 alpha: 0.1   # 90% intervals

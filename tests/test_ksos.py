@@ -64,7 +64,7 @@ def primal_optimum(x, r, penalty, b=10, trace=1, frobenius=1):
     enclosed = {"type": "ineq", "fun": lambda flat: (bands(flat) - [-r, r]).ravel()}
     start = np.tile(np.random.default_rng(0).normal(size=3 * n), 2)
     found = minimize(
-        cost, start, constraints=enclosed, method="SLSQP", options={"ftol": 1e-10, "maxiter": 500}
+        cost, start, constraints=enclosed, method="SLSQP", options={"ftol": 1e-9, "maxiter": 500}
     )
     return found.fun, bands(found.x).T
 
@@ -265,6 +265,13 @@ def test_a_pipeline_on_a_frame_with_text_and_its_pickle():
         model.predict_interval(new[["shop", "size"]])
 
 
+def test_numbers_held_as_objects_are_not_categories():
+    (x, y), new = sample(80), X5[:, None]
+    model = KsosRegressor(LinearRegression(), **FIXED).fit(pd.DataFrame(x, dtype=object), y)
+    model.calibrate(*sample(199, 1))
+    np.testing.assert_allclose(model.predict_interval(new), calibrated().predict_interval(new))
+
+
 def test_gaps_in_x_need_a_transformer():
     x, y = sample(60)
     x[7] = np.nan
@@ -322,6 +329,7 @@ def test_scikit_learns_estimator_checks():
         ({"y": [1] * 19 + [math.inf]}, "row 19"),
         ({"y": np.ones(20)}, "Is y constant"),
         ({"X": np.arange(20)}, "2D array"),
+        ({"X": pd.DataFrame({"day": pd.date_range("2020", periods=20), "size": 1.0})}, "or a `transformer`"),
         ({"X": np.ones((0, 1))}, "0 sample"),
     ],
 )

@@ -40,7 +40,7 @@ def vector(name: str, values: Any, rows: int) -> Floats:
 def _text_encoder(X: Any) -> Any:
     if not isinstance(X, pd.DataFrame):
         return None
-    texts = [index for index, dtype in enumerate(X.dtypes) if dtype.kind == "O"]
+    texts = [index for index, dtype in enumerate(X.infer_objects().dtypes) if dtype.kind == "O"]
     encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False, max_categories=50)
     return make_column_transformer((encoder, texts), remainder="passthrough") if texts else None
 
@@ -60,7 +60,7 @@ class BandInputs:
             X = X.toarray() if hasattr(X, "toarray") else X
         try:
             numbers: Floats = check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
-        except ValueError as error:
+        except (ValueError, np.exceptions.DTypePromotionError) as error:  # The second is for dates.
             raise InputError(
                 f"the bands need X as a table of numbers, or a `transformer`: {error}"
             ) from error

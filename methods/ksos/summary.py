@@ -22,6 +22,11 @@ _ASSUMPTIONS = (
     "The interval score is the width plus 2/α times any miss. Lower is better.",
     "On a table, seeds reshuffle the same rows. Their intervals do not cover a fresh sample's variation.",
 )
+_WORDS = {
+    "interval_score": ("scores better", "scores worse"),
+    "worst_group_coverage": ("covers its worst group better", "covers its worst group worse"),
+    "width": ("is narrower", "is wider"),
+}
 
 
 def _choices(fits: pd.DataFrame) -> pd.DataFrame:
@@ -57,19 +62,22 @@ def _of_one(problem: str, runs: pd.DataFrame, means: pd.DataFrame) -> str:
     )
 
 
+def _differences(runs: pd.DataFrame, rival: str) -> str:
+    clear = []
+    for measure, (better, worse) in _WORDS.items():
+        verdicts = [findings.against("", own, measure, rival).verdict for _, own in runs.groupby("problem")]
+        counts = {better: verdicts.count("holds"), worse: verdicts.count("fails")}
+        clear += [f"{words} on {count}" for words, count in counts.items() if count]
+    return f"it {', '.join(clear)}" if clear else "no difference is clear"
+
+
 def _of_many(runs: pd.DataFrame, means: pd.DataFrame, alpha: float) -> str:
     coverage = means.loc[means["arm"] == arms.KSOS, "coverage"]
-
-    def tally(measure: str, rival: str, better: str, worse: str) -> str:
-        verdicts = [findings.against("", own, measure, rival).verdict for _, own in runs.groupby("problem")]
-        return f"{better} on {verdicts.count('holds')} and {worse} on {verdicts.count('fails')}"
-
     return (
         f"On {len(coverage)} problems kSoS covers {coverage.min():.1%} to {coverage.max():.1%}, for a "
-        f"nominal {1 - alpha:.1%}. Against an asymmetric constant band it is clearly "
-        f"{tally('width', arms.SHIFTED, 'narrower', 'wider')}; its worst group is "
-        f"{tally('worst_group_coverage', arms.SHIFTED, 'better', 'worse')}. Against a quantile forest it is "
-        f"{tally('width', arms.FOREST, 'narrower', 'wider')}, so compare them on your own `data`."
+        f"nominal {1 - alpha:.1%}. Against an asymmetric constant band {_differences(runs, arms.SHIFTED)}; "
+        f"against a quantile forest {_differences(runs, arms.FOREST)}. Set `data` and `target` to choose "
+        "for your own table."
     )
 
 
