@@ -38,7 +38,7 @@ def diagnose(
     A parameter is `heterogeneous` if holding it at one value lowers the fit's score on these rows, both as
     the fit stands and in a new fit, where the others can make up for it. Each is a one-sided paired t test,
     and `p_value` is Bonferroni's over the parameters, so `level` is meant to bound the chance of any false
-    alarm. `gain` is the score per row that the spread earns, in the weaker of the tests that were run.
+    alarm. `gain` is the score per row that the spread earns, in the last test that was run.
 
     It costs one more fit for each parameter that passes the first test.
     """
@@ -70,6 +70,6 @@ def diagnose(
             refitted = finish(Trainer(problem, fresh, Pin(columns, fresh.centre, fresh.widths)))
             warn_of_faults(refitted, f"The fit with {name} held fixed")
             again = _paired_test(free - scores(refitted), len(parts))
-            test = max(test, again, key=lambda each: (each["p_value"], -each["gain"]))
+            test = again | {"p_value": max(test["p_value"], again["p_value"])}
         table[name] = test | {"heterogeneous": test["p_value"] < level}
     return pd.DataFrame.from_dict(table, orient="index").rename_axis("parameter")
