@@ -44,7 +44,10 @@ def gaussian(plan: Gaussian, context: Context) -> Result:
     for arm in arms:
         found = fitter(arm, GAUSSIAN, train)
         exact = 1 / math.sqrt(plan.rows + 1) if arm == "vi" else _optimum(train)
-        scores = {f"test_{score}": float(found.evaluate(test.y, score=score).mean()) for score in arms[1:]}
+        scores = {
+            f"test_{score}": float(found.evaluate(test.y, score=score, draws=2000).mean())
+            for score in arms[1:]
+        }
         table.append({"arm": arm, "sd": _spread(found), "exact_sd": exact, **scores})
     return fitter.result(gaussian=table)
 

@@ -39,7 +39,7 @@ class Fitting(Budget):
 class Gaussian(Fitting):
     """Fits y ~ N(mean, 1) to data that are wider, by each score and by ordinary VI."""
 
-    steps: Count = 600
+    steps: Count = 400
     """Adam's steps."""
     rows: Rows = 2000
     """Observations. As many again are held out."""
@@ -50,6 +50,8 @@ class Gaussian(Fitting):
 class Control(Fitting):
     """Fits the same model to data that it is right for."""
 
+    steps: Count = 150
+    """Adam's steps."""
     sizes: Sizes = (20, 200, 2000)
     """Numbers of observations."""
     data_sets: Count = 3
@@ -57,7 +59,7 @@ class Control(Fitting):
 
 
 class Bias(Budget):
-    """Fits the too narrow Gaussian by the log score, with few draws a step, to data with an sd of 2."""
+    """Fits the too narrow Gaussian by the log score, with few draws, to data of sd 2, in the first repeat."""
 
     steps: Count = 400
     """Adam's steps."""
@@ -77,13 +79,15 @@ class Golf(Fitting):
 class Slopes(Fitting):
     """Fits a linear regression whose first slope differs between groups, and tries the diagnosis."""
 
+    steps: Count = 150
+    """Adam's steps."""
     spread: Positive = 0.7
     """The first slope's sd. The features' and the noise's are 1."""
     sizes: Sizes = (250, 4000)
     """Numbers of rows at which to compare the spreads."""
     rows: Rows = 1000
     """Rows in each data set for the diagnosis. As many again are held out."""
-    controls: Count = 3
+    controls: Count = 4
     """Data sets in which nothing varies, to count false alarms."""
     trials: Count = 2
     """Data sets in which the slope varies, to count detections."""
@@ -92,8 +96,6 @@ class Slopes(Fitting):
 class Simulator(Fitting):
     """Recovers the two-peaked population of a hinge's angles from noisy images, with no likelihood."""
 
-    steps: Count = 300
-    """Adam's steps."""
     batch_size: Count = 128
     """Rows in a step."""
     rows: Rows = 2000

@@ -30,7 +30,11 @@ def cells(settings: Pvi) -> list[Cell]:
     from hwbed.methods.pvi.regressions import planned
 
     made = [
-        Cell(Experiment(part, getattr(settings, part)), {"part": part, "set": None}, once=part == "golf")
+        Cell(
+            Experiment(part, getattr(settings, part)),
+            {"part": part, "set": None},
+            once=part in ("bias", "golf"),
+        )
         for part in EXPERIMENTS
         if part in settings.parts
     ]
