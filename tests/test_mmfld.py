@@ -292,6 +292,7 @@ def test_a_fault_in_the_functional_keeps_the_last_good_particles(fault):
         (lambda: run(flat, BOX, [0.5, 0]), r"shape \[N, 2\]"),
         (lambda: run(flat, BOX, [[0.5, math.nan]]), "NaN"),
         (lambda: run(flat, BOX, []), "empty"),
+        (lambda: run(flat, BOX, [[0.5, 1j]]), "not complex"),
         (lambda: run(flat, BOX, scheme="eular"), "Did you mean 'euler'"),
         (lambda: run(flat, BOX, step_size=0), "step_size"),
         (lambda: run(flat, BOX, generator=0), "generator"),

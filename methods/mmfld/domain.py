@@ -85,11 +85,16 @@ def growth(exponent: Tensor) -> Tensor:
 def finite_tensor(name: str, values: Any) -> Tensor:
     """Return a float64 copy of a tensor, an array, a table or lists."""
     try:
-        given = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype=float))
+        if not isinstance(values, Tensor):
+            values = torch.from_numpy(np.array(values, dtype=complex if np.iscomplexobj(values) else float))
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers, in rows of one length: {error}") from error
+    given: Tensor = values
+    if given.is_complex():
+        raise InputError(f"{name} must be real, not complex.")
     if not given.numel():
         raise InputError(f"{name} is empty.")
     if len(bad := (~given.isfinite()).nonzero()):
-        raise InputError(f"{name} has NaN or an infinity, first at index {bad[0].tolist()}.")
+        place = f", first at index {bad[0].tolist()}" if given.ndim else ""
+        raise InputError(f"{name} has NaN or an infinity{place}.")
     return given.detach().to(torch.float64, copy=True).contiguous()

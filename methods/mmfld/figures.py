@@ -45,7 +45,10 @@ def simplex(trace: pd.DataFrame, particles: pd.DataFrame, law: Law) -> Chart:
         axes.set(title=title, xlabel="Time (steps × η)")
         plotting.log_scale(axes, "y")
     plotting.legend_above(figure)
-    caption = f"One seed at one step size. Above, up to 2,000 last particles; black within {NEAR} of a face."
+    caption = (
+        f"One seed at one step size. Above are up to 2,000 last particles, black within {NEAR} of a face. "
+        "Those that the Euler step traps lie on top of each other, at the vertices."
+    )
     return Chart("simplex", caption, figure)
 
 
@@ -73,15 +76,17 @@ def scaling(table: pd.DataFrame) -> Chart:
     counts, first = np.unique(table["particles"]), table.iloc[0]
     for axes, title in zip(grid[0], ("Squared error of the mean", "Its variance alone"), strict=False):
         axes.plot(counts, first["variance"] * counts[0] / counts, label="1/N", **_RULE)
-        axes.set(title=title, xlabel="Particles, N", yscale="log")
+        axes.set(title=title, xlabel="Particles, N")
+        plotting.log_scale(axes, "y")
         plotting.log_scale(axes, "x", counts.tolist())
     most, axes = table[table["particles"] == counts[-1]], grid[0, 2]
     axes.plot(most["step_size"], most["bias"], color="black", marker="o")
+    axes.plot(most["step_size"], most["variance"] ** 0.5, **_RULE | {"linestyle": "--"}, label="spread")
     axes.set(title=f"Bias of the mean, at N = {counts[-1]:,}", xlabel="Step size, η")
     plotting.log_scale(axes, "x", most["step_size"].tolist())
     plotting.log_scale(axes, "y")
     plotting.legend_above(figure)
-    caption = "The stable step. More particles cut the variance; only a smaller step cuts the bias."
+    caption = "The stable step. Only a smaller step cuts the bias. One far below the spread is mostly noise."
     return Chart("scaling", caption, figure)
 
 
@@ -109,8 +114,6 @@ def network(losses: pd.DataFrame, sizes: pd.DataFrame) -> Chart:
     left.set(title="Training loss, at each one's best η", xlabel="Step")
     right.set(title="Mean training loss over the run", xlabel="Step size, η")
     plotting.log_scale(right, "x", sorted(set(sizes["step_size"])))
-    for axes in grid[0]:
-        plotting.log_scale(axes, "y")
     plotting.legend_above(figure)
     return Chart("network", "Cross-entropy of the constrained network. Means over seeds.", figure)
 

@@ -74,16 +74,19 @@ def _lead(best: pd.DataFrame, scheme: str, measure: str) -> pd.Series:
     return (table["projected"] - table[scheme]).dropna()
 
 
-def of_comparison(runs: pd.DataFrame, best: pd.DataFrame) -> Iterator[Claim]:
+def of_comparison(runs: pd.DataFrame, best: pd.DataFrame, lowest: pd.DataFrame) -> Iterator[Claim]:
+    """`best` has each arm at the step size that is best for the distance, and `lowest` for F."""
     for problem, own in best.groupby("problem", sort=False):
         on = f"On the {problem},"
         for scheme, name in (("stable", "the stable step (ours)"), ("euler", "the Euler step")):
             if len(lead := _lead(own, scheme, "distance")):
                 statement = f"{on} {name} ends nearer the exact law than projection, each at its best η"
                 yield claim_above(statement, lead, 0, "+.3f")
-        if problem in ("simplex", "spectraplex") and len(lead := _lead(own, "euler", "value")):
-            yield claim_above(f"{on} the Euler step ends at a lower F than projection", lead, 0, "+.4f")
-        projected = own[own["scheme"] == "projected"]
+        by_value = lowest[lowest["problem"] == problem]
+        if problem in ("simplex", "spectraplex") and len(lead := _lead(by_value, "euler", "value")):
+            statement = f"{on} the Euler step ends at a lower F than projection, each at its best η for F"
+            yield claim_above(statement, lead, 0, "+.4f")
+        projected = by_value[by_value["scheme"] == "projected"]
         if problem == "spectraplex" and len(projected):
             first, exact = projected["first_value"], projected["exact_value"]
             left = (projected["value"] - exact) / (first - exact)

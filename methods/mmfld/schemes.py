@@ -29,7 +29,7 @@ def evaluate(functional: Functional, particles: Tensor) -> tuple[float, Tensor]:
     if gradient is None:
         raise InputError(
             "the functional has no gradient in the particles. Compute it from them with torch, "
-            "without .detach(), .item() or numpy."
+            "without .detach(), .item(), numpy or inference mode."
         )
     gradient = gradient.contiguous()
     flat = gradient.flatten()

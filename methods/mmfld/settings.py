@@ -94,7 +94,7 @@ class Scaling(Settings):
 
     particles: Distinct[Count] = (8, 32, 128, 512, 2048, 8192)
     """The slope in N is fitted at the smallest step size."""
-    step_sizes: Distinct[Positive] = (0.1, 0.3, 0.9)
+    step_sizes: Distinct[Positive] = (0.2, 0.6, 1.8)
     """The bias of each is measured with the most particles."""
     time: Positive = 40.0
     """Steps times step size. The first quarter is left out."""
@@ -111,11 +111,11 @@ class Comparison(Settings):
     """Of the spectraplex's matrices."""
     particles: Count = 2000
     """On the simplex, the ball and the box."""
-    matrices: Count = 400
+    matrices: Count = 250
     """Particles on the spectraplex."""
     steps: Steps = 100
     """In each run."""
-    step_sizes: Distinct[Positive] = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
+    step_sizes: Distinct[Positive] = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
     """A scheme's best is the one that ends nearest the exact law, on average over repeats."""
 
     def unused(self) -> Iterator[tuple[Key, str]]:
@@ -149,7 +149,7 @@ class Network(Settings):
     """λ, the weight of the entropy."""
     steps: Steps = 60
     """Each is on all the training rows."""
-    step_sizes: Distinct[Positive] = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
+    step_sizes: Distinct[Positive] = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
     """A scheme's best has the lowest training loss, on average over the run and the repeats."""
 
     @model_validator(mode="after")

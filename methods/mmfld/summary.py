@@ -72,14 +72,11 @@ def _simplex(outcomes: Sequence[Outcome]) -> Summary:
     table = _averaged(runs[["scheme", "repeat", *outcomes[0].result.metrics]], "scheme")
     exact = {"scheme": "exact", "value": law.value, "near_boundary": law.near_boundary, "on_boundary": 0.0}
     exact |= {f"mean_{index + 1}": mean for index, mean in enumerate(law.mean)}
-    ends = [
-        f"{row['mean_error']:.4f} and {row['near_boundary']:.2%} by the {row['scheme']} step"
-        for row in table.to_dict("records")
-    ]
+    shares = ", ".join(f"'{row['scheme']}' {row['near_boundary']:.2%}" for row in table.to_dict("records"))
     first = [each for each in outcomes if each.repeat == outcomes[0].repeat]
     return Summary(
-        f"On the paper's simplex problem, the mean's error and the mass near the boundary (exactly "
-        f"{law.near_boundary:.2%}) are {', '.join(ends).replace('euler', 'Euler')}.",
+        f"The paper's simplex problem has {law.near_boundary:.2%} of its mass near the boundary, and the "
+        f"schemes put there: {shares}.",
         list(findings.of_simplex(runs, law)),
         [figures.simplex(_table(first, "simplex_trace"), _table(first, "simplex_particles"), law)],
         {"simplex": pd.concat([table, pd.DataFrame([exact])], ignore_index=True)},
@@ -126,9 +123,9 @@ def _comparison(outcomes: Sequence[Outcome]) -> Summary:
     return Summary(
         f"With each scheme at its best step size, '{winners.idxmax()}' is nearest the exact law on "
         f"{winners.max()} of {winners.sum()} problems.",
-        list(findings.of_comparison(runs, best)),
+        list(findings.of_comparison(runs, best, _best(runs, "value", "problem", "scheme"))),
         [figures.comparison(_averaged(runs, "problem", "scheme", "step_size"))],
-        {"comparison": table.drop(columns="first_value")},
+        {"comparison": table.drop(columns=["first_value", "particles"])},
         warnings=_at_an_end(table, outcomes[0].settings.comparison.step_sizes, "comparison"),
         assumptions=[
             _DISTANCE,
