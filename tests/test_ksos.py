@@ -59,14 +59,14 @@ def primal_optimum(x, r, penalty, b=10, trace=1, frobenius=1):
     def cost(flat):
         factors, f = flat.reshape(2, n, 3), bands(flat)
         norms = trace * np.square(flat).sum() + frobenius * np.square(factors.mT @ factors).sum()
-        return b / n * f.sum() + norms + penalty * np.square(f[0] - f[1]).sum()
+        return (b / n * f.sum() + norms + penalty * np.square(f[0] - f[1]).sum()) / 10
 
     enclosed = {"type": "ineq", "fun": lambda flat: (bands(flat) - [-r, r]).ravel()}
     start = np.tile(np.random.default_rng(0).normal(size=3 * n), 2)
     found = minimize(
-        cost, start, constraints=enclosed, method="SLSQP", options={"ftol": 1e-9, "maxiter": 500}
+        cost, start, constraints=enclosed, method="SLSQP", options={"ftol": 1e-10, "maxiter": 500}
     )
-    return found.fun, bands(found.x).T
+    return 10 * found.fun, bands(found.x).T
 
 
 @pytest.mark.parametrize("penalty", [0, 0.5, 3, 100, math.inf])

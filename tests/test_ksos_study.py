@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import hwbed
-from hwbed.methods.ksos import arms, conformal, findings, measures, rivals, work
+from hwbed.methods.ksos import arms, conformal, findings, measures, rivals, tuning, work
 from hwbed.methods.ksos.problems import Problem
 
 TINY = {
@@ -27,8 +27,9 @@ GENERATED = {"benchmark.train_rows": 30, "benchmark.held_out_rows": 60, "benchma
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch, request):
-    """Try two leaf sizes, and record the hardware view's steps in the quick scenario's test alone."""
+    """Tune briefly, and record the hardware view's steps in the quick scenario's test alone."""
     monkeypatch.setattr(rivals, "_LEAF_SIZES", (10, 40))
+    monkeypatch.setattr(tuning, "_MAX_ITER", 1)
     if "quick" not in request.node.name:
         monkeypatch.setattr(work, "steps", lambda *_: {"stand-in": lambda: work.torch.ones(2) + 1})
 

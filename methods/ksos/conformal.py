@@ -20,7 +20,7 @@ def fewest_points(alpha: float) -> int:
 
 def around_zero(reach: Floats) -> Floats:
     """Turn distances below and above zero, or one distance for both, into intervals."""
-    return reach * np.array([-1.0, 1.0])
+    return np.asarray(reach * np.array([-1.0, 1.0]))
 
 
 def scores(intervals: Floats, y: Floats) -> Floats:
