@@ -57,26 +57,26 @@ def own(tmp_path):
 
 
 def test_the_quick_scenario():
-    results = hwbed.run("mmfld", overrides=TINY, device="cpu")
+    results = hwbed.run("mmfld", overrides=TINY | {"comparison.barriers": [0.05]}, device="cpu")
     assert results.ok, results.failures
     assert {"simplex", "comparison", "scaling", "rate", "network"} < {chart.name for chart in results.charts}
     assert results.overview["simplex"]["scheme"].tolist() == ["stable", "euler", "projected", "exact"]
-    assert len(results.overview["comparison"]) == 15
+    assert len(results.overview["comparison"]) == 12
     verdicts = results.claims.set_index("statement")["verdict"]
     assert verdicts["With the stable step, 200 particles reach the exact mean"] == "fails"  # It has 4 steps.
 
 
 def test_the_full_scenario():
-    overrides = TINY | {"comparison.domains": ["simplex", "spectraplex"]}
+    overrides = TINY | {"comparison.domains": ["simplex", "spectraplex"], "comparison.barriers": [0.0001]}
     results = hwbed.run("mmfld-full", overrides=overrides, device="cpu")
     assert results.ok, results.failures
     assert "simplex, β = 0.0001" in set(results.overview["comparison"]["problem"])
 
 
-def test_your_functional_runs_alone(own, tmp_path):
-    results = hwbed.run("mmfld", overrides=own("barrier"), out=tmp_path / "out", device="cpu")
+def test_your_functional_runs_alone(own):
+    results = hwbed.run("mmfld", overrides=own("barrier"), device="cpu")
     assert results.ok and "agree" in results.conclusion and "simplex" not in results.overview
-    particles = pd.read_csv(tmp_path / "out/tables/particles.csv")
+    particles = results.tables["particles"]
     assert len(particles) == 500 and particles["x_1"].var() == pytest.approx(1 / 20, rel=0.15)  # Beta(2, 2)
 
 
