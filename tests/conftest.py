@@ -16,6 +16,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# These start first, so that neither worker is left with a long file at the end.
+LONGEST = ("measured", "kernels_study", "validate", "formats", "engines", "planted_faults", "crossover")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
+
+
 @pytest.fixture(scope="session")
 def data():
     if "HWBED_DATA" not in os.environ:

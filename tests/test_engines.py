@@ -47,9 +47,11 @@ def random_case(seed):
         max_num_seqs=slots,
         max_num_batched_tokens=slots + int(rng.choice([0, 20, 100, 2000])),
         block_size=int(rng.choice([1, 4, 16])),
-        kv_cache_tokens=int(rng.choice([96, 300, 1500, 50_000])),
+        kv_cache_tokens=(memory := int(rng.choice([96, 300, 1500, 50_000]))),
         scheduler_reserve_full_isl=bool(rng.integers(2)),
     )
+    # Few slots or little memory take many steps, each like the last.
+    count = min(count, 25 * slots, memory // 3)
     inputs, outputs = (rng.integers(0, rng.choice([3, 30, 90]), count) for _ in range(2))
     loads = [
         {},

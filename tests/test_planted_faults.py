@@ -156,7 +156,9 @@ def test_a_planted_fault_is_caught(fault, tmp_path):
     for source in SOURCES.glob("*.cu*"):
         shutil.copy(source, tmp_path)
     before, after = (SOURCES / file).read_text().split(old)
-    (tmp_path / file).write_text(before + new + after)
+    # The file's other formats and types would only take time to compile.
+    others = rf"\nKERNEL\((?!\w*_{kernel.split()[-1]})\w+,.*|\nKERNEL\(\w*nvfp4.*"
+    (tmp_path / file).write_text(before + new + re.sub(others, "", after))
     subject = next(each for each in shipped(tmp_path) if each.name == kernel)
     verdict = check(subject, Target("ptx", "sm_90"))
     line = before.count("\n") + 1

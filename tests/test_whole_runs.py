@@ -16,8 +16,11 @@ SLOW = {"base": "h100-sxm", "calibration": {"step_overhead_ms": 5, "sustained_cl
 def bench_result(gpu, inputs, outputs, detailed=True, **load):
     """Return what `vllm bench serve --save-result` would write for a simulated server."""
     rng = np.random.default_rng(inputs)
-    lengths = [rng.integers(mean // 2, mean * 3 // 2, 300) for mean in (inputs, outputs)]
-    arrival_s = np.cumsum(rng.exponential(1 / load["request_rate"], 300)) if "request_rate" in load else None
+    count = min(300, 10 * load.get("max_concurrency", 30))  # A fit replays each run hundreds of times.
+    lengths = [rng.integers(mean // 2, mean * 3 // 2, count) for mean in (inputs, outputs)]
+    arrival_s = (
+        np.cumsum(rng.exponential(1 / load["request_rate"], count)) if "request_rate" in load else None
+    )
     traffic = sim.Traffic(*lengths, arrival_s=arrival_s, concurrency=load.get("max_concurrency"))
     run = sim.simulate(sim.deploy(gpu, "llama-3.1-8b"), traffic, scheduler("mb"))
     result = (
