@@ -276,6 +276,6 @@ def test_a_failed_view_loses_no_experiment(study):
 
 
 def test_a_method_with_no_tensor_work_says_so(study):
+    with pytest.raises(InputError, match="hardware: unknown key"):
+        hwbed.run("ifci", overrides={"hardware": {"gpus": ["l40s"]}})
     assert "does no tensor work" in hwbed.run(study(None)).conclusion
-    with pytest.raises(InputError, match="hardware: This method does no tensor work"):
-        hwbed.run(study(None) | {"hardware": {"gpus": ["l40s"]}})

@@ -70,6 +70,10 @@ def test_methods_import_each_other_without_cycles():
         ),
         ("import hwbed.emu, hwbed.methods.mixfp4.study", "numba torch transformers matplotlib"),
         ("import hwbed.methods.batching, hwbed.methods.crossover.study", "numba torch matplotlib simpy"),
+        (
+            "import " + ", ".join(f"hwbed.methods.{name}.study" for name in ("ifci", "pvi", "ksos", "mmfld")),
+            "numba torch sklearn zuko matplotlib",
+        ),
     ],
 )
 def test_heavy_libraries_load_only_when_used(code, absent, tmp_path):

@@ -22,7 +22,6 @@ from hwbed.methods.ifci.design import Design
 from hwbed.methods.ifci.discovery import MAX_CANDIDATES, MAX_TESTS
 from hwbed.methods.ifci.graphs import Admg
 from hwbed.methods.workloads.data import DataSetting
-from hwbed.methods.workloads.settings import Workload
 
 
 def _text(value: Any) -> Any:
@@ -125,7 +124,7 @@ EXAMPLE = Graph(
 _DESIGNS = ((3, ""), (4, ""), (3, ",AB"), (4, ",A,B"), (4, ",AB"), (4, ",AB,BC"))
 
 
-class Ifci(Workload):
+class Ifci(Settings):
     """Causal discovery from soft interventions: I-FCI, the local rules and the complete enumeration."""
 
     parts: Distinct[Annotated[str, one_of("part", "data", "graph", "exhaustive", "trials")]] | None = None

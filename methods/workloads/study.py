@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hwbed.core.errors import InputError
+from hwbed.core.settings import Settings
 from hwbed.core.study import Basis, Cell, Context, Metric, Outcome, Result, Study, Summary
 from hwbed.methods.workloads.points import over_points
 from hwbed.methods.workloads.settings import Workload
@@ -22,8 +22,6 @@ class _Workload:
     def cells(self, settings: Workload) -> Sequence[Cell]:
         cells = self.experiment_cells(settings)  # This also refuses bad data, which the steps use too.
         if self.steps is None:
-            if settings.hardware.model_fields_set:
-                raise InputError(f"{NO_TENSOR_WORK} Remove this.", key=("hardware",))
             return cells
         view = Cell(View(settings, self.steps), {"part": "hardware view"}, once=True)
         return [view] if settings.hardware.only else [*cells, view]
@@ -42,7 +40,7 @@ class _Workload:
 
 def workload_study(
     *,
-    settings: type[Workload],
+    settings: type[Settings],
     cells: Callable[[Any], Sequence[Cell]],
     run: Callable[[Any, Context], Result],
     summarize: Callable[[Sequence[Outcome]], Summary],
@@ -51,7 +49,10 @@ def workload_study(
     metrics: Sequence[Metric] = (),
     rivals: str = "",
 ) -> Study:
-    """`steps` is None for a method with no tensor work. `summarize` sees the experiment at one point."""
+    """`summarize` sees the experiment at one point of a sweep.
+
+    `settings` is a `Workload`. A method with no tensor work has plain settings, and None for `steps`.
+    """
     whole = _Workload(cells, run, summarize, steps)
     return Study(
         settings,
