@@ -1,6 +1,7 @@
 """Finds the header of a table whose column names are not known beforehand."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -14,10 +15,19 @@ def split(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
 
 
+def _heads(line: str, below: Sequence[str]) -> bool:
+    """A header has no number in it, and none of its names comes again as a value."""
+    first, *rest = (set(filter(None, map(str.strip, re.split(r"[\t;|,]", each)))) for each in (line, *below))
+    return not any(map(is_number, first)) and not any(first & each for each in rest)
+
+
 def find_header(lines: Sequence[str]) -> tuple[int, str]:
     """Return the header's line number and the delimiter: the one that gives most lines the same width."""
     numbered = [(number, line) for number, line in enumerate(lines, start=1) if line.strip()]
-    numbered = [each for each in numbered if not each[1].startswith("# ")] or numbered
+    remarks = next((at for at, (_, line) in enumerate(numbered) if not line.startswith("# ")), 0)
+    if remarks and not _heads(numbered[remarks][1], [line for _, line in numbered[remarks + 1 :]]):
+        remarks -= 1  # The last is the header, as numpy writes it, or as in "# of rooms".
+    numbered = numbered[remarks:]
     most, found = 0, (numbered[0][0] if numbered else 1, ",")
     for delimiter in "\t;|,":  # A comma comes last, since it may be the decimal mark.
         rows = [(number, split(line, delimiter)) for number, line in numbered]
@@ -33,6 +43,7 @@ def find_header(lines: Sequence[str]) -> tuple[int, str]:
 def named_columns(header: Sequence[str], where: str) -> dict[str, int]:
     """Return each column's position, leaving out the index that pandas or R wrote."""
     names = [name.strip() for name in header]
+    names[:1] = [re.sub(r"^# (?!of )", "", name) for name in names[:1]]
     while names and not names[-1]:
         names.pop()
     positions = {name: at for at, name in enumerate(names) if name not in _INDEX_NAMES}
@@ -40,7 +51,7 @@ def named_columns(header: Sequence[str], where: str) -> dict[str, int]:
         raise InputError(f"column {names.index('', 1) + 1} has no name.", where=where)
     counted = list(positions) == [str(at) for at in range(len(positions))]  # pandas' default names
     if not positions or (2 * sum(map(is_number, names)) >= len(names) and not counted):
-        raise InputError("the first row must name the columns. Add a header.", where=where)
+        raise InputError("the first row must name the columns, in words. Add or edit it.", where=where)
     if twice := [name for name in positions if names.count(name) > 1]:
         raise InputError(f"there are two columns named {twice[0]}. Keep one.", where=where)
     return positions

@@ -12,6 +12,7 @@ import pytest
 from causallearn.search.ConstraintBased import FCI
 from causallearn.utils.cit import CIT
 from scipy import stats
+from statsmodels.regression.linear_model import OLS
 
 from hwbed.core.errors import InputError
 from hwbed.methods.ifci import Admg, discover, discover_from_graph, rules, scoring
@@ -209,8 +210,12 @@ def chow(first, second, y, given):
     terms, apart = len(given) + 1, sum(residuals[:2])
     m, n = len(first) - terms, len(second) - terms
     means = stats.f.sf((residuals[2] - apart) / terms / (apart / (m + n)), terms, m + n)
-    below = stats.f.cdf(residuals[0] / m / (residuals[1] / n), m, n)
-    return stats.combine_pvalues([means, 2 * min(below, 1 - below)]).pvalue
+    tails = [
+        max(stats.kurtosis(OLS(rows[y], rows[given].assign(one=1.0)).fit().resid), 0)
+        for rows in (first, second)
+    ]
+    below = stats.f.cdf(residuals[0] / m / (residuals[1] / n), m / (1 + tails[0] / 2), n / (1 + tails[1] / 2))
+    return stats.combine_pvalues([means, 2 * min(below, 1 - below)], method="tippett").pvalue
 
 
 def test_invariance_equals_three_regressions_even_when_pairs_share_an_f_node():
@@ -221,7 +226,7 @@ def test_invariance_equals_three_regressions_even_when_pairs_share_an_f_node():
     test = data_test(design, frames, None, None)
     for given in (0, 3):
         p_values = [chow(frames[i], frames[j], "C", list(design.names(given))) for i, j in ((0, 2), (1, 3))]
-        assert test(2, 4, given) == pytest.approx(stats.chi2.sf(stats.chi2.isf(p_values, 4).sum(), 8))
+        assert test(2, 4, given) == pytest.approx(stats.combine_pvalues(p_values).pvalue)
 
 
 def test_the_tests_hold_their_level_and_see_a_change_of_variance_or_a_flip_of_sign():
@@ -242,6 +247,14 @@ def test_the_tests_hold_their_level_and_see_a_change_of_variance_or_a_flip_of_si
         > 0.01
     )
     assert p_values(scale=3)[1] < 1e-6 and p_values(slope=1)[0] < 1e-6
+
+
+@pytest.mark.parametrize("noise", ["exponential", "lognormal"])
+def test_heavy_tails_do_not_look_like_a_change(noise):
+    rng, design = np.random.default_rng(0), Design.of("AB", [[], "A"])
+    draws = getattr(rng, noise)(size=(200, 2, 500, 2))
+    p_values = [data_test(design, [*map(pd.DataFrame, each)], None, None)(1, 2, 1) for each in draws]
+    assert np.mean(np.array(p_values) < 0.01) < 0.07
 
 
 def test_data_gives_the_oracles_graph_at_any_scale_and_is_left_alone(table):
@@ -311,7 +324,9 @@ def test_wrong_targets_are_reported(table):
 
 
 def test_limits_on_the_search(table):
-    assert len(discover(table[:5000], max_conditioning=0, variables=[*"ABCD"]).edges()) == 5
+    found = discover(table[:5000], max_conditioning=0, variables=[*"ABCD"])
+    assert len(found.edges()) == 5 and "Raise max_conditioning" in str(found)
+    assert "max_conditioning" not in str(discover(table[:5000], max_conditioning=2, variables=[*"ABCD"]))
     found = discover(table, max_tests=20, **LABELLED)
     assert found.tests_ran_out and "1 or more variables were not all tried" in str(found)
 

@@ -291,6 +291,23 @@ def test_a_prefit_regressor_is_not_refitted():
     np.testing.assert_allclose(prefit.predict_interval(X5[:, None]), frozen.predict_interval(X5[:, None]))
 
 
+def test_training_rows_among_the_calibration_rows_are_noticed():
+    (x, y), (new_x, new_y) = sample(60), sample(40, 1)
+    model = KsosRegressor(LinearRegression(), **FIXED, random_state=None).fit(x, y)
+    with pytest.raises(InputError, match="rows that `fit` was given"):
+        model.calibrate(x[::-2], y[::-2])
+    with pytest.warns(UserWarning, match="10 of these 50 rows were also given to `fit`"):
+        model.calibrate(np.concatenate([x[:10], new_x]), np.concatenate([y[:10], new_y]))
+    model.fit(x.round(1), y.round()).calibrate(new_x.round(1), new_y.round())  # Repeats by chance are fine.
+
+
+def test_an_interval_with_no_width_warns():
+    model = calibrated()
+    model.scores_ = model.scores_ - 100
+    with pytest.warns(UserWarning, match="1 of 1 intervals have no width"):
+        assert np.ptp(model.predict_interval([[0.0]])) == 0
+
+
 def test_calls_out_of_order_and_too_few_calibration_rows():
     model, new = KsosRegressor(LinearRegression(), **FIXED), [[0.0]]
     with pytest.raises(NotFittedError):

@@ -158,6 +158,7 @@ def test_your_table_and_regressor_with_a_failed_cell(table, tmp_path, monkeypatc
             "nothing to compare",
         ),
         (None, {"regressor": "mine.py:model"}, "regressor must be an object with predict"),
+        (None, {"regressor": "mine.py:classifier"}, "it fails on your table.*already encoded: size, town="),
         ({"price": 1}, {}, "the same in every row"),
         ({"size": 1, "town": "a"}, {}, "no other column varies"),
         ({"size": [1.0] * 59 + [None]}, {}, "size"),
@@ -166,7 +167,7 @@ def test_your_table_and_regressor_with_a_failed_cell(table, tmp_path, monkeypatc
 def test_bad_input_is_refused_before_any_work(change, overrides, message, table, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table.assign(**change or {}).to_csv("mine.csv", index=False)
-    (tmp_path / "mine.py").write_text("model = 3")
+    (tmp_path / "mine.py").write_text("from sklearn.svm import SVC\nmodel, classifier = 3, SVC()")
     overrides = {"data": "mine.csv", "target": "price"} | overrides
     with pytest.raises(hwbed.InputError, match=message):
         hwbed.run("ksos-conformal", overrides=overrides, progress=lambda *_: pytest.fail("ran"))

@@ -197,7 +197,7 @@ def test_one_step_by_hand(scheme):
     np.testing.assert_allclose(found.particles, z / z.sum(1)[:, None], atol=1e-11)
 
 
-@pytest.mark.filterwarnings("ignore::hwbed.methods.mmfld.TrappedWarning")
+@pytest.mark.filterwarnings("ignore::hwbed.methods.mmfld.StepWarning")
 @pytest.mark.parametrize("scheme", SCHEMES)
 @pytest.mark.parametrize("domain", [*DOMAINS, Box(1e6, 1e6 + 1), Ball(2, radius=1e-9)], ids=repr)
 def test_a_violent_force_cannot_push_a_particle_out(domain, scheme):
@@ -228,7 +228,7 @@ def test_what_is_not_inside(domain, points):
 
 @pytest.mark.parametrize("domain", [Simplex(3), Spectraplex(2)], ids=repr)
 def test_the_euler_step_warns_when_it_traps(domain):
-    with pytest.warns(mmfld.TrappedWarning, match="scheme='stable'"):
+    with pytest.warns(mmfld.StepWarning, match="scheme='stable'"):
         found = run(flat, domain, 100, scheme="euler", steps=20, step_size=0.03)
     assert found.trace["on_boundary"].iloc[-1] > 0.1
 
@@ -324,3 +324,21 @@ def test_the_network_learns_xor_at_any_scale():
     assert (network.predict(neurons, features[100:]) == labels[100:]).mean() > 0.95
     with pytest.raises(InputError, match="in order"):
         network.predict(neurons, features.iloc[:, ::-1])
+
+
+def test_steps_that_overshoot_in_a_wide_box_warn():
+    """The target is N(3, 1). A mirror step in a box is as large as step_size times the radius squared."""
+
+    def spread(step_size, **more):
+        options = {"temperature": 0.1, "steps": 100, "generator": torch.Generator().manual_seed(0)} | more
+        start, box = torch.full((1000, 1), 3.0), mmfld.Box([-50], [50])
+        run = mmfld.minimize(
+            lambda x: 0.05 * (x - 3).square().mean(), box, start, step_size=step_size, **options
+        )
+        return float(run.particles.std())
+
+    with pytest.warns(mmfld.StepWarning, match="overshoot"):
+        assert spread(0.03) > 10
+    assert spread(0.0005) == pytest.approx(1, abs=0.1)
+    with pytest.raises(InputError, match="'value', which the trace already has"):
+        spread(0.0005, observe=lambda x: {"value": 1})

@@ -313,3 +313,39 @@ def test_new_rows_must_be_like_the_old():
     ):
         with pytest.raises(InputError, match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood", "y", "message"),
+    [
+        (D.Normal(0.0, 10.0), lambda m: D.Normal(m, 1.0), np.linspace(-9, 9, 40), "Too few draws"),
+        (
+            D.Normal(0.0, 1.0),
+            lambda m: D.Normal(m, 1e4),
+            np.linspace(4e4, 6e4, 40),
+            "priors on the data's scale",
+        ),
+        (
+            D.Normal(0.5, 0.1),
+            lambda m: D.Binomial(2, probs=m),
+            np.tile([0, 1, 2], 9),
+            "draws that the model refuses",
+        ),
+    ],
+)
+def test_a_fit_that_looks_settled_but_is_wrong_warns(prior, likelihood, y, message):
+    model = pvi.Model({"m": prior}, likelihood=lambda theta, x: likelihood(theta["m"]))
+    with pytest.warns(pvi.FitWarning) as caught:
+        pvi.fit(model, y, steps=100, learning_rate=0.3)
+    assert any(message in str(each.message) for each in caught)
+
+
+@pytest.mark.filterwarnings("ignore:.*did not converge")
+def test_whole_number_inputs_keep_their_digits_and_unused_columns_are_ignored():
+    table = pd.DataFrame({"time": 1_700_000_000 + np.arange(20), "name": "text"})
+    model = pvi.Model(
+        {"b": D.Normal(0.0, 5.0)}, likelihood=lambda theta, x: D.Normal(theta["b"] * (x["time"] - 1.7e9), 0.1)
+    )
+    found = pvi.fit_vi(model, np.arange(20), table[["time"]], steps=5)
+    assert found.predict(table).mean(0).numpy() == pytest.approx(np.arange(20), abs=0.1)
+    assert torch.get_default_dtype() == torch.float32

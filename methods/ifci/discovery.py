@@ -145,6 +145,8 @@ def _of_limits(pag: Pag, listing: Listing, max_tests: int, max_candidates: int) 
             f"Conditioning sets of {pag.skeleton.stopped_at} or more variables were not all tried, to stay "
             f"within {max_tests:,} tests. Some edges may be spurious. Raise max_tests to go on."
         )
+    if pag.skeleton.limited:
+        yield "Larger conditioning sets were not tried, so edges may be spurious. Raise max_conditioning."
 
 
 def _of_conflicts(pag: Pag) -> Iterator[str]:

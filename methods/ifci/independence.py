@@ -21,7 +21,7 @@ _SMALLEST = 1e-300
 
 
 class Gaussian:
-    """Tests that are exact, or nearly, for linear-Gaussian data. They read the rows only once."""
+    """Tests that are exact, or nearly, for linear-Gaussian data. They allow for heavy tails."""
 
     def __init__(self, design: Design, frames: Sequence[pd.DataFrame]) -> None:
         tables = [frame.to_numpy(float) for frame in frames]
@@ -29,7 +29,8 @@ class Gaussian:
         tables = [table / scale for table in tables]
         means = np.array([table.mean(axis=0) for table in tables])
         self.rows = np.array([len(table) for table in tables])
-        self.scatter = np.array([(t - mean).T @ (t - mean) for t, mean in zip(tables, means, strict=True)])
+        self.centred = [(table - mean).T.copy() for table, mean in zip(tables, means, strict=True)]
+        self.scatter = np.array([each @ each.T for each in self.centred])
         self.first_root = len(design.variables)
         pairs = [(root, *pair) for root, own in enumerate(design.pairs.values()) for pair in own]
         self.root, self.first, self.second = np.array(pairs, int).reshape(-1, 3).T
@@ -50,9 +51,18 @@ class Gaussian:
     def invariance(self, y: int, root: int, given: int) -> float:
         """Chow's test of equal regressions, and an F test of equal residual variances.
 
-        If nothing changes they are independent, so Fisher's method joins them exactly.
+        Tippett's rule joins them: it is exact for Gaussian noise, and safe when skew makes the two agree.
+        Heavy tails make a variance less certain, so its freedom shrinks by 2/(kurtosis − 1) (Box, 1953).
         """
         return float(self._invariances(y, given)[root - self.first_root])
+
+    def _kurtoses(self, scatter: NDArray[np.float64], y: int, given: int) -> NDArray[np.float64]:
+        """Return that of y's residuals, in each environment."""
+        weights = np.zeros((len(self.rows), self.first_root))
+        # The last row of the factor's inverse makes the residuals, with a sum of squares of 1.
+        weights[:, [*bits(given), y]] = np.linalg.inv(np.linalg.cholesky(scatter))[:, -1]
+        squares = (np.square(own @ rows) for own, rows in zip(weights, self.centred, strict=True))
+        return np.array([len(each) * (each @ each) for each in squares])
 
     def _of_every_root(self, y: int, given: int) -> NDArray[np.float64]:
         scatter, terms = self._scatter_of(given, y), given.bit_count() + 1
@@ -64,10 +74,11 @@ class Gaussian:
         pooled = factor[:, -1, -1] ** 2 * (1 + shift[:, -1] / (1 + shift[:, :-1].sum(axis=1)))
         gain, both = np.maximum(pooled / (residual[i] + residual[j]) - 1, 0), freedom[i] + freedom[j]
         chow = fdtrc(terms, both, gain * both / terms)
-        variance = residual / freedom
-        below = fdtr(freedom[i], freedom[j], variance[i] / variance[j])
-        evidence = -2 * np.log(np.maximum(chow * 2 * np.minimum(below, 1 - below), _SMALLEST))
-        return np.asarray(chdtrc(4 * np.bincount(self.root), np.bincount(self.root, evidence)))
+        variance, certain = residual / freedom, freedom * 2 / (self._kurtoses(scatter, y, given).clip(3) - 1)
+        below = fdtr(certain[i], certain[j], variance[i] / variance[j])
+        least = np.minimum(chow, 2 * np.minimum(below, 1 - below))
+        evidence = -2 * np.log(np.maximum(least * (2 - least), _SMALLEST))
+        return np.asarray(chdtrc(2 * np.bincount(self.root), np.bincount(self.root, evidence)))
 
 
 def _joined(name: str, p_values: Sequence[object]) -> float:

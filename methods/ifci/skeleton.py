@@ -26,6 +26,8 @@ class Skeleton:
     """Each target, with its F node, in which the tests see no change. Its edge is kept."""
     stopped_at: int | None = None
     """The size of set at which `max_tests` first stopped the search."""
+    limited: bool = False
+    """Whether `max_conditioning` left larger sets untried."""
 
     def separates(self, node: int, a: int, b: int) -> bool:
         return bool(self.separators[min(a, b), max(a, b)] >> node & 1)
@@ -60,12 +62,15 @@ class _Search:
     def thin(self, pools: Sequence[int]) -> None:
         """Try ever larger sets from the pool of either end. The pools may shrink between sizes."""
         observed = self.skeleton.design.observed
-        for size in count() if self.largest is None else range(self.largest + 1):
+        for size in count():
             sources = {
                 (a, b): {bits(pools[end] & observed & ~(1 << a | 1 << b)) for end in (a, b)}
                 for a, b in self.tried
             }
             most = sum(comb(len(pool), size) for own in sources.values() for pool in own)
+            if self.largest is not None and size > self.largest:
+                self.skeleton.limited |= most > 0
+                return
             if most > self.tests_left and self.skeleton.stopped_at is None:
                 self.skeleton.stopped_at = size
             if not 0 < most <= self.tests_left:

@@ -100,13 +100,13 @@ def fit_bands(
     tol: float = 1e-6,
     max_iter: int = 100,
     device: str = "cpu",
-    seed: int = 0,
+    random_state: int = 0,
 ) -> Bands:
     """Solve the paper's problem on `x` and `residuals` as they are: nothing is scaled, tuned or calibrated.
 
     A `penalty` of inf gives symmetric bands. A `rank` of at least the number of rows is exact. Above
-    max(256, 4·rank) rows, the kernel's eigenvectors come from that many, drawn by `seed`. It warns if the
-    relative duality gap is still above `tol` after `max_iter` steps.
+    max(256, 4·rank) rows, the kernel's eigenvectors come from that many, drawn by `random_state`. It warns if
+    the relative duality gap is still above `tol` after `max_iter` steps.
     """
     weights = checked_weights(width_weight, trace_weight, frobenius_weight)
     require_number("length_scale", length_scale)
@@ -114,12 +114,13 @@ def fit_bands(
     require_count("rank", rank)
     require_number("tol", tol)
     require_count("max_iter", max_iter)
+    require_count("random_state", random_state, least=0)
     rows, errors = _points(x, device), _finite("residuals", residuals, device)
     if errors.shape != (len(rows),):
         raise InputError(f"x has {len(rows)} rows, but residuals has the shape {tuple(errors.shape)}.")
     if not errors.any():
         raise InputError("every residual is 0, so there is nothing to enclose.")
-    features = FeatureMap.of(rows, length_scale, rank, np.random.default_rng(seed))
+    features = FeatureMap.of(rows, length_scale, rank, np.random.default_rng(random_state))
     penalties = None if penalty == math.inf else errors.new_tensor([penalty])
     found = solve(Dual(features(rows)[None], errors[None], penalties, weights), tol=tol, max_iter=max_iter)
     gap, violation = float(found.gap), float(found.violation)

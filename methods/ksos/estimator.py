@@ -1,6 +1,5 @@
 """The scikit-learn estimator: a regressor, bands around its residuals, and their calibration."""
 
-import hashlib
 import math
 import warnings
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ import torch
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold, cross_val_predict
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError, require_choice
@@ -21,6 +20,7 @@ from hwbed.methods.ksos.bands import checked_weights, fit_bands, require_device,
 from hwbed.methods.ksos.conformal import Floats
 from hwbed.methods.ksos.grid import CRITERIA, LENGTH_SCALES, PENALTIES
 from hwbed.methods.ksos.inputs import BandInputs, require_regressor, vector
+from hwbed.methods.ksos.overlap import require_fresh, row_hashes
 from hwbed.methods.ksos.tuning import tune
 
 
@@ -38,7 +38,7 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     transformer: Makes the numbers that the bands depend on. By default X, with a DataFrame's text one-hot.
     folds: For the residuals, and for choosing.
     rank, width_weight, trace_weight, frobenius_weight, tol, max_iter, device: As in `fit_bands`.
-    random_state: A whole number, which seeds the folds, the landmarks and the bootstrap.
+    random_state: Seeds the folds, the landmarks and the bootstrap.
 
     `fit` sets `regressor_`, `residuals_`, `scale_` (their root mean square), `bands_` (in units of it) and
     `tuning_` (a row for each candidate, or None if there is one). `calibrate` sets `scores_`.
@@ -62,7 +62,7 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tol: float = 1e-6,
         max_iter: int = 100,
         device: str = "cpu",
-        random_state: int = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.regressor = regressor
         self.alpha = alpha
@@ -86,7 +86,7 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         require_regressor(self.regressor, prefit=self.prefit)
         _require_alpha(self.alpha)
         require_choice("criterion", self.criterion, CRITERIA)
-        for name, least in (("folds", 2), ("rank", 1), ("max_iter", 1), ("random_state", 0)):
+        for name, least in (("folds", 2), ("rank", 1), ("max_iter", 1)):
             require_count(name, getattr(self, name), least=least)
         require_number("tol", self.tol)
         require_device(self.device)
@@ -103,14 +103,14 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Fit the regressor, choose and fit the bands, and forget any calibration."""
         scales, penalties = self._checked_grid()
         weights = checked_weights(self.width_weight, self.trace_weight, self.frobenius_weight)
-        inputs = BandInputs(self.transformer, X, y)
+        inputs, seed = BandInputs(self.transformer, X, y), _seed(self.random_state)
         x = inputs(X)
         y = vector("y", y, len(x))
         if len(y) < 2 * self.folds:
             raise InputError(
                 f"{self.folds} folds need at least {2 * self.folds} samples; got n_samples={len(y)}."
             )
-        regressor, predicted = self._predictions(X, y)
+        regressor, predicted = self._predictions(X, y, seed)
         residuals = y - vector("the regressor's prediction", predicted, len(y))
         scale = math.hypot(*residuals) / math.sqrt(len(y))
         if not scale:
@@ -129,27 +129,29 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 weights=weights,
                 folds=self.folds,
                 alpha=self.alpha,
-                seed=self.random_state,
+                seed=seed,
             )
             length_scale, penalty = tuning.query(f"chosen_by_{self.criterion}").iloc[0, :2]
-        bands = fit_bands(x, residuals / scale, length_scale=length_scale, penalty=penalty, **self._solver())
+        bands = fit_bands(
+            x, residuals / scale, length_scale=length_scale, penalty=penalty, **self._solver(seed)
+        )
         validate_data(self, X, skip_check_array=True)
         self.regressor_, self.residuals_, self.scale_ = regressor, residuals, scale
         self.bands_, self.tuning_, self.n_iter_ = bands, tuning, bands.iterations
-        self._inputs, self._fitted_on = inputs, _fingerprint(x, y)
+        self._inputs, self._fitted_on = inputs, row_hashes(x, y)
         if hasattr(self, "scores_"):
             del self.scores_
         return self
 
-    def _solver(self) -> dict[str, Any]:
+    def _solver(self, seed: int) -> dict[str, Any]:
         names = "rank", "width_weight", "trace_weight", "frobenius_weight", "tol", "max_iter", "device"
-        return {name: getattr(self, name) for name in names} | {"seed": self.random_state}
+        return {name: getattr(self, name) for name in names} | {"random_state": seed}
 
-    def _predictions(self, X: Any, y: Floats) -> tuple[Any, Any]:
+    def _predictions(self, X: Any, y: Floats, seed: int) -> tuple[Any, Any]:
         """Return the fitted regressor, and predictions that did not see their own y."""
         if self.prefit:
             return self.regressor, self.regressor.predict(X)
-        folds = KFold(self.folds, shuffle=True, random_state=self.random_state % 2**32)
+        folds = KFold(self.folds, shuffle=True, random_state=seed % 2**32)
         predicted, regressor = cross_val_predict(self.regressor, X, y, cv=folds), clone(self.regressor)
         regressor.fit(X, y)
         return regressor, predicted
@@ -168,8 +170,7 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Score rows that neither `fit` nor the regressor has seen. They replace any earlier ones."""
         x = self._band_inputs(X)
         y = vector("y", y, len(x))
-        if _fingerprint(x, y) == self._fitted_on:
-            raise InputError("these are the rows that `fit` was given. Coverage needs other rows.")
+        require_fresh(row_hashes(x, y), self._fitted_on)
         self.scores_: Floats = conformal.scores(self._raw_intervals(X, x), y)
         self._margin(self.alpha)
         return self
@@ -190,22 +191,31 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return vector("the regressor's prediction", self.regressor_.predict(X), rows)
 
     def predict_interval(self, X: Any, *, alpha: float | None = None) -> Floats:
-        """Return [rows, 2]: the lower and upper ends. An interval that would be empty is its midpoint."""
+        """Return [rows, 2]: the lower and upper ends. An interval that would be empty warns."""
         x = self._band_inputs(X)
         if not hasattr(self, "scores_"):
             raise NotFittedError(
                 "Call `calibrate`, on rows that `fit` did not see, before `predict_interval`."
             )
-        return conformal.widened(
-            self._raw_intervals(X, x), self._margin(self.alpha if alpha is None else alpha)
-        )
+        margin = self._margin(self.alpha if alpha is None else alpha)
+        intervals = conformal.widened(self._raw_intervals(X, x), margin)
+        if len(points := np.flatnonzero(intervals[:, 0] == intervals[:, 1])):
+            warnings.warn(
+                f"{len(points):,} of {len(x):,} intervals have no width, the first in row {points[0]}. Do "
+                "not trust those: calibration narrowed them all, and the bands were already thin there.",
+                stacklevel=2,
+            )
+        return intervals
+
+
+def _seed(random_state: int | np.random.RandomState | None) -> int:
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**31))
+    require_count("random_state", random_state, least=0)
+    return random_state
 
 
 def _require_alpha(alpha: float) -> None:
     require_number("alpha", alpha)
     if alpha >= 1:
         raise InputError(f"alpha is the share of misses, below 1: 0.1 gives 90% intervals. Got {alpha!r}.")
-
-
-def _fingerprint(x: Floats, y: Floats) -> bytes:
-    return hashlib.sha256(x.tobytes() + y.tobytes()).digest()

@@ -78,9 +78,9 @@ def against(problem: str, runs: pd.DataFrame, measure: str, rival: str) -> Claim
 
 def of_rivals(problem: str, runs: pd.DataFrame) -> Iterator[Claim]:
     for rival in (arms.CONSTANT, arms.SHIFTED, arms.FOREST):
-        for measure in ("width", "worst_group_coverage"):
+        for measure in _STATEMENTS:
             yield against(problem, runs, measure, rival)
-    for rival in (arms.SHIFTED, arms.FOREST, arms.VARYING_GP, arms.SYMMETRIC, arms.HSIC):
+    for rival in (arms.VARYING_GP, arms.SYMMETRIC, arms.HSIC):
         yield against(problem, runs, "interval_score", rival)
 
 

@@ -16,12 +16,14 @@ def cells(settings: KsosConformal) -> list[Cell]:
     from hwbed.methods.ksos import work
     from hwbed.methods.ksos.inputs import require_regressor
 
+    found = problems(settings)
     if settings.regressor:
         with about("regressor"):
-            require_regressor(settings.regressor.load(), prefit=False)
+            require_regressor(regressor := settings.regressor.load(), prefit=False)
+            work.require_fits(regressor, found[0])
     made = [
         Cell(work.Compared(settings, problem), {"part": "comparison", "problem": problem.name})
-        for problem in problems(settings)
+        for problem in found
     ]
     if settings.data is None:
         made.append(Cell(work.Optima(), {"part": "optima", "problem": None}, once=True))

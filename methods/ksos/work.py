@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from hwbed.core.errors import InputError
 from hwbed.core.study import Context, Result
 from hwbed.methods.ksos import arms, conformal, measures, rivals
 from hwbed.methods.ksos.bands import Bands, fit_bands
@@ -49,9 +51,13 @@ class Optima:
         return Result({"gap": max(row["gap"] for row in rows)}, tables={"optima": pd.DataFrame(rows)})
 
 
+def _seed(context: Context) -> int:
+    return int(context.rng("fit").integers(2**31))
+
+
 def _fitted(settings: KsosConformal, train: Rows, process: Any, context: Context) -> KsosRegressor:
     regressor = settings.regressor.load() if settings.regressor else process
-    seed = int(context.rng("fit").integers(2**31))
+    seed = _seed(context)
     unseeded = [name for name, value in regressor.get_params().items() if value is None]
     regressor.set_params(**{name: seed for name in unseeded if name.endswith("random_state")})
     return KsosRegressor(
@@ -66,8 +72,26 @@ def _fitted(settings: KsosConformal, train: Rows, process: Any, context: Context
     ).fit(train.x, train.y)
 
 
+def require_fits(regressor: Any, problem: Problem) -> None:
+    """Try the user's regressor once, on the columns that it will get."""
+    train = problem.draw(np.random.default_rng(0))[0]
+    try:
+        regressor.fit(train.x, train.y)
+        regressor.predict(train.x[:2])
+    except Exception as error:
+        columns = ", ".join(train.x.columns[:20])
+        raise InputError(
+            f"it fails on your table ({type(error).__name__}: {error}). It gets a DataFrame of numbers, with "
+            f"any text already encoded: {columns}."
+        ) from error
+
+
 def _checks(model: KsosRegressor, train: Rows, held_out: Rows) -> dict[str, bool]:
-    intervals = model.calibrate(held_out.x, held_out.y).predict_interval(held_out.x)
+    with warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", ".* intervals have no width"
+        )  # The worst group's coverage shows them.
+        intervals = model.calibrate(held_out.x, held_out.y).predict_interval(held_out.x)
     misses = int((~(conformal.scores(intervals, held_out.y) <= 0)).sum())
     bands = conformal.around_zero(model.bands_(model._inputs(train.x), device=model.device))
     outside = conformal.scores(bands, model.residuals_ / model.scale_).max()
@@ -106,7 +130,7 @@ class Compared:
         model = _fitted(self.settings, train, process, context)
         context.progress(0.5)
         centre, x = model.predict(held_out.x)[:, None], model._inputs(held_out.x)
-        bands = _bands_by_arm(model, train)
+        bands = _bands_by_arm(model, train, _seed(context))
         raw: dict[str, Floats] = {
             arm: centre + conformal.around_zero(model.scale_ * each(x, device=context.device))
             for arm, each in bands.items()
@@ -114,7 +138,7 @@ class Compared:
         raw[arms.CONSTANT] = centre + np.zeros(2)
         raw[arms.SHIFTED] = centre + rivals.shortest_window(model.residuals_, alpha)
         raw[arms.FOREST], leaf = rivals.quantile_forest(
-            train, held_out, alpha, self.settings.trees, model.random_state
+            train, held_out, alpha, self.settings.trees, _seed(context)
         )
         raw[arms.GP] = rivals.homoscedastic(process, train, held_out, alpha)
         raw[arms.VARYING_GP] = rivals.heteroscedastic(process, train, held_out, alpha)
@@ -133,17 +157,16 @@ class Compared:
         return Result(metrics, tables, checks=_checks(model, train, held_out))
 
 
-def _bands_by_arm(model: KsosRegressor, train: Rows) -> dict[str, Bands]:
+def _bands_by_arm(model: KsosRegressor, train: Rows, seed: int) -> dict[str, Bands]:
     table, x, residuals = model.tuning_, model._inputs(train.x), model.residuals_ / model.scale_
     assert table is not None
     chosen = {
         arms.HSIC: table[table["chosen_by_hsic"]].iloc[0],
         arms.SYMMETRIC: table[table["penalty"] == math.inf].nsmallest(1, "interval_score").iloc[0],
     }
+    solver = model._solver(seed)
     return {arms.KSOS: model.bands_} | {
-        arm: fit_bands(
-            x, residuals, length_scale=row["length_scale"], penalty=row["penalty"], **model._solver()
-        )
+        arm: fit_bands(x, residuals, length_scale=row["length_scale"], penalty=row["penalty"], **solver)
         for arm, row in chosen.items()
     }
 

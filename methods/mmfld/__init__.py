@@ -10,7 +10,7 @@ from hwbed.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from hwbed.methods.mmfld.balls import Ball, Box
-    from hwbed.methods.mmfld.dynamics import Run, RunStopped, TrappedWarning, minimize
+    from hwbed.methods.mmfld.dynamics import Run, RunStopped, StepWarning, minimize
     from hwbed.methods.mmfld.network import TwoLayerNetwork
     from hwbed.methods.mmfld.simplex import Simplex
     from hwbed.methods.mmfld.spectraplex import Spectraplex
@@ -22,7 +22,7 @@ __all__ = [
     "RunStopped",
     "Simplex",
     "Spectraplex",
-    "TrappedWarning",
+    "StepWarning",
     "TwoLayerNetwork",
     "minimize",
 ]
@@ -34,7 +34,7 @@ _HOMES = {
     "RunStopped": "dynamics",
     "Simplex": "simplex",
     "Spectraplex": "spectraplex",
-    "TrappedWarning": "dynamics",
+    "StepWarning": "dynamics",
     "TwoLayerNetwork": "network",
     "minimize": "dynamics",
 }

@@ -18,6 +18,8 @@ from hwbed.methods.mmfld.names import NEAR, SCHEMES, TRAPPED_SHARE
 from hwbed.methods.mmfld.schemes import Functional, advance, evaluate
 
 _PINNED = 1e-9
+_JUDGED_STEPS = 20
+_MOST_REVERSED = 0.4  # On a quadratic, the variance is then half again too large.
 _START_TOLERANCE = 1e-6  # It admits float32's rounding.
 
 
@@ -36,8 +38,8 @@ class RunStopped(InputError):
     run: Run
 
 
-class TrappedWarning(UserWarning):
-    """The Euler step has left particles on the boundary, where the minimiser has none."""
+class StepWarning(UserWarning):
+    """The particles' law is wrong: the Euler step has trapped some on the boundary, or steps overshoot."""
 
 
 def _start(domain: Domain, particles: Any, generator: torch.Generator) -> Tensor:
@@ -57,6 +59,12 @@ def _start(domain: Domain, particles: Any, generator: torch.Generator) -> Tensor
             raise InputError(f"particle {index} is outside {domain}, by {float(errors[far][0]):.3g}.")
         x[doubtful] = domain._inset(nearest)
     return x
+
+
+def _observed(found: Mapping[str, Any], row: Mapping[str, float]) -> dict[str, float]:
+    if taken := [name for name in found if name in row]:
+        raise InputError(f"observe returns '{taken[0]}', which the trace already has. Rename it.")
+    return {name: float(each) for name, each in found.items()}
 
 
 def _cause(error: Exception) -> str:
@@ -121,18 +129,22 @@ def minimize(
         value, gradient = evaluate(functional, x)
     except Exception as error:
         raise InputError(f"at the first particles, {_cause(error)}") from error
-    rows, step = [], 0
+    rows, step, reversed_share = [], 0, 0.0
     try:
         while True:
             if step % trace_every == 0 or step == steps:
                 rows.append(row(step, x, value))
                 if observe:
-                    rows[-1] |= {name: float(each) for name, each in observe(x.clone()).items()}
+                    rows[-1] |= _observed(observe(x.clone()), rows[-1])
                 progress(step / max(steps, 1))
             if step == steps:
                 break
             moved = advance(domain, scheme, x, gradient, step_size, temperature * step_size, normal)
-            value, gradient = evaluate(functional, moved)
+            before, (value, gradient) = gradient, evaluate(functional, moved)
+            if 0 < steps - _JUDGED_STEPS <= step:
+                reversed_share += (
+                    int(((before * gradient).flatten(1).sum(1) < 0).sum()) / len(x) / _JUDGED_STEPS
+                )
             x, step = moved, step + 1
     except Exception as error:
         if not rows or rows[-1]["step"] != step:
@@ -142,5 +154,10 @@ def minimize(
         raise stopped from error
     if scheme == "euler" and temperature and (trapped := rows[-1]["on_boundary"]) > TRAPPED_SHARE:
         message = f"The Euler step has trapped {trapped:.1%} of the particles on the boundary of {domain}"
-        warnings.warn(f"{message}, so their law is wrong. Use scheme='stable'.", TrappedWarning, stacklevel=2)
+        warnings.warn(f"{message}, so their law is wrong. Use scheme='stable'.", StepWarning, stacklevel=2)
+    elif temperature and reversed_share > _MOST_REVERSED:
+        message = f"The gradient reverses at {reversed_share:.0%} of the last steps, so they overshoot"
+        warnings.warn(
+            f"{message} and the particles' law is wrong. Lower step_size.", StepWarning, stacklevel=2
+        )
     return Run(x, pd.DataFrame(rows))

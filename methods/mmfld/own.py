@@ -67,8 +67,8 @@ class Minimized:
         last = main.trace.iloc[-1]
         metrics = {name: last[name] for name in ("step", "value", "near_boundary", "on_boundary")}
         if not runs.faults:
-            # The particle nearest the boundary is a start that the functional is known to accept.
-            point = main.particles[domain.margin(main.particles).argmin()].expand_as(main.particles)
+            # A far start: the cloud shrunk towards its outermost particle. A covariance must not vanish.
+            point = main.particles.lerp(main.particles[domain.margin(main.particles).argmin()], 0.99)
             for name, particles, split in (("one_point", point, 1), ("half_step", plan.particles, 2)):
                 other = start(
                     particles, stream=name, step_size=plan.step_size / split, steps=plan.steps * split

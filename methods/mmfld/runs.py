@@ -9,7 +9,7 @@ import pandas as pd
 
 from hwbed.core.study import Context, Result
 from hwbed.methods.mmfld.domain import Domain, gaussians
-from hwbed.methods.mmfld.dynamics import Run, RunStopped, TrappedWarning, minimize
+from hwbed.methods.mmfld.dynamics import Run, RunStopped, StepWarning, minimize
 from hwbed.methods.mmfld.schemes import Functional, advance, evaluate
 from hwbed.methods.workloads.randomness import torch_generator
 
@@ -33,7 +33,7 @@ class Runs:
 
         generator = torch_generator(self.context, f"particles {stream}")
         try:
-            with warnings.catch_warnings(action="ignore", category=TrappedWarning):  # The tables have it.
+            with warnings.catch_warnings(action="ignore", category=StepWarning):  # The tables have it.
                 run = minimize(
                     functional, domain, particles, generator=generator, progress=progress, **options
                 )

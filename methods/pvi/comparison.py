@@ -36,7 +36,7 @@ def _of_one(row: dict[Any, Any], parameters: pd.DataFrame) -> str:
     ] + [f"{len(flagged) - _NAMED} more"] * (len(flagged) > _NAMED)
     if not names:
         return f"{first} No parameter is shown to vary between rows."
-    return f"{first} These vary between rows, so model their variation: {', '.join(names)}."
+    return f"{first} These vary between rows, or else the model lacks a curve or a tail: {', '.join(names)}."
 
 
 def regressions(raw: Tables) -> Finding:

@@ -48,7 +48,7 @@ def diagnose(
     if level >= 1:
         raise InputError(f"level must be below 1; got {level}.")
     problem, family = fit._problem, fit._family
-    rows = read_rows(y, x, problem.rows.y)
+    rows = read_rows(y, fit._fitted_columns(x), problem.rows.y)
     if len(rows) < LEAST_ROWS:
         raise InputError(f"a diagnosis needs {LEAST_ROWS} or more held-out rows; got {len(rows)}.")
 

@@ -47,6 +47,20 @@ class Fit:
         vectors, _ = self._family(draws)
         return self._problem.space.constrain(vectors if self._pin is None else self._pin(vectors))
 
+    def _try_draws(self, draws: int) -> object:
+        rows = self._problem.rows[:8]
+        with isolated(0, rows.y.device), torch.no_grad():
+            forecast = Forecast(self._problem.model, self._theta(draws), rows)
+            with blaming(forecast):
+                return forecast.output
+
+    def _fitted_columns(self, x: Any) -> Any:
+        """Leave out the columns that fitting did not have."""
+        fitted = self._problem.rows.x
+        if isinstance(fitted, dict) and isinstance(x, pd.DataFrame) and fitted.keys() <= set(x):
+            return x[list(fitted)]
+        return x
+
     def _alike(self, x: Inputs) -> Inputs:
         given, fitted = _layout(x), _layout(self._problem.rows.x)
         if any(given.get(name) != shape for name, shape in fitted.items()) or (given and not fitted):
@@ -74,7 +88,7 @@ class Fit:
     def predict(self, x: Any = None, *, draws: int = 1000, seed: int = 0) -> Tensor:
         """Simulate outcomes as [draws, rows, *outcome], or with no inputs as [draws, *outcome]."""
         y = self._problem.rows.y
-        x = self._alike(read_inputs(x, y))
+        x = self._alike(read_inputs(self._fitted_columns(x), y))
         rows = Rows(y[:1].expand(max(map(len, named(x).values()), default=1), *y.shape[1:]), x)
         parts = []
         with isolated(seed, y.device), torch.no_grad():
@@ -101,7 +115,7 @@ class Fit:
         model, plan, fitted = self._problem.model, self._problem.plan, self._problem.rows.y
         score, alpha = score or plan.score or "log", plan.alpha if alpha is None else alpha
         require_score(score, draws, alpha)
-        rows = read_rows(y, x, fitted)
+        rows = read_rows(y, self._fitted_columns(x), fitted)
         self._alike(rows.x)
         if rows.y.shape[1:] != fitted.shape[1:]:
             before, now = list(fitted.shape[1:]), list(rows.y.shape[1:])

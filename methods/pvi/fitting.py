@@ -1,11 +1,13 @@
 """Fits a model by predictive variational inference, or by ordinary VI."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
 from hwbed.methods.pvi.families import Family
 from hwbed.methods.pvi.fitted import Fit
@@ -19,10 +21,14 @@ from hwbed.methods.pvi.training import Problem, Trainer
 
 FEW_DRAWS = "Too few draws explain each row"
 _LEAST_EFFECTIVE = 5
+_MOST_BIAS = (
+    0.025  # The log score's is half of 1/effective − 1/draws. At this, a spread is about 7% too wide.
+)
+_CHECKED_DRAWS = 1000
 
 
 class FitWarning(UserWarning):
-    """A fit skipped steps, did not converge, or had too few draws for the log score."""
+    """A fit skipped steps, did not converge, left a parameter's range, or had too few draws."""
 
 
 def warn_of_faults(found: Fit, name: str = "The fit") -> None:
@@ -33,6 +39,10 @@ def warn_of_faults(found: Fit, name: str = "The fit") -> None:
     if not found.converged:
         message = f"{name} did not converge in {steps:,} steps. Give it more"
         warnings.warn(f"{message}, or priors on the data's scale.", FitWarning, stacklevel=3)
+    try:  # Training runs without torch's checks, and may have gained from an invalid parameter.
+        found._try_draws(_CHECKED_DRAWS)
+    except InputError as error:
+        warnings.warn(f"{name} has draws that the model refuses: {error}", FitWarning, stacklevel=3)
 
 
 def new_trainer(model: Model, y: Any, x: Any, plan: Plan) -> Trainer:
@@ -108,7 +118,8 @@ def fit(
     trainer = new_trainer(model, y, x, plan)
     found = finish(trainer, progress)
     warn_of_faults(found)
-    if score == "log" and (effective := _effective_draws(trainer)) < _LEAST_EFFECTIVE:
+    effective = _effective_draws(trainer) if score == "log" else math.inf
+    if effective < _LEAST_EFFECTIVE or 1 / effective - 1 / draws > _MOST_BIAS:
         message = (
             f"{FEW_DRAWS} (in effect {effective:.1f} of {draws:,}), so the log score's spread is biased."
         )

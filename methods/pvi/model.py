@@ -57,7 +57,12 @@ class Forecast:
     def output(self) -> Any:
         function = self.model.likelihood or self.model.simulator
         assert function is not None
-        return function({name: value[:, None] for name, value in self.theta.items()}, self.rows.x)
+        before = torch.get_default_dtype()
+        torch.set_default_dtype(self.rows.y.dtype)  # Or arithmetic on whole-number inputs would be float32.
+        try:
+            return function({name: value[:, None] for name, value in self.theta.items()}, self.rows.x)
+        finally:
+            torch.set_default_dtype(before)
 
     @cached_property
     def log_likelihood(self) -> Tensor:

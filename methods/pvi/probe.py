@@ -1,6 +1,7 @@
 """Tries a model on its data before any fitting, so that a fault is named and not silently broadcast."""
 
 import itertools
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -36,7 +37,7 @@ def blaming(forecast: Forecast) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        cause = str(error).partition(", but found invalid values")[0].rstrip(".")
+        cause = textwrap.shorten(str(error).partition(", but found invalid values")[0].rstrip("."), 300)
         remedy = " Check y's values, and that each prior's support keeps its parameter valid."
         raise InputError(
             f"the {_kind(forecast.model)} failed with {type(error).__name__}: {cause}. {_given(forecast)}"

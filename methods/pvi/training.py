@@ -18,6 +18,7 @@ from hwbed.methods.pvi.space import Space
 _MOST_SKIPPED_RUNNING = 20
 _LEAST_JUDGED = 20
 _STANDARD_ERRORS = 4
+_FAR = 10  # units from the start
 _SCORE_SLOPE = 0.02  # For one unit: in nats a row, or as a share of a simulated score
 _ELBO_SLOPE = 0.2  # In nats for one unit, so about that share of the posterior's spread
 
@@ -99,6 +100,8 @@ class Trainer:
             small = _ELBO_SLOPE / len(self.problem.rows)
         else:
             small = _SCORE_SLOPE * (abs(objective) if plan.score in SIMULATED else 1)
+        if self.family.shift.abs().max() > _FAR:  # The unit was wrong, so a small slope means nothing.
+            small = 0
         noise = _STANDARD_ERRORS * late.std(0) / math.sqrt(len(late))
         return bool((late.mean(0).abs() <= noise.clamp(min=small)).all())
 

@@ -1,5 +1,6 @@
 """A table of observations with any columns: a file, or a data set that a package carries."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +21,8 @@ from hwbed.core.tables import ANY_COLUMNS, Table, read_table, value_text
 _TRUTHS = {"true": "1", "false": "0"}
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "null", "?")
 _MOST_LEVELS = 100
-_WITHOUT_MARKS = str.maketrans("−", "-", " .,'’\u00a0\u202f")
+_DATE = re.compile(r"\d{1,4}-\d\d?-\d+")
+_WITHOUT_MARKS = str.maketrans("−", "-", " .,'’\u00a0\u202f$€£¥%/:()")
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +91,7 @@ class Data:
         """A column that is mostly numbers has a typo or a gap, which must not turn it into categories."""
         if _is_numeric(self._values(column)):
             return False
-        texts = [text for text in self._texts(column) if text not in _MISSING]
+        texts = [text for text in self._texts(column) if text not in (*_MISSING, "None")]
         words = sum(not _reads_as_number(text) for text in texts)
         return 2 * words > len(texts)
 
@@ -99,7 +101,8 @@ def _is_numeric(values: Any) -> bool:
 
 
 def _reads_as_number(text: str) -> bool:
-    return text.casefold() in _TRUTHS or is_number(text.translate(_WITHOUT_MARKS))
+    """Prices, shares and dates count, so that they are refused, and not taken for categories."""
+    return text.casefold() in _TRUTHS or is_number(text.translate(_WITHOUT_MARKS)) or bool(_DATE.match(text))
 
 
 def _from_sklearn(name: str) -> pd.DataFrame:
