@@ -61,8 +61,9 @@ class Gaussian:
         weights = np.zeros((len(self.rows), self.first_root))
         # The last row of the factor's inverse makes the residuals, with a sum of squares of 1.
         weights[:, [*bits(given), y]] = np.linalg.inv(np.linalg.cholesky(scatter))[:, -1]
-        squares = (np.square(own @ rows) for own, rows in zip(weights, self.centred, strict=True))
-        return np.array([len(each) * (each @ each) for each in squares])
+        # BLAS would start threads for these, which slow the other workers.
+        squares = (np.einsum("v,vr", *pair) ** 2 for pair in zip(weights, self.centred, strict=True))
+        return np.array([len(each) * np.einsum("r,r", each, each) for each in squares])
 
     def _of_every_root(self, y: int, given: int) -> NDArray[np.float64]:
         scatter, terms = self._scatter_of(given, y), given.bit_count() + 1
