@@ -96,8 +96,7 @@ def test_the_full_scenario(files):
 def test_the_summary_copes_with_divergence_sweeps_and_lost_cells(files):
     settings = tiny(files, arms=["default", "frame"], optimizer="sgd", learning_rates=[0.1, 1e30])
     outcomes = [
-        Outcome({"rank": 2}, settings, cell, 0, study.run(cell.work, Context()))
-        for cell in study.cells(settings)
+        Outcome({"rank": 2}, settings, cell, 0, cell.work.run(Context())) for cell in study.cells(settings)
     ]
     assert [each.result.metrics["diverged"] for each in outcomes[2:]] == [False, True] * 2
     summary = study.STUDY.summarize([*outcomes, *(replace(each, swept={"rank": 3}) for each in outcomes)])

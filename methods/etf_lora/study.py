@@ -1,17 +1,14 @@
 """The `etf-lora` study: its cells and its representative steps. Only running it imports torch."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hwbed.core.errors import InputError
-from hwbed.core.study import Cell, Context, Metric, Result
+from hwbed.core.study import Cell, Context, Metric
 from hwbed.methods.etf_lora.examples import read_corpus
 from hwbed.methods.etf_lora.settings import UNTRAINED, EtfLora
 from hwbed.methods.etf_lora.summary import summarize
 from hwbed.methods.workloads.study import workload_study
-
-if TYPE_CHECKING:
-    from hwbed.methods.etf_lora.work import Work
 
 # The singular directions that an arm takes from each weight or gradient, for each unit of rank.
 _DIRECTIONS = {"pissa": 1, "lora-ga": 2}
@@ -50,10 +47,6 @@ def cells(settings: EtfLora) -> list[Cell]:
     ]
 
 
-def run(work: "Work", context: Context) -> Result:
-    return work.run(context)
-
-
 def steps(settings: EtfLora, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.etf_lora.work import Training
 
@@ -72,7 +65,6 @@ def steps(settings: EtfLora, context: Context) -> dict[str, Callable[[], object]
 STUDY = workload_study(
     settings=EtfLora,
     cells=cells,
-    run=run,
     summarize=summarize,
     steps=steps,
     rivals="arm",

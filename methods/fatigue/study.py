@@ -7,7 +7,7 @@ import numpy as np
 
 from hwbed import emu
 from hwbed.core.errors import InputError, about
-from hwbed.core.study import Cell, Context, Metric, Result
+from hwbed.core.study import Cell, Context, Metric
 from hwbed.emu.torch_model import plan_model
 from hwbed.methods.fatigue import prompts
 from hwbed.methods.fatigue.index import PUBLISHED
@@ -131,11 +131,6 @@ def cells(settings: Fatigue) -> list[Cell]:
     ]
 
 
-def run(work: Any, context: Context) -> Result:
-    result: Result = work.run(context)
-    return result
-
-
 def steps(settings: Fatigue, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.fatigue.overhead import decode_steps
 
@@ -145,7 +140,6 @@ def steps(settings: Fatigue, context: Context) -> dict[str, Callable[[], object]
 STUDY = workload_study(
     settings=Fatigue,
     cells=cells,
-    run=run,
     summarize=summarize,
     steps=steps,
     metrics=(

@@ -1,6 +1,6 @@
 """Turns the `ifci` study's settings into cells. Bad data is refused here, before any runs."""
 
-from hwbed.core.study import Cell, Context, Result
+from hwbed.core.study import Cell
 from hwbed.methods.ifci.inputs import known_edges, table_arguments
 from hwbed.methods.ifci.settings import Ifci
 from hwbed.methods.ifci.summary import summarize
@@ -31,10 +31,6 @@ def cells(settings: Ifci) -> list[Cell]:
     return made
 
 
-def run(work: Work, context: Context) -> Result:
-    return work.run(context)
-
-
 STUDY = workload_study(
-    settings=Ifci, cells=cells, run=run, summarize=summarize, steps=None, basis="measured and simulated"
+    settings=Ifci, cells=cells, summarize=summarize, steps=None, basis="measured and simulated"
 )

@@ -14,7 +14,7 @@ Hashes = NDArray[np.uint64]
 
 
 def row_hashes(x: Floats, y: Floats) -> Hashes:
-    return pd.util.hash_pandas_object(pd.DataFrame(np.column_stack([x, y])), index=False).to_numpy(np.uint64)
+    return np.asarray(pd.util.hash_pandas_object(pd.DataFrame(np.column_stack([x, y])), index=False))
 
 
 def require_fresh(rows: Hashes, fitted: Hashes) -> None:

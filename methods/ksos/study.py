@@ -1,10 +1,9 @@
 """Turns the `ksos-conformal` study's settings into cells. Bad data and regressors are refused here."""
 
 from collections.abc import Callable
-from typing import Any
 
 from hwbed.core.errors import about, require_packages
-from hwbed.core.study import Cell, Context, Result
+from hwbed.core.study import Cell, Context
 from hwbed.methods.ksos.problems import generated, problems
 from hwbed.methods.ksos.settings import KsosConformal
 from hwbed.methods.ksos.summary import summarize
@@ -33,15 +32,10 @@ def cells(settings: KsosConformal) -> list[Cell]:
     return made
 
 
-def run(work: Any, context: Context) -> Result:
-    result: Result = work.run(context)
-    return result
-
-
 def steps(settings: KsosConformal, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.ksos import work
 
     return work.steps(settings, context)
 
 
-STUDY = workload_study(settings=KsosConformal, cells=cells, run=run, summarize=summarize, steps=steps)
+STUDY = workload_study(settings=KsosConformal, cells=cells, summarize=summarize, steps=steps)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hwbed.core.errors import about, require_packages
-from hwbed.core.study import Cell, Context, Result
+from hwbed.core.study import Cell, Context
 from hwbed.methods.mmfld.names import SCHEMES
 from hwbed.methods.mmfld.settings import Mmfld
 from hwbed.methods.mmfld.summary import summarize
@@ -41,11 +41,6 @@ def cells(settings: Mmfld) -> list[Cell]:
     return made
 
 
-def run(work: Any, context: Context) -> Result:
-    result: Result = work.run(context)
-    return result
-
-
 def steps(settings: Mmfld, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.mmfld import own, problems, training
     from hwbed.methods.mmfld.runs import one_step
@@ -73,4 +68,4 @@ def steps(settings: Mmfld, context: Context) -> dict[str, Callable[[], object]]:
     return made
 
 
-STUDY = workload_study(settings=Mmfld, cells=cells, run=run, summarize=summarize, steps=steps)
+STUDY = workload_study(settings=Mmfld, cells=cells, summarize=summarize, steps=steps)

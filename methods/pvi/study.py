@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from hwbed.core.errors import require_packages
 from hwbed.core.study import Cell, Context, Result
@@ -43,15 +42,10 @@ def cells(settings: Pvi) -> list[Cell]:
     return made
 
 
-def run(work: Any, context: Context) -> Result:
-    result: Result = work.run(context)
-    return result
-
-
 def steps(settings: Pvi, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.pvi.steps import representative
 
     return representative(settings, context)
 
 
-STUDY = workload_study(settings=Pvi, cells=cells, run=run, summarize=summarize, steps=steps)
+STUDY = workload_study(settings=Pvi, cells=cells, summarize=summarize, steps=steps)

@@ -5,7 +5,7 @@ from typing import Any
 
 from hwbed.core.errors import InputError, about
 from hwbed.core.language_model import require_libraries
-from hwbed.core.study import Cell, Context, Result
+from hwbed.core.study import Cell, Context
 from hwbed.methods.language.records import paragraphs, python_reference
 from hwbed.methods.trm.settings import Trm
 from hwbed.methods.trm.summary import summarize
@@ -73,10 +73,6 @@ def cells(settings: Trm) -> list[Cell]:
     return made
 
 
-def run(work: Enumerated | Measured | Trained, context: Context) -> Result:
-    return work.run(context)
-
-
 STUDY = workload_study(
-    settings=Trm, cells=cells, run=run, summarize=summarize, steps=steps, basis="emulated and measured"
+    settings=Trm, cells=cells, summarize=summarize, steps=steps, basis="emulated and measured"
 )

@@ -38,18 +38,23 @@ class _Workload:
         return with_hardware_view(summary, views) if views else summary
 
 
+def _run_itself(work: Any, context: Context) -> Result:
+    result: Result = work.run(context)
+    return result
+
+
 def workload_study(
     *,
     settings: type[Settings],
     cells: Callable[[Any], Sequence[Cell]],
-    run: Callable[[Any, Context], Result],
+    run: Callable[[Any, Context], Result] = _run_itself,
     summarize: Callable[[Sequence[Outcome]], Summary],
     steps: Steps | None,
     basis: Basis = "measured",
     metrics: Sequence[Metric] = (),
     rivals: str = "",
 ) -> Study:
-    """`summarize` sees the experiment at one point of a sweep.
+    """`summarize` sees the experiment at one point of a sweep. By default a cell's work has a `run` method.
 
     `settings` is a `Workload`. A method with no tensor work has plain settings, and None for `steps`.
     """
