@@ -22,7 +22,10 @@ from hwbed.usage import usage_record
 RESULTS_FORMAT_VERSION = 1
 _DEVICES = ("auto", "cpu", "cuda")
 _PACKAGES = ("hwbed", "numpy", "numba", "pandas", "scipy", "simpy")
-_EXTRAS = ("torch", "transformers", "peft", "scikit-learn", "quantile-forest", "zuko")
+_EXTRAS = (
+    *("torch", "transformers", "peft", "scikit-learn", "quantile-forest", "zuko"),
+    *("stable-baselines3", "gymnasium", "mujoco", "cma"),
+)
 
 
 def run(
