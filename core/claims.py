@@ -98,3 +98,18 @@ def claim_above(
     if low > bound:
         return Claim("claim", statement, expected, measured, "holds")
     return Claim("claim", statement, expected, measured, "fails" if high <= bound else "inconclusive")
+
+
+def claim_between(
+    statement: str, expected: str, samples: ArrayLike, least: float, most: float, style: str
+) -> Claim:
+    """Judge a mean over seeds. It holds if its whole 95% t interval is in the range, and fails if none is."""
+    values = np.asarray(samples, dtype=float)
+    if len(values) < 2:
+        return Claim("claim", statement, expected, f"{values.mean():{style}} (one seed)", "inconclusive")
+    mean, low, high = t_interval(values)
+    measured = f"{mean:{style}} (95% interval {low:{style}} to {high:{style}}, {len(values)} seeds)"
+    if least <= low and high <= most:
+        return Claim("claim", statement, expected, measured, "holds")
+    apart = high < least or low > most
+    return Claim("claim", statement, expected, measured, "fails" if apart else "inconclusive")

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from hwbed.core.claims import claim_above, median_interval, unless_by_chance
+from hwbed.core.claims import claim_above, claim_between, median_interval, unless_by_chance
 from hwbed.core.contest import winner_changes
 
 
@@ -52,3 +52,13 @@ def test_where_the_winner_changes(b, higher, log, expected):
     assert [(round(at, 1), *names) for at, *names in changes] == [
         (round(at, 1), *names) for at, *names in expected
     ]
+
+
+@pytest.mark.parametrize(
+    ("least", "most", "verdict"),
+    [(-0.5, 4.5, "holds"), (0, 4.5, "inconclusive"), (1, 3, "inconclusive"), (4.5, 9, "fails")],
+)
+def test_a_range_must_hold_the_whole_interval(least, most, verdict):
+    """Student's t with two degrees of freedom puts the mean of 1, 2 and 3 between -0.484 and 4.484."""
+    assert claim_between("", "", [1, 2, 3], least, most, ".1f").verdict == verdict
+    assert claim_between("", "", [2], least, most, ".1f").verdict == "inconclusive"

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim, claim_above, t_interval, unless_by_chance
+from hwbed.core.claims import Claim, check, claim, claim_above, claim_between, unless_by_chance
 from hwbed.methods.ksos import arms
 from hwbed.methods.ksos.conformal import Floats
 
@@ -52,18 +51,10 @@ def of_fits(fits: pd.DataFrame) -> Claim:
 
 
 def of_coverage(problem: str, runs: pd.DataFrame, alpha: float) -> Claim:
-    """It holds if the whole 95% interval is within the band, and fails if none of it is."""
     coverage = runs.loc[runs["arm"] == arms.KSOS, "coverage"]
     statement = f"{problem}: kSoS's mean coverage is within {_COVERAGE_BAND:g} of nominal"
     least, most = 1 - alpha - _COVERAGE_BAND, 1 - alpha + _COVERAGE_BAND
-    expected = f"{least:.3f} to {most:.3f}"
-    if len(coverage) < 2:
-        return Claim("claim", statement, expected, f"{coverage.mean():.4f} (one seed)", "inconclusive")
-    mean, low, high = t_interval(coverage)
-    measured = f"{mean:.4f} (95% interval {low:.4f} to {high:.4f}, {len(coverage)} seeds)"
-    judged = claim(statement, expected, measured, holds=least <= low and high <= most)
-    straddles = judged.verdict == "fails" and low <= most and high >= least
-    return replace(judged, verdict="inconclusive") if straddles else judged
+    return claim_between(statement, f"{least:.3f} to {most:.3f}", coverage, least, most, ".4f")
 
 
 def gains(runs: pd.DataFrame, measure: str, rival: str) -> Floats:

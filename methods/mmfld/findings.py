@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from hwbed.core.claims import Claim, claim, claim_above, t_interval
+from hwbed.core.claims import Claim, claim, claim_above, claim_between
 from hwbed.methods.mmfld.exact import Law
 from hwbed.methods.mmfld.names import NEAR, TRAPPED_SHARE
 
@@ -16,18 +16,11 @@ MEAN_TOLERANCE = 0.003
 
 def _within(statement: str, samples: ArrayLike, exact: float, share: float, style: str) -> Claim:
     """Judge "the mean is within `share` of `exact`" by a 95% t interval over seeds."""
-    values, reach = np.asarray(samples, dtype=float), abs(exact) * share
+    reach = abs(exact) * share
     expected = f"{exact:{style}}, within {share:.0%}"
-    if not np.isfinite(values).all():
+    if not np.isfinite(samples).all():
         return Claim("claim", statement, expected, "too few points to fit", "inconclusive")
-    if len(values) < 2:
-        return Claim("claim", statement, expected, f"{values[0]:{style}} (one seed)", "inconclusive")
-    mean, low, high = t_interval(values)
-    measured = f"{mean:{style}} (95% interval {low:{style}} to {high:{style}}, {len(values)} seeds)"
-    if exact - reach <= low and high <= exact + reach:
-        return Claim("claim", statement, expected, measured, "holds")
-    apart = high < exact - reach or low > exact + reach
-    return Claim("claim", statement, expected, measured, "fails" if apart else "inconclusive")
+    return claim_between(statement, expected, samples, exact - reach, exact + reach, style)
 
 
 def of_simplex(runs: pd.DataFrame, law: Law) -> Iterator[Claim]:
@@ -112,7 +105,7 @@ def of_network(best: pd.DataFrame) -> Iterator[Claim]:
 def of_own(runs: pd.DataFrame) -> Iterator[Claim]:
     chance = runs["chance_distance"].max()
     for name, statement in (
-        ("one_point", "A run from one point ends at the same law"),
+        ("tight_cloud", "A run from a tight cloud ends at the same law"),
         ("half_step", "A run at half the step size ends at the same law"),
     ):
         distance = runs[f"{name}_distance"].mean()

@@ -69,7 +69,7 @@ class Minimized:
         if not runs.faults:
             # A far start: the cloud shrunk towards its outermost particle. A covariance must not vanish.
             point = main.particles.lerp(main.particles[domain.margin(main.particles).argmin()], 0.99)
-            for name, particles, split in (("one_point", point, 1), ("half_step", plan.particles, 2)):
+            for name, particles, split in (("tight_cloud", point, 1), ("half_step", plan.particles, 2)):
                 other = start(
                     particles, stream=name, step_size=plan.step_size / split, steps=plan.steps * split
                 )

@@ -25,7 +25,7 @@ Steps = Annotated[Count, Field(ge=4)]
 
 
 class Own(Settings):
-    """Minimises your functional. Two more runs test the answer: from one point, and at half the step."""
+    """Minimises your functional. Two more runs test the answer: from a tight cloud, and at half the step."""
 
     functional: CodeSetting
     """As mine.py:name. It takes float64 particles [N, ...] on the run's device, and returns a scalar."""

@@ -48,13 +48,13 @@ def _own(outcomes: Sequence[Outcome]) -> Summary:
     else:
         claims = list(findings.of_own(runs))
         remedies = (
-            "A run from one point ends elsewhere: raise own.steps, or own.temperature if F has deep wells.",
+            "A run from a tight cloud ends elsewhere: raise own.steps, or own.temperature for deep wells.",
             "Half the step gives another law: lower own.step_size, and raise own.steps to match.",
             f"{runs['on_boundary'].mean():.1%} of them are stuck on the boundary: use own.scheme=stable.",
         )
         faults = [text for text, each in zip(remedies, claims, strict=True) if each.verdict != "holds"]
         stuck = faults[-1:] if claims[-1].verdict != "holds" and runs["scheme"][0] != "stable" else []
-        advice = [*stuck, *faults, "Runs from one point and at half the step agree with them."][0]
+        advice = [*stuck, *faults, "Runs from a tight cloud and at half the step agree with them."][0]
     return Summary(
         f"Your functional ends at F = {runs['value'].mean():.4g}, and tables/particles.csv has the "
         f"particles. {advice}",
