@@ -1,0 +1,127 @@
+"""A trained GFlowNet: it draws objects, and is stored as safetensors with a description in the metadata."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+import torch
+
+from hwbed.core.arguments import require_count
+from hwbed.core.documents import Document
+from hwbed.core.errors import InputError, require_packages
+from hwbed.core.files import unreadable
+from hwbed.core.settings import Count, FormatVersion, Settings, one_of, validate
+from hwbed.methods.ace.environment import Environment, Space, States
+from hwbed.methods.ace.names import BACKWARD_POLICIES
+from hwbed.methods.ace.network import Network
+from hwbed.methods.ace.walks import Walker
+
+_KEY = "hwbed.ace.sampler"
+_DRAWN_AT_ONCE = 4096
+
+
+class _Description(Settings):
+    format_version: FormatVersion
+    hidden: tuple[Count, ...]
+    backward: Annotated[str, one_of("backward policy", *BACKWARD_POLICIES)]
+    actions: Count
+    features: Count
+    start: tuple[int, ...]
+
+
+def usable_device(device: torch.device | str | None) -> torch.device:
+    try:
+        chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f"device must be 'cpu' or a CUDA device; got {device!r}.") from error
+    if chosen.type != "cpu" and not (
+        chosen.type == "cuda" and (chosen.index or 0) < torch.cuda.device_count()
+    ):
+        raise InputError(f"the device {chosen} is not available. Use 'cpu'.")
+    return chosen
+
+
+def _shape(space: Space) -> dict[str, object]:
+    return {"actions": space.stop, "features": space.inputs, "start": tuple(map(int, space.start))}
+
+
+class Sampler:
+    """Comes from `train` or `Sampler.load`."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+
+    @property
+    def log_z(self) -> float:
+        """The learned estimate of log ΣR. It is too low while modes are missed."""
+        return self._network.log_z.item()
+
+    def sample(self, count: int, *, seed: int) -> States:
+        """Return `count` objects, as [count, size]. This evaluates no reward."""
+        require_count("count", count)
+        require_count("seed", seed, least=0)
+        walker, rng = Walker(self._network.space), np.random.default_rng(seed)
+        sizes = [min(_DRAWN_AT_ONCE, count - done) for done in range(0, count, _DRAWN_AT_ONCE)]
+        return np.concatenate([walker.forward(self._network.forward_logits, n, rng).objects for n in sizes])
+
+    def _bytes(self) -> bytes:
+        require_packages("saving a sampler needs safetensors", "safetensors")
+        from safetensors.torch import save
+
+        network = self._network
+        described = {"format_version": 1, "hidden": network.hidden, "backward": network.backward}
+        tensors = {name: value.cpu() for name, value in network.state_dict().items()}
+        return save(tensors, {_KEY: json.dumps(described | _shape(network.space))})
+
+    def save(self, path: str | Path) -> None:
+        """Write the weights, but not the environment. A failure leaves any earlier file as it was."""
+        path = Path(path)
+        partial = path.parent / f".{path.name}.{os.getpid()}.partial"
+        try:
+            partial.write_bytes(self._bytes())
+            partial.replace(path)
+        except OSError as error:
+            if os.path.lexists(partial):
+                partial.unlink()
+            raise InputError(f"cannot write {path}: {error.strerror}.") from error
+
+    @classmethod
+    def load(
+        cls, path: str | Path, environment: Environment, *, device: torch.device | str | None = None
+    ) -> Self:
+        """Give the environment that it was trained on. One with other sizes or another start is refused."""
+        space, where, device = Space(environment), str(path), usable_device(device)
+        described, tensors = _read(Path(path))
+        for name, value in _shape(space).items():
+            if (saved := getattr(described, name)) != value:
+                message = f"it was trained on another environment: its {name} is {saved}, and not {value}."
+                raise InputError(message, where=where)
+        biases = [tensors.get(f"policy.bias_{index}") for index in range(len(described.hidden))]
+        damaged = InputError("its weights do not match its description, or are not finite.", where=where)
+        if tuple(None if bias is None else bias.numel() for bias in biases) != described.hidden:
+            raise damaged
+        network = Network(space, described.hidden, described.backward, np.random.default_rng(0), device)
+        try:
+            network.load_state_dict(tensors)
+        except RuntimeError as error:
+            raise damaged from error
+        if not all(weight.isfinite().all() for weight in network.parameters()):
+            raise damaged
+        return cls(network)
+
+
+def _read(path: Path) -> tuple[_Description, dict[str, torch.Tensor]]:
+    require_packages("loading a sampler needs safetensors", "safetensors")
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "pt") as file:
+            data = json.loads((file.metadata() or {})[_KEY])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not iterable)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise InputError("this is not a saved ACE sampler, or it is cut short.", where=str(path)) from error
+    return validate(_Description, Document(data, {(): str(path)})), tensors

@@ -1,0 +1,120 @@
+"""One iteration of ACE, or of a baseline.
+
+The canonical network draws half of the batch. The explorer draws the rest, with ε-greedy actions, and the
+canonical P_B retraces each of its objects. The canonical loss is w·mean δ² on its own trajectories, plus
+(1 − w)·mean δ² on the retraced ones. Losses use the policies' probabilities, never the ε-mixed ones.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hwbed.core.arguments import require_count, require_number
+from hwbed.core.errors import InputError, require_choice
+from hwbed.methods.ace import explorers
+from hwbed.methods.ace.environment import Floats, Space, States
+from hwbed.methods.ace.names import BACKWARD_POLICIES, METHODS, ONE_NETWORK
+from hwbed.methods.ace.network import Network
+from hwbed.methods.ace.walks import Trajectories, walker_for
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`train` says what each means."""
+
+    method: str
+    backward: str
+    hidden: Sequence[int]
+    learning_rate: float
+    log_z_learning_rate: float
+    alpha: float
+    beta: float
+    epsilon: float
+    novelty_weight: float
+
+    def __post_init__(self) -> None:
+        require_choice("method", self.method, METHODS)
+        require_choice("backward policy", self.backward, BACKWARD_POLICIES)
+        if not isinstance(self.hidden, Sequence):
+            raise InputError(f"hidden must list the layers' widths, as (64, 64); got {self.hidden!r}.")
+        for width in self.hidden:
+            require_count("a hidden width", width)
+        for name in ("learning_rate", "log_z_learning_rate", "alpha", "beta", "epsilon", "novelty_weight"):
+            require_number(name, getattr(self, name), zero=name in ("beta", "epsilon"))
+        if self.epsilon > 1:
+            raise InputError(f"epsilon is a probability, so at most 1; got {self.epsilon!r}.")
+
+
+class Trainer:
+    def __init__(self, space: Space, recipe: Recipe, seed: int, device: torch.device) -> None:
+        self.space, self.recipe, self.walker = space, recipe, walker_for(space)
+        first, second, third, self.rng = np.random.default_rng(seed).spawn(4)
+        self.canonical = Network(space, recipe.hidden, recipe.backward, first, device)
+        self.explorer, self.novelty = None, None
+        if recipe.method not in ONE_NETWORK:
+            self.explorer = Network(space, recipe.hidden, recipe.backward, second, device)
+        networks = [each for each in (self.canonical, self.explorer) if each]
+        weights = [weight for each in networks for weight in each.policy.parameters()]
+        if recipe.method == "novelty":
+            self.novelty = explorers.Novelty(space.inputs, third, device)
+            weights += self.novelty.predictor.parameters()
+        # No loss reaches another network's parameters, so this is one Adam for each.
+        log_z = {"params": [each.log_z for each in networks], "lr": recipe.log_z_learning_rate}
+        self.optimizer = torch.optim.Adam([{"params": weights}, log_z], recipe.learning_rate, fused=True)
+
+    def draw(self, count: int) -> tuple[list[Trajectories], States]:
+        """Return each network's trajectories, and the `count` objects whose rewards `update` needs."""
+        recipe, forward = self.recipe, self.walker.forward
+        if self.explorer is None:
+            epsilon = recipe.epsilon * (recipe.method == "epsilon")
+            drawn = [forward(self.canonical.forward_logits, count, self.rng, epsilon)]
+        else:
+            drawn = [
+                forward(self.canonical.forward_logits, count // 2, self.rng),
+                forward(self.explorer.forward_logits, count - count // 2, self.rng, recipe.epsilon),
+            ]
+        return drawn, np.concatenate([each.objects for each in drawn])
+
+    def update(self, drawn: list[Trajectories], log_rewards: Floats) -> dict[str, Tensor]:
+        """Take a step, and return what the trace shows of it. A loss that is not finite changes nothing."""
+        with torch.enable_grad():
+            total, figures = self.losses(drawn, self.canonical.tensor(log_rewards))
+        if not total.detach().float().isfinite():
+            raise InputError(
+                f"the loss is {total.item():.3g}. Scale `log_reward`, or lower the learning rate."
+            )
+        self.optimizer.zero_grad()
+        torch.autograd.backward(total)
+        self.optimizer.step()
+        return figures
+
+    def losses(self, drawn: list[Trajectories], log_rewards: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        canonical, explorer, recipe = self.canonical, self.explorer, self.recipe
+        if explorer is None:
+            loss = (canonical.log_flow(drawn[0]) - log_rewards).square().mean()
+            return loss, {"loss": loss.detach()}
+        own, explored = drawn
+        half = len(own.objects)
+        retraced = self.walker.backward(canonical.backward_logits, explored.objects, self.rng)
+        residuals = canonical.log_flow(own + retraced) - log_rewards
+        known, target = residuals[half:].detach(), recipe.beta * log_rewards[half:]
+        flagged, weight = torch.zeros_like(known, dtype=torch.bool), known.new_tensor(0.5)
+        distillation = known.new_zeros(())
+        if self.novelty:
+            errors = self.novelty(explorer.tensor(self.space.features(explored.states)))
+            bonus = torch.zeros_like(target).index_add(0, explorer.tensor(explored.owner), errors.double())
+            target = torch.logaddexp(target, (recipe.novelty_weight * bonus.detach()).log())
+            distillation = errors.square().mean()
+        elif recipe.method == "teacher":
+            target = target + explorers.teacher_log_bonus(known)
+        else:
+            weight = explorers.canonical_weight(canonical.log_z, explorer.log_z)
+            if recipe.method == "ace":
+                flagged = explorers.over_allocated(known, recipe.alpha)
+        loss = weight * residuals[:half].square().mean() + (1 - weight) * residuals[half:].square().mean()
+        explorer_loss = explorers.divergent_balance(explorer.log_flow(explored) - target, flagged).mean()
+        figures = {"loss": loss.detach(), "weight": weight, "flagged": flagged.double().mean()}
+        return loss + explorer_loss + distillation, figures | {"explorer_log_z": explorer.log_z.detach()}
