@@ -1,0 +1,93 @@
+"""The `eco-moe` study's claims. Arms are compared seed by seed, on distances from fresh episodes."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from hwbed.core.claims import Claim, claim, claim_above, claim_between
+from hwbed.methods.eco_moe.settings import DEMO_ARMS
+
+_RIVALS = {
+    "single": "a parameter-matched single controller's",
+    "one-expert": "one expert's",
+    "per-robot": "that of a policy per robot, at an equal budget",
+    "no-routing": "that of a mixture with no routing loss",
+    "no-evolution": "the best first-generation body, trained for the whole run",
+}
+_DEMOS = {
+    "demo": "the demo's start and frozen expert",
+    "demo-start": "the demo's start alone",
+    "demo-expert": "the frozen expert alone",
+}
+_NO_GAIN = 0.1
+_STEERED_SEEDS = 5
+
+
+def _lead(runs: pd.DataFrame, measure: str, arm: str, other: str) -> pd.Series:
+    """Return by how much `arm` is above `other`, for each seed that has both."""
+    table = runs.reindex(columns=["repeat", "arm", measure]).pivot(index="repeat", columns="arm")[measure]
+    table = pd.DataFrame(table).reindex(columns=[arm, other])
+    return (table[arm] - table[other]).dropna()
+
+
+def _above(statement: str, samples: pd.Series, bound: float = 0, style: str = "+.2f") -> Iterator[Claim]:
+    if len(samples := samples.dropna()):
+        yield claim_above(statement, samples, bound, style)
+
+
+def of_bandit(returns: pd.Series) -> Claim:
+    measured = f"{returns.min():.3f} (the least; seeds: {len(returns)})"
+    statement = "On the two-species bandit, the mixture nears the best return, 1"
+    return claim(statement, "at least 0.9", measured, holds=returns.min() >= 0.9)
+
+
+def of_evolution(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
+    own = runs[runs["arm"] == "mixture"].reindex(columns=[*runs.columns.union(["first_retried_m"])])
+    last = f"{on} the mixture's last generation walks farther (m) than"
+    yield from _above(f"{last} its first", own["last_m"] - own["first_m"])
+    yield from _above(f"{last} its first under the final controller", own["last_m"] - own["first_retried_m"])
+    gain = _lead(runs, "last_m", "mixture", "no-evolution")
+    yield from _above(f"{last} its first, trained for the whole run", gain)
+    share = own["champion_second_half_m"] / own["champion_m"].where(own["champion_m"] > 0, float("inf"))
+    statement = f"{on} champions walk, and do not just fall forwards: the second half's share of the distance"
+    yield from _above(statement, share, 1 / 3, ".0%")
+
+
+def of_controllers(runs: pd.DataFrame, on: str, *, flat: bool) -> Iterator[Claim]:
+    for rival, name in _RIVALS.items():
+        lead = _lead(runs, "champion_m", "mixture", rival)
+        if flat and rival in ("single", "one-expert") and len(lead):
+            reach = _NO_GAIN * abs(runs.loc[runs["arm"] == rival, "champion_m"].mean())
+            statement = f"{on} the mixture does not help: its champion's lead (m) over {name}"
+            yield claim_between(
+                statement, f"within ±{reach:.2f} ({_NO_GAIN:.0%})", lead, -reach, reach, "+.2f"
+            )
+        else:
+            yield from _above(f"{on} the mixture's champion walks farther (m) than {name}", lead)
+    spread = _lead(runs, "routing_spread", "mixture", "no-routing")
+    yield from _above(f"{on} the routing loss routes different bodies further apart", spread)
+
+
+def of_demo(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
+    for arm in DEMO_ARMS:
+        if not len(nearer := _lead(runs, "from_demo", "mixture", arm)):
+            continue
+        statement, expected = f"{on} the search ends nearer the demo with {_DEMOS[arm]}", "in 4 of 5 seeds"
+        measured = f"in {(nearer > 0).sum()} of {len(nearer)}, by {nearer.mean():+.2f} on average"
+        if len(nearer) < _STEERED_SEEDS:
+            yield Claim("claim", statement, expected, measured, "inconclusive")
+        else:
+            yield claim(statement, expected, measured, holds=(nearer > 0).mean() >= 0.8)
+    statement = f"{on} the frozen expert keeps the search nearer the demo than the start alone does"
+    yield from _above(statement, _lead(runs, "from_demo", "demo-start", "demo"))
+    statement = (
+        f"{on} the demo's start alone gives a champion that walks farther (m) than with the frozen expert"
+    )
+    yield from _above(statement, _lead(runs, "champion_m", "demo-start", "demo"))
+
+
+def of_terrain(runs: pd.DataFrame, terrain: str) -> Iterator[Claim]:
+    on = f"On {terrain} ground,"
+    yield from of_evolution(runs, on)
+    yield from of_controllers(runs, on, flat=terrain == "flat")
+    yield from of_demo(runs, on)

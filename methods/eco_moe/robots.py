@@ -1,0 +1,54 @@
+"""Turns latents into robots by a decoder, and says why any that fails does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hwbed.core.errors import InputError
+from hwbed.methods.eco_moe.bodies import Array, Body, InvalidBody, compile_body, on_ground
+from hwbed.methods.eco_moe.plan import Task
+
+Decoder = Callable[[Array], str | None]
+"""Takes a latent, and returns MJCF as text. It returns None, or raises, if the latent has no body."""
+
+
+@dataclass(frozen=True, eq=False)
+class Robot:
+    latent: Array
+    body: Body | None
+    fault: str = ""
+    """Why it has no body."""
+
+
+def decoded(decoder: Decoder, latent: Array, task: Task) -> Robot:
+    try:
+        mjcf = decoder(latent.copy())
+    except Exception as error:  # One odd latent must not end a long run. It is counted, with its cause.
+        return Robot(latent, None, f"the decoder raised {type(error).__name__}: {error}")
+    if not isinstance(mjcf, str):
+        return Robot(latent, None, f"the decoder returned {type(mjcf).__name__}, not MJCF as text.")
+    try:
+        return Robot(latent, compile_body(on_ground(mjcf, task), task))
+    except InvalidBody as error:
+        return Robot(latent, None, error.message)
+
+
+def require_some_body(robots: list[Robot]) -> list[Robot]:
+    """Return the valid robots."""
+    if not (valid := [robot for robot in robots if robot.body]):
+        raise InputError(f"none of the first latents has a valid body: {robots[0].fault}")
+    return valid
+
+
+def as_latent(values: ArrayLike) -> Array:
+    try:
+        latent = np.array(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a latent is a list of numbers: {error}.") from error
+    if latent.ndim != 1 or not len(latent):
+        raise InputError(f"a latent is one row of numbers; got the shape {latent.shape}.")
+    if not np.isfinite(latent).all():
+        raise InputError("the latent holds NaN or infinity.")
+    return latent
