@@ -1,0 +1,29 @@
+"""The ways of setting the temperature that the study compares."""
+
+from typing import NamedTuple
+
+from hwbed.methods.aes.settings import Learner
+
+FIXED, AUTOMATIC, DEFAULT, TUNED, WINDOWED = ARMS = (
+    "fixed",
+    "automatic",
+    "default AES",
+    "tuned AES",
+    "windowed AES (ours)",
+)
+YARDSTICK = "yardsticks"
+
+
+class Candidate(NamedTuple):
+    arm: str
+    value: float | None = None
+    """A fixed temperature, or κ."""
+
+
+def candidates(learner: Learner) -> list[Candidate]:
+    return [
+        *(Candidate(FIXED, value) for value in learner.fixed_grid),
+        *[Candidate(AUTOMATIC)] * (learner.name != "ppo"),  # PPO has no such tuning.
+        Candidate(DEFAULT, 1.0),
+        *(Candidate(arm, value) for arm in (TUNED, WINDOWED) for value in learner.kappa_grid),
+    ]

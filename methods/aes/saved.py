@@ -1,0 +1,33 @@
+"""The stored form of a scheduler. It is apart so that importing the scheduler needs only numpy."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from hwbed.core.errors import InputError
+from hwbed.core.settings import Count, FormatVersion, NonNegative, Positive, Settings, Whole
+
+
+class Saved(Settings):
+    format_version: FormatVersion
+    kappa: Positive
+    minimum: Positive
+    maximum: Positive
+    quantile: NonNegative
+    smoothing: NonNegative
+    window: Count | None = None
+    updates: Whole
+    at_minimum: Whole
+    at_maximum: Whole
+    smoothed: NonNegative
+    total: NonNegative
+    """The sum of `smoothed` over the window, or over all updates."""
+    recent: tuple[NonNegative, ...]
+    """The window's terms, oldest first."""
+
+    @model_validator(mode="after")
+    def _counts_agree(self) -> Self:
+        held = min(self.window or 0, self.updates)
+        if len(self.recent) != held or max(self.at_minimum, self.at_maximum) > self.updates:
+            raise InputError("this schedule is damaged: its counts disagree with `updates` and `window`.")
+        return self

@@ -1,0 +1,203 @@
+"""Soft Q-learning (Haarnoja, Tang, Abbeel and Levine, 2017), as a Stable-Baselines3 algorithm.
+
+    Q(s, a) ← r + γV(s′),   V(s) = λ log ∫ exp(Q(s, a)/λ) da,   π(a | s) = exp((Q(s, a) − V(s))/λ)
+
+For continuous actions they train a sampler network by Stein variational descent. We make Q a soft maximum
+of a few quadratics in the action instead. One network gives V and π exactly, and π can have several modes.
+"""
+
+import copy
+import math
+from typing import Any, ClassVar
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.preprocessing import get_action_dim
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, create_mlp
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from hwbed.core.arguments import require_count, require_number
+from hwbed.core.errors import InputError
+from hwbed.methods.aes.agents import Scheduled
+from hwbed.methods.aes.boltzmann import Bumps, Table
+from hwbed.methods.aes.scheduler import Scheduler
+
+_LEAST_CURVATURE = 1e-4
+
+
+class SoftQPolicy(BasePolicy):
+    unit: Tensor
+    """What an output of 1 is worth in reward, so that the network's outputs stay small. 0 until it is set."""
+
+    def __init__(
+        self,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        lr_schedule: Schedule,
+        net_arch: tuple[int, ...] = (64, 64),
+        activation_fn: type[nn.Module] = nn.ReLU,
+        bumps: int = 4,
+    ) -> None:
+        require_count("bumps", bumps)
+        super().__init__(observation_space, action_space, squash_output=isinstance(action_space, spaces.Box))
+        self.extractor = (
+            CombinedExtractor(observation_space)
+            if isinstance(observation_space, spaces.Dict)
+            else FlattenExtractor(observation_space)
+        )
+        if isinstance(action_space, spaces.Discrete):
+            outputs = int(action_space.n)
+        else:
+            outputs = bumps * (1 + 2 * get_action_dim(action_space))
+        layers = create_mlp(self.extractor.features_dim, outputs, list(net_arch), activation_fn)
+        self.online = nn.Sequential(*layers)
+        self.target = copy.deepcopy(self.online).requires_grad_(False)
+        self.register_buffer("unit", torch.zeros(()))
+        self.bumps, self.temperature = bumps, 1.0
+        self._shape = {"net_arch": net_arch, "activation_fn": activation_fn, "bumps": bumps}
+        self.weights = list(self.target.parameters()), list(self.online.parameters())
+        self.optimizer = torch.optim.Adam(self.online.parameters(), lr_schedule(1), fused=True)
+
+    def forward(self, observations: PyTorchObs, *, target: bool = False) -> Table | Bumps:
+        outputs = (self.target if target else self.online)(
+            self.extract_features(observations, self.extractor)
+        )
+        unit = float(self.unit) or 1.0
+        if not self.squash_output:
+            return Table(unit * outputs)
+        count = outputs.shape[1] // self.bumps // 2
+        peak, mode, curvature = outputs.view(len(outputs), self.bumps, -1).split([1, count, count], dim=2)
+        curvature = nn.functional.softplus(curvature) + _LEAST_CURVATURE
+        return Bumps(unit * peak[..., 0], mode.tanh(), unit * curvature)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
+        values = self.forward(observation)
+        return values.best() if deterministic else values.sample(self.temperature)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        both = {"observation_space": self.observation_space, "action_space": self.action_space}
+        return {**both, **self._shape, "lr_schedule": self._dummy_schedule}
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.temperature, dtype=torch.float64)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.temperature = float(state)
+
+    def set_training_mode(self, mode: bool) -> None:
+        """No layer has a mode, and SB3 would walk them all at every step."""
+
+
+class SoftQ(Scheduled, OffPolicyAlgorithm):
+    """For `Box` or `Discrete` actions. It takes the arguments of SB3's off-policy algorithms.
+
+    `ent_coef` is a `Scheduler`, the paper's by default, or a number, or "auto" for SAC's tuning towards
+    `target_entropy`. That is −n by default for n continuous actions, and half the greatest for discrete ones.
+    As in the paper's template, errors are measured at the old temperature and the target is made at the new.
+    `policy_kwargs` takes `net_arch`, `activation_fn` and `bumps`, the number of quadratics.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": SoftQPolicy,
+        "MultiInputPolicy": SoftQPolicy,
+    }
+    policy: SoftQPolicy
+
+    def __init__(
+        self,
+        policy: str | type[SoftQPolicy],
+        env: Any,
+        *,
+        ent_coef: Scheduler | float | str | None = None,
+        target_entropy: float | None = None,
+        learning_rate: float | Schedule = 1e-3,
+        batch_size: int = 128,
+        tau: float = 0.02,
+        _init_setup_model: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            batch_size=batch_size,
+            tau=tau,
+            sde_support=False,
+            support_multi_env=True,
+            supported_action_spaces=(spaces.Box, spaces.Discrete),
+            **options,
+        )
+        self.ent_coef, self.target_entropy = Scheduler() if ent_coef is None else ent_coef, target_entropy
+        if _init_setup_model:
+            self._setup_model()
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if isinstance(self.action_space, spaces.Discrete):
+            if self.action_space.start:
+                raise InputError(f"discrete actions must start at 0; got {self.action_space}.")
+            usual = math.log(self.action_space.n) / 2
+        else:
+            usual = -get_action_dim(self.action_space)
+        self.target_entropy = usual if self.target_entropy is None else self.target_entropy
+        self.log_ent_coef = torch.zeros((), device=self.device, requires_grad=True)
+        self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef], self.lr_schedule(1), fused=True)
+        if self.ent_coef != "auto":
+            require_number('ent_coef, unless it is a Scheduler or "auto",', self.ent_coef)
+
+    @property
+    def temperature(self) -> float:
+        if self.scheduler:
+            return self.scheduler.temperature
+        return math.exp(self.log_ent_coef.item()) if self.ent_coef == "auto" else float(self.ent_coef)
+
+    def predict(self, *arguments: Any, **options: Any) -> Any:
+        self.policy.temperature = self.temperature
+        return super().predict(*arguments, **options)
+
+    def train(self, gradient_steps: int, batch_size: int) -> None:
+        assert self.replay_buffer
+        self._update_learning_rate([self.policy.optimizer, self.ent_coef_optimizer])
+        if not self.policy.unit:
+            rewards = self.replay_buffer.sample(1024, env=self._vec_normalize_env).rewards
+            self.policy.unit.fill_(float(rewards.square().mean().sqrt()) or 1.0)
+        for _ in range(gradient_steps):
+            self._update(self.replay_buffer.sample(batch_size, env=self._vec_normalize_env))
+        self._n_updates += gradient_steps
+        self.policy.temperature = self.temperature
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        self.logger.record("train/ent_coef", self.temperature)
+        self._record_schedule()
+
+    def _update(self, batch: Any) -> None:
+        values, later = self.policy(batch.observations), self.policy(batch.next_observations, target=True)
+        discounts = getattr(batch, "discounts", None)  # Only a buffer of n-step returns has them.
+        weights = ((1 - batch.dones) * (self.gamma if discounts is None else discounts))[:, 0]
+
+        def sides(temperature: float) -> tuple[Tensor, Tensor]:
+            target = batch.rewards[:, 0] + weights * later.soft_value(temperature)
+            return values.at(batch.actions, temperature), target
+
+        old = self.temperature
+        taken, target = sides(old)
+        with torch.no_grad():
+            if self.scheduler:
+                self.scheduler.update(target - taken)
+            elif self.ent_coef == "auto":
+                surprise = (values.soft_value(old) - values.at(values.sample(old), old)) / old  # −log π
+                self.log_ent_coef.grad = surprise.mean() - self.target_entropy
+                self.ent_coef_optimizer.step()
+        if self.temperature != old:
+            taken, target = sides(self.temperature)
+        loss = nn.functional.smooth_l1_loss(taken, target, beta=float(self.policy.unit))
+        self.policy.optimizer.zero_grad()
+        (loss / self.policy.unit).backward()  # type: ignore[no-untyped-call]
+        self.policy.optimizer.step()
+        get_ema_multi_avg_fn(1 - self.tau)(*self.policy.weights, None)  # type: ignore[no-untyped-call]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer", "ent_coef_optimizer"], ["log_ent_coef"]

@@ -1,0 +1,147 @@
+"""The `aes` study's answer and tables."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from hwbed.core.claims import Claim, t_interval
+from hwbed.core.study import Outcome, Summary, joined_tables
+from hwbed.methods.aes import findings
+from hwbed.methods.aes.arms import ARMS, AUTOMATIC, DEFAULT, FIXED, TUNED, WINDOWED, YARDSTICK
+from hwbed.methods.aes.measures import after_changes, cross_validated
+from hwbed.methods.aes.settings import LEARNERS, Aes
+
+_MEANS = ["area", "drop", "recovery", "unrecovered", "temperature", "at_minimum", "at_maximum"]
+_MOSTLY = 0.9
+
+
+def _joined(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
+    keyed = ((name, {**o.cell.labels, "repeat": o.repeat}, o.result.tables[name]) for o in outcomes)
+    return joined_tables(keyed)[name]
+
+
+def _runs(trained: Sequence[Outcome], yardsticks: pd.DataFrame, tolerance: float) -> pd.DataFrame:
+    weak = yardsticks[yardsticks["policy"] != "near-optimal"]
+    floors, rows = weak.groupby(["drift", "repeat", "step"])["return"].max(), []
+    for each in trained:
+        drift = each.cell.labels["drift"]
+        row = {**each.cell.labels, "repeat": each.repeat, **each.result.metrics}
+        if drift in (*findings.JUMPING, "steady"):
+            returns = each.result.tables["curves"]["return"].to_numpy()
+            row |= after_changes(returns, floors.xs((drift, each.repeat)).to_numpy(), tolerance)
+        rows.append(row)
+    table = pd.DataFrame(rows).reindex(columns=["drift", "arm", "value", "repeat", *_MEANS])
+    return table.astype({"value": float})
+
+
+def _arm_rows(chosen: pd.DataFrame, yardsticks: pd.DataFrame) -> Iterator[dict[Any, Any]]:
+    played = yardsticks.groupby(["policy", "repeat"], sort=False)["return"].mean().reset_index()
+    every = pd.concat([chosen, played.rename(columns={"policy": "arm", "return": "area"})])
+    for arm, own in every.groupby("arm", sort=False):
+        values = own["value"].value_counts()
+        row = {
+            "arm": arm,
+            "value": ", ".join(f"{v:g}" + f" (×{n})" * (len(values) > 1) for v, n in values.items()),
+        }
+        mean, low, _ = t_interval(own["area"]) if len(own) > 1 else (math.nan,) * 3
+        yield row | {"area": None, "area_margin": mean - low} | own[_MEANS].mean().to_dict()
+
+
+def _warnings(settings: Aes, chosen: pd.DataFrame, against_random: Sequence[Claim]) -> Iterator[str]:
+    learner = settings.learner
+    if any(each.verdict != "holds" for each in against_random):
+        yield "Not every run clearly beats a random policy, so the comparison may mean little."
+    if chosen["repeat"].nunique() == 1:
+        yield "With one seed, tuned values are chosen on the run that is reported. Raise `repeats`."
+    if len(learner.fixed_grid) != len(learner.kappa_grid):
+        yield "learner.temperatures and learner.kappas differ in length, so one side has had more tuning."
+    for arm, key, grid in (
+        (FIXED, "temperatures", learner.fixed_grid),
+        (TUNED, "kappas", learner.kappa_grid),
+        (WINDOWED, "kappas", learner.kappa_grid),
+    ):
+        usual = chosen[chosen["arm"] == arm].groupby("drift", sort=False)["value"].agg(lambda v: v.mode()[0])
+        if ends := [f"{v:g} ({d})" for d, v in usual.items() if v and v in (min(grid), max(grid))]:
+            yield f"For '{arm}' the usual choice is at an end of learner.{key}: {', '.join(ends)}."
+
+
+def _conclusion(settings: Aes, drift: str, chosen: pd.DataFrame, table: pd.DataFrame) -> str:
+    rows = table[table["drift"] == drift].set_index("arm")
+    areas = ", ".join(f"{arm} {area:,.1f}" for arm, area in rows["area"].items())
+    text = (
+        f"{findings.under(drift)} on {settings.task.label}, with {LEARNERS[settings.learner.name]}, the mean "
+        f"returns over training are: {areas}."
+    )
+    for arm, rival in ((TUNED, FIXED), (DEFAULT, AUTOMATIC)):
+        if len(leads := findings.lead(chosen[chosen["drift"] == drift], arm, rival, "area")) > 1:
+            mean, low, high = t_interval(leads)
+            verdict = "beats" if low > 0 else "loses to" if high < 0 else "cannot be told from"
+            gap = f"{mean:+,.1f} ± {high - mean:,.1f}"
+            text += f" {arm[0].upper()}{arm[1:]} {verdict} {findings.NAMES[rival]} ({gap})."
+    if (share := rows["at_maximum"].get(DEFAULT, 0)) > _MOSTLY:
+        text += f" Default AES is at its upper limit in {share:.0%} of updates, so it is in effect fixed."
+    return text
+
+
+def _assumptions(settings: Aes) -> list[str]:
+    return [
+        "Area is the mean return over all checkpoints, with the best action at each step. `area_margin` is "
+        "half of its 95% interval over seeds.",
+        "Drop is the mean return in the quarter of a phase before a change, less the lowest in the quarter "
+        "after. Recovery is the share of training until the return is short of its best level before any "
+        f"change by at most {settings.evaluation.tolerance:.0%} of that level's size. A change with no "
+        "recovery counts as the whole phase, 20%, and `unrecovered` is the share of those. With no drift the "
+        "same moments are measured, to show the noise.",
+        "`value` is the fixed temperature, or κ. Each seed reports the one with the best mean area on the "
+        f"other seeds. Default AES has κ = 1 and the paper's limit, {settings.learner.paper_maximum:g}. "
+        f"Tuned and windowed AES have the limit {settings.learner.tuned_maximum:g}. `at_minimum` and "
+        "`at_maximum` are shares of updates.",
+        "Intervals are over seeds, with no allowance for the number of comparisons.",
+    ]
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.aes import figures
+
+    settings: Aes = outcomes[0].settings
+    played = [each for each in outcomes if each.cell.labels["arm"] == YARDSTICK]
+    ready = {(each.cell.labels["drift"], each.repeat) for each in played}
+    trained = [
+        each
+        for each in outcomes
+        if math.isfinite(each.result.metrics.get("area", math.nan))
+        and (each.cell.labels["drift"], each.repeat) in ready
+    ]
+    if not trained:
+        return Summary("No run finished: see the warnings. tables/curves.csv has what they reached.")
+    yardsticks = _joined(played, "yardsticks").drop(columns=["arm", "value"])
+    runs = _runs(trained, yardsticks, settings.evaluation.tolerance)
+    chosen = pd.concat(cross_validated(own) for _, own in runs.groupby(["drift", "arm"], sort=False))
+    chosen = chosen.sort_values("arm", key=lambda arms: arms.map(ARMS.index), kind="stable")
+    drifts = [drift for drift in settings.drifts if drift in set(runs["drift"])]
+    claims, against_random, rows = list(findings.of_scheduler()), [], []
+    for drift in drifts:
+        own, own_runs, own_yardsticks = (each[each["drift"] == drift] for each in (chosen, runs, yardsticks))
+        floors = [
+            findings.over_yardstick(own_runs, own_yardsticks, drift, p) for p in ("random", "do-nothing")
+        ]
+        against_random.append(floors[0])
+        claims += [*floors, *findings.of_arms(own, drift)]
+        if drift != "steady":
+            claims += findings.of_control(own, chosen[chosen["drift"] == "steady"], drift)
+        rows += [{"drift": drift} | row for row in _arm_rows(own, own_yardsticks)]
+    table = pd.DataFrame(rows)
+    tuning = runs.groupby(["drift", "arm", "value"], sort=False, dropna=False)[_MEANS].mean().reset_index()
+    curves = (
+        _joined(trained, "curves").astype({"value": float}).merge(chosen[["drift", "arm", "value", "repeat"]])
+    )
+    return Summary(
+        _conclusion(settings, drifts[0], chosen, table),
+        claims,
+        [figures.training(curves, yardsticks, drifts), figures.tuning(runs, drifts)],
+        {"arms": table, "tuning": tuning},
+        warnings=list(_warnings(settings, chosen, against_random)),
+        assumptions=_assumptions(settings),
+    )
