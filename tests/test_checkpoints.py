@@ -247,11 +247,13 @@ def test_memory_follows_the_largest_tensor_not_the_checkpoint():
     one_layer()  # Compiling takes memory too.
     weight = torch.from_numpy(spread(0, (512, 1024)))
     source = saved({f"{n}.q_proj.weight": weight.clone() for n in range(32)} | {"1.k_proj.weight": weight})
-    tracemalloc.start()
-    emu.quantize_checkpoint(source, "mixfp4", "large")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert weight.nbytes < peak < 4 * weight.nbytes
+    peaks = []
+    for out in ("first", "second"):  # One-off growth in the interpreter's own tables can take megabytes.
+        tracemalloc.start()
+        emu.quantize_checkpoint(source, "mixfp4", out)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert weight.nbytes < min(peaks) < 4 * weight.nbytes
 
 
 def test_every_truncation_is_an_error_that_names_the_place():
