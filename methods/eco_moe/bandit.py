@@ -20,7 +20,7 @@ _ROBOTS, _PULLS, _ROUNDS = 16, 16, 50
 _PLAN = Training(width=8, learning_rate=0.03, updates=2, batch=_PULLS, routing_weight=0.01)
 
 
-def bandit_return(experts: int, streams: Streams, rounds: int = _ROUNDS) -> float:
+def bandit_return(experts: int, streams: Streams, rounds: int) -> float:
     """Train by the robots' own PPO, and return the exact expected reward."""
     rng, signs = streams.batches, np.resize([1.0, -1.0], _ROBOTS)
     latents = np.column_stack([signs * streams.search.uniform(0.5, 1.5, _ROBOTS), rng.normal(size=_ROBOTS)])
@@ -50,6 +50,6 @@ class Bandit:
         seed = seed_of(context, "bandit")
         blind = bandit_return(1, Streams(seed, context.device), rounds=5)
         return Result(
-            {"bandit_return": bandit_return(4, Streams(seed, context.device))},
+            {"bandit_return": bandit_return(4, Streams(seed, context.device), _ROUNDS)},
             checks={"On the two-species bandit, one expert that is blind to z earns 0": abs(blind) < 1e-6},
         )

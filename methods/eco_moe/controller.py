@@ -107,8 +107,9 @@ Policy = Mixture | PerRobot
 def routing_loss(gates: Tensor, latents: Tensor) -> Tensor:
     """−mean over pairs of (dᵢⱼ / mean d) ‖wᵢ − wⱼ‖, with dᵢⱼ = ‖zᵢ − zⱼ‖. It lies in [−√2, 0]."""
     first, second = torch.triu_indices(len(gates), len(gates), 1, device=gates.device)
-    apart = (latents[first] - latents[second]).norm(dim=1)
-    return -(apart * (gates[first] - gates[second]).norm(dim=1)).sum() / apart.sum().clamp_min(1e-12)
+    apart: Tensor = (latents[first] - latents[second]).norm(dim=1)
+    routed: Tensor = (gates[first] - gates[second]).norm(dim=1)
+    return -(apart * routed).sum() / apart.sum().clamp_min(1e-12)
 
 
 def matched_width(experts: int, width: int, dimension: int) -> int:

@@ -44,7 +44,7 @@ class Demo:
             raise InputError("this controller takes the latent as an input, so it cannot be an expert.")
 
     def frozen(self) -> Networks | None:
-        return self.expert and self.expert.controller.expert(int(self.expert.routing().argmax()))
+        return self.expert.controller.expert(int(self.expert.routing().argmax())) if self.expert else None
 
 
 def shaped(fitness: Array, frozen_weight: Array, bonus: float) -> Array:

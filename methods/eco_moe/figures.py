@@ -27,7 +27,7 @@ def _draw(axes: Axes, strokes: pd.DataFrame, x: float = 0, z: float = 0) -> None
     start, end = (strokes[[f"x{i}", f"z{i}"]].to_numpy() @ [1, 1j] + x + 1j * z for i in (0, 1))
     caps = strokes["radius"].to_numpy()[:, None] * np.exp(1j * (np.angle(end - start)[:, None] + _HALF_TURN))
     outlines = np.hstack([end[:, None] + caps, start[:, None] - caps])
-    colours = [_PARTS[part] for part in strokes["part"]]
+    colours = [_PARTS[part] for part in strokes["piece"]]
     shapes = list(np.stack([outlines.real, outlines.imag], -1))
     axes.add_collection(PolyCollection(shapes, facecolors=colours, edgecolors="white", lw=0.3, alpha=0.9))
 
@@ -66,16 +66,16 @@ def gait(strokes: pd.DataFrame) -> Chart:
     walks = [_first(own, "arm", "repeat") for _, own in strokes.groupby("terrain")]
     figure, grid = plotting.panels(2 * len(walks), 1, width=8, height=1.3)
     for walk, (whole, close) in zip(walks, grid.reshape(-1, 2), strict=True):
-        robot = walk[walk["part"] != "ground"]
+        robot = walk[walk["piece"] != "ground"]
         (left, right), times = _extent(robot, "x"), robot.query("view == 'walk'")["time_s"].unique()
         _draw(whole, walk[walk["view"] == "walk"], -left)
         whole.set(xlim=(-0.2, right - left + 0.2), xlabel="Metres")
-        whole.set_title(f"On {walk['terrain'].iloc[0]} ground, every {times[1]:g} s", loc="left")
+        whole.set_title(f"On {walk['terrain'].iloc[0]!s} ground, every {times[1]:g} s", loc="left")
         stride = dict(list(robot[robot["view"] == "stride"].groupby("time_s")))
         width = 1.05 * max(np.ptp(_extent(frame, "x")) for frame in stride.values())
         for place, frame in enumerate(stride.values()):
             _draw(close, frame, place * width - float(np.mean(_extent(frame, "x"))))
-        close.set_xticks(width * np.arange(len(stride)), [f"{time} s" for time in stride])
+        close.set_xticks(width * np.arange(len(stride)), [f"{time!s} s" for time in stride])
         close.set_xlim(-0.6 * width, (len(stride) - 0.4) * width)
         for axes in (whole, close):
             axes.set(aspect="equal", ylim=(0, 1.1 * _extent(robot, "z")[1]), yticks=[])
@@ -89,7 +89,8 @@ def _curves(axes: Axes, robots: pd.DataFrame, measure: str, arms: list[str]) -> 
     """Plot each arm's mean over new designs and seeds, against the share of its budget."""
     for arm, own in robots[~robots["elite"]].groupby("arm", sort=False):
         if (means := own.groupby("generation")[measure].mean()).any():
-            style = plotting.line_style(arms.index(str(arm))) | {"linewidth": 1.4, "markersize": 3.5}
+            style = plotting.line_style(arms.index(str(arm)))
+            style.update(linewidth=1.4, markersize=3.5)
             axes.plot((means.index + 1) / len(means), means, label=arm, **style)
     axes.set(xlabel="Share of the episodes spent", xlim=(0, 1.03))
 

@@ -25,8 +25,8 @@ _STEERED_SEEDS = 5
 
 def _lead(runs: pd.DataFrame, measure: str, arm: str, other: str) -> pd.Series:
     """Return by how much `arm` is above `other`, for each seed that has both."""
-    table = runs.reindex(columns=["repeat", "arm", measure]).pivot(index="repeat", columns="arm")[measure]
-    table = pd.DataFrame(table).reindex(columns=[arm, other])
+    table = runs.reindex(columns=["repeat", "arm", measure])
+    table = table.pivot(index="repeat", columns="arm", values=measure).reindex(columns=[arm, other])
     return (table[arm] - table[other]).dropna()
 
 

@@ -117,7 +117,9 @@ class EcoMoe(Workload):
         return any(arm in chosen for chosen in self.arms.values() for arm in arms)
 
     def task_on(self, terrain: str) -> Task:
-        return Task(**self.task.model_dump() | ({"bump_height_m": 0.0} if terrain == "flat" else {}))
+        return Task.model_validate(
+            self.task.model_dump() | ({"bump_height_m": 0.0} if terrain == "flat" else {})
+        )
 
     def search_of(self, arm: str) -> Search:
         """Give the arms that walk fewer robots more rounds, so that none has fewer episodes."""

@@ -22,12 +22,12 @@ def sketch(body: Body, qpos: Array | None = None) -> pd.DataFrame:
     reach = turns[geoms, :, halves.argmax(1)] * (halves.max(1) - radius)[:, None]
     ends = np.hstack([(centres - reach)[:, ::2], (centres + reach)[:, ::2]])
     own = model.body_rootid[model.geom_bodyid] == body.root
-    strokes = pd.DataFrame(ends, columns=["x0", "z0", "x1", "z1"]).assign(
-        radius=radius, part=np.select([model.geom_bodyid == body.root, own], ["root", "limb"], "ground")
+    strokes: pd.DataFrame = pd.DataFrame(ends, columns=["x0", "z0", "x1", "z1"]).assign(
+        radius=radius, piece=np.select([model.geom_bodyid == body.root, own], ["root", "limb"], "ground")
     )
     if qpos is None:
-        strokes = strokes[own].copy()
+        strokes = strokes.query("piece != 'ground'").copy()
         strokes[["x0", "x1"]] -= data.xpos[body.root, 0]
         strokes[["z0", "z1"]] -= (strokes[["z0", "z1"]].min(axis=1) - strokes["radius"]).min()
         return strokes.round(3)
-    return strokes[model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE.value].round(3)
+    return strokes.drop(index=np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE.value)).round(3)

@@ -107,7 +107,7 @@ def _gait(champion: Champion, qpos: np.ndarray) -> pd.DataFrame:
         ],
         ignore_index=True,
     )
-    return frames[(frames["part"] != "ground") | (frames["time_s"] == 0)]
+    return frames[(frames["piece"] != "ground") | (frames["time_s"] == 0)]
 
 
 def _bodies(run: Evolution, decoder: Decoder, task: Task, demo: Demo | None) -> pd.DataFrame:
