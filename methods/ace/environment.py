@@ -60,7 +60,7 @@ def shown(state: States) -> str:
 def _array(value: Any) -> NDArray[Any]:
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu()
-        return (value.double() if value.is_floating_point() else value).numpy()
+        value = (value.double() if value.is_floating_point() else value).numpy()
     return np.asarray(value)
 
 
@@ -184,7 +184,8 @@ class Space:
         return set(names) - {None}
 
     def endless(self, state: States, direction: str) -> InputError:
+        cause = "Bound the objects' size" if direction == "forward" else "Allow only real parents"
         return InputError(
             f"a {direction} trajectory has not ended after {self.max_steps:,} steps, at {shown(state)}. "
-            "Bound the objects' size in the masks, or raise the environment's `max_steps`."
+            f"{cause} in `{direction}_mask`, or raise the environment's `max_steps`."
         )

@@ -71,7 +71,7 @@ class Hypergrid:
         return logs
 
     def modes(self, states: States) -> list[Hashable]:
-        corners, peaks = (states >= self.side / 2).tolist(), self._peak[states].all(1)
+        corners, peaks = (states >= self.side / 2).tolist(), np.asarray(self._peak[states].all(1))
         return [tuple(corner) if peak else None for corner, peak in zip(corners, peaks, strict=True)]
 
 
@@ -79,7 +79,7 @@ class BitSequences:
     """Fills a string of bits a word at a time, in any order, so an object has a parent for each word.
 
     `targets` is [modes, bits], of 0 and 1. With d the Hamming distance to the nearest, log R is
-    `sharpness`·(`radius` − d). An object within `radius` bits of a target has found that mode. A state
+    `sharpness`·(bits − d). An object within `radius` bits of a target has found that mode. A state
     holds each word's value, or −1.
     """
 
@@ -126,7 +126,7 @@ class BitSequences:
         return distances
 
     def log_reward(self, states: States) -> Floats:
-        logs: Floats = self.sharpness * (self.radius - self._distances(states).min(1))
+        logs: Floats = self.sharpness * (self.targets.shape[1] - self._distances(states).min(1))
         return logs
 
     def modes(self, states: States) -> list[Hashable]:
@@ -137,7 +137,7 @@ class Knapsack:
     """Adds items in any order, and stops when no more fit. A state marks the items that are in.
 
     `profits` is a value for each item, or a matrix P, which makes a packing x worth xᵀPx. log R is
-    `sharpness`·(worth − `goal`), and each packing that is worth `goal` or more is a mode.
+    `sharpness`·worth, and each packing that is worth `goal` or more is a mode.
     """
 
     def __init__(
@@ -181,7 +181,7 @@ class Knapsack:
         return np.column_stack([states, states @ self.weights / self.capacity])
 
     def log_reward(self, states: States) -> Floats:
-        return self.sharpness * (self.worth(states) - self.goal)
+        return self.sharpness * self.worth(states)
 
     def modes(self, states: States) -> list[Hashable]:
         good = self.worth(states) >= self.goal

@@ -13,6 +13,10 @@ from hwbed.methods.ace.walks import probabilities
 _REWARDS_AT_ONCE = 4096
 
 
+class TooManyStates(InputError):
+    pass
+
+
 class Exact:
     """Lists every object and evaluates its reward, once. More than `max_states` states are refused first."""
 
@@ -20,7 +24,9 @@ class Exact:
         require_count("max_states", max_states)
         space = Space(environment)
         if (graph := enumerate_states(space, max_states)) is None:
-            raise InputError(f"there are more than {max_states:,} states. Raise max_states, or count modes.")
+            raise TooManyStates(
+                f"there are more than {max_states:,} states. Raise max_states, or count modes."
+            )
         self._graph, self._finished = graph, graph.forward_mask[:, -1]
         self.objects: States = graph.states[self._finished]
         batches = np.array_split(self.objects, -(-len(self.objects) // _REWARDS_AT_ONCE))

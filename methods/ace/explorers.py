@@ -42,6 +42,11 @@ def teacher_log_bonus(canonical: Tensor) -> Tensor:
     return torch.log(_TEACHER_FLOOR + (1 + _TEACHER_EMPHASIS * (canonical < 0)) * canonical.square())
 
 
+def with_novelty(log_rewards: Tensor, bonus: Tensor) -> Tensor:
+    """Add a bonus to rewards, in units of their mean over the batch, so that their scale does not matter."""
+    return torch.logaddexp(log_rewards, bonus.log() + log_rewards.logsumexp(0) - math.log(len(log_rewards)))
+
+
 class Novelty(nn.Module):
     """Random network distillation: a state is as novel as a fixed random network is badly predicted there.
 

@@ -3,8 +3,17 @@
 import numpy as np
 
 from hwbed.methods.ace.environments import Knapsack
+from hwbed.methods.ace.names import BYTES
 
 _GREEDY_STARTS = 2000
+
+
+def random_targets(bits: int, count: int, rng: np.random.Generator) -> list[list[int]]:
+    """Return distinct strings made of five bytes, as in Malkin et al., so that one mode hints at others."""
+    targets: dict[str, None] = {}
+    while len(targets) < count:
+        targets["".join(rng.choice(BYTES, bits // 8))] = None
+    return [[int(bit) for bit in target] for target in targets]
 
 
 def greedy_worth(knapsack: Knapsack, rng: np.random.Generator) -> float:

@@ -3,6 +3,7 @@
 METHODS = {
     "ace": "ACE",
     "tempered": "the tempered explorer",
+    "ace-even": "ACE at w = ½",
     "teacher": "Adaptive Teachers",
     "novelty": "the novelty bonus",
     "epsilon": "ε-greedy TB",
@@ -10,3 +11,7 @@ METHODS = {
 }
 ONE_NETWORK = ("epsilon", "tb")
 BACKWARD_POLICIES = ("uniform", "learned")
+BYTES = ("00000000", "11111111", "11110000", "00001111", "00111100")
+PLACES = {"own": "your environment", "grid": "the grid", "bits": "bit sequences", "knapsack": "the knapsack"}
+DRAWS = 2000
+BEST_OBJECTS = 100

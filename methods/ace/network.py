@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, linear
 
 from hwbed.core.errors import InputError
-from hwbed.methods.ace.environment import Space, shown
+from hwbed.methods.ace.environment import Indices, Mask, Space, shown
 from hwbed.methods.ace.walks import Logits, Trajectories
 
 
@@ -80,23 +80,27 @@ class Network(nn.Module):
             return None
         return lambda features: self._logits(features)[:, self.space.stop + 1 :]
 
-    def _log_chances(self, logits: Tensor, mask: NDArray[Any], actions: NDArray[Any]) -> Tensor:
+    def _log_chances(self, logits: Tensor, mask: Mask, places: Indices, actions: Indices) -> Tensor:
         chances = torch.where(self.tensor(mask), logits, -math.inf).log_softmax(1)
-        return chances.gather(1, self.tensor(actions[:, None]))[:, 0]
+        return chances.flatten().index_select(0, self.tensor(places * mask.shape[1] + actions))
 
     def log_flow(self, walks: Trajectories) -> Tensor:
         """Return log Z + log P_F(τ) − log P_B(τ | x) for each trajectory. Less log R(x), it is δ."""
-        space, split = self.space, self.space.stop + 1
-        logits = self.policy(self.tensor(space.features(walks.states)))
-        steps = self._log_chances(logits[:, :split], space.forward_mask(walks.states).copy(), walks.taken)
-        # The start gets one made-up parent, whose probability is 1.
-        parents, arrived = space.backward_mask(walks.states).copy(), walks.arrived.clip(0)
-        parents[walks.arrived < 0, 0] = True
-        if not (known := parents[np.arange(len(arrived)), arrived]).all():
-            state, action = shown(walks.states[~known][0]), arrived[~known][0]
-            raise InputError(f"action {action} led to {state}, but `backward_mask` forbids it there.")
+        space, (states, places), arrived = self.space, walks.distinct(), walks.arrived.clip(0)
+        allowed, parents = space.forward_mask(states).copy(), space.backward_mask(states).copy()
+        parents[places[walks.arrived < 0], 0] = True  # The start gets one made-up parent, of probability 1.
+        for name, known in (
+            ("forward", allowed[places, walks.taken]),
+            ("backward", parents[places, arrived]),
+        ):
+            if not known.all():
+                state = shown(walks.states[~known][0])
+                raise InputError(f"`{name}_mask` at {state} forbids a step that the other mask allows.")
+        logits = self.policy(self.tensor(space.features(states)))
         if self.backward == "learned":
-            steps = steps - self._log_chances(logits[:, split:], parents, arrived)
+            logits, backward = logits.split([space.stop + 1, space.stop], 1)
+            back = self._log_chances(backward, parents, places, arrived)
         else:
-            steps = steps + self.tensor(np.log(parents.sum(1)))
-        return self.log_z.expand(len(walks.objects)).index_add(0, self.tensor(walks.owner), steps.double())
+            back = self.tensor(-np.log(parents.sum(1))[places])
+        steps = self._log_chances(logits, allowed, places, walks.taken).double() - back
+        return self.log_z.expand(len(walks.objects)).index_add(0, self.tensor(walks.owner), steps)

@@ -7,6 +7,7 @@ canonical P_B retraces each of its objects. The canonical loss is w·mean δ² o
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -62,8 +63,11 @@ class Trainer:
             self.novelty = explorers.Novelty(space.inputs, third, device)
             weights += self.novelty.predictor.parameters()
         # No loss reaches another network's parameters, so this is one Adam for each.
-        log_z = {"params": [each.log_z for each in networks], "lr": recipe.log_z_learning_rate}
-        self.optimizer = torch.optim.Adam([{"params": weights}, log_z], recipe.learning_rate, fused=True)
+        groups: list[dict[str, Any]] = [
+            {"params": weights, "lr": recipe.learning_rate},
+            {"params": [each.log_z for each in networks], "lr": recipe.log_z_learning_rate},
+        ]
+        self.optimizer = torch.optim.Adam(groups, fused=True)
 
     def draw(self, count: int) -> tuple[list[Trajectories], States]:
         """Return each network's trajectories, and the `count` objects whose rewards `update` needs."""
@@ -78,10 +82,22 @@ class Trainer:
             ]
         return drawn, np.concatenate([each.objects for each in drawn])
 
+    def _start_log_z(self, drawn: list[Trajectories], log_rewards: Tensor) -> None:
+        """Fit each log Z to the first batch. From 0, a log reward near −500 would take 5,000 steps."""
+        shares = torch.split(log_rewards, [len(walks.objects) for walks in drawn])
+        networks = (self.canonical, 1), (self.explorer, self.recipe.beta)
+        with torch.no_grad():
+            for (network, power), walks, share in zip(networks, drawn, shares, strict=False):
+                assert network
+                network.log_z.sub_((network.log_flow(walks) - power * share).mean())
+
     def update(self, drawn: list[Trajectories], log_rewards: Floats) -> dict[str, Tensor]:
         """Take a step, and return what the trace shows of it. A loss that is not finite changes nothing."""
+        rewards = self.canonical.tensor(log_rewards)
+        if not self.optimizer.state:
+            self._start_log_z(drawn, rewards)
         with torch.enable_grad():
-            total, figures = self.losses(drawn, self.canonical.tensor(log_rewards))
+            total, figures = self.losses(drawn, rewards)
         if not total.detach().float().isfinite():
             raise InputError(
                 f"the loss is {total.item():.3g}. Scale `log_reward`, or lower the learning rate."
@@ -106,14 +122,14 @@ class Trainer:
         if self.novelty:
             errors = self.novelty(explorer.tensor(self.space.features(explored.states)))
             bonus = torch.zeros_like(target).index_add(0, explorer.tensor(explored.owner), errors.double())
-            target = torch.logaddexp(target, (recipe.novelty_weight * bonus.detach()).log())
+            target = explorers.with_novelty(target, recipe.novelty_weight * bonus.detach())
             distillation = errors.square().mean()
         elif recipe.method == "teacher":
             target = target + explorers.teacher_log_bonus(known)
-        else:
+        elif recipe.method != "tempered":
+            flagged = explorers.over_allocated(known, recipe.alpha)
+        if recipe.method in ("ace", "tempered"):
             weight = explorers.canonical_weight(canonical.log_z, explorer.log_z)
-            if recipe.method == "ace":
-                flagged = explorers.over_allocated(known, recipe.alpha)
         loss = weight * residuals[:half].square().mean() + (1 - weight) * residuals[half:].square().mean()
         explorer_loss = explorers.divergent_balance(explorer.log_flow(explored) - target, flagged).mean()
         figures = {"loss": loss.detach(), "weight": weight, "flagged": flagged.double().mean()}

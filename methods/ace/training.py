@@ -93,7 +93,7 @@ def train(
     alpha: float = 0.3,
     beta: float = 0.25,
     epsilon: float = 0.05,
-    novelty_weight: float = 0.1,
+    novelty_weight: float = 0.01,
     device: torch.device | str | None = None,
     check: bool = True,
     trace_every: int = 25,
@@ -109,6 +109,7 @@ def train(
     |---|---|
     | ace | Its own samples, and an explorer's that seeks R^`beta` only where Z·P(x) < `alpha`·R(x) |
     | tempered | The same, with an explorer that seeks R^`beta` everywhere |
+    | ace-even | As ace, with both halves weighted alike, so that the scale of R does not matter. Ours |
     | teacher | The explorer seeks R^`beta` times the sampler's loss |
     | novelty | The explorer seeks R^`beta` plus `novelty_weight` times its trajectory's novelty |
     | epsilon | Its own samples, with each action uniform with probability `epsilon`, as explorers' are |

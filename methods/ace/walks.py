@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from hwbed.methods.ace.environment import Floats, Indices, Mask, Space, States
@@ -34,6 +35,15 @@ class Trajectories:
     """The trajectory's number."""
     objects: States
     """Where each trajectory ends."""
+    numbers: Indices | None = None
+    """Each state's place in the graph, if there is one."""
+
+    def distinct(self) -> tuple[States, Indices]:
+        """Return the states without their known repeats, and each row's place among them."""
+        if self.numbers is None:
+            return self.states, np.arange(len(self.states))
+        _, first, places = np.unique(self.numbers, return_index=True, return_inverse=True)
+        return self.states[first], places
 
     def __add__(self, other: Self) -> "Trajectories":
         return Trajectories(
@@ -42,14 +52,13 @@ class Trajectories:
             np.concatenate([self.arrived, other.arrived]),
             np.concatenate([self.owner, other.owner + len(self.objects)]),
             np.concatenate([self.objects, other.objects]),
+            None if self.numbers is None or other.numbers is None else np.append(self.numbers, other.numbers),
         )
 
 
 def probabilities(logits: NDArray[Any], mask: Mask) -> Floats:
     """Return the softmax over allowed actions. Every row must have one."""
-    weights = np.where(mask, logits.astype(np.float64), -np.inf)
-    weights = np.exp(weights - weights.max(1, keepdims=True))
-    shares: Floats = weights / weights.sum(1, keepdims=True)
+    shares: Floats = torch.from_numpy(np.where(mask, logits, -np.inf)).softmax(1, torch.float64).numpy()
     return shares
 
 
@@ -127,7 +136,7 @@ class TableWalker(Walker):
     def _trajectories(self, rows: list[int]) -> Trajectories:
         numbers, taken, arrived, owner = np.array(rows).reshape(-1, 4).T.copy()
         states = self.graph.states[numbers]
-        return Trajectories(states, taken, arrived, owner, states[taken == self.space.stop])
+        return Trajectories(states, taken, arrived, owner, states[taken == self.space.stop], numbers)
 
     def forward(
         self, logits: Logits | None, count: int, rng: np.random.Generator, epsilon: float = 0

@@ -1,0 +1,36 @@
+"""Turns the `ace` study's settings into cells. A faulty environment is refused before any runs."""
+
+from collections.abc import Callable
+
+from hwbed.core.errors import about, require_packages
+from hwbed.core.study import Cell, Context
+from hwbed.methods.ace.settings import Ace
+from hwbed.methods.ace.summary import summarize
+from hwbed.methods.workloads.study import workload_study
+
+
+def cells(settings: Ace) -> list[Cell]:
+    require_packages("ace needs more packages", "torch", *["safetensors"] * ("own" in settings.chosen))
+    from hwbed.methods.ace import work
+
+    made = []
+    for part in settings.chosen:
+        plan = getattr(settings, part)
+        with about(part):
+            exact = work.checked_target(plan)
+        made += [
+            Cell(work.Trained(plan, name, exact), {"part": part, "method": name}) for name in plan.methods
+        ]
+    return made
+
+
+def steps(settings: Ace, context: Context) -> dict[str, Callable[[], object]]:
+    from hwbed.methods.ace.work import one_step
+
+    return {
+        f"ACE iteration, {part}": one_step(getattr(settings, part), "ace", context)
+        for part in settings.chosen
+    }
+
+
+STUDY = workload_study(settings=Ace, cells=cells, summarize=summarize, steps=steps)
