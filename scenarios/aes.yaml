@@ -1,6 +1,6 @@
 # Adaptive entropy scheduling against fixed and automatic temperatures: deep soft Q-learning on the multi-goal
 # task, under abrupt drift and with none. `hwbed show aes` lists the settings. For another environment:
-#   --set learner=ppo --set "task={name: CartPole-v1, parameter: length, steps: 50000}"
+#   --set learner=ppo --set "task={name: CartPole-v1, parameter: force_mag, steps: 50000}"
 #   --set learner=sac --set "task={name: mine.py:MyEnv, hook: mine.py:drift}"
 study: aes
 seed: 0

@@ -8,7 +8,7 @@ import hwbed
 from hwbed.core.documents import read_yaml
 from hwbed.core.study import Context
 from hwbed.methods.aes import arms, findings, study, work
-from hwbed.methods.aes.measures import after_changes, cross_validated
+from hwbed.methods.aes.measures import after_changes, at_best_value
 from hwbed.methods.aes.settings import Aes
 
 TINY = {
@@ -82,14 +82,13 @@ def test_a_run_that_learned_nothing_does_not_recover():
     assert after_changes(flat, flat - 1, 0.1) == {"drop": 0, "recovery": 0, "unrecovered": 0}
 
 
-def test_a_value_is_not_chosen_for_its_own_luck():
+def test_the_held_out_area_exposes_a_value_that_won_by_luck():
     areas = {1.0: [5, 5, 5], 2.0: [99, 0, 0]}
     rows = [(value, repeat, area) for value, each in areas.items() for repeat, area in enumerate(each)]
-    assert cross_validated(pd.DataFrame(rows, columns=["value", "repeat", "area"]))["area"].tolist() == [
-        5,
-        0,
-        0,
-    ]
+    kept = at_best_value(pd.DataFrame(rows, columns=["value", "repeat", "area"]))
+    assert (kept["area"].tolist(), kept["held_out_area"].tolist()) == ([99, 0, 0], [5, 0, 0])
+    untuned = at_best_value(pd.DataFrame({"value": np.nan, "repeat": [0, 1], "area": [1, 2]}))
+    assert untuned["held_out_area"].tolist() == [1, 2]
 
 
 def test_claims_have_the_right_sign_and_the_control_discounts_a_steady_gain():

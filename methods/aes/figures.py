@@ -8,7 +8,6 @@ import pandas as pd
 from hwbed.core import plotting
 from hwbed.core.study import Chart
 from hwbed.methods.aes.arms import ARMS
-from hwbed.methods.aes.findings import JUMPING
 from hwbed.methods.aes.patterns import PHASES
 
 _YARDSTICKS = {"near-optimal": "-", "do-nothing": "--", "random": ":"}
@@ -23,19 +22,22 @@ def _arms(table: pd.DataFrame, *, markers: bool) -> Iterator[tuple[pd.DataFrame,
 def training(curves: pd.DataFrame, yardsticks: pd.DataFrame, drifts: Sequence[str]) -> Chart:
     figure, grid = plotting.panels(len(drifts), 3, width=3.3, height=2.4, sharex=True)
     end = curves["step"].max()
+    start = 0.8 * end / PHASES
     for (whole, close, temperature), drift in zip(grid, drifts, strict=True):
         own = curves[curves["drift"] == drift]
         for rows, style in _arms(own, markers=False):
             means = rows.groupby("step")[["return", "temperature"]].mean()
             whole.plot(means["return"], **style)
-            close.plot(means["return"][means.index > 0.7 * end / PHASES], **style)
+            close.plot(means["return"][means.index > start], **style)
             temperature.plot(means["temperature"], **style)
         for policy, rows in yardsticks[yardsticks["drift"] == drift].groupby("policy", sort=False):
             played = rows.groupby("step")["return"].mean()
-            for axes in (whole, close) if policy == "near-optimal" else (whole,):
-                axes.plot(played, color="#555555", lw=0.9, ls=_YARDSTICKS[str(policy)], label=policy)
+            style = {"color": "#555555", "linewidth": 0.9, "linestyle": _YARDSTICKS[str(policy)]}
+            whole.plot(played, label=policy, **style)
+            if policy == "near-optimal":
+                close.plot(played[played.index > start], **style)
         whole.set_title(f"Return, {drift}")
-        close.set_title("Close up, from the first change" if drift in JUMPING else "Close up")
+        close.set_title("Close up, without the start")
         temperature.set(title="Temperature", ylim=(0, None))
         for axes in (whole, close, temperature):
             axes.set_xticks([end * phase / PHASES for phase in range(PHASES + 1)])
@@ -43,7 +45,9 @@ def training(curves: pd.DataFrame, yardsticks: pd.DataFrame, drifts: Sequence[st
     for axes in grid[-1]:
         axes.set_xlabel(f"Share of {end:,.0f} steps")
     plotting.legend_above(figure, 4)
-    caption = "Means over seeds, each at its chosen value. Abrupt and mixed drift jump at the grid lines."
+    caption = (
+        "Means over seeds, with each arm at its best value. Abrupt and mixed drift jump at the grid lines."
+    )
     return Chart("training", caption, figure)
 
 

@@ -39,14 +39,18 @@ def after_changes(returns: Curve, floor: Curve, tolerance: float) -> dict[str, f
     return dict(zip(("drop", "recovery", "unrecovered"), np.mean(rows, axis=0).tolist(), strict=True))
 
 
-def cross_validated(runs: pd.DataFrame) -> pd.DataFrame:
-    """Of one arm's runs, keep for each seed the value with the best mean area on the other seeds.
+def _best(runs: pd.DataFrame) -> object:
+    return runs.groupby("value", dropna=False)["area"].mean().idxmax()
 
-    So no run is chosen for its own luck. A single seed has to choose for itself.
+
+def at_best_value(runs: pd.DataFrame) -> pd.DataFrame:
+    """Of one arm's runs, keep those at the value with the best mean area.
+
+    Hindsight flatters that area. `held_out_area` has none: each seed takes the other seeds' best value.
     """
-    kept = []
+    held_out = {}
     for repeat, own in runs.groupby("repeat"):
-        others = runs[(runs["repeat"] != repeat) & runs["value"].isin(own["value"])]
-        areas = (others if len(others) else own).groupby("value")["area"].mean()
-        kept.append(own[own["value"] == areas.idxmax()] if len(areas) else own)
-    return pd.concat(kept)
+        if len(others := runs[runs["repeat"] != repeat]):
+            held_out[repeat] = own[own["value"].isin([_best(others)])]["area"].mean()
+    kept = runs[runs["value"].isin([_best(runs)])]
+    return kept.assign(held_out_area=kept["repeat"].map(held_out).astype(float))

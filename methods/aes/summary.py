@@ -10,10 +10,10 @@ from hwbed.core.claims import Claim, t_interval
 from hwbed.core.study import Outcome, Summary, joined_tables
 from hwbed.methods.aes import findings
 from hwbed.methods.aes.arms import ARMS, AUTOMATIC, DEFAULT, FIXED, TUNED, WINDOWED, YARDSTICK
-from hwbed.methods.aes.measures import after_changes, cross_validated
+from hwbed.methods.aes.measures import after_changes, at_best_value
 from hwbed.methods.aes.settings import LEARNERS, Aes
 
-_MEANS = ["area", "drop", "recovery", "unrecovered", "temperature", "at_minimum", "at_maximum"]
+_MEANS = ["area", "late_area", "drop", "recovery", "unrecovered", "temperature", "at_minimum", "at_maximum"]
 _MOSTLY = 0.9
 
 
@@ -40,21 +40,17 @@ def _arm_rows(chosen: pd.DataFrame, yardsticks: pd.DataFrame) -> Iterator[dict[A
     played = yardsticks.groupby(["policy", "repeat"], sort=False)["return"].mean().reset_index()
     every = pd.concat([chosen, played.rename(columns={"policy": "arm", "return": "area"})])
     for arm, own in every.groupby("arm", sort=False):
-        values = own["value"].value_counts()
-        row = {
-            "arm": arm,
-            "value": ", ".join(f"{v:g}" + f" (×{n})" * (len(values) > 1) for v, n in values.items()),
-        }
         mean, low, _ = t_interval(own["area"]) if len(own) > 1 else (math.nan,) * 3
-        yield row | {"area": None, "area_margin": mean - low} | own[_MEANS].mean().to_dict()
+        means = own.assign(area_margin=mean - low)[
+            ["value", "area", "area_margin", "held_out_area", *_MEANS[1:]]
+        ]
+        yield {"arm": arm} | means.mean().to_dict()
 
 
 def _warnings(settings: Aes, chosen: pd.DataFrame, against_random: Sequence[Claim]) -> Iterator[str]:
     learner = settings.learner
     if any(each.verdict != "holds" for each in against_random):
         yield "Not every run clearly beats a random policy, so the comparison may mean little."
-    if chosen["repeat"].nunique() == 1:
-        yield "With one seed, tuned values are chosen on the run that is reported. Raise `repeats`."
     if len(learner.fixed_grid) != len(learner.kappa_grid):
         yield "learner.temperatures and learner.kappas differ in length, so one side has had more tuning."
     for arm, key, grid in (
@@ -62,14 +58,16 @@ def _warnings(settings: Aes, chosen: pd.DataFrame, against_random: Sequence[Clai
         (TUNED, "kappas", learner.kappa_grid),
         (WINDOWED, "kappas", learner.kappa_grid),
     ):
-        usual = chosen[chosen["arm"] == arm].groupby("drift", sort=False)["value"].agg(lambda v: v.mode()[0])
-        if ends := [f"{v:g} ({d})" for d, v in usual.items() if v and v in (min(grid), max(grid))]:
-            yield f"For '{arm}' the usual choice is at an end of learner.{key}: {', '.join(ends)}."
+        best = chosen[chosen["arm"] == arm].groupby("drift", sort=False)["value"].first()
+        if len(grid) == 1:
+            continue
+        if ends := [f"{v:g} ({d})" for d, v in best.items() if v and v in (min(grid), max(grid))]:
+            yield f"For '{arm}' the best value is at an end of learner.{key}: {', '.join(ends)}."
 
 
 def _conclusion(settings: Aes, drift: str, chosen: pd.DataFrame, table: pd.DataFrame) -> str:
     rows = table[table["drift"] == drift].set_index("arm")
-    areas = ", ".join(f"{arm} {area:,.1f}" for arm, area in rows["area"].items())
+    areas = ", ".join(f"{'best ' * (arm == FIXED)}{arm} {area:,.1f}" for arm, area in rows["area"].items())
     text = (
         f"{findings.under(drift)} on {settings.task.label}, with {LEARNERS[settings.learner.name]}, the mean "
         f"returns over training are: {areas}."
@@ -88,16 +86,17 @@ def _conclusion(settings: Aes, drift: str, chosen: pd.DataFrame, table: pd.DataF
 def _assumptions(settings: Aes) -> list[str]:
     return [
         "Area is the mean return over all checkpoints, with the best action at each step. `area_margin` is "
-        "half of its 95% interval over seeds.",
+        "half of its 95% interval over seeds. `late_area` leaves out the first fifth of training.",
         "Drop is the mean return in the quarter of a phase before a change, less the lowest in the quarter "
         "after. Recovery is the share of training until the return is short of its best level before any "
         f"change by at most {settings.evaluation.tolerance:.0%} of that level's size. A change with no "
         "recovery counts as the whole phase, 20%, and `unrecovered` is the share of those. With no drift the "
         "same moments are measured, to show the noise.",
-        "`value` is the fixed temperature, or κ. Each seed reports the one with the best mean area on the "
-        f"other seeds. Default AES has κ = 1 and the paper's limit, {settings.learner.paper_maximum:g}. "
-        f"Tuned and windowed AES have the limit {settings.learner.tuned_maximum:g}. `at_minimum` and "
-        "`at_maximum` are shares of updates.",
+        "`value` is the fixed temperature, or κ, with the best mean area. That hindsight flatters every "
+        "tuned arm. For `held_out_area`, each seed takes the value that is best on the others.",
+        f"Default AES has κ = 1 and the paper's upper limit, {settings.learner.paper_maximum:g}. Tuned and "
+        f"windowed AES have {settings.learner.tuned_maximum:g}. `at_minimum` and `at_maximum` are shares of "
+        "updates.",
         "Intervals are over seeds, with no allowance for the number of comparisons.",
     ]
 
@@ -118,7 +117,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         return Summary("No run finished: see the warnings. tables/curves.csv has what they reached.")
     yardsticks = _joined(played, "yardsticks").drop(columns=["arm", "value"])
     runs = _runs(trained, yardsticks, settings.evaluation.tolerance)
-    chosen = pd.concat(cross_validated(own) for _, own in runs.groupby(["drift", "arm"], sort=False))
+    chosen = pd.concat(at_best_value(own) for _, own in runs.groupby(["drift", "arm"], sort=False))
     chosen = chosen.sort_values("arm", key=lambda arms: arms.map(ARMS.index), kind="stable")
     drifts = [drift for drift in settings.drifts if drift in set(runs["drift"])]
     claims, against_random, rows = list(findings.of_scheduler()), [], []

@@ -61,12 +61,13 @@ class _Checkpoints(BaseCallback):
     def _on_step(self) -> bool:
         if self.n_calls == self._due[len(self.rows)]:
             scheduler = self._agent.scheduler
+            begun = not scheduler or scheduler.updates  # Until then, the temperature is only a placeholder.
             self.rows.append(
                 {
                     "step": self.num_timesteps,
                     "return": self._arena.mean_return(_greedy(self._agent), self.n_calls),
-                    "temperature": self._agent.temperature,
-                    "smoothed_error": scheduler.smoothed_error if scheduler else math.nan,
+                    "temperature": self._agent.temperature if begun else math.nan,
+                    "smoothed_error": scheduler.smoothed_error if scheduler and begun else math.nan,
                 }
             )
         self._context.progress(self.n_calls / self._due[-1])
@@ -94,6 +95,9 @@ class Trained:
         curve = pd.DataFrame(checkpoints.rows, columns=["step", "return", "temperature", "smoothed_error"])
         metrics = {
             "area": math.nan if faults else curve["return"].mean(),
+            "late_area": math.nan
+            if faults
+            else curve["return"][settings.evaluation.checkpoints - 1 :].mean(),
             "temperature": curve["temperature"].mean(),
             "at_minimum": agent.scheduler.share_at_minimum if agent.scheduler else math.nan,
             "at_maximum": agent.scheduler.share_at_maximum if agent.scheduler else math.nan,
