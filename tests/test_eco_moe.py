@@ -40,7 +40,8 @@ TINY = {
     "device": "cpu",
 }
 STAR = """<mujoco><option timestep="0.01" {option}/><worldbody>
-<body pos="0 0 2"><freejoint/><geom size="0.1"/>{legs}</body></worldbody><actuator>{motors}</actuator></mujoco>"""
+<body pos="0 0 2"><freejoint/><geom size="0.1"/>{legs}</body></worldbody>
+<actuator>{motors}</actuator></mujoco>"""
 
 
 def star(legs, gear=0.2, option=""):
@@ -240,6 +241,31 @@ def test_a_fall_ends_the_episode_and_earns_nothing_more(expert):
     assert walks["fell"].all() and not walks["second_half_m"].any()
 
 
+def test_mujocos_own_warning_marks_a_simulation_unstable(expert):
+    task = Task(steps=2, max_speed_m_s=1e30)
+    walks = (
+        Champion(
+            decoded(lambda z: star(2, gear=1e12), np.zeros(2), task).body.mjcf,
+            expert.latent,
+            task,
+            expert.controller,
+        )
+        .walk([0, 1])
+        .episodes
+    )
+    assert walks["unstable"].all() and not walks["distance_m"].any()
+
+
+def test_a_finer_time_step_covers_the_same_time(expert):
+    floating = star(2, option='gravity="1 0 0"')  # It drifts ½ t² along x, from a speed of about 0.1.
+    task = Task(steps=10, max_tilt_degrees=180)
+    champion = Champion(
+        decoded(lambda z: floating, np.zeros(2), task).body.mjcf, expert.latent, task, expert.controller
+    )
+    coarse, fine = (champion.walk([0], refine=refine).episodes["distance_m"][0] for refine in (1, 4))
+    assert coarse != fine and fine == pytest.approx(coarse, abs=0.05) and fine == pytest.approx(0.5, abs=0.3)
+
+
 def test_a_sketch_has_the_capsules_ends():
     strokes = sketch(decoded(lambda z: star(1), np.zeros(2), SHORT).body)
     assert strokes["radius"].tolist() == [0.1, 0.02] and strokes["piece"].tolist() == ["root", "limb"]
@@ -279,7 +305,7 @@ def test_a_generation_with_no_valid_body_does_not_end_the_run():
     run = evolve(
         lambda z: next(designs, None), 2, **TINY | {"search": Search(generations=2, population=6, elites=0)}
     )
-    assert run.fresh["distance_m"].isna().tolist() == [False, True, False, False]
+    assert run.fresh["distance_m"].isna().tolist() == [False, True, False, False, False]
 
 
 @pytest.mark.parametrize(

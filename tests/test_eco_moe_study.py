@@ -49,6 +49,7 @@ def test_the_quick_scenario():
     assert results.ok, results.failures
     assert {"distances", "bodies", "gait", "experts", "steering"} < {chart.name for chart in results.charts}
     assert len(results.overview["distances"]) == 11 and (results.claims["kind"] == "check").sum() == 4
+    assert any("may not have learnt to walk" in warning for warning in results.warnings)
     assert results.overview["budgets"]["episodes"].min() == 9  # the mixture's 4 + 5
 
 
@@ -121,4 +122,6 @@ def test_steering_needs_four_seeds_of_five(distances, verdict):
 def test_falling_forwards_is_not_walking():
     figures = {"first_m": 0.1, "last_m": 0.5, "champion_m": 0.6, "champion_second_half_m": [0, 0.01, 0]}
     runs = pd.DataFrame({"repeat": range(3), "arm": "mixture"} | figures)
-    assert [each.verdict for each in findings.of_evolution(runs, "")] == ["holds", "fails"]
+    runs = runs.assign(first_retried_m=0.5, champion_refined_m=0.1)
+    verdicts = [each.verdict for each in findings.of_evolution(runs, "")]
+    assert verdicts == ["holds", "inconclusive", "fails", "fails"]

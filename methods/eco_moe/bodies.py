@@ -128,8 +128,7 @@ def compile_body(mjcf: str, task: Task) -> Body:
         with quiet_mujoco():
             model = mujoco.MjModel.from_xml_string(mjcf)
             data = mujoco.MjData(model)
-            mujoco.mj_kinematics(model, data)
-            mujoco.mj_comPos(model, data)
+            mujoco.mj_forward(model, data)
     except (ValueError, mujoco.FatalError) as error:
         raise InvalidBody(f"MuJoCo refuses it: {' '.join(str(error).split())}") from error
     if not model.nu or not model.nv:

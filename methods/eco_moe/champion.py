@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -88,12 +88,18 @@ class Champion:
             raise InputError(f"expected latents of {len(self.latent)} numbers; got the shape {z.shape}.")
         return self.controller.gate(torch.tensor(z, dtype=torch.float32)).detach().double().numpy()
 
-    def walk(self, seeds: Sequence[int] = range(8)) -> Walk:
-        """Run an episode for each seed. The same seeds give the same walks."""
+    def walk(self, seeds: Sequence[int] = range(8), *, refine: int = 1) -> Walk:
+        """Run an episode for each seed. The same seeds give the same walks.
+
+        `refine` divides MuJoCo's time step. A gait that exploits the integrator's errors then fails.
+        """
+        require_count("refine", refine)
         require_count("the number of seeds", len(seeds))
         for seed in seeds:
             require_count("a seed", seed, least=0)
         body = compile_body(self.mjcf, self.task)
+        body.model.opt.timestep /= refine
+        body = replace(body, substeps=body.substeps * refine)
         episodes = run_episodes(self.controller, [body], self.latent[None], self.task, seeds, watch=True)
         table = pd.DataFrame({"seed": seeds} | {name: rows[0] for name, rows in outcomes(episodes).items()})
         return Walk(table.astype({"fell": bool, "unstable": bool}), episodes.qpos.swapaxes(0, 1))

@@ -30,7 +30,7 @@ _CHAMPION_TRIALS = 8
 @dataclass(frozen=True)
 class Evolution:
     champion: Champion
-    """The best of the last generation."""
+    """The fittest of the last generation that had a sound robot. With a demo, by shaped fitness."""
     mean: Array
     """The final mean of CMA-ES."""
     robots: pd.DataFrame
@@ -148,7 +148,8 @@ def evolve(
     if controller != "per-robot":
         population.replace(_valid(first))
         fresh["first generation, final controller"] = _judged(population, trials, first)
-    walks = champion.walk(champion_trials).episodes.drop(columns="seed")
-    fresh["champion"] = {str(name): float(mean) for name, mean in walks.mean().items()}
+    for who, refine in (("champion", 1), ("champion, a quarter of the time step", 4)):
+        walks = champion.walk(champion_trials, refine=refine).episodes.drop(columns="seed")
+        fresh[who] = {str(name): float(mean) for name, mean in walks.mean().items()}
     judged = pd.DataFrame(fresh).T.rename_axis("who")
     return Evolution(champion, strategy.mean, pd.concat(tables, ignore_index=True), judged)

@@ -39,22 +39,24 @@ def _extent(strokes: pd.DataFrame, axis: str) -> tuple[float, float]:
 
 def bodies(strokes: pd.DataFrame) -> Chart:
     run = _first(strokes, "terrain", "arm", "repeat")
-    rows = {f"{name} generation": run[run["group"] == name].groupby("place") for name in ("first", "last")}
+    rows = {f"{name}\ngeneration": run[run["group"] == name].groupby("place") for name in ("first", "last")}
     shown = strokes[strokes["arm"].isin([run["arm"].iloc[0], *DEMO_ARMS])]
     for (terrain, arm), own in shown.sort_values(
         "arm", key=lambda a: a.isin(DEMO_ARMS), kind="stable"
     ).groupby(["terrain", "arm"], sort=False):
         if len(demo := own[own["group"] == "demo"]) and "the demo" not in rows:
             rows["the demo"] = _first(demo, "repeat").groupby("repeat")
-        rows[f"champions: {arm}, {terrain}"] = own[own["group"] == "champion"].groupby("repeat")
+        rows[f"champions:\n{arm}, {terrain}"] = own[own["group"] == "champion"].groupby("repeat")
     width, height = 1.12 * np.ptp(_extent(strokes, "x")), 1.15 * _extent(strokes, "z")[1]
-    figure, grid = plotting.panels(1, 1, width=8, height=min(1.25 * height / width, 1.2) * len(rows))
+    figure, grid = plotting.panels(1, 1, width=8, height=min(1.3 * height / width, 1.2) * len(rows))
     axes = grid[0, 0]
     for row, groups in enumerate(rows.values()):
         axes.axhline(-row * height, color="#cccccc", lw=0.6)
         for place, (_, body) in zip(range(_MOST_BODIES), groups, strict=False):
             _draw(axes, body, (place + 0.5) * width, -row * height)
-    axes.set(aspect="equal", xlim=(0, _MOST_BODIES * width), ylim=((0.9 - len(rows)) * height, height))
+    axes.set(
+        aspect="equal", anchor="E", xlim=(0, _MOST_BODIES * width), ylim=((0.9 - len(rows)) * height, height)
+    )
     axes.set_yticks((0.3 - np.arange(len(rows))) * height, list(rows))
     axes.set_xlabel("Metres")
     axes.grid(visible=False)
@@ -64,21 +66,30 @@ def bodies(strokes: pd.DataFrame) -> Chart:
 
 def gait(strokes: pd.DataFrame) -> Chart:
     walks = [_first(own, "arm", "repeat") for _, own in strokes.groupby("terrain")]
-    figure, grid = plotting.panels(2 * len(walks), 1, width=8, height=1.3)
+    figure, grid = plotting.panels(2 * len(walks), 1, width=8, height=1.25)
     for walk, (whole, close) in zip(walks, grid.reshape(-1, 2), strict=True):
-        robot = walk[walk["piece"] != "ground"]
-        (left, right), times = _extent(robot, "x"), robot.query("view == 'walk'")["time_s"].unique()
-        _draw(whole, walk[walk["view"] == "walk"], -left)
-        whole.set(xlim=(-0.2, right - left + 0.2), xlabel="Metres")
-        whole.set_title(f"On {walk['terrain'].iloc[0]!s} ground, every {times[1]:g} s", loc="left")
+        robot, ground = walk[walk["piece"] != "ground"], walk[walk["piece"] == "ground"]
+        (left, right), top = _extent(robot, "x"), _extent(robot, "z")[1]
+        _draw(whole, ground, -left)
+        taken: list[tuple[float, float]] = []
+        for time, frame in robot[robot["view"] == "walk"].groupby("time_s"):
+            low, high = _extent(frame, "x")
+            if all(high < start or low > end for start, end in taken):
+                taken.append((low, high))
+                _draw(whole, frame, -left)
+                whole.text((low + high) / 2 - left, 1.05 * top, f"{time!s} s", ha="center", fontsize=8)
+        whole.set(xlim=(-0.2, max(right - left, 9 * top)), xlabel="Metres")
+        whole.set_title(f"On {walk['terrain'].iloc[0]!s} ground", loc="left")
         stride = dict(list(robot[robot["view"] == "stride"].groupby("time_s")))
         width = 1.05 * max(np.ptp(_extent(frame, "x")) for frame in stride.values())
         for place, frame in enumerate(stride.values()):
-            _draw(close, frame, place * width - float(np.mean(_extent(frame, "x"))))
+            low, high = _extent(frame, "x")
+            scene = pd.concat([ground[ground["x0"].between(low, high)], frame])
+            _draw(close, scene, place * width - (low + high) / 2)
         close.set_xticks(width * np.arange(len(stride)), [f"{time!s} s" for time in stride])
         close.set_xlim(-0.6 * width, (len(stride) - 0.4) * width)
         for axes in (whole, close):
-            axes.set(aspect="equal", ylim=(0, 1.1 * _extent(robot, "z")[1]), yticks=[])
+            axes.set(aspect="equal", ylim=(0, 1.25 * top), yticks=[])
             axes.spines["left"].set_visible(False)
             axes.grid(visible=False)
     caption = "The first run's champion on a fresh seed. Under each walk are successive steps, side by side."

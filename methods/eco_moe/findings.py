@@ -42,15 +42,20 @@ def of_bandit(returns: pd.Series) -> Claim:
 
 
 def of_evolution(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
-    own = runs[runs["arm"] == "mixture"].reindex(columns=[*runs.columns.union(["first_retried_m"])])
+    own = runs[runs["arm"] == "mixture"]
+    if own.empty:
+        return
     last = f"{on} the mixture's last generation walks farther (m) than"
     yield from _above(f"{last} its first", own["last_m"] - own["first_m"])
     yield from _above(f"{last} its first under the final controller", own["last_m"] - own["first_retried_m"])
     gain = _lead(runs, "last_m", "mixture", "no-evolution")
     yield from _above(f"{last} its first, trained for the whole run", gain)
-    share = own["champion_second_half_m"] / own["champion_m"].where(own["champion_m"] > 0, float("inf"))
+    whole = own["champion_m"].where(own["champion_m"] > 0, float("inf"))
+    share = own["champion_second_half_m"] / whole
     statement = f"{on} champions walk, and do not just fall forwards: the second half's share of the distance"
     yield from _above(statement, share, 1 / 3, ".0%")
+    statement = f"{on} champions keep most of their distance at a quarter of MuJoCo's time step"
+    yield from _above(statement, own["champion_refined_m"] / whole, 0.5, ".0%")
 
 
 def of_controllers(runs: pd.DataFrame, on: str, *, flat: bool) -> Iterator[Claim]:

@@ -36,7 +36,7 @@ class Search(Settings):
     """New designs in each."""
     elites: Whole = 2
     """The last generation's best, which also train the controller. CMA-ES does not see them again."""
-    rounds: Count = 8
+    rounds: Count = 6
     """Times in a generation that every robot walks and PPO learns. The later half gives the fitness."""
     episodes: Count = 1
     """A robot's, in each round."""

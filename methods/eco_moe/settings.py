@@ -91,7 +91,7 @@ class EcoMoe(Workload):
     """The learning."""
     demo: Demonstration = Demonstration()
     """Evo by demo."""
-    per_robot_pace: Count = 2
+    per_robot_pace: Count = 5
     """A policy per robot starts from nothing, so that arm spends its episodes on this many times fewer
     generations, each longer."""
 
@@ -152,4 +152,5 @@ class EcoMoe(Workload):
         for name in ("rounds", "episodes") if self.demo.expert or not self.runs(*FROZEN_ARMS) else ():
             yield ("demo", name), "no expert is trained"
         if not self.runs(*FROZEN_ARMS):
-            yield ("demo", "bonus"), "no arm has a frozen expert"
+            for name in ("bonus", "expert") if self.demo.latent else ("bonus",):
+                yield ("demo", name), "no arm has a frozen expert"

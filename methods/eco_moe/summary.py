@@ -10,14 +10,26 @@ from hwbed.core.study import Outcome, Summary, joined_tables, metrics_table
 from hwbed.methods.eco_moe import findings
 
 _WALKS = ["first_m", "first_retried_m", "last_m", "champion_m"]
-_CONDUCT = ["champion_second_half_m", "champion_fell", "champion_dragging", "peak_fitness_m"]
+_CONDUCT = [
+    "champion_second_half_m",
+    "champion_refined_m",
+    "champion_fell",
+    "champion_dragging",
+    "peak_fitness_m",
+]
 _BUDGET = ["episodes", "parameters", "invalid", "unstable"]
 _ROUTING = ["gate_entropy", "top_expert_use", "routing_spread", "from_demo", "expert_m"]
+_SLOW_M_S = 0.1
+_STANDING = (
+    f"Most champions end slower than {_SLOW_M_S} m/s, so they may not have learnt to walk. Raise "
+    "search.rounds, or give the actuators more damping and a narrower ctrlrange."
+)
 _ASSUMPTIONS = (
     "Distances are simulated in MuJoCo, unshaped, and from seeds that neither trained nor chose a robot. "
     "first_m and last_m are means over a generation's new designs, after that generation's training. "
     "first_retried_m is the first generation under the final controller. Only peak_fitness_m is from "
     "training episodes, and luck inflates it.",
+    "champion_refined_m is at a quarter of MuJoCo's time step. "
     "champion_fell is a share of episodes, and champion_dragging the share of steps with the root on the "
     "ground. Invalid and unstable robots are totals over seeds. All else is a mean.",
     "gate_entropy (nats) and top_expert_use are over the last generation. routing_spread is minus the final "
@@ -66,7 +78,8 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         for name, table in each.result.tables.items()
     )
     distances = _distances(runs)
-    sentences = [_sentence(own, task.steps * task.step_s) for _, own in distances.groupby("terrain")]
+    seconds = task.steps * task.step_s
+    sentences = [_sentence(own, seconds) for _, own in distances.groupby("terrain")]
     overview = {
         "distances": distances,
         "champions": _means(runs, _CONDUCT),
@@ -81,5 +94,6 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         list(figures.charts(runs, tables)),
         {name: table for name, table in overview.items() if len(table)},
         files=best.result.files,
+        warnings=[_STANDING] * bool(runs["champion_second_half_m"].median() < _SLOW_M_S * seconds / 2),
         assumptions=_ASSUMPTIONS,
     )

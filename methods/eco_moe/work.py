@@ -33,6 +33,7 @@ _STAGES = {
     "first generation, final controller": "first_retried",
     "last generation": "last",
     "champion": "champion",
+    "champion, a quarter of the time step": "champion_refined",
 }
 
 
@@ -107,7 +108,9 @@ def _gait(champion: Champion, qpos: np.ndarray) -> pd.DataFrame:
         ],
         ignore_index=True,
     )
-    return frames[(frames["piece"] != "ground") | (frames["time_s"] == 0)]
+    robot = frames[frames["piece"] != "ground"]
+    near = frames["x0"].between(robot["x0"].min() - 1, robot["x1"].max() + 1) & (frames["time_s"] == 0)
+    return frames[(frames["piece"] != "ground") | near]
 
 
 def _bodies(run: Evolution, decoder: Decoder, task: Task, demo: Demo | None) -> pd.DataFrame:
