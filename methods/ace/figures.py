@@ -45,7 +45,7 @@ def curves(part: str, trace: pd.DataFrame, place: str) -> Chart:
         axes.locator_params("x", nbins=4)
         plotting.plain_ticks(axes.xaxis)
         if name in ("total_variation", "modes"):
-            axes.set_ylim(bottom=0)
+            axes.set_ylim(0, 1.05 * trace[name].max() or 1)
             axes.locator_params("y", integer=name == "modes")
     plotting.legend_above(figure, 4)
     return Chart(

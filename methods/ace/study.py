@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from hwbed.core.errors import about, require_packages
 from hwbed.core.study import Cell, Context
+from hwbed.methods.ace.names import PLACES
 from hwbed.methods.ace.settings import Ace
 from hwbed.methods.ace.summary import summarize
 from hwbed.methods.workloads.study import workload_study
@@ -28,7 +29,7 @@ def steps(settings: Ace, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.ace.work import one_step
 
     return {
-        f"ACE iteration, {part}": one_step(getattr(settings, part), "ace", context)
+        f"ACE on {PLACES[part]}": one_step(getattr(settings, part), "ace", context)
         for part in settings.chosen
     }
 

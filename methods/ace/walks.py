@@ -20,6 +20,7 @@ Logits = Callable[[NDArray[np.float32]], NDArray[Any]]
 """Takes features, and returns a logit for each action. None stands for a uniform policy."""
 
 _MOST_TABULATED = 2000
+_ENTRIES_PER_STEP = 150  # Tabulating this many probabilities costs about as much as one of `Walker`'s steps.
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,4 +173,6 @@ class TableWalker(Walker):
 
 def walker_for(space: Space) -> Walker:
     graph = enumerate_states(space, _MOST_TABULATED)
-    return TableWalker(space, graph) if graph else Walker(space)
+    if graph and graph.forward_mask.size <= _ENTRIES_PER_STEP * len(graph.levels):
+        return TableWalker(space, graph)
+    return Walker(space)
