@@ -203,7 +203,8 @@ def test_the_near_optimal_policy_is_within_two_percent_of_the_best_plan():
     assert best <= -earned <= 1.02 * best
 
 
-def test_mujoco_drift_moves_like_a_model_compiled_with_those_masses_and_friction(tmp_path):
+def test_mujoco_drift_moves_like_a_model_compiled_with_those_masses_and_friction(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo logs a warning about this model to the working folder.
     made = aes.MujocoDrift(gym.make("HalfCheetah-v5"), steps=50, mass=0.5, friction=0.25)
     env = copy.deepcopy(made)
     text = Path(env.unwrapped.fullpath).read_text()
