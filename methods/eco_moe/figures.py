@@ -64,8 +64,11 @@ def bodies(strokes: pd.DataFrame) -> Chart:
     return Chart("bodies", caption, figure)
 
 
-def gait(strokes: pd.DataFrame) -> Chart:
-    walks = [_first(own, "arm", "repeat") for _, own in strokes.groupby("terrain")]
+def gait(runs: pd.DataFrame, strokes: pd.DataFrame) -> Chart:
+    walks = []
+    for _, own in runs.groupby("terrain"):
+        seeds = _first(own, "arm").sort_values("champion_m")[["terrain", "arm", "repeat"]]
+        walks.append(strokes.merge(seeds.iloc[[(len(seeds) - 1) // 2]]))
     figure, grid = plotting.panels(2 * len(walks), 1, width=8, height=1.25)
     for walk, (whole, close) in zip(walks, grid.reshape(-1, 2), strict=True):
         robot, ground = walk[walk["piece"] != "ground"], walk[walk["piece"] == "ground"]
@@ -92,7 +95,7 @@ def gait(strokes: pd.DataFrame) -> Chart:
             axes.set(aspect="equal", ylim=(0, 1.25 * top), yticks=[])
             axes.spines["left"].set_visible(False)
             axes.grid(visible=False)
-    caption = "The first run's champion on a fresh seed. Under each walk are successive steps, side by side."
+    caption = "The first arm's median champion, on a fresh seed. Under each walk are successive steps."
     return Chart("gait", caption, figure)
 
 
@@ -172,7 +175,7 @@ def charts(runs: pd.DataFrame, tables: Mapping[str, pd.DataFrame]) -> Iterator[C
     robots = tables["robots"]
     yield distances(runs, robots)
     yield bodies(tables["body_strokes"])
-    yield gait(tables["gait_strokes"])
+    yield gait(runs, tables["gait_strokes"])
     if "w_1" in robots:
         gated = robots[robots["w_1"].notna()]
         plain = gated[gated["arm"].isin(["mixture", "no-routing", "demo"])]
