@@ -34,4 +34,4 @@ def steps(settings: Ace, context: Context) -> dict[str, Callable[[], object]]:
     }
 
 
-STUDY = workload_study(settings=Ace, cells=cells, summarize=summarize, steps=steps)
+STUDY = workload_study(settings=Ace, cells=cells, summarize=summarize, steps=steps, one_thread=True)
