@@ -42,6 +42,8 @@ class Cell:
     labels: Mapping[str, Any] = field(default_factory=dict)
     once: bool = False
     """It runs in the first repeat alone."""
+    timed: bool = False
+    """It times the machine, so it runs when no other cell does."""
 
 
 def unwatched(done: float) -> None:
@@ -196,3 +198,5 @@ class Study:
     """The key whose values compete in sweep plots, when it is swept."""
     uses_device: bool = False
     """Whether cells compute with torch on `Context.device`."""
+    one_thread: bool = False
+    """Whether such cells each keep to one core, so that on a CPU the default is a worker for each."""

@@ -46,7 +46,7 @@ def run(
     overrides: _Overrides = None,
     jobs: Annotated[
         int | None,
-        typer.Option(help="Worker processes.", show_default="a core each, up to 8; one if models run"),
+        typer.Option(help="Worker processes.", show_default="a core each, up to 8; one for large models"),
     ] = None,
     device: Annotated[
         str, typer.Option(metavar="auto|cpu|cuda", help="For studies that run models.")

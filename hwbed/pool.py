@@ -27,6 +27,7 @@ class Task:
     run: Callable[[Any, Context], Result]
     work: Any
     context: Context
+    timed: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,17 @@ def default_jobs() -> int:
 
 def run_tasks(tasks: Sequence[Task], jobs: int, progress: Progress) -> tuple[list[Result | Failure], Peaks]:
     """Return each task's result or failure, in the tasks' order, and the peaks of the largest process."""
-    results: list[Result | Failure] = []
+    results: dict[int, Result | Failure] = {}
     found: list[Peaks] = []
-    if min(jobs, len(tasks)) > 1:
-        results, found = _run_in_pool(tasks, min(jobs, len(tasks)), progress)
-    else:
-        for task in tasks:
-            results.append(_attempt(task, lambda done: progress(len(results) + done, len(tasks))))
+    shared = {index: task for index, task in enumerate(tasks) if not task.timed}
+    if (workers := min(jobs, len(shared))) > 1:
+        answers, found = _run_in_pool([*shared.values()], workers, lambda done, _: progress(done, len(tasks)))
+        results.update(zip(shared, answers, strict=True))
+    for index, task in enumerate(tasks):
+        if index not in results:
+            results[index] = _attempt(task, lambda done: progress(len(results) + done, len(tasks)))
     found.append(peaks(tasks[0].context.device if tasks else "cpu"))
-    return results, Peaks(*map(max, zip(*found, strict=True)))
+    return [results[index] for index in range(len(tasks))], Peaks(*map(max, zip(*found, strict=True)))
 
 
 def _attempt(task: Task, progress: Callable[[float], None]) -> Result | Failure:

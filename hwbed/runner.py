@@ -41,7 +41,7 @@ def run(
 
     `overrides` maps dotted keys to values, as `--set` does. Nothing is written unless `out` names
     a folder. With `jobs` above 1, call this under `if __name__ == "__main__":`. None takes a worker
-    for each core, but only one for a study that runs models, whose cells use every core themselves.
+    for each core, but only one where the cells use a GPU, or every core themselves.
 
     Raises `InputError` for bad input. A failed cell or check raises nothing: see `Results.ok`.
     """
@@ -65,8 +65,12 @@ def run(
     if out is not None:
         output.claim_folder(Path(out))
 
-    tasks = [Task(study.run, cell.work, Context(common.seed, repeat, device)) for _, cell, repeat in planned]
-    answers, peaks = run_tasks(tasks, jobs or (1 if study.uses_device else default_jobs()), progress)
+    tasks = [
+        Task(study.run, cell.work, Context(common.seed, repeat, device), cell.timed)
+        for _, cell, repeat in planned
+    ]
+    shares_cores = not study.uses_device or (study.one_thread and device == "cpu")
+    answers, peaks = run_tasks(tasks, jobs or (default_jobs() if shares_cores else 1), progress)
     refusals = [
         answer.input_error for answer in answers if isinstance(answer, Failure) and answer.input_error
     ]

@@ -1,10 +1,15 @@
 import json
+import os
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import toy_study
 
 import hwbed
+from hwbed import catalog, runner
+from hwbed.core.study import Cell
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +38,23 @@ def test_a_pool_gives_the_results_of_one_process():
     assert seen == sorted(seen)
     assert {0.5 / 6, 1} <= set(seen)
     assert not Path("results").exists()
+
+
+@pytest.mark.parametrize("one_thread", [True, False])
+def test_one_thread_cells_share_the_cores_and_a_timed_cell_waits_for_them(one_thread, monkeypatch):
+    cells = [Cell(None, {"part": "timed"}, timed=True), Cell(None, {"part": "a"}), Cell(None, {"part": "b"})]
+    study = replace(
+        toy_study.STUDY, run=toy_study.where, cells=lambda _: cells, uses_device=True, one_thread=one_thread
+    )
+    monkeypatch.setattr(catalog, "load_study", lambda name: study)
+    monkeypatch.setattr(runner, "default_jobs", lambda: 2)
+    seen = []
+    ran = hwbed.run({"study": "toy"}, jobs=None, device="cpu", progress=lambda n, of: seen.append(n / of))
+    assert ran.summary["part"].tolist() == ["timed", "a", "b"]
+    assert (ran.summary["process"] == os.getpid()).tolist() == [True, not one_thread, not one_thread]
+    assert ran.summary["time"].idxmax() == (0 if one_thread else 2)
+    assert seen == sorted(seen)
+    assert seen[-1] == 1
 
 
 def test_the_result_folder(cli):

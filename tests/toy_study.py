@@ -1,6 +1,7 @@
 """A study from outside hwbed, whose cells fail on request."""
 
 import os
+import time
 
 import pandas as pd
 
@@ -25,6 +26,10 @@ def run(toy, context):
         files={"note.txt": str(toy.x).encode()},
         checks={"The toy is sound": toy.fault != "check"},
     )
+
+
+def where(work, context):
+    return Result({"square": 0, "process": os.getpid(), "time": time.time()})
 
 
 def summarize(outcomes):

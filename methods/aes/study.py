@@ -32,4 +32,4 @@ def steps(settings: Aes, context: Context) -> dict[str, Callable[[], object]]:
     return {name: one_update(settings, context)}
 
 
-STUDY = workload_study(settings=Aes, cells=cells, summarize=summarize, steps=steps)
+STUDY = workload_study(settings=Aes, cells=cells, summarize=summarize, steps=steps, one_thread=True)

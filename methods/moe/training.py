@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from hwbed.core.study import Context
 from hwbed.methods.moe.bound import Floats
 from hwbed.methods.moe.settings import Training
 from hwbed.methods.moe.tasks import Clusters, Language, Task
+from hwbed.methods.workloads.threads import torch_threads
 
 _PROBES = 14  # spaced evenly in log T, since the first steps hold most of the mean
 _DIVERGED = 10  # times the untrained model's loss
@@ -78,16 +78,6 @@ def train(
     return {"loss": loss, "gradient": _time_average(np.array(squares), probed.astype(float))} | measured
 
 
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def train_all(settings: Training, rate: float, seed: int, context: Context) -> pd.DataFrame:
     """Return a row for each budget and K. The largest K takes `steps` under every budget."""
     rng, device, top = context.rng(f"training {seed}"), context.device, max(settings.ks)
@@ -102,7 +92,7 @@ def train_all(settings: Training, rate: float, seed: int, context: Context) -> p
         "time": lambda k: done[k, settings.steps]["step_ms"],
     }
     rows = []
-    with _threads(1 if toy else torch.get_num_threads()):  # Threads only slow products this small.
+    with torch_threads(1 if toy else torch.get_num_threads()):  # Threads only slow products this small.
         for budget in ("steps", *settings.budgets):
             for k in sorted(settings.ks):
                 steps = max(round(settings.steps * costs[budget](top) / costs[budget](k)), 1)

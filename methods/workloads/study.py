@@ -1,6 +1,7 @@
 """Makes a study of a method's experiment, with the hardware view added."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from hwbed.core.study import Basis, Cell, Context, Metric, Outcome, Result, Stud
 from hwbed.methods.workloads.points import over_points
 from hwbed.methods.workloads.settings import Workload
 from hwbed.methods.workloads.summary import NO_TENSOR_WORK, with_hardware_view
+from hwbed.methods.workloads.threads import torch_threads
 from hwbed.methods.workloads.view import Steps, View
 
 
@@ -18,16 +20,20 @@ class _Workload:
     run_experiment: Callable[[Any, Context], Result]
     summarize_experiment: Callable[[Sequence[Outcome]], Summary]
     steps: Steps | None
+    one_thread: bool
 
     def cells(self, settings: Workload) -> Sequence[Cell]:
         cells = self.experiment_cells(settings)  # This also refuses bad data, which the steps use too.
         if self.steps is None:
             return cells
-        view = Cell(View(settings, self.steps), {"part": "hardware view"}, once=True)
+        view = Cell(View(settings, self.steps), {"part": "hardware view"}, once=True, timed=True)
         return [view] if settings.hardware.only else [*cells, view]
 
     def run(self, work: Any, context: Context) -> Result:
-        return work.run(context) if isinstance(work, View) else self.run_experiment(work, context)
+        if isinstance(work, View):
+            return work.run(context)
+        with torch_threads(1) if self.one_thread else nullcontext():
+            return self.run_experiment(work, context)
 
     def summarize(self, outcomes: Sequence[Outcome]) -> Summary:
         views = [each for each in outcomes if isinstance(each.cell.work, View)]
@@ -53,12 +59,14 @@ def workload_study(
     basis: Basis = "measured",
     metrics: Sequence[Metric] = (),
     rivals: str = "",
+    one_thread: bool = False,
 ) -> Study:
     """`summarize` sees the experiment at one point of a sweep. By default a cell's work has a `run` method.
 
     `settings` is a `Workload`. A method with no tensor work has plain settings, and None for `steps`.
+    `one_thread` suits small networks: torch gets one thread, and the cells share the cores.
     """
-    whole = _Workload(cells, run, summarize, steps)
+    whole = _Workload(cells, run, summarize, steps, one_thread)
     return Study(
         settings,
         whole.run,
@@ -68,4 +76,5 @@ def workload_study(
         metrics,
         rivals,
         uses_device=steps is not None,
+        one_thread=one_thread,
     )
