@@ -1,0 +1,62 @@
+"""The composition stream: a transformer over a structure's distinct elements, blind to positions.
+
+The logit of token t for token s is q_t·k_s/√d + ln c_s. With raw counts c, that equals attention over all
+atoms. A class token has the count 1. Fractions in place of counts are ours: like the official option of
+dividing by the gcd they make a doubled cell equivalent, and they do not jump from A₈B₈ to A₉B₇.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from hwbed.methods.triforces.frames import ELEMENTS
+from hwbed.methods.triforces.graph import Graph
+from hwbed.methods.triforces.networks import mlp
+from hwbed.methods.triforces.options import Architecture
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.merge = nn.Linear(width, width)
+        self.feed = nn.Sequential(nn.LayerNorm(width), mlp(width, 4 * width, width))
+
+    def forward(self, tokens: Tensor, log_counts: Tensor) -> Tensor:
+        q, k, v = self.project(tokens).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        weights = (q @ k.mT / q.shape[-1] ** 0.5 + log_counts[:, None, None]).softmax(-1)
+        tokens = tokens + self.merge((weights @ v).transpose(1, 2).flatten(2))
+        result: Tensor = tokens + self.feed(tokens)
+        return result
+
+
+class CompositionStream(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        width, self.counts = architecture.width, architecture.counts
+        self.elements = nn.Embedding(ELEMENTS + 1, width)  # The last is the class token.
+        self.blocks = nn.ModuleList(_Block(width, architecture.heads) for _ in range(architecture.blocks))
+        self.norm = nn.LayerNorm(width)
+
+    def _weights(self, counts: Tensor, graph: Graph) -> Tensor:
+        weights = counts.to(graph.vectors.dtype)
+        if self.counts == "raw":
+            return weights
+        divisor = graph.sizes
+        if self.counts == "gcd":
+            for column in counts.T:
+                divisor = torch.gcd(divisor, column)
+        return weights / divisor[:, None]
+
+    def forward(self, graph: Graph) -> Tensor:
+        """Return each atom's element's token, as [atoms, width]."""
+        pairs = graph.structures * ELEMENTS + graph.numbers
+        counts = torch.bincount(pairs, minlength=len(graph.sizes) * ELEMENTS).view(-1, ELEMENTS)
+        counts, elements = counts.topk(int((counts > 0).sum(1).max()))  # Padding has the count 0.
+        log_counts = nn.functional.pad(self._weights(counts, graph).log(), (0, 1))
+        tokens = self.elements(nn.functional.pad(elements, (0, 1), value=ELEMENTS))
+        for block in self.blocks:
+            tokens = block(tokens, log_counts)
+        slots = (elements[graph.structures] == graph.numbers[:, None]).int().argmax(1)
+        flat: Tensor = self.norm(tokens).flatten(0, 1)
+        return flat.index_select(0, graph.structures * tokens.shape[1] + slots)

@@ -1,0 +1,94 @@
+"""Fine-tuning on energies and forces, after a least-squares reference energy for each element."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from hwbed.core.arguments import require_count
+from hwbed.core.study import unwatched
+from hwbed.methods.triforces.descent import Descent
+from hwbed.methods.triforces.frames import ELEMENTS, Frame, Structures, element_counts, frames_of
+from hwbed.methods.triforces.model import Model
+from hwbed.methods.triforces.neighbours import Floats
+from hwbed.methods.triforces.options import Labels, Training
+from hwbed.methods.triforces.prediction import differentiated, predict
+
+_LEAST_SCALE = 0.01  # eV
+
+
+def reference_energies(frames: Sequence[Frame], predicted: Sequence[float] | None = None) -> Floats:
+    """Return the energy for each element that best explains, per atom, what `predicted` leaves."""
+    references = np.zeros(ELEMENTS)
+    left = np.array([f.energy for f in frames], dtype=float) - np.array(predicted or 0.0)  # NaN for None
+    if (known := np.isfinite(left)).any():
+        counts = element_counts(frames)[known]
+        sizes, present = counts.sum(1), counts.any(0)
+        references[present] = np.linalg.lstsq(counts[:, present] / sizes[:, None], left[known] / sizes)[0]
+    return references
+
+
+def _calibrate(model: Model, frames: Sequence[Frame]) -> None:
+    """Set the size of the outputs on a first fit, and move the references to take out the mean error."""
+    if not model.fitted.any():
+        references = reference_energies(frames)
+        left = [
+            (f.energy - references[f.numbers].sum()) / len(f.atoms) for f in frames if f.energy is not None
+        ]
+        forces = [np.mean(f.forces**2) for f in frames if f.forces is not None]
+        spreads = [float(np.mean(squares)) ** 0.5 for squares in (np.square(left), forces) if len(squares)]
+        model.scale.fill_(max(*spreads, _LEAST_SCALE))
+    present = torch.from_numpy(element_counts(frames).any(0)).to(model.fitted)
+    model.fitted |= present
+    model.seen |= present
+    model._references += reference_energies(frames, [each.energies.sum() for each in predict(model, frames)])
+
+
+def _losses(model: Model, plan: Training, frames: Sequence[Frame]) -> dict[str, Tensor]:
+    graph = model._graph(frames)
+    energies = [
+        np.nan if f.energy is None else (f.energy - model._references[f.numbers].sum()) / len(f.atoms)
+        for f in frames
+    ]
+    forces = [np.full((len(f.atoms), 3), np.nan) if f.forces is None else f.forces for f in frames]
+
+    def error(predicted: Tensor, labels: Floats) -> Tensor:
+        target = torch.from_numpy(labels).to(predicted)
+        known = ~target.isnan()
+        gaps = (predicted - target.nan_to_num()) * known
+        sizes = (
+            gaps.abs() if plan.loss == "l1" else torch.where(gaps.abs() < 1, gaps**2 / 2, gaps.abs() - 0.5)
+        )
+        return sizes.sum() / known.sum().clamp(min=1)
+
+    if plan.force_weight and any(f.forces is not None for f in frames):
+        per_atom, predicted, _ = differentiated(model, graph, training=True)
+        force = error(predicted, np.concatenate(forces))
+    else:
+        per_atom, force = model(graph), model.scale.new_zeros(())
+    energy = error(graph.mean_atoms(per_atom[:, None])[:, 0], np.array(energies))
+    return {"loss": energy + plan.force_weight * force, "energy": energy, "forces": force}
+
+
+def fitting(model: Model, frames: Sequence[Frame], plan: Training, seed: int) -> Descent:
+    require_count("seed", seed, least=0)
+    frames = [frame for frame in frames if frame.is_labelled]
+    _calibrate(model, frames)
+    return Descent(model, partial(_losses, model, plan), frames, plan, np.random.default_rng(seed))
+
+
+def fit(
+    model: Model,
+    structures: Structures,
+    plan: Training | None = None,
+    *,
+    labels: Labels | None = None,
+    seed: int = 0,
+    progress: Callable[[float], None] = unwatched,
+) -> pd.DataFrame:
+    """Train the model in place, and return each step's losses. A fitted model goes on from where it is."""
+    frames = frames_of(structures, model.architecture.cutoff, labels or Labels())
+    return fitting(model, frames, plan or Training(), seed).run(progress)

@@ -1,0 +1,161 @@
+"""Structures from any file that ASE reads, checked, with their neighbour lists and labels."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from ase import Atoms
+from ase.data import chemical_symbols
+
+from hwbed.core.errors import InputError, suggest
+from hwbed.core.files import unreadable
+from hwbed.methods.triforces.neighbours import Floats, Indices, neighbour_list
+from hwbed.methods.triforces.options import Labels
+
+ELEMENTS = 119
+"""Atomic numbers from 1 to 118, and 0 for a masked atom."""
+
+Structures: TypeAlias = "str | os.PathLike[str] | Atoms | Iterable[Atoms]"
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A structure with its edges up to `reach`. A label that it lacks, or that nobody asked for, is None."""
+
+    atoms: Any
+    place: str
+    reach: float
+    centres: Indices
+    neighbours: Indices
+    vectors: Floats
+    energy: float | None = None
+    forces: Floats | None = None
+
+    @property
+    def numbers(self) -> Indices:
+        return np.asarray(self.atoms.numbers, dtype=np.int64)
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.energy is not None or self.forces is not None
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.message, where=place) from error
+
+
+def _read(path: Path) -> list[Any]:
+    import ase.io
+
+    try:
+        path.stat()  # ASE would make a database that is not there.
+        return list(ase.io.read(path, ":", do_not_split_by_at_sign=True))
+    except Exception as error:  # Each of ASE's readers fails in its own way.
+        if isinstance(error, OSError) and error.errno:
+            raise unreadable(path, error) from error
+        cause = f"{type(error).__name__}: {str(error).strip()[:200]}"
+        remedy = "ASE takes the format from the file's ending, and text must be plain UTF-8"
+        raise InputError(f"ASE cannot read it ({cause}). {remedy}.", where=str(path)) from error
+
+
+def _frame(atoms: Any, place: str, reach: float) -> Frame:
+    if not isinstance(atoms, Atoms):
+        raise InputError(f"expected ASE's Atoms, got {type(atoms).__name__}.")
+    if not len(atoms):
+        raise InputError("it has no atoms.")
+    if len(odd := np.flatnonzero((atoms.numbers < 1) | (atoms.numbers >= ELEMENTS))):
+        raise InputError(f"atom {odd[0]} has the atomic number {atoms.numbers[odd[0]]}, which is no element.")
+    if len(odd := np.flatnonzero(~np.isfinite(atoms.positions).all(1))):
+        raise InputError(f"the position of atom {odd[0]} is not finite.")
+    if any(abs(max(site.values()) - 1) > 1e-3 for site in _sites(atoms)):
+        raise InputError("it has partly occupied sites. Make an ordered cell of it first.")
+    return Frame(atoms, place, reach, *neighbour_list(atoms, reach))
+
+
+def _sites(atoms: Any) -> list[dict[str, float]]:
+    """Return a CIF's occupancies. ASE keeps only each site's commonest element among the atoms."""
+    sites = atoms.info.get("occupancy")
+    return [site for site in sites.values() if isinstance(site, dict)] if isinstance(sites, dict) else []
+
+
+def stored(atoms: Any) -> dict[str, Any]:
+    """Return all that a structure carries, by key. No calculation is started, and stale results are out."""
+    results = getattr(atoms.calc, "results", None)
+    fresh = results if results and not atoms.calc.check_state(atoms) else {}
+    arrays = {key: value for key, value in atoms.arrays.items() if key not in ("numbers", "positions")}
+    return {**atoms.info, **arrays, **fresh}
+
+
+def label(found: dict[str, Any], key: str, shape: tuple[int, ...], remedy: str = "") -> Floats:
+    if key not in found:
+        known = suggest(key, found) if found else "It has no labels."
+        raise InputError(f"it has no '{key}'. {known} {remedy}".strip())
+    value = np.asarray(found[key])
+    if value.dtype.kind not in "fiu" or value.shape != shape:
+        wanted = f"numbers of the shape {shape}" if shape else "one number"
+        got = f"the shape {value.shape} of {value.dtype}" if value.ndim else repr(value.item())
+        raise InputError(f"its '{key}' must be {wanted}; got {got}.")
+    if not np.isfinite(value).all():
+        raise InputError(f"its '{key}' is not finite. Mend it, or remove the structure.")
+    return value.astype(np.float64)
+
+
+def _labelled(frame: Frame, labels: Labels) -> Frame:
+    found, remedy = stored(frame.atoms), "Name the key in `labels`, or set `partial` there to go without it."
+
+    def take(key: str, *shape: int) -> Floats | None:
+        return None if labels.partial and key not in found else label(found, key, shape, remedy)
+
+    energy, forces = take(labels.energy), take(labels.forces, len(frame.atoms), 3)
+    return replace(frame, energy=None if energy is None else float(energy), forces=forces)
+
+
+def frames_of(structures: Structures, reach: float, labels: Labels | None = None) -> list[Frame]:
+    """Check the structures, and find their edges. Frames may be among them, and keep their labels."""
+    source = ""
+    if isinstance(structures, str | os.PathLike):
+        source, structures = os.fspath(structures), _read(Path(structures))
+    elif isinstance(structures, Atoms):
+        structures = [structures]
+    elif not isinstance(structures, Iterable):
+        raise InputError(f"expected a file, Atoms or a list of Atoms; got {type(structures).__name__}.")
+    frames = []
+    for index, item in enumerate(structures):
+        if isinstance(item, Frame):
+            if item.reach != reach:
+                centres, neighbours, vectors = neighbour_list(item.atoms, reach)
+                item = replace(item, reach=reach, centres=centres, neighbours=neighbours, vectors=vectors)
+            frames.append(item)
+            continue
+        with at(place := f"{source}, structure {index}".removeprefix(", ")):
+            frame = _frame(item, place, reach)
+            frames.append(_labelled(frame, labels) if labels else frame)
+    if not frames:
+        raise InputError("there are no structures.", where=source)
+    if labels and not any(frame.is_labelled for frame in frames):
+        keys = ", ".join(stored(frames[0].atoms)) or "no labels"
+        message = f"no structure has '{labels.energy}' or '{labels.forces}'. The first has {keys}."
+        raise InputError(message, where=source)
+    return frames
+
+
+def element_counts(frames: Sequence[Frame]) -> Floats:
+    """Return [structures, 119]."""
+    return np.array([np.bincount(frame.numbers, minlength=ELEMENTS) for frame in frames], dtype=np.float64)
+
+
+def require_elements(frames: Sequence[Frame], known: Iterable[int], lack: str) -> None:
+    """Refuse other elements. `lack` ends the sentence "it has Fe, which"."""
+    known = set(known)
+    for frame in frames:
+        if unknown := set(frame.numbers.tolist()) - known:
+            new, old = (", ".join(chemical_symbols[z] for z in sorted(each)) for each in (unknown, known))
+            raise InputError(f"it has {new}, which {lack} (only {old}).", where=frame.place)

@@ -1,0 +1,154 @@
+"""The TriForces model: h = MLP([h_composition, h_structure, h_interaction]), and an energy for each atom."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from ase.data import chemical_symbols
+from torch import Tensor, nn
+
+from hwbed.core.arguments import require_count
+from hwbed.core.errors import InputError, require_choice
+from hwbed.methods.triforces import storage
+from hwbed.methods.triforces.composition import CompositionStream
+from hwbed.methods.triforces.frames import ELEMENTS, Frame
+from hwbed.methods.triforces.graph import Graph, graph_of
+from hwbed.methods.triforces.networks import SHIPPED, Network, mlp
+from hwbed.methods.triforces.options import STREAMS, Architecture
+from hwbed.methods.triforces.structure import StructureStream
+
+_OWN = "own"
+
+
+@contextmanager
+def initialised_from(seed: int) -> Iterator[None]:
+    """Seed the stream from which torch's layers draw their weights, and restore it afterwards."""
+    require_count("seed", seed, least=0)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def _interaction(network: str | Network, architecture: Architecture) -> nn.Module:
+    if isinstance(network, str):
+        require_choice("network", network, SHIPPED)
+        network = SHIPPED[network]
+    rule = "a network is a class or function that takes (width, cutoff) and makes a torch module"
+    if isinstance(network, nn.Module) or not callable(network):
+        raise InputError(f"{rule}; got an instance of {type(network).__name__}.")
+    try:
+        module = network(architecture.width, architecture.cutoff)
+    except TypeError as error:
+        raise InputError(f"{rule}; calling it gave: {error}") from error
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{rule}; it made a {type(module).__name__}.")
+    return module
+
+
+class Model(nn.Module):
+    """An interaction network with the chosen streams around it. With none, it is the baseline.
+
+    `network` is "distance", "angular" or your own: see `Graph`. The model is on CUDA if there is one.
+    """
+
+    fitted: Tensor
+    seen: Tensor
+    scale: Tensor
+
+    def __init__(
+        self,
+        network: str | Network = "angular",
+        architecture: Architecture | None = None,
+        *,
+        streams: Collection[str] = STREAMS,
+        seed: int = 0,
+        device: str | torch.device | None = None,
+    ) -> None:
+        super().__init__()
+        streams = [streams] if isinstance(streams, str) else streams
+        for name in streams:
+            require_choice("stream", name, STREAMS)
+        self.architecture = architecture = architecture or Architecture()
+        self.streams = tuple(name for name in STREAMS if name in streams)
+        self._network = network if isinstance(network, str) else _OWN
+        width, kinds = architecture.width, {"composition": CompositionStream, "structure": StructureStream}
+        with initialised_from(seed):
+            self.parts = nn.ModuleDict({"interaction": _interaction(network, architecture)})
+            self.parts.update({name: kinds[name](architecture) for name in self.streams})
+            self.fuse = mlp(len(self.parts) * width, width, width)
+            self.head = nn.Sequential(nn.SiLU(), nn.Linear(width, 1))
+        self.register_buffer("seen", torch.zeros(ELEMENTS, dtype=torch.bool))
+        self.register_buffer("fitted", torch.zeros(ELEMENTS, dtype=torch.bool))
+        self.register_buffer("scale", torch.ones(()))
+        # Not a buffer, so that it stays in float64: total energies are large, and their differences small.
+        self._references = torch.zeros(ELEMENTS, dtype=torch.float64).numpy()
+        self.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self._references)
+
+    def set_extra_state(self, state: Any) -> None:
+        self._references = state.to("cpu", torch.float64).reshape(ELEMENTS).numpy().copy()
+
+    @property
+    def elements(self) -> list[str]:
+        """Those whose energies and forces it has been fitted to."""
+        return [chemical_symbols[number] for number in numbers_in(self.fitted)]
+
+    def _graph(self, frames: Sequence[Frame]) -> Graph:
+        return graph_of(frames, self.architecture.cutoff, self.scale)
+
+    def _part(self, name: str, graph: Graph) -> Tensor:
+        features, shape = self.parts[name](graph), (len(graph.numbers), self.architecture.width)
+        if not isinstance(features, Tensor) or features.shape != shape:
+            got = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+            raise InputError(f"the network must return [atoms, width], here {shape}; got {got}.")
+        return features
+
+    def _features(self, graph: Graph) -> Tensor:
+        fused: Tensor = self.fuse(torch.cat([self._part(name, graph) for name in self.parts], 1))
+        return fused
+
+    def forward(self, graph: Graph) -> Tensor:
+        """Return each atom's energy above its element's reference, in eV."""
+        energies: Tensor = self.scale * self.head(self._features(graph))[:, 0]
+        return energies
+
+    def _bytes(self) -> bytes:
+        header = storage.Header(
+            format_version=1, network=self._network, streams=self.streams, architecture=self.architecture
+        )
+        return storage.encode(header, self.state_dict())
+
+    def save(self, path: str | Path) -> None:
+        """Write a safetensors file. A failure leaves any earlier one as it was."""
+        storage.write(Path(path), self._bytes())
+
+    @classmethod
+    def load(
+        cls, path: str | Path, network: Network | None = None, *, device: str | torch.device | None = None
+    ) -> Self:
+        """A file holds no code, so a model around your own network needs that `network` again."""
+        header, tensors = storage.read(Path(path))
+        if (header.network == _OWN) != (network is not None):
+            remedy = "Leave out `network`" if network else "Pass the same one as `network`"
+            kind = "the shipped" if network else "its maker's"
+            raise InputError(f"it was made with {kind} {header.network} network. {remedy}.", where=str(path))
+        model = cls(network or header.network, header.architecture, streams=header.streams, device=device)
+        try:
+            model.to(tensors["scale"].dtype).load_state_dict(tensors)
+        except (RuntimeError, KeyError, TypeError) as error:
+            raise InputError("its weights do not fit the network or its sizes.", where=str(path)) from error
+        return model
+
+
+def numbers_in(mask: Tensor) -> list[int]:
+    return mask.nonzero()[:, 0].tolist()
+
+
+def parameter_count(model: nn.Module) -> int:
+    """Count the weights outside the tables of elements, most of whose rows are never used."""
+    layers = (layer for layer in model.modules() if not isinstance(layer, nn.Embedding))
+    return sum(weight.numel() for layer in layers for weight in layer.parameters(recurse=False))
