@@ -241,6 +241,13 @@ def test_a_fall_ends_the_episode_and_earns_nothing_more(expert):
     assert walks["fell"].all() and not walks["second_half_m"].any()
 
 
+def test_toppling_forwards_earns_no_fitness():
+    pushed = star(2, option='gravity="5 0 -9"')
+    run = evolve(lambda z: pushed, 2, **TINY | {"task": Task(steps=10, max_tilt_degrees=5)})
+    assert (run.fresh["fell"] == 1).all() and (run.fresh["distance_m"] > 0).all()
+    assert (run.robots["fitness_m"] <= 0).all()
+
+
 def test_mujocos_own_warning_marks_a_simulation_unstable(expert):
     task = Task(steps=2, max_speed_m_s=1e30)
     walks = (

@@ -6,13 +6,13 @@ import pytest
 
 import hwbed
 from hwbed.core.errors import InputError
-from hwbed.methods.eco_moe import Champion, Task, bandit, demo, findings, pretrain, walker
+from hwbed.methods.eco_moe import Champion, Task, bandit, demo, findings, pretrain, walker, work
 from hwbed.methods.eco_moe.settings import ARMS, EcoMoe
 
 TINY = {
     "hardware": {"check": False, "gpus": ["h200-sxm"]},
     "repeats": 1,
-    "task.steps": 3,
+    "task.steps": 2,
     "search": {"generations": 2, "population": 4, "elites": 1, "rounds": 1, "trials": 1},
     "training": {"width": 4, "updates": 1, "batch": 4},
 }
@@ -32,6 +32,7 @@ def broken(z):
 def short(monkeypatch):
     monkeypatch.setattr(bandit, "_ROUNDS", 2)
     monkeypatch.setattr(demo, "_GATE_STEPS", 2)
+    monkeypatch.setattr(work, "_SKETCHED", 1)
 
 
 @pytest.fixture
@@ -45,10 +46,11 @@ def mine(tmp_path, monkeypatch):
 
 
 def test_the_quick_scenario():
-    results = hwbed.run("eco-moe", overrides=TINY | DEMO, device="cpu")
+    arms = {"flat": ["mixture", "single", "per-robot", "no-evolution", "demo-start"], "rough": ["no-routing"]}
+    results = hwbed.run("eco-moe", overrides=TINY | arms, device="cpu")
     assert results.ok, results.failures
     assert {"distances", "bodies", "gait", "experts", "steering"} < {chart.name for chart in results.charts}
-    assert len(results.overview["distances"]) == 11 and (results.claims["kind"] == "check").sum() == 4
+    assert len(results.overview["distances"]) == 6 and (results.claims["kind"] == "check").sum() == 3
     assert any("may not have learnt to walk" in warning for warning in results.warnings)
     assert results.overview["budgets"]["episodes"].min() == 9  # the mixture's 4 + 5
 

@@ -1,7 +1,8 @@
 """The loop: CMA-ES proposes bodies, PPO trains their controller, and their walks rank them.
 
 Fitness is the mean distance along +x in the later half of a generation's rounds. The paper's predecessor
-takes the best episode, which rewards luck.
+takes the best episode, which rewards luck. An episode that ends in a fall gains nothing: before any robot
+can walk, evolution would otherwise breed bodies that topple forwards.
 """
 
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from hwbed.core.study import unwatched
 from hwbed.methods.eco_moe.bodies import Array
 from hwbed.methods.eco_moe.champion import Champion, outcomes
 from hwbed.methods.eco_moe.demo import Demo, shaped
+from hwbed.methods.eco_moe.episodes import Episodes
 from hwbed.methods.eco_moe.plan import CONTROLLERS, Search, Task, Training
 from hwbed.methods.eco_moe.population import Population
 from hwbed.methods.eco_moe.robots import Decoder, Robot, as_latent, decoded, require_some_body
@@ -46,6 +48,13 @@ def require_fitting(controller: str, dimension: int, training: Training, demo: D
         raise InputError(f"the demo's latent has {size} numbers, and the decoder takes {dimension}.")
     if demo and demo.expert and (controller != "mixture" or training.experts < 2):
         raise InputError("a frozen expert needs a mixture of two or more experts.")
+
+
+def _credited(walked: Episodes) -> Array:
+    """Return each episode's distance, or NaN if it was unstable. A fall forfeits any gain."""
+    distance = walked.progress_m[-1]
+    distance = np.where(walked.experience.running[-1], distance, np.minimum(distance, 0))
+    return np.where(walked.unstable, np.nan, distance)
 
 
 def _valid(robots: list[Robot]) -> list[Robot]:
@@ -121,7 +130,7 @@ def evolve(
         distances = []
         for done in range(search.rounds):
             walked = population.practise(search.episodes)
-            distances.append(np.where(walked.unstable, np.nan, walked.progress_m[-1]).mean(1))
+            distances.append(_credited(walked).mean(1))
             progress((generation + (done + 1) / search.rounds) / search.generations)
         unstable = np.isnan(distances).any(0)
         fitness = np.where(unstable, np.nan, np.mean(distances[search.rounds // 2 :], axis=0))

@@ -30,5 +30,5 @@ def sketch(body: Body, qpos: Array | None = None) -> pd.DataFrame:
         strokes[["x0", "x1"]] -= data.xpos[body.root, 0]
         strokes[["z0", "z1"]] -= (strokes[["z0", "z1"]].min(axis=1) - strokes["radius"]).min()
         return strokes.round(3)
-    strokes = strokes[model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE.value]
-    return strokes.round(3)
+    solid: list[bool] = (model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE.value).tolist()
+    return strokes[solid].round(3)

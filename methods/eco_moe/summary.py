@@ -28,7 +28,7 @@ _ASSUMPTIONS = (
     "Distances are simulated in MuJoCo, unshaped, and from seeds that neither trained nor chose a robot. "
     "first_m and last_m are means over a generation's new designs, after that generation's training. "
     "first_retried_m is the first generation under the final controller. Only peak_fitness_m is from "
-    "training episodes, so luck can inflate it.",
+    "training episodes, in which a fall forfeits its distance.",
     "champion_refined_m is at a quarter of MuJoCo's time step. "
     "champion_fell is a share of episodes, and champion_dragging the share of steps with the root on the "
     "ground. Invalid and unstable robots are totals over seeds. All else is a mean.",
