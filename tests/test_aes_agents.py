@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -103,6 +104,43 @@ def test_files_pass_to_and_from_stock_sb3(tmp_path):
     assert aes.PPO.load(path, device="cpu", ent_coef=0.5).scheduler is None
     trained(sb3, "SAC", "auto").save(path)
     assert aes.SAC.load(path, device="cpu").scheduler is None
+
+
+@pytest.mark.parametrize(
+    ("name", "first"), [("SAC", "auto"), ("SAC", None), ("PPO", None), ("SoftQ", "auto")]
+)
+def test_the_coefficient_can_be_replaced_on_loading_or_by_assignment(name, first, tmp_path):
+    path, more = tmp_path / "agent.zip", {"total_timesteps": 2, "reset_num_timesteps": False}
+    trained(aes, name, first).save(path)
+    load = partial(getattr(aes, name).load, path, aes.MultiGoal(5), device="cpu")
+    fixed = load(ent_coef=0.05).learn(**more)
+    assert (fixed.scheduler, fixed.temperature) == (None, 0.05)
+    assert same_weights(fixed, load(ent_coef=aes.Scheduler(minimum=0.05, maximum=0.05)).learn(**more))
+    fixed.ent_coef = scheduler = aes.Scheduler(0.001)
+    assert fixed.learn(**more).temperature == scheduler.temperature < 0.05
+    fixed.save(path)
+    assert fixed.scheduler is scheduler and load().scheduler.updates == scheduler.updates
+    if name == "SAC":
+        with pytest.raises(InputError, match="only from the start"):
+            load(ent_coef="auto")
+
+
+def test_soft_q_refuses_nan_rewards_and_sde():
+    spoiled = gym.wrappers.TransformReward(aes.MultiGoal(5), lambda reward: np.nan)
+    with pytest.raises(InputError, match="reward that is NaN"):
+        aes.SoftQ("MlpPolicy", spoiled, ent_coef=0.1, **REPLAY).learn(1)
+    with pytest.raises(InputError, match="use_sde"):
+        aes.SoftQ("MlpPolicy", aes.MultiGoal(5), use_sde=True)
+
+
+def test_gymnasium_remakes_a_drift_from_its_spec():
+    def pull(env, level):
+        env.g = 10 + level
+
+    again = gym.make(aes.Drift(gym.make("Pendulum-v1"), pull, "linear", steps=4).spec)
+    again.set_wrapper_attr("clock", 1)
+    again.reset(seed=0)
+    assert again.unwrapped.g == 10.5
 
 
 def test_soft_q_keeps_its_automatic_temperature_and_its_policy_saves_alone(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import hwbed
 from hwbed.core.documents import read_yaml
 from hwbed.core.study import Context
-from hwbed.methods.aes import arms, findings, study, work
+from hwbed.methods.aes import arms, findings, study, tasks, work
 from hwbed.methods.aes.measures import after_changes, at_best_value
 from hwbed.methods.aes.settings import Aes
 
@@ -157,6 +157,22 @@ def test_your_environment_drifts_by_your_hook(mine):
     assert results.ok and "mine.py:Dial" in results.conclusion
     random = results.tables["yardsticks"].query("policy == 'random'")["return"]
     assert np.sign(random).tolist() == [1, -1, -1, 1, 1, -1, -1, 1, 1, 1]
+
+
+def test_the_frozen_control_plays_the_early_policy_in_each_later_world(mine, monkeypatch):
+    # This policy takes the prize only at first, so its frozen copy goes on taking it.
+    monkeypatch.setattr(work, "_greedy", lambda agent: lambda *_: [int(agent.num_timesteps < 2)])
+    settings = Aes(**{key: mine[key] for key in ("task", "learner", "evaluation")})
+    result = work.Trained(settings, "abrupt", arms.Candidate(arms.FIXED, 0.1), 1).run(Context())
+    assert result.tables["curves"]["frozen_return"].tolist() == [1, -1, -1, 1, 1, -1, -1, 1, 1, 1]
+    assert (result.metrics["late_area"], result.metrics["frozen_area"]) == (0, pytest.approx(1 / 9))
+
+
+def test_a_policy_that_never_adapts_scores_well_on_the_papers_task():
+    """The figure in the docs: the goal at (0, 5) hardly moves."""
+    arena = tasks.Arena(Aes().task, "abrupt", 10, range(20))
+    returns = [arena.mean_return(lambda _, seen: ([0, 5] - seen) / 6, clock) for clock in (0, 2)]
+    assert returns == pytest.approx([-116, -116], abs=0.5)
 
 
 @pytest.mark.parametrize(("parameter", "warned"), [("prize", False), ("spare", True)])

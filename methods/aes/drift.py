@@ -12,13 +12,17 @@ from hwbed.methods.aes.patterns import PATTERNS, parts
 Env = gym.Env[Any, Any]
 
 
-class Drifting(gym.Wrapper[Any, Any, Any, Any]):
+class Drifting(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """Keeps the clock. A subclass says what a position of the pattern does to the environment."""
 
-    def __init__(self, env: Env, pattern: str, steps: int) -> None:
+    def __init__(self, env: Env, pattern: str, steps: int, **own: Any) -> None:
+        """`own` holds a subclass's other arguments, so that Gymnasium can remake it from its spec."""
         require_choice("drift", pattern, PATTERNS)
         require_count("steps", steps)
         super().__init__(env)
+        gym.utils.RecordConstructorArgs.__init__(
+            self, pattern=pattern, steps=steps, _disable_deepcopy=True, **own
+        )
         self._pattern, self._steps = pattern, steps
         self._applied: tuple[float, complex] | None = None
         self.clock = 0
@@ -73,7 +77,7 @@ class Drift(Drifting):
     ) -> None:
         if not callable(hook):
             raise InputError(f"the hook must be a function of the environment and a level; got {hook!r}.")
-        super().__init__(env, pattern, steps)
+        super().__init__(env, pattern, steps, hook=hook)
         self._hook = hook
 
     def _apply(self, straight: float, turning: complex) -> None:
@@ -101,7 +105,7 @@ class MujocoDrift(Drifting):
                 raise InputError(f"{name} must drift by a share below 1, to stay positive; got {size}.")
         import mujoco
 
-        super().__init__(env, pattern, steps)
+        super().__init__(env, pattern, steps, mass=mass, friction=friction)
         self._sizes = (mass, mass, friction, friction)
         self._originals = [values.copy() for values in self._parameters()]
         self._scratch = mujoco.MjData(self._model)

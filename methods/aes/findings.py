@@ -56,6 +56,13 @@ def over_yardstick(runs: pd.DataFrame, yardsticks: pd.DataFrame, drift: str, pol
     return claim_above(statement, margins, 0, "+,.1f")
 
 
+def over_frozen(chosen: pd.DataFrame, drift: str) -> Claim:
+    """If learning on gains nothing, then drop and recovery say little about tracking."""
+    gains = (chosen["late_area"] - chosen["frozen_area"]).groupby(chosen["repeat"]).mean()
+    statement = f"{under(drift)}, the arms do better than their own policies frozen before the first change"
+    return claim_above(statement, gains, 0, "+,.1f")
+
+
 def of_arms(chosen: pd.DataFrame, drift: str) -> Iterator[Claim]:
     measures = [("area", 1, "has more area than", "+,.1f")]
     if drift in JUMPING:

@@ -80,7 +80,7 @@ class GoalDrift(Drifting):
         if not isinstance(env.unwrapped, MultiGoal):
             raise InputError(f"{env.unwrapped} is not a MultiGoal. Use Drift, with a hook.")
         require_number("size", size, zero=True)
-        super().__init__(env, pattern, steps)
+        super().__init__(env, pattern, steps, size=size)
         self._task, self._size = env.unwrapped, size
 
     def _apply(self, straight: float, turning: complex) -> None:

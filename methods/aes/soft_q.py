@@ -10,6 +10,7 @@ import copy
 import math
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -113,13 +114,15 @@ class SoftQ(Scheduled, OffPolicyAlgorithm):
         env: Any,
         *,
         ent_coef: Scheduler | float | str | None = None,
-        target_entropy: float | None = None,
+        target_entropy: float | str = "auto",
         learning_rate: float | Schedule = 1e-3,
         batch_size: int = 128,
         tau: float = 0.02,
         _init_setup_model: bool = True,
         **options: Any,
     ) -> None:
+        if options.get("use_sde"):
+            raise InputError("soft Q-learning explores by its own policy. Leave out use_sde.")
         super().__init__(
             policy,
             env,
@@ -131,7 +134,8 @@ class SoftQ(Scheduled, OffPolicyAlgorithm):
             supported_action_spaces=(spaces.Box, spaces.Discrete),
             **options,
         )
-        self.ent_coef, self.target_entropy = Scheduler() if ent_coef is None else ent_coef, target_entropy
+        self.ent_coef = Scheduler() if ent_coef is None else ent_coef
+        self.target_entropy: Any = target_entropy
         if _init_setup_model:
             self._setup_model()
 
@@ -143,16 +147,22 @@ class SoftQ(Scheduled, OffPolicyAlgorithm):
             usual = math.log(self.action_space.n) / 2
         else:
             usual = -get_action_dim(self.action_space)
-        self.target_entropy = usual if self.target_entropy is None else self.target_entropy
+        self.target_entropy = usual if self.target_entropy == "auto" else float(self.target_entropy)
         self.log_ent_coef = torch.zeros((), device=self.device, requires_grad=True)
         self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef], self.lr_schedule(1), fused=True)
-        if self.ent_coef != "auto":
-            require_number('ent_coef, unless it is a Scheduler or "auto",', self.ent_coef)
+
+    def _take_coefficient(self, value: Any) -> None:
+        if value != "auto" and not isinstance(value, Scheduler):
+            require_number('ent_coef, unless it is a Scheduler or "auto",', value)
+        super()._take_coefficient(value)
+
+    def _store_transition(self, buffer: Any, action: Any, seen: Any, rewards: Any, *rest: Any) -> None:
+        if not np.isfinite(rewards).all():
+            raise InputError(f"the environment gave a reward that is NaN or infinite: {rewards}.")
+        super()._store_transition(buffer, action, seen, rewards, *rest)
 
     @property
     def temperature(self) -> float:
-        if self.scheduler:
-            return self.scheduler.temperature
         return math.exp(self.log_ent_coef.item()) if self.ent_coef == "auto" else float(self.ent_coef)
 
     def predict(self, *arguments: Any, **options: Any) -> Any:

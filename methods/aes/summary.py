@@ -13,7 +13,10 @@ from hwbed.methods.aes.arms import ARMS, AUTOMATIC, DEFAULT, FIXED, TUNED, WINDO
 from hwbed.methods.aes.measures import after_changes, at_best_value
 from hwbed.methods.aes.settings import LEARNERS, Aes
 
-_MEANS = ["area", "late_area", "drop", "recovery", "unrecovered", "temperature", "at_minimum", "at_maximum"]
+_MEANS = [
+    *("area", "late_area", "frozen_area", "drop", "recovery", "frozen_recovery", "unrecovered"),
+    *("temperature", "at_minimum", "at_maximum"),
+]
 _MOSTLY = 0.9
 
 
@@ -29,8 +32,10 @@ def _runs(trained: Sequence[Outcome], yardsticks: pd.DataFrame, tolerance: float
         drift = each.cell.labels["drift"]
         row = {**each.cell.labels, "repeat": each.repeat, **each.result.metrics}
         if drift in (*findings.JUMPING, "steady"):
-            returns = each.result.tables["curves"]["return"].to_numpy()
-            row |= after_changes(returns, floors.xs((drift, each.repeat)).to_numpy(), tolerance)
+            curves, floor = each.result.tables["curves"], floors.xs((drift, each.repeat)).to_numpy()
+            row |= after_changes(curves["return"].to_numpy(), floor, tolerance)
+            frozen = after_changes(curves["frozen_return"].to_numpy(), floor, tolerance)
+            row["frozen_recovery"] = frozen["recovery"]
         rows.append(row)
     table = pd.DataFrame(rows).reindex(columns=["drift", "arm", "value", "repeat", *_MEANS])
     return table.astype({"value": float})
@@ -92,6 +97,8 @@ def _assumptions(settings: Aes) -> list[str]:
         f"change by at most {settings.evaluation.tolerance:.0%} of that level's size. A change with no "
         "recovery counts as the whole phase, 20%, and `unrecovered` is the share of those. With no drift the "
         "same moments are measured, to show the noise.",
+        "`frozen_area` and `frozen_recovery` are what each run's policy would score, had it stopped learning "
+        "just before the first change. Only their gaps to `late_area` and `recovery` come from learning.",
         "`value` is the fixed temperature, or κ, with the best mean area. That hindsight flatters every "
         "tuned arm. For `held_out_area`, each seed takes the value that is best on the others.",
         f"Default AES has κ = 1 and the paper's upper limit, {settings.learner.paper_maximum:g}. Tuned and "
@@ -129,6 +136,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         against_random.append(floors[0])
         claims += [*floors, *findings.of_arms(own, drift)]
         if drift != "steady":
+            claims.append(findings.over_frozen(own, drift))
             claims += findings.of_control(own, chosen[chosen["drift"] == "steady"], drift)
         rows += [{"drift": drift} | row for row in _arm_rows(own, own_yardsticks)]
     table = pd.DataFrame(rows)
@@ -136,8 +144,10 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     curves = (
         _joined(trained, "curves").astype({"value": float}).merge(chosen[["drift", "arm", "value", "repeat"]])
     )
+    stopped = len(outcomes) - len(played) - len(trained)
     return Summary(
-        _conclusion(settings, drifts[0], chosen, table),
+        _conclusion(settings, drifts[0], chosen, table)
+        + f" Runs that stopped early are left out ({stopped}), which flatters their arms." * bool(stopped),
         claims,
         [figures.training(curves, yardsticks, drifts), figures.tuning(runs, drifts)],
         {"arms": table, "tuning": tuning},

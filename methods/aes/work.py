@@ -1,7 +1,7 @@
 """The `aes` study's cells: one run of training, or the yardsticks of one drift."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -29,6 +29,15 @@ def _greedy(agent: Agent) -> tasks.Policy:
     return lambda _, observations: agent.predict(observations, deterministic=True)[0]
 
 
+def _in_each_world(
+    settings: Aes, drift: str, clocks: Sequence[int], play: Callable[[int], float]
+) -> list[float]:
+    """Return an unchanging policy's return at each clock. Where the drift repeats, it plays only once."""
+    worlds = [parts(drift, min(clock, settings.rounds - 1), settings.rounds) for clock in clocks]
+    known = {world: play(clock) for world, clock in dict(zip(worlds, clocks, strict=True)).items()}
+    return [known[world] for world in worlds]
+
+
 def checked_updates(settings: Aes) -> int:
     """Refuse an environment or a learner that cannot run. Return how many updates a run makes."""
     with tasks.failures_of(settings.task), _arena(settings, "abrupt", Context(), 1) as arena:
@@ -53,10 +62,13 @@ def checked_updates(settings: Aes) -> int:
 
 
 class _Checkpoints(BaseCallback):
-    def __init__(self, settings: Aes, agent: Agent, arena: tasks.Arena, context: Context) -> None:
+    def __init__(self, settings: Aes, drift: str, agent: Agent, arena: tasks.Arena, context: Context) -> None:
         super().__init__()
         self._due, self._agent, self._arena, self._context = settings.checkpoints, agent, arena, context
+        self._settings, self._drift = settings, drift
         self.rows: list[dict[str, float]] = []
+        self.frozen: list[float] = []
+        """What the policy from just before the first change would return at each later checkpoint."""
 
     def _on_step(self) -> bool:
         if self.n_calls == self._due[len(self.rows)]:
@@ -70,6 +82,9 @@ class _Checkpoints(BaseCallback):
                     "smoothed_error": scheduler.smoothed_error if scheduler and begun else math.nan,
                 }
             )
+            if len(self.rows) == self._settings.evaluation.checkpoints - 1:
+                play = partial(self._arena.mean_return, _greedy(self._agent))
+                self.frozen = _in_each_world(self._settings, self._drift, self._due[len(self.rows) :], play)
         self._context.progress(self.n_calls / self._due[-1])
         return len(self.rows) < len(self._due)
 
@@ -87,17 +102,19 @@ class Trained:
             agent_for(settings, self.drift, self.candidate, context, self.updates) as agent,
             _arena(settings, self.drift, context) as arena,
         ):
-            checkpoints = _Checkpoints(settings, agent, arena, context)
+            checkpoints = _Checkpoints(settings, self.drift, agent, arena, context)
             try:
                 agent.learn(settings.task.steps, checkpoints, log_interval=None)  # type: ignore[arg-type]
             except ValueError as error:  # Something turned NaN. The curve so far is kept.
                 faults.append(f"A run stopped at step {agent.num_timesteps:,}: {str(error).splitlines()[0]}")
         curve = pd.DataFrame(checkpoints.rows, columns=["step", "return", "temperature", "smoothed_error"])
+        late = curve.index[settings.evaluation.checkpoints - 1 :]
+        curve["frozen_return"] = curve["return"]
+        curve.loc[late, "frozen_return"] = checkpoints.frozen[: len(late)]
         metrics = {
             "area": math.nan if faults else curve["return"].mean(),
-            "late_area": math.nan
-            if faults
-            else curve["return"][settings.evaluation.checkpoints - 1 :].mean(),
+            "late_area": math.nan if faults else curve["return"][late].mean(),
+            "frozen_area": math.nan if faults else curve["frozen_return"][late].mean(),
             "temperature": curve["temperature"].mean(),
             "at_minimum": agent.scheduler.share_at_minimum if agent.scheduler else math.nan,
             "at_maximum": agent.scheduler.share_at_maximum if agent.scheduler else math.nan,
@@ -113,20 +130,19 @@ class Yardsticks:
     drift: str
 
     def run(self, context: Context) -> Result:
-        settings, rows = self.settings, []
-        known: dict[object, dict[str, float]] = {}
+        settings, clocks, returns = self.settings, self.settings.checkpoints, {}
         with _arena(settings, self.drift, context) as arena:
             policies = tasks.yardsticks(arena.envs[0])
-            for clock in settings.checkpoints:
-                world = parts(self.drift, min(clock, settings.rounds - 1), settings.rounds)
-                if world not in known:
-                    known[world] = {name: arena.mean_return(each, clock) for name, each in policies.items()}
-                step = clock * settings.learner.copies
-                rows += [{"policy": name, "step": step, "return": r} for name, r in known[world].items()]
-                context.progress(clock / settings.rounds)
-        unmoved = self.drift != "steady" and len({tuple(each.values()) for each in known.values()}) == 1
+            for name, policy in policies.items():
+                returns[name] = _in_each_world(
+                    settings, self.drift, clocks, partial(arena.mean_return, policy)
+                )
+                context.progress(len(returns) / len(policies))
+        table = pd.DataFrame({"step": [clock * settings.learner.copies for clock in clocks], **returns})
+        rows = table.melt("step", var_name="policy", value_name="return")
+        unmoved = self.drift != "steady" and all(len(set(each)) == 1 for each in returns.values())
         warning = "The drift never changed a yardstick's return. See that the environment uses what drifts."
-        return Result({}, {"yardsticks": pd.DataFrame(rows)}, warnings=[warning] * unmoved)
+        return Result({}, {"yardsticks": rows}, warnings=[warning] * unmoved)
 
 
 def one_update(settings: Aes, context: Context) -> Callable[[], object]:
