@@ -1,4 +1,4 @@
-# ace with a four-dimensional grid, 120 bits, 128 items, wider networks and longer runs. It takes hours.
+# ace with a four-dimensional grid, 120 bits, 128 items, wider networks and longer runs.
 study: ace
 seed: 0
 repeats: 6
