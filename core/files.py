@@ -35,15 +35,20 @@ def read_text(path: Path) -> str:
     raise InputError("this is not a text file. Save it as UTF-8.", where=str(path))
 
 
-def replace_text(path: Path, text: str) -> None:
+def replace_bytes(path: Path, content: bytes) -> None:
     """Write a file. A failure leaves any earlier one as it was."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
     try:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(content)
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        if os.path.lexists(partial):
+            partial.unlink()
         raise InputError(f"cannot write {path}: {error.strerror}.") from error
+
+
+def replace_text(path: Path, text: str) -> None:
+    replace_bytes(path, text.encode())
 
 
 def unreadable(path: Path, error: Exception) -> InputError:

@@ -11,7 +11,10 @@ from hwbed.report import render
 from hwbed.results import Results
 
 _OUR_NAMES = ("run.json", "summary.csv", "claims.csv", "report.html", "figures", "tables", "files")
-_PRODUCTS = ("profile.yaml", "bands.yaml", "fitted_runs.csv", "preset.json", "data.dot", "graph.dot")
+_PRODUCTS = (
+    *("profile.yaml", "bands.yaml", "fitted_runs.csv", "preset.json", "data.dot", "graph.dot"),
+    *("sampler.safetensors", "champion.safetensors", "champion.xml"),
+)
 
 
 def _earlier_files(folder: Path) -> set[str] | None:

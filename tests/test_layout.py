@@ -74,6 +74,10 @@ def test_methods_import_each_other_without_cycles():
             "import " + ", ".join(f"hwbed.methods.{name}.study" for name in ("ifci", "pvi", "ksos", "mmfld")),
             "numba torch sklearn zuko matplotlib",
         ),
+        (
+            "import " + ", ".join(f"hwbed.methods.{name}.study" for name in ("aes", "ace", "eco_moe")),
+            "numba torch gymnasium mujoco cma matplotlib",
+        ),
     ],
 )
 def test_heavy_libraries_load_only_when_used(code, absent, tmp_path):

@@ -1,7 +1,6 @@
 """A trained GFlowNet: it draws objects, and is stored as safetensors with a description in the metadata."""
 
 import json
-import os
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -11,7 +10,7 @@ import torch
 from hwbed.core.arguments import require_count
 from hwbed.core.documents import Document
 from hwbed.core.errors import InputError, require_packages
-from hwbed.core.files import unreadable
+from hwbed.core.files import replace_bytes, unreadable
 from hwbed.core.settings import Count, FormatVersion, Settings, one_of, validate
 from hwbed.methods.ace.environment import Environment, Space, States
 from hwbed.methods.ace.names import BACKWARD_POLICIES
@@ -77,15 +76,7 @@ class Sampler:
 
     def save(self, path: str | Path) -> None:
         """Write the weights, but not the environment. A failure leaves any earlier file as it was."""
-        path = Path(path)
-        partial = path.parent / f".{path.name}.{os.getpid()}.partial"
-        try:
-            partial.write_bytes(self._bytes())
-            partial.replace(path)
-        except OSError as error:
-            if os.path.lexists(partial):
-                partial.unlink()
-            raise InputError(f"cannot write {path}: {error.strerror}.") from error
+        replace_bytes(Path(path), self._bytes())
 
     @classmethod
     def load(

@@ -1,7 +1,6 @@
 """A robot with its controller, and the file that holds both."""
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from torch import Generator, Tensor
 from hwbed.core.arguments import require_count
 from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
-from hwbed.core.files import replace_text, unreadable
+from hwbed.core.files import replace_bytes, replace_text, unreadable
 from hwbed.core.settings import FormatVersion, Settings, validate
 from hwbed.methods.eco_moe.bodies import Array, compile_body
 from hwbed.methods.eco_moe.controller import FEATURES, LEVELS, Mixture, Networks
@@ -114,13 +113,7 @@ class Champion:
         path = Path(path)
         if path.suffix != ".safetensors":
             raise InputError(f"a champion's file must end in .safetensors; got {path}.")
-        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        try:
-            partial.write_bytes(self.to_bytes())
-            partial.replace(path)
-        except OSError as error:
-            partial.unlink(missing_ok=True)
-            raise InputError(f"cannot write {path}: {error.strerror}.") from error
+        replace_bytes(path, self.to_bytes())
         replace_text(path.with_suffix(".xml"), self.mjcf)
 
     @classmethod

@@ -28,4 +28,6 @@ def steps(settings: EcoMoe, context: Context) -> dict[str, Callable[[], object]]
     return work.steps(settings, context)
 
 
-STUDY = workload_study(settings=EcoMoe, cells=cells, summarize=summarize, steps=steps, basis="simulated")
+STUDY = workload_study(
+    settings=EcoMoe, cells=cells, summarize=summarize, steps=steps, basis="simulated", one_thread=True
+)
