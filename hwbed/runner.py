@@ -24,7 +24,7 @@ _DEVICES = ("auto", "cpu", "cuda")
 _PACKAGES = ("hwbed", "numpy", "numba", "pandas", "scipy", "simpy")
 _EXTRAS = (
     *("torch", "transformers", "peft", "scikit-learn", "quantile-forest", "zuko"),
-    *("stable-baselines3", "gymnasium", "mujoco", "cma", "ase", "pysz", "zfpy"),
+    *("stable-baselines3", "gymnasium", "mujoco", "cma", "ase", "pysz", "zfpy", "diffusers"),
 )
 
 
