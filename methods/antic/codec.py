@@ -1,0 +1,51 @@
+"""The network's size and how it is trained: one record for the library and for scenarios."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from hwbed.core.errors import Key
+from hwbed.core.settings import Count, NonNegative, Positive, Settings, one_of
+
+Update = Annotated[str, one_of("update", "full", "low-rank", "adapter")]
+
+
+class Codec(Settings):
+    """The neural field, and its training. The defaults suit a smooth 2D field on a CPU."""
+
+    update: Update = "full"
+    """What a kept frame stores. full: every weight. low-rank: a change to the last frame's hidden matrices,
+    as in the paper. adapter: a change to the last base's, as in its released code."""
+    rank: Count = 8
+    """Of that change."""
+    base_every: Count = 50
+    """One in this many fitted frames is a base, which trains and stores every weight."""
+    frequencies: Count = 32
+    """Each gives two Fourier features, a cosine and a sine."""
+    frequency_scale: Positive = 3.0
+    """Their standard deviation at the start, in waves across the grid."""
+    width: Count = 32
+    """Of each hidden layer."""
+    layers: Count = 3
+    """Hidden layers."""
+    precision: Annotated[str, one_of("precision", "float16", "float32")] = "float16"
+    """Of the stored weights. float16 adds an error of about 0.1%."""
+    optimizer: Annotated[str, one_of("optimizer", "soap", "adamw")] = "soap"
+    """soap is the paper's, and adamw is its released code's."""
+    first_steps: Count = 1000
+    """For the first frame, which starts from random weights."""
+    steps: Count = 150
+    """For each later kept frame."""
+    batch: Count = 1024
+    """Grid points in a step."""
+    learning_rate: Positive = 0.02
+    """A base's. In each frame it rises over a tenth of the steps, and falls along a cosine to a hundredth."""
+    low_rank_learning_rate: Positive = 0.1
+    """A low-rank change's."""
+    weight_decay: NonNegative = 1e-4
+    """Decoupled, on whatever is trained."""
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        if self.update == "full":
+            yield from (
+                ((name,), "every update is full") for name in ("rank", "base_every", "low_rank_learning_rate")
+            )

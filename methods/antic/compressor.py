@@ -1,0 +1,178 @@
+"""The one-pass compressor that a running simulation calls."""
+
+import math
+import warnings
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from hwbed.core.arguments import require_count, require_number
+from hwbed.core.errors import InputError
+from hwbed.methods.antic import contents
+from hwbed.methods.antic.codec import Codec
+from hwbed.methods.antic.contents import Frame, Header, packed_weights
+from hwbed.methods.antic.field import render
+from hwbed.methods.antic.fitting import Fit, fit, network_of, own_modes, usable_device
+from hwbed.methods.antic.records import Writer
+from hwbed.methods.antic.selectors import Enstrophy, Selector, Surge, require_channel
+from hwbed.methods.antic.snapshots import Array, Channels, Grid, Scaling, as_time, checked_copy
+
+
+class FitWarning(UserWarning):
+    """A kept frame was stored with a large error."""
+
+
+class Compressor:
+    """Takes snapshots one at a time, and appends each one that it keeps to the file at `path`.
+
+    A snapshot is [y, x] or [z, y, x]. `channels` says whether a channel axis follows, or names the channels.
+    `extents` is each axis's first and last coordinate, and is only stored. The first frame whose error
+    is above `warn_above` of a channel's standard deviation gives a `FitWarning`.
+    Use it in a `with` block, or call `close`: that keeps the last snapshot.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        codec: Codec | None = None,
+        selector: Selector | None = None,
+        *,
+        channels: Channels = None,
+        extents: ArrayLike | None = None,
+        seed: int = 0,
+        device: str = "auto",
+        warn_above: float | None = 0.1,
+        overwrite: bool = False,
+    ) -> None:
+        if not isinstance(codec, Codec | None) or not isinstance(selector, Selector | None):
+            raise InputError("give a Codec(...), and then an Enstrophy(...), Surge(...) or Uniform(...).")
+        if codec and "rank" in codec.model_fields_set and "update" not in codec.model_fields_set:
+            raise InputError("a `rank` needs update='low-rank' or 'adapter'. The default update is full.")
+        require_count("seed", seed, least=0)
+        if warn_above is not None:
+            require_number("warn_above", warn_above)
+        self._codec, self._selector = codec or Codec(), selector or Enstrophy()
+        self._channels, self._extents, self._warn_above = channels, extents, warn_above
+        self._generator = torch.Generator(usable_device(device)).manual_seed(int(seed))
+        self._rule = self._selector.start()
+        self._header: Header | None = None
+        self._fit: Fit | None = None
+        self._held: Array | None = None  # The last snapshot, unless it is written.
+        self._unwritten_times: list[float] = []
+        self._last_time, self._seen, self._has_activity = -math.inf, 0, False
+        self._poor_fit, self._closed = "", False
+        self._writer = Writer(Path(path).expanduser(), overwrite=overwrite)
+
+    def add(self, snapshot: Any, time: float | None = None, *, activity: float | None = None) -> None:
+        """Take an array or tensor, which is copied. Times must rise, and by default count from 0.
+
+        `activity` is for the `Surge` selector. A snapshot that raises `InputError` is not added:
+        the file stays good, and the next one may follow.
+        """
+        if self._closed:
+            raise InputError("the compressor is closed.")
+        time = float(self._seen) if time is None else as_time(time)
+        if time <= self._last_time:
+            raise InputError(f"times must rise, but {time!r} follows {self._last_time!r}.")
+        try:
+            values = checked_copy(snapshot)
+            header = self._header_for(values.shape)
+            activity = self._checked_activity(activity)
+        except InputError as error:
+            raise InputError(error.message, where=f"at time {time:g}") from error
+        values = values.reshape(-1, header.grid.outputs)
+        keep = self._rule(values, activity)
+        if keep.previous:
+            self._write_held()
+        if keep.current or self._header is None:
+            self._write(header, values, [*self._unwritten_times, time])
+        else:
+            self._held, self._unwritten_times = values, [*self._unwritten_times, time]
+        self._last_time, self._seen, self._has_activity = time, self._seen + 1, activity is not None
+        self._warn()
+
+    def flush(self) -> None:
+        """Keep the last snapshot now, as at a checkpoint, so that a kill loses nothing before it."""
+        self._write_held()
+        self._warn()
+
+    def close(self) -> None:
+        """Keep the last snapshot, and mark the file as complete. With no snapshots there is no file."""
+        self._finish(complete=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        self._finish(complete=failure is None)
+
+    def _finish(self, *, complete: bool) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        try:
+            self._write_held()
+            if complete and self._header:
+                self._writer.append((contents.END, b""))
+        finally:
+            self._held = None
+            self._writer.close()
+        self._warn()
+
+    def _header_for(self, shape: tuple[int, ...]) -> Header:
+        if self._header is None:
+            codec, grid = self._codec, Grid.of(shape, self._channels, self._extents)
+            require_channel(self._selector, grid.outputs)
+            return Header(grid, network_of(codec, grid), codec.rank, codec.precision)
+        if shape != (first := self._header.grid.snapshot_shape):
+            raise InputError(f"the snapshot's shape is {shape}, but the first was {first}.")
+        return self._header
+
+    def _checked_activity(self, activity: Any) -> float | None:
+        if self._seen and self._has_activity != (activity is not None):
+            raise InputError("give an activity with every snapshot, or with none.")
+        if activity is None:
+            return None
+        if not isinstance(self._selector, Surge):
+            raise InputError("only the Surge selector takes an activity.")
+        if getattr(activity, "ndim", None) == 0:
+            activity = activity.item()
+        require_number("activity", activity, zero=True)
+        return float(activity)
+
+    def _write_held(self) -> None:
+        if self._header and self._held is not None:
+            self._write(self._header, self._held, self._unwritten_times)
+
+    def _write(self, header: Header, values: Array, times: list[float]) -> None:
+        (scaling, targets), fitted = Scaling.of(values), self._fit
+        kind, weights, misses = contents.CONSTANT, b"", np.zeros((1, header.grid.outputs))
+        if scaling.varies.any():
+            with own_modes(self._generator.device):
+                fitted = fit(self._codec, header.grid, targets, self._fit, self._generator)
+                outputs = render(fitted.weights, header.grid.shape)
+            kind = contents.RESIDUAL if self._codec.update == "low-rank" else contents.ADAPTER
+            kind = kind if fitted.change else contents.BASE
+            weights = packed_weights(kind, fitted.change or fitted.weights, header)
+            misses = np.abs(outputs.clip(targets.min(0), targets.max(0)) - targets)
+        error = np.sqrt(np.square(misses).mean(0))
+        frame = Frame(kind, np.array(times), scaling, error, misses.max(0), weights)
+        opening = [] if self._header else [(contents.HEADER, header.pack())]
+        self._writer.append(*opening, (kind, frame.pack()))
+        self._header, self._fit, self._held, self._unwritten_times = header, fitted, None, []
+        if self._warn_above is not None and error.max() > self._warn_above:
+            self._warn_above = None
+            self._poor_fit = (
+                f"the frame at time {times[-1]:g} is stored with an error of {error.max():.0%} of its "
+                "standard deviation. Give the Codec more width, frequencies, rank or steps. "
+                "Reader.frames lists every error; this warning comes once."
+            )
+
+    def _warn(self) -> None:
+        """It comes last, so that a warning turned into an error leaves nothing half done."""
+        message, self._poor_fit = self._poor_fit, ""
+        if message:
+            warnings.warn(message, FitWarning, stacklevel=3)

@@ -1,0 +1,77 @@
+"""Compresses a stored run, and measures a reconstruction against one."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hwbed.core.errors import InputError
+from hwbed.core.study import unwatched
+from hwbed.methods.antic.codec import Codec
+from hwbed.methods.antic.compressor import Compressor
+from hwbed.methods.antic.reader import Reader
+from hwbed.methods.antic.selectors import Selector
+from hwbed.methods.antic.series import Series
+from hwbed.methods.antic.snapshots import Array, rms
+
+
+def _series(source: Series | str | Path) -> Series:
+    return source if isinstance(source, Series) else Series(source)
+
+
+def compress(
+    source: Series | str | Path,
+    path: str | Path,
+    codec: Codec | None = None,
+    selector: Selector | None = None,
+    *,
+    progress: Callable[[float], None] = unwatched,
+    **options: Any,
+) -> None:
+    """Compress an npy or HDF5 file. `options` are `Compressor`'s seed, device, warn_above and overwrite.
+
+    It first reads the source through, so that a NaN is refused before any training.
+    """
+    series, path = _series(source), Path(path).expanduser()
+    if path.exists() and path.samefile(series.path):
+        raise InputError(f"{path} is the source. Choose another name.")
+    described: dict[str, Any] = {"channels": series.channels or False, "extents": series.extents}
+    if misplaced := described.keys() & options.keys():
+        raise InputError(f"give `{min(misplaced)}` to Series(...), and pass that as the source.")
+    with Compressor(path, codec, selector, **described, **options) as compressor:
+        for _ in series:  # Reading checks each snapshot.
+            pass
+        for done, (time, snapshot) in enumerate(series, 1):
+            compressor.add(snapshot, time)
+            progress(done / len(series))
+
+
+def frame_errors(series: Series, decoded: Iterable[Array]) -> pd.DataFrame:
+    names = series.channels or ("0",)
+    rows: list[tuple[Any, ...]] = []
+    for (time, truth), guess in zip(series, decoded, strict=True):
+        truth = truth.reshape(-1, len(names))
+        misses = np.abs(guess.reshape(truth.shape) - truth)
+        miss, size = rms(misses), rms(truth)
+        # A field of zeros has no size, so there the miss is taken over itself.
+        relative = np.divide(miss, size, out=(miss > 0).astype(float), where=size > 0)
+        rows += zip([time] * len(names), names, relative, misses.max(0), np.abs(truth).max(0), strict=True)
+    return pd.DataFrame(rows, columns=["time", "channel", "relative_l2", "max_error", "max_value"])
+
+
+def compare(source: Series | str | Path, path: str | Path, *, device: str = "auto") -> pd.DataFrame:
+    """Return a row for each snapshot and channel, kept or skipped: its relative L2 and largest errors.
+
+    `max_value` is the true snapshot's largest magnitude.
+    """
+    series, reader = _series(source), Reader(path, device=device)
+    if series.shape != reader.shape or not np.array_equal(series.times, reader.times):
+        raise InputError(
+            f"the shapes or times differ: the source has {len(series)} of {series.shape}, up to time "
+            f"{series.times[-1]:g}, and {path} has {len(reader)} of {reader.shape}, "
+            f"up to {reader.times[-1]:g}."
+        )
+    errors = frame_errors(series, (snapshot for _, snapshot in reader))
+    return errors.assign(kept=errors["time"].isin(reader.frames["time"]))

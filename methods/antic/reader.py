@@ -1,0 +1,175 @@
+"""Decodes a file at any time, with a network and two snapshots in memory."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from hwbed.core.errors import InputError
+from hwbed.core.files import unreadable
+from hwbed.methods.antic import contents
+from hwbed.methods.antic.contents import Frame, Header
+from hwbed.methods.antic.field import merged, render
+from hwbed.methods.antic.fitting import own_modes, usable_device
+from hwbed.methods.antic.records import Damage, Record, scan
+from hwbed.methods.antic.snapshots import Array, Extents, as_time, between
+
+_TIME_ROUNDING = 1e-9  # Of the end's gap: 3 × 0.1 is a little past 0.3.
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    record: Record
+    time: float
+    parent: int | None
+    """The entry whose weights this one changes."""
+    follows: bool
+    """No frame is lost between the entry before and this one."""
+    error: float
+    max_error: float
+
+
+class Reader:
+    """Opens a file, and checks every record. It holds no open handle, and sees no frames written later.
+
+    A file cut short gives its complete frames. Damage raises `InputError`, unless `salvage` is set:
+    then only the frames that depend on a damaged record are left out.
+    """
+
+    shape: tuple[int, ...]
+    """Of a snapshot."""
+    channels: tuple[str, ...] | None
+    extents: Extents | None
+    times: Array
+    """Of every snapshot, kept or skipped."""
+    complete: bool
+    """The writer finished, and nothing is lost."""
+
+    def __init__(self, path: str | Path, *, salvage: bool = False, device: str = "auto") -> None:
+        self._path, self._device = Path(path).expanduser().absolute(), usable_device(device)
+        self._entries: list[_Entry] = []
+        self._networks: dict[int, list[Tensor]] = {}
+        self._snapshots: dict[int, Array] = {}
+        with self._open() as file:
+            try:
+                self._header = self._index(file, salvage)
+            except InputError as error:
+                raise InputError(error.message, where=str(path)) from error
+        grid = self._header.grid
+        self.shape, self.channels, self.extents = grid.snapshot_shape, grid.channels, grid.extents
+
+    @property
+    def frames(self) -> pd.DataFrame:
+        """A row for each kept frame. Errors are over the standard deviation, in the worst channel."""
+        rows = [
+            (e.time, contents.FRAME_KINDS[e.record.kind], e.record.length, e.error, e.max_error)
+            for e in self._entries
+        ]
+        return pd.DataFrame(rows, columns=["time", "update", "bytes", "error", "max_error"])
+
+    def at(self, time: float) -> Array:
+        """Return the float64 snapshot at any time in the run. Between kept frames it is interpolated."""
+        entries, time = self._entries, as_time(time)
+        nearest = min(max(time, entries[0].time), entries[-1].time)
+        gaps = np.diff(self.times[:2] if time < nearest else self.times[-2:])
+        if abs(time - nearest) > _TIME_ROUNDING * gaps.sum():
+            cause = "" if self.complete else " The file is not complete."
+            raise InputError(f"time {time!r} is outside {entries[0].time!r} to {entries[-1].time!r}.{cause}")
+        index = bisect_left(entries, nearest, key=lambda entry: entry.time)
+        before, after = entries[index - 1], entries[index]
+        if after.time == nearest:
+            return self._snapshot(index).copy()
+        if not after.follows:
+            raise InputError(f"the frames between times {before.time!r} and {after.time!r} are lost.")
+        share = (nearest - before.time) / (after.time - before.time)
+        return between(self._snapshot(index - 1), self._snapshot(index), share)
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __iter__(self) -> Iterator[tuple[float, Array]]:
+        return ((time, self.at(time)) for time in self.times.tolist())
+
+    def _open(self) -> BinaryIO:
+        try:
+            return self._path.open("rb")
+        except OSError as error:
+            raise unreadable(self._path, error) from error
+
+    def _index(self, file: BinaryIO, salvage: bool) -> Header:
+        header, entries, ended, damaged, follows = None, self._entries, False, False, True
+        parents: dict[bytes, int] = {}  # By kind, the entry that such a frame would change.
+        times: list[float] = []
+        for found in scan(file):
+            record, body = (None, b"") if isinstance(found, Damage) else found
+            if header is None:
+                if record is None or record.kind != contents.HEADER:
+                    raise InputError("the header is damaged, and no frame can be read without it.")
+                header = Header.unpack(body)
+                continue
+            if record and record.kind == contents.END and not ended:
+                ended = True
+                continue
+            frame = Frame.unpack(record.kind, body, header) if record and not ended else None
+            if record is None or frame is None or (times and frame.times[0] <= times[-1]):
+                usable = False
+                parents.clear()
+            else:
+                usable = frame.kind in (contents.BASE, contents.CONSTANT, *parents)
+            if not (usable and record and frame):
+                if not salvage:
+                    place = found.offset if isinstance(found, Damage) else found[0].offset
+                    raise InputError(f"the file is damaged near byte {place:,}. salvage=True reads the rest.")
+                damaged, follows = True, False
+                continue
+            times += frame.times[0 if follows and entries else -1 :].tolist()
+            errors = float(frame.error.max()), float(frame.max_error.max())
+            entries.append(_Entry(record, times[-1], parents.get(frame.kind), follows, *errors))
+            follows = True
+            if frame.kind != contents.CONSTANT:
+                parents[contents.RESIDUAL] = len(entries) - 1
+            if frame.kind == contents.BASE:
+                parents[contents.ADAPTER] = len(entries) - 1
+        if header is None or not entries:
+            raise InputError("the file holds no complete frame.")
+        self.times, self.complete = np.array(times), ended and not damaged
+        self.times.flags.writeable = False
+        return header
+
+    def _frame(self, index: int) -> Frame:
+        record = self._entries[index].record
+        with self._open() as file:
+            body = record.body(file)
+        if body is None or (frame := Frame.unpack(record.kind, body, self._header)) is None:
+            raise InputError("the file has changed since it was opened.", where=str(self._path))
+        return frame
+
+    def _weights(self, index: int) -> list[Tensor]:
+        chain: list[int] = []
+        link: int | None = index
+        while link is not None and link not in self._networks:
+            chain.append(link)
+            link = self._entries[link].parent
+        weights = [] if link is None else self._networks[link]
+        for link in reversed(chain):
+            stored = self._frame(link).tensors(self._header, self._device)
+            weights = merged(weights, stored) if weights else stored
+        self._networks = {index: weights}
+        return weights
+
+    def _snapshot(self, index: int) -> Array:
+        if index not in self._snapshots:
+            self._snapshots = {near: s for near, s in self._snapshots.items() if abs(near - index) == 1}
+            frame, grid = self._frame(index), self._header.grid
+            if frame.kind == contents.CONSTANT:
+                outputs = np.zeros((grid.points, grid.outputs), np.float32)
+            else:
+                with own_modes(self._device):
+                    outputs = render(self._weights(index), grid.shape)
+            self._snapshots[index] = frame.scaling.restore(outputs).reshape(self.shape)
+        return self._snapshots[index]

@@ -1,0 +1,124 @@
+"""The `antic` study's answer and tables. Each part gives a summary, and they are joined."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+
+import pandas as pd
+
+from hwbed.core.study import Outcome, Summary, joined_tables
+from hwbed.methods.antic import findings
+
+_ERRORS = (
+    "Errors cover every snapshot, with skipped ones interpolated. `relative_l2` is the mean over snapshots "
+    "and channels. `max_error` is the largest at any point, over its channel's largest magnitude."
+)
+_BYTES = (
+    "ANTIC's bytes are its file's size. SZ3 and ZFP compress each kept frame alone, or eight in a block, and "
+    "are charged their streams, the times and the scalings. "
+    "A matched row is the smallest found that is no less accurate."
+)
+
+
+def _table(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
+    keyed = (
+        (name, {"flow": o.cell.labels["flow"], "repeat": o.repeat}, o.result.tables[name]) for o in outcomes
+    )
+    return joined_tables(keyed)[name]
+
+
+def _means(runs: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    return runs.groupby(list(keys), sort=False, as_index=False).mean(numeric_only=True).drop(columns="repeat")
+
+
+def _codecs(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.antic import figures
+
+    settings, runs = outcomes[0].settings, _table(outcomes, "matched")
+    table, curves = _means(runs, "arm", "codec"), _table(outcomes, "curves")
+    arms = table[table["codec"] == "ANTIC"]
+    best = arms.sort_values("relative_l2").iloc[0]
+    rivals = table[(table["arm"] == best["arm"]) & (table["codec"] != "ANTIC")].to_dict("records")
+    sizes = runs.groupby(["arm", "codec"])["bytes"].mean().unstack()
+    wins = int((sizes.idxmin(axis=1) == "ANTIC").sum())
+    conclusion = (
+        f"ANTIC's most accurate arm ({best['arm']}) compresses {best['ratio']:.3g}× at an error of "
+        f"{100 * best['relative_l2']:.3g}%."
+    )
+    if rivals:
+        reached = ", ".join(f"{row['codec']} {row['ratio']:.3g}×" for row in rivals)
+        conclusion += f" With the same frames and error: {reached}."
+    conclusion += f" ANTIC is the smallest in {wins} of {len(arms)} arms."
+    charts = [figures.rate_distortion(arms, _means(curves, "codec", "selector", "setting"))]
+    if first := [each for each in outcomes if "picture" in each.result.tables]:
+        charts.append(figures.frames(_table(first, "frame_errors"), _table(first, "picture")))
+    counts = runs.groupby(["arm", "codec"]).size()
+    unmatched = [
+        f"With some seed, {codec} could not reach the error of '{arm}', and that seed is left out."
+        for arm, codec in product(arms["arm"], curves["codec"].unique())
+        if codec != "exact" and counts.get((arm, codec), 0) < len(outcomes)
+    ]
+    return Summary(
+        conclusion + " Its files are under files/." * bool(settings.data),
+        list(findings.of_codecs(runs, settings.arms)),
+        charts,
+        {"codecs": table},
+        warnings=unmatched,
+        assumptions=[_ERRORS, _BYTES],
+    )
+
+
+def _warm(outcomes: Sequence[Outcome]) -> Summary:
+    runs = _table(outcomes, "starts")
+    table = _means(runs, "start", "learning_rate")
+    best = table.loc[table.groupby("start")["error"].idxmin()]
+    errors, rates = best.set_index("start")["error"], table["learning_rate"]
+    ends = best.loc[best["learning_rate"].isin([rates.min(), rates.max()]), "start"]
+    return Summary(
+        f"In {outcomes[0].settings.codec.steps} steps a warm start reaches {errors['warm']:.1%}, "
+        f"and a cold one {errors['cold']:.1%}.",
+        [findings.of_starts(runs.merge(best[["start", "learning_rate"]]))],
+        tables={"warm_start": table},
+        warnings=[f"The {start} start's best rate is at an end of warm.learning_rates." for start in ends],
+    )
+
+
+def _selectors(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.antic import figures
+
+    runs = _table(outcomes, "selections")
+    table, first = _means(runs, "flow", "selector"), [o for o in outcomes if o.repeat == outcomes[0].repeat]
+    wins = int((table["relative_l2"] < table["even_relative_l2"]).sum())
+    return Summary(
+        f"A selector's mean error is below that of evenly spaced frames in {wins} of {len(table)} trials.",
+        list(findings.of_selections(runs)),
+        [figures.selections(_table(first, "activity"), _table(first, "kept"))],
+        {"selectors": table},
+        assumptions=[_ERRORS],
+    )
+
+
+def _solver(outcomes: Sequence[Outcome]) -> Summary:
+    checks = list(findings.of_solver(_table(outcomes, "solver")))
+    passed = sum(each.verdict == "holds" for each in checks)
+    return Summary(f"The solver passes {passed} of {len(checks)} analytic checks.", checks)
+
+
+_PARTS: dict[str, Callable[[Sequence[Outcome]], Summary]] = {
+    "codecs": _codecs,
+    "warm": _warm,
+    "selectors": _selectors,
+    "solver": _solver,
+}
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    grouped = {name: [each for each in outcomes if each.cell.labels["part"] == name] for name in _PARTS}
+    parts = [_PARTS[name](own) for name, own in grouped.items() if own]
+    return Summary(
+        " ".join(part.conclusion for part in parts[:3]),
+        claims=[claim for part in parts for claim in part.claims],
+        charts=[chart for part in parts for chart in part.charts],
+        tables={name: table for part in parts for name, table in part.tables.items()},
+        warnings=[text for part in parts for text in part.warnings],
+        assumptions=list(dict.fromkeys(text for part in parts for text in part.assumptions)),
+    )
