@@ -221,7 +221,7 @@ def test_every_method_fits_a_small_target_on_its_budget(method):
 
 
 def test_a_space_too_large_to_list_trains_its_backward_policy():
-    environment = ace.BitSequences([[1, 0] * 16], word=2, radius=8)
+    environment = ace.BitSequences([[1, 0] * 16], word=2, radius=8, offset=32)
     with pytest.raises(InputError, match="more than 1,000 states"):
         ace.Exact(environment, max_states=1000)
     run = ace.train(environment, evaluations=640, backward="learned", learning_rate=0.05, **QUICK)
@@ -252,19 +252,18 @@ def test_bits_are_rewarded_by_hamming_distance():
     environment = ace.BitSequences(targets, radius=1, sharpness=2)
     objects = ace.Exact(environment).objects
     distances = (environment.bits(objects)[:, None] != targets).sum(2).min(1)
-    assert len(objects) == 256 and (environment.log_reward(objects) == 2 * (8 - distances)).all()
+    assert len(objects) == 256 and (environment.log_reward(objects) == -2 * distances).all()
     assert sum(mode is not None for mode in environment.modes(objects)) == 5 * 9
 
 
 def test_the_knapsack_lists_its_full_packings_and_greed_finds_the_best():
-    sack = instances.random_knapsack(8, 30, density=0.5, goal=1, sharpness=3, rng=rng())
+    sack = instances.random_knapsack(8, 30, density=0.5, goal=1, sharpness=3, offset=0.5, rng=rng())
     subsets = np.array(list(itertools.product((0, 1), repeat=8)))
     loads = subsets @ sack.weights
     full = subsets[(loads <= 30) & ((loads[:, None] + sack.weights > 30) | (subsets == 1)).all(1)]
     assert sorted(ace.Exact(sack).objects.tolist()) == full.tolist()
-    assert max(x @ sack.profits @ x for x in full) == sack.goal and sack.log_reward(
-        full
-    ).max() == pytest.approx(3)
+    assert max(x @ sack.profits @ x for x in full) == sack.goal
+    assert sack.log_reward(full) == pytest.approx(0.5 + 3 * (sack.worth(full) / sack.goal - 1))
 
 
 @pytest.fixture

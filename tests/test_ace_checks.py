@@ -41,6 +41,7 @@ FAULTS = [
     ({"features": lambda s: s / max(s.max(), 1)}, "alone and in a batch"),
     ({"features": lambda s: np.where(s == 5, np.nan, s)}, "`features` is nan"),
     ({"log_reward": lambda s: np.where(s[:, 0] > 2, -np.inf, 0)}, "-inf at.*floor"),
+    ({"log_reward": lambda s: s.sum(1) - s.sum(1).max()}, "`log_reward` answers differently"),
     ({"log_reward": lambda s: s[:, :1]}, "`log_reward` must return the shape"),
     ({"modes": lambda s: s[:, 0] > 2}, "got a boolean"),
     ({"modes": lambda s: s}, "hashable"),
@@ -96,3 +97,15 @@ def test_a_fault_in_training_keeps_the_work_so_far(late, message, kept):
 def test_bad_data_for_a_shipped_environment_is_refused(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_a_noisy_reward_passes_within_the_checks_budget():
+    rng, asked = np.random.default_rng(0), []
+    ace.check_environment(changed(log_reward=lambda s: asked.append(len(s)) or rng.integers(2, size=len(s))))
+    assert sum(asked) == 32
+
+
+def test_a_faulty_observer_keeps_the_run():
+    with pytest.raises(ace.TrainingStopped, match="`observe` must return a dict") as stopped:
+        ace.train(GOOD, evaluations=32, seed=0, observe=lambda sampler: 0.5)
+    assert len(stopped.value.run.objects) == 32

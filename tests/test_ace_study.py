@@ -24,7 +24,7 @@ plain = Plain()
 broken = ace.Hypergrid(4)
 broken.backward_step = broken.step
 late, calls = ace.Hypergrid(4), iter(range(99))
-late.log_reward = lambda states: np.full(len(states), np.nan if next(calls) > 2 else 0)
+late.log_reward = lambda states: np.full(len(states), np.nan if next(calls) > 5 else 0)  # The check asks 4 times.
 """
 
 

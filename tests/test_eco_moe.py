@@ -5,6 +5,7 @@ import math
 import random
 import subprocess
 import sys
+from dataclasses import replace
 
 import mujoco
 import numpy as np
@@ -410,3 +411,21 @@ def test_bad_champion_files_are_refused(expert, tmp_path):
         Champion.load(tmp_path / "absent.safetensors")
     with pytest.raises(InputError, match="cannot write"):
         expert.save(tmp_path / "absent/best.safetensors")
+
+
+def test_saving_replaces_only_a_champions_own_xml(expert, tmp_path):
+    path, other = tmp_path / "robot.safetensors", replace(expert, mjcf=expert.mjcf + "<!-- other -->")
+    expert.save(path)
+    other.save(path)
+    assert path.with_suffix(".xml").read_text() == other.mjcf
+    path.with_suffix(".xml").write_text("<mujoco>my template</mujoco>")
+    with pytest.raises(InputError, match="not a saved champion's"):
+        expert.save(path)
+    assert "template" in path.with_suffix(".xml").read_text() and Champion.load(path).mjcf == other.mjcf
+
+
+def test_plans_of_the_wrong_kind_are_named(expert):
+    with pytest.raises(InputError, match=r"task must be an eco_moe\.Task"):
+        evolve(walker, 8, task={"steps": 2})
+    with pytest.raises(InputError, match=r"demo must be an eco_moe\.Demo"):
+        evolve(walker, 8, demo=expert)

@@ -3,12 +3,14 @@
 import numpy as np
 
 from hwbed.core.errors import InputError
-from hwbed.methods.ace.environment import Environment, Space, States, shown
+from hwbed.methods.ace.environment import Environment, Floats, Space, States, shown
 from hwbed.methods.ace.graph import Graph, cycle_at, enumerate_states
 from hwbed.methods.ace.walks import Walker
 
 _MOST_ENUMERATED = 5000
 _WALKS = 32
+_REWARDS = 32
+_ALONE = 3
 _MOST_EDGES = 50_000
 
 
@@ -60,21 +62,38 @@ def _check_parents_are_reached(space: Space, graph: Graph) -> None:
         )
 
 
+def _depends_on_batch(name: str, state: States) -> InputError:
+    return InputError(f"`{name}` answers differently for {shown(state)} alone and in a batch.")
+
+
 def _check_rows_are_separate(space: Space, states: States) -> None:
     """A state's answer must not depend on its batch, as it does when an axis is forgotten."""
     for name in ("forward_mask", "backward_mask", "features"):
         together = getattr(space, name)(states).astype(float)
         for state, expected in zip(states, together, strict=True):
             if not np.allclose(getattr(space, name)(state[None])[0], expected, rtol=1e-3, atol=1e-4):
-                raise InputError(f"`{name}` answers differently for {shown(state)} alone and in a batch.")
+                raise _depends_on_batch(name, state)
+
+
+def _check_rewards(space: Space, objects: States) -> None:
+    """A reward must not depend on its batch, as `r - r.max()` does. Asking twice excuses a noisy one."""
+
+    def ask() -> Floats:
+        alone = [space.log_reward(each[None]) for each in objects[:_ALONE]]
+        return np.concatenate([*alone, space.log_reward(objects[: _REWARDS // 2 - _ALONE])])
+
+    first, count = ask(), min(_ALONE, len(objects))
+    differs = ~np.isclose(first[:count], first[count : 2 * count], rtol=1e-3, atol=1e-2)
+    if differs.any() and np.array_equal(first, ask()):
+        raise _depends_on_batch("log_reward", objects[differs.argmax()])
 
 
 def check_environment(environment: Environment) -> None:
     """Raise an `InputError` that names the first fault found, and a state that shows it.
 
     It tests shapes, dead ends, cycles, termination, that parents and steps agree, and that features and
-    rewards are finite. Up to 5,000 states are all visited. A larger space is sampled, so a rare fault can
-    pass. It evaluates at most 32 rewards.
+    rewards are finite and do not depend on their batch. Up to 5,000 states are all visited. A larger space
+    is sampled, so a rare fault can pass. It evaluates at most 32 rewards.
     """
     space, rng = Space(environment), np.random.default_rng(0)
     graph = enumerate_states(space, _MOST_ENUMERATED)
@@ -87,5 +106,5 @@ def check_environment(environment: Environment) -> None:
         _check_parents_are_reached(space, graph)
     objects = rng.permutation(states[space.forward_mask(states)[:, -1]])[:_WALKS]
     _check_edges(space, Walker(space).backward(None, objects, rng).states, rng, forward=False)
-    space.log_reward(objects)
+    _check_rewards(space, objects)
     space.modes(objects)

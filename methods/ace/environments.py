@@ -79,11 +79,19 @@ class BitSequences:
     """Fills a string of bits a word at a time, in any order, so an object has a parent for each word.
 
     `targets` is [modes, bits], of 0 and 1. With d the Hamming distance to the nearest, log R is
-    `sharpness`·(bits − d). An object within `radius` bits of a target has found that mode. A state
+    `offset` − `sharpness`·d. An object within `radius` bits of a target has found that mode. A state
     holds each word's value, or −1.
     """
 
-    def __init__(self, targets: ArrayLike, *, word: int = 4, radius: int = 4, sharpness: float = 1.0) -> None:
+    def __init__(
+        self,
+        targets: ArrayLike,
+        *,
+        word: int = 4,
+        radius: int = 4,
+        sharpness: float = 1.0,
+        offset: float = 0.0,
+    ) -> None:
         self.targets = _numbers("targets", targets, 2)
         require_count("word", word)
         require_count("radius", radius, least=0)
@@ -95,6 +103,7 @@ class BitSequences:
                 f"word must be at most 8, and divide the {self.targets.shape[1]} bits; got {word}."
             )
         self.word, self.radius, self.sharpness, self._values = word, radius, sharpness, 2**word
+        self.offset = float(_numbers("offset", offset, 0))
         self.max_steps = self.targets.shape[1] // word
         self.start = np.full(self.max_steps, -1, dtype=np.int16)
         self._bits = (np.arange(self._values)[:, None] >> np.arange(word)[::-1]) & 1
@@ -126,7 +135,7 @@ class BitSequences:
         return distances
 
     def log_reward(self, states: States) -> Floats:
-        logs: Floats = self.sharpness * (self.targets.shape[1] - self._distances(states).min(1))
+        logs: Floats = self.offset - self.sharpness * self._distances(states).min(1)
         return logs
 
     def modes(self, states: States) -> list[Hashable]:
@@ -137,11 +146,18 @@ class Knapsack:
     """Adds items in any order, and stops when no more fit. A state marks the items that are in.
 
     `profits` is a value for each item, or a matrix P, which makes a packing x worth xᵀPx. log R is
-    `sharpness`·worth, and each packing that is worth `goal` or more is a mode.
+    `offset` + `sharpness`·worth, and each packing that is worth `goal` or more is a mode.
     """
 
     def __init__(
-        self, weights: ArrayLike, profits: ArrayLike, capacity: float, *, goal: float, sharpness: float = 1.0
+        self,
+        weights: ArrayLike,
+        profits: ArrayLike,
+        capacity: float,
+        *,
+        goal: float,
+        sharpness: float = 1.0,
+        offset: float = 0.0,
     ) -> None:
         self.weights = _numbers("weights", weights, 1)
         try:
@@ -156,6 +172,7 @@ class Knapsack:
         if not 0 < self.weights.min() <= capacity:
             raise InputError("weights must be above 0, and one item at least must fit in the capacity.")
         self.capacity, self.goal, self.sharpness = capacity, goal, sharpness
+        self.offset = float(_numbers("offset", offset, 0))
         self.start, self.max_steps = np.zeros(len(self.weights), dtype=np.int8), len(self.weights)
 
     def worth(self, states: States) -> Floats:
@@ -181,7 +198,7 @@ class Knapsack:
         return np.column_stack([states, states @ self.weights / self.capacity])
 
     def log_reward(self, states: States) -> Floats:
-        return self.sharpness * self.worth(states)
+        return self.offset + self.sharpness * self.worth(states)
 
     def modes(self, states: States) -> list[Hashable]:
         good = self.worth(states) >= self.goal

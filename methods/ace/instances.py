@@ -28,13 +28,22 @@ def greedy_worth(knapsack: Knapsack, rng: np.random.Generator) -> float:
 
 
 def random_knapsack(
-    items: int, capacity: int, *, density: float, goal: float, sharpness: float, rng: np.random.Generator
+    items: int,
+    capacity: int,
+    *,
+    density: float,
+    goal: float,
+    sharpness: float,
+    offset: float,
+    rng: np.random.Generator,
 ) -> Knapsack:
     """Weights are 5 to 15. A share `density` of the items and pairs have a profit, of 1 to 100.
 
-    `goal` is a share of the greedy worth, and `sharpness` is in units of that worth.
+    `goal` is a share of the greedy worth, and `sharpness` is in units of that worth, whose log R is `offset`.
     """
     weights = rng.integers(5, 16, items)
     profits = np.triu(rng.integers(1, 101, (items, items)) * (rng.random((items, items)) < density))
     best = max(greedy_worth(Knapsack(weights, profits, capacity, goal=0), rng), 1)
-    return Knapsack(weights, profits, capacity, goal=goal * best, sharpness=sharpness / best)
+    return Knapsack(
+        weights, profits, capacity, goal=goal * best, sharpness=sharpness / best, offset=offset - sharpness
+    )

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 
 from hwbed.core.arguments import require_count
-from hwbed.core.documents import Document
 from hwbed.core.errors import InputError, require_packages
-from hwbed.core.files import replace_bytes, unreadable
-from hwbed.core.settings import Count, FormatVersion, Settings, one_of, validate
+from hwbed.core.files import replace_bytes
+from hwbed.core.settings import Count, FormatVersion, Settings, one_of
 from hwbed.methods.ace.environment import Environment, Space, States
 from hwbed.methods.ace.names import BACKWARD_POLICIES
 from hwbed.methods.ace.network import Network
 from hwbed.methods.ace.walks import Walker
+from hwbed.methods.workloads.devices import usable_device
+from hwbed.methods.workloads.tensor_files import read_tensors
 
 _KEY = "hwbed.ace.sampler"
 _DRAWN_AT_ONCE = 4096
@@ -28,18 +29,6 @@ class _Description(Settings):
     actions: Count
     features: Count
     start: tuple[int, ...]
-
-
-def usable_device(device: torch.device | str | None) -> torch.device:
-    try:
-        chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except (RuntimeError, TypeError) as error:
-        raise InputError(f"device must be 'cpu' or a CUDA device; got {device!r}.") from error
-    if chosen.type != "cpu" and not (
-        chosen.type == "cuda" and (chosen.index or 0) < torch.cuda.device_count()
-    ):
-        raise InputError(f"the device {chosen} is not available. Use 'cpu'.")
-    return chosen
 
 
 def _shape(space: Space) -> dict[str, object]:
@@ -84,7 +73,7 @@ class Sampler:
     ) -> Self:
         """Give the environment that it was trained on. One with other sizes or another start is refused."""
         space, where, device = Space(environment), str(path), usable_device(device)
-        described, tensors = _read(Path(path))
+        described, tensors = read_tensors(Path(path), _KEY, _Description, "a saved ACE sampler")
         for name, value in _shape(space).items():
             if (saved := getattr(described, name)) != value:
                 message = f"it was trained on another environment: its {name} is {saved}, and not {value}."
@@ -101,18 +90,3 @@ class Sampler:
         if not all(weight.isfinite().all() for weight in network.parameters()):
             raise damaged
         return cls(network)
-
-
-def _read(path: Path) -> tuple[_Description, dict[str, torch.Tensor]]:
-    require_packages("loading a sampler needs safetensors", "safetensors")
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(path, "pt") as file:
-            data = json.loads((file.metadata() or {})[_KEY])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not iterable)
-    except OSError as error:
-        raise unreadable(path, error) from error
-    except (SafetensorError, KeyError, ValueError) as error:
-        raise InputError("this is not a saved ACE sampler, or it is cut short.", where=str(path)) from error
-    return validate(_Description, Document(data, {(): str(path)})), tensors

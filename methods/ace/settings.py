@@ -108,6 +108,8 @@ class _Large(Training):
     """An iteration moves log Z by about this, at most."""
     instance: Whole = 0
     """Seeds the problem. Every method and repeat has the same one."""
+    offset: float = 0.0
+    """log R of the best known object. It leaves the target as it is, but moves ACE's weight w."""
 
 
 class Bits(_Large):
@@ -145,7 +147,7 @@ class Packing(_Large):
     goal: Share = 0.8
     """A mode is a packing worth this share of the best that a greedy search finds."""
     sharpness: Positive = 80.0
-    """log R of that best packing. It is in proportion to worth."""
+    """What that best packing adds to log R. Others add in proportion to their worth."""
 
 
 class Ace(Workload):

@@ -15,8 +15,9 @@ from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
 from hwbed.methods.ace.checks import check_environment
 from hwbed.methods.ace.environment import Environment, Floats, Space, States
-from hwbed.methods.ace.sampler import Sampler, usable_device
+from hwbed.methods.ace.sampler import Sampler
 from hwbed.methods.ace.trainer import Recipe, Trainer
+from hwbed.methods.workloads.devices import usable_device
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +143,8 @@ def train(
                 figures = trainer.update(drawn, record.log_rewards[-1])
             if last or iteration % trace_every == 0:
                 observed = observe(record.sampler) if observe else {}
+                if not isinstance(observed, Mapping):
+                    raise InputError(f"`observe` must return a dict of columns; got {observed!r}.")
                 record.trace({**{name: value.item() for name, value in figures.items()}, **observed})
             progress(iteration / iterations)
     except InputError as error:

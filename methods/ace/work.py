@@ -39,8 +39,10 @@ def environment_of(plan: Training) -> Environment:
     rng = np.random.default_rng(plan.instance)
     if isinstance(plan, Bits):
         targets = random_targets(plan.length, plan.modes, rng)
-        return BitSequences(targets, word=plan.word, radius=plan.radius, sharpness=plan.sharpness)
-    shape = {"density": plan.density, "goal": plan.goal, "sharpness": plan.sharpness}
+        return BitSequences(
+            targets, word=plan.word, radius=plan.radius, sharpness=plan.sharpness, offset=plan.offset
+        )
+    shape = {"density": plan.density, "goal": plan.goal, "sharpness": plan.sharpness, "offset": plan.offset}
     return random_knapsack(plan.items, plan.capacity, rng=rng, **shape)
 
 

@@ -1,6 +1,5 @@
 """A robot with its controller, and the file that holds both."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,14 +13,14 @@ import torch
 from torch import Generator, Tensor
 
 from hwbed.core.arguments import require_count
-from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
-from hwbed.core.files import replace_bytes, replace_text, unreadable
-from hwbed.core.settings import FormatVersion, Settings, validate
+from hwbed.core.files import read_text, replace_bytes, replace_text
+from hwbed.core.settings import FormatVersion, Settings
 from hwbed.methods.eco_moe.bodies import Array, compile_body
 from hwbed.methods.eco_moe.controller import FEATURES, LEVELS, Mixture, Networks
 from hwbed.methods.eco_moe.episodes import Episodes, run_episodes
 from hwbed.methods.eco_moe.plan import Task
+from hwbed.methods.workloads.tensor_files import read_tensors
 
 _KEY = "hwbed.eco_moe"
 
@@ -71,6 +70,13 @@ def _controller(tensors: dict[str, Tensor], dimension: int) -> Mixture:
     return controller
 
 
+def _saved_mjcf(path: Path) -> str:
+    try:
+        return Champion.load(path).mjcf
+    except InputError:
+        return ""
+
+
 @dataclass(frozen=True, eq=False)
 class Champion:
     mjcf: str
@@ -78,7 +84,7 @@ class Champion:
     latent: Array
     task: Task
     controller: Mixture
-    """On the CPU."""
+    """Internal. It is on the CPU."""
 
     def routing(self, latents: Array | None = None) -> Array:
         """Return the gate's weights, [latents, experts]. By default, for the champion's own latent."""
@@ -109,26 +115,22 @@ class Champion:
         return safetensors.torch.save(self.controller.state_dict(), {_KEY: header.model_dump_json()})
 
     def save(self, path: str | Path) -> None:
-        """Write NAME.safetensors, which is complete, and beside it NAME.xml for MuJoCo's own tools."""
+        """Write NAME.safetensors, which is complete, and beside it NAME.xml for MuJoCo's own tools.
+
+        An existing NAME.xml is replaced only if it is that of the champion being replaced.
+        """
         path = Path(path)
         if path.suffix != ".safetensors":
             raise InputError(f"a champion's file must end in .safetensors; got {path}.")
+        xml = path.with_suffix(".xml")
+        if xml.exists() and read_text(xml).split() not in (self.mjcf.split(), _saved_mjcf(path).split()):
+            raise InputError(f"{xml} exists, and is not a saved champion's. Choose another name.")
         replace_bytes(path, self.to_bytes())
-        replace_text(path.with_suffix(".xml"), self.mjcf)
+        replace_text(xml, self.mjcf)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                text = (file.metadata() or {}).get(_KEY, "")
-                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            fields = json.loads(text)
-        except OSError as error:
-            raise unreadable(Path(path), error) from error
-        except (safetensors.SafetensorError, ValueError) as error:
-            cause = f"this is not a champion's safetensors file, with JSON under the metadata key {_KEY}."
-            raise InputError(cause, where=str(path)) from error
-        header = validate(_Header, Document(fields, {(): str(path)}))
+        header, tensors = read_tensors(Path(path), _KEY, _Header, "a champion's safetensors file")
         try:
             controller = _controller(tensors, len(header.latent))
         except InputError as error:

@@ -1,7 +1,7 @@
 """Evo by demo: a body that the search should resemble, and an expert that already walks with it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from hwbed.methods.eco_moe.bodies import Array
 from hwbed.methods.eco_moe.champion import Champion
 from hwbed.methods.eco_moe.controller import FEATURES, LEVELS, Mixture, Networks
 from hwbed.methods.eco_moe.episodes import run_episodes
-from hwbed.methods.eco_moe.plan import Task, Training
+from hwbed.methods.eco_moe.plan import Task, Training, or_default
 from hwbed.methods.eco_moe.ppo import Learner
 from hwbed.methods.eco_moe.robots import Decoder, as_latent, decoded
 from hwbed.methods.eco_moe.search import BOUND
@@ -29,6 +29,7 @@ class Demo:
     latent: ArrayLike
     expert: Champion | None = None
     """The expert that this champion uses most joins the mixture, frozen. `pretrain` makes one."""
+    _: KW_ONLY
     start: bool = True
     """Whether the search starts at `latent`."""
     bonus: float = 1.0
@@ -43,8 +44,15 @@ class Demo:
         if self.expert and self.expert.controller.sees_latent:
             raise InputError("this controller takes the latent as an input, so it cannot be an expert.")
 
-    def frozen(self) -> Networks | None:
+    def _frozen(self) -> Networks | None:
         return self.expert.controller.expert(int(self.expert.routing().argmax())) if self.expert else None
+
+
+def frozen_alone(demo: Demo) -> Champion | None:
+    """Return the demo's champion, under only the expert that is frozen."""
+    if demo.expert is None or (frozen := demo._frozen()) is None:
+        return None
+    return replace(demo.expert, controller=Mixture(frozen, len(demo.expert.latent), torch.Generator()))
 
 
 def shaped(fitness: Array, frozen_weight: Array, bonus: float) -> Array:
@@ -75,13 +83,14 @@ def pretrain(
     task: Task | None = None,
     training: Training | None = None,
     seed: int = 0,
-    device: str | None = None,
+    device: torch.device | str | None = None,
     progress: Callable[[float], None] = unwatched,
 ) -> Champion:
     """Train one expert on one body, by PPO."""
     require_count("rounds", rounds)
     require_count("episodes", episodes)
-    task, training, streams = task or Task(), training or Training(), Streams(seed, device)
+    task, training = or_default("task", task, Task), or_default("training", training, Training)
+    streams = Streams(seed, device)
     robot = decoded(decoder, as_latent(latent), task)
     if robot.body is None:
         raise InputError(f"the latent has no valid body: {robot.fault}")

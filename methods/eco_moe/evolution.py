@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import entr
 
 from hwbed.core.arguments import require_count
@@ -20,7 +21,7 @@ from hwbed.methods.eco_moe.bodies import Array
 from hwbed.methods.eco_moe.champion import Champion, outcomes
 from hwbed.methods.eco_moe.demo import Demo, shaped
 from hwbed.methods.eco_moe.episodes import Episodes
-from hwbed.methods.eco_moe.plan import CONTROLLERS, Search, Task, Training
+from hwbed.methods.eco_moe.plan import CONTROLLERS, Search, Task, Training, or_default
 from hwbed.methods.eco_moe.population import Population
 from hwbed.methods.eco_moe.robots import Decoder, Robot, as_latent, decoded, require_some_body
 from hwbed.methods.eco_moe.search import Strategy, ranks
@@ -44,6 +45,8 @@ class Evolution:
 def require_fitting(controller: str, dimension: int, training: Training, demo: Demo | None) -> None:
     require_choice("controller", controller, CONTROLLERS)
     require_count("dimension", dimension, least=2)
+    if not isinstance(demo, Demo | None):
+        raise InputError("demo must be an eco_moe.Demo, as Demo(champion.latent, champion) is.")
     if demo and (size := len(as_latent(demo.latent))) != dimension:
         raise InputError(f"the demo's latent has {size} numbers, and the decoder takes {dimension}.")
     if demo and demo.expert and (controller != "mixture" or training.experts < 2):
@@ -96,7 +99,7 @@ def evolve(
     demo: Demo | None = None,
     fixed_bodies: bool = False,
     seed: int = 0,
-    device: str | None = None,
+    device: torch.device | str | None = None,
     progress: Callable[[float], None] = unwatched,
 ) -> Evolution:
     """Evolve bodies and their controller together.
@@ -107,7 +110,8 @@ def evolve(
     seeds. Invalid bodies and unstable simulations rank last. If the whole first generation is such, this
     raises `InputError` with the cause.
     """
-    task, search, training = task or Task(), search or Search(), training or Training()
+    task, search = or_default("task", task, Task), or_default("search", search, Search)
+    training = or_default("training", training, Training)
     require_fitting(controller, dimension, training, demo)
     streams = Streams(seed, device)
     fresh_seeds = streams.fresh_seeds(search.trials * (1 + _CHAMPION_TRIALS))

@@ -18,6 +18,7 @@ _DEMOS = {
     "demo": "the demo's start and frozen expert",
     "demo-start": "the demo's start alone",
     "demo-expert": "the frozen expert alone",
+    "demo-unshaped": "the frozen expert alone, and no bonus",
 }
 _NO_GAIN = 0.1
 _STEERED_SEEDS = 5
@@ -85,6 +86,8 @@ def of_demo(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
             yield claim(statement, expected, measured, holds=(nearer > 0).mean() >= 0.8)
     statement = f"{on} the frozen expert keeps the search nearer the demo than the start alone does"
     yield from _above(statement, _lead(runs, "from_demo", "demo-start", "demo"))
+    statement = f"{on} the bonus keeps the search nearer the demo than the frozen expert does without it"
+    yield from _above(statement, _lead(runs, "from_demo", "demo-unshaped", "demo-expert"))
     statement = (
         f"{on} the demo's start alone gives a champion that walks farther (m) than with the frozen expert"
     )

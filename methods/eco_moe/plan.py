@@ -1,6 +1,6 @@
 """What a run is asked to do. The library and the scenarios share these settings."""
 
-from typing import Annotated, Self
+from typing import Annotated, Self, TypeVar
 
 from pydantic import Field, model_validator
 
@@ -8,6 +8,13 @@ from hwbed.core.errors import InputError
 from hwbed.core.settings import Count, NonNegative, OpenShare, Positive, Settings, Whole
 
 CONTROLLERS = ("mixture", "single", "one-expert", "per-robot")
+_Plan = TypeVar("_Plan", bound=Settings)
+
+
+def or_default(name: str, given: _Plan | None, kind: type[_Plan]) -> _Plan:
+    if not isinstance(given, kind | None):
+        raise InputError(f"{name} must be an eco_moe.{kind.__name__}; got {given!r}.")
+    return given or kind()
 
 
 class Task(Settings):

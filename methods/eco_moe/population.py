@@ -23,7 +23,7 @@ def _shared(
     if kind == "single":
         width = matched_width(plan.experts, plan.width, dimension)
         return Mixture(Networks(1, FEATURES + dimension, width, LEVELS, weights), dimension, weights)
-    frozen = demo.frozen() if demo else None
+    frozen = demo._frozen() if demo else None
     count = plan.experts - (frozen is not None) if kind == "mixture" else 1
     mixture = Mixture(Networks(count, FEATURES, plan.width, LEVELS, weights), dimension, weights, frozen)
     if demo and frozen is not None:

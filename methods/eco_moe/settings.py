@@ -21,8 +21,8 @@ from hwbed.methods.eco_moe.plan import CONTROLLERS, Search, Task, Training
 from hwbed.methods.workloads.settings import Workload
 from hwbed.methods.workloads.user_code import CodeSetting
 
-FROZEN_ARMS = ("demo", "demo-expert")
-DEMO_ARMS = ("demo", "demo-start", "demo-expert")
+FROZEN_ARMS = ("demo", "demo-expert", "demo-unshaped")
+DEMO_ARMS = ("demo", "demo-start", "demo-expert", "demo-unshaped")
 ARMS = (*CONTROLLERS, "no-routing", "no-evolution", *DEMO_ARMS)
 _SHIPPED = {
     "flat": ("mixture", "single", "per-robot", "no-evolution", *DEMO_ARMS),
@@ -79,8 +79,9 @@ class EcoMoe(Workload):
     """The length of your decoder's latents."""
     flat: Arms | None = None
     """What runs on flat ground, of: mixture, single, one-expert, per-robot, no-routing, no-evolution, demo,
-    demo-start (no frozen expert) and demo-expert (no start at the demo). With neither this nor `rough`, your
-    decoder or demo gets the mixture and any demo, and the walker gets the shipped comparison."""
+    demo-start (no frozen expert), demo-expert (no start at the demo) and demo-unshaped (as that, with no
+    bonus). With neither this nor `rough`, your decoder or demo gets the mixture and any demo, and the walker
+    gets the shipped comparison."""
     rough: Arms | None = None
     """What runs on rough ground."""
     task: Course = Course()

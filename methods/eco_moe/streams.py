@@ -4,18 +4,16 @@ import numpy as np
 import torch
 
 from hwbed.core.arguments import require_count
-from hwbed.core.errors import InputError
+from hwbed.methods.workloads.devices import usable_device
 
 _FIRST_TRAINING_SEED = 2**32
 """No training episode has a smaller seed, so every smaller one is fresh."""
 
 
 class Streams:
-    def __init__(self, seed: int, device: str | None) -> None:
+    def __init__(self, seed: int, device: torch.device | str | None) -> None:
         require_count("seed", seed, least=0)
-        self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        if self.device != "cpu" and not (self.device.startswith("cuda") and torch.cuda.is_available()):
-            raise InputError(f"the device '{device}' is not available. Use 'cpu'.")
+        self.device = str(usable_device(device))
         self.search, self.batches, self._training, self._fresh, rng = np.random.default_rng(seed).spawn(5)
         self.weights = torch.Generator().manual_seed(int(rng.integers(2**63)))
 

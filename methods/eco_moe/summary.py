@@ -18,7 +18,7 @@ _CONDUCT = [
     "peak_fitness_m",
 ]
 _BUDGET = ["episodes", "parameters", "invalid", "unstable"]
-_ROUTING = ["gate_entropy", "top_expert_use", "routing_spread", "from_demo", "expert_m"]
+_ROUTING = ["gate_entropy", "top_expert_use", "routing_spread", "from_demo", "frozen_use", "expert_m"]
 _SLOW_M_S = 0.1
 _STANDING = (
     f"Most champions end slower than {_SLOW_M_S} m/s, so they may not have learnt to walk. Raise "
@@ -32,7 +32,8 @@ _ASSUMPTIONS = (
     "champion_refined_m is at a quarter of MuJoCo's time step. "
     "champion_fell is a share of episodes, and champion_dragging the share of steps with the root on the "
     "ground. Invalid and unstable robots are totals over seeds. All else is a mean.",
-    "gate_entropy (nats) and top_expert_use are over the last generation. routing_spread is minus the final "
+    "gate_entropy (nats), top_expert_use and frozen_use are over the last generation. "
+    "routing_spread is minus the final "
     "gate's routing loss over the first generation, at most √2. from_demo is the distance in latent space "
     "from CMA-ES's final mean. expert_m is the frozen expert's walk on its own body; its training is outside "
     "the budget of episodes.",

@@ -15,7 +15,7 @@ from hwbed.core.study import Context, Result
 from hwbed.methods.eco_moe.bodies import compile_body
 from hwbed.methods.eco_moe.champion import Champion
 from hwbed.methods.eco_moe.controller import routing_loss
-from hwbed.methods.eco_moe.demo import Demo, pretrain
+from hwbed.methods.eco_moe.demo import Demo, frozen_alone, pretrain
 from hwbed.methods.eco_moe.evolution import Evolution, evolve, require_fitting
 from hwbed.methods.eco_moe.plan import CONTROLLERS, Search, Task
 from hwbed.methods.eco_moe.population import Population
@@ -183,7 +183,8 @@ class Arm:
             seed=seed_of(context, "demo"),
             device=context.device,
         )
-        return Demo(given.latent, expert, start=self.name == "demo", bonus=plan.bonus)
+        bonus = 0.0 if self.name == "demo-unshaped" else plan.bonus
+        return Demo(given.latent, expert, start=self.name == "demo", bonus=bonus)
 
     def run(self, context: Context) -> Result:
         settings, (decoder, dimension) = self.settings, _decoder(self.settings)
@@ -220,10 +221,11 @@ class Arm:
             "Every robot's gate weights sum to 1": bool(np.allclose(weights, 1, atol=1e-5)),
             "An exported champion repeats its walk exactly": np.array_equal(loaded.walk([0]).qpos, walk.qpos),
         }
-        if demo and demo.expert and (given := demo.frozen()):
-            pairs = zip(given.parameters(), controller.expert(0).parameters(), strict=True)
+        if demo and (given := frozen_alone(demo)):
+            pairs = zip(given.controller.experts.parameters(), controller.expert(0).parameters(), strict=True)
             checks["The frozen expert stays bit-identical"] = all(torch.equal(*pair) for pair in pairs)
-            metrics["expert_m"] = demo.expert.walk().episodes["distance_m"].mean()
+            metrics["expert_m"] = given.walk().episodes["distance_m"].mean()
+            metrics["frozen_use"] = robots.query("generation == generation.max()")["w_0"].mean()
         gate = pd.DataFrame(controller.gate_weight.detach().numpy()).add_prefix("z_")
         tables = {
             "robots": robots,
