@@ -5,21 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-BESSELS = 8
-GAUSSIANS = 16
 
-
-def bessels(lengths: Tensor, cutoff: float) -> Tensor:
-    """Return R_k(r) = √(2/r_c) sin(kπr/r_c)/r, as [edges, 8]."""
-    orders = torch.arange(1, BESSELS + 1, dtype=lengths.dtype, device=lengths.device)
+def bessels(lengths: Tensor, cutoff: float, count: int) -> Tensor:
+    """Return R_k(r) = √(2/r_c) sin(kπr/r_c)/r, as [edges, count]."""
+    orders = torch.arange(1, count + 1, dtype=lengths.dtype, device=lengths.device)
     return torch.sin(lengths * (orders * math.pi / cutoff)) * (math.sqrt(2 / cutoff) / lengths)
-
-
-def gaussians(lengths: Tensor, cutoff: float) -> Tensor:
-    """Return [edges, 16], centred evenly from 0 to the cutoff, each as wide as their spacing."""
-    centres = torch.arange(GAUSSIANS, dtype=lengths.dtype, device=lengths.device)
-    squares = (lengths * ((GAUSSIANS - 1) / cutoff) - centres).square()
-    return torch.exp(-0.5 * squares.clamp(max=80))  # Far tails would be subnormal, which is slow on a CPU.
 
 
 def cosine_envelope(lengths: Tensor, reach: float) -> Tensor:

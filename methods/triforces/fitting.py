@@ -17,8 +17,6 @@ from hwbed.methods.triforces.neighbours import Floats
 from hwbed.methods.triforces.options import Labels, Training
 from hwbed.methods.triforces.prediction import differentiated, predict
 
-_LEAST_SCALE = 0.01  # eV
-
 
 def reference_energies(frames: Sequence[Frame], predicted: Sequence[float] | None = None) -> Floats:
     """Return the energy for each element that best explains, per atom, what `predicted` leaves."""
@@ -32,15 +30,7 @@ def reference_energies(frames: Sequence[Frame], predicted: Sequence[float] | Non
 
 
 def _calibrate(model: Model, frames: Sequence[Frame]) -> None:
-    """Set the size of the outputs on a first fit, and move the references to take out the mean error."""
-    if not model.fitted.any():
-        references = reference_energies(frames)
-        left = [
-            (f.energy - references[f.numbers].sum()) / len(f.atoms) for f in frames if f.energy is not None
-        ]
-        forces = [np.mean(f.forces**2) for f in frames if f.forces is not None]
-        spreads = [float(np.mean(squares)) ** 0.5 for squares in (np.square(left), forces) if len(squares)]
-        model.scale.fill_(max(*spreads, _LEAST_SCALE))
+    """Admit the frames' elements, and move their reference energies to take out the mean error."""
     present = torch.from_numpy(element_counts(frames).any(0)).to(model.fitted)
     model.fitted |= present
     model.seen |= present
@@ -68,7 +58,7 @@ def _losses(model: Model, plan: Training, frames: Sequence[Frame]) -> dict[str, 
         per_atom, predicted, _ = differentiated(model, graph, training=True)
         force = error(predicted, np.concatenate(forces))
     else:
-        per_atom, force = model(graph), model.scale.new_zeros(())
+        per_atom, force = model(graph), model._like.new_zeros(())
     energy = error(graph.mean_atoms(per_atom[:, None])[:, 0], np.array(energies))
     return {"loss": energy + plan.force_weight * force, "energy": energy, "forces": force}
 

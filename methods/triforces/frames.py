@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,8 +12,9 @@ import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols
 
-from hwbed.core.errors import InputError, suggest
+from hwbed.core.errors import InputError
 from hwbed.core.files import unreadable
+from hwbed.methods.triforces.labels import label, label_keys, stored
 from hwbed.methods.triforces.neighbours import Floats, Indices, neighbour_list
 from hwbed.methods.triforces.options import Labels
 
@@ -27,6 +29,8 @@ class Frame:
     """A structure with its edges up to `reach`. A label that it lacks, or that nobody asked for, is None."""
 
     atoms: Any
+    """A copy: the caller's may move on, as in molecular dynamics."""
+    stored: dict[str, Any]
     place: str
     reach: float
     centres: Indices
@@ -52,18 +56,34 @@ def at(place: str) -> Iterator[None]:
         raise InputError(error.message, where=place) from error
 
 
+def _unread_line(path: Path, structures: Sequence[Any]) -> int | None:
+    """Return the blank line at which ASE silently stopped reading an XYZ file, if more follows it."""
+    from ase.io.formats import filetype, open_with_compression
+
+    if filetype(str(path)) != "extxyz":
+        return None
+    used = sum(len(atoms) + 2 for atoms in structures)
+    with open_with_compression(str(path)) as file:
+        rest = map(str.strip, islice(file, used, None))
+        return used + 1 if not next(rest, "") and any(rest) else None
+
+
 def _read(path: Path) -> list[Any]:
     import ase.io
 
     try:
         path.stat()  # ASE would make a database that is not there.
-        return list(ase.io.read(path, ":", do_not_split_by_at_sign=True))
+        structures = list(ase.io.read(path, ":", do_not_split_by_at_sign=True))
+        blank = _unread_line(path, structures)
     except Exception as error:  # Each of ASE's readers fails in its own way.
         if isinstance(error, OSError) and error.errno:
             raise unreadable(path, error) from error
         cause = f"{type(error).__name__}: {str(error).strip()[:200]}"
         remedy = "ASE takes the format from the file's ending, and text must be plain UTF-8"
         raise InputError(f"ASE cannot read it ({cause}). {remedy}.", where=str(path)) from error
+    if blank:
+        raise InputError("ASE reads nothing after this blank line. Remove it.", where=f"{path}, line {blank}")
+    return structures
 
 
 def _frame(atoms: Any, place: str, reach: float) -> Frame:
@@ -77,7 +97,7 @@ def _frame(atoms: Any, place: str, reach: float) -> Frame:
         raise InputError(f"the position of atom {odd[0]} is not finite.")
     if any(abs(max(site.values()) - 1) > 1e-3 for site in _sites(atoms)):
         raise InputError("it has partly occupied sites. Make an ordered cell of it first.")
-    return Frame(atoms, place, reach, *neighbour_list(atoms, reach))
+    return Frame(atoms.copy(), stored(atoms), place, reach, *neighbour_list(atoms, reach))
 
 
 def _sites(atoms: Any) -> list[dict[str, float]]:
@@ -86,36 +106,24 @@ def _sites(atoms: Any) -> list[dict[str, float]]:
     return [site for site in sites.values() if isinstance(site, dict)] if isinstance(sites, dict) else []
 
 
-def stored(atoms: Any) -> dict[str, Any]:
-    """Return all that a structure carries, by key. No calculation is started, and stale results are out."""
-    results = getattr(atoms.calc, "results", None)
-    fresh = results if results and not atoms.calc.check_state(atoms) else {}
-    arrays = {key: value for key, value in atoms.arrays.items() if key not in ("numbers", "positions")}
-    return {**atoms.info, **arrays, **fresh}
-
-
-def label(found: dict[str, Any], key: str, shape: tuple[int, ...], remedy: str = "") -> Floats:
-    if key not in found:
-        known = suggest(key, found) if found else "It has no labels."
-        raise InputError(f"it has no '{key}'. {known} {remedy}".strip())
-    value = np.asarray(found[key])
-    if value.dtype.kind not in "fiu" or value.shape != shape:
-        wanted = f"numbers of the shape {shape}" if shape else "one number"
-        got = f"the shape {value.shape} of {value.dtype}" if value.ndim else repr(value.item())
-        raise InputError(f"its '{key}' must be {wanted}; got {got}.")
-    if not np.isfinite(value).all():
-        raise InputError(f"its '{key}' is not finite. Mend it, or remove the structure.")
-    return value.astype(np.float64)
-
-
-def _labelled(frame: Frame, labels: Labels) -> Frame:
-    found, remedy = stored(frame.atoms), "Name the key in `labels`, or set `partial` there to go without it."
-
+def _labelled(frame: Frame, keys: tuple[str, str], *, partial: bool) -> Frame:
     def take(key: str, *shape: int) -> Floats | None:
-        return None if labels.partial and key not in found else label(found, key, shape, remedy)
+        remedy = "Name the key in `labels`, or set `partial` there to go without it."
+        return None if partial and key not in frame.stored else label(frame.stored, key, shape, remedy)
 
-    energy, forces = take(labels.energy), take(labels.forces, len(frame.atoms), 3)
+    with at(frame.place):
+        energy, forces = take(keys[0]), take(keys[1], len(frame.atoms), 3)
     return replace(frame, energy=None if energy is None else float(energy), forces=forces)
+
+
+def _with_labels(frames: Sequence[Frame], labels: Labels, source: str) -> list[Frame]:
+    with at(source):
+        keys = label_keys(labels, {key for frame in frames for key in frame.stored})
+    frames = [_labelled(frame, keys, partial=labels.partial) for frame in frames]
+    if not any(frame.is_labelled for frame in frames):
+        found = ", ".join(frames[0].stored) or "no labels"
+        raise InputError(f"no structure has '{keys[0]}' or '{keys[1]}'. The first has {found}.", where=source)
+    return frames
 
 
 def frames_of(structures: Structures, reach: float, labels: Labels | None = None) -> list[Frame]:
@@ -136,15 +144,13 @@ def frames_of(structures: Structures, reach: float, labels: Labels | None = None
             frames.append(item)
             continue
         with at(place := f"{source}, structure {index}".removeprefix(", ")):
-            frame = _frame(item, place, reach)
-            frames.append(_labelled(frame, labels) if labels else frame)
+            frames.append(_frame(item, place, reach))
     if not frames:
         raise InputError("there are no structures.", where=source)
-    if labels and not any(frame.is_labelled for frame in frames):
-        keys = ", ".join(stored(frames[0].atoms)) or "no labels"
-        message = f"no structure has '{labels.energy}' or '{labels.forces}'. The first has {keys}."
-        raise InputError(message, where=source)
-    return frames
+    # The study hands its frames back to `fit` and `evaluate`, which do not know its keys.
+    if labels is None or any(frame.is_labelled for frame in frames):
+        return frames
+    return _with_labels(frames, labels, source)
 
 
 def element_counts(frames: Sequence[Frame]) -> Floats:

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError, require_choice
+from hwbed.core.files import replace_bytes
 from hwbed.methods.triforces import storage
 from hwbed.methods.triforces.composition import CompositionStream
-from hwbed.methods.triforces.frames import ELEMENTS, Frame
+from hwbed.methods.triforces.frames import ELEMENTS, Frame, at
 from hwbed.methods.triforces.graph import Graph, graph_of
 from hwbed.methods.triforces.networks import SHIPPED, Network, mlp
 from hwbed.methods.triforces.options import STREAMS, Architecture
@@ -55,7 +56,6 @@ class Model(nn.Module):
 
     fitted: Tensor
     seen: Tensor
-    scale: Tensor
 
     def __init__(
         self,
@@ -81,7 +81,6 @@ class Model(nn.Module):
             self.head = nn.Sequential(nn.SiLU(), nn.Linear(width, 1))
         self.register_buffer("seen", torch.zeros(ELEMENTS, dtype=torch.bool))
         self.register_buffer("fitted", torch.zeros(ELEMENTS, dtype=torch.bool))
-        self.register_buffer("scale", torch.ones(()))
         # Not a buffer, so that it stays in float64: total energies are large, and their differences small.
         self._references = torch.zeros(ELEMENTS, dtype=torch.float64).numpy()
         self.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
@@ -97,8 +96,13 @@ class Model(nn.Module):
         """Those whose energies and forces it has been fitted to."""
         return [chemical_symbols[number] for number in numbers_in(self.fitted)]
 
+    @property
+    def _like(self) -> Tensor:
+        """A tensor with the model's device and precision."""
+        return next(self.head.parameters())
+
     def _graph(self, frames: Sequence[Frame]) -> Graph:
-        return graph_of(frames, self.architecture.cutoff, self.scale)
+        return graph_of(frames, self.architecture.cutoff, self._like)
 
     def _part(self, name: str, graph: Graph) -> Tensor:
         features, shape = self.parts[name](graph), (len(graph.numbers), self.architecture.width)
@@ -113,7 +117,7 @@ class Model(nn.Module):
 
     def forward(self, graph: Graph) -> Tensor:
         """Return each atom's energy above its element's reference, in eV."""
-        energies: Tensor = self.scale * self.head(self._features(graph))[:, 0]
+        energies: Tensor = self.head(self._features(graph))[:, 0]
         return energies
 
     def _bytes(self) -> bytes:
@@ -124,7 +128,7 @@ class Model(nn.Module):
 
     def save(self, path: str | Path) -> None:
         """Write a safetensors file. A failure leaves any earlier one as it was."""
-        storage.write(Path(path), self._bytes())
+        replace_bytes(Path(path), self._bytes())
 
     @classmethod
     def load(
@@ -136,9 +140,10 @@ class Model(nn.Module):
             remedy = "Leave out `network`" if network else "Pass the same one as `network`"
             kind = "the shipped" if network else "its maker's"
             raise InputError(f"it was made with {kind} {header.network} network. {remedy}.", where=str(path))
-        model = cls(network or header.network, header.architecture, streams=header.streams, device=device)
+        with at(str(path)):
+            model = cls(network or header.network, header.architecture, streams=header.streams, device=device)
         try:
-            model.to(tensors["scale"].dtype).load_state_dict(tensors)
+            model.to(tensors["head.1.bias"].dtype).load_state_dict(tensors)
         except (RuntimeError, KeyError, TypeError) as error:
             raise InputError("its weights do not fit the network or its sizes.", where=str(path)) from error
         return model

@@ -9,18 +9,24 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from hwbed.methods.triforces.bases import GAUSSIANS, by_degree, gaussians, harmonics
+from hwbed.methods.triforces.bases import bessels, by_degree, harmonics
 from hwbed.methods.triforces.frames import ELEMENTS
 from hwbed.methods.triforces.graph import Graph
 
 Network = Callable[[int, float], nn.Module]
 
+RADIALS = 16
 _LAYERS = 2
 _DEGREE = 2
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), nn.Linear(hidden, outputs))
+
+
+def radial_features(graph: Graph) -> Tensor:
+    """Return [edges, 16], of order 1 and zero at the cutoff. Smooth Gaussians would learn far more slowly."""
+    return 2 * bessels(graph.lengths, graph.cutoff, RADIALS) * graph.envelope
 
 
 class _Layer(nn.Module):
@@ -33,7 +39,7 @@ class _Layer(nn.Module):
 
     def __init__(self, width: int, channels: int) -> None:
         super().__init__()
-        self.send, self.filter = nn.Linear(width, width), nn.Linear(GAUSSIANS, width, bias=False)
+        self.send, self.filter = nn.Linear(width, width), nn.Linear(RADIALS, width, bias=False)
         self.update = mlp(2 * width + channels * (_DEGREE + 1), width, width)
         if channels:
             self.weigh = nn.Linear(width, channels, bias=False)
@@ -58,7 +64,7 @@ class _MessagePassing(nn.Module):
         self.layers = nn.ModuleList(_Layer(width, channels) for _ in range(_LAYERS))
 
     def forward(self, graph: Graph) -> Tensor:
-        radial = gaussians(graph.lengths, graph.cutoff) * graph.envelope
+        radial = radial_features(graph)
         angular = 4 * harmonics(graph.directions, _DEGREE) if self.sees_angles else None  # of order 1
         features: Tensor = self.elements(graph.numbers)
         for layer in self.layers:

@@ -46,10 +46,10 @@ class Architecture(Settings):
 class Labels(Settings):
     """Where a structure keeps its labels: in its calculator's results, its `info` or its `arrays`."""
 
-    energy: str = "energy"
-    """The key of the total energy, in eV."""
-    forces: str = "forces"
-    """The key of the forces, in eV/Å."""
+    energy: str | None = None
+    """The key of the total energy, in eV. By default the one usual key, such as energy or REF_energy."""
+    forces: str | None = None
+    """The key of the forces, in eV/Å. By default the one usual key, such as forces or dft_force."""
     partial: bool = False
     """Use whichever labels each structure has. Otherwise a missing one is an error."""
 
@@ -57,7 +57,7 @@ class Labels(Settings):
 class Training(Settings):
     """Fitting energies per atom and forces, by Adam with a short warm-up and a cosine decay."""
 
-    steps: Whole = 300
+    steps: Whole = 250
     """The same for any number of structures."""
     batch: Count = 8
     """Structures in a step."""
@@ -72,14 +72,14 @@ class Training(Settings):
 class Pretraining(Settings):
     """Learning without labels, from two corrupted views of each structure."""
 
-    steps: Count = 300
+    steps: Count = 250
     """How many."""
     batch: Annotated[Count, Field(ge=2)] = 12
     """Structures in a step, before each is doubled."""
     learning_rate: Positive = 0.003
     """At its peak."""
-    noise: Annotated[Positive, Field(le=0.5)] = 0.05
-    """In Å. Each view's positions get Gaussian noise with a σ between 0 and this."""
+    noise: Annotated[Positive, Field(le=0.5)] = 0.3
+    """In Å. A view's Gaussian noise has a σ between 0 and this. The released recipes have 0.05 and 0.3."""
     denoise_weight: NonNegative = 10.0
     """Of predicting that noise."""
     mask_weight: NonNegative = 1.0

@@ -79,6 +79,7 @@ def check_physics(model: Model, atoms: Any, *, seed: int = 0) -> pd.DataFrame:
     its forces vanish. One with no cell has no doubled cell or stress.
     """
     cutoff, rng, calculator = model.architecture.cutoff, np.random.default_rng(seed), Calculator(model)
+    calculator._model._references[:] = 0  # An all-electron total's rounding would swamp the differences.
     atoms = frames_of([atoms], cutoff)[0].atoms
     atoms = _moved(atoms, shift=rng.normal(0, 0.02, (len(atoms), 3)))
     rows = [*_symmetries(calculator, atoms, rng), *_derivatives(calculator, atoms, rng)]

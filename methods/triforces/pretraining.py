@@ -16,12 +16,11 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
 from hwbed.core.study import unwatched
-from hwbed.methods.triforces.bases import GAUSSIANS, gaussians
 from hwbed.methods.triforces.descent import Descent
 from hwbed.methods.triforces.frames import ELEMENTS, Frame, Structures, element_counts, frames_of
 from hwbed.methods.triforces.graph import Graph
 from hwbed.methods.triforces.model import Model, initialised_from
-from hwbed.methods.triforces.networks import mlp
+from hwbed.methods.triforces.networks import RADIALS, mlp, radial_features
 from hwbed.methods.triforces.options import Pretraining
 
 _MASKED = (0.1, 0.3)
@@ -62,12 +61,14 @@ class _Objective(nn.Module):
         self.model, self.plan, self.rng = model, plan, rng
         width = model.architecture.width
         self.centre, self.neighbour = nn.Linear(width, width), nn.Linear(width, width, bias=False)
-        self.radial, self.pull = nn.Linear(GAUSSIANS, width), nn.Linear(width, 1)
+        self.radial, self.pull = nn.Linear(RADIALS, width), nn.Linear(width, 1)
+        for weight in self.pull.parameters():  # A random start predicts far more noise than there is.
+            nn.init.zeros_(weight)
         self.element = mlp(width, width, ELEMENTS)
         self.atom, self.structure = (mlp(width, width, max(width // 4, 2)) for _ in range(2))
 
     def _noise(self, features: Tensor, view: Graph) -> Tensor:
-        hidden = self.radial(gaussians(view.lengths, view.cutoff))
+        hidden = self.radial(radial_features(view))
         hidden = hidden + self.centre(features).index_select(0, view.centres)
         hidden = hidden + self.neighbour(features).index_select(0, view.neighbours)
         return view.sum_edges(self.pull(nn.functional.silu(hidden)) * view.envelope * view.directions)
@@ -95,7 +96,7 @@ class _Objective(nn.Module):
 def pretraining(model: Model, structures: Structures, plan: Pretraining, seed: int) -> Descent:
     with initialised_from(seed):
         rng = np.random.default_rng(seed)
-        objective = _Objective(model, plan, rng).to(model.scale)
+        objective = _Objective(model, plan, rng).to(model._like)
     frames = frames_of(structures, model.architecture.cutoff + _SKIN_SIGMAS * plan.noise)
     model.seen |= torch.from_numpy(element_counts(frames).any(0)).to(model.seen)
     model.fitted.fill_(False)  # The features move from under the energy's head.

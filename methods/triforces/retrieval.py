@@ -1,7 +1,6 @@
 """Structures' embeddings, and a search for the nearest by composition, by structure or by both."""
 
 import copy
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,9 +8,9 @@ import torch
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError, require_choice
-from hwbed.methods.triforces.frames import Frame, Structures, frames_of, require_elements
+from hwbed.methods.triforces.frames import Structures, frames_of, require_elements
 from hwbed.methods.triforces.model import Model, numbers_in
-from hwbed.methods.triforces.neighbours import Floats
+from hwbed.methods.triforces.neighbours import Floats, Indices
 from hwbed.methods.triforces.options import SEARCHES
 from hwbed.methods.triforces.prediction import chunks
 
@@ -34,28 +33,30 @@ def embed(model: Model, structures: Structures, *, by: str = "both") -> Floats:
     return torch.cat(rows).cpu().double().numpy()
 
 
+def nearest(library: Floats, queries: Floats, count: int) -> tuple[Indices, Floats]:
+    """Return each query's best rows of the library and their cosines, both as [queries, count]."""
+    rows, asked = (
+        each / np.linalg.norm(each, axis=1, keepdims=True).clip(1e-300) for each in (library, queries)
+    )
+    best = np.array([np.argsort(-(rows @ query), kind="stable")[:count].copy() for query in asked])
+    return best, np.einsum("qcw,qw->qc", rows[best], asked)
+
+
 class Index:
     """Structures to search, by the cosine of their embeddings. It keeps its own copy of the model."""
 
     def __init__(self, model: Model, structures: Structures) -> None:
         self._model = copy.deepcopy(model)
         self._frames = frames_of(structures, model.architecture.cutoff)
-        self._formulas = [frame.atoms.get_chemical_formula() for frame in self._frames]
         self._embedded: dict[str, Floats] = {}
-
-    def _units(self, structures: Structures | Sequence[Frame], by: str) -> Floats:
-        rows = embed(self._model, structures, by=by)
-        return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-300))
 
     def search(self, queries: Structures, *, by: str = "both", count: int = 5) -> pd.DataFrame:
         """Return each query's `count` best matches, best first. `query` and `match` count from 0."""
         require_count("count", count)
-        asked = self._units(queries, by)
+        asked = embed(self._model, queries, by=by)
         if by not in self._embedded:
-            self._embedded[by] = self._units(self._frames, by)
-        rows = []
-        for query, unit in enumerate(asked):
-            cosines = self._embedded[by] @ unit
-            best = np.argsort(-cosines, kind="stable")[:count]
-            rows += [(query, int(match), self._formulas[match], cosines[match]) for match in best]
-        return pd.DataFrame(rows, columns=["query", "match", "formula", "similarity"])
+            self._embedded[by] = embed(self._model, self._frames, by=by)
+        best, cosines = nearest(self._embedded[by], asked, count)
+        table = {"query": np.indices(best.shape)[0].ravel(), "match": best.ravel()}
+        formulas = [self._frames[match].atoms.get_chemical_formula() for match in best.ravel()]
+        return pd.DataFrame({**table, "formula": formulas, "similarity": cosines.ravel()})

@@ -1,7 +1,6 @@
 """A model's file: safetensors, with a versioned JSON header under the metadata key `hwbed.triforces`."""
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -28,17 +27,6 @@ class Header(Settings):
 def encode(header: Header, tensors: Mapping[str, Tensor]) -> bytes:
     copies = {name: value.cpu().contiguous().clone() for name, value in tensors.items()}  # Some may be tied.
     return save(copies, {_KEY: header.model_dump_json()})
-
-
-def write(path: Path, content: bytes) -> None:
-    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        if os.path.lexists(partial):
-            partial.unlink()
-        raise InputError(f"cannot write {path}: {error.strerror}.") from error
 
 
 def read(path: Path) -> tuple[Header, dict[str, Tensor]]:

@@ -8,10 +8,12 @@ energy jumps when a neighbour crosses the cutoff.
 import torch
 from torch import Tensor, nn
 
-from hwbed.methods.triforces.bases import BESSELS, bessels, cosine_envelope, harmonics
+from hwbed.methods.triforces.bases import bessels, cosine_envelope, harmonics
 from hwbed.methods.triforces.graph import Graph
 from hwbed.methods.triforces.networks import mlp
 from hwbed.methods.triforces.options import Architecture
+
+_BESSELS = 8
 
 
 class StructureStream(nn.Module):
@@ -20,11 +22,11 @@ class StructureStream(nn.Module):
         width, channels = architecture.width, architecture.channels
         self.degree, self.scales = architecture.degree, architecture.scales
         size = len(self.scales) * channels**2 * (self.degree + 1)
-        self.mixing = nn.Parameter(0.1 * torch.randn(BESSELS, channels))
+        self.mixing = nn.Parameter(0.1 * torch.randn(_BESSELS, channels))
         self.norm, self.skip = nn.LayerNorm(size), nn.Linear(size, width)
         self.blocks = nn.Sequential(mlp(size, width, width), nn.SiLU(), nn.Linear(width, width))
         self.messages = nn.ModuleList(
-            mlp(2 * width + BESSELS, width, width) for _ in range(architecture.messages)
+            mlp(2 * width + _BESSELS, width, width) for _ in range(architecture.messages)
         )
 
     def spectrum(self, graph: Graph, radial: Tensor) -> Tensor:
@@ -33,11 +35,13 @@ class StructureStream(nn.Module):
         for scale in self.scales:
             weights = mixed * cosine_envelope(graph.lengths, scale * graph.cutoff)
             moments = graph.sum_edges(angular[:, :, None] * weights[:, None])  # [atoms, lm, channels]
-            spectra += [c.mT @ c for c in moments.split([2 * n + 1 for n in range(self.degree + 1)], 1)]
+            spectra += [
+                c.mT @ c for c in torch.split(moments, [2 * n + 1 for n in range(self.degree + 1)], 1)
+            ]
         return torch.stack(spectra, 1)
 
     def forward(self, graph: Graph) -> Tensor:
-        radial = bessels(graph.lengths, graph.cutoff)
+        radial = bessels(graph.lengths, graph.cutoff, _BESSELS)
         spectrum = self.norm(self.spectrum(graph, radial).flatten(1))
         features: Tensor = self.blocks(spectrum) + self.skip(spectrum)
         for message in self.messages:

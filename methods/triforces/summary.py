@@ -1,0 +1,128 @@
+"""The `triforces` study's answer and tables. Each part gives a summary, and they are joined."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from hwbed.core.study import Outcome, Summary, joined_tables
+from hwbed.methods.triforces import findings
+from hwbed.methods.triforces.findings import ERRORS
+from hwbed.methods.triforces.settings import LINEAR, Triforces
+from hwbed.methods.workloads.user_code import Code
+
+_EMT = "The generated alloys are labelled by ASE's EMT potential. Those labels are not DFT."
+_SEEDS = "The test structures are fixed, so intervals cover the seeds of training and not the choice of test."
+
+
+def _tables(outcomes: Sequence[Outcome]) -> dict[str, pd.DataFrame]:
+    return joined_tables(
+        (name, {**each.cell.labels, "repeat": each.repeat}, table)
+        for each in outcomes
+        for name, table in each.result.tables.items()
+    )
+
+
+def _medians(runs: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    return runs.drop(columns="repeat").groupby(list(keys), sort=False).median(numeric_only=True).reset_index()
+
+
+def _sentence(table: pd.DataFrame, labels: str) -> str:
+    arms, units = table.set_index("arm"), dict(zip(ERRORS.values(), ("meV/atom", "meV/Å"), strict=True))
+    named = [arm for arm in ("baseline", "matched", "both", "pretrained") if arm in arms.index]
+    errors = [
+        " and ".join(f"{arms[c][arm]:.1f} {unit}" for c, unit in units.items() if pd.notna(arms[c][arm]))
+        + f" for '{arm}'"
+        for arm in named or arms.index.drop(LINEAR, errors="ignore")
+    ]
+    size = table["structures"].iloc[0]
+    return f"Against {labels}, {size} training structures give median test errors of {'; '.join(errors)}."
+
+
+def _curves(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.triforces import figures
+
+    settings: Triforces = outcomes[0].settings
+    tables, network = _tables(outcomes), outcomes[0].cell.labels["network"]
+    if "physics" not in tables:
+        return Summary("No model finished training.")
+    runs, labels = tables["errors"], "your labels" if settings.data else "EMT's labels (not DFT)"
+    table = _medians(runs, "set", "network", "arm", "structures").sort_values("set", kind="stable")
+    largest = table[(table["set"] == "test") & (table["structures"] == table["structures"].max())]
+    own, raw = isinstance(settings.network, Code), settings.architecture.counts == "raw"
+    physics = list(findings.of_physics(tables["physics"], own_network=own, raw_counts=raw))
+    files = {name: content for each in outcomes for name, content in each.result.files.items()}
+    saved = f" model.safetensors is the first seed's '{settings.arms[-1]}'." * bool(files)
+    return Summary(
+        _sentence(largest[largest["network"] == network], labels) + saved,
+        [*physics, *findings.of_curves(runs, network)],
+        [figures.learning_curves(runs, network, labels)],
+        {"arms": largest.drop(columns="set"), "learning_curves": table.drop(columns="cpu_seconds")},
+        files,
+        warnings=[f"This does not hold: {each.statement}." for each in physics if each.verdict == "fails"],
+        assumptions=[
+            *[_EMT] * (settings.data is None),
+            _SEEDS,
+            "Every arm has the same steps and learning rate, and pretraining comes on top. `parameters` "
+            "leaves out the tables of elements. The arm 'linear' has an energy an element, and no forces.",
+        ],
+    )
+
+
+def _probes(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.triforces import figures
+
+    settings: Triforces = outcomes[0].settings
+    found = _tables(outcomes)
+    tables = {"retrieval": _medians(found["retrieval_runs"], "model", "by")}
+    claims, charts = list(findings.of_retrieval(found["retrieval_runs"])), []
+    scores = tables["retrieval"].query("by == 'both'").set_index("model")["both_score"]
+    text = (
+        f"Retrieval by both scores {scores['pretrained']:.2f} of 1, and {scores['untrained']:.2f} untrained."
+    )
+    if (runs := found.get("probe_runs")) is not None:
+        errors = runs.pivot_table("mae", "target", "features", "median", sort=False)
+        tables = {"probes": errors.rename_axis(columns=None).reset_index(), **tables}
+        claims, charts = [*findings.of_probes(runs), *claims], [figures.probes(runs)]
+        counts, untrained = ((errors["pretrained"] < errors[each]).sum() for each in ("counts", "untrained"))
+        text = (
+            f"Probes on pretrained embeddings beat element counts on {counts} of {len(errors)} targets, and "
+            f"an untrained model on {untrained}. {text}"
+        )
+    assumptions = [
+        *[_EMT] * (settings.probes.data is None),
+        _SEEDS,
+        "A probe's error is its MAE, in the target's unit. Every probe also has the elements' counts and "
+        "fractions, and `mean` predicts the mean.",
+        "A retrieval score is 1 for the truly nearest structures and 0 for random ones. The truth is the L1 "
+        "distance of element fractions, the distance of the mean distances to 12 neighbours, or their sum.",
+    ]
+    return Summary(text, claims, charts, tables, assumptions=assumptions)
+
+
+def _pretraining(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.triforces import figures
+
+    main = [each for each in outcomes if each.cell.labels["network"] == outcomes[0].cell.labels["network"]]
+    if (trace := _tables(main).get("pretraining")) is None:
+        return Summary("")
+    parts = trace.groupby("part", sort=False) if outcomes[0].settings.pretraining.denoise_weight else ()
+    claims = [claim for part, rows in parts for claim in findings.of_pretraining(rows, str(part))]
+    return Summary("", claims, [figures.pretraining(trace)])
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    parts = [
+        summary(own)
+        for name, summary in (("curves", _curves), ("probes", _probes))
+        if (own := [each for each in outcomes if each.cell.labels["part"] == name])
+    ]
+    parts.append(_pretraining(outcomes))
+    return Summary(
+        " ".join(part.conclusion for part in parts).strip(),
+        [claim for part in parts for claim in part.claims],
+        [chart for part in parts for chart in part.charts],
+        {name: table.reset_index(drop=True) for part in parts for name, table in part.tables.items()},
+        parts[0].files,
+        warnings=[text for part in parts for text in part.warnings],
+        assumptions=list(dict.fromkeys(text for part in parts for text in part.assumptions)),
+    )
