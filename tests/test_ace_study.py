@@ -23,8 +23,8 @@ class Plain:
 plain = Plain()
 broken = ace.Hypergrid(4)
 broken.backward_step = broken.step
-late, calls = ace.Hypergrid(4), iter(range(99))
-late.log_reward = lambda states: np.full(len(states), np.nan if next(calls) > 5 else 0)  # The check asks 4 times.
+late, calls = ace.Hypergrid(4), iter(range(99))  # Only batches count: the check also asks for single objects.
+late.log_reward = lambda rows: np.full(len(rows), np.nan if len(rows) > 1 and next(calls) > 2 else 0)
 """
 
 
