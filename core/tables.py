@@ -32,6 +32,8 @@ class Layout:
     name: str
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
+    lists: tuple[str, ...] = ()
+    """Those of the columns whose values may be lists."""
 
 
 ANY_COLUMNS = Layout("any columns", ())
@@ -241,7 +243,7 @@ def _read_json(path: Path, text: str, layouts: Sequence[Layout]) -> Table:
     for at, record in itertools.chain([(line, first)], records):
         lines.append(at)
         for name, key in keys.items():
-            if isinstance(value := record.get(key), list | dict):
+            if isinstance(value := record.get(key), list | dict) and name not in layout.lists:
                 raise InputError(f"{name} must be text or a number, not nested.", where=f"{path}, line {at}")
             columns[name].append(value_text(value))
     present = {name: texts for name, texts in columns.items() if name in layout.required or any(texts)}

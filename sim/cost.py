@@ -118,6 +118,8 @@ class StepCost(NamedTuple):
     request_s: float
     link_token_s: float
     least_s: float
+    scale: float = 1.0
+    """Stretches every step, to try the ends of an error band."""
 
 
 def _expert_seconds(cost: ExpertCost, tokens: Real, overlap: float) -> Real:
@@ -153,7 +155,7 @@ def batch_seconds(cost: StepCost, decodes: Real, keys: Real, prefill: Prefill, h
     seconds += combined_seconds(cost.head_read_s, requests * cost.head_row_s, cost.overlap)
     if cost.experts.read_s > 0:
         seconds += _expert_seconds(cost.experts, decodes + prefill.tokens, cost.overlap)
-    return np.maximum(seconds, cost.least_s)
+    return cost.scale * np.maximum(seconds, cost.least_s)
 
 
 def step_seconds(cost: StepCost, decodes: int, keys: int, prefill: Prefill) -> float:

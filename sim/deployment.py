@@ -56,6 +56,8 @@ class Engine(Settings):
     """Tokens per KV block, a power of two."""
     scheduler_reserve_full_isl: bool = False
     """Admit a request only if its whole prompt fits in memory, not just its first chunk."""
+    enable_prefix_caching: bool = False
+    """Reuse the KV of prompts that begin alike. vLLM has it on, but the calibrated runs shared nothing."""
 
     @model_validator(mode="after")
     def _power_of_two(self) -> Self:
@@ -80,6 +82,7 @@ class Deployment:
     kv_cache_tokens: int
     cost: StepCost
     limits: Limits
+    prefix_caching: bool = False
 
     @property
     def gpus(self) -> int:
@@ -138,6 +141,9 @@ class DeploymentSettings(Settings):
             message = f"{budget:,} is less than max_num_seqs ({slots:,}), which vLLM refuses too."
             raise InputError(message, key=("engine", "max_num_batched_tokens"))
         slots, ranks = min(slots, budget), placement.data
+        if engine.enable_prefix_caching and (model.sliding_layers or ranks > 1):
+            cause = "data-parallel ranks" if ranks > 1 else f"{model.name}'s sliding windows"
+            raise InputError(f"this is not simulated with {cause}.", key=("engine", "enable_prefix_caching"))
         blocks = self._kv_blocks(placement, slots, budget)
         pages = (blocks - 1) * model.layers  # vLLM reserves one block.
         return Deployment(
@@ -156,6 +162,7 @@ class DeploymentSettings(Settings):
                 ranks * pages,
                 engine.scheduler_reserve_full_isl,
             ),
+            prefix_caching=engine.enable_prefix_caching,
         )
 
     def placement(self) -> Placement:
@@ -173,8 +180,7 @@ class DeploymentSettings(Settings):
             raise InputError(f"{model.name}'s {heads} do not split evenly over {gpus} GPUs.", key=key)
         if placement.data > 1 and not model.expert_count:
             message = (
-                f"{model.name} has no experts, so its ranks are separate servers. Simulate one, with its "
-                "share of the traffic."
+                f"{model.name} has no experts, so its ranks are separate servers. Set `replicas` instead."
             )
             raise InputError(message, key=("engine", "data_parallel_size"))
         if placement.expert_parallel and 0 < model.expert_count < placement.gpus:

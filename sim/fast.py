@@ -1,4 +1,4 @@
-"""The default engine: the semantics of `reference.py`, compiled, at a constant cost per step.
+"""A replica in the default engine: the semantics of `reference.py`, compiled, at a constant cost per step.
 
 Decoding requests all advance together, so no step visits them one by one:
 
@@ -13,17 +13,14 @@ they never outnumber the slots. Each holds a seat until it finishes, so working 
 with the traffic.
 """
 
-import functools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.core.jit import compiled
-from hwbed.sim.cost import ExpertCost, Layers, StepCost, keys_held, no_prefill, step_seconds, with_chunk
-from hwbed.sim.kernels import AttentionCost, Prefill
+from hwbed.sim.cost import Layers, StepCost, keys_held, no_prefill, step_seconds, with_chunk
+from hwbed.sim.fast_cache import Cache, evict_to, find, hold, publish, release
+from hwbed.sim.kernels import Prefill
 from hwbed.sim.memory import Limits, pages_held
 from hwbed.sim.policy import HISTORY, NO_GATE, Decide, History, Plan, Server, State, pages_to_admit
 from hwbed.sim.records import (
@@ -31,7 +28,6 @@ from hwbed.sim.records import (
     Records,
     Requests,
     Step,
-    blank_records,
     count_gaps,
     record_step,
     step_duration_ns,
@@ -48,6 +44,11 @@ _COUNTERS = np.dtype(
             "sent",  # in a closed loop
             "arrived",
             "next_new",  # the first request never admitted
+            "last_new",  # the last one routed here
+            "started",  # requests admitted at least once
+            "completed_before",  # the latest step
+            "joined",  # requests that start in this step with received KV, and so cost a decode
+            "joined_keys",
             "admissions",
             "evicted",  # the height of that stack
             "vacant",  # and of that one
@@ -83,11 +84,15 @@ _SEAT = np.dtype(
 )
 
 
-class _Engine(NamedTuple):
+class Engine(NamedTuple):
     requests: Requests
     limits: Limits
     layers: Layers
+    receives: bool
     records: Records
+    cache: Cache
+    following: NDArray[np.int64]
+    """For each request, the next one routed to the same replica. Empty where there is only one."""
     counters: NDArray[np.void]
     history: History
     seats: NDArray[np.void]
@@ -103,11 +108,11 @@ class _Engine(NamedTuple):
     growth: NDArray[np.int64]
 
 
-def _pages(e: _Engine, tokens: int) -> int:
+def _pages(e: Engine, tokens: int) -> int:
     return pages_held(e.layers, e.limits.block_size, tokens)
 
 
-def _count_decoder(e: _Engine, s: Record, seat: Record, sign: int) -> None:
+def _count_decoder(e: Engine, s: Record, seat: Record, sign: int) -> None:
     """Add a request to the sums over decoding requests, or with sign -1 take it out."""
     computed = s["tick"] - seat["origin"]
     young = computed < e.layers.window
@@ -119,15 +124,18 @@ def _count_decoder(e: _Engine, s: Record, seat: Record, sign: int) -> None:
         e.outgrow[(seat["origin"] + e.layers.window) & (len(e.due) - 1)] += sign
 
 
-def _stop_running(e: _Engine, s: Record, seat: Record, computed: int) -> None:
+def _stop_running(e: Engine, s: Record, seat: Record, computed: int) -> None:
     e.seats[seat["older"]]["newer"] = seat["newer"]
     e.seats[seat["newer"]]["older"] = seat["older"]
     if seat["newer"] == _NONE:
         s["newest"] = seat["older"]
+    if len(e.cache.nodes):
+        evict_to(e.cache, s["free_pages"] // e.layers.full)
+        s["free_pages"] -= release(e.cache, seat["request"], computed // e.limits.block_size) * e.layers.full
     s["free_pages"] += _pages(e, computed)
 
 
-def _receive(e: _Engine, s: Record, completed: int) -> None:
+def _receive(e: Engine, s: Record, completed: int) -> None:
     arrival_ns, count = e.requests.arrival_ns, len(e.requests.input_tokens)
     if len(arrival_ns) == 0:
         s["arrived"] = s["sent"]
@@ -143,7 +151,7 @@ def _receive(e: _Engine, s: Record, completed: int) -> None:
         s["arrived"] += 1
 
 
-def _preempt_last(e: _Engine, s: Record) -> None:
+def _preempt_last(e: Engine, s: Record) -> None:
     victim = e.seats[s["newest"]]
     e.evicted[s["evicted"]] = s["newest"]
     s["evicted"] += 1
@@ -165,7 +173,7 @@ def _preempt_last(e: _Engine, s: Record) -> None:
     e.records.preemptions[victim["request"]] += 1
 
 
-def _grant_decodes(e: _Engine, s: Record) -> None:
+def _grant_decodes(e: Engine, s: Record) -> None:
     """Preempting until the sum fits evicts the same requests as allocating one by one."""
     residue = s["tick"] & (len(e.growth) - 1)
     while e.growth[residue] > s["free_pages"]:
@@ -173,7 +181,7 @@ def _grant_decodes(e: _Engine, s: Record) -> None:
     s["free_pages"] -= e.growth[residue]
 
 
-def _continue_prefill(e: _Engine, s: Record, budget: int) -> Prefill:
+def _continue_prefill(e: Engine, s: Record, budget: int) -> Prefill:
     start = e.seats[s["newest"]]["origin"]
     s["chunk"] = min(e.seats[s["newest"]]["prompt"] - start, budget)
     pages = _pages(e, start + s["chunk"]) - _pages(e, start)
@@ -181,58 +189,81 @@ def _continue_prefill(e: _Engine, s: Record, budget: int) -> Prefill:
         _preempt_last(e, s)
         return no_prefill()
     s["free_pages"] -= pages
+    if len(e.cache.nodes):
+        publish(e.cache, e.seats[s["newest"]]["request"], (start + s["chunk"]) // e.limits.block_size)
     return with_chunk(no_prefill(), e.layers, start, s["chunk"])
 
 
-def _start_next(e: _Engine, s: Record) -> None:
-    """Move the head of the queue to the end of the running list."""
+def _start_next(e: Engine, s: Record, start: int) -> None:
+    """Move the head of the queue to the end of the running list, with `start` tokens already computed."""
+    totals = e.records.totals[0]
+    totals["reused_tokens"] += start
     if s["evicted"]:
         s["evicted"] -= 1
         number = e.evicted[s["evicted"]]
+        totals["resumed_tokens"] += start
     else:
         s["vacant"] -= 1
         number, request = e.vacant[s["vacant"]], s["next_new"]
-        s["next_new"] += 1
+        s["next_new"] = e.following[request] if len(e.following) else request + 1
+        s["started"] += 1
         seat = e.seats[number]
         seat["request"], seat["prompt"], seat["last_token_ns"] = request, e.requests.input_tokens[request], 0
         seat["final"] = seat["prompt"] + e.requests.output_tokens[request] - 1
+        if len(e.cache.nodes):
+            e.records.cached_tokens[request] = start
     seat = e.seats[number]
-    seat["origin"], seat["older"], seat["newer"] = 0, s["newest"], _NONE
+    seat["origin"], seat["older"], seat["newer"] = start, s["newest"], _NONE
     e.seats[s["newest"]]["newer"] = number
     s["newest"] = e.prefilling[s["prefilling"]] = number
     s["prefilling"] += 1
     s["admissions"] += 1
 
 
-def _admit_waiting(e: _Engine, s: Record, plan: Plan, budget: int, prefill: Prefill) -> Prefill:
+def _admit_waiting(e: Engine, s: Record, plan: Plan, budget: int, prefill: Prefill) -> Prefill:
     running = s["decoding"] + s["prefilling"]
-    waiting = s["evicted"] + s["arrived"] - s["next_new"]
+    waiting = s["evicted"] + s["arrived"] - s["started"]
     for _ in range(
         min(plan.admit if running else max(plan.admit, 1), waiting, e.limits.max_num_seqs - running)
     ):
-        if prefill.tokens == budget:
+        left = budget - prefill.tokens - s["joined"]
+        if left == 0:
             break
         if s["evicted"]:
-            wanted = e.seats[e.evicted[s["evicted"] - 1]]["prompt"]
+            head = e.seats[e.evicted[s["evicted"] - 1]]
+            request, wanted = head["request"], head["prompt"]
         else:
-            wanted = e.requests.input_tokens[s["next_new"]]
-        tokens = min(wanted, budget - prefill.tokens)
-        pages = _pages(e, tokens)
+            request, wanted = s["next_new"], e.requests.input_tokens[s["next_new"]]
+        received = e.receives and s["evicted"] == 0
+        start, lent, piece = wanted - 1 if received else 0, 0, 0
+        if len(e.cache.nodes):
+            evict_to(e.cache, s["free_pages"] // e.layers.full)
+            piece, hit, in_use = find(e.cache, request, (wanted - 1) // e.limits.block_size)
+            start, lent = hit * e.limits.block_size, in_use * e.layers.full
+        tokens = min(wanted - start, left)
+        pages = _pages(e, start + tokens) - lent
         gate = plan.gate if s["decoding"] + s["prefilling"] else NO_GATE
-        if pages_to_admit(e.limits, gate, pages, _pages(e, wanted)) > s["free_pages"]:
+        if pages_to_admit(e.limits, gate, pages, _pages(e, wanted) - lent) > s["free_pages"]:
             s["blocked"] = 1
             break
-        _start_next(e, s)
+        _start_next(e, s, start)
         s["free_pages"] -= pages
         s["chunk"] = tokens
-        prefill = with_chunk(prefill, e.layers, 0, tokens)
+        if len(e.cache.nodes):
+            hold(e.cache, request, piece)
+            publish(e.cache, request, (start + tokens) // e.limits.block_size)
+        if received:
+            s["joined"] += 1
+            s["joined_keys"] += keys_held(e.layers, wanted)
+        else:
+            prefill = with_chunk(prefill, e.layers, start, tokens)
     return prefill
 
 
-def _choose(e: _Engine, s: Record, plan: Plan) -> tuple[int, Prefill]:
+def _choose(e: Engine, s: Record, plan: Plan) -> tuple[int, Prefill]:
     """Allocate for a step, and return its decodes and its prefill."""
     evicted, prefill, decodes = s["evicted"], no_prefill(), 0
-    s["blocked"] = 0
+    s["blocked"] = s["joined"] = s["joined_keys"] = 0
     if plan.decode:
         _grant_decodes(e, s)
         decodes = s["decoding"]
@@ -242,13 +273,13 @@ def _choose(e: _Engine, s: Record, plan: Plan) -> tuple[int, Prefill]:
             prefill = _continue_prefill(e, s, budget)
         if s["evicted"] == evicted:
             prefill = _admit_waiting(e, s, plan, budget, prefill)
-    if decodes + prefill.tokens == 0:
+    if decodes + prefill.tokens + s["joined"] == 0:
         _grant_decodes(e, s)
         decodes = s["decoding"]
     return decodes, prefill
 
 
-def _finish(e: _Engine, s: Record, number: int) -> None:
+def _finish(e: Engine, s: Record, number: int) -> None:
     totals, seat = e.records.totals[0], e.seats[number]
     _stop_running(e, s, seat, seat["final"])
     e.vacant[s["vacant"]] = number
@@ -260,7 +291,7 @@ def _finish(e: _Engine, s: Record, number: int) -> None:
     totals["completed"] += 1
 
 
-def _settle_decodes(e: _Engine, s: Record, keys: int) -> None:
+def _settle_decodes(e: Engine, s: Record, keys: int) -> None:
     if s["decoding"] > s["fresh"]:
         count_gaps(e.records.gap_counts, s["now_ns"] - s["decoded_ns"], s["decoding"] - s["fresh"])
     for index in range(s["fresh"]):
@@ -285,7 +316,7 @@ def _settle_decodes(e: _Engine, s: Record, keys: int) -> None:
         oldest = e.seats[oldest]["next_due"]
 
 
-def _settle_prefills(e: _Engine, s: Record) -> None:
+def _settle_prefills(e: Engine, s: Record) -> None:
     for index in range(s["prefilling"]):
         number = e.prefilling[index]
         seat = e.seats[number]
@@ -310,12 +341,17 @@ def _settle_prefills(e: _Engine, s: Record) -> None:
         s["fresh"] += 1
 
 
-def _run_steps(e: _Engine, cost: StepCost, decide: Decide, state: State, steps: int) -> None:
+def run_steps(e: Engine, cost: StepCost, decide: Decide, state: State, most: int, until_ns: int) -> int:
+    """Run the steps that start before `until_ns`, but at most `most`. Return how many ran."""
     s, totals, count = e.counters[0], e.records.totals[0], len(e.requests.input_tokens)
-    for _ in range(steps):
-        if totals["completed"] == count:
-            break
-        _receive(e, s, totals["completed"])
+    steps, routed = 0, len(e.following) > 0
+    while (
+        steps < most and s["now_ns"] < until_ns and totals["completed"] < (s["arrived"] if routed else count)
+    ):
+        steps += 1
+        if not routed:
+            _receive(e, s, totals["completed"])
+        s["completed_before"] = totals["completed"]
         in_flight = s["arrived"] - totals["completed"]
         waiting = in_flight - s["decoding"] - s["prefilling"]
         view = Server(
@@ -325,66 +361,48 @@ def _run_steps(e: _Engine, cost: StepCost, decide: Decide, state: State, steps: 
         decodes, prefill = _choose(e, s, plan)
 
         keys = s["keys"] + e.layers.full * decodes + e.layers.sliding * s["young"] if decodes else 0
+        batch, read = decodes + s["joined"], keys + s["joined_keys"]
         start_ns, running = s["now_ns"], s["decoding"] + s["prefilling"]
-        s["now_ns"] += step_duration_ns(start_ns, step_seconds(cost, decodes, keys, prefill))
+        s["now_ns"] += step_duration_ns(start_ns, step_seconds(cost, batch, read, prefill))
         exclusive, pages = not (plan.decode and plan.prefill), e.limits.pages - s["free_pages"]
         step = Step(
-            start_ns, s["now_ns"], exclusive, in_flight - running, running, pages, decodes, keys, prefill
+            start_ns, s["now_ns"], exclusive, in_flight - running, running, pages, batch, read, prefill
         )
 
         if decodes:
             _settle_decodes(e, s, keys)
-        if prefill.tokens:
+        if prefill.tokens + s["joined"]:
             _settle_prefills(e, s)
         record_step(e.records.timeline, totals, step, totals["completed"] == count)
     totals["used_pages"] = e.limits.pages - s["free_pages"]
+    return steps
 
 
-def _blank_engine(requests: Requests, limits: Limits, layers: Layers, records: Records) -> _Engine:
-    seats = min(limits.max_num_seqs, len(requests.input_tokens))
+def blank_engines(
+    requests: Requests, limits: Limits, layers: Layers, receives: bool, records: Records, cache: Cache
+) -> Engine:
+    """Return every replica in one, with a row for each in the arrays from `counters` on."""
+    count, replicas = len(requests.input_tokens), len(records.totals)
+    seats = min(limits.max_num_seqs, count)
     wheel = 1 << int(requests.output_tokens.max()).bit_length()
-    counters = np.zeros(1, _COUNTERS)
+    counters = np.zeros((replicas, 1), _COUNTERS)
     counters["free_pages"], counters["vacant"], counters["newest"] = limits.pages, seats, _NONE
-    return _Engine(
+    return Engine(
         requests,
         limits,
         layers,
+        receives,
         records,
-        counters,
-        history=np.zeros((HISTORY, 2), np.int64),
-        seats=np.zeros(seats + 1, _SEAT),
-        vacant=np.arange(seats, dtype=np.int64),
-        evicted=np.empty(seats, np.int64),
-        prefilling=np.empty(seats, np.int64),
-        fresh=np.empty(seats, np.int64),
-        due=np.full(wheel, _NONE, np.int64),
-        outgrow=np.zeros(wheel, np.int64),
-        growth=np.zeros(limits.block_size, np.int64),
+        cache,
+        following=np.zeros(count * (replicas > 1), np.int64),
+        counters=counters,
+        history=np.zeros((replicas, HISTORY, 2), np.int64),
+        seats=np.zeros((replicas, seats + 1), _SEAT),
+        vacant=np.tile(np.arange(seats, dtype=np.int64), (replicas, 1)),
+        evicted=np.empty((replicas, seats), np.int64),
+        prefilling=np.empty((replicas, seats), np.int64),
+        fresh=np.empty((replicas, seats), np.int64),
+        due=np.full((replicas, wheel), _NONE, np.int64),
+        outgrow=np.zeros((replicas, wheel), np.int64),
+        growth=np.zeros((replicas, limits.block_size), np.int64),
     )
-
-
-@functools.cache
-def _kernels(decide: Decide) -> tuple[Any, Any]:
-    """Compile the engine and a policy. The policy is an argument, so one engine serves them all."""
-    counts, layers, limits = np.ones(1, np.int32), Layers(0, 0, 0), Limits(1, 1, 1, 1, False)
-    requests = Requests(counts, counts, np.ones(1, np.int64), counts)
-    engine = _blank_engine(requests, limits, layers, blank_records(requests, 2))
-    parts = [layers, *(part._make([0.0] * len(part._fields)) for part in (AttentionCost, ExpertCost))]
-    cost = numba.typeof(StepCost._make([*parts, *[0.0] * (len(StepCost._fields) - len(parts))]))
-    view, plan = numba.typeof(Server(0, 0, 0, 0, 0, False)), numba.typeof(Plan(False, False, 0, 0.0))
-    state = numba.float64[::1]
-    contract = plan(view, numba.typeof(limits), cost, numba.typeof(engine.history), state)
-    signature = numba.void(numba.typeof(engine), cost, numba.types.FunctionType(contract), state, numba.int64)
-    policy = compiled(decide, contract, allocates=True).get_compile_result(contract)
-    return compiled(_run_steps, signature, allocates=False), numba.types.CompileResultWAP(policy)
-
-
-def serve(
-    requests: Requests, limits: Limits, cost: StepCost, decide: Decide, state: State, records: Records
-) -> Iterator[None]:
-    """Fill `records`, pausing now and then."""
-    engine = _blank_engine(requests, limits, cost.layers, records)
-    run_steps, policy = _kernels(decide)
-    while records.totals["completed"][0] < len(requests.input_tokens):
-        run_steps(engine, cost, policy, state, 2_000_000)  # Python sees Ctrl-C only between calls.
-        yield

@@ -35,6 +35,8 @@ TOTALS = np.dtype(
         for name in (
             *_RUNNING_TOTALS,
             "discarded_tokens",  # computed, then lost to a preemption
+            "reused_tokens",  # found in the prefix cache, or received
+            "resumed_tokens",  # those of them found after a preemption
             "used_pages",
             "peak_running",
             "exclusive",
@@ -63,23 +65,49 @@ class Records(NamedTuple):
     first_token_ns: Times
     finished_ns: Times
     preemptions: Counts
+    cached_tokens: Counts
+    """Found in the prefix cache at the first admission. Empty where there is no cache."""
+    replica: Counts
+    """Empty where there is only one."""
     gap_counts: NDArray[np.int64]
     """A histogram of every gap between two tokens of a request."""
     timeline: NDArray[np.void]
-    """Every step until the rows run out, then steps at even intervals of time."""
+    """Every step until the rows run out, then steps at even intervals of time. By replica."""
     totals: NDArray[np.void]
+    """One for each replica."""
 
 
-def blank_records(requests: Requests, timeline_rows: int) -> Records:
+def blank_records(
+    requests: Requests, timeline_rows: int, replicas: int = 1, *, caches: bool = False
+) -> Records:
     count = len(requests.input_tokens)
     return Records(
         sent_ns=requests.arrival_ns if len(requests.arrival_ns) else np.zeros(count, np.int64),
         first_token_ns=np.zeros(count, np.int64),
         finished_ns=np.zeros(count, np.int64),
         preemptions=np.zeros(count, np.int32),
+        cached_tokens=np.zeros(count * caches, np.int32),
+        replica=np.zeros(count * (replicas > 1), np.int32),
         gap_counts=np.zeros(_GAP_BINS, np.int64),
-        timeline=np.zeros(timeline_rows, TIMELINE),
-        totals=np.zeros(1, TOTALS),
+        timeline=np.zeros(replicas * timeline_rows, TIMELINE),
+        totals=np.zeros(replicas, TOTALS),
+    )
+
+
+def of_replica(r: Records, number: int) -> Records:
+    """Return a view with one replica's timeline and totals."""
+    rows = len(r.timeline) // len(r.totals)
+    own = r.timeline[number * rows : (number + 1) * rows], r.totals[number : number + 1]
+    return Records(
+        r.sent_ns,
+        r.first_token_ns,
+        r.finished_ns,
+        r.preemptions,
+        r.cached_tokens,
+        r.replica,
+        r.gap_counts,
+        own[0],
+        own[1],
     )
 
 

@@ -3,20 +3,31 @@
 This is the definition of what the simulator does. `fast.py` must give identical records.
 """
 
-import itertools
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, field
 
 import numpy as np
 import simpy
 
 from hwbed.sim.cost import StepCost, keys_held, no_prefill, step_seconds, with_chunk
+from hwbed.sim.fleet import Pool
 from hwbed.sim.memory import Limits, pages_held
 from hwbed.sim.policy import HISTORY, NO_GATE, Decide, Plan, Server, State, pages_to_admit
-from hwbed.sim.records import Records, Requests, Step, count_gaps, record_step, step_duration_ns
+from hwbed.sim.records import Records, Step, count_gaps, record_step, step_duration_ns
+from hwbed.sim.reference_cache import Blocks, PrefixCache
 
 Process = Generator[simpy.Event, None, None]
+# Within a nanosecond, steps end, then clients send, then steps are planned. SimPy's clock counts these.
+SETTLE, SEND, PLAN = _PHASES = range(3)
+
+
+def now_ns(env: simpy.Environment) -> int:
+    return int(env.now) // len(_PHASES)
+
+
+def moment(env: simpy.Environment, time_ns: int, phase: int) -> simpy.Event:
+    return env.timeout(len(_PHASES) * time_ns + phase - env.now)
 
 
 @dataclass(eq=False)
@@ -24,6 +35,7 @@ class Request:
     index: int
     input_tokens: int
     output_tokens: int
+    blocks: Blocks
     generated: int = 0
     computed: int = 0
     pages: int = 0
@@ -44,20 +56,22 @@ class Batch:
     blocked: bool = False
 
 
-class ReferenceEngine:
+class Replica:
     def __init__(
         self,
-        requests: Requests,
+        env: simpy.Environment,
         limits: Limits,
         cost: StepCost,
         decide: Decide,
         state: State,
         records: Records,
+        pool: Pool,
     ) -> None:
-        self.requests, self.limits, self.cost = requests, limits, cost
+        self.env, self.limits, self.cost = env, limits, cost
         self.decide, self.state = decide, state
         self.records, self.totals = records, records.totals[0]
-        self.env = simpy.Environment()
+        self.caches, self.receives = pool.prefixes is not None, pool.receives
+        self.cache = PrefixCache()
         self.waiting: deque[Request] = deque()
         # A client sends its next request on seeing its last one end. By then the next step is planned.
         self.in_transit: list[Request] = []
@@ -69,38 +83,17 @@ class ReferenceEngine:
 
     @property
     def now_ns(self) -> int:
-        return int(self.env.now)
+        return now_ns(self.env)
 
-    def run(self) -> Iterator[None]:
-        self.env.process(self.clients())
-        server = self.env.process(self.server())
-        for events in itertools.count(1):
-            if server.processed:
-                break
-            self.env.step()
-            if events % 1000 == 0:
-                yield
-        self.totals["used_pages"] = self.limits.pages - self.free_pages
+    @property
+    def load(self) -> int:
+        return len(self.in_transit) + len(self.waiting) + len(self.running)
 
-    def clients(self) -> Process:
-        inputs, outputs, arrival_ns, concurrency = (column.tolist() for column in self.requests)
-        for index in range(len(inputs)):
-            if arrival_ns:
-                yield self.env.timeout(arrival_ns[index] - self.now_ns)
-            while concurrency and index - self.completed >= concurrency[index]:
-                self.completion = self.env.event()
-                yield self.completion
-            self.records.sent_ns[index] = self.now_ns
-            queue = self.in_transit if concurrency else self.waiting
-            queue.append(Request(index, inputs[index], outputs[index]))
-            if not self.arrival.triggered:
-                self.arrival.succeed()
-
-    def server(self) -> Process:
-        count, blocked = len(self.requests.input_tokens), False
-        while self.completed < count:
-            while self.env.peek() == self.env.now:  # Whatever else happens at this instant goes first.
-                yield self.env.timeout(0)
+    def server(self, count: int) -> Process:
+        """`count` is the number of requests to all replicas. One that serves them all keeps its last step."""
+        blocked = False
+        while True:
+            yield moment(self.env, self.now_ns, PLAN)
             if not self.waiting and not self.running:
                 self.receive()
             if not self.waiting and not self.running:
@@ -115,7 +108,7 @@ class ReferenceEngine:
             blocked = batch.blocked
             step = self.measure(batch, exclusive=not (plan.decode and plan.prefill))
             self.receive()
-            yield self.env.timeout(step.end_ns - step.start_ns)
+            yield moment(self.env, step.end_ns, SETTLE)
             self.settle(batch)
             record_step(self.records.timeline, self.totals, step, self.completed == count)
 
@@ -150,15 +143,44 @@ class ReferenceEngine:
             if not self.waiting or not budget or len(self.running) == self.limits.max_num_seqs:
                 return
             request = self.waiting[0]
-            tokens = min(request.wanted, budget)
+            start, lent = self.head_start(request)
+            tokens = min(request.wanted - start, budget)
             gate = plan.gate if self.running else NO_GATE
-            pages = self.pages_for(request, tokens), self.pages_for(request, request.wanted)
+            pages = (self.pages_for(request, end) - lent for end in (start + tokens, request.wanted))
             if pages_to_admit(self.limits, gate, *pages) > self.free_pages:
                 batch.blocked = True
                 return
             self.running.append(self.waiting.popleft())
             self.admitted += 1
+            self.skip_to(request, start, lent)
             self.grant(batch, request, tokens)
+
+    def is_received(self, request: Request) -> bool:
+        return self.receives and not request.generated
+
+    def head_start(self, request: Request) -> tuple[int, int]:
+        """Return the tokens that a waiting request need not compute, and the pages that others hold for it.
+
+        The last token is always computed, for its logits.
+        """
+        if self.is_received(request):
+            return request.wanted - 1, 0
+        hit = self.cache.leading(request.blocks)[: (request.wanted - 1) // self.limits.block_size]
+        in_use = sum(key in self.cache.users for key in hit)
+        return len(hit) * self.limits.block_size, in_use * self.cost.layers.full
+
+    def skip_to(self, request: Request, start: int, lent: int) -> None:
+        request.computed, request.pages = start, lent
+        self.totals["reused_tokens"] += start
+        if self.records.preemptions[request.index]:
+            self.totals["resumed_tokens"] += start
+        elif self.caches:
+            self.records.cached_tokens[request.index] = start
+        if len(self.cache.leading(request.blocks)) > start // self.limits.block_size:
+            request.blocks.shared.pop()  # It computes a second copy of this block, which is its own.
+
+    def free(self, request: Request) -> None:
+        self.free_pages += request.pages - self.cache.release(request.blocks) * self.cost.layers.full
 
     def pages_for(self, request: Request, tokens: int) -> int:
         return pages_held(self.cost.layers, self.limits.block_size, request.computed + tokens) - request.pages
@@ -167,13 +189,16 @@ class ReferenceEngine:
         pages = self.pages_for(request, tokens)
         request.pages += pages
         self.free_pages -= pages
+        if self.caches:
+            self.cache.hold(request.blocks, (request.computed + tokens) // self.limits.block_size)
+            self.cache.evict_to(self.free_pages // self.cost.layers.full)
         batch.grants[request] = tokens
         batch.tokens += tokens
 
     def preempt_last(self, batch: Batch) -> Request:
         """Evict the newest request. It keeps its output so far, and computes it again later."""
         victim = self.running.pop()
-        self.free_pages += victim.pages
+        self.free(victim)
         self.totals["discarded_tokens"] += victim.computed
         self.records.preemptions[victim.index] += 1
         victim.pages, victim.computed, victim.decoding = 0, 0, False
@@ -184,13 +209,14 @@ class ReferenceEngine:
     def measure(self, batch: Batch, *, exclusive: bool) -> Step:
         decodes, keys, prefill = 0, 0, no_prefill()
         for request, tokens in batch.grants.items():
-            if request.decoding:
+            if request.decoding or self.is_received(request):
                 decodes += 1
                 keys += keys_held(self.cost.layers, request.computed + 1)
             else:
                 prefill = with_chunk(prefill, self.cost.layers, request.computed, tokens)
         end_ns = self.now_ns + step_duration_ns(self.now_ns, step_seconds(self.cost, decodes, keys, prefill))
-        pages = sum(request.pages for request in self.running)
+        lent = (self.cache.users.total() - len(self.cache.users)) * self.cost.layers.full
+        pages = sum(request.pages for request in self.running) - lent
         return Step(
             self.now_ns,
             end_ns,
@@ -222,16 +248,9 @@ class ReferenceEngine:
         request.last_token_ns, request.decoding = now_ns, True
         if request.generated == request.output_tokens:
             self.running.remove(request)
-            self.free_pages += request.pages
+            self.free(request)
             self.records.finished_ns[request.index] = now_ns
             self.history[self.completed % HISTORY] = request.input_tokens, request.output_tokens
             self.completed += 1
             if not self.completion.triggered:
                 self.completion.succeed()
-
-
-def serve(
-    requests: Requests, limits: Limits, cost: StepCost, decide: Decide, state: State, records: Records
-) -> Iterator[None]:
-    """Fill `records`, pausing now and then."""
-    return ReferenceEngine(requests, limits, cost, decide, state, records).run()

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,18 @@ from numpy.typing import NDArray
 
 from hwbed.sim.coverage import Extent
 from hwbed.sim.deployment import Deployment
-from hwbed.sim.records import Records, chunks, gap_percentiles_ns
+from hwbed.sim.fleet import Fleet
+from hwbed.sim.handover import Handover
+from hwbed.sim.records import Records, chunks, gap_percentiles_ns, of_replica
 from hwbed.sim.traffic import Traffic
-from hwbed.sim.trust import Trust, judge
+from hwbed.sim.trust import Trust, judge, never_checked
 
 _MUCH_RECOMPUTED = 0.1
 LATENCIES = ("ttft", "tpot", "itl", "e2el")
+
+
+def _replicas(records: Records) -> NDArray[np.int32]:
+    return records.replica if len(records.replica) else np.zeros(len(records.sent_ns), np.int32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,18 +36,34 @@ class Run:
     failures: Mapping[str, int]
     """How many requests were refused, by reason."""
     _records: Records
+    fleet: Fleet = field(default_factory=Fleet)
+    _handover: Handover | None = None
 
     @cached_property
     def _lengths(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         chosen = self.served if self.failures else slice(None)
         return self.traffic.input_tokens[chosen], self.traffic.output_tokens[chosen]
 
+    @property
+    def _pools(self) -> list[Records]:
+        return [self._handover.prefills, self._records] if self._handover else [self._records]
+
     def _total(self, name: str) -> int:
-        return int(self._records.totals[name][0])
+        """Sum over the replicas that answer the clients."""
+        return int(self._records.totals[name].sum())
+
+    def _work(self, name: str) -> int:
+        """Sum over all the replicas."""
+        return sum(int(pool.totals[name].sum()) for pool in self._pools)
+
+    @property
+    def _recomputed_tokens(self) -> int:
+        return max(self._work("discarded_tokens") - self._work("resumed_tokens"), 0)
 
     @property
     def peak_running(self) -> int:
-        return self._total("peak_running")
+        """The largest batch of any replica."""
+        return max(int(pool.totals["peak_running"].max()) for pool in self._pools)
 
     def extent(self) -> Extent:
         inputs, outputs = self._lengths
@@ -53,7 +76,11 @@ class Run:
 
     def trust(self) -> Trust:
         """Return this result's basis and error bands, and a warning if it leaves the calibrated range."""
-        return judge(self.deployment.gpu, self.deployment.stack, self.extent())
+        trust = judge(self.deployment.gpu, self.deployment.stack, self.extent())
+        features = {"prefix hits": self._records.cached_tokens.any(), "KV transfer": self._handover}
+        if unchecked := [name for name, used in features.items() if used]:
+            trust.warnings.append(never_checked(unchecked))
+        return trust
 
     def _statistics_ms(self, percents: Sequence[float]) -> dict[str, list[float]]:
         """Return each latency's mean and then its percentiles."""
@@ -84,7 +111,7 @@ class Run:
         return found
 
     def metrics(self) -> dict[str, float]:
-        """Return the metrics of `vllm bench serve`, and four of the engine's own.
+        """Return the metrics of `vllm bench serve`, and the engine's own.
 
         The duration runs from the first request sent to the last token. A latency that no request
         has, such as TPOT when every output is one token, is NaN.
@@ -106,11 +133,13 @@ class Run:
         for name, values in self._statistics_ms((50, 99)).items():
             keys = (f"{statistic}_{name}_ms" for statistic in ("mean", "median", "p99"))
             metrics.update(zip(keys, values, strict=True))
+        if self.deployment.prefix_caching:
+            metrics["prefix_hit_rate"] = int(records.cached_tokens.sum()) / inputs if inputs else math.nan
         return metrics | {
             "preemptions": int(records.preemptions.sum()),
-            "recomputed_tokens": self._total("discarded_tokens"),
+            "recomputed_tokens": self._recomputed_tokens,
             "peak_running": self.peak_running,
-            "mode_switches": self._total("mode_switches"),
+            "mode_switches": self._work("mode_switches"),
         }
 
     def percentiles(self, percents: Sequence[float]) -> pd.DataFrame:
@@ -130,11 +159,28 @@ class Run:
             table.loc[self.served, f"{name}_s"] = getattr(records, f"{name}_ns") / 1e9
         table["preemptions"] = np.zeros(len(table), np.int32)
         table.loc[self.served, "preemptions"] = records.preemptions
-        return table
+        more: dict[str, NDArray[Any]] = {}
+        if self.deployment.prefix_caching:
+            more["cached_tokens"] = records.cached_tokens
+        if self._handover:
+            prefills = self._handover.prefills
+            more["prefill_replica"] = _replicas(prefills)
+            more |= {
+                "prefilled_s": prefills.finished_ns / 1e9,
+                "received_s": self._handover.received_ns / 1e9,
+            }
+        if self.fleet.replicas > 1:
+            more["replica"] = self.fleet.prefill_replicas + _replicas(records)
+        return table.join(pd.DataFrame(more, np.flatnonzero(self.served))) if more else table
 
     def timeline(self) -> pd.DataFrame:
-        """Return sampled steps. Columns from `steps` on are running totals as of the step's end."""
-        rows = self._records.timeline[: self._total("rows")]
+        """Return sampled steps. Columns from `steps` on are running totals as of the step's end.
+
+        A fleet's table has each `replica`'s steps in turn. Those that prefill come first.
+        """
+        views = [of_replica(pool, number) for pool in self._pools for number in range(len(pool.totals))]
+        parts = [view.timeline[: view.totals["rows"][0]] for view in views]
+        rows = np.concatenate(parts)
         table = pd.DataFrame({"start_s": rows["start_ns"] / 1e9, "end_s": rows["end_ns"] / 1e9})
         table["kv_usage"] = rows["used_pages"] / self.deployment.limits.pages
         for name in ("waiting", "running", "exclusive", "decodes", "prefill_tokens"):
@@ -142,13 +188,15 @@ class Run:
         for name in ("steps", "completed", "emitted_tokens", "computed_tokens"):
             table[name] = rows[name]
         table["exclusive_s"] = rows["exclusive_ns"] / 1e9
+        if len(parts) > 1:
+            table.insert(0, "replica", np.repeat(range(len(parts)), [len(part) for part in parts]))
         return table
 
     def invariants(self) -> dict[str, bool]:
         """Compare the engine's own step-by-step counts with the traffic that it was given."""
         records, completed = self._records, self._total("completed")
         inputs, outputs = (int(lengths.sum()) for lengths in self._lengths)
-        kept = self._total("computed_tokens") - self._total("discarded_tokens")
+        kept = self._work("computed_tokens") + self._work("reused_tokens") - self._work("discarded_tokens")
         in_order = (records.sent_ns < records.first_token_ns) & (
             records.first_token_ns <= records.finished_ns
         )
@@ -157,10 +205,10 @@ class Run:
                 completed + sum(self.failures.values()) == len(self.traffic)
             ),
             "Every token is computed once, apart from recomputation, and every output is emitted": (
-                kept == inputs + outputs - completed
+                kept == len(self._pools) * inputs + outputs - completed
                 and self._total("emitted_tokens") == outputs == int(records.gap_counts.sum()) + completed
             ),
-            "Every KV block is returned": self._total("used_pages") == 0,
+            "Every KV block is returned": not any(pool.totals["used_pages"].any() for pool in self._pools),
             "Each request is sent, then starts, then finishes": bool(in_order.all()),
         }
 
@@ -174,7 +222,7 @@ class Run:
 
     def warnings(self) -> list[str]:
         """Return the failure warnings, and one more if preemption wasted much of the work."""
-        if self._total("discarded_tokens") <= _MUCH_RECOMPUTED * self._total("computed_tokens"):
+        if self._recomputed_tokens <= _MUCH_RECOMPUTED * self._work("computed_tokens"):
             return self.failure_warnings()
         waste = (
             f"Over {_MUCH_RECOMPUTED:.0%} of the tokens computed were lost to preemption "

@@ -11,16 +11,19 @@ from hwbed.core.errors import InputError, require_choice
 from hwbed.core.settings import one_of
 from hwbed.core.study import unwatched
 from hwbed.sim.deployment import Deployment
+from hwbed.sim.fleet import ROUTERS, Fleet, Pool
+from hwbed.sim.handover import hand_over
 from hwbed.sim.memory import pages_held
 from hwbed.sim.policy import Policy
-from hwbed.sim.records import Requests, blank_records, chunks
+from hwbed.sim.prefixes import require_fitting, unshared
+from hwbed.sim.records import Records, Requests, blank_records, chunks
 from hwbed.sim.run import Run
 from hwbed.sim.traffic import Traffic
 
 _NO_REQUESTS = Requests(
     np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int32)
 )
-_ENGINES = {"numba": "hwbed.sim.fast", "simpy": "hwbed.sim.reference"}
+_ENGINES = {"numba": "hwbed.sim.fast_fleet", "simpy": "hwbed.sim.reference_fleet"}
 Backend = Annotated[str, one_of("backend", *_ENGINES)]
 
 
@@ -29,33 +32,65 @@ def simulate(
     traffic: Traffic,
     policy: Policy,
     *,
+    fleet: Fleet | None = None,
     backend: str = "numba",
     timeline_rows: int = 1024,
     progress: Callable[[float], None] = unwatched,
 ) -> Run:
     """Serve every request that can be served, and count the others as failed.
 
-    The two backends give identical results. The timeline holds every step if `timeline_rows` is
-    enough, and otherwise at most that many steps, spread over the run. `progress` is told, now
-    and then, what share of the requests has finished.
+    With a `fleet`, every replica is this deployment under this policy. The two backends give identical
+    results. A replica's timeline holds every step if `timeline_rows` is enough, and otherwise at most that
+    many steps, spread over the run. `progress` is told, now and then, what share of the work is done.
     """
     require_choice("backend", backend, _ENGINES)
     if timeline_rows < 2:
         raise InputError(f"timeline_rows must be at least 2; got {timeline_rows}.")
+    fleet = Fleet() if fleet is None else fleet
+    require_possible(deployment, fleet, closed_loop=traffic.concurrency is not None)
     served, failures = servable(deployment, traffic)
-    requests = _requests(traffic[served] if failures else traffic) if served.any() else _NO_REQUESTS
-    records = blank_records(requests, timeline_rows)
+    requests, prefixes = _NO_REQUESTS, None
     if served.any():
-        state = np.array(policy.initial_state, float)
-        engine = import_module(_ENGINES[backend])
+        kept = traffic[served] if failures else traffic
+        requests = _requests(kept)
+        if deployment.prefix_caching:
+            prefixes = kept.prefixes or unshared(len(kept))
+            require_fitting(prefixes, kept.input_tokens)
+    count, router = len(requests.input_tokens), ROUTERS.index(fleet.router)
+
+    def stage(requests: Requests, replicas: int, pool: Pool) -> Records:
+        records = blank_records(requests, timeline_rows, replicas, caches=pool.prefixes is not None)
+        state, engine = np.array(policy.initial_state, float), import_module(_ENGINES[backend])
+        job = (requests, deployment.limits, deployment.cost, policy.decide, state, records, pool)
         try:
-            for _ in engine.serve(
-                requests, deployment.limits, deployment.cost, policy.decide, state, records
-            ):
-                progress(int(records.totals["completed"][0]) / len(records.sent_ns))
+            for _ in engine.serve(*job) if count else ():
+                done = int(records.totals["completed"].sum()) / count
+                progress((pool.receives + done) / 2 if fleet.prefill_replicas else done)
         except OverflowError as error:
             raise InputError(f"{error}. Check the units of the GPU's figures.", key=("gpu",)) from error
-    return Run(deployment, traffic, served, failures, records)
+        return records
+
+    if not fleet.prefill_replicas:
+        records = stage(requests, fleet.replicas, Pool(router, prefixes, False))
+        return Run(deployment, traffic, served, failures, records, fleet)
+    prompts = requests._replace(output_tokens=np.ones(count, np.int32))
+    prefills = stage(prompts, fleet.prefill_replicas, Pool(router, prefixes, False))
+    handover = hand_over(deployment, fleet, requests, prefills)
+    decodes = stage(
+        handover.arriving(requests), fleet.replicas - fleet.prefill_replicas, Pool(router, None, True)
+    )
+    return Run(deployment, traffic, served, failures, handover.as_sent(decodes), fleet, handover)
+
+
+def require_possible(deployment: Deployment, fleet: Fleet, *, closed_loop: bool) -> None:
+    if not isinstance(fleet, Fleet):
+        raise InputError(f"fleet must be a Fleet, as Fleet(4) is; got {fleet!r}.")
+    if closed_loop and fleet.replicas > 1:
+        message = "several replicas need arrival times. Give a rate, or one replica its share of the clients."
+        raise InputError(message, key=("replicas",))
+    if fleet.prefill_replicas and not (fleet.transfer_gb_s or deployment.gpu.link):
+        message = f"{deployment.gpu.name} has no link to send KV over. Add one, or set transfer_gb_s."
+        raise InputError(message, key=("scheduler",))
 
 
 def servable(deployment: Deployment, traffic: Traffic) -> tuple[NDArray[np.bool], dict[str, int]]:

@@ -1,20 +1,23 @@
 """Trace files, recognised by their columns."""
 
 import functools
+import re
 from pathlib import Path
 
 import numpy as np
 
 from hwbed.core.files import InputFile
-from hwbed.core.tables import Layout, read_table
+from hwbed.core.tables import Layout, read_table, value_text
+from hwbed.sim.prefixes import Prefixes
 from hwbed.sim.traffic import LATEST_S, Traffic
 
+_IDS = "hash_ids"
 # Each layout names its input and output columns, then its time column. The value is the seconds
 # in a bare number of that column; Azure has dates alone.
 _TIME_UNIT_S = {
-    Layout("hwbed", ("input_tokens", "output_tokens"), ("arrival_s",)): 1.0,
+    Layout("hwbed", ("input_tokens", "output_tokens"), ("arrival_s", _IDS), (_IDS,)): 1.0,
     Layout("Azure", ("ContextTokens", "GeneratedTokens"), ("TIMESTAMP",)): None,
-    Layout("Mooncake", ("input_length", "output_length"), ("timestamp",)): 1e-3,
+    Layout("Mooncake", ("input_length", "output_length"), ("timestamp", _IDS), (_IDS,)): 1e-3,
     Layout("BurstGPT", ("Request tokens", "Response tokens"), ("Timestamp",)): 1.0,
     Layout("Vidur", ("num_prefill_tokens", "num_decode_tokens"), ("arrived_at",)): 1.0,
 }
@@ -27,14 +30,21 @@ def read_trace(path: str | Path) -> Traffic:
     """
     table = read_table(Path(path), list(_TIME_UNIT_S))
     inputs, outputs = (table.counts(column) for column in table.layout.required)
-    (time,) = table.layout.optional
+    time, prefixes = table.layout.optional[0], None
+    if _IDS in table.columns:
+        prefixes = Prefixes(
+            ids.tolist() if isinstance(ids, np.ndarray) else re.findall(r"[\w.-]+", value_text(ids))
+            for ids in table.columns[_IDS]
+        )
     if time not in table.columns:
-        return Traffic(inputs, outputs)
+        return Traffic(inputs, outputs, prefixes=prefixes)
     arrival_s = table.seconds(time, _TIME_UNIT_S[table.layout])
     if arrival_s.max() > LATEST_S:
         raise table.error(time, int(arrival_s.argmax()), "is over 30 years after the first. Check its unit.")
     order = np.argsort(arrival_s, kind="stable")
-    return Traffic(inputs[order], outputs[order], arrival_s=arrival_s[order])
+    return Traffic(
+        inputs[order], outputs[order], arrival_s=arrival_s[order], prefixes=prefixes and prefixes[order]
+    )
 
 
 @functools.lru_cache(maxsize=4)

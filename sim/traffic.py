@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hwbed.core.errors import InputError
+from hwbed.sim.prefixes import Prefixes
 
 LATEST_S = 1e9
 """The engines count whole nanoseconds in 64 bits. This limit, 31 years, is well inside that."""
@@ -18,13 +19,14 @@ class Traffic:
 
     Open loop: give `arrival_s`, in order. Closed loop: give `concurrency`, one number or one per
     request; a request is sent once fewer than that many are in flight. With neither, every
-    request is sent at time 0.
+    request is sent at time 0. `prefixes` says which prompts begin alike.
     """
 
     input_tokens: NDArray[np.int32]
     output_tokens: NDArray[np.int32]
     arrival_s: NDArray[np.float64] | None
     concurrency: NDArray[np.int32] | None
+    prefixes: Prefixes | None
 
     def __init__(
         self,
@@ -33,6 +35,7 @@ class Traffic:
         *,
         arrival_s: ArrayLike | None = None,
         concurrency: ArrayLike | None = None,
+        prefixes: Prefixes | None = None,
     ) -> None:
         if np.ndim(input_tokens) != 1 or not (count := int(np.size(input_tokens))):
             raise InputError("expected a list with a length for each request.", key=("input_tokens",))
@@ -43,7 +46,10 @@ class Traffic:
         )
         if times is not None and (times[1:] < times[:-1]).any():
             raise InputError("the times must be in order.", key=("arrival_s",))
+        if prefixes is not None and not (isinstance(prefixes, Prefixes) and len(prefixes) == count):
+            raise InputError(f"expected Prefixes, with ids for all {count:,} requests.", key=("prefixes",))
         vars(self).update(
+            prefixes=prefixes,
             input_tokens=_counts("input_tokens", input_tokens, count, 0),
             output_tokens=_counts("output_tokens", output_tokens, count, 0),
             arrival_s=times,
@@ -59,6 +65,7 @@ class Traffic:
             self.output_tokens[chosen],
             arrival_s=None if self.arrival_s is None else self.arrival_s[chosen],
             concurrency=None if self.concurrency is None else self.concurrency[chosen],
+            prefixes=None if self.prefixes is None else self.prefixes[chosen],
         )
 
 

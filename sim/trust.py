@@ -87,6 +87,10 @@ def provenance(gpu: Gpu, stack: str) -> str:
     return "is known by its datasheet only, and takes the constants typical of its generation"
 
 
+def never_checked(features: list[str]) -> str:
+    return f"No real run behind the error band had {' or '.join(features)}, so the error may be larger."
+
+
 def judge(gpu: Gpu, stack: str, extent: Extent) -> Trust:
     basis, coverage, warnings = basis_of(gpu, stack, extent), coverage_of(gpu, stack), []
     bands = held_out().bands[basis].at_least(gpu.held_out_errors)
@@ -99,7 +103,5 @@ def judge(gpu: Gpu, stack: str, extent: Extent) -> Trust:
     if basis != CALIBRATED:
         unchecked = ["a CPU"] * (gpu.compute_capability == 0) + list(beyond(extent, held_out().checked))
         if unchecked:
-            warnings.append(
-                f"No real run behind the error band had {' or '.join(unchecked)}, so the error may be larger."
-            )
+            warnings.append(never_checked(unchecked))
     return Trust(basis, bands, warnings)

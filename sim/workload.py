@@ -1,7 +1,8 @@
 """A scenario's description of traffic, and the requests drawn from it."""
 
+import copy
 from collections.abc import Iterator
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from hwbed.core.errors import InputError, Key
 from hwbed.core.settings import Count, FileSetting, Positive, Settings
 from hwbed.core.study import Context
 from hwbed.sim.lengths import Lengths
+from hwbed.sim.prefixes import Prefixes
 from hwbed.sim.traces import recorded_trace
 from hwbed.sim.traffic import LATEST_S, Traffic
 
@@ -37,6 +39,17 @@ class Phase(Settings):
         return self
 
 
+class SharedPrefix(Settings):
+    """A number of tokens, or `tokens` and `count`."""
+
+    shorthand: ClassVar[str] = "tokens"
+
+    tokens: Count
+    """How much of each prompt is a system prompt. It is part of the input, not added to it."""
+    count: Count = Field(default=1, le=1_000_000)
+    """How many different ones there are. Each request draws one."""
+
+
 class Workload(Phase):
     """Generated or replayed requests. With no rate, concurrency or trace times, all are sent at once."""
 
@@ -46,6 +59,10 @@ class Workload(Phase):
     """Replays the trace's own times this many times faster."""
     phases: tuple[Phase, ...] = ()
     """Stretches of traffic, one after another. Each takes the keys that it omits from the workload."""
+    shared_prefix: SharedPrefix | None = None
+    """Makes prompts begin alike, for prefix caching. It replaces a trace's `hash_ids`."""
+    tokens_per_hash_id: Count = 512
+    """The tokens that each of a trace's `hash_ids` stands for."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -90,6 +107,8 @@ class Workload(Phase):
                 yield from (((*prefix, name), "the trace gives the lengths") for name in _LENGTHS)
             if first.rate is None:
                 yield (*prefix, "burstiness"), "it applies only with `rate`"
+        if not self.trace or self.shared_prefix:
+            yield ("tokens_per_hash_id",), "it applies only to a trace's `hash_ids`"
         if not self.trace or first.rate or first.concurrency:
             yield ("speedup",), "it applies only to a trace's own arrival times"
         for name in Phase.model_fields if self.phases else ():
@@ -116,20 +135,25 @@ class Workload(Phase):
         """Draw the requests. Lengths and arrivals have streams of their own, so either can vary alone."""
         sizes = self.phase_sizes()
         phases = list(zip(self._stretches(), sizes, strict=True))
-        arrival_s = None
+        arrival_s = prefixes = None
         if self.trace is not None:
             context.path(self.trace)
             trace = recorded_trace(self.trace)[: sum(sizes)]
             inputs, outputs = trace.input_tokens, trace.output_tokens
             arrival_s = None if trace.arrival_s is None else trace.arrival_s / (self.speedup or 1)
+            if prefixes := copy.copy(trace.prefixes):
+                prefixes.tokens_per_id = self.tokens_per_hash_id
         else:
             inputs, outputs = (_lengths(phases, name, context.rng(name)) for name in _LENGTHS)
+        if shared := self.shared_prefix:
+            kinds = Prefixes(([kind] for kind in range(shared.count)), tokens_per_id=shared.tokens)
+            prefixes = kinds[context.rng("prefixes").integers(shared.count, size=len(inputs))]
         if phases[0][0].concurrency is not None:
             clients = np.repeat(np.array([phase.concurrency for phase, _ in phases], np.int32), sizes)
-            return Traffic(inputs, outputs, concurrency=clients)
+            return Traffic(inputs, outputs, concurrency=clients, prefixes=prefixes)
         if phases[0][0].rate is not None:
             arrival_s = _arrivals(phases, context.rng("arrivals"))
-        return Traffic(inputs, outputs, arrival_s=arrival_s)
+        return Traffic(inputs, outputs, arrival_s=arrival_s, prefixes=prefixes)
 
 
 def _lengths(phases: list[tuple[Phase, int]], name: str, rng: np.random.Generator) -> NDArray[np.int32]:

@@ -63,8 +63,9 @@ def random_case(seed):
 
 
 def assert_same_records(one, other):
-    for name in one._records._fields:
-        assert np.array_equal(getattr(one._records, name), getattr(other._records, name)), name
+    for ours, theirs in zip(one._pools, other._pools, strict=True):
+        for name in ours._fields:
+            assert np.array_equal(getattr(ours, name), getattr(theirs, name)), name
 
 
 @pytest.mark.parametrize("policy", POLICIES)

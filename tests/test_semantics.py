@@ -111,13 +111,13 @@ def test_a_run_in_which_everything_fails(serve):
 
 
 def test_metrics_follow_their_definitions(monkeypatch):
-    token_ns, emit = {}, reference.ReferenceEngine.emit
+    token_ns, emit = {}, reference.Replica.emit
 
     def watched(self, request, now_ns):
         token_ns.setdefault(request.index, []).append(now_ns)
         emit(self, request, now_ns)
 
-    monkeypatch.setattr(reference.ReferenceEngine, "emit", watched)
+    monkeypatch.setattr(reference.Replica, "emit", watched)
     rng = np.random.default_rng(0)
     sent_s = 5 + np.cumsum(rng.exponential(0.05, 300))
     traffic = sim.Traffic(rng.integers(1, 900, 300), rng.integers(1, 60, 300), arrival_s=sent_s)

@@ -1,0 +1,167 @@
+"""Compiles the default engine, and runs its replicas behind a router.
+
+Before a request is routed, every replica runs the steps that start before it arrives. A lone replica has
+nothing to route, and runs straight through.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from hwbed.core.jit import compiled
+from hwbed.sim.cost import ExpertCost, Layers, StepCost
+from hwbed.sim.fast import Engine, blank_engines, run_steps
+from hwbed.sim.fast_cache import Cache, blank_cache, evict_to, leading
+from hwbed.sim.fleet import PREFIX_AWARE, ROUND_ROBIN, Pool, may_take
+from hwbed.sim.kernels import AttentionCost
+from hwbed.sim.memory import Limits
+from hwbed.sim.policy import Decide, Plan, Server, State
+from hwbed.sim.prefixes import Pieces, pieces
+from hwbed.sim.records import Records, Requests, blank_records, of_replica
+
+_NEVER = 2**63 - 1
+
+
+class _Fleet(NamedTuple):
+    engines: Engine
+    """Its working arrays have a row for each replica."""
+    states: State
+    router: int
+    routed: NDArray[np.int64]
+    """One count: the requests routed so far."""
+    next_step_ns: NDArray[np.int64]
+    loads: NDArray[np.int64]
+
+
+def _cache(f: _Fleet, number: int) -> Cache:
+    cache = f.engines.cache
+    return Cache(cache.tree, cache.nodes, number * len(cache.tree.end), cache.own)
+
+
+def _replica(f: _Fleet, number: int) -> Engine:
+    e = f.engines
+    return Engine(
+        e.requests,
+        e.limits,
+        e.layers,
+        e.receives,
+        of_replica(e.records, number),
+        _cache(f, number),
+        e.following,
+        e.counters[number],
+        e.history[number],
+        e.seats[number],
+        e.vacant[number],
+        e.evicted[number],
+        e.prefilling[number],
+        e.fresh[number],
+        e.due[number],
+        e.outgrow[number],
+        e.growth[number],
+    )
+
+
+def _choose_replica(f: _Fleet, request: int, now_ns: int) -> int:
+    e, chosen = f.engines, 0
+    if f.router == ROUND_ROBIN:
+        return request % len(f.loads)
+    for number in range(len(f.loads)):
+        s = e.counters[number, 0]
+        # A step is settled as it starts, so one that is under way has finished nothing yet.
+        finished = s["completed_before"] if s["now_ns"] > now_ns else e.records.totals[number]["completed"]
+        f.loads[number] = s["arrived"] - finished
+        if f.loads[number] < f.loads[chosen]:
+            chosen = number
+    if f.router == PREFIX_AWARE and len(e.cache.nodes):
+        least, longest = f.loads[chosen], -1
+        for number in range(len(f.loads)):
+            if may_take(f.loads[number], least):
+                evict_to(_cache(f, number), e.counters[number, 0]["free_pages"] // e.layers.full)
+                blocks = leading(_cache(f, number), e.cache.tree.leaf[request])[0]
+                if blocks > longest or (blocks == longest and f.loads[number] < f.loads[chosen]):
+                    chosen, longest = number, blocks
+    return chosen
+
+
+def _route(f: _Fleet, request: int, now_ns: int) -> None:
+    number = f.engines.records.replica[request] = _choose_replica(f, request, now_ns)
+    s = f.engines.counters[number, 0]
+    if s["arrived"] == s["started"]:
+        s["next_new"] = request
+    else:
+        f.engines.following[s["last_new"]] = request
+    s["last_new"] = request
+    s["arrived"] += 1
+    s["now_ns"] = f.next_step_ns[number] = max(s["now_ns"], now_ns)
+
+
+def _advance(f: _Fleet, cost: StepCost, decide: Decide, steps: int) -> None:
+    e = f.engines
+    while True:
+        until_ns = e.requests.arrival_ns[f.routed[0]] if f.routed[0] < len(e.following) else _NEVER
+        for number in range(len(f.loads)):
+            if f.next_step_ns[number] < until_ns:
+                steps -= run_steps(_replica(f, number), cost, decide, f.states[number], steps, until_ns)
+                s = e.counters[number, 0]
+                idle = len(e.following) > 0 and s["arrived"] == e.records.totals[number]["completed"]
+                f.next_step_ns[number] = _NEVER if idle else s["now_ns"]
+        if steps == 0 or until_ns == _NEVER:
+            return
+        _route(f, f.routed[0], until_ns)
+        f.routed[0] += 1
+
+
+def _blank_fleet(
+    requests: Requests, limits: Limits, layers: Layers, state: State, records: Records, pool: Pool
+) -> _Fleet:
+    replicas, none = len(records.totals), np.empty(0, np.int64)
+    tree = Pieces(none, none, none)
+    if pool.prefixes is not None:
+        tree = pieces(pool.prefixes, requests.input_tokens, limits.block_size)
+    engines = blank_engines(requests, limits, layers, pool.receives, records, blank_cache(tree, replicas))
+    counts = (np.zeros(size, np.int64) for size in (1, replicas, replicas))
+    return _Fleet(engines, np.tile(state, (replicas, 1)), pool.router, *counts)
+
+
+@functools.cache
+def _types() -> tuple[Any, Any]:
+    """Return the signatures of a policy and of the engine, which takes any policy as an argument."""
+    counts, layers, limits = np.ones(1, np.int32), Layers(0, 0, 0), Limits(1, 1, 1, 1, False)
+    requests = Requests(counts, counts, np.ones(1, np.int64), counts)
+    fleet = _blank_fleet(
+        requests, limits, layers, np.ones(1), blank_records(requests, 2), Pool(0, None, False)
+    )
+    parts = [layers, *(part._make([0.0] * len(part._fields)) for part in (AttentionCost, ExpertCost))]
+    cost = numba.typeof(StepCost._make([*parts, *[0.0] * (len(StepCost._fields) - len(parts))]))
+    view, plan = numba.typeof(Server(0, 0, 0, 0, 0, False)), numba.typeof(Plan(False, False, 0, 0.0))
+    contract = plan(view, numba.typeof(limits), cost, numba.int64[:, ::1], numba.float64[::1])
+    return contract, numba.void(numba.typeof(fleet), cost, numba.types.FunctionType(contract), numba.int64)
+
+
+@functools.cache
+def compiled_policy(decide: Decide) -> Any:
+    contract = _types()[0]
+    return numba.types.CompileResultWAP(
+        compiled(decide, contract, allocates=True).get_compile_result(contract)
+    )
+
+
+def serve(
+    requests: Requests,
+    limits: Limits,
+    cost: StepCost,
+    decide: Decide,
+    state: State,
+    records: Records,
+    pool: Pool,
+) -> Iterator[None]:
+    """Fill `records`, pausing now and then."""
+    fleet, policy = _blank_fleet(requests, limits, cost.layers, state, records, pool), compiled_policy(decide)
+    advance = compiled(_advance, _types()[1], allocates=False)
+    while records.totals["completed"].sum() < len(requests.input_tokens):
+        advance(fleet, cost, policy, 2_000_000)  # Python sees Ctrl-C only between calls.
+        yield
