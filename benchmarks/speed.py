@@ -4,10 +4,13 @@ Llama-3.1-8B on one H100, 512 tokens in and 256 out, Poisson arrivals at 30 a se
 2,048 tokens and 256 slots. Our times cover drawing the traffic, simulating it and computing every
 metric. Each time is the median CPU time of several calls after a warm-up, in a process of its own.
 
+A fleet gives that load to each of 64 replicas. With HWBED_DATA, a plan for the Azure trace is timed too.
+
 The first run installs DynoSim (about 720 MB) under build/. Run it on an otherwise idle machine.
 """
 
 import argparse
+import csv
 import json
 import os
 import resource
@@ -24,21 +27,28 @@ ENGINE = {"max_num_seqs": 256, "max_num_batched_tokens": 2048}
 SERVER = {"gpu": "h100-sxm", "model": "llama-3.1-8b", "stack": "vllm-0.19"}
 WORKLOAD = {"input_tokens": 512, "output_tokens": 256, "rate": 30}
 REQUESTS = 10_000
+REPLICAS = 64
+ROUTERS = ("round-robin", "least-loaded", "prefix-aware")
 
 
-def warmed_job(backend: str, scheduler: str) -> Callable[[int], float]:
+def warmed_job(
+    backend: str, scheduler: str, replicas: int = 1, router: str = ROUTERS[0]
+) -> Callable[[int], float]:
     """Return a function from a number of requests to the CPU seconds that they take."""
     from hwbed import sim
     from hwbed.core.study import Context
     from hwbed.methods import batching
     from hwbed.sim.workload import Workload
 
-    deployment, policy = sim.deploy(**SERVER, **ENGINE), batching.scheduler(scheduler)
+    caches, policy = router == "prefix-aware", batching.scheduler(scheduler)
+    deployment = sim.deploy(**SERVER, **ENGINE, enable_prefix_caching=caches)
+    fleet, workload = sim.Fleet(replicas, router=router), WORKLOAD | {"rate": replicas * WORKLOAD["rate"]}
+    workload |= {"shared_prefix": {"tokens": 256, "count": 1000}} if caches else {}
 
     def cpu_seconds(count: int) -> float:
         started = time.process_time()
-        traffic = Workload(requests=count, **WORKLOAD).traffic(Context())
-        metrics = sim.simulate(deployment, traffic, policy, backend=backend).metrics()
+        traffic = Workload(requests=count, **workload).traffic(Context())
+        metrics = sim.simulate(deployment, traffic, policy, fleet=fleet, backend=backend).metrics()
         assert metrics["completed"] == count
         return time.process_time() - started
 
@@ -49,6 +59,23 @@ def warmed_job(backend: str, scheduler: str) -> Callable[[int], float]:
 def time_engine(backend: str, scheduler: str, requests: int, calls: int) -> float:
     job = warmed_job(backend, scheduler)
     return statistics.median(job(requests) for _ in range(calls))
+
+
+def time_fleet(router: str, calls: int) -> float:
+    """Return the time for each 10,000 requests, when every one of 64 replicas has the job's load."""
+    job = warmed_job("numba", "mb", REPLICAS, router)
+    return statistics.median(job(REPLICAS * REQUESTS) for _ in range(calls)) / REPLICAS
+
+
+def time_plan(trace: str) -> tuple[float, int, int]:
+    """Return the CPU seconds of a whole `hwbed run`, its configurations, and the candidates simulated."""
+    workload = json.dumps({"trace": trace, "speedup": 10})
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["-m", "hwbed", "run", "capacity-plan", "--set", f"workload={workload}", "--out", "."]
+        subprocess.run([sys.executable, *command], cwd=folder, check=True, capture_output=True)
+        (row,) = csv.DictReader(Path(folder, "summary.csv").read_text().splitlines())
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime, int(row["configurations"]), int(row["candidates_simulated"])
 
 
 def time_scaling(rounds: int) -> list[tuple[float, float]]:
@@ -119,6 +146,7 @@ def main() -> int:
     seconds = {
         f"numba, {name}": apart(time_engine, "numba", name, REQUESTS, 101) for name in ("mb", "eb", "eb+")
     }
+    seconds |= {f"fleet, {router}": apart(time_fleet, router, 5) for router in ROUTERS}
     seconds["SimPy, mb"] = apart(time_engine, "simpy", "mb", REQUESTS, 3)
     if not options.without_dynosim:
         seconds["DynoSim"] = dynosim_seconds(HERE.parent / "build/dynosim")
@@ -126,7 +154,7 @@ def main() -> int:
     million, ten_million = map(statistics.median, zip(*rounds, strict=True))
     ratios = [large / small for small, large in rounds]
     for name, spent in seconds.items():
-        print(f"{name:<12}{REQUESTS / spent:>12,.0f} requests per CPU second")
+        print(f"{name:<22}{REQUESTS / spent:>12,.0f} requests per CPU second")
     print(f"A million requests take {million:.2f} CPU seconds, and ten million {ten_million:.2f}.")
     print(f"Their ratio runs from {min(ratios):.1f} to {max(ratios):.1f} over {len(ratios)} rounds.\n")
 
@@ -135,6 +163,15 @@ def main() -> int:
         for name, least in (("DynoSim", 100), ("SimPy, mb", 30))
         if name in seconds
     ]
+    if "DynoSim" in seconds:
+        slowest = max(seconds[f"fleet, {router}"] for router in ROUTERS)
+        targets.append(("The slowest fleet over DynoSim", seconds["DynoSim"] / slowest, "at least", 20))
+    if data := os.environ.get("HWBED_DATA"):
+        trace = Path(data, "traces/AzureLLMInferenceTrace_conv.csv").resolve()
+        spent, configurations, simulated = apart(time_plan, str(trace))
+        print(f"The plan has {configurations:,} configurations, and simulates {simulated:,} candidates.\n")
+        targets.append(("Candidates simulated in the plan", simulated, "at least", 500))
+        targets.append(("CPU seconds for the plan", spent, "at most", 60))
     targets.append(("Peak MB for a million requests", apart(peak_megabytes, 10**6), "at most", 500))
     targets.append(("Time for ten million over a million", statistics.median(ratios), "at most", 12))
     met = [value >= bound if side == "at least" else value <= bound for _, value, side, bound in targets]

@@ -67,3 +67,16 @@ def compiled(
                 FileLock(Path(tempfile.gettempdir(), f"hwbed-{getpass.getuser()}-{digest}.lock"))
             )
         return numba.njit(signature, cache=True, nogil=True, _nrt=allocates)(renamed)
+
+
+def checked(function: Callable[..., Any], made: dict[Any, Any] | None = None) -> Any:
+    """Return a user's function and those that it calls, to be compiled with bounds checks and no cache."""
+    made = {} if made is None else made
+    if function not in made:
+        scope = dict(function.__globals__)
+        copy = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+        made[function] = numba.njit(boundscheck=True)(copy)
+        for name, value in function.__globals__.items():
+            if isinstance(value, FunctionType) and name in function.__code__.co_names:
+                scope[name] = checked(value, made)
+    return made[function]

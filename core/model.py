@@ -1,6 +1,6 @@
 """A language model, reduced to what its serving cost depends on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Arithmetic = Literal["bf16", "fp8", "fp4"]
@@ -58,6 +58,8 @@ class Model:
     vision_parameters: int = 0
     notes: tuple[str, ...] = ()
     """What this description leaves out."""
+    source: str = field(default="", compare=False)
+    """What a scenario can give to find it again: its shipped name, its id, or its config's absolute path."""
 
     @property
     def parameters(self) -> int:

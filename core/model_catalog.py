@@ -36,19 +36,22 @@ def load_model(model: str | Path) -> Model:
 
 def _find(name: str, sources: Sources) -> Model:
     if name.lower() in _catalog().data:
-        return model_from_config(_catalog().part(name.lower()), name.lower())
+        return dataclasses.replace(
+            model_from_config(_catalog().part(name.lower()), name.lower()), source=name.lower()
+        )
     path = sources.path(name)
     if path.is_dir():
         path /= "config.json"
     if path.exists() or path.suffix == ".json":
         label = path.resolve().parent.name if path.name == "config.json" else path.stem
+        name = str(path.resolve())
     elif is_hub_id(name):
         path, label = fetch_file(name, "config.json"), name
     else:
         problem = f"'{name}' is not a shipped model, a file, a folder or a Hugging Face id (owner/name)."
         raise InputError(f"{problem} {suggest(name, shipped_models())}")
     sources.record(path)
-    return model_from_config(read_json(path), label)
+    return dataclasses.replace(model_from_config(read_json(path), label), source=name)
 
 
 def _setting(value: Any, info: ValidationInfo) -> Model:

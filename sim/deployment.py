@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -18,13 +18,15 @@ from hwbed.core.calibration import (
 from hwbed.core.documents import Document
 from hwbed.core.errors import InputError, Key
 from hwbed.core.gpu import Gpu
-from hwbed.core.model import Model
+from hwbed.core.model import Arithmetic, Model
 from hwbed.core.model_catalog import ModelSetting
 from hwbed.core.precision import quantized
 from hwbed.core.settings import Count, Settings, Share, one_of, validate
 from hwbed.sim.constants import attention_kernel, constants
 from hwbed.sim.cost import Placement, StepCost, step_cost
 from hwbed.sim.memory import Limits, plan_memory
+
+QUANTIZATIONS: dict[str, Arithmetic] = {"fp8": "fp8", "fp4": "fp4", "mixfp4": "fp4"}
 
 
 class Engine(Settings):
@@ -40,8 +42,8 @@ class Engine(Settings):
     """Give each GPU whole experts, not a slice of every one."""
     data_parallel_size: Count = Field(default=1, le=1024)
     """For MoE models: ranks that share the experts and step together. Slots, budget and KV are per rank."""
-    quantization: Annotated[Literal["fp8", "fp4"], one_of("quantization", "fp8", "fp4")] | None = None
-    """fp8 or fp4 (NVFP4), for weights and activations. By default as the model's config says."""
+    quantization: Annotated[str, one_of("quantization", *QUANTIZATIONS)] | None = None
+    """fp8, fp4 (NVFP4) or mixfp4 (taken as fp4), for weights and activations. By default the config's."""
     kv_cache_dtype: Annotated[str, one_of("KV type", "auto", "fp8")] = "auto"
     """auto, which is 16 bits, or fp8."""
     enforce_eager: bool = False
@@ -129,7 +131,8 @@ class DeploymentSettings(Settings):
 
     @property
     def served_model(self) -> Model:
-        return quantized(self.model, self.engine.quantization) if self.engine.quantization else self.model
+        name = self.engine.quantization
+        return quantized(self.model, QUANTIZATIONS[name]) if name else self.model
 
     def deployment(self) -> Deployment:
         gpu, model, engine = self.gpu, self.served_model, self.engine

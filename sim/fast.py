@@ -35,6 +35,8 @@ from hwbed.sim.records import (
 
 Seats = NDArray[np.int64]
 _NONE = -1
+FAILED = -(2**62)
+"""A plan's `admit` when the policy raised an error, which numba would otherwise print and ignore."""
 _COUNTERS = np.dtype(
     [
         (name, np.int64)
@@ -358,6 +360,10 @@ def run_steps(e: Engine, cost: StepCost, decide: Decide, state: State, most: int
             waiting, s["decoding"], s["prefilling"], s["admissions"], totals["completed"], s["blocked"] > 0
         )
         plan = decide(view, e.limits, cost, e.history, state)
+        if plan.admit == FAILED:
+            raise RuntimeError(
+                "the policy raised an error, or indexed past an array. The simpy backend shows where"
+            )
         decodes, prefill = _choose(e, s, plan)
 
         keys = s["keys"] + e.layers.full * decodes + e.layers.sliding * s["young"] if decodes else 0

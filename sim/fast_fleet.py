@@ -5,6 +5,8 @@ nothing to route, and runs straight through.
 """
 
 import functools
+import re
+import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,14 +14,15 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.core.jit import compiled
+from hwbed.core.errors import InputError
+from hwbed.core.jit import checked, compiled
 from hwbed.sim.cost import ExpertCost, Layers, StepCost
-from hwbed.sim.fast import Engine, blank_engines, run_steps
+from hwbed.sim.fast import FAILED, Engine, blank_engines, run_steps
 from hwbed.sim.fast_cache import Cache, blank_cache, evict_to, leading
 from hwbed.sim.fleet import PREFIX_AWARE, ROUND_ROBIN, Pool, may_take
 from hwbed.sim.kernels import AttentionCost
 from hwbed.sim.memory import Limits
-from hwbed.sim.policy import Decide, Plan, Server, State
+from hwbed.sim.policy import Decide, History, Plan, Server, State, as_plan
 from hwbed.sim.prefixes import Pieces, pieces
 from hwbed.sim.records import Records, Requests, blank_records, of_replica
 
@@ -142,12 +145,31 @@ def _types() -> tuple[Any, Any]:
     return contract, numba.void(numba.typeof(fleet), cost, numba.types.FunctionType(contract), numba.int64)
 
 
-@functools.cache
-def compiled_policy(decide: Decide) -> Any:
-    contract = _types()[0]
-    return numba.types.CompileResultWAP(
-        compiled(decide, contract, allocates=True).get_compile_result(contract)
-    )
+def _own_policy(decide: Decide, contract: Any) -> Any:
+    inner, typed = checked(decide), checked(as_plan)
+
+    def guarded(server: Server, limits: Limits, cost: StepCost, history: History, state: State) -> Any:
+        try:
+            return typed(inner(server, limits, cost, history, state))
+        except Exception:
+            return Plan(False, False, FAILED, 0.0)
+
+    try:
+        return numba.njit(contract)(guarded)
+    except numba.NumbaError as error:
+        cause = textwrap.shorten(re.sub(r"Failed in nopython.*|During: .*|\x1b\[\d*m", "", str(error)), 500)
+        raise InputError(
+            f"numba cannot compile {decide.__name__}, or it returns no Plan: {cause} "
+            "The simpy backend runs any Python, slowly.",
+            key=("scheduler",),
+        ) from error
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled_policy(decide: Decide) -> Any:
+    contract, shipped = _types()[0], decide.__module__.startswith("hwbed.")
+    policy = compiled(decide, contract, allocates=True) if shipped else _own_policy(decide, contract)
+    return numba.types.CompileResultWAP(policy.get_compile_result(contract))
 
 
 def serve(
@@ -160,7 +182,10 @@ def serve(
     pool: Pool,
 ) -> Iterator[None]:
     """Fill `records`, pausing now and then."""
-    fleet, policy = _blank_fleet(requests, limits, cost.layers, state, records, pool), compiled_policy(decide)
+    fleet, policy = (
+        _blank_fleet(requests, limits, cost.layers, state, records, pool),
+        _compiled_policy(decide),
+    )
     advance = compiled(_advance, _types()[1], allocates=False)
     while records.totals["completed"].sum() < len(requests.input_tokens):
         advance(fleet, cost, policy, 2_000_000)  # Python sees Ctrl-C only between calls.

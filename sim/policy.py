@@ -54,6 +54,13 @@ class Plan(NamedTuple):
     """
 
 
+def as_plan(plan: Plan) -> Plan:
+    """Give a user's plan its declared types, so that both engines read it alike."""
+    return Plan(
+        bool(plan.decode), bool(plan.prefill), int(min(max(plan.admit, 0), 2**31)), min(float(plan.gate), 1.0)
+    )
+
+
 Decide = Callable[[Server, Limits, StepCost, History, State], Plan]
 
 

@@ -13,7 +13,7 @@ import simpy
 from hwbed.sim.cost import StepCost, keys_held, no_prefill, step_seconds, with_chunk
 from hwbed.sim.fleet import Pool
 from hwbed.sim.memory import Limits, pages_held
-from hwbed.sim.policy import HISTORY, NO_GATE, Decide, Plan, Server, State, pages_to_admit
+from hwbed.sim.policy import HISTORY, NO_GATE, Decide, Plan, Server, State, as_plan, pages_to_admit
 from hwbed.sim.records import Records, Step, count_gaps, record_step, step_duration_ns
 from hwbed.sim.reference_cache import Blocks, PrefixCache
 
@@ -103,7 +103,7 @@ class Replica:
             decoding = sum(request.decoding for request in self.running)
             prefilling = len(self.running) - decoding
             view = Server(len(self.waiting), decoding, prefilling, self.admitted, self.completed, blocked)
-            plan = self.decide(view, self.limits, self.cost, self.history, self.state)
+            plan = as_plan(self.decide(view, self.limits, self.cost, self.history, self.state))
             batch = self.choose(plan)
             blocked = batch.blocked
             step = self.measure(batch, exclusive=not (plan.decode and plan.prefill))

@@ -65,6 +65,19 @@ class Run:
         """The largest batch of any replica."""
         return max(int(pool.totals["peak_running"].max()) for pool in self._pools)
 
+    @property
+    def steps(self) -> int:
+        return self._work("steps")
+
+    @property
+    def duration_s(self) -> float:
+        return self._duration_ns / 1e9
+
+    @property
+    def _duration_ns(self) -> int:
+        records = self._records
+        return int(records.finished_ns.max() - records.sent_ns[0]) if len(records.sent_ns) else 0
+
     def extent(self) -> Extent:
         inputs, outputs = self._lengths
         totals = ((inputs[part] + outputs[part]).astype(float) for part in chunks(len(inputs)))
@@ -118,12 +131,11 @@ class Run:
         """
         records, completed = self._records, self._total("completed")
         inputs, outputs = (int(lengths.sum()) for lengths in self._lengths)
-        duration_ns = int(records.finished_ns.max() - records.sent_ns[0]) if completed else 0
-        per_s = 1e9 / duration_ns if completed else 0.0
+        per_s = 1e9 / self._duration_ns if completed else 0.0
         metrics = {
             "completed": completed,
             "failed": sum(self.failures.values()),
-            "duration": duration_ns / 1e9,
+            "duration": self.duration_s,
             "total_input_tokens": inputs,
             "total_output_tokens": outputs,
             "request_throughput": completed * per_s,
@@ -172,6 +184,16 @@ class Run:
         if self.fleet.replicas > 1:
             more["replica"] = self.fleet.prefill_replicas + _replicas(records)
         return table.join(pd.DataFrame(more, np.flatnonzero(self.served))) if more else table
+
+    def request_latencies(self) -> pd.DataFrame:
+        """Return the served requests' TTFT, TPOT and E2EL, under their rows of `requests`."""
+        records, gaps = self._records, self._lengths[1] - 1
+        spans_ns = {
+            "ttft_ms": records.first_token_ns - records.sent_ns,
+            "tpot_ms": (records.finished_ns - records.first_token_ns) / np.where(gaps, gaps, np.nan),
+            "e2el_ms": records.finished_ns - records.sent_ns,
+        }
+        return pd.DataFrame(spans_ns, np.flatnonzero(self.served)) / 1e6
 
     def timeline(self) -> pd.DataFrame:
         """Return sampled steps. Columns from `steps` on are running totals as of the step's end.

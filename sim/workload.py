@@ -116,6 +116,13 @@ class Workload(Phase):
             if all(any(getattr(phase, rival) is not None for rival in rivals) for phase in self.phases):
                 yield (name,), "every phase sets its own"
 
+    @property
+    def is_closed_loop(self) -> bool:
+        return self._stretches()[0].concurrency is not None
+
+    def has_prefixes(self) -> bool:
+        return bool(self.shared_prefix or (self.trace and recorded_trace(self.trace).prefixes))
+
     def phase_sizes(self) -> list[int]:
         """Return the number of requests in each phase, after checking the trace against them."""
         sizes = [phase.requests or 0 for phase in self._stretches()]

@@ -42,7 +42,7 @@ class Configuration(Settings):
     @property
     def title(self) -> str:
         tensor = self.engine.tensor_parallel_size
-        parts = (self.gpu.name, self.engine.quantization, f"tp{tensor}" * (tensor > 1), self.scheduler.name)
+        parts = (self.gpu.name, self.engine.quantization, f"tp{tensor}" * (tensor > 1), self.scheduler.title)
         return self.name or " ".join(filter(None, parts))
 
 

@@ -1,13 +1,16 @@
 """The schedulers by name, with their settings."""
 
 from collections.abc import Iterator
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from hwbed.core.documents import Document
-from hwbed.core.errors import InputError, Key
-from hwbed.core.settings import NonNegative, OpenShare, Settings, one_of, validate
+from pydantic import BeforeValidator, ValidationInfo
+
+from hwbed.core.documents import Document, inline
+from hwbed.core.errors import InputError, Key, suggest
+from hwbed.core.settings import NonNegative, OpenShare, Settings, validate
 from hwbed.methods.batching import policies
 from hwbed.methods.batching.controller import initial_state
+from hwbed.methods.batching.own_policy import own_name, own_policy, title_of
 from hwbed.sim.policy import Policy
 
 _POLICIES = {
@@ -16,6 +19,17 @@ _POLICIES = {
     "eb+": policies.hybrid,
     "prefill-first": policies.prefill_first,
 }
+
+
+def scheduler_name(*more: str) -> BeforeValidator:
+    def choose(value: Any, info: ValidationInfo) -> str:
+        if ".py" in str(value):
+            return own_name(value, info)
+        if str(value).lower() not in (known := (*_POLICIES, *more)):
+            raise InputError(f"unknown scheduler '{inline(value)}'. {suggest(value, known)}")
+        return str(value).lower()
+
+    return BeforeValidator(choose)
 
 
 class Threshold(Settings):
@@ -29,6 +43,8 @@ class Threshold(Settings):
     """EB+ enters EB to save this many seconds a token, and leaves on losing three times that."""
 
     def policy_for(self, name: str) -> Policy:
+        if name not in _POLICIES:
+            return own_policy(name)
         return Policy(
             _POLICIES[name], initial_state(theta=self.theta, theta_min=self.theta_min, delta=self.delta)
         )
@@ -43,8 +59,12 @@ class Scheduler(Threshold):
 
     shorthand: ClassVar[str] = "name"
 
-    name: Annotated[str, one_of("scheduler", *_POLICIES)] = "mb"
-    """mb, eb, eb+ or prefill-first."""
+    name: Annotated[str, scheduler_name()] = "mb"
+    """mb, eb, eb+, prefill-first, or your own as mine.py:name."""
+
+    @property
+    def title(self) -> str:
+        return title_of(self.name)
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
@@ -55,7 +75,10 @@ class Scheduler(Threshold):
 
 
 def scheduler(name: str, **settings: float) -> Policy:
-    """Return "mb", "eb", "eb+" or "prefill-first". Keywords are `theta`, `theta_min` and `delta`."""
+    """Return "mb", "eb", "eb+", "prefill-first" or "mine.py:name".
+
+    Keywords are `theta`, `theta_min` and `delta`.
+    """
     chosen = validate(Scheduler, Document({"name": name, **settings}))
     for key, reason in chosen.unused():
         if key[0] in chosen.model_fields_set:

@@ -61,6 +61,8 @@ def read_bench(entry: Measurement, defaults: Server, gpu: Gpu, notes: list[str])
     records = list(json_records(path, read_text(path)))
     for line, record in records:
         label, where = path.name + (f", line {line}" if len(records) > 1 else ""), f"{path}, line {line}"
+        if record.get("simulated"):
+            raise Unusable("hwbed simulated this result, so it is no measurement.", where=where)
         if str(record.get("request_rate")).lower() in ("inf", "infinity"):
             record["request_rate"] = None
         if str(record.get("burstiness")).lower() in ("inf", "infinity"):

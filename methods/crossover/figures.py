@@ -52,7 +52,7 @@ def charts(found: Findings) -> list[Chart]:
         Chart(
             "shifting_traffic",
             "Smoothed output rate as clients and lengths shift, in the first repeat. Left: EB+ and its "
-            "mode over time. Right: the three schedulers on the same requests, with total tokens a second "
+            "mode over time. Right: the schedulers on the same requests, with total tokens a second "
             "over the whole run.",
             _shifts(found),
         ),
@@ -100,7 +100,7 @@ def _throughput(found: Findings) -> Figure:
     for axes, gpu in zip(panels, found.gpus, strict=True):
         table = found.by_clients(gpu)
         for index, scheduler in enumerate(table.columns):
-            axes.plot(table[scheduler], label=_NAMES[scheduler], **plotting.line_style(index))
+            axes.plot(table[scheduler], label=_NAMES.get(scheduler, scheduler), **plotting.line_style(index))
         changes = {c.at: f"{_NAMES[c.before]} → {_NAMES[c.after]}" for c in found.changes(gpu)}
         plotting.log_scale(axes, "x", list(table.index))
         axes.set(title=gpu, xlabel="Concurrent clients", ylabel="Total tokens per second", ylim=(0, None))
@@ -203,7 +203,7 @@ def _shifts(found: Findings) -> Figure:
             times_s, rates = _output_rate(timeline)
             style = plotting.line_style(index, markers=False)
             finished = np.interp(times_s, timeline["end_s"], timeline["completed"])
-            by_request.plot(finished, rates, label=f"{_NAMES[name]} {overall[name]:,.0f}", **style)
+            by_request.plot(finished, rates, label=f"{_NAMES.get(name, name)} {overall[name]:,.0f}", **style)
             if name == "eb+":
                 over_time.plot(times_s, rates, color=style["color"])
                 _shade_modes(over_time, timeline)

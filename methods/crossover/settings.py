@@ -13,6 +13,7 @@ from hwbed.core.model import Model
 from hwbed.core.model_catalog import ModelSetting
 from hwbed.core.settings import Count, FileSetting, OpenShare, Settings, require_distinct
 from hwbed.core.study import Context
+from hwbed.methods.batching.own_policy import OwnPolicy
 from hwbed.methods.batching.schedulers import Threshold
 from hwbed.sim.deployment import Deployment, DeploymentSettings, Engine
 from hwbed.sim.lengths import Lengths, whole_lengths
@@ -135,6 +136,8 @@ class Crossover(Comparison):
 
     models: tuple[ModelSetting, ...] = ()
     """Further models, for the gain against model size. One that does not fit a GPU is left out there."""
+    policies: tuple[OwnPolicy, ...] = ()
+    """Your own schedulers, each as mine.py:name. They join the others by clients, and on shifting traffic."""
     concurrency: tuple[Clients, ...] = Field(default=(8, 16, 32, 64, 128, 256, 512, 1024, 2048), min_length=2)
     """Numbers of clients. Bandwidth and model size are varied at the largest."""
     decode_shares: tuple[OpenShare, ...] = Field(

@@ -8,6 +8,7 @@ import pandas as pd
 
 from hwbed.core.gpu import Gpu
 from hwbed.core.study import Cell, Context, Result, Study
+from hwbed.methods.batching.own_policy import title_of
 from hwbed.methods.batching.schedulers import Threshold
 from hwbed.methods.crossover.formulas import closed_form_gains, marginal_costs
 from hwbed.methods.crossover.settings import Comparison, Crossover, RequestLengths, Shift, at_decode_share
@@ -68,10 +69,10 @@ def _cells_of(gpu: Gpu, settings: Crossover) -> Iterator[Cell]:
             work = Simulation(
                 on, settings.workload, settings.scheduler, scheduler, clients, share, shifts, on is not usual
             )
-            yield Cell(work, labels | {"scheduler": scheduler})
+            yield Cell(work, labels | {"scheduler": title_of(scheduler)})
 
     for clients in settings.concurrency:
-        yield from panel("clients", ("mb", "eb", "eb+", "prefill-first"), usual, clients)
+        yield from panel("clients", ("mb", "eb", "eb+", "prefill-first", *settings.policies), usual, clients)
     for clients in settings.concurrency:
         for share in settings.decode_shares:
             yield from panel("map", ("mb", "eb"), usual, clients, share)
@@ -80,7 +81,7 @@ def _cells_of(gpu: Gpu, settings: Crossover) -> Iterator[Cell]:
         yield from panel("bandwidth", ("mb", "eb"), settings.deployment(changed), most)
     for deployment in settings.sized_deployments(gpu)[0]:
         yield from panel("model", ("mb", "eb"), deployment, most)
-    yield from panel("shift", ("mb", "eb", "eb+"), usual)
+    yield from panel("shift", ("mb", "eb", "eb+", *settings.policies), usual)
     yield from panel("formulas", (), usual)
 
 

@@ -9,13 +9,19 @@ from hwbed.sim.deployment import Deployment
 from hwbed.sim.trust import BASES, provenance
 
 _MOST_LISTED = 12
+FLEET = "The router takes no time, and knows every replica's load and cache exactly."
+HANDOVER = (
+    "Under pd, a prefill replica sends one prompt's KV at a time, and frees it at once. The first token "
+    "comes from the decode replica, as in vLLM."
+)
 
 
-def assumptions(deployments: Iterable[Deployment]) -> list[str]:
+def assumptions(deployments: Iterable[Deployment], *, list_servers: bool = True) -> list[str]:
     servers: dict[str, None] = {}  # ordered sets
     notes: dict[str, None] = {}
     for deployment in deployments:
-        servers[_describe(deployment)] = None
+        if list_servers:
+            servers[_describe(deployment)] = None
         notes[f"{deployment.gpu.name} {provenance(deployment.gpu, deployment.stack)}."] = None
         notes.update(dict.fromkeys(deployment.model.notes))
         if deployment.model.expert_count:
@@ -42,7 +48,7 @@ def assumptions(deployments: Iterable[Deployment]) -> list[str]:
         "error that 90% of held-out real runs on the same basis stay within (`hwbed run accuracy`). Two "
         "results "
         "closer than their band are a tie.",
-        "The engine follows vLLM V1, without prefix caching, speculative decoding or network delay.",
+        "The engine follows vLLM V1, without speculative decoding or network delay.",
         *notes,
         *list(servers)[:_MOST_LISTED],
         *more,
@@ -55,7 +61,8 @@ def _describe(deployment: Deployment) -> str:
         f"{deployment.model.name} on {deployment.gpus} × {gpu.name} ({gpu.memory_bandwidth_gb_s:,.0f} GB/s, "
         f"{gpu.tflops.bf16:,.0f} BF16 TFLOP/s): {limits.max_num_seqs:,} slots, "
         f"{limits.max_num_batched_tokens:,} tokens a step, {deployment.kv_cache_tokens:,} tokens of KV "
-        f"memory; {deployment.stack} with the attention kernel {attention_kernel(gpu)}."
+        f"memory, {'with' if deployment.prefix_caching else 'no'} prefix caching; "
+        f"{deployment.stack} with the attention kernel {attention_kernel(gpu)}."
     )
 
 

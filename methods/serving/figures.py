@@ -36,6 +36,7 @@ def charts(outcomes: Sequence[Outcome]) -> list[Chart]:
     shown = {
         title: plotting.spread(row, _MOST_LINES) for title, row in plotting.spread(rows, _MOST_ROWS).items()
     }
+    fleets = any(outcome.settings.replicas > 1 for outcome in outcomes)
     drawn = sum(map(len, shown.values()))
     scope = " First repeat only." + (
         f" {drawn} of {len(outcomes)} cells; tables/ has all." if drawn < len(outcomes) else ""
@@ -49,7 +50,7 @@ def charts(outcomes: Sequence[Outcome]) -> list[Chart]:
         Chart(
             "load",
             "The queue, the batch and KV memory over time, at sampled steps, which can miss short "
-            f"cycles.{scope}",
+            f"cycles.{' Of a fleet, the replica with the longest queue.' * fleets}{scope}",
             _load(shown),
         ),
     ]
@@ -82,6 +83,8 @@ def _load(rows: Rows) -> Figure:
         for axes, (column, label) in zip(panels, _LOADS.items(), strict=True):
             for index, (name, outcome) in enumerate(row.items()):
                 table = outcome.result.tables["timeline"]
+                if "replica" in table:
+                    table = table[table["replica"] == table["replica"][table["waiting"].idxmax()]]
                 style = plotting.line_style(index, markers=False)
                 style["linewidth"] *= 0.6
                 axes.plot(table["end_s"], table[column], label=name, clip_on=False, zorder=3, **style)

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwbed.core.text import plain_number
-from hwbed.sim import Deployment, Run, Traffic, simulate
+from hwbed.sim import Deployment, Fleet, Run, Traffic, simulate
 from hwbed.sim.policy import Policy
 
 _FEWEST_SAMPLED = 4000
 _BATCHES_SAMPLED = 8
+_MOST_SAMPLED = 200_000
 _SMALLEST_BACKLOG = 50
 _UNSTEADY = "Latency percentiles therefore depend on how long the traffic lasts."
 _QUEUED = "There are more clients than the server runs at once (`peak_running`), so TTFT includes queueing."
@@ -40,24 +41,28 @@ def judge_load(run: Run, policy: Policy, backend: str, band: float) -> Load:
     if traffic.concurrency is not None:
         clients = min(int(traffic.concurrency.max()), len(traffic))
         return Load(math.nan, False, [_QUEUED] if clients > 1.25 * run.peak_running else [])
-    capacity = saturated_rate(run.deployment, traffic, policy, backend)
+    capacity = saturated_rate(run.deployment, traffic, policy, backend, fleet=run.fleet)
     if len(traffic) == 1:
         return Load(capacity, False, [])
     if traffic.arrival_s is None or not np.ptp(traffic.arrival_s):
         return Load(capacity, True, [_FLOOD])
-    if (offered := (len(traffic) - 1) / np.ptp(traffic.arrival_s)) >= capacity:
+    if (offered := offered_rate(traffic.arrival_s)) >= capacity:
         cause = (
             f"{plain_number(offered)} requests arrive a second, more than the server finishes with a full "
             "queue"
         )
         return Load(capacity, True, [f"Overloaded: {cause} (`saturated_request_throughput`). {_UNSTEADY}"])
     backlog = _backlog(traffic, traffic.arrival_s, capacity)
-    if np.percentile(backlog, 99) > max(run.peak_running / 2, _SMALLEST_BACKLOG):
+    if np.percentile(backlog, 99) > max(run.fleet.replicas * run.peak_running / 2, _SMALLEST_BACKLOG):
         cause = (
             "the mean rate fits, but over 1% of requests arrive behind more than half a batch of excess work"
         )
         return Load(capacity, True, [f"Overloaded at its peaks: {cause}. {_UNSTEADY}"])
     return Load(capacity, False, [_NEAR] if offered * (1 + band) >= capacity else [])
+
+
+def offered_rate(arrival_s: NDArray[np.float64]) -> float:
+    return float((len(arrival_s) - 1) / np.ptp(arrival_s))
 
 
 def _backlog(traffic: Traffic, arrival_s: NDArray[np.float64], capacity_per_s: float) -> NDArray[np.float64]:
@@ -71,16 +76,32 @@ def _backlog(traffic: Traffic, arrival_s: NDArray[np.float64], capacity_per_s: f
     return np.asarray(excess - np.minimum.accumulate(excess))
 
 
-def saturated_rate(deployment: Deployment, traffic: Traffic, policy: Policy, backend: str = "numba") -> float:
-    """Return the requests a second that the server finishes when its queue never empties."""
+def saturated_rate(
+    deployment: Deployment,
+    traffic: Traffic,
+    policy: Policy,
+    backend: str = "numba",
+    *,
+    fleet: Fleet | None = None,
+) -> float:
+    """Return the requests a second that the servers finish when their queues never empty."""
+    fleet = fleet or Fleet()
+    if fleet.replicas > 1 and not fleet.prefill_replicas:
+        return fleet.replicas * saturated_rate(deployment, traffic, policy, backend)
     slots = deployment.limits.max_num_seqs
-    count = max(_FEWEST_SAMPLED, _BATCHES_SAMPLED * min(slots, 16_384))
+    count = min(fleet.replicas * max(_FEWEST_SAMPLED, _BATCHES_SAMPLED * min(slots, 16_384)), _MOST_SAMPLED)
     # Steps of the golden ratio sample the whole trace evenly, and in no order of its own.
     chosen = (np.arange(count) * ((math.sqrt(5) - 1) / 2) % 1 * len(traffic)).astype(int)
-    flood = Traffic(traffic.input_tokens[chosen], traffic.output_tokens[chosen])
-    table = simulate(deployment, flood, policy, backend=backend, timeline_rows=2).requests()
+    if prefixes := traffic.prefixes if deployment.prefix_caching else None:
+        chosen = np.arange(
+            count := min(len(traffic), _MOST_SAMPLED)
+        )  # Hits depend on the order and on repeats.
+    flood = Traffic(
+        traffic.input_tokens[chosen], traffic.output_tokens[chosen], prefixes=prefixes and prefixes[chosen]
+    )
+    table = simulate(deployment, flood, policy, fleet=fleet, backend=backend, timeline_rows=2).requests()
     # A line through the later starts leaves out the first fill and the drain, and evens out waves.
-    starts_s = table["first_token_s"].to_numpy()[count // 4 :]
+    starts_s = np.sort(table["first_token_s"].to_numpy())[count // 4 :]
     if not np.ptp(starts_s):
         return float(count / table["finished_s"].max())
     return float(1 / np.polyfit(np.arange(len(starts_s)), starts_s, 1)[0])

@@ -1,57 +1,73 @@
-"""The settings of the `serving` study, and its one cell."""
+"""The `serving` study's one cell."""
+
+from typing import Any
 
 from hwbed.core.study import Cell, Context, Metric, Result, Study
-from hwbed.methods.batching.schedulers import Scheduler
+from hwbed.methods.serving import exports, targets
 from hwbed.methods.serving.load import judge_load
+from hwbed.methods.serving.settings import Serving
 from hwbed.methods.serving.summary import summarize
-from hwbed.sim.deployment import DeploymentSettings
-from hwbed.sim.simulation import Backend, simulate
-from hwbed.sim.workload import Workload
+from hwbed.sim import Run
 
 _PERCENTILES = (*range(0, 99), 99, 99.5, 99.9, 100)
+_UNCACHED = (
+    "The trace says which prompts begin alike, but engine.enable_prefix_caching is off. vLLM has it on."
+)
+_UNSHARED = (
+    "No prompts are known to begin alike, so the prefix cache helps only after a preemption. Give a trace "
+    "with hash_ids, or workload.shared_prefix."
+)
 THROUGHPUT = Metric(
     "total_token_throughput", "Total tokens per second", higher_is_better=True, band="throughput_band"
 )
 P99_TPOT = Metric("p99_tpot_ms", "p99 TPOT (ms)", higher_is_better=False, band="p99_tpot_band")
 
 
-class Serving(DeploymentSettings):
-    """Replay or generate LLM traffic on one server; report throughput, latency and load."""
-
-    backend: Backend = "numba"
-    """numba, or simpy: the readable reference, which gives the same results slowly."""
-    scheduler: Scheduler = Scheduler()
-    workload: Workload
-
-
 def cells(settings: Serving) -> list[Cell]:
-    settings.deployment()
+    settings.checked_deployment()
     settings.workload.phase_sizes()
     return [Cell(settings)]
 
 
+def _saved(settings: Serving, served: Run, metrics: dict[str, Any]) -> tuple[dict[str, bytes], list[str]]:
+    files, warnings, asked = {}, [], settings.save or ()
+    if "requests" in asked:
+        files["requests.csv"] = exports.requests_csv(served)
+    if "bench" in asked:
+        files["bench.json"] = exports.bench_json(served, settings, metrics)
+    if "timeline" in asked:
+        detailed = settings.serve(served.traffic, timeline_rows=exports.MOST_STEPS // settings.replicas)
+        files["timeline.json"], warnings = (
+            exports.timeline_json(detailed),
+            exports.timeline_warnings(detailed),
+        )
+    return files, warnings
+
+
 def run(settings: Serving, context: Context) -> Result:
-    policy = settings.scheduler.policy_for(settings.scheduler.name)
-    served = simulate(
-        settings.deployment(),
-        settings.workload.traffic(context),
-        policy,
-        backend=settings.backend,
-        timeline_rows=512,
-        progress=context.progress,
-    )
+    traffic, rows = settings.workload.traffic(context), min(512, 8192 // settings.replicas)
+    served = settings.serve(traffic, timeline_rows=rows, progress=context.progress)
     trust = served.trust()
-    load = judge_load(served, policy, settings.backend, trust.bands.throughput)
+    load = judge_load(served, settings.scheduler.policy(), settings.backend, trust.bands.throughput)
+    metrics: dict[str, Any] = served.metrics()
+    if settings.targets:
+        metrics |= targets.reached(served, settings.targets)
+        metrics["request_goodput"] = targets.goodput(served, settings.targets)
+        worst = max(targets.shares(metrics, settings.targets).values())
+        metrics["meets_targets"] = worst <= 1 and metrics["completed"] > 0
+    metrics |= {"saturated_request_throughput": load.capacity_per_s, "overloaded": load.overloaded}
+    metrics |= trust.columns()
+    files, notes = _saved(settings, served, metrics)
+    if settings.engine.enable_prefix_caching == (traffic.prefixes is None):
+        notes += (
+            [_UNSHARED] if traffic.prefixes is None else [_UNCACHED] * (not settings.workload.shared_prefix)
+        )
     return Result(
-        metrics={
-            **served.metrics(),
-            "saturated_request_throughput": load.capacity_per_s,
-            "overloaded": load.overloaded,
-            **trust.columns(),
-        },
-        tables={"percentiles": served.percentiles(_PERCENTILES), "timeline": served.timeline()},
-        checks=served.invariants(),
-        warnings=[*served.warnings(), *load.warnings, *trust.warnings],
+        metrics,
+        {"percentiles": served.percentiles(_PERCENTILES), "timeline": served.timeline()},
+        files,
+        served.invariants(),
+        [*served.warnings(), *load.warnings, *trust.warnings, *notes],
     )
 
 

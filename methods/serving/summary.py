@@ -8,7 +8,7 @@ import pandas as pd
 from hwbed.core.contest import leaders, rival_key
 from hwbed.core.study import Outcome, Summary, by_point, describe, metrics_table
 from hwbed.core.text import plain_number
-from hwbed.methods.serving.assumptions import assumptions, trust_sentence
+from hwbed.methods.serving.assumptions import FLEET, HANDOVER, assumptions, trust_sentence
 from hwbed.sim.trust import BASES
 
 _SHOWN = {
@@ -19,6 +19,9 @@ _SHOWN = {
     "p99_ttft_ms": "p99 TTFT ms",
     "mean_tpot_ms": "mean TPOT ms",
     "p99_tpot_ms": "p99 TPOT ms",
+    "prefix_hit_rate": "prefix hits",
+    "request_goodput": "goodput req/s",
+    "meets_targets": "meets targets",
     "failed": "failed",
     "overloaded": "overloaded",
     "basis": "basis",
@@ -39,19 +42,35 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     bands = [str(name) for name in rows if str(name).endswith("_band")]
     means[bands] = points[bands].max()
     means[["overloaded", "closed_loop"]] = means[["overloaded", "closed_loop"]] > 0
+    if "meets_targets" in rows:
+        means["meets_targets"] = points["meets_targets"].agg(lambda met: met.eq(True).all())
     means = means.reset_index(drop=not swept)
     firsts = [group[0] for group in by_point(outcomes).values()]
     shown = (
-        means[[*swept, *_SHOWN]]
+        means.reindex(columns=[*swept, *_SHOWN])
         .dropna(axis=1, how="all")
         .assign(throughput_band=100 * means["throughput_band"])
     )
+    answer = _conclusion(means, swept, outcomes[0]) + _targets(means)
     return Summary(
-        conclusion=f"{_conclusion(means, swept, outcomes[0])} {trust_sentence(means, _BANDS)}",
+        conclusion=f"{answer} {trust_sentence(means, _BANDS)}",
         charts=charts(firsts),
         tables={"overview": shown.rename(columns=_SHOWN)},
-        assumptions=assumptions(outcome.settings.deployment() for outcome in firsts),
+        assumptions=[
+            *assumptions(outcome.settings.deployment() for outcome in firsts),
+            *[FLEET] * any(outcome.settings.replicas > 1 for outcome in firsts),
+            *[HANDOVER] * any(outcome.settings.scheduler.name == "pd" for outcome in firsts),
+        ],
     )
+
+
+def _targets(means: pd.DataFrame) -> str:
+    if "meets_targets" not in means:
+        return ""
+    met = means["meets_targets"]
+    if len(met) > 1:
+        return f" The targets are met in {met.sum()} of {len(met)} cells."
+    return f" It {'meets' if met.all() else 'misses'} the targets."
 
 
 def _conclusion(means: pd.DataFrame, swept: list[str], first: Outcome) -> str:
@@ -64,7 +83,8 @@ def _conclusion(means: pd.DataFrame, swept: list[str], first: Outcome) -> str:
             "" if pd.isna(row["p99_tpot_ms"]) else f" and a p99 TPOT of {plain_number(row['p99_tpot_ms'])} ms"
         )
         return (
-            f"{settings.model.name} on {settings.gpu.name} under {settings.scheduler.name} "
+            f"{settings.model.name} on {f'{settings.replicas} replicas of ' * (settings.replicas > 1)}"
+            f"{settings.gpu.name} under {settings.scheduler.title} "
             f"{'is overloaded: it serves' if overloaded else 'serves'} "
             f"{plain_number(row['request_throughput'])} requests a second, with a p99 TTFT of "
             f"{plain_number(row['p99_ttft_ms'])} ms{tpot}."

@@ -30,7 +30,7 @@ class Code:
         return found[self.name]
 
 
-def _setting(value: Any, info: ValidationInfo) -> Code:
+def named_code(value: Any, info: ValidationInfo) -> Code:
     if isinstance(value, Code):
         return value
     file, _, name = value.rpartition(":") if isinstance(value, str) else ("", "", "")
@@ -41,4 +41,4 @@ def _setting(value: Any, info: ValidationInfo) -> Code:
     return Code(sources.record(sources.path(type(value)(file))).path, name)
 
 
-CodeSetting = Annotated[Code, PlainValidator(_setting), PlainSerializer(str)]
+CodeSetting = Annotated[Code, PlainValidator(named_code), PlainSerializer(str)]

@@ -1,0 +1,44 @@
+"""A scheduler that is one function in the user's file, named as `mine.py:decide`."""
+
+import functools
+import inspect
+from pathlib import Path
+from types import FunctionType
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, ValidationInfo
+
+from hwbed.core.errors import InputError
+from hwbed.methods.workloads.user_code import Code, named_code
+from hwbed.sim.policy import Policy
+
+_STATE = (0.0,) * 64
+
+
+def own_name(value: Any, info: ValidationInfo) -> str:
+    """Return the name with an absolute path, once the function has loaded."""
+    code = named_code(value, info)
+    own_policy(name := f"{code.path.resolve()}:{code.name}")
+    return name
+
+
+OwnPolicy = Annotated[str, PlainValidator(own_name)]
+
+
+def title_of(scheduler: str) -> str:
+    """Return what tables call a scheduler, shipped or not."""
+    return Path(scheduler).name
+
+
+def own_policy(name: str) -> Policy:
+    file, _, function = name.rpartition(":")
+    return _loaded(Code(Path(file), function), Path(file).read_bytes())
+
+
+@functools.lru_cache(maxsize=32)
+def _loaded(code: Code, content: bytes) -> Policy:
+    """Keep the function until its file changes, so that it is compiled once."""
+    decide = code.load()
+    if not isinstance(decide, FunctionType) or len(inspect.signature(decide).parameters) != 5:
+        raise InputError(f"{code.name} must be a plain function of (server, limits, cost, history, state).")
+    return Policy(decide, _STATE)

@@ -1,0 +1,105 @@
+"""The `plan` study's one cell: the search, and then its finalists."""
+
+import numpy as np
+import pandas as pd
+
+from hwbed.core.documents import parse_yaml
+from hwbed.core.errors import InputError
+from hwbed.core.scenario import expand, read_common
+from hwbed.core.settings import Sources
+from hwbed.core.study import Cell, Context, Metric, Result, Study
+from hwbed.methods.plan import finalists, winner
+from hwbed.methods.plan.search import search
+from hwbed.methods.plan.settings import Plan
+from hwbed.methods.plan.summary import summarize
+from hwbed.methods.plan.trials import Trials, impossible
+from hwbed.methods.serving.load import judge_load, offered_rate
+from hwbed.methods.serving.settings import Serving
+from hwbed.sim import Run
+
+_SEARCH_SHARE = 0.9
+_FEWEST_REQUESTS = 1000
+
+
+def _trials(settings: Plan, context: Context) -> Trials:
+    traffic = settings.workload.traffic(context)
+    if traffic.arrival_s is None or not np.ptp(traffic.arrival_s):
+        raise InputError(
+            "a plan needs arrival times. Give `rate`, or a trace that has them.", key=("workload",)
+        )
+    count = impossible(traffic, longest := settings.engine.max_model_len or settings.model.max_length)
+    if count > len(traffic) - 2:
+        message = f"nearly every request is empty, or over the model's limit of {longest:,} tokens."
+        raise InputError(message, key=("workload",))
+    return Trials(traffic, count)
+
+
+def cells(settings: Plan) -> list[Cell]:
+    _trials(settings, Context())
+    shapes, left_out = settings.shapes()
+    if not shapes:
+        raise InputError(
+            f"nothing can be deployed. On {' On '.join(map(': '.join, left_out.items()))}", key=("gpus",)
+        )
+    return [Cell(settings)]
+
+
+def _reproduces(text: str, run: Run, context: Context) -> bool:
+    document = parse_yaml(text, "winner.yaml")
+    (point,) = expand(document, read_common(document), Serving, Sources())
+    assert isinstance(point.settings, Serving)
+    return point.settings.serve(point.settings.workload.traffic(context)).requests().equals(run.requests())
+
+
+def run(settings: Plan, context: Context) -> Result:
+    trials, (shapes, left_out) = _trials(settings, context), settings.shapes()
+    search(shapes, trials, settings.search, lambda done: context.progress(_SEARCH_SHARE * done))
+    chosen = finalists.choose(list(trials.made.values()), settings.search.finalists)
+    examined = [finalists.examine(trial, trials) for trial in chosen]
+    best, traffic = examined[0], trials.traffic
+    serving, trust = best.trial.shape.at(best.trial.replicas), best.run.trust()
+    load = judge_load(best.run, serving.scheduler.policy(), "numba", trust.bands.throughput)
+    files, checks = {}, dict(trials.invariants)
+    if best.trial.meets:
+        text = winner.scenario_text(serving, context.seed)
+        checks["winner.yaml gives every request the times that the plan found"] = _reproduces(
+            text, best.run, context
+        )
+        if not context.repeat:  # The scenario draws the first repeat's traffic.
+            files = {"winner.yaml": text.encode(), "vllm-serve.sh": winner.vllm_command(serving).encode()}
+    warnings = [f"{name} is left out: {cause}" for name, cause in left_out.items()]
+    if len(traffic) < _FEWEST_REQUESTS:
+        warnings.append(f"With {len(traffic):,} requests, a high percentile rests on a handful. Give more.")
+    assert traffic.arrival_s is not None
+    sizes = {
+        "offered_rate": offered_rate(traffic.arrival_s),
+        "configurations": len(shapes),
+        "candidates_simulated": len(trials.made),
+        "simulations": trials.simulations,
+    }
+    tables = {
+        "finalist_details": pd.DataFrame([each.row() for each in examined]),
+        "candidates": pd.DataFrame(
+            [trial.row() for trial in sorted(trials.made.values(), key=lambda t: t.rank)]
+        ),
+    }
+    return Result(
+        best.row() | sizes,
+        tables,
+        files,
+        checks,
+        [*warnings, *best.run.warnings(), *load.warnings, *trust.warnings],
+    )
+
+
+STUDY = Study(
+    settings=Plan,
+    cells=cells,
+    run=run,
+    summarize=summarize,
+    basis="simulated",
+    metrics=(
+        Metric("cost_per_hour", "Cost per hour", higher_is_better=False),
+        Metric("cost_per_million_tokens", "Cost per million tokens", higher_is_better=False),
+    ),
+)

@@ -1,0 +1,130 @@
+"""The `plan` study's answer and tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metrics_table
+from hwbed.core.text import plain_number
+from hwbed.methods.plan.settings import Plan
+from hwbed.methods.plan.trials import REFUSED, described
+from hwbed.methods.serving.assumptions import FLEET, HANDOVER, assumptions, band_text
+from hwbed.methods.serving.targets import in_words
+
+_SHOWN = {
+    "cost_per_hour": "cost/h",
+    "cost_per_million_tokens": "cost/M tokens",
+    "sustainable_rate": "sustains req/s",
+    "safe_cost_per_hour": "cost/h to be safe",
+}
+_METHOD = (
+    "A candidate's strain is its worst metric over that metric's target. Finalists are rerun with every step "
+    "slower, and faster, by their throughput's error band. Safe ones meet the targets in all three runs, "
+    "failing ones in none, and the rest are marginal. The band is the simulator's error, not the traffic's.",
+    "The sustainable rate replays the same traffic faster or slower until a target is missed, and is at most "
+    "the saturated rate. Cost per token is at the traffic as given, and counts input and output.",
+)
+
+
+def _standing(row: Mapping[Any, Any], plan: Plan, name: str) -> str:
+    return f"{in_words(name)} is {plain_number(row[name])} ms against {plain_number(plan.targets[name])}"
+
+
+def _no_winner(best: Mapping[str, Any], candidates: pd.DataFrame, plan: Plan) -> str:
+    head = f"No deployment of up to {plan.search.max_gpus} GPUs meets the targets."
+    if best["binding"] == REFUSED:
+        return f"{head} None has the KV memory for the longest requests."
+    served = candidates[candidates["refused"] == 0]
+    never = [in_words(name) for name, limit in plan.targets.items() if served[name].min() > limit]
+    cause = (
+        f"No candidate reaches the {' or the '.join(never)}."
+        if never
+        else "Each can be met, but not all at once."
+    )
+    chance = " It would meet them at the fast end of its error band." * (best["verdict"] == "marginal")
+    return (
+        f"{head} {cause} The closest is {described(best)}, whose {_standing(best, plan, best['binding'])}: "
+        f"{best['strain'] - 1:.0%} over.{chance}"
+    )
+
+
+def _winner(best: Mapping[str, Any], finalists: pd.DataFrame, plan: Plan) -> str:
+    money = "an hour, at example prices" if any(offer.example for offer in plan.gpus) else "an hour"
+    sentences = [
+        f"For {plan.model.name} at {plain_number(best['offered_rate'])} requests a second, the cheapest "
+        f"deployment that meets the targets is {described(best)}: {best['cost_per_hour']:,.2f} {money}, or "
+        f"{plain_number(best['cost_per_million_tokens'])} a million tokens.",
+        f"Its {_standing(best, plan, best['binding'])}, and it sustains "
+        f"{plain_number(best['sustainable_rate'])} requests a second.",
+        f"It is {best['verdict']} with step times {band_text(best['throughput_band'])} ({best['basis']}).",
+    ]
+    if best["verdict"] != "safe":
+        safe = finalists.dropna(subset="safe_deployment").sort_values("safe_cost_per_hour", kind="stable")
+        sentences.append("No finalist can be made safe within search.max_gpus.")
+        for row in safe.head(1).to_dict("records"):
+            sentences[-1] = (
+                f"The cheapest safe finalist is {row['safe_deployment']}, "
+                f"at {row['safe_cost_per_hour']:,.2f}."
+            )
+    if not best["in_stock_vllm"]:
+        stock = finalists.query("in_stock_vllm and meets_targets").head(1).to_dict("records")
+        other = "".join(f", where {described(row)} costs {row['cost_per_hour']:,.2f}" for row in stock)
+        sentences.append(f"The winner is not in stock vLLM{other}.")
+    return " ".join(sentences)
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.plan.figures import charts
+
+    points = by_point(outcomes)
+    repeats = next(iter(points.values()))
+    plan, result = repeats[0].settings, repeats[0].result
+    best, finalists, candidates = (
+        result.metrics,
+        result.tables["finalist_details"],
+        result.tables["candidates"],
+    )
+    conclusion = (
+        _winner(best, finalists, plan) if best["meets_targets"] else _no_winner(best, candidates, plan)
+    )
+    if len(repeats) > 1:
+        same = sum(described(each.result.metrics) == described(best) for each in repeats)
+        conclusion += f" {same} of {len(repeats)} repeats give this answer."
+    names = pd.Series([described(row) for row in finalists.to_dict("records")], name="deployment")
+    shown = finalists[["verdict", *plan.targets, *_SHOWN]]
+    words = {name: f"{in_words(name)} ms" for name in plan.targets}
+    tables = {"finalists": pd.concat([names, shown.rename(columns=_SHOWN | words)], axis=1)}
+    if len(outcomes) > 1:
+        rows = metrics_table(outcomes)
+        rows["deployment"] = [described(each.result.metrics) for each in outcomes]
+        tables["plans"] = rows[[*outcomes[0].keys, "deployment", "meets_targets", "verdict", *_SHOWN]].rename(
+            columns=_SHOWN
+        )
+    quantized = (
+        f"The winner is in {best['quantization']}, and a plan does not judge the model's answers. Check "
+        "them, or set search.quantization to [none]."
+    )
+    searched = (
+        f"Of {best['configurations']:,} configurations, each with any number of replicas, "
+        f"{best['candidates_simulated']:,} candidates were simulated in full (tables/candidates.csv)."
+    )
+    if not plan.search.exhaustive:
+        searched += " The search takes it that more replicas never do worse; search.exhaustive does not."
+    firsts = {shape.offer.name: shape for shape in reversed(plan.shapes()[0])}
+    return Summary(
+        conclusion + first_point_note(points),
+        charts=charts(candidates, finalists.assign(deployment=names), plan.targets),
+        tables=tables,
+        files=result.files,
+        listings=[content.decode() for name, content in result.files.items() if name.endswith(".sh")],
+        warnings=[quantized] * bool(best["meets_targets"] and best["quantization"] != "none"),
+        assumptions=[
+            searched,
+            *_METHOD,
+            *assumptions((shape.serving.deployment() for shape in firsts.values()), list_servers=False),
+            *[FLEET] * bool(candidates["replicas"].max() > 1),
+            *[HANDOVER] * bool(candidates["prefill_replicas"].any()),
+        ],
+        plotted=[each for each in outcomes if each.result.metrics["meets_targets"]],
+    )

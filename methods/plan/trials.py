@@ -1,0 +1,123 @@
+"""Simulates candidates on one stream of traffic, each at most once."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from hwbed.methods.plan.settings import Shape
+from hwbed.methods.serving import targets
+from hwbed.sim import Run, Traffic
+
+STOCK_SCHEDULERS = ("mb", "pd")
+REFUSED = "refused requests"
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    shape: Shape
+    replicas: int
+    values: dict[str, float]
+    """The targets' metrics."""
+    refused: int
+    """Requests that the model allows, but that this server's memory cannot hold."""
+    duration_s: float
+
+    @property
+    def cost(self) -> float:
+        return self.shape.cost(self.replicas)
+
+    @property
+    def strain(self) -> float:
+        """The largest of the metrics, each over its target."""
+        return (
+            math.inf
+            if self.refused
+            else max(targets.shares(self.values, self.shape.serving.targets).values())
+        )
+
+    @property
+    def binding(self) -> str:
+        shares = targets.shares(self.values, self.shape.serving.targets)
+        return REFUSED if self.refused else max(shares, key=lambda name: shares[name])
+
+    @property
+    def meets(self) -> bool:
+        return self.strain <= 1
+
+    @property
+    def is_stock(self) -> bool:
+        serving = self.shape.serving
+        return serving.scheduler.name in STOCK_SCHEDULERS and serving.engine.quantization != "mixfp4"
+
+    @property
+    def rank(self) -> tuple[float, bool, float]:
+        """At equal cost, stock vLLM comes first, and then the most room under the targets."""
+        return self.cost, not self.is_stock, self.strain
+
+    def row(self) -> dict[str, Any]:
+        serving = self.shape.at(self.replicas)
+        return {
+            "gpu": serving.gpu.name,
+            "replicas": self.replicas,
+            "tensor_parallel_size": serving.engine.tensor_parallel_size,
+            "quantization": serving.engine.quantization or "none",
+            "scheduler": serving.scheduler.title,
+            "prefill_replicas": serving.fleet().prefill_replicas,
+            "max_num_batched_tokens": serving.engine.max_num_batched_tokens,
+            "max_num_seqs": serving.engine.max_num_seqs,
+            "cost_per_hour": self.cost,
+            **self.values,
+            "refused": self.refused,
+            "strain": self.strain,
+            "binding": self.binding,
+            "meets_targets": self.meets,
+        }
+
+
+def described(row: Mapping[Any, Any]) -> str:
+    tensor, prefills = row["tensor_parallel_size"], row["prefill_replicas"]
+    parts = [
+        f"TP {tensor}" * (tensor > 1),
+        row["quantization"] * (row["quantization"] != "none"),
+        f"pd {prefills}+{row['replicas'] - prefills}" if prefills else row["scheduler"],
+        f"budget {row['max_num_batched_tokens']:,}",
+        f"{row['max_num_seqs']:,} slots",
+    ]
+    return f"{row['replicas']} × {row['gpu']} ({', '.join(filter(None, parts))})"
+
+
+def impossible(traffic: Traffic, longest: int) -> int:
+    """Count the requests that no deployment of the model would serve."""
+    inputs, outputs = traffic.input_tokens, traffic.output_tokens
+    return int(np.count_nonzero((inputs == 0) | (outputs == 0) | (inputs + outputs > longest)))
+
+
+@dataclass
+class Trials:
+    traffic: Traffic
+    impossible: int
+    made: dict[object, Trial] = field(default_factory=dict)
+    """Those at the simulator's own step times."""
+    invariants: dict[str, bool] = field(default_factory=dict)
+    simulations: int = 0
+
+    def judged(self, shape: Shape, replicas: int, run: Run) -> Trial:
+        self.simulations += 1
+        for statement, holds in run.invariants().items():
+            self.invariants[statement] = holds and self.invariants.get(statement, True)
+        refused = sum(run.failures.values()) - self.impossible
+        return Trial(shape, replicas, targets.reached(run, shape.serving.targets), refused, run.duration_s)
+
+    def of(self, shape: Shape, replicas: int) -> Trial:
+        serving = shape.at(replicas)
+        # Several shares can give the same split of a small fleet.
+        key = (shape.offer.name, serving.engine, serving.scheduler.policy(), serving.fleet())
+        if key not in self.made:
+            self.made[key] = self.judged(shape, replicas, serving.serve(self.traffic))
+        return replace(self.made[key], shape=shape)
+
+    def stretched(self, shape: Shape, replicas: int, stretch: float) -> Trial:
+        return self.judged(shape, replicas, shape.at(replicas).serve(self.traffic, stretch=stretch))
