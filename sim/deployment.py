@@ -59,7 +59,7 @@ class Engine(Settings):
     scheduler_reserve_full_isl: bool = False
     """Admit a request only if its whole prompt fits in memory, not just its first chunk."""
     enable_prefix_caching: bool = False
-    """Reuse the KV of prompts that begin alike. vLLM has it on, but the calibrated runs shared nothing."""
+    """Reuse the KV of prompts that begin alike. vLLM has it on by default, and hwbed off."""
 
     @model_validator(mode="after")
     def _power_of_two(self) -> Self:

@@ -185,15 +185,20 @@ class Run:
             more["replica"] = self.fleet.prefill_replicas + _replicas(records)
         return table.join(pd.DataFrame(more, np.flatnonzero(self.served))) if more else table
 
+    def _latencies_ms(self, until_ns: int = 2**62) -> dict[str, NDArray[np.float64]]:
+        """Count only the time up to `until_ns`."""
+        records, gaps = self._records, self._lengths[1] - 1
+        first, last = np.minimum(records.first_token_ns, until_ns), np.minimum(records.finished_ns, until_ns)
+        tpot_ns = (last - first) / np.where(gaps, gaps, np.nan)
+        return {
+            "ttft": (first - records.sent_ns) / 1e6,
+            "tpot": tpot_ns / 1e6,
+            "e2el": (last - records.sent_ns) / 1e6,
+        }
+
     def request_latencies(self) -> pd.DataFrame:
         """Return the served requests' TTFT, TPOT and E2EL, under their rows of `requests`."""
-        records, gaps = self._records, self._lengths[1] - 1
-        spans_ns = {
-            "ttft_ms": records.first_token_ns - records.sent_ns,
-            "tpot_ms": (records.finished_ns - records.first_token_ns) / np.where(gaps, gaps, np.nan),
-            "e2el_ms": records.finished_ns - records.sent_ns,
-        }
-        return pd.DataFrame(spans_ns, np.flatnonzero(self.served)) / 1e6
+        return pd.DataFrame(self._latencies_ms(), np.flatnonzero(self.served)).add_suffix("_ms")
 
     def timeline(self) -> pd.DataFrame:
         """Return sampled steps. Columns from `steps` on are running totals as of the step's end.

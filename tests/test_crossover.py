@@ -27,6 +27,16 @@ SMALL = {
 }
 
 
+def test_a_users_policy_joins_the_figures_and_the_table():
+    patient = f"{Path(__file__).parents[1]}/examples/policies/patient.py:decide"
+    small = SMALL | {"gpus": ["l40s"], "models": [], "workload.requests": 800}
+    results = hwbed.run("crossover", overrides=small | {"policies": [patient]})
+    assert results.ok and "patient.py:decide" in results.overview["tokens_per_second"].to_csv()
+    for chart in results.charts:
+        labels = [line.get_label() for axes in chart.figure.axes for line in axes.lines]
+        assert ("patient.py:decide" in " ".join(labels)) == (chart.name in ("throughput", "shifting_traffic"))
+
+
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,8 +11,12 @@ import pytest
 import hwbed
 from hwbed import InputError
 from hwbed.core.model_catalog import shipped_config
+from hwbed.core.study import Context
 from hwbed.methods.plan import figures
 from hwbed.methods.plan.search import Bracket
+from hwbed.methods.plan.settings import Plan
+from hwbed.methods.plan.trials import Trials
+from hwbed.methods.serving.targets import reached
 
 PATIENT = f"{Path(__file__).parents[1]}/examples/policies/patient.py:decide"
 SHAPE = ["gpu", "tensor_parallel_size", "quantization", "scheduler", "max_num_batched_tokens"]
@@ -50,20 +55,50 @@ def no_figures(monkeypatch):
     "targets", [{"p99_ttft_ms": 1500, "p99_tpot_ms": 80}, {"p90_e2el_ms": 3000, "p99_itl_ms": 30}]
 )
 def test_the_search_agrees_with_enumeration(targets, no_figures):
-    searched, listed = (plan({"targets": targets, "search.exhaustive": each}) for each in (False, True))
+    searched, listed = (
+        plan({"targets": targets, "workload.requests": 2400, "search.exhaustive": each})
+        for each in (False, True)
+    )
     tried, everything = searched.tables["candidates"], listed.tables["candidates"]
     assert len(everything) == 2 * 2 * (8 + 8 + 7 + 4 + 4 + 3) and len(tried) < 0.6 * len(everything)
+    assert searched.summary["candidates_stopped_early"][0] > 0
     meeting = everything.query("meets_targets")
     best = searched.summary.iloc[0]
     assert best["cost_per_hour"] == meeting["cost_per_hour"].min()
     assert best[[*SHAPE, "replicas", "strain"]].equals(listed.summary.iloc[0][[*SHAPE, "replicas", "strain"]])
     fewest = [
-        table[table["meets_targets"] & (table["cost_per_hour"] <= 2 * best["cost_per_hour"])]
+        table[table["meets_targets"] & (table["cost_per_hour"] <= 1.5 * best["cost_per_hour"])]
         .groupby(SHAPE)["replicas"]
         .min()
         for table in (tried, everything)
     ]
     assert fewest[0].equals(fewest[1]) and len(fewest[0]) > 2
+
+
+def test_no_candidate_is_stopped_early_that_would_have_met_its_targets():
+    keys = {
+        "model": "qwen3-8b",
+        "gpus": SMALL["gpus"],
+        "search": SMALL["search"],
+        "targets": {"p99_ttft_ms": 1},
+    }
+    workload = {
+        "input_tokens": 900,
+        "output_tokens": 40,
+        "phases": [{"requests": 30, "rate": 40}, {"requests": 270, "rate": 2}],
+    }
+    settings = Plan.model_validate(keys | {"workload": workload})
+    trials = Trials(settings.workload.traffic(Context()), 0)
+    for shape in settings.shapes()[0][::3]:
+        for name in ("p99_ttft_ms", "p95_tpot_ms", "p97.5_e2el_ms"):
+            value = reached(shape.at(2).serve(trials.traffic), {name: 1})[name]
+            aimed = [
+                replace(shape, serving=shape.serving.model_copy(update={"targets": {name: value * share}}))
+                for share in (1, 0.8)
+            ]
+            assert not trials.fails_early(aimed[0], 2)
+            trials.fails_early(aimed[1], 2)
+    assert trials.stopped_early > 12  # of 24, at a fifth less
 
 
 def test_a_bracket_finds_every_threshold_in_few_tries():

@@ -1,6 +1,7 @@
 """Cost against latency, and the finalists across their error bands."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,12 +40,13 @@ def _panel(axes: Axes, rows: pd.DataFrame, column: str, limit: float, best: pd.S
     gpus = sorted(rows["gpu"].unique())
     rows = rows[rows[column] > 0]
     for (gpu, meets), own in rows.groupby(["gpu", "meets_targets"]):
-        style = plotting.line_style(gpus.index(gpu)) | {
+        style: dict[str, Any] = plotting.line_style(gpus.index(gpu)) | {
             "linestyle": "",
             "markersize": 3.5,
             "markeredgewidth": 0.5,
         }
-        style |= {} if meets else {"markerfacecolor": "none", "alpha": 0.6}
+        if not meets:
+            style.update(markerfacecolor="none", alpha=0.6)
         axes.plot(own["cost_per_hour"], own[column], label=gpu, **style)
     frontier = rows.groupby("cost_per_hour")[column].min().cummin()
     axes.step(frontier.index, frontier, where="post", color="black", linewidth=1)

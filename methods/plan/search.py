@@ -35,8 +35,8 @@ def search(shapes: Sequence[Shape], trials: Trials, plan: Search, progress: Call
     """Leave what was simulated in `trials`."""
     if plan.exhaustive:
         for done, shape in enumerate(shapes, start=1):
-            for replicas in range(shape.serving.replicas, shape.most + 1):
-                trials.of(shape, replicas)
+            for count in range(shape.serving.replicas, shape.most + 1):
+                trials.of(shape, count)
             progress(done / len(shapes))
         return
     brackets = [Bracket(shape.serving.replicas - 1, shape.most) for shape in shapes]
@@ -49,11 +49,17 @@ def search(shapes: Sequence[Shape], trials: Trials, plan: Search, progress: Call
             done += 1
             progress(done / len(shapes))
             continue
-        if shape.cost(replicas) <= cost:  # Nothing cheaper is left to try.
+        if shape.cost(replicas) > cost:  # Something cheaper may be left to try.
+            heapq.heappush(queue, (shape.cost(replicas), index))
+            continue
+        # Until something meets the targets, the misses are the answer, so they run in full.
+        if ceiling < math.inf and trials.fails_early(shape, replicas):
+            bracket.tell(replicas, meets=False)
+        else:
             trial = trials.of(shape, replicas)
             bracket.tell(replicas, trial.meets)
             if trial.meets:
                 ceiling = min(ceiling, plan.reach * trial.cost)
             elif trial.refused:  # More replicas would refuse them too.
                 bracket.most = replicas
-        heapq.heappush(queue, (shape.cost(bracket.next() or 0), index))
+        heapq.heappush(queue, (0.0, index))

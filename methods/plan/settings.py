@@ -54,7 +54,7 @@ class Search(Settings):
     """Slots."""
     max_gpus: Count = Field(default=32, le=MOST_REPLICAS)
     """In a whole deployment."""
-    reach: Annotated[Positive, Field(ge=1)] = 2.0
+    reach: Annotated[Positive, Field(ge=1)] = 1.5
     """Nothing is tried that costs over this many times the cheapest deployment found."""
     exhaustive: bool = False
     """Try every number of replicas, up to `max_gpus`."""
@@ -145,7 +145,8 @@ class Plan(Settings):
         shared, search = self._engine(), self.search
         router = self.router or ("prefix-aware" if shared.enable_prefix_caching else "least-loaded")
         common = {name: getattr(self, name) for name in ("model", "stack", "workload", "targets")}
-        shapes, causes = [], {}
+        shapes: list[Shape] = []
+        causes: dict[str, str] = {}
         choices = (sorted(getattr(search, name)) for name in _SEARCHED)
         for offer, scheduler, *values in itertools.product(self.gpus, search.scheduler, *choices):
             chosen = {name: value for name, value in zip(_SEARCHED, values, strict=True) if value != "none"}

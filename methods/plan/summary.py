@@ -107,7 +107,8 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     )
     searched = (
         f"Of {best['configurations']:,} configurations, each with any number of replicas, "
-        f"{best['candidates_simulated']:,} candidates were simulated in full (tables/candidates.csv)."
+        f"{best['candidates_simulated']:,} candidates were simulated in full (tables/candidates.csv). "
+        f"{best['candidates_stopped_early']:,} more were stopped once they were sure to miss."
     )
     if not plan.search.exhaustive:
         searched += " The search takes it that more replicas never do worse; search.exhaustive does not."

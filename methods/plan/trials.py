@@ -13,6 +13,7 @@ from hwbed.sim import Run, Traffic
 
 STOCK_SCHEDULERS = ("mb", "pd")
 REFUSED = "refused requests"
+_SCREENED_PART = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +103,9 @@ class Trials:
     made: dict[object, Trial] = field(default_factory=dict)
     """Those at the simulator's own step times."""
     invariants: dict[str, bool] = field(default_factory=dict)
-    simulations: int = 0
+    stopped_early: int = 0
 
     def judged(self, shape: Shape, replicas: int, run: Run) -> Trial:
-        self.simulations += 1
         for statement, holds in run.invariants().items():
             self.invariants[statement] = holds and self.invariants.get(statement, True)
         refused = sum(run.failures.values()) - self.impossible
@@ -118,6 +118,15 @@ class Trials:
         if key not in self.made:
             self.made[key] = self.judged(shape, replicas, serving.serve(self.traffic))
         return replace(self.made[key], shape=shape)
+
+    def fails_early(self, shape: Shape, replicas: int) -> bool:
+        """Whether the start of the traffic proves a miss. Until the next request comes, nothing differs."""
+        assert self.traffic.arrival_s is not None
+        count = -(-len(self.traffic) // _SCREENED_PART)
+        run, until_s = shape.at(replicas).serve(self.traffic[:count]), self.traffic.arrival_s[count]
+        missed = targets.missed_already(run, until_s, len(self.traffic), shape.serving.targets)
+        self.stopped_early += missed
+        return missed
 
     def stretched(self, shape: Shape, replicas: int, stretch: float) -> Trial:
         return self.judged(shape, replicas, shape.at(replicas).serve(self.traffic, stretch=stretch))

@@ -35,14 +35,34 @@ def in_words(name: str) -> str:
     return f"{statistic} {latency.upper()}"
 
 
+def _parts(name: str) -> tuple[float | None, str]:
+    """Return a target's percentile, or None for a mean, and its latency."""
+    statistic, latency, _ = name.replace("median", "p50").split("_")
+    return None if statistic == "mean" else float(statistic[1:]), latency
+
+
+def missed_already(run: Run, until_s: float, requests: int, targets: Mapping[str, float]) -> bool:
+    """Whether by `until_s` too many are late for a percentile of `requests` in all to meet its target."""
+    latencies = run._latencies_ms(int(until_s * 1e9) - 1)
+    for name, limit in targets.items():
+        percent, latency = _parts(name)
+        if (
+            percent
+            and latency in latencies
+            and (latencies[latency] > limit).sum() > requests * (1 - percent / 100) + 2
+        ):
+            return True
+    return False
+
+
 def reached(run: Run, targets: Mapping[str, float]) -> dict[str, float]:
     """Return the run's value of each target's metric."""
-    parts = {name: name.replace("median", "p50").split("_")[:2] for name in targets}
-    percents = [float(statistic[1:]) for statistic, _ in parts.values() if statistic != "mean"]
+    parts = {name: _parts(name) for name in targets}
+    percents = [percent for percent, _ in parts.values() if percent]
     found = run._statistics_ms(percents)
     return {
-        name: found[latency][0 if statistic == "mean" else 1 + percents.index(float(statistic[1:]))]
-        for name, (statistic, latency) in parts.items()
+        name: found[latency][1 + percents.index(percent) if percent else 0]
+        for name, (percent, latency) in parts.items()
     }
 
 
