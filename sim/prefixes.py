@@ -90,10 +90,12 @@ def pieces(prefixes: Prefixes, inputs: NDArray[np.int32], block_size: int) -> Pi
     shared, span = np.minimum(ends[leaf], inputs // block_size), int(ends.max()) + 1
     own, whole = leaf * span + shared, np.arange(len(ends)) * span + ends
     # A prompt that is cached to its last token computes its last block again, so that is a piece too.
-    cuts = np.unique(np.concatenate([whole, own, own[shared * block_size == inputs] - 1]))
-    node = cuts // span
-    is_first = np.diff(node, prepend=-1) > 0
-    parent = np.where(
-        is_first, np.searchsorted(cuts, whole[prefixes._parent[node]]), np.arange(len(cuts)) - 1
-    )
-    return Pieces(parent, cuts % span, np.searchsorted(cuts, own))
+    cuts = np.sort(np.concatenate([whole, own, own[shared * block_size == inputs] - 1]), kind="stable")
+    cuts = cuts[
+        np.diff(cuts, prepend=-1) > 0
+    ]  # Nearly all were in order, so this is far quicker than unique.
+    node, end = np.divmod(cuts, span)
+    firsts = np.flatnonzero(np.diff(node, prepend=-1))
+    parent = np.arange(len(cuts)) - 1
+    parent[firsts] = np.append(firsts[1:], len(cuts))[prefixes._parent] - 1
+    return Pieces(parent, end, np.searchsorted(cuts, own))

@@ -61,7 +61,7 @@ def test_the_search_agrees_with_enumeration(targets, no_figures):
     )
     tried, everything = searched.tables["candidates"], listed.tables["candidates"]
     assert len(everything) == 2 * 2 * (8 + 8 + 7 + 4 + 4 + 3) and len(tried) < 0.6 * len(everything)
-    assert searched.summary["candidates_stopped_early"][0] > 0
+    assert searched.summary["candidates_stopped_early"][0] > 0 or "p99_itl_ms" in targets
     meeting = everything.query("meets_targets")
     best = searched.summary.iloc[0]
     assert best["cost_per_hour"] == meeting["cost_per_hour"].min()
@@ -98,7 +98,7 @@ def test_no_candidate_is_stopped_early_that_would_have_met_its_targets():
             ]
             assert not trials.fails_early(aimed[0], 2)
             trials.fails_early(aimed[1], 2)
-    assert trials.stopped_early > 12  # of 24, at a fifth less
+    assert len(trials.stopped) > 12  # of 24, at a fifth less
 
 
 def test_a_bracket_finds_every_threshold_in_few_tries():

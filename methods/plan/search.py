@@ -11,6 +11,9 @@ from dataclasses import dataclass
 from hwbed.methods.plan.settings import Search, Shape
 from hwbed.methods.plan.trials import Trials
 
+_NEAR = 2.0
+_FINISHED = 10
+
 
 @dataclass
 class Bracket:
@@ -40,20 +43,19 @@ def search(shapes: Sequence[Shape], trials: Trials, plan: Search, progress: Call
             progress(done / len(shapes))
         return
     brackets = [Bracket(shape.serving.replicas - 1, shape.most) for shape in shapes]
-    queue, ceiling, done = [(0.0, index) for index in range(len(shapes))], math.inf, 0
+    queue, ceiling = [(0.0, index) for index in range(len(shapes))], math.inf
+    tries, most_tries = 0, sum(shape.most.bit_length() for shape in shapes)
     while queue:
         cost, index = heapq.heappop(queue)
         shape, bracket = shapes[index], brackets[index]
         bracket.most = int(min(bracket.most, ceiling / shape.cost(1) + 1e-6))
         if (replicas := bracket.next()) is None:
-            done += 1
-            progress(done / len(shapes))
             continue
         if shape.cost(replicas) > cost:  # Something cheaper may be left to try.
             heapq.heappush(queue, (shape.cost(replicas), index))
             continue
-        # Until something meets the targets, the misses are the answer, so they run in full.
-        if ceiling < math.inf and trials.fails_early(shape, replicas):
+        # Until something meets the targets, near misses are news, so they run in full.
+        if trials.fails_early(shape, replicas, _NEAR if ceiling == math.inf else 1):
             bracket.tell(replicas, meets=False)
         else:
             trial = trials.of(shape, replicas)
@@ -63,3 +65,16 @@ def search(shapes: Sequence[Shape], trials: Trials, plan: Search, progress: Call
             elif trial.refused:  # More replicas would refuse them too.
                 bracket.most = replicas
         heapq.heappush(queue, (0.0, index))
+        progress(min((tries := tries + 1) / most_tries, 1))
+    if ceiling == math.inf:
+        _finish_the_nearest(trials)
+
+
+def _finish_the_nearest(trials: Trials) -> None:
+    """Run in full the stopped candidates that came nearest, overall and on each target."""
+    nearest = heapq.nsmallest(_FINISHED, trials.stopped, key=lambda trial: trial.strain)
+    for name in trials.stopped[0].values if trials.stopped else ():
+        values = {trial: trial.values[name] for trial in trials.stopped}
+        nearest += heapq.nsmallest(_FINISHED, values, key=values.__getitem__)
+    for trial in nearest:
+        trials.of(trial.shape, trial.replicas)

@@ -75,7 +75,7 @@ def run(settings: Plan, context: Context) -> Result:
         "offered_rate": offered_rate(traffic.arrival_s),
         "configurations": len(shapes),
         "candidates_simulated": len(trials.made),
-        "candidates_stopped_early": trials.stopped_early,
+        "candidates_stopped_early": len(trials.stopped),
     }
     tables = {
         "finalist_details": pd.DataFrame([each.row() for each in examined]),

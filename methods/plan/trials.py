@@ -103,7 +103,8 @@ class Trials:
     made: dict[object, Trial] = field(default_factory=dict)
     """Those at the simulator's own step times."""
     invariants: dict[str, bool] = field(default_factory=dict)
-    stopped_early: int = 0
+    stopped: list[Trial] = field(default_factory=list)
+    """Those that were stopped early, with their figures on the start of the traffic."""
 
     def judged(self, shape: Shape, replicas: int, run: Run) -> Trial:
         for statement, holds in run.invariants().items():
@@ -119,13 +120,17 @@ class Trials:
             self.made[key] = self.judged(shape, replicas, serving.serve(self.traffic))
         return replace(self.made[key], shape=shape)
 
-    def fails_early(self, shape: Shape, replicas: int) -> bool:
-        """Whether the start of the traffic proves a miss. Until the next request comes, nothing differs."""
+    def fails_early(self, shape: Shape, replicas: int, slack: float = 1.0) -> bool:
+        """Whether the start of the traffic proves a miss, even of targets `slack` times as loose.
+
+        Until the next request comes, a run of the start is the same as a run of the whole.
+        """
         assert self.traffic.arrival_s is not None
         count = -(-len(self.traffic) // _SCREENED_PART)
         run, until_s = shape.at(replicas).serve(self.traffic[:count]), self.traffic.arrival_s[count]
-        missed = targets.missed_already(run, until_s, len(self.traffic), shape.serving.targets)
-        self.stopped_early += missed
+        limits = {name: slack * limit for name, limit in shape.serving.targets.items()}
+        if missed := targets.missed_already(run, until_s, len(self.traffic), limits):
+            self.stopped.append(Trial(shape, replicas, targets.reached(run, limits), 0, run.duration_s))
         return missed
 
     def stretched(self, shape: Shape, replicas: int, stretch: float) -> Trial:
