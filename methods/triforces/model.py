@@ -7,20 +7,32 @@ from typing import Any, Self
 
 import torch
 from ase.data import chemical_symbols
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.files import replace_bytes
-from hwbed.methods.triforces import storage
+from hwbed.core.settings import FormatVersion, Settings
 from hwbed.methods.triforces.composition import CompositionStream
 from hwbed.methods.triforces.frames import ELEMENTS, Frame, at
 from hwbed.methods.triforces.graph import Graph, graph_of
 from hwbed.methods.triforces.networks import SHIPPED, Network, mlp
 from hwbed.methods.triforces.options import STREAMS, Architecture
 from hwbed.methods.triforces.structure import StructureStream
+from hwbed.methods.workloads.tensor_files import read_tensors
 
 _OWN = "own"
+_KEY = "hwbed.triforces"
+
+
+class _Header(Settings):
+    """What a model's file holds as JSON, under the metadata key `_KEY`."""
+
+    format_version: FormatVersion
+    network: str
+    streams: tuple[str, ...]
+    architecture: Architecture
 
 
 @contextmanager
@@ -121,10 +133,12 @@ class Model(nn.Module):
         return energies
 
     def _bytes(self) -> bytes:
-        header = storage.Header(
+        header = _Header(
             format_version=1, network=self._network, streams=self.streams, architecture=self.architecture
         )
-        return storage.encode(header, self.state_dict())
+        # Copies, since safetensors refuses tied weights.
+        tensors = {name: value.cpu().contiguous().clone() for name, value in self.state_dict().items()}
+        return save(tensors, {_KEY: header.model_dump_json()})
 
     def save(self, path: str | Path) -> None:
         """Write a safetensors file. A failure leaves any earlier one as it was."""
@@ -135,7 +149,9 @@ class Model(nn.Module):
         cls, path: str | Path, network: Network | None = None, *, device: str | torch.device | None = None
     ) -> Self:
         """A file holds no code, so a model around your own network needs that `network` again."""
-        header, tensors = storage.read(Path(path))
+        header, tensors = read_tensors(Path(path), _KEY, _Header, "a TriForces model")
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise InputError("its weights are not finite.", where=str(path))
         if (header.network == _OWN) != (network is not None):
             remedy = "Leave out `network`" if network else "Pass the same one as `network`"
             kind = "the shipped" if network else "its maker's"

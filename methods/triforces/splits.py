@@ -34,7 +34,7 @@ def fingerprint(frame: Frame) -> Floats:
 def without_copies(frames: Sequence[Frame], held: Sequence[Frame]) -> list[Frame]:
     known = KDTree([fingerprint(frame) for frame in held])
     gaps, _ = known.query(np.array([fingerprint(frame) for frame in frames]), p=np.inf)
-    return [frames[index] for index in np.flatnonzero(gaps > _SAME)]
+    return [frames[index] for index in np.flatnonzero(gaps > _SAME).tolist()]
 
 
 def shuffled(frames: Sequence[Frame], rng: np.random.Generator) -> list[Frame]:
