@@ -1,0 +1,62 @@
+"""The `tft-dsg` study's claims. Scores are percentages, and differences are paired by seed."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from hwbed.core.claims import Claim, check, claim_above, claim_between
+from hwbed.methods.tft_dsg.settings import BLIND, BOTH, COSINE, FULL, HANDCRAFTED, MLP, SINE, TOO_FINE
+
+MEASURES = {"acc_25": "Acc@0.25", "acc_50": "Acc@0.5", "miou": "mIoU"}
+RIVALS = {
+    BLIND: "a text-blind model",
+    "adapters": "text-free adapters of TFT's size",
+    "late-fusion": "late fusion",
+    "no-dsg": "no DSG",
+    "handcrafted": "handcrafted relations",
+}
+_CLEARLY = 20
+
+
+def lead(rows: pd.DataFrame, arm: str, rival: str, column: str) -> "pd.Series[float]":
+    """Return the difference for each seed with which both arms finished."""
+    by_seed = rows.pivot(index="repeat", columns="arm", values=column).reindex(columns=[arm, rival])
+    return (by_seed[arm] - by_seed[rival]).dropna()
+
+
+def of_grounding(scores: pd.DataFrame, weights: "pd.Series[int]") -> Iterator[Claim]:
+    """Take the scores of the main split, and each arm's count of trained weights."""
+    whole, hard = (scores[scores["subset"] == subset] for subset in ("all", "multiple"))
+    if {FULL, "adapters"} <= set(weights.index):
+        counts = f"{weights['adapters']:,} and {weights[FULL]:,}"
+        same = bool(weights["adapters"] == weights[FULL])
+        yield check("Text-free adapters have as many trained weights as TFT", "equal", counts, holds=same)
+    for rival, name in RIVALS.items():
+        for column, measure in MEASURES.items():
+            if len(leads := lead(whole, FULL, rival, column)):
+                statement = (
+                    f"The full model {'clearly ' * (rival == BLIND)}beats {name}, in points of {measure}"
+                )
+                yield claim_above(statement, leads, _CLEARLY * (rival == BLIND), "+.1f")
+    if len(full := hard[hard["arm"] == FULL]):
+        statement = (
+            "Among same-class distractors, it beats a guess among their true boxes, in points of Acc@0.5"
+        )
+        yield claim_above(statement, full["acc_50"] - full["class_chance"], 0, "+.1f")
+
+
+def of_relations(rows: pd.DataFrame) -> Iterator[Claim]:
+    for statement, arm, column, least, most in (
+        ("Both parts together solve the relation task", BOTH, "all", 95, float("inf")),
+        ("Cosines alone cannot tell direction", COSINE, "direction", -float("inf"), 45),
+        ("Sines alone cannot tell near from far", SINE, "near_far", -float("inf"), 45),
+        ("With σ = 2, both parts fail", TOO_FINE, "all", -float("inf"), 45),
+    ):
+        if len(own := rows.loc[rows["arm"] == arm, column]):
+            expected = f"at least {least}%" if least > 0 else f"at most {most}%"
+            yield claim_between(statement, expected, own, least, most, ".1f")
+    for rival in (HANDCRAFTED, MLP):
+        if len(leads := lead(rows, BOTH, rival, "all")):
+            yield claim_above(
+                f"On the relation task, both parts beat the {rival}, in points", leads, 0, "+.1f"
+            )

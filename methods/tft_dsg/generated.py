@@ -1,0 +1,128 @@
+"""A generated data set, in memory or written as ScanNet, ScanRefer, Nr3D and Sr3D store theirs."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hwbed.core.arguments import require_count
+from hwbed.core.errors import InputError, require_packages
+from hwbed.core.files import replace_bytes, replace_text
+from hwbed.methods.tft_dsg import phrasing, rooms, scannet
+from hwbed.methods.tft_dsg.options import LEAST_POINTS
+from hwbed.methods.tft_dsg.scans import Reference, Scan
+
+
+def scenes(
+    train: int, test: int, points: int, sentences: int, rng: np.random.Generator
+) -> Iterator[tuple[str, Scan, dict[str, list[Reference]]]]:
+    """Yield each scene with its sentences, under "train", or under "test" and "familiar".
+
+    Those for "test" have the held-out phrasings, and the "familiar" ones have training's.
+    """
+    for at in range(train + test):
+        name, room = f"scene{at:04}_00", rooms.room(points, rng)
+        parts = {"train": phrasing.TRAINING}
+        if at >= train:
+            parts = {"test": phrasing.HELD_OUT, "familiar": phrasing.TRAINING}
+        said = {part: rooms.describe(name, room, sentences, words, rng) for part, words in parts.items()}
+        yield name, room.scan, said
+
+
+def _write_scan(folder: Path, scan: Scan, rng: np.random.Generator) -> None:
+    """As in ScanNet, the stored points are askew until the alignment is applied."""
+    import trimesh
+
+    matrix = trimesh.transformations.rotation_matrix(2 * np.pi * rng.random(), [0, 0, 1])
+    matrix[:3, 3] = rng.uniform(-3, 3, 3)
+    askew = (scan.points - matrix[:3, 3]) @ matrix[:3, :3]
+    cloud = trimesh.PointCloud(askew, (255 * scan.colours).round().astype(np.uint8))
+    segments, groups = np.zeros(len(askew), dtype=int), []
+    for name, own in scan.objects.items():
+        for half in np.array_split(own[scan.points[own, 2].argsort()], 2):
+            segments[half] = half[0]  # A segment is named after one of its vertices.
+        parts = np.unique(segments[own]).tolist()
+        groups.append({"id": int(name), "objectId": int(name), "segments": parts, "label": scan.labels[name]})
+    replace_bytes(scannet.file_of(folder, scannet.CLOUD), cloud.export(file_type="ply"))
+    for ending, text in {
+        scannet.SEGMENTS: json.dumps({"sceneId": folder.name, "segIndices": segments.tolist()}),
+        scannet.AGGREGATION: json.dumps({"sceneId": f"scannet.{folder.name}", "segGroups": groups}),
+        scannet.FACTS: f"axisAlignment = {' '.join(f'{value:.9f}' for value in matrix.flat)}\n",
+    }.items():
+        replace_text(scannet.file_of(folder, ending), text)
+
+
+def _records(scan: Scan, references: list[Reference]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Yield each as ScanRefer has it, and as Sr3D does."""
+    for at, each in enumerate(references):
+        label, tokens = scan.labels[each.object_id], re.findall(r"\w+|\S", each.text)
+        others = [name for name, own in scan.labels.items() if own == label and name != each.object_id]
+        scanrefer = {
+            "scene_id": each.scene_id,
+            "object_id": each.object_id,
+            "object_name": label,
+            "ann_id": str(sum(earlier.object_id == each.object_id for earlier in references[:at])),
+            "description": each.text,
+            "token": tokens,
+        }
+        sr3d = {
+            "scan_id": each.scene_id,
+            "target_id": each.object_id,
+            "utterance": each.text,
+            "tokens": tokens,
+            "instance_type": label,
+            "stimulus_id": "-".join([each.scene_id, label, str(len(others) + 1), each.object_id, *others]),
+            "coarse_reference_type": each.kind,
+            "anchor_ids": [int(name) for name in each.anchor_ids],
+            "distractor_ids": [int(name) for name in others],
+        }
+        yield scanrefer, sr3d
+
+
+def _make_folder(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True)
+    except OSError as error:
+        raise InputError(f"cannot make {path}: {error.strerror}.") from error
+    return path
+
+
+def write_scenes(
+    folder: str | Path,
+    *,
+    train: int = 400,
+    test: int = 100,
+    points: int = 3000,
+    sentences: int = 10,
+    seed: int = 0,
+) -> None:
+    """Fill a new or empty folder with generated rooms, and `sentences` about each.
+
+    It gets scans/, ScanRefer_train.json, ScanRefer_val.json, nr3d.csv, sr3d.csv and scannetv2_val.txt.
+    The `test` rooms have held-out phrasings.
+    """
+    for name, count in (("train", train), ("test", test), ("sentences", sentences)):
+        require_count(name, count)
+    require_count("points", points, least=LEAST_POINTS)
+    require_count("seed", seed, least=0)
+    require_packages("writing PLY files needs one more package", "trimesh")
+    folder = Path(folder)
+    if folder.is_dir() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty. Name a new folder.")
+    rng, skews = np.random.default_rng(seed).spawn(2)
+    records: dict[str, list[tuple[dict[str, Any], dict[str, Any]]]] = {"train": [], "val": []}
+    for name, scan, said in scenes(train, test, points, sentences, rng):
+        _write_scan(_make_folder(folder / "scans" / name), scan, skews)
+        records["train"] += _records(scan, said.get("train", []))
+        records["val"] += _records(scan, said.get("test", []))
+    for part, own in records.items():
+        replace_text(folder / f"ScanRefer_{part}.json", json.dumps([first for first, _ in own], indent=1))
+    table = pd.DataFrame([second for own in records.values() for _, second in own])
+    replace_text(folder / "sr3d.csv", table.to_csv(index=False, lineterminator="\n"))
+    replace_text(folder / "nr3d.csv", table.loc[:, :"stimulus_id"].to_csv(index=False, lineterminator="\n"))
+    held_out = dict.fromkeys(first["scene_id"] for first, _ in records["val"])
+    replace_text(folder / "scannetv2_val.txt", "".join(f"{name}\n" for name in held_out))

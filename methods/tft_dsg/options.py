@@ -1,0 +1,68 @@
+"""What a model is made of. These records are both a scenario's settings and a saved model's header."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from hwbed.core.errors import InputError
+from hwbed.core.settings import Count, Positive, Settings, one_of
+
+TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+TUNINGS = ("text-aware", "text-free", "none")
+RELATIONS = ("spectral", "handcrafted", "none")
+LEAST_POINTS = 2000
+"""In a generated room."""
+SLABS = 4
+"""A proposal's points are split by height into this many tokens."""
+
+
+class Grouping(Settings):
+    """How points are grouped into proposals. Lengths are in metres."""
+
+    voxel: Positive = 0.04
+    """One point stands for each cube of this size."""
+    reach: Positive = 1.6
+    """Points join within this many times the median distance to a sixth neighbour."""
+    colour_step: Positive = 0.12
+    """Parts split where neighbours differ by more than this, in RGB from 0 to 1."""
+    shell: Positive = 0.04
+    """Points this near the floor, the ceiling or an outer wall belong to no proposal."""
+    least_voxels: Count = 20
+    """Smaller groups are dropped."""
+    most: Count = 256
+    """The largest groups are kept, up to this many."""
+
+
+class Network(Settings):
+    """The network's sizes."""
+
+    width: Count = 32
+    """Of visual and text tokens."""
+    heads: Count = 4
+    """In each attention of the decoder."""
+    layers: Count = 1
+    """Of the decoder."""
+    points: Annotated[Count, Field(multiple_of=SLABS)] = 64
+    """Sampled from each proposal."""
+    text_components: Count = 64
+    """The text encoder's tokens are whitened, and this many of their principal components kept."""
+    frequencies: Count = 32
+    """DSG's rows of B."""
+    sigma: Positive = 0.15
+    """Their spread at the start, in cycles a metre."""
+    grouping: Grouping = Grouping()
+    """How proposals are found."""
+
+    @model_validator(mode="after")
+    def _splits_into_heads(self) -> Self:
+        if self.width % self.heads:
+            raise InputError(f"must be a multiple of heads, {self.heads}; got {self.width}.", key=("width",))
+        return self
+
+
+class Design(Network):
+    """The sizes, and which modules are in."""
+
+    tuning: Annotated[str, one_of("tuning", *TUNINGS)] = "text-aware"
+    relations: Annotated[str, one_of("relations", *RELATIONS)] = "spectral"
+    blind: bool = False

@@ -1,0 +1,72 @@
+"""A scan's proposals as the network takes them, and how they overlap its true objects."""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from hwbed.methods.tft_dsg.grouping import propose
+from hwbed.methods.tft_dsg.options import Grouping, Network
+from hwbed.methods.tft_dsg.scans import Floats, Indices, Scan, box_iou, box_of
+
+MATCH = 0.5
+"""A proposal is an object if their masks overlap this much."""
+
+
+@dataclass(frozen=True, eq=False)
+class Proposals:
+    members: list[Indices]
+    boxes: Floats
+    """[proposals, 2, 3]"""
+    places: Floats
+    """[proposals, 3]: each box's centre, from the middle of the floor."""
+    samples: Floats
+    """[proposals, points, 6], from the lowest up: the offset from the box's centre, and the colour."""
+
+
+@dataclass(frozen=True, eq=False)
+class Overlaps:
+    """By object, its IoU with each proposal."""
+
+    boxes: dict[str, Floats]
+    masks: dict[str, Floats]
+    matched: list[str | None]
+    """The object that each proposal is, if any."""
+
+
+_FOUND: WeakKeyDictionary[Scan, dict[tuple[Grouping, int], Proposals]] = WeakKeyDictionary()
+_OVERLAPS: WeakKeyDictionary[Proposals, Overlaps] = WeakKeyDictionary()
+
+
+def proposals_of(scan: Scan, network: Network) -> Proposals:
+    """Return what the network sees. It is kept for as long as the scan lives."""
+    known, key = _FOUND.setdefault(scan, {}), (network.grouping, network.points)
+    if key not in known:
+        members = list(scan.proposals) or propose(scan.points, scan.colours, network.grouping)
+        boxes, samples = np.stack([box_of(scan.points[own]) for own in members]), []
+        for own, box in zip(members, boxes, strict=True):
+            ranks = (np.arange(network.points) + 0.5) * len(own) / network.points
+            chosen = own[scan.points[own, 2].argsort(kind="stable")[ranks.astype(int)]]
+            samples.append(np.hstack([scan.points[chosen] - box.mean(0), scan.colours[chosen] - 0.5]))
+        room = box_of(scan.points)
+        places = boxes.mean(1) - [*room.mean(0)[:2], room[0, 2]]
+        known[key] = Proposals(members, boxes, places.astype(np.float32), np.array(samples, np.float32))
+    return known[key]
+
+
+def _incidence(groups: list[Indices], count: int) -> csr_array:
+    starts = np.cumsum([0, *map(len, groups)])
+    return csr_array((np.ones(starts[-1]), np.concatenate(groups), starts), shape=(len(groups), count))
+
+
+def overlaps_of(scan: Scan, found: Proposals) -> Overlaps:
+    if found not in _OVERLAPS:
+        names, truths, count = list(scan.objects), list(scan.objects.values()), len(scan.points)
+        shared = (_incidence(truths, count) @ _incidence(found.members, count).T).toarray()
+        masks = shared / (np.add.outer([*map(len, truths)], [*map(len, found.members)]) - shared)
+        boxes = box_iou(np.stack([box_of(scan.points[own]) for own in truths])[:, None], found.boxes)
+        matched = [names[column.argmax()] if column.max() >= MATCH else None for column in masks.T]
+        by_name = (dict(zip(names, each, strict=True)) for each in (boxes, masks))
+        _OVERLAPS[found] = Overlaps(next(by_name), next(by_name), matched)
+    return _OVERLAPS[found]

@@ -1,0 +1,128 @@
+"""The `tft-dsg` study's answer and tables."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from hwbed.core.claims import t_interval
+from hwbed.core.study import Outcome, Summary, joined_tables, metrics_table
+from hwbed.methods.tft_dsg import findings
+from hwbed.methods.tft_dsg.settings import BOTH, FULL, MLP, TftDsg
+
+_LOW_RECALL = 70
+_CEILINGS = ["sentences", "proposals", "recall_25", "recall_50", "best_miou", "class_chance"]
+
+
+def _margin(values: "pd.Series[float]") -> float:
+    return t_interval(values)[2] - values.mean() if len(values) > 1 else math.nan
+
+
+def _means(rows: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.DataFrame:
+    groups = rows.groupby(keys, sort=False)
+    margin = groups[columns[-1]].agg(_margin).rename(f"{columns[-1]}_margin")
+    return groups[columns].mean().join(margin).reset_index()
+
+
+def _conclusion(whole: pd.DataFrame) -> str:
+    first = whole[whole["arm"] == whole["arm"].iloc[0]]
+    figures = ", ".join(f"{name} {first[column].mean():.1f}" for column, name in findings.MEASURES.items())
+    text = (
+        f"On {first['split'].iloc[0]}, the '{first['arm'].iloc[0]}' arm has {figures}. "
+        f"Its proposals hold {first['recall_50'].mean():.1f}% of the targets at IoU 0.5."
+    )
+    leads = {name: findings.lead(whole, FULL, rival, "acc_50") for rival, name in findings.RIVALS.items()}
+    gaps = [
+        f"{own.mean():+.1f}{f' ± {_margin(own):.1f}' * (len(own) > 1)} over {name}"
+        for name, own in leads.items()
+        if len(own)
+    ]
+    return text + f" The full model's lead in Acc@0.5 is {'; '.join(gaps)}." * bool(gaps)
+
+
+def _assumptions(settings: TftDsg) -> Iterator[str]:
+    yield "TFT's and DSG's formulas are reconstructed. The model around them is ours, and is not the paper's."
+    yield (
+        "Objects are proposed from the bare points, by geometry and colour. No true box or label is used at "
+        "test time. `recall_25`, `recall_50` and `best_miou` are what a perfect choice among the proposals "
+        "would score. `class_chance` is a guess among the true boxes of the target's class."
+    )
+    yield (
+        "Scores are percentages, and margins are half of a 95% interval over seeds. A seed sets an arm's "
+        "starting weights and batches. The scenes and the frozen point encoder are the same for all. There "
+        "is no allowance for the number of comparisons."
+    )
+    if not settings.data:
+        yield "The rooms and sentences are generated, and are far easier than real scans."
+
+
+def _grounding(arms: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.tft_dsg import figures
+
+    keyed = (("", {"arm": o.cell.labels["arm"], "repeat": o.repeat}, o.result.tables["scores"]) for o in arms)
+    scores = joined_tables(keyed)[""]
+    main = scores[scores["split"] == scores["split"].iloc[0]]
+    whole, weights = (
+        main[main["subset"] == "all"],
+        metrics_table(arms).groupby("arm")["trained_weights"].first(),
+    )
+    columns = ["miou", "acc_25", "acc_50"]
+    table = _means(scores[scores["subset"] == "all"], ["split", "arm"], columns)
+    tables = {
+        "arms": table.assign(trained_weights=table["arm"].map(weights)),
+        "subsets": _means(main[main["subset"] != "all"], ["subset", "arm"], columns),
+        "ceilings": main.groupby("subset", sort=False)[_CEILINGS].first().reset_index(),
+    }
+    charts, files, recall = [figures.accuracy(main)], {}, whole["recall_25"].mean()
+    if shown := next((each for each in arms if each.result.files), None):
+        drawn = (shown.result.tables[name] for name in ("example_points", "example_boxes"))
+        charts.append(figures.examples(next(drawn), next(drawn), shown.cell.labels["arm"]))
+        files = dict(shown.result.files)
+    warning = (
+        f"The proposals hold only {recall:.0f}% of the targets at IoU 0.25, so they limit every arm. "
+        "Try other values under network.grouping, or give your detector's masks through the library."
+    )
+    return Summary(
+        _conclusion(whole),
+        list(findings.of_grounding(main, weights)),
+        charts,
+        tables,
+        files,
+        warnings=[warning] * bool(recall < _LOW_RECALL),
+        assumptions=list(_assumptions(arms[0].settings)),
+    )
+
+
+def _relations(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.tft_dsg import figures
+
+    rows = metrics_table(outcomes)
+    table = _means(rows, ["arm"], ["direction", "near_far", "given_distance", "all"])
+    overall = table.set_index("arm")["all"].reindex([BOTH, MLP])
+    return Summary(
+        f"On the relation task DSG's two parts score {overall[BOTH]:.1f}%, and an MLP {overall[MLP]:.1f}%.",
+        list(findings.of_relations(rows)),
+        [figures.relations(rows)],
+        {"relations": table.rename(columns={"arm": "features"})},
+        assumptions=["The relation task favours DSG by construction: its score is linear in the features."],
+    )
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.tft_dsg import exact, work
+
+    work.prepared.cache_clear()  # Every cell is done, and the scans may take gigabytes.
+    parts = [
+        make(own)
+        for part, make in (("grounding", _grounding), ("relations", _relations))
+        if (own := [each for each in outcomes if each.cell.labels["part"] == part])
+    ]
+    return Summary(
+        " ".join(part.conclusion for part in parts),
+        [*exact.checks(), *(each for part in parts for each in part.claims)],
+        [each for part in parts for each in part.charts],
+        {name: table for part in parts for name, table in part.tables.items()},
+        parts[0].files,
+        warnings=parts[0].warnings,
+        assumptions=[each for part in parts for each in part.assumptions],
+    )
