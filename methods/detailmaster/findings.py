@@ -1,0 +1,68 @@
+"""The `detailmaster` study's checks and claims."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import pandas as pd
+
+from hwbed.core.claims import Claim, check
+from hwbed.methods.detailmaster.boxes import region_of
+from hwbed.methods.detailmaster.evaluation import in_order
+from hwbed.methods.detailmaster.rates import gap
+
+_REGION_CHECKS = {
+    (0.05, 0.05, 0.35, 0.35): "upper left",
+    (0.4, 0.4, 0.6, 0.6): "middle",
+    (0.35, 0.35, 0.45, 0.45): "upper",  # A tie with left and middle.
+    (0, 0, 0.5, 0.5): None,  # At best 0.64 of it is inside.
+}
+
+
+def of_regions() -> Iterator[Claim]:
+    for box, region in _REGION_CHECKS.items():
+        found = region_of(box)
+        yield check(f"The region of the box {box}", region or "none", found or "none", holds=found == region)
+
+
+def of_counts(expected: Mapping[str, float], counts: Mapping[str, float]) -> Iterator[Claim]:
+    for name, value in expected.items():
+        same = math.isclose(value, counts[name])
+        yield check(f"The benchmark's count '{name}'", f"{value:,g}", f"{counts[name]:,g}", holds=same)
+
+
+def more_passes(statement: str, first: pd.DataFrame, second: pd.DataFrame) -> Claim:
+    estimate, pictures = gap(first, second)
+    if not pictures:
+        return Claim("claim", statement, "above +0%", "one side has no scored item", "inconclusive")
+    judged = estimate.above(statement, 0, "+.0%", pictures, over="pictures")
+    # Sides that never differed were not told apart.
+    return replace(judged, verdict="inconclusive") if estimate.low == estimate.high == 0 else judged
+
+
+def better_than_chance(who: str, items: pd.DataFrame) -> dict[str, Claim]:
+    """The gap is sensitivity + specificity − 1, which is 0 for any judge that ignores the picture."""
+    return {
+        name: more_passes(
+            f"{name.capitalize()}: {who} passes true statements more often than false ones",
+            own[own["truth"]],
+            own[~own["truth"]],
+        )
+        for name, own in in_order(items, "dimension")
+    }
+
+
+def of_length(pictures: str, items: pd.DataFrame) -> Iterator[Claim]:
+    middle = items.groupby("record")["tokens"].first().median()
+    for name, own in in_order(items, "dimension"):
+        statement = f"{name.capitalize()}: {pictures} scores higher up to {middle:g} tokens than above"
+        yield more_passes(statement, own[own["tokens"] <= middle], own[own["tokens"] > middle])
+
+
+def of_pair(names: tuple[str, str], first: pd.DataFrame, second: pd.DataFrame) -> Iterator[Claim]:
+    """Compare two sets of pictures, on the items that both could score."""
+    both = first["passed"].notna() & second["passed"].notna()
+    for name, own in in_order(second[both], "dimension"):
+        yield more_passes(
+            f"{name.capitalize()}: {names[1]} scores higher than {names[0]}", own, first.loc[own.index]
+        )

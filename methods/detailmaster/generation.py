@@ -1,0 +1,197 @@
+"""Makes each record's picture with a `diffusers` pipeline. It resumes, and overwrites nothing."""
+
+import hashlib
+import inspect
+import io
+import json
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from hwbed.core.arguments import require_count
+from hwbed.core.documents import read_json
+from hwbed.core.errors import InputError, require_packages, suggest
+from hwbed.core.files import replace_bytes, replace_text
+from hwbed.core.hub import first_line
+from hwbed.core.settings import FormatVersion, Settings, Whole, validate
+from hwbed.core.study import unwatched
+from hwbed.methods.detailmaster.pictures import files_in, stem
+from hwbed.methods.detailmaster.records import Record, checked
+
+MANIFEST = "generation.json"
+_OURS = ("prompt", "generator", "output_type", "return_dict", "num_images_per_prompt")
+
+
+class Manifest(Settings):
+    """How a folder's pictures were made."""
+
+    format_version: FormatVersion
+    pipeline: str
+    seed: Whole
+    options: dict[str, Any]
+    prompts: dict[str, str]
+    """The SHA-256 of each picture's prompt."""
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _prompts(records: Sequence[Record]) -> dict[str, str]:
+    prompts: dict[str, str] = {}
+    for record in records:
+        if prompts.setdefault(stem(record.key), record.polished_prompt) != record.polished_prompt:
+            raise InputError(f"{record.key} has two prompts, and one picture cannot be made from both.")
+    return prompts
+
+
+def planned(
+    records: Sequence[Record], name: str, folder: Path, seed: int | None, options: Mapping[str, Any]
+) -> Manifest:
+    """Return the folder's next manifest, if these pictures may join its own. A `seed` of None is any."""
+    if ours := [key for key in options if key in _OURS]:
+        raise InputError(f"the option {ours[0]} is set for each picture. Leave it out.")
+    try:
+        recipe = {"pipeline": name, "options": json.loads(json.dumps(dict(options)))}
+    except TypeError as error:
+        raise InputError(
+            f"options are recorded with the pictures, so must be plain values: {error}."
+        ) from error
+    recipe |= {} if seed is None else {"seed": int(seed)}
+    digests = {key: _digest(prompt) for key, prompt in _prompts(records).items()}
+    if made := {stem(file.name) for file in files_in(folder)} if folder.exists() else set():
+        if not (folder / MANIFEST).exists():
+            raise InputError(f"{folder} holds pictures that were not generated here. Choose another folder.")
+        before = validate(Manifest, read_json(folder / MANIFEST, lines=False))
+        changed = [f"{key} {getattr(before, key)}" for key in recipe if getattr(before, key) != recipe[key]]
+        changed += [
+            f"another prompt for {k}" for k in digests if k in made and before.prompts.get(k) != digests[k]
+        ]
+        if changed:
+            raise InputError(f"the pictures in {folder} were made with {changed[0]}. Choose another folder.")
+        digests = before.prompts | digests
+    return Manifest.model_validate({"format_version": 1, "seed": 0, **recipe, "prompts": digests})
+
+
+def name_of(pipeline: Any) -> str:
+    if isinstance(pipeline, str | Path):
+        return str(Path(pipeline).resolve() if Path(pipeline).is_dir() else pipeline)
+    source = getattr(pipeline, "name_or_path", None)
+    return name_of(source) if source else type(pipeline).__name__
+
+
+@contextmanager
+def _loading(source: str | Path) -> Iterator[Any]:
+    require_packages("generating pictures needs more packages", "torch", "diffusers")
+    import diffusers
+    import transformers
+
+    showing = [
+        each.utils.logging
+        for each in (diffusers, transformers)
+        if each.utils.logging.is_progress_bar_enabled()
+    ]
+    for logging in showing:
+        logging.disable_progress_bar()
+    try:
+        yield diffusers.DiffusionPipeline
+    except Exception as error:  # The loaders raise errors of many kinds for a bad or absent file.
+        raise InputError(f"cannot load the pipeline {source}: {first_line(error)}") from error
+    finally:
+        for logging in showing:
+            logging.enable_progress_bar()
+
+
+def require_pipeline(source: str) -> None:
+    with _loading(source) as pipelines:
+        pipelines.load_config(source)
+
+
+def _loaded(source: str | Path, device: str | None, dtype: str | None) -> Any:
+    from hwbed.methods.detailmaster.pretrained import device_and_dtype
+
+    device, kind = device_and_dtype(device, dtype, on_gpu="bfloat16")
+    with _loading(source) as pipelines, warnings.catch_warnings():
+        # Older versions ignore its new name, `dtype`, and would load in float32.
+        warnings.filterwarnings("ignore", "`torch_dtype` is deprecated")
+        pipeline = pipelines.from_pretrained(
+            str(source), torch_dtype=kind, use_safetensors=True, trust_remote_code=False
+        )
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline.to(device)
+
+
+def _require_options(pipeline: Any, options: Mapping[str, Any]) -> None:
+    """Some pipelines ignore a keyword that they do not know, such as a longer `max_sequence_length`."""
+    if not callable(pipeline) or "prompt" not in (known := inspect.signature(pipeline).parameters):
+        raise InputError(f"{type(pipeline).__name__} is not a text-to-image pipeline.")
+    for key in options:
+        if key not in known:
+            raise InputError(f"{type(pipeline).__name__} has no option '{key}'. {suggest(key, known)}")
+
+
+def _make(pipeline: Any, prompt: str, file: Path, manifest: Manifest) -> str:
+    import torch
+
+    # Noise drawn on the CPU, from the picture's name, is the same on any device and in any order.
+    generator = torch.Generator().manual_seed(int(_digest(f"{manifest.seed} {file.stem}")[:15], 16))
+    try:
+        output = pipeline(prompt=prompt, generator=generator, **manifest.options)
+    except ValueError as error:
+        raise InputError(f"the pipeline refused to make {file.name}: {first_line(error)}") from error
+    if any(getattr(output, "nsfw_content_detected", None) or ()):  # Its black picture would fail every item.
+        return "withheld"
+    output.images[0].save(content := io.BytesIO(), "PNG")
+    replace_bytes(file, content.getvalue())
+    return "made"
+
+
+def generate(
+    records: Sequence[Record],
+    pipeline: Any,
+    folder: str | Path,
+    *,
+    seed: int = 0,
+    options: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
+    progress: Callable[[float], None] = unwatched,
+) -> pd.DataFrame:
+    """Make the pictures that `folder` lacks. `pipeline` is a loaded one, or an id or folder to load.
+
+    `options` go to each call of it. Returns each picture's status: made, kept from before, or withheld by
+    the pipeline's safety checker.
+    """
+    records, folder, options, rows = checked(records), Path(folder), options or {}, []
+    if (device or dtype) and not isinstance(pipeline, str | Path):
+        raise InputError("`device` and `dtype` are for loading a pipeline, and this one is loaded.")
+    require_count("seed", seed, least=0)
+    name, prompts = name_of(pipeline), _prompts(records)
+    planned(records, name, folder, seed, options)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".generation.lock").acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(f"another run is generating into {folder}.") from error
+    except OSError as error:
+        raise InputError(f"cannot write in {folder}: {error.strerror}.") from error
+    with lock:
+        manifest, made = (
+            planned(records, name, folder, seed, options),
+            {stem(f.name) for f in files_in(folder)},
+        )
+        if prompts.keys() - made:
+            pipeline = _loaded(pipeline, device, dtype) if isinstance(pipeline, str | Path) else pipeline
+            _require_options(pipeline, options)
+            replace_text(folder / MANIFEST, manifest.model_dump_json(indent=1))
+        for key, prompt in prompts.items():
+            rows.append(
+                (key, "kept" if key in made else _make(pipeline, prompt, folder / f"{key}.png", manifest))
+            )
+            progress(len(rows) / len(prompts))
+    return pd.DataFrame(rows, columns=["image", "status"])
