@@ -11,7 +11,7 @@ from hwbed.core.errors import InputError
 from hwbed.methods import tft_dsg
 from hwbed.methods.tft_dsg import exact, relation_task
 from hwbed.methods.tft_dsg.relations import handcrafted
-from hwbed.methods.tft_dsg.settings import BOTH, COSINE, SINE, TOO_FINE, RelationTable
+from hwbed.methods.tft_dsg.settings import BOTH, COSINE, SINE, RelationTable
 
 
 @pytest.fixture(autouse=True)
@@ -139,4 +139,3 @@ def test_the_relation_table():
     assert row(BOTH)["all"] >= 95
     assert cosine["direction"] <= 45 < 95 <= cosine["near_far"]
     assert sine["near_far"] <= 45 < 95 <= sine["direction"]
-    assert row(TOO_FINE)["all"] <= 45

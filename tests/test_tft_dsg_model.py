@@ -41,7 +41,7 @@ def tiny_text(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def corpus():
-    """Each piece that is alone of its class, in one phrasing for training and another for the test."""
+    """Each piece that is alone of its class, in training's frames, and in a new one for the test."""
     scans = {name: scan for name, scan, _ in generated.scenes(36, 0, 2000, 1, np.random.default_rng(0))}
 
     def about(names, frame):
@@ -52,17 +52,15 @@ def corpus():
             if list(scans[name].labels.values()).count(label) == 1
         ]
 
-    train = [
-        each for frame in ("the {}", "find the {}", "it is the {}.") for each in about([*scans][:28], frame)
-    ]
+    train = [each for frame in phrasing.TRAINING.frames for each in about([*scans][:28], frame)]
     return scans, train, about([*scans][28:], "select the {}")
 
 
 @pytest.fixture(scope="module")
 def model(minilm, corpus):
     trained = tft_dsg.Grounder(minilm)
-    trained.pretrain(dict([*corpus[0].items()][:28]), steps=80)
-    trained.fit(*corpus[:2], steps=70, batch_size=16, learning_rate=0.01)
+    trained.pretrain(dict([*corpus[0].items()][:28]), steps=60)
+    trained.fit(*corpus[:2], steps=70, batch_size=16)
     return trained
 
 
@@ -70,7 +68,7 @@ def test_it_beats_a_text_blind_model_on_new_scenes_and_words(model, corpus):
     scans, train, test = corpus
     blind = tft_dsg.Grounder(model.text_encoder, blind=True)
     blind._take_encoder(model)
-    blind.fit(scans, train, steps=70, batch_size=16, learning_rate=0.01)
+    blind.fit(scans, train, steps=70, batch_size=16)
     seeing, unseeing = ((each.evaluate(scans, test)["box_iou"] >= 0.5).mean() for each in (model, blind))
     assert seeing > 0.7 > 0.4 > unseeing
     assert len({blind.ground(scans[test[0].scene_id], each.text).probability for each in test[:3]}) == 1

@@ -69,7 +69,7 @@ def examples(points: pd.DataFrame, boxes: pd.DataFrame, arm: str) -> Chart:
             sides = box["x1"] - box["x0"], box["y1"] - box["y0"]
             style = _BOXES[box["box"]] | {"fill": False, "label": box["box"]}
             axes.add_patch(Rectangle((box["x0"], box["y0"]), *sides, **style))
-        title = textwrap.fill(own["text"].iloc[0], 44, max_lines=3)
+        title = textwrap.fill(own["text"].iloc[0], 34, max_lines=3)
         axes.set(title=title, aspect="equal", xlabel="x (m)", ylabel="y (m)", facecolor="#b9c2c9")
         axes.grid(visible=False)
     plotting.legend_above(figure)

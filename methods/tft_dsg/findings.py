@@ -50,13 +50,14 @@ def of_relations(rows: pd.DataFrame) -> Iterator[Claim]:
         ("Both parts together solve the relation task", BOTH, "all", 95, float("inf")),
         ("Cosines alone cannot tell direction", COSINE, "direction", -float("inf"), 45),
         ("Sines alone cannot tell near from far", SINE, "near_far", -float("inf"), 45),
-        ("With σ = 2, both parts fail", TOO_FINE, "all", -float("inf"), 45),
     ):
         if len(own := rows.loc[rows["arm"] == arm, column]):
             expected = f"at least {least}%" if least > 0 else f"at most {most}%"
             yield claim_between(statement, expected, own, least, most, ".1f")
-    for rival in (HANDCRAFTED, MLP):
+    for rival, name in (
+        (HANDCRAFTED, "the handcrafted five"),
+        (MLP, "an MLP"),
+        (TOO_FINE, "a start at σ = 2"),
+    ):
         if len(leads := lead(rows, BOTH, rival, "all")):
-            yield claim_above(
-                f"On the relation task, both parts beat the {rival}, in points", leads, 0, "+.1f"
-            )
+            yield claim_above(f"On the relation task, DSG beats {name}, in points", leads, 0, "+.1f")

@@ -109,9 +109,9 @@ class Grounder:
         scans: Mapping[str, Scan],
         references: Sequence[Reference],
         *,
-        steps: int = 800,
+        steps: int = 500,
         batch_size: int = 32,
-        learning_rate: float = 0.005,
+        learning_rate: float = 0.025,
         progress: Callable[[float], None] = unwatched,
     ) -> list[float]:
         """Train all but the two encoders, and return each step's loss. A second call trains further.

@@ -90,6 +90,8 @@ class RelationAttention(nn.Module):
         if relations == "spectral":
             self.geometry = SpectralGeometry(frequencies=frequencies, sigma=sigma)
             self.steer = nn.Linear(text_width, heads * 2 * frequencies)
+            for each in self.steer.parameters():  # So that the sum over frequencies does not start as noise.
+                each.data /= math.sqrt(2 * frequencies)
         elif relations == "handcrafted":
             self.sentence, self.steer = nn.Linear(text_width, width), nn.Linear(width, heads * 6)
 

@@ -72,12 +72,12 @@ class Generated(Settings):
 class Training(Settings):
     """Every arm has the same budget, batches and frozen point encoder."""
 
-    steps: Count = 800
+    steps: Count = 500
     """For each arm."""
     batch_size: Count = 32
     """Sentences in a step."""
-    learning_rate: Positive = 0.005
-    """AdamW's peak."""
+    learning_rate: Positive = 0.025
+    """Muon's peak. Lower it for a wider network."""
     pretraining_steps: Count = 300
     """For the point encoder, on the training scenes' classes."""
 

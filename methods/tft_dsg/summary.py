@@ -52,6 +52,7 @@ def _assumptions(settings: TftDsg) -> Iterator[str]:
         "starting weights and batches. The scenes and the frozen point encoder are the same for all. There "
         "is no allowance for the number of comparisons."
     )
+    yield "With few steps a gap may be one of learning speed. Raise training.steps to see."
     if not settings.data:
         yield "The rooms and sentences are generated, and are far easier than real scans."
 

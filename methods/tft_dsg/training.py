@@ -15,8 +15,7 @@ from hwbed.methods.tft_dsg.scans import Reference, Scan
 
 _FOUND = 0.25
 _PADDING = -100
-_BASIS_RATE = 0.1
-"""DSG's frequencies learn at this share of the rate."""
+_RATE_SHARES = {"matrices": 1, "others": 0.2, "frequencies": 0.02}
 
 
 def _padded(rows: list[Tensor], device: torch.device) -> tuple[Tensor, Tensor]:
@@ -53,27 +52,41 @@ def _batches(count: int, size: int, rng: np.random.Generator) -> Iterator[list[i
         yield from (order[at : at + size] for at in range(0, max(count - size, 0) + 1, size))
 
 
+def _group(name: str, weight: Tensor) -> str:
+    if name.endswith(".basis"):
+        return "frequencies"
+    return "matrices" if weight.ndim == 2 and min(weight.shape) > 3 else "others"
+
+
 class Descent:
-    """AdamW, with a warm-up over the first tenth of the steps and then a linear decay."""
+    """Muon for the matrices and AdamW for the rest, with a warm-up over a tenth and then a linear decay.
+
+    AdamW alone stays for longer on the plateau where a model has found the class, and guesses within it.
+    """
 
     def __init__(self, module: nn.Module, loss: Callable[[], Tensor], rate: float) -> None:
         named = [(name, each) for name, each in module.named_parameters() if each.requires_grad]
-        self._loss, self._rate, self._weights = loss, rate, [each for _, each in named]
-        groups = [
-            {"params": [p for name, p in named if not name.endswith(".basis")], "share": 1},
-            {"params": [p for name, p in named if name.endswith(".basis")], "share": _BASIS_RATE},
-        ]
-        self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.05, fused=True)
+        module.zero_grad()
+        self._loss, self._weights = loss, [each for _, each in named]
+        matrices, *rest = (
+            {"params": [each for name, each in named if _group(name, each) == group], "peak": rate * share}
+            for group, share in _RATE_SHARES.items()
+        )
+        self._optimizers = (
+            torch.optim.Muon([matrices], weight_decay=0.05, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+            torch.optim.AdamW(rest, fused=True),
+        )
 
     def step(self, pace: float = 1.0) -> Tensor:
-        for group in self._optimizer.param_groups:
-            group["lr"] = self._rate * pace * group["share"]
-        self._optimizer.zero_grad()
         with torch.enable_grad():
             loss = self._loss()
             torch.autograd.backward(loss)
         nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True)
-        self._optimizer.step()
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = pace * group["peak"]
+            optimizer.step()
+            optimizer.zero_grad()
         return loss.detach()
 
     def run(self, steps: int, progress: Callable[[float], None]) -> list[float]:
@@ -105,7 +118,7 @@ def pretraining(network: GroundingNetwork, scans: Sequence[Scan], rng: np.random
         rows = next(batches)
         return functional.cross_entropy(whole(inputs[rows]), wanted[rows])
 
-    return Descent(whole, loss, 0.005)
+    return Descent(whole, loss, 0.015)
 
 
 def _answer(scan: Scan, found: Proposals, reference: Reference) -> tuple[int, Tensor] | None:
