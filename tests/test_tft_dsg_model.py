@@ -59,8 +59,8 @@ def corpus():
 @pytest.fixture(scope="module")
 def model(minilm, corpus):
     trained = tft_dsg.Grounder(minilm)
-    trained.pretrain(dict([*corpus[0].items()][:28]), steps=60)
-    trained.fit(*corpus[:2], steps=70, batch_size=16)
+    trained.pretrain(dict([*corpus[0].items()][:28]), steps=100)
+    trained.fit(*corpus[:2], steps=70, batch_size=16, learning_rate=0.015)
     return trained
 
 
@@ -68,7 +68,7 @@ def test_it_beats_a_text_blind_model_on_new_scenes_and_words(model, corpus):
     scans, train, test = corpus
     blind = tft_dsg.Grounder(model.text_encoder, blind=True)
     blind._take_encoder(model)
-    blind.fit(scans, train, steps=70, batch_size=16)
+    blind.fit(scans, train, steps=70, batch_size=16, learning_rate=0.015)
     seeing, unseeing = ((each.evaluate(scans, test)["box_iou"] >= 0.5).mean() for each in (model, blind))
     assert seeing > 0.7 > 0.4 > unseeing
     assert len({blind.ground(scans[test[0].scene_id], each.text).probability for each in test[:3]}) == 1
