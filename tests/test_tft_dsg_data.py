@@ -37,7 +37,7 @@ def scene(tmp_path):
     write_ply(folder / f"{SCENE}_vh_clean_2.ply")
     groups = [
         {"id": 0, "objectId": 0, "segments": [70, 5], "label": "office chair"},
-        {"id": 1, "objectId": 12, "segments": [9], "label": "bed"},
+        {"id": 1, "objectId": 12, "segments": [9], "label": " Bed"},
     ]
     (folder / f"{SCENE}.aggregation.json").write_text(json.dumps({"segGroups": groups}))
     (folder / f"{SCENE}_vh_clean_2.0.010000.segs.json").write_text('{"segIndices": [9, 70, 5, 9, 33]}')

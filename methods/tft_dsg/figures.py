@@ -67,7 +67,7 @@ def examples(points: pd.DataFrame, boxes: pd.DataFrame, arm: str) -> Chart:
         axes.scatter(cloud["x"], cloud["y"], c=np.clip(cloud[list("rgb")].to_numpy(), 0, 1), s=5, lw=0)
         for box in own.to_dict("records"):
             sides = box["x1"] - box["x0"], box["y1"] - box["y0"]
-            style = _BOXES[box["box"]] | {"fill": False, "label": box["box"]}
+            style: dict[str, Any] = _BOXES[box["box"]] | {"fill": False, "label": box["box"]}
             axes.add_patch(Rectangle((box["x0"], box["y0"]), *sides, **style))
         title = textwrap.fill(own["text"].iloc[0], 34, max_lines=3)
         axes.set(title=title, aspect="equal", xlabel="x (m)", ylabel="y (m)", facecolor="#b9c2c9")

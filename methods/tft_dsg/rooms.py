@@ -46,7 +46,7 @@ def _pushed(piece: Floats, against: Floats, rng: np.random.Generator) -> Floats:
         if (gap := float(np.min(tree.query(piece[:: len(piece) // 100 + 1])[0]))) < 0.05:
             break
         piece = piece - way * (gap - 0.02)
-    return piece
+    return np.asarray(piece)
 
 
 def _arranged(pieces: list[Floats], rng: np.random.Generator) -> list[Floats]:

@@ -1,6 +1,7 @@
 """Reads ScanNet's scenes, and the sentences of ScanRefer, Nr3D and Sr3D."""
 
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from hwbed.core.documents import read_json
 from hwbed.core.errors import InputError, require_packages
 from hwbed.core.files import read_text, unreadable
-from hwbed.core.tables import Layout, read_table
+from hwbed.core.tables import Layout, read_table, value_text
 from hwbed.methods.tft_dsg.scans import Floats, Indices, Reference, Scan
 
 CLOUD, SEGMENTS = "_vh_clean_2.ply", "_vh_clean_2.0.010000.segs.json"
@@ -23,6 +24,10 @@ _LAYOUTS = (
 
 def file_of(folder: Path, ending: str) -> Path:
     return folder / f"{folder.absolute().name}{ending}"
+
+
+def _tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def _cloud(path: Path) -> Scan:
@@ -81,12 +86,12 @@ def read_groups(folder: Path) -> dict[str, tuple[str, NDArray[np.int64]]]:
         raise InputError("there is no list of segGroups.", where=str(path))
     for at, group in enumerate(groups):
         name = str(group.get("objectId")) if isinstance(group, dict) else ""
-        if not name.isdecimal() or not isinstance(group.get("label"), str):
+        if not name.isdecimal() or not isinstance(group.get("label"), str) or not group["label"].strip():
             raise InputError(f"segGroups[{at}] needs a whole objectId and a label.", where=str(path))
         if name in found:
             raise InputError(f"there are two objects with the objectId {name}.", where=str(path))
         found[name] = (
-            group["label"],
+            unicodedata.normalize("NFKC", _tidy(group["label"])).casefold().rstrip("."),
             _whole_numbers(group.get("segments"), f"segGroups[{at}].segments", path),
         )
     return found
@@ -126,7 +131,7 @@ def read_references(path: str | Path) -> list[Reference]:
     """Read every row of ScanRefer's JSON, or of Nr3D's or Sr3D's CSV. Object ids become strings."""
     table = read_table(Path(path), _LAYOUTS)
     scene, target, text = table.layout.required
-    columns = {name: [str(value) for value in values] for name, values in table.columns.items()}
+    columns = {name: [_tidy(value_text(value)) for value in values] for name, values in table.columns.items()}
     for name in (scene, text):
         if "" in columns[name]:
             raise table.error(name, columns[name].index(""), "is empty.")

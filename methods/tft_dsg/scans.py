@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -66,12 +65,10 @@ class Scan:
             raise InputError("colours must be whole numbers from 0 to 255, or floats from 0 to 1.")
         self.colours = rgb.astype(np.float32)
         self.points.flags.writeable = self.colours.flags.writeable = False
-        self.objects: Mapping[str, Indices] = MappingProxyType(
-            {str(name): _members(f"object {name}", own, count) for name, own in (objects or {}).items()}
-        )
-        self.labels: Mapping[str, str] = MappingProxyType(
-            {str(name): label for name, label in (labels or {}).items()}
-        )
+        self.objects: Mapping[str, Indices] = {
+            str(name): _members(f"object {name}", own, count) for name, own in (objects or {}).items()
+        }
+        self.labels: Mapping[str, str] = {str(name): label for name, label in (labels or {}).items()}
         if unlabelled := self.objects.keys() - self.labels.keys():
             raise InputError(f"object {min(unlabelled)} has no class in `labels`.")
         if proposals is not None and not len(proposals):

@@ -72,7 +72,7 @@ class Descent:
             {"params": [each for name, each in named if _group(name, each) == group], "peak": rate * share}
             for group, share in _RATE_SHARES.items()
         )
-        self._optimizers = (
+        self._optimizers: tuple[torch.optim.Optimizer, ...] = (
             torch.optim.Muon([matrices], weight_decay=0.05, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
             torch.optim.AdamW(rest, fused=True),
         )
