@@ -66,17 +66,21 @@ class _Draft:
         self.note(step, about, UNREADABLE if found is None else "read", reply)
         return found
 
-    def ask(self, image: Image, *requests: str) -> list[str]:
+    def ask(self, image: Image | None, *requests: str) -> list[str]:
         asked = [f"Caption: {self.source.caption}\n{request}" for request in requests]
         return self.panel.ask(image, asked, self.max_tokens)
 
     def names(self, image: Image) -> list[str] | None:
-        (reply,) = self.ask(
-            image,
-            "List the main things in the image, whether objects, animals or people. Give only short phrases, "
-            "separated by commas.",
-        )
-        return self.read("characters", "", reply, replies.phrases)
+        """If the list made from the picture is unreadable, try the caption alone."""
+        for view, source in ((image, "image"), (None, "caption")):
+            (reply,) = self.ask(
+                view,
+                f"List the main things in the {source}, whether objects, animals or people. Give only short "
+                "phrases, separated by commas.",
+            )
+            if names := self.read("characters", source, reply, replies.phrases):
+                return names
+        return None
 
     def of_character(self, image: Image, name: str) -> Iterator[Item]:
         crop = image.crop(self.boxes[name])

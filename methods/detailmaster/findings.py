@@ -33,8 +33,8 @@ def of_counts(expected: Mapping[str, float], counts: Mapping[str, float]) -> Ite
 
 def more_passes(statement: str, first: pd.DataFrame, second: pd.DataFrame) -> Claim:
     estimate, pictures = gap(first, second)
-    if not pictures:
-        return Claim("claim", statement, "above +0%", "one side has no scored item", "inconclusive")
+    if pictures < 2:
+        return Claim("claim", statement, "above +0%", "one side has under two pictures", "inconclusive")
     judged = estimate.above(statement, 0, "+.0%", pictures, over="pictures")
     # Sides that never differed were not told apart.
     return replace(judged, verdict="inconclusive") if estimate.low == estimate.high == 0 else judged

@@ -44,18 +44,23 @@ def rate(passed: "pd.Series[bool]", images: "pd.Series[str]") -> Rate:
         size *= (stdtrit(items - 1, 0.975) / stdtrit(pictures - 1, 0.975)) ** 2
     passes, fails = size * share, size * (1 - share)
     low = betaincinv(passes, fails + 1, 0.025) if passes else 0
-    return Rate(share, float(low), float(betaincinv(passes + 1, fails, 0.975) if fails else 1))
+    high = betaincinv(passes + 1, fails, 0.975) if fails else 1
+    return Rate(share, round(float(low), 4), round(float(high), 4))
 
 
 def gap(first: pd.DataFrame, second: pd.DataFrame) -> tuple[bootstrap.Estimate, int]:
-    """Return the first's share of passes less the second's, and the number of pictures behind it.
+    """Return the first's share of passes less the second's, and the pictures on the side with fewer.
 
-    The bootstrap draws pictures, so one that is on both sides is paired.
+    The bootstrap draws pictures, so one that is on both sides is paired. Its percentiles are too close
+    together with few pictures, so the interval is Student's, on its standard error.
     """
+    from scipy.special import stdtrit
+
     sides = [_totals(each["passed"], each["image"]).query("count > 0") for each in (first, second)]
-    if any(side.empty for side in sides):
-        return bootstrap.Estimate(math.nan, math.nan, math.nan), 0
+    if (pictures := min(map(len, sides))) < 2:
+        return bootstrap.Estimate(math.nan, math.nan, math.nan), pictures
     totals = pd.concat(sides, axis=1).sort_index().fillna(0).to_numpy(float)
     drawn = bootstrap.resamples(np.arange(len(totals))) @ totals
     gaps = bootstrap.ratio(drawn[:, 0], drawn[:, 1]) - bootstrap.ratio(drawn[:, 2], drawn[:, 3])
-    return bootstrap.Estimate.of(gaps), len(totals)
+    margin = stdtrit(pictures - 1, 0.975) * np.nanstd(gaps[1:]) * math.sqrt(pictures / (pictures - 1))
+    return bootstrap.Estimate(*np.clip(gaps[0] + np.array([0, -margin, margin]), -1, 1).tolist()), pictures

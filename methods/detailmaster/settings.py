@@ -144,7 +144,7 @@ class Scoring(Settings):
 class Scenes(Settings):
     """Rendered pictures of two shapes, with true and false prompts."""
 
-    scenes: Count = 10
+    scenes: Count = 12
     """In each repeat. The judge reads five views of each."""
     compared_scenes: Whole = 2
     """This many are also scored under each rule for `boxes`."""

@@ -1,6 +1,5 @@
 """The `detailmaster` study's answer and tables."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from textwrap import wrap
@@ -13,6 +12,7 @@ from hwbed.methods.detailmaster import findings
 from hwbed.methods.detailmaster.evaluation import scores, scores_by_length, stacked
 from hwbed.methods.detailmaster.rates import Rate
 from hwbed.methods.detailmaster.settings import DetailMaster
+from hwbed.methods.detailmaster.truncation import mention
 
 _INTERVALS = (
     "Intervals are 95%, with the items of one picture taken together: Korn and Graubard's for a share, and a "
@@ -136,14 +136,15 @@ def _validation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
         f"On {len(asked):,} questions about {whole['images']:,} rendered scenes, the judge's sensitivity is "
         f"{sensitivity} and its specificity {specificity}. It is shown to beat chance on "
         f"{', '.join(good) or 'no dimension'}. The evaluator could not score "
-        f"{stated['passed'].isna().mean():.1%} of {len(stated):,} items with boxes: {settings.rules.boxes}"
+        f"{stated['passed'].isna().mean():.1%} of {len(stated):,} items "
+        f"under the box rule '{settings.rules.boxes}'"
     )
     if settings.validation.compared_scenes:
         rules = {rule: accuracy_row(distinct(own)) for rule, own in pooled("planted_rules").groupby("boxes")}
         tables["box_rules"] = pd.DataFrame({"boxes": rule} | row for rule, row in rules.items())
         if settings.rules.boxes != "official":
             text += (
-                f", and {rules['official']['unscorable']:.0%} under the official rule, on "
+                f", and {rules['official']['unscorable']:.0%} under 'official', on "
                 f"{rules['official']['images']} scenes"
             )
     views = {"as scored": items, "the truth": items.assign(passed=items["truth"].astype("boolean"))}
@@ -178,12 +179,9 @@ def _construction(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summar
     text = f"Construction kept {result.metrics['records']:,} of {len(pictures):,} pictures"
     details, listings = kept[kept["kind"] != "presence"], []
     if len(details):
-        said = [
-            re.search(re.escape(t), p, re.IGNORECASE)
-            for t, p in zip(details["text"], details["prompt"], strict=True)
-        ]
+        said = [mention(t, p) for t, p in zip(details["text"], details["prompt"], strict=True)]
         text += (
-            f"and {len(details):,} of {len(checks):,} annotations, of which its prompts have "
+            f" and {len(details):,} of {len(checks):,} annotations, of which its prompts have "
             f"{sum(map(bool, said)):,} word for word"
         )
         places = details[details["kind"] == "location"]
@@ -211,7 +209,7 @@ def _construction(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summar
         assumptions=[
             "Constructed annotations are model-labelled. They are checked against the prompt, and not "
             "against the picture. The records are in benchmark.json under files/, and every reply is in "
-            "tables/decisions.csv."
+            "tables/decisions.csv. A small judge's are poor, so read them before use."
         ],
     )
 

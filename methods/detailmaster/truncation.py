@@ -30,11 +30,15 @@ def token_ends(tokenizer: Any, text: str) -> list[int]:
     return [end for _, end in encoded["offset_mapping"]]
 
 
+def mention(text: str, prompt: str) -> re.Match[str] | None:
+    """Find the first place where the prompt has the text word for word, in any letter case."""
+    return re.search(rf"(?<!\w){re.escape(text.strip())}(?!\w)", prompt, re.IGNORECASE)
+
+
 def _annotations(record: Record, kept: int) -> Iterator[tuple[str, bool, bool]]:
     """Yield each one's kind, whether the prompt has its words, and whether its first `kept` letters do."""
     for item in items_of(record):
-        words = re.escape(item.text.strip())
-        found = re.search(rf"(?<!\w){words}(?!\w)", record.polished_prompt, re.IGNORECASE)
+        found = mention(item.text, record.polished_prompt)
         yield item.kind, found is not None, found is not None and found.end() <= kept
 
 
