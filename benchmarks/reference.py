@@ -51,6 +51,13 @@ REAL_DATA: dict[str, dict[str, object]] = {
         "regressions.scores": ["log"],
         "parts": ["regressions", "gaussian", "control", "bias", "golf", "slopes", "simulator"],
     },
+    "triforces": {
+        "data.train": Path("nbmotaw/binary_train.extxyz"),
+        "data.test": Path("nbmotaw/binary_test.extxyz"),
+        "data.transfer": Path("nbmotaw/multinary_test.extxyz"),
+        "probes.data": Path("qm9/qm9_3000.extxyz"),
+        "probes.targets": ["mu", "alpha", "homo", "lumo", "gap", "zpve", "U0", "Cv"],
+    },
     "trm": {"mismatch.prompts": Path("gsm8k/test.jsonl")},
 }
 NEED_DATA = ("profiles", "accuracy", "moe-top-k", *REAL_DATA)
