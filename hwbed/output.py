@@ -13,7 +13,7 @@ from hwbed.results import Results
 _OUR_NAMES = ("run.json", "summary.csv", "claims.csv", "report.html", "figures", "tables", "files")
 _PRODUCTS = (
     *("profile.yaml", "bands.yaml", "fitted_runs.csv", "preset.json", "data.dot", "graph.dot"),
-    *("sampler.safetensors", "champion.safetensors", "champion.xml"),
+    *("sampler.safetensors", "champion.safetensors", "champion.xml", "model.safetensors"),
 )
 
 

@@ -78,6 +78,13 @@ def test_methods_import_each_other_without_cycles():
             "import " + ", ".join(f"hwbed.methods.{name}.study" for name in ("aes", "ace", "eco_moe")),
             "numba torch gymnasium mujoco cma matplotlib",
         ),
+        (
+            "import "
+            + ", ".join(
+                f"hwbed.methods.{name}.study" for name in ("antic", "triforces", "tft_dsg", "detailmaster")
+            ),
+            "numba torch ase h5py pysz zfpy trimesh transformers diffusers matplotlib",
+        ),
     ],
 )
 def test_heavy_libraries_load_only_when_used(code, absent, tmp_path):

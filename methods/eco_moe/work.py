@@ -28,6 +28,7 @@ from hwbed.methods.workloads.randomness import seed_of
 
 _SKETCHED = 5
 _PROBES = 64
+_WALKS = range(7)
 _STAGES = {
     "first generation": "first",
     "first generation, final controller": "first_retried",
@@ -215,11 +216,14 @@ class Arm:
             metrics["from_demo"] = float(np.linalg.norm(run.mean - target))
             robots = robots.assign(from_demo=np.linalg.norm(robots.filter(regex="^z_") - target, axis=1))
 
-        (files, loaded), walk = _exported(run.champion), run.champion.walk([0])
+        (files, loaded), walk = _exported(run.champion), run.champion.walk(_WALKS)
+        median = walk.episodes["distance_m"].argsort()[len(_WALKS) // 2]
         weights = robots.filter(regex="^w_").dropna().sum(axis=1)
         checks = {
             "Every robot's gate weights sum to 1": bool(np.allclose(weights, 1, atol=1e-5)),
-            "An exported champion repeats its walk exactly": np.array_equal(loaded.walk([0]).qpos, walk.qpos),
+            "An exported champion repeats its walk exactly": np.array_equal(
+                loaded.walk(_WALKS).qpos, walk.qpos
+            ),
         }
         if demo and (given := frozen_alone(demo)):
             pairs = zip(given.controller.experts.parameters(), controller.expert(0).parameters(), strict=True)
@@ -231,6 +235,6 @@ class Arm:
             "robots": robots,
             "gate": gate.assign(bias=controller.gate_bias.detach().numpy()),
             "body_strokes": _bodies(run, decoder, task, demo),
-            "gait_strokes": _gait(run.champion, walk.qpos[0]),
+            "gait_strokes": _gait(run.champion, walk.qpos[median]),
         }
         return Result(metrics, tables, files, checks, _faults(robots))
