@@ -72,7 +72,7 @@ class Oracle:
         if m := re.search(r"bounding box of the (\w+)", question):
             return json.dumps([int(each) for each in shapes[m[1]][1]])
         if m := re.search(r'the (\w+) in this image have the attribute "(.*)"', question):
-            return m[1] in shapes and m[2] in (shapes[m[1]][0], scenes.FORMS[m[1]])
+            return m[1] in shapes and m[2].removeprefix("color:") == shapes[m[1]][0]
         if m := re.search(r"at (\[.*\]).* in the (.*) part", question):
             return region_of(json.loads(m[1])) == m[2]
         if m := re.search(r'image\? "The (\w+) is (.*) the (\w+)\."', question):
@@ -96,7 +96,7 @@ class Oracle:
         if "List the main things" in question:
             return json.dumps(list(shapes))
         if m := re.search(r"attributes of the (\w+)", question):
-            return f"{shapes[m[1]][0]}, {scenes.FORMS[m[1]]}"
+            return f"{shapes[m[1]][0]}, color:{shapes[m[1]][0]}"
         if m := re.search(r"Describe the (\w+)", question):
             return _looks(image)[["background", "lighting", "style"].index(m[1])]
         if m := re.match(r"Description: (.*)\nDetails: (.*)\n", question):

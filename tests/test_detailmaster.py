@@ -311,6 +311,20 @@ def test_rendered_shapes_lie_in_their_regions():
         ]
 
 
+def test_no_planted_statement_can_be_judged_from_its_words():
+    rng, rows = np.random.default_rng(0), []
+    for scene in scenes.random_scenes(300, 2, 0):
+        stated, truths = (
+            {i for each in scenes.prompts_for(scene, rng) for i in items_of(each)},
+            scene.truths(),
+        )
+        rows += [(*item, item in truths) for item in stated]
+    table = pd.DataFrame(rows, columns=["kind", "character", "text", "truth"])
+    for _, own in table.groupby("kind"):
+        counts = pd.crosstab([own["character"], own["text"]], own["truth"])
+        assert stats.chi2_contingency(counts).pvalue > 0.001
+
+
 def test_a_perfect_evaluator_finds_every_planted_error_and_a_blind_judge_is_at_chance():
     oracle = Oracle()
     table = dm.validate(detector=oracle, judge=oracle, rules=dm.Rules(boxes="official"), scenes=4).evaluator()
@@ -322,7 +336,7 @@ def test_a_perfect_evaluator_finds_every_planted_error_and_a_blind_judge_is_at_c
 
 
 def test_the_judge_is_not_blamed_for_the_detectors_wrong_boxes():
-    model = Scripted(dict.fromkeys(scenes.FORMS, (0, 0, 9, 9)))
+    model = Scripted(dict.fromkeys(scenes.CORNERS, (0, 0, 9, 9)))
     found = dm.validate(detector=model, judge=model, scenes=1)
     assert found.judge()["dimension"].tolist() == ["scene", "relations", "all"]
     assert found.evaluator()["specificity"][0] == 0

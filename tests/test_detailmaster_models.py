@@ -137,7 +137,7 @@ def test_the_quick_scenario_with_oracles(own):
     )
     assert (
         "could not score 0.0%" in results.conclusion
-        and "4 of its 4 locations are right" in results.conclusion
+        and "has 12 of its 12 attributes and locations" in results.conclusion
     )
     assert results.claims.query("kind == 'check'")["verdict"].tolist() == ["holds"] * 4 + ["fails"]
     (built,) = (content for name, content in results.files.items() if name.endswith("benchmark.json"))

@@ -13,7 +13,7 @@ from hwbed.methods.detailmaster.items import Item, items_of
 from hwbed.methods.detailmaster.records import Record
 
 SIZE = (512, 416)  # Not square, so that mixing up the two sides shows.
-FORMS = {"circle": "round", "square": "four corners", "triangle": "three corners", "star": "five points"}
+CORNERS = {"circle": 60, "square": 4, "triangle": 3, "star": 10}
 COLOURS = {"red": "#e01818", "green": "#14a028", "blue": "#1840e8", "yellow": "#f5d400", "purple": "#8c20c0"}
 _CENTRES = {
     "upper": (0.5, 0.17),
@@ -39,7 +39,6 @@ _FAR, _APART = 0.4, 0.25
 class Shape:
     name: str
     colour: str
-    form: str
     region: str
     radius: int
 
@@ -49,7 +48,7 @@ class Shape:
 
     @property
     def outline(self) -> list[tuple[float, float]]:
-        (x, y), corners = self.centre, {"circle": 60, "square": 4, "triangle": 3, "star": 10}[self.name]
+        (x, y), corners = self.centre, CORNERS[self.name]
         turns = [2 * math.pi * (at + 0.5 * (self.name == "square")) / corners for at in range(corners)]
         reaches = [self.radius * (0.42 if self.name == "star" and at % 2 else 1) for at in range(corners)]
         return [
@@ -101,12 +100,14 @@ class Scene:
         sentences = [
             self.caption,
             *(f"There is also a {name}." for name in missing),
-            *(f"The {s.name} is {s.colour}, and its shape is described as {s.form}." for s in self.shapes),
+            *(f"The {shape.name} is {shape.colour}." for shape in self.shapes),
             *(f"The {shape.name} is in {position_text(shape.region).lower()}." for shape in placed),
             *looks.values(),
             *relations,
         ]
-        described = [(s.name, [s.colour, s.form]) for s in self.shapes] + [(name, []) for name in missing]
+        # The benchmark writes attributes both ways. One such as "round" could be guessed from the name.
+        described = [(shape.name, [shape.colour, f"color:{shape.colour}"]) for shape in self.shapes]
+        described += [(name, []) for name in missing]
         return Record.model_validate(
             {
                 "image_id": f"{self.name}.png",
@@ -142,11 +143,10 @@ def random_scenes(count: int, shapes: int, seed: int) -> list[Scene]:
     scenes = []
     for index in range(count):
         names, colours, regions = (
-            rng.permutation(list(each)).tolist() for each in (FORMS, COLOURS, _CENTRES)
+            rng.permutation(list(each)).tolist() for each in (CORNERS, COLOURS, _CENTRES)
         )
         made = tuple(
-            Shape(names[at], colours[at], FORMS[names[at]], regions[at], int(rng.integers(54, 67)))
-            for at in range(shapes)
+            Shape(names[at], colours[at], regions[at], int(rng.integers(54, 67))) for at in range(shapes)
         )
         scenes.append(Scene(f"{seed}-{index}", made, tuple(looks[index])))
     return scenes
@@ -159,10 +159,9 @@ def _altered(scene: Scene, rng: np.random.Generator, *, swap: bool) -> Scene:
         colours = (
             [scene.shapes[at - 1].colour] if swap else [each for each in COLOURS if each != shape.colour]
         )
-        forms = [form for form in FORMS.values() if form != shape.form]
         regions = [name for name, to in _CENTRES.items() if math.dist(to, _CENTRES[shape.region]) > _FAR]
-        colour, form, region = (str(rng.choice(each)) for each in (colours, forms, regions))
-        shapes.append(replace(shape, colour=colour, form=form, region=region))
+        colour, region = (str(rng.choice(each)) for each in (colours, regions))
+        shapes.append(replace(shape, colour=colour, region=region))
     return Scene(scene.name, tuple(shapes), tuple(1 - which for which in scene.looks))
 
 
@@ -173,7 +172,7 @@ def prompts_for(scene: Scene, rng: np.random.Generator) -> list[Record]:
     those left out have no details.
     """
     reversed_ = list(scene.relations(reversed_=True))
-    missing = [name for name in FORMS if name not in {shape.name for shape in scene.shapes}]
+    missing = [name for name in CORNERS if name not in {shape.name for shape in scene.shapes}]
     return [
         scene.record(located=1, relations=list(scene.relations())),
         *(_altered(scene, rng, swap=swap).record(located=1, relations=reversed_) for swap in (True, False)),

@@ -95,7 +95,7 @@ def _evaluation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
     warnings = [text for name, items in sets.items() for text in _coverage(name, items)]
     if "validation" not in settings.chosen:
         warnings.append(
-            "These scores are only as good as the judge, and the default one is near chance on most "
+            "These scores are only as good as the judge, and the default one is poor on most "
             "dimensions. Add validation to `parts` to measure yours."
         )
     caption = "Scores by the prompt's length, with 95% intervals. Long prompts also differ in what they ask."
@@ -159,10 +159,10 @@ def _validation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
         tables,
         warnings=list(_coverage("the rendered scenes", stated)),
         assumptions=[
-            "Sensitivity is the share of true statements passed, and specificity that of false ones "
-            "failed. Their sum is 1 for a judge that ignores the picture. `judge` has the questions that "
-            "reached it with the right box, at an IoU of 0.5 or more. `evaluator` has every statement, so "
-            "includes the detector's faults.",
+            "Sensitivity is the share of true statements passed, and specificity that of false ones failed. "
+            "In one dimension, their sum is about 1 for a judge that ignores the picture. `judge` has the "
+            "questions that reached it with the right box, at an IoU of 0.5 or more. `evaluator` has every "
+            "statement, so includes the detector's faults.",
             "The scenes are flat shapes. They test the evaluator, not a generator, and say little of "
             "photographs, animals or people.",
             _INTERVALS,
@@ -184,9 +184,9 @@ def _construction(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summar
             f" and {len(details):,} of {len(checks):,} annotations, of which its prompts have "
             f"{sum(map(bool, said)):,} word for word"
         )
-        places = details[details["kind"] == "location"]
-        if "in_the_scene" in kept and len(places):
-            text += f"; {places['in_the_scene'].sum()} of its {len(places)} locations are right"
+        if "in_the_scene" in kept:
+            right = details.loc[details["character"] != "", "in_the_scene"]
+            text += f"; the scene's answer key has {right.sum()} of its {len(right)} attributes and locations"
         first = details[details["image"] == details["image"].iloc[0]]
         lines = [f"  {r['kind']}: {r['text']} ({r['character'] or 'scene'})" for _, r in first.iterrows()]
         listings = [

@@ -14,12 +14,12 @@ from hwbed.methods.detailmaster import inputs, questions
 from hwbed.methods.detailmaster.construction import checked_sources, construct
 from hwbed.methods.detailmaster.evaluation import stacked, with_tokens
 from hwbed.methods.detailmaster.generation import generate, name_of, planned, require_pipeline
-from hwbed.methods.detailmaster.items import DIMENSIONS, items_of, numbered
+from hwbed.methods.detailmaster.items import DIMENSIONS, Item, items_of, numbered
 from hwbed.methods.detailmaster.panel import convened, opened_store
 from hwbed.methods.detailmaster.pictures import find_pictures
 from hwbed.methods.detailmaster.records import CLASSES, read_records, records_text
 from hwbed.methods.detailmaster.rules import BOXES
-from hwbed.methods.detailmaster.scenes import COLOURS, FORMS, Scene, random_scenes
+from hwbed.methods.detailmaster.scenes import COLOURS, CORNERS, Scene, random_scenes
 from hwbed.methods.detailmaster.scoring import evaluate, work_by_picture
 from hwbed.methods.detailmaster.settings import DetailMaster, Images
 from hwbed.methods.detailmaster.truncation import audit, token_ends, tokenizer_of
@@ -32,6 +32,10 @@ def _seed(context: Context, purpose: str) -> int:
 
 def _between(context: Context, start: float, end: float) -> Callable[[float], None]:
     return lambda done: context.progress(start + (end - start) * done)
+
+
+def _folded(item: Item) -> tuple[str, ...]:
+    return tuple(part.casefold() for part in item)
 
 
 def _png(scene: Scene) -> bytes:
@@ -163,9 +167,9 @@ class Constructed:
             cache=self.settings.cache if own.captions else None,
             progress=context.progress,
         )
-        truths = {f"{scene.name}.png": scene.truths() for scene in scenes}
+        truths = {f"{scene.name}.png": set(map(_folded, scene.truths())) for scene in scenes}
         rows = [
-            (record.image_id, *item, record.polished_prompt, item in truths.get(record.image_id, ()))
+            (record.image_id, *item, record.polished_prompt, _folded(item) in truths.get(record.image_id, ()))
             for record in built.records
             for item in items_of(record)
         ]
@@ -199,5 +203,5 @@ def steps(settings: DetailMaster, context: Context) -> dict[str, Callable[[], ob
     return {
         "a view and its first question": read,
         "five more questions": lambda: models["judge"].ask(picture, asked, questions.ANSWER_TOKENS),
-        "detecting four names": lambda: models["detector"].detect(picture, list(FORMS)),
+        "detecting four names": lambda: models["detector"].detect(picture, list(CORNERS)),
     }
