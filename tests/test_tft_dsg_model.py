@@ -180,7 +180,7 @@ def test_the_scenario(tiny):
     assert results.claims["statement"].str.contains("clearly beats a text-blind").sum() == 3
 
 
-def test_the_full_scenario_on_a_users_files(tiny, written, tmp_path):
+def test_the_scenario_on_a_users_files(tiny, written, tmp_path):
     data = {"scans": str(written / "scans"), "train": str(written / "sr3d.csv")}
     scenario = {"study": "tft-dsg", "parts": ["grounding"], "arms": ["full"], **tiny}
     results = hwbed.run(scenario | {"data": data | {"test_scenes": str(written / "scannetv2_val.txt")}})
@@ -191,7 +191,12 @@ def test_the_full_scenario_on_a_users_files(tiny, written, tmp_path):
         scans, tft_dsg.read_references(written / "ScanRefer_val.json")
     )
     assert 100 * again["mask_iou"].mean() == pytest.approx(results.overview["arms"]["miou"][0])
-    assert hwbed.run("tft-dsg-full", overrides=tiny | ROOMS | {"hardware.only": True}).ok
+
+
+def test_the_full_scenario(tiny):
+    results = hwbed.run("tft-dsg-full", overrides=tiny | ROOMS | {"parts": ["grounding"], "arms": ["full"]})
+    assert results.ok, results.failures
+    assert results.overview["ceilings"]["sentences"][0] == 4
 
 
 @pytest.mark.parametrize(
