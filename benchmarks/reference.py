@@ -20,6 +20,15 @@ ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "results/reference"
 # The settings that put a scenario on real data. A Path starts at HWBED_DATA.
 REAL_DATA: dict[str, dict[str, object]] = {
+    "detailmaster": {
+        "benchmark": Path("detailmaster/mini_200.json"),
+        "expected": {
+            **{"records": 200, "presence": 734, "location": 415, "relation": 968},
+            **{"background": 200, "light": 200, "style": 200, "object": 1161, "animal": 654, "person": 640},
+            **{"object_last": 1079, "animal_last": 459, "person_last": 573},
+            **{"mean_tokens": 310.56, "min_tokens": 154, "max_tokens": 676, "kept_percent": 24.1},
+        },
+    },
     "etf-lora": {"data": Path("gsm8k/train_first1500.jsonl"), "held_out_data": Path("gsm8k/test.jsonl")},
     "fatigue-index": {"questions": Path("xquad-en/xquad.en.json"), "text": Path("wikitext2/test.raw.txt")},
     "ifci": {
