@@ -281,7 +281,7 @@ def test_a_seed_fixes_training_and_torchs_own_stream_is_left_alone():
 def test_a_diverging_step_is_refused_and_the_weights_stay_finite():
     model = model_of(Own)
     with pytest.raises(InputError, match="not finite"):
-        tf.fit(model, ALLOYS[:2], tf.Training(steps=5, learning_rate=1e20))
+        tf.fit(model, ALLOYS[:6], tf.Training(steps=5, learning_rate=1e20))
     assert all(weight.isfinite().all() for weight in model.parameters())
 
 
@@ -323,10 +323,51 @@ def test_a_saved_model_is_the_same_model(model, tmp_path):
     assert tf.Model.load(path, Own, device="cpu")._bytes() == own._bytes()
     with pytest.raises(InputError, match="Pass the same one"):
         tf.Model.load(path)
+    energies = [
+        c.get_potential_energy(ALLOYS[0]) for c in (tf.Calculator(own), tf.Calculator(path, network=Own))
+    ]
+    assert energies[0] == pytest.approx(energies[1], abs=1e-10)
+    with pytest.raises(InputError, match="only with a file"):
+        tf.Calculator(own, network=Own)
+
+
+def test_saving_cannot_replace_the_data(model, tmp_path):
+    (path := tmp_path / "train.extxyz").write_text("precious")
+    with pytest.raises(InputError, match=r"must end in \.safetensors"):
+        model.save(path)
+    assert path.read_text() == "precious"
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda:99"])
+def test_an_unusable_device_is_refused(device):
+    with pytest.raises(InputError, match="device"):
+        tf.Model(device=device)
+
+
+def test_a_callers_inference_mode_changes_nothing():
+    def used():
+        tf.pretrain(model := model_of(Own, ()), ALLOYS[:2], tf.Pretraining(steps=1))
+        errors = tf.evaluate(fitted(model, 1), ALLOYS[:2])
+        return errors, tf.Calculator(model).get_forces(ALLOYS[0]).tolist(), failing(model, SHAPES["cluster"])
+
+    with torch.inference_mode():
+        inside = used()
+    assert inside == used()
+
+
+def test_a_new_element_in_one_stoichiometry_leaves_the_old_ones_energies():
+    copper, alloy = (shaken(bulk("Cu", cubic=True), symbols) for symbols in ("Cu4", "Cu2Au2"))
+    for atoms, energy in ((copper, -14.8), (alloy, -13.0)):
+        atoms.calc = SinglePointCalculator(atoms, energy=energy, forces=np.zeros((4, 3)))
+    model = fitted(model_of(Own, ()), 0, copper)
+    with pytest.warns(UserWarning, match="cannot determine the reference energies of Cu, Au,") as caught:
+        fitted(model, 0, alloy)
+    assert caught[0].filename == __file__
+    assert tf.evaluate(model, [copper, alloy])["energy_mae_mev_atom"] < 1e-3
 
 
 def test_a_bad_model_file_is_refused(model, tmp_path):
-    model.save(good := tmp_path / "good")
+    model.save(good := tmp_path / "good.safetensors")
     with safe_open(good, "pt") as file:
         header = json.loads(file.metadata()["hwbed.triforces"])
     bad, tensors = tmp_path / "bad", load_file(good)

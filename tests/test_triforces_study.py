@@ -85,7 +85,7 @@ def test_the_full_scenario():
 
 def test_your_files_and_network(files, monkeypatch):
     given = []
-    for name in ("fit", "pretrain"):
+    for name in ("fitting", "pretrain"):
         real = getattr(curves, name)
         monkeypatch.setattr(curves, name, lambda *a, real=real, **k: given.append(a[1]) or real(*a, **k))
     results = run("triforces", own(files, network=f"{files}/mine.py:Abrupt"))
@@ -160,6 +160,17 @@ def test_verdicts_follow_the_errors(error, verdicts):
     ]
     runs = pd.DataFrame(rows).assign(set="test", network="distance", structures=200)
     assert [claim.verdict for claim in findings.of_curves(runs, "distance")][:2] == verdicts
+
+
+def test_small_rattles_of_a_large_cell_are_distinct_but_a_rounded_double_is_a_copy():
+    cells = [bulk("Cu", cubic=True).repeat(3) for _ in range(16)]
+    for seed, atoms in enumerate(cells):
+        atoms.rattle(0.01, seed=seed)
+    twin = cells[0].repeat((1, 2, 1))[::-1]
+    twin.rotate(40, (1, 2, 3), rotate_cell=True)
+    twin.positions = twin.positions.round(5)
+    frames = frames_of([*cells, twin], 4)
+    assert splits.without_copies(frames[8:], frames[:8]) == frames[8:-1]
 
 
 def test_real_dft_frames_give_their_known_floor_and_hide_doubled_test_cells(data):

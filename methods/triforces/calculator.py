@@ -9,8 +9,10 @@ import torch
 from ase.calculators import calculator
 from ase.stress import full_3x3_to_voigt_6_stress
 
+from hwbed.core.errors import InputError
 from hwbed.methods.triforces.frames import frames_of
 from hwbed.methods.triforces.model import Model
+from hwbed.methods.triforces.networks import Network
 from hwbed.methods.triforces.prediction import predict, require_fitted
 
 
@@ -19,9 +21,17 @@ class Calculator(calculator.Calculator):  # type: ignore[misc]
 
     implemented_properties: ClassVar = ["energy", "free_energy", "energies", "forces", "stress"]
 
-    def __init__(self, model: Model | str | Path, *, dtype: torch.dtype = torch.float64) -> None:
+    @torch.inference_mode(False)
+    def __init__(
+        self, model: Model | str | Path, *, network: Network | None = None, dtype: torch.dtype = torch.float64
+    ) -> None:
+        """`network` is for a file made around your own, as in `Model.load`."""
         super().__init__()
-        self._model = (copy.deepcopy(model) if isinstance(model, Model) else Model.load(model)).to(dtype)
+        if isinstance(model, Model) and network is not None:
+            raise InputError("a Model has its network already. Give `network` only with a file.")
+        self._model = (copy.deepcopy(model) if isinstance(model, Model) else Model.load(model, network)).to(
+            dtype
+        )
         require_fitted(self._model)
 
     def _get_name(self) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.study import Context, Result
-from hwbed.methods.triforces.fitting import fit, reference_energies
+from hwbed.methods.triforces.fitting import fitting, reference_energies, undetermined
 from hwbed.methods.triforces.frames import Frame
 from hwbed.methods.triforces.model import Model, parameter_count
 from hwbed.methods.triforces.physics import check_physics
@@ -75,7 +75,7 @@ class Curve:
             model, began = copy.deepcopy(start), time.process_time()
             with seeded(context, "dropout"):
                 frames, progress = corpus.training_set(size, context), stage(context, before + index, stages)
-                fit(model, frames, settings.training, seed=seed_of(context, "batches"), progress=progress)
+                fitting(model, frames, settings.training, seed_of(context, "batches")).run(progress)
             cost = {"parameters": parameter_count(model), "cpu_seconds": time.process_time() - began}
             for name, tested in corpus.tests.items():
                 rows.append({"structures": size, "set": name, **evaluate(model, tested), **cost})
@@ -93,13 +93,15 @@ class Linear:
     settings: Triforces
 
     def run(self, context: Context) -> Result:
-        corpus, rows = corpus_of(self.settings), []
+        corpus, rows, warnings = corpus_of(self.settings), [], []
         for size in sorted(self.settings.sizes):
-            references = reference_energies(corpus.training_set(size, context))
+            references = reference_energies(training := corpus.training_set(size, context))
+            if message := undetermined(training):
+                warnings.append(f"With {size} structures: {message}")
             for name, frames in corpus.tests.items():
                 guesses = [Prediction(references[f.numbers], np.zeros(3), np.zeros((3, 3))) for f in frames]
                 rows.append({"structures": size, "set": name, **mean_errors(frames, guesses)})
         copies = (
             f"{corpus.copies} structures are copies of test structures, and were left out of all training."
         )
-        return Result({}, {"errors": pd.DataFrame(rows)}, warnings=[copies] * bool(corpus.copies))
+        return Result({}, {"errors": pd.DataFrame(rows)}, warnings=warnings + [copies] * bool(corpus.copies))

@@ -1,11 +1,14 @@
 """Fine-tuning on energies and forces, after a least-squares reference energy for each element."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
+from ase.data import chemical_symbols
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hwbed.core.arguments import require_count
@@ -18,15 +21,40 @@ from hwbed.methods.triforces.options import Labels, Training
 from hwbed.methods.triforces.prediction import differentiated, predict
 
 
-def reference_energies(frames: Sequence[Frame], predicted: Sequence[float] | None = None) -> Floats:
-    """Return the energy for each element that best explains, per atom, what `predicted` leaves."""
+def reference_energies(
+    frames: Sequence[Frame], predicted: Sequence[float] | None = None, new: NDArray[np.bool_] | None = None
+) -> Floats:
+    """Return the energy for each element that best explains, per atom, what `predicted` leaves.
+
+    The `new` elements explain all that they can before any other moves.
+    """
     references = np.zeros(ELEMENTS)
     left = np.array([f.energy for f in frames], dtype=float) - np.array(predicted or 0.0)  # NaN for None
     if (known := np.isfinite(left)).any():
         counts = element_counts(frames)[known]
         sizes, present = counts.sum(1), counts.any(0)
-        references[present] = np.linalg.lstsq(counts[:, present] / sizes[:, None], left[known] / sizes)[0]
+        shares, left = counts / sizes[:, None], left[known] / sizes
+        if new is not None and (present & new).any() and (present & ~new).any():
+            references[present & new] = np.linalg.lstsq(shares[:, present & new], left)[0]
+        references[present] += np.linalg.lstsq(shares[:, present], left - shares @ references)[0]
     return references
+
+
+def undetermined(frames: Sequence[Frame]) -> str:
+    """Return a warning if the frames' compositions leave some reference energies open, or else nothing."""
+    counts = element_counts(frames)[[frame.energy is not None for frame in frames]]
+    numbers = np.flatnonzero(counts.any(0))
+    if not len(numbers):
+        return ""
+    shares = counts[:, numbers] / counts.sum(1, keepdims=True)
+    is_open = np.diag(np.linalg.pinv(shares, 1e-10) @ shares) < 1 - 1e-9
+    if not is_open.any():
+        return ""
+    names = ", ".join(chemical_symbols[number] for number in numbers[is_open])
+    return (
+        f"The training structures' compositions cannot determine the reference energies of {names}, so "
+        "energies at other compositions may be far off. Add structures with other proportions."
+    )
 
 
 def _calibrate(model: Model, frames: Sequence[Frame]) -> None:
@@ -34,7 +62,9 @@ def _calibrate(model: Model, frames: Sequence[Frame]) -> None:
     present = torch.from_numpy(element_counts(frames).any(0)).to(model.fitted)
     model.fitted |= present
     model.seen |= present
-    model._references += reference_energies(frames, [each.energies.sum() for each in predict(model, frames)])
+    predicted = [each.energies.sum() for each in predict(model, frames)]
+    # An element fitted only to forces has no reference yet, so it is new too.
+    model._references += reference_energies(frames, predicted, new=model._references == 0)
 
 
 def _losses(model: Model, plan: Training, frames: Sequence[Frame]) -> dict[str, Tensor]:
@@ -70,6 +100,7 @@ def fitting(model: Model, frames: Sequence[Frame], plan: Training, seed: int) ->
     return Descent(model, partial(_losses, model, plan), frames, plan, np.random.default_rng(seed))
 
 
+@torch.inference_mode(False)
 def fit(
     model: Model,
     structures: Structures,
@@ -81,4 +112,6 @@ def fit(
 ) -> pd.DataFrame:
     """Train the model in place, and return each step's losses. A fitted model goes on from where it is."""
     frames = frames_of(structures, model.architecture.cutoff, labels or Labels())
+    if message := undetermined(frames):
+        warnings.warn(message, stacklevel=3)
     return fitting(model, frames, plan or Training(), seed).run(progress)

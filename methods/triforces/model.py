@@ -20,6 +20,7 @@ from hwbed.methods.triforces.graph import Graph, graph_of
 from hwbed.methods.triforces.networks import SHIPPED, Network, mlp
 from hwbed.methods.triforces.options import STREAMS, Architecture
 from hwbed.methods.triforces.structure import StructureStream
+from hwbed.methods.workloads.devices import usable_device
 from hwbed.methods.workloads.tensor_files import read_tensors
 
 _OWN = "own"
@@ -69,6 +70,7 @@ class Model(nn.Module):
     fitted: Tensor
     seen: Tensor
 
+    @torch.inference_mode(False)  # Weights made in that mode could give no forces.
     def __init__(
         self,
         network: str | Network = "angular",
@@ -95,7 +97,7 @@ class Model(nn.Module):
         self.register_buffer("fitted", torch.zeros(ELEMENTS, dtype=torch.bool))
         # Not a buffer, so that it stays in float64: total energies are large, and their differences small.
         self._references = torch.zeros(ELEMENTS, dtype=torch.float64).numpy()
-        self.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.to(usable_device(device))
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self._references)
@@ -141,10 +143,13 @@ class Model(nn.Module):
         return save(tensors, {_KEY: header.model_dump_json()})
 
     def save(self, path: str | Path) -> None:
-        """Write a safetensors file. A failure leaves any earlier one as it was."""
+        """Write a file named *.safetensors. A failure leaves any earlier one as it was."""
+        if Path(path).suffix != ".safetensors":
+            raise InputError(f"a model's file name must end in .safetensors; got {path}.")
         replace_bytes(Path(path), self._bytes())
 
     @classmethod
+    @torch.inference_mode(False)
     def load(
         cls, path: str | Path, network: Network | None = None, *, device: str | torch.device | None = None
     ) -> Self:

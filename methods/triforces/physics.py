@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from ase import Atoms
 from scipy.spatial.transform import Rotation
 
@@ -72,6 +73,7 @@ def _crossing(calculator: Calculator, atoms: Any, cutoff: float) -> Finding:
     return "cutoff smoothness", _gap(calculator, inside, energy, forces), 1e-7
 
 
+@torch.inference_mode(False)
 def check_physics(model: Model, atoms: Any, *, seed: int = 0) -> pd.DataFrame:
     """Test the model in float64 near one structure. Return each check's error, tolerance and verdict.
 

@@ -60,7 +60,8 @@ def predict(model: Model, frames: Sequence[Frame]) -> Iterator[Prediction]:
     require_elements(frames, numbers_in(model.fitted), "the model was not fitted to")
     model.eval()
     for chunk in chunks(frames):
-        parts = differentiated(model, model._graph(chunk))
+        with torch.inference_mode(False):  # Forces need gradients.
+            parts = differentiated(model, model._graph(chunk))
         energies, forces, slopes = (each.detach().cpu().double().numpy() for each in parts)
         atom = edge = 0
         for frame in chunk:

@@ -103,6 +103,7 @@ def pretraining(model: Model, structures: Structures, plan: Pretraining, seed: i
     return Descent(objective, objective, frames, plan, rng)
 
 
+@torch.inference_mode(False)
 def pretrain(
     model: Model,
     structures: Structures,

@@ -19,16 +19,23 @@ from hwbed.methods.triforces.options import Labels
 from hwbed.methods.triforces.settings import Data, Generated, Probes, Triforces
 
 _SAME = 1e-4
+_SAME_ATOM = 3e-3  # Rounded positions move one atom's figures more than they move the mean.
+_QUANTILES = (0, 0.5**1.5, 0.5**0.5, 1)  # Irrational inside, so that none falls between two atoms.
 _LEAST_PROBED = 10
 
 
 def fingerprint(frame: Frame) -> Floats:
-    """Return figures that rotating, shifting, reordering or repeating a structure leaves as they are."""
+    """Return figures that rotating, shifting, reordering or repeating a structure leaves as they are.
+
+    They are a mean and quantiles over its atoms. In a large cell the mean alone hides a small rattle.
+    """
     tags = np.sin(np.outer(frame.numbers, [1.0, 2.3, 3.7]))  # Any that tell elements apart would do.
     lengths = np.linalg.norm(frame.vectors, axis=1, keepdims=True)
     sent = tags[frame.neighbours] * np.cos(lengths * [0, 1.5, 3]) * (frame.reach - lengths)
     around = np.stack([np.bincount(frame.centres, column, len(tags)) for column in sent.T], 1)
-    return np.asarray(np.hstack([tags, around, tags * around, np.hypot(1, around)]).mean(0))
+    atoms = np.hstack([tags, around, tags * around, np.hypot(1, around)])
+    quantiles = np.quantile(around, _QUANTILES, axis=0, method="inverted_cdf")
+    return np.append(atoms.mean(0), quantiles * (_SAME / _SAME_ATOM))
 
 
 def without_copies(frames: Sequence[Frame], held: Sequence[Frame]) -> list[Frame]:
