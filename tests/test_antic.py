@@ -12,7 +12,7 @@ from scipy.integrate import solve_ivp
 
 from hwbed import InputError
 from hwbed.methods import antic
-from hwbed.methods.antic import exact
+from hwbed.methods.antic import exact, field, fitting
 from hwbed.methods.antic.field import Network, coordinates, forward, merged
 from hwbed.methods.antic.soap import Soap
 
@@ -44,6 +44,31 @@ def kept(selector, snapshots, activities=None):
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "run.antic"
+
+
+@pytest.mark.parametrize("setting", ["overall", "backend"])
+def test_a_callers_tf32_is_off_in_training_and_decoding_and_then_back(setting, path, monkeypatch):
+    backends, seen = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul), set()
+
+    def watched(*arguments):
+        seen.update(backend.fp32_precision for backend in backends)
+        return forward(*arguments)
+
+    for module in (field, fitting):
+        monkeypatch.setattr(module, "forward", watched)
+    for backend in backends:
+        backend.fp32_precision = "tf32"
+    overall = "high" if setting == "overall" else None
+    try:
+        if overall:
+            torch.set_float32_matmul_precision(overall)
+        written(path, [wave(0)]).at(0)
+        assert seen == {"ieee"} and [backend.fp32_precision for backend in backends] == ["tf32"] * 2
+        assert not overall or torch.get_float32_matmul_precision() == overall
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        for backend in backends:
+            backend.fp32_precision = "none"
 
 
 def test_the_released_network_has_the_released_sizes():
@@ -297,7 +322,7 @@ def test_a_refused_snapshot_leaves_the_run_usable(snapshot, options, message, pa
         ((9, 9), {"extents": [0, 1]}, "pairs"),
         ((9, 9), {"selector": antic.Surge(channel=1)}, "watches channel 1"),
         ((9, 9), {"codec": {"rank": 4}}, "needs update="),
-        ((9, 9), {"device": "abacus"}, "cannot use the device"),
+        ((9, 9), {"device": "abacus"}, "device must be"),
         ((9, 9), {"codec": TINY | {"learning_rate": 1e6}}, "diverged"),
     ],
 )

@@ -184,6 +184,29 @@ def test_nothing_is_overwritten_unasked_or_before_there_is_a_frame(path):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_an_interrupted_compress_leaves_the_old_file(tmp_path, path):
+    def interrupt(done):
+        raise KeyboardInterrupt
+
+    np.save(source := tmp_path / "a.npy", [wave(t) for t in range(3)])
+    path.write_text("precious")
+    codec, options = antic.Codec(**TINY), {"overwrite": True, "warn_above": None}
+    with pytest.raises(KeyboardInterrupt):
+        antic.compress(source, path, codec, progress=interrupt, **options)
+    assert path.read_text() == "precious" and set(tmp_path.iterdir()) == {source, path}
+    antic.compress(source, path, codec, **options)
+    assert antic.Reader(path).complete and set(tmp_path.iterdir()) == {source, path}
+
+
+def test_compare_spans_the_whole_range_of_float64(tmp_path, path):
+    np.save(
+        source := tmp_path / "a.npy", np.array([1.5e308, -1.5e308, 1.5e308])[:, None, None] * np.ones((2, 3))
+    )
+    antic.compress(source, path, selector=antic.Uniform(every=2))
+    errors = antic.compare(source, path)
+    assert errors["relative_l2"].tolist() == [0, 2, 0] and errors["max_error"].tolist() == [0, np.inf, 0]
+
+
 def test_a_simulation_that_crashes_keeps_its_last_snapshot(path):
     with pytest.raises(ZeroDivisionError):
         written(path, (wave(1 / (3 - t)) for t in range(9)), selector=antic.Uniform(every=5))
@@ -257,6 +280,7 @@ def test_hdf5_times_and_extents_reach_the_file_and_errors_cover_skipped_frames(t
         ({"w": RUN}, {"times": "t", "interval": 1}, "not both"),
         ({"w": [*RUN, RUN[0] * np.nan]}, {}, "frame 4: .*NaN"),
         ({"w": RUN, "attributes": {"_FillValue": 15}}, {}, "marked as missing"),
+        ({"w": np.full((2, 3, 3), 1e20, "f4"), "attributes": {"missing_value": 1e20}}, {}, "as missing"),
         ({"w": RUN, "attributes": {"scale_factor": 2}}, {}, "packed"),
     ],
 )

@@ -47,6 +47,14 @@ def test_sz3_gains_from_blocks_of_frames(series):
     assert blocks["bytes"] < alone["bytes"] / 2
 
 
+@pytest.mark.parametrize("shape", [(24, 32), (8, 8, 12)])
+def test_zfp_gains_from_blocks_of_frames_in_2d_and_3d_with_channels(shape, tmp_path):
+    np.save(tmp_path / "a.npy", [np.stack([wave(t / 20, shape), wave(-t / 20, shape)], -1) for t in range(9)])
+    series = antic.Series(tmp_path / "a.npy", channels=True)
+    alone, blocks = (baselines.Baseline(name, series, range(9)) for name in ("ZFP", "ZFP in blocks"))
+    assert blocks.at(0.1)["bytes"] < 0.8 * alone.at(0.1)["bytes"] and blocks.keeps_bounds
+
+
 def test_claims_have_the_right_sign():
     arms, rows = [Arm(), Arm(update="low-rank"), Arm(update="adapter")], []
     for arm, size, error in zip(arms, (200, 50, 50), (1, 1.1, 1.05), strict=True):

@@ -1,7 +1,8 @@
 """SZ3, ZFP and exact frames, each on a given choice of frames and judged on all of them.
 
 SZ3 and ZFP compress each channel of each kept frame alone, in float32, with ANTIC's scaling and clipping.
-ANTIC also gains from the likeness of successive frames, so SZ3 is tried on blocks of them too.
+ANTIC also gains from the likeness of successive frames, so both are tried on blocks of them too.
+Channels stay apart, so a block has at most four axes, which is ZFP's limit.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,7 +50,7 @@ def _zfp(values: Single) -> tuple[int, Single]:
 
 
 # Each keeps a bound of 1. Scaling the values gives any other, where ZFP alone has only powers of two.
-CODECS = {"SZ3": (_sz3, 1), "ZFP": (_zfp, 1), "SZ3 in blocks": (_sz3, 8)}
+CODECS = {"SZ3": (_sz3, 1), "ZFP": (_zfp, 1), "SZ3 in blocks": (_sz3, 8), "ZFP in blocks": (_zfp, 8)}
 """By name, the codec and the kept frames that it takes at once."""
 
 

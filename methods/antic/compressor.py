@@ -15,10 +15,11 @@ from hwbed.methods.antic import contents
 from hwbed.methods.antic.codec import Codec
 from hwbed.methods.antic.contents import Frame, Header, packed_weights
 from hwbed.methods.antic.field import render
-from hwbed.methods.antic.fitting import Fit, fit, network_of, own_modes, usable_device
+from hwbed.methods.antic.fitting import Fit, fit, network_of, own_modes
 from hwbed.methods.antic.records import Writer
 from hwbed.methods.antic.selectors import Enstrophy, Selector, Surge, require_channel
 from hwbed.methods.antic.snapshots import Array, Channels, Grid, Scaling, as_time, checked_copy
+from hwbed.methods.workloads.devices import usable_device
 
 
 class FitWarning(UserWarning):
@@ -31,6 +32,7 @@ class Compressor:
     A snapshot is [y, x] or [z, y, x]. `channels` says whether a channel axis follows, or names the channels.
     `extents` is each axis's first and last coordinate, and is only stored. The first frame whose error
     is above `warn_above` of a channel's standard deviation gives a `FitWarning`.
+    With `overwrite`, the first frame replaces any old file, so that the run can be read as it goes.
     Use it in a `with` block, or call `close`: that keeps the last snapshot.
     """
 
@@ -43,7 +45,7 @@ class Compressor:
         channels: Channels = None,
         extents: ArrayLike | None = None,
         seed: int = 0,
-        device: str = "auto",
+        device: torch.device | str | None = None,
         warn_above: float | None = 0.1,
         overwrite: bool = False,
     ) -> None:

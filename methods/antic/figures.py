@@ -6,7 +6,13 @@ import pandas as pd
 from hwbed.core import plotting
 from hwbed.core.study import Chart
 
-_RIVALS = {"SZ3": "#000000", "ZFP": "#999999", "SZ3 in blocks": "#5e3c99", "exact": "#8c6d31"}
+_RIVALS = {
+    "SZ3": "#000000",
+    "ZFP": "#999999",
+    "SZ3 in blocks": "#5e3c99",
+    "ZFP in blocks": "#b2abd2",
+    "exact": "#8c6d31",
+}
 _SELECTIONS = {"enstrophy": "-", "uniform": "--", "surge": ":"}
 _MEASURES = {"relative_l2": "Mean relative L2 error (%)", "max_error": "Largest error (% of the peak)"}
 

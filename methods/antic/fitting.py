@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,19 +19,34 @@ _WARM_UP_SHARE = 0.1
 _LAST_RATE_SHARE = 0.01
 
 
-def usable_device(name: str | torch.device) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """torch has an overall setting and one for each backend, and raises an error where they disagree."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "ieee"
+    overall = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
     try:
-        return torch.empty(0, device=name).device
-    except (AssertionError, RuntimeError) as error:
-        raise InputError(f"torch cannot use the device '{name}'. Give auto, cpu or cuda.") from error
+        yield
+    finally:
+        torch.set_float32_matmul_precision(overall)
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = "none"  # One that followed torch.backends.fp32_precision still does.
+            if backend.fp32_precision != precision:
+                backend.fp32_precision = precision
 
 
 @contextmanager
 def own_modes(device: torch.device) -> Iterator[None]:
-    """Undo a calling simulation's no_grad, inference_mode and autocast."""
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
+    """Undo a calling simulation's no_grad, inference_mode, autocast and TF32 or bfloat16 products."""
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+        _full_precision(),
+    ):
         yield
 
 

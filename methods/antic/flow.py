@@ -14,8 +14,8 @@ from torch import Tensor
 
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError
-from hwbed.methods.antic.fitting import usable_device
 from hwbed.methods.antic.snapshots import Array, checked_copy
+from hwbed.methods.workloads.devices import usable_device
 
 _COURANT = 1.5  # A step times the fastest advective frequency. RK4 is stable up to 2.83.
 _MOST_STEPS_A_FRAME = 10**6
@@ -33,7 +33,7 @@ class KolmogorovFlow:
         wavenumber: int = 4,
         drag: float = 0.0,
         max_step: float = 0.005,
-        device: str = "auto",
+        device: torch.device | str | None = None,
     ) -> None:
         require_count("wavenumber", wavenumber)
         require_count("size", size, least=3 * wavenumber + 1)

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from hwbed.core.errors import InputError
@@ -15,9 +16,10 @@ from hwbed.core.files import unreadable
 from hwbed.methods.antic import contents
 from hwbed.methods.antic.contents import Frame, Header
 from hwbed.methods.antic.field import merged, render
-from hwbed.methods.antic.fitting import own_modes, usable_device
+from hwbed.methods.antic.fitting import own_modes
 from hwbed.methods.antic.records import Damage, Record, scan
 from hwbed.methods.antic.snapshots import Array, Extents, as_time, between
+from hwbed.methods.workloads.devices import usable_device
 
 _TIME_ROUNDING = 1e-9  # Of the end's gap: 3 × 0.1 is a little past 0.3.
 
@@ -50,7 +52,9 @@ class Reader:
     complete: bool
     """The writer finished, and nothing is lost."""
 
-    def __init__(self, path: str | Path, *, salvage: bool = False, device: str = "auto") -> None:
+    def __init__(
+        self, path: str | Path, *, salvage: bool = False, device: torch.device | str | None = None
+    ) -> None:
         self._path, self._device = Path(path).expanduser().absolute(), usable_device(device)
         self._entries: list[_Entry] = []
         self._networks: dict[int, list[Tensor]] = {}

@@ -91,6 +91,10 @@ def scan(file: BinaryIO) -> Iterator[tuple[Record, bytes] | Damage]:
         offset = record.offset + length
 
 
+def partial_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
 class Writer:
     """Appends records, each synced to disk. A file that it replaces is untouched until the first are."""
 
@@ -98,9 +102,7 @@ class Writer:
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name a file.")
         self.path, self.size, self._count = path.resolve(), 0, 0
-        self._open_as = self.path
-        if overwrite:
-            self._open_as = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex[:8]}.partial")
+        self._open_as = partial_beside(self.path) if overwrite else self.path
         try:
             self._file = self._open_as.open("xb", buffering=0)
         except FileExistsError:

@@ -59,7 +59,7 @@ class Series:
             if not self._is_npy:
                 if any(name in array.attrs for name in _NOT_PLAIN):
                     raise InputError("its values are packed with a scale_factor or add_offset. Unpack them.")
-                self._fills = [array.attrs[name] for name in _FILL_NAMES if name in array.attrs]
+                self._fills = [_fill(array, name) for name in _FILL_NAMES if name in array.attrs]
                 times = _named(array.file, times) if isinstance(times, str) else times
                 times = _along(array, 0, _TIME_NAMES) if times is None else times
                 extents = _ends(array, axes) if extents is None else extents
@@ -106,6 +106,13 @@ class Series:
             raise InputError(error.message, where=str(self.path)) from error
         except (OSError, EOFError, ValueError) as error:
             raise unreadable(self.path, error) from error
+
+
+def _fill(array: Any, name: str) -> Any:
+    """Return the attribute as the dataset would hold it: 1e20 is another number in float32."""
+    fill = np.asarray(array.attrs[name])
+    with np.errstate(over="ignore"):
+        return fill.astype(array.dtype) if array.dtype.kind == "f" and fill.dtype.kind in "iuf" else fill
 
 
 def _datasets(file: Any) -> dict[str, Any]:
