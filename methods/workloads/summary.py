@@ -50,7 +50,7 @@ def _chart(view: Outcome) -> Chart:
             left = left + rows[f"{part}_ms"]
         axes.plot(rows["in_bf16_ms"], rows["gpu"], "k|", markersize=11, label="in BF16")
         axes.plot(rows["without_python_ms"], rows["gpu"], "ko", fillstyle="none", label="without Python")
-        axes.set(title=str(step), xlabel="Estimated time (ms)", xlim=(0, 1.05 * left.max()))
+        axes.set(title=str(step), xlabel="Estimated time (ms)", xlim=(0, 1.05 * left.max() or 1))
         axes.grid(visible=False, axis="y")
         axes.yaxis.set_inverted(True)
     plotting.legend_above(figure)
