@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from hwbed import InputError
+from hwbed.core.code_setting import CodeSetting
 from hwbed.core.documents import Document
 from hwbed.core.errors import require_packages
 from hwbed.core.settings import Settings, Sources, validate
 from hwbed.methods.workloads.data import DataSetting, read_data
-from hwbed.methods.workloads.user_code import CodeSetting
 
 FRAME = pd.DataFrame(
     {"x+": [0.25, -1.5, 3e-7, 8], "x-": [1, 2, 3, 4], "On": [True, False] * 2, "site": list("baab")}

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
 from hwbed.core.settings import (
     Count,
@@ -19,7 +20,6 @@ from hwbed.core.settings import (
 )
 from hwbed.methods.ace.names import BACKWARD_POLICIES, BYTES, METHODS, PLACES
 from hwbed.methods.workloads.settings import Workload
-from hwbed.methods.workloads.user_code import CodeSetting
 
 _ALWAYS = ("ace", "tempered")
 _OPTIONAL = tuple(name for name in METHODS if name not in _ALWAYS)

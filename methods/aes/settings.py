@@ -5,13 +5,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, ValidationInfo, model_validator
 
+from hwbed.core.code_setting import Code, CodeSetting
 from hwbed.core.documents import inline
 from hwbed.core.errors import InputError, Key
 from hwbed.core.settings import Count, Distinct, NonNegative, OpenShare, Positive, Settings, Share, one_of
 from hwbed.methods.aes.patterns import PATTERNS, PHASES
 from hwbed.methods.aes.scheduler import OFF_POLICY_MAXIMUM, PPO_MAXIMUM
 from hwbed.methods.workloads.settings import Workload
-from hwbed.methods.workloads.user_code import Code, CodeSetting
 
 MULTI_GOAL = "multi-goal"
 LEARNERS = {"soft-q": "soft Q-learning", "sac": "SAC", "ppo": "PPO"}

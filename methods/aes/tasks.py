@@ -8,12 +8,12 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from hwbed.core.code_setting import Code
 from hwbed.core.errors import InputError, about, suggest
 from hwbed.core.user_code import failure_in
 from hwbed.methods.aes.drift import Drift, Drifting, Env, MujocoDrift, is_mujoco
 from hwbed.methods.aes.multi_goal import GoalDrift, MultiGoal
 from hwbed.methods.aes.settings import MULTI_GOAL, Task
-from hwbed.methods.workloads.user_code import Code
 
 Policy = Callable[[Sequence[Env], Any], Any]
 """Takes the environments that are still playing and their observations, and returns an action for each."""

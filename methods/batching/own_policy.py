@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, ValidationInfo
 
+from hwbed.core.code_setting import Code, named_code
 from hwbed.core.errors import InputError
-from hwbed.methods.workloads.user_code import Code, named_code
 from hwbed.sim.policy import Policy
 
 _STATE = (0.0,) * 64

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from hwbed.core.code_setting import Code
 from hwbed.core.errors import about
 from hwbed.core.study import Context
 from hwbed.core.tables import Layout, read_table, value_text
@@ -11,7 +12,6 @@ from hwbed.methods.detailmaster.panel import require_model
 from hwbed.methods.detailmaster.records import Record, read_records
 from hwbed.methods.detailmaster.scenes import Scene, random_scenes
 from hwbed.methods.detailmaster.settings import Captions, DetailMaster
-from hwbed.methods.workloads.user_code import Code
 
 _LAYOUTS = [
     Layout("captions", ("image", "caption")),

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from hwbed.core.code_setting import Code, CodeSetting
 from hwbed.core.documents import inline
 from hwbed.core.errors import InputError, Key
 from hwbed.core.hub import is_hub_id
@@ -32,7 +33,6 @@ from hwbed.methods.detailmaster.items import DIMENSIONS, REPEATED_NAMES
 from hwbed.methods.detailmaster.rules import BOXES, LOCATIONS, Rules
 from hwbed.methods.detailmaster.truncation import TOKENIZER
 from hwbed.methods.workloads.settings import Workload
-from hwbed.methods.workloads.user_code import Code, CodeSetting
 
 PARTS = ("audit", "evaluation", "validation", "construction")
 TOKEN_COUNTS = ("mean_tokens", "min_tokens", "max_tokens", "kept_percent")

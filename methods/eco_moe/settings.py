@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
+from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
 from hwbed.core.settings import (
     Count,
@@ -19,7 +20,6 @@ from hwbed.core.settings import (
 )
 from hwbed.methods.eco_moe.plan import CONTROLLERS, Search, Task, Training
 from hwbed.methods.workloads.settings import Workload
-from hwbed.methods.workloads.user_code import CodeSetting
 
 FROZEN_ARMS = ("demo", "demo-expert", "demo-unshaped")
 DEMO_ARMS = ("demo", "demo-start", "demo-expert", "demo-unshaped")

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
 from hwbed.core.settings import (
     Count,
@@ -20,7 +21,6 @@ from hwbed.core.settings import (
 from hwbed.methods.ksos.grid import LENGTH_SCALES, PENALTIES
 from hwbed.methods.workloads.data import DataSetting
 from hwbed.methods.workloads.settings import Workload
-from hwbed.methods.workloads.user_code import CodeSetting
 
 Noise = Annotated[str, one_of("noise", "skewed", "symmetric")]
 

@@ -5,12 +5,12 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
 from hwbed.core.settings import Count, Distinct, NonNegative, OpenShare, Positive, Settings, one_of
 from hwbed.methods.mmfld.names import SCHEMES
 from hwbed.methods.workloads.data import DataSetting
 from hwbed.methods.workloads.settings import Workload
-from hwbed.methods.workloads.user_code import CodeSetting
 
 _SHIPPED = ("simplex", "rate", "scaling", "comparison", "network")
 _DOMAINS = ("simplex", "ball", "box", "spectraplex")

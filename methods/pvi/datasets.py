@@ -9,6 +9,7 @@ import torch
 from scipy.special import expit
 from torch.distributions import Bernoulli, Distribution, LogNormal, Normal, Poisson
 
+from hwbed.core.code_setting import Code
 from hwbed.core.errors import InputError, about
 from hwbed.core.settings import require_distinct
 from hwbed.methods.pvi.examples import FEATURES, Array, varying_slopes
@@ -16,7 +17,6 @@ from hwbed.methods.pvi.model import Model, Theta
 from hwbed.methods.pvi.rows import Rows, read_rows
 from hwbed.methods.pvi.settings import LEAST_ROWS, Pvi
 from hwbed.methods.workloads.data import read_data
-from hwbed.methods.workloads.user_code import Code
 
 _PRIOR_SD = 2.5
 

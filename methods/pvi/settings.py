@@ -5,12 +5,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
 from hwbed.core.settings import Count, Distinct, Positive, Settings, Sources, one_of
 from hwbed.methods.pvi.plan import FAMILIES, REGULARISERS, SCORES
 from hwbed.methods.workloads.data import DataSetting
 from hwbed.methods.workloads.settings import Workload
-from hwbed.methods.workloads.user_code import CodeSetting
 
 EXPERIMENTS = ("gaussian", "control", "bias", "golf", "slopes", "simulator")
 PARTS = (*EXPERIMENTS, "regressions")

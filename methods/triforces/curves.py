@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hwbed.core.code_setting import Code
 from hwbed.core.study import Context, Result
 from hwbed.methods.triforces.fitting import fitting, reference_energies, undetermined
 from hwbed.methods.triforces.frames import Frame
@@ -20,7 +21,6 @@ from hwbed.methods.triforces.pretraining import pretrain
 from hwbed.methods.triforces.settings import ARMS, Triforces
 from hwbed.methods.triforces.splits import corpus_of
 from hwbed.methods.workloads.randomness import seed_of, seeded
-from hwbed.methods.workloads.user_code import Code
 
 _TRACE_POINTS = 25
 

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, ValidationInfo, model_validator
 
+from hwbed.core.code_setting import Code, CodeSetting
 from hwbed.core.errors import InputError, Key, suggest
 from hwbed.core.settings import Count, Distinct, FileSetting, OpenShare, Settings, one_of
 from hwbed.methods.triforces.options import NETWORKS, STREAMS, Architecture, Labels, Pretraining, Training
 from hwbed.methods.workloads.settings import Workload
-from hwbed.methods.workloads.user_code import Code, CodeSetting
 
 ARMS: dict[str, tuple[str, ...]] = {
     "baseline": (),

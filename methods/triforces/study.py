@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
+from hwbed.core.code_setting import Code
 from hwbed.core.errors import InputError, about, require_packages
 from hwbed.core.study import Cell, Context
 from hwbed.core.user_code import failure_in
 from hwbed.methods.triforces.settings import LINEAR, Triforces
 from hwbed.methods.triforces.summary import summarize
 from hwbed.methods.workloads.study import workload_study
-from hwbed.methods.workloads.user_code import Code
 
 _DRAWS_TRIED = 20
 

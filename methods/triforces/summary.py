@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from hwbed.core.code_setting import Code
 from hwbed.core.study import Outcome, Summary, joined_tables
 from hwbed.methods.triforces import findings
 from hwbed.methods.triforces.findings import ERRORS
 from hwbed.methods.triforces.settings import LINEAR, Triforces
-from hwbed.methods.workloads.user_code import Code
 
 _EMT = "The generated alloys are labelled by ASE's EMT potential. Those labels are not DFT."
 _SEEDS = "The test structures are fixed, so intervals cover the seeds of training and not the choice of test."
