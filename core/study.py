@@ -176,6 +176,19 @@ class Summary:
     """By name, the charts and tables whose basis is not the study's."""
 
 
+def joined_summaries(conclusion: str, parts: Sequence[Summary]) -> Summary:
+    """Put the parts of a study under one conclusion."""
+    return Summary(
+        conclusion,
+        claims=[claim for part in parts for claim in part.claims],
+        charts=[chart for part in parts for chart in part.charts],
+        tables={name: table for part in parts for name, table in part.tables.items()},
+        files={name: content for part in parts for name, content in part.files.items()},
+        warnings=[text for part in parts for text in part.warnings],
+        assumptions=list(dict.fromkeys(text for part in parts for text in part.assumptions)),
+    )
+
+
 def one_cell(settings: Settings) -> list[Cell]:
     return [Cell(settings)]
 

@@ -27,6 +27,10 @@ from hwbed.sim.cost import Placement, StepCost, step_cost
 from hwbed.sim.memory import Limits, plan_memory
 
 QUANTIZATIONS: dict[str, Arithmetic] = {"fp8": "fp8", "fp4": "fp4", "mixfp4": "fp4"}
+NO_CACHING: tuple[Key, str] = (
+    ("engine", "enable_prefix_caching"),
+    "this study takes only the requests' lengths",
+)
 
 
 class Engine(Settings):

@@ -155,14 +155,16 @@ def _own_policy(decide: Decide, contract: Any) -> Any:
             return Plan(False, False, FAILED, 0.0)
 
     try:
-        return numba.njit(contract)(guarded)
+        inner.compile(contract.args)
     except numba.NumbaError as error:
         cause = textwrap.shorten(re.sub(r"Failed in nopython.*|During: .*|\x1b\[\d*m", "", str(error)), 500)
-        raise InputError(
-            f"numba cannot compile {decide.__name__}, or it returns no Plan: {cause} "
-            "The simpy backend runs any Python, slowly.",
-            key=("scheduler",),
-        ) from error
+        message = (
+            f"numba cannot compile {decide.__name__}: {cause} The simpy backend runs any Python, slowly."
+        )
+        raise InputError(message, key=("scheduler",)) from error
+    if getattr(inner.nopython_signatures[0].return_type, "instance_class", None) is not Plan:
+        raise InputError(f"{decide.__name__} must always return a hwbed.sim.Plan.", key=("scheduler",))
+    return numba.njit(contract)(guarded)
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,6 +1,7 @@
 """Trace files, recognised by their columns."""
 
 import functools
+import itertools
 import re
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from hwbed.sim.prefixes import Prefixes
 from hwbed.sim.traffic import LATEST_S, Traffic
 
 _IDS = "hash_ids"
+_MISSING = {"nan", "na", "n/a", "#n/a", "<na>", "null", "none", "nil", "-", "--", "?", ".", "\\n"}
 # Each layout names its input and output columns, then its time column. The value is the seconds
 # in a bare number of that column; Azure has dates alone.
 _TIME_UNIT_S = {
@@ -23,6 +25,13 @@ _TIME_UNIT_S = {
 }
 
 
+def _ids(cell: object) -> list[str]:
+    """A mark for a missing value ends the list. As an id, it would make unlike prompts alike."""
+    text = " ".join(map(str, cell)) if isinstance(cell, np.ndarray) else value_text(cell)
+    ids = re.findall(r"[^\s,;|\[\](){}'\"]+", text)
+    return list(itertools.takewhile(lambda each: each.lower() not in _MISSING, ids))
+
+
 def read_trace(path: str | Path) -> Traffic:
     """Read an Azure, Mooncake, BurstGPT, Vidur or hwbed trace.
 
@@ -32,10 +41,7 @@ def read_trace(path: str | Path) -> Traffic:
     inputs, outputs = (table.counts(column) for column in table.layout.required)
     time, prefixes = table.layout.optional[0], None
     if _IDS in table.columns:
-        prefixes = Prefixes(
-            ids.tolist() if isinstance(ids, np.ndarray) else re.findall(r"[\w.-]+", value_text(ids))
-            for ids in table.columns[_IDS]
-        )
+        prefixes = Prefixes(map(_ids, table.columns[_IDS]))
     if time not in table.columns:
         return Traffic(inputs, outputs, prefixes=prefixes)
     arrival_s = table.seconds(time, _TIME_UNIT_S[table.layout])

@@ -179,6 +179,12 @@ def test_a_traces_ids_follow_its_rows_into_order(tmp_path, text):
     assert run.requests()[["input_tokens", "cached_tokens"]].to_numpy().tolist() == [[700, 0], [600, 512]]
 
 
+@pytest.mark.parametrize("mark", ["", "NaN", "N/A", "null", "-", "[None]", "\\N"])
+def test_missing_ids_are_not_alike(tmp_path, mark):
+    (tmp_path / "trace").write_text("input_tokens,output_tokens,hash_ids\n" + f"500,1,{mark}\n" * 2)
+    assert caching(sim.read_trace(tmp_path / "trace")).metrics()["prefix_hit_rate"] == 0
+
+
 def caching(traffic, **options):
     return sim.simulate(sim.deploy("l40s", DENSE, enable_prefix_caching=True), traffic, MB, **options)
 

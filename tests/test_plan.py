@@ -88,7 +88,7 @@ def test_no_candidate_is_stopped_early_that_would_have_met_its_targets():
         "phases": [{"requests": 30, "rate": 40}, {"requests": 270, "rate": 2}],
     }
     settings = Plan.model_validate(keys | {"workload": workload})
-    trials = Trials(settings.workload.traffic(Context()), 0)
+    trials = Trials(*[settings.workload.traffic(Context())] * 2)
     for shape in settings.shapes()[0][::3]:
         for name in ("p99_ttft_ms", "p95_tpot_ms", "p97.5_e2el_ms"):
             value = reached(shape.at(2).serve(trials.traffic), {name: 1})[name]
@@ -129,6 +129,7 @@ def test_the_winner_runs_from_anywhere_with_the_users_own_files(tmp_path, monkey
     planned = hwbed.run("capacity-plan", overrides=overrides, out="out")
     assert planned.ok and {chart.name for chart in planned.charts} == {"frontier", "finalists"}
     assert "not in stock vLLM" in planned.conclusion and "example" not in planned.conclusion
+    assert "This leaves out 1 of the 301 requests" in planned.conclusion
     monkeypatch.chdir("out")
     best, again = planned.summary.iloc[0], hwbed.run("winner.yaml").summary.iloc[0]
     for name in ("p99_ttft_ms", "p99_tpot_ms", "request_goodput"):
@@ -199,6 +200,15 @@ def test_a_server_that_refuses_long_requests_does_not_win(no_figures):
     )
     assert results.tables["candidates"].query("gpu == 'small'")["binding"].tolist() == ["refused requests"]
     assert "None has the KV memory" in plan(ONE | changes | {"gpus": [small]}).conclusion
+
+
+def test_a_fleet_that_cannot_keep_up_does_not_win_on_tpot_alone(no_figures):
+    changes = ONE | {"targets": {"p99_tpot_ms": 500}, "search.max_num_seqs": [32], "gpus": SMALL["gpus"][1:]}
+    results = plan(changes)
+    best, lone = results.summary.iloc[0], results.tables["candidates"].iloc[0]
+    assert lone["replicas"] == 1 and lone["p99_tpot_ms"] < 500 and lone["binding"] == "overload"
+    assert best["replicas"] > 1 and best["sustainable_rate"] >= best["offered_rate"]
+    assert "pass only because the traffic ends" in plan(changes | {"search.max_gpus": 1}).conclusion
 
 
 def test_a_sweep_plans_each_point(no_figures):

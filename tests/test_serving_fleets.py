@@ -54,6 +54,26 @@ def test_a_shared_prefix_misses_once_for_each_replica_that_sees_it(no_figures):
     assert rates.tolist() == pytest.approx([0.8 * (300 - 8) / 300, 0.8 * (300 - 4) / 300])
 
 
+def test_capacity_counts_what_a_prefix_aware_router_gains(no_figures):
+    workload = {"input_tokens": 8200, "output_tokens": 20, "shared_prefix": {"tokens": 8000, "count": 100}}
+    changes = {
+        "gpu": "h100-sxm",
+        "replicas": 8,
+        "router": "prefix-aware",
+        "engine.enable_prefix_caching": True,
+    }
+    changes |= {
+        f"workload.{key}": value for key, value in (workload | {"requests": 6000, "rate": 100}).items()
+    }
+    row = serving(changes).summary.iloc[0]
+    assert row["median_ttft_ms"] < 100 and row["saturated_request_throughput"] > 100
+
+
+def test_a_study_that_drops_prefixes_refuses_the_cache():
+    with pytest.raises(InputError, match="takes only the requests' lengths"):
+        hwbed.run("crossover", overrides={"engine.enable_prefix_caching": True})
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     changes = {"replicas": 3, "scheduler": "pd", "save": ["requests", "bench", "timeline"]}
@@ -130,6 +150,9 @@ def overrun(server, limits, cost, history, state):
     state[64] = 1
     return Plan(True, True, 1, -1)
 
+def unknown(server, limits, cost, history, state):
+    return Plan(True, True, server.queue, -1)
+
 def short(server):
     pass
 """
@@ -155,7 +178,8 @@ def test_a_users_policy_cannot_write_past_its_state(mine):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"scheduler": "{}:wordy"}, "cannot compile wordy, or it returns no Plan"),
+        ({"scheduler": "{}:wordy"}, "wordy must always return a hwbed.sim.Plan"),
+        ({"scheduler": "{}:unknown"}, "cannot compile unknown.*Unknown attribute 'queue'"),
         ({"scheduler": "{}:short"}, r"function of \(server, limits"),
         ({"scheduler": "{}:lose"}, "has no 'lose'.*loose"),
         ({"scheduler": "{}"}, "a Python file and a name in it"),

@@ -189,7 +189,8 @@ def test_a_request_log_is_replayed_on_the_server_that_its_metadata_names(tmp_pat
     log = log.assign(input_toks=inputs, output_toks=outputs, queued_ts=log["sent_s"] + 1e4)
     log["first_token_ts"], log["last_token_ts"] = (log[key] + 1e4 for key in ("first_token_s", "finished_s"))
     log[::-1].to_json(tmp_path / "requests.jsonl", orient="records", lines=True)
-    metadata = {"model": "Qwen/Qwen3-8B", "vllm_version": "0.19.0", "engine_kwargs": engine | {"seed": 1}}
+    recorded = engine | {"seed": 1, "enable_prefix_caching": True}
+    metadata = {"model": "Qwen/Qwen3-8B", "vllm_version": "0.19.0", "engine_kwargs": recorded}
     (tmp_path / "meta.json").write_text(json.dumps(metadata))
     errors = score(tmp_path, "h100-sxm").overview["your_runs"].filter(like="error")
     assert errors.to_numpy().tolist() == [[0] * 6]

@@ -1,10 +1,11 @@
 """The `ace` study's answer and tables. Each environment gives a summary, and they are joined."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
-from hwbed.core.study import Outcome, Summary, joined_tables, metrics_table
+from hwbed.core.study import Outcome, Summary, joined_summaries, joined_tables, metrics_table
 from hwbed.methods.ace import findings
 from hwbed.methods.ace.names import BEST_OBJECTS, DRAWS, METHODS, PLACES
 
@@ -97,12 +98,5 @@ def _part(part: str, outcomes: Sequence[Outcome]) -> Summary:
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     grouped = {name: [each for each in outcomes if each.cell.labels["part"] == name] for name in PLACES}
     parts = [_part(name, own) for name, own in grouped.items() if own]
-    return Summary(
-        " ".join(part.conclusion for part in parts),
-        claims=[claim for part in parts for claim in part.claims],
-        charts=[chart for part in parts for chart in part.charts],
-        tables={name: table for part in parts for name, table in part.tables.items()},
-        files={name: content for part in parts for name, content in part.files.items()},
-        warnings=[text for part in parts for text in part.warnings],
-        assumptions=_ASSUMPTIONS,
-    )
+    whole = joined_summaries(" ".join(part.conclusion for part in parts), parts)
+    return replace(whole, assumptions=_ASSUMPTIONS)

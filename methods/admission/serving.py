@@ -20,7 +20,7 @@ from hwbed.methods.admission.saddle import Reals, Samples
 from hwbed.methods.admission.usage import Usage
 from hwbed.methods.batching.schedulers import Scheduler
 from hwbed.sim import Deployment, Traffic, simulate
-from hwbed.sim.deployment import DeploymentSettings, Engine
+from hwbed.sim.deployment import NO_CACHING, DeploymentSettings, Engine
 from hwbed.sim.simulation import servable
 
 _GUESSES = 32
@@ -38,6 +38,10 @@ class Configuration(Settings):
     scheduler: Scheduler = Scheduler()
     price_share: Positive = 1
     """What its tokens sell for, as a share of `prices`. Lower precision may earn less."""
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        yield from super().unused()
+        yield NO_CACHING
 
     @property
     def title(self) -> str:

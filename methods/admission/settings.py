@@ -9,6 +9,7 @@ from hwbed.core.errors import InputError, Key
 from hwbed.core.settings import Count, Distinct, NonNegative, Settings, Sources
 from hwbed.methods.admission.environments import Horizon, Linear, Orthogonal, RequestTable
 from hwbed.methods.admission.serving import Serving
+from hwbed.sim.deployment import NO_CACHING
 from hwbed.sim.workload import Workload
 
 _ENVIRONMENTS = ("serving", "table", "linear", "orthogonal")
@@ -77,5 +78,6 @@ class Admission(Settings):
         yield from super().unused()
         if self.table or self.orthogonal:
             yield ("workload",), "only serving and linear have requests of tokens"
+        yield from ((("workload", name), NO_CACHING[1]) for name in ("shared_prefix", "tokens_per_hash_id"))
         for name in ("concurrency", "rate", "speedup", "burstiness") if self.linear else ():
             yield ("workload", name), "linear has no clock"

@@ -79,6 +79,9 @@ def recorded_server(
             raise InputError(f"{error.message} Or give --model.", key=("model_id",)) from error
     elif given and name in shipped_models() and load_model(name).active_parameters != given.active_parameters:
         notes.append(f"{entry.file.path.name} records {model_id}, but is replayed with {given.name}.")
+    if engine.enable_prefix_caching:
+        notes.append(f"{entry.file.path.name} had prefix caching on, but is replayed with no hits.")
+        engine = engine.model_copy(update={"enable_prefix_caching": False})
     return defaults.under(entry, gpu, own, engine)
 
 
@@ -96,7 +99,7 @@ def check_run(run: RealRun, notes: list[str]) -> None:
     if run.past_roofline():
         notes.append(
             f"{run.label} is faster than {run.server.gpu.name}'s datasheet allows. Check the GPU, model and "
-            "engine. Prefix caching and speculative decoding are not simulated."
+            "engine. A replay has no prefix hits and no speculative decoding."
         )
 
 

@@ -15,7 +15,7 @@ from hwbed.core.settings import Count, FileSetting, OpenShare, Settings, require
 from hwbed.core.study import Context
 from hwbed.methods.batching.own_policy import OwnPolicy
 from hwbed.methods.batching.schedulers import Threshold
-from hwbed.sim.deployment import Deployment, DeploymentSettings, Engine
+from hwbed.sim.deployment import NO_CACHING, Deployment, DeploymentSettings, Engine
 from hwbed.sim.lengths import Lengths, whole_lengths
 from hwbed.sim.simulation import servable
 from hwbed.sim.traffic import Traffic
@@ -118,6 +118,7 @@ class Comparison(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
+        yield NO_CACHING
         for index, gpu in enumerate(self.gpus):
             ignored = [dict(self._on(gpu, model).unused()) for model in self.models_by_size]
             for key, reason in ignored[0].items():

@@ -95,7 +95,9 @@ def gait(runs: pd.DataFrame, strokes: pd.DataFrame) -> Chart:
             axes.set(aspect="equal", ylim=(0, 1.25 * top), yticks=[])
             axes.spines["left"].set_visible(False)
             axes.grid(visible=False)
-    caption = "The first arm's median champion, on its median of 7 fresh walks. Under each are successive steps."
+    caption = (
+        "The first arm's median champion, on its median of 7 fresh walks. Under each are successive steps."
+    )
     return Chart("gait", caption, figure)
 
 

@@ -15,7 +15,7 @@ from hwbed.core.settings import Distinct, Settings
 from hwbed.core.study import Context, Result
 from hwbed.methods.batching.schedulers import scheduler
 from hwbed.methods.crossover.settings import Clients, RequestLengths
-from hwbed.sim.deployment import Deployment, DeploymentSettings, Engine
+from hwbed.sim.deployment import NO_CACHING, Deployment, DeploymentSettings, Engine
 from hwbed.sim.simulation import simulate
 from hwbed.sim.traffic import Traffic
 
@@ -37,6 +37,7 @@ class Serving(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         yield ("engine", "quantization"), "`schemes` sets it"
+        yield NO_CACHING
 
     def deployment(self, gpu: Gpu, model: Model, scheme: str, bits: float) -> Deployment:
         served = quantized(model, _ARITHMETIC[scheme], None if scheme == UNQUANTIZED else bits)

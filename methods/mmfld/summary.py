@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from hwbed.core.study import Outcome, Summary, joined_tables, metrics_table
+from hwbed.core.study import Outcome, Summary, joined_summaries, joined_tables, metrics_table
 from hwbed.methods.mmfld import findings
 from hwbed.methods.mmfld.names import SCHEMES
 
@@ -171,11 +171,4 @@ _PARTS: dict[str, Callable[[Sequence[Outcome]], Summary]] = {
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     grouped = {name: [each for each in outcomes if each.cell.labels["part"] == name] for name in _PARTS}
     parts = [_PARTS[name](own) for name, own in grouped.items() if own]
-    return Summary(
-        " ".join(part.conclusion for part in parts[: 2 if grouped["own"] else 3]),
-        claims=[claim for part in parts for claim in part.claims],
-        charts=[chart for part in parts for chart in part.charts],
-        tables={name: table for part in parts for name, table in part.tables.items()},
-        warnings=[text for part in parts for text in part.warnings],
-        assumptions=list(dict.fromkeys(text for part in parts for text in part.assumptions)),
-    )
+    return joined_summaries(" ".join(part.conclusion for part in parts[: 2 if grouped["own"] else 3]), parts)

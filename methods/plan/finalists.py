@@ -10,7 +10,6 @@ import numpy as np
 from hwbed.methods.plan.search import Bracket
 from hwbed.methods.plan.trials import Trial, Trials, described
 from hwbed.methods.serving import targets
-from hwbed.methods.serving.load import offered_rate, saturated_rate
 from hwbed.sim import Run, Traffic
 
 _NEAR_MISSES = 2
@@ -49,16 +48,14 @@ def _sustainable_rate(trial: Trial, run: Run, trials: Trials) -> float:
 
     A short trace can meet them while its queue grows, so the rate is at most the saturated one.
     """
-    serving, traffic = trial.shape.at(trial.replicas), run.traffic[run.served]
-    assert traffic.arrival_s is not None
-    arrival_s, offered = run.traffic.arrival_s, offered_rate(traffic.arrival_s)
+    serving, arrival_s, offered = trial.shape.at(trial.replicas), run.traffic.arrival_s, trials.offered_rate
 
     def meets(speed: float) -> bool:
         lengths = run.traffic.input_tokens, run.traffic.output_tokens
         faster = Traffic(*lengths, arrival_s=np.asarray(arrival_s) / speed, prefixes=run.traffic.prefixes)
         return trials.judged(trial.shape, trial.replicas, serving.serve(faster)).meets
 
-    high = saturated_rate(run.deployment, traffic, serving.scheduler.policy(), fleet=run.fleet) / offered
+    high = trials.capacity(trial.shape, run) / offered
     if meets(high):
         return high * offered
     low, high = (1.0, high) if trial.meets and high > 1 else (min(high, 1) * _SLOWEST, min(high, 1))

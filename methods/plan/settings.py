@@ -121,6 +121,10 @@ class Plan(Settings):
             raise InputError(f"{size:,} combinations; the limit is {_MOST_SHAPES:,}.", key=("search",))
         return self
 
+    @property
+    def longest(self) -> int:
+        return self.engine.max_model_len or self.model.max_length
+
     def _axes(self) -> list[tuple[object, ...]]:
         return [self.gpus, self.search.scheduler, *(getattr(self.search, name) for name in _SEARCHED)]
 

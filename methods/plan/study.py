@@ -12,8 +12,8 @@ from hwbed.methods.plan import finalists, winner
 from hwbed.methods.plan.search import search
 from hwbed.methods.plan.settings import Plan
 from hwbed.methods.plan.summary import summarize
-from hwbed.methods.plan.trials import Trials, impossible
-from hwbed.methods.serving.load import judge_load, offered_rate
+from hwbed.methods.plan.trials import Trials
+from hwbed.methods.serving.load import judge_load
 from hwbed.methods.serving.settings import Serving
 from hwbed.sim import Run
 
@@ -27,11 +27,12 @@ def _trials(settings: Plan, context: Context) -> Trials:
         raise InputError(
             "a plan needs arrival times. Give `rate`, or a trace that has them.", key=("workload",)
         )
-    count = impossible(traffic, longest := settings.engine.max_model_len or settings.model.max_length)
-    if count > len(traffic) - 2:
-        message = f"nearly every request is empty, or over the model's limit of {longest:,} tokens."
+    inputs, outputs = traffic.input_tokens, traffic.output_tokens
+    possible = (inputs > 0) & (outputs > 0) & (inputs + outputs <= settings.longest)
+    if len(set(traffic.arrival_s[possible])) < 2:
+        message = f"nearly every request is empty, or over the model's limit of {settings.longest:,} tokens."
         raise InputError(message, key=("workload",))
-    return Trials(traffic, count)
+    return Trials(traffic, traffic[possible])
 
 
 def cells(settings: Plan) -> list[Cell]:
@@ -70,9 +71,14 @@ def run(settings: Plan, context: Context) -> Result:
     warnings = [f"{name} is left out: {cause}" for name, cause in left_out.items()]
     if len(traffic) < _FEWEST_REQUESTS:
         warnings.append(f"With {len(traffic):,} requests, a high percentile rests on a handful. Give more.")
-    assert traffic.arrival_s is not None
+    if traffic.prefixes and not serving.engine.enable_prefix_caching:
+        warnings.append(
+            "The plan has no prefix caching: it is off, or the model has sliding windows or ranks."
+        )
     sizes = {
-        "offered_rate": offered_rate(traffic.arrival_s),
+        "offered_rate": trials.offered_rate,
+        "requests": len(traffic),
+        "requests_left_out": len(traffic) - len(trials.possible),
         "configurations": len(shapes),
         "candidates_simulated": len(trials.made),
         "candidates_stopped_early": len(trials.stopped),

@@ -8,7 +8,7 @@ import pandas as pd
 from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metrics_table
 from hwbed.core.text import plain_number
 from hwbed.methods.plan.settings import Plan
-from hwbed.methods.plan.trials import REFUSED, described
+from hwbed.methods.plan.trials import OVERLOAD, REFUSED, described
 from hwbed.methods.serving.assumptions import FLEET, HANDOVER, assumptions, band_text
 from hwbed.methods.serving.targets import in_words
 
@@ -19,7 +19,8 @@ _SHOWN = {
     "safe_cost_per_hour": "cost/h to be safe",
 }
 _METHOD = (
-    "A candidate's strain is its worst metric over that metric's target. Finalists are rerun with every step "
+    "A candidate's strain is its worst metric over that metric's target, or its overload if it cannot keep "
+    "up with the mean rate. Finalists are rerun with every step "
     "slower, and faster, by their throughput's error band. Safe ones meet the targets in all three runs, "
     "failing ones in none, and the rest are marginal. The band is the simulator's error, not the traffic's.",
     "The sustainable rate replays the same traffic faster or slower until a target is missed, and is at most "
@@ -35,6 +36,11 @@ def _no_winner(best: Mapping[str, Any], candidates: pd.DataFrame, plan: Plan) ->
     head = f"No deployment of up to {plan.search.max_gpus} GPUs meets the targets."
     if best["binding"] == REFUSED:
         return f"{head} None has the KV memory for the longest requests."
+    if best["binding"] == OVERLOAD:
+        return (
+            f"{head} The closest is {described(best)}. Its latencies pass only because the traffic ends: "
+            f"requests come {best['load'] - 1:.0%} faster than it serves them."
+        )
     served = candidates[candidates["refused"] == 0]
     never = [in_words(name) for name, limit in plan.targets.items() if served[name].min() > limit]
     cause = (
@@ -88,6 +94,11 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     conclusion = (
         _winner(best, finalists, plan) if best["meets_targets"] else _no_winner(best, candidates, plan)
     )
+    if best["requests_left_out"]:
+        conclusion += (
+            f" This leaves out {best['requests_left_out']:,} of the {best['requests']:,} requests, which are "
+            f"empty or over {plan.longest:,} tokens (engine.max_model_len)."
+        )
     if len(repeats) > 1:
         same = sum(described(each.result.metrics) == described(best) for each in repeats)
         conclusion += f" {same} of {len(repeats)} repeats give this answer."

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from hwbed.methods.plan.settings import Shape
 from hwbed.methods.serving import targets
+from hwbed.methods.serving.load import offered_rate, saturated_rate
 from hwbed.sim import Run, Traffic
 
 STOCK_SCHEDULERS = ("mb", "pd")
 REFUSED = "refused requests"
+OVERLOAD = "overload"
 _SCREENED_PART = 8
 
 
@@ -25,24 +25,28 @@ class Trial:
     refused: int
     """Requests that the model allows, but that this server's memory cannot hold."""
     duration_s: float
+    load: float = math.nan
+    """The mean rate over the saturated one, where the latencies pass. They can while the queue grows."""
 
     @property
     def cost(self) -> float:
         return self.shape.cost(self.replicas)
 
     @property
+    def _shares(self) -> dict[str, float]:
+        if self.refused:
+            return {REFUSED: math.inf}
+        shares = targets.shares(self.values, self.shape.serving.targets)
+        return shares | ({OVERLOAD: self.load} if self.load > 1 else {})
+
+    @property
     def strain(self) -> float:
         """The largest of the metrics, each over its target."""
-        return (
-            math.inf
-            if self.refused
-            else max(targets.shares(self.values, self.shape.serving.targets).values())
-        )
+        return max(self._shares.values())
 
     @property
     def binding(self) -> str:
-        shares = targets.shares(self.values, self.shape.serving.targets)
-        return REFUSED if self.refused else max(shares, key=lambda name: shares[name])
+        return max(self._shares, key=self._shares.__getitem__)
 
     @property
     def meets(self) -> bool:
@@ -71,6 +75,7 @@ class Trial:
             "max_num_seqs": serving.engine.max_num_seqs,
             "cost_per_hour": self.cost,
             **self.values,
+            "load": self.load,
             "refused": self.refused,
             "strain": self.strain,
             "binding": self.binding,
@@ -90,34 +95,44 @@ def described(row: Mapping[Any, Any]) -> str:
     return f"{row['replicas']} × {row['gpu']} ({', '.join(filter(None, parts))})"
 
 
-def impossible(traffic: Traffic, longest: int) -> int:
-    """Count the requests that no deployment of the model would serve."""
-    inputs, outputs = traffic.input_tokens, traffic.output_tokens
-    return int(np.count_nonzero((inputs == 0) | (outputs == 0) | (inputs + outputs > longest)))
-
-
 @dataclass
 class Trials:
     traffic: Traffic
-    impossible: int
+    possible: Traffic
+    """Less the requests that no deployment of the model would serve."""
     made: dict[object, Trial] = field(default_factory=dict)
     """Those at the simulator's own step times."""
     invariants: dict[str, bool] = field(default_factory=dict)
     stopped: list[Trial] = field(default_factory=list)
     """Those that were stopped early, with their figures on the start of the traffic."""
 
+    @property
+    def offered_rate(self) -> float:
+        assert self.possible.arrival_s is not None
+        return offered_rate(self.possible.arrival_s)
+
     def judged(self, shape: Shape, replicas: int, run: Run) -> Trial:
         for statement, holds in run.invariants().items():
             self.invariants[statement] = holds and self.invariants.get(statement, True)
-        refused = sum(run.failures.values()) - self.impossible
+        refused = sum(run.failures.values()) - (len(self.traffic) - len(self.possible))
         return Trial(shape, replicas, targets.reached(run, shape.serving.targets), refused, run.duration_s)
+
+    def stretched(self, shape: Shape, replicas: int, stretch: float) -> Trial:
+        run = shape.at(replicas).serve(self.traffic, stretch=stretch)
+        trial = self.judged(shape, replicas, run)
+        return replace(trial, load=self.offered_rate / self.capacity(shape, run)) if trial.meets else trial
+
+    def capacity(self, shape: Shape, run: Run) -> float:
+        return saturated_rate(
+            run.deployment, self.possible, shape.serving.scheduler.policy(), fleet=run.fleet
+        )
 
     def of(self, shape: Shape, replicas: int) -> Trial:
         serving = shape.at(replicas)
         # Several shares can give the same split of a small fleet.
         key = (shape.offer.name, serving.engine, serving.scheduler.policy(), serving.fleet())
         if key not in self.made:
-            self.made[key] = self.judged(shape, replicas, serving.serve(self.traffic))
+            self.made[key] = self.stretched(shape, replicas, 1.0)
         return replace(self.made[key], shape=shape)
 
     def fails_early(self, shape: Shape, replicas: int, slack: float = 1.0) -> bool:
@@ -132,6 +147,3 @@ class Trials:
         if missed := targets.missed_already(run, until_s, len(self.traffic), limits):
             self.stopped.append(Trial(shape, replicas, targets.reached(run, limits), 0, run.duration_s))
         return missed
-
-    def stretched(self, shape: Shape, replicas: int, stretch: float) -> Trial:
-        return self.judged(shape, replicas, shape.at(replicas).serve(self.traffic, stretch=stretch))

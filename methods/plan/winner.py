@@ -37,7 +37,11 @@ def scenario(serving: Serving, seed: int) -> dict[str, Any]:
         given["workload"]["trace"] = str(trace.path.resolve())
     head = {"format_version": 1, "study": "serving", "seed": seed, "gpu": _gpu(serving.gpu)}
     head |= {"model": serving.model.source, "stack": serving.stack, "replicas": serving.replicas}
-    return head | ({"router": serving.router} if serving.replicas > 1 else {}) | given
+    return (
+        head
+        | ({"router": serving.router} if serving.replicas > 1 and serving.router != "least-loaded" else {})
+        | given
+    )
 
 
 def scenario_text(serving: Serving, seed: int) -> str:

@@ -13,6 +13,7 @@ from hwbed.sim.policy import Policy
 _FEWEST_SAMPLED = 4000
 _BATCHES_SAMPLED = 8
 _MOST_SAMPLED = 200_000
+_MOST_PACES = 12
 _SMALLEST_BACKLOG = 50
 _UNSTEADY = "Latency percentiles therefore depend on how long the traffic lasts."
 _QUEUED = "There are more clients than the server runs at once (`peak_running`), so TTFT includes queueing."
@@ -85,23 +86,34 @@ def saturated_rate(
     fleet: Fleet | None = None,
 ) -> float:
     """Return the requests a second that the servers finish when their queues never empty."""
-    fleet = fleet or Fleet()
-    if fleet.replicas > 1 and not fleet.prefill_replicas:
-        return fleet.replicas * saturated_rate(deployment, traffic, policy, backend)
+    fleet, prefixes = fleet or Fleet(), traffic.prefixes if deployment.prefix_caching else None
+    together = fleet if fleet.prefill_replicas else Fleet()  # Like replicas need only one run.
     slots = deployment.limits.max_num_seqs
-    count = min(fleet.replicas * max(_FEWEST_SAMPLED, _BATCHES_SAMPLED * min(slots, 16_384)), _MOST_SAMPLED)
+    count = min(
+        together.replicas * max(_FEWEST_SAMPLED, _BATCHES_SAMPLED * min(slots, 16_384)), _MOST_SAMPLED
+    )
     # Steps of the golden ratio sample the whole trace evenly, and in no order of its own.
     chosen = (np.arange(count) * ((math.sqrt(5) - 1) / 2) % 1 * len(traffic)).astype(int)
-    if prefixes := traffic.prefixes if deployment.prefix_caching else None:
-        chosen = np.arange(
-            count := min(len(traffic), _MOST_SAMPLED)
-        )  # Hits depend on the order and on repeats.
-    flood = Traffic(
-        traffic.input_tokens[chosen], traffic.output_tokens[chosen], prefixes=prefixes and prefixes[chosen]
-    )
-    table = simulate(deployment, flood, policy, fleet=fleet, backend=backend, timeline_rows=2).requests()
-    # A line through the later starts leaves out the first fill and the drain, and evens out waves.
-    starts_s = np.sort(table["first_token_s"].to_numpy())[count // 4 :]
-    if not np.ptp(starts_s):
-        return float(count / table["finished_s"].max())
-    return float(1 / np.polyfit(np.arange(len(starts_s)), starts_s, 1)[0])
+    if prefixes:  # Hits depend on the order, and a repeated request would be one.
+        chosen = np.arange(min(len(traffic), _MOST_SAMPLED))
+
+    def served(on: Fleet, sent_per_s: float) -> float:
+        lengths, arrival_s = (
+            (traffic.input_tokens[chosen], traffic.output_tokens[chosen]),
+            np.arange(len(chosen)) / sent_per_s,
+        )
+        flood = Traffic(*lengths, arrival_s=arrival_s, prefixes=prefixes and prefixes[chosen])
+        table = simulate(deployment, flood, policy, fleet=on, backend=backend, timeline_rows=2).requests()
+        # A line through the later starts leaves out the first fill and the drain, and evens out waves.
+        starts_s = np.sort(table["first_token_s"].to_numpy())[len(chosen) // 4 :]
+        if not np.ptp(starts_s):
+            return float(len(chosen) / table["finished_s"].max())
+        return float(1 / np.polyfit(np.arange(len(starts_s)), starts_s, 1)[0])
+
+    rate = served(together, math.inf) * fleet.replicas / together.replicas
+    # Sent all at once, requests would be routed before any cache is warm. So raise their pace until it tells.
+    for _ in range(_MOST_PACES if prefixes and fleet.replicas > 1 and fleet.router == "prefix-aware" else 0):
+        pace = 1.5 * rate
+        if (rate := served(fleet, pace)) < 0.9 * pace:
+            break
+    return rate
