@@ -84,7 +84,7 @@ def _load(rows: Rows) -> Figure:
             for index, (name, outcome) in enumerate(row.items()):
                 table = outcome.result.tables["timeline"]
                 if "replica" in table:
-                    table = table[table["replica"] == table["replica"][table["waiting"].idxmax()]]
+                    table = table[table["replica"] == table["replica"].iloc[table["waiting"].argmax()]]
                 style = plotting.line_style(index, markers=False)
                 style["linewidth"] *= 0.6
                 axes.plot(table["end_s"], table[column], label=name, clip_on=False, zorder=3, **style)

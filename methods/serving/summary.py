@@ -43,7 +43,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     means[bands] = points[bands].max()
     means[["overloaded", "closed_loop"]] = means[["overloaded", "closed_loop"]] > 0
     if "meets_targets" in rows:
-        means["meets_targets"] = points["meets_targets"].agg(lambda met: met.eq(True).all())
+        means["meets_targets"] = points["meets_targets"].all()
     means = means.reset_index(drop=not swept)
     firsts = [group[0] for group in by_point(outcomes).values()]
     shown = (
