@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import numpy as np
 import pandas as pd
@@ -164,11 +164,35 @@ class LikesWide:
     ],
 )
 def test_each_rule_for_boxes(rule, reply, matcher, present, box):
-    result = scored(Scripted(DOG, {"bounding box": reply}), boxes=rule, matcher=matcher)
+    with pytest.warns(UserWarning, match="biased down") if present is None else nullcontext():
+        result = scored(Scripted(DOG, {"bounding box": reply}), boxes=rule, matcher=matcher)
     assert result.items["box"][0] == box
     assert verdicts(result) == dict.fromkeys(["presence", "animal", "location", "relation"], present) | {
         "light": True
     }
+
+
+def test_the_bounds_span_what_the_official_rule_hides():
+    cast = [{"main_character": n, "characteristics_list": [], "cls": "animal"} for n in ("dog", "cat")]
+    records = [record(character_attributes=cast)]
+    with pytest.warns(UserWarning, match="biased down"):
+        presence = scored(Scripted(DOG), records, boxes="official").scores().iloc[0]
+    assert presence[["score", "if_unscorable_fail", "if_unscorable_pass"]].tolist() == [0, 0, 0.5]
+    assert scored(Scripted(DOG), records, boxes="detector").scores()["score"][0] == 0.5
+
+
+def test_bad_rules_and_ids_that_would_share_a_picture_are_refused(tmp_path):
+    BLANK.save(tmp_path / "own_1.jpg")
+    twins, models = [record("1.jpg"), record("1.png")], {"detector": Scripted(), "judge": Scripted()}
+    for call, message in (
+        (lambda: dm.Rules(mini="false"), "True or False"),
+        (lambda: dm.evaluate(twins[:1], tmp_path, **models, rules={"mini": True}), "made with `Rules"),
+        (lambda: dm.validate(**models, rules={}), "made with `Rules"),
+        (lambda: dm.evaluate(twins, tmp_path, **models), "share one picture"),
+        (lambda: dm.generate(twins, print, tmp_path / "new", name="mine"), "share one picture"),
+    ):
+        with pytest.raises(InputError, match=message):
+            call()
 
 
 def test_repeated_names_both_ways():
@@ -228,6 +252,7 @@ def test_a_stopped_run_resumes_and_only_what_changed_is_asked_again(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         scored(Stops(DOG), cache=cache)
     resumed = scored(model := Scripted(DOG), cache=cache)
+    assert resumed.reused == 4  # The detector's box, and three answers.
     assert len(model.asked) == 2 and resumed.items.equals(scored(Scripted(DOG)).items)
     scored(model, images={"own_a.jpg": BLANK.point(lambda level: 0)}, cache=cache)
     assert len(model.asked) == 2 + 5
@@ -347,6 +372,7 @@ def test_construction_recovers_a_scene_and_its_records_score_full_marks(tmp_path
     oracle, sources = Oracle(), [("a.png", scene.picture(), scene.caption), ("b.png", pair.picture(), "Two.")]
     built = dm.construct(sources, detector=oracle, judge=oracle)
     dm.write_records(built.records, tmp_path / "built.json")
+    assert built.reused == 0
     (made,) = dm.read_records(tmp_path / "built.json")
     found, true = ({i for i in each if i.kind != "relation"} for each in (items_of(made), scene.truths()))
     assert found == true and made.polished_prompt.startswith(scene.caption)

@@ -1,9 +1,11 @@
 """DetailMaster with tiny real models: the judge, detector, matcher and generator, and the study."""
 
 import json
+import shutil
 from types import SimpleNamespace
 
 import detailmaster_parts as parts
+import huggingface_hub.constants
 import numpy as np
 import pytest
 import torch
@@ -85,6 +87,37 @@ def test_a_wrong_model_is_refused(tiny, tmp_path):
             kind(source)
 
 
+def test_a_models_name_follows_every_file_and_the_hubs_revision(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    (repo := tmp_path / "models--own--owl" / "refs").mkdir(parents=True)
+    for commit in ("a" * 40, "b" * 40):
+        folder = shutil.copytree(tiny.owlvit, repo.parent / "snapshots" / commit)
+        (repo / "main").write_text(commit)
+        assert commit in dm.OwlDetector("own/owl", device="cpu").name
+    names = [pretrained.identity(folder)]
+    for text in ("one", "another"):
+        (folder / "chat_template.jinja").write_text(text)
+        names += [pretrained.identity(folder), pretrained.identity(folder)]
+    assert len(set(names)) == 3
+
+
+def test_generators_are_not_mixed_and_a_users_manifest_is_left_alone(tmp_path):
+    def pipeline(prompt, generator):
+        return SimpleNamespace(images=[noise(0)])
+
+    with pytest.raises(InputError, match="Give `name`"):
+        dm.generate([record()], pipeline, tmp_path)
+    (manifest := tmp_path / "generation.json").write_text('{"mine": 1}')
+    with pytest.raises(InputError, match="not a manifest"):
+        dm.generate([record()], pipeline, tmp_path, name="first")
+    assert manifest.read_text() == '{"mine": 1}'
+    manifest.unlink()
+    dm.generate([record()], pipeline, tmp_path, name="first")
+    with pytest.raises(InputError, match="made with pipeline first"):
+        dm.generate([record("b.jpg")], pipeline, tmp_path, name="second")
+
+
 def test_generation_resumes_and_overwrites_nothing(tiny, tmp_path):
     records = [record("a.jpg"), record("b.jpg"), record("a.jpg")]
 
@@ -100,6 +133,8 @@ def test_generation_resumes_and_overwrites_nothing(tiny, tmp_path):
     other = record("a.jpg", polished_prompt="A cat.")
     for arguments, changes, message in (
         ([records], {"seed": 1}, "made with seed 0"),
+        ([records], {"dtype": "bfloat16"}, "made with dtype float32"),
+        ([records], {"device": "cuda:99"}, "not available"),
         ([records], {"options": {}}, "made with options"),
         ([[other]], {}, "another prompt for own_a"),
         ([[other, *records], "new"], {}, "two prompts"),
@@ -117,7 +152,7 @@ def test_a_safety_checkers_black_picture_is_not_kept(tmp_path):
     def pipeline(prompt, generator):
         return SimpleNamespace(images=[noise(0)], nsfw_content_detected=[True])
 
-    assert dm.generate([record()], pipeline, tmp_path)["status"].tolist() == ["withheld"]
+    assert dm.generate([record()], pipeline, tmp_path, name="mine")["status"].tolist() == ["withheld"]
     assert not list(tmp_path.glob("*.png"))
 
 
@@ -182,6 +217,25 @@ def test_two_folders_are_compared_and_missing_pictures_reported(own, tmp_path):
     assert last[["statement", "verdict"]].tolist() == ["Scene: better scores higher than worse", "holds"]
     assert "10 pictures" in last["measured"] and "9.1% of its items could not be scored" in results.conclusion
     assert (tmp_path / "detailmaster-replies.sqlite").exists()
+
+
+@pytest.mark.filterwarnings("ignore:Attempting to set identical")  # The hardware view has no work to draw.
+def test_an_edited_judge_is_asked_afresh_and_reuse_and_bias_are_reported(own, tmp_path):
+    dm.write_records([record()], "b.json")
+    noise(0).save("own_a.png")
+    changes = {"benchmark": "b.json", "images": ".", "parts": ["evaluation"], "rules.boxes": "official"}
+
+    def run(answer):
+        model = f"Scripted({{'dog': (0, 0, 30, 30)}}, {{'': '{answer}'}})"
+        (tmp_path / "mine.py").write_text(f"from detailmaster_parts import Scripted\noracle = {model}\n")
+        results = hwbed.run("detailmaster", overrides=own | changes, device="cpu")
+        assert results.ok, results.failures
+        said = " ".join(results.warnings)
+        assert "biased down" in said
+        light = results.overview["scores"].set_index("kind").at["light", "score"]
+        return light, "3 replies were reused" in said
+
+    assert [run(answer) for answer in ("Yes", "Yes", "No")] == [(1, False), (1, True), (0, False)]
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,14 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.nn import functional
 
 from hwbed.core.errors import InputError
 from hwbed.methods import tft_dsg
-from hwbed.methods.tft_dsg import exact, relation_task
+from hwbed.methods.tft_dsg import exact, findings, relation_task
 from hwbed.methods.tft_dsg.relations import handcrafted
 from hwbed.methods.tft_dsg.settings import BOTH, COSINE, SINE, RelationTable
 
@@ -47,6 +48,28 @@ def test_a_quarter_of_a_cycle():
 def test_the_handcrafted_five():
     expected = torch.tensor([[13, 12 / 13, 5 / 13, 4 / 5, 3 / 5]])
     torch.testing.assert_close(handcrafted(torch.tensor([[3.0, 4, 12]])), expected)
+
+
+def test_handcrafted_relations_in_float16_are_close_to_float32():
+    attention = tft_dsg.RelationAttention(8, 8, relations="handcrafted")
+    inputs = torch.randn(1, 5, 8), torch.rand(1, 5, 3), torch.randn(1, 8)
+    expected = attention(*inputs)
+    found = attention.half()(*(each.half() for each in inputs))
+    torch.testing.assert_close(found, expected.half(), atol=0.01, rtol=0)
+
+
+def test_claims_on_kinds_of_sentence_are_paired_by_seed():
+    leads = {("colour", "adapters"): [9, 10, 11], ("distance", "no-dsg"): [-5, 0, 8]}
+    rows = [
+        {"subset": kind, "arm": arm, "repeat": seed, "acc_50": 30 * seed + gain}
+        for (kind, rival), own in leads.items()
+        for seed, lead in enumerate(own)
+        for arm, gain in (("full", lead), (rival, 0))
+    ]
+    scores = pd.DataFrame(rows).assign(acc_25=0, miou=0)
+    colour, distance = findings.of_grounding(scores, pd.Series(dtype=int))
+    assert (colour.verdict, distance.verdict) == ("holds", "inconclusive")
+    assert colour.measured == "+10.0 (95% interval +7.5 to +12.5, 3 seeds)"
 
 
 @pytest.mark.parametrize("relations", ["spectral", "handcrafted", "none"])

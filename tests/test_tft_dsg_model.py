@@ -93,6 +93,29 @@ def test_given_proposals_replace_the_grouping(model, corpus):
     assert any(np.array_equal(found.mask, each) for each in masks)
 
 
+def test_a_cloud_with_no_objects_or_in_centimetres_warns(model, corpus):
+    scan = corpus[0]["scene0030_00"]
+    with pytest.warns(UserWarning, match="the whole cloud"):
+        model.ground(tft_dsg.Scan(scan.points[:5], scan.colours[:5]), "the lamp")
+    with pytest.warns(UserWarning) as caught:
+        model.ground(tft_dsg.Scan(50 * scan.points, scan.colours), "the lamp")
+    assert "over 50 across" in str(caught[0].message)
+
+
+def test_references_may_come_from_a_generator(model, corpus):
+    scans, _, test = corpus
+    assert model.evaluate(scans, iter(test[:3])).equals(model.evaluate(scans, test[:3]))
+
+
+def test_saving_replaces_only_a_safetensors_file(model, tmp_path):
+    for name in ("notes.txt", "old.safetensors"):
+        (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match="exists"):
+        model.save(tmp_path / "notes.txt")
+    model.save(tmp_path / "old.safetensors")
+    assert (tmp_path / "notes.txt").read_text() == "mine" and load_file(tmp_path / "old.safetensors")
+
+
 def test_embeddings_are_those_of_transformers_and_are_cached(tiny_text):
     encoder, texts = tft_dsg.TextEncoder(tiny_text, device="cpu"), ["find the left", "the", "the right side"]
     inputs = transformers.AutoTokenizer.from_pretrained(tiny_text)(texts, padding=True, return_tensors="pt")
@@ -137,6 +160,10 @@ def test_misuse(tiny_text, corpus):
     for call, message in (
         (lambda: fresh.ground(scans["scene0000_00"], "the lamp"), "untrained"),
         (lambda: fresh.fit(scans, []), "no references"),
+        (lambda: fresh.fit(scans, "nr3d.csv"), "`read_references` returns"),
+        (lambda: fresh.fit(list(scans.values()), train), "scans must map"),
+        (lambda: tft_dsg.TextEncoder(tiny_text, device="cuda:99"), "not available"),
+        (lambda: tft_dsg.Grounder(fresh.text_encoder, device="cuda:99"), "not available"),
         (lambda: fresh.fit({}, train), "no scan 'scene0000_00'"),
         (lambda: fresh.fit(scans, [replace(train[0], object_id=1)]), "Ids are strings"),
         (lambda: tft_dsg.Grounder(tiny_text, widht=8), "Did you mean 'width'"),

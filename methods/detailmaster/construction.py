@@ -40,6 +40,8 @@ class Construction:
     records: tuple[Record, ...] = field(repr=False)
     log: pd.DataFrame = field(repr=False)
     """A row for each decision: the picture, the step, what it was about, the outcome and the reply."""
+    reused: int = 0
+    """The number of replies that the cache had from other runs."""
 
 
 def statement(item: Item) -> str:
@@ -241,5 +243,7 @@ def construct(
                 records.append(as_record(_bare(source, dataset) | built, source.image_id))
             progress(done / len(captioned))
     return Construction(
-        tuple(records), pd.DataFrame(log, columns=["image", "step", "about", "outcome", "reply"])
+        tuple(records),
+        pd.DataFrame(log, columns=["image", "step", "about", "outcome", "reply"]),
+        panel.reused,
     )

@@ -40,6 +40,7 @@ def _score(items: pd.DataFrame) -> dict[str, Any]:
         "images": items["image"].nunique(),
         "unscorable": items["passed"].isna().mean(),
         "if_unscorable_fail": items["passed"].sum() / len(items),
+        "if_unscorable_pass": items["passed"].fillna(True).sum() / len(items),
         "among_found": found.astype(float).mean(),
     }
 
@@ -79,6 +80,8 @@ class Evaluation:
     """A row an item. `passed` is missing where it could not be scored, and `reason` always says why."""
     records: tuple[Record, ...] = field(repr=False)
     """Those that the column `record` counts, from 0."""
+    reused: int = 0
+    """The number of replies that the cache had from other runs."""
 
     @property
     def unscorable(self) -> float:

@@ -20,10 +20,11 @@ from hwbed.core.files import replace_bytes, replace_text
 from hwbed.core.hub import first_line
 from hwbed.core.settings import FormatVersion, Settings, Whole, validate
 from hwbed.core.study import unwatched
-from hwbed.methods.detailmaster.pictures import files_in, stem
+from hwbed.methods.detailmaster.pictures import files_in, require_own_stems, stem
 from hwbed.methods.detailmaster.records import Record, checked
 
 MANIFEST = "generation.json"
+_UNKNOWN, _ON_GPU = "unknown", "bfloat16"
 _OURS = ("prompt", "generator", "output_type", "return_dict", "num_images_per_prompt")
 
 
@@ -32,6 +33,7 @@ class Manifest(Settings):
 
     format_version: FormatVersion
     pipeline: str
+    dtype: str = _UNKNOWN
     seed: Whole
     options: dict[str, Any]
     prompts: dict[str, str]
@@ -43,6 +45,7 @@ def _digest(text: str) -> str:
 
 
 def _prompts(records: Sequence[Record]) -> dict[str, str]:
+    require_own_stems(record.key for record in records)
     prompts: dict[str, str] = {}
     for record in records:
         if prompts.setdefault(stem(record.key), record.polished_prompt) != record.polished_prompt:
@@ -50,10 +53,26 @@ def _prompts(records: Sequence[Record]) -> dict[str, str]:
     return prompts
 
 
+def _manifest_in(folder: Path) -> Manifest | None:
+    if not (file := folder / MANIFEST).exists():
+        return None
+    try:
+        return validate(Manifest, read_json(file, lines=False))
+    except InputError as error:
+        raise InputError(
+            f"{file} is not a manifest that can be added to. Choose another folder. {error}"
+        ) from error
+
+
 def planned(
-    records: Sequence[Record], name: str, folder: Path, seed: int | None, options: Mapping[str, Any]
+    records: Sequence[Record],
+    name: str,
+    folder: Path,
+    seed: int | None,
+    options: Mapping[str, Any],
+    dtype: str | None,
 ) -> Manifest:
-    """Return the folder's next manifest, if these pictures may join its own. A `seed` of None is any."""
+    """Return the folder's next manifest, if these pictures may join its own. None is any seed or dtype."""
     if ours := [key for key in options if key in _OURS]:
         raise InputError(f"the option {ours[0]} is set for each picture. Leave it out.")
     try:
@@ -63,11 +82,12 @@ def planned(
             f"options are recorded with the pictures, so must be plain values: {error}."
         ) from error
     recipe |= {} if seed is None else {"seed": int(seed)}
+    recipe |= {} if dtype is None else {"dtype": dtype}
     digests = {key: _digest(prompt) for key, prompt in _prompts(records).items()}
+    before = _manifest_in(folder)
     if made := {stem(file.name) for file in files_in(folder)} if folder.exists() else set():
-        if not (folder / MANIFEST).exists():
+        if before is None:
             raise InputError(f"{folder} holds pictures that were not generated here. Choose another folder.")
-        before = validate(Manifest, read_json(folder / MANIFEST, lines=False))
         changed = [f"{key} {getattr(before, key)}" for key in recipe if getattr(before, key) != recipe[key]]
         changed += [
             f"another prompt for {k}" for k in digests if k in made and before.prompts.get(k) != digests[k]
@@ -81,8 +101,17 @@ def planned(
 def name_of(pipeline: Any) -> str:
     if isinstance(pipeline, str | Path):
         return str(Path(pipeline).resolve() if Path(pipeline).is_dir() else pipeline)
-    source = getattr(pipeline, "name_or_path", None)
-    return name_of(source) if source else type(pipeline).__name__
+    if not (source := getattr(pipeline, "name_or_path", None)):
+        raise InputError("this pipeline has no name. Give `name`, so that two are not mixed in one folder.")
+    return name_of(source)
+
+
+def _dtype_of(pipeline: Any, device: str | None, dtype: str | None) -> str:
+    from hwbed.methods.detailmaster.pretrained import device_and_dtype
+
+    if isinstance(pipeline, str | Path):
+        return str(device_and_dtype(device, dtype, on_gpu=_ON_GPU)[1]).removeprefix("torch.")
+    return str(getattr(pipeline, "dtype", _UNKNOWN)).removeprefix("torch.")
 
 
 @contextmanager
@@ -115,7 +144,7 @@ def require_pipeline(source: str) -> None:
 def _loaded(source: str | Path, device: str | None, dtype: str | None) -> Any:
     from hwbed.methods.detailmaster.pretrained import device_and_dtype
 
-    device, kind = device_and_dtype(device, dtype, on_gpu="bfloat16")
+    device, kind = device_and_dtype(device, dtype, on_gpu=_ON_GPU)
     with _loading(source) as pipelines, warnings.catch_warnings():
         # Older versions ignore its new name, `dtype`, and would load in float32.
         warnings.filterwarnings("ignore", "`torch_dtype` is deprecated")
@@ -156,6 +185,7 @@ def generate(
     pipeline: Any,
     folder: str | Path,
     *,
+    name: str | None = None,
     seed: int = 0,
     options: Mapping[str, Any] | None = None,
     device: str | None = None,
@@ -164,15 +194,19 @@ def generate(
 ) -> pd.DataFrame:
     """Make the pictures that `folder` lacks. `pipeline` is a loaded one, or an id or folder to load.
 
-    `options` go to each call of it. Returns each picture's status: made, kept from before, or withheld by
-    the pipeline's safety checker.
+    `name` is recorded in place of its own, and is needed if it has none. `options` go to each call of it.
+    Returns each picture's status: made, kept from before, or withheld by the pipeline's safety checker.
     """
     records, folder, options, rows = checked(records), Path(folder), options or {}, []
     if (device or dtype) and not isinstance(pipeline, str | Path):
         raise InputError("`device` and `dtype` are for loading a pipeline, and this one is loaded.")
     require_count("seed", seed, least=0)
-    name, prompts = name_of(pipeline), _prompts(records)
-    planned(records, name, folder, seed, options)
+    if name is not None and not (isinstance(name, str) and name.strip()):
+        raise InputError(f"name must be text, and not empty; got {name!r}.")
+    name, prompts, used = name or name_of(pipeline), _prompts(records), _dtype_of(pipeline, device, dtype)
+    # A finished folder is accepted on a device whose default dtype is another.
+    chosen = dtype if isinstance(pipeline, str | Path) else used
+    planned(records, name, folder, seed, options, chosen)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / ".generation.lock").acquire(timeout=0)
@@ -181,10 +215,8 @@ def generate(
     except OSError as error:
         raise InputError(f"cannot write in {folder}: {error.strerror}.") from error
     with lock:
-        manifest, made = (
-            planned(records, name, folder, seed, options),
-            {stem(f.name) for f in files_in(folder)},
-        )
+        made = {stem(file.name) for file in files_in(folder)}
+        manifest = planned(records, name, folder, seed, options, used if prompts.keys() - made else chosen)
         if prompts.keys() - made:
             pipeline = _loaded(pipeline, device, dtype) if isinstance(pipeline, str | Path) else pipeline
             _require_options(pipeline, options)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hwbed.core.errors import about
+from hwbed.core.files import InputFile
 from hwbed.core.study import Context
 from hwbed.core.tables import Layout, read_table, value_text
 from hwbed.methods.detailmaster.construction import Captioned
@@ -54,6 +55,18 @@ def require_models(settings: DetailMaster, *, named: bool) -> None:
                     Pretrained(chosen.model).require_type(role, *types)
 
 
+class _FromFile:
+    """A user's model, under a name that changes when its file does."""
+
+    def __init__(self, code: Code) -> None:
+        digest = InputFile.at(code.path).sha256
+        self._model = code.load()
+        self.name = f"{getattr(self._model, 'name', '')} ({code.name} in {digest})"
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+
 def models(settings: DetailMaster, device: str) -> dict[str, Any]:
     from hwbed.methods.detailmaster.detectors import BlipMatcher, OwlDetector
     from hwbed.methods.detailmaster.judges import VisionJudge
@@ -63,5 +76,5 @@ def models(settings: DetailMaster, device: str) -> dict[str, Any]:
     for role, kind in kinds.items():
         if chosen := getattr(settings, role):
             own = isinstance(chosen.model, Code)
-            loaded[role] = chosen.model.load() if own else kind(**dict(chosen), device=device)
+            loaded[role] = _FromFile(chosen.model) if own else kind(**dict(chosen), device=device)
     return loaded

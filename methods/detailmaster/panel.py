@@ -10,7 +10,7 @@ import math
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,12 @@ class Panel:
     judge: Judge
     matcher: Matcher | None
     store: sqlite3.Connection
+    _was_stored: dict[str, bool] = field(default_factory=dict)
+
+    @property
+    def reused(self) -> int:
+        """The number of replies taken from other runs."""
+        return sum(self._was_stored.values())
 
     def ask(self, image: Image | None, questions: Sequence[str], max_tokens: int) -> list[str]:
         def text(reply: Any) -> str:
@@ -81,6 +87,8 @@ class Panel:
             for text, key in keys.items()
             for (reply,) in self.store.execute("SELECT reply FROM replies WHERE key = ?", (key,))
         }
+        for text, key in keys.items():
+            self._was_stored.setdefault(key, text in known)
         if new := [text for text in keys if text not in known]:
             replies = call(new)
             if isinstance(replies, str) or not hasattr(replies, "__len__") or len(replies) != len(new):

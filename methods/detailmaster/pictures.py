@@ -21,6 +21,13 @@ def stem(name: str) -> str:
     return name
 
 
+def require_own_stems(keys: Iterable[str]) -> None:
+    first: dict[str, str] = {}
+    for key in keys:
+        if (other := first.setdefault(stem(key), key)) != key:
+            raise InputError(f"{other} and {key} would share one picture in a folder. Change one's image_id.")
+
+
 def files_in(folder: Path) -> list[Path]:
     try:
         return sorted(file for file in folder.iterdir() if file.suffix.lower() in SUFFIXES)
@@ -35,6 +42,7 @@ def find_pictures(images: str | Path | Mapping[str, Picture], keys: Collection[s
         found = {key: images[key] for key in keys if key in images}
         remedy = f"Give the first under the key '{next(iter(keys))}'."
     else:
+        require_own_stems(keys)
         files: dict[str, list[Path]] = {}
         for file in files_in(Path(images)):
             files.setdefault(stem(file.name), []).append(file)

@@ -1,5 +1,6 @@
 """Loads a `transformers` model and its processor. Only safetensors are read, and no remote code runs."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,24 +9,27 @@ import torch
 
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.language_model import LanguageModel
+from hwbed.methods.workloads.devices import usable_device
 
 
 def device_and_dtype(device: str | None, dtype: str | None, *, on_gpu: str) -> tuple[str, torch.dtype]:
-    device = str(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    if device.startswith("cuda") and not torch.cuda.is_available():
-        raise InputError("torch sees no CUDA device. Leave `device` out, to use the CPU.")
+    device = str(usable_device(device))
     dtype = dtype or ("float32" if device == "cpu" else on_gpu)
     require_choice("dtype", dtype, ("float32", "bfloat16", "float16"))
     return device, getattr(torch, dtype)
 
 
 def identity(source: str | Path) -> str:
-    """Name a model so that the name changes if a folder's files do."""
+    """Name a model so that the name changes with any file of its folder, or with the Hub's revision."""
     if not (folder := Path(source)).is_dir():
-        return str(source)
-    files = [file.stat() for suffix in ("json", "safetensors") for file in folder.rglob(f"*.{suffix}")]
-    newest = max((file.st_mtime_ns for file in files), default=0)
-    return f"{folder.resolve()} ({sum(file.st_size for file in files)} bytes, changed {newest})"
+        from huggingface_hub import hf_hub_download
+
+        # It has just been loaded, so this is the snapshot that was. A snapshot is named after its commit.
+        config = hf_hub_download(str(source), "config.json", local_files_only=True)
+        return f"{source} ({Path(config).parent.name})"
+    stats = {str(file.relative_to(folder)): file.stat() for file in folder.rglob("*") if file.is_file()}
+    files = sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items())
+    return f"{folder.resolve()} ({hashlib.sha256(repr(files).encode()).hexdigest()[:16]})"
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,8 @@ class Pretrained(LanguageModel):
         return model.to(device).eval(), processor
 
     def named(self, model: Any, *options: object) -> str:
-        revision = getattr(model.config, "_commit_hash", None) or ""
-        return " ".join(map(str, (identity(self.source), revision, model.dtype, *options)))
+        with self._loading():
+            return " ".join(map(str, (identity(self.source), model.dtype, *options)))
 
 
 def require_finite(values: torch.Tensor, name: str) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hwbed.core.errors import require_choice
+from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.detailmaster.items import REPEATED_NAMES
 
 BOXES = ("similarity", "official", "detector")
@@ -26,3 +26,11 @@ class Rules:
         require_choice("boxes", self.boxes, BOXES)
         require_choice("repeated_names", self.repeated_names, REPEATED_NAMES)
         require_choice("location", self.location, LOCATIONS)
+        if not isinstance(self.mini, bool):
+            raise InputError(f"mini must be True or False; got {self.mini!r}.")
+
+
+def checked_rules(rules: object) -> Rules:
+    if not isinstance(rules, Rules | None):
+        raise InputError(f"rules must be made with `Rules(...)`; got {rules!r}.")
+    return rules or Rules()

@@ -1,5 +1,6 @@
 """Scores pictures against their records, item by item."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +14,12 @@ from hwbed.methods.detailmaster import questions, replies
 from hwbed.methods.detailmaster.boxes import REGIONS, Box, normalised, position_text, region_of
 from hwbed.methods.detailmaster.evaluation import Evaluation
 from hwbed.methods.detailmaster.items import DIMENSIONS, Item, characters_of, items_of, numbered
-from hwbed.methods.detailmaster.locating import Found, locate
+from hwbed.methods.detailmaster.locating import NO_JUDGE_BOX, Found, locate
 from hwbed.methods.detailmaster.panel import Panel, convened
 from hwbed.methods.detailmaster.pictures import Picture, find_pictures, opened, outlined
 from hwbed.methods.detailmaster.protocols import Detector, Judge, Matcher
 from hwbed.methods.detailmaster.records import CLASSES, SCENE, Record, checked
-from hwbed.methods.detailmaster.rules import Rules
+from hwbed.methods.detailmaster.rules import Rules, checked_rules
 
 _REGION_NAMED = {text.lower(): region for region in REGIONS for text in (region, position_text(region))}
 
@@ -143,7 +144,16 @@ def scored(
     for done, (key, own) in enumerate(work.items(), 1):
         rows += list(_rows(panel, pictures.get(key), own, rules))
         progress(done / len(work))
-    return Evaluation(pd.DataFrame(rows).astype({"passed": "boolean"}), tuple(records))
+    return Evaluation(pd.DataFrame(rows).astype({"passed": "boolean"}), tuple(records), panel.reused)
+
+
+def bias_warnings(items: pd.DataFrame) -> Iterator[str]:
+    if count := (items["reason"] == NO_JUDGE_BOX).sum():
+        yield (
+            f"Under the box rule 'official', {count:,} items of detected characters are unscorable, as "
+            f"{NO_JUDGE_BOX}. Undetected characters still fail, so scores and their intervals are biased "
+            "down. Read `if_unscorable_fail` and `if_unscorable_pass` as the bounds, or use another rule."
+        )
 
 
 def evaluate(
@@ -162,6 +172,9 @@ def evaluate(
     With `cache`, a file, each reply is saved as it comes, and a later call asks only what is new.
     `progress` takes the share that is done.
     """
-    records = checked(records)
+    records, rules = checked(records), checked_rules(rules)
     with convened(detector, judge, matcher, cache) as panel:
-        return scored(panel, records, images, rules or Rules(), progress)
+        result = scored(panel, records, images, rules, progress)
+    for text in bias_warnings(result.items):
+        warnings.warn(text, stacklevel=2)
+    return result

@@ -20,7 +20,7 @@ _INTERVALS = (
 )
 _UNSCORABLE = (
     "An item is unscorable if its picture is missing or unreadable, or a reply that it needs cannot be read. "
-    "No score counts it. `if_unscorable_fail` counts it as a failure."
+    "No score counts it. `if_unscorable_fail` counts it as a failure, and `if_unscorable_pass` as a pass."
 )
 
 

@@ -17,7 +17,7 @@ from hwbed.methods.detailmaster.items import Item
 from hwbed.methods.detailmaster.panel import Panel, convened
 from hwbed.methods.detailmaster.protocols import Detector, Judge, Matcher
 from hwbed.methods.detailmaster.rates import rate
-from hwbed.methods.detailmaster.rules import Rules
+from hwbed.methods.detailmaster.rules import Rules, checked_rules
 from hwbed.methods.detailmaster.scenes import Scene, prompts_for, random_scenes
 from hwbed.methods.detailmaster.scoring import scored
 
@@ -55,6 +55,8 @@ class Validation:
 
     items: pd.DataFrame = field(repr=False)
     """As an `Evaluation`'s, with `truth`, and `wrong_box` where a character's box has an IoU under 0.5."""
+    reused: int = 0
+    """The number of replies that the cache had from other runs."""
 
     def judge(self, *, by: str = "dimension") -> pd.DataFrame:
         """The judge alone: the questions that reached it, with the right box."""
@@ -106,6 +108,7 @@ def validate(
     """Score pictures of two shapes against true and false prompts, just as `evaluate` would."""
     require_count("scenes", scenes)
     require_count("seed", seed, least=0)
+    rules = checked_rules(rules)
     with convened(detector, judge, matcher, cache) as panel:
         made = random_scenes(scenes, 2, seed)
-        return Validation(with_truth(panel, made, seed, rules or Rules(), progress).items)
+        return Validation(with_truth(panel, made, seed, rules, progress).items, panel.reused)

@@ -20,7 +20,7 @@ from hwbed.methods.detailmaster.pictures import find_pictures
 from hwbed.methods.detailmaster.records import CLASSES, read_records, records_text
 from hwbed.methods.detailmaster.rules import BOXES
 from hwbed.methods.detailmaster.scenes import COLOURS, CORNERS, Scene, random_scenes
-from hwbed.methods.detailmaster.scoring import evaluate, work_by_picture
+from hwbed.methods.detailmaster.scoring import bias_warnings, scored, work_by_picture
 from hwbed.methods.detailmaster.settings import DetailMaster, Images
 from hwbed.methods.detailmaster.truncation import audit, token_ends, tokenizer_of
 from hwbed.methods.detailmaster.validation import with_truth
@@ -36,6 +36,14 @@ def _between(context: Context, start: float, end: float) -> Callable[[float], No
 
 def _folded(item: Item) -> tuple[str, ...]:
     return tuple(part.casefold() for part in item)
+
+
+def _reuse_warnings(count: int, settings: DetailMaster) -> list[str]:
+    text = (
+        f"{count:,} replies were reused from {settings.cache}. Delete it if a model of your own has changed "
+        "outside its Python file, under the same name."
+    )
+    return [text] if count else []
 
 
 def _png(scene: Scene) -> bytes:
@@ -83,7 +91,7 @@ class Scored:
         records, images = inputs.records_of(self.settings, Context()), self.images
         keys = work_by_picture(records, self.settings.rules.as_rules)
         if images.pipeline:
-            planned(records, name_of(images.pipeline), images.folder, None, images.options)
+            planned(records, name_of(images.pipeline), images.folder, None, images.options, images.dtype)
             require_pipeline(images.pipeline)
         else:
             find_pictures(images.folder, keys)
@@ -104,14 +112,11 @@ class Scored:
             )
             if withheld := (made["status"] == "withheld").sum():
                 warnings.append(f"The safety checker of {images.pipeline} withheld {withheld:,} pictures.")
-        result = evaluate(
-            records,
-            images.folder,
-            **inputs.models(settings, context.device),
-            rules=settings.rules.as_rules,
-            cache=settings.cache,
-            progress=_between(context, middle, 1),
-        )
+        with convened(**inputs.models(settings, context.device), cache=settings.cache) as panel:
+            result = scored(
+                panel, records, images.folder, settings.rules.as_rules, _between(context, middle, 1)
+            )
+        warnings += [*bias_warnings(result.items), *_reuse_warnings(result.reused, settings)]
         items = with_tokens(result, settings.tokenizer)
         return Result({"unscorable": result.unscorable}, {"items": items}, warnings=warnings)
 
@@ -177,7 +182,11 @@ class Constructed:
         kept = kept if scenes else kept.drop(columns="in_the_scene")
         files = {f"{own.dataset}_{scene.name}.png": _png(scene) for scene in scenes}
         files |= {"benchmark.json": records_text(built.records).encode()} if built.records else {}
-        return Result({"records": len(built.records)}, {"decisions": built.log, "annotations": kept}, files)
+        tables, warnings = (
+            {"decisions": built.log, "annotations": kept},
+            _reuse_warnings(built.reused, self.settings),
+        )
+        return Result({"records": len(built.records)}, tables, files, warnings=warnings)
 
 
 def require_inputs(settings: DetailMaster) -> None:

@@ -16,6 +16,8 @@ RIVALS = {
     "handcrafted": "handcrafted relations",
 }
 _CLEARLY = 20
+_KINDS = {"colour": "adapters", "distance": "no-dsg"}
+"""The kind of sentence that each module seemed to help, once the results were seen, and its control."""
 
 
 def lead(rows: pd.DataFrame, arm: str, rival: str, column: str) -> "pd.Series[float]":
@@ -43,6 +45,10 @@ def of_grounding(scores: pd.DataFrame, weights: "pd.Series[int]") -> Iterator[Cl
             "Among same-class distractors, it beats a guess among their true boxes, in points of Acc@0.5"
         )
         yield claim_above(statement, full["acc_50"] - full["class_chance"], 0, "+.1f")
+    for kind, rival in _KINDS.items():
+        if len(leads := lead(scores[scores["subset"] == kind], FULL, rival, "acc_50")):
+            statement = f"On {kind} sentences, a subset chosen after the fact, it beats {RIVALS[rival]}"
+            yield claim_above(f"{statement}, in points of Acc@0.5", leads, 0, "+.1f")
 
 
 def of_relations(rows: pd.DataFrame) -> Iterator[Claim]:

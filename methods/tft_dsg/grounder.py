@@ -1,6 +1,7 @@
 """The grounding model as its users see it: train it, ask it, score it and store it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +22,9 @@ from hwbed.methods.tft_dsg import storage, training
 from hwbed.methods.tft_dsg.network import GroundingNetwork
 from hwbed.methods.tft_dsg.options import TEXT_ENCODER, Design
 from hwbed.methods.tft_dsg.proposals import Proposals, overlaps_of, proposals_of
-from hwbed.methods.tft_dsg.scans import Floats, Reference, Scan, require_objects
+from hwbed.methods.tft_dsg.scans import Floats, Reference, Scan, listed, require_objects, require_scans
 from hwbed.methods.tft_dsg.text import TextEncoder
+from hwbed.methods.workloads.devices import usable_device
 
 _BATCH = 64
 
@@ -59,7 +61,7 @@ class Grounder:
         self.text_encoder = text_encoder
         with self._seeded():
             self._network = GroundingNetwork(self._design, text_encoder.width).to(
-                device or text_encoder.device
+                usable_device(device or text_encoder.device)
             )
         self._is_pretrained = self._is_trained = False
 
@@ -72,6 +74,7 @@ class Grounder:
     def pretrain(self, scans: Mapping[str, Scan], *, steps: int = 300) -> list[float]:
         """Train the point encoder to name the class of each proposal, and freeze it. Return the losses."""
         require_count("steps", steps)
+        require_scans(scans)
         if self._is_trained:
             raise InputError("the point encoder is frozen once the model is trained. Make a new model.")
         if not (labelled := [scan for scan in scans.values() if scan.objects]):
@@ -91,6 +94,7 @@ class Grounder:
         self._is_pretrained = other._is_pretrained
 
     def _words(self, scans: Mapping[str, Scan], references: Sequence[Reference]) -> list[torch.Tensor]:
+        require_scans(scans)
         require_objects({name: scan.objects for name, scan in scans.items()}, references)
         return self.text_encoder.embed(each.text for each in references)
 
@@ -107,7 +111,7 @@ class Grounder:
     def fit(
         self,
         scans: Mapping[str, Scan],
-        references: Sequence[Reference],
+        references: Iterable[Reference],
         *,
         steps: int = 500,
         batch_size: int = 32,
@@ -122,7 +126,7 @@ class Grounder:
         require_count("steps", steps)
         require_count("batch_size", batch_size)
         require_number("learning_rate", learning_rate)
-        descent = self._descent(scans, references, batch_size, learning_rate)
+        descent = self._descent(scans, listed(references), batch_size, learning_rate)
         before = {name: value.clone() for name, value in self._network.state_dict().items()}
         try:
             losses = descent.run(steps, progress)
@@ -154,15 +158,22 @@ class Grounder:
         [(best, share)] = self._choices([found], self.text_encoder.embed([sentence]))
         mask = np.zeros(len(scan.points), dtype=bool)
         mask[found.members[best]] = True
+        if mask.all() and not scan.proposals:
+            warnings.warn(
+                "No separate object was found, so the answer is the whole cloud and its probability means "
+                "nothing. Check that it is in metres, change `grouping`, or give the Scan `proposals`.",
+                stacklevel=2,
+            )
         return Grounding(found.boxes[best].copy(), mask, share)
 
-    def evaluate(self, scans: Mapping[str, Scan], references: Sequence[Reference]) -> pd.DataFrame:
+    def evaluate(self, scans: Mapping[str, Scan], references: Iterable[Reference]) -> pd.DataFrame:
         """Return a row for each reference, with the `box_iou` and `mask_iou` of `ground`'s answer.
 
         `best_box_iou` and `best_mask_iou` are the most that any of the scan's `proposals` has. `same_class`
         counts the objects of the target's class, itself among them.
         """
         self._require_trained()
+        references = listed(references)
         words, rows = self._words(scans, references), []
         found = [proposals_of(scans[each.scene_id], self._design) for each in references]
         for each, own, (best, _) in zip(references, found, self._choices(found, words), strict=True):
@@ -196,7 +207,9 @@ class Grounder:
 
     def save(self, path: str | Path) -> None:
         """Write a safetensors file. It names the text encoder, and does not hold it."""
-        replace_bytes(Path(path), self._bytes())
+        if (path := Path(path)).exists() and path.suffix != ".safetensors":
+            raise InputError(f"{path} exists, and only a .safetensors file is replaced. Choose another name.")
+        replace_bytes(path, self._bytes())
 
     @classmethod
     def load(

@@ -1,5 +1,6 @@
 """A scan's proposals as the network takes them, and how they overlap its true objects."""
 
+import warnings
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -12,6 +13,7 @@ from hwbed.methods.tft_dsg.scans import Floats, Indices, Scan, box_iou, box_of
 
 MATCH = 0.5
 """A proposal is an object if their masks overlap this much."""
+_LARGE_M = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,10 @@ def proposals_of(scan: Scan, network: Network) -> Proposals:
             chosen = own[scan.points[own, 2].argsort(kind="stable")[ranks.astype(int)]]
             samples.append(np.hstack([scan.points[chosen] - box.mean(0), scan.colours[chosen] - 0.5]))
         room = box_of(scan.points)
+        if np.ptp(room, axis=0).max() > _LARGE_M:
+            warnings.warn(
+                f"A cloud is over {_LARGE_M} across. Give it in metres, and a room at a time.", stacklevel=3
+            )
         places = boxes.mean(1) - [*room.mean(0)[:2], room[0, 2]]
         known[key] = Proposals(members, boxes, places.astype(np.float32), np.array(samples, np.float32))
     return known[key]

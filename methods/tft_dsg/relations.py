@@ -20,10 +20,10 @@ def offsets(positions: Tensor) -> Tensor:
 
 def handcrafted(delta: Tensor) -> Tensor:
     """Return (d, Δz/d, h/d, Δy/h, Δx/h), where d is the distance and h its horizontal part."""
-    x, y, z = delta.unbind(-1)
+    x, y, z = delta.to(torch.promote_types(delta.dtype, torch.float32)).unbind(-1)  # _TINY² is 0 in float16.
     flat = (x * x + y * y + _TINY**2).sqrt()
     whole = (flat * flat + z * z).sqrt()
-    return torch.stack([whole, z / whole, flat / whole, y / flat, x / flat], -1)
+    return torch.stack([whole, z / whole, flat / whole, y / flat, x / flat], -1).to(delta.dtype)
 
 
 class SpectralGeometry(nn.Module):

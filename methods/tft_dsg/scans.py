@@ -1,6 +1,6 @@
 """Scans, the sentences that refer to their objects, and overlaps between boxes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,6 +90,19 @@ class Reference:
     """The other objects that it mentions, where they are known. They help training."""
     kind: str = ""
     """Such as Sr3D's coarse reference type. Scores are also given for each."""
+
+
+def require_scans(scans: object) -> None:
+    if not isinstance(scans, Mapping) or not all(isinstance(each, Scan) for each in scans.values()):
+        raise InputError("scans must map each scene's id to its Scan, such as `read_scan` returns.")
+
+
+def listed(references: Iterable[Reference]) -> list[Reference]:
+    """Take a caller's references, which may come from a generator."""
+    found = list(references) if isinstance(references, Iterable) else None
+    if found is None or not all(isinstance(each, Reference) for each in found):
+        raise InputError("expected a list of references, such as `read_references` returns.")
+    return found
 
 
 def require_objects(objects: Mapping[str, Mapping[str, Any]], references: Sequence[Reference]) -> None:

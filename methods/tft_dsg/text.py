@@ -12,6 +12,7 @@ from hwbed.core.errors import InputError
 from hwbed.core.hub import is_hub_id
 from hwbed.core.language_model import LanguageModel, most_tokens
 from hwbed.methods.tft_dsg.options import TEXT_ENCODER
+from hwbed.methods.workloads.devices import usable_device
 
 _BATCH = 128
 _PROBE = "the red chair to the left of the table"
@@ -43,7 +44,7 @@ class TextEncoder:
         elif not is_hub_id(str(source)):
             raise InputError(f"'{source}' is not a model's folder, or a Hugging Face id (owner/name).")
         self.source = str(source)
-        self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = str(usable_device(device))
         checkpoint = _Checkpoint(self.source)
         self._model, self._tokenizer = checkpoint.encoder().to(self.device), checkpoint.tokenizer()
         self._most_tokens = min(self._tokenizer.model_max_length, most_tokens(self._model.config))
