@@ -219,7 +219,6 @@ def test_two_folders_are_compared_and_missing_pictures_reported(own, tmp_path):
     assert (tmp_path / "detailmaster-replies.sqlite").exists()
 
 
-@pytest.mark.filterwarnings("ignore:Attempting to set identical")  # The hardware view has no work to draw.
 def test_an_edited_judge_is_asked_afresh_and_reuse_and_bias_are_reported(own, tmp_path):
     dm.write_records([record()], "b.json")
     noise(0).save("own_a.png")
