@@ -24,6 +24,13 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    # numba shares OpenMP with torch, and its first parallel kernel gives both every core.
+    if "PYTEST_XDIST_WORKER" in os.environ and "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(1)
+
+
 @pytest.fixture(scope="session")
 def data():
     if "HWBED_DATA" not in os.environ:

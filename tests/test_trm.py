@@ -149,8 +149,8 @@ def test_no_float32_copy_of_the_logits_is_made(monkeypatch):
 
 @pytest.mark.parametrize(("per", "count"), [("response", 4), ("token", 11)])
 def test_the_loss_counts_rejected_responses_in_its_divisor(per, count):
-    new, old, tokens, mask = batch()
-    advantages = torch.tensor([1.0, 5, -2, 3])
+    new, old, tokens, mask = batch(torch.float64)  # The terms nearly cancel, past what float32 can check.
+    advantages = torch.tensor([1.0, 5, -2, 3], dtype=torch.float64)
     loss, gradient, verdict = loss_and_gradient(new, old, tokens, mask, advantages, per=per)
     new.requires_grad_()
     expected = -sum(
