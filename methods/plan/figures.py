@@ -54,7 +54,6 @@ def _panel(axes: Axes, rows: pd.DataFrame, column: str, limit: float, best: pd.S
     axes.axhline(limit, color="#555555", linewidth=0.8, linestyle="--", label="Target")
     axes.set_xlabel("Cost per hour")
     plotting.log_scale(axes, "y")
-    plotting.log_scale(axes, "x")
 
 
 def _frontier(rows: pd.DataFrame, best: pd.Series, targets: Mapping[str, float]) -> Figure:
@@ -64,7 +63,7 @@ def _frontier(rows: pd.DataFrame, best: pd.Series, targets: Mapping[str, float])
     for axes, (column, limit) in zip(panels, limits.items(), strict=True):
         _panel(axes, rows, column, limit, best)
         axes.set_ylabel(_STRAIN if column == "strain" else f"{in_words(column)} (ms)")
-    plotting.legend_above(figure, 4)
+    plotting.legend_above(figure, 6)
     return figure
 
 
