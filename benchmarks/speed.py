@@ -169,7 +169,7 @@ def main() -> int:
     if data := os.environ.get("HWBED_DATA"):
         trace = Path(data, "traces/AzureLLMInferenceTrace_conv.csv").resolve()
         spent, configurations, simulated = apart(time_plan, str(trace))
-        print(f"The plan has {configurations:,} configurations, and simulates {simulated:,} candidates in full.\n")
+        print(f"The plan has {configurations:,} configurations, and simulates {simulated:,} in full.\n")
         targets.append(("Configurations in the plan", configurations, "at least", 500))
         targets.append(("CPU seconds for the plan", spent, "at most", 60))
     targets.append(("Peak MB for a million requests", apart(peak_megabytes, 10**6), "at most", 500))
