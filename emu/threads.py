@@ -28,13 +28,14 @@ def in_parts(count: int, step: int, work: Callable[[slice], T], *, equal: bool =
     while start < count:
         steps = 1 if equal else (count - start) // (step * (2 * threads - 1)) + 1
         parts.append(slice(start, start := min(start + steps * step, count)))
-    waiting = iter(parts)
+    waiting, held = iter(parts), [work]
 
     def drain() -> list[T]:
-        return [work(part) for part in waiting]
+        return [held[0](part) for part in waiting]
 
     helping = [_helpers(os.getpid()).submit(drain) for _ in range(threads - 1)]
     results = drain()
     for helper in helping:
         results += [] if helper.cancel() else helper.result()
+    held.clear()  # A cancelled helper stays queued until its thread wakes, and must keep no array alive.
     return results
