@@ -9,7 +9,7 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 from hwbed.core.documents import inline
 from hwbed.core.errors import InputError, suggest
 from hwbed.core.settings import Sources
-from hwbed.core.user_code import run_file
+from hwbed.core.user_code import run_file, with_neighbours
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,10 @@ def named_code(value: Any, info: ValidationInfo) -> Code:
         raise InputError(f"expected a Python file and a name in it, as mine.py:model; got {inline(value)}.")
     sources = Sources.of(info)
     # The value's type says whether its path starts at the scenario's folder or the working one.
-    return Code(sources.record(sources.path(type(value)(file))).path, name)
+    path = sources.path(file := type(value)(file))
+    for each in sources.once("code", file, lambda: with_neighbours(path)):
+        sources.record(each)
+    return Code(path, name)
 
 
 CodeSetting = Annotated[Code, PlainValidator(named_code), PlainSerializer(str)]

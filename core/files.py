@@ -55,6 +55,20 @@ def unreadable(path: Path, error: Exception) -> InputError:
     return InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}.")
 
 
+class PathText(str):
+    """A path and any ending, as text. It pickles as a path, so it follows its file to another machine."""
+
+    _parts: tuple[Path, str]
+
+    def __new__(cls, path: Path, ending: str = "") -> Self:
+        text = super().__new__(cls, f"{path}{ending}")
+        text._parts = (path, ending)
+        return text
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Path, str]]:
+        return type(self), self._parts
+
+
 @dataclass(frozen=True)
 class InputFile:
     """A file as it was when the run began."""
@@ -70,3 +84,11 @@ class InputFile:
                 return cls(path, hashlib.file_digest(file, "sha256").hexdigest(), path.stat().st_mtime_ns)
         except OSError as error:
             raise unreadable(path, error) from error
+
+    def has_changed(self) -> bool:
+        try:
+            return (
+                self.path.stat().st_mtime_ns != self.modified_ns and self.at(self.path).sha256 != self.sha256
+            )
+        except (OSError, InputError):
+            return True

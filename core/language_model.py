@@ -14,8 +14,12 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
 from hwbed.core.documents import inline
 from hwbed.core.errors import InputError, missing_extra
+from hwbed.core.files import PathText
 from hwbed.core.hub import first_line, is_hub_id
 from hwbed.core.settings import Sources
+
+MODEL_FILES = (".safetensors", ".json", ".txt", ".model", ".jinja", ".tiktoken")
+"""The endings of weights, configs and tokenizers."""
 
 
 def require_libraries() -> None:
@@ -118,7 +122,7 @@ def _setting(value: Any, info: ValidationInfo) -> LanguageModel:
     if isinstance(value, str | Path) and (folder := sources.path(value)).is_dir():
         for file in (folder / "config.json", *sorted(folder.glob("*.safetensors"))):
             sources.record(file)
-        return LanguageModel(str(folder))
+        return LanguageModel(PathText(sources.record_folder(folder, *MODEL_FILES)))
     if isinstance(value, str) and is_hub_id(value):
         return LanguageModel(str(value))
     raise InputError(

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from hwbed.core.settings import (
 )
 
 MOST_POINTS = 100_000
+MOST_CELLS = 1_000_000
 
 
 class Common(Settings):
@@ -125,6 +127,7 @@ def expand(document: Document, common: Common, model: type[Settings], sources: S
         axes = {name: _axis(document, name) for name, values in common.sweep.items() if values is not None}
         if (size := math.prod(map(len, axes.values()))) > MOST_POINTS:
             raise InputError(f"{size:,} combinations; the limit is {MOST_POINTS:,}.", key=("sweep",))
+        require_few_cells(size * common.repeats)
     points = []
     for values in itertools.product(*axes.values()):
         chosen = dict(zip(axes, values, strict=True))
@@ -135,6 +138,14 @@ def expand(document: Document, common: Common, model: type[Settings], sources: S
         points.append(Point(swept, validate(model, point, sources), point))
     _refuse_unused(points)
     return points
+
+
+def require_few_cells(count: int) -> None:
+    if count > MOST_CELLS:
+        message = (
+            f"with their repeats, {count:,} cells or more; the limit is {MOST_CELLS:,}. Split the sweep."
+        )
+        raise InputError(message, key=("sweep",))
 
 
 def as_written(data: Any, model: type[Settings] | None) -> Any:
@@ -157,7 +168,7 @@ def _axis(document: Document, name: str) -> list[Document]:
         raise InputError(f"expected a list of values, got {inline(values)}. {remedy}", key=key)
     labels = [_label(value) for value in values]
     if len(set(labels)) < len(labels):
-        twice = next(label for label in labels if labels.count(label) > 1)
+        twice = next(label for label, count in Counter(labels).items() if count > 1)
         raise InputError(f"{twice} is listed twice. To run it again, set `repeats`.", key=key)
     axis = document.part(*key)
     return [axis.part(index) for index in range(len(values))]

@@ -129,10 +129,18 @@ class CallerText(str):
 
 @dataclass
 class Sources:
-    """Finds the files that settings name, reads each once, and records them."""
+    """Finds the files that settings name, reads each once, and records them.
+
+    Whatever a cell reads must be recorded here. That is how it reaches a cluster's workers, and how a
+    resumed run knows that it is unchanged.
+    """
 
     folder: Path = Path()
     files: dict[Path, InputFile] = field(default_factory=dict)
+    folders: dict[Path, tuple[str, ...]] = field(default_factory=dict)
+    """Folders that may be too large to hash, each with the endings of the files that cells read in it."""
+    written: set[Path] = field(default_factory=set)
+    """Folders in which cells leave files for the user."""
     _loaded: dict[tuple[str, str, Path], Any] = field(default_factory=dict)
 
     @staticmethod
@@ -146,6 +154,11 @@ class Sources:
         if path not in self.files:
             self.files[path] = InputFile.at(path)
         return self.files[path]
+
+    def record_folder(self, path: Path, *endings: str) -> Path:
+        """Record the files with these endings, or all, at any depth."""
+        self.folders[path] = endings
+        return path
 
     def once(self, kind: str, name: str, load: Callable[[], T]) -> T:
         key = (kind, name, self.path(name))

@@ -4,7 +4,8 @@ A study returns data. The front schedules its cells, saves what they return, and
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -59,6 +60,8 @@ class Context:
     device: str = "cpu"
     progress: Callable[[float], None] = unwatched
     """Takes the share of this cell that is done, from 0 to 1."""
+    cells: int = 1
+    """How many cells the run has. Bulky tables may be thinner in a large run, but no metric may differ."""
 
     def rng(self, purpose: str) -> np.random.Generator:
         """Return the stream for `purpose`. It is the same in every cell of one repeat."""
@@ -67,7 +70,7 @@ class Context:
 
     def path(self, file: InputFile) -> Path:
         """Return where to read an input file, if it is still the one whose hash the run records."""
-        if not file.path.exists() or file.path.stat().st_mtime_ns != file.modified_ns:
+        if file.has_changed():
             raise InputError("the file changed during the run. Run again.", where=str(file.path))
         return file.path
 
@@ -111,10 +114,19 @@ def metrics_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
 
 def joined_tables(parts: Iterable[tuple[str, Mapping[str, Any], pd.DataFrame]]) -> dict[str, pd.DataFrame]:
     """Take names, keys and tables. Join the tables of each name, with their keys as the first columns."""
-    found: dict[str, list[pd.DataFrame]] = {}
+    found: dict[str, list[tuple[Mapping[str, Any], pd.DataFrame]]] = {}
     for name, keys, table in parts:
-        found.setdefault(name, []).append(pd.concat([pd.DataFrame(keys, index=table.index), table], axis=1))
-    return {name: pd.concat(tables, ignore_index=True) for name, tables in found.items()}
+        found.setdefault(name, []).append((keys, table))
+    return {name: pd.concat(_keyed(tables), ignore_index=True) for name, tables in found.items()}
+
+
+def _keyed(parts: Iterable[tuple[Mapping[str, Any], pd.DataFrame]]) -> Iterator[pd.DataFrame]:
+    """Neighbours with the same columns get their keys together, which a large sweep needs for speed."""
+    for _, alike in itertools.groupby(parts, lambda part: (list(part[0]), part[1].columns.tolist())):
+        keys, tables = zip(*alike, strict=True)
+        owners = np.repeat(range(len(tables)), [len(table) for table in tables])
+        front = pd.DataFrame(list(keys), index=range(len(keys))).take(owners).reset_index(drop=True)
+        yield pd.concat([front, pd.concat(tables, ignore_index=True)], axis=1)
 
 
 def describe(keys: Mapping[Any, Any]) -> str:

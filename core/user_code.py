@@ -1,5 +1,6 @@
 """Loads a user's Python file, and names the line of any fault in it."""
 
+import ast
 import contextlib
 import runpy
 import sys
@@ -19,6 +20,25 @@ def beside(path: Path) -> Iterator[None]:
         yield
     finally:
         sys.path.remove(str(path.parent))
+
+
+def with_neighbours(path: Path) -> list[Path]:
+    """Return the file, and the modules and packages beside it that it imports, directly or not."""
+    found = [path]
+    for file in found:
+        for name in _imported(file):
+            near = [path.with_name(f"{name}.py"), *sorted(path.with_name(name).glob("**/*.py"))]
+            found += [each for each in near if each.is_file() and each not in found]
+    return found
+
+
+def _imported(path: Path) -> Iterator[str]:
+    with contextlib.suppress(OSError, SyntaxError, ValueError):  # Running the file reports these.
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module.partition(".")[0]
 
 
 def failure_in(path: Path, error: BaseException) -> str:

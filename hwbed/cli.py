@@ -51,9 +51,13 @@ def run(
     device: Annotated[
         str, typer.Option(metavar="auto|cpu|cuda", help="For studies that run models.")
     ] = "auto",
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the cells on this Dask scheduler's workers.")
+    ] = None,
 ) -> None:
-    """Run a scenario, and write its tables, figures and report."""
-    _run(scenario, overrides, out or Path("results", Path(scenario).stem), jobs, device)
+    """Run a scenario, and write its tables, figures and report. After a stop, it resumes."""
+    folder = out or Path("results", Path(scenario).stem)
+    _run(scenario, overrides, folder, jobs=jobs, device=device, cluster=cluster)
 
 
 @app.command()
@@ -90,7 +94,7 @@ def calibrate(
     """Fit a GPU profile to measurements. `hwbed show calibration` lists the keys of --set."""
     from hwbed.measuring import calibration_scenario
 
-    _run(calibration_scenario(files or [], gpu, model, stack), overrides, out, 1, "cpu")
+    _run(calibration_scenario(files or [], gpu, model, stack), overrides, out, device="cpu")
 
 
 @app.command()
@@ -183,15 +187,19 @@ def validate(
     raise typer.Exit(0 if found.ok else 1)
 
 
-def _run(
-    scenario: str | dict[str, Any], overrides: list[str] | None, out: Path, jobs: int | None, device: str
-) -> None:
+def _run(scenario: str | dict[str, Any], overrides: list[str] | None, out: Path, **options: Any) -> None:
     from hwbed import runner, terminal
     from hwbed.core.scenario import parse_override
 
     keys = dict(map(parse_override, overrides or []))
-    with terminal.progress_bar() as progress:
-        results = runner.run(scenario, out=out, overrides=keys, jobs=jobs, device=device, progress=progress)
+    try:
+        with terminal.progress_bar(
+            "Waiting for a worker" if options.get("cluster") else "Reading"
+        ) as progress:
+            results = runner.run(scenario, out=out, overrides=keys, progress=progress, **options)
+    except KeyboardInterrupt as stop:
+        print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
+        raise typer.Exit(130) from None
     terminal.print_results(results, out)
     raise typer.Exit(0 if results.ok else 1)
 
@@ -202,5 +210,5 @@ def main() -> None:
     try:
         app(prog_name="hwbed")
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error}", *getattr(error, "__notes__", ()), file=sys.stderr)
         sys.exit(2)

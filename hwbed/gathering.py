@@ -7,30 +7,25 @@ from typing import Any
 import pandas as pd
 
 from hwbed.core.claims import Claim, check
-from hwbed.core.scenario import Point
-from hwbed.core.study import Cell, Outcome, Result, Study, Summary, describe, joined_tables, metrics_table
-from hwbed.pool import Failure
+from hwbed.core.study import Outcome, Result, Study, Summary, describe, joined_tables, metrics_table
 from hwbed.results import Results
+from hwbed.sweep import Sweep
+from hwbed.tasks import Answer, Failure
 
 
 def gather(
-    study: Study,
-    planned: Sequence[tuple[Point, Cell, int]],
-    answers: Sequence[Result | Failure],
-    record: dict[str, Any],
-    warnings: Sequence[str],
+    sweep: Sweep, answers: Sequence[Answer], record: dict[str, Any], warnings: Sequence[str]
 ) -> Results:
-    rows, finished, faults = [], [], []
-    for (point, cell, repeat), answer in zip(planned, answers, strict=True):
+    study, rows, finished, failed, faults = sweep.study, [], [], [], []
+    for (point, cell, repeat), answer in zip(sweep.planned, answers, strict=True):
         result = Result({"error": answer.message}) if isinstance(answer, Failure) else answer
         rows.append(Outcome(point.swept, point.settings, cell, repeat, result))
         if isinstance(answer, Failure):
             faults.append(answer)
+            failed.append(rows[-1])
         else:
             finished.append(rows[-1])
-    failures = _stated_once(
-        rows, lambda result: [result.metrics["error"]] if "error" in result.metrics else []
-    )
+    failures = _stated_once(failed, rows, lambda result: [result.metrics["error"]])
     try:
         summary = _summarize(study, finished) if finished else Summary("Every cell failed.")
     except Exception as error:  # The cells' results are still worth saving.
@@ -44,7 +39,7 @@ def gather(
         bases=dict(summary.bases),
         summary=metrics_table(rows),
         claims=pd.DataFrame(map(asdict, claims), columns=[field.name for field in fields(Claim)]),
-        overview=dict(summary.tables),
+        overview=dict(summary.tables) | ({"failed_cells": metrics_table(failed)} if failed else {}),
         tables=_joined_tables(finished),
         charts=list(summary.charts),
         files={
@@ -52,7 +47,7 @@ def gather(
         }
         | dict(summary.files),
         listings=list(summary.listings),
-        warnings=[*warnings, *summary.warnings, *_stated_once(rows, lambda result: result.warnings)],
+        warnings=[*warnings, *summary.warnings, *_stated_once(rows, rows, lambda result: result.warnings)],
         failures=failures,
         assumptions=list(summary.assumptions),
         record=record
@@ -79,10 +74,12 @@ def _checks(outcomes: Sequence[Outcome]) -> list[Claim]:
     ]
 
 
-def _stated_once(outcomes: Sequence[Outcome], messages: Callable[[Result], Iterable[str]]) -> list[str]:
+def _stated_once(
+    speaking: Sequence[Outcome], outcomes: Sequence[Outcome], messages: Callable[[Result], Iterable[str]]
+) -> list[str]:
     """Return each message once, with the keys that its cells share, unless all cells have them."""
     cells: dict[str, list[dict[str, Any]]] = {}
-    for outcome in outcomes:
+    for outcome in speaking:
         for message in messages(outcome.result):
             cells.setdefault(message, []).append(outcome.keys)
     common = _shared([outcome.keys for outcome in outcomes])

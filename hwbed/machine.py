@@ -1,10 +1,74 @@
-"""What a run took of its machine: the processor's name, and the peaks of memory."""
+"""What cells run on: the device, the versions of the code, and the memory that they took."""
 
+import hashlib
 import platform
 import re
 import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import import_module, metadata, resources
+from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
+
+from hwbed.core.errors import InputError, require_choice
+from hwbed.core.study import Study
+
+DEVICES = ("auto", "cpu", "cuda")
+_PACKAGES = ("hwbed", "numpy", "numba", "pandas", "scipy", "simpy", "ml_dtypes")
+_EXTRAS = (
+    *("torch", "transformers", "peft", "scikit-learn", "quantile-forest", "zuko"),
+    *("stable-baselines3", "gymnasium", "mujoco", "cma", "ase", "pysz", "zfpy", "diffusers"),
+)
+_OWN_FOLDERS = ("core", "sim", "emu", "methods", "hw_profiles")
+_CODE = (".py", ".yaml", ".csv", ".cu", ".cuh")
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: str
+    device_name: str
+    versions: dict[str, str]
+
+    @classmethod
+    def here(cls, study: Study, device: str) -> Self:
+        device = choose_device("cpu" if device == "auto" and not study.uses_device else device)
+        if device == "cuda":
+            name = import_module("torch").cuda.get_device_name()
+        else:
+            name = _linux_field("cpuinfo", "model name") or platform.processor() or platform.machine()
+        extras = [name for name in _EXTRAS if study.uses_device and any(metadata.distributions(name=name))]
+        versions = {name: metadata.version(name) for name in (*_PACKAGES, *extras)}
+        return cls(device, name, {"python": platform.python_version()} | versions)
+
+
+def choose_device(asked: str) -> str:
+    require_choice("device", asked, DEVICES)
+    if asked == "cpu":
+        return "cpu"
+    found = find_spec("torch") is not None and import_module("torch").cuda.is_available()
+    if asked == "cuda" and not found:
+        raise InputError("--device cuda needs a GPU and a CUDA build of torch. Use --device cpu.")
+    return "cuda" if found else "cpu"
+
+
+def code_digest(study: Study) -> str:
+    """Hash hwbed's files, and those of a study from another package. An edit changes no version number."""
+    digest = hashlib.sha256()
+    for path in _code_files(study):
+        digest.update(path.name.encode() + b"\0" + path.read_bytes())
+    return digest.hexdigest()
+
+
+def _code_files(study: Study) -> Iterator[Path]:
+    yield from sorted(Path(__file__).parent.glob("*.py"))
+    folders = [Path(str(resources.files(f"hwbed.{name}"))) for name in _OWN_FOLDERS]
+    homes = {part.__module__.partition(".")[0] for part in (study.settings, study.run, study.cells)}
+    for module in map(import_module, sorted(homes - {"hwbed"})):
+        folders += map(Path, getattr(module, "__path__", ()))
+        yield from [Path(file)] if (file := getattr(module, "__file__", None)) else []
+    for folder in folders:
+        yield from sorted((path for path in folder.rglob("*") if path.suffix in _CODE), key=str)
 
 
 class Peaks(NamedTuple):
@@ -13,14 +77,17 @@ class Peaks(NamedTuple):
     memory_bytes: float
     gpu_memory_bytes: float
 
+    def with_those_of(self, *others: "Peaks") -> "Peaks":
+        return Peaks(*map(max, zip(self, *others, strict=True)))
 
-def _linux_field(file: str, name: str) -> str | None:
-    path = Path("/proc", file)
-    found = re.search(rf"^{name}\s*:\s*(.+)", path.read_text(), re.MULTILINE) if path.exists() else None
-    return found[1] if found else None
+    def record(self) -> dict[str, float | None]:
+        return {
+            "peak_memory_mb": round(self.memory_bytes / 1e6, 1) or None,
+            "peak_gpu_memory_mb": round(self.gpu_memory_bytes / 1e6, 1) or None,
+        }
 
 
-def peaks(device: str) -> Peaks:
+def peaks(device: str, _: Any = None) -> Peaks:
     memory = 0
     if held := _linux_field("self/status", "VmHWM"):  # Linux's getrusage would count a parent's peak too.
         memory = 1024 * int(held.split()[0])
@@ -32,16 +99,7 @@ def peaks(device: str) -> Peaks:
     return Peaks(memory, torch.cuda.max_memory_allocated() if torch and device == "cuda" else 0)
 
 
-def usage_record(device: str, most: Peaks) -> dict[str, object]:
-    if device == "cuda":
-        import torch
-
-        name = torch.cuda.get_device_name()
-    else:
-        name = _linux_field("cpuinfo", "model name") or platform.processor() or platform.machine()
-    return {
-        "device": device,
-        "device_name": name,
-        "peak_memory_mb": round(most.memory_bytes / 1e6, 1) or None,
-        "peak_gpu_memory_mb": round(most.gpu_memory_bytes / 1e6, 1) or None,
-    }
+def _linux_field(file: str, name: str) -> str | None:
+    path = Path("/proc", file)
+    found = re.search(rf"^{name}\s*:\s*(.+)", path.read_text(), re.MULTILINE) if path.exists() else None
+    return found[1] if found else None

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from hwbed.core.errors import InputError, require_packages
 from hwbed.core.gpu import profile_text
-from hwbed.output import require_writable
-from hwbed.runner import choose_device
+from hwbed.folder import require_writable
+from hwbed.machine import choose_device
 
 if TYPE_CHECKING:
     from hwbed.methods.calibration.measure import Measured

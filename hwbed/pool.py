@@ -1,46 +1,19 @@
-"""Runs cells, in this process or a pool of others. A cell that fails loses no other."""
+"""Runs cells on this machine, in this process or in several others."""
 
-import contextlib
-import multiprocessing
 import os
-import signal
-import traceback
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass, replace
-from typing import Any
+import queue
+import threading
+from collections import deque
+from collections.abc import Generator, Mapping
+from contextlib import suppress
+from functools import partial
 
-from hwbed.core.errors import InputError
-from hwbed.core.study import Context, Result
-from hwbed.usage import Peaks, peaks
-
-Progress = Callable[[float, int], None]
-"""Takes the cells done, which may include parts of cells, and their total."""
+from hwbed.machine import Machine, Peaks, peaks
+from hwbed.tasks import Answer, Task, Watcher, attempt
+from hwbed.worker import Worker
 
 # Each worker costs a second or two of imports, which short sweeps do not earn back.
 _MOST_DEFAULT_JOBS = 8
-
-
-@dataclass(frozen=True)
-class Task:
-    run: Callable[[Any, Context], Result]
-    work: Any
-    context: Context
-    timed: bool = False
-
-
-@dataclass(frozen=True)
-class Failure:
-    message: str
-    details: str = ""
-    input_error: InputError | None = None
-
-    @classmethod
-    def of(cls, error: BaseException) -> "Failure":
-        if isinstance(error, InputError):
-            return cls(str(error), input_error=error)
-        return cls(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
 
 
 def default_jobs() -> int:
@@ -48,72 +21,58 @@ def default_jobs() -> int:
     return min(cores, _MOST_DEFAULT_JOBS)
 
 
-def run_tasks(tasks: Sequence[Task], jobs: int, progress: Progress) -> tuple[list[Result | Failure], Peaks]:
-    """Return each task's result or failure, in the tasks' order, and the peaks of the largest process."""
-    results: dict[int, Result | Failure] = {}
-    found: list[Peaks] = []
-    shared = {index: task for index, task in enumerate(tasks) if not task.timed}
-    if (workers := min(jobs, len(shared))) > 1:
-        answers, found = _run_in_pool([*shared.values()], workers, lambda done, _: progress(done, len(tasks)))
-        results.update(zip(shared, answers, strict=True))
-    for index, task in enumerate(tasks):
-        if index not in results:
-            results[index] = _attempt(task, lambda done: progress(len(results) + done, len(tasks)))
-    found.append(peaks(tasks[0].context.device if tasks else "cpu"))
-    return [results[index] for index in range(len(tasks))], Peaks(*map(max, zip(*found, strict=True)))
+class Pool:
+    def __init__(self, machine: Machine, jobs: int) -> None:
+        self.machine, self._jobs = machine, jobs
+        self.peaks = Peaks(0, 0)
+        self.warnings: list[str] = []
 
+    def answers(self, tasks: Mapping[int, Task], watch: Watcher) -> Generator[tuple[int, Answer], None, None]:
+        """Yield each task's number and answer as it finishes. Timed tasks run last, and alone."""
+        shared = {index: task for index, task in tasks.items() if not task.timed}
+        if (count := min(self._jobs, len(shared))) > 1:
+            yield from self._in_workers(shared, count, watch)
+        for index, task in tasks.items():
+            if task.timed or count <= 1:
+                yield index, attempt(task, watch)
+        self.peaks = self.peaks.with_those_of(peaks(self.machine.device))
 
-def _attempt(task: Task, progress: Callable[[float], None]) -> Result | Failure:
-    progress(0)
-    try:
-        return task.run(task.work, replace(task.context, progress=progress))
-    except Exception as error:
-        return Failure.of(error)
-    finally:
-        progress(1)
+    def _in_workers(
+        self, tasks: Mapping[int, Task], count: int, watch: Watcher
+    ) -> Generator[tuple[int, Answer], None, None]:
+        waiting, shares = deque(tasks), dict[int, float]()
+        finished: queue.SimpleQueue[tuple[int, Answer]] = queue.SimpleQueue()
+        found = []
 
+        def feed(worker: Worker) -> None:
+            with suppress(IndexError):
+                while True:
+                    index = waiting.popleft()
+                    finished.put(
+                        (index, worker.call(attempt, tasks[index], partial(shares.__setitem__, index)))
+                    )
+            found.append(worker.call(peaks, self.machine.device))
+            worker.stop()
 
-_shares_done: Any = None
-"""In a worker: the array, shared with the parent, of how far each task has come."""
-
-
-def _start_worker(shares_done: Any) -> None:
-    global _shares_done
-    _shares_done = shares_done
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers.
-
-
-def _attempt_in_worker(index: int, task: Task) -> tuple[Result | Failure, Peaks]:
-    return _attempt(task, lambda done: _shares_done.__setitem__(index, done)), peaks(task.context.device)
-
-
-def _run_in_pool(
-    tasks: Sequence[Task], jobs: int, progress: Progress
-) -> tuple[list[Result | Failure], list[Peaks]]:
-    spawn = multiprocessing.get_context("spawn")  # Forking is unsafe once threads or CUDA have started.
-    shares_done = spawn.RawArray("d", len(tasks))
-    others = set(multiprocessing.active_children())
-    futures: list[Future[tuple[Result | Failure, Peaks]]] = []
-    with ProcessPoolExecutor(jobs, spawn, _start_worker, (shares_done,)) as pool:
+        workers = [Worker() for _ in range(count)]
+        threads = [threading.Thread(target=feed, args=(worker,), daemon=True) for worker in workers]
         try:
-            with contextlib.suppress(BrokenProcessPool):
-                for index, task in enumerate(tasks):
-                    futures.append(pool.submit(_attempt_in_worker, index, task))
-            pending = set(futures)
-            while pending:
-                pending = wait(pending, timeout=0.2).not_done
-                progress(sum(shares_done), len(tasks))
-        except BaseException:
-            for worker in set(multiprocessing.active_children()) - others:
-                worker.terminate()
-            raise
-    lost = Failure("a worker process died, perhaps for lack of memory. Try fewer --jobs.")
-    results: list[Result | Failure] = [lost] * len(tasks)
-    found = []
-    for index, future in enumerate(futures):
-        if (error := future.exception()) is None:
-            results[index], held = future.result()
-            found.append(held)
-        elif not isinstance(error, BrokenProcessPool):
-            results[index] = Failure.of(error)
-    return results, found
+            for thread in threads:
+                thread.start()
+            left = len(tasks)
+            while left:
+                try:
+                    index, answer = finished.get(timeout=0.2)
+                except queue.Empty:
+                    watch(sum(list(shares.values())))
+                else:
+                    left -= 1
+                    shares.pop(index, None)
+                    yield index, answer
+            for thread in threads:
+                thread.join()
+        finally:
+            waiting.clear()
+            for worker in workers:
+                worker.stop()
+        self.peaks = self.peaks.with_those_of(*(each for each in found if isinstance(each, Peaks)))

@@ -1,31 +1,34 @@
 """From a scenario to its results: validate, run the cells, summarize, save."""
 
-import platform
+import hashlib
 import time
-from collections.abc import Mapping
-from importlib import import_module, metadata
-from importlib.util import find_spec
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hwbed import catalog, output
-from hwbed.core import scenario as scenarios
-from hwbed.core.documents import Document, read_yaml
+from pydantic_core import to_json
+
+from hwbed import folder, output
 from hwbed.core.errors import InputError, require_choice
-from hwbed.core.settings import Sources
-from hwbed.core.study import Context
+from hwbed.core.study import Result
 from hwbed.gathering import gather
-from hwbed.pool import Failure, Progress, Task, default_jobs, run_tasks
+from hwbed.inputs import folder_files
+from hwbed.journal import Journal, opened_journal
+from hwbed.machine import DEVICES, Machine, code_digest
+from hwbed.pool import Pool, default_jobs
 from hwbed.results import Results
-from hwbed.usage import usage_record
+from hwbed.sweep import Sweep, read_sweep
+from hwbed.tasks import Answer, Failure
+
+if TYPE_CHECKING:
+    from hwbed.cluster import Cluster
 
 RESULTS_FORMAT_VERSION = 1
-_DEVICES = ("auto", "cpu", "cuda")
-_PACKAGES = ("hwbed", "numpy", "numba", "pandas", "scipy", "simpy")
-_EXTRAS = (
-    *("torch", "transformers", "peft", "scikit-learn", "quantile-forest", "zuko"),
-    *("stable-baselines3", "gymnasium", "mujoco", "cma", "ase", "pysz", "zfpy", "diffusers"),
-)
+
+Progress = Callable[[float, int], None]
+"""Takes the cells done, which may include parts of cells, and their total."""
 
 
 def run(
@@ -35,79 +38,104 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     jobs: int | None = 1,
     device: str = "auto",
+    cluster: str | None = None,
     progress: Progress = lambda done, total: None,
 ) -> Results:
     """Run a scenario: a file, a shipped name, or a mapping of its keys.
 
     `overrides` maps dotted keys to values, as `--set` does. Nothing is written unless `out` names
-    a folder. With `jobs` above 1, call this under `if __name__ == "__main__":`. None takes a worker
-    for each core, but only one where the cells use a GPU, or every core themselves.
+    a folder, and then a run that was stopped resumes. `jobs=None` takes a worker for each core, but only
+    one where the cells use a GPU, or every core themselves. `cluster` is a Dask scheduler's address.
 
     Raises `InputError` for bad input. A failed cell or check raises nothing: see `Results.ok`.
     """
     started = time.monotonic()
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1; got {jobs}.")
-    document, sources = _read(scenario)
-    document = scenarios.overridden(document, overrides or {})
-    common = scenarios.read_common(document)
-    with document.blamed():
-        study = catalog.load_study(common.study)
-    if device == "cuda" and not study.uses_device:
-        raise InputError(f"the {common.study} study runs no torch model. Leave out --device cuda.")
-    device = choose_device("cpu" if device == "auto" and not study.uses_device else device)
-    points = scenarios.expand(document, common, study.settings, sources)
-    planned = []
-    for point in points:
-        with point.document.blamed():
-            cells = study.cells(point.settings)
-        planned += [(point, cell, n) for cell in cells for n in range(1 if cell.once else common.repeats)]
-    if out is not None:
-        output.claim_folder(Path(out))
-
-    tasks = [
-        Task(study.run, cell.work, Context(common.seed, repeat, device), cell.timed)
-        for _, cell, repeat in planned
-    ]
-    shares_cores = not study.uses_device or (study.one_thread and device == "cpu")
-    answers, peaks = run_tasks(tasks, jobs or (default_jobs() if shares_cores else 1), progress)
-    refusals = [
-        answer.input_error for answer in answers if isinstance(answer, Failure) and answer.input_error
-    ]
-    if refusals and len(refusals) == len(answers):
-        with points[0].document.blamed():
-            raise refusals[0]
-    extras = [name for name in _EXTRAS if study.uses_device and any(metadata.distributions(name=name))]
-    record = {
-        "format_version": RESULTS_FORMAT_VERSION,
-        "scenario": common.model_dump() | scenarios.as_written(document.data, study.settings),
-        "points": [{"swept": p.swept, "settings": p.settings.model_dump(mode="json")} for p in points],
-        "inputs": {str(path.resolve()): file.sha256 for path, file in sources.files.items()},
-        "versions": {"python": platform.python_version()}
-        | {n: metadata.version(n) for n in (*_PACKAGES, *extras)},
-        **usage_record(device, peaks),
-        "wall_time_s": round(time.monotonic() - started, 3),
-    }
-    results = gather(study, planned, answers, record, scenarios.shadowed(document, common))
-    if out is not None:
-        output.save(results, Path(out))
+    if cluster is not None and jobs not in (None, 1):
+        raise InputError("a cluster runs a cell on each of its threads. Leave out --jobs.")
+    require_choice("device", device, DEVICES)
+    sweep = read_sweep(scenario, overrides or {})
+    if device == "cuda" and not sweep.study.uses_device:
+        raise InputError(f"the {sweep.common.study} study runs no torch model. Leave out --device cuda.")
+    with ExitStack() as stack:
+        if out is not None:
+            stack.enter_context(folder.claimed(Path(out)))
+        workers = stack.enter_context(_workers(sweep, jobs, device, cluster))
+        record = {"format_version": RESULTS_FORMAT_VERSION, **sweep.record(), **asdict(workers.machine)}
+        journal = None
+        if out is not None:
+            journal = stack.enter_context(opened_journal(Path(out, folder.STATE), _digest(sweep, record)))
+        saved = journal.read() if journal else {}
+        answers, warnings = _answers(sweep, workers, saved, journal, progress)
+        _raise_if_all_refused(sweep, answers)
+        record |= asdict(workers.machine) | workers.peaks.record()
+        record |= {"resumed_cells": len(saved), "wall_time_s": round(time.monotonic() - started, 3)}
+        results = gather(sweep, answers, record, [*sweep.warnings, *workers.warnings, *warnings])
+        if out is not None and journal:
+            output.save(results, Path(out))
+            journal.is_spent = not results.failures
     return results
 
 
-def _read(scenario: str | Path | Mapping[str, Any]) -> tuple[Document, Sources]:
-    if isinstance(scenario, Mapping):
-        return scenarios.caller_document(scenario, ""), Sources()
-    path = catalog.find_scenario(scenario)
-    sources = Sources(path.parent)
-    sources.record(path)
-    return read_yaml(path), sources
+def _workers(
+    sweep: Sweep, jobs: int | None, device: str, cluster: str | None
+) -> "AbstractContextManager[Pool | Cluster]":
+    if cluster is not None:
+        from hwbed.cluster import connected
+
+        return connected(cluster, sweep, device)
+    machine = Machine.here(study := sweep.study, device)
+    shares_cores = not study.uses_device or (study.one_thread and machine.device == "cpu")
+    return nullcontext(Pool(machine, jobs or (default_jobs() if shares_cores else 1)))
 
 
-def choose_device(asked: str) -> str:
-    require_choice("device", asked, _DEVICES)
-    if asked == "cpu":
-        return "cpu"
-    found = find_spec("torch") is not None and import_module("torch").cuda.is_available()
-    if asked == "cuda" and not found:
-        raise InputError("--device cuda needs a GPU and a CUDA build of torch. Use --device cpu.")
-    return "cuda" if found else "cpu"
+def _digest(sweep: Sweep, record: Mapping[str, Any]) -> str:
+    """Hash all that the cells' results depend on. A processor's name counts only if they time or use it."""
+    depends = {
+        **record,
+        "device_name": record["device_name"] * (sweep.study.uses_device or "measured" in sweep.study.basis),
+        "inputs": [(str(file.path.resolve()), file.sha256) for file in sweep.cell_inputs],
+        "folders": [(str(path.resolve()), *stamp) for path, stamp in folder_files(sweep.sources).items()],
+        "cells": [cell.labels for _, cell, _ in sweep.planned],
+        "code": code_digest(sweep.study),
+    }
+    return hashlib.sha256(to_json(depends, serialize_unknown=True)).hexdigest()[:32]
+
+
+def _answers(
+    sweep: Sweep,
+    workers: "Pool | Cluster",
+    saved: Mapping[int, Result],
+    journal: Journal | None,
+    progress: Progress,
+) -> tuple[list[Answer], list[str]]:
+    """Return every cell's answer, in order, and a warning for each input that changed meanwhile."""
+    tasks = sweep.tasks(workers.machine.device)
+    answers: dict[int, Answer] = dict(saved)
+    inputs, changed, shown = sweep.cell_inputs, list[Path](), 0.0
+
+    def watch(under_way: float) -> None:
+        nonlocal shown
+        progress(shown := max(shown, len(answers) + under_way), len(tasks))
+
+    watch(0)
+    left = {index: task for index, task in enumerate(tasks) if index not in saved}
+    with closing(workers.answers(left, watch)) as coming:
+        for index, answer in coming:
+            answers[index] = answer
+            changed = changed or [file.path for file in inputs if file.has_changed()]
+            if journal and isinstance(answer, Result) and not changed:
+                journal.add(index, answer)
+            watch(0)
+    warnings = [
+        f"{path} changed during the run, and a cell may have read either version." for path in changed
+    ]
+    return [answers[index] for index in range(len(tasks))], warnings
+
+
+def _raise_if_all_refused(sweep: Sweep, answers: list[Answer]) -> None:
+    refusals = [each.input_error for each in answers if isinstance(each, Failure) and each.input_error]
+    if refusals and len(refusals) == len(answers):
+        with sweep.points[0].document.blamed():
+            raise refusals[0]

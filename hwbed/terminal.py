@@ -24,7 +24,7 @@ _VERDICTS = {"fails": "failed", "inconclusive": "inconclusive"}
 
 
 @contextmanager
-def progress_bar(doing: str = "Running cells") -> Iterator[Callable[[float, int], None]]:
+def progress_bar(first: str, doing: str = "Running cells") -> Iterator[Callable[[float, int], None]]:
     """Show a bar on standard error, if that is a terminal, and clear it afterwards."""
     console = Console(stderr=True)
     columns = (
@@ -34,7 +34,7 @@ def progress_bar(doing: str = "Running cells") -> Iterator[Callable[[float, int]
         progress.TimeElapsedColumn(),
     )
     with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(doing, total=None)
+        task = bar.add_task(first, total=None)
 
         def update(done: float, total: int) -> None:
             bar.update(
@@ -50,7 +50,7 @@ def progress_bar(doing: str = "Running cells") -> Iterator[Callable[[float, int]
 @contextmanager
 def share_bar(doing: str) -> Iterator[Callable[[float], None]]:
     """Show a bar for one job, which reports the share of it that is done."""
-    with progress_bar(doing) as update:
+    with progress_bar(doing, doing) as update:
         yield lambda done: update(100 * done, 100)
 
 
@@ -80,6 +80,8 @@ def print_results(results: Results, folder: Path) -> None:
     for name in results.files:
         if "/" not in name:
             console.print(f"Wrote {folder / name}", soft_wrap=True)
+    if resumed := results.record["resumed_cells"]:
+        console.print(f"Resumed: {resumed:,} of {len(results.summary):,} cells were saved earlier.")
     console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)
 
 

@@ -25,7 +25,8 @@ def toy(tmp_path, monkeypatch):
 
 
 def files(folder):
-    return {path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file()}
+    found = {path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file()}
+    return found - {".hwbed/lock"}
 
 
 def test_a_pool_gives_the_results_of_one_process():

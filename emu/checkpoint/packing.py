@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hwbed.core.csv_text import csv_bytes
 from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
 from hwbed.emu.arrays import as_floats, require_finite
@@ -69,7 +70,7 @@ def quantize_checkpoint(
             if companion.name not in (CONFIG, layout.MANIFEST):
                 shutil.copyfile(companion, place(companion.name))
         report = layer_report([packer.rows[name] for name in layers])
-        report.to_csv(place(layout.REPORT), index=False, lineterminator="\n")
+        place(layout.REPORT).write_bytes(csv_bytes(report))
         documents = {INDEX: {"metadata": {"total_size": size}, "weight_map": files}} if count > 1 else {}
         documents[layout.MANIFEST] = packer.manifest().model_dump()
         # Last, since readers take a folder with a config for a model.

@@ -22,6 +22,7 @@ from hwbed.methods.calibration.settings import Measurement, Server, with_folders
 from hwbed.methods.calibration.source import Unusable
 
 _WHOLE_RUNS = "a result of `vllm bench serve --save-result`, or a request log"
+_FOLDERS = ("eb_authors", "llmservingsim", "aiconfigurator")
 
 
 class Accuracy(Server):
@@ -34,6 +35,9 @@ class Accuracy(Server):
 
     @classmethod
     def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
+        if not data.get("runs") and (published := data_folder()):
+            for name in _FOLDERS:
+                sources.record_folder(published / name)
         return data | {"runs": with_folders_opened(data.get("runs", ()), sources)}
 
     @model_validator(mode="after")
@@ -63,7 +67,7 @@ def cells(settings: Accuracy) -> list[Cell]:
         return [Cell(settings, {"part": "your runs"})]
     if (data := data_folder()) is None:
         return [Cell(None, {"part": "stored figures"})]
-    for folder in ("eb_authors", "llmservingsim", "aiconfigurator"):
+    for folder in _FOLDERS:
         if not (data / folder).is_dir():
             raise InputError(
                 f"HWBED_DATA ({data}) has no {folder}/. docs/accuracy.md says how to lay it out."

@@ -10,6 +10,7 @@ from pydantic import PlainValidator, ValidationInfo
 
 from hwbed.core.code_setting import Code, named_code
 from hwbed.core.errors import InputError
+from hwbed.core.files import PathText
 from hwbed.sim.policy import Policy
 
 _STATE = (0.0,) * 64
@@ -18,7 +19,7 @@ _STATE = (0.0,) * 64
 def own_name(value: Any, info: ValidationInfo) -> str:
     """Return the name with an absolute path, once the function has loaded."""
     code = named_code(value, info)
-    own_policy(name := f"{code.path.resolve()}:{code.name}")
+    own_policy(name := PathText(code.path.absolute(), f":{code.name}"))
     return name
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator, ValidationInfo
+from pydantic import PlainValidator, ValidationInfo
 
 from hwbed.core.documents import Document, inline
 from hwbed.core.errors import InputError, Key, suggest
@@ -21,7 +21,7 @@ _POLICIES = {
 }
 
 
-def scheduler_name(*more: str) -> BeforeValidator:
+def scheduler_name(*more: str) -> PlainValidator:
     def choose(value: Any, info: ValidationInfo) -> str:
         if ".py" in str(value):
             return own_name(value, info)
@@ -29,7 +29,7 @@ def scheduler_name(*more: str) -> BeforeValidator:
             raise InputError(f"unknown scheduler '{inline(value)}'. {suggest(value, known)}")
         return str(value).lower()
 
-    return BeforeValidator(choose)
+    return PlainValidator(choose)
 
 
 class Threshold(Settings):

@@ -66,6 +66,8 @@ class Measurement(Settings):
         if not isinstance(data.get("file"), str | Path):
             return data
         file = sources.path(data["file"])
+        for path in filter(None, (_near(file, name) for name in _METADATA)):
+            sources.record(path)
         found: dict[str, Any] = {"model": _near(file, _MODEL_FILE), "lengths": _near(file, _LENGTHS_FILE)}
         if release(str(metadata_near(file).get("vllm_version"))) >= [0, 19]:
             found["stack"] = "vllm-0.19"

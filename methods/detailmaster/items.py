@@ -8,6 +8,8 @@ from hwbed.methods.detailmaster.records import CLASSES, SCENE, Record
 
 REPEATED_NAMES = ("all", "last")
 # The nine scores, each with its dimension. Presence belongs to none of the four.
+SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
+"""Of pictures."""
 DIMENSIONS = {
     "presence": "presence",
     **dict.fromkeys(CLASSES, "attributes"),

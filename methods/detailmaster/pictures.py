@@ -9,9 +9,9 @@ from PIL import Image, ImageDraw, ImageOps
 from hwbed.core.errors import InputError
 from hwbed.core.files import unreadable
 from hwbed.methods.detailmaster.boxes import Box
+from hwbed.methods.detailmaster.items import SUFFIXES
 
 Picture = Image.Image | Path | str
-SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
 
 
 def stem(name: str) -> str:

@@ -17,7 +17,9 @@ from pydantic import (
 from hwbed.core.code_setting import Code, CodeSetting
 from hwbed.core.documents import inline
 from hwbed.core.errors import InputError, Key
+from hwbed.core.files import PathText
 from hwbed.core.hub import is_hub_id
+from hwbed.core.language_model import MODEL_FILES
 from hwbed.core.settings import (
     Count,
     Distinct,
@@ -29,7 +31,7 @@ from hwbed.core.settings import (
     Whole,
     one_of,
 )
-from hwbed.methods.detailmaster.items import DIMENSIONS, REPEATED_NAMES
+from hwbed.methods.detailmaster.items import DIMENSIONS, REPEATED_NAMES, SUFFIXES
 from hwbed.methods.detailmaster.rules import BOXES, LOCATIONS, Rules
 from hwbed.methods.detailmaster.truncation import TOKENIZER
 from hwbed.methods.workloads.settings import Workload
@@ -47,7 +49,7 @@ def _path(value: Any, info: ValidationInfo) -> Path:
 
 def _source(value: Any, info: ValidationInfo) -> str:
     if (folder := _path(value, info)).is_dir():
-        return str(folder)
+        return PathText(Sources.of(info).record_folder(folder, *MODEL_FILES))
     if not is_hub_id(str(value)):
         raise InputError(f"'{inline(value)}' is not a model's folder, or a Hugging Face id (owner/name).")
     return str(value)
@@ -122,6 +124,13 @@ class Images(Settings):
         if not self.pipeline:
             yield from (((key,), "there is no `pipeline`") for key in ("options", "dtype"))
 
+    @model_validator(mode="after")
+    def _recorded(self, info: ValidationInfo) -> Self:
+        Sources.of(info).record_folder(self.folder, *SUFFIXES, ".json")
+        if self.pipeline:
+            Sources.of(info).written.add(self.folder)
+        return self
+
 
 class Scoring(Settings):
     """Where the official code and its intent differ."""
@@ -182,6 +191,12 @@ class Captions(Settings):
     def _has_a_range(self) -> Self:
         if self.characters[0] > self.characters[1]:
             raise InputError("give the fewest first, and then the most.", key=("characters",))
+        return self
+
+    @model_validator(mode="after")
+    def _recorded(self, info: ValidationInfo) -> Self:
+        if self.captions:
+            Sources.of(info).record_folder(self.folder or self.captions.path.parent, *SUFFIXES)
         return self
 
 

@@ -1,5 +1,6 @@
 """The YAML that describes a user's kernel or Python function."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Self
@@ -9,7 +10,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from hwbed import emu
 from hwbed.core.documents import Document, inline, read_yaml
 from hwbed.core.errors import InputError, Key
+from hwbed.core.files import read_text
 from hwbed.core.settings import Count, FileSetting, FormatVersion, Settings, Sources, one_of, validate
+from hwbed.core.user_code import with_neighbours
 from hwbed.emu.arrays import FLOAT_TYPES, SIXTEEN_BITS
 from hwbed.emu.cuda.compiler import checked_architecture
 from hwbed.emu.settings import FormatName
@@ -128,4 +131,18 @@ def read_description(path: Path, sources: Sources | None = None) -> tuple[Descri
             where=str(path),
         )
     document, own = read_yaml(path), Sources(path.parent, sources.files if sources else {})
-    return validate(Description, document, own), document
+    description = validate(Description, document, own)
+    for file in (with_neighbours if description.is_python else _with_headers)(description.source.path):
+        own.record(file)
+    return description, document
+
+
+def _with_headers(source: Path) -> list[Path]:
+    """Return the source, and the headers near it that it includes, directly or not."""
+    found = [source]
+    for file in found:
+        for name in re.findall(r'#\s*include\s*["<]([^">\n]+)', read_text(file)):
+            for header in (file.parent / name, source.parent / name):
+                if header.is_file() and not any(map(header.samefile, found)):
+                    found.append(header)
+    return found

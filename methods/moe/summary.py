@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from hwbed.core.csv_text import csv_bytes
 from hwbed.core.study import Basis, Outcome, Summary, by_point, first_point_note
 from hwbed.core.text import plain_number
 from hwbed.methods.moe.bound import Bound
@@ -171,9 +172,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     drawn, files = list(charts(first)), {}
     if first.tables("runs"):
         runs = first.chosen_runs[first.settings.fit_rates].drop_duplicates(["k", "steps", "seed"])
-        files["fitted_runs.csv"] = (
-            runs.assign(experts=first.settings.fitted_experts).to_csv(index=False).encode()
-        )
+        files["fitted_runs.csv"] = csv_bytes(runs.assign(experts=first.settings.fitted_experts))
     return Summary(
         conclusion=" ".join(_conclusion(first)) + first_point_note(choices),
         claims=[

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from hwbed.core.csv_text import csv_bytes
 from hwbed.methods.serving.settings import Serving
 from hwbed.sim import Run
 
@@ -15,7 +16,7 @@ MOST_REQUESTS = 50_000
 
 def requests_csv(run: Run) -> bytes:
     table = run.requests().join(run.request_latencies())
-    return table.to_csv(index_label="request", lineterminator="\n").encode()
+    return csv_bytes(table.reset_index(names="request"))
 
 
 def bench_json(run: Run, settings: Serving, metrics: Mapping[str, Any]) -> bytes:

@@ -10,6 +10,8 @@ from hwbed.methods.serving.summary import summarize
 from hwbed.sim import Run
 
 _PERCENTILES = (*range(0, 99), 99, 99.5, 99.9, 100)
+_TIMELINE_ROWS = 2**18
+"""For all of a sweep's cells together, so that their table stays small enough to open."""
 _UNCACHED = (
     "The trace says which prompts begin alike, but engine.enable_prefix_caching is off. vLLM has it on."
 )
@@ -45,7 +47,8 @@ def _saved(settings: Serving, served: Run, metrics: dict[str, Any]) -> tuple[dic
 
 
 def run(settings: Serving, context: Context) -> Result:
-    traffic, rows = settings.workload.traffic(context), min(512, 8192 // settings.replicas)
+    traffic = settings.workload.traffic(context)
+    rows = min(512, 8192 // settings.replicas, max(_TIMELINE_ROWS // context.cells, 32))
     served = settings.serve(traffic, timeline_rows=rows, progress=context.progress)
     trust = served.trust()
     load = judge_load(served, settings.scheduler.policy(), settings.backend, trust.bands.throughput)

@@ -30,7 +30,7 @@ PARTS = ("grounding", "relations")
 def _folder(value: Any, info: ValidationInfo) -> Path:
     if not isinstance(value, str | Path) or not (folder := Sources.of(info).path(value)).is_dir():
         raise InputError(f"expected the folder that holds a folder for each scene; got {inline(value)}.")
-    return folder
+    return Sources.of(info).record_folder(folder, "_vh_clean_2.ply", ".json", ".txt")
 
 
 class Data(Settings):

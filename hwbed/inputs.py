@@ -1,0 +1,36 @@
+"""The files that a run's cells may read."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hwbed.core.settings import Sources
+
+
+class Stamp(NamedTuple):
+    size: int
+    modified_ns: int
+
+
+def stamp_of(path: Path) -> Stamp | None:
+    with suppress(OSError):
+        found = path.stat()
+        return Stamp(found.st_size, found.st_mtime_ns)
+    return None
+
+
+def folder_files(sources: Sources) -> dict[Path, Stamp]:
+    """Return the files in the recorded folders. They are known by size and time, not by a hash."""
+    paths = (path for folder, endings in sources.folders.items() for path in _files_in(folder, endings))
+    return {path: stamp for path in paths if path not in sources.files and (stamp := stamp_of(path))}
+
+
+def _files_in(folder: Path, endings: tuple[str, ...]) -> Iterator[Path]:
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        is_new = (real := Path(parent).resolve()) not in seen  # Links may form a loop.
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if is_new and not name.startswith("."))
+        yield from (Path(parent, name) for name in sorted(names) if name.lower().endswith(endings or ""))

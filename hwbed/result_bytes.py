@@ -1,0 +1,111 @@
+"""A cell's result as bytes that hold only data: a JSON header, then the arrays and files that it lists.
+
+Unlike a pickle, they can run no code when they are read. Every value comes back with its type.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hwbed.core.study import Result
+
+_PLAIN = {type(None), bool, int, float, str}
+_NUMERIC = "biufcmM"
+
+
+def pack(result: Result) -> bytes:
+    """Raises `TypeError` for a result that holds objects other than numbers, text, arrays and tables."""
+    blobs: list[bytes] = []
+
+    def packed(value: Any) -> Any:
+        """Return a plain value as it is, and any other as a list that starts with its kind."""
+        if type(value) in _PLAIN:
+            return value
+        if isinstance(value, np.ndarray) and value.dtype.kind in _NUMERIC:
+            blobs.append(value.tobytes())
+            return ["array", value.dtype.str, value.shape]
+        if isinstance(value, np.generic) and value.dtype.kind in "biuf" and value.itemsize <= 8:
+            return ["scalar", value.dtype.str, value.item()]
+        if isinstance(value, str):
+            return str(value)
+        if isinstance(value, bytes):
+            blobs.append(value)
+            return ["bytes"]
+        if type(value) in (list, tuple):
+            return [type(value).__name__, *map(packed, value)]
+        if isinstance(value, Mapping):
+            return ["dict", *(packed(part) for item in value.items() for part in item)]
+        if isinstance(value, pd.DataFrame):
+            return ["table", *map(packed, (value.index, value.columns, *_columns(value)))]
+        return packed_part(value)
+
+    def packed_part(value: Any) -> Any:
+        if isinstance(value, pd.RangeIndex):
+            return ["range", value.start, value.stop, value.step, packed(value.name)]
+        if isinstance(value, pd.MultiIndex):
+            return ["levels", *(packed(value.get_level_values(level)) for level in range(value.nlevels))]
+        if isinstance(value, pd.Index):
+            return ["index", packed(value.values), packed(value.name)]
+        if isinstance(value, pd.Categorical):
+            return ["categories", packed(value.codes), packed(value.categories), value.ordered]
+        if isinstance(value, np.ndarray | pd.api.extensions.ExtensionArray) and value.ndim == 1:
+            return ["column", str(value.dtype), *map(packed, value.tolist())]
+        if value is pd.NA:
+            return ["missing"]
+        raise TypeError(f"a {type(value).__name__} cannot be saved")
+
+    parts = packed([result.metrics, result.tables, result.files, result.checks, result.warnings])
+    header = json.dumps([parts, [len(blob) for blob in blobs]], separators=(",", ":"), check_circular=False)
+    return b"".join([header.encode(), b"\n", *blobs])
+
+
+def _columns(table: pd.DataFrame) -> Iterator[Any]:
+    if hasattr(table, "_iter_column_arrays"):  # It makes no Series, and so is ten times faster.
+        yield from table._iter_column_arrays()  # type: ignore[operator]
+    else:
+        yield from (column.values for _, column in table.items())
+
+
+def unpack(content: bytes) -> Result:
+    header, _, rest = content.partition(b"\n")
+    parts, sizes = json.loads(header)
+    blobs = (rest[end - size : end] for size, end in zip(sizes, np.cumsum(sizes).tolist(), strict=True))
+
+    def unpacked(value: Any) -> Any:
+        if not isinstance(value, list):
+            return value
+        if value[0] == "array":
+            return np.frombuffer(next(blobs), value[1]).reshape(value[2]).copy()
+        return next(blobs) if value[0] == "bytes" else _MAKERS[value[0]](*map(unpacked, value[1:]))
+
+    return Result(*unpacked(parts))
+
+
+def _column(dtype: Any, *values: Any) -> Any:
+    return np.fromiter(values, object, len(values)) if dtype == "object" else pd.array(values, dtype)
+
+
+def _table(index: "pd.Index[Any]", names: "pd.Index[Any]", *columns: Any) -> pd.DataFrame:
+    # Left to itself, pandas would take a column of objects for one of text.
+    kept = (pd.Series(each, index, object) if each.dtype == object else each for each in columns)
+    table = pd.DataFrame(dict(enumerate(kept)), index)
+    table.columns = names
+    return table
+
+
+_MAKERS: dict[str, Any] = {
+    "scalar": lambda dtype, value: np.dtype(dtype).type(value),
+    "list": lambda *items: list(items),
+    "tuple": lambda *items: items,
+    "dict": lambda *parts: dict(zip(parts[::2], parts[1::2], strict=True)),
+    "table": _table,
+    "range": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
+    "levels": lambda *levels: pd.MultiIndex.from_arrays(levels),
+    "index": lambda values, name: pd.Index(values, values.dtype, name=name, tupleize_cols=False),
+    "categories": pd.Categorical.from_codes,
+    "column": _column,
+    "missing": lambda: pd.NA,
+}

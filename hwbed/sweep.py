@@ -1,0 +1,76 @@
+"""A scenario, read and laid out as cells."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hwbed import catalog
+from hwbed.core import scenario as scenarios
+from hwbed.core.documents import Document, read_yaml
+from hwbed.core.files import InputFile
+from hwbed.core.settings import Sources
+from hwbed.core.study import Cell, Context, Study
+from hwbed.tasks import Task
+
+
+@dataclass(frozen=True)
+class Sweep:
+    document: Document
+    file: Path | None
+    common: scenarios.Common
+    study: Study
+    sources: Sources
+    points: list[scenarios.Point]
+    planned: list[tuple[scenarios.Point, Cell, int]]
+    """Each cell with its point and repeat, in the order of the summary's rows."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return scenarios.shadowed(self.document, self.common)
+
+    @property
+    def cell_inputs(self) -> list[InputFile]:
+        """All hashed files but the scenario's own, which counts only through its settings."""
+        return [file for path, file in self.sources.files.items() if path != self.file]
+
+    def tasks(self, device: str) -> list[Task]:
+        seed, count = self.common.seed, len(self.planned)
+        return [
+            Task(self.study.run, cell.work, Context(seed, repeat, device, cells=count), cell.timed)
+            for _, cell, repeat in self.planned
+        ]
+
+    def record(self) -> dict[str, Any]:
+        written = scenarios.as_written(self.document.data, self.study.settings)
+        return {
+            "scenario": self.common.model_dump() | written,
+            "points": [
+                {"swept": p.swept, "settings": p.settings.model_dump(mode="json")} for p in self.points
+            ],
+            "inputs": {str(path.resolve()): file.sha256 for path, file in self.sources.files.items()},
+        }
+
+
+def read_sweep(scenario: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Sweep:
+    if isinstance(scenario, Mapping):
+        file, sources, document = None, Sources(), scenarios.caller_document(scenario, "")
+    else:
+        file = catalog.find_scenario(scenario)
+        sources, document = Sources(file.parent), read_yaml(file)
+        sources.record(file)
+    document = scenarios.overridden(document, overrides)
+    common = scenarios.read_common(document)
+    with document.blamed():
+        study = catalog.load_study(common.study)
+    points = scenarios.expand(document, common, study.settings, sources)
+    planned: list[tuple[scenarios.Point, Cell, int]] = []
+    for point in points:
+        with point.document.blamed():
+            cells = study.cells(point.settings)
+            repeats = [1 if cell.once else common.repeats for cell in cells]
+            scenarios.require_few_cells(len(planned) + sum(repeats))
+        planned += [
+            (point, cell, n) for cell, count in zip(cells, repeats, strict=True) for n in range(count)
+        ]
+    return Sweep(document, file, common, study, sources, points, planned)
