@@ -1,11 +1,11 @@
 """Who wins a comparison, and where along a swept value the winner changes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 TIE = 0.01
 """Results within this share of each other are a tie, where they have no error band."""
@@ -28,10 +28,17 @@ def is_tie(gain: Any, band: Any) -> Any:
     return (gain <= band) & (gain >= 1 / (1 + band) - 1)
 
 
+def _leading(values: NDArray[np.float64], higher_is_better: bool, tie: Any) -> NDArray[np.bool]:
+    """Mark the rivals, along the last axis, that tie with the best. NaN never does."""
+    best = (np.fmax if higher_is_better else np.fmin).reduce(values, axis=-1, keepdims=True, initial=np.nan)
+    with np.errstate(invalid="ignore"):
+        leading: NDArray[np.bool] = abs(values - best) <= tie * np.minimum(abs(values), abs(best))
+    return leading
+
+
 def leaders(values: "pd.Series[Any]", higher_is_better: bool, tie: float = TIE) -> list[Any]:
     """Return the rivals that tie with the best, in their given order."""
-    best = values.max() if higher_is_better else values.min()
-    return list(values.index[(values - best).abs() <= tie * values.abs().clip(upper=abs(best))])
+    return list(values.index[_leading(values.to_numpy(float), higher_is_better, tie)])
 
 
 def winner_changes(
@@ -43,29 +50,56 @@ def winner_changes(
     relative difference crosses zero, interpolating on a linear or logarithmic axis. `tie` is one
     share, or one for each row.
     """
-    ties = np.broadcast_to(tie, len(table))[table.notna().any(axis=1)]
-    table = table.dropna(how="all")
-    x = np.log(table.index.to_numpy(float)) if log else table.index.to_numpy(float)
-    changes, since, holder = [], 0, None
-    for row in range(len(table)):
-        best = leaders(table.iloc[row], higher_is_better, ties[row])
-        if holder is None:
-            holder = best[0]
-        if holder in best:
+    values, ties = table.to_numpy(float)[None], np.broadcast_to(tie, (1, len(table)))
+    found = changes_by_table(values, list(table.index), list(table.columns), higher_is_better, log, ties)
+    return found.get(0, [])
+
+
+def changes_by_table(
+    values: NDArray[np.float64],  # [table, swept number, rival]
+    numbers: Sequence[float],
+    rivals: Sequence[Any],
+    higher_is_better: bool,
+    log: bool,
+    ties: NDArray[Any],  # [table, swept number]
+) -> dict[int, list[Change]]:
+    """`winner_changes` for many tables at once. Those with a steady winner are left out."""
+    x = np.log(np.array(numbers, float)) if log else np.array(numbers, float)
+    leading = _leading(values, higher_is_better, ties[..., None])
+    decided, tables = leading.any(axis=2), np.arange(len(values))
+    if not decided.any():
+        return {}
+    first = leading[tables, decided.argmax(axis=1)].argmax(axis=1)
+    sign, found = (1 if higher_is_better else -1), {}
+    for table in np.flatnonzero((decided & ~leading[tables, :, first]).any(axis=1)).tolist():
+        rows = decided[table]
+        changes = _changes(sign * values[table, rows], leading[table, rows], ties[table, rows], x[rows])
+        found[table] = [
+            Change(
+                float(np.exp(at) if log else at), "tie" if old is None else str(rivals[old]), str(rivals[new])
+            )
+            for at, old, new in changes
+        ]
+    return found
+
+
+def _changes(
+    scores: NDArray[np.float64], leading: NDArray[np.bool], ties: NDArray[Any], x: NDArray[np.float64]
+) -> Iterator[tuple[float, int | None, int]]:
+    """Yield each change's place, the earlier winner unless it had only tied, and the later one."""
+    since, holder = 0, int(leading[0].argmax())
+    for row, leads in enumerate(leading.tolist()):
+        if leads[holder]:
             continue
         # The challenger's relative lead over the holder, at each point since the holder took over.
-        old, new = (table[name].to_numpy(float)[since : row + 1] for name in (holder, best[0]))
-        lead = np.nan_to_num(2 * (new - old) / (np.abs(new) + np.abs(old) + 1e-300))
-        lead *= 1 if higher_is_better else -1
+        old, new = (scores[since : row + 1, rival] for rival in (holder, leads.index(True)))
+        lead = 2 * (new - old) / (abs(new) + abs(old) + 1e-300)
+        lead[np.isnan(lead)] = 0
         margins = 2 * ties[since : row + 1] / (2 + ties[since : row + 1])  # a tie, on the scale of `lead`
         had_led = bool((lead < -margins).any())
-        if not had_led:
-            lead -= margins
-        behind = max(np.flatnonzero(lead[:-1] <= 0), default=len(lead) - 2)
-        share = np.clip(lead[behind] / (lead[behind] - lead[behind + 1] or 1), 0, 1)
+        gaps = (lead if had_led else lead - margins).tolist()
+        behind = max((at for at, gap in enumerate(gaps[:-1]) if gap <= 0), default=len(gaps) - 2)
+        share = min(max(gaps[behind] / (gaps[behind] - gaps[behind + 1] or 1), 0), 1)
         at = x[since + behind] + share * (x[since + behind + 1] - x[since + behind])
-        changes.append(
-            Change(float(np.exp(at) if log else at), str(holder) if had_led else "tie", str(best[0]))
-        )
-        since, holder = row, best[0]
-    return changes
+        yield at, holder if had_led else None, leads.index(True)
+        since, holder = row, leads.index(True)

@@ -1,14 +1,15 @@
 """GPU profiles."""
 
 import functools
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, model_validator
 
 from hwbed.core.calibration import Bands, Calibration, Coverage
-from hwbed.core.documents import Document, inline, read_yaml, yaml_text
+from hwbed.core.documents import SHORTHAND, Document, inline, read_yaml, yaml_text
 from hwbed.core.errors import InputError, suggest
 from hwbed.core.files import InputFile
 from hwbed.core.settings import FormatVersion, NonNegative, Positive, Settings, Sources, validate
@@ -79,6 +80,15 @@ class Gpu(Settings):
     """A digest of the times in each of those."""
     sources: dict[str, str] = Field(default_factory=dict)
     """Where each figure comes from."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _shared(cls, data: Any, handler: Callable[[Any], Self], info: ValidationInfo) -> Self:
+        """The points of a sweep share each GPU, which is most of a point's settings."""
+        base = data.get("base", data.get(SHORTHAND)) if isinstance(data, dict) else data
+        if not isinstance(base, str):
+            return handler(data)
+        return Sources.of(info).once(f"gpu {data!r}", base, lambda: handler(data))
 
     @classmethod
     def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """Scenario files: the common keys, overrides, and the sweep's product."""
 
+import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -119,7 +120,10 @@ def read_common(document: Document) -> Common:
 
 def expand(document: Document, common: Common, model: type[Settings], sources: Sources) -> list[Point]:
     """Validate every point of the sweep against a study's settings model."""
-    base = Document({k: v for k, v in document.data.items() if k not in Common.model_fields}, document.places)
+    base = Document(
+        {key: value for key, value in document.data.items() if key not in Common.model_fields},
+        {key: place for key, place in document.places.items() if key[:1] != ("sweep",)},
+    )
     with document.blamed():
         for key in base.data:
             if key not in model.model_fields:
@@ -128,13 +132,20 @@ def expand(document: Document, common: Common, model: type[Settings], sources: S
         if (size := math.prod(map(len, axes.values()))) > MOST_POINTS:
             raise InputError(f"{size:,} combinations; the limit is {MOST_POINTS:,}.", key=("sweep",))
         require_few_cells(size * common.repeats)
+    documents: dict[tuple[int, ...], Document] = {(): base}  # by the index of each value so far
+    order = sorted(axes, key=lambda name: name.count("."))  # `gpu` first, then `gpu.memory_gb`
+    for name in order:
+        documents = {
+            (*chosen, index): point.replacing(tuple(name.split(".")), value)
+            for chosen, point in documents.items()
+            for index, value in enumerate(axes[name])
+        }
+    labels = {name: [_label(value.data) for value in values] for name, values in axes.items()}
     points = []
-    for values in itertools.product(*axes.values()):
-        chosen = dict(zip(axes, values, strict=True))
-        point = base
-        for name in sorted(chosen, key=lambda name: name.count(".")):  # `gpu` first, then `gpu.memory_gb`
-            point = point.replacing(tuple(name.split(".")), chosen[name])
-        swept = {name: _label(value.data) for name, value in chosen.items()}
+    for indices in itertools.product(*(range(len(values)) for values in axes.values())):
+        chosen = dict(zip(axes, indices, strict=True))
+        point = documents[tuple(chosen[name] for name in order)]
+        swept = {name: labels[name][index] for name, index in chosen.items()}
         points.append(Point(swept, validate(model, point, sources), point))
     _refuse_unused(points)
     return points
@@ -186,9 +197,30 @@ def _given(document: Document, key: Key) -> bool:
 
 
 def _refuse_unused(points: Sequence[Point]) -> None:
-    ignored = [dict(point.settings.unused()) for point in points]
-    for key in dict.fromkeys(itertools.chain(*ignored)):
-        giving = [index for index, point in enumerate(points) if _given(point.document, key)]
-        if giving and all(key in ignored[index] for index in giving):
-            message = f"no cell uses this setting: {ignored[giving[0]][key]}. Remove it."
-            raise InputError(message, where=points[giving[0]].document.place(key), key=key)
+    """Refuse a key that is ignored at every point that gives it."""
+
+    @functools.cache
+    def ignored(index: int) -> dict[Key, str]:
+        return dict(points[index].settings.unused())
+
+    first_giving: dict[Key, int] = {}
+    used: set[Key] = set()
+    for index, point in enumerate(points):  # Once every key is known to be used, a point needs no asking.
+        for key in _keys(point.document.data):
+            if key not in used:
+                first_giving.setdefault(key, index)
+                if key not in ignored(index):
+                    used.add(key)
+    for key, index in first_giving.items():
+        if key not in used:
+            key = next(each for each in ignored(index) if each in first_giving and each not in used)
+            message = f"no cell uses this setting: {ignored(index)[key]}. Remove it."
+            raise InputError(message, where=points[first_giving[key]].document.place(key), key=key)
+
+
+def _keys(data: Any, around: Key = ()) -> Iterator[Key]:
+    for step, value in data.items() if isinstance(data, dict) else enumerate(data):
+        if value is not None:
+            yield (key := (*around, step))
+            if isinstance(value, dict | list):
+                yield from _keys(value, key)

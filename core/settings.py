@@ -141,7 +141,7 @@ class Sources:
     """Folders that may be too large to hash, each with the endings of the files that cells read in it."""
     written: set[Path] = field(default_factory=set)
     """Folders in which cells leave files for the user."""
-    _loaded: dict[tuple[str, str, Path], Any] = field(default_factory=dict)
+    _loaded: dict[tuple[str, str, Path | None], Any] = field(default_factory=dict)
 
     @staticmethod
     def of(info: ValidationInfo) -> "Sources":
@@ -161,7 +161,7 @@ class Sources:
         return path
 
     def once(self, kind: str, name: str, load: Callable[[], T]) -> T:
-        key = (kind, name, self.path(name))
+        key = (kind, name, None if isinstance(name, CallerText) else self.folder)
         if key not in self._loaded:
             self._loaded[key] = load()
         loaded: T = self._loaded[key]

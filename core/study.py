@@ -4,8 +4,7 @@ A study returns data. The front schedules its cells, saves what they return, and
 """
 
 import hashlib
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -110,23 +109,6 @@ def metrics_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
     keys = pd.DataFrame([outcome.keys for outcome in outcomes])
     keys["repeat"] = keys.pop("repeat")
     return pd.concat([keys, pd.DataFrame([outcome.result.metrics for outcome in outcomes])], axis=1)
-
-
-def joined_tables(parts: Iterable[tuple[str, Mapping[str, Any], pd.DataFrame]]) -> dict[str, pd.DataFrame]:
-    """Take names, keys and tables. Join the tables of each name, with their keys as the first columns."""
-    found: dict[str, list[tuple[Mapping[str, Any], pd.DataFrame]]] = {}
-    for name, keys, table in parts:
-        found.setdefault(name, []).append((keys, table))
-    return {name: pd.concat(_keyed(tables), ignore_index=True) for name, tables in found.items()}
-
-
-def _keyed(parts: Iterable[tuple[Mapping[str, Any], pd.DataFrame]]) -> Iterator[pd.DataFrame]:
-    """Neighbours with the same columns get their keys together, which a large sweep needs for speed."""
-    for _, alike in itertools.groupby(parts, lambda part: (list(part[0]), part[1].columns.tolist())):
-        keys, tables = zip(*alike, strict=True)
-        owners = np.repeat(range(len(tables)), [len(table) for table in tables])
-        front = pd.DataFrame(list(keys), index=range(len(keys))).take(owners).reset_index(drop=True)
-        yield pd.concat([front, pd.concat(tables, ignore_index=True)], axis=1)
 
 
 def describe(keys: Mapping[Any, Any]) -> str:

@@ -8,8 +8,10 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
+from pydantic_core import from_json
 
 from hwbed.core.errors import InputError
 from hwbed.core.files import InputFile, replace_text
@@ -27,6 +29,11 @@ Owned = dict[str, list[str]]
 """Files by name, each with the hashes that it may have. With none, any content counts."""
 
 
+class Claim(NamedTuple):
+    folder: Path
+    earlier: Owned
+
+
 def require_writable(folder: Path) -> None:
     with _writing(folder, " Choose another --out."):
         folder.mkdir(parents=True, exist_ok=True)
@@ -42,11 +49,11 @@ def _writing(folder: Path, remedy: str = "") -> Iterator[None]:
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
+def claimed(folder: Path) -> Iterator[Claim]:
     """Make sure, before any work, that the results can go here, and keep other runs out."""
     require_writable(folder)
     if not (folder / STATE).exists():  # Leave nothing in a folder that is refused.
-        _refuse_others_results(folder)
+        _earlier_files(folder)
     lock = FileLock(folder / STATE / "lock", timeout=0)
     with _writing(folder):
         try:
@@ -54,26 +61,26 @@ def claimed(folder: Path) -> Iterator[None]:
         except Timeout:
             raise InputError(f"another run is writing to {folder}. Wait, or choose another --out.") from None
     try:
-        _refuse_others_results(folder)
         shutil.rmtree(folder / STATE / "staged", ignore_errors=True)
-        yield
+        yield Claim(folder, _earlier_files(folder))
     finally:
         lock.release()
 
 
-def _refuse_others_results(folder: Path) -> None:
-    if _owned(folder) is None:
+def _earlier_files(folder: Path) -> Owned:
+    if (owned := _owned(folder)) is None:
         for name in _OUR_NAMES:
             if (folder / name).exists():
                 raise InputError(
                     f"{folder / name} exists and is not from an hwbed run. Choose another --out."
                 )
+    return owned or {}
 
 
 def _owned(folder: Path) -> Owned | None:
     found: Owned | None = None
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, IndexError):
-        record = json.loads((folder / RECORD).read_bytes())
+        record = from_json((folder / RECORD).read_bytes())
         if "hwbed" in record["versions"]:
             known = (*_OUR_NAMES, *_UNHASHED_PRODUCTS)
             found = {name: [] for name in record["files"] if PurePosixPath(name).parts[0] in known}
@@ -93,13 +100,14 @@ def digests_of(contents: Mapping[str, bytes]) -> dict[str, str]:
 
 
 def replace_results(
-    folder: Path, contents: Mapping[str, bytes], digests: Mapping[str, str], inputs: Collection[str]
+    claim: Claim, contents: Mapping[str, bytes], digests: Mapping[str, str], inputs: Collection[str]
 ) -> None:
     """Put these files in place of an earlier run's. run.json goes first and comes last.
 
     An earlier file is the user's now if they changed it, or if this run read it, as a profile to refine.
     A user's file that is in the way is renamed.
     """
+    folder = claim.folder
     staging, handover = folder / STATE / "staged", folder / STATE / _HANDOVER
     try:
         with _writing(folder):
@@ -109,7 +117,7 @@ def replace_results(
                 path.write_bytes(contents[name])
             earlier = {
                 name: known
-                for name, known in (_owned(folder) or {}).items()
+                for name, known in claim.earlier.items()
                 if (path := folder / name).is_file()
                 and str(path.resolve()) not in inputs
                 and (not known or InputFile.at(path).sha256 in known)

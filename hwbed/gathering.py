@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from hwbed.core.claims import Claim, check
-from hwbed.core.study import Outcome, Result, Study, Summary, describe, joined_tables, metrics_table
+from hwbed.core.joining import joined_tables
+from hwbed.core.study import Outcome, Result, Study, Summary, describe, metrics_table
 from hwbed.results import Results
 from hwbed.sweep import Sweep
 from hwbed.tasks import Answer, Failure

@@ -28,12 +28,15 @@ _SYNC_EVERY_S = 10
 class Journal:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._synced = file, time.monotonic()
-        self.count = 0
+        self.count, self._is_empty = 0, True
         self.is_spent = False
         """The run has no more use for it."""
 
     def read(self) -> dict[int, Result]:
-        """Return the saved cells, and cut off any that was being written when the run stopped."""
+        """Return the saved cells, and cut off any that was being written when the run stopped.
+
+        Call it once, before `add`.
+        """
         file, found, end = self._file, {}, 0
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
@@ -41,31 +44,33 @@ class Journal:
             end = file.tell()
             while len(head := file.read(_HEAD.size)) == _HEAD.size:
                 length, checksum = _HEAD.unpack(head)
-                if not 0 < length <= size or zlib.crc32(content := file.read(length)) != checksum:
+                if (
+                    not 0 < length <= size - file.tell()
+                    or zlib.crc32(content := file.read(length)) != checksum
+                ):
                     break
                 with suppress(ValueError, TypeError, LookupError, StopIteration):  # Then it runs again.
                     found[int.from_bytes(content[:8])] = unpack(content[8:])
                 end = file.tell()
         file.truncate(end)
-        self.count = len(found)
+        self.count, self._is_empty = len(found), end == 0
         return found
 
     def add(self, index: int, result: Result) -> None:
         try:
             content = index.to_bytes(8) + pack(result)
-        except TypeError:  # It holds another study's own objects, and runs again after a stop.
+        except (TypeError, ValueError):  # It holds another study's own objects, and runs again after a stop.
             return
         file = self._file
         try:
-            file.write(_START * (file.seek(0, os.SEEK_END) == 0))
-            file.write(_HEAD.pack(len(content), zlib.crc32(content)) + content)
+            file.write(_START * self._is_empty + _HEAD.pack(len(content), zlib.crc32(content)) + content)
             file.flush()
             if time.monotonic() > self._synced + _SYNC_EVERY_S:  # against a power cut
                 os.fsync(file.fileno())
                 self._synced = time.monotonic()
         except OSError as error:
             raise InputError(f"cannot save a cell in {Path(file.name).parent}: {error.strerror}.") from error
-        self.count += 1
+        self.count, self._is_empty = self.count + 1, False
 
 
 @contextmanager

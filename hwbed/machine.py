@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib import import_module, metadata, resources
+from importlib import import_module, metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -20,7 +20,7 @@ _EXTRAS = (
     *("torch", "transformers", "peft", "scikit-learn", "quantile-forest", "zuko"),
     *("stable-baselines3", "gymnasium", "mujoco", "cma", "ase", "pysz", "zfpy", "diffusers"),
 )
-_OWN_FOLDERS = ("core", "sim", "emu", "methods", "hw_profiles")
+_OWN_PACKAGES = ("hwbed.core", "hwbed.sim", "hwbed.emu", "hwbed.methods", "hwbed.hw_profiles")
 _CODE = (".py", ".yaml", ".csv", ".cu", ".cuh")
 
 
@@ -62,13 +62,13 @@ def code_digest(study: Study) -> str:
 
 def _code_files(study: Study) -> Iterator[Path]:
     yield from sorted(Path(__file__).parent.glob("*.py"))
-    folders = [Path(str(resources.files(f"hwbed.{name}"))) for name in _OWN_FOLDERS]
     homes = {part.__module__.partition(".")[0] for part in (study.settings, study.run, study.cells)}
-    for module in map(import_module, sorted(homes - {"hwbed"})):
-        folders += map(Path, getattr(module, "__path__", ()))
-        yield from [Path(file)] if (file := getattr(module, "__file__", None)) else []
-    for folder in folders:
-        yield from sorted((path for path in folder.rglob("*") if path.suffix in _CODE), key=str)
+    for name in (*_OWN_PACKAGES, *sorted(homes - {"hwbed", "__main__"})):
+        if (spec := find_spec(name)) and spec.submodule_search_locations:
+            paths = (path for folder in spec.submodule_search_locations for path in Path(folder).rglob("*.*"))
+            yield from sorted((path for path in paths if path.suffix in _CODE), key=str)
+        elif spec and spec.origin and spec.has_location:
+            yield Path(spec.origin)
 
 
 class Peaks(NamedTuple):

@@ -1,18 +1,16 @@
 """The files of a run's folder."""
 
 import io
-from pathlib import Path
 
 from pydantic_core import to_json
 
 from hwbed.core.csv_text import csv_bytes
-from hwbed.folder import RECORD, digests_of, replace_results
+from hwbed.folder import RECORD, Claim, digests_of, replace_results
 from hwbed.report import render
 from hwbed.results import Results
 
 
-def save(results: Results, folder: Path) -> None:
-    """The caller has claimed the folder."""
+def save(results: Results, claim: Claim) -> None:
     tables = {"summary.csv": results.summary, "claims.csv": results.claims}
     tables |= {f"tables/{name}.csv": table for name, table in (results.overview | results.tables).items()}
     contents = {name: csv_bytes(table) for name, table in tables.items()} | results.files | _images(results)
@@ -29,7 +27,7 @@ def save(results: Results, folder: Path) -> None:
         "sha256": digests,
     }
     contents[RECORD] = to_json(record, indent=1)
-    replace_results(folder, contents, digests, results.record["inputs"])
+    replace_results(claim, contents, digests, results.record["inputs"])
 
 
 def _images(results: Results) -> dict[str, bytes]:

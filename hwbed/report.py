@@ -32,7 +32,7 @@ def render(results: Results, pictures: Sequence[bytes]) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["cell"] = cell_text
     environment.filters["inline"] = inline
-    environment.tests["numeric"] = pd.api.types.is_numeric_dtype
+    environment.filters["numeric"] = pd.api.types.is_numeric_dtype
     template = environment.from_string((resources.files("hwbed") / "report.html").read_text(encoding="utf-8"))
     figures = [
         (chart, base64.b64encode(png).decode()) for chart, png in zip(results.charts, pictures, strict=True)

@@ -4,12 +4,14 @@ Unlike a pickle, they can run no code when they are read. Every value comes back
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic_core import to_json
 
+from hwbed.core.joining import column_arrays
 from hwbed.core.study import Result
 
 _PLAIN = {type(None), bool, int, float, str}
@@ -24,7 +26,7 @@ def pack(result: Result) -> bytes:
         """Return a plain value as it is, and any other as a list that starts with its kind."""
         if type(value) in _PLAIN:
             return value
-        if isinstance(value, np.ndarray) and value.dtype.kind in _NUMERIC:
+        if type(value) is np.ndarray and value.dtype.kind in _NUMERIC:
             blobs.append(value.tobytes())
             return ["array", value.dtype.str, value.shape]
         if isinstance(value, np.generic) and value.dtype.kind in "biuf" and value.itemsize <= 8:
@@ -35,12 +37,19 @@ def pack(result: Result) -> bytes:
             blobs.append(value)
             return ["bytes"]
         if type(value) in (list, tuple):
-            return [type(value).__name__, *map(packed, value)]
+            return [type(value).__name__, *all_packed(value)]
         if isinstance(value, Mapping):
-            return ["dict", *(packed(part) for item in value.items() for part in item)]
+            return ["dict", *all_packed(value), *all_packed(value.values())]
         if isinstance(value, pd.DataFrame):
-            return ["table", *map(packed, (value.index, value.columns, *_columns(value)))]
+            return [
+                "table",
+                *map(packed_part, (value.index, value.columns)),
+                *map(packed, column_arrays(value)),
+            ]
         return packed_part(value)
+
+    def all_packed(values: Iterable[Any]) -> list[Any]:
+        return [value if type(value) in _PLAIN else packed(value) for value in values]
 
     def packed_part(value: Any) -> Any:
         if isinstance(value, pd.RangeIndex):
@@ -52,21 +61,15 @@ def pack(result: Result) -> bytes:
         if isinstance(value, pd.Categorical):
             return ["categories", packed(value.codes), packed(value.categories), value.ordered]
         if isinstance(value, np.ndarray | pd.api.extensions.ExtensionArray) and value.ndim == 1:
-            return ["column", str(value.dtype), *map(packed, value.tolist())]
+            return ["column", str(value.dtype), *all_packed(np.asarray(value, object))]
         if value is pd.NA:
             return ["missing"]
         raise TypeError(f"a {type(value).__name__} cannot be saved")
 
     parts = packed([result.metrics, result.tables, result.files, result.checks, result.warnings])
-    header = json.dumps([parts, [len(blob) for blob in blobs]], separators=(",", ":"), check_circular=False)
-    return b"".join([header.encode(), b"\n", *blobs])
-
-
-def _columns(table: pd.DataFrame) -> Iterator[Any]:
-    if hasattr(table, "_iter_column_arrays"):  # It makes no Series, and so is ten times faster.
-        yield from table._iter_column_arrays()  # type: ignore[operator]
-    else:
-        yield from (column.values for _, column in table.items())
+    return b"".join(
+        [to_json([parts, [len(blob) for blob in blobs]], inf_nan_mode="constants"), b"\n", *blobs]
+    )
 
 
 def unpack(content: bytes) -> Result:
@@ -100,7 +103,7 @@ _MAKERS: dict[str, Any] = {
     "scalar": lambda dtype, value: np.dtype(dtype).type(value),
     "list": lambda *items: list(items),
     "tuple": lambda *items: items,
-    "dict": lambda *parts: dict(zip(parts[::2], parts[1::2], strict=True)),
+    "dict": lambda *parts: dict(zip(parts[: len(parts) // 2], parts[len(parts) // 2 :], strict=True)),
     "table": _table,
     "range": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "levels": lambda *levels: pd.MultiIndex.from_arrays(levels),

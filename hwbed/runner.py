@@ -59,21 +59,20 @@ def run(
     if device == "cuda" and not sweep.study.uses_device:
         raise InputError(f"the {sweep.common.study} study runs no torch model. Leave out --device cuda.")
     with ExitStack() as stack:
-        if out is not None:
-            stack.enter_context(folder.claimed(Path(out)))
+        claim = None if out is None else stack.enter_context(folder.claimed(Path(out)))
         workers = stack.enter_context(_workers(sweep, jobs, device, cluster))
         record = {"format_version": RESULTS_FORMAT_VERSION, **sweep.record(), **asdict(workers.machine)}
-        journal = None
-        if out is not None:
-            journal = stack.enter_context(opened_journal(Path(out, folder.STATE), _digest(sweep, record)))
+        journal = claim and stack.enter_context(
+            opened_journal(claim.folder / folder.STATE, _digest(sweep, record))
+        )
         saved = journal.read() if journal else {}
         answers, warnings = _answers(sweep, workers, saved, journal, progress)
         _raise_if_all_refused(sweep, answers)
         record |= asdict(workers.machine) | workers.peaks.record()
         record |= {"resumed_cells": len(saved), "wall_time_s": round(time.monotonic() - started, 3)}
         results = gather(sweep, answers, record, [*sweep.warnings, *workers.warnings, *warnings])
-        if out is not None and journal:
-            output.save(results, Path(out))
+        if claim and journal:
+            output.save(results, claim)
             journal.is_spent = not results.failures
     return results
 
@@ -93,7 +92,7 @@ def _workers(
 def _digest(sweep: Sweep, record: Mapping[str, Any]) -> str:
     """Hash all that the cells' results depend on. A processor's name counts only if they time or use it."""
     depends = {
-        **record,
+        **{name: record[name] for name in ("scenario", "device", "versions")},
         "device_name": record["device_name"] * (sweep.study.uses_device or "measured" in sweep.study.basis),
         "inputs": [(str(file.path.resolve()), file.sha256) for file in sweep.cell_inputs],
         "folders": [(str(path.resolve()), *stamp) for path, stamp in folder_files(sweep.sources).items()],

@@ -1,6 +1,6 @@
 """A scenario, read and laid out as cells."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from hwbed import catalog
 from hwbed.core import scenario as scenarios
 from hwbed.core.documents import Document, read_yaml
 from hwbed.core.files import InputFile
+from hwbed.core.gpu import Gpu, shipped_gpus
 from hwbed.core.settings import Sources
 from hwbed.core.study import Cell, Context, Study
 from hwbed.tasks import Task
@@ -31,8 +32,9 @@ class Sweep:
 
     @property
     def cell_inputs(self) -> list[InputFile]:
-        """All hashed files but the scenario's own, which counts only through its settings."""
-        return [file for path, file in self.sources.files.items() if path != self.file]
+        """The hashed files, but for the scenario and shipped profiles: they count through the settings."""
+        settled = {self.file, *shipped_gpus().values()}
+        return [file for path, file in self.sources.files.items() if path not in settled]
 
     def tasks(self, device: str) -> list[Task]:
         seed, count = self.common.seed, len(self.planned)
@@ -45,11 +47,22 @@ class Sweep:
         written = scenarios.as_written(self.document.data, self.study.settings)
         return {
             "scenario": self.common.model_dump() | written,
-            "points": [
-                {"swept": p.swept, "settings": p.settings.model_dump(mode="json")} for p in self.points
-            ],
+            "points": list(_point_records(self.points)),
             "inputs": {str(path.resolve()): file.sha256 for path, file in self.sources.files.items()},
         }
+
+
+def _point_records(points: Sequence[scenarios.Point]) -> Iterator[dict[str, Any]]:
+    """A GPU is most of a point's settings. Points share theirs, and so share its record."""
+    gpus: dict[int, dict[str, Any]] = {}
+    for point in points:
+        if isinstance(gpu := getattr(point.settings, "gpu", None), Gpu):
+            if id(gpu) not in gpus:
+                gpus[id(gpu)] = point.settings.model_dump(mode="json", include={"gpu"})
+            settings = gpus[id(gpu)] | point.settings.model_dump(mode="json", exclude={"gpu"})
+        else:
+            settings = point.settings.model_dump(mode="json")
+        yield {"swept": point.swept, "settings": settings}
 
 
 def read_sweep(scenario: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Sweep:

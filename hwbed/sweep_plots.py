@@ -1,21 +1,26 @@
 """Plots a study's metrics against each swept key, and marks where the winner changes."""
 
+import math
 import re
 import textwrap
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from numpy.typing import NDArray
 
 from hwbed.core import plotting
-from hwbed.core.contest import TIE, Change, leaders, rival_key, winner_changes
+from hwbed.core.contest import TIE, Change, changes_by_table, leaders, rival_key
 from hwbed.core.study import Chart, Metric, Outcome, Study, Summary, describe, metrics_table
 
 _MOST_ROWS = 6
 _MOST_LINES = 8
+_MOST_SETTINGS = 24
+"""Past this, a few rows would say little about the rest, so one row pools them all."""
 
 
 def with_sweep_plots(summary: Summary, study: Study, outcomes: Sequence[Outcome]) -> Summary:
@@ -30,70 +35,114 @@ def with_sweep_plots(summary: Summary, study: Study, outcomes: Sequence[Outcome]
     rivals = rival_key(study.rivals, keys) or (named[-1] if named and len(keys) > 1 else "")
     # A key of names gets a figure of its own only if no key of numbers would show it as rows or lines.
     axes = [key for key in swept if key not in named] or [key for key in swept if key != rivals] or swept
+    if (
+        min(_settings_besides(rows, keys, key, rivals) for key in axes) > _MOST_SETTINGS
+    ):  # Pooled figures have no such rows.
+        axes += [key for key in swept if key not in (*axes, rivals) and rows[key].nunique() <= _MOST_SETTINGS]
     charts, changes = [], []
     for key in axes:
         lines = rivals if rivals != key else ""
-        chart, found = _chart(rows, key, lines, [k for k in keys if k not in (key, lines)], metrics)
+        chart, found = _chart(_Grid(rows, key, lines, [k for k in keys if k not in (key, lines)]), metrics)
         charts.append(chart)
         changes += found
     tables = {**summary.tables, **({"winner_changes": pd.DataFrame(changes)} if changes else {})}
     return replace(summary, charts=[*charts, *summary.charts], tables=tables)
 
 
-def _chart(
-    rows: pd.DataFrame, key: str, lines: str, others: list[str], metrics: Sequence[Metric]
-) -> tuple[Chart, list[dict[str, Any]]]:
-    numeric = pd.api.types.is_numeric_dtype(rows[key])
-    log = numeric and _spans_decades(rows[key].to_numpy(float))
-    groups = {
-        describe(group.iloc[0][others].to_dict()): group
-        for _, group in rows.groupby(others or (lambda _: 0), sort=False)
-    }
-    shown = plotting.spread(groups, _MOST_ROWS)
+def _settings_besides(rows: pd.DataFrame, keys: Sequence[str], *drawn: str) -> int:
+    return math.prod(rows[key].nunique() for key in keys if key not in drawn)
+
+
+class _Grid:
+    """The rows, laid out by the other keys' setting, the plotted key's value, and the line."""
+
+    def __init__(self, rows: pd.DataFrame, key: str, lines: str, others: list[str]) -> None:
+        self.rows, self.key, self.lines = rows, key, lines
+        self.numeric = pd.api.types.is_numeric_dtype(rows[key])
+        self.log = self.numeric and _spans_decades(rows[key].to_numpy(float))
+        nowhere = np.zeros(len(rows), int)
+        setting = rows.groupby(others, sort=False, dropna=False).ngroup().to_numpy() if others else nowhere
+        self._settings = rows[others].iloc[np.unique(setting, return_index=True)[1]]
+        value, self.values = pd.factorize(rows[key], sort=self.numeric)
+        line, self.names = pd.factorize(rows[lines] if lines else pd.Series(nowhere))
+        self.shape = (len(self._settings), len(self.values), len(self.names))
+        self._placed = (value >= 0) & (line >= 0)
+        self._places = np.ravel_multi_index(
+            [each[self._placed] for each in (setting, value, line)], self.shape
+        )
+
+    def titles(self) -> list[str]:
+        return [describe(setting) for setting in self._settings.to_dict("records")] or [""]
+
+    def of(self, column: str, how: str) -> NDArray[np.float64]:
+        """Return [setting, value, line], with the repeats combined."""
+        values = pd.Series(self.rows[column].to_numpy(float, na_value=np.nan)[self._placed])
+        combined = values.groupby(self._places).agg(how).reindex(range(math.prod(self.shape)))
+        return combined.to_numpy(float).reshape(self.shape)
+
+    def ties(self, metric: Metric) -> NDArray[np.float64]:
+        bands = self.of(metric.band, "max") if metric.band else np.full(self.shape, TIE)
+        ties: NDArray[np.float64] = np.fmax.reduce(bands, axis=2)
+        return ties
+
+    def draw(
+        self, axes: Axes, metric: Metric, spans: Iterable[Any], ties: Any, changes: list[Change] | None
+    ) -> None:
+        """`spans` are the middle, low and high values. With no `changes`, no winner is marked."""
+        drawn = list(plotting.spread(dict.fromkeys(self.names), _MOST_LINES))
+        tables = [pd.DataFrame(span, self.values, self.names)[drawn] for span in spans]
+        if self.numeric:
+            _draw_lines(axes, *tables, lines=self.lines, changes=changes or [], log=self.log)
+        else:
+            marked = None if changes is None else pd.Series(ties)
+            _draw_bars(axes, *tables, lines=self.lines, higher_is_better=metric.higher_is_better, ties=marked)
+        axes.set(xlabel=self.key, ylabel=metric.label)
+
+
+def _chart(grid: _Grid, metrics: Sequence[Metric]) -> tuple[Chart, list[dict[str, Any]]]:
+    titles = grid.titles()
+    pooled = len(titles) > _MOST_SETTINGS
+    shown = {"": 0} if pooled else plotting.spread({title: n for n, title in enumerate(titles)}, _MOST_ROWS)
     figure, strips = plotting.titled_rows(list(shown), len(metrics), width=2.7)
-    found = []
-    for title, group in groups.items():
-        for column, metric in enumerate(metrics):
-            cells = group.groupby([key, group[lines] if lines else np.zeros(len(group))], sort=False)[
-                metric.name
-            ]
-            values = sorted(group[key].unique()) if numeric else list(group[key].unique())
-            names = list(group[lines].unique()) if lines else [0.0]
-            mean, low, high = (
-                cells.agg(how).unstack().reindex(index=values, columns=names)
-                for how in ("mean", "min", "max")
+    found: dict[int, list[dict[str, Any]]] = {}
+    for column, metric in enumerate(metrics):
+        mean, ties, changes = grid.of(metric.name, "mean"), grid.ties(metric), {}
+        if grid.numeric and grid.lines:
+            numbers, rivals = list(grid.values), list(grid.names)
+            changes = changes_by_table(mean, numbers, rivals, metric.higher_is_better, grid.log, ties)
+        for setting, listed in changes.items():
+            place = {"setting": titles[setting], "metric": metric.name, "key": grid.key}
+            found.setdefault(setting, []).extend(
+                place | {"at": at, "from": before, "to": after} for at, before, after in listed
             )
-            bands = group[metric.band] if metric.band else pd.Series(TIE, group.index)
-            ties = bands.groupby(group[key]).max().reindex(values)
-            changes = (
-                winner_changes(mean, metric.higher_is_better, log=log, tie=ties) if numeric and lines else []
-            )
-            found += [
-                {"setting": title, "metric": metric.name, "key": key, "at": at, "from": before, "to": after}
-                for at, before, after in changes
-            ]
-            if title in strips:
-                axes = strips[title][column]
-                tables = [
-                    table[list(plotting.spread(dict(mean.items()), _MOST_LINES))]
-                    for table in (mean, low, high)
-                ]
-                if numeric:
-                    _draw_lines(axes, *tables, lines=lines, changes=changes, log=log)
-                else:
-                    _draw_bars(
-                        axes, *tables, lines=lines, higher_is_better=metric.higher_is_better, ties=ties
-                    )
-                axes.set(xlabel=key, ylabel=metric.label)
+        if pooled:
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All may be NaN.
+                grid.draw(
+                    strips[""][column], metric, np.nanpercentile(mean, (50, 25, 75), axis=0), None, None
+                )
+            continue
+        spans = (mean, grid.of(metric.name, "min"), grid.of(metric.name, "max"))
+        for title, n in shown.items():
+            grid.draw(strips[title][column], metric, [span[n] for span in spans], ties[n], changes.get(n, []))
     plotting.legend_above(figure, 4)
-    marks = "Dotted lines mark where the winner changes" if numeric else "Stars mark the winners"
-    caption = f"The metrics against {key}."
-    within = "the error band" if any(metric.band for metric in metrics) else f"{TIE:.0%}"
-    caption += f" {marks}; a gap within {within} is a tie." if lines or not numeric else ""
-    caption += " Shading and whiskers span the repeats." if rows["repeat"].nunique() > 1 else ""
-    if len(shown) < len(groups) or (lines and rows[lines].nunique() > _MOST_LINES):
-        caption += " Only some settings are drawn; summary.csv has all."
-    return Chart(f"sweep_{re.sub(r'[^A-Za-z0-9]+', '_', key)}", caption, figure), found
+    name = f"sweep_{re.sub(r'[^A-Za-z0-9]+', '_', grid.key)}"
+    return Chart(name, _caption(grid, metrics), figure), [row for n in sorted(found) for row in found[n]]
+
+
+def _caption(grid: _Grid, metrics: Sequence[Metric]) -> str:
+    settings, _, lines = grid.shape
+    caption = f"The metrics against {grid.key}"
+    if settings > _MOST_SETTINGS:
+        caption += (
+            f": the median of the other keys' {settings:,} settings, and the span of their middle half."
+        )
+    else:
+        marks = "Dotted lines mark where the winner changes" if grid.numeric else "Stars mark the winners"
+        within = "the error band" if any(metric.band for metric in metrics) else f"{TIE:.0%}"
+        caption += f". {marks}; a gap within {within} is a tie." if grid.lines or not grid.numeric else "."
+        caption += " Shading and whiskers span the repeats." if grid.rows["repeat"].nunique() > 1 else ""
+    some = _MOST_ROWS < settings <= _MOST_SETTINGS or lines > _MOST_LINES
+    return caption + " Only some settings are drawn; summary.csv has all." * some
 
 
 def _spans_decades(values: Any) -> bool:
@@ -134,7 +183,7 @@ def _draw_bars(
     *,
     lines: str,
     higher_is_better: bool,
-    ties: "pd.Series[float]",
+    ties: "pd.Series[float] | None",
 ) -> None:
     width = 0.8 / len(mean.columns)
     for index, name in enumerate(mean.columns):
@@ -144,6 +193,8 @@ def _draw_bars(
         bars = axes.bar(
             x, mean[name], width * 0.92, yerr=spread, color=plotting.line_style(index)["color"], label=label
         )
+        if ties is None:
+            continue
         if lines:
             wins = [
                 name in leaders(row, higher_is_better, tie)

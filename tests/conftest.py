@@ -4,6 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import toy_runs
 from hypothesis import settings
 
 from hwbed.cli import main
@@ -36,6 +37,15 @@ def data():
     if "HWBED_DATA" not in os.environ:
         pytest.skip("HWBED_DATA does not name the folder of real data; see docs/accuracy.md")
     return Path(os.environ["HWBED_DATA"])
+
+
+@pytest.fixture
+def toy(tmp_path, monkeypatch):
+    """Install the toy study, and write a scenario for it in the working folder."""
+    monkeypatch.syspath_prepend(site := toy_runs.install(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    Path("toy.yaml").write_text("study: toy\nrepeats: 2\nsweep:\n  x: [1, 2, 3]\n")
+    return site
 
 
 @pytest.fixture

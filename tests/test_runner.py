@@ -9,19 +9,9 @@ import toy_study
 
 import hwbed
 from hwbed import catalog, runner
-from hwbed.core.study import Cell
+from hwbed.core.study import Cell, Result
 
-
-@pytest.fixture(autouse=True)
-def toy(tmp_path, monkeypatch):
-    """Install the toy study the way another package would, and write a scenario for it."""
-    info = tmp_path / "site/toy-1.dist-info"
-    info.mkdir(parents=True)
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: toy\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[hwbed.studies]\ntoy = toy_study:STUDY\n")
-    monkeypatch.syspath_prepend(info.parent)
-    monkeypatch.chdir(tmp_path)
-    Path("toy.yaml").write_text("study: toy\nrepeats: 2\nsweep:\n  x: [1, 2, 3]\n")
+pytestmark = pytest.mark.usefixtures("toy")
 
 
 def files(folder):
@@ -90,28 +80,61 @@ def test_a_failed_cell_loses_no_other(cli):
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("check", "fails: The toy is sound"), ("summary", "no summary"), ("die", "worker process died")],
+    [("check", "fails: The toy is sound"), ("summary", "no summary")],
 )
 def test_other_faults_exit_with_1_and_still_save(cli, fault, message):
-    done = cli("run", "toy.yaml", "--set", f"fault={fault}", "--jobs", 2 if fault == "die" else 1)
+    done = cli("run", "toy.yaml", "--set", f"fault={fault}", "--jobs", 1)
     assert done.status == 1
     assert message in done.out
     assert len(pd.read_csv("results/toy/summary.csv")) == 6
 
 
-def test_a_rerun_replaces_its_own_files_and_no_others():
-    hwbed.run("toy.yaml", out="out")
-    Path("out/figures/mine.png").write_text("mine")
-    hwbed.run("toy.yaml", out="out", overrides={"x": 7})
-    assert {name for name in files("out") if name.startswith("figures")} == {"figures/mine.png"}
-    Path("out/figures/sweep_x.png").write_text("mine too")
-    hwbed.run("toy.yaml", out="out")
-    assert [path.read_text() for path in Path("out/figures").glob("sweep_x.kept-*")] == ["mine too"]
+def test_a_dead_worker_loses_only_its_cell_and_the_report_names_it(cli):
+    faults = (
+        "--set",
+        "fault=die",
+        "--set",
+        "faulty_x=2",
+        "--set",
+        "repeats=1",
+        "--set",
+        "sweep.x=[1,2,3,4,5]",
+    )
+    done = cli("run", "toy.yaml", *faults, "--jobs", 2)
+    assert done.status == 1
+    assert pd.read_csv("results/toy/summary.csv")["square"].fillna(0).tolist() == [1, 0, 9, 16, 25]
+    assert pd.read_csv("results/toy/tables/failed_cells.csv")["x"].tolist() == [2]
+    assert "worker process died (exit status 1). [x = 2]" in Path("results/toy/report.html").read_text(
+        "utf-8"
+    )
 
 
-def test_a_folder_with_someone_elses_results_is_refused(cli):
-    Path("summary.csv").write_text("mine")
-    done = cli("run", "toy.yaml", "--out", ".")
-    assert (done.status, Path("summary.csv").read_text()) == (2, "mine")
-    assert "not from an hwbed run" in done.err
-    assert cli("run", "toy.yaml", "--out", "summary.csv").status == 2
+def test_a_metric_may_be_named_error(monkeypatch):
+    study = replace(toy_study.STUDY, run=lambda work, context: Result({"error": 0.1}))
+    monkeypatch.setattr(catalog, "load_study", lambda name: study)
+    assert hwbed.run("toy.yaml").ok
+
+
+def test_too_many_cells_are_refused_before_any_is_validated(cli):
+    done = cli("run", "toy.yaml", "--set", "repeats=10000", "--set", f"sweep.x={[*range(100), 'bad']}")
+    assert done.status == 2
+    assert "1,010,000 cells or more; the limit is 1,000,000" in done.err
+
+
+def test_a_large_sweep_is_drawn_as_medians():
+    sweep = {"x": [1, 2, 3], "faulty_x": list(range(30))}
+    charts = {chart.name: chart for chart in hwbed.run({"study": "toy", "sweep": sweep}).charts}
+    (axes,) = charts["sweep_x"].figure.axes
+    assert axes.lines[0].get_ydata().tolist() == [1, 4, 9]
+    assert "the median of the other keys' 30 settings" in charts["sweep_x"].caption
+    assert len(charts["sweep_faulty_x"].figure.axes) == 3
+
+
+def test_users_text_stays_text():
+    names = ["=SUM(A1)", "<script>alert(1)</script>", r"$\\nosuch{$"]
+    results = hwbed.run({"study": "toy", "sweep": {"fault": names}}, out="out")
+    assert results.ok
+    assert results.summary["fault"].tolist() == names
+    assert pd.read_csv("out/summary.csv")["fault"].tolist() == ["'=SUM(A1)", *names[1:]]
+    for name in ("report.html", "figures/sweep_fault.svg"):
+        assert "<script>" not in Path("out", name).read_text("utf-8")

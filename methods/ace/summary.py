@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pandas as pd
 
-from hwbed.core.study import Outcome, Summary, joined_summaries, joined_tables, metrics_table
+from hwbed.core.joining import joined_tables
+from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
 from hwbed.methods.ace import findings
 from hwbed.methods.ace.names import BEST_OBJECTS, DRAWS, METHODS, PLACES
 

@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from hwbed.core.claims import Claim, t_interval
-from hwbed.core.study import Outcome, Summary, joined_tables
+from hwbed.core.joining import joined_tables
+from hwbed.core.study import Outcome, Summary
 from hwbed.methods.aes import findings
 from hwbed.methods.aes.arms import ARMS, AUTOMATIC, DEFAULT, FIXED, TUNED, WINDOWED, YARDSTICK
 from hwbed.methods.aes.measures import after_changes, at_best_value

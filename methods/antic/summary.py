@@ -5,7 +5,8 @@ from itertools import product
 
 import pandas as pd
 
-from hwbed.core.study import Outcome, Summary, joined_summaries, joined_tables
+from hwbed.core.joining import joined_tables
+from hwbed.core.study import Outcome, Summary, joined_summaries
 from hwbed.methods.antic import findings
 
 _ERRORS = (

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import t_interval
-from hwbed.core.study import Outcome, Summary, joined_tables, metrics_table
+from hwbed.core.joining import joined_tables
+from hwbed.core.study import Outcome, Summary, metrics_table
 from hwbed.methods.eco_moe import findings
 
 _WALKS = ["first_m", "first_retried_m", "last_m", "champion_m"]

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from hwbed.core.claims import Claim
-from hwbed.core.study import Outcome, Summary, joined_tables
+from hwbed.core.joining import joined_tables
+from hwbed.core.study import Outcome, Summary
 from hwbed.core.text import plain_number
 from hwbed.methods.ksos import arms, findings
 from hwbed.methods.ksos.measures import calibration_rows

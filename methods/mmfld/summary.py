@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from hwbed.core.study import Outcome, Summary, joined_summaries, joined_tables, metrics_table
+from hwbed.core.joining import joined_tables
+from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
 from hwbed.methods.mmfld import findings
 from hwbed.methods.mmfld.names import SCHEMES
 

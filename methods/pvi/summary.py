@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from hwbed.core.study import Outcome, Summary, joined_tables
+from hwbed.core.joining import joined_tables
+from hwbed.core.study import Outcome, Summary
 from hwbed.methods.pvi import comparison, findings
 
 _FINDINGS = {  # The conclusion takes them in this order.

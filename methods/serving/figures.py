@@ -33,9 +33,8 @@ def charts(outcomes: Sequence[Outcome]) -> list[Chart]:
             row[describe({lines: outcome.swept[lines]}) if lines else ""] = outcome
     if not rows:
         return []
-    shown = {
-        title: plotting.spread(row, _MOST_LINES) for title, row in plotting.spread(rows, _MOST_ROWS).items()
-    }
+    most = _MOST_ROWS if len(rows) <= 3 * _MOST_ROWS else 2  # Of very many, any are only examples.
+    shown = {title: plotting.spread(row, _MOST_LINES) for title, row in plotting.spread(rows, most).items()}
     fleets = any(outcome.settings.replicas > 1 for outcome in outcomes)
     drawn = sum(map(len, shown.values()))
     scope = " First repeat only." + (

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from hwbed.core.claims import t_interval
-from hwbed.core.study import Outcome, Summary, joined_tables, metrics_table
+from hwbed.core.joining import joined_tables
+from hwbed.core.study import Outcome, Summary, metrics_table
 from hwbed.methods.tft_dsg import findings
 from hwbed.methods.tft_dsg.settings import BOTH, FULL, MLP, TftDsg
 

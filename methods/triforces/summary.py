@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from hwbed.core.code_setting import Code
-from hwbed.core.study import Outcome, Summary, joined_tables
+from hwbed.core.joining import joined_tables
+from hwbed.core.study import Outcome, Summary
 from hwbed.methods.triforces import findings
 from hwbed.methods.triforces.findings import ERRORS
 from hwbed.methods.triforces.settings import LINEAR, Triforces

@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from hwbed.core.study import Outcome, Summary, by_point, first_point_note, joined_tables
+from hwbed.core.joining import joined_tables
+from hwbed.core.study import Outcome, Summary, by_point, first_point_note
 
 
 def under_swept(
