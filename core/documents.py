@@ -3,6 +3,8 @@
 import copy
 import io
 import json
+import re
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,16 +14,22 @@ from typing import Any, Self
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.constructor import DuplicateKeyError
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.scalarbool import ScalarBoolean
 
 from hwbed.core.errors import InputError, Key
 from hwbed.core.files import read_text
+from hwbed.core.json_text import MOST_DEPTH, TOO_DEEP, json_value
 
 SHORTHAND = "<shorthand>"
 """Where a bare value goes once a key is set inside it: `scheduler: eb`, then `scheduler.theta`."""
 
-_MOST_VALUES = 200_000
+MOST_YAML_BYTES = 1_000_000
+MOST_JSON_BYTES = 100_000_000
+MOST_VALUES, MOST_CHARACTERS = 200_000, 10_000_000
+"""Of a YAML document, once its aliases are expanded."""
+_MOST_BYTES_FOR_LINES = 100_000
 
 
 @dataclass(frozen=True)
@@ -85,18 +93,16 @@ class Document:
 
 
 def read_yaml(path: Path) -> Document:
-    return _mapping(parse_yaml(read_text(path).replace("\u00a0", " "), str(path)), path)
+    text = read_text(path, most_bytes=MOST_YAML_BYTES)
+    return _mapping(parse_yaml(text.replace("\u00a0", " "), str(path)), path)
 
 
 def read_json(path: Path, *, lines: bool = True) -> Document:
     """Read a mapping. Knowing each key's line is slow, so large files do without."""
-    text = read_text(path)
-    try:
-        data = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(f"not valid JSON: {error.msg}.", where=f"{path}, line {error.lineno}") from error
+    text = read_text(path, most_bytes=MOST_JSON_BYTES)
+    data = json_value(path, text)
     places: Mapping[Key, str] = {(): str(path)}
-    if lines:
+    if lines and len(text) <= _MOST_BYTES_FOR_LINES:
         with suppress(InputError):  # JSON is YAML, nearly always, and only the YAML parser keeps lines.
             places = parse_yaml(text.replace("\t", " "), str(path)).places
     return _mapping(Document(data, places), path)
@@ -108,18 +114,63 @@ def _mapping(document: Document, path: Path) -> Document:
     return document
 
 
+def _check_nodes(root: Node, text: str, name: str) -> None:
+    """Refuse what would be misread, or too large once expanded, before any of it is built."""
+    values = characters = 0
+    waiting = [(root, 1)]
+    while waiting:
+        node, depth = waiting.pop()
+        values, problem = values + 1, ""
+        if isinstance(node, ScalarNode):
+            characters += len(node.value)
+            start = node.start_mark.index
+            if re.fullmatch(r"0\d\d", node.value) and re.fullmatch(r"\d,", text[max(start - 2, 0) : start]):
+                problem = f"',{node.value}' starts a new item here. Write numbers without thousands marks."
+        elif depth > MOST_DEPTH:
+            problem = f"{TOO_DEEP} Does an alias hold itself?"
+        elif isinstance(node, MappingNode):
+            if not all(isinstance(key, ScalarNode) for key, _ in node.value):
+                problem = "a key must be a word or a number, not a list or a mapping."
+            characters += sum(len(key.value) for key, _ in node.value)
+            waiting += [(value, depth + 1) for _, value in node.value]
+        else:
+            waiting += [(item, depth + 1) for item in node.value]
+        if problem:
+            raise InputError(problem, where=f"{name}, line {node.start_mark.line + 1}")
+        if values + len(waiting) > MOST_VALUES or characters > MOST_CHARACTERS:
+            size = (
+                f"{MOST_CHARACTERS:,} characters"
+                if characters > MOST_CHARACTERS
+                else f"{MOST_VALUES:,} values"
+            )
+            raise InputError(f"more than {size} once aliases are expanded.", where=name)
+
+
+def _load(text: str, name: str) -> Any:
+    yaml = YAML()
+    try:
+        with warnings.catch_warnings(action="ignore", category=ReusedAnchorWarning):  # YAML allows it.
+            root = yaml.compose(text)
+    except RecursionError:
+        raise InputError(TOO_DEEP, where=name) from None
+    if root is None:
+        return None
+    _check_nodes(root, text, name)
+    return yaml.constructor.construct_document(root)
+
+
 def parse_yaml(text: str, name: str) -> Document:
     places: dict[Key, str] = {(): name}
 
     def plain(node: Any, key: Key) -> Any:
-        if len(places) > _MOST_VALUES:
-            raise InputError(f"more than {_MOST_VALUES:,} values once aliases are expanded.", where=name)
         if isinstance(node, dict | list):
             lines = getattr(getattr(node, "lc", None), "data", None) or {}
             items = {}
             for step, value in node.items() if isinstance(node, dict) else enumerate(node):
                 inner = (*key, str(step) if isinstance(node, dict) else step)
                 places[inner] = f"{name}, line {lines[step][0] + 1}" if step in lines else places[key]
+                if inner[-1] in items:  # as 1 and "1" are
+                    raise InputError(f'found duplicate key "{step}"; keep one.', where=places[inner])
                 items[inner[-1]] = plain(value, inner)
             return items if isinstance(node, dict) else list(items.values())
         if isinstance(node, bool | ScalarBoolean):
@@ -130,7 +181,7 @@ def parse_yaml(text: str, name: str) -> Document:
         return None if node is None else kind(node)
 
     try:
-        return Document(plain(YAML().load(text), ()), places)
+        return Document(plain(_load(text, name), ()), places)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         problem = str(error.problem)
@@ -143,7 +194,7 @@ def parse_yaml(text: str, name: str) -> Document:
         raise InputError(f"not valid YAML: {problem}.", where=f"{name}, line {mark.line + 1}") from error
     except InputError:
         raise
-    except (YAMLError, ValueError, RecursionError) as error:
+    except (YAMLError, ValueError) as error:
         raise InputError(f"not valid YAML: {error}.", where=name) from error
 
 

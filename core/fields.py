@@ -1,17 +1,23 @@
-"""Turns a table's column of text into numbers or times, refusing what could mean two things."""
+"""Turns a table's column of text into numbers, refusing what could mean two things."""
 
 import re
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-_SPACERS = re.compile(r"(?<=\d)[ '’\u00a0\u202f](?=\d{3}(?!\d))")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_DAY_AND_MONTH = re.compile(r"(\d{1,2})[/.-](\d{1,2})[/.-]\d{2,4}\b")
-_ISO_EXAMPLE = "2023-11-16 18:15:46.68"
+from hwbed.core.columns import END, Texts
+
+DECIMAL_MARKS = {"point": ".", "comma": ","}
+_SPACERS = re.compile(r"(?<=\d)[ '’\u00a0\u2009\u202f](?=\d{3}(?!\d))")
+_SIGN, _GROUP = "[-+−]?", r"[1-9]\d{0,2}"
+_DOUBTFUL = rf"{_SIGN}{_GROUP}[.,]\d{{3}}"
+_TELLING = (
+    rf"(?!{_DOUBTFUL}{END}){_SIGN}"
+    rf"(?:[\d '’\u00a0\u2009\u202f]*[.,]\d+(?:[eE][-+]?\d+)?"
+    rf"|{_GROUP}(?:,\d{{3}})+(?:\.\d+)?|{_GROUP}(?:\.\d{{3}})+(?:,\d+)?)"
+)
+_OTHER = {".": ",", ",": "."}
 
 
 class FieldError(Exception):
@@ -22,83 +28,71 @@ class FieldError(Exception):
         self.problem = problem
 
 
+class DoubtfulMark(FieldError):
+    """A number such as 1.234, in a table that does not show its decimal mark."""
+
+
+def unexpected(row: int, text: str, expected: str) -> FieldError:
+    missing = "is missing. Fill it in, or delete the row."
+    return FieldError(row, f"must be {expected}; got '{text[:80]}'." if text else missing)
+
+
 def is_number(text: str) -> bool:
     return re.fullmatch(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?", text) is not None
 
 
-def numbers(texts: Sequence[str], *, point_is_usual: bool) -> NDArray[np.float64]:
-    """Parse finite numbers, with a decimal point or comma and with or without thousands marks."""
-    try:
-        values = np.array(texts, dtype=float)
-        if not point_is_usual:
-            _decimal_mark(texts, point_is_usual)
-    except ValueError:
-        texts = [str(text) for text in texts]
-        mark = _decimal_mark(texts, point_is_usual)
-        values = np.array([_number(text, mark) for text in texts])
-    _refuse_first(~np.isfinite(values), texts, "a number")
+def _shown_mark(texts: Texts) -> str | None:
+    if (row := texts.find(_TELLING, having=".,")) is None:
+        return None
+    last = max(".,", key=texts[row].rfind)
+    return last if texts[row].count(last) == 1 else _OTHER[last]
+
+
+def decimal_mark(texts: Texts, table: Iterable[Texts], *, point_is_usual: bool, whole: bool) -> str:
+    """Return the mark that the column shows, or else the one that the rest of its table does."""
+    if shown := _shown_mark(texts):
+        return shown
+    if (row := texts.find(_DOUBTFUL, having=".,")) is None:
+        return "."
+    mark, others = texts[row][-4], set(filter(None, map(_shown_mark, table)))
+    if point_is_usual and mark == ".":
+        if others != {","}:
+            return "."
+    elif whole and texts.find(rf"{_DOUBTFUL}(?<!000)", having=mark) is not None:
+        return _OTHER[mark]  # A count has no fraction.
+    elif len(others) == 1 and not (whole and others == {mark} and any(map(str.isdecimal, texts))):
+        return others.pop()  # But 1.000 among counts such as 374 may have come from elsewhere.
+    elif whole and point_is_usual:
+        return "."
+    raise DoubtfulMark(row, f"is '{texts[row]}', which may have a decimal mark or a thousands mark.")
+
+
+def numbers(texts: Texts, mark: str) -> NDArray[np.float64]:
+    """Parse finite numbers that have this decimal mark, with or without thousands marks."""
+    values = np.empty(len(texts))
+    for rows, packed in texts.batches():
+        values[rows] = _batch(packed[1:-1], mark)
+        if not (finite := np.isfinite(values[rows])).all():
+            row = rows.start + int(finite.argmin())
+            raise unexpected(row, texts[row], "a number")
     return values
 
 
-def _refuse_first(wrong: NDArray[np.bool], texts: Sequence[str], expected: str) -> None:
-    if wrong.any():
-        row = int(wrong.argmax())
-        missing = "is missing. Fill it in, or delete the row."
-        raise FieldError(row, f"must be {expected}; got '{texts[row]}'." if texts[row] else missing)
-
-
-def _decimal_mark(texts: Sequence[str], point_is_usual: bool) -> str:
-    doubtful = None
-    for row, text in enumerate(texts):
-        last = max(text.rfind("."), text.rfind(","))
-        if _MAYBE_THOUSANDS.fullmatch(text):
-            doubtful = row if doubtful is None else doubtful
-        elif last >= 0:
-            return text[last] if text.count(text[last]) == 1 else ".,"[text[last] == "."]
-    if doubtful is not None and not point_is_usual:
-        problem = f"is '{texts[doubtful]}', which may have a decimal mark or a thousands mark."
-        raise FieldError(doubtful, f"{problem} Save the file without thousands marks, or with two decimals.")
-    return "."
+def _batch(joined: str, mark: str) -> list[float]:
+    if _OTHER[mark] not in joined:
+        try:
+            return list(map(float, joined.replace(",", ".").split(END)))
+        except ValueError:
+            pass
+    return [_number(text, mark) for text in joined.split(END)]
 
 
 def _number(text: str, mark: str) -> float:
-    thousands = ".,"[mark == "."]
+    thousands = _OTHER[mark]
     whole, _, fraction = _SPACERS.sub(thousands, text.replace("−", "-")).partition(mark)
-    if thousands in whole and not re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(\{thousands}\d{{3}})+", whole):
+    if thousands in whole and not re.fullmatch(rf"[+-]?{_GROUP}(\{thousands}\d{{3}})+", whole):
         return np.nan
     try:
         return float(whole.replace(thousands, "") + (f".{fraction}" if mark in text else ""))
     except ValueError:
         return np.nan
-
-
-def timestamps(texts: Sequence[str]) -> NDArray[np.float64]:
-    """Parse dates with times, and return seconds since the earliest."""
-    column = pd.Series(texts, dtype=object).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    _refuse_first(
-        ~column.str.contains(r"\d:\d\d").to_numpy(bool), texts, f"a date and time, like {_ISO_EXAMPLE}"
-    )
-    times = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
-    if times.isna().any():
-        if not re.search(r"\d\D+\d+\D+\d+\D+\d+:\d|[A-Za-z]{3}", texts[0]):
-            raise FieldError(0, f"is '{texts[0]}', which has no date. Write it like {_ISO_EXAMPLE}.")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about formats that pandas then parses one by one
-            times = pd.to_datetime(
-                column, format="mixed", dayfirst=_day_first(texts), utc=True, errors="coerce"
-            )
-    _refuse_first(times.isna().to_numpy(), texts, f"a date and time, like {_ISO_EXAMPLE}")
-    return np.asarray((times - times.min()) / pd.Timedelta(seconds=1), dtype=float)
-
-
-def _day_first(texts: Sequence[str]) -> bool:
-    dates = {
-        (int(m[1]), int(m[2])): row for row, text in enumerate(texts) if (m := _DAY_AND_MONTH.match(text))
-    }
-    day_first, month_first = (any(date[position] > 12 for date in dates) for position in (0, 1))
-    if len(dates) > 1 and day_first == month_first:  # Within a single day, the order changes nothing.
-        row = min(dates.values())
-        raise FieldError(
-            row, f"is '{texts[row]}': is the day or the month first? Write it like {_ISO_EXAMPLE}."
-        )
-    return day_first

@@ -3,35 +3,83 @@
 import codecs
 import gzip
 import hashlib
+import io
+import math
 import os
 import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TextIO
 
 from hwbed.core.errors import InputError
 
-_NOT_TEXT = {b"PK\x03\x04": "a spreadsheet or zip archive", b"PAR1": "a Parquet file"}
+MOST_TEXT_BYTES = 2_000_000_000
+MOST_UNPACKED_BYTES, MOST_UNPACKED_RATIO = 500_000_000, 100
+"""A gzip file may unpack to this size, or to this many times its own, whichever is more."""
+_NOT_TEXT = {
+    b"PK\x03\x04": "a spreadsheet or zip archive",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+    b"PAR1": "a Parquet file",
+}
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, *, most_bytes: int = MOST_TEXT_BYTES) -> str:
     """Read UTF-8, UTF-16 or Windows-1252 text, gzipped or not, with line ends turned into `\\n`."""
+    blocks = list(_blocks(path, most_bytes))
+    encoding = _encoding(path, lambda: blocks)
+    return "".join(codecs.iterdecode(blocks, encoding)).replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def open_text(path: Path, *, most_lines: int) -> Iterator[TextIO]:
+    """As `read_text`, for a file too large to hold. All of it is checked before any is given."""
+
+    def counted() -> Iterator[bytes]:
+        lines = 0
+        for block in _blocks(path, math.inf):
+            if (lines := lines + (block.count(b"\n") or block.count(b"\r"))) > most_lines:
+                raise InputError(f"the file has over {most_lines:,} lines. Split it.", where=str(path))
+            yield block
+
+    encoding = _encoding(path, counted)
+    with _unpacked(path) as file, io.TextIOWrapper(file, encoding) as text:
+        yield text
+
+
+@contextmanager
+def _unpacked(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
     try:
-        raw = path.read_bytes()
-        if raw.startswith(b"\x1f\x8b"):
-            raw = gzip.decompress(raw)
+        with path.open("rb") as file:
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
     except (OSError, EOFError, zlib.error) as error:
         raise unreadable(path, error) from error
-    if raw[:4] in _NOT_TEXT:
-        raise InputError(f"this is {_NOT_TEXT[raw[:4]]}. Export it as text, such as CSV.", where=str(path))
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
+def _blocks(path: Path, most_bytes: float) -> Iterator[bytes]:
+    with _unpacked(path) as file:
+        size, stored = 0, path.stat().st_size
+        most_unpacked = max(MOST_UNPACKED_BYTES, MOST_UNPACKED_RATIO * stored)
+        while block := file.read(1 << 20):
+            if not size and block[:4] in _NOT_TEXT:
+                problem = f"this is {_NOT_TEXT[block[:4]]}. Export it as text, such as CSV."
+            elif max(size := size + len(block), stored) > most_bytes:
+                problem = f"the file is over {most_bytes / 1e6:,.0f} MB, the limit for its kind."
+            elif size > most_unpacked:
+                problem = f"it unpacks to over {most_unpacked / 1e6:,.0f} MB. If that is right, unpack it."
+            else:
+                yield block
+                continue
+            raise InputError(problem, where=str(path))
+
+
+def _encoding(path: Path, blocks: Callable[[], Iterable[bytes]]) -> str:
+    utf16 = next(iter(blocks()), b"").startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     for encoding in ["utf-16"] if utf16 else ["utf-8-sig", "cp1252"]:
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
+        with suppress(UnicodeDecodeError):
+            if not any("\0" in text for text in codecs.iterdecode(blocks(), encoding)):
+                return encoding
     raise InputError("this is not a text file. Save it as UTF-8.", where=str(path))
 
 

@@ -1,12 +1,10 @@
 """The reader for users' tables: delimited text, JSON lines and Parquet, as people really save them."""
 
-import csv
-import io
 import itertools
-import json
 import re
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,9 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwbed.core import fields, headers
+from hwbed.core.columns import BATCH_ROWS, Texts
 from hwbed.core.errors import InputError, missing_extra
-from hwbed.core.files import read_text
+from hwbed.core.files import open_text
+from hwbed.core.json_text import is_json, json_records
+from hwbed.core.rows import delimited_rows
 
+MOST_ROWS = 100_000_000
 _TITLE_LINES = 50
 
 
@@ -39,6 +41,9 @@ class Layout:
 ANY_COLUMNS = Layout("any columns", ())
 """Takes every column, under the name that the file gives it."""
 
+Extras = Callable[[Layout, Mapping[str, str]], Iterable[str]]
+"""From the layout and a first value of each of the file's columns, chooses more of those to keep."""
+
 
 @dataclass(frozen=True)
 class Table:
@@ -50,13 +55,18 @@ class Table:
     lines: Any
     comma_separated: bool = True
     line_word: str = "line"
+    decimal_mark: str | None = None
+    """By default, the one that the numbers show."""
+    mark_remedy: str = "Save the file without thousands marks, and with two or four decimals."
 
     def place(self, line: int | None) -> str:
         return str(self.path) if line is None else f"{self.path}, {self.line_word} {line}"
 
     def where(self, chosen: NDArray[np.bool]) -> Self:
         columns = {
-            name: np.asarray(values, getattr(values, "dtype", object))[chosen]
+            name: values[chosen]
+            if isinstance(values, np.ndarray)
+            else Texts.of(itertools.compress(values, chosen))
             for name, values in self.columns.items()
         }
         return replace(self, columns=columns, lines=np.asarray(self.lines)[chosen])
@@ -64,55 +74,69 @@ class Table:
     def error(self, column: str, row: int, problem: str) -> InputError:
         return InputError(f"{column} {problem}", where=self.place(self.lines[row]))
 
-    def numbers(self, column: str) -> NDArray[np.float64]:
+    @contextmanager
+    def blamed(self, column: str) -> Iterator[None]:
+        """Give a fault in this column's values its place."""
         try:
-            return fields.numbers(self.columns[column], point_is_usual=self.comma_separated)
+            yield
         except fields.FieldError as error:
-            raise self.error(column, error.row, error.problem) from None
+            remedy = f" {self.mark_remedy}" * isinstance(error, fields.DoubtfulMark)
+            raise self.error(column, error.row, error.problem + remedy) from None
+
+    def texts(self, column: str) -> Texts:
+        values = self.columns[column]
+        return values if isinstance(values, Texts) else Texts.of(map(value_text, values))
+
+    def numbers(self, column: str, *, whole: bool = False) -> NDArray[np.float64]:
+        """Return finite numbers. `whole` says that 1.234 can only be a thousand and more."""
+        values = self.columns[column]
+        if is_numeric(values) and np.isfinite(values).all():
+            return np.array(values, float)
+        texts = self.texts(column)
+        others = (
+            each
+            for name, each in self.columns.items()
+            if isinstance(each, Texts) and name not in self.layout.lists
+        )
+        with self.blamed(column):
+            mark = self.decimal_mark or fields.decimal_mark(
+                texts, others, point_is_usual=self.comma_separated, whole=whole
+            )
+            return fields.numbers(texts, mark)
 
     def counts(self, column: str) -> NDArray[np.int32]:
-        values = self.numbers(column)
+        values = self.numbers(column, whole=True)
+        counts = values.clip(-1, 2e9, out=values).astype(np.int32)
         for wrong, problem in (
             (values < 0, "cannot be negative"),
-            (values % 1 != 0, "must be a whole number"),
             (values > 1e9, "cannot exceed 1,000,000,000"),
+            (values != counts, "must be a whole number"),
         ):
             if wrong.any():
                 row = int(wrong.argmax())
                 raise self.error(column, row, f"{problem}; got {self.columns[column][row]}.")
-        return values.astype(np.int32)
-
-    def seconds(self, column: str, unit_s: float | None) -> NDArray[np.float64]:
-        """Return times since the earliest. Bare numbers count `unit_s` each, and need it to be given."""
-        texts = self.columns[column]
-        texts = [str(value) for value in texts] if isinstance(texts, np.ndarray) else texts
-        if fields.is_number(texts[0]) and unit_s is None:
-            problem = f"is the bare number {texts[0]}, whose unit is unknown."
-            raise self.error(column, 0, f"{problem} Write dates and times, such as 2023-11-16 18:15:46.68.")
-        if unit_s is not None and not re.search(r"\d:\d", texts[0]):
-            values = self.numbers(column)
-            return np.asarray((values - values.min()) * unit_s)
-        try:
-            return fields.timestamps(texts)
-        except fields.FieldError as error:
-            raise self.error(column, error.row, error.problem) from None
+        return counts
 
 
-def read_table(path: Path, layouts: Sequence[Layout]) -> Table:
+def is_numeric(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+
+
+def read_table(path: Path, layouts: Sequence[Layout], extras: Extras = lambda *_: ()) -> Table:
     """Read a file as the first of `layouts` whose columns it has. Other columns are ignored."""
     if is_parquet(path):
-        table = _read_parquet(path, layouts)
-    elif (text := read_text(path)).strip():
-        table = (_read_json if is_json(text) else _read_delimited)(path, text, layouts)
+        table = _read_parquet(path, layouts, extras)
     else:
-        raise InputError("the file is empty.", where=str(path))
+        with open_text(path, most_lines=MOST_ROWS + _TITLE_LINES) as stream:
+            head = list(itertools.islice(stream, _TITLE_LINES))
+            if is_json("".join(line[:1000] for line in head)):
+                pieces = iter(lambda: stream.read(1 << 20) + stream.readline(), "")
+                table = _read_json(path, itertools.chain(head, pieces), layouts, extras)
+            else:
+                table = _read_delimited(path, head, stream, layouts, extras)
     if not len(table.lines):
         raise InputError("there are no rows under the header.", where=str(path))
     return table
-
-
-def is_json(text: str) -> bool:
-    return re.match(r'\s*(\[\s*)?\{\s*"', text) is not None
 
 
 def is_parquet(path: Path) -> bool:
@@ -123,20 +147,33 @@ def is_parquet(path: Path) -> bool:
         return False
 
 
-def _read_parquet(path: Path, layouts: Sequence[Layout]) -> Table:
+def _read_parquet(path: Path, layouts: Sequence[Layout], extras: Extras) -> Table:
     try:
         from pyarrow import ArrowException, parquet
     except ImportError:
         raise missing_extra(f"{path} is a Parquet file, which needs", "pyarrow") from None
     try:
-        header = parquet.read_schema(path).names
-        if not (match := _match(header, layouts, str(path))):
-            raise _unrecognised(str(path), ", ".join(header), layouts)
-        stored = parquet.read_table(path, columns=[header[at] for at in match[1].values()])
+        with parquet.ParquetFile(path) as file:
+            header = file.schema_arrow.names
+            if not (match := _match(header, layouts, str(path))):
+                raise _unrecognised(str(path), ", ".join(header), layouts)
+            _require_few(file.metadata.num_rows, path)
+            first = [[str(each[0]) for each in b.columns] for b in itertools.islice(file.iter_batches(1), 1)]
+            positions = match[1] | _chosen(extras, match[0], header, first, str(path))
+            stored = file.read([header[at] for at in set(positions.values())])
+        columns = {name: _array(stored[header[at]].to_pandas()) for name, at in positions.items()}
     except (ArrowException, OSError) as error:
         raise InputError(f"not a valid Parquet file: {error}", where=str(path)) from error
-    columns = {name: np.asarray(stored[header[at]].to_pandas()) for name, at in match[1].items()}
-    return Table(path, match[0], columns, np.arange(1, len(stored) + 1), line_word="row")
+    return Table(path, match[0], columns, range(1, len(stored) + 1), line_word="row")
+
+
+def _array(series: Any) -> NDArray[Any]:
+    return np.asarray(series.dt.tz_convert(None) if hasattr(series.dtype, "tz") else series)
+
+
+def _require_few(rows: int, path: Path) -> None:
+    if rows > MOST_ROWS:
+        raise InputError(f"the file has over {MOST_ROWS:,} rows. Split it.", where=str(path))
 
 
 def plain_name(name: str) -> str:
@@ -160,6 +197,20 @@ def _match(
     return None
 
 
+def _chosen(
+    extras: Extras, layout: Layout, header: Sequence[str], rows: Sequence[Sequence[str]], where: str
+) -> dict[str, int]:
+    names = [name.strip() for name in header]
+    first = {name: next((row[at].strip() for row in rows if row[at]), "") for at, name in enumerate(names)}
+    try:
+        chosen = {name: names.index(name) for name in extras(layout, first)}
+    except InputError as error:
+        raise InputError(error.message, where=where) from None
+    if twice := [name for name in chosen if names.count(name) > 1]:
+        raise InputError(f"there are two columns named {twice[0]}. Keep one.", where=where)
+    return chosen
+
+
 def _unrecognised(where: str, found: str, layouts: Sequence[Layout]) -> InputError:
     known = "; ".join(f"{', '.join(layout.required)} ({layout.name})" for layout in layouts)
     return UnknownColumns(
@@ -167,63 +218,27 @@ def _unrecognised(where: str, found: str, layouts: Sequence[Layout]) -> InputErr
     )
 
 
-def _read_delimited(path: Path, text: str, layouts: Sequence[Layout]) -> Table:
-    stream = io.StringIO(text)
-    start, delimiters = 1, ",;\t|"
-    if ANY_COLUMNS in layouts:
-        start, delimiters = headers.find_header(text.split("\n", _TITLE_LINES)[:_TITLE_LINES])
-    for number, line in enumerate(itertools.islice(stream, start - 1, _TITLE_LINES), start=start):
-        for delimiter in delimiters:
-            header = headers.split(line, delimiter)
-            if match := _match(header, layouts, f"{path}, line {number}"):
-                layout, positions = match
-                columns: dict[str, list[str]] = {name: [] for name in positions}
-                lines = array("q")
-                for at, row in _rows(path, stream, delimiter, header, number):
-                    lines.append(at)
-                    for name, position in positions.items():
-                        columns[name].append(row[position].strip() if position < len(row) else "")
-                return Table(path, layout, columns, lines, comma_separated=delimiter == ",")
-    number, first = next((n, line) for n, line in enumerate(io.StringIO(text), start=1) if line.strip())
-    raise _unrecognised(f"{path}, line {number}", first.strip(), layouts)
-
-
-def _rows(
-    path: Path, stream: io.StringIO, delimiter: str, header: list[str], header_line: int
-) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = header_line
-    try:
-        for row in reader:
-            line = header_line + reader.line_num
-            if len(row) > len(header) and any(map(str.strip, row[len(header) :])):
-                problem = f"{len(row)} values under {len(header)} column names."
-                raise InputError(f"{problem} Is there a stray '{delimiter}'?", where=f"{path}, line {line}")
-            filled = [value for value in row if value.strip()]
-            is_remark = len(filled) == 1 < len(header) and filled[0].startswith(("# ", "```"))
-            if filled and filled[0].strip().casefold() in ("total", "sum"):
-                raise InputError("this is a row of totals. Delete it.", where=f"{path}, line {line}")
-            if filled and row != header and not is_remark:
-                yield line, row
-    except csv.Error as error:
-        raise InputError(
-            f"not valid CSV: {error}. Check the quotes.", where=f"{path}, line {line + 1}"
-        ) from error
-
-
-def json_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, object]]]:
-    """Yield objects with their lines, whether they come one to a line or in an array."""
-    decoder, between = json.JSONDecoder(), re.compile(r"[\s,\[\]]*")
-    line, start, end = 1, 0, 0
-    while (gap := between.match(text, end)) and gap.end() < len(text):
-        line, start = line + text.count("\n", start, gap.end()), gap.end()
-        try:
-            record, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise InputError(f"not valid JSON: {error.msg}.", where=f"{path}, line {line}") from error
-        if not isinstance(record, dict):
-            raise InputError("expected a JSON object.", where=f"{path}, line {line}")
-        yield line, record
+def _read_delimited(
+    path: Path, head: list[str], rest: Iterable[str], layouts: Sequence[Layout], extras: Extras
+) -> Table:
+    if not any(map(str.strip, head)):
+        blank = f"the first {_TITLE_LINES} lines are empty. Delete them."
+        raise InputError(blank if any(map(str.strip, rest)) else "the file is empty.", where=str(path))
+    start, delimiters = headers.find_header(head) if ANY_COLUMNS in layouts else (1, ",;\t|")
+    for (number, line), delimiter in itertools.product(enumerate(head[start - 1 :], start), delimiters):
+        header, where = headers.split(line, delimiter), f"{path}, line {number}"
+        if match := _match(header, layouts, where):
+            batches = delimited_rows(path, itertools.chain(head[number:], rest), delimiter, header, number)
+            first = next(batches, ((), []))
+            positions = match[1] | _chosen(extras, match[0], header, first[1], where)
+            columns, lines = {name: Texts() for name in positions}, array("i")
+            for numbers, rows in itertools.chain([first], batches):
+                lines.extend(numbers)
+                for name, at in positions.items():
+                    columns[name].extend([row[at].strip() for row in rows])
+            return Table(path, match[0], columns, lines, comma_separated=delimiter == ",")
+    number, line = next((number, line) for number, line in enumerate(head, start=1) if line.strip())
+    raise _unrecognised(f"{path}, line {number}", line.strip(), layouts)
 
 
 def value_text(value: object) -> str:
@@ -231,20 +246,28 @@ def value_text(value: object) -> str:
     return "" if value is None or value != value else str(value).strip()
 
 
-def _read_json(path: Path, text: str, layouts: Sequence[Layout]) -> Table:
-    records = json_records(path, text)
-    line, first = next(records)
-    if not (match := _match(list(first), layouts, f"{path}, line {line}")):
-        raise _unrecognised(f"{path}, line {line}", ", ".join(first), layouts)
-    layout = match[0]
-    keys = {name: name for name in layout.optional} | {name: list(first)[at] for name, at in match[1].items()}
-    columns: dict[str, list[str]] = {name: [] for name in keys}
-    lines = array("q")
-    for at, record in itertools.chain([(line, first)], records):
-        lines.append(at)
+def _read_json(path: Path, pieces: Iterable[str], layouts: Sequence[Layout], extras: Extras) -> Table:
+    records = json_records(path, pieces)
+    batch = list(itertools.islice(records, BATCH_ROWS))
+    header = list(dict.fromkeys(key for _, record in batch for key in record))
+    where = f"{path}, line {batch[0][0]}"
+    if not (match := _match(header, layouts, where)):
+        raise _unrecognised(where, ", ".join(header), layouts)
+    layout, first = match[0], [[value_text(batch[0][1].get(key)) for key in header]]
+    chosen = _chosen(extras, layout, header, first, where)
+    keys = {name: name for name in layout.optional} | {n: header[at] for n, at in (match[1] | chosen).items()}
+    columns, lines = {name: Texts() for name in keys}, array("i")
+    while batch:
+        lines.extend(line for line, _ in batch)
+        _require_few(len(lines), path)
         for name, key in keys.items():
-            if isinstance(value := record.get(key), list | dict) and name not in layout.lists:
-                raise InputError(f"{name} must be text or a number, not nested.", where=f"{path}, line {at}")
-            columns[name].append(value_text(value))
+            values = [record.get(key) for _, record in batch]
+            if name not in layout.lists and {list, dict} & set(map(type, values)):
+                line = next(line for line, record in batch if isinstance(record.get(key), list | dict))
+                raise InputError(
+                    f"{name} must be text or a number, not nested.", where=f"{path}, line {line}"
+                )
+            columns[name].extend(list(map(value_text, values)))
+        batch = list(itertools.islice(records, BATCH_ROWS))
     present = {name: texts for name, texts in columns.items() if name in layout.required or any(texts)}
     return Table(path, layout, present, lines)

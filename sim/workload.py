@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from hwbed.core.errors import InputError, Key
-from hwbed.core.settings import Count, FileSetting, Positive, Settings
+from hwbed.core.settings import Count, Positive, Settings
 from hwbed.core.study import Context
 from hwbed.sim.lengths import Lengths
 from hwbed.sim.prefixes import Prefixes
-from hwbed.sim.traces import recorded_trace
+from hwbed.sim.traces import Trace, recorded_trace
 from hwbed.sim.traffic import LATEST_S, Traffic
 
 MOST_REQUESTS = 100_000_000
@@ -53,7 +53,7 @@ class SharedPrefix(Settings):
 class Workload(Phase):
     """Generated or replayed requests. With no rate, concurrency or trace times, all are sent at once."""
 
-    trace: FileSetting | None = None
+    trace: Trace | None = None
     """A file of lengths, and of arrival times unless `concurrency` or `rate` is given."""
     speedup: Positive | None = None
     """Replays the trace's own times this many times faster."""
@@ -109,8 +109,9 @@ class Workload(Phase):
                 yield (*prefix, "burstiness"), "it applies only with `rate`"
         if not self.trace or self.shared_prefix:
             yield ("tokens_per_hash_id",), "it applies only to a trace's `hash_ids`"
-        if not self.trace or first.rate or first.concurrency:
+        if not self._replays_times:
             yield ("speedup",), "it applies only to a trace's own arrival times"
+            yield ("trace", "time_unit"), "it applies only to a trace's own arrival times"
         for name in Phase.model_fields if self.phases else ():
             rivals = ("rate", "concurrency") if name in ("rate", "concurrency") else (name,)
             if all(any(getattr(phase, rival) is not None for rival in rivals) for phase in self.phases):
@@ -120,20 +121,28 @@ class Workload(Phase):
     def is_closed_loop(self) -> bool:
         return self._stretches()[0].concurrency is not None
 
+    @property
+    def _replays_times(self) -> bool:
+        first = self._stretches()[0]
+        return bool(self.trace) and not (first.rate or first.concurrency)
+
+    def _recorded(self, trace: Trace) -> Traffic:
+        return recorded_trace(trace, timed=self._replays_times)
+
     def has_prefixes(self) -> bool:
-        return bool(self.shared_prefix or (self.trace and recorded_trace(self.trace).prefixes))
+        return bool(self.shared_prefix or (self.trace and self._recorded(self.trace).prefixes))
 
     def phase_sizes(self) -> list[int]:
         """Return the number of requests in each phase, after checking the trace against them."""
         sizes = [phase.requests or 0 for phase in self._stretches()]
         if self.trace is None:
             return sizes
-        trace = recorded_trace(self.trace)
+        trace, path = self._recorded(self.trace), self.trace.file.path
         if sum(sizes) > len(trace):
-            message = f"{sum(sizes):,} requests are asked for, and {self.trace.path} has {len(trace):,}."
+            message = f"{sum(sizes):,} requests are asked for, and {path} has {len(trace):,}."
             raise InputError(message, key=("workload", "phases" if self.phases else "requests"))
-        if self.speedup and trace.arrival_s is None:
-            raise InputError(f"{self.trace.path} has no arrival times.", key=("workload", "speedup"))
+        if self.speedup and trace.arrival_s is None and self._replays_times:
+            raise InputError(f"{path} has no arrival times.", key=("workload", "speedup"))
         if self.speedup and trace.arrival_s is not None and trace.arrival_s[-1] > LATEST_S * self.speedup:
             raise InputError("this stretches the trace past 30 years.", key=("workload", "speedup"))
         return sizes if sum(sizes) else [len(trace)]
@@ -144,8 +153,8 @@ class Workload(Phase):
         phases = list(zip(self._stretches(), sizes, strict=True))
         arrival_s = prefixes = None
         if self.trace is not None:
-            context.path(self.trace)
-            trace = recorded_trace(self.trace)[: sum(sizes)]
+            context.path(self.trace.file)
+            trace = self._recorded(self.trace)[: sum(sizes)]
             inputs, outputs = trace.input_tokens, trace.output_tokens
             arrival_s = None if trace.arrival_s is None else trace.arrival_s / (self.speedup or 1)
             if prefixes := copy.copy(trace.prefixes):

@@ -11,9 +11,10 @@ from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
 from hwbed.core.files import read_text
 from hwbed.core.gpu import Gpu
+from hwbed.core.json_text import is_json, json_records
 from hwbed.core.settings import Count, NonNegative, Positive, Whole
 from hwbed.core.study import Context
-from hwbed.core.tables import is_json, is_parquet, json_records
+from hwbed.core.tables import is_parquet
 from hwbed.methods.calibration.runs import RealRun, check_run, known_keys, recorded_server
 from hwbed.methods.calibration.samples import Floats
 from hwbed.methods.calibration.settings import Measurement, Server

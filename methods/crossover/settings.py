@@ -11,13 +11,14 @@ from hwbed.core.errors import InputError, Key
 from hwbed.core.gpu import Gpu, Rate
 from hwbed.core.model import Model
 from hwbed.core.model_catalog import ModelSetting
-from hwbed.core.settings import Count, FileSetting, OpenShare, Settings, require_distinct
+from hwbed.core.settings import Count, OpenShare, Settings, require_distinct
 from hwbed.core.study import Context
 from hwbed.methods.batching.own_policy import OwnPolicy
 from hwbed.methods.batching.schedulers import Threshold
 from hwbed.sim.deployment import NO_CACHING, Deployment, DeploymentSettings, Engine
 from hwbed.sim.lengths import Lengths, whole_lengths
 from hwbed.sim.simulation import servable
+from hwbed.sim.traces import Trace
 from hwbed.sim.traffic import Traffic
 from hwbed.sim.workload import MOST_REQUESTS, Workload
 
@@ -28,7 +29,7 @@ _SLOT_DIVISORS = (1, 4, 16)
 class RequestLengths(Settings):
     """The lengths of the requests. The study sets the number of clients itself."""
 
-    trace: FileSetting | None = None
+    trace: Trace | None = None
     """A file of lengths. Each repeat shuffles them, and none uses the arrival times."""
     requests: Count | None = Field(default=None, le=MOST_REQUESTS)
     """Requests in each run: by default all of a trace, or 4,000."""
@@ -44,7 +45,8 @@ class RequestLengths(Settings):
     def draw(self, context: Context) -> Traffic:
         requests = self.requests or (None if self.trace else _GENERATED_REQUESTS)
         settings: dict[str, Any] = dict(self) | {"requests": requests}
-        traffic = Workload.model_construct(**settings).traffic(context)
+        closed = {"concurrency": 1} if self.trace else {}  # so that nothing is asked about the trace's times
+        traffic = Workload.model_construct(**settings | closed).traffic(context)
         if not self.trace:
             return traffic
         order = context.rng("order").permutation(len(traffic))  # so that repeats are different samples

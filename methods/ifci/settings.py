@@ -21,7 +21,7 @@ from hwbed.methods.ifci.classes import NAMES
 from hwbed.methods.ifci.design import Design
 from hwbed.methods.ifci.discovery import MAX_CANDIDATES, MAX_TESTS
 from hwbed.methods.ifci.graphs import Admg
-from hwbed.methods.workloads.data import DataSetting
+from hwbed.methods.workloads.data import Column, DataSetting
 
 
 def _text(value: Any) -> Any:
@@ -34,6 +34,7 @@ def _listed(value: Any) -> Any:
 
 Name = Annotated[str, BeforeValidator(_text)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+Columns = Annotated[tuple[Annotated[Column, BeforeValidator(_text)], ...], BeforeValidator(_listed)]
 Environments = Annotated[tuple[Names, ...], Field(min_length=1)]
 Chance = Annotated[NonNegative, Field(le=1)]
 _OF_DATA = ("environment", "targets", "leave_out", "variables", "known_graph")
@@ -131,14 +132,14 @@ class Ifci(Settings):
     """What to run. By default, your `data` and `graph`; with neither, an example and the experiments."""
     data: DataSetting | None = None
     """Your table, with a row for each observation."""
-    environment: Names = ()
+    environment: Columns = ()
     """The column that names each row's environment. Or several 0/1 columns: then the name is those that are
     1, joined by +, or none. Leave it out for plain FCI."""
-    targets: dict[Name, Names] = Field(default_factory=dict)
+    targets: dict[Name, Columns] = Field(default_factory=dict)
     """By environment, the variables whose mechanisms it changes. Those with equal targets are pooled."""
     leave_out: Names = ()
     """Environments whose rows are not used."""
-    variables: Names = ()
+    variables: Columns = ()
     """By default, every column that is not in `environment`."""
     known_graph: FileSetting | None = None
     """A text file of edges to compare the result with, one a line, as `A -> B` or as Tetrad writes them."""

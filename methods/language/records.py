@@ -11,8 +11,9 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 from hwbed.core.documents import inline
 from hwbed.core.errors import InputError
 from hwbed.core.files import read_text
+from hwbed.core.json_text import is_json, json_records
 from hwbed.core.settings import Sources
-from hwbed.core.tables import Layout, is_json, is_parquet, json_records, read_table, value_text
+from hwbed.core.tables import Layout, is_parquet, read_table, value_text
 
 _PLAIN = (".txt", ".md", ".rst", ".text")
 _PAIRS = (

@@ -9,7 +9,7 @@ from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
 from hwbed.core.settings import Count, Distinct, NonNegative, OpenShare, Positive, Settings, one_of
 from hwbed.methods.mmfld.names import SCHEMES
-from hwbed.methods.workloads.data import DataSetting
+from hwbed.methods.workloads.data import Column, DataSetting
 from hwbed.methods.workloads.settings import Workload
 
 _SHIPPED = ("simplex", "rate", "scaling", "comparison", "network")
@@ -131,9 +131,9 @@ class Network(Settings):
 
     data: DataSetting | None = None
     """Your table. By default, noisy XOR in two dimensions."""
-    label: str | None = None
+    label: Column | None = None
     """Its column of classes."""
-    features: Distinct[str] | None = None
+    features: Distinct[Column] | None = None
     """Its input columns. By default, all the others."""
     rows: Annotated[Count, Field(ge=20)] = 400
     """Points of XOR."""

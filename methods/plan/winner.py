@@ -34,7 +34,8 @@ def scenario(serving: Serving, seed: int) -> dict[str, Any]:
         exclude_none=True,
     )
     if trace := serving.workload.trace:
-        given["workload"]["trace"] = str(trace.path.resolve())
+        path, reading = str(trace.file.path.resolve()), given["workload"]["trace"]
+        given["workload"]["trace"] = reading | {"file": path} if isinstance(reading, dict) else path
     head = {"format_version": 1, "study": "serving", "seed": seed, "gpu": _gpu(serving.gpu)}
     head |= {"model": serving.model.source, "stack": serving.stack, "replicas": serving.replicas}
     return (

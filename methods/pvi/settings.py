@@ -9,7 +9,7 @@ from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
 from hwbed.core.settings import Count, Distinct, Positive, Settings, Sources, one_of
 from hwbed.methods.pvi.plan import FAMILIES, REGULARISERS, SCORES
-from hwbed.methods.workloads.data import DataSetting
+from hwbed.methods.workloads.data import Column, DataSetting
 from hwbed.methods.workloads.settings import Workload
 
 EXPERIMENTS = ("gaussian", "control", "bias", "golf", "slopes", "simulator")
@@ -124,9 +124,9 @@ class Pvi(Workload):
 
     data: DataSetting | None = None
     """Your table, with a row for each independent observation."""
-    target: Distinct[str] | None = None
+    target: Distinct[Column] | None = None
     """Its column to predict. A `model` may take a list, as a vector."""
-    features: tuple[str, ...] | None = None
+    features: tuple[Column, ...] | None = None
     """Its columns to predict from. By default, all the others. Text becomes a 0/1 column a level."""
     likelihood: Annotated[str, one_of("likelihood", "normal", "bernoulli", "poisson")] | None = None
     """The built-in regression's. By default, bernoulli for a target with two values and otherwise normal."""
