@@ -92,14 +92,24 @@ class Document:
             raise
 
 
+def _text(path: Path, most_bytes: int) -> str:
+    """A Markdown fence around the document is emptied, so that lines keep their numbers."""
+    text = read_text(path, most_bytes=most_bytes)
+    if text.lstrip().startswith("```"):
+        text = re.sub(r"(?m)^```.*", "", text)
+    if not text.strip():
+        raise InputError("the file is empty.", where=str(path))
+    return text
+
+
 def read_yaml(path: Path) -> Document:
-    text = read_text(path, most_bytes=MOST_YAML_BYTES)
+    text = _text(path, MOST_YAML_BYTES)
     return _mapping(parse_yaml(text.replace("\u00a0", " "), str(path)), path)
 
 
 def read_json(path: Path, *, lines: bool = True) -> Document:
     """Read a mapping. Knowing each key's line is slow, so large files do without."""
-    text = read_text(path, most_bytes=MOST_JSON_BYTES)
+    text = _text(path, MOST_JSON_BYTES)
     data = json_value(path, text)
     places: Mapping[Key, str] = {(): str(path)}
     if lines and len(text) <= _MOST_BYTES_FOR_LINES:

@@ -1,6 +1,7 @@
 """Turns a table's column of text into numbers, refusing what could mean two things."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -89,6 +90,8 @@ def _batch(joined: str, mark: str) -> list[float]:
 
 def _number(text: str, mark: str) -> float:
     thousands = _OTHER[mark]
+    if "．" in text:  # typed in full-width characters
+        text = unicodedata.normalize("NFKC", text)
     whole, _, fraction = _SPACERS.sub(thousands, text.replace("−", "-")).partition(mark)
     if thousands in whole and not re.fullmatch(rf"[+-]?{_GROUP}(\{thousands}\d{{3}})+", whole):
         return np.nan

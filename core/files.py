@@ -80,7 +80,7 @@ def _encoding(path: Path, blocks: Callable[[], Iterable[bytes]]) -> str:
         with suppress(UnicodeDecodeError):
             if not any("\0" in text for text in codecs.iterdecode(blocks(), encoding)):
                 return encoding
-    raise InputError("this is not a text file. Save it as UTF-8.", where=str(path))
+    raise InputError("this is not a text file, or it has NUL characters. Save it as UTF-8.", where=str(path))
 
 
 def replace_bytes(path: Path, content: bytes) -> None:

@@ -10,7 +10,8 @@ from hwbed.core.errors import InputError
 
 MOST_DEPTH = 50
 TOO_DEEP = f"values are nested more than {MOST_DEPTH} deep."
-_BETWEEN = re.compile(r"[\s,\[\]\ufeff]*")
+_REMARK = r"(?:```|//).*"
+_BETWEEN = re.compile(rf"(?:[\s,\[\]\ufeff]+|{_REMARK})*+")
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -26,7 +27,14 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_unique)
 def _problem(error: ValueError | RecursionError) -> str:
     if isinstance(error, RecursionError):
         return TOO_DEEP
-    return f"not valid JSON: {getattr(error, 'msg', str(error).partition(': value has')[0])}."
+    if not isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON: {str(error).partition(': value has')[0]}."
+    before, after = error.doc[: error.pos].rstrip()[-1:], error.doc[error.pos : error.pos + 2]
+    if before == "," and after.startswith(("}", "]")):
+        return f"not valid JSON: a comma comes before '{after[0]}'. Delete it."
+    if after.startswith(("//", "/*", "#")):
+        return "not valid JSON: it has no comments. Delete this one."
+    return f"not valid JSON: {error.msg.removesuffix(' at')}."
 
 
 def _too_deep(value: Any) -> bool:
@@ -39,7 +47,7 @@ def _too_deep(value: Any) -> bool:
 
 
 def is_json(text: str) -> bool:
-    return re.match(r'\s*(\[\s*)?\{\s*"', text) is not None
+    return re.match(rf'(?:\s+|{_REMARK})*+(\[\s*)?\{{\s*"', text) is not None
 
 
 def json_value(path: Path, text: str) -> Any:
@@ -70,6 +78,10 @@ def json_records(path: Path, text: str | Iterable[str]) -> Iterator[tuple[int, d
                 continue
             if start == len(held):
                 return
+            if isinstance(error, json.JSONDecodeError) and not cut_short:
+                # A record that is a line of its own may be found at fault only on the next.
+                spans = re.compile(r"\{ *\n").match(held, start)
+                line += held.count("\n", start, error.pos) if spans else 0
             raise InputError(_problem(error), where=f"{path}, line {line}") from None
         if not isinstance(record, dict):
             raise InputError("expected a JSON object.", where=f"{path}, line {line}")

@@ -117,6 +117,14 @@ class Table:
                 raise self.error(column, row, f"{problem}; got {self.columns[column][row]}.")
         return counts
 
+    def seconds(self, column: str) -> NDArray[np.float64]:
+        """Return a clock's readings in seconds, refusing Unix times in a finer unit."""
+        values = self.numbers(column)
+        if values.min() > 1e11:
+            problem = f"is {self.columns[column][0]}, too large for a time in seconds."
+            raise self.error(column, 0, f"{problem} If it counts milliseconds, divide the column by 1,000.")
+        return values
+
 
 def is_numeric(values: Any) -> bool:
     return isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
@@ -213,6 +221,15 @@ def _chosen(
 
 def _unrecognised(where: str, found: str, layouts: Sequence[Layout]) -> InputError:
     known = "; ".join(f"{', '.join(layout.required)} ({layout.name})" for layout in layouts)
+    names = set(map(plain_name, re.split(r"[,;\t|]", found)))
+    lacking = [[name for name in each.required if plain_name(name) not in names] for each in layouts]
+    near = [
+        (lack, each)
+        for lack, each in zip(lacking, layouts, strict=True)
+        if len(lack) == 1 < len(each.required)
+    ]
+    if len(near) == 1:
+        known += f". It lacks only {near[0][0][0]}"
     return UnknownColumns(
         f"no known columns in '{found[:120]}'. The header must have one of: {known}.", where=where
     )

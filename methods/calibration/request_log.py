@@ -16,7 +16,7 @@ LAYOUT = Layout("request log", ("input_toks", "output_toks", *_TIMES))
 
 def read_log(table: Table, entry: Measurement, defaults: Server, gpu: Gpu, notes: list[str]) -> RealRun:
     inputs, outputs = table.counts("input_toks"), table.counts("output_toks")
-    sent, first, last = map(table.numbers, _TIMES)
+    sent, first, last = map(table.seconds, _TIMES)
     for column, wrong, problem in (
         ("first_token_ts", first <= sent, "must be later than queued_ts."),
         ("last_token_ts", last < first, "cannot be earlier than first_token_ts."),

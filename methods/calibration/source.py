@@ -46,7 +46,7 @@ class Source:
             if name in _TEXT:
                 rows[name] = np.asarray(table.columns[name], str)
             elif name in (*table.layout.required, *table.layout.optional[: -len(self.entry.select) or None]):
-                rows[name] = values = table.numbers(name)
+                rows[name] = values = table.seconds(name) if name == "timestamp" else table.numbers(name)
                 if (wrong := values <= 0 if name in positive else values < 0).any():
                     rule = "must be above 0" if name in positive else "cannot be negative"
                     raise table.error(name, int(wrong.argmax()), f"{rule}; got {values[wrong][0]:g}.")

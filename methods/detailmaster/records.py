@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, m
 from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
 from hwbed.core.files import read_text, replace_text
+from hwbed.core.json_text import json_records
 from hwbed.core.settings import one_of, validate
 
 CLASSES = ("object", "animal", "person")
@@ -97,15 +98,7 @@ def checked(records: Iterable[Record | dict[str, Any]]) -> list[Record]:
 
 def read_records(path: str | Path) -> list[Record]:
     """Read the official JSON list, or a record a line."""
-    text, decoder, values, at = read_text(Path(path)).rstrip(), json.JSONDecoder(), [], 0
-    try:
-        while at < len(text):
-            while text[at].isspace():
-                at += 1
-            value, at = decoder.raw_decode(text, at)
-            values += value if isinstance(value, list) else [value]
-    except json.JSONDecodeError as error:
-        raise InputError(f"not valid JSON: {error.msg}.", where=f"{path}, line {error.lineno}") from error
+    values = [value for _, value in json_records(Path(path), read_text(Path(path)))]
     if not values:
         raise InputError("there are no records.", where=str(path))
     return [as_record(value, f"{path}, record {number}") for number, value in enumerate(values, 1)]

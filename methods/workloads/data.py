@@ -59,7 +59,7 @@ class Data:
         return pd.DataFrame({column: self._numbers(column) for column in columns}, index=range(len(self)))
 
     def labels(self, column: str) -> NDArray[np.str_]:
-        texts = self._texts(column)
+        texts = [unicodedata.normalize("NFC", text) for text in self._texts(column)]
         spellings: dict[str, str] = {}
         for text in dict.fromkeys(texts):
             first = spellings.setdefault(unicodedata.normalize("NFKC", text).casefold().rstrip("."), text)

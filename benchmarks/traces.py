@@ -1,0 +1,103 @@
+"""Reading traces of one and ten million rows, with the targets as ratios.
+
+Two generated files have Poisson arrivals and random lengths: hwbed's columns with times in seconds,
+and Azure's with dates. Each reading has a process of its own. Its time is CPU time, and its memory is
+how far the process's peak rises. pandas.read_csv reads the same file, with its dates, for scale.
+
+The files take up to 400 MB in the temporary folder.
+"""
+
+import argparse
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from hwbed.sim import read_trace
+
+SMALL, LARGE = 10**6, 10**7
+HEADERS = {
+    "seconds": "arrival_s,input_tokens,output_tokens",
+    "dates": "TIMESTAMP,ContextTokens,GeneratedTokens",
+}
+MOST_GROWTH = 12
+_BLOCK = 100_000
+
+
+def write(path: Path, form: str, rows: int) -> None:
+    rng, latest_us = np.random.default_rng(0), 0
+    with path.open("w") as file:
+        print(HEADERS[form], file=file)
+        for _ in range(rows // _BLOCK):
+            times_us = latest_us + np.cumsum(rng.exponential(50_000, _BLOCK).astype(np.int64))
+            latest_us = times_us[-1]
+            dates = np.datetime64("2024-05-10", "us") + times_us
+            times = (dates.astype(str) if form == "dates" else times_us / 1e6).tolist()
+            inputs, outputs = (rng.integers(1, most, _BLOCK).tolist() for most in (8000, 1000))
+            file.writelines(map("{},{},{}\n".format, times, inputs, outputs))
+
+
+def peak_bytes() -> int:
+    """On Linux, getrusage starts from the parent's peak."""
+    if (status := Path("/proc/self/status")).exists():
+        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def measure(reader: str, path: str, form: str, rows: int) -> tuple[float, int]:
+    before, started = peak_bytes(), time.process_time()
+    read = (
+        read_trace(path)
+        if reader == "hwbed"
+        else pd.read_csv(path, parse_dates=[0] if form == "dates" else None)
+    )
+    assert len(read) == rows
+    return time.process_time() - started, peak_bytes() - before
+
+
+def apart(*arguments: object) -> list[float]:
+    command = [sys.executable, __file__, "--call", json.dumps(arguments)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--call", help=argparse.SUPPRESS)
+    if call := parser.parse_args().call:
+        print(json.dumps(measure(*json.loads(call))))
+        return 0
+    met = True
+    for form in HEADERS:
+        with tempfile.TemporaryDirectory() as folder:
+            small, large = Path(folder, "small.csv"), Path(folder, "large.csv")
+            write(small, form, SMALL)
+            write(large, form, LARGE)
+            # The small file is read before and after the large one, so that both see the same machine.
+            runs = [apart("hwbed", str(small), form, SMALL) for _ in range(3)]
+            ours = apart("hwbed", str(large), form, LARGE)
+            runs += [apart("hwbed", str(small), form, SMALL) for _ in range(3)]
+            theirs = apart("pandas", str(large), form, LARGE)
+            print(f"Times as {form}: {LARGE:,} rows are {large.stat().st_size / 1e6:,.0f} MB.")
+        base = [statistics.median(each) for each in zip(*runs, strict=True)]
+        for at, (what, scale) in enumerate((("CPU seconds", 1), ("Peak MB", 1e6))):
+            growth = ours[at] / base[at]
+            met &= growth <= MOST_GROWTH
+            print(
+                f"  {what:<12}{base[at] / scale:>7.1f} for a million rows,{ours[at] / scale:>7.1f} for ten: "
+                f"{growth:.1f} times (at most {MOST_GROWTH}: {'met' if growth <= MOST_GROWTH else 'MISSED'}), "
+                f"and {ours[at] / theirs[at]:.1f} times pandas'"
+            )
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
