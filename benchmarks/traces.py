@@ -91,9 +91,10 @@ def main() -> int:
         for at, (what, scale) in enumerate((("CPU seconds", 1), ("Peak MB", 1e6))):
             growth = ours[at] / base[at]
             met &= growth <= MOST_GROWTH
+            verdict = "met" if growth <= MOST_GROWTH else "MISSED"
             print(
                 f"  {what:<12}{base[at] / scale:>7.1f} for a million rows,{ours[at] / scale:>7.1f} for ten: "
-                f"{growth:.1f} times (at most {MOST_GROWTH}: {'met' if growth <= MOST_GROWTH else 'MISSED'}), "
+                f"{growth:.1f} times (at most {MOST_GROWTH}: {verdict}), "
                 f"and {ours[at] / theirs[at]:.1f} times pandas'"
             )
     return 0 if met else 1

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
-BATCH_ROWS = 4096
+BATCH_ROWS = 512
+"""Larger batches live long enough to set off Python's garbage collector, and read more slowly."""
 END = "\0"
 """Stands before, between and after the cells of a packed batch."""
 

@@ -166,7 +166,12 @@ def _load(text: str, name: str) -> Any:
     if root is None:
         return None
     _check_nodes(root, text, name)
-    return yaml.constructor.construct_document(root)
+    try:
+        return yaml.constructor.construct_document(root)
+    except (AssertionError, AttributeError, LookupError, TypeError):  # as from `!!int` before no number
+        raise InputError(
+            "a YAML tag or merge does not fit its value. Write a plain value.", where=name
+        ) from None
 
 
 def parse_yaml(text: str, name: str) -> Document:

@@ -61,8 +61,11 @@ def decimal_mark(texts: Texts, table: Iterable[Texts], *, point_is_usual: bool, 
             return "."
     elif whole and texts.find(rf"{_DOUBTFUL}(?<!000)", having=mark) is not None:
         return _OTHER[mark]  # A count has no fraction.
-    elif len(others) == 1 and not (whole and others == {mark} and any(map(str.isdecimal, texts))):
-        return others.pop()  # But 1.000 among counts such as 374 may have come from elsewhere.
+    elif others == {mark}:
+        if not (whole and any(map(str.isdecimal, texts))):  # 1.000 among counts such as 374 stays in doubt.
+            return mark
+    elif others == {_OTHER[mark]} and (whole or point_is_usual):  # Else a version, 0.19, could mislead.
+        return _OTHER[mark]
     elif whole and point_is_usual:
         return "."
     raise DoubtfulMark(row, f"is '{texts[row]}', which may have a decimal mark or a thousands mark.")

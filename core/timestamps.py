@@ -23,7 +23,7 @@ _CELL = re.compile(
     rf"((?:[^{END}\d:.,][^{END}]{{0,60}})?)(?={END})"
 )
 _HOUR = re.compile(r"(.*?)[\s,T_:@-]*(?:at )?(?<!\d)(\d\d?)", re.DOTALL)
-_NUMERIC_DATE = re.compile(r"(?<![\d/.-])(\d\d?)[/. -] ?(\d\d?)[/. -] ?(\d{4}|\d\d)(?!\d)")
+_NUMERIC_DATE = re.compile(r"(?<![\d/.:-])(\d\d?)[/. -] ?(\d\d?)[/. -] ?(\d{4}|\d\d)(?![\d:])")
 _HAS_YEAR = re.compile(r"(?<![+\d])(?<!\s-)\d{4}|\d\W[A-Za-z]{3,}\W\d\d|[A-Za-z]{3} \d\d?, \d\d")
 _OFFSET = re.compile(r"[+-]\d\d?(?::?\d\d)?(?!\d)")
 _ZONE_NAME = re.compile(r"\(.*\)|\[.*\]|(?<![A-Za-z])(?![AP]M\b)(?:Z|[A-Z]{3,5})\b")
@@ -64,8 +64,8 @@ def seconds(texts: Texts, order: str | None = None) -> NDArray[np.float64]:
     first_rows = np.searchsorted(np.maximum.accumulate(hour_of), np.arange(len(hours), dtype=np.int32))
     starts_s = _starts_s(list(hours), first_rows.tolist(), texts, order)
     if starts_s.max() > 9e9:
-        row = int(first_rows[starts_s.argmax()])
-        raise FieldError(row, f"is '{texts[row]}', centuries after the earliest. Check the years.")
+        row, earliest = (int(first_rows[at]) for at in (starts_s.argmax(), starts_s.argmin()))
+        raise FieldError(row, f"is '{texts[row]}', centuries after '{texts[earliest]}'. Check the years.")
     past_ns += (starts_s.astype(np.int64) * 10**9)[hour_of]
     past_ns -= past_ns.min()
     return past_ns / 1e9

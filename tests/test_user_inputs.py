@@ -12,6 +12,10 @@ from hwbed.core.code_setting import CodeSetting
 from hwbed.core.documents import Document
 from hwbed.core.errors import require_packages
 from hwbed.core.settings import Settings, Sources, validate
+from hwbed.methods.ifci.settings import Ifci
+from hwbed.methods.ksos.settings import KsosConformal
+from hwbed.methods.mmfld.settings import Network
+from hwbed.methods.pvi.settings import Pvi
 from hwbed.methods.workloads.data import DataSetting, read_data
 
 FRAME = pd.DataFrame(
@@ -82,6 +86,27 @@ def test_a_single_column(tmp_path, text):
 def test_a_fault_is_named_with_its_line(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read_data(written(tmp_path, text)).features(["a", "b"])
+
+
+def test_settings_name_columns_in_any_case_and_spacing(tmp_path):
+    data = written(tmp_path, "Body Mass, AGE ,x+,x-\n1,2,3,4\n")
+    names, found = ["body_mass", "age", "X-"], ("Body Mass", "AGE", "x-")
+    ksos = KsosConformal(data=data, target="X+", columns=names)
+    pvi = Pvi(data=data, target="X+", features=names)
+    network = Network(data=data, label="X+", features=names)
+    ifci = Ifci(data=data, environment="X+", variables=names, targets={"a": names})
+    assert (ksos.target, *pvi.target, network.label, *ifci.environment) == ("x+",) * 4
+    assert ksos.columns == pvi.features == network.features == ifci.variables == ifci.targets["a"] == found
+
+
+def test_a_doubtful_mark_is_settled_by_the_table_or_a_setting(tmp_path):
+    assert read_data(written(tmp_path, "a;b\n1,250;0,5\n")).numbers(["a"])["a"][0] == 1.25
+    path = written(tmp_path, "a;version\n1,250;0.19\n")
+    with pytest.raises(InputError, match=r"line 2: a is '1,250'.*Set `decimal_mark`"):
+        read_data(path).numbers(["a"])
+    for mark, value in (("comma", 1.25), ("point", 1250)):
+        inputs = Inputs(**Inputs(data={"file": path, "decimal_mark": mark}).model_dump())
+        assert inputs.data.numbers(["a"])["a"][0] == value
 
 
 def test_a_packaged_data_set_is_the_packages_own():

@@ -1,4 +1,5 @@
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from scipy import stats
 
 from hwbed import InputError
 from hwbed.core.study import Context
+from hwbed.methods.crossover.settings import RequestLengths
 from hwbed.sim.lengths import Lengths
 from hwbed.sim.workload import Workload
 
@@ -62,6 +64,20 @@ def test_each_purpose_seed_and_repeat_has_its_own_stream():
 
     assert outputs() == outputs(rate=3, input_tokens={"geometric": 9})
     assert len({tuple(outputs(context)) for context in (Context(), Context(seed=1), Context(repeat=1))}) == 3
+
+
+def test_a_traces_settings_are_needed_only_for_what_is_used(tmp_path):
+    trace = tmp_path / "t.csv"
+    trace.write_text("input_tokens,output_tokens,time\n1,4,2000\n2,5,0\n")
+    with pytest.raises(InputError, match="time_unit"):
+        draw(trace=trace)
+    assert draw(trace=trace, concurrency=2).input_tokens.tolist() == [2, 1]
+    assert sorted(RequestLengths(trace=trace).draw(Context()).input_tokens) == [1, 2]
+    for unit, last_s in (("ms", 2), ("s", 2000)):  # The second must not be the first, remembered.
+        workload = Workload(trace={"file": trace, "time_unit": unit})
+        for same in (pickle.loads(pickle.dumps(workload)), Workload(**workload.model_dump())):
+            assert same.traffic(Context()).arrival_s.tolist() == [0, last_s]
+    assert Workload(trace=trace).model_dump()["trace"] == str(trace)
 
 
 def test_a_trace_gives_lengths_and_by_default_times(tmp_path):

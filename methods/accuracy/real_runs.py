@@ -10,8 +10,10 @@ import pandas as pd
 
 from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
+from hwbed.core.fields import is_number
 from hwbed.core.gpu import load_gpu
 from hwbed.core.settings import Sources, validate
+from hwbed.core.tables import ANY_COLUMNS, read_table
 from hwbed.methods.batching import scheduler
 from hwbed.methods.calibration.published import AUTHORS_LABELS, FITTED_BUDGET, FITTED_SLOTS, FITTED_TRACES
 from hwbed.methods.calibration.readers import read_runs
@@ -49,7 +51,17 @@ def _present(path: Path) -> Path:
 
 
 def _table(path: Path) -> pd.DataFrame:
-    return pd.read_csv(_present(path))
+    """A column is text, integers or floats, as it was written. An empty cell is NaN."""
+    table, columns = read_table(_present(path), [ANY_COLUMNS]), dict[str, Any]()
+    for name, texts in table.columns.items():
+        filled = np.array([bool(text) for text in texts])
+        values: Any = [text for text in texts if text]
+        if all(map(str.isdecimal, values)):
+            values = list(map(int, values))
+        elif all(map(is_number, values)):
+            values = replace(table, columns={name: texts}).where(filled).numbers(name)
+        columns[name] = pd.Series(values, index=np.flatnonzero(filled))
+    return pd.DataFrame(columns, index=range(len(table.lines)))
 
 
 def _measured(row: Any) -> dict[str, float]:
