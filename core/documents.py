@@ -157,7 +157,10 @@ def _check_nodes(root: Node, text: str, name: str) -> None:
 
 
 def _load(text: str, name: str) -> Any:
+    if text.count(",") + text.count("\n") > MOST_VALUES:  # Parsing that many would take seconds.
+        raise InputError(f"more than {MOST_VALUES:,} values or lines.", where=name)
     yaml = YAML()
+    yaml.max_depth = MOST_DEPTH + 1  # It counts the innermost value. Before 0.19, it runs out of stack.
     try:
         with warnings.catch_warnings(action="ignore", category=ReusedAnchorWarning):  # YAML allows it.
             root = yaml.compose(text)
@@ -202,6 +205,8 @@ def parse_yaml(text: str, name: str) -> Document:
         problem = str(error.problem)
         if isinstance(error, DuplicateKeyError):
             problem = problem.split(" with value")[0] + "; keep one"
+        elif "max_depth" in problem:
+            raise InputError(TOO_DEEP, where=f"{name}, line {mark.line + 1}") from None
         elif "\\t" in problem:
             problem = "found a tab; indent with spaces"
         elif error.context and error.context_mark:

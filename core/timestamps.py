@@ -109,7 +109,7 @@ def _starts_s(
     ]
     if rivals:
         raise DoubtfulOrder(rows[dated[0]], texts[rows[dated[0]]], [next(iter(valid)), *rivals])
-    return chosen
+    return np.asarray(chosen)
 
 
 def _in_order(text: str, order: str) -> str:

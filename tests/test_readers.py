@@ -205,6 +205,7 @@ def laughs(first, template):
 
 REFUSED = {
     "size": (read_yaml, "a: 1\n" * 200_001, "over 1 MB"),
+    "values": (read_yaml, "a: [" + "1," * 200_001 + "]", "200,000 values or lines"),
     "nesting": (read_yaml, "a: " + "[" * 50 + "]" * 50, "line 1: values are nested more than 50 deep"),
     "nesting past the stack": (read_yaml, "- " * 100_000, "nested more than 50"),
     "an alias of itself": (read_yaml, "a: &a [*a]", "nested more than 50"),

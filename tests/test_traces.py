@@ -45,7 +45,7 @@ SAME_TRACE = {
     ),
     "unix seconds": OURS.replace(",0", ",1700000000").replace("4.25", "1700000004.25"),
     "thousands that the times explain": OURS.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
-    "a long prompt": f"input_tokens,output_tokens,arrival_s,prompt\n374,44,0,{'x' * 200_000}\n1200,109,4.25,\n",
+    "a long prompt": OURS.replace("_s\n", "_s,prompt\n").replace(",0", ",0," + "x" * 200_000),
     "two files joined": OURS.replace("\n1200", "\n\ufeffinput_tokens,output_tokens,arrival_s\n1200"),
     "fenced json": f"```json\n// exported today\n{json.dumps(MOONCAKE)}\n```\n",
     "unsorted": "arrival_s,output_tokens,input_tokens\n104.25,109,1200\n100,44,374\n",

@@ -45,8 +45,9 @@ class RequestLengths(Settings):
     def draw(self, context: Context) -> Traffic:
         requests = self.requests or (None if self.trace else _GENERATED_REQUESTS)
         settings: dict[str, Any] = dict(self) | {"requests": requests}
-        closed = {"concurrency": 1} if self.trace else {}  # so that nothing is asked about the trace's times
-        traffic = Workload.model_construct(**settings | closed).traffic(context)
+        if self.trace:
+            settings["concurrency"] = 1  # so that nothing is asked about the trace's times
+        traffic = Workload.model_construct(**settings).traffic(context)
         if not self.trace:
             return traffic
         order = context.rng("order").permutation(len(traffic))  # so that repeats are different samples
