@@ -56,6 +56,7 @@ class Trace(_Reading):
     shorthand: ClassVar[str] = "file"
 
     file: FileSetting
+    """The trace's path."""
 
     @classmethod
     def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:

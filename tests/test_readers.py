@@ -245,6 +245,13 @@ def test_a_document_may_reach_the_limit_of_depth_and_merge_an_alias(path):
     assert merged.data["b"] == {"x": 1, "y": 3}
 
 
+def test_a_clock_in_seconds_refuses_unix_milliseconds(path):
+    table = read_table(save(path, "s,ms\n1700000000.5,1700000000500\n"), [ANY_COLUMNS])
+    assert table.seconds("s").tolist() == [1700000000.5]
+    with pytest.raises(InputError, match="line 2: ms is 1700000000500, too large"):
+        table.seconds("ms")
+
+
 def test_too_many_lines_are_refused_before_any_is_parsed(path):
     path.write_bytes(gzip.compress(b"1\n" * 10**6) * 101)
     with pytest.raises(InputError, match="over 100,000,050 lines"):
