@@ -66,7 +66,11 @@ def compiled(
             stack.enter_context(
                 FileLock(Path(tempfile.gettempdir(), f"hwbed-{getpass.getuser()}-{digest}.lock"))
             )
-        return numba.njit(signature, cache=True, nogil=True, _nrt=allocates)(renamed)
+        with contextlib.suppress(
+            OSError, RuntimeError
+        ):  # No folder for the cache is writable, or it is full.
+            return numba.njit(signature, cache=True, nogil=True, _nrt=allocates)(renamed)
+    return numba.njit(signature, nogil=True, _nrt=allocates)(renamed)
 
 
 def checked(function: Callable[..., Any], made: dict[Any, Any] | None = None) -> Any:

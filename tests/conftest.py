@@ -18,7 +18,16 @@ settings.load_profile("seeded")
 
 
 # These start first, so that neither worker is left with a long file at the end.
-LONGEST = ("measured", "kernels_study", "validate", "formats", "engines", "planted_faults", "crossover")
+LONGEST = (
+    "measured",
+    "kernels_study",
+    "validate",
+    "formats",
+    "engines",
+    "planted_faults",
+    "crossover",
+    "wheel",
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -1,10 +1,8 @@
 import ast
 import graphlib
-import shutil
 import subprocess
 import sys
 import tomllib
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -93,19 +91,3 @@ def test_heavy_libraries_load_only_when_used(code, absent, tmp_path):
         [sys.executable, "-c", probe], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert done.stdout.splitlines()[-1] == "loaded"
-
-
-def test_the_wheel_holds_every_file(tmp_path):
-    expected = set()
-    for package, folder in FOLDERS.items():
-        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
-        files = (
-            path.relative_to(tmp_path / folder) for path in (tmp_path / folder).rglob("*") if path.is_file()
-        )
-        expected |= {Path(*package.split("."), file).as_posix() for file in files}
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, tmp_path)
-    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
-    subprocess.run([sys.executable, "-c", build], cwd=tmp_path, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
-        assert {name for name in wheel.namelist() if ".dist-info" not in name} == expected
