@@ -12,10 +12,11 @@ import numpy as np
 from hwbed.core.errors import InputError
 from hwbed.emu.cuda.device import Call, KernelFault
 from hwbed.emu.ptx import arithmetic, matrices, races, syntax, warps
+from hwbed.emu.ptx.literals import number
 from hwbed.emu.ptx.memory import GENERIC, Memory, Region
 from hwbed.emu.ptx.opcodes import Lanes, Opcode, Unsupported, storage
 from hwbed.emu.ptx.schedule import Schedule
-from hwbed.emu.ptx.syntax import Instruction, Kernel, Operand, Variable
+from hwbed.emu.ptx.syntax import ON_A_GPU, Instruction, Kernel, Operand, Variable
 from hwbed.emu.ptx.threads import Threads
 from hwbed.emu.ptx.traffic import Traffic
 from hwbed.emu.ptx.transfers import Transfers, narrowest_shared_store
@@ -23,6 +24,11 @@ from hwbed.emu.ptx.warps import PREDICATE, WORD
 from hwbed.emu.tensor_core import core_of
 
 MOST_LOOPS = 100_000
+MOST_STEPS = 1_000_000
+"""Of a launch. A step is one instruction, for all the threads of a batch that have reached it."""
+MOST_THREADS = 2**26
+MOST_VARIABLE_BYTES = 2**30
+"""Of a variable's copies in one batch."""
 _THREADS_AT_ONCE = 8192
 _NO_EFFECT = ("membar", "fence", "nanosleep", "prefetch", "prefetchu", "createpolicy", "griddepcontrol")
 _POLLING = frozenset(("volatile", "acquire", "relaxed", "cv", "cg"))
@@ -42,9 +48,16 @@ class Launch:
     """Those that all blocks share."""
     slots: dict[Any, int] = field(default_factory=dict)
     """By variable or buffer, so that an address means the same to every block."""
+    steps: int = 0
 
     def run(self) -> None:
-        blocks, step = math.prod(self.call.grid), _THREADS_AT_ONCE // max(math.prod(self.call.block), 32)
+        blocks, per_block = math.prod(self.call.grid), max(math.prod(self.call.block), 32)
+        if blocks * per_block > MOST_THREADS:
+            raise InputError(
+                f"the launch has {blocks * per_block:,} threads, and the interpreter's limit is "
+                f"{MOST_THREADS:,}. If the grid is meant to be that large, run it on a GPU."
+            )
+        step = _THREADS_AT_ONCE // per_block
         with np.errstate(all="ignore"):
             for start in range(0, blocks, step):
                 _Machine(self, range(start, min(start + step, blocks))).run()
@@ -98,6 +111,7 @@ class _Machine:
             while taken := self._schedule.take():
                 index, lanes = taken
                 instruction = self._code[index]
+                self._count_step(instruction)
                 self._clock.now += 1
                 self._clock.instruction = index
                 self._step(instruction, index, lanes)
@@ -107,8 +121,18 @@ class _Machine:
             raise
         except Unsupported as lack:
             name = lack.args[0] if lack.args else instruction.opcode
-            message = f"the PTX interpreter lacks `{name}`. Run this kernel on a GPU, with --backend cuda."
-            raise InputError(message, where=instruction.place) from None
+            raise InputError(
+                f"the PTX interpreter lacks `{name}`. {ON_A_GPU}", where=instruction.place
+            ) from None
+
+    def _count_step(self, instruction: Instruction) -> None:
+        self._launch.steps += 1
+        if self._launch.steps > MOST_STEPS:
+            raise InputError(
+                f"the kernel is still here after {MOST_STEPS:,} steps, the interpreter's limit for a "
+                "launch. If it does end, give it smaller tensors, or run it on a GPU.",
+                where=instruction.place,
+            )
 
     def _step(self, instruction: Instruction, index: int, lanes: Lanes) -> None:
         op, operands, schedule = _opcode(instruction.opcode), instruction.operands, self._schedule
@@ -214,10 +238,16 @@ class _Machine:
     def _region(self, variable: Variable) -> Region:
         launch, threads = self._launch, self._threads
         size = threads.shared_bytes if variable.bytes is None else variable.bytes
+        copies = {"local": threads.count, "shared": len(threads.blocks)}.get(variable.space, 1)
+        if size * copies > MOST_VARIABLE_BYTES:
+            raise InputError(
+                f"`{variable.name}` needs {size * copies:,} bytes, and the interpreter's limit for a "
+                f"variable is {MOST_VARIABLE_BYTES:,}. {ON_A_GPU}"
+            )
         if variable.space == "local":
-            return Region(variable.name, "local", size, threads.count)
+            return Region(variable.name, "local", size, copies)
         if variable.space == "shared":
-            region = Region(variable.name, "shared", size, len(threads.blocks))
+            region = Region(variable.name, "shared", size, copies)
             region.shadow = races.Shadow(region.data, narrowest_shared_store(self._code), self._clock)
             region.written[:] = launch.allows_unwritten_shared
             return region
@@ -231,7 +261,7 @@ class _Machine:
 
     def _initial_value(self, text: str) -> Operand:
         if not (pointer := re.fullmatch(r"(?:generic\()?([A-Za-z_$][\w$]*)\)?(\+\d+)?", text)):
-            return syntax.number(text)
+            return number(text)
         if (variable := self._launch.call.program.module.variables.get(pointer[1])) is None:
             raise Unsupported(f"a pointer to {pointer[1]}")
         return self._address_of(variable) + int(pointer[2] or 0) + GENERIC * (variable.space != "global")

@@ -1,40 +1,33 @@
 """PTX text as data: kernels, their variables, and instructions that know their CUDA source line."""
 
-import ast
 import contextlib
 import itertools
 import math
-import operator
 import re
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from hwbed.core.errors import InputError
+from hwbed.emu.ptx.literals import number
 
-_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
-_FUNCTION = re.compile(r"\.(entry|func)\s+(?:\(([^)]*)\)\s*)?([\w$]+)\s*(?:\(([^)]*)\))?([^{;]*)([{;])")
-_STATEMENT = re.compile(r"\s*([{}]|\.loc\s[^\n]*|[\w$]+:(?!:)|[^;]*;)")
+MOST_STATEMENTS = 500_000
+"""Of a kernel with its calls inlined. Each register that it declares counts as one."""
+MOST_NESTED_CALLS = 100
+ON_A_GPU = "Run this kernel on a GPU, with --backend cuda."
+
+_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_NEEDLESS_SPACE = re.compile(r"(?<=[-+@!<(\[]) | (?=[+:<>()\[\]])")
+_FUNCTION = re.compile(r"\.(entry|func)\b ?(?:\(([^()]*)\) ?)?([\w$]++)(?:\(([^()]*)\))?([^{;]*+)([{;]|\Z)")
+_POSITION = r"\d+ \d+ \d+"
+_LOC = rf"\.loc {_POSITION}(?: ?, ?function_name [\w$+]+ ?, ?inlined_at {_POSITION})?"
+_STATEMENT = re.compile(rf" ?([{{}}]|{_LOC}|[\w$]++:(?!:)|[^;]*+(?:;|\Z))")
 _VARIABLE = re.compile(
-    r"\.(param|shared|local|const|global)\s+(?:\.align\s+\d+\s+)?(?:\.v(\d)\s+)?\.(\w+)\s+"
-    r"(?:\.[\w:]+\s+(?:\d+\s+)?)*([\w$]+)((?:\[\d*\])*)\s*(?:=([^;]*))?"
+    r"\.(param|shared|local|const|global) (?:\.align \w+ )?(?:\.v(\d) )?\.(\w+) "
+    r"(?:\.[\w:]+ (?:\d+ )?)*([\w$]+)((?:\[\w*\])*) ?(?:=([^;]*))?"
 )
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.USub: operator.neg,
-    ast.Invert: operator.invert,
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.LShift: operator.lshift,
-    ast.RShift: operator.rshift,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.BitXor: operator.xor,
-}
 _OPERAND = re.compile(r"\{[^}]*\}|\([^()]*\)(?=\s*(?:,|$))|\[[^\]]*\]|[^,\s][^,]*")
 _ADDRESS = re.compile(r"\[\s*([^\s+\]-]+)\s*\+?\s*([^\]]*)\]")
 
@@ -106,37 +99,23 @@ def type_bytes(name: str) -> int:
     return int(found[1]) * int(found[2] or 1) // 8 if found else 1
 
 
-def number(text: str) -> Any:
-    if found := re.fullmatch(r"(-?)0[fFdD]([0-9a-fA-F]+)", text):
-        size = len(found[2]) // 2
-        value = np.array(int(found[2], 16), f"u{size}").view(f"f{size}")[()]
-        return -value if found[1] else value
-    if re.fullmatch(r"-?0\d+", text):
-        return int(text, 8)
-    if "." in text:
-        return np.float64(text)
+@contextlib.contextmanager
+def _reading(text: str, place: str = "") -> Iterator[None]:
     try:
-        return _folded(ast.parse(re.sub(r"(?<=\w)U\b", "", text), mode="eval").body)
-    except (SyntaxError, KeyError):
-        raise ValueError(text) from None
-
-
-def _folded(node: ast.expr) -> int:
-    """Evaluate a constant expression, such as lop3's (0xf0 & 0xcc) | 0xaa. These operators bind as C's do."""
-    match node:
-        case ast.Constant(value=int(value)):
-            return value
-        case ast.UnaryOp():
-            return int(_OPERATORS[type(node.op)](_folded(node.operand)))
-        case ast.BinOp():
-            return int(_OPERATORS[type(node.op)](_folded(node.left), _folded(node.right)))
-    raise SyntaxError
+        yield
+    except InputError:
+        raise
+    except (ValueError, LookupError, OverflowError, RecursionError):
+        shown = text if len(text) <= 200 else f"{text[:200]}..."
+        raise InputError(f"the interpreter cannot read the PTX `{shown}`. {ON_A_GPU}", where=place) from None
 
 
 def _variable(found: re.Match[str], space: str = "") -> Variable:
     declared_space, lanes, kind, symbol, dimensions, initial = found.groups()
     values = tuple(re.findall(r"[^\s,{}]+", initial or ""))
-    size = type_bytes(kind) * int(lanes or 1) * math.prod(map(int, re.findall(r"\d+", dimensions)))
+    with _reading(found[0]):
+        lengths = [int(number(each)) for each in re.findall(r"\w+", dimensions)]
+        size = type_bytes(kind) * int(lanes or 1) * math.prod(lengths)
     return Variable(symbol, space or declared_space, kind, None if "[]" in dimensions else size, values)
 
 
@@ -150,8 +129,10 @@ class _Function(NamedTuple):
 class Module:
     def __init__(self, text: str, toolkit: str | None) -> None:
         """`toolkit` is the folder of CUDA's own headers, whose lines a user does not know."""
-        text = _COMMENT.sub(lambda found: found[1] or "", text)
-        files = re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', text)
+        text = _COMMENT.sub(lambda found: found[1] or " ", text)
+        files = re.findall(r'\.file\s+(\d+)\s*"([^"]*)"', text)
+        # One layout for the patterns to match, and no strings, which may hold any punctuation.
+        text = _NEEDLESS_SPACE.sub("", " ".join(re.sub(r'"[^"\n]*"', " ", text).split()))
         self.files = {
             index: PurePath(path).name
             for index, path in files
@@ -164,7 +145,7 @@ class Module:
         while found := _FUNCTION.search(text, position):
             kind, results, name, parameters, attributes, opening = found.groups("")
             outside += text[position : found.start()]
-            position = found.end() if opening == ";" else _closing(text, found.end())
+            position = _closing(text, found.end()) if opening == "{" else found.end()
             if opening == "{":
                 declared = [_variable(each) for each in _VARIABLE.finditer(f"{results},{parameters}")]
                 self.functions[name] = _Function(declared, attributes, text[found.end() : position - 1])
@@ -175,7 +156,8 @@ class Module:
         if name not in self._kernels:
             parameters, attributes, _ = self.functions[name]
             bound = re.search(r"\.(?:max|req)ntid\s+([\d,\s]+)", attributes)
-            threads = math.prod(map(int, bound[1].split(","))) if bound else 1024
+            with _reading(attributes):
+                threads = math.prod(map(int, bound[1].split(","))) if bound else 1024
             reader = _Reader(self)
             reader.read((name,), parameters, None, "")
             self._kernels[name] = Kernel(name, parameters, reader.instructions, threads)
@@ -197,36 +179,48 @@ class _Reader:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.instructions: list[Instruction] = []
-        self._serial = itertools.count()
+        self._serial, self._size = itertools.count(), 0
 
     def read(self, calls: tuple[str, ...], arguments: list[Variable], end: Label | None, caller: str) -> None:
         parameters, _, body = self.module.functions[calls[-1]]
         statements = [found[1].rstrip(";").strip() for found in _STATEMENT.finditer(body)]
-        labels = _labels_by_scope(statements)
-        named = {formal.symbol: actual for formal, actual in zip(parameters, arguments, strict=True)}
+        self._count(len(statements))
+        with _reading(calls[-1], caller):
+            labels = _labels_by_scope(statements)
+            named = {formal.symbol: actual for formal, actual in zip(parameters, arguments, strict=True)}
         scope: ChainMap[str, Any] = ChainMap(next(labels), named, self.module.variables)
         places: dict[str, str] = {}
         place, label = caller, Label()
         for text in filter(None, statements):
-            if text in "{}":
-                scope = scope.new_child(next(labels)) if text == "{" else scope.parents
-            elif text.endswith(":"):
-                label = scope[text[:-1]]
-                label.index = len(self.instructions)
-            elif text.startswith(".loc") and text[4].isspace():
-                place = self._place(text, places, caller) or place
-            elif text.startswith(".branchtargets"):
-                label.targets = [scope[name] for name in re.findall(r"[\w$]+", text)[1:]]
-            elif text.startswith("."):
-                scope.update(self._declared(text))
-            else:
-                self._add(_instruction(text, scope, place), calls, end)
+            with _reading(text, place):
+                if text in ("{", "}"):
+                    scope = scope.new_child(next(labels)) if text == "{" else scope.parents
+                elif text.endswith(":"):
+                    label = _label(scope, text[:-1])
+                    label.index = len(self.instructions)
+                elif text.startswith(".loc "):
+                    place = self._place(text, places, caller) or place
+                elif text.startswith(".branchtargets"):
+                    label.targets = [_label(scope, name) for name in re.findall(r"[\w$]+", text)[1:]]
+                elif text.startswith("."):
+                    scope.update(self._declared(text))
+                else:
+                    self._add(_instruction(text, scope, place), calls, end)
         self.instructions.append(Instruction("bra" if end else "exit", [end] if end else [], None, place))
+
+    def _count(self, more: int) -> None:
+        self._size += more
+        if self._size > MOST_STATEMENTS:
+            size = f"over {MOST_STATEMENTS:,} statements and registers once its calls are inlined"
+            raise InputError(f"the kernel has {size}, which is the interpreter's limit. {ON_A_GPU}")
 
     def _add(self, instruction: Instruction, calls: tuple[str, ...], end: Label | None) -> None:
         opcode, operands, guard, place = instruction
         name = next((each for each in operands if isinstance(each, str)), "")
         if opcode.startswith("call") and name in self.module.functions and name not in calls and not guard:
+            if len(calls) > MOST_NESTED_CALLS:
+                limit = f"calls nest over {MOST_NESTED_CALLS} deep, which is the interpreter's limit"
+                raise InputError(f"{limit}. {ON_A_GPU}")
             after = Label()
             arguments = [each for group in operands if isinstance(group, list) for each in group]
             self.read((*calls, name), arguments, after, place)
@@ -239,7 +233,7 @@ class _Reader:
             self.instructions.append(instruction)
 
     def _place(self, text: str, places: dict[str, str], caller: str) -> str:
-        here, *inlined_at = re.findall(r"\b\d+\s\d+\s\d+\b", text)
+        here, *inlined_at = re.findall(rf"\b{_POSITION}\b", text)
         file, line, _ = here.split()
         outer = places.get(inlined_at[0], "") if inlined_at else caller
         own = f"{self.module.files[file]}, line {line}" if file in self.module.files and line != "0" else ""
@@ -253,6 +247,7 @@ class _Reader:
             return {}
         names = []
         for stem, count in re.findall(r"([%\w$]+)(?:<(\d+)>)?", found[2]):
+            self._count(int(count or 1))
             names += [f"{stem}{index}" for index in range(int(count))] if count else [stem]
         serial, size = next(self._serial), type_bytes(found[1])
         return {name: Register(f"{name}/{serial}", size) for name in names}
@@ -268,15 +263,23 @@ def _labels_by_scope(statements: list[str]) -> Iterator[dict[str, Any]]:
             stack.append(opened[-1])
         elif text == "}":
             stack.pop()
+            if not stack:
+                raise ValueError(text)
         elif text.endswith(":"):
             stack[-1][text[:-1]] = Label()
     return iter(opened)
 
 
+def _label(scope: ChainMap[str, Any], name: str) -> Label:
+    if not isinstance(label := scope[name], Label):
+        raise ValueError(name)
+    return label
+
+
 def _instruction(text: str, scope: ChainMap[str, Any], place: str) -> Instruction:
     found = re.match(r"(?:@(\S+)\s+)?([\w.:]+)(.*)", text, re.DOTALL)
     if found is None:
-        raise InputError(f"the interpreter cannot read the PTX `{text}`.", where=place)
+        raise ValueError(text)
     guard = _operand(found[1], scope) if found[1] else None
     return Instruction(found[2], _operands(found[3], scope), guard, place)
 
