@@ -185,13 +185,14 @@ def test_a_launch_that_the_gpu_would_refuse(options, message):
     ("body", "options", "message"),
     [
         ("b[t] = 1;", {"grid": 2**31 - 1}, "137,438,953,408 threads.* limit is 67,108,864"),
-        ("b[t] = 1;", {"grid": 128 * 100}, "test.cu, line .* after 300 steps"),
+        ("b[t] = 1;", {"grid": 128 * 100}, "test.cu, line .* after 500,000 threads' steps"),
         ("while (((volatile int*)a)[1]) {}", {}, "test.cu, line 2: .* after 300 steps"),
         ("int x[1 << 16]; x[a[t]] = 1; b[t] = x[n];", {"grid": 128}, "needs 2,147,483,648 bytes"),
     ],
 )
 def test_work_beyond_the_interpreters_limits_is_refused(body, options, message, monkeypatch):
     monkeypatch.setattr(machine, "MOST_STEPS", 300)
+    monkeypatch.setattr(machine, "MOST_THREAD_STEPS", 500_000)
     with pytest.raises(InputError, match=message):
         launch(body, **options)
 

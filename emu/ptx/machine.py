@@ -26,6 +26,8 @@ from hwbed.emu.tensor_core import core_of
 MOST_LOOPS = 100_000
 MOST_STEPS = 1_000_000
 """Of a launch. A step is one instruction, for all the threads of a batch that have reached it."""
+MOST_THREAD_STEPS = 2_000_000_000
+"""The same, counted for each thread. A step of many threads takes longer."""
 MOST_THREADS = 2**26
 MOST_VARIABLE_BYTES = 2**30
 """Of a variable's copies in one batch."""
@@ -49,6 +51,7 @@ class Launch:
     slots: dict[Any, int] = field(default_factory=dict)
     """By variable or buffer, so that an address means the same to every block."""
     steps: int = 0
+    thread_steps: int = 0
 
     def run(self) -> None:
         blocks, per_block = math.prod(self.call.grid), max(math.prod(self.call.block), 32)
@@ -111,7 +114,7 @@ class _Machine:
             while taken := self._schedule.take():
                 index, lanes = taken
                 instruction = self._code[index]
-                self._count_step(instruction)
+                self._count_step(instruction, len(lanes))
                 self._clock.now += 1
                 self._clock.instruction = index
                 self._step(instruction, index, lanes)
@@ -125,12 +128,15 @@ class _Machine:
                 f"the PTX interpreter lacks `{name}`. {ON_A_GPU}", where=instruction.place
             ) from None
 
-    def _count_step(self, instruction: Instruction) -> None:
-        self._launch.steps += 1
-        if self._launch.steps > MOST_STEPS:
+    def _count_step(self, instruction: Instruction, threads: int) -> None:
+        launch = self._launch
+        launch.steps += 1
+        launch.thread_steps += threads
+        if launch.steps > MOST_STEPS or launch.thread_steps > MOST_THREAD_STEPS:
+            most = f"{MOST_STEPS:,}" if launch.steps > MOST_STEPS else f"{MOST_THREAD_STEPS:,} threads'"
             raise InputError(
-                f"the kernel is still here after {MOST_STEPS:,} steps, the interpreter's limit for a "
-                "launch. If it does end, give it smaller tensors, or run it on a GPU.",
+                f"the kernel is still here after {most} steps, the interpreter's limit for a launch. "
+                "If it does end, give it smaller tensors, or run it on a GPU.",
                 where=instruction.place,
             )
 
