@@ -16,6 +16,7 @@ from hwbed.core.documents import inline
 from hwbed.core.errors import InputError, missing_extra
 from hwbed.core.hub import first_line, is_hub_id
 from hwbed.core.settings import Sources
+from hwbed.core.weights import load_weights
 
 
 def require_libraries() -> None:
@@ -80,16 +81,7 @@ class LanguageModel:
     def load(self, device: str, dtype: str = "float32", **options: Any) -> Any:
         """Return a fresh copy, ready to evaluate. `options` go to `from_pretrained`."""
         with self._loading() as transformers:
-            model, found = transformers.AutoModelForCausalLM.from_pretrained(
-                self.source,
-                dtype=dtype,
-                use_safetensors=True,
-                trust_remote_code=False,
-                output_loading_info=True,
-                **options,
-            )
-        if missing := found["missing_keys"]:  # transformers would fill them with random numbers.
-            raise InputError(f"{self.source} lacks {len(missing):,} of its weights, such as {min(missing)}.")
+            model = load_weights(transformers.AutoModelForCausalLM, self.source, dtype, **options)
         return model.to(device).eval()
 
     @contextmanager

@@ -1,6 +1,7 @@
 """One look for every figure. Import this only on paths that draw."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ V = TypeVar("V")
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _MARKERS = "os^DvPX"
 _DASHES = ("-", "-", "--", ":", "-.")
+_UNLABELLED = re.compile(r"_nolegend_|_(child|container|line|collection|image)\d+")
 
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -37,6 +39,8 @@ _STYLE: dict[Any, Any] = {
     "savefig.dpi": 160,
     "svg.hashsalt": "hwbed",
     "text.parse_math": False,  # A "$" in a user's name is a dollar.
+    "text.usetex": False,  # Whatever the user's matplotlibrc says. TeX would run their names as commands.
+    "axes.formatter.use_mathtext": False,
 }
 
 
@@ -88,11 +92,22 @@ def spread(items: Mapping[K, V], most: int) -> dict[K, V]:
     return {key: items[key] for key in keys}
 
 
+def _entries(axes: Axes) -> Iterator[tuple[str, Any]]:
+    for artist in (*axes.lines, *axes.patches, *axes.collections, *axes.containers):
+        # matplotlib leaves out a label that starts with an underscore, as a user's name may.
+        if (label := str(artist.get_label())).startswith("_") and not _UNLABELLED.fullmatch(label):
+            artist.set_label(f" {label}")
+    handles, labels = axes.get_legend_handles_labels()
+    return zip(labels, handles, strict=True)
+
+
+def legend(axes: Axes, **options: Any) -> None:
+    """Add the axes' own legend. Use this where a label may be a user's text."""
+    axes.legend(handles=[handle for _, handle in _entries(axes)], **options)
+
+
 def legend_above(figure: Figure, columns: int = 5) -> None:
-    entries: dict[str, Any] = {}
-    for axes in figure.axes:
-        handles, labels = axes.get_legend_handles_labels()
-        entries.update(zip(labels, handles, strict=True))
+    entries = dict(entry for axes in figure.axes for entry in _entries(axes))
     if entries:
         figure.legend(handles=list(entries.values()), loc="outside upper center", ncols=columns)
 

@@ -67,7 +67,7 @@ def gains(pairs: pd.DataFrame) -> Chart:
     axes.set(xlabel="EB's measured throughput gain over MB", ylabel="Simulated gain")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.legend(loc="upper left", fontsize=8)
+    plotting.legend(axes, loc="upper left", fontsize=8)
     return Chart("gains", "Pairs of runs that differ only in their scheduler.", figure)
 
 

@@ -60,7 +60,7 @@ def learning(path: pd.DataFrame, oracle: pd.DataFrame) -> Chart:
             if what != "spent":
                 axes.axhline(truth[what, name] * unit, color=colour, linestyle=":", linewidth=1)
         axes.set(xlabel="Period", ylabel=label)
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), fontsize=7.5)
+        plotting.legend(axes, loc="lower left", bbox_to_anchor=(0, 1), fontsize=7.5)
         if what == "spent":
             axes.plot([0, path["period"].max()], [0, 1], color="#555555", linestyle=":", linewidth=1)
             plotting.plain_ticks(axes.xaxis)
@@ -90,7 +90,7 @@ def regret(rows: pd.DataFrame, slopes: pd.DataFrame) -> Chart:
             axes.plot(line[varied], line["adjusted_regret"], "o", color=colour, alpha=0.5)
             axes.plot(np.exp(ends), np.exp(through), color=colour, label=f"α = {alpha:g}: slope {slope:.2f}")
         axes.set(xlabel=label, ylabel="Regret")
-        axes.legend()
+        plotting.legend(axes)
         plotting.log_scale(axes, "x", sorted(own[varied].unique()))
         plotting.log_scale(axes, "y")
     caption = (

@@ -1,6 +1,8 @@
 """The settings of the `aes` study."""
 
+import re
 from collections.abc import Iterator
+from importlib import metadata
 from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, ValidationInfo, model_validator
@@ -23,7 +25,20 @@ def _id_or_code(value: Any, info: ValidationInfo) -> Any:
         return TypeAdapter(CodeSetting).validate_python(value, context=info.context)
     if not isinstance(value, str):
         raise InputError(f"expected {MULTI_GOAL}, a Gymnasium id or mine.py:name; got {inline(value)}.")
+    if ":" in value:
+        _require_environments(value.partition(":")[0])
     return str(value)
+
+
+def _require_environments(module: str) -> None:
+    """Gymnasium imports whatever stands before an id's colon, and that runs it."""
+    packages = metadata.packages_distributions().get(module, ())
+    needs = [need for package in packages for need in metadata.requires(package) or ()]
+    if module != "gymnasium" and not any(re.match(r"gymnasium\b", need, re.IGNORECASE) for need in needs):
+        raise InputError(
+            f"'{module}' is not an installed package that depends on Gymnasium, so it is not imported. "
+            "Install it, or make the environment in a function of your own, and name that as mine.py:name."
+        )
 
 
 class Task(Settings):

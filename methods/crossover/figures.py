@@ -212,7 +212,9 @@ def _shifts(found: Findings) -> Figure:
         over_time.set_ylim(0, over_time.get_ylim()[1] * 1.35)
         over_time.set_title(f"{gpu}: EB+ runs EB where shaded, MB elsewhere", loc="left")
         by_request.set(xlabel="Requests finished", xlim=(0, None))
-        by_request.legend(loc="upper center", ncols=3, fontsize=8, columnspacing=1, handlelength=1.8)
+        plotting.legend(
+            by_request, loc="upper center", ncols=3, fontsize=8, columnspacing=1, handlelength=1.8
+        )
         plotting.plain_ticks(over_time.yaxis)
         plotting.plain_ticks(by_request.xaxis)
     return figure

@@ -20,6 +20,7 @@ from hwbed.core.files import replace_bytes, replace_text
 from hwbed.core.hub import first_line
 from hwbed.core.settings import FormatVersion, Settings, Whole, validate
 from hwbed.core.study import unwatched
+from hwbed.core.weights import require_only_data
 from hwbed.methods.detailmaster.pictures import files_in, require_own_stems, stem
 from hwbed.methods.detailmaster.records import Record, checked
 
@@ -141,6 +142,15 @@ def require_pipeline(source: str) -> None:
         pipelines.load_config(source)
 
 
+def _require_only_data(pipelines: Any, source: str) -> None:
+    folder = Path(source)
+    if not folder.is_dir():
+        folder = Path(pipelines.download(source, use_safetensors=True, trust_remote_code=False))
+    parts = [folder / name for name, part in pipelines.load_config(folder).items() if isinstance(part, list)]
+    for part in (folder, *filter(Path.is_dir, parts)):
+        require_only_data(str(part))
+
+
 def _loaded(source: str | Path, device: str | None, dtype: str | None) -> Any:
     from hwbed.methods.detailmaster.pretrained import device_and_dtype
 
@@ -148,6 +158,7 @@ def _loaded(source: str | Path, device: str | None, dtype: str | None) -> Any:
     with _loading(source) as pipelines, warnings.catch_warnings():
         # Older versions ignore its new name, `dtype`, and would load in float32.
         warnings.filterwarnings("ignore", "`torch_dtype` is deprecated")
+        _require_only_data(pipelines, str(source))
         pipeline = pipelines.from_pretrained(
             str(source), torch_dtype=kind, use_safetensors=True, trust_remote_code=False
         )

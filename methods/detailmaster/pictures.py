@@ -12,6 +12,7 @@ from hwbed.methods.detailmaster.boxes import Box
 
 Picture = Image.Image | Path | str
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
+_PROGRAMS = ("EPS", "IPTC")  # The second may wrap the first.
 
 
 def stem(name: str) -> str:
@@ -71,8 +72,10 @@ def opened(picture: Picture) -> Image.Image:
         return _upright_rgb(picture)
     if not isinstance(picture, str | Path):
         raise TypeError(f"a picture is a path or a PIL image; got {type(picture).__name__}.")
+    Image.init()
     try:
-        with Image.open(picture) as image:
+        # Pillow goes by a file's contents, and would hand PostScript to Ghostscript, which runs it.
+        with Image.open(picture, formats=[kind for kind in Image.ID if kind not in _PROGRAMS]) as image:
             return _upright_rgb(image)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise unreadable(Path(picture), error) from error

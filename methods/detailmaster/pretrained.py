@@ -9,6 +9,7 @@ import torch
 
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.language_model import LanguageModel
+from hwbed.core.weights import load_weights
 from hwbed.methods.workloads.devices import usable_device
 
 
@@ -46,15 +47,7 @@ class Pretrained(LanguageModel):
     def with_processor(self, kind: str, device: str, dtype: torch.dtype) -> tuple[Any, Any]:
         with self._loading() as transformers:
             processor = transformers.AutoProcessor.from_pretrained(self.source, trust_remote_code=False)
-            model, found = getattr(transformers, kind).from_pretrained(
-                self.source,
-                dtype=dtype,
-                use_safetensors=True,
-                trust_remote_code=False,
-                output_loading_info=True,
-            )
-        if missing := found["missing_keys"]:
-            raise InputError(f"{self.source} lacks {len(missing):,} of its weights, such as {min(missing)}.")
+            model = load_weights(getattr(transformers, kind), self.source, dtype)
         return model.to(device).eval(), processor
 
     def named(self, model: Any, *options: object) -> str:

@@ -45,7 +45,7 @@ def _audit(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
     tables, window = outcomes[0].result.tables, settings.windows[0]
     counts = dict(zip(tables["counts"]["count"], tables["counts"]["value"], strict=True))
     whose = "benchmark" if settings.benchmark else "rendered scenes'"
-    first = tables["truncation"].query(f"window == {window}").set_index("kind")
+    first = tables["truncation"].query("window == @window").set_index("kind")
     text = (
         f"The {counts['records']:,.0f} {whose} prompts average {counts['mean_tokens']:.0f} tokens, and a "
         f"{window}-token window keeps {counts['kept_percent']}% of them"

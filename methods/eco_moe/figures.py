@@ -156,7 +156,7 @@ def experts(robots: pd.DataFrame, gates: pd.DataFrame) -> Chart:
         means = own.groupby("generation")["gate_entropy"].mean()
         entropy.plot(means.index + 1, means, label=f"{arm}, {terrain}", **plotting.line_style(index))
     entropy.set(title="Gate entropy, over seeds", xlabel="Generation", ylabel="Nats", ylim=(0, None))
-    entropy.legend(fontsize=7)
+    plotting.legend(entropy, fontsize=7)
     caption = (
         "The first two panels show one run, with a colour for each expert. Dots are its designs, larger in "
         "later generations, and the background is the gate on the plane through their mean."

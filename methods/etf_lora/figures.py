@@ -73,7 +73,7 @@ def capture(draws: pd.DataFrame, best: pd.DataFrame) -> Chart:
         axes.hist(own, bins, histtype="step", color=plotting.COLOURS[(1, 5, 2)[index]], label=label, lw=1.4)
     axes.axvline(1, color=_GREY, linewidth=0.8)
     axes.set(xlabel="Capture, as a multiple of rank/width", ylabel="Draws")
-    axes.legend(fontsize=7.5)
+    plotting.legend(axes, fontsize=7.5)
     caption = "The share of the untrained model's gradients that random draws capture, pooled over layers."
     if len(best):
         axes, means = grid[0, 1], best.groupby("arm", sort=False)[["first_capture", "last_capture"]].mean()
@@ -86,7 +86,9 @@ def capture(draws: pd.DataFrame, best: pd.DataFrame) -> Chart:
         axes.set(xlabel="Capture (%)", ylim=(len(means) - 0.5, -0.5))
         axes.set_yticks(places, list(means.index))
         plotting.log_scale(axes, "x")
-        axes.legend(loc="lower left", bbox_to_anchor=(-0.1, 1), ncols=3, fontsize=7.5, columnspacing=0.8)
+        plotting.legend(
+            axes, loc="lower left", bbox_to_anchor=(-0.1, 1), ncols=3, fontsize=7.5, columnspacing=0.8
+        )
         caption += " On the right, each arm's own A. The best possible is the top singular directions' share."
         caption += " LoRA-GA is made from the first step's gradient." * ("lora-ga" in means.index)
     return Chart("capture", caption, figure)

@@ -131,7 +131,7 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 alpha=self.alpha,
                 seed=seed,
             )
-            length_scale, penalty = tuning.query(f"chosen_by_{self.criterion}").iloc[0, :2]
+            length_scale, penalty = tuning[tuning[f"chosen_by_{self.criterion}"]].iloc[0, :2]
         bands = fit_bands(
             x, residuals / scale, length_scale=length_scale, penalty=penalty, **self._solver(seed)
         )

@@ -43,7 +43,7 @@ def _cost_and_gain(point: Point) -> Chart:
             axes.sharey(panels[0])
     if served:
         panels[0].autoscale(axis="y")
-        panels[0].legend(fontsize=7.5)
+        plotting.legend(panels[0], fontsize=7.5)
     caption = " ".join([_COST] * bool(point.changes) + [_GAIN] * bool(served))
     return Chart("cost_and_gain" if point.changes else "serving_gain", caption, figure)
 
@@ -63,7 +63,7 @@ def _cost(axes: Axes, point: Point) -> None:
     axes.set(ylim=(len(names) - 0.5, -0.5), xlabel="Change in perplexity")
     axes.set_title(f"Cost, emulated: {point.settings.model.name}")
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
-    axes.legend(fontsize=7.5)
+    plotting.legend(axes, fontsize=7.5)
 
 
 def _gain(axes: Axes, gains: pd.DataFrame) -> None:
@@ -107,7 +107,7 @@ def _crest(point: Point) -> Chart:
         if name in models:
             noise.plot(bins["crest"], -10 * np.log10(models[name]), ":", color=colour, label=f"{name}, model")
     noise.set(xlabel="Crest factor of the block", ylabel="QSNR (dB)")
-    noise.legend(fontsize=7.5)
+    plotting.legend(noise, fontsize=7.5)
     found = outcome.metrics["crossover"]
     if found > 0:
         noise.axvline(found, color="#555555", linewidth=0.8)
@@ -117,7 +117,7 @@ def _crest(point: Point) -> Chart:
     choice.fill_between(bins["crest"], heights, color="#dddddd", linewidth=0, label="where the blocks are")
     choice.set(xlabel="Crest factor of the block", ylim=(0, 1.02))
     choice.yaxis.set_major_formatter(PercentFormatter(1, 0))
-    choice.legend(fontsize=7.5, loc="upper right")
+    plotting.legend(choice, fontsize=7.5, loc="upper right")
     crossing = f"Integers lead below {found:.2f} (the line)" if found > 0 else "The curves do not cross"
     return Chart(
         "crest_crossover",

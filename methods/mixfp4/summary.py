@@ -87,7 +87,7 @@ def _conclusion(point: Point) -> Iterator[str]:
             )
             yield f"Simulated throughput of {model} changes by {spans}."
         yield trust_sentence(
-            point.rows("serving").query(f"scheme != {UNQUANTIZED!r}"), {"throughput": "throughput"}
+            point.rows("serving").query("scheme != @UNQUANTIZED"), {"throughput": "throughput"}
         )
         yield f"{_NO_HARDWARE}, so MixFP4 itself has no such gain at W4A4 today."
 

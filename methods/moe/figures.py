@@ -111,7 +111,7 @@ def _sensitivity(choice: Choice) -> Chart:
     axes.set(xlabel="b/a", ylabel="K*")
     plotting.log_scale(axes, "x", [10.0**power for power in range(int(np.log10(ends[0])), 1)])
     _k_axis(axes, experts, "y")
-    axes.legend(fontsize=7.5)
+    plotting.legend(axes, fontsize=7.5)
     caption = (
         "How far the answer depends on the constants: K* by FLOPs, and by time on each cluster, for any b/a."
     )
@@ -172,7 +172,7 @@ def _fit(fit: Fit) -> Chart:
     name = "Mean squared gradient" if fit.quantity == "gradient" else "Loss above its floor"
     axes.set(xlabel=_K, ylabel=f"{name} × √T")
     plotting.log_scale(axes, "x", sorted(points["k"].unique()))
-    axes.legend(fontsize=7.5)
+    plotting.legend(axes, fontsize=7.5)
     caption = (
         "The fit behind the answer. If the bound were tight, runs of every length T would lie on the line. "
         f"A held-out K is missed by {fit.held_out_error:.1%}, and by {fit.blind_error:.1%} with b = 0."

@@ -61,7 +61,9 @@ def _spreads(raw: Tables) -> list[Chart]:
     figure, grid = plotting.wrapped_panels(len(names))
     for axes, name in zip(grid, names, strict=True):
         panels[name](axes, raw[name])
-        axes.legend(loc="center" if name == "gaussian" else "lower right" if name == "bias" else "lower left")
+        plotting.legend(
+            axes, loc="center" if name == "gaussian" else "lower right" if name == "bias" else "lower left"
+        )
     return [
         Chart("spreads", "The fitted spread of a mean, and of a regression's slopes, over seeds.", figure)
     ]

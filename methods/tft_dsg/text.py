@@ -11,6 +11,7 @@ from torch import Tensor
 from hwbed.core.errors import InputError
 from hwbed.core.hub import is_hub_id
 from hwbed.core.language_model import LanguageModel, most_tokens
+from hwbed.core.weights import load_weights
 from hwbed.methods.tft_dsg.options import TEXT_ENCODER
 from hwbed.methods.workloads.devices import usable_device
 
@@ -21,16 +22,8 @@ _PROBE = "the red chair to the left of the table"
 class _Checkpoint(LanguageModel):
     def encoder(self) -> Any:
         with self._loading() as transformers:
-            model, found = transformers.AutoModel.from_pretrained(
-                self.source,
-                dtype="float32",
-                use_safetensors=True,
-                trust_remote_code=False,
-                output_loading_info=True,
-            )
-        # Many checkpoints leave out the pooler or the decoder, which token embeddings do not use.
-        if missing := [key for key in found["missing_keys"] if not key.startswith(("pooler.", "decoder."))]:
-            raise InputError(f"{self.source} lacks {len(missing):,} of its weights, such as {min(missing)}.")
+            # Many checkpoints leave out the pooler or the decoder, which token embeddings do not use.
+            model = load_weights(transformers.AutoModel, self.source, "float32", ("pooler.", "decoder."))
         model = model.get_encoder() if model.config.is_encoder_decoder else model
         return getattr(model, "text_model", model).eval()
 
