@@ -93,7 +93,8 @@ def spread(items: Mapping[K, V], most: int) -> dict[K, V]:
 
 
 def _entries(axes: Axes) -> Iterator[tuple[str, Any]]:
-    for artist in (*axes.lines, *axes.patches, *axes.collections, *axes.containers):
+    artists: list[Any] = [*axes.lines, *axes.patches, *axes.collections, *axes.containers]
+    for artist in artists:
         # matplotlib leaves out a label that starts with an underscore, as a user's name may.
         if (label := str(artist.get_label())).startswith("_") and not _UNLABELLED.fullmatch(label):
             artist.set_label(f" {label}")

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hwbed.emu.cuda.compiler import compile_source
+from hwbed.emu.cuda.compiler import SOURCES, compile_source
 from hwbed.emu.cuda.device import Call
 from hwbed.emu.ptx.interpreter import Interpreter
+
+FILES = sorted(path.stem for path in SOURCES.glob("*.cu"))
 
 
 @functools.cache

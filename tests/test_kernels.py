@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pytest
 import torch
-from cuda_runs import compiled
+from cuda_runs import FILES, compiled
 from fp4 import BF16, E2M1, E4M3, assert_same_bits, each_backend, neighbours, spread
 
 from hwbed import InputError, emu
 from hwbed.emu.cuda.backend import packed
-from hwbed.emu.cuda.kernels import FILES, Kernels, program
+from hwbed.emu.cuda.kernels import Kernels, program
 from hwbed.emu.ptx.interpreter import Interpreter
 
 KERNEL_FORMATS = pytest.mark.parametrize("format", ["mixfp4", "nvfp4"])

@@ -5,11 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from cuda_runs import FILES
 
 from hwbed import InputError
 from hwbed.core.documents import read_yaml, yaml_text
 from hwbed.emu.cuda.compiler import SOURCES
-from hwbed.emu.cuda.kernels import FILES, program
+from hwbed.emu.cuda.kernels import program
 from hwbed.emu.ptx.interpreter import Interpreter
 from hwbed.methods.kernels import validate
 

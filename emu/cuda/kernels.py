@@ -10,7 +10,6 @@ import numpy as np
 from hwbed.emu.cuda.compiler import SOURCES, Program, compile_source
 from hwbed.emu.cuda.device import Buffer, Call, Device
 
-FILES = ("max", "quantize", "dequantize", "gemm_w4a4", "gemm_w4a16")
 _OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true")
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from hwbed.core.study import Outcome, Summary, joined_summaries, joined_tables, metrics_table
 from hwbed.methods.ace import findings
 from hwbed.methods.ace.names import BEST_OBJECTS, DRAWS, METHODS, PLACES
+from hwbed.methods.workloads.outcomes import by_part
 
 _SHOWN = ("modes", "sampled_modes", "total_variation", "log_z_error", "top_log_reward", "weight")
 _LOPSIDED = 0.01
@@ -96,7 +97,6 @@ def _part(part: str, outcomes: Sequence[Outcome]) -> Summary:
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
-    grouped = {name: [each for each in outcomes if each.cell.labels["part"] == name] for name in PLACES}
-    parts = [_part(name, own) for name, own in grouped.items() if own]
+    parts = [_part(name, own) for name, own in by_part(outcomes, PLACES).items()]
     whole = joined_summaries(" ".join(part.conclusion for part in parts), parts)
     return replace(whole, assumptions=_ASSUMPTIONS)

@@ -9,6 +9,7 @@ import pandas as pd
 from hwbed.core.claims import Claim, check, claim_above
 from hwbed.methods.aes.arms import AUTOMATIC, DEFAULT, FIXED, TUNED, WINDOWED
 from hwbed.methods.aes.scheduler import Scheduler
+from hwbed.methods.workloads.outcomes import lead
 
 JUMPING = ("abrupt", "mixed")
 NAMES = {FIXED: "the best fixed temperature", AUTOMATIC: "automatic tuning"}
@@ -36,12 +37,6 @@ def of_scheduler() -> tuple[Claim, ...]:
         check(statement, f"{exact:.6f}", f"{found:.6f}", holds=abs(found - exact) < 1e-6)
         for statement, exact, found in cases
     )
-
-
-def lead(chosen: pd.DataFrame, arm: str, rival: str, measure: str) -> pd.Series:
-    """Return by how much `arm` is above `rival`, for each seed that has both."""
-    table = chosen.pivot(index="repeat", columns="arm", values=measure).reindex(columns=[arm, rival])
-    return (table[arm] - table[rival]).dropna()
 
 
 def under(drift: str) -> str:
@@ -72,13 +67,13 @@ def of_arms(chosen: pd.DataFrame, drift: str) -> Iterator[Claim]:
         ]
     for measure, sign, words, style in measures:
         for arm, rival in _RIVALS:
-            if len(leads := sign * lead(chosen, arm, rival, measure) + 0.0):
+            if len(leads := sign * lead(chosen, measure, arm, rival) + 0.0):
                 yield claim_above(f"{under(drift)}, {arm} {words} {NAMES.get(rival, rival)}", leads, 0, style)
 
 
 def of_control(drifting: pd.DataFrame, steady: pd.DataFrame, drift: str) -> Iterator[Claim]:
     """A gain that is as large with no drift does not come from tracking it."""
     for arm, rival in ((DEFAULT, AUTOMATIC), (TUNED, FIXED)):
-        if len(extra := (lead(drifting, arm, rival, "area") - lead(steady, arm, rival, "area")).dropna()):
+        if len(extra := (lead(drifting, "area", arm, rival) - lead(steady, "area", arm, rival)).dropna()):
             statement = f"{under(drift)}, {arm} gains more area on {NAMES[rival]} than it does with no drift"
             yield claim_above(statement, extra, 0, "+,.1f")

@@ -7,22 +7,18 @@ from typing import Any
 import pandas as pd
 
 from hwbed.core.claims import Claim, t_interval
-from hwbed.core.study import Outcome, Summary, joined_tables
+from hwbed.core.study import Outcome, Summary
 from hwbed.methods.aes import findings
 from hwbed.methods.aes.arms import ARMS, AUTOMATIC, DEFAULT, FIXED, TUNED, WINDOWED, YARDSTICK
 from hwbed.methods.aes.measures import after_changes, at_best_value
 from hwbed.methods.aes.settings import LEARNERS, Aes
+from hwbed.methods.workloads.outcomes import labelled, lead
 
 _MEANS = [
     *("area", "late_area", "frozen_area", "drop", "recovery", "frozen_recovery", "unrecovered"),
     *("temperature", "at_minimum", "at_maximum"),
 ]
 _MOSTLY = 0.9
-
-
-def _joined(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
-    keyed = ((name, {**o.cell.labels, "repeat": o.repeat}, o.result.tables[name]) for o in outcomes)
-    return joined_tables(keyed)[name]
 
 
 def _runs(trained: Sequence[Outcome], yardsticks: pd.DataFrame, tolerance: float) -> pd.DataFrame:
@@ -78,7 +74,7 @@ def _conclusion(settings: Aes, drift: str, chosen: pd.DataFrame, table: pd.DataF
         f"returns over training are: {areas}."
     )
     for arm, rival in ((TUNED, FIXED), (DEFAULT, AUTOMATIC)):
-        if len(leads := findings.lead(chosen[chosen["drift"] == drift], arm, rival, "area")) > 1:
+        if len(leads := lead(chosen[chosen["drift"] == drift], "area", arm, rival)) > 1:
             mean, low, high = t_interval(leads)
             verdict = "beats" if low > 0 else "loses to" if high < 0 else "cannot be told from"
             gap = f"{mean:+,.1f} ± {high - mean:,.1f}"
@@ -122,7 +118,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     ]
     if not trained:
         return Summary("No run finished: see the warnings. tables/curves.csv has what they reached.")
-    yardsticks = _joined(played, "yardsticks").drop(columns=["arm", "value"])
+    yardsticks = labelled(played, "yardsticks").drop(columns=["arm", "value"])
     runs = _runs(trained, yardsticks, settings.evaluation.tolerance)
     chosen = pd.concat(at_best_value(own) for _, own in runs.groupby(["drift", "arm"], sort=False))
     chosen = chosen.sort_values("arm", key=lambda arms: arms.map(ARMS.index), kind="stable")
@@ -142,7 +138,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     table = pd.DataFrame(rows)
     tuning = runs.groupby(["drift", "arm", "value"], sort=False, dropna=False)[_MEANS].mean().reset_index()
     curves = (
-        _joined(trained, "curves").astype({"value": float}).merge(chosen[["drift", "arm", "value", "repeat"]])
+        labelled(trained, "curves")
+        .astype({"value": float})
+        .merge(chosen[["drift", "arm", "value", "repeat"]])
     )
     stopped = len(outcomes) - len(played) - len(trained)
     return Summary(

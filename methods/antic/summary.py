@@ -5,8 +5,9 @@ from itertools import product
 
 import pandas as pd
 
-from hwbed.core.study import Outcome, Summary, joined_summaries, joined_tables
+from hwbed.core.study import Outcome, Summary, joined_summaries
 from hwbed.methods.antic import findings
+from hwbed.methods.workloads.outcomes import by_part, labelled, over_seeds
 
 _ERRORS = (
     "Errors cover every snapshot, with skipped ones interpolated. `relative_l2` is the mean over snapshots "
@@ -20,21 +21,14 @@ _BYTES = (
 
 
 def _table(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
-    keyed = (
-        (name, {"flow": o.cell.labels["flow"], "repeat": o.repeat}, o.result.tables[name]) for o in outcomes
-    )
-    return joined_tables(keyed)[name]
-
-
-def _means(runs: pd.DataFrame, *keys: str) -> pd.DataFrame:
-    return runs.groupby(list(keys), sort=False, as_index=False).mean(numeric_only=True).drop(columns="repeat")
+    return labelled(outcomes, name).drop(columns="part")
 
 
 def _codecs(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.antic import figures
 
     settings, runs = outcomes[0].settings, _table(outcomes, "matched")
-    table, curves = _means(runs, "arm", "codec"), _table(outcomes, "curves")
+    table, curves = over_seeds(runs, "arm", "codec"), _table(outcomes, "curves")
     arms = table[table["codec"] == "ANTIC"]
     best = arms.sort_values("relative_l2").iloc[0]
     rivals = table[(table["arm"] == best["arm"]) & (table["codec"] != "ANTIC")].to_dict("records")
@@ -48,7 +42,7 @@ def _codecs(outcomes: Sequence[Outcome]) -> Summary:
         reached = ", ".join(f"{row['codec']} {row['ratio']:.3g}×" for row in rivals)
         conclusion += f" With the same frames and error: {reached}."
     conclusion += f" ANTIC is the smallest in {wins} of {len(arms)} arms."
-    charts = [figures.rate_distortion(arms, _means(curves, "codec", "selector", "setting"))]
+    charts = [figures.rate_distortion(arms, over_seeds(curves, "codec", "selector", "setting"))]
     if first := [each for each in outcomes if "picture" in each.result.tables]:
         charts.append(figures.frames(_table(first, "frame_errors"), _table(first, "picture")))
     counts = runs.groupby(["arm", "codec"]).size()
@@ -69,7 +63,7 @@ def _codecs(outcomes: Sequence[Outcome]) -> Summary:
 
 def _warm(outcomes: Sequence[Outcome]) -> Summary:
     runs = _table(outcomes, "starts")
-    table = _means(runs, "start", "learning_rate")
+    table = over_seeds(runs, "start", "learning_rate")
     best = table.loc[table.groupby("start")["error"].idxmin()]
     errors, rates = best.set_index("start")["error"], table["learning_rate"]
     ends = best.loc[best["learning_rate"].isin([rates.min(), rates.max()]), "start"]
@@ -86,7 +80,10 @@ def _selectors(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.antic import figures
 
     runs = _table(outcomes, "selections")
-    table, first = _means(runs, "flow", "selector"), [o for o in outcomes if o.repeat == outcomes[0].repeat]
+    table, first = (
+        over_seeds(runs, "flow", "selector"),
+        [o for o in outcomes if o.repeat == outcomes[0].repeat],
+    )
     wins = int((table["relative_l2"] < table["even_relative_l2"]).sum())
     return Summary(
         f"A selector's mean error is below that of evenly spaced frames in {wins} of {len(table)} trials.",
@@ -112,6 +109,5 @@ _PARTS: dict[str, Callable[[Sequence[Outcome]], Summary]] = {
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
-    grouped = {name: [each for each in outcomes if each.cell.labels["part"] == name] for name in _PARTS}
-    parts = [_PARTS[name](own) for name, own in grouped.items() if own]
+    parts = [_PARTS[name](own) for name, own in by_part(outcomes, _PARTS).items()]
     return joined_summaries(" ".join(part.conclusion for part in parts[:3]), parts)

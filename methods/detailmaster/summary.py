@@ -1,18 +1,20 @@
 """The `detailmaster` study's answer and tables."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from textwrap import wrap
 
 import pandas as pd
 
 from hwbed.core.claims import Claim
-from hwbed.core.study import Outcome, Summary
+from hwbed.core.study import Outcome, Summary, joined_summaries
 from hwbed.methods.detailmaster import findings
 from hwbed.methods.detailmaster.evaluation import scores, scores_by_length, stacked
 from hwbed.methods.detailmaster.rates import Rate
 from hwbed.methods.detailmaster.settings import DetailMaster
 from hwbed.methods.detailmaster.truncation import mention
+from hwbed.methods.workloads.outcomes import by_part
 
 _INTERVALS = (
     "Intervals are 95%, with the items of one picture taken together: Korn and Graubard's for a share, and a "
@@ -221,17 +223,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         "audit": _audit,
         "construction": _construction,
     }
-    parts = [
-        make(outcomes[0].settings, own)
-        for part, make in makers.items()
-        if (own := [each for each in outcomes if each.cell.labels["part"] == part])
-    ]
-    return Summary(
-        " ".join(part.conclusion for part in parts),
-        [*findings.of_regions(), *(claim for part in parts for claim in part.claims)],
-        [chart for part in parts for chart in part.charts],
-        {name: table for part in parts for name, table in part.tables.items()},
-        listings=[text for part in parts for text in part.listings],
-        warnings=[text for part in parts for text in part.warnings],
-        assumptions=list(dict.fromkeys(text for part in parts for text in part.assumptions)),
-    )
+    parts = [makers[name](outcomes[0].settings, own) for name, own in by_part(outcomes, makers).items()]
+    checks = Summary("", list(findings.of_regions()))
+    whole = joined_summaries(" ".join(part.conclusion for part in parts), [checks, *parts])
+    return replace(whole, listings=[text for part in parts for text in part.listings])

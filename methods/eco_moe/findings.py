@@ -6,6 +6,7 @@ import pandas as pd
 
 from hwbed.core.claims import Claim, claim, claim_above, claim_between
 from hwbed.methods.eco_moe.settings import DEMO_ARMS
+from hwbed.methods.workloads.outcomes import lead
 
 _RIVALS = {
     "single": "a parameter-matched single controller's",
@@ -22,13 +23,6 @@ _DEMOS = {
 }
 _NO_GAIN = 0.1
 _STEERED_SEEDS = 5
-
-
-def _lead(runs: pd.DataFrame, measure: str, arm: str, other: str) -> pd.Series:
-    """Return by how much `arm` is above `other`, for each seed that has both."""
-    table = runs.reindex(columns=["repeat", "arm", measure])
-    table = table.pivot(index="repeat", columns="arm", values=measure).reindex(columns=[arm, other])
-    return (table[arm] - table[other]).dropna()
 
 
 def _above(statement: str, samples: pd.Series, bound: float = 0, style: str = "+.2f") -> Iterator[Claim]:
@@ -49,7 +43,7 @@ def of_evolution(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
     last = f"{on} the mixture's last generation walks farther (m) than"
     yield from _above(f"{last} its first", own["last_m"] - own["first_m"])
     yield from _above(f"{last} its first under the final controller", own["last_m"] - own["first_retried_m"])
-    gain = _lead(runs, "last_m", "mixture", "no-evolution")
+    gain = lead(runs, "last_m", "mixture", "no-evolution")
     yield from _above(f"{last} its first, trained for the whole run", gain)
     whole = own["champion_m"].where(own["champion_m"] > 0, float("inf"))
     share = own["champion_second_half_m"] / whole
@@ -61,22 +55,22 @@ def of_evolution(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
 
 def of_controllers(runs: pd.DataFrame, on: str, *, flat: bool) -> Iterator[Claim]:
     for rival, name in _RIVALS.items():
-        lead = _lead(runs, "champion_m", "mixture", rival)
-        if flat and rival in ("single", "one-expert") and len(lead):
+        ahead = lead(runs, "champion_m", "mixture", rival)
+        if flat and rival in ("single", "one-expert") and len(ahead):
             reach = _NO_GAIN * abs(runs.loc[runs["arm"] == rival, "champion_m"].mean())
             statement = f"{on} the mixture does not help: its champion's lead (m) over {name}"
             yield claim_between(
-                statement, f"within ±{reach:.2f} ({_NO_GAIN:.0%})", lead, -reach, reach, "+.2f"
+                statement, f"within ±{reach:.2f} ({_NO_GAIN:.0%})", ahead, -reach, reach, "+.2f"
             )
         else:
-            yield from _above(f"{on} the mixture's champion walks farther (m) than {name}", lead)
-    spread = _lead(runs, "routing_spread", "mixture", "no-routing")
+            yield from _above(f"{on} the mixture's champion walks farther (m) than {name}", ahead)
+    spread = lead(runs, "routing_spread", "mixture", "no-routing")
     yield from _above(f"{on} the routing loss routes different bodies further apart", spread)
 
 
 def of_demo(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
     for arm in DEMO_ARMS:
-        if not len(nearer := _lead(runs, "from_demo", "mixture", arm)):
+        if not len(nearer := lead(runs, "from_demo", "mixture", arm)):
             continue
         statement, expected = f"{on} the search ends nearer the demo with {_DEMOS[arm]}", "in 4 of 5 seeds"
         measured = f"in {(nearer > 0).sum()} of {len(nearer)}, by {nearer.mean():+.2f} on average"
@@ -85,13 +79,13 @@ def of_demo(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
         else:
             yield claim(statement, expected, measured, holds=(nearer > 0).mean() >= 0.8)
     statement = f"{on} the frozen expert keeps the search nearer the demo than the start alone does"
-    yield from _above(statement, _lead(runs, "from_demo", "demo-start", "demo"))
+    yield from _above(statement, lead(runs, "from_demo", "demo-start", "demo"))
     statement = f"{on} the bonus keeps the search nearer the demo than the frozen expert does without it"
-    yield from _above(statement, _lead(runs, "from_demo", "demo-unshaped", "demo-expert"))
+    yield from _above(statement, lead(runs, "from_demo", "demo-unshaped", "demo-expert"))
     statement = (
         f"{on} the demo's start alone gives a champion that walks farther (m) than with the frozen expert"
     )
-    yield from _above(statement, _lead(runs, "champion_m", "demo-start", "demo"))
+    yield from _above(statement, lead(runs, "champion_m", "demo-start", "demo"))
 
 
 def of_terrain(runs: pd.DataFrame, terrain: str) -> Iterator[Claim]:

@@ -8,6 +8,7 @@ import pandas as pd
 from hwbed.core.claims import t_interval
 from hwbed.core.study import Outcome, Summary, joined_tables, metrics_table
 from hwbed.methods.eco_moe import findings
+from hwbed.methods.workloads.outcomes import of_part
 
 _WALKS = ["first_m", "first_retried_m", "last_m", "champion_m"]
 _CONDUCT = [
@@ -66,9 +67,9 @@ def _sentence(distances: pd.DataFrame, seconds: float) -> str:
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.eco_moe import figures
 
-    bandits = [each for each in outcomes if each.cell.labels["part"] == "bandit"]
+    bandits = of_part(outcomes, "bandit")
     claims = [findings.of_bandit(metrics_table(bandits)["bandit_return"])] if bandits else []
-    if not (arms := [each for each in outcomes if each.cell.labels["part"] == "evolution"]):
+    if not (arms := of_part(outcomes, "evolution")):
         return Summary("No evolution finished.", claims)
     runs, task = metrics_table(arms), arms[0].settings.task
     for terrain, own in runs.groupby("terrain", sort=False):

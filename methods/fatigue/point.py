@@ -8,6 +8,7 @@ import pandas as pd
 from hwbed.core.study import Outcome
 from hwbed.methods.fatigue.index import PUBLISHED, Preset, fit
 from hwbed.methods.fatigue.settings import Fatigue
+from hwbed.methods.workloads.outcomes import of_part
 
 HUMAN = "human text"
 EARLY_TOKENS = 20
@@ -19,7 +20,7 @@ class Point:
         self.settings: Fatigue = outcomes[0].settings
 
     def part(self, name: str) -> list[Outcome]:
-        return [outcome for outcome in self.outcomes if outcome.cell.labels["part"] == name]
+        return of_part(self.outcomes, name)
 
     @cached_property
     def presets(self) -> dict[str, Preset]:

@@ -10,6 +10,7 @@ from hwbed.core.study import Basis, Chart, Outcome, Summary
 from hwbed.methods.ifci import findings, scoring
 from hwbed.methods.ifci.result import STAGES, Discovery
 from hwbed.methods.ifci.work import Found
+from hwbed.methods.workloads.outcomes import of_part
 
 _ASSUMPTIONS = (
     "The system is acyclic and faithful to its graph, with no selection bias. Confounders may be hidden.",
@@ -88,13 +89,13 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     graphs = _graphs(outcomes)
     sentences, charts, tables = [graphs.conclusion], list(graphs.charts), dict(graphs.tables)
     claims: list[Claim] = []
-    if rows := [each.result.metrics for each in outcomes if each.cell.labels["part"] == "exhaustive"]:
+    if rows := [each.result.metrics for each in of_part(outcomes, "exhaustive")]:
         table = pd.DataFrame(rows)
         tables = {"classes": table} | tables
         sentences.append(_of_classes(table))
         claims += findings.of_classes(table)
         charts.append(figures.classes(table))
-    if trials := [each for each in outcomes if each.cell.labels["part"] == "trials"]:
+    if trials := of_part(outcomes, "trials"):
         scores = pd.concat(
             each.result.tables["scores"].assign(bidirected=each.cell.work.bidirected, repeat=each.repeat)
             for each in trials

@@ -8,6 +8,7 @@ import pandas as pd
 from hwbed.core.claims import Claim, check
 from hwbed.core.study import Basis, Chart, Outcome, Summary
 from hwbed.methods.kernels.validation import Validation
+from hwbed.methods.workloads.outcomes import stacked
 
 _MOST_MOVED = 1.1
 _ASSUMPTIONS = (
@@ -16,10 +17,6 @@ _ASSUMPTIONS = (
     "Tensor cores add as MMA-Sim's model has it. We checked that model against captures from an H200 only.",
     "Sectors are counted for each warp's request, with no cache, so a GPU moves no more. They are not times.",
 )
-
-
-def _joined(outcomes: Sequence[Outcome], table: str) -> pd.DataFrame:
-    return pd.concat([each.result.tables[table] for each in outcomes], ignore_index=True)
 
 
 def _checks(found: Validation, ours: Sequence[Outcome], resources: pd.DataFrame) -> Iterator[Claim]:
@@ -34,7 +31,7 @@ def _checks(found: Validation, ours: Sequence[Outcome], resources: pd.DataFrame)
     spilled = resources["spilled_bytes"].sum()
     measured = f"{spilled:,} bytes in {len(resources)} compiled kernels"
     yield check("No shipped kernel spills registers", "0 bytes", measured, holds=not spilled)
-    traffic = Validation(_joined(ours, "verdicts")).traffic
+    traffic = Validation(stacked(ours, "verdicts")).traffic
     for operation in ("quantize", "gemm-w4a16"):
         if len(moved := traffic["moved_over_least"][traffic["kernel"].str.startswith(operation)]):
             statement = f"{operation} moves little more than its large operand's bytes, in whole sectors"
@@ -72,9 +69,9 @@ def _chart(traffic: pd.DataFrame) -> Chart:
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
-    found = Validation(_joined(outcomes, "verdicts"))
+    found = Validation(stacked(outcomes, "verdicts"))
     ours = [each for each in outcomes if "resources" in each.result.tables]
-    resources = _joined(ours, "resources").drop_duplicates() if ours else pd.DataFrame()
+    resources = stacked(ours, "resources").drop_duplicates()
     # The rows of architectures that agree are told as one.
     tables = {"kernels": _merged(found.table), "traffic": _merged(found.traffic)}
     if ours:

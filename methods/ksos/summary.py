@@ -10,6 +10,7 @@ from hwbed.core.text import plain_number
 from hwbed.methods.ksos import arms, findings
 from hwbed.methods.ksos.measures import calibration_rows
 from hwbed.methods.ksos.problems import Problem
+from hwbed.methods.workloads.outcomes import of_part
 
 _ASSUMPTIONS = (
     "Every arm is fitted and tuned on the same rows. One conformal step calibrates and tests them all, on "
@@ -89,9 +90,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         (name, each.keys, table) for each in outcomes for name, table in each.result.tables.items()
     )
     claims: list[Claim] = [findings.of_optima(joined["optima"])] if "optima" in joined else []
-    claims += [
-        findings.of_large(each.result.metrics) for each in outcomes if each.cell.labels["part"] == "large"
-    ]
+    claims += [findings.of_large(each.result.metrics) for each in of_part(outcomes, "large")]
     if "arms" not in joined:
         return Summary("No comparison finished.", claims=claims)
     runs, fits = joined["arms"], joined["fits"]

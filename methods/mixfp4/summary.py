@@ -12,6 +12,7 @@ from hwbed.methods.mixfp4.distributions import PAPER_CROSSOVER
 from hwbed.methods.mixfp4.serving import UNQUANTIZED
 from hwbed.methods.mixfp4.tables import Point, arm_name
 from hwbed.methods.serving.assumptions import assumptions, trust_sentence
+from hwbed.methods.workloads.outcomes import of_part
 
 _CROSSOVER_TOLERANCE = 0.05
 _PAPER_RIVALS = ("nvfp4", "nvint4", "4over6")
@@ -158,7 +159,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
             tables.setdefault(title, []).append(pd.concat([swept, table], axis=1))
     first = next(iter(points.values()))
     bases: dict[str, Basis] = {"serving_gain": "simulated", "cost_and_gain": "emulated and simulated"}
-    evaluated = [o for o in outcomes if o.cell.labels["part"] == "perplexity"]
+    evaluated = of_part(outcomes, "perplexity")
     return Summary(
         conclusion=" ".join(_conclusion(first)) + first_point_note(points),
         claims=claims,
@@ -167,7 +168,6 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         bases=bases if "serving_gain" in tables else {},
         warnings=list(dict.fromkeys(warning for point in points.values() for warning in _warnings(point))),
         assumptions=list(_assumptions(first)),
-        plotted=[o for o in evaluated if o.cell.labels["scheme"] != UNQUANTIZED]
-        or [o for o in outcomes if o.cell.labels["part"] == "qsnr"],
+        plotted=[o for o in evaluated if o.cell.labels["scheme"] != UNQUANTIZED] or of_part(outcomes, "qsnr"),
         plotted_labels=("scheme" if evaluated else "distribution", "rotated", "format"),
     )

@@ -13,6 +13,7 @@ from hwbed.core.study import Outcome, metrics_table
 from hwbed.methods.mixfp4.perplexity import Change, paired_change
 from hwbed.methods.mixfp4.serving import UNQUANTIZED
 from hwbed.methods.mixfp4.settings import MixFp4
+from hwbed.methods.workloads.outcomes import of_part
 
 NO_FORMAT = "unquantized"
 
@@ -31,7 +32,7 @@ class Point:
         return settings
 
     def part(self, name: str) -> list[Outcome]:
-        return [outcome for outcome in self.outcomes if outcome.cell.labels["part"] == name]
+        return of_part(self.outcomes, name)
 
     def rows(self, part: str) -> pd.DataFrame:
         return metrics_table(self.part(part))

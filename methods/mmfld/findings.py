@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from hwbed.core.claims import Claim, claim, claim_above, claim_between
 from hwbed.methods.mmfld.exact import Law
 from hwbed.methods.mmfld.names import NEAR, TRAPPED_SHARE
+from hwbed.methods.workloads.outcomes import lead
 
 MEAN_TOLERANCE = 0.003
 
@@ -62,9 +63,7 @@ def of_scaling(runs: pd.DataFrame) -> Iterator[Claim]:
 
 def _lead(best: pd.DataFrame, scheme: str, measure: str) -> pd.Series:
     """Return, for each seed that has both, by how much `scheme` is below the projected baseline."""
-    table = best.pivot(index="repeat", columns="scheme", values=measure)
-    table = table.reindex(columns=["projected", scheme])
-    return (table["projected"] - table[scheme]).dropna()
+    return lead(best, measure, "projected", scheme, by="scheme")
 
 
 def of_comparison(runs: pd.DataFrame, best: pd.DataFrame, lowest: pd.DataFrame) -> Iterator[Claim]:
@@ -72,13 +71,13 @@ def of_comparison(runs: pd.DataFrame, best: pd.DataFrame, lowest: pd.DataFrame) 
     for problem, own in best.groupby("problem", sort=False):
         on = f"On the {problem},"
         for scheme, name in (("stable", "the stable step (ours)"), ("euler", "the Euler step")):
-            if len(lead := _lead(own, scheme, "distance")):
+            if len(leads := _lead(own, scheme, "distance")):
                 statement = f"{on} {name} ends nearer the exact law than projection, each at its best η"
-                yield claim_above(statement, lead, 0, "+.3f")
+                yield claim_above(statement, leads, 0, "+.3f")
         by_value = lowest[lowest["problem"] == problem]
-        if problem in ("simplex", "spectraplex") and len(lead := _lead(by_value, "euler", "value")):
+        if problem in ("simplex", "spectraplex") and len(leads := _lead(by_value, "euler", "value")):
             statement = f"{on} the Euler step ends at a lower F than projection, each at its best η for F"
-            yield claim_above(statement, lead, 0, "+.4f")
+            yield claim_above(statement, leads, 0, "+.4f")
         projected = by_value[by_value["scheme"] == "projected"]
         if problem == "spectraplex" and len(projected):
             first, exact = projected["first_value"], projected["exact_value"]
@@ -97,9 +96,9 @@ def of_comparison(runs: pd.DataFrame, best: pd.DataFrame, lowest: pd.DataFrame) 
 
 def of_network(best: pd.DataFrame) -> Iterator[Claim]:
     for scheme, name in (("stable", "The stable step (ours)"), ("euler", "The Euler step")):
-        if len(lead := _lead(best, scheme, "mean_loss")):
+        if len(leads := _lead(best, scheme, "mean_loss")):
             statement = f"{name} lowers the network's mean training loss below projection's, at their best η"
-            yield claim_above(statement, lead, 0, "+.3f")
+            yield claim_above(statement, leads, 0, "+.3f")
 
 
 def of_own(runs: pd.DataFrame) -> Iterator[Claim]:

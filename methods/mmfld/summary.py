@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from hwbed.core.study import Outcome, Summary, joined_summaries, joined_tables, metrics_table
+from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
 from hwbed.methods.mmfld import findings
 from hwbed.methods.mmfld.names import SCHEMES
+from hwbed.methods.workloads.outcomes import by_part, labelled, over_seeds
 
 _DISTANCE = (
     "A distance is the largest Kolmogorov-Smirnov distance over coordinates and the margin to the boundary. "
@@ -16,17 +17,12 @@ _DISTANCE = (
 
 
 def _table(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
-    keyed = ((name, {**o.cell.labels, "repeat": o.repeat}, o.result.tables[name]) for o in outcomes)
-    return joined_tables(keyed)[name].drop(columns="part")
-
-
-def _averaged(runs: pd.DataFrame, *keys: str) -> pd.DataFrame:
-    return runs.drop(columns="repeat").groupby(list(keys), sort=False).mean(numeric_only=True).reset_index()
+    return labelled(outcomes, name).drop(columns="part")
 
 
 def _best(runs: pd.DataFrame, measure: str, *keys: str) -> pd.DataFrame:
     """Keep the runs at each arm's best step size, judged by the mean over seeds."""
-    means = _averaged(runs, *keys, "step_size")
+    means = over_seeds(runs, *keys, "step_size")
     chosen = means.loc[means.groupby(list(keys), sort=False)[measure].idxmin()]
     return runs.merge(chosen[[*keys, "step_size"]])
 
@@ -69,7 +65,7 @@ def _simplex(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.mmfld import figures, problems
 
     runs, law = metrics_table(outcomes), problems.simplex().solve()
-    table = _averaged(runs[["scheme", "repeat", *outcomes[0].result.metrics]], "scheme")
+    table = over_seeds(runs[["scheme", "repeat", *outcomes[0].result.metrics]], "scheme")
     exact = {"scheme": "exact", "value": law.value, "near_boundary": law.near_boundary, "on_boundary": 0.0}
     exact |= {f"mean_{index + 1}": mean for index, mean in enumerate(law.mean)}
     shares = ", ".join(f"'{row['scheme']}' {row['near_boundary']:.2%}" for row in table.to_dict("records"))
@@ -92,7 +88,7 @@ def _rate(outcomes: Sequence[Outcome]) -> Summary:
     return Summary(
         f"The mean relaxes at the rate {interacting:.3f}, and at {free:.3f} with F = 0 (exactly {exact:g}).",
         list(findings.of_rates(runs, exact)),
-        [figures.rate(_averaged(_table(outcomes, "relaxation"), "case", "time"), exact, interacting)],
+        [figures.rate(over_seeds(_table(outcomes, "relaxation"), "case", "time"), exact, interacting)],
     )
 
 
@@ -100,7 +96,7 @@ def _scaling(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.mmfld import figures
 
     runs = _table(outcomes, "scaling_runs")
-    table = _averaged(runs, "step_size", "particles").sort_values(["step_size", "particles"])
+    table = over_seeds(runs, "step_size", "particles").sort_values(["step_size", "particles"])
     finest = runs[runs["step_size"] == runs["step_size"].min()]
     slope = np.mean(findings.slopes(finest, "particles", "squared_error"))
     return Summary(
@@ -118,13 +114,13 @@ def _comparison(outcomes: Sequence[Outcome]) -> Summary:
 
     runs = _table(outcomes, "comparison_runs")
     best = _best(runs, "distance", "problem", "scheme")
-    table = _averaged(best, "problem", "scheme", "step_size")
+    table = over_seeds(best, "problem", "scheme", "step_size")
     winners = table.loc[table.groupby("problem")["distance"].idxmin(), "scheme"].value_counts()
     return Summary(
         f"With each scheme at its best step size, '{winners.idxmax()}' is nearest the exact law on "
         f"{winners.max()} of {winners.sum()} problems.",
         list(findings.of_comparison(runs, best, _best(runs, "value", "problem", "scheme"))),
-        [figures.comparison(_averaged(runs, "problem", "scheme", "step_size"))],
+        [figures.comparison(over_seeds(runs, "problem", "scheme", "step_size"))],
         {"comparison": table.drop(columns=["first_value", "particles"])},
         warnings=_at_an_end(table, outcomes[0].settings.comparison.step_sizes, "comparison"),
         assumptions=[
@@ -140,8 +136,8 @@ def _network(outcomes: Sequence[Outcome]) -> Summary:
 
     plan, runs = outcomes[0].settings.network, _table(outcomes, "network_runs")
     best = _best(runs, "mean_loss", "scheme")
-    table = _averaged(best, "scheme", "step_size")
-    losses = _averaged(_table(outcomes, "network_losses"), "scheme", "step_size", "step")
+    table = over_seeds(best, "scheme", "step_size")
+    losses = over_seeds(_table(outcomes, "network_losses"), "scheme", "step_size", "step")
     top = table.sort_values("mean_loss").iloc[0]
     return Summary(
         f"On {plan.data.name if plan.data else 'noisy XOR'} the network's loss is lowest by the "
@@ -150,7 +146,7 @@ def _network(outcomes: Sequence[Outcome]) -> Summary:
         list(findings.of_network(best)),
         [
             figures.network(
-                losses.merge(table[["scheme", "step_size"]]), _averaged(runs, "scheme", "step_size")
+                losses.merge(table[["scheme", "step_size"]]), over_seeds(runs, "scheme", "step_size")
             )
         ],
         {"network": table},
@@ -169,6 +165,8 @@ _PARTS: dict[str, Callable[[Sequence[Outcome]], Summary]] = {
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
-    grouped = {name: [each for each in outcomes if each.cell.labels["part"] == name] for name in _PARTS}
-    parts = [_PARTS[name](own) for name, own in grouped.items() if own]
-    return joined_summaries(" ".join(part.conclusion for part in parts[: 2 if grouped["own"] else 3]), parts)
+    grouped = by_part(outcomes, _PARTS)
+    parts = [_PARTS[name](own) for name, own in grouped.items()]
+    return joined_summaries(
+        " ".join(part.conclusion for part in parts[: 2 if "own" in grouped else 3]), parts
+    )

@@ -13,6 +13,7 @@ from hwbed.core.study import Context
 from hwbed.methods.moe.bound import Floats
 from hwbed.methods.moe.settings import Training
 from hwbed.methods.moe.tasks import Clusters, Language, Task
+from hwbed.methods.workloads.randomness import initialised_from
 from hwbed.methods.workloads.threads import torch_threads
 
 _PROBES = 14  # spaced evenly in log T, since the first steps hold most of the mean
@@ -49,8 +50,7 @@ def train(
     task: Task, settings: Training, k: int, steps: int, rate: float, seed: int, device: str
 ) -> dict[str, float]:
     """Train at the constant rate `rate`/√`steps`. A seed gives every K the same weights and batches."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with initialised_from(seed):
         model = task.model(k).to(device)
     kind = torch.optim.Adam if settings.optimiser == "adam" else torch.optim.SGD
     optimiser = kind(model.parameters(), lr=rate / math.sqrt(steps))

@@ -11,6 +11,7 @@ from hwbed.methods.pearl import arms
 from hwbed.methods.pearl.arms import DRAFT, NO_CONTEXT, NO_REFILL, NON_PRIVATE, PEARL, RANDOM, SINGLE, WHOLE
 from hwbed.methods.pearl.audit import MOST_SHARE
 from hwbed.methods.pearl.settings import Pearl
+from hwbed.methods.workloads.outcomes import of_part, stacked
 
 ARMS_PART, AUDIT_PART = "arms", "audit"
 
@@ -60,11 +61,6 @@ _COMPARISONS = (
 )
 
 
-def _joined(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
-    tables = [each.result.tables[name] for each in outcomes if name in each.result.tables]
-    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
-
-
 def _paired(answers: pd.DataFrame, score: str, higher: str, lower: str) -> "pd.Series[float]":
     """Return the difference in each pair of answers, which every arm lists in the same order."""
     if score.endswith("_leakage"):
@@ -94,7 +90,7 @@ def _claims(
 
 
 def _audit(outcomes: Sequence[Outcome]) -> Iterator[Claim]:
-    if audits := [each.result.metrics for each in outcomes if each.cell.labels["part"] == AUDIT_PART]:
+    if audits := [each.result.metrics for each in of_part(outcomes, AUDIT_PART)]:
         worst = max(audits, key=lambda found: found["audit_worst_share"])
         yield check(
             "With one document added, no release loses more privacy than it was charged",
@@ -121,14 +117,14 @@ def _conclusion(means: pd.DataFrame, settings: Pearl) -> str:
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.pearl import figures
 
-    compared = [each for each in outcomes if each.cell.labels["part"] == ARMS_PART]
+    compared = of_part(outcomes, ARMS_PART)
     if not compared:
         return Summary("No comparison of the arms finished.", claims=list(_audit(outcomes)))
     settings: Pearl = compared[0].settings
     rows, answers, sentences = (
         metrics_table(compared),
-        _joined(compared, "answers"),
-        _joined(compared, "sentences"),
+        stacked(compared, "answers"),
+        stacked(compared, "sentences"),
     )
     scores = pd.concat(
         {each.repeat: arms.scores(each.result.tables["answers"]) for each in compared}, names=["seed"]
@@ -145,7 +141,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     return Summary(
         _conclusion(means, settings),
         claims=[*_audit(outcomes), *_claims(scores, rows, answers, sentences)],
-        charts=[figures.arms(scores), figures.gaps(_joined(compared, "public_gaps"), sentences, rows)],
+        charts=[figures.arms(scores), figures.gaps(stacked(compared, "public_gaps"), sentences, rows)],
         tables=tables,
         warnings=[_UNINFORMATIVE] * bool(means.loc[NON_PRIVATE].drop("unsupported_words").min() < 0.5),
         assumptions=_ASSUMPTIONS,

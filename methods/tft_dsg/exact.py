@@ -11,6 +11,7 @@ from hwbed.core.claims import Claim, check
 from hwbed.methods.tft_dsg.relations import SpectralGeometry, offsets
 from hwbed.methods.tft_dsg.scans import box_iou
 from hwbed.methods.tft_dsg.tuning import TextAwareTuning
+from hwbed.methods.workloads.randomness import initialised_from
 
 
 def _gap(*differences: Tensor) -> float:
@@ -69,7 +70,6 @@ def _of_tuning() -> Iterator[Claim]:
 
 def checks() -> list[Claim]:
     iou = box_iou([[0, 0, 0], [1, 1, 1]], [[0.5, 0, 0], [1.5, 1, 1]])
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
-        torch.default_generator.manual_seed(0)
+    with initialised_from(0), torch.no_grad():
         cubes = _zero("Unit cubes offset by 0.5 have an IoU of 1/3", torch.tensor(iou) - 1 / 3)
         return [*_of_geometry(), *_of_tuning(), cubes]

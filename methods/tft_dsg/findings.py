@@ -6,6 +6,7 @@ import pandas as pd
 
 from hwbed.core.claims import Claim, check, claim_above, claim_between
 from hwbed.methods.tft_dsg.settings import BLIND, BOTH, COSINE, FULL, HANDCRAFTED, MLP, SINE, TOO_FINE
+from hwbed.methods.workloads.outcomes import lead
 
 MEASURES = {"acc_25": "Acc@0.25", "acc_50": "Acc@0.5", "miou": "mIoU"}
 RIVALS = {
@@ -20,12 +21,6 @@ _KINDS = {"colour": "adapters", "distance": "no-dsg"}
 """The kind of sentence that each module seemed to help, once the results were seen, and its control."""
 
 
-def lead(rows: pd.DataFrame, arm: str, rival: str, column: str) -> "pd.Series[float]":
-    """Return the difference for each seed with which both arms finished."""
-    by_seed = rows.pivot(index="repeat", columns="arm", values=column).reindex(columns=[arm, rival])
-    return (by_seed[arm] - by_seed[rival]).dropna()
-
-
 def of_grounding(scores: pd.DataFrame, weights: "pd.Series[int]") -> Iterator[Claim]:
     """Take the scores of the main split, and each arm's count of trained weights."""
     whole, hard = (scores[scores["subset"] == subset] for subset in ("all", "multiple"))
@@ -35,7 +30,7 @@ def of_grounding(scores: pd.DataFrame, weights: "pd.Series[int]") -> Iterator[Cl
         yield check("Text-free adapters have as many trained weights as TFT", "equal", counts, holds=same)
     for rival, name in RIVALS.items():
         for column, measure in MEASURES.items():
-            if len(leads := lead(whole, FULL, rival, column)):
+            if len(leads := lead(whole, column, FULL, rival)):
                 statement = (
                     f"The full model {'clearly ' * (rival == BLIND)}beats {name}, in points of {measure}"
                 )
@@ -46,7 +41,7 @@ def of_grounding(scores: pd.DataFrame, weights: "pd.Series[int]") -> Iterator[Cl
         )
         yield claim_above(statement, full["acc_50"] - full["class_chance"], 0, "+.1f")
     for kind, rival in _KINDS.items():
-        if len(leads := lead(scores[scores["subset"] == kind], FULL, rival, "acc_50")):
+        if len(leads := lead(scores[scores["subset"] == kind], "acc_50", FULL, rival)):
             statement = f"On {kind} sentences, a subset chosen after the fact, it beats {RIVALS[rival]}"
             yield claim_above(f"{statement}, in points of Acc@0.5", leads, 0, "+.1f")
 
@@ -65,5 +60,5 @@ def of_relations(rows: pd.DataFrame) -> Iterator[Claim]:
         (MLP, "an MLP"),
         (TOO_FINE, "a start at σ = 2"),
     ):
-        if len(leads := lead(rows, BOTH, rival, "all")):
+        if len(leads := lead(rows, "all", BOTH, rival)):
             yield claim_above(f"On the relation task, DSG beats {name}, in points", leads, 0, "+.1f")

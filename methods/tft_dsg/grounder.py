@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -25,6 +25,7 @@ from hwbed.methods.tft_dsg.proposals import Proposals, overlaps_of, proposals_of
 from hwbed.methods.tft_dsg.scans import Floats, Reference, Scan, listed, require_objects, require_scans
 from hwbed.methods.tft_dsg.text import TextEncoder
 from hwbed.methods.workloads.devices import usable_device
+from hwbed.methods.workloads.randomness import initialised_from
 
 _BATCH = 64
 
@@ -65,11 +66,8 @@ class Grounder:
             )
         self._is_pretrained = self._is_trained = False
 
-    @contextmanager
-    def _seeded(self) -> Iterator[None]:
-        with torch.random.fork_rng(devices=[]):  # Weights are drawn on the CPU, whatever the device.
-            torch.default_generator.manual_seed(int(self._rng.integers(2**63)))
-            yield
+    def _seeded(self) -> AbstractContextManager[None]:
+        return initialised_from(int(self._rng.integers(2**63)))
 
     def pretrain(self, scans: Mapping[str, Scan], *, steps: int = 300) -> list[float]:
         """Train the point encoder to name the class of each proposal, and freeze it. Return the losses."""

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from hwbed.core.claims import t_interval
-from hwbed.core.study import Outcome, Summary, joined_tables, metrics_table
+from hwbed.core.study import Outcome, Summary, joined_summaries, joined_tables, metrics_table
 from hwbed.methods.tft_dsg import findings
 from hwbed.methods.tft_dsg.settings import BOTH, FULL, MLP, TftDsg
+from hwbed.methods.workloads.outcomes import by_part, lead
 
 _LOW_RECALL = 70
 _CEILINGS = ["sentences", "proposals", "recall_25", "recall_50", "best_miou", "class_chance"]
@@ -31,7 +32,7 @@ def _conclusion(whole: pd.DataFrame) -> str:
         f"On {first['split'].iloc[0]}, the '{first['arm'].iloc[0]}' arm has {figures}. "
         f"Its proposals hold {first['recall_50'].mean():.1f}% of the targets at IoU 0.5."
     )
-    leads = {name: findings.lead(whole, FULL, rival, "acc_50") for rival, name in findings.RIVALS.items()}
+    leads = {name: lead(whole, "acc_50", FULL, rival) for rival, name in findings.RIVALS.items()}
     gaps = [
         f"{own.mean():+.1f}{f' ± {_margin(own):.1f}' * (len(own) > 1)} over {name}"
         for name, own in leads.items()
@@ -113,17 +114,8 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.tft_dsg import exact, work
 
     work.prepared.cache_clear()  # Every cell is done, and the scans may take gigabytes.
-    parts = [
-        make(own)
-        for part, make in (("grounding", _grounding), ("relations", _relations))
-        if (own := [each for each in outcomes if each.cell.labels["part"] == part])
-    ]
-    return Summary(
-        " ".join(part.conclusion for part in parts),
-        [*exact.checks(), *(each for part in parts for each in part.claims)],
-        [each for part in parts for each in part.charts],
-        {name: table for part in parts for name, table in part.tables.items()},
-        parts[0].files,
-        warnings=parts[0].warnings,
-        assumptions=[each for part in parts for each in part.assumptions],
+    makers = {"grounding": _grounding, "relations": _relations}
+    parts = [makers[name](own) for name, own in by_part(outcomes, makers).items()]
+    return joined_summaries(
+        " ".join(part.conclusion for part in parts), [Summary("", exact.checks()), *parts]
     )

@@ -6,6 +6,7 @@ import pandas as pd
 
 from hwbed.core.claims import Claim, check, claim, claim_above
 from hwbed.methods.triforces.options import SEARCHES, STREAMS
+from hwbed.methods.workloads.outcomes import paired
 
 ERRORS = {"energy": "energy_mae_mev_atom", "force": "force_mae_mev_a"}
 _WORTHWHILE = 0.3
@@ -41,7 +42,7 @@ def of_physics(runs: pd.DataFrame, *, own_network: bool, raw_counts: bool) -> It
 
 def gains(runs: pd.DataFrame, arm: str, rival: str, error: str) -> pd.Series:
     """Return, for each seed that has both arms, the share of the rival's error that the arm removes."""
-    table = runs.pivot(index="repeat", columns="arm", values=ERRORS[error]).reindex(columns=[arm, rival])
+    table = paired(runs, ERRORS[error], arm, rival)
     return (1 - table[arm] / table[rival]).dropna()
 
 

@@ -1,7 +1,6 @@
 """The TriForces model: h = MLP([h_composition, h_structure, h_interaction]), and an energy for each atom."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +9,6 @@ from ase.data import chemical_symbols
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.files import replace_bytes
 from hwbed.core.settings import FormatVersion, Settings
@@ -21,6 +19,7 @@ from hwbed.methods.triforces.networks import SHIPPED, Network, mlp
 from hwbed.methods.triforces.options import STREAMS, Architecture
 from hwbed.methods.triforces.structure import StructureStream
 from hwbed.methods.workloads.devices import usable_device
+from hwbed.methods.workloads.randomness import initialised_from
 from hwbed.methods.workloads.tensor_files import read_tensors
 
 _OWN = "own"
@@ -34,15 +33,6 @@ class _Header(Settings):
     network: str
     streams: tuple[str, ...]
     architecture: Architecture
-
-
-@contextmanager
-def initialised_from(seed: int) -> Iterator[None]:
-    """Seed the stream from which torch's layers draw their weights, and restore it afterwards."""
-    require_count("seed", seed, least=0)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
 
 
 def _interaction(network: str | Network, architecture: Architecture) -> nn.Module:

@@ -1,29 +1,19 @@
 """The `triforces` study's answer and tables. Each part gives a summary, and they are joined."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
 from hwbed.core.code_setting import Code
-from hwbed.core.study import Outcome, Summary, joined_tables
+from hwbed.core.study import Outcome, Summary, joined_summaries
 from hwbed.methods.triforces import findings
 from hwbed.methods.triforces.findings import ERRORS
 from hwbed.methods.triforces.settings import LINEAR, Triforces
+from hwbed.methods.workloads.outcomes import by_part, labelled_tables, over_seeds
 
 _EMT = "The generated alloys are labelled by ASE's EMT potential. Those labels are not DFT."
 _SEEDS = "The test structures are fixed, so intervals cover the seeds of training and not the choice of test."
-
-
-def _tables(outcomes: Sequence[Outcome]) -> dict[str, pd.DataFrame]:
-    return joined_tables(
-        (name, {**each.cell.labels, "repeat": each.repeat}, table)
-        for each in outcomes
-        for name, table in each.result.tables.items()
-    )
-
-
-def _medians(runs: pd.DataFrame, *keys: str) -> pd.DataFrame:
-    return runs.drop(columns="repeat").groupby(list(keys), sort=False).median(numeric_only=True).reset_index()
 
 
 def _sentence(table: pd.DataFrame, labels: str) -> str:
@@ -42,11 +32,13 @@ def _curves(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.triforces import figures
 
     settings: Triforces = outcomes[0].settings
-    tables, network = _tables(outcomes), outcomes[0].cell.labels["network"]
+    tables, network = labelled_tables(outcomes), outcomes[0].cell.labels["network"]
     if "physics" not in tables:
         return Summary("No model finished training.")
     runs, labels = tables["errors"], "your labels" if settings.data else "EMT's labels (not DFT)"
-    table = _medians(runs, "set", "network", "arm", "structures").sort_values("set", kind="stable")
+    table = over_seeds(runs, "set", "network", "arm", "structures", statistic="median").sort_values(
+        "set", kind="stable"
+    )
     largest = table[(table["set"] == "test") & (table["structures"] == table["structures"].max())]
     own, raw = isinstance(settings.network, Code), settings.architecture.counts == "raw"
     physics = list(findings.of_physics(tables["physics"], own_network=own, raw_counts=raw))
@@ -72,8 +64,8 @@ def _probes(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.triforces import figures
 
     settings: Triforces = outcomes[0].settings
-    found = _tables(outcomes)
-    tables = {"retrieval": _medians(found["retrieval_runs"], "model", "by")}
+    found = labelled_tables(outcomes)
+    tables = {"retrieval": over_seeds(found["retrieval_runs"], "model", "by", statistic="median")}
     claims, charts = list(findings.of_retrieval(found["retrieval_runs"])), []
     scores = tables["retrieval"].query("by == 'both'").set_index("model")["both_score"]
     text = (
@@ -103,7 +95,7 @@ def _pretraining(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.triforces import figures
 
     main = [each for each in outcomes if each.cell.labels["network"] == outcomes[0].cell.labels["network"]]
-    if (trace := _tables(main).get("pretraining")) is None:
+    if (trace := labelled_tables(main).get("pretraining")) is None:
         return Summary("")
     parts = trace.groupby("part", sort=False) if outcomes[0].settings.pretraining.denoise_weight else ()
     claims = [claim for part, rows in parts for claim in findings.of_pretraining(rows, str(part))]
@@ -111,18 +103,7 @@ def _pretraining(outcomes: Sequence[Outcome]) -> Summary:
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
-    parts = [
-        summary(own)
-        for name, summary in (("curves", _curves), ("probes", _probes))
-        if (own := [each for each in outcomes if each.cell.labels["part"] == name])
-    ]
-    parts.append(_pretraining(outcomes))
-    return Summary(
-        " ".join(part.conclusion for part in parts).strip(),
-        [claim for part in parts for claim in part.claims],
-        [chart for part in parts for chart in part.charts],
-        {name: table.reset_index(drop=True) for part in parts for name, table in part.tables.items()},
-        parts[0].files,
-        warnings=[text for part in parts for text in part.warnings],
-        assumptions=list(dict.fromkeys(text for part in parts for text in part.assumptions)),
-    )
+    makers = {"curves": _curves, "probes": _probes}
+    parts = [*(makers[name](own) for name, own in by_part(outcomes, makers).items()), _pretraining(outcomes)]
+    whole = joined_summaries(" ".join(part.conclusion for part in parts).strip(), parts)
+    return replace(whole, tables={name: table.reset_index(drop=True) for name, table in whole.tables.items()})

@@ -1,10 +1,11 @@
-"""A cell's random streams, in the forms that torch and its libraries take."""
+"""Random streams, in the forms that torch and its libraries take."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
+from hwbed.core.arguments import require_count
 from hwbed.core.study import Context
 
 
@@ -21,4 +22,13 @@ def seeded(context: Context, purpose: str) -> Iterator[None]:
     """Seed torch's global streams, for libraries that take no generator, and restore them afterwards."""
     with torch.random.fork_rng():
         torch.manual_seed(seed_of(context, purpose))
+        yield
+
+
+@contextmanager
+def initialised_from(seed: int) -> Iterator[None]:
+    """Seed the CPU's stream, from which torch's layers draw their weights, and restore it afterwards."""
+    require_count("seed", seed, least=0)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
         yield
