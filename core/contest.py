@@ -66,7 +66,7 @@ def changes_by_table(
     """`winner_changes` for many tables at once. Those with a steady winner are left out."""
     x = np.log(np.array(numbers, float)) if log else np.array(numbers, float)
     leading = _leading(values, higher_is_better, ties[..., None])
-    decided, tables = leading.any(axis=2), np.arange(len(values))
+    decided, tables = np.asarray(leading.any(axis=2)), np.arange(len(values))
     if not decided.any():
         return {}
     first = leading[tables, decided.argmax(axis=1)].argmax(axis=1)
