@@ -9,6 +9,8 @@ python3 run.py reference [NAME]   run shipped scenarios and remake results/refer
 python3 run.py bench [ARGS]       run the simulator's speed benchmark
 python3 run.py bench-emu [ARGS]   run the emulator's; ARGS go to pytest
 python3 run.py bench-admission    run the admission gate's
+python3 run.py bench-sweep [ARGS] run the sweep runner's
+python3 run.py bench-traces       run the trace reader's
 python3 run.py gpu                run the GPU tests and the kernels' benchmark
 python3 run.py ARGS...            hwbed ARGS...
 """
@@ -96,8 +98,8 @@ def main(command: str = "--help", *rest: str) -> None:
         call(PYTHON, ROOT / "benchmarks/speed.py", *rest, cwd=Path.cwd())
     elif command == "bench-emu":
         call(PYTHON, "-m", "pytest", "-q", "benchmarks/emulator", *rest)
-    elif command in ("gpu", "bench-admission"):
-        call(PYTHON, f"benchmarks/{command.removeprefix('bench-')}.py")
+    elif command in ("gpu", "bench-admission", "bench-sweep", "bench-traces"):
+        call(PYTHON, f"benchmarks/{command.removeprefix('bench-')}.py", *rest)
     else:
         arguments = ("run", "crossover") if command == "demo" else (command,)
         call(PYTHON, "-P", "-m", "hwbed", *arguments, *rest, cwd=Path.cwd())

@@ -1,6 +1,6 @@
 """The share of a large sweep's time that is spent outside the study.
 
-    python benchmarks/sweep.py [--requests 200] [--out DIR]
+    python3 run.py bench-sweep [--requests 200] [--out DIR]
 
 One process runs 10,000 serving cells and saves them, and CPU time is counted. Inside the study are its
 `cells`, `run` and `summarize`. All else is outside: validation, saving each cell, the sweep's figures,
