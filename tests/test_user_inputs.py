@@ -134,7 +134,9 @@ def test_files_are_found_beside_the_scenario_and_recorded(tmp_path):
     sources = Sources(tmp_path)
     inputs = Inputs.model_validate({"data": "table.csv", "model": "mine.py:triple"}, context=sources)
     assert pickle.loads(pickle.dumps(inputs)).model.load()(2) == 6
-    assert set(sources.files) == {tmp_path / "table.csv", tmp_path / "mine.py"}
+    assert set(sources.files) == {
+        tmp_path / name for name in ("table.csv", "mine.py", "neighbour_of_mine.py")
+    }
     assert Inputs(**inputs.model_dump()).model == inputs.model
 
 

@@ -91,5 +91,7 @@ def test_a_trace_gives_lengths_and_by_default_times(tmp_path):
         draw(trace=trace, requests=4)
     workload = Workload(trace=trace)
     os.utime(trace, (1, 1))
+    assert workload.traffic(Context()).input_tokens.tolist() == [1, 2, 3]
+    trace.write_text("input_tokens,output_tokens,arrival_s\n9,4,0\n")
     with pytest.raises(InputError, match="changed during the run"):
         workload.traffic(Context())

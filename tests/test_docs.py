@@ -1,0 +1,46 @@
+"""The manual points at things that exist."""
+
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+from hwbed import catalog
+
+ROOT = Path(__file__).parents[1]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def rows(page, heading):
+    section = (ROOT / page).read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    return [line.split("|")[1:-1] for line in section.splitlines() if line.startswith("| ")][1:]
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda p: p.stem
+)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
+
+
+def test_every_method_in_the_readme_has_its_scenario():
+    scenarios = {
+        catalog.find_scenario(row[1].strip(" `")) for row in rows("README.md", "The nineteen methods")
+    }
+    assert len(scenarios) == 19
+
+
+def test_the_public_names_exist():
+    table = rows("docs/python.md", "The public names")
+    assert table
+    for module, names in table:
+        for name in re.findall(r"`([\w.]+)`", names):
+            path, _, last = f"{module.strip(' `')}.{name}".rpartition(".")
+            assert hasattr(importlib.import_module(path), last), name
