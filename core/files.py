@@ -104,17 +104,27 @@ def unreadable(path: Path, error: Exception) -> InputError:
 
 
 class PathText(str):
-    """A path and any ending, as text. It pickles as a path, so it follows its file to another machine."""
+    """Text that holds a path. It pickles as a path, so it follows its file to another machine."""
 
-    _parts: tuple[Path, str]
+    path: Path
+    _around: tuple[str, str]
 
-    def __new__(cls, path: Path, ending: str = "") -> Self:
-        text = super().__new__(cls, f"{path}{ending}")
-        text._parts = (path, ending)
+    def __new__(cls, path: Path, ending: str = "", start: str = "") -> Self:
+        text = super().__new__(cls, f"{start}{path}{ending}")
+        text.path, text._around = path, (ending, start)
         return text
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Path, str]]:
-        return type(self), self._parts
+    def __reduce__(self) -> tuple[type[Self], tuple[Path, str, str]]:
+        return type(self), (self.path, *self._around)
+
+
+ROOT_VARIABLE = "HWBED_CLIENT_ROOT"
+"""On a cluster's worker, it names the folder that stands for the client's root."""
+
+
+def on_the_client(path: str) -> str:
+    """Return a path as the user knows it, to put in a file that they keep."""
+    return path.removeprefix(os.environ.get(ROOT_VARIABLE, ""))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 from hwbed.core.architecture import model_from_config
 from hwbed.core.documents import Document, inline, read_json, read_yaml
 from hwbed.core.errors import InputError, suggest
+from hwbed.core.files import PathText
 from hwbed.core.hub import fetch_file, is_hub_id
 from hwbed.core.model import Model
 from hwbed.core.settings import Sources
@@ -44,7 +45,7 @@ def _find(name: str, sources: Sources) -> Model:
         path /= "config.json"
     if path.exists() or path.suffix == ".json":
         label = path.resolve().parent.name if path.name == "config.json" else path.stem
-        name = str(path.resolve())
+        name = PathText(path.resolve())
     elif is_hub_id(name):
         path, label = fetch_file(name, "config.json"), name
     else:

@@ -87,6 +87,8 @@ class Result:
     checks: Mapping[str, bool] = field(default_factory=dict)
     """Invariants by statement. Each must hold in every cell."""
     warnings: Sequence[str] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Numbers, text and arrays for `summarize` alone. They go into no table."""
 
 
 @dataclass(frozen=True)

@@ -2,24 +2,65 @@
 
 import ast
 import contextlib
+import hashlib
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from hwbed.core.errors import InputError
+from hwbed.core.files import InputFile
+
+
+class _Neighbours:
+    """The modules that users' files have imported from beside them.
+
+    Python keeps a module by its name alone, so it would give one folder's `helper` to another's file.
+    """
+
+    def __init__(self) -> None:
+        self._folder, self._names, self._files = Path(), set[str](), list[InputFile]()
+
+    def forget_unless_current(self, folder: Path) -> None:
+        if folder != self._folder or any(file.has_changed() for file in self._files):
+            for name in [name for name in sys.modules if name.partition(".")[0] in self._names]:
+                del sys.modules[name]
+            self._folder, self._names, self._files = folder, set(), []
+
+    def note(self, imported: Iterable[str]) -> None:
+        for name in sorted(imported):  # A package comes before its modules.
+            spec = getattr(sys.modules[name], "__spec__", None)
+            places = spec and (spec.submodule_search_locations or [spec.origin or ""])
+            if "." not in name and any(Path(place).parent == self._folder for place in places or ()):
+                self._names.add(name)
+            if spec and spec.has_location and name.partition(".")[0] in self._names:
+                self._files.append(InputFile.at(Path(spec.origin)))
+
+
+_neighbours = _Neighbours()
 
 
 @contextlib.contextmanager
 def beside(path: Path) -> Iterator[None]:
-    """Let the file import its neighbours."""
-    sys.path.insert(0, str(path.parent))
+    """Let the file import its neighbours, as they are now."""
+    _neighbours.forget_unless_current(folder := path.parent.resolve())
+    before, wrote_none = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(folder))
+    if len(with_neighbours(path)) > 1:  # Cached bytecode would hide an edit made within a second.
+        sys.dont_write_bytecode = True
     try:
         yield
     finally:
-        sys.path.remove(str(path.parent))
+        sys.dont_write_bytecode = wrote_none
+        _neighbours.note(set(sys.modules) - before)
+        sys.path.remove(str(folder))
+
+
+def digest_of(path: Path) -> str:
+    """Hash the file with its neighbours."""
+    return hashlib.sha256(b"\0".join(map(Path.read_bytes, with_neighbours(path)))).hexdigest()
 
 
 def with_neighbours(path: Path) -> list[Path]:

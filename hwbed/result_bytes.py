@@ -5,6 +5,7 @@ Unlike a pickle, they can run no code when they are read. Every value comes back
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,9 @@ def pack(result: Result) -> bytes:
             return ["missing"]
         raise TypeError(f"a {type(value).__name__} cannot be saved")
 
-    parts = packed([result.metrics, result.tables, result.files, result.checks, result.warnings])
+    if type(result) is not Result:  # It would come back without its own fields.
+        raise TypeError(f"a {type(result).__name__} cannot be saved")
+    parts = packed([getattr(result, field.name) for field in fields(Result)])
     return b"".join(
         [to_json([parts, [len(blob) for blob in blobs]], inf_nan_mode="constants"), b"\n", *blobs]
     )

@@ -19,14 +19,14 @@ from typing import Any, NamedTuple
 
 from hwbed import catalog
 from hwbed.core.errors import InputError
+from hwbed.core.files import ROOT_VARIABLE
 from hwbed.inputs import Stamp, stamp_of
 from hwbed.machine import Machine, Peaks, code_digest, peaks
 from hwbed.tasks import Answer, Failure, Watcher, attempt
 from hwbed.worker import Worker
 
-_ROOT_VARIABLE = "HWBED_CLIENT_ROOT"
 _BATCH_S = 1.0
-_TEXT_FILES = (".json", ".csv", ".yaml", ".txt")
+_TEXT_FILES = (".json", ".csv", ".yaml", ".txt", ".sh")
 
 
 class Carried(NamedTuple):
@@ -90,7 +90,7 @@ class _Station:
         with _arriving:
             if self.is_closed:
                 raise InputError("the run was stopped.")
-            new = Worker(self.folder, {_ROOT_VARIABLE: self.root})
+            new = Worker(self.folder, {ROOT_VARIABLE: self.root})
             return self.workers.setdefault(threading.get_ident(), new)
 
     def close(self) -> None:
@@ -161,7 +161,7 @@ def _attempt(task: bytes, watch: Watcher) -> Answer:
 
 def moved(path: str) -> Path:
     """Return where this process finds one of the client's absolute paths."""
-    return Path(os.environ[_ROOT_VARIABLE] + path)
+    return Path(os.environ[ROOT_VARIABLE] + path)
 
 
 def _without_root(answer: Answer, root: str) -> Answer:

@@ -8,6 +8,7 @@ from typing import Any
 from hwbed import catalog
 from hwbed.core import scenario as scenarios
 from hwbed.core.documents import Document, read_yaml
+from hwbed.core.errors import InputError
 from hwbed.core.files import InputFile
 from hwbed.core.gpu import Gpu, shipped_gpus
 from hwbed.core.settings import Sources
@@ -65,6 +66,12 @@ def _point_records(points: Sequence[scenarios.Point]) -> Iterator[dict[str, Any]
         yield {"swept": point.swept, "settings": settings}
 
 
+def _require_recordable(paths: Sequence[Path]) -> None:
+    for path in (str(each.resolve()) for each in paths):
+        if path.encode(errors="replace").decode() != path:
+            raise InputError(f"the path {path!a} is not UTF-8, so run.json cannot name it. Rename it.")
+
+
 def read_sweep(scenario: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Sweep:
     if isinstance(scenario, Mapping):
         file, sources, document = None, Sources(), scenarios.caller_document(scenario, "")
@@ -77,6 +84,7 @@ def read_sweep(scenario: str | Path | Mapping[str, Any], overrides: Mapping[str,
     with document.blamed():
         study = catalog.load_study(common.study)
     points = scenarios.expand(document, common, study.settings, sources)
+    _require_recordable([*sources.files, *sources.folders])
     planned: list[tuple[scenarios.Point, Cell, int]] = []
     for point in points:
         with point.document.blamed():

@@ -18,6 +18,7 @@ from toy_runs import has_ended, marks, tables, until
 import hwbed
 from hwbed import cluster as client_side
 from hwbed import machine
+from hwbed.core.model_catalog import shipped_config
 
 pytestmark = pytest.mark.usefixtures("toy")
 LOCAL = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
@@ -49,7 +50,6 @@ def cluster(tmp_path_factory):
 
 
 def test_workers_need_none_of_the_clients_files(cluster, tmp_path):
-    """The files are gone by the time that the first cell starts."""
     Path("inputs").mkdir()
     Path("work").mkdir()
     os.chdir("work")
@@ -71,12 +71,7 @@ def test_workers_need_none_of_the_clients_files(cluster, tmp_path):
         "repeats": 3,
     }
     here = hwbed.run(scenario)
-
-    def hide(done, total):
-        (tmp_path / "inputs").rename(tmp_path / "gone") if (tmp_path / "inputs").exists() else None
-
-    there = hwbed.run(scenario, cluster=cluster.address, progress=hide)
-    assert there.failures == []
+    there = run_without(tmp_path / "inputs", scenario, cluster)
     assert (there.files, there.conclusion) == (here.files, here.conclusion)
     for ours, theirs in (
         (here.summary, there.summary),
@@ -84,6 +79,45 @@ def test_workers_need_none_of_the_clients_files(cluster, tmp_path):
     ):
         pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
     assert not list(cluster.scratch.glob("hwbed-*/"))
+
+
+def run_without(folder, scenario, cluster):
+    """Run on the cluster, with the folder gone by the time that the first cell starts."""
+
+    def hide(done, total):
+        if folder.exists():
+            folder.rename(folder.with_name("gone"))
+
+    results = hwbed.run(scenario, cluster=cluster.address, progress=hide)
+    assert results.failures == []
+    return results
+
+
+def test_a_plan_names_the_clients_model(cluster, tmp_path):
+    (model := tmp_path / "model").mkdir()
+    (model / "config.json").write_text(json.dumps(shipped_config("qwen3-0.6b")))
+    scenario = {"study": "plan", "model": model, "gpus": [{"gpu": "l40s", "price_per_hour": 1}]}
+    scenario["workload"] = {"requests": 40, "rate": 2, "input_tokens": 50, "output_tokens": 9}
+    scenario |= {"targets": {"p99_ttft_ms": 500}, "search": {"scheduler": ["mb"], "quantization": ["none"]}}
+    here = hwbed.run(scenario)
+    assert bytes(model) in here.files["vllm-serve.sh"]
+    assert run_without(model, scenario, cluster).files == here.files
+
+
+def test_a_kernel_takes_its_source_and_included_folders_along(cluster, tmp_path):
+    (include := tmp_path / "kernel/include").mkdir(parents=True)
+    (include / "size.h").write_text("__device__ inline float size(float x) { return fabsf(x); }")
+    (source := tmp_path / "kernel/max.cu").write_text(
+        """#include "size.h"
+        __global__ void largest(const float* x, unsigned n, int* out) {
+          for (unsigned i = threadIdx.x; i < n; i += 1024) atomicMax(out, __float_as_int(size(x[i]))); }"""
+    )
+    keys = {"source": str(source), "options": f"-I{include}", "entry": "largest", "operation": "max"}
+    keys |= {"arguments": ["x", "values", "out"], "grid": 1, "block": 1024, "zeroed": True, "skip": "peaks"}
+    source.with_suffix(".yaml").write_text(json.dumps(keys | {"architecture": "sm_90"}))
+    scenario = {"study": "kernels", "shipped": [], "kernels": [source.with_suffix(".yaml")], "backend": "ptx"}
+    results = run_without(source.parent, scenario, cluster)
+    assert results.ok and str(include / "size.h") in results.record["inputs"]
 
 
 @pytest.mark.parametrize("carried", [True, False])

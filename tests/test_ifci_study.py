@@ -35,6 +35,19 @@ def test_the_exhaustive_table(nodes, targets, expected):
     assert row["incomplete_enumeration"] == row["wrong_marks"] == row["miscounted"] == 0
 
 
+def test_a_resumed_run_keeps_its_graph(tmp_path):
+    def stop(done, total):
+        if done == total:
+            raise KeyboardInterrupt
+
+    scenario = {"study": "ifci", "parts": ["graph"]}
+    with pytest.raises(KeyboardInterrupt):
+        hwbed.run(scenario, out=tmp_path / "out", progress=stop)
+    resumed, whole = hwbed.run(scenario, out=tmp_path / "out"), hwbed.run(scenario)
+    assert resumed.record["resumed_cells"] == 1
+    assert (resumed.listings, resumed.files["graph.dot"]) == (whole.listings, whole.files["graph.dot"])
+
+
 def test_the_checks_catch_a_broken_realizability_test(monkeypatch):
     monkeypatch.setattr(enumeration._Fillings, "_is_realizable", lambda *_: False)
     failed = [

@@ -179,6 +179,17 @@ def test_a_journal_that_is_cut_or_damaged_anywhere_gives_whole_cells_only(tmp_pa
                 assert journal.read() == kept | {7: results[0]}
 
 
+def test_a_result_with_fields_of_its_own_is_not_saved_without_them():
+    with pytest.raises(TypeError, match="Own"):
+        pack(type("Own", (Result,), {})({}))
+
+
+def test_a_path_that_is_not_utf8_is_named():
+    (path := Path(os.fsdecode(b"caf\xe9.txt"))).write_text("first")
+    with pytest.raises(hwbed.InputError, match=r"caf.*is not UTF-8"):
+        hwbed.run({"study": "toy", "file": path})
+
+
 def test_a_result_comes_back_with_its_types():
     metrics = {
         "a": np.float32(0.1),

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from safetensors.torch import load_file, save_file
 
 import hwbed
 from hwbed.core.errors import InputError
+from hwbed.core.files import ROOT_VARIABLE
 from hwbed.methods import tft_dsg
 from hwbed.methods.tft_dsg import generated, phrasing
 from hwbed.methods.tft_dsg.settings import ARMS, FEATURES
@@ -218,6 +220,16 @@ def test_the_scenario_on_a_users_files(tiny, written, tmp_path):
         scans, tft_dsg.read_references(written / "ScanRefer_val.json")
     )
     assert 100 * again["mask_iou"].mean() == pytest.approx(results.overview["arms"]["miou"][0])
+
+
+def test_a_model_from_a_clusters_worker_names_the_clients_encoder(tiny, monkeypatch):
+    encoder = Path(tiny["text_encoder"]).resolve()
+    monkeypatch.setenv(ROOT_VARIABLE, str(encoder.parent))
+    results = hwbed.run(
+        {"study": "tft-dsg"}, overrides=tiny | ROOMS | {"parts": ["grounding"], "arms": ["full"]}
+    )
+    assert f"/{encoder.name}".encode() in (saved := results.files["model.safetensors"])
+    assert bytes(encoder) not in saved
 
 
 def test_the_full_scenario(tiny):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from hwbed import InputError
-from hwbed.core.code_setting import CodeSetting
+from hwbed.core.code_setting import Code, CodeSetting
 from hwbed.core.documents import Document
 from hwbed.core.errors import require_packages
 from hwbed.core.settings import Settings, Sources, validate
@@ -138,6 +138,19 @@ def test_files_are_found_beside_the_scenario_and_recorded(tmp_path):
         tmp_path / name for name in ("table.csv", "mine.py", "neighbour_of_mine.py")
     }
     assert Inputs(**inputs.model_dump()).model == inputs.model
+
+
+@pytest.mark.parametrize("helper", ["helper.py", "helper/__init__.py"])
+def test_each_file_gets_its_own_neighbour_as_it_is_now(helper, tmp_path):
+    def factor(folder, edited=None):
+        if edited:
+            (tmp_path / folder / helper).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / folder / helper).write_text(f"FACTOR = [{edited}]\n")
+            written(tmp_path / folder, "from helper import FACTOR\n", "mine.py")
+        return Code(tmp_path / folder / "mine.py", "FACTOR").load()
+
+    assert [factor("a", 1), factor("b", 2), factor("a"), factor("a", 3)] == [[1], [2], [1], [3]]
+    assert factor("a") is factor("a")  # so two of a user's files share it
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from pydantic import PlainValidator, ValidationInfo
 from hwbed.core.code_setting import Code, named_code
 from hwbed.core.errors import InputError
 from hwbed.core.files import PathText
+from hwbed.core.user_code import digest_of
 from hwbed.sim.policy import Policy
 
 _STATE = (0.0,) * 64
@@ -33,12 +34,12 @@ def title_of(scheduler: str) -> str:
 
 def own_policy(name: str) -> Policy:
     file, _, function = name.rpartition(":")
-    return _loaded(Code(Path(file), function), Path(file).read_bytes())
+    return _loaded(Code(Path(file), function), digest_of(Path(file)))
 
 
 @functools.lru_cache(maxsize=32)
-def _loaded(code: Code, content: bytes) -> Policy:
-    """Keep the function until its file changes, so that it is compiled once."""
+def _loaded(code: Code, digest: str) -> Policy:
+    """Keep the function until its files change, so that it is compiled once."""
     decide = code.load()
     if not isinstance(decide, FunctionType) or len(inspect.signature(decide).parameters) != 5:
         raise InputError(f"{code.name} must be a plain function of (server, limits, cost, history, state).")

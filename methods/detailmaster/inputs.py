@@ -5,9 +5,9 @@ from typing import Any
 
 from hwbed.core.code_setting import Code
 from hwbed.core.errors import about
-from hwbed.core.files import InputFile
 from hwbed.core.study import Context
 from hwbed.core.tables import Layout, read_table, value_text
+from hwbed.core.user_code import digest_of
 from hwbed.methods.detailmaster.construction import Captioned
 from hwbed.methods.detailmaster.panel import require_model
 from hwbed.methods.detailmaster.records import Record, read_records
@@ -56,10 +56,10 @@ def require_models(settings: DetailMaster, *, named: bool) -> None:
 
 
 class _FromFile:
-    """A user's model, under a name that changes when its file does."""
+    """A user's model, under a name that changes when its file or a neighbour does."""
 
     def __init__(self, code: Code) -> None:
-        digest = InputFile.at(code.path).sha256
+        digest = digest_of(code.path)
         self._model = code.load()
         self.name = f"{getattr(self._model, 'name', '')} ({code.name} in {digest})"
 

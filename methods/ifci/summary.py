@@ -9,7 +9,6 @@ from hwbed.core.claims import Claim
 from hwbed.core.study import Basis, Chart, Outcome, Summary
 from hwbed.methods.ifci import findings, scoring
 from hwbed.methods.ifci.result import STAGES, Discovery
-from hwbed.methods.ifci.work import Found
 from hwbed.methods.workloads.outcomes import of_part
 
 _ASSUMPTIONS = (
@@ -39,9 +38,9 @@ def _of_graph(subject: str, found: Discovery) -> str:
 def _graphs(outcomes: Sequence[Outcome]) -> Summary:
     sentences, charts, listings, tables, files = [], [], [], {}, {}
     for each in outcomes:
-        if not isinstance(each.result, Found):
+        if not each.result.details:
             continue
-        part, found, settings = each.cell.labels["part"], each.result.discovery, each.settings
+        part, found, settings = each.cell.labels["part"], Discovery(**each.result.details), each.settings
         subject = f"With unlimited data, {'your' if settings.graph else 'the example'} graph"
         if part == "data":
             subject = f"The graph of {settings.data.table.path.name}"

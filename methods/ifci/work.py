@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import pandas as pd
@@ -17,13 +17,6 @@ from hwbed.methods.ifci.result import Discovery
 from hwbed.methods.ifci.settings import EXAMPLE, Exhaustive, Ifci
 
 
-@dataclass(frozen=True)
-class Found(Result):
-    """A result that carries its graph to the summary."""
-
-    discovery: Discovery = field(kw_only=True)
-
-
 def _limits(settings: Ifci) -> dict[str, Any]:
     return {"max_tests": settings.max_tests, "max_candidates": settings.max_candidates}
 
@@ -33,10 +26,10 @@ def _discover(settings: Ifci, **arguments: Any) -> Discovery:
     return discover(**arguments, alpha=settings.alpha, max_conditioning=settings.max_conditioning, **limits)
 
 
-def _found(part: str, found: Discovery, checks: Mapping[str, bool]) -> Found:
+def _found(part: str, found: Discovery, checks: Mapping[str, bool]) -> Result:
     metrics = {"status": found.status, "members": found.members, "newly_compelled": len(found.compelled())}
     tables = {f"{part}_edges": found.edges(), f"{part}_compelled": found.compelled()}
-    return Found(metrics, tables, checks=checks, warnings=found.warnings, discovery=found)
+    return Result(metrics, tables, checks=checks, warnings=found.warnings, details=asdict(found))
 
 
 def _oracle_checks(found: Discovery, graph: Admg) -> dict[str, bool]:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hwbed import emu
 from hwbed.core.documents import Document, inline, read_yaml
 from hwbed.core.errors import InputError, Key
-from hwbed.core.files import read_text
+from hwbed.core.files import PathText, read_text
 from hwbed.core.settings import Count, FileSetting, FormatVersion, Settings, Sources, one_of, validate
 from hwbed.core.user_code import with_neighbours
 from hwbed.emu.arrays import FLOAT_TYPES, SIXTEEN_BITS
@@ -23,6 +23,14 @@ _FOR_CUDA = ("architecture", "options", "grid", "block", "shared_bytes", "zeroed
 _listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 Architecture = Annotated[str, BeforeValidator(checked_architecture)]
+
+
+def _with_its_path(option: str) -> str:
+    found = re.fullmatch(r"(-I ?|--include-path=|-include[ =]|--pre-include=)(.+)", option)
+    return PathText(Path(found[2]), start=found[1]) if found else option
+
+
+_Option = Annotated[str, AfterValidator(_with_its_path)]
 _Expression = Annotated[str, BeforeValidator(inline)]
 _Dimensions = Annotated[tuple[_Expression, ...], _listed, Field(min_length=1, max_length=3)]
 _FloatType = Annotated[str, one_of("type", *FLOAT_TYPES)]
@@ -51,7 +59,7 @@ class Description(Settings):
     most: Sizes = Sizes()
     skip: Annotated[tuple[Annotated[str, one_of("family", *FAMILIES)], ...], _listed] = ()
     architecture: Architecture | None = None
-    options: Annotated[tuple[str, ...], _listed] = ()
+    options: Annotated[tuple[_Option, ...], _listed] = ()
     grid: _Dimensions | None = None
     block: _Dimensions | None = None
     shared_bytes: _Expression = "0"
@@ -132,17 +140,24 @@ def read_description(path: Path, sources: Sources | None = None) -> tuple[Descri
         )
     document, own = read_yaml(path), Sources(path.parent, sources.files if sources else {})
     description = validate(Description, document, own)
-    for file in (with_neighbours if description.is_python else _with_headers)(description.source.path):
+    for file in (
+        with_neighbours(description.source.path) if description.is_python else _with_headers(description)
+    ):
         own.record(file)
     return description, document
 
 
-def _with_headers(source: Path) -> list[Path]:
-    """Return the source, and the headers near it that it includes, directly or not."""
-    found = [source]
+def _with_headers(description: Description) -> list[Path]:
+    """Return the source, and the headers that it includes, directly or not, except the toolkit's."""
+    source = description.source.path
+    named = [option.path for option in description.options if isinstance(option, PathText)]
+    folders = [source.parent, *filter(Path.is_dir, named)]
+    found = [source, *filter(Path.is_file, named)]
+    seen = {file.resolve() for file in found}
     for file in found:
         for name in re.findall(r'#\s*include\s*["<]([^">\n]+)', read_text(file)):
-            for header in (file.parent / name, source.parent / name):
-                if header.is_file() and not any(map(header.samefile, found)):
+            for header in (folder / name for folder in (file.parent, *folders)):
+                if header.is_file() and header.resolve() not in seen:
+                    seen.add(header.resolve())
                     found.append(header)
     return found

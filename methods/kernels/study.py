@@ -7,12 +7,13 @@ from typing import Annotated
 import pandas as pd
 from pydantic import AfterValidator, ValidationInfo
 
+from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
 from hwbed.core.files import InputFile
 from hwbed.core.settings import Distinct, FileSetting, Settings, Sources, one_of, require_distinct
 from hwbed.core.study import Cell, Context, Result, Study
 from hwbed.emu.cuda.kernels import program
-from hwbed.methods.kernels.description import Architecture, read_description
+from hwbed.methods.kernels.description import Architecture, Description, read_description
 from hwbed.methods.kernels.shipped import shipped
 from hwbed.methods.kernels.summary import summarize
 from hwbed.methods.kernels.targets import BACKENDS, Target, choose_target
@@ -21,6 +22,7 @@ from hwbed.methods.kernels.user_kernels import described
 from hwbed.methods.kernels.validation import check_all
 
 _Operation = Annotated[str, one_of("operation", *OPERATIONS)]
+_Source = str | tuple[Description, Document]
 
 
 def _with_its_source(file: InputFile, info: ValidationInfo) -> InputFile:
@@ -43,15 +45,15 @@ class Kernels(Settings):
 
 @dataclass(frozen=True)
 class Work:
-    source: str | InputFile
+    source: _Source
     """A shipped operation, or a user's description."""
     target: Target
 
 
-def _subjects(source: str | InputFile) -> list[Subject]:
+def _subjects(source: _Source) -> list[Subject]:
     if isinstance(source, str):
         return [each for each in shipped() if each.task.operation == source]
-    return [described(*read_description(source.path))]
+    return [described(*source)]
 
 
 def _targets(subject: Subject, settings: Kernels) -> Iterator[Target]:
@@ -66,7 +68,8 @@ def _targets(subject: Subject, settings: Kernels) -> Iterator[Target]:
 
 
 def cells(settings: Kernels) -> list[Cell]:
-    sources: list[str | InputFile] = [*settings.shipped, *settings.kernels]
+    sources: list[tuple[str, _Source]] = [(name, name) for name in settings.shipped]
+    sources += [(file.path.name, read_description(file.path)) for file in settings.kernels]
     if not sources:
         raise InputError(
             "nothing is left to check. List an operation, or files under `kernels`.", key=("shipped",)
@@ -74,13 +77,9 @@ def cells(settings: Kernels) -> list[Cell]:
     return [
         Cell(
             Work(source, target),
-            {
-                "checked": source if isinstance(source, str) else source.path.name,
-                "ran_on": target.backend,
-                "target": target.architecture or None,
-            },
+            {"checked": name, "ran_on": target.backend, "target": target.architecture or None},
         )
-        for source in sources
+        for name, source in sources
         for target in _targets(_subjects(source)[0], settings)
     ]
 

@@ -37,7 +37,7 @@ def scenario(serving: Serving, seed: int) -> dict[str, Any]:
         path, reading = str(trace.file.path.resolve()), given["workload"]["trace"]
         given["workload"]["trace"] = reading | {"file": path} if isinstance(reading, dict) else path
     head = {"format_version": 1, "study": "serving", "seed": seed, "gpu": _gpu(serving.gpu)}
-    head |= {"model": serving.model.source, "stack": serving.stack, "replicas": serving.replicas}
+    head |= {"model": str(serving.model.source), "stack": serving.stack, "replicas": serving.replicas}
     return (
         head
         | ({"router": serving.router} if serving.replicas > 1 and serving.router != "least-loaded" else {})

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
-from hwbed.core.files import replace_bytes
+from hwbed.core.files import on_the_client, replace_bytes
 from hwbed.core.settings import validate
 from hwbed.core.study import unwatched
 from hwbed.methods.tft_dsg import storage, training
@@ -198,7 +198,8 @@ class Grounder:
 
     def _bytes(self) -> bytes:
         self._require_trained()
-        header = storage.Header(format_version=1, text_encoder=self.text_encoder.source, design=self._design)
+        source = on_the_client(self.text_encoder.source)
+        header = storage.Header(format_version=1, text_encoder=source, design=self._design)
         return storage.encode(
             header, self._network.state_dict() | {storage.FINGERPRINT: self.text_encoder._fingerprint}
         )
