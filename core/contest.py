@@ -28,7 +28,7 @@ def is_tie(gain: Any, band: Any) -> Any:
     return (gain <= band) & (gain >= 1 / (1 + band) - 1)
 
 
-def _leading(values: NDArray[np.float64], higher_is_better: bool, tie: Any) -> NDArray[np.bool]:
+def leading_rivals(values: NDArray[np.float64], higher_is_better: bool, tie: Any) -> NDArray[np.bool]:
     """Mark the rivals, along the last axis, that tie with the best. NaN never does."""
     best = (np.fmax if higher_is_better else np.fmin).reduce(values, axis=-1, keepdims=True, initial=np.nan)
     with np.errstate(invalid="ignore"):
@@ -38,7 +38,7 @@ def _leading(values: NDArray[np.float64], higher_is_better: bool, tie: Any) -> N
 
 def leaders(values: "pd.Series[Any]", higher_is_better: bool, tie: float = TIE) -> list[Any]:
     """Return the rivals that tie with the best, in their given order."""
-    return list(values.index[_leading(values.to_numpy(float), higher_is_better, tie)])
+    return list(values.index[leading_rivals(values.to_numpy(float), higher_is_better, tie)])
 
 
 def winner_changes(
@@ -65,7 +65,7 @@ def changes_by_table(
 ) -> dict[int, list[Change]]:
     """`winner_changes` for many tables at once. Those with a steady winner are left out."""
     x = np.log(np.array(numbers, float)) if log else np.array(numbers, float)
-    leading = _leading(values, higher_is_better, ties[..., None])
+    leading = leading_rivals(values, higher_is_better, ties[..., None])
     decided, tables = np.asarray(leading.any(axis=2)), np.arange(len(values))
     if not decided.any():
         return {}

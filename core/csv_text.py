@@ -30,7 +30,8 @@ def _numbers(values: Any) -> list[bytes]:
 
 def _fields(column: "pd.Series[Any]") -> Iterator[list[bytes]]:
     starts = range(0, len(column), _ROWS_AT_ONCE)
-    if column.dtype in (np.float64, np.int64):
+    is_key = column.dtype == np.int64 and 8 * column.iloc[:_ROWS_AT_ONCE].nunique() < _ROWS_AT_ONCE
+    if column.dtype in (np.float64, np.int64) and not is_key:  # A key's few values are each written once.
         values = column.to_numpy()
         return (_numbers(values[start : start + _ROWS_AT_ONCE]) for start in starts)
     if column.dtype == object:  # As text, since 1, 1.0 and True are equal.

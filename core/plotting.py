@@ -168,3 +168,14 @@ def stamp(figure: Figure, basis: str) -> None:
     if isinstance(engine := figure.get_layout_engine(), ConstrainedLayoutEngine):
         margin = 0.1 / figure.get_figheight()
         engine.set(rect=(0, margin, 1, 1 - margin))
+
+
+def settle(figure: Figure) -> None:
+    """Lay the figure out for good. Otherwise each `savefig` would first draw it to do that again."""
+    if engine := figure.get_layout_engine():
+        own = figure.dpi
+        figure.set_dpi(_STYLE["savefig.dpi"])
+        engine.execute(figure)
+        figure.set_dpi(own)
+        with matplotlib.rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
+            figure.set_layout_engine(None)

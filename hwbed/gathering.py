@@ -1,5 +1,6 @@
 """Puts the cells' answers together into a run's results."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, fields
 from typing import Any
@@ -12,6 +13,9 @@ from hwbed.core.study import Outcome, Result, Study, Summary, describe, metrics_
 from hwbed.results import Results
 from hwbed.sweep import Sweep
 from hwbed.tasks import Answer, Failure
+
+_NUMBER = re.compile(r"(?<![\w-])\d[\d,.]*")
+_MOST_ALIKE = 5
 
 
 def gather(
@@ -78,17 +82,27 @@ def _checks(outcomes: Sequence[Outcome]) -> list[Claim]:
 def _stated_once(
     speaking: Sequence[Outcome], outcomes: Sequence[Outcome], messages: Callable[[Result], Iterable[str]]
 ) -> list[str]:
-    """Return each message once, with the keys that its cells share, unless all cells have them."""
+    """Return each message once, with the keys that its cells share, unless all cells have them.
+
+    Of many messages that differ only in their numbers, the first speaks for the rest.
+    """
     cells: dict[str, list[dict[str, Any]]] = {}
     for outcome in speaking:
         for message in messages(outcome.result):
             cells.setdefault(message, []).append(outcome.keys)
     common = _shared([outcome.keys for outcome in outcomes])
+    alike: dict[str, list[str]] = {}
+    for message in cells:
+        alike.setdefault(_NUMBER.sub("0", message), []).append(message)
+    others = {}
+    for first, *rest in (each for each in alike.values() if len(each) > _MOST_ALIKE):
+        others[first] = f"and {sum(len(cells.pop(each)) for each in rest):,} like it, with other numbers"
     stated = []
     for message, keys in cells.items():
         scope = describe({name: value for name, value in _shared(keys).items() if name not in common})
         if 1 < len(keys) < len(outcomes):
             scope = f"{len(keys):,} cells" + (f" with {scope}" if scope else "")
+        scope = "; ".join(filter(None, (scope, others.get(message))))
         stated.append(f"{message} [{scope}]" if scope else message)
     return stated
 

@@ -37,9 +37,9 @@ def _images(results: Results) -> dict[str, bytes]:
     with plotting.style():
         for chart in results.charts:
             plotting.stamp(chart.figure, results.basis_of(chart.name))
+            plotting.settle(chart.figure)
             for kind, metadata in (("png", None), ("svg", {"Date": None})):
                 buffer = io.BytesIO()
                 chart.figure.savefig(buffer, format=kind, metadata=metadata)
-                chart.figure.set_layout_engine("none")  # The second format keeps the first's layout.
                 images[f"figures/{chart.name}.{kind}"] = buffer.getvalue()
     return images

@@ -1,9 +1,10 @@
 """From a scenario to its results: validate, run the cells, summarize, save."""
 
+import gc
 import hashlib
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -70,11 +71,25 @@ def run(
         _raise_if_all_refused(sweep, answers)
         record |= asdict(workers.machine) | workers.peaks.record()
         record |= {"resumed_cells": len(saved), "wall_time_s": round(time.monotonic() - started, 3)}
+        stack.enter_context(_set_aside())
         results = gather(sweep, answers, record, [*sweep.warnings, *workers.warnings, *warnings])
         if claim and journal:
             output.save(results, claim)
             journal.is_spent = not results.failures
     return results
+
+
+@contextmanager
+def _set_aside() -> Iterator[None]:
+    """Keep the garbage collector from walking every cell's result again and again while they are written."""
+    if gc.get_freeze_count():  # The caller's own, which we must not undo.
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _workers(

@@ -11,6 +11,7 @@ from hwbed.core.documents import Document, read_yaml
 from hwbed.core.errors import InputError
 from hwbed.core.files import InputFile
 from hwbed.core.gpu import Gpu, shipped_gpus
+from hwbed.core.model import Model
 from hwbed.core.settings import Sources
 from hwbed.core.study import Cell, Context, Study
 from hwbed.tasks import Task
@@ -54,15 +55,16 @@ class Sweep:
 
 
 def _point_records(points: Sequence[scenarios.Point]) -> Iterator[dict[str, Any]]:
-    """A GPU is most of a point's settings. Points share theirs, and so share its record."""
-    gpus: dict[int, dict[str, Any]] = {}
+    """A GPU and a model are most of a point's settings. Points share them, and so share their records."""
+    records: dict[tuple[str, int], dict[str, Any]] = {}
     for point in points:
-        if isinstance(gpu := getattr(point.settings, "gpu", None), Gpu):
-            if id(gpu) not in gpus:
-                gpus[id(gpu)] = point.settings.model_dump(mode="json", include={"gpu"})
-            settings = gpus[id(gpu)] | point.settings.model_dump(mode="json", exclude={"gpu"})
-        else:
-            settings = point.settings.model_dump(mode="json")
+        shared = {name: id(value) for name, value in point.settings if isinstance(value, Gpu | Model)}
+        settings: dict[str, Any] = {}
+        for key in shared.items():
+            if key not in records:
+                records[key] = point.settings.model_dump(mode="json", include={key[0]})
+            settings |= records[key]
+        settings |= point.settings.model_dump(mode="json", exclude=set(shared))
         yield {"swept": point.swept, "settings": settings}
 
 

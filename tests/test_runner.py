@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from dataclasses import replace
@@ -67,6 +68,20 @@ def test_the_result_folder(cli):
     report = Path("results/toy/report.html").read_text(encoding="utf-8")
     assert "<h1>&lt;b&gt;6&lt;/b&gt; cells ran.</h1>" in report
     assert report.count("<img") == report.count('src="data:image/png') == 1
+
+
+def test_many_warnings_that_differ_only_in_numbers_are_told_once():
+    scenario = {"study": "serving", "gpu": "l40s", "model": "qwen3-8b"}
+    scenario["workload"] = {"requests": 60, "input_tokens": 4000, "output_tokens": 8}
+
+    def overloads(count):
+        results = hwbed.run(scenario | {"sweep": {"workload.rate": list(range(100, 100 + count))}})
+        return [text for text in results.warnings if text.startswith("Overloaded")]
+
+    assert len(overloads(5)) == 5
+    (only,) = overloads(6)
+    assert only.endswith("[workload.rate = 100; and 5 like it, with other numbers]")
+    assert gc.get_freeze_count() == 0
 
 
 def test_a_failed_cell_loses_no_other(cli):

@@ -38,7 +38,7 @@ def charts(outcomes: Sequence[Outcome]) -> list[Chart]:
     fleets = any(outcome.settings.replicas > 1 for outcome in outcomes)
     drawn = sum(map(len, shown.values()))
     scope = " First repeat only." + (
-        f" {drawn} of {len(outcomes)} cells; tables/ has all." if drawn < len(outcomes) else ""
+        f" {drawn} of {len(outcomes):,} cells; tables/ has all." if drawn < len(outcomes) else ""
     )
     return [
         Chart(

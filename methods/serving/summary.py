@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from hwbed.core.contest import leaders, rival_key
+from hwbed.core.contest import leading_rivals, rival_key
 from hwbed.core.study import Outcome, Summary, by_point, describe, metrics_table
 from hwbed.core.text import plain_number
 from hwbed.methods.serving.assumptions import FLEET, HANDOVER, assumptions, trust_sentence
@@ -69,7 +69,7 @@ def _targets(means: pd.DataFrame) -> str:
         return ""
     met = means["meets_targets"]
     if len(met) > 1:
-        return f" The targets are met in {met.sum()} of {len(met)} cells."
+        return f" The targets are met in {met.sum():,} of {len(met):,} cells."
     return f" It {'meets' if met.all() else 'misses'} the targets."
 
 
@@ -101,7 +101,9 @@ def _conclusion(means: pd.DataFrame, swept: list[str], first: Outcome) -> str:
             f"second, and p99 TTFT from {plain_number(delays.min())} ms ({quickest}) to "
             f"{plain_number(delays.max())} ms."
         )
-    return sentence + (f" The server is overloaded in {overloaded} of {count} cells." if overloaded else "")
+    return sentence + (
+        f" The server is overloaded in {overloaded:,} of {count:,} cells." if overloaded else ""
+    )
 
 
 def _compare_schedulers(means: pd.DataFrame, rivals: str, others: list[str]) -> str:
@@ -110,30 +112,32 @@ def _compare_schedulers(means: pd.DataFrame, rivals: str, others: list[str]) -> 
     widest, sentence = 1.0, "The schedulers tie, being closer than the error band"
     measures = set()
     groups = means.groupby(others or (lambda _: 0), sort=False)
-    for _, group in groups:
-        rates, delays = (group.set_index(rivals)[name] for name in ("request_throughput", "mean_e2el_ms"))
-        paced = group["closed_loop"].all() or group["overloaded"].all()
-        rate_band, delay_band = group[["throughput_band", "mean_e2el_band"]].max()
-        by_rate = bool(paced or (group["overloaded"].any() and rates.max() > (1 + rate_band) * rates.min()))
+    columns = {name: means[name].to_numpy() for name in means}  # A sweep may have thousands of groups.
+    for rows in sorted(groups.indices.values(), key=min):
+        names, rates, delays, overloaded = (
+            columns[name][rows] for name in (rivals, "request_throughput", "mean_e2el_ms", "overloaded")
+        )
+        paced = columns["closed_loop"][rows].all() or overloaded.all()
+        rate_band, delay_band = (columns[name][rows].max() for name in ("throughput_band", "mean_e2el_band"))
+        by_rate = bool(paced or (overloaded.any() and rates.max() > (1 + rate_band) * rates.min()))
         values, measure, band = (
             (rates, "throughput", rate_band) if by_rate else (delays, "mean latency", delay_band)
         )
         measures.add(measure)
-        best = leaders(values, by_rate, band)
+        best = names[leading_rivals(values, by_rate, band)].tolist()
         wins.update(best)
         if (ratio := values.max() / values.min()) > max(widest, 1 + band):
             widest = ratio
             gap = f"{ratio - 1:.0%} more throughput" if by_rate else f"{1 - 1 / ratio:.0%} less mean latency"
-            worst = values.idxmin() if by_rate else values.idxmax()
+            worst = names[values.argmin() if by_rate else values.argmax()]
             sentence = (
                 f"{' and '.join(map(str, best))} {'lead' if len(best) > 1 else 'leads'}, with {gap} than "
                 f"{worst}"
             )
-            where = describe(group.iloc[0][others].to_dict())
+            where = describe(means.iloc[rows[0]][others].to_dict())
             sentence = f"The scheduler matters most at {where}: {sentence}" if others else f"Here {sentence}"
     if not others:
         return f"{sentence}."
-    tally = ", ".join(f"{name} in {count}" for name, count in wins.most_common())
-    return (
-        f"{sentence}. Best or tied on {' or '.join(sorted(measures))}, of {groups.ngroups} settings: {tally}."
-    )
+    tally = ", ".join(f"{name} in {count:,}" for name, count in wins.most_common())
+    judged = " or ".join(sorted(measures))
+    return f"{sentence}. Best or tied on {judged}, of {groups.ngroups:,} settings: {tally}."
