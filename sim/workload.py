@@ -91,9 +91,11 @@ class Workload(Phase):
 
     def _stretches(self) -> list[Phase]:
         """Return the phases with their omitted keys filled in."""
+        if not self.phases:
+            return [self]
         shared = {name: getattr(self, name) for name in Phase.model_fields}
         stretches = []
-        for phase in self.phases or [Phase()]:
+        for phase in self.phases:
             own = {name: value for name, value in phase if value is not None}
             if phase.rate or phase.concurrency:
                 own = {"rate": None, "concurrency": None} | own
