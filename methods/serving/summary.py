@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from hwbed.core.contest import leading_rivals, rival_key
@@ -113,7 +114,7 @@ def _compare_schedulers(means: pd.DataFrame, rivals: str, others: list[str]) -> 
     measures = set()
     groups = means.groupby(others or (lambda _: 0), sort=False)
     columns = {name: means[name].to_numpy() for name in means}  # A sweep may have thousands of groups.
-    for rows in sorted(groups.indices.values(), key=min):
+    for rows in sorted(np.asarray(each).tolist() for each in groups.indices.values()):
         names, rates, delays, overloaded = (
             columns[name][rows] for name in (rivals, "request_throughput", "mean_e2el_ms", "overloaded")
         )
