@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import hashlib
 import runpy
 import sys
@@ -73,13 +74,22 @@ def with_neighbours(path: Path) -> list[Path]:
     return found
 
 
-def _imported(path: Path) -> Iterator[str]:
-    with contextlib.suppress(OSError, SyntaxError, ValueError):  # Running the file reports these.
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module.partition(".")[0]
+def _imported(path: Path) -> tuple[str, ...]:
+    try:
+        return _imports_in(path.read_bytes())
+    except (OSError, SyntaxError, ValueError):  # Running the file reports these.
+        return ()
+
+
+@functools.lru_cache(maxsize=256)  # Every simulation asks again about its scheduler's files.
+def _imports_in(source: bytes) -> tuple[str, ...]:
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.append(node.module)
+    return tuple(name.partition(".")[0] for name in names)
 
 
 def failure_in(path: Path, error: BaseException) -> str:

@@ -1,7 +1,8 @@
 """Puts the cells' answers together into a run's results."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -91,20 +92,25 @@ def _stated_once(
         for message in messages(outcome.result):
             cells.setdefault(message, []).append(outcome.keys)
     common = _shared([outcome.keys for outcome in outcomes])
-    alike: dict[str, list[str]] = {}
-    for message in cells:
-        alike.setdefault(_NUMBER.sub("0", message), []).append(message)
-    others = {}
-    for first, *rest in (each for each in alike.values() if len(each) > _MOST_ALIKE):
-        others[first] = f"and {sum(len(cells.pop(each)) for each in rest):,} like it, with other numbers"
     stated = []
-    for message, keys in cells.items():
+    for message, *others in _grouped(cells):
+        keys = cells[message]
         scope = describe({name: value for name, value in _shared(keys).items() if name not in common})
         if 1 < len(keys) < len(outcomes):
             scope = f"{len(keys):,} cells" + (f" with {scope}" if scope else "")
-        scope = "; ".join(filter(None, (scope, others.get(message))))
+        if more := sum(len(cells[other]) for other in others):
+            scope += "; " * bool(scope) + f"and {more:,} like it, with other numbers"
         stated.append(f"{message} [{scope}]" if scope else message)
     return stated
+
+
+def _grouped(messages: Collection[str]) -> list[list[str]]:
+    """Keep their order. Each stands alone, unless many differ from it only in their numbers."""
+    forms = {message: _NUMBER.sub("0", message) for message in messages}
+    counts, groups = Counter(forms.values()), dict[tuple[str, str], list[str]]()
+    for message, form in forms.items():
+        groups.setdefault((form, "" if counts[form] > _MOST_ALIKE else message), []).append(message)
+    return list(groups.values())
 
 
 def _shared(keys: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -219,14 +219,16 @@ def test_two_folders_are_compared_and_missing_pictures_reported(own, tmp_path):
     assert (tmp_path / "detailmaster-replies.sqlite").exists()
 
 
-def test_an_edited_judge_is_asked_afresh_and_reuse_and_bias_are_reported(own, tmp_path):
+@pytest.mark.parametrize("edited", ["mine.py", "beside_mine.py"])
+def test_an_edited_judge_is_asked_afresh_and_reuse_and_bias_are_reported(own, tmp_path, edited):
+    (tmp_path / "mine.py").write_text("from beside_mine import oracle\n")
     dm.write_records([record()], "b.json")
     noise(0).save("own_a.png")
     changes = {"benchmark": "b.json", "images": ".", "parts": ["evaluation"], "rules.boxes": "official"}
 
     def run(answer):
         model = f"Scripted({{'dog': (0, 0, 30, 30)}}, {{'': '{answer}'}})"
-        (tmp_path / "mine.py").write_text(f"from detailmaster_parts import Scripted\noracle = {model}\n")
+        (tmp_path / edited).write_text(f"from detailmaster_parts import Scripted\noracle = {model}\n")
         results = hwbed.run("detailmaster", overrides=own | changes, device="cpu")
         assert results.ok, results.failures
         said = " ".join(results.warnings)
