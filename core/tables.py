@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +18,13 @@ from hwbed.core.errors import InputError, missing_extra
 from hwbed.core.files import open_text
 from hwbed.core.json_text import is_json, json_records
 from hwbed.core.rows import delimited_rows
+from hwbed.core.settings import one_of
 
 MOST_ROWS = 100_000_000
 _TITLE_LINES = 50
+_SET_THE_MARK = "Set `decimal_mark` to point or comma, as in `{file: FILE, decimal_mark: point}`."
+
+DecimalMark = Annotated[str, one_of("mark", *fields.DECIMAL_MARKS)]
 
 
 class UnknownColumns(InputError):
@@ -61,6 +65,10 @@ class Table:
 
     def place(self, line: int | None) -> str:
         return str(self.path) if line is None else f"{self.path}, {self.line_word} {line}"
+
+    def with_mark(self, setting: str | None, remedy: str = _SET_THE_MARK) -> Self:
+        """Return the table under a `decimal_mark` setting, which a doubtful number's message then names."""
+        return replace(self, decimal_mark=fields.DECIMAL_MARKS.get(setting or ""), mark_remedy=remedy)
 
     def where(self, chosen: NDArray[np.bool]) -> Self:
         columns = {

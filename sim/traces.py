@@ -4,7 +4,6 @@ import functools
 import itertools
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -17,7 +16,7 @@ from hwbed.core.documents import Document
 from hwbed.core.errors import InputError, suggest
 from hwbed.core.fields import DECIMAL_MARKS
 from hwbed.core.settings import FileSetting, Settings, Sources, one_of, validate
-from hwbed.core.tables import Layout, Table, is_numeric, plain_name, read_table, value_text
+from hwbed.core.tables import DecimalMark, Layout, Table, is_numeric, plain_name, read_table, value_text
 from hwbed.sim import time_columns
 from hwbed.sim.prefixes import Prefixes
 from hwbed.sim.time_columns import UNITS_S
@@ -46,7 +45,7 @@ class _Reading(Settings):
     """What a bare number in that column counts: ns, us, ms, s, min, h or d."""
     date_order: Annotated[str, one_of("order", *timestamps.DATE_ORDERS)] | None = None
     """For dates such as 01/02/24: day-first, month-first or year-first."""
-    decimal_mark: Annotated[str, one_of("mark", *DECIMAL_MARKS)] | None = None
+    decimal_mark: DecimalMark | None = None
     """For numbers such as 1.234: point or comma. The other is then the thousands mark."""
 
 
@@ -114,10 +113,8 @@ def _columns(
         chosen.extend(_other_time_column(layout, first, reading.time_column, timed))
         return chosen
 
-    table = replace(
-        read_table(path, list(_TIME_UNITS), other_time_column),
-        decimal_mark=DECIMAL_MARKS.get(reading.decimal_mark or ""),
-        mark_remedy=_remedy("decimal_mark", *DECIMAL_MARKS),
+    table = read_table(path, list(_TIME_UNITS), other_time_column).with_mark(
+        reading.decimal_mark, _remedy("decimal_mark", *DECIMAL_MARKS)
     )
     inputs, outputs = (table.counts(column) for column in table.layout.required)
     time, times = (*chosen, table.layout.optional[0])[0], None

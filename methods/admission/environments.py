@@ -11,7 +11,7 @@ from hwbed.core.errors import InputError
 from hwbed.core.files import InputFile
 from hwbed.core.settings import Count, FileSetting, NonNegative, Positive, Settings
 from hwbed.core.study import Context
-from hwbed.core.tables import Layout, plain_name, read_table
+from hwbed.core.tables import DecimalMark, Layout, plain_name, read_table
 from hwbed.methods.admission.episode import Market
 from hwbed.methods.admission.saddle import Reals, Samples
 from hwbed.sim.traffic import Traffic
@@ -88,10 +88,10 @@ def _resource_names(budget: dict[str, float]) -> dict[str, float]:
 
 
 @functools.lru_cache(maxsize=4)
-def _read(file: InputFile, resources: tuple[str, ...]) -> dict[str, Samples]:
+def _read(file: InputFile, resources: tuple[str, ...], mark: str | None) -> dict[str, Samples]:
     table = read_table(
         file.path, [Layout("the resources are the keys of `budget`", ("configuration", "reward", *resources))]
-    )
+    ).with_mark(mark)
     names, rewards = np.asarray(table.columns["configuration"], str), table.numbers("reward")
     used = np.stack([table.numbers(name) for name in resources], axis=1)
     if (blank := np.isin(names, ("", "None", "nan"))).any():
@@ -125,9 +125,11 @@ class RequestTable(Settings):
     """By column name, what a resource may lose in a period, on average."""
     horizon: Horizon = 5000
     """Periods."""
+    decimal_mark: DecimalMark | None = None
+    """For numbers such as 1.234, where the table does not settle it: point or comma."""
 
     def population(self) -> dict[str, Samples]:
-        return _read(self.file, tuple(self.budget))
+        return _read(self.file, tuple(self.budget), self.decimal_mark)
 
     def market(self, context: Context) -> Market:
         context.path(self.file)

@@ -56,14 +56,14 @@ def _table(file: InputFile, selected: tuple[str, ...]) -> Table:
 
 
 def open_table(entry: Measurement, defaults: Server, gpu: Gpu) -> Source:
-    return Source(_table(entry.file, tuple(entry.select)), entry, defaults, gpu)
+    return Source(_table(entry.file, tuple(entry.select)).with_mark(entry.decimal_mark), entry, defaults, gpu)
 
 
 def read_runs(entry: Measurement, defaults: Server, gpu: Gpu, notes: list[str]) -> list[RealRun] | None:
     """Return a file's whole runs, or None if it holds measurements of another kind."""
     if bench.is_bench_result(entry.file.path):
         return list(bench.read_bench(entry, defaults, gpu, notes))
-    table = _table(entry.file, tuple(entry.select))
+    table = open_table(entry, defaults, gpu).table
     return (
         [request_log.read_log(table, entry, defaults, gpu, notes)]
         if table.layout == request_log.LAYOUT

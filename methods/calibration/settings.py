@@ -15,6 +15,7 @@ from hwbed.core.gpu import Gpu
 from hwbed.core.model import Model
 from hwbed.core.model_catalog import ModelSetting
 from hwbed.core.settings import CallerText, FileSetting, Settings, Sources, one_of
+from hwbed.core.tables import DecimalMark
 from hwbed.methods.calibration.published import recipe
 from hwbed.sim.deployment import DeploymentSettings, Engine
 
@@ -58,6 +59,8 @@ class Measurement(Settings):
     """A step trace's requests, in order. By default a request_lengths.csv beside it or one folder up."""
     select: dict[str, str | float] = Field(default_factory=dict)
     """Columns, each with the value of the rows to keep. By default this GPU's, at the latest version."""
+    decimal_mark: DecimalMark | None = None
+    """For numbers such as 1.234, where the table does not settle it: point or comma."""
     optional: bool = False
     """Pass over the file, with a warning, if it holds no known measurement. Set for the files of a folder."""
 

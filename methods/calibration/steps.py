@@ -99,7 +99,7 @@ def _lengths(source: Source, rows: pd.DataFrame) -> tuple[Floats, Floats]:
             "a step trace needs its requests' input_tokens and output_tokens, in order. Put them in a "
             "request_lengths.csv beside it, or name a file under `lengths`."
         )
-    table = read_table(source.entry.lengths.path, [_LENGTHS])
+    table = read_table(source.entry.lengths.path, [_LENGTHS]).with_mark(source.entry.decimal_mark)
     lengths = pd.DataFrame(
         {name: np.maximum(table.counts(name), 1) for name in _LENGTHS.required}, dtype=float
     )

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hwbed.core.errors import InputError
+from hwbed.core.errors import InputError, require_choice
+from hwbed.core.fields import DECIMAL_MARKS
 from hwbed.core.tables import Layout, Table, read_table
 
 _RUN = ("seed", "rate")
@@ -45,13 +46,15 @@ def _stretches(run: pd.DataFrame) -> pd.DataFrame:
     return means.assign(steps=means["steps"] ** -2)
 
 
-def read_logs(path: str | Path, experts: int) -> pd.DataFrame:
+def read_logs(path: str | Path, experts: int, *, decimal_mark: str | None = None) -> pd.DataFrame:
     """Read runs of a model with `experts` in a layer, as the columns that `fit_bound` takes.
 
     `gradient` is the mean of the squared gradient norm over a run's first `steps`. A run is a
     value of `k`, `seed` and `rate`, which is its nominal learning rate and not its schedule.
     """
-    table = read_table(Path(path), _LAYOUTS)
+    if decimal_mark is not None:
+        require_choice("decimal mark", decimal_mark, DECIMAL_MARKS)
+    table = read_table(Path(path), _LAYOUTS).with_mark(decimal_mark)
     by_step, step = table.layout.name == _BY_STEP, table.layout.required[1]
     if by_step:  # A trainer's evaluation rows have neither.
         blank = [

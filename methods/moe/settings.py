@@ -12,6 +12,7 @@ from hwbed.core.files import read_text
 from hwbed.core.gpu import Gpu
 from hwbed.core.model_catalog import ModelSetting
 from hwbed.core.settings import Count, Distinct, FileSetting, NonNegative, Positive, Settings, Sources, one_of
+from hwbed.core.tables import DecimalMark
 from hwbed.methods.calibration.published import data_folder
 from hwbed.methods.moe.fit import QUANTITIES, RATES
 from hwbed.methods.moe.job import Recipe
@@ -62,6 +63,8 @@ class Logs(Settings):
     """A table of k, step, and grad_norm or loss; with seed and rate if runs differ in them."""
     experts: Count | None = None
     """The experts in a layer of the logged model. By default, as in `model`."""
+    decimal_mark: DecimalMark | None = None
+    """For numbers such as 1.234, where the table does not settle it: point or comma."""
 
 
 class Training(Settings):

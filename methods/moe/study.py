@@ -67,7 +67,9 @@ def _constants(settings: MoeTopK) -> Iterator[Cell]:
         except InputError as error:
             raise InputError(error.message, key=("constants",)) from error
     elif settings.logs:
-        runs = read_logs(settings.logs.file.path, settings.fitted_experts)
+        runs = read_logs(
+            settings.logs.file.path, settings.fitted_experts, decimal_mark=settings.logs.decimal_mark
+        )
         try:
             fit_as_set(runs, settings)
         except InputError as error:
