@@ -21,7 +21,7 @@ def test_a_claim_holds_exactly_when_scipys_interval_clears_the_bound():
 @pytest.mark.parametrize(("pairs", "verdict"), [(0, "inconclusive"), (5, "inconclusive"), (6, "holds")])
 def test_agreeing_seeds_need_six_pairs_that_differ(pairs, verdict):
     """Six heads in a row are the first run with a two-sided chance under 5%."""
-    assert unless_by_chance(claim_above("", [1, 1], 0), [1] * pairs + [0] * 9).verdict == verdict
+    assert unless_by_chance(claim_above("", [1, 1, 1], 0), [1] * pairs + [0] * 9).verdict == verdict
 
 
 @pytest.mark.parametrize("count", [6, 9, 30, 101])
