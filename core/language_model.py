@@ -15,7 +15,7 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 from hwbed.core.documents import inline
 from hwbed.core.errors import InputError, missing_extra
 from hwbed.core.files import PathText
-from hwbed.core.hub import first_line, is_hub_id
+from hwbed.core.hub import as_named, first_line, is_hub_id, locate
 from hwbed.core.settings import Sources
 from hwbed.core.weights import load_weights
 
@@ -47,11 +47,11 @@ class LanguageModel:
 
     @property
     def name(self) -> str:
-        return Path(self.source).resolve().name
+        return Path(as_named(self.source).name).resolve().name
 
     def config(self) -> Any:
         with self._loading() as transformers:
-            config = transformers.AutoConfig.from_pretrained(self.source, trust_remote_code=False)
+            config = self._part(transformers.AutoConfig)
         masked = any(name.endswith("ForMaskedLM") for name in config.architectures or ())
         if (
             masked
@@ -65,7 +65,7 @@ class LanguageModel:
 
     def tokenizer(self) -> Any:
         with self._loading() as transformers:
-            return transformers.AutoTokenizer.from_pretrained(self.source, trust_remote_code=False)
+            return self._part(transformers.AutoTokenizer)
 
     def checked(self) -> tuple[Any, Any]:
         """Return the model, on the CPU as stored, and its tokenizer, once both are known to be sound."""
@@ -87,6 +87,11 @@ class LanguageModel:
         with self._loading() as transformers:
             model = load_weights(transformers.AutoModelForCausalLM, self.source, dtype, **options)
         return model.to(device).eval()
+
+    def _part(self, loader: Any) -> Any:
+        """Load a config, a tokenizer or a processor."""
+        location = locate(self.source)
+        return loader.from_pretrained(location.name, revision=location.revision, trust_remote_code=False)
 
     @contextmanager
     def _loading(self) -> Iterator[Any]:

@@ -12,7 +12,7 @@ from hwbed.core.architecture import model_from_config
 from hwbed.core.documents import Document, inline, read_json, read_yaml
 from hwbed.core.errors import InputError, suggest
 from hwbed.core.files import PathText
-from hwbed.core.hub import fetch_file, is_hub_id
+from hwbed.core.hub import as_named, fetch_file, is_hub_id
 from hwbed.core.model import Model
 from hwbed.core.settings import Sources
 
@@ -47,7 +47,7 @@ def _find(name: str, sources: Sources) -> Model:
         label = path.resolve().parent.name if path.name == "config.json" else path.stem
         name = PathText(path.resolve())
     elif is_hub_id(name):
-        path, label = fetch_file(name, "config.json"), name
+        path, label = fetch_file(name, "config.json"), as_named(name).name
     else:
         problem = f"'{name}' is not a shipped model, a file, a folder or a Hugging Face id (owner/name)."
         raise InputError(f"{problem} {suggest(name, shipped_models())}")

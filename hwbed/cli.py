@@ -200,7 +200,7 @@ def _run(scenario: str | dict[str, Any], overrides: list[str] | None, out: Path,
     except KeyboardInterrupt as stop:
         print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
         raise typer.Exit(130) from None
-    terminal.print_results(results, out)
+    terminal.print_results(results)
     raise typer.Exit(0 if results.ok else 1)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from hwbed.core.claims import Claim, check
 from hwbed.core.joining import joined_tables
 from hwbed.core.study import Outcome, Result, Study, Summary, describe, metrics_table
-from hwbed.results import Results
+from hwbed.results import ALL_FAILED, NOT_SUMMARIZED, Results
 from hwbed.sweep import Sweep
 from hwbed.tasks import Answer, Failure
 
@@ -33,11 +33,11 @@ def gather(
             finished.append(rows[-1])
     failures = _stated_once(failed, rows, lambda result: [result.metrics["error"]])
     try:
-        summary = _summarize(study, finished) if finished else Summary("Every cell failed.")
+        summary = _summarize(study, finished) if finished else Summary(ALL_FAILED)
     except Exception as error:  # The cells' results are still worth saving.
         faults.append(Failure.of(error))
         failures.append(f"The summary failed with {faults[-1].message}")
-        summary = Summary("The results could not be summarized; summary.csv has every cell.")
+        summary = Summary(NOT_SUMMARIZED)
     claims = [*_checks(finished), *summary.claims]
     return Results(
         conclusion=summary.conclusion,
@@ -57,6 +57,7 @@ def gather(
         failures=failures,
         assumptions=list(summary.assumptions),
         record=record
+        | {"finished_cells": len(finished)}
         | {"tracebacks": list({fault.message: fault.details for fault in faults if fault.details}.values())},
     )
 

@@ -1,16 +1,60 @@
-"""The files of a run's folder."""
+"""The files of a run's folder, and what becomes of the run that was there."""
 
 import io
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from pydantic_core import to_json
 
 from hwbed.core.csv_text import csv_bytes
-from hwbed.folder import RECORD, Claim, digests_of, replace_results
+from hwbed.folder import RECORD, Claim, digests_of, keep_earlier, replace_results, write_failed
 from hwbed.report import render
-from hwbed.results import Results
+from hwbed.results import ALL_FAILED, NOT_SUMMARIZED, Results
 
 
-def save(results: Results, claim: Claim) -> None:
+def save(results: Results, claim: Claim) -> Results:
+    """Write the results, and return them with the place that they went to."""
+    contents, record = _files(results)
+    folder, earlier, notices = claim.folder, claim.record, []
+    if earlier and _is_setback(record, earlier):
+        aside = write_failed(claim, contents)
+        notice = f"{folder} still holds the earlier results. This run failed, and its files are in {aside}"
+        return replace(results, folder=aside, notices=[notice])
+    if earlier and not _is_remade(earlier, record):
+        notices.append(f"The results that were in {folder} are now in {keep_earlier(claim)}")
+    renamed = replace_results(claim, contents, record["sha256"], record["inputs"])
+    notices += [f"Your {old} was in the way, and is now {new}" for old, new in renamed.items()]
+    return replace(results, folder=folder, notices=notices)
+
+
+def _has_results(record: Mapping[str, Any]) -> bool:
+    return record.get("conclusion") not in (ALL_FAILED, NOT_SUMMARIZED)
+
+
+def _is_setback(record: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
+    """Return whether a run has no results where the earlier had, or only part of what it had whole."""
+    if not _has_results(record):
+        return _has_results(earlier)
+    same_scenario = all(to_json(earlier.get(key)) == to_json(record[key]) for key in ("scenario", "inputs"))
+    return same_scenario and bool(record["failures"]) and not earlier.get("failures")
+
+
+def _is_remade(earlier: Mapping[str, Any], record: Mapping[str, Any]) -> bool:
+    """Return whether a run holds all that the earlier one did. A measured time is never made again."""
+    if earlier.get("conclusion") == ALL_FAILED:
+        return True
+    if earlier.get("digest") != record["digest"]:
+        return False
+    if earlier.get("failures"):
+        return bool(record["resumed_cells"] >= earlier["finished_cells"])
+    drawn = ("report.html", "figures/")
+    data = {name: digest for name, digest in earlier["sha256"].items() if not name.startswith(drawn)}
+    return bool(data.items() <= record["sha256"].items())
+
+
+def _files(results: Results) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """Return each file's content, and what run.json holds."""
     tables = {"summary.csv": results.summary, "claims.csv": results.claims}
     tables |= {f"tables/{name}.csv": table for name, table in (results.overview | results.tables).items()}
     contents = {name: csv_bytes(table) for name, table in tables.items()} | results.files | _images(results)
@@ -27,7 +71,7 @@ def save(results: Results, claim: Claim) -> None:
         "sha256": digests,
     }
     contents[RECORD] = to_json(record, indent=1)
-    replace_results(claim, contents, digests, results.record["inputs"])
+    return contents, record
 
 
 def _images(results: Results) -> dict[str, bytes]:

@@ -1,11 +1,16 @@
 """What a run gives back."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from hwbed.core.study import Basis, Chart
+
+ALL_FAILED = "Every cell failed."
+NOT_SUMMARIZED = "The results could not be summarized; summary.csv has every cell."
+"""The conclusions of a run that has no answer."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +36,10 @@ class Results:
     """What `run.json` says of the scenario, versions, device and inputs."""
     bases: dict[str, Basis] = field(repr=False)
     """By name, the charts and tables that have another basis."""
+    folder: Path | None = None
+    """Where the files were written."""
+    notices: list[str] = field(default_factory=list)
+    """What became of the files that were in the folder before."""
 
     def basis_of(self, name: str) -> Basis:
         return self.bases.get(name, self.basis)

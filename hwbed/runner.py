@@ -63,9 +63,10 @@ def run(
         claim = None if out is None else stack.enter_context(folder.claimed(Path(out)))
         workers = stack.enter_context(_workers(sweep, jobs, device, cluster))
         record = {"format_version": RESULTS_FORMAT_VERSION, **sweep.record(), **asdict(workers.machine)}
-        journal = claim and stack.enter_context(
-            opened_journal(claim.folder / folder.STATE, _digest(sweep, record))
-        )
+        journal = None
+        if claim:
+            record["digest"] = _digest(sweep, record)
+            journal = stack.enter_context(opened_journal(claim.folder / folder.STATE, record["digest"]))
         saved = journal.read() if journal else {}
         answers, warnings = _answers(sweep, workers, saved, journal, progress)
         _raise_if_all_refused(sweep, answers)
@@ -74,7 +75,7 @@ def run(
         stack.enter_context(_set_aside())
         results = gather(sweep, answers, record, [*sweep.warnings, *workers.warnings, *warnings])
         if claim and journal:
-            output.save(results, claim)
+            results = output.save(results, claim)
             journal.is_spent = not results.failures
     return results
 
@@ -107,7 +108,7 @@ def _workers(
 def _digest(sweep: Sweep, record: Mapping[str, Any]) -> str:
     """Hash all that the cells' results depend on. A processor's name counts only if they time or use it."""
     depends = {
-        **{name: record[name] for name in ("scenario", "device", "versions")},
+        **{name: record[name] for name in ("scenario", "revisions", "device", "versions")},
         "device_name": record["device_name"] * (sweep.study.uses_device or "measured" in sweep.study.basis),
         "inputs": [(str(file.path.resolve()), file.sha256) for file in sweep.cell_inputs],
         "folders": [(str(path.resolve()), *stamp) for path, stamp in folder_files(sweep.sources).items()],

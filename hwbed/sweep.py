@@ -11,6 +11,7 @@ from hwbed.core.documents import Document, read_yaml
 from hwbed.core.errors import InputError
 from hwbed.core.files import InputFile
 from hwbed.core.gpu import Gpu, shipped_gpus
+from hwbed.core.hub import pinned
 from hwbed.core.model import Model
 from hwbed.core.settings import Sources
 from hwbed.core.study import Cell, Context, Study
@@ -27,6 +28,8 @@ class Sweep:
     points: list[scenarios.Point]
     planned: list[tuple[scenarios.Point, Cell, int]]
     """Each cell with its point and repeat, in the order of the summary's rows."""
+    revisions: dict[str, str]
+    """The commit that each Hub id stands for, in every cell."""
 
     @property
     def warnings(self) -> list[str]:
@@ -41,7 +44,13 @@ class Sweep:
     def tasks(self, device: str) -> list[Task]:
         seed, count = self.common.seed, len(self.planned)
         return [
-            Task(self.study.run, cell.work, Context(seed, repeat, device, cells=count), cell.timed)
+            Task(
+                self.study.run,
+                cell.work,
+                Context(seed, repeat, device, cells=count),
+                cell.timed,
+                self.revisions,
+            )
             for _, cell, repeat in self.planned
         ]
 
@@ -51,6 +60,7 @@ class Sweep:
             "scenario": self.common.model_dump() | written,
             "points": list(_point_records(self.points)),
             "inputs": {str(path.resolve()): file.sha256 for path, file in self.sources.files.items()},
+            "revisions": self.revisions,
         }
 
 
@@ -85,8 +95,17 @@ def read_sweep(scenario: str | Path | Mapping[str, Any], overrides: Mapping[str,
     common = scenarios.read_common(document)
     with document.blamed():
         study = catalog.load_study(common.study)
-    points = scenarios.expand(document, common, study.settings, sources)
-    _require_recordable([*sources.files, *sources.folders])
+    revisions: dict[str, str] = {}
+    with pinned(revisions):  # A study looks at each of its models as it lays out its cells.
+        points = scenarios.expand(document, common, study.settings, sources)
+        _require_recordable([*sources.files, *sources.folders])
+        planned = _planned(study, points, common)
+    return Sweep(document, file, common, study, sources, points, planned, revisions)
+
+
+def _planned(
+    study: Study, points: Sequence[scenarios.Point], common: scenarios.Common
+) -> list[tuple[scenarios.Point, Cell, int]]:
     planned: list[tuple[scenarios.Point, Cell, int]] = []
     for point in points:
         with point.document.blamed():
@@ -96,4 +115,4 @@ def read_sweep(scenario: str | Path | Mapping[str, Any], overrides: Mapping[str,
         planned += [
             (point, cell, n) for cell, count in zip(cells, repeats, strict=True) for n in range(count)
         ]
-    return Sweep(document, file, common, study, sources, points, planned)
+    return planned

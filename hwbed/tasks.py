@@ -1,11 +1,12 @@
 """One repeat of one cell, and what comes of running it."""
 
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hwbed.core.errors import InputError
+from hwbed.core.hub import pinned
 from hwbed.core.study import Context, Result
 
 
@@ -15,6 +16,8 @@ class Task:
     work: Any
     context: Context
     timed: bool = False
+    revisions: Mapping[str, str] = field(default_factory=dict)
+    """The commit of each Hub model, as the client found it."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ Watcher = Callable[[float], None]
 
 def attempt(task: Task, progress: Watcher) -> Answer:
     try:
-        return task.run(task.work, replace(task.context, progress=progress))
+        with pinned(dict(task.revisions)):
+            return task.run(task.work, replace(task.context, progress=progress))
     except (Exception, SystemExit) as error:
         return Failure.of(error)

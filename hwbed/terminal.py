@@ -61,8 +61,8 @@ def _console() -> Console:
     return console
 
 
-def print_results(results: Results, folder: Path) -> None:
-    console = _console()
+def print_results(results: Results) -> None:
+    console, folder = _console(), results.folder or Path()
     basis = results.basis.capitalize() + ", unless it says otherwise" * bool(results.bases)
     console.print(f"{results.conclusion} ({basis}.)", style="bold", soft_wrap=True)
     _notices(console, "Failure", results.failures, "red")
@@ -82,6 +82,8 @@ def print_results(results: Results, folder: Path) -> None:
             console.print(f"Wrote {folder / name}", soft_wrap=True)
     if resumed := results.record["resumed_cells"]:
         console.print(f"Resumed: {resumed:,} of {len(results.summary):,} cells were saved earlier.")
+    for notice in results.notices:
+        console.print(notice, style="yellow", soft_wrap=True)
     console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)
 
 

@@ -174,3 +174,14 @@ def test_the_fused_attention_call_fits_torchs_signature():
     bench = measure._Bench("meta", measure.SIZES["quick"], load_gpu("l40s"))
     with torch.inference_mode():
         assert bench._fused(300, 5, 700)().shape == (305, 32, 128)
+
+
+def test_a_second_gpus_calibration_keeps_the_first_profile(cli, folder):
+    """The results go inside the folder of measurements, and are not taken for more of them."""
+    out = folder / "results"
+    cli("calibrate", folder, "--out", out)
+    first = (out / "profile.yaml").read_bytes()
+    done = cli("calibrate", folder, "--gpu", "h100-sxm", "--out", out)
+    (kept,) = (out / "earlier").iterdir()
+    assert (kept / "profile.yaml").read_bytes() == first != (out / "profile.yaml").read_bytes()
+    assert str(kept) in done.out and "left out" not in done.out

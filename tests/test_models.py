@@ -211,7 +211,7 @@ def test_a_hub_id_loads_the_config_that_the_client_fetches(tmp_path, monkeypatch
     }
     (tmp_path / "config.json").write_text(json.dumps(gpt2))
     served = {("distilbert/distilgpt2", "config.json"): tmp_path / "config.json"}
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *request: served[request])
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *request, revision: served[request])
     assert load_model("distilbert/distilgpt2").parameters == 81_912_576
     with pytest.raises(InputError, match="could not be fetched"):
         load_model("distilbert/absent")

@@ -49,4 +49,5 @@ def has_ended(process_id):
 
 def tables(folder):
     paths = (path for path in Path(folder).rglob("*") if path.suffix in (".csv", ".txt"))
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    named = {path.relative_to(folder).as_posix(): path for path in paths}
+    return {name: path.read_bytes() for name, path in named.items() if not name.startswith("earlier/")}

@@ -8,7 +8,7 @@ from typing import Any
 
 from hwbed.core.documents import read_json
 from hwbed.core.errors import InputError
-from hwbed.core.hub import fetch_folder, is_hub_id
+from hwbed.core.hub import as_named, fetch_folder, is_hub_id
 from hwbed.emu.checkpoint.shards import Stored, read_header
 
 CONFIG, SINGLE, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
@@ -63,7 +63,10 @@ def _download(model_id: str) -> Path:
         return folder
     # A repository may hold its weights twice, so the index says which files to take.
     shards = _read_index(folder / INDEX).values() if (folder / INDEX).exists() else ()
-    return fetch_folder(model_id, sorted({glob.escape(shard.name) for shard in shards}) or ["*.safetensors"])
+    same_commit = f"{as_named(model_id).name}@{folder.name}"
+    return fetch_folder(
+        same_commit, sorted({glob.escape(shard.name) for shard in shards}) or ["*.safetensors"]
+    )
 
 
 def _read_index(path: Path) -> dict[str, Path]:

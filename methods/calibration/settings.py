@@ -101,10 +101,17 @@ def _files(entry: Any, sources: Sources) -> Iterator[Any]:
         if path.suffix.lower() in _SUFFIXES
         and path.is_file()
         and path.name not in (_MODEL_FILE, _LENGTHS_FILE, *_METADATA)
+        and not _is_result(path, sources.path(name))
     ]
     if not paths:
         raise InputError(f"the folder {name} has no {', '.join(_SUFFIXES)} file.")
     yield from ({"optional": True} | keys | {"file": CallerText(path)} for path in paths)
+
+
+def _is_result(path: Path, folder: Path) -> bool:
+    """Return whether a file is in an hwbed run's folder below `folder`. Its tables are no measurements."""
+    below = [folder / parent for parent in path.relative_to(folder).parents[:-1]]
+    return any((parent / "run.json").exists() and (parent / "report.html").exists() for parent in below)
 
 
 class Server(Settings):

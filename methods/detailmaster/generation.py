@@ -17,10 +17,10 @@ from hwbed.core.arguments import require_count
 from hwbed.core.documents import read_json
 from hwbed.core.errors import InputError, require_packages, suggest
 from hwbed.core.files import replace_bytes, replace_text
-from hwbed.core.hub import first_line
+from hwbed.core.hub import Location, as_named, first_line, locate
 from hwbed.core.settings import FormatVersion, Settings, Whole, validate
 from hwbed.core.study import unwatched
-from hwbed.core.weights import require_only_data
+from hwbed.core.weights import require_only_data, without_hub_kernels
 from hwbed.methods.detailmaster.pictures import files_in, require_own_stems, stem
 from hwbed.methods.detailmaster.records import Record, checked
 
@@ -34,6 +34,8 @@ class Manifest(Settings):
 
     format_version: FormatVersion
     pipeline: str
+    revision: str | None = None
+    """The pipeline's commit on the Hub, if it is known."""
     dtype: str = _UNKNOWN
     seed: Whole
     options: dict[str, Any]
@@ -95,13 +97,22 @@ def planned(
         ]
         if changed:
             raise InputError(f"the pictures in {folder} were made with {changed[0]}. Choose another folder.")
-        digests = before.prompts | digests
+        digests, recipe["revision"] = before.prompts | digests, before.revision
     return Manifest.model_validate({"format_version": 1, "seed": 0, **recipe, "prompts": digests})
+
+
+def _require_same_revision(folder: Path, location: Location) -> None:
+    before = _manifest_in(folder)
+    if before and before.revision not in (None, location.revision):
+        raise InputError(
+            f"the pictures in {folder} were made with another revision of {location.name}. To add to them, "
+            f"give the pipeline as {location.name}@{before.revision}. Otherwise choose another folder."
+        )
 
 
 def name_of(pipeline: Any) -> str:
     if isinstance(pipeline, str | Path):
-        return str(Path(pipeline).resolve() if Path(pipeline).is_dir() else pipeline)
+        return str(Path(pipeline).resolve() if Path(pipeline).is_dir() else as_named(str(pipeline)).name)
     if not (source := getattr(pipeline, "name_or_path", None)):
         raise InputError("this pipeline has no name. Give `name`, so that two are not mixed in one folder.")
     return name_of(source)
@@ -139,28 +150,37 @@ def _loading(source: str | Path) -> Iterator[Any]:
 
 def require_pipeline(source: str) -> None:
     with _loading(source) as pipelines:
-        pipelines.load_config(source)
+        location = locate(source)
+        pipelines.load_config(location.name, revision=location.revision)
 
 
-def _require_only_data(pipelines: Any, source: str) -> None:
-    folder = Path(source)
+def _require_only_data(pipelines: Any, source: Location) -> None:
+    folder = Path(source.name)
     if not folder.is_dir():
-        folder = Path(pipelines.download(source, use_safetensors=True, trust_remote_code=False))
+        folder = Path(
+            pipelines.download(
+                source.name, revision=source.revision, use_safetensors=True, trust_remote_code=False
+            )
+        )
     parts = [folder / name for name, part in pipelines.load_config(folder).items() if isinstance(part, list)]
     for part in (folder, *filter(Path.is_dir, parts)):
-        require_only_data(str(part))
+        require_only_data(Location(str(part)))
 
 
-def _loaded(source: str | Path, device: str | None, dtype: str | None) -> Any:
+def _loaded(source: Location, device: str | None, dtype: str | None) -> Any:
     from hwbed.methods.detailmaster.pretrained import device_and_dtype
 
     device, kind = device_and_dtype(device, dtype, on_gpu=_ON_GPU)
-    with _loading(source) as pipelines, warnings.catch_warnings():
+    with _loading(source.name) as pipelines, without_hub_kernels(), warnings.catch_warnings():
         # Older versions ignore its new name, `dtype`, and would load in float32.
         warnings.filterwarnings("ignore", "`torch_dtype` is deprecated")
-        _require_only_data(pipelines, str(source))
+        _require_only_data(pipelines, source)
         pipeline = pipelines.from_pretrained(
-            str(source), torch_dtype=kind, use_safetensors=True, trust_remote_code=False
+            source.name,
+            revision=source.revision,
+            torch_dtype=kind,
+            use_safetensors=True,
+            trust_remote_code=False,
         )
     pipeline.set_progress_bar_config(disable=True)
     return pipeline.to(device)
@@ -229,9 +249,14 @@ def generate(
         made = {stem(file.name) for file in files_in(folder)}
         manifest = planned(records, name, folder, seed, options, used if prompts.keys() - made else chosen)
         if prompts.keys() - made:
-            pipeline = _loaded(pipeline, device, dtype) if isinstance(pipeline, str | Path) else pipeline
+            if isinstance(pipeline, str | Path):
+                location = locate(str(pipeline))
+                if made:
+                    _require_same_revision(folder, location)
+                manifest = manifest.model_copy(update={"revision": location.revision})
+                pipeline = _loaded(location, device, dtype)
             _require_options(pipeline, options)
-            replace_text(folder / MANIFEST, manifest.model_dump_json(indent=1))
+            replace_text(folder / MANIFEST, manifest.model_dump_json(indent=1, exclude_none=True))
         for key, prompt in prompts.items():
             rows.append(
                 (key, "kept" if key in made else _make(pipeline, prompt, folder / f"{key}.png", manifest))

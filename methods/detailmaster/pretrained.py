@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from hwbed.core.errors import InputError, require_choice
+from hwbed.core.hub import locate
 from hwbed.core.language_model import LanguageModel
 from hwbed.core.weights import load_weights
 from hwbed.methods.workloads.devices import usable_device
@@ -23,11 +24,8 @@ def device_and_dtype(device: str | None, dtype: str | None, *, on_gpu: str) -> t
 def identity(source: str | Path) -> str:
     """Name a model so that the name changes with any file of its folder, or with the Hub's revision."""
     if not (folder := Path(source)).is_dir():
-        from huggingface_hub import hf_hub_download
-
-        # It has just been loaded, so this is the snapshot that was. A snapshot is named after its commit.
-        config = hf_hub_download(str(source), "config.json", local_files_only=True)
-        return f"{source} ({Path(config).parent.name})"
+        location = locate(str(source))
+        return f"{location.name} ({location.revision})"
     stats = {str(file.relative_to(folder)): file.stat() for file in folder.rglob("*") if file.is_file()}
     files = sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items())
     return f"{folder.resolve()} ({hashlib.sha256(repr(files).encode()).hexdigest()[:16]})"
@@ -38,7 +36,7 @@ class Pretrained(LanguageModel):
     def require_type(self, role: str, *types: str) -> None:
         """With no `types`, it must be a model that writes about images."""
         with self._loading() as transformers:
-            config = transformers.AutoConfig.from_pretrained(self.source, trust_remote_code=False)
+            config = self._part(transformers.AutoConfig)
         writes = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         if not (config.model_type in types if types else writes):
             need = " or ".join(types) or "vision-language"
@@ -46,7 +44,7 @@ class Pretrained(LanguageModel):
 
     def with_processor(self, kind: str, device: str, dtype: torch.dtype) -> tuple[Any, Any]:
         with self._loading() as transformers:
-            processor = transformers.AutoProcessor.from_pretrained(self.source, trust_remote_code=False)
+            processor = self._part(transformers.AutoProcessor)
             model = load_weights(getattr(transformers, kind), self.source, dtype)
         return model.to(device).eval(), processor
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from hwbed.core.documents import yaml_text
 from hwbed.core.gpu import Gpu, load_gpu, shipped_gpus
+from hwbed.core.hub import as_named
 from hwbed.core.model import Model
 from hwbed.core.model_catalog import shipped_models
 from hwbed.methods.plan.trials import STOCK_SCHEDULERS
@@ -85,7 +86,10 @@ def vllm_command(serving: Serving) -> str:
         )
     elif fleet.replicas > 1:
         notes.append(f"Start {fleet.replicas} of these, behind a {fleet.router} router.")
-    lines = [f"vllm serve {shlex.quote(name)}"]
+    served = as_named(name)
+    if served.revision:
+        chosen["revision"] = served.revision
+    lines = [f"vllm serve {shlex.quote(served.name)}"]
     for key, value in chosen.items():
         flag = key.replace("_", "-")
         lines.append(
