@@ -3,18 +3,21 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hwbed.core.columns import END, Texts
+from hwbed.core.columns import Texts, first_marked
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 _SPACERS = re.compile(r"(?<=\d)[ '’\u00a0\u2009\u202f](?=\d{3}(?!\d))")
 _SIGN, _GROUP = "[-+−]?", r"[1-9]\d{0,2}"
 _DOUBTFUL = rf"{_SIGN}{_GROUP}[.,]\d{{3}}"
 _TELLING = (
-    rf"(?!{_DOUBTFUL}{END}){_SIGN}"
+    rf"(?!{_DOUBTFUL}$){_SIGN}"
     rf"(?:[\d '’\u00a0\u2009\u202f]*[.,]\d+(?:[eE][-+]?\d+)?"
     rf"|{_GROUP}(?:,\d{{3}})+(?:\.\d+)?|{_GROUP}(?:\.\d{{3}})+(?:,\d+)?)"
 )
@@ -43,26 +46,33 @@ def is_number(text: str) -> bool:
 
 
 def _shown_mark(texts: Texts) -> str | None:
-    if (row := texts.find(_TELLING, having=".,")) is None:
+    if (row := first_marked(texts, _TELLING)) is None:
         return None
     last = max(".,", key=texts[row].rfind)
     return last if texts[row].count(last) == 1 else _OTHER[last]
 
 
 def decimal_mark(texts: Texts, table: Iterable[Texts], *, point_is_usual: bool, whole: bool) -> str:
-    """Return the mark that the column shows, or else the one that the rest of its table does."""
+    """Return the mark that the column shows, or else the one that the rest of its table does.
+
+    `whole` says that the column holds counts, and `point_is_usual` that commas part the table's cells.
+    """
     if shown := _shown_mark(texts):
         return shown
-    if (row := texts.find(_DOUBTFUL, having=".,")) is None:
+    if (row := first_marked(texts, _DOUBTFUL)) is None:
         return "."
     mark, others = texts[row][-4], set(filter(None, map(_shown_mark, table)))
+    has_fractions = first_marked(texts, rf"{_DOUBTFUL}(?<!000)") is not None
+    # Among counts, 1.000 is in doubt beside 374, and so is a column that never passes 9.000.
+    is_mixed = whole and not has_fractions and texts.str.isdecimal().any()
+    is_small = whole and not has_fractions and texts.str.len().max() <= len("9.000")
     if point_is_usual and mark == ".":
-        if others != {","}:
+        if others != {","} and not is_mixed and not (is_small and not others):
             return "."
-    elif whole and texts.find(rf"{_DOUBTFUL}(?<!000)", having=mark) is not None:
-        return _OTHER[mark]  # A count has no fraction.
+    elif whole and has_fractions:
+        return _OTHER[mark]
     elif others == {mark}:
-        if not (whole and any(map(str.isdecimal, texts))):  # 1.000 among counts such as 374 stays in doubt.
+        if not is_mixed:
             return mark
     elif others == {_OTHER[mark]} and (whole or point_is_usual):  # Else a version, 0.19, could mislead.
         return _OTHER[mark]
@@ -71,24 +81,29 @@ def decimal_mark(texts: Texts, table: Iterable[Texts], *, point_is_usual: bool, 
     raise DoubtfulMark(row, f"is '{texts[row]}', which may have a decimal mark or a thousands mark.")
 
 
+def plain_integers(texts: Texts) -> NDArray[np.float64] | None:
+    """Return the numbers of a column that has nothing but digits, and so no mark to find."""
+    cells = pa.array(texts)
+    if pc.all(pc.ascii_is_decimal(cells)).as_py():
+        with suppress(pa.ArrowInvalid):  # too many digits
+            return np.asarray(cells.cast(pa.int64()), float)
+    return None
+
+
 def numbers(texts: Texts, mark: str) -> NDArray[np.float64]:
     """Parse finite numbers that have this decimal mark, with or without thousands marks."""
-    values = np.empty(len(texts))
-    for rows, packed in texts.batches():
-        values[rows] = _batch(packed[1:-1], mark)
-        if not (finite := np.isfinite(values[rows])).all():
-            row = rows.start + int(finite.argmin())
-            raise unexpected(row, texts[row], "a number")
+    values = None
+    if mark == "." or not texts.str.contains(".", regex=False).any():
+        plain = texts if mark == "." else texts.str.replace(",", ".", regex=False)
+        with suppress(pa.ArrowInvalid):
+            values = np.require(pa.array(plain).cast(pa.float64()), requirements="W")
+    if values is None:
+        codes, distinct = texts.factorize()
+        values = np.array([_number(text, mark) for text in distinct])[codes]
+    if not (finite := np.isfinite(values)).all():
+        row = int(finite.argmin())
+        raise unexpected(row, texts[row], "a number")
     return values
-
-
-def _batch(joined: str, mark: str) -> list[float]:
-    if _OTHER[mark] not in joined:
-        try:
-            return list(map(float, joined.replace(",", ".").split(END)))
-        except ValueError:
-            pass
-    return [_number(text, mark) for text in joined.split(END)]
 
 
 def _number(text: str, mark: str) -> float:

@@ -1,23 +1,28 @@
 """Users' files as text, and the record of which files a run read."""
 
-import codecs
 import gzip
 import hashlib
 import io
 import math
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TextIO
+from typing import Any, Self, TextIO
+
+from bs4.dammit import UnicodeDammit
 
 from hwbed.core.errors import InputError
 
 MOST_TEXT_BYTES = 2_000_000_000
 MOST_UNPACKED_BYTES, MOST_UNPACKED_RATIO = 500_000_000, 100
-"""A gzip file may unpack to this size, or to this many times its own, whichever is more."""
+"""A packed file may unpack to this size, or to this many times its own, whichever is more."""
+OTHER_ENCODING = "latin-1"
+"""Any bytes can be read as this. It keeps the ASCII of a file whose encoding is none that we read."""
+NOT_UTF8 = "this is not a text file, or its encoding is not one that hwbed reads. Save it as UTF-8."
+_SAMPLE_BYTES = 64_000_000
 _NOT_TEXT = {
     b"PK\x03\x04": "a spreadsheet or zip archive",
     b"\xd0\xcf\x11\xe0": "a spreadsheet",
@@ -25,27 +30,63 @@ _NOT_TEXT = {
 }
 
 
+def _decoded(content: bytes) -> UnicodeDammit:
+    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252", OTHER_ENCODING])
+
+
 def read_text(path: Path, *, most_bytes: int = MOST_TEXT_BYTES) -> str:
     """Read UTF-8, UTF-16 or Windows-1252 text, gzipped or not, with line ends turned into `\\n`."""
-    blocks = list(_blocks(path, most_bytes))
-    encoding = _encoding(path, lambda: blocks)
-    return "".join(codecs.iterdecode(blocks, encoding)).replace("\r\n", "\n").replace("\r", "\n")
+    decoded = _decoded(b"".join(_blocks(path, most_bytes)))
+    text = decoded.unicode_markup or ""
+    if decoded.original_encoding == OTHER_ENCODING or "\0" in text:
+        raise InputError(NOT_UTF8, where=str(path))
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-@contextmanager
-def open_text(path: Path, *, most_lines: int) -> Iterator[TextIO]:
-    """As `read_text`, for a file too large to hold. All of it is checked before any is given."""
+@dataclass(frozen=True)
+class TextFile:
+    """Text that may be too large to hold, and so is read from its file each time that it is needed."""
 
-    def counted() -> Iterator[bytes]:
-        lines = 0
+    path: Path
+    encoding: str
+    has_quotes: bool
+    content: bytes | None = None
+    """What to read in place of the file."""
+
+    @classmethod
+    def at(cls, path: Path, *, most_lines: int) -> Self:
+        """Check the file's size. Its encoding is that of its first 64 MB."""
+        sample, lines, has_quotes = bytearray(), 0, False
         for block in _blocks(path, math.inf):
-            if (lines := lines + (block.count(b"\n") or block.count(b"\r"))) > most_lines:
+            lines += block.count(b"\n") or block.count(b"\r")
+            if lines > most_lines:
                 raise InputError(f"the file has over {most_lines:,} lines. Split it.", where=str(path))
-            yield block
+            has_quotes = has_quotes or b'"' in block
+            if len(sample) < _SAMPLE_BYTES:
+                sample += block
+        if len(sample) >= _SAMPLE_BYTES:
+            del sample[(sample.rfind(b"\n") + 1) // 2 * 2 :]  # so that it ends on a whole character
+        return cls(path, _decoded(bytes(sample)).original_encoding or "utf-8", has_quotes)
 
-    encoding = _encoding(path, counted)
-    with _unpacked(path) as file, io.TextIOWrapper(file, encoding) as text:
-        yield text
+    @property
+    def is_plain(self) -> bool:
+        return self.encoding == "utf-8" and not self.has_quotes
+
+    def arrow_stream(self) -> Any:
+        """Arrow reads ahead in threads of its own, so it gets no Python file."""
+        import pyarrow as pa
+
+        if self.content is not None:
+            return pa.BufferReader(self.content)
+        with _unpacked(self.path) as file:
+            packing = "gzip" if isinstance(file, gzip.GzipFile) else None
+        return pa.input_stream(str(self.path), compression=packing)
+
+    @contextmanager
+    def text(self) -> Iterator[TextIO]:
+        opened = _unpacked(self.path) if self.content is None else io.BytesIO(self.content)
+        with opened as file, io.TextIOWrapper(file, self.encoding, errors="replace") as text:
+            yield text
 
 
 @contextmanager
@@ -57,30 +98,39 @@ def _unpacked(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
         raise unreadable(path, error) from error
 
 
+def require_unpackable(path: Path, size: int) -> None:
+    most = max(MOST_UNPACKED_BYTES, MOST_UNPACKED_RATIO * path.stat().st_size)
+    if size > most:
+        problem = (
+            f"it unpacks to over {most / 1e6:,.0f} MB. If that is right, unpack it, or export it as CSV."
+        )
+        raise InputError(problem, where=str(path))
+
+
 def _blocks(path: Path, most_bytes: float) -> Iterator[bytes]:
     with _unpacked(path) as file:
         size, stored = 0, path.stat().st_size
-        most_unpacked = max(MOST_UNPACKED_BYTES, MOST_UNPACKED_RATIO * stored)
         while block := file.read(1 << 20):
             if not size and block[:4] in _NOT_TEXT:
                 problem = f"this is {_NOT_TEXT[block[:4]]}. Export it as text, such as CSV."
-            elif max(size := size + len(block), stored) > most_bytes:
+                raise InputError(problem, where=str(path))
+            size += len(block)
+            if max(size, stored) > most_bytes:
                 problem = f"the file is over {most_bytes / 1e6:,.0f} MB, the limit for its kind."
-            elif size > most_unpacked:
-                problem = f"it unpacks to over {most_unpacked / 1e6:,.0f} MB. If that is right, unpack it."
-            else:
-                yield block
-                continue
-            raise InputError(problem, where=str(path))
+                raise InputError(problem, where=str(path))
+            require_unpackable(path, size)
+            yield block
 
 
-def _encoding(path: Path, blocks: Callable[[], Iterable[bytes]]) -> str:
-    utf16 = next(iter(blocks()), b"").startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if utf16 else ["utf-8-sig", "cp1252"]:
-        with suppress(UnicodeDecodeError):
-            if not any("\0" in text for text in codecs.iterdecode(blocks(), encoding)):
-                return encoding
-    raise InputError("this is not a text file, or it has NUL characters. Save it as UTF-8.", where=str(path))
+def parquet_files(folder: Path) -> list[Path]:
+    """Return a folder's Parquet files, at any depth. Writers keep unfinished ones under `_` and `.` names."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix in (".parquet", ".parq", ".pq")
+        and path.is_file()
+        and not any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
+    )
 
 
 def replace_bytes(path: Path, content: bytes) -> None:
@@ -129,7 +179,7 @@ def on_the_client(path: str) -> str:
 
 @dataclass(frozen=True)
 class InputFile:
-    """A file as it was when the run began."""
+    """A file, or a folder of Parquet files, as it was when the run began."""
 
     path: Path
     sha256: str
@@ -137,6 +187,9 @@ class InputFile:
 
     @classmethod
     def at(cls, path: Path) -> Self:
+        if path.is_dir() and (parts := parquet_files(path)):
+            digests = "".join(cls.at(part).sha256 for part in parts)
+            return cls(path, hashlib.sha256(digests.encode()).hexdigest(), path.stat().st_mtime_ns)
         try:
             with path.open("rb") as file:
                 return cls(path, hashlib.file_digest(file, "sha256").hexdigest(), path.stat().st_mtime_ns)

@@ -1,70 +1,213 @@
-"""The rows of delimited text under its header, in batches, each row with its line."""
+"""The rows of delimited text under its header, each with its line.
+
+Arrow parses a plain, rectangular file. The csv module parses one with quotes or uneven rows.
+"""
 
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
-from hwbed.core.columns import BATCH_ROWS
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from hwbed.core.columns import BATCH_ROWS, Texts, arrow_texts, joined_texts
 from hwbed.core.errors import InputError
+from hwbed.core.fields import is_number
+from hwbed.core.files import TextFile
 
 MOST_CELL_CHARACTERS = 10_000_000
 _TOTALS = r"(?:grand |sub)?totals?:?|sum:?"
-_ODD_START = re.compile(rf"\n(?:[\s#`\ufeff]|(?:{_TOTALS})\s)", re.IGNORECASE)
+_ODD_START = rf"^(?:$|[#`\x{{feff}}]|(?:{_TOTALS})$)"
 
-Batch = tuple[Sequence[int], list[list[str]]]
+Row = tuple[int, list[str]]
+Batch = tuple[NDArray[np.int32], list[Any]]
+"""The rows' lines, and an Arrow array for each of the file's columns."""
 
 
-def delimited_rows(
-    path: Path, lines: Iterable[str], delimiter: str, header: list[str], header_line: int
-) -> Iterator[Batch]:
-    """Every row is as wide as the header. Empty rows, remarks and repeats of the header are left out."""
-    csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))  # A cell may hold a prompt.
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    while True:
-        start, rows = header_line + reader.line_num + 1, list[list[str]]()
+@dataclass(frozen=True)
+class Delimited:
+    file: TextFile
+    delimiter: str
+    header: list[str]
+    header_line: int
+    used: Collection[int]
+    """The positions of the columns to keep. The others may hold any text."""
+    numeric: Collection[int] = ()
+    """Those of them that must hold numbers."""
+
+    def read(self) -> tuple[dict[int, Texts], NDArray[np.int32]]:
+        """Return the used columns and each row's line, less empty rows, remarks and repeats of the header."""
+        if self.file.is_plain:
+            with suppress(pa.ArrowInvalid):
+                return self._collected(self._plain_batches())
+        csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))  # A cell may hold a prompt.
+        rows = self._line_rows() if self.file.has_quotes and self._has_stray_quotes() else self._quoted_rows()
+        return self._collected(self._batches(rows))
+
+    def _error(self, line: int, problem: str) -> InputError:
+        return InputError(problem, where=f"{self.file.path}, line {line}")
+
+    def _plain_batches(self) -> Iterator[Batch]:
+        names, line = [str(at) for at in range(len(self.header))], self.header_line + 1
+        with self.file.arrow_stream() as raw:
+            for batch in pyarrow.csv.open_csv(
+                raw,
+                pyarrow.csv.ReadOptions(use_threads=False, skip_rows=self.header_line, column_names=names),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter, quote_char=False, ignore_empty_lines=False
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            ):
+                yield np.arange(line, line + len(batch), dtype=np.int32), batch.columns
+                line += len(batch)
+
+    def _lines(self) -> Iterator[str]:
+        with self.file.text() as text:
+            yield from itertools.islice(text, self.header_line, None)
+
+    def _reader(self, lines: Iterable[str]) -> Any:
+        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+
+    def _quoted_rows(self) -> Iterator[Row]:
+        reader, line = self._reader(self._lines()), self.header_line + 1
         try:
-            rows.extend(itertools.islice(reader, BATCH_ROWS))
+            for row in reader:
+                yield line, row
+                line = self.header_line + 1 + reader.line_num
         except csv.Error as error:
-            where = f"{path}, line {_starts(start, rows)[-1]}"
-            raise InputError(f"not valid CSV: {error}. Check the quotes.", where=where) from error
-        if not rows:
+            raise self._error(line, f"not valid CSV: {error}. Check the quotes.") from error
+
+    def _line_rows(self) -> Iterator[Row]:
+        """Take each line as a row. Quotes count only where they leave it whole."""
+        for line, text in enumerate(self._lines(), self.header_line + 1):
+            row = self._split(text)
+            with suppress(csv.Error):
+                quoted = next(self._reader([text]))
+                if len(quoted) >= min(len(row), len(self.header)):
+                    row = quoted
+            yield line, row
+
+    def _split(self, text: str) -> list[str]:
+        return text.removesuffix("\n").split(self.delimiter)
+
+    def _has_stray_quotes(self) -> bool:
+        """Return whether the file's writer left quotes in its text as they were.
+
+        A cell that starts with one then seems to run on to the next, over lines that are rows of their own.
+        """
+        ours, theirs = itertools.tee(self._lines())
+        reader, alike, others, read = self._reader(theirs), 0, 0, 0
+        while True:
+            try:
+                if next(reader, None) is None:
+                    return alike > others
+                is_valid = True
+            except csv.Error:
+                is_valid = False
+            first, *rest = itertools.islice(ours, reader.line_num - read)
+            read = reader.line_num
+            for text in filter(str.strip, rest if is_valid else [first, *rest]):
+                if self._is_row_like(text, first):
+                    alike += 1
+                else:
+                    others += 1
+
+    def _is_row_like(self, text: str, model: str) -> bool:
+        """Return whether two lines fill the header and have numbers in the same places, quotes aside."""
+        width = len(self.header)
+        cells, model_cells = self._split(text)[:width], self._split(model)[:width]
+        if len(cells) < width or len(model_cells) < width:
+            return False
+        pairs = [
+            (is_number(cell.strip()), is_number(other.strip()))
+            for cell, other in zip(cells, model_cells, strict=True)
+            if cell and other
+        ]
+        return all(a == b for a, b in pairs) and (self.delimiter == "\t" or (True, True) in pairs)
+
+    def _batches(self, rows: Iterator[Row]) -> Iterator[Batch]:
+        while batch := list(itertools.islice(rows, BATCH_ROWS)):
+            columns = zip(*(self._fitted(*each) for each in batch), strict=True)
+            yield np.array([line for line, _ in batch], np.int32), list(map(arrow_texts, columns))
+
+    def _fitted(self, line: int, row: list[str]) -> list[str]:
+        """Make a row as wide as the header. Extra delimiters may be in the text of an unused column."""
+        width = len(self.header)
+        if len(row) <= width or not any(map(str.strip, row[width:])):
+            return (row + [""] * width)[:width]
+        surplus, readings = len(row) - width, {}
+        for at in set(range(width)) - set(self.used) if self.numeric else ():
+            joined = [*row[:at], self.delimiter.join(row[at : at + surplus + 1]), *row[at + surplus + 1 :]]
+            # A number at the text's edge could as well be its neighbour's, moved by a stray delimiter.
+            edges = ([row[at]] if at else []) + ([row[at + surplus]] if at < width - 1 else [])
+            has_numbers = all(is_number(joined[each].strip()) for each in self.numeric)
+            if has_numbers and not any(re.fullmatch(r"[-+\d\s.:/TZ]+", edge) for edge in edges):
+                readings[tuple(joined[each] for each in self.used)] = joined
+        if len(readings) != 1:
+            problem = f"{len(row)} values under {width} column names. Is there a stray '{self.delimiter}'?"
+            raise self._error(line, problem)
+        return readings.popitem()[1]
+
+    def _collected(self, batches: Iterable[Batch]) -> tuple[dict[int, Texts], NDArray[np.int32]]:
+        kept: dict[int, list[Any]] = {at: [] for at in self.used}
+        lines, labelled = [np.empty(0, np.int32)], dict[int, str]()
+        for numbers, columns in batches:
+            holds_values = np.ones(len(numbers), bool)
+            for at, row in self._odd_rows(columns):
+                holds_values[at] = self._holds_values(row)
+                if label := re.fullmatch(_TOTALS, next(filter(None, row), ""), re.IGNORECASE):
+                    labelled[int(numbers[at])] = label[0]
+            lines.append(numbers[holds_values])
+            for at, parts in kept.items():
+                cells = columns[at] if holds_values.all() else columns[at].filter(holds_values)
+                parts.append(pc.utf8_trim_whitespace(cells))
+        texts, all_lines = {at: joined_texts(parts) for at, parts in kept.items()}, np.concatenate(lines)
+        if labelled and _has_totals(texts.values(), all_lines, labelled):
+            raise self._error(max(labelled), "this is a row of totals. Delete it.")
+        return texts, all_lines
+
+    def _odd_rows(self, columns: list[Any]) -> Iterator[tuple[int, list[str]]]:
+        """Yield the rows that may be empty, a remark, a header or totals, going by their first cell."""
+        ends = pc.min_max(columns[0]).as_py().values()
+        if all(end and end[0] in "0123456789" for end in ends) and not self.header[0][:1].isdigit():
             return
-        stop = header_line + reader.line_num + 1
-        numbers = range(start, stop) if stop - start == len(rows) else _starts(start, rows)[:-1]
-        if not _all_ordinary(rows, header):
-            kept = [
-                (line, (row + [""] * len(header))[: len(header)])
-                for line, row in zip(numbers, rows, strict=True)
-                if _holds_values(row, header, delimiter, path, line)
-            ]
-            numbers, rows = [line for line, _ in kept], [row for _, row in kept]
-        if rows:
-            yield numbers, rows
+        firsts = pc.utf8_trim_whitespace(columns[0])
+        odd = pc.match_substring_regex(firsts, _ODD_START, ignore_case=True)
+        found = pc.indices_nonzero(pc.or_(odd, pc.equal(firsts, self.header[0].strip())))
+        rows = zip(*(column.take(found).to_pylist() for column in columns), strict=True)
+        for at, row in zip(found.to_pylist(), rows, strict=True):
+            yield at, [cell.strip() for cell in row]
+
+    def _holds_values(self, row: list[str]) -> bool:
+        filled = list(filter(None, row))
+        is_remark = len(filled) == 1 < len(row) and filled[0].startswith(("# ", "```"))
+        is_header = [row[0].lstrip("\ufeff"), *row[1:]] == [name.strip() for name in self.header]
+        return bool(filled) and not is_remark and not is_header
 
 
-def _starts(line: int, rows: list[list[str]]) -> Sequence[int]:
-    """Return the line of each row, and of the next. A quoted cell may span several."""
-    return list(itertools.accumulate((1 + "".join(row).count("\n") for row in rows), initial=line))
+def _has_totals(
+    columns: Iterable[Texts], lines: Sequence[int] | NDArray[np.int32], labels: dict[int, str]
+) -> bool:
+    """Tell a row of totals from one that is merely called so, as a task may be called `sum`.
 
-
-def _all_ordinary(rows: list[list[str]], header: list[str]) -> bool:
-    """A quick test that spares most batches `_holds_values`."""
-    if set(map(len, rows)) != {len(header)}:
-        return False
-    firsts = [row[0] for row in rows]
-    return header[0] not in firsts and not _ODD_START.search("\n{}\n".format("\n".join(firsts)))
-
-
-def _holds_values(row: list[str], header: list[str], delimiter: str, path: Path, line: int) -> bool:
-    if len(row) > len(header) and any(map(str.strip, row[len(header) :])):
-        problem = f"{len(row)} values under {len(header)} column names."
-        raise InputError(f"{problem} Is there a stray '{delimiter}'?", where=f"{path}, line {line}")
-    if not (filled := [value for value in row if value.strip()]):
-        return False
-    if re.fullmatch(_TOTALS, filled[0].strip(), re.IGNORECASE):
-        raise InputError("this is a row of totals. Delete it.", where=f"{path}, line {line}")
-    is_remark = len(filled) == 1 < len(header) and filled[0].startswith(("# ", "```"))
-    is_header = row[1:] == header[1:] and row[0].lstrip("\ufeff") == header[0]
-    return not (is_remark or is_header)
+    `labels` has the rows that start with such a word, by line.
+    """
+    rows = np.searchsorted(lines, list(labels))
+    if len(rows) == 1 and rows[0] == len(lines) - 1 and "total" in labels[max(labels)].lower():
+        return True
+    others, adding_up = ~np.isin(np.arange(len(lines)), rows), []
+    since = rows[-2] + 1 if len(rows) > 1 else 0
+    for texts in columns:
+        values = pd.to_numeric(texts.str.replace(r"[, ']", "", regex=True), errors="coerce").to_numpy(float)
+        if np.isfinite(values[rows[-1]]) and values[rows[-1]]:
+            sums = (np.nansum(values[others]), np.nansum(values[since : rows[-1]]))
+            adding_up.append(bool(np.isclose(values[rows[-1]], sums, rtol=1e-4).any()))
+    return 2 * sum(adding_up) > len(adding_up)

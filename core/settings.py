@@ -20,7 +20,7 @@ from pydantic import (
 
 from hwbed.core.documents import SHORTHAND, Document, inline
 from hwbed.core.errors import InputError, Key, suggest
-from hwbed.core.files import InputFile
+from hwbed.core.files import InputFile, parquet_files
 
 T = TypeVar("T")
 
@@ -152,6 +152,10 @@ class Sources:
         return (Path() if isinstance(name, CallerText) else self.folder) / Path(name).expanduser()
 
     def record(self, path: Path) -> InputFile:
+        if path.is_dir():
+            for part in parquet_files(path):
+                self.record(part)
+            return self.once("folder", str(path), lambda: InputFile.at(path))
         if path not in self.files:
             self.files[path] = InputFile.at(path)
         return self.files[path]

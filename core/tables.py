@@ -1,5 +1,6 @@
-"""The reader for users' tables: delimited text, JSON lines and Parquet, as people really save them."""
+"""The reader for users' tables: delimited text, JSON, Parquet and Excel, as people really save them."""
 
+import functools
 import itertools
 import re
 from array import array
@@ -10,18 +11,21 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from hwbed.core import fields, headers
-from hwbed.core.columns import BATCH_ROWS, Texts
-from hwbed.core.errors import InputError, missing_extra
-from hwbed.core.files import open_text
+from hwbed.core.binary_tables import flattened, is_parquet, is_workbook, opened_parquet, sheets_as_csv
+from hwbed.core.columns import BATCH_ROWS, Texts, arrow_texts, joined_texts, texts_of
+from hwbed.core.errors import InputError
+from hwbed.core.files import NOT_UTF8, OTHER_ENCODING, TextFile, parquet_files
 from hwbed.core.json_text import is_json, json_records
-from hwbed.core.rows import delimited_rows
+from hwbed.core.rows import Delimited
 from hwbed.core.settings import one_of
 
 MOST_ROWS = 100_000_000
 _TITLE_LINES = 50
+_MOST_NESTING = 4
 _SET_THE_MARK = "Set `decimal_mark` to point or comma, as in `{file: FILE, decimal_mark: point}`."
 
 DecimalMark = Annotated[str, one_of("mark", *fields.DECIMAL_MARKS)]
@@ -40,6 +44,8 @@ class Layout:
     optional: tuple[str, ...] = ()
     lists: tuple[str, ...] = ()
     """Those of the columns whose values may be lists."""
+    is_log: bool = False
+    """Its required columns hold numbers, and may be nested in others, as in usage.prompt_tokens."""
 
 
 ANY_COLUMNS = Layout("any columns", ())
@@ -62,8 +68,13 @@ class Table:
     decimal_mark: str | None = None
     """By default, the one that the numbers show."""
     mark_remedy: str = "Save the file without thousands marks, and with two or four decimals."
+    parts: tuple[tuple[int, Path], ...] = ()
+    """Of a folder: each file, after the number of rows that come before it."""
 
     def place(self, line: int | None) -> str:
+        if line is not None and self.parts:
+            before, part = max(each for each in self.parts if each[0] < line)
+            return f"{part}, row {line - before}"
         return str(self.path) if line is None else f"{self.path}, {self.line_word} {line}"
 
     def with_mark(self, setting: str | None, remedy: str = _SET_THE_MARK) -> Self:
@@ -72,9 +83,7 @@ class Table:
 
     def where(self, chosen: NDArray[np.bool]) -> Self:
         columns = {
-            name: values[chosen]
-            if isinstance(values, np.ndarray)
-            else Texts.of(itertools.compress(values, chosen))
+            name: values[chosen].reset_index(drop=True) if isinstance(values, pd.Series) else values[chosen]
             for name, values in self.columns.items()
         }
         return replace(self, columns=columns, lines=np.asarray(self.lines)[chosen])
@@ -93,7 +102,7 @@ class Table:
 
     def texts(self, column: str) -> Texts:
         values = self.columns[column]
-        return values if isinstance(values, Texts) else Texts.of(map(value_text, values))
+        return values if isinstance(values, pd.Series) else texts_of(map(value_text, values))
 
     def numbers(self, column: str, *, whole: bool = False) -> NDArray[np.float64]:
         """Return finite numbers. `whole` says that 1.234 can only be a thousand and more."""
@@ -101,10 +110,12 @@ class Table:
         if is_numeric(values) and np.isfinite(values).all():
             return np.array(values, float)
         texts = self.texts(column)
+        if (integers := fields.plain_integers(texts)) is not None:
+            return integers
         others = (
             each
             for name, each in self.columns.items()
-            if isinstance(each, Texts) and name not in self.layout.lists
+            if isinstance(each, pd.Series) and name not in self.layout.lists
         )
         with self.blamed(column):
             mark = self.decimal_mark or fields.decimal_mark(
@@ -140,47 +151,98 @@ def is_numeric(values: Any) -> bool:
 
 def read_table(path: Path, layouts: Sequence[Layout], extras: Extras = lambda *_: ()) -> Table:
     """Read a file as the first of `layouts` whose columns it has. Other columns are ignored."""
-    if is_parquet(path):
+    if path.is_dir() and (parts := parquet_files(path)):
+        table = _read_folder(path, parts, layouts, extras)
+    elif is_parquet(path):
         table = _read_parquet(path, layouts, extras)
+    elif is_workbook(path):
+        table = _read_workbook(path, layouts, extras)
     else:
-        with open_text(path, most_lines=MOST_ROWS + _TITLE_LINES) as stream:
-            head = list(itertools.islice(stream, _TITLE_LINES))
-            if is_json("".join(line[:1000] for line in head)):
-                pieces = iter(lambda: stream.read(1 << 20) + stream.readline(), "")
-                table = _read_json(path, itertools.chain(head, pieces), layouts, extras)
-            else:
-                table = _read_delimited(path, head, stream, layouts, extras)
+        table = _read_text(TextFile.at(path, most_lines=MOST_ROWS + _TITLE_LINES), layouts, extras)
     if not len(table.lines):
         raise InputError("there are no rows under the header.", where=str(path))
     return table
 
 
-def is_parquet(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(4) == b"PAR1"
-    except OSError:
-        return False
+def _read_text(file: TextFile, layouts: Sequence[Layout], extras: Extras) -> Table:
+    with file.text() as stream:
+        head = list(itertools.islice(stream, 2 * _TITLE_LINES))
+        head[:1] = [line.removeprefix("\ufeff") for line in head[:1]]
+        if head and "\0" in head[0]:
+            raise InputError(NOT_UTF8, where=str(file.path))
+        if is_json("".join(line[:1000] for line in head)):
+            pieces = iter(lambda: stream.read(1 << 20) + stream.readline(), "")
+            table = _read_json(file.path, itertools.chain(head, pieces), layouts, extras)
+        elif any(map(str.strip, head[:_TITLE_LINES])):
+            table = _read_delimited(file, head, layouts, extras)
+        else:
+            has_more = any(map(str.strip, itertools.chain(head, stream)))
+            blank = f"the first {_TITLE_LINES} lines are empty. Delete them."
+            raise InputError(blank if has_more else "the file is empty.", where=str(file.path))
+    if file.encoding == OTHER_ENCODING:  # Only the columns in use need be ASCII.
+        for name, texts in table.columns.items():
+            if (garbled := texts.str.contains(r"[^\x00-\x7f]")).any():
+                problem = "has text in an encoding that hwbed does not read. Save the file as UTF-8."
+                raise table.error(name, int(garbled.argmax()), problem)
+    return table
+
+
+def _read_workbook(path: Path, layouts: Sequence[Layout], extras: Extras) -> Table:
+    """Read the one sheet that has the columns."""
+    tables, refusals = {}, []
+    for name, content in sheets_as_csv(path).items():
+        try:
+            tables[name] = _read_text(TextFile(path, "utf-8", b'"' in content, content), layouts, extras)
+        except UnknownColumns as error:
+            refusals.append(error)
+    if len(tables) > 1:
+        problem = f"the sheets {' and '.join(tables)} each hold such a table. Save the one to use by itself."
+        raise InputError(problem, where=str(path))
+    if not tables:
+        raise refusals[0] if refusals else InputError("the workbook is empty.", where=str(path))
+    return tables.popitem()[1]
 
 
 def _read_parquet(path: Path, layouts: Sequence[Layout], extras: Extras) -> Table:
-    try:
-        from pyarrow import ArrowException, parquet
-    except ImportError:
-        raise missing_extra(f"{path} is a Parquet file, which needs", "pyarrow") from None
-    try:
-        with parquet.ParquetFile(path) as file:
-            header = file.schema_arrow.names
-            if not (match := _match(header, layouts, str(path))):
-                raise _unrecognised(str(path), ", ".join(header), layouts)
-            _require_few(file.metadata.num_rows, path)
-            first = [[str(each[0]) for each in b.columns] for b in itertools.islice(file.iter_batches(1), 1)]
-            positions = match[1] | _chosen(extras, match[0], header, first, str(path))
-            stored = file.read([header[at] for at in set(positions.values())])
+    with opened_parquet(path) as file:
+        _require_few(file.metadata.num_rows, path)
+        sample = file.schema_arrow.empty_table()
+        for batch in itertools.islice(file.iter_batches(1), 1):
+            sample = sample.from_batches([batch])
+        is_log = any(layout.is_log for layout in layouts)
+        sample = flattened(sample) if is_log else sample
+        header = sample.column_names
+        if not (match := _match(header, layouts, str(path))):
+            raise _unrecognised(str(path), ", ".join(header), layouts)
+        first = [[str(each[0]) for each in sample.columns]] if len(sample) else []
+        positions = match[1] | _chosen(extras, match[0], header, first, str(path))
+        stored = file.read([header[at] for at in set(positions.values())])
+        stored = flattened(stored) if is_log else stored
         columns = {name: _array(stored[header[at]].to_pandas()) for name, at in positions.items()}
-    except (ArrowException, OSError) as error:
-        raise InputError(f"not a valid Parquet file: {error}", where=str(path)) from error
     return Table(path, match[0], columns, range(1, len(stored) + 1), line_word="row")
+
+
+def _read_folder(folder: Path, files: Sequence[Path], layouts: Sequence[Layout], extras: Extras) -> Table:
+    tables: list[Table] = []
+    parts, rows = [], 0
+    for file in files:
+        table = _read_parquet(file, layouts, extras)
+        if not len(table.lines):
+            continue
+        if tables and _kinds(table) != _kinds(tables[0]):
+            raise InputError(f"its columns or their types differ from {tables[0].path}'s.", where=str(file))
+        tables.append(table)
+        parts.append((rows, file))
+        rows += len(table.lines)
+        _require_few(rows, folder)
+    if not tables:
+        return table
+    columns = {name: np.concatenate([each.columns[name] for each in tables]) for name in tables[0].columns}
+    return Table(folder, tables[0].layout, columns, range(1, rows + 1), parts=tuple(parts))
+
+
+def _kinds(table: Table) -> dict[str, str]:
+    return {name: "number" if is_numeric(each) else each.dtype.kind for name, each in table.columns.items()}
 
 
 def _array(series: Any) -> NDArray[Any]:
@@ -202,15 +264,28 @@ def _match(
     if ANY_COLUMNS in layouts:
         positions = headers.named_columns(header, where)
         return Layout(ANY_COLUMNS.name, tuple(positions)), positions
-    names = [plain_name(name) for name in header]
     for layout in layouts:
-        if all(plain_name(name) in names for name in layout.required):
-            found = [name for name in (*layout.required, *layout.optional) if plain_name(name) in names]
-            for name in found:
-                if names.count(plain_name(name)) > 1:
+        places = {name: _places(name, header, layout.is_log) for name in (*layout.required, *layout.optional)}
+        if all(places[name] for name in layout.required):
+            for name, found in places.items():
+                if len(found) > 1:
                     raise InputError(f"there are two columns named {name}. Keep one.", where=where)
-            return layout, {name: names.index(plain_name(name)) for name in found}
+            return layout, {name: found[0] for name, found in places.items() if found}
     return None
+
+
+@functools.lru_cache(maxsize=256)
+def _ends(header: tuple[str, ...], depth: int) -> list[str]:
+    return [plain_name(each.split(".", depth)[-1]) for each in header]
+
+
+def _places(name: str, header: Sequence[str], nested: bool) -> list[int]:
+    """Return the columns of this name. If `nested`, the name may be the end of a dotted one."""
+    wanted = plain_name(name)
+    for depth in range(_MOST_NESTING if nested else 1):
+        if found := [at for at, end in enumerate(_ends(tuple(header), depth)) if end == wanted]:
+            return found
+    return []
 
 
 def _chosen(
@@ -243,27 +318,21 @@ def _unrecognised(where: str, found: str, layouts: Sequence[Layout]) -> InputErr
     )
 
 
-def _read_delimited(
-    path: Path, head: list[str], rest: Iterable[str], layouts: Sequence[Layout], extras: Extras
-) -> Table:
-    if not any(map(str.strip, head)):
-        blank = f"the first {_TITLE_LINES} lines are empty. Delete them."
-        raise InputError(blank if any(map(str.strip, rest)) else "the file is empty.", where=str(path))
-    start, delimiters = headers.find_header(head) if ANY_COLUMNS in layouts else (1, ",;\t|")
-    for (number, line), delimiter in itertools.product(enumerate(head[start - 1 :], start), delimiters):
-        header, where = headers.split(line, delimiter), f"{path}, line {number}"
+def _read_delimited(file: TextFile, head: list[str], layouts: Sequence[Layout], extras: Extras) -> Table:
+    titles = head[:_TITLE_LINES]
+    start, delimiters = headers.find_header(titles) if ANY_COLUMNS in layouts else (1, ",;\t|")
+    for (number, line), delimiter in itertools.product(enumerate(titles[start - 1 :], start), delimiters):
+        header, where = headers.split(line, delimiter), f"{file.path}, line {number}"
         if match := _match(header, layouts, where):
-            batches = delimited_rows(path, itertools.chain(head[number:], rest), delimiter, header, number)
-            first = next(batches, ((), []))
-            positions = match[1] | _chosen(extras, match[0], header, first[1], where)
-            columns, lines = {name: Texts() for name in positions}, array("i")
-            for numbers, rows in itertools.chain([first], batches):
-                lines.extend(numbers)
-                for name, at in positions.items():
-                    columns[name].extend([row[at].strip() for row in rows])
-            return Table(path, match[0], columns, lines, comma_separated=delimiter == ",")
+            layout, below = match[0], [headers.split(each, delimiter) for each in head[number:]]
+            sample = [row for row in below if len(row) >= len(header) and row != header]
+            positions = match[1] | _chosen(extras, layout, header, sample, where)
+            numeric = [positions[name] for name in layout.required if layout.is_log]
+            texts, lines = Delimited(file, delimiter, header, number, set(positions.values()), numeric).read()
+            columns = {name: texts[at] for name, at in positions.items()}
+            return Table(file.path, layout, columns, lines, comma_separated=delimiter == ",")
     number, line = next((number, line) for number, line in enumerate(head, start=1) if line.strip())
-    raise _unrecognised(f"{path}, line {number}", line.strip(), layouts)
+    raise _unrecognised(f"{file.path}, line {number}", line.strip(), layouts)
 
 
 def value_text(value: object) -> str:
@@ -271,8 +340,21 @@ def value_text(value: object) -> str:
     return "" if value is None or value != value else str(value).strip()
 
 
+def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Give each value of a nested object a dotted key."""
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
 def _read_json(path: Path, pieces: Iterable[str], layouts: Sequence[Layout], extras: Extras) -> Table:
     records = json_records(path, pieces)
+    if any(layout.is_log for layout in layouts):
+        records = ((line, _flat(record)) for line, record in records)
     batch = list(itertools.islice(records, BATCH_ROWS))
     header = list(dict.fromkeys(key for _, record in batch for key in record))
     where = f"{path}, line {batch[0][0]}"
@@ -281,7 +363,8 @@ def _read_json(path: Path, pieces: Iterable[str], layouts: Sequence[Layout], ext
     layout, first = match[0], [[value_text(batch[0][1].get(key)) for key in header]]
     chosen = _chosen(extras, layout, header, first, where)
     keys = {name: name for name in layout.optional} | {n: header[at] for n, at in (match[1] | chosen).items()}
-    columns, lines = {name: Texts() for name in keys}, array("i")
+    columns: dict[str, list[Any]] = {name: [] for name in keys}
+    lines = array("i")
     while batch:
         lines.extend(line for line, _ in batch)
         _require_few(len(lines), path)
@@ -292,7 +375,8 @@ def _read_json(path: Path, pieces: Iterable[str], layouts: Sequence[Layout], ext
                 raise InputError(
                     f"{name} must be text or a number, not nested.", where=f"{path}, line {line}"
                 )
-            columns[name].extend(list(map(value_text, values)))
+            columns[name].append(arrow_texts(map(value_text, values)))
         batch = list(itertools.islice(records, BATCH_ROWS))
-    present = {name: texts for name, texts in columns.items() if name in layout.required or any(texts)}
+    texts = {name: joined_texts(batches) for name, batches in columns.items()}
+    present = {name: each for name, each in texts.items() if name in layout.required or (each != "").any()}
     return Table(path, layout, present, lines)

@@ -1,27 +1,31 @@
-"""Turns a column of dates and times into seconds, refusing what could mean two things.
+"""Turns a column of dates and times into moments, refusing what could mean two things.
 
-Each cell is cut into its hour, such as `16/11/2023 6 PM +01:00`, and the time past it. A long
-trace has few hours, so only those go to pandas' general parser, which is slow.
+Unless they are in ISO 8601, each cell is cut into its hour, such as `16/11/2023 6 PM +01:00`, and the time
+past it. A long trace has few hours, so only those go to pandas' general parser, which is slow.
 """
 
 import re
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hwbed.core.columns import END, Texts
+from hwbed.core.columns import Texts
 from hwbed.core.fields import FieldError, unexpected
 
 DATE_ORDERS = {"day-first": "{2}-{1}-{0}", "month-first": "{2}-{0}-{1}", "year-first": "{0}-{1}-{2}"}
 _EXAMPLE = "2023-11-16 18:15:46.68"
 _EXPECTED = f"a date and time, like {_EXAMPLE}"
-_CELL = re.compile(
-    rf"{END}([^{END}:]{{1,60}}(?:(?<=\d{{4}}):\d\d)?):([0-5]\d)(?::((?:[0-5]\d|60)(?:[.,]\d+)?))?"
-    rf"((?:[^{END}\d:.,][^{END}]{{0,60}})?)(?={END})"
+_CELL = (
+    r"(?s)^(?P<head>[^:]{0,56}\d{4}:\d\d|[^:]{1,60}):(?P<minutes>[0-5]\d)"
+    r"(?::(?P<rest>(?:[0-5]\d|60)(?:[.,]\d+)?))?(?P<tail>(?:[^\d:.,].{0,60})?)$"
 )
+_COMPACT = re.compile(r"20\d{6}(?:[T_ -]?\d{4}(?:\d\d(?:\d{3}|\d{6}|\.\d{1,9})?)?Z?)?")
 _HOUR = re.compile(r"(.*?)[\s,T_:@-]*(?:at )?(?<!\d)(\d\d?)", re.DOTALL)
 _NUMERIC_DATE = re.compile(r"(?<![\d/.:-])(\d\d?)[/. -] ?(\d\d?)[/. -] ?(\d{4}|\d\d)(?![\d:])")
 _HAS_YEAR = re.compile(r"(?<![+\d])(?<!\s-)\d{4}|\d\W[A-Za-z]{3,}\W\d\d|[A-Za-z]{3} \d\d?, \d\d")
@@ -42,33 +46,41 @@ def is_timestamp(text: str) -> bool:
     return re.search(r"\d[^:]*\D\d\d?:\d\d", text[:80]) is not None
 
 
-def seconds(texts: Texts, order: str | None = None) -> NDArray[np.float64]:
-    """Return the time since the earliest. `order`, of `DATE_ORDERS`, is for dates that do not show theirs."""
-    hours: dict[tuple[str, str], int] = {}
-    hour_of, past_ns = np.empty(len(texts), np.int32), np.empty(len(texts), np.int64)
-    for rows, packed in texts.batches():
-        cells = _CELL.findall(packed)
-        if len(cells) < rows.stop - rows.start:
-            row = next(r for r in range(rows.start, rows.stop) if not _CELL.match(f"{END}{texts[r]}{END}"))
-            if re.fullmatch(r"\d\d?:\d\d[.,]\d+", texts[row]):
-                raise _dateless(row, texts)
-            raise unexpected(row, texts[row], _EXPECTED)
-        heads, minutes, rest, tails = zip(*cells, strict=True)
-        keys = list(zip(heads, tails, strict=True))
-        for key in dict.fromkeys(keys):
-            hours.setdefault(key, len(hours))
-        hour_of[rows] = list(map(hours.__getitem__, keys))
-        rest_s = np.array(f"0{' 0'.join(rest)}".replace(",", ".").split(), float)
-        past_ns[rows] = np.rint(1e9 * (60 * np.array(minutes, float) + rest_s))
-    # Hours are numbered as they first appear.
-    first_rows = np.searchsorted(np.maximum.accumulate(hour_of), np.arange(len(hours), dtype=np.int32))
-    starts_s = _starts_s(list(hours), first_rows.tolist(), texts, order)
-    if starts_s.max() > 9e9:
-        row, earliest = (int(first_rows[at]) for at in (starts_s.argmax(), starts_s.argmin()))
-        raise FieldError(row, f"is '{texts[row]}', centuries after '{texts[earliest]}'. Check the years.")
-    past_ns += (starts_s.astype(np.int64) * 10**9)[hour_of]
-    past_ns -= past_ns.min()
-    return past_ns / 1e9
+def moments(texts: Texts, order: str | None = None) -> "pd.DatetimeIndex":
+    """Return the times, in UTC if they have offsets. `order` is for dates that do not show theirs."""
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):  # ISO 8601, which most logs use
+            if len(texts[0]) > len("2023-11-16 18"):
+                pa.array(texts[:1]).cast(pa.timestamp("ns", zone))
+                return pd.DatetimeIndex(pa.array(texts).cast(pa.timestamp("ns", zone)).to_pandas())
+    cells = pc.extract_regex(pa.array(texts), _CELL)
+    if cells.null_count:
+        row = pc.index(cells.is_null(), True).as_py()
+        if re.fullmatch(r"\d\d?:\d\d[.,]\d+", texts[row]):
+            raise _dateless(row, texts)
+        raise unexpected(row, texts[row], _EXPECTED)
+    parts = (
+        pa.table({"cell": cells}).flatten().rename_columns(["head", "minutes", "rest", "tail"]).to_pandas()
+    )
+    hour_of, hours = pd.MultiIndex.from_frame(parts[["head", "tail"]]).factorize()
+    first_rows = np.unique(hour_of, return_index=True)[1]
+    starts_s, has_offsets = _starts_s(list(hours), first_rows.tolist(), texts, order)
+    if np.abs(starts_s).max() > 9e9:
+        row = int(first_rows[np.abs(starts_s).argmax()])
+        raise FieldError(row, f"is '{texts[row]}', centuries from now. Check the year.")
+    past_s = 60 * parts["minutes"].astype(float) + ("0" + parts["rest"].str.replace(",", ".")).astype(float)
+    past_ns = np.rint(1e9 * past_s.to_numpy()).astype(np.int64)
+    times = pd.DatetimeIndex(past_ns + (starts_s.astype(np.int64) * 10**9)[hour_of])
+    return times.tz_localize("UTC") if has_offsets else times
+
+
+def compact_moments(texts: Texts) -> "pd.DatetimeIndex | None":
+    """Return the times if every cell is a date of this century with no separators, as 20231116181546 is."""
+    if not _COMPACT.fullmatch(texts[0]) or not texts.str.fullmatch(_COMPACT.pattern).all():
+        return None
+    digits = texts.str.replace(r"\D", "", regex=True).str.ljust(len("20231116181546") + 1, "0")
+    times = pd.to_datetime(digits.str[:14] + "." + digits.str[14:], format="%Y%m%d%H%M%S.%f", errors="coerce")
+    return None if times.isna().any() else pd.DatetimeIndex(times)
 
 
 def _dateless(row: int, texts: Texts) -> FieldError:
@@ -77,8 +89,11 @@ def _dateless(row: int, texts: Texts) -> FieldError:
 
 def _starts_s(
     hours: Sequence[tuple[str, str]], rows: Sequence[int], texts: Texts, order: str | None
-) -> NDArray[np.float64]:
-    """Return when each hour starts, in seconds since the earliest. `rows` are where they first appear."""
+) -> tuple[NDArray[np.float64], bool]:
+    """Return when each hour starts, in seconds since 1970, and whether they name their zone.
+
+    `rows` are where the hours first appear.
+    """
     written, zones = [], []
     for (head, tail), row in zip(hours, rows, strict=True):
         if not (parts := _HOUR.fullmatch(head)):
@@ -109,7 +124,7 @@ def _starts_s(
     ]
     if rivals:
         raise DoubtfulOrder(rows[dated[0]], texts[rows[dated[0]]], [next(iter(valid)), *rivals])
-    return np.asarray(chosen)
+    return readings[next(iter(valid))], bool(zones[0])
 
 
 def _in_order(text: str, order: str) -> str:

@@ -248,13 +248,14 @@ class Run:
         ]
 
     def warnings(self) -> list[str]:
-        """Return the failure warnings, and one more if preemption wasted much of the work."""
+        """Return the traffic's notes, why requests failed, and whether preemption wasted much work."""
+        warnings = [*self.traffic.notes, *self.failure_warnings()]
         if self._recomputed_tokens <= _MUCH_RECOMPUTED * self._work("computed_tokens"):
-            return self.failure_warnings()
+            return warnings
         waste = (
             f"Over {_MUCH_RECOMPUTED:.0%} of the tokens computed were lost to preemption "
             "(`recomputed_tokens`). Try a lower engine.max_num_seqs"
         )
         if not self.deployment.limits.reserve_full_prompt:
             waste += ", or under MB engine.scheduler_reserve_full_isl: true"
-        return [*self.failure_warnings(), f"{waste}."]
+        return [*warnings, f"{waste}."]

@@ -2,6 +2,10 @@
 
 import re
 
+import numpy as np
+from numpy.typing import NDArray
+
+from hwbed.core.text import plain_number
 from hwbed.core.timestamps import is_timestamp
 
 UNITS_S = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "d": 86400.0}
@@ -26,6 +30,11 @@ _DURATION = re.compile(
     r"|run ?time|prefill|decode|generation|inference|end|finish\w*|complet\w*|updated|modified)\b"
 )
 _UNIX_S = (1e9, 4e9)  # from 2001 to 2096
+_EXCEL_DAYS = (40_179, 54_789)  # from 2010 to 2050
+_MOST_DAYS = 400
+_FEWEST_TO_JUDGE = 20
+
+Doubt = tuple[str, list[str]]
 
 
 def _words(name: str) -> str:
@@ -51,12 +60,42 @@ def unit_in(name: str) -> str | None:
     return next((unit for unit, words in _UNIT_WORDS.items() if re.fullmatch(words, last)), None)
 
 
-def doubt_about(earliest: float, unit: str | None) -> tuple[str, list[str]] | None:
-    """Say why bare times may not count `unit`, and return the units to choose from, the likeliest first."""
-    unix = [each for each in ("s", "ms", "us", "ns") if _UNIX_S[0] <= earliest * UNITS_S[each] < _UNIX_S[1]]
+def unix_unit(earliest: float) -> str | None:
+    """Return the unit in which this is a Unix time, if any."""
+    units = (unit for unit in ("s", "ms", "us", "ns") if _UNIX_S[0] <= earliest * UNITS_S[unit] < _UNIX_S[1])
+    return next(units, None)
+
+
+def doubt_about(times: NDArray[np.float64], unit: str | None, *, is_named: bool) -> Doubt | None:
+    """Say why bare times may not count `unit`, and return the units to choose from, the likeliest first.
+
+    `is_named` says that the unit is in the column's name. That weighs more than a format's habit.
+    """
+    earliest, span = float(times.min()), float(np.ptp(times))
+    unix = unix_unit(earliest)
+    is_serial = _EXCEL_DAYS[0] <= earliest < _EXCEL_DAYS[1] - span and span < _MOST_DAYS and (times % 1).any()
     if unit is None:
-        hint = f"; as a Unix time, it counts {unix[0]}" if unix else ""
-        return f"a bare number whose unit is unknown{hint}", list(dict.fromkeys([*unix, *UNITS_S]))
-    if unix and unix != [unit]:
-        return f"which looks like a Unix time in {unix[0]}, though the column counts {unit}", [*unix, unit]
+        likely = unix or ("d" if is_serial else None)
+        hint = f"; as a {'Unix time' if unix else 'spreadsheet date'}, it counts {likely}" if likely else ""
+        return f"a bare number whose unit is unknown{hint}", list(dict.fromkeys([likely or "s", *UNITS_S]))
+    if unix:
+        problem = f"which looks like a Unix time in {unix}, though the column counts {unit}"
+        return None if unix == unit else (problem, [unix, unit])
+    if is_serial and unit != "d" and (not is_named or span < 10):
+        return f"which looks like a spreadsheet's date, though the column counts {unit}", ["d", unit]
+    if not span or not (times % 10).any():  # Round numbers were typed, by someone who knew the unit.
+        return None
+    span_s, is_whole = span * UNITS_S[unit], not (times % 1).any()
+    gap_s, is_long = span_s / (len(times) - 1), len(times) >= _FEWEST_TO_JUDGE
+    pace = f"but as {unit} the {len(times):,} requests would come in {plain_number(span_s)} s"
+    if UNITS_S[unit] < 1:
+        is_hasty = span_s < 1 or gap_s < 0.002 or (gap_s < 0.02 and span_s < 60)
+        if is_named and is_long and span_s < 1:
+            return pace, ["s", unit]
+        if not is_named and not is_whole:
+            return f"and the times have fractions, where this format counts whole {unit}", ["s", unit]
+        if not is_named and is_hasty:
+            return pace, ["s", unit]
+    elif unit == "s" and is_whole and gap_s > 100 and (is_long or not is_named):
+        return pace, ["ms", "s", "us"]
     return None

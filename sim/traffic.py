@@ -1,5 +1,6 @@
 """Requests as arrays: the one form of traffic that the engines take."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -19,7 +20,8 @@ class Traffic:
 
     Open loop: give `arrival_s`, in order. Closed loop: give `concurrency`, one number or one per
     request; a request is sent once fewer than that many are in flight. With neither, every
-    request is sent at time 0. `prefixes` says which prompts begin alike.
+    request is sent at time 0. `prefixes` says which prompts begin alike. `notes` say what was assumed in
+    reading a trace, and join a run's warnings.
     """
 
     input_tokens: NDArray[np.int32]
@@ -27,6 +29,7 @@ class Traffic:
     arrival_s: NDArray[np.float64] | None
     concurrency: NDArray[np.int32] | None
     prefixes: Prefixes | None
+    notes: tuple[str, ...]
 
     def __init__(
         self,
@@ -36,6 +39,7 @@ class Traffic:
         arrival_s: ArrayLike | None = None,
         concurrency: ArrayLike | None = None,
         prefixes: Prefixes | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
         if np.ndim(input_tokens) != 1 or not (count := int(np.size(input_tokens))):
             raise InputError("expected a list with a length for each request.", key=("input_tokens",))
@@ -50,6 +54,7 @@ class Traffic:
             raise InputError(f"expected Prefixes, with ids for all {count:,} requests.", key=("prefixes",))
         vars(self).update(
             prefixes=prefixes,
+            notes=tuple(notes),
             input_tokens=_counts("input_tokens", input_tokens, count, 0),
             output_tokens=_counts("output_tokens", output_tokens, count, 0),
             arrival_s=times,
@@ -66,6 +71,7 @@ class Traffic:
             arrival_s=None if self.arrival_s is None else self.arrival_s[chosen],
             concurrency=None if self.concurrency is None else self.concurrency[chosen],
             prefixes=None if self.prefixes is None else self.prefixes[chosen],
+            notes=self.notes,
         )
 
 

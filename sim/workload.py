@@ -13,7 +13,7 @@ from hwbed.core.settings import Count, Positive, Settings
 from hwbed.core.study import Context
 from hwbed.sim.lengths import Lengths
 from hwbed.sim.prefixes import Prefixes
-from hwbed.sim.traces import Trace, recorded_trace
+from hwbed.sim.traces import Recorded, Trace, recorded_trace
 from hwbed.sim.traffic import LATEST_S, Traffic
 
 MOST_REQUESTS = 100_000_000
@@ -61,8 +61,8 @@ class Workload(Phase):
     """Stretches of traffic, one after another. Each takes the keys that it omits from the workload."""
     shared_prefix: SharedPrefix | None = None
     """Makes prompts begin alike, for prefix caching. It replaces a trace's `hash_ids`."""
-    tokens_per_hash_id: Count = 512
-    """The tokens that each of a trace's `hash_ids` stands for."""
+    tokens_per_hash_id: Count | None = None
+    """The tokens that each of a trace's `hash_ids` stands for: 512, or 16 in a Bailian trace."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -113,7 +113,8 @@ class Workload(Phase):
             yield ("tokens_per_hash_id",), "it applies only to a trace's `hash_ids`"
         if not self._replays_times:
             yield ("speedup",), "it applies only to a trace's own arrival times"
-            yield ("trace", "time_unit"), "it applies only to a trace's own arrival times"
+            for name in ("time_unit", "keep_bursts"):
+                yield ("trace", name), "it applies only to a trace's own arrival times"
         for name in Phase.model_fields if self.phases else ():
             rivals = ("rate", "concurrency") if name in ("rate", "concurrency") else (name,)
             if all(any(getattr(phase, rival) is not None for rival in rivals) for phase in self.phases):
@@ -128,18 +129,18 @@ class Workload(Phase):
         first = self._stretches()[0]
         return bool(self.trace) and not (first.rate or first.concurrency)
 
-    def _recorded(self, trace: Trace) -> Traffic:
+    def _recorded(self, trace: Trace) -> Recorded:
         return recorded_trace(trace, timed=self._replays_times)
 
     def has_prefixes(self) -> bool:
-        return bool(self.shared_prefix or (self.trace and self._recorded(self.trace).prefixes))
+        return bool(self.shared_prefix or (self.trace and self._recorded(self.trace).traffic.prefixes))
 
     def phase_sizes(self) -> list[int]:
         """Return the number of requests in each phase, after checking the trace against them."""
         sizes = [phase.requests or 0 for phase in self._stretches()]
         if self.trace is None:
             return sizes
-        trace, path = self._recorded(self.trace), self.trace.file.path
+        trace, path = self._recorded(self.trace).traffic, self.trace.file.path
         if sum(sizes) > len(trace):
             message = f"{sum(sizes):,} requests are asked for, and {path} has {len(trace):,}."
             raise InputError(message, key=("workload", "phases" if self.phases else "requests"))
@@ -154,13 +155,14 @@ class Workload(Phase):
         sizes = self.phase_sizes()
         phases = list(zip(self._stretches(), sizes, strict=True))
         arrival_s = prefixes = None
+        notes: tuple[str, ...] = ()
         if self.trace is not None:
             context.path(self.trace.file)
-            trace = self._recorded(self.trace)[: sum(sizes)]
-            inputs, outputs = trace.input_tokens, trace.output_tokens
+            trace = self._recorded(self.trace).replayed(context.rng("ticks"), sum(sizes))
+            inputs, outputs, notes = trace.input_tokens, trace.output_tokens, trace.notes
             arrival_s = None if trace.arrival_s is None else trace.arrival_s / (self.speedup or 1)
             if prefixes := copy.copy(trace.prefixes):
-                prefixes.tokens_per_id = self.tokens_per_hash_id
+                prefixes.tokens_per_id = self.tokens_per_hash_id or prefixes.tokens_per_id
         else:
             inputs, outputs = (_lengths(phases, name, context.rng(name)) for name in _LENGTHS)
         if shared := self.shared_prefix:
@@ -171,7 +173,7 @@ class Workload(Phase):
             return Traffic(inputs, outputs, concurrency=clients, prefixes=prefixes)
         if phases[0][0].rate is not None:
             arrival_s = _arrivals(phases, context.rng("arrivals"))
-        return Traffic(inputs, outputs, arrival_s=arrival_s, prefixes=prefixes)
+        return Traffic(inputs, outputs, arrival_s=arrival_s, prefixes=prefixes, notes=notes)
 
 
 def _lengths(phases: list[tuple[Phase, int]], name: str, rng: np.random.Generator) -> NDArray[np.int32]:

@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 
 from hwbed import InputError
 from hwbed.core import files, tables
-from hwbed.core.columns import BATCH_ROWS, Texts
+from hwbed.core.columns import BATCH_ROWS
 from hwbed.core.documents import parse_yaml, read_json, read_yaml
 from hwbed.core.json_text import json_records
 from hwbed.core.tables import ANY_COLUMNS, Layout, read_table
@@ -68,7 +68,9 @@ def test_a_trace_reads_the_same_however_it_was_saved(
     frame = pd.DataFrame({"input_tokens": inputs, "output_tokens": outputs}).astype(kind)
     frame = frame.assign(arrival_s=times / 100, note=note)[order].rename(columns=spell)
     text = frame.to_csv(index=False, sep=marks[0], decimal=marks[1], lineterminator="\n")
-    traffic = read_trace(save(path, title + text.replace("\n", f"\n\n{marks[0] * 3}\n", 1), saving))
+    traffic = read_trace(
+        save(path, title + text.replace("\n", f"\n\n{marks[0] * 3}\n", 1), saving), keep_bursts=True
+    )
     expected = sorted(rows, key=lambda row: row[2])
     assert list(zip(traffic.input_tokens, traffic.output_tokens, strict=True)) == [r[:2] for r in expected]
     assert traffic.arrival_s == pytest.approx((np.sort(times) - times.min()) / 100, abs=1e-9)
@@ -103,10 +105,10 @@ def test_a_timestamp_is_read_right_or_the_setting_is_named(path, start, steps, s
     rows = "".join(f"{time.strftime(spelling)}\t1\t1\n" for time in times)
     save(path, f"TIMESTAMP\tContextTokens\tGeneratedTokens\n{rows}")
     try:
-        traffic = read_trace(path)
+        traffic = read_trace(path, keep_bursts=True, time_zone="UTC")
     except InputError as error:
         assert "`date_order`" in str(error) and SPELLINGS[spelling] in str(error)
-        traffic = read_trace(path, date_order=SPELLINGS[spelling])
+        traffic = read_trace(path, date_order=SPELLINGS[spelling], keep_bursts=True, time_zone="UTC")
     assert traffic.arrival_s.tolist() == sorted((time - min(times)).total_seconds() for time in times)
 
 
@@ -153,17 +155,12 @@ def test_a_fault_has_its_line_in_any_batch(path, bad, odd):
 
 def test_a_late_row_settles_the_mark_and_the_order_of_earlier_ones(path):
     head, rows = "input_tokens;output_tokens;arrival_s\n", 2 * BATCH_ROWS
-    assert read_trace(save(path, head + "1;1;1,250\n" * rows + "1;1;2,5\n")).arrival_s[-1] == 1.25
+    assert (
+        read_trace(save(path, head + "1;1;1,250\n" * rows + "1;1;2,5\n"), keep_bursts=True).arrival_s[-1]
+        == 1.25
+    )
     late = head + "1;1;11/02/2024 10:00\n" * rows + "1;1;13/02/2024 10:00\n"
-    assert read_trace(save(path, late)).arrival_s[-1] == 2 * 86_400
-
-
-@given(st.lists(st.lists(st.text("a\0\né", max_size=3), max_size=3), max_size=3))
-def test_packed_texts_are_the_texts(batches):
-    texts, cells = Texts(), [cell for batch in batches for cell in batch]
-    for batch in batches:
-        texts.extend(batch)
-    assert list(texts) == [texts[row] for row in range(len(texts))] == cells
+    assert read_trace(save(path, late), keep_bursts=True).arrival_s[-1] == 2 * 86_400
 
 
 @settings(max_examples=50)

@@ -185,7 +185,7 @@ def test_faults_name_the_file_line_and_cause(tmp_path, content, message):
     ],
 )
 def test_real_traces(data, name, rows, inputs, outputs, span_s):
-    traffic = read_trace(data / "traces" / name)
+    traffic = read_trace(data / "traces" / name, keep_bursts=True)
     assert (len(traffic), traffic.input_tokens.sum(), traffic.output_tokens.sum()) == (rows, inputs, outputs)
     assert (
         traffic.arrival_s is None

@@ -225,7 +225,8 @@ class Fleet:
     def warnings(self) -> list[str]:
         settings = self._settings
         touring = settings.switching_delay_s * (len(settings.configurations) - 1) / np.ptp(self._arrival_s)
-        return [_SHORT] * bool(touring > 0.2) + [
+        short = [_SHORT] if touring > 0.2 else []
+        return [*self._traffic.notes, *short] + [
             f"{np.count_nonzero(~fits):,} requests are empty or too long for {each.title}."
             for each, fits in zip(self._settings.configurations, self._fits, strict=True)
             if not fits.all()

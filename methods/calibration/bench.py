@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from hwbed.core.binary_tables import is_parquet, is_workbook
 from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
 from hwbed.core.files import read_text
@@ -14,7 +15,6 @@ from hwbed.core.gpu import Gpu
 from hwbed.core.json_text import is_json, json_records
 from hwbed.core.settings import Count, NonNegative, Positive, Whole
 from hwbed.core.study import Context
-from hwbed.core.tables import is_parquet
 from hwbed.methods.calibration.runs import RealRun, check_run, known_keys, recorded_server
 from hwbed.methods.calibration.samples import Floats
 from hwbed.methods.calibration.settings import Measurement, Server
@@ -50,7 +50,7 @@ class _Result(BaseModel):
 
 
 def is_bench_result(path: Path) -> bool:
-    if is_parquet(path):
+    if is_parquet(path) or is_workbook(path):
         return False
     text = read_text(path)
     return is_json(text) and any(f'"{key}"' in text for key in ("total_output_tokens", "mean_tpot_ms"))

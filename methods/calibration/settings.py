@@ -19,7 +19,7 @@ from hwbed.core.tables import DecimalMark
 from hwbed.methods.calibration.published import recipe
 from hwbed.sim.deployment import DeploymentSettings, Engine
 
-_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".gz")
+_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".gz")
 _MODEL_FILE, _LENGTHS_FILE = "model_config.json", "request_lengths.csv"
 _METADATA = {"meta.json": read_json, "meta.yaml": read_yaml}
 

@@ -8,12 +8,13 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
+from hwbed.core.binary_tables import is_parquet, is_workbook
 from hwbed.core.documents import inline
 from hwbed.core.errors import InputError
 from hwbed.core.files import read_text
 from hwbed.core.json_text import is_json, json_records
 from hwbed.core.settings import Sources
-from hwbed.core.tables import Layout, is_parquet, read_table, value_text
+from hwbed.core.tables import Layout, read_table, value_text
 
 _PLAIN = (".txt", ".md", ".rst", ".text")
 _PAIRS = (
@@ -52,7 +53,7 @@ def read_records(path: str | Path) -> list[Record]:
     path = Path(path)
     if path.is_dir():
         return [_document(file, path) for file in _documents(path)]
-    if not is_parquet(path):
+    if not is_parquet(path) and not is_workbook(path):
         text = read_text(path)
         if not text.strip():
             raise InputError("the file is empty.", where=str(path))
