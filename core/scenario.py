@@ -151,6 +151,10 @@ def expand(document: Document, common: Common, model: type[Settings], sources: S
     return points
 
 
+def count_points(common: Common) -> int:
+    return math.prod(len(values) for values in common.sweep.values() if isinstance(values, list))
+
+
 def require_few_cells(count: int) -> None:
     if count > MOST_CELLS:
         message = (

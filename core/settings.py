@@ -21,14 +21,23 @@ from pydantic import (
 from hwbed.core.documents import SHORTHAND, Document, inline
 from hwbed.core.errors import InputError, Key, suggest
 from hwbed.core.files import InputFile, parquet_files
+from hwbed.core.memory import Need
 
 T = TypeVar("T")
+MOST_COUNT = 2_000_000_000
 
 
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise InputError(f"expected a number, got {inline(value)}.")
     return value
+
+
+def _countable(count: int) -> int:
+    """As `Field(le=...)`, this limit would replace a field's own lower one."""
+    if count > MOST_COUNT:
+        raise InputError(f"must be at most {MOST_COUNT:,}; got {count}.")
+    return count
 
 
 def _readable_version(version: int) -> int:
@@ -38,7 +47,7 @@ def _readable_version(version: int) -> int:
 
 
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
-Count = Annotated[int, Field(gt=0, le=2_000_000_000), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean), AfterValidator(_countable)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
 Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_not_boolean)]
@@ -109,12 +118,20 @@ class Settings(BaseModel):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         """Yield each key that these settings would ignore if it were given, with the reason."""
-        for name, value in self:
-            items = enumerate(value) if isinstance(value, tuple) else [(None, value)]
-            for index, item in items:
-                if isinstance(item, Settings):
-                    prefix: Key = (name,) if index is None else (name, index)
-                    yield from (((*prefix, *key), why) for key, why in item.unused())
+        for prefix, inner in self._inner():
+            yield from (((*prefix, *key), why) for key, why in inner.unused())
+
+    def memory(self) -> Iterator[Need]:
+        """Yield what the sizes among these settings ask of memory. It is called before any cell is made."""
+        for prefix, inner in self._inner():
+            yield from (need._replace(key=(*prefix, *need.key)) for need in inner.memory())
+
+    def _inner(self) -> Iterator[tuple[Key, "Settings"]]:
+        for name, value in vars(self).items():
+            if isinstance(value, Settings):
+                yield (name,), value
+            elif isinstance(value, tuple):
+                yield from (((name, at), item) for at, item in enumerate(value) if isinstance(item, Settings))
 
 
 def settings_in(annotation: Any) -> type[Settings] | None:

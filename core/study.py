@@ -209,3 +209,5 @@ class Study:
     """Whether cells compute with torch on `Context.device`."""
     one_thread: bool = False
     """Whether such cells each keep to one core, so that on a CPU the default is a worker for each."""
+    result_bytes: float = 2000
+    """The least memory that a run holds for each cell until it ends, whatever the settings."""

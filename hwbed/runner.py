@@ -56,7 +56,7 @@ def run(
     if cluster is not None and jobs not in (None, 1):
         raise InputError("a cluster runs a cell on each of its threads. Leave out --jobs.")
     require_choice("device", device, DEVICES)
-    sweep = read_sweep(scenario, overrides or {})
+    sweep = read_sweep(scenario, overrides or {}, is_local=cluster is None)
     if device == "cuda" and not sweep.study.uses_device:
         raise InputError(f"the {sweep.common.study} study runs no torch model. Leave out --device cuda.")
     with ExitStack() as stack:
@@ -102,7 +102,8 @@ def _workers(
         return connected(cluster, sweep, device)
     machine = Machine.here(study := sweep.study, device)
     shares_cores = not study.uses_device or (study.one_thread and machine.device == "cpu")
-    return nullcontext(Pool(machine, jobs or (default_jobs() if shares_cores else 1)))
+    jobs = jobs or (default_jobs() if shares_cores else 1)
+    return nullcontext(Pool(machine, min(jobs, sweep.room_for_cells)))
 
 
 def _digest(sweep: Sweep, record: Mapping[str, Any]) -> str:

@@ -12,10 +12,14 @@ from hwbed.core.errors import InputError
 from hwbed.core.files import InputFile
 from hwbed.core.gpu import Gpu, shipped_gpus
 from hwbed.core.hub import pinned
+from hwbed.core.memory import machine_bytes, require_memory
 from hwbed.core.model import Model
 from hwbed.core.settings import Sources
 from hwbed.core.study import Cell, Context, Study
 from hwbed.tasks import Task
+
+_MEMORY_MARGIN = 1.5
+"""Needs are lower bounds, so cells that run together get this much more."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Sweep:
     """Each cell with its point and repeat, in the order of the summary's rows."""
     revisions: dict[str, str]
     """The commit that each Hub id stands for, in every cell."""
+    room_for_cells: int
+    """How many of its largest cells fit in this machine's memory at once."""
 
     @property
     def warnings(self) -> list[str]:
@@ -84,7 +90,10 @@ def _require_recordable(paths: Sequence[Path]) -> None:
             raise InputError(f"the path {path!a} is not UTF-8, so run.json cannot name it. Rename it.")
 
 
-def read_sweep(scenario: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Sweep:
+def read_sweep(
+    scenario: str | Path | Mapping[str, Any], overrides: Mapping[str, Any], *, is_local: bool = True
+) -> Sweep:
+    """Unless `is_local`, the cells run on other machines, and only their results need fit on this one."""
     if isinstance(scenario, Mapping):
         file, sources, document = None, Sources(), scenarios.caller_document(scenario, "")
     else:
@@ -95,12 +104,39 @@ def read_sweep(scenario: str | Path | Mapping[str, Any], overrides: Mapping[str,
     common = scenarios.read_common(document)
     with document.blamed():
         study = catalog.load_study(common.study)
+        cells = scenarios.count_points(common) * common.repeats
+        if cells <= scenarios.MOST_CELLS:  # Past that, its limit is the plainer message.
+            _require_room_for_results(cells * study.result_bytes, common)
     revisions: dict[str, str] = {}
     with pinned(revisions):  # A study looks at each of its models as it lays out its cells.
         points = scenarios.expand(document, common, study.settings, sources)
         _require_recordable([*sources.files, *sources.folders])
+        room = _room_for_cells(study, points, common, is_local)
         planned = _planned(study, points, common)
-    return Sweep(document, file, common, study, sources, points, planned, revisions)
+    return Sweep(document, file, common, study, sources, points, planned, revisions, room)
+
+
+def _require_room_for_results(needed: float, common: scenarios.Common) -> None:
+    key = ("sweep",) if common.sweep else ("repeats",)
+    require_memory(needed, machine_bytes(), "the results", "Split the run, or save less of each cell.", key)
+
+
+def _room_for_cells(
+    study: Study, points: Sequence[scenarios.Point], common: scenarios.Common, is_local: bool
+) -> int:
+    """Refuse a run that cannot fit in memory, and return how many of its cells may run at once."""
+    available, largest, kept = machine_bytes(), 1.0, 0.0
+    for point in points:
+        with point.document.blamed():
+            for need in point.settings.memory():
+                if is_local:
+                    require_memory(need.working_bytes, available, "a cell", "Lower this.", need.key)
+                largest = max(largest, need.working_bytes)
+                kept += common.repeats * need.kept_bytes
+        kept += common.repeats * study.result_bytes
+    with points[0].document.blamed():
+        _require_room_for_results(kept, common)
+    return max(int((available - kept) / (_MEMORY_MARGIN * largest)), 1)
 
 
 def _planned(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from hwbed.core.errors import InputError, Key
+from hwbed.core.memory import Need
 from hwbed.core.settings import Count, Positive, Settings
 from hwbed.core.study import Context
 from hwbed.sim.lengths import Lengths
@@ -17,6 +18,8 @@ from hwbed.sim.traces import Recorded, Trace, recorded_trace
 from hwbed.sim.traffic import LATEST_S, Traffic
 
 MOST_REQUESTS = 100_000_000
+REQUEST_BYTES = 90
+"""What simulating takes for each request, as measured on three million."""
 _LENGTHS = ("input_tokens", "output_tokens")
 
 
@@ -119,6 +122,13 @@ class Workload(Phase):
             rivals = ("rate", "concurrency") if name in ("rate", "concurrency") else (name,)
             if all(any(getattr(phase, rival) is not None for rival in rivals) for phase in self.phases):
                 yield (name,), "every phase sets its own"
+
+    def memory(self) -> Iterator[Need]:
+        yield Need(("phases" if self.phases else "requests",), REQUEST_BYTES * self.request_count())
+
+    def request_count(self) -> int:
+        asked = sum(phase.requests or 0 for phase in self._stretches())
+        return asked if asked or self.trace is None else len(self._recorded(self.trace).traffic)
 
     @property
     def is_closed_loop(self) -> bool:

@@ -129,7 +129,7 @@ def test_the_winner_runs_from_anywhere_with_the_users_own_files(tmp_path, monkey
     planned = hwbed.run("capacity-plan", overrides=overrides, out="out")
     assert planned.ok and {chart.name for chart in planned.charts} == {"frontier", "finalists"}
     assert "not in stock vLLM" in planned.conclusion and "example" not in planned.conclusion
-    assert "This leaves out 1 of the 301 requests" in planned.conclusion
+    assert planned.conclusion.startswith("1 of 301 requests fail on any deployment")
     monkeypatch.chdir("out")
     best, again = planned.summary.iloc[0], hwbed.run("winner.yaml").summary.iloc[0]
     for name in ("p99_ttft_ms", "p99_tpot_ms", "request_goodput"):

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from hwbed.core.calibration import DEFAULT_STACK, StackName
 from hwbed.core.errors import InputError, Key
 from hwbed.core.gpu import Gpu, Rate
+from hwbed.core.memory import Need
 from hwbed.core.model import Model
 from hwbed.core.model_catalog import ModelSetting
 from hwbed.core.settings import Count, OpenShare, Settings, require_distinct
@@ -20,7 +21,7 @@ from hwbed.sim.lengths import Lengths, whole_lengths
 from hwbed.sim.simulation import servable
 from hwbed.sim.traces import Trace
 from hwbed.sim.traffic import Traffic
-from hwbed.sim.workload import MOST_REQUESTS, Workload
+from hwbed.sim.workload import MOST_REQUESTS, REQUEST_BYTES, Workload
 
 _GENERATED_REQUESTS = 4000
 _SLOT_DIVISORS = (1, 4, 16)
@@ -41,6 +42,9 @@ class RequestLengths(Settings):
             yield from (
                 ((name,), "the trace gives the lengths") for name in ("input_tokens", "output_tokens")
             )
+
+    def memory(self) -> Iterator[Need]:
+        yield Need(("requests",), REQUEST_BYTES * (self.requests or 0))
 
     def draw(self, context: Context) -> Traffic:
         requests = self.requests or (None if self.trace else _GENERATED_REQUESTS)

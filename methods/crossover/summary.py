@@ -7,9 +7,9 @@ import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above, claim_gain, unless_tied
 from hwbed.core.contest import TIE, is_tie
-from hwbed.core.study import Outcome, Summary, by_point, first_point_note
+from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metrics_table
 from hwbed.methods.crossover.findings import Findings
-from hwbed.methods.serving.assumptions import assumptions, band_text, trust_sentence
+from hwbed.methods.serving.assumptions import assumptions, band_text, failure_sentence, trust_sentence
 
 _LOW_BANDWIDTH_GB_S = 2000
 _CLEAR_GAP = 0.02
@@ -27,7 +27,11 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         {"throughput": "throughput"},
     )
     return Summary(
-        conclusion=_conclusion(first) + scope + _across_the_sweep(list(findings.values())) + f" {trust}",
+        conclusion=failure_sentence(metrics_table(outcomes))
+        + _conclusion(first)
+        + scope
+        + _across_the_sweep(list(findings.values()))
+        + f" {trust}",
         claims=[
             dataclasses.replace(claim, statement=f"{claim.statement} ({name})" if name else claim.statement)
             for name, found in findings.items()

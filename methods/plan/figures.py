@@ -18,7 +18,7 @@ _HIGHEST_SHOWN = 20
 
 
 def charts(candidates: pd.DataFrame, finalists: pd.DataFrame, targets: Mapping[str, float]) -> list[Chart]:
-    served, finalists = (table[table["refused"] == 0] for table in (candidates, finalists))
+    served, finalists = (table[np.isfinite(table["strain"])] for table in (candidates, finalists))
     if served.empty:
         return []
     return [

@@ -107,7 +107,7 @@ def examine(trial: Trial, trials: Trials) -> Finalist:
     shape, run = trial.shape, trial.shape.at(trial.replicas).serve(trials.traffic)
     stretch = 1 + run.trust().bands.throughput
     slow, fast = (trials.stretched(shape, trial.replicas, each) for each in (stretch, 1 / stretch))
-    if trial.refused:
+    if trial.is_hopeless:
         return Finalist(trial, run, slow, fast, None, 0.0)
     safe = Bracket(trial.replicas - 1, shape.most)
     safe.tell(trial.replicas, trial.meets and slow.meets)

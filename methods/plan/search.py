@@ -62,7 +62,7 @@ def search(shapes: Sequence[Shape], trials: Trials, plan: Search, progress: Call
             bracket.tell(replicas, trial.meets)
             if trial.meets:
                 ceiling = min(ceiling, plan.reach * trial.cost)
-            elif trial.refused:  # More replicas would refuse them too.
+            elif trial.is_hopeless:
                 bracket.most = replicas
         heapq.heappush(queue, (0.0, index))
         progress(min((tries := tries + 1) / most_tries, 1))

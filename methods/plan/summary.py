@@ -10,7 +10,7 @@ from hwbed.core.text import plain_number
 from hwbed.methods.plan.settings import Plan
 from hwbed.methods.plan.trials import OVERLOAD, REFUSED, described
 from hwbed.methods.serving.assumptions import FLEET, HANDOVER, assumptions, band_text
-from hwbed.methods.serving.targets import in_words
+from hwbed.methods.serving.targets import in_words, lost_to_failures
 
 _SHOWN = {
     "cost_per_hour": "cost/h",
@@ -34,6 +34,11 @@ def _standing(row: Mapping[Any, Any], plan: Plan, name: str) -> str:
 
 def _no_winner(best: Mapping[str, Any], candidates: pd.DataFrame, plan: Plan) -> str:
     head = f"No deployment of up to {plan.search.max_gpus} GPUs meets the targets."
+    if lost := lost_to_failures(plan.targets, 1 - best["requests_left_out"] / best["requests"]):
+        return (
+            f"{head} A request that fails misses its target, so the {in_words(lost[0])} cannot be met. Raise "
+            "engine.max_model_len, or take those requests out of the workload."
+        )
     if best["binding"] == REFUSED:
         return f"{head} None has the KV memory for the longest requests."
     if best["binding"] == OVERLOAD:
@@ -95,9 +100,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         _winner(best, finalists, plan) if best["meets_targets"] else _no_winner(best, candidates, plan)
     )
     if best["requests_left_out"]:
-        conclusion += (
-            f" This leaves out {best['requests_left_out']:,} of the {best['requests']:,} requests, which are "
-            f"empty or over {plan.longest:,} tokens (engine.max_model_len)."
+        conclusion = (
+            f"{best['requests_left_out']:,} of {best['requests']:,} requests fail on any deployment, being "
+            f"empty or over {plan.longest:,} tokens. {conclusion}"
         )
     if len(repeats) > 1:
         same = sum(described(each.result.metrics) == described(best) for each in repeats)

@@ -21,7 +21,7 @@ class Trial:
     shape: Shape
     replicas: int
     values: dict[str, float]
-    """The targets' metrics."""
+    """The targets' metrics, over all requests. One is infinite if too many of them failed."""
     refused: int
     """Requests that the model allows, but that this server's memory cannot hold."""
     duration_s: float
@@ -31,6 +31,11 @@ class Trial:
     @property
     def cost(self) -> float:
         return self.shape.cost(self.replicas)
+
+    @property
+    def is_hopeless(self) -> bool:
+        """It fails requests, which more replicas would fail too."""
+        return bool(self.refused) or math.inf in self.values.values()
 
     @property
     def _shares(self) -> dict[str, float]:
@@ -115,7 +120,7 @@ class Trials:
         for statement, holds in run.invariants().items():
             self.invariants[statement] = holds and self.invariants.get(statement, True)
         refused = sum(run.failures.values()) - (len(self.traffic) - len(self.possible))
-        return Trial(shape, replicas, targets.reached(run, shape.serving.targets), refused, run.duration_s)
+        return Trial(shape, replicas, targets.judged(run, shape.serving.targets), refused, run.duration_s)
 
     def stretched(self, shape: Shape, replicas: int, stretch: float) -> Trial:
         run = shape.at(replicas).serve(self.traffic, stretch=stretch)

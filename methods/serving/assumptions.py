@@ -71,6 +71,18 @@ def band_text(band: float) -> str:
     return f"±{band:.0%}" if band < 0.5 else f"within a factor of {1 + band:.1f}"
 
 
+def failure_sentence(rows: pd.DataFrame) -> str:
+    """Return what opens a conclusion if requests failed in any of these runs, whose figures omit them."""
+    if not rows["failed"].any() or not rows["completed"].any():
+        return ""
+    sent = rows["failed"] + rows["completed"]
+    worst = (rows["failed"] / sent).to_numpy().argmax()
+    count = f"{rows['failed'].iloc[worst]:,.0f} of {sent.iloc[worst]:,.0f} requests failed"
+    if len(rows) > 1 and (rows["failed"].nunique() > 1 or sent.nunique() > 1):
+        count = f"In {(rows['failed'] > 0).sum():,} of {len(rows):,} runs, up to {count}"
+    return f"{count}, and the figures leave them out. "
+
+
 def trust_sentence(rows: pd.DataFrame, metrics: Mapping[str, str]) -> str:
     """State each basis among these results, with its bands for the metrics named."""
     parts = []

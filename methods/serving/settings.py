@@ -8,6 +8,7 @@ from pydantic import Field
 
 from hwbed.core.errors import InputError, Key
 from hwbed.core.gpu import Rate
+from hwbed.core.memory import Need
 from hwbed.core.settings import Count, Distinct, OpenShare, one_of
 from hwbed.core.study import unwatched
 from hwbed.methods.batching.schedulers import Scheduler, scheduler_name
@@ -17,6 +18,9 @@ from hwbed.sim.deployment import DeploymentSettings, Engine
 from hwbed.sim.fleet import MOST_REPLICAS, Router
 from hwbed.sim.simulation import Backend, require_possible
 from hwbed.sim.workload import Workload
+
+_SAVED_BYTES = {"requests": (330, 90), "bench": (360, 45)}
+"""For each request, as measured: the memory that writing the file takes, and the file's size."""
 
 
 class FleetScheduler(Scheduler):
@@ -76,6 +80,12 @@ class Serving(DeploymentSettings):
         yield from unused_prefixes(self.engine, self.router)
         if self.replicas == 1:
             yield ("router",), "there is one replica"
+
+    def memory(self) -> Iterator[Need]:
+        yield from super().memory()
+        for name in set(self.save or ()) & set(_SAVED_BYTES):
+            working, kept = (size * self.workload.request_count() for size in _SAVED_BYTES[name])
+            yield Need(("save",), working, kept)
 
     def fleet(self) -> Fleet:
         return self.scheduler.fleet(self.replicas, self.router)

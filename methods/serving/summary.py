@@ -9,7 +9,7 @@ import pandas as pd
 from hwbed.core.contest import leading_rivals, rival_key
 from hwbed.core.study import Outcome, Summary, by_point, describe, metrics_table
 from hwbed.core.text import plain_number
-from hwbed.methods.serving.assumptions import FLEET, HANDOVER, assumptions, trust_sentence
+from hwbed.methods.serving.assumptions import FLEET, HANDOVER, assumptions, failure_sentence, trust_sentence
 from hwbed.sim.trust import BASES
 
 _SHOWN = {
@@ -52,7 +52,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         .dropna(axis=1, how="all")
         .assign(throughput_band=100 * means["throughput_band"])
     )
-    answer = _conclusion(means, swept, outcomes[0]) + _targets(means)
+    answer = failure_sentence(rows) + _conclusion(means, swept, outcomes[0]) + _targets(means)
     return Summary(
         conclusion=f"{answer} {trust_sentence(means, _BANDS)}",
         charts=charts(firsts),

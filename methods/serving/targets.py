@@ -1,7 +1,8 @@
 """Latency targets, named as the metrics are, and how a run stands against them."""
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -56,8 +57,27 @@ def missed_already(run: Run, until_s: float, requests: int, targets: Mapping[str
 
 
 def reached(run: Run, targets: Mapping[str, float]) -> dict[str, float]:
-    """Return the run's value of each target's metric."""
-    parts = {name: _parts(name) for name in targets}
+    """Return each target's metric over the requests that were served."""
+    return _statistics(run, {name: _parts(name) for name in targets})
+
+
+def judged(run: Run, targets: Mapping[str, float]) -> dict[str, float]:
+    """Return each target's metric over all requests. One that failed never answers, and so is the latest."""
+    served_share = float(run.served.mean())
+    lost, parts = lost_to_failures(targets, served_share), {}
+    for name in targets:
+        percent, latency = _parts(name)
+        if name not in lost:
+            parts[name] = (percent and min(percent / served_share, 100), latency)
+    return dict.fromkeys(targets, math.inf) | _statistics(run, parts)
+
+
+def lost_to_failures(targets: Iterable[str], served_share: float) -> list[str]:
+    """Return the targets that no speed can meet, when only this share of the requests is served."""
+    return [name for name in targets if (_parts(name)[0] or 100) > 100 * served_share + 1e-9]
+
+
+def _statistics(run: Run, parts: Mapping[str, tuple[float | None, str]]) -> dict[str, float]:
     percents = [percent for percent, _ in parts.values() if percent]
     found = run._statistics_ms(percents)
     return {
