@@ -31,7 +31,7 @@ _NOT_TEXT = {
 
 
 def _decoded(content: bytes) -> UnicodeDammit:
-    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252", OTHER_ENCODING])
+    return UnicodeDammit(content or "", user_encodings=["utf-8", "cp1252", OTHER_ENCODING])
 
 
 def read_text(path: Path, *, most_bytes: int = MOST_TEXT_BYTES) -> str:

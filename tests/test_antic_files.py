@@ -18,7 +18,7 @@ from hwbed import InputError
 from hwbed.methods import antic
 
 # Never remake these: every later hwbed must read them. The npz has what their writer decoded.
-STORED = Path(__file__).parent / "antic_v1"
+STORED = Path(__file__).parent / "released/stored/antic"
 NAMES = ["low-rank", "adapter"]
 
 

@@ -47,3 +47,12 @@ def tokenizer(bos=False):
     if bos:
         made.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
     return transformers.PreTrainedTokenizerFast(tokenizer_object=made, bos_token="<s>")
+
+
+def bert(folder):
+    torch.manual_seed(0)
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "chair", "table", "lamp", "left", "of"]
+    transformers.BertTokenizer(vocab={word: at for at, word in enumerate(words)}).save_pretrained(folder)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
+    config = transformers.BertConfig(vocab_size=len(words), max_position_embeddings=40, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)

@@ -1,0 +1,3 @@
+study: ace
+seed: 0
+repeats: 4

@@ -1,0 +1,4 @@
+study: admission
+seed: 0
+repeats: 20
+linear: {}

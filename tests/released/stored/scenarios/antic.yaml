@@ -1,0 +1,3 @@
+study: antic
+seed: 0
+repeats: 4

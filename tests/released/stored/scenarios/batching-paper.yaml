@@ -1,0 +1,3 @@
+study: batching-paper
+seed: 0
+repeats: 3

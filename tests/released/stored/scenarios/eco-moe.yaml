@@ -1,0 +1,3 @@
+study: eco-moe
+seed: 0
+repeats: 5

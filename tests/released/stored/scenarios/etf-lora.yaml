@@ -1,0 +1,13 @@
+study: etf-lora
+seed: 0
+repeats: 3
+model: distilbert/distilgpt2
+arms: [default, gaussian, frame, gaussian-unit, frame-unit]   # also pissa and lora-ga
+rank: 8
+alpha: 16
+learning_rates: [3e-4]   # Give several, and each arm is judged at its own best.
+steps: 12
+batch: 2
+prompt_tokens: 16
+answer_tokens: 24
+held_out: 16

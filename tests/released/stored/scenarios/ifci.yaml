@@ -1,0 +1,3 @@
+study: ifci
+seed: 0
+repeats: 100   # trials at each bidirected density

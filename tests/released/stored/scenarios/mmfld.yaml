@@ -1,0 +1,3 @@
+study: mmfld
+seed: 0
+repeats: 3

@@ -1,0 +1,13 @@
+study: pearl
+seed: 0
+repeats: 5
+model: Qwen/Qwen2.5-7B-Instruct   # or meta-llama/Llama-3.1-8B-Instruct
+dtype: bfloat16
+shards: 256
+max_tokens: 48
+refill_tokens: 24
+asked: 12
+draws: 4
+public_facts: 24
+sweep:
+  epsilon: [8, 3, 1]

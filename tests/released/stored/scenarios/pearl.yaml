@@ -1,0 +1,10 @@
+study: pearl
+seed: 0
+repeats: 5
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+epsilon: 8
+shards: 64
+max_tokens: 24
+refill_tokens: 12
+asked: 1
+draws: 2

@@ -1,0 +1,3 @@
+study: pvi
+seed: 0
+repeats: 3

@@ -1,0 +1,10 @@
+study: serving
+seed: 0
+gpu: h200-sxm
+model: qwen3-8b
+scheduler: mb
+workload:
+  requests: 10000
+  input_tokens: {lognormal: {mean: 1000, sigma: 0.8}}
+  output_tokens: {gamma: {mean: 220, shape: 2}}
+  rate: 15

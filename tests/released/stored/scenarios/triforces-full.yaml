@@ -1,0 +1,18 @@
+study: triforces
+seed: 0
+repeats: 3
+network: angular
+sizes: [200, 2000, 20000]
+architecture:
+  width: 512
+  cutoff: 6
+  blocks: 4
+  heads: 8
+  counts: gcd
+  channels: 8
+  degree: 4
+  scales: [0.5, 0.75, 1]
+  messages: 2
+training: {steps: 10000, batch: 32, learning_rate: 0.0003, loss: huber}
+pretraining: {steps: 20000, batch: 64, learning_rate: 0.0003, noise: 0.05, directions: 1024}
+generated: {train: 25000, test: 2000, transfer: 200, probed: 10000}

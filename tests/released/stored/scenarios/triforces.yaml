@@ -1,0 +1,3 @@
+study: triforces
+seed: 0
+repeats: 3

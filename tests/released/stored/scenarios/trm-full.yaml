@@ -1,0 +1,34 @@
+study: trm
+seed: 0
+repeats: 3
+model: Qwen/Qwen3-0.6B-Base   # The paper trains Qwen3-8B-Base, on several GPUs.
+dtype: bfloat16
+bounds: {pairs: 10000, longest: 8}
+mismatch:
+  formats: [none, fp8, int8, mixfp4, nvfp4]
+  responses: 64
+  new_tokens: 4096
+  ignore_eos: true
+  batch: 8
+training:
+  policy: model
+  task: sums
+  size: 32
+  warm_up: {noise: 0.02, learning_rate: 1e-5, batch: 16}
+  rollouts: [none, mixfp4, {sync_every: 8}]
+  arms:
+    - uncorrected
+    - unmasked
+    - ppo
+    - trm-max
+    - trm-mean
+    - trm-combined
+    - loose-max
+    - loose-mean
+    - {name: trm-sampled, loss: trm, max_kl: 0.1, mean_kl: 0.002, sampled: true}
+    - trm-ours
+  steps: 96
+  evaluations: 6
+  learning_rate: 1e-6
+  sampling_batch: 256
+  micro_batch: 8
