@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, fields
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -20,7 +21,11 @@ _MOST_ALIKE = 5
 
 
 def gather(
-    sweep: Sweep, answers: Sequence[Answer], record: dict[str, Any], warnings: Sequence[str]
+    sweep: Sweep,
+    answers: Sequence[Answer],
+    record: dict[str, Any],
+    warnings: Sequence[str],
+    changed: Sequence[Path],
 ) -> Results:
     study, rows, finished, failed, faults = sweep.study, [], [], [], []
     for (point, cell, repeat), answer in zip(sweep.planned, answers, strict=True):
@@ -32,6 +37,9 @@ def gather(
         else:
             finished.append(rows[-1])
     failures = _stated_once(failed, rows, lambda result: [result.metrics["error"]])
+    failures += [
+        f"{path} changed during the run, so the cells may mix two versions. Run again." for path in changed
+    ]
     try:
         summary = _summarize(study, finished) if finished else Summary(ALL_FAILED)
     except Exception as error:  # The cells' results are still worth saving.

@@ -68,12 +68,12 @@ def run(
             record["digest"] = _digest(sweep, record)
             journal = stack.enter_context(opened_journal(claim.folder / folder.STATE, record["digest"]))
         saved = journal.read() if journal else {}
-        answers, warnings = _answers(sweep, workers, saved, journal, progress)
+        answers, changed = _answers(sweep, workers, saved, journal, progress)
         _raise_if_all_refused(sweep, answers)
         record |= asdict(workers.machine) | workers.peaks.record()
         record |= {"resumed_cells": len(saved), "wall_time_s": round(time.monotonic() - started, 3)}
         stack.enter_context(_set_aside())
-        results = gather(sweep, answers, record, [*sweep.warnings, *workers.warnings, *warnings])
+        results = gather(sweep, answers, record, [*sweep.warnings, *workers.warnings], changed)
         if claim and journal:
             results = output.save(results, claim)
             journal.is_spent = not results.failures
@@ -125,8 +125,8 @@ def _answers(
     saved: Mapping[int, Result],
     journal: Journal | None,
     progress: Progress,
-) -> tuple[list[Answer], list[str]]:
-    """Return every cell's answer, in order, and a warning for each input that changed meanwhile."""
+) -> tuple[list[Answer], list[Path]]:
+    """Return every cell's answer, in order, and the inputs that changed meanwhile."""
     tasks = sweep.tasks(workers.machine.device)
     answers: dict[int, Answer] = dict(saved)
     inputs, changed, shown = sweep.cell_inputs, list[Path](), 0.0
@@ -144,10 +144,7 @@ def _answers(
             if journal and isinstance(answer, Result) and not changed:
                 journal.add(index, answer)
             watch(0)
-    warnings = [
-        f"{path} changed during the run, and a cell may have read either version." for path in changed
-    ]
-    return [answers[index] for index in range(len(tasks))], warnings
+    return [answers[index] for index in range(len(tasks))], changed
 
 
 def _raise_if_all_refused(sweep: Sweep, answers: list[Answer]) -> None:

@@ -158,7 +158,7 @@ def test_the_interval_holds_the_planted_ratio():
 def test_a_held_out_k_has_no_say_in_its_own_prediction():
     runs = planted(0.5)
     runs.loc[runs["k"] == 2, "gradient"] *= 2
-    points = fit_bound(runs, 8).points.query("k == 2")
+    points = fit_bound(runs, 8, "gradient").points.query("k == 2")
     assert points["held_out"].to_numpy() == pytest.approx(points["observed"] / 2)
 
 
@@ -245,3 +245,13 @@ def test_bad_logs(tmp_path, text, cause):
     (tmp_path / "log.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         fit_bound(read_logs(tmp_path / "log.csv", 8), 8, "loss")
+
+
+def test_the_default_fit_is_to_the_loss_when_k_explains_only_that():
+    runs = pd.DataFrame([(k, steps) for k in (1, 2, 4, 8) for steps in (100, 400)], columns=["k", "steps"])
+    bound = (3 + 0.5 * 8 / runs["k"]) / runs["steps"] ** 0.5
+    blind = runs.assign(gradient=runs["steps"] ** -0.5, loss=2 + bound)
+    fit = fit_bound(blind, 8)
+    assert (fit.quantity, fit.bound.b / fit.bound.a) == ("loss", pytest.approx(1 / 6))
+    assert fit_bound(blind.assign(gradient=bound), 8).quantity == "gradient"
+    assert fit_bound(blind, 8, "gradient").bound.b == pytest.approx(0, abs=1e-9)

@@ -143,7 +143,7 @@ def test_cells_after_an_input_changed_are_not_saved():
             Path("input.txt").write_text("other")
 
     results = hwbed.run("toy.yaml", out="out", progress=progress)
-    assert "input.txt changed during the run" in results.warnings[0]
+    assert "input.txt changed during the run" in results.failures[-1] and not results.ok
     Path("input.txt").write_text("first")
     assert resumed() == 2
 

@@ -21,8 +21,7 @@ NEAR = 0.05
 
 
 def fit_as_set(runs: pd.DataFrame, settings: MoeTopK) -> Fit:
-    quantity = settings.fit_to or ("gradient" if "gradient" in runs else "loss")
-    return fit_bound(choose_rates(runs, settings.fit_rates), settings.fitted_experts, quantity)
+    return fit_bound(choose_rates(runs, settings.fit_rates), settings.fitted_experts, settings.fit_to)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim, claim_above
+from hwbed.core.claims import Claim, check, claim, claim_above, judge
 from hwbed.methods.moe.choice import Choice
 from hwbed.methods.moe.fit import Fit
 
@@ -42,13 +42,9 @@ def _trained(choice: Choice) -> Iterator[Claim]:
 
 def _held_out(fit: Fit) -> Claim:
     statement = f"The bound's form predicts the {fit.quantity} at a held-out K better than one without K"
-    expected, measured = f"an error below {fit.blind_error:.1%}", f"{fit.held_out_error:.1%}"
-    if not fit.advantage_interval:
-        return Claim("claim", statement, expected, f"{measured} (too few seeds)", "inconclusive")
-    low, high = fit.advantage_interval
-    measured += f" (95% interval of the advantage {low:+.1%} to {high:+.1%})"
-    judged = claim(statement, expected, measured, holds=low > 1e-9)
-    return replace(judged, verdict="inconclusive") if low <= 1e-9 < high else judged
+    expected = f"an error below {fit.blind_error:.1%}"
+    judged = judge(statement, fit.advantage, "+.1%", above=1e-9, expected=expected)
+    return replace(judged, measured=f"{fit.held_out_error:.1%}, an advantage of {judged.measured}")
 
 
 def claims(choice: Choice) -> Iterator[Claim]:

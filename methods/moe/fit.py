@@ -5,12 +5,14 @@ diverged has infinite values.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hwbed.core.claims import FEWEST_FOR_MEAN, Evidence, mean_of
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.moe.bound import Bound, Floats, require_top_k
 
@@ -19,6 +21,8 @@ RATES = ("shared", "tuned")
 FEWEST_KS = 3
 _RESAMPLES = 200
 _Interval = tuple[float, float] | None
+_TELLING = 0.8
+"""A fit tells of K if its error is under this share of the error of ignoring K."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,14 @@ class Fit:
     """The same with b = 0, when K has no effect. A fit that does not beat this has learnt nothing about K."""
     ratio_interval: _Interval
     """The 95% interval of b/a, by resampling seeds. None with fewer than three."""
-    advantage_interval: _Interval
-    """The same for `blind_error` less `held_out_error`."""
+    advantage: Evidence
+    """`blind_error` less `held_out_error`, by the jackknife over seeds."""
     misfit: str
     """How another form fits these runs far better, if one does. Then K* does not follow from them."""
+
+    @property
+    def advantage_interval(self) -> _Interval:
+        return None if math.isnan(self.advantage.low) else (self.advantage.low, self.advantage.high)
 
     @property
     def knows_k(self) -> bool:
@@ -115,11 +123,29 @@ def _misfit(terms: Floats, values: Floats, ks: Floats, steps: Floats) -> str:
     return best if len(values) > 5 and residual(terms) > max(2 * rivals[best], 1e-6) else ""
 
 
-def fit_bound(runs: pd.DataFrame, experts: int, quantity: str = "gradient", seed: int = 0) -> Fit:
+def fit_bound(runs: pd.DataFrame, experts: int, quantity: str | None = None, seed: int = 0) -> Fit:
     """Fit (a + bM/K)/√T to the mean squared gradient, or that plus a floor to the loss.
 
-    The theory bounds the gradient alone. Give one learning rate for each K and step count.
+    The theory bounds the gradient alone, so that is the default, unless K explains little of it and clearly
+    explains the loss. Give one learning rate for each K and step count.
     """
+    if quantity is not None:
+        return _fit(runs, experts, quantity, seed)
+    if "gradient" not in runs and "loss" in runs:
+        return _fit(runs, experts, "loss", seed)
+    gradient = _fit(runs, experts, "gradient", seed)
+    if not _is_telling(gradient):
+        with suppress(InputError):  # The runs allow no fit to the loss.
+            if _is_telling(loss := _fit(runs, experts, "loss", seed)):
+                return loss
+    return gradient
+
+
+def _is_telling(fit: Fit) -> bool:
+    return fit.knows_k and fit.held_out_error < _TELLING * fit.blind_error
+
+
+def _fit(runs: pd.DataFrame, experts: int, quantity: str, seed: int) -> Fit:
     require_choice("quantity", quantity, QUANTITIES)
     if missing := [name for name in ("k", "steps", quantity) if name not in runs]:
         raise InputError(f"the runs have no {missing[0]} column.")
@@ -142,7 +168,6 @@ def fit_bound(runs: pd.DataFrame, experts: int, quantity: str = "gradient", seed
     if (terms[:, :2] @ solution[:2]).max() < 1e-9 * floor:
         raise InputError("the loss does not fall with the steps, so it says nothing of the bound.")
     points = points.assign(fitted=terms @ solution, held_out=_held_out(terms, values, ks))
-    intervals = _intervals(terms, by_seed.to_numpy(), ks, np.random.default_rng(seed))
     bound = Bound(float(a), float(b), experts)
     return Fit(
         bound,
@@ -150,23 +175,46 @@ def fit_bound(runs: pd.DataFrame, experts: int, quantity: str = "gradient", seed
         float(floor),
         points,
         *_errors(terms, values, ks),
-        *intervals,
+        _ratio_interval(terms, by_seed.to_numpy(), ks, np.random.default_rng(seed)),
+        _advantage(terms, by_seed.to_numpy(), ks),
         _misfit(terms, values, ks, steps),
     )
 
 
-def _intervals(
-    terms: Floats, by_seed: Floats, ks: Floats, rng: np.random.Generator
-) -> tuple[_Interval, _Interval]:
-    count, resampled = by_seed.shape[1], []
-    for draws in rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES * (count >= 3)):
-        runs = ~np.isnan(by_seed) @ draws
-        if len(set(ks[kept := runs > 0])) >= FEWEST_KS:
-            means = (np.nan_to_num(by_seed) @ draws)[kept] / runs[kept]
-            own, blind = _errors(terms[kept], means, ks[kept])
-            resampled.append((noise_ratio(*_solve(terms[kept], means)[:2]), blind - own))
+def _weighted(
+    terms: Floats, by_seed: Floats, ks: Floats, weights: Floats
+) -> tuple[Floats, Floats, Floats] | None:
+    """Return the terms, means and K of the points that these seeds have, unless too few K are left."""
+    runs = ~np.isnan(by_seed) @ weights
+    kept = runs > 0
+    if len(set(ks[kept])) < FEWEST_KS:
+        return None
+    return terms[kept], (np.nan_to_num(by_seed) @ weights)[kept] / runs[kept], ks[kept]
+
+
+def _ratio_interval(terms: Floats, by_seed: Floats, ks: Floats, rng: np.random.Generator) -> _Interval:
+    count, ratios = by_seed.shape[1], []
+    if count < FEWEST_FOR_MEAN:
+        return None
+    for draws in rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES):
+        if points := _weighted(terms, by_seed, ks, draws):
+            ratios.append(noise_ratio(*_solve(*points[:2])[:2]))
     # Where every run has a seed of its own, most resamples lose a K, and the rest are no test.
-    if len(resampled) < 0.9 * _RESAMPLES:
-        return None, None
-    low, high = np.quantile(resampled, [0.025, 0.975], axis=0, method="nearest").tolist()
-    return (low[0], high[0]), (low[1], high[1])
+    if len(ratios) < 0.9 * _RESAMPLES:
+        return None
+    low, high = np.quantile(ratios, [0.025, 0.975], method="nearest").tolist()
+    return low, high
+
+
+def _advantage(terms: Floats, by_seed: Floats, ks: Floats) -> Evidence:
+    count, found = by_seed.shape[1], []
+    for weights in (np.ones(count), *(1 - np.eye(count))):
+        if points := _weighted(terms, by_seed, ks, weights):
+            own, blind = _errors(*points)
+            found.append(blind - own)
+    whole, *without_one = found
+    repeats = int((~np.isnan(by_seed)).sum(axis=1).min())
+    if repeats < FEWEST_FOR_MEAN:
+        return Evidence(whole, math.nan, math.nan, repeats)
+    # The pseudo-values give the spread. Their mean is a poor centre for an error that has kinks.
+    return mean_of(whole + (count - 1) * (np.mean(without_one) - np.array(without_one)))

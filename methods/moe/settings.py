@@ -143,7 +143,7 @@ class MoeTopK(Settings):
     logs: Logs | None = None
     training: Training = Training()
     fit_to: Annotated[str, one_of("quantity", *QUANTITIES)] | None = None
-    """gradient or loss. By default the gradient, which is what the theory bounds, if the runs have it."""
+    """gradient or loss. By default the gradient, which the theory bounds, unless K explains only the loss."""
     fit_rates: Annotated[str, one_of("choice of rates", *RATES)] = "shared"
     """The runs that the answer rests on: one learning rate shared by every K, or one tuned for each."""
     crossover: Crossover = Crossover()

@@ -56,14 +56,9 @@ def _conclusion(choice: Choice) -> Iterator[str]:
 def _fit_warnings(choice: Choice, fit: Fit) -> Iterator[str]:
     settings, runs, ks = choice.settings, choice.runs, fit.points["k"]
     if not fit.knows_k:
-        other = choice.fits.get((settings.fit_rates, "loss"))
-        better = "Do not rely on K*."
-        if other and other.knows_k:
-            k = choice.fastest.k_for(choice.carried(other))
-            better = f"A fit to the loss does beat that, and gives K = {k} (`fit_to: loss`)."
         yield (
             f"The bound predicts the {fit.quantity} at a held-out K no better than ignoring K does "
-            f"({fit.held_out_error:.1%} off, against {fit.blind_error:.1%}). {better}"
+            f"({fit.held_out_error:.1%} off, against {fit.blind_error:.1%}). Do not rely on K*."
         )
     elif fit.held_out_error > _POOR_FIT:
         yield f"The bound fits these runs loosely: it misses a held-out K by {fit.held_out_error:.0%}."
