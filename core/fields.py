@@ -92,7 +92,7 @@ def plain_integers(texts: Texts) -> NDArray[np.float64] | None:
 
 def numbers(texts: Texts, mark: str) -> NDArray[np.float64]:
     """Parse finite numbers that have this decimal mark, with or without thousands marks."""
-    values = None
+    values: NDArray[np.float64] | None = None
     if mark == "." or not texts.str.contains(".", regex=False).any():
         plain = texts if mark == "." else texts.str.replace(",", ".", regex=False)
         with suppress(pa.ArrowInvalid):

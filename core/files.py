@@ -31,7 +31,8 @@ _NOT_TEXT = {
 
 
 def _decoded(content: bytes) -> UnicodeDammit:
-    return UnicodeDammit(content or "", user_encodings=["utf-8", "cp1252", OTHER_ENCODING])
+    markup: Any = content or ""  # Empty bytes would log a false warning.
+    return UnicodeDammit(markup, user_encodings=["utf-8", "cp1252", OTHER_ENCODING])
 
 
 def read_text(path: Path, *, most_bytes: int = MOST_TEXT_BYTES) -> str:

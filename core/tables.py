@@ -342,7 +342,7 @@ def value_text(value: object) -> str:
 
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Give each value of a nested object a dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}.")
