@@ -66,7 +66,7 @@ def link_packages() -> Path:
     shutil.rmtree(package, ignore_errors=True)
     package.mkdir(parents=True)
     subpackages = [ROOT / folder for name, folder in folders.items() if name != "hwbed"]
-    for source in [*(ROOT / "hwbed").glob("*.py"), *subpackages]:
+    for source in [*(ROOT / "hwbed").iterdir(), *subpackages]:
         (package / source.name).symlink_to(source, target_is_directory=source.is_dir())
     return package.parent
 

@@ -134,22 +134,6 @@ def parquet_files(folder: Path) -> list[Path]:
     )
 
 
-def replace_bytes(path: Path, content: bytes) -> None:
-    """Write a file. A failure leaves any earlier one as it was."""
-    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        if os.path.lexists(partial):
-            partial.unlink()
-        raise InputError(f"cannot write {path}: {error.strerror}.") from error
-
-
-def replace_text(path: Path, text: str) -> None:
-    replace_bytes(path, text.encode())
-
-
 def unreadable(path: Path, error: Exception) -> InputError:
     return InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}.")
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from hwbed.core.gpu import load_gpu
     from hwbed.core.model_catalog import load_model
     from hwbed.results import Results
-    from hwbed.runner import run
+    from hwbed.sweep.run import run
 
 __all__ = ["InputError", "Results", "load_gpu", "load_model", "run"]
 
@@ -21,6 +21,6 @@ _HOMES = {
     "Results": "results",
     "load_gpu": "core.gpu",
     "load_model": "core.model_catalog",
-    "run": "runner",
+    "run": "sweep.run",
 }
 __getattr__ = lazy_names(__name__, _HOMES)

@@ -1,4 +1,4 @@
-from hwbed.cli import main
+from hwbed.cli.app import main
 
 if __name__ == "__main__":
     main()

@@ -7,7 +7,7 @@ import pytest
 import toy_runs
 from hypothesis import settings
 
-from hwbed.cli import main
+from hwbed.cli.app import main
 
 # Each worker has one core, and the spare threads of torch and BLAS would spin on the other's.
 if "PYTEST_XDIST_WORKER" in os.environ:

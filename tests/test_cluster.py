@@ -16,9 +16,8 @@ import toy_runs
 from toy_runs import has_ended, marks, tables, until
 
 import hwbed
-from hwbed import cluster as client_side
-from hwbed import machine
 from hwbed.core.model_catalog import shipped_config
+from hwbed.execution import dask_client, provenance
 
 pytestmark = pytest.mark.usefixtures("toy")
 LOCAL = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
@@ -122,8 +121,8 @@ def test_a_kernel_takes_its_source_and_included_folders_along(cluster, tmp_path)
 
 @pytest.mark.parametrize("carried", [True, False])
 def test_many_small_cells_with_one_that_kills_its_process(cluster, carried, tmp_path, monkeypatch):
-    monkeypatch.setattr(client_side, "_LEAST_BATCHES", 4)
-    monkeypatch.setattr(client_side, "MOST_CARRIED_BYTES", 100 * carried)
+    monkeypatch.setattr(dask_client, "_LEAST_BATCHES", 4)
+    monkeypatch.setattr(dask_client, "MOST_CARRIED_BYTES", 100 * carried)
     Path("input.txt").write_text("first")
     keys = {"file": tmp_path / "input.txt", "sweep.x": range(40), "fault": "die" * carried, "faulty_x": 7}
     results = hwbed.run("toy.yaml", overrides=keys | {"repeats": 1}, cluster=cluster.address)
@@ -136,11 +135,11 @@ def test_many_small_cells_with_one_that_kills_its_process(cluster, carried, tmp_
 
 
 def test_other_code_is_refused_and_other_libraries_are_named(cluster, monkeypatch):
-    monkeypatch.setattr(machine.platform, "python_version", lambda: "3.0.0")
+    monkeypatch.setattr(provenance.platform, "python_version", lambda: "3.0.0")
     results = hwbed.run({"study": "toy"}, cluster=cluster.address)
     assert "python 3.0.0 and 3.1" in results.warnings[0]
     assert results.record["versions"]["python"] != "3.0.0"
-    monkeypatch.setattr(client_side, "code_digest", lambda study: "another")
+    monkeypatch.setattr(dask_client, "code_digest", lambda study: "another")
     with pytest.raises(hwbed.InputError, match="on a worker: its code differs"):
         hwbed.run({"study": "toy"}, cluster=cluster.address)
 
@@ -153,7 +152,7 @@ def test_bad_requests_name_their_cause(cli, monkeypatch):
         assert (done.status, f"no Dask scheduler answers at {address}" in done.err) == (2, True)
         assert "Leave out --jobs" in cli("run", "toy.yaml", "--cluster", address, "--jobs", 4).err
         assert "needs a scheduler's address" in cli("run", "toy.yaml", "--cluster", "").err
-        monkeypatch.setattr(client_side, "find_spec", lambda name: None)
+        monkeypatch.setattr(dask_client, "find_spec", lambda name: None)
         assert 'pip install "dask[distributed]"' in cli("run", "toy.yaml", "--cluster", address).err
 
 

@@ -16,7 +16,8 @@ import hwbed
 from hwbed import InputError
 from hwbed.core.language_model import LanguageModel
 from hwbed.methods import detailmaster
-from hwbed.sweep import read_sweep
+from hwbed.sweep.expand import expand
+from hwbed.sweep.read import read
 
 OLD, NEW = "a" * 40, "b" * 40
 SCENARIO = {
@@ -82,7 +83,7 @@ def test_saved_cells_of_another_revision_are_not_reused(push):
 def test_a_served_models_revision_is_recorded_and_may_be_named(push):
     scenario = {"study": "serving", "gpu": "l40s", "model": "own/tiny"}
     scenario["workload"] = {"requests": 2, "input_tokens": 4, "output_tokens": 4}
-    assert read_sweep(scenario, {}).revisions == {"own/tiny": OLD}
+    assert expand(read(scenario, {})).revisions == {"own/tiny": OLD}
     assert hwbed.load_model(f"own/tiny@{NEW}").name == "own/tiny"
     with pytest.raises(InputError, match="could not be fetched"):
         hwbed.load_model("own/tiny@absent")

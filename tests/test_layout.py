@@ -63,7 +63,7 @@ def test_methods_import_each_other_without_cycles():
     ("code", "absent"),
     [
         (
-            "from hwbed.cli import app; app(['--help'], standalone_mode=False)",
+            "from hwbed.cli.app import app; app(['--help'], standalone_mode=False)",
             "numba torch pandas matplotlib",
         ),
         ("import hwbed.emu, hwbed.methods.mixfp4.study", "numba torch transformers matplotlib"),

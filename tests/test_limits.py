@@ -11,8 +11,10 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 import hwbed
-from hwbed import InputError, catalog, sweep
+from hwbed import InputError, catalog
 from hwbed.core.settings import Settings
+from hwbed.sweep import expand
+from hwbed.sweep.read import read
 
 RULES = {"le": operator.le, "lt": operator.lt, "ge": operator.ge, "gt": operator.gt}
 SERVING = {"study": "serving", "gpu": "l40s", "model": "qwen3-8b"}
@@ -85,12 +87,12 @@ def test_every_stated_bound_refuses_the_next_value():
 )
 def test_the_documented_sizes(keys, message):
     with pytest.raises(InputError, match=message):
-        sweep.read_sweep(SERVING | {"workload": TRAFFIC | {"requests": 5}} | keys, {})
+        expand.expand(read(SERVING | {"workload": TRAFFIC | {"requests": 5}} | keys, {}))
 
 
 @pytest.fixture
 def eight_gb(monkeypatch):
-    monkeypatch.setattr(sweep, "machine_bytes", lambda: 8 * 10**9)
+    monkeypatch.setattr(expand, "machine_bytes", lambda: 8 * 10**9)
 
 
 @pytest.mark.usefixtures("eight_gb")
@@ -116,7 +118,7 @@ def test_a_run_that_cannot_fit_is_refused_before_it_writes(requests, keys, messa
 @pytest.mark.usefixtures("eight_gb")
 def test_large_cells_take_turns_and_a_cluster_may_have_more_memory():
     def read(requests, **options):
-        return sweep.read_sweep(SERVING | {"workload": TRAFFIC | {"requests": requests}}, {}, **options)
+        return expand.expand(read(SERVING | {"workload": TRAFFIC | {"requests": requests}}, {}), **options)
 
     assert [read(requests).room_for_cells for requests in (6 * 10**7, 2 * 10**7)] == [1, 2]
     assert len(read(10**8, is_local=False).planned) == 1

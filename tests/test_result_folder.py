@@ -9,7 +9,7 @@ import toy_study
 from toy_runs import tables
 
 import hwbed
-from hwbed import folder
+from hwbed.storage import result_folder
 
 pytestmark = pytest.mark.usefixtures("toy")
 ONE = {"x": 7}  # It draws nothing, and so is quick.
@@ -114,7 +114,7 @@ def test_part_of_a_run_never_replaces_the_whole_and_a_retry_replaces_the_part(mo
 
 
 def test_a_second_run_is_refused_while_the_first_holds_the_folder(cli):
-    with folder.claimed(Path("out")):
+    with result_folder.locked(Path("out")):
         done = cli("run", "toy.yaml", "--out", "out")
     assert (done.status, tables("out")) == (2, {})
     assert "another run is writing to out" in done.err

@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,10 +12,12 @@ import toy_study
 from toy_runs import has_ended, marks, started, tables, until
 
 import hwbed
-from hwbed import catalog, machine, runner
+from hwbed import catalog
 from hwbed.core.study import Result
-from hwbed.journal import opened_journal
-from hwbed.result_bytes import pack, unpack
+from hwbed.execution import provenance
+from hwbed.storage.result_codec import pack, unpack
+from hwbed.storage.resume_log import ResumeLog
+from hwbed.sweep import execute
 
 resource = pytest.importorskip("resource", reason="these tests use POSIX signals and limits")
 
@@ -45,8 +48,8 @@ def test_a_stopped_command_resumes_and_leaves_no_worker(stop, toy, cli):
     command = ("run", "toy.yaml", "--out", "out")
     with started("hwbed", *command, "--jobs", 2, site=toy, stderr=subprocess.PIPE) as first:
         try:
-            journals = Path("out/.hwbed")
-            until(lambda: sum(path.read_bytes().count(b"square") for path in journals.glob("*.cells")) == 2)
+            logs = Path("out/.hwbed")
+            until(lambda: sum(path.read_bytes().count(b"square") for path in logs.glob("*.cells")) == 2)
             until(lambda: len(marks()) == 4)
             assert "another run is writing" in cli(*command).err
         finally:
@@ -63,7 +66,7 @@ def test_a_stopped_command_resumes_and_leaves_no_worker(stop, toy, cli):
     assert [x for x, *_ in marks()[4:]] == [3, 4]
     hwbed.run("toy.yaml", out="whole")
     assert tables("out") == tables("whole")
-    assert [path.name for path in journals.iterdir()] == ["lock"]
+    assert [path.name for path in logs.iterdir()] == ["lock"]
 
 
 @pytest.mark.parametrize(
@@ -95,20 +98,29 @@ def test_only_the_same_run_reuses_cells(change, monkeypatch):
         Path("input.txt").write_text("other")
         os.utime("input.txt", ns=(was.st_atime_ns, was.st_mtime_ns))
     if change == "code":
-        monkeypatch.setattr(runner, "code_digest", lambda study: "another")
+        monkeypatch.setattr(execute, "code_digest", lambda study: "another")
     if change == "library":
-        monkeypatch.setattr(machine.metadata, "version", lambda name: "0.0")
+        monkeypatch.setattr(provenance.metadata, "version", lambda name: "0.0")
     assert resumed() == (2 if change in ("nothing", "comment") else 0)
 
 
 def test_the_code_digest_follows_every_package_and_the_study(toy):
     Path(toy, "own_study.py").write_text("def run(work, context): ...\n")
     study = replace(toy_study.STUDY, run=__import__("own_study").run)
-    before = machine.code_digest(study)
+    before = provenance.code_digest(study)
     Path(toy, "own_study.py").write_text("def run(work, context): 1\n")
-    assert machine.code_digest(study) != before
-    names = {path.name for path in machine._code_files(study)}
-    assert {"runner.py", "models.yaml", "fast_fleet.py", "standard.cuh", "policies.py", "l40s.yaml"} <= names
+    assert provenance.code_digest(study) != before
+    root = Path(toy_study.__file__).resolve().parents[1]
+    root = next(each for each in (root, *root.parents) if (each / "pyproject.toml").exists())
+    folders = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
+    sources = {
+        path
+        for folder in set(folders.values()) - {"scenarios"}
+        for path in (root / folder).rglob("*.*")
+        if path.is_file() and "__pycache__" not in path.parts and path.suffix not in (".html", ".typed")
+    }
+    assert len(sources) > 500
+    assert sources <= {path.resolve() for path in provenance.code_files(study).values()}
 
 
 def test_an_edit_to_a_module_beside_a_policy_is_a_change():
@@ -159,24 +171,24 @@ def test_only_failed_cells_run_again_and_a_trial_loses_nothing():
     assert len(list(Path("out/.hwbed").glob("*.cells"))) == 3
 
 
-def test_a_journal_that_is_cut_or_damaged_anywhere_gives_whole_cells_only(tmp_path):
+def test_a_log_that_is_cut_or_damaged_anywhere_gives_whole_cells_only(tmp_path):
     results, path, ends = [Result({"n": n}) for n in range(3)], tmp_path / "run.cells", []
-    with opened_journal(tmp_path, "run") as journal:
-        journal.read()
+    with ResumeLog(tmp_path) as log:
+        log.open("run")
         for index, result in enumerate(results):
-            journal.add(index, result)
+            log.add(index, result)
             ends.append(path.stat().st_size)
-        journal.add(3, Result({"own": object()}))
+        log.add(3, Result({"own": object()}))
     whole = path.read_bytes()
     for at in range(len(whole)):
         for content in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
             path.write_bytes(content)
             kept = dict(enumerate(results[: sum(end <= at for end in ends)]))
-            with opened_journal(tmp_path, "run") as journal:
-                assert journal.read() == kept
-                journal.add(7, results[0])
-            with opened_journal(tmp_path, "run") as journal:
-                assert journal.read() == kept | {7: results[0]}
+            with ResumeLog(tmp_path) as log:
+                assert log.open("run") == kept
+                log.add(7, results[0])
+            with ResumeLog(tmp_path) as log:
+                assert log.open("run") == kept | {7: results[0]}
 
 
 def test_a_result_with_fields_of_its_own_is_not_saved_without_them():

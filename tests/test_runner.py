@@ -1,16 +1,19 @@
 import gc
 import json
 import os
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import toy_runs
 import toy_study
 
 import hwbed
-from hwbed import catalog, runner
+from hwbed import catalog
 from hwbed.core.study import Cell, Result
+from hwbed.sweep import execute
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -39,7 +42,7 @@ def test_one_thread_cells_share_the_cores_and_a_timed_cell_waits_for_them(one_th
         toy_study.STUDY, run=toy_study.where, cells=lambda _: cells, uses_device=True, one_thread=one_thread
     )
     monkeypatch.setattr(catalog, "load_study", lambda name: study)
-    monkeypatch.setattr(runner, "default_jobs", lambda: 2)
+    monkeypatch.setattr(execute, "default_jobs", lambda: 2)
     seen = []
     ran = hwbed.run({"study": "toy"}, jobs=None, device="cpu", progress=lambda n, of: seen.append(n / of))
     assert ran.summary["part"].tolist() == ["timed", "a", "b"]
@@ -153,3 +156,11 @@ def test_users_text_stays_text():
     assert pd.read_csv("out/summary.csv")["fault"].tolist() == ["'=SUM(A1)", *names[1:]]
     for name in ("report.html", "figures/sweep_fault.svg"):
         assert "<script>" not in Path("out", name).read_text("utf-8")
+
+
+def test_workers_run_neither_the_callers_script_again_nor_a_file_in_the_working_folder(toy):
+    Path("signal.py").write_text("open('ran', 'w')")
+    Path(toy, "unguarded.py").write_text("import hwbed\nprint(hwbed.run('toy.yaml', jobs=2).ok)")
+    with toy_runs.started("unguarded", site=toy, stdout=subprocess.PIPE) as script:
+        assert script.communicate()[0] == "True\n"
+    assert not Path("ran").exists()

@@ -18,7 +18,7 @@ from hwbed.emu.checkpoint import layout
 from hwbed.emu.checkpoint.plan import Layer, plan
 from hwbed.emu.checkpoint.shards import FLOATS, Slot, Stored, shard_writer
 from hwbed.emu.checkpoint.source import CONFIG, INDEX, SINGLE, open_source
-from hwbed.emu.checkpoint.staging import require_empty, staged
+from hwbed.emu.checkpoint.staging import new_checkpoint, require_empty
 from hwbed.emu.codec import Prepared, dequantize
 from hwbed.emu.formats import Format, get_format
 from hwbed.emu.layers import kept_row, layer_report, quantized_row
@@ -56,7 +56,7 @@ def quantize_checkpoint(
     packer = _Packer(layers, format, separate_scales)
     total, done, size = sum(tensor.bytes for tensor in source.tensors.values()), 0, 0
     count, files = len(source.shards), dict[str, str]()
-    with staged(out) as place:
+    with new_checkpoint(out) as place:
         for number, shard in enumerate(source.shards, 1):
             file = SINGLE if count == 1 else f"model-{number:05}-of-{count:05}.safetensors"
             slots = {name: slot for tensor in shard for name, slot in packer.slots(tensor).items()}

@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from hwbed.core.errors import InputError
+from hwbed.core.staging import Staging, staged
 
 _STAGING = ".hwbed-partial"
 
@@ -18,29 +19,19 @@ def require_empty(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def staged(folder: Path) -> Iterator[Callable[[str], Path]]:
-    """Yield a function that says where to write a file of this name.
-
-    If the block succeeds, the files move into `folder` in the order that they were named. Until then
-    they lie in a hidden folder under names that no reader looks for, and the next run clears that.
-    """
-    staging, is_new, names = folder / _STAGING, not folder.exists(), list[str]()
-
-    def place(name: str) -> Path:
-        names.append(name)
-        return staging / f"{name}.partial"
-
+def new_checkpoint(folder: Path) -> Iterator[Callable[[str], Path]]:
+    """Yield a function that says where to write a file of this name. They appear if the block succeeds."""
+    hidden, is_new = folder / _STAGING, not folder.exists()
     try:
-        staging.mkdir(parents=True, exist_ok=True)
-        with FileLock(staging / "lock", timeout=0):
+        hidden.mkdir(parents=True, exist_ok=True)
+        with FileLock(hidden / "lock", timeout=0):
             try:
                 require_empty(folder)
-                for stale in staging.glob("*.partial"):
-                    stale.unlink()
-                yield place
-                _publish(staging, names, folder)
+                with staged(hidden / "files") as staging:
+                    yield staging.place
+                    _publish(staging, folder)
             finally:
-                shutil.rmtree(staging, ignore_errors=True)
+                shutil.rmtree(hidden, ignore_errors=True)
                 if is_new:
                     with contextlib.suppress(OSError):
                         folder.rmdir()  # which only an empty folder allows
@@ -50,11 +41,10 @@ def staged(folder: Path) -> Iterator[Callable[[str], Path]]:
         raise InputError(f"cannot write the checkpoint to {folder}: {error.strerror}.") from error
 
 
-def _publish(staging: Path, names: list[str], folder: Path) -> None:
+def _publish(staging: Staging, folder: Path) -> None:
     try:
-        for name in names:
-            (staging / f"{name}.partial").rename(folder / name)
+        staging.publish(folder)
     except BaseException:
-        for name in names:
+        for name in staging.files:
             (folder / name).unlink(missing_ok=True)
         raise

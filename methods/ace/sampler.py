@@ -9,8 +9,8 @@ import torch
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError, require_packages
-from hwbed.core.files import replace_bytes
 from hwbed.core.settings import Count, FormatVersion, Settings, one_of
+from hwbed.core.staging import replace_bytes
 from hwbed.methods.ace.environment import Environment, Space, States
 from hwbed.methods.ace.names import BACKWARD_POLICIES
 from hwbed.methods.ace.network import Network

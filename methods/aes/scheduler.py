@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError
-from hwbed.core.files import replace_text
+from hwbed.core.staging import replace_text
 
 if TYPE_CHECKING:
     from hwbed.core.documents import Document

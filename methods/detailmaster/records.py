@@ -9,9 +9,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, m
 
 from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
-from hwbed.core.files import read_text, replace_text
+from hwbed.core.files import read_text
 from hwbed.core.json_text import json_records
 from hwbed.core.settings import one_of, validate
+from hwbed.core.staging import replace_text
 
 CLASSES = ("object", "animal", "person")
 SCENE = ("background", "light", "style")

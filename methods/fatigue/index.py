@@ -23,8 +23,8 @@ from numpy.typing import ArrayLike, NDArray
 from hwbed.core.arguments import require_count
 from hwbed.core.documents import read_json
 from hwbed.core.errors import InputError, require_choice
-from hwbed.core.files import replace_text
 from hwbed.core.settings import FormatVersion, Settings, unknown_key, validate
+from hwbed.core.staging import replace_text
 
 Floats = NDArray[np.float64]
 SIGNALS = ("attention_mean", "attention_sum", "entropy", "drift")

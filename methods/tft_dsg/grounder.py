@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
-from hwbed.core.files import on_the_client, replace_bytes
+from hwbed.core.files import on_the_client
 from hwbed.core.settings import validate
+from hwbed.core.staging import replace_bytes
 from hwbed.core.study import unwatched
 from hwbed.methods.tft_dsg import storage, training
 from hwbed.methods.tft_dsg.network import GroundingNetwork

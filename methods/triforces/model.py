@@ -10,8 +10,8 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from hwbed.core.errors import InputError, require_choice
-from hwbed.core.files import replace_bytes
 from hwbed.core.settings import FormatVersion, Settings
+from hwbed.core.staging import replace_bytes
 from hwbed.methods.triforces.composition import CompositionStream
 from hwbed.methods.triforces.frames import ELEMENTS, Frame, at
 from hwbed.methods.triforces.graph import Graph, graph_of

@@ -24,7 +24,8 @@ import tiny_models
 import torch
 import typer
 
-from hwbed import catalog, cli, emu
+from hwbed import catalog, emu
+from hwbed.cli.app import app
 from hwbed.core import scenario
 from hwbed.core.documents import parse_yaml, read_yaml
 from hwbed.core.settings import Sources, settings_in
@@ -182,7 +183,7 @@ def test_a_pages_scenarios_are_still_valid(page, tmp_path):
 
 
 def test_the_commands_still_parse():
-    commands = typer.main.get_command(cli.app).commands
+    commands = typer.main.get_command(app).commands
     for line in INTERFACE["commands"]:
         _, name, *arguments = shlex.split(line)
         assert commands[name].make_context(name, arguments).params is not None, line

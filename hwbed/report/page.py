@@ -33,7 +33,9 @@ def render(results: Results, pictures: Sequence[bytes]) -> str:
     environment.filters["cell"] = cell_text
     environment.filters["inline"] = inline
     environment.filters["numeric"] = pd.api.types.is_numeric_dtype
-    template = environment.from_string((resources.files("hwbed") / "report.html").read_text(encoding="utf-8"))
+    template = environment.from_string(
+        (resources.files("hwbed.report") / "report.html").read_text(encoding="utf-8")
+    )
     figures = [
         (chart, base64.b64encode(png).decode()) for chart, png in zip(results.charts, pictures, strict=True)
     ]

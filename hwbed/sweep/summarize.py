@@ -1,34 +1,29 @@
-"""Puts the cells' answers together into a run's results."""
+"""Stage 4: put the cells' answers together, and let the study draw its conclusion."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, fields
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from hwbed.core.claims import Claim, check
 from hwbed.core.joining import joined_tables
+from hwbed.core.scenario import shadowed
 from hwbed.core.study import Outcome, Result, Study, Summary, describe, metrics_table
+from hwbed.execution.tasks import Failure
 from hwbed.results import ALL_FAILED, NOT_SUMMARIZED, Results
-from hwbed.sweep import Sweep
-from hwbed.tasks import Answer, Failure
+from hwbed.sweep.execute import Execution
+from hwbed.sweep.expand import Sweep
 
 _NUMBER = re.compile(r"(?<![\w-])\d[\d,.]*")
 _MOST_ALIKE = 5
 
 
-def gather(
-    sweep: Sweep,
-    answers: Sequence[Answer],
-    record: dict[str, Any],
-    warnings: Sequence[str],
-    changed: Sequence[Path],
-) -> Results:
-    study, rows, finished, failed, faults = sweep.study, [], [], [], []
-    for (point, cell, repeat), answer in zip(sweep.planned, answers, strict=True):
+def summarize(sweep: Sweep, execution: Execution, wall_time_s: float) -> Results:
+    study, rows, finished, failed, faults = sweep.scenario.study, [], [], [], []
+    for (point, cell, repeat), answer in zip(sweep.planned, execution.answers, strict=True):
         result = Result({"error": answer.message}) if isinstance(answer, Failure) else answer
         rows.append(Outcome(point.swept, point.settings, cell, repeat, result))
         if isinstance(answer, Failure):
@@ -38,14 +33,16 @@ def gather(
             finished.append(rows[-1])
     failures = _stated_once(failed, rows, lambda result: [result.metrics["error"]])
     failures += [
-        f"{path} changed during the run, so the cells may mix two versions. Run again." for path in changed
+        f"{path} changed during the run, so the cells may mix two versions. Run again."
+        for path in execution.changed_inputs
     ]
     try:
-        summary = _summarize(study, finished) if finished else Summary(ALL_FAILED)
+        summary = _study_summary(study, finished) if finished else Summary(ALL_FAILED)
     except Exception as error:  # The cells' results are still worth saving.
         faults.append(Failure.of(error))
         failures.append(f"The summary failed with {faults[-1].message}")
         summary = Summary(NOT_SUMMARIZED)
+    warnings = [*shadowed(sweep.scenario.document, sweep.scenario.common), *execution.warnings]
     claims = [*_checks(finished), *summary.claims]
     return Results(
         conclusion=summary.conclusion,
@@ -64,15 +61,15 @@ def gather(
         warnings=[*warnings, *summary.warnings, *_stated_once(rows, rows, lambda result: result.warnings)],
         failures=failures,
         assumptions=list(summary.assumptions),
-        record=record
-        | {"finished_cells": len(finished)}
+        record=execution.record
+        | {"wall_time_s": round(wall_time_s, 3), "finished_cells": len(finished)}
         | {"tracebacks": list({fault.message: fault.details for fault in faults if fault.details}.values())},
     )
 
 
-def _summarize(study: Study, outcomes: Sequence[Outcome]) -> Summary:
+def _study_summary(study: Study, outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.core import plotting
-    from hwbed.sweep_plots import with_sweep_plots
+    from hwbed.report.sweep_plots import with_sweep_plots
 
     with plotting.style():
         return with_sweep_plots(study.summarize(outcomes), study, outcomes)
@@ -108,7 +105,7 @@ def _stated_once(
         if 1 < len(keys) < len(outcomes):
             scope = f"{len(keys):,} cells" + (f" with {scope}" if scope else "")
         if more := sum(len(cells[other]) for other in others):
-            scope += "; " * bool(scope) + f"and {more:,} like it, with other numbers"
+            scope = "; ".join(filter(None, (scope, f"and {more:,} like it, with other numbers")))
         stated.append(f"{message} [{scope}]" if scope else message)
     return stated
 

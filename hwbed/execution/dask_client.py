@@ -1,4 +1,4 @@
-"""Runs cells on a Dask cluster that exists already. `station` is the workers' side."""
+"""Runs cells on a Dask cluster that exists already. `dask_worker` is the workers' side."""
 
 import copyreg
 import io
@@ -7,7 +7,7 @@ import queue
 import uuid
 import warnings
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -15,13 +15,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from hwbed import station
+from hwbed import catalog
 from hwbed.core.errors import InputError, missing_extra
-from hwbed.core.files import unreadable
-from hwbed.inputs import folder_files, stamp_of
-from hwbed.machine import Machine, Peaks, code_digest
-from hwbed.sweep import Sweep
-from hwbed.tasks import Answer, Failure, Task, Watcher
+from hwbed.core.files import InputFile, unreadable
+from hwbed.core.settings import Sources
+from hwbed.core.study import Study
+from hwbed.execution import dask_worker
+from hwbed.execution.input_files import folder_files, stamp_of
+from hwbed.execution.provenance import Peaks, Provenance, code_digest
+from hwbed.execution.tasks import Answer, Failure, Task, Watcher
 
 MOST_CARRIED_BYTES = 10**9
 _MOST_QUEUED_BYTES = 2**28
@@ -31,7 +33,7 @@ _LEAST_BATCHES = 256
 
 
 @contextmanager
-def connected(address: str, sweep: Sweep, device: str) -> Iterator["Cluster"]:
+def connected(address: str, inputs: dask_worker.RunInputs, study: Study) -> Iterator["Cluster"]:
     """Wait for a first worker, since that decides the device."""
     if find_spec("distributed") is None:
         raise missing_extra("--cluster needs Dask", '"dask[distributed]"')
@@ -40,27 +42,29 @@ def connected(address: str, sweep: Sweep, device: str) -> Iterator["Cluster"]:
 
     if not address.strip():  # Dask would start a cluster of its own.
         raise InputError("--cluster needs a scheduler's address, such as tcp://HOST:8786.")
-    luggage = _luggage(sweep, device)
     try:
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):  # We compare our own.
             client = Client(address, set_as_default=False, name="hwbed")
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"no Dask scheduler answers at {address}: {error}") from error
     try:
-        yield Cluster(client, luggage, Machine.here(sweep.study, "cpu").versions)
+        yield Cluster(client, inputs, Provenance.here(study, "cpu").versions)
     finally:
         with suppress(Exception):  # A worker may be gone. The others also tidy up once the client is.
             if client.status == "running":
-                client.run(station.leave, luggage.run, on_error="ignore", callback_timeout=5)
+                client.run(dask_worker.close_run, inputs.run, on_error="ignore", callback_timeout=5)
         client.close()
 
 
-def _luggage(sweep: Sweep, device: str) -> station.Luggage:
-    for folder in sweep.sources.written:
+def run_inputs(
+    study: str, device: str, sources: Sources, hashed: Sequence[InputFile]
+) -> dask_worker.RunInputs:
+    """Collect what each worker needs. `study` is its name."""
+    for folder in sources.written:
         raise InputError(f"cells write into {folder}, which a worker cannot reach. Leave out --cluster.")
-    stamps = {file.path: stamp_of(file.path) for file in sweep.cell_inputs} | folder_files(sweep.sources)
+    stamps = {file.path: stamp_of(file.path) for file in hashed} | folder_files(sources)
     files = [
-        station.Carried(str(path.absolute()), str(path.resolve()), stamp)
+        dask_worker.InputCopy(str(path.absolute()), str(path.resolve()), stamp)
         for path, stamp in stamps.items()
         if stamp
     ]
@@ -70,22 +74,25 @@ def _luggage(sweep: Sweep, device: str) -> station.Luggage:
             contents = {path: Path(path).read_bytes() for path in sizes}
         except OSError as error:
             raise unreadable(error.filename, error) from error
-    study, code = sweep.common.study, code_digest(sweep.study)
-    return station.Luggage(uuid.uuid4().hex, study, device, code, str(Path.cwd()), files, contents)
+    for file in hashed:
+        if file.has_changed():
+            raise InputError("the file changed as the run started. Run again.", where=str(file.path))
+    code = code_digest(catalog.load_study(study))
+    return dask_worker.RunInputs(uuid.uuid4().hex, study, device, code, str(Path.cwd()), files, contents)
 
 
 class Cluster:
-    def __init__(self, client: Any, luggage: station.Luggage, own_versions: Mapping[str, str]) -> None:
-        self._client = client
-        paths = [Path(path) for file in luggage.files for path in (file.path, file.real_path)]
+    def __init__(self, client: Any, inputs: dask_worker.RunInputs, own_versions: Mapping[str, str]) -> None:
+        self._client, self.has_copies = client, inputs.contents is not None
+        paths = [Path(path) for file in inputs.files for path in (file.path, file.real_path)]
         self._moving = {*paths, *(parent for path in paths for parent in path.parents)}
-        self._luggage = self._submit(station.unpacked, pickle.dumps(luggage))
-        first = self._batch(self._submit(station.run_batch, self._luggage, []))
+        self._inputs = self._submit(dask_worker.unpickled_inputs, pickle.dumps(inputs))
+        first = self._batch(self._submit(dask_worker.run_batch, self._inputs, []))
         if first is None:
             raise InputError("the cluster's workers die before they run a cell. Their logs say why.")
-        self.machine, self.peaks = first.machine, Peaks(0, 0)
-        self._device_names = {first.machine.device_name}
-        differing = _differences(own_versions, first.machine.versions)
+        self.provenance, self.peaks = first.provenance, Peaks(0, 0)
+        self._device_names = {first.provenance.device_name}
+        differing = _differences(own_versions, first.provenance.versions)
         note = f"The workers' libraries differ from the client's ({differing}), so a local run may differ."
         self.warnings = [note] if differing else []
 
@@ -110,7 +117,7 @@ class Cluster:
                 except Exception as error:  # pickle raises errors of many kinds.
                     yield from _blamed(indices, Failure.of(error), waiting)
                     continue
-                future = self._submit(station.run_batch, self._luggage, pickled)
+                future = self._submit(dask_worker.run_batch, self._inputs, pickled)
                 sent[future] = (indices, sum(map(len, pickled)))
                 queued_bytes += sent[future][1]
                 future.add_done_callback(finished.put)
@@ -141,12 +148,12 @@ class Cluster:
                 return finished.get(timeout=0.2)
         raise _lost("the scheduler is gone")
 
-    def _batch(self, future: Any) -> station.Batch | None:
+    def _batch(self, future: Any) -> dask_worker.Batch | None:
         """Return None if the batch was on several workers as they died."""
         from distributed import KilledWorker
 
         try:
-            batch: station.Batch = future.result()
+            batch: dask_worker.Batch = future.result()
         except KilledWorker:
             return None
         except InputError:
@@ -157,17 +164,19 @@ class Cluster:
             future.release()
         return batch
 
-    def _note(self, batch: station.Batch) -> None:
-        ours, theirs = ({**each.versions, "device": each.device} for each in (self.machine, batch.machine))
+    def _note(self, batch: dask_worker.Batch) -> None:
+        ours, theirs = (
+            {**each.versions, "device": each.device} for each in (self.provenance, batch.provenance)
+        )
         if differing := _differences(ours, theirs):
             raise InputError(f"the workers differ ({differing}). Give them one environment and one --device.")
-        self._device_names.add(batch.machine.device_name)
-        self.machine = replace(self.machine, device_name=" and ".join(sorted(self._device_names)))
+        self._device_names.add(batch.provenance.device_name)
+        self.provenance = replace(self.provenance, device_name=" and ".join(sorted(self._device_names)))
         self.peaks = self.peaks.with_those_of(batch.peaks)
 
     def _pickled(self, task: Task) -> bytes:
         def reduced(path: Path) -> Any:
-            return (station.moved if path in self._moving else Path), (str(path),)
+            return (dask_worker.moved if path in self._moving else Path), (str(path),)
 
         pickler = pickle.Pickler(buffer := io.BytesIO())
         pickler.dispatch_table = {**copyreg.dispatch_table, type(Path()): reduced}

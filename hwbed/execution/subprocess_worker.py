@@ -1,7 +1,8 @@
 """A process that runs one call at a time, so that its death is one cell's failure and no other's.
 
-It is a plain subprocess, since a Dask worker is a daemon, which multiprocessing allows no children.
-It ends when its parent does, however that happens.
+It ends when its parent does, however that happens. It is a plain subprocess, since the pools built on
+multiprocessing either run the caller's script again, or import modules from the working folder, and a
+Dask worker is a daemon, which they allow no children.
 """
 
 import contextlib
@@ -18,12 +19,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from hwbed.core.study import unwatched
-from hwbed.tasks import Failure, Watcher
+from hwbed.execution.tasks import Failure, Watcher
 
 # The parent ends its workers, so they ignore Ctrl-C.
 _START = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[1:]; "
-    "from hwbed.worker import serve; serve()"
+    "from hwbed.execution.subprocess_worker import serve; serve()"
 )
 _REPORT_EVERY_S = 0.1
 
@@ -47,11 +48,11 @@ class Worker:
             assert process.stdin and process.stdout
             _send(process.stdin, request)
             while True:
-                is_answer, value = pickle.loads(_receive(process.stdout))
+                is_answer, value = pickle.loads(pickle.load(process.stdout))
                 if is_answer:
                     return value
                 watch(value)
-        except (EOFError, BrokenPipeError):
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             return Failure(f"its worker process died ({_cause(_ended(process))}).")
         except Exception as error:
             return Failure.of(error)
@@ -72,16 +73,39 @@ class Worker:
             [sys.executable, "-P", "-c", _START, *(str(Path(entry).absolute()) for entry in sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            bufsize=0,  # A buffer's lock would make `stop` wait for a reader.
             cwd=self._folder,
             env=os.environ | self._environment,
         )
         return self._process
 
 
+class Workers:
+    """A worker for each thread that asks."""
+
+    def __init__(self, folder: Path | None = None, environment: dict[str, str] | None = None) -> None:
+        self._folder, self._environment = folder, environment
+        self._by_thread: dict[int, Worker] = {}
+        self._stopped = False
+
+    def own(self) -> Worker:
+        worker = self._by_thread.setdefault(threading.get_ident(), Worker(self._folder, self._environment))
+        if self._stopped:
+            worker.stop()
+        return worker
+
+    def started(self) -> list[Worker]:
+        return list(self._by_thread.values())
+
+    def stop(self) -> None:
+        self._stopped = True
+        for worker in self.started():
+            worker.stop()
+
+
 def _ended(process: "subprocess.Popen[bytes]") -> int:
     for pipe in filter(None, (process.stdin, process.stdout)):
-        pipe.close()
+        with contextlib.suppress(BrokenPipeError):
+            pipe.close()
     return process.wait()
 
 
@@ -92,27 +116,14 @@ def _cause(status: int) -> str:
 
 
 def _send(pipe: IO[bytes], message: bytes) -> None:
-    rest = memoryview(len(message).to_bytes(8) + message)
-    while rest:
-        rest = rest[pipe.write(rest) :]
-
-
-def _receive(pipe: IO[bytes]) -> bytes:
-    def exactly(size: int) -> bytes:
-        parts = []
-        while size:
-            if not (part := pipe.read(min(size, 2**16))):
-                raise EOFError
-            parts.append(part)
-            size -= len(part)
-        return b"".join(parts)
-
-    return exactly(int.from_bytes(exactly(8)))
+    """The outer pickle marks the message's end, so one that cannot be loaded spoils no later one."""
+    pickle.dump(message, pipe)
+    pipe.flush()
 
 
 def serve() -> None:
     """The worker's side. What a cell prints goes to standard error."""
-    incoming, outgoing = (os.fdopen(os.dup(number), mode, 0) for number, mode in enumerate(("rb", "wb")))
+    incoming, outgoing = (os.fdopen(os.dup(number), mode) for number, mode in enumerate(("rb", "wb")))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
@@ -120,9 +131,9 @@ def serve() -> None:
     sending, reported = threading.Lock(), time.monotonic()
 
     def listen() -> None:
-        with contextlib.suppress(EOFError, OSError):
+        with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
             while True:
-                requests.put(_receive(incoming))
+                requests.put(pickle.load(incoming))
         os._exit(0)
 
     def send(message: bytes) -> None:

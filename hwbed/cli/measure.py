@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from hwbed.core.errors import InputError, require_packages
 from hwbed.core.gpu import profile_text
-from hwbed.folder import require_writable
-from hwbed.machine import choose_device
+from hwbed.execution.provenance import choose_device
+from hwbed.storage.result_folder import require_writable
 
 if TYPE_CHECKING:
     from hwbed.methods.calibration.measure import Measured

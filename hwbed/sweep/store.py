@@ -1,5 +1,6 @@
-"""The files of a run's folder, and what becomes of the run that was there."""
+"""Stage 5: write the results' files, and decide what becomes of the run that was in the folder."""
 
+import hashlib
 import io
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,24 +9,25 @@ from typing import Any
 from pydantic_core import to_json
 
 from hwbed.core.csv_text import csv_bytes
-from hwbed.folder import RECORD, Claim, digests_of, keep_earlier, replace_results, write_failed
-from hwbed.report import render
+from hwbed.report.page import render
 from hwbed.results import ALL_FAILED, NOT_SUMMARIZED, Results
+from hwbed.storage.result_folder import RECORD, ResultFolder
 
 
-def save(results: Results, claim: Claim) -> Results:
+def store(results: Results, folder: ResultFolder) -> Results:
     """Write the results, and return them with the place that they went to."""
     contents, record = _files(results)
-    folder, earlier, notices = claim.folder, claim.record, []
+    path, earlier, notices = folder.path, folder.record, []
     if earlier and _is_setback(record, earlier):
-        aside = write_failed(claim, contents)
-        notice = f"{folder} still holds the earlier results. This run failed, and its files are in {aside}"
+        aside = folder.write_failed(contents)
+        notice = f"{path} still holds the earlier results. This run failed, and its files are in {aside}"
         return replace(results, folder=aside, notices=[notice])
     if earlier and not _is_remade(earlier, record):
-        notices.append(f"The results that were in {folder} are now in {keep_earlier(claim)}")
-    renamed = replace_results(claim, contents, record["sha256"], record["inputs"])
+        notices.append(f"The results that were in {path} are now in {folder.keep_earlier()}")
+    renamed = folder.replace_results(contents, record["sha256"], record["inputs"])
     notices += [f"Your {old} was in the way, and is now {new}" for old, new in renamed.items()]
-    return replace(results, folder=folder, notices=notices)
+    folder.resume_log.is_spent = not results.failures
+    return replace(results, folder=path, notices=notices)
 
 
 def _has_results(record: Mapping[str, Any]) -> bool:
@@ -60,7 +62,6 @@ def _files(results: Results) -> tuple[dict[str, bytes], dict[str, Any]]:
     contents = {name: csv_bytes(table) for name, table in tables.items()} | results.files | _images(results)
     pictures = [contents[f"figures/{chart.name}.png"] for chart in results.charts]
     contents["report.html"] = render(results, pictures).encode()
-    digests = digests_of(contents)
     record = results.record | {
         "basis": results.basis,
         "bases": results.bases,
@@ -68,7 +69,7 @@ def _files(results: Results) -> tuple[dict[str, bytes], dict[str, Any]]:
         "warnings": results.warnings,
         "failures": results.failures,
         "files": [RECORD, *contents],
-        "sha256": digests,
+        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()},
     }
     contents[RECORD] = to_json(record, indent=1)
     return contents, record

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hwbed.report import cell_text
+from hwbed.report.page import cell_text
 from hwbed.results import Results
 
 if TYPE_CHECKING:

@@ -1,22 +1,20 @@
-"""A scenario, read and laid out as cells."""
+"""Stage 2: validate every point of the sweep, lay the points out as cells, and check that they fit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hwbed import catalog
 from hwbed.core import scenario as scenarios
-from hwbed.core.documents import Document, read_yaml
 from hwbed.core.errors import InputError
 from hwbed.core.files import InputFile
 from hwbed.core.gpu import Gpu, shipped_gpus
 from hwbed.core.hub import pinned
 from hwbed.core.memory import machine_bytes, require_memory
 from hwbed.core.model import Model
-from hwbed.core.settings import Sources
 from hwbed.core.study import Cell, Context, Study
-from hwbed.tasks import Task
+from hwbed.execution.tasks import Task
+from hwbed.sweep.read import Scenario
 
 _MEMORY_MARGIN = 1.5
 """Needs are lower bounds, so cells that run together get this much more."""
@@ -24,11 +22,7 @@ _MEMORY_MARGIN = 1.5
 
 @dataclass(frozen=True)
 class Sweep:
-    document: Document
-    file: Path | None
-    common: scenarios.Common
-    study: Study
-    sources: Sources
+    scenario: Scenario
     points: list[scenarios.Point]
     planned: list[tuple[scenarios.Point, Cell, int]]
     """Each cell with its point and repeat, in the order of the summary's rows."""
@@ -38,36 +32,43 @@ class Sweep:
     """How many of its largest cells fit in this machine's memory at once."""
 
     @property
-    def warnings(self) -> list[str]:
-        return scenarios.shadowed(self.document, self.common)
-
-    @property
     def cell_inputs(self) -> list[InputFile]:
         """The hashed files, but for the scenario and shipped profiles: they count through the settings."""
-        settled = {self.file, *shipped_gpus().values()}
-        return [file for path, file in self.sources.files.items() if path not in settled]
+        settled = {self.scenario.file, *shipped_gpus().values()}
+        return [file for path, file in self.scenario.sources.files.items() if path not in settled]
 
     def tasks(self, device: str) -> list[Task]:
-        seed, count = self.common.seed, len(self.planned)
+        run, seed, count = self.scenario.study.run, self.scenario.common.seed, len(self.planned)
         return [
-            Task(
-                self.study.run,
-                cell.work,
-                Context(seed, repeat, device, cells=count),
-                cell.timed,
-                self.revisions,
-            )
+            Task(run, cell.work, Context(seed, repeat, device, cells=count), cell.timed, self.revisions)
             for _, cell, repeat in self.planned
         ]
 
     def record(self) -> dict[str, Any]:
-        written = scenarios.as_written(self.document.data, self.study.settings)
+        scenario = self.scenario
+        written = scenarios.as_written(scenario.document.data, scenario.study.settings)
         return {
-            "scenario": self.common.model_dump() | written,
+            "scenario": scenario.common.model_dump() | written,
             "points": list(_point_records(self.points)),
-            "inputs": {str(path.resolve()): file.sha256 for path, file in self.sources.files.items()},
+            "inputs": {str(path.resolve()): file.sha256 for path, file in scenario.sources.files.items()},
             "revisions": self.revisions,
         }
+
+
+def expand(scenario: Scenario, *, is_local: bool = True) -> Sweep:
+    """Unless `is_local`, the cells run on other machines, and only their results need fit on this one."""
+    common, study, sources = scenario.common, scenario.study, scenario.sources
+    cells = scenarios.count_points(common) * common.repeats
+    if cells <= scenarios.MOST_CELLS:  # Past that, its limit is the plainer message.
+        with scenario.document.blamed():
+            _require_room_for_results(cells * study.result_bytes, common)
+    revisions: dict[str, str] = {}
+    with pinned(revisions):  # A study looks at each of its models as it lays out its cells.
+        points = scenarios.expand(scenario.document, common, study.settings, sources)
+        _require_recordable([*sources.files, *sources.folders])
+        room = _room_for_cells(study, points, common, is_local)
+        planned = _planned(study, points, common)
+    return Sweep(scenario, points, planned, revisions, room)
 
 
 def _point_records(points: Sequence[scenarios.Point]) -> Iterator[dict[str, Any]]:
@@ -88,32 +89,6 @@ def _require_recordable(paths: Sequence[Path]) -> None:
     for path in (str(each.resolve()) for each in paths):
         if path.encode(errors="replace").decode() != path:
             raise InputError(f"the path {path!a} is not UTF-8, so run.json cannot name it. Rename it.")
-
-
-def read_sweep(
-    scenario: str | Path | Mapping[str, Any], overrides: Mapping[str, Any], *, is_local: bool = True
-) -> Sweep:
-    """Unless `is_local`, the cells run on other machines, and only their results need fit on this one."""
-    if isinstance(scenario, Mapping):
-        file, sources, document = None, Sources(), scenarios.caller_document(scenario, "")
-    else:
-        file = catalog.find_scenario(scenario)
-        sources, document = Sources(file.parent), read_yaml(file)
-        sources.record(file)
-    document = scenarios.overridden(document, overrides)
-    common = scenarios.read_common(document)
-    with document.blamed():
-        study = catalog.load_study(common.study)
-        cells = scenarios.count_points(common) * common.repeats
-        if cells <= scenarios.MOST_CELLS:  # Past that, its limit is the plainer message.
-            _require_room_for_results(cells * study.result_bytes, common)
-    revisions: dict[str, str] = {}
-    with pinned(revisions):  # A study looks at each of its models as it lays out its cells.
-        points = scenarios.expand(document, common, study.settings, sources)
-        _require_recordable([*sources.files, *sources.folders])
-        room = _room_for_cells(study, points, common, is_local)
-        planned = _planned(study, points, common)
-    return Sweep(document, file, common, study, sources, points, planned, revisions, room)
 
 
 def _require_room_for_results(needed: float, common: scenarios.Common) -> None:

@@ -4,7 +4,6 @@ import hashlib
 import platform
 import re
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module, metadata
 from importlib.util import find_spec
@@ -20,12 +19,13 @@ _EXTRAS = (
     *("torch", "transformers", "peft", "scikit-learn", "quantile-forest", "zuko"),
     *("stable-baselines3", "gymnasium", "mujoco", "cma", "ase", "pysz", "zfpy", "diffusers"),
 )
-_OWN_PACKAGES = ("hwbed.core", "hwbed.sim", "hwbed.emu", "hwbed.methods", "hwbed.hw_profiles")
-_CODE = (".py", ".yaml", ".csv", ".cu", ".cuh")
+_OWN_PACKAGES = ("hwbed", *(f"hwbed.{name}" for name in ("methods", "sim", "emu", "core", "hw_profiles")))
+"""In a checkout, each is a folder of its own. In an install, the first holds the others."""
+_CODE = (".py", ".pyi", ".yaml", ".csv", ".cu", ".cuh")
 
 
 @dataclass(frozen=True)
-class Machine:
+class Provenance:
     device: str
     device_name: str
     versions: dict[str, str]
@@ -55,20 +55,23 @@ def choose_device(asked: str) -> str:
 def code_digest(study: Study) -> str:
     """Hash hwbed's files, and those of a study from another package. An edit changes no version number."""
     digest = hashlib.sha256()
-    for path in _code_files(study):
-        digest.update(path.name.encode() + b"\0" + path.read_bytes())
+    for name, path in sorted(code_files(study).items()):
+        digest.update(name.encode() + b"\0" + path.read_bytes())
     return digest.hexdigest()
 
 
-def _code_files(study: Study) -> Iterator[Path]:
-    yield from sorted(Path(__file__).parent.glob("*.py"))
+def code_files(study: Study) -> dict[str, Path]:
+    """Return the files by their paths in an install, which are the same for a checkout."""
     homes = {part.__module__.partition(".")[0] for part in (study.settings, study.run, study.cells)}
-    for name in (*_OWN_PACKAGES, *sorted(homes - {"hwbed", "__main__"})):
-        if (spec := find_spec(name)) and spec.submodule_search_locations:
-            paths = (path for folder in spec.submodule_search_locations for path in Path(folder).rglob("*.*"))
-            yield from sorted((path for path in paths if path.suffix in _CODE), key=str)
-        elif spec and spec.origin and spec.has_location:
-            yield Path(spec.origin)
+    files = {}
+    for spec in filter(None, map(find_spec, {*_OWN_PACKAGES, *homes} - {"__main__"})):
+        for folder in spec.submodule_search_locations or ():
+            for path in Path(folder).rglob("*.*"):
+                if path.suffix in _CODE:
+                    files[Path(*spec.name.split("."), path.relative_to(folder)).as_posix()] = path
+        if not spec.submodule_search_locations and spec.origin and spec.has_location:
+            files[spec.name] = Path(spec.origin)
+    return {name: path for name, path in files.items() if not name.startswith("hwbed/scenarios/")}
 
 
 class Peaks(NamedTuple):

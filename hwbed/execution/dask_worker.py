@@ -20,16 +20,16 @@ from typing import Any, NamedTuple
 from hwbed import catalog
 from hwbed.core.errors import InputError
 from hwbed.core.files import ROOT_VARIABLE
-from hwbed.inputs import Stamp, stamp_of
-from hwbed.machine import Machine, Peaks, code_digest, peaks
-from hwbed.tasks import Answer, Failure, Watcher, attempt
-from hwbed.worker import Worker
+from hwbed.execution.input_files import Stamp, stamp_of
+from hwbed.execution.provenance import Peaks, Provenance, code_digest, peaks
+from hwbed.execution.subprocess_worker import Workers
+from hwbed.execution.tasks import Answer, Failure, Watcher, attempt
 
 _BATCH_S = 1.0
 _TEXT_FILES = (".json", ".csv", ".yaml", ".txt", ".sh")
 
 
-class Carried(NamedTuple):
+class InputCopy(NamedTuple):
     path: str
     """Absolute, as the run spells it."""
     real_path: str
@@ -37,7 +37,7 @@ class Carried(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Luggage:
+class RunInputs:
     """What each worker gets once."""
 
     run: str
@@ -45,7 +45,7 @@ class Luggage:
     device: str
     code: str
     working_folder: str
-    files: Sequence[Carried]
+    files: Sequence[InputCopy]
     contents: Mapping[str, bytes] | None
     """By real path. None if they are too large to send, and the workers must see them in place."""
 
@@ -53,106 +53,95 @@ class Luggage:
 class Batch(NamedTuple):
     answers: list[Answer]
     """Of the first tasks. The others wait for a later batch."""
-    machine: Machine
+    provenance: Provenance
     peaks: Peaks
 
 
-class _Station:
-    def __init__(self, luggage: Luggage) -> None:
-        self.root = "" if luggage.contents is None else str(Path(tempfile.mkdtemp(prefix="hwbed-")).resolve())
-        self.folder = Path(self.root + luggage.working_folder)
-        self.workers: dict[int, Worker] = {}
-        self.machine: Machine | None = None
-        self.is_closed = False
+class _RunFolder:
+    def __init__(self, inputs: RunInputs) -> None:
+        self.root = "" if inputs.contents is None else str(Path(tempfile.mkdtemp(prefix="hwbed-")).resolve())
+        self.working_folder = Path(self.root + inputs.working_folder)
+        self.workers = Workers(self.working_folder, {ROOT_VARIABLE: self.root})
+        self.provenance: Provenance | None = None
 
-    def lay_out(self, luggage: Luggage) -> None:
-        if luggage.contents is None:
-            for file in luggage.files:
+    def lay_out(self, inputs: RunInputs) -> None:
+        if inputs.contents is None:
+            for file in inputs.files:
                 found = stamp_of(Path(file.path))
-                if not found or found.size != file.stamp.size or not self.folder.is_dir():
+                if not found or found.size != file.stamp.size or not self.working_folder.is_dir():
                     raise InputError(
                         f"the inputs are too large to send, and a worker does not see {file.path} as it is "
                         "here. Run from a file system that the workers share."
                     )
             return
-        self.folder.mkdir(parents=True, exist_ok=True)
-        for file in luggage.files:
+        self.working_folder.mkdir(parents=True, exist_ok=True)
+        for file in inputs.files:
             path, real = Path(self.root + file.path), Path(self.root + file.real_path)
             real.parent.mkdir(parents=True, exist_ok=True)
-            real.write_bytes(luggage.contents[file.real_path])
+            real.write_bytes(inputs.contents[file.real_path])
             os.utime(real, ns=(file.stamp.modified_ns,) * 2)
             path.parent.mkdir(parents=True, exist_ok=True)
             if not path.exists():
                 path.symlink_to(real)
 
-    def worker(self) -> Worker:
-        """Return this thread's own."""
-        with _arriving:
-            if self.is_closed:
-                raise InputError("the run was stopped.")
-            new = Worker(self.folder, {ROOT_VARIABLE: self.root})
-            return self.workers.setdefault(threading.get_ident(), new)
-
     def close(self) -> None:
-        self.is_closed = True
-        for worker in list(self.workers.values()):
-            worker.stop()
+        self.workers.stop()
         if self.root:
             shutil.rmtree(self.root, ignore_errors=True)
 
 
-_stations: dict[str, _Station] = {}
-_arriving = threading.RLock()
+_folders: dict[str, _RunFolder] = {}
+_lock = threading.RLock()
 
 
-def unpacked(content: bytes) -> Luggage:
-    """As a task's result, the luggage goes to any worker that needs it, and is made again if it is lost."""
-    luggage: Luggage = pickle.loads(content)
-    return luggage
+def unpickled_inputs(content: bytes) -> RunInputs:
+    """Unpickle the inputs in a Dask task, so that Dask copies them to each worker, and again after a loss."""
+    inputs: RunInputs = pickle.loads(content)
+    return inputs
 
 
-def leave(run: str) -> None:
-    with _arriving:
-        if station := _stations.pop(run, None):
-            station.close()
+def close_run(run: str) -> None:
+    with _lock:
+        if folder := _folders.pop(run, None):
+            folder.close()
 
 
-def _station(luggage: Luggage) -> _Station:
-    with _arriving:
-        if luggage.run not in _stations:
-            _stations[luggage.run] = _Station(luggage)
-            weakref.finalize(luggage, leave, luggage.run)  # Dask drops it even if the client is killed.
+def _run_folder(inputs: RunInputs) -> _RunFolder:
+    with _lock:
+        if inputs.run not in _folders:
+            _folders[inputs.run] = _RunFolder(inputs)
+            weakref.finalize(inputs, close_run, inputs.run)  # Dask drops it even if the client is killed.
             try:
-                _stations[luggage.run].lay_out(luggage)
+                _folders[inputs.run].lay_out(inputs)
             except BaseException:
-                leave(luggage.run)
+                close_run(inputs.run)
                 raise
-        return _stations[luggage.run]
+        return _folders[inputs.run]
 
 
-def run_batch(luggage: Luggage, tasks: Sequence[bytes]) -> Batch:
+def run_batch(inputs: RunInputs, tasks: Sequence[bytes]) -> Batch:
     """Run pickled tasks for about a second, or one if it takes longer, so that a loss is small."""
-    station = _station(luggage)
-    worker = station.worker()
-    if station.machine is None:
-        found = worker.call(_machine, (luggage.study, luggage.device, luggage.code))
+    folder = _run_folder(inputs)
+    worker = folder.workers.own()
+    if folder.provenance is None:
+        found = worker.call(_provenance, (inputs.study, inputs.device, inputs.code))
         if isinstance(found, Failure):
             raise InputError(f"on a worker: {found.message}")
-        station.machine = found
+        folder.provenance = found
     answers, end = [], time.monotonic() + _BATCH_S
     for task in tasks:
-        answers.append(_without_root(worker.call(_attempt, task), station.root))
+        answers.append(_without_root(worker.call(_attempt, task), folder.root))
         if time.monotonic() > end:
             break
-    held = worker.call(peaks, station.machine.device)
-    return Batch(answers, station.machine, held if isinstance(held, Peaks) else Peaks(0, 0))
+    held = worker.call(peaks, folder.provenance.device)
+    return Batch(answers, folder.provenance, held if isinstance(held, Peaks) else Peaks(0, 0))
 
 
-def _machine(asked: tuple[str, str, str], _: Watcher) -> Machine:
+def _provenance(asked: tuple[str, str, str], _: Watcher) -> Provenance:
     name, device, code = asked
     if code_digest(study := catalog.load_study(name)) != code:
         raise InputError("its code differs from the client's. Install the same hwbed on both.")
-    return Machine.here(study, device)
+    return Provenance.here(study, device)
 
 
 def _attempt(task: bytes, watch: Watcher) -> Answer:

@@ -24,17 +24,17 @@ _Overrides = Annotated[
 @app.command("list")
 def list_names() -> None:
     """List the shipped scenarios, studies, GPUs, models and 4-bit formats."""
-    from hwbed import manual, terminal
+    from hwbed.cli import list_show, terminal
 
-    terminal.print_listing(manual.listing())
+    terminal.print_listing(list_show.listing())
 
 
 @app.command()
 def show(name: Annotated[str, typer.Argument(help="A name from `hwbed list`.")]) -> None:
     """Print a shipped scenario, GPU or model to copy and edit, or a study's settings."""
-    from hwbed import manual
+    from hwbed.cli import list_show
 
-    print(manual.show(name), end="")
+    print(list_show.show(name), end="")
 
 
 @app.command()
@@ -92,7 +92,7 @@ def calibrate(
     ),
 ) -> None:
     """Fit a GPU profile to measurements. `hwbed show calibration` lists the keys of --set."""
-    from hwbed.measuring import calibration_scenario
+    from hwbed.cli.measure import calibration_scenario
 
     _run(calibration_scenario(files or [], gpu, model, stack), overrides, out, device="cpu")
 
@@ -104,10 +104,11 @@ def measure(
     quick: Annotated[bool, typer.Option("--quick", help="Time a few small shapes, to try the loop.")] = False,
 ) -> None:
     """Time copies, matrix products and attention on this machine, for `hwbed calibrate`."""
-    from hwbed import measuring, terminal
+    from hwbed.cli import terminal
+    from hwbed.cli.measure import measure_into
 
     with terminal.share_bar("Timing kernels") as progress:
-        measured = measuring.measure_into(out, device, quick, progress)
+        measured = measure_into(out, device, quick, progress)
     print(f"Measured {sum(map(len, measured.tables.values()))} shapes on {measured.gpu.name}.")
     for note in measured.notes:
         print(f"Warning: {note}")
@@ -136,7 +137,9 @@ def quantize(
     ] = False,
 ) -> None:
     """Pack a checkpoint's linear layers into a 4-bit format, and report each layer's error."""
-    from hwbed import emu, quantizing, terminal
+    from hwbed import emu
+    from hwbed.cli import terminal
+    from hwbed.cli.quantize import account
 
     chosen = emu.get_format(format, block_size=block_size, hadamard_seed=hadamard_seed)
     with terminal.share_bar("Quantizing") as progress:
@@ -148,7 +151,7 @@ def quantize(
             separate_scales=separate_scales,
             progress=progress,
         )
-    print(*quantizing.account(report, chosen, out.expanduser()), sep="\n")
+    print(*account(report, chosen, out.expanduser()), sep="\n")
 
 
 @app.command()
@@ -172,7 +175,7 @@ def validate(
     seed: Annotated[int, typer.Option(help="Draws other values for the cases.")] = 0,
 ) -> None:
     """Check CUDA kernels against the emulator, to the bit, with or without a GPU."""
-    from hwbed import terminal
+    from hwbed.cli import terminal
     from hwbed.methods import kernels
 
     with terminal.share_bar("Validating") as progress:
@@ -188,7 +191,8 @@ def validate(
 
 
 def _run(scenario: str | dict[str, Any], overrides: list[str] | None, out: Path, **options: Any) -> None:
-    from hwbed import runner, terminal
+    import hwbed
+    from hwbed.cli import terminal
     from hwbed.core.scenario import parse_override
 
     keys = dict(map(parse_override, overrides or []))
@@ -196,7 +200,7 @@ def _run(scenario: str | dict[str, Any], overrides: list[str] | None, out: Path,
         with terminal.progress_bar(
             "Waiting for a worker" if options.get("cluster") else "Reading"
         ) as progress:
-            results = runner.run(scenario, out=out, overrides=keys, progress=progress, **options)
+            results = hwbed.run(scenario, out=out, overrides=keys, progress=progress, **options)
     except KeyboardInterrupt as stop:
         print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
         raise typer.Exit(130) from None

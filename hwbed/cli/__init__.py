@@ -1,0 +1,1 @@
+"""The `hwbed` command."""
