@@ -1,8 +1,9 @@
 """Reading traces of one and ten million rows, with the targets as ratios.
 
-Two generated files have Poisson arrivals and random lengths: hwbed's columns with times in seconds,
-and Azure's with dates. Each reading has a process of its own. Its time is CPU time, and its memory is
-how far the process's peak rises. pandas.read_csv reads the same file, with its dates, for scale.
+The generated files have Poisson arrivals and random lengths: hwbed's columns with times in seconds,
+Azure's with dates, and those dates in quotes, as R writes them. Each reading has a process of its own.
+Its time is CPU time, and its memory is how far the process's peak rises.
+pandas.read_csv reads the same file, with its dates.
 
 The files take up to 400 MB in the temporary folder.
 """
@@ -26,8 +27,9 @@ SMALL, LARGE = 10**6, 10**7
 HEADERS = {
     "seconds": "arrival_s,input_tokens,output_tokens",
     "dates": "TIMESTAMP,ContextTokens,GeneratedTokens",
+    "quoted dates": '"TIMESTAMP","ContextTokens","GeneratedTokens"',
 }
-MOST_GROWTH = 12
+MOST_GROWTH, MOST_OVER_PANDAS = 12, 2
 _BLOCK = 100_000
 
 
@@ -39,9 +41,10 @@ def write(path: Path, form: str, rows: int) -> None:
             times_us = latest_us + np.cumsum(rng.exponential(50_000, _BLOCK).astype(np.int64))
             latest_us = times_us[-1]
             dates = np.datetime64("2024-05-10", "us") + times_us
-            times = (dates.astype(str) if form == "dates" else times_us / 1e6).tolist()
+            times = (dates.astype(str) if "dates" in form else times_us / 1e6).tolist()
             inputs, outputs = (rng.integers(1, most, _BLOCK).tolist() for most in (8000, 1000))
-            file.writelines(map("{},{},{}\n".format, times, inputs, outputs))
+            row = '"{}",{},{}\n' if "quoted" in form else "{},{},{}\n"
+            file.writelines(map(row.format, times, inputs, outputs))
 
 
 def peak_bytes() -> int:
@@ -56,7 +59,7 @@ def measure(reader: str, path: str, form: str, rows: int) -> tuple[float, int]:
     read = (
         read_trace(path)
         if reader == "hwbed"
-        else pd.read_csv(path, parse_dates=[0] if form == "dates" else None)
+        else pd.read_csv(path, parse_dates=[0] if "dates" in form else None)
     )
     assert len(read) == rows
     return time.process_time() - started, peak_bytes() - before
@@ -83,19 +86,21 @@ def main() -> int:
             write(large, form, LARGE)
             # The small file is read before and after the large one, so that both see the same machine.
             runs = [apart("hwbed", str(small), form, SMALL) for _ in range(3)]
+            theirs = [apart("pandas", str(small), form, SMALL) for _ in range(3)]
             ours = apart("hwbed", str(large), form, LARGE)
             runs += [apart("hwbed", str(small), form, SMALL) for _ in range(3)]
-            theirs = apart("pandas", str(large), form, LARGE)
             print(f"Times as {form}: {LARGE:,} rows are {large.stat().st_size / 1e6:,.0f} MB.")
         base = [statistics.median(each) for each in zip(*runs, strict=True)]
+        over = base[0] / statistics.median(seconds for seconds, _ in theirs)
+        met &= over <= MOST_OVER_PANDAS
+        print(f"  A million rows take {over:.2f} times pandas' time (at most {MOST_OVER_PANDAS}).")
         for at, (what, scale) in enumerate((("CPU seconds", 1), ("Peak MB", 1e6))):
             growth = ours[at] / base[at]
             met &= growth <= MOST_GROWTH
             verdict = "met" if growth <= MOST_GROWTH else "MISSED"
             print(
-                f"  {what:<12}{base[at] / scale:>7.1f} for a million rows,{ours[at] / scale:>7.1f} for ten: "
-                f"{growth:.1f} times (at most {MOST_GROWTH}: {verdict}), "
-                f"and {ours[at] / theirs[at]:.1f} times pandas'"
+                f"  {what:<12}{base[at] / scale:>7.2f} for a million rows,{ours[at] / scale:>7.1f} for ten: "
+                f"{growth:.1f} times (at most {MOST_GROWTH}: {verdict})"
             )
     return 0 if met else 1
 

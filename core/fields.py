@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,6 +44,16 @@ def unexpected(row: int, text: str, expected: str) -> FieldError:
 
 def is_number(text: str) -> bool:
     return re.fullmatch(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?", text) is not None
+
+
+def plain_type(sample: Sequence[str]) -> Any:
+    """Return the Arrow type of cells whose decimal mark is in no doubt, and which a number holds in full."""
+    if sample and all(re.fullmatch(r"\d{1,12}(\.\d+)?|\d{13}", cell) for cell in sample):
+        if all(map(str.isdecimal, sample)):
+            return pa.int64()
+        if any(re.fullmatch(_TELLING, cell) for cell in sample):
+            return pa.float64()
+    return None
 
 
 def _shown_mark(texts: Texts) -> str | None:

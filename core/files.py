@@ -51,27 +51,26 @@ class TextFile:
     path: Path
     encoding: str
     has_quotes: bool
+    lines: int
     content: bytes | None = None
     """What to read in place of the file."""
 
     @classmethod
     def at(cls, path: Path, *, most_lines: int) -> Self:
-        """Check the file's size. Its encoding is that of its first 64 MB."""
-        sample, lines, has_quotes = bytearray(), 0, False
+        """Check the file's size. Its encoding is that of its first 64 MB that are not plain ASCII."""
+        sample, lines, has_quotes, block = bytearray(), 0, False, b""
         for block in _blocks(path, math.inf):
             lines += block.count(b"\n") or block.count(b"\r")
             if lines > most_lines:
                 raise InputError(f"the file has over {most_lines:,} lines. Split it.", where=str(path))
             has_quotes = has_quotes or b'"' in block
-            if len(sample) < _SAMPLE_BYTES:
+            if len(sample) < _SAMPLE_BYTES and not block.isascii():
                 sample += block
         if len(sample) >= _SAMPLE_BYTES:
             del sample[(sample.rfind(b"\n") + 1) // 2 * 2 :]  # so that it ends on a whole character
-        return cls(path, _decoded(bytes(sample)).original_encoding or "utf-8", has_quotes)
-
-    @property
-    def is_plain(self) -> bool:
-        return self.encoding == "utf-8" and not self.has_quotes
+        if not block.endswith((b"\n", b"\r")):
+            lines += 1
+        return cls(path, _decoded(bytes(sample)).original_encoding or "utf-8", has_quotes, lines)
 
     def arrow_stream(self) -> Any:
         """Arrow reads ahead in threads of its own, so it gets no Python file."""

@@ -1,14 +1,15 @@
 """The rows of delimited text under its header, each with its line.
 
-Arrow parses a plain, rectangular file. The csv module parses one with quotes or uneven rows.
+Arrow parses the file. Where a line is not one whole row, the csv module reads it again, to find each row's
+line and to tell a cell that spans lines from a stray quote.
 """
 
 import csv
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from hwbed.core.columns import BATCH_ROWS, Texts, arrow_texts, joined_texts
+from hwbed.core.columns import BATCH_ROWS, arrow_texts, joined_texts
 from hwbed.core.errors import InputError
 from hwbed.core.fields import is_number
 from hwbed.core.files import TextFile
@@ -42,32 +43,40 @@ class Delimited:
     """The positions of the columns to keep. The others may hold any text."""
     numeric: Collection[int] = ()
     """Those of them that must hold numbers."""
+    number_types: Mapping[int, Any] = field(default_factory=dict)
+    """Those that come back as numbers, if every cell is a plain one of this Arrow type."""
 
-    def read(self) -> tuple[dict[int, Texts], NDArray[np.int32]]:
+    def read(self) -> tuple[dict[int, Any], NDArray[np.int32]]:
         """Return the used columns and each row's line, less empty rows, remarks and repeats of the header."""
-        if self.file.is_plain:
-            with suppress(pa.ArrowInvalid):
-                return self._collected(self._plain_batches())
+        if self.file.encoding == "utf-8":
+            for types in (self.number_types, {}) if self.number_types else ({},):
+                with suppress(pa.ArrowInvalid):
+                    return self._collected(self._arrow_batches(types), types)
         csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))  # A cell may hold a prompt.
         rows = self._line_rows() if self.file.has_quotes and self._has_stray_quotes() else self._quoted_rows()
-        return self._collected(self._batches(rows))
+        return self._collected(self._batches(rows), {})
 
     def _error(self, line: int, problem: str) -> InputError:
         return InputError(problem, where=f"{self.file.path}, line {line}")
 
-    def _plain_batches(self) -> Iterator[Batch]:
+    def _arrow_batches(self, types: Mapping[int, Any]) -> Iterator[Batch]:
         names, line = [str(at) for at in range(len(self.header))], self.header_line + 1
+        every_type = {name: types.get(at, pa.string()) for at, name in enumerate(names)}
         with self.file.arrow_stream() as raw:
             for batch in pyarrow.csv.open_csv(
                 raw,
                 pyarrow.csv.ReadOptions(use_threads=False, skip_rows=self.header_line, column_names=names),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.delimiter, quote_char=False, ignore_empty_lines=False
-                ),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+                pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(column_types=every_type, null_values=[]),
+                memory_pool=pa.system_memory_pool(),  # Arrow's own is slow to start.
             ):
+                for at in set(self.used) - set(types) if self.file.has_quotes else ():
+                    if pc.any(pc.starts_with(pc.ascii_ltrim(batch[at], " "), '"')).as_py():
+                        raise pa.ArrowInvalid("Arrow takes a quote after a space for text.")
                 yield np.arange(line, line + len(batch), dtype=np.int32), batch.columns
                 line += len(batch)
+        if line != self.file.lines + 1:
+            raise pa.ArrowInvalid("A row spans lines.")
 
     def _lines(self) -> Iterator[str]:
         with self.file.text() as text:
@@ -156,7 +165,9 @@ class Delimited:
             raise self._error(line, problem)
         return readings.popitem()[1]
 
-    def _collected(self, batches: Iterable[Batch]) -> tuple[dict[int, Texts], NDArray[np.int32]]:
+    def _collected(
+        self, batches: Iterable[Batch], typed: Collection[int]
+    ) -> tuple[dict[int, Any], NDArray[np.int32]]:
         kept: dict[int, list[Any]] = {at: [] for at in self.used}
         lines, labelled = [np.empty(0, np.int32)], dict[int, str]()
         for numbers, columns in batches:
@@ -168,14 +179,19 @@ class Delimited:
             lines.append(numbers[holds_values])
             for at, parts in kept.items():
                 cells = columns[at] if holds_values.all() else columns[at].filter(holds_values)
-                parts.append(pc.utf8_trim_whitespace(cells))
-        texts, all_lines = {at: joined_texts(parts) for at, parts in kept.items()}, np.concatenate(lines)
-        if labelled and _has_totals(texts.values(), all_lines, labelled):
+                parts.append(cells.to_numpy() if at in typed else pc.utf8_trim_whitespace(cells))
+        whole = {
+            at: np.concatenate(parts) if at in typed else joined_texts(parts) for at, parts in kept.items()
+        }
+        all_lines = np.concatenate(lines)
+        if labelled and _has_totals(whole.values(), all_lines, labelled):
             raise self._error(max(labelled), "this is a row of totals. Delete it.")
-        return texts, all_lines
+        return whole, all_lines
 
     def _odd_rows(self, columns: list[Any]) -> Iterator[tuple[int, list[str]]]:
         """Yield the rows that may be empty, a remark, a header or totals, going by their first cell."""
+        if columns[0].type != pa.string():
+            return
         ends = pc.min_max(columns[0]).as_py().values()
         if all(end and end[0] in "0123456789" for end in ends) and not self.header[0][:1].isdigit():
             return
@@ -184,7 +200,7 @@ class Delimited:
         found = pc.indices_nonzero(pc.or_(odd, pc.equal(firsts, self.header[0].strip())))
         rows = zip(*(column.take(found).to_pylist() for column in columns), strict=True)
         for at, row in zip(found.to_pylist(), rows, strict=True):
-            yield at, [cell.strip() for cell in row]
+            yield at, [str(cell).strip() for cell in row]
 
     def _holds_values(self, row: list[str]) -> bool:
         filled = list(filter(None, row))
@@ -194,7 +210,7 @@ class Delimited:
 
 
 def _has_totals(
-    columns: Iterable[Texts], lines: Sequence[int] | NDArray[np.int32], labels: dict[int, str]
+    columns: Iterable[Any], lines: Sequence[int] | NDArray[np.int32], labels: dict[int, str]
 ) -> bool:
     """Tell a row of totals from one that is merely called so, as a task may be called `sum`.
 
@@ -205,7 +221,8 @@ def _has_totals(
         return True
     others, adding_up = ~np.isin(np.arange(len(lines)), rows), []
     since = rows[-2] + 1 if len(rows) > 1 else 0
-    for texts in columns:
+    for column in columns:
+        texts = pd.Series(column).astype(str)
         values = pd.to_numeric(texts.str.replace(r"[, ']", "", regex=True), errors="coerce").to_numpy(float)
         if np.isfinite(values[rows[-1]]) and values[rows[-1]]:
             sums = (np.nansum(values[others]), np.nansum(values[since : rows[-1]]))

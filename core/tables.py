@@ -57,7 +57,7 @@ Extras = Callable[[Layout, Mapping[str, str]], Iterable[str]]
 
 @dataclass(frozen=True)
 class Table:
-    """The columns of a layout as text (from Parquet, as arrays), and the line that each row came from."""
+    """The columns of a layout, as text or as typed arrays, and the line that each row came from."""
 
     path: Path
     layout: Layout
@@ -97,7 +97,7 @@ class Table:
         try:
             yield
         except fields.FieldError as error:
-            remedy = f" {self.mark_remedy}" * isinstance(error, fields.DoubtfulMark)
+            remedy = f" {self.mark_remedy}" if isinstance(error, fields.DoubtfulMark) else ""
             raise self.error(column, error.row, error.problem + remedy) from None
 
     def texts(self, column: str) -> Texts:
@@ -107,7 +107,8 @@ class Table:
     def numbers(self, column: str, *, whole: bool = False) -> NDArray[np.float64]:
         """Return finite numbers. `whole` says that 1.234 can only be a thousand and more."""
         values = self.columns[column]
-        if is_numeric(values) and np.isfinite(values).all():
+        contradicts = self.decimal_mark == "," and self.line_word == "line"  # Arrow read it with a point.
+        if is_numeric(values) and np.isfinite(values).all() and not contradicts:
             return np.array(values, float)
         texts = self.texts(column)
         if (integers := fields.plain_integers(texts)) is not None:
@@ -192,7 +193,8 @@ def _read_workbook(path: Path, layouts: Sequence[Layout], extras: Extras) -> Tab
     tables, refusals = {}, []
     for name, content in sheets_as_csv(path).items():
         try:
-            tables[name] = _read_text(TextFile(path, "utf-8", b'"' in content, content), layouts, extras)
+            sheet = TextFile(path, "utf-8", b'"' in content, content.count(b"\n"), content)
+            tables[name] = _read_text(sheet, layouts, extras)
         except UnknownColumns as error:
             refusals.append(error)
     if len(tables) > 1:
@@ -238,7 +240,7 @@ def _read_folder(folder: Path, files: Sequence[Path], layouts: Sequence[Layout],
     if not tables:
         return table
     columns = {name: np.concatenate([each.columns[name] for each in tables]) for name in tables[0].columns}
-    return Table(folder, tables[0].layout, columns, range(1, rows + 1), parts=tuple(parts))
+    return Table(folder, tables[0].layout, columns, range(1, rows + 1), line_word="row", parts=tuple(parts))
 
 
 def _kinds(table: Table) -> dict[str, str]:
@@ -328,11 +330,26 @@ def _read_delimited(file: TextFile, head: list[str], layouts: Sequence[Layout], 
             sample = [row for row in below if len(row) >= len(header) and row != header]
             positions = match[1] | _chosen(extras, layout, header, sample, where)
             numeric = [positions[name] for name in layout.required if layout.is_log]
-            texts, lines = Delimited(file, delimiter, header, number, set(positions.values()), numeric).read()
+            types = _number_types(layout, positions, sample)
+            texts, lines = Delimited(
+                file, delimiter, header, number, set(positions.values()), numeric, types
+            ).read()
             columns = {name: texts[at] for name, at in positions.items()}
             return Table(file.path, layout, columns, lines, comma_separated=delimiter == ",")
     number, line = next((number, line) for number, line in enumerate(head, start=1) if line.strip())
     raise _unrecognised(f"{file.path}, line {number}", line.strip(), layouts)
+
+
+def _number_types(
+    layout: Layout, positions: Mapping[str, int], sample: Sequence[Sequence[str]]
+) -> dict[int, Any]:
+    """A log may be large, so Arrow parses its numbers, unless its counts need a decimal mark."""
+    cells = {at: [row[at] for row in sample] for name, at in positions.items() if name not in layout.lists}
+    types = {at: kind for at, own in cells.items() if (kind := fields.plain_type(own))}
+    has_counts = layout.is_log and all(
+        "".join(cells[positions[name]]).isdecimal() for name in layout.required
+    )
+    return types if has_counts else {}
 
 
 def value_text(value: object) -> str:

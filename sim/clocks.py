@@ -30,9 +30,11 @@ def tick_of(times: Seconds, origin_s: float) -> float:
     if not len(gaps):  # A column of zeros is no clock, and means "all at once".
         return next((tick for tick in _USUAL_TICKS_S[2:] if origin_s and _on_grid(origin_s, tick)), 0.0)
     least = float(gaps.min())
+    if least < 0.999 * _USUAL_TICKS_S[-1]:
+        return 0.0
     # A log may be sampled at any period, with a little jitter: Mooncake's times are 3 s apart.
     is_regular = len(gaps) >= _FEWEST_ON_A_GRID and np.median(gaps) < 1.02 * least
-    if is_regular and least >= 0.999 * _USUAL_TICKS_S[-1] and _on_grid(gaps, np.median(gaps), 0.02):
+    if is_regular and _on_grid(gaps, np.median(gaps), 0.02):
         return least
     usual = (tick for tick in _USUAL_TICKS_S if tick < 1.001 * least and _on_grid(gaps, tick))
     return min(next(usual, 0.0), least)

@@ -66,14 +66,18 @@ def unix_unit(earliest: float) -> str | None:
     return next(units, None)
 
 
+def _are_multiples(times: NDArray[np.float64], step: int) -> bool:
+    return not any((part % step).any() for part in (times[:1000], times))  # The first usually settle it.
+
+
 def doubt_about(times: NDArray[np.float64], unit: str | None, *, is_named: bool) -> Doubt | None:
     """Say why bare times may not count `unit`, and return the units to choose from, the likeliest first.
 
     `is_named` says that the unit is in the column's name. That weighs more than a format's habit.
     """
     earliest, span = float(times.min()), float(np.ptp(times))
-    unix = unix_unit(earliest)
-    is_serial = _EXCEL_DAYS[0] <= earliest < _EXCEL_DAYS[1] - span and span < _MOST_DAYS and (times % 1).any()
+    unix, is_whole = unix_unit(earliest), _are_multiples(times, 1)
+    is_serial = _EXCEL_DAYS[0] <= earliest < _EXCEL_DAYS[1] - span and span < _MOST_DAYS and not is_whole
     if unit is None:
         likely = unix or ("d" if is_serial else None)
         hint = f"; as a {'Unix time' if unix else 'spreadsheet date'}, it counts {likely}" if likely else ""
@@ -83,9 +87,9 @@ def doubt_about(times: NDArray[np.float64], unit: str | None, *, is_named: bool)
         return None if unix == unit else (problem, [unix, unit])
     if is_serial and unit != "d" and (not is_named or span < 10):
         return f"which looks like a spreadsheet's date, though the column counts {unit}", ["d", unit]
-    if not span or not (times % 10).any():  # Round numbers were typed, by someone who knew the unit.
+    if not span or _are_multiples(times, 10):  # Round numbers were typed, by someone who knew the unit.
         return None
-    span_s, is_whole = span * UNITS_S[unit], not (times % 1).any()
+    span_s = span * UNITS_S[unit]
     gap_s, is_long = span_s / (len(times) - 1), len(times) >= _FEWEST_TO_JUDGE
     pace = f"but as {unit} the {len(times):,} requests would come in {plain_number(span_s)} s"
     if UNITS_S[unit] < 1:

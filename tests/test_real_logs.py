@@ -327,3 +327,27 @@ def test_a_scenario_records_each_file_of_a_folder_and_sees_a_change():
     results = served(parquet_folder(FRAME, FRAME))
     assert sum(path.endswith(".parquet") for path in results.record["inputs"]) == 2
     assert served(parquet_folder(FRAME, FRAME[:1])).summary["completed"][0] == 3
+
+
+@pytest.mark.parametrize(
+    "late",
+    ["{},7,9", '"{}","7","9"', '{}, "7", "9"', " {} , 7 ,9", "{},7.0,9", "\n# note\n{},7,9", '{},"7",9\n'],
+)
+def test_a_late_row_in_another_style_reads_as_an_early_one(late, tmp_path):
+    """The first rows choose how Arrow parses, and must not bind the rest."""
+    rows = "".join(f"{second}.25,5,6\n" for second in range(300))
+    (path := tmp_path / "log.csv").write_text(
+        f"arrival_s,input_tokens,output_tokens\n{rows}{late.format(300.5)}"
+    )
+    traffic = read_trace(path)
+    assert len(traffic) == 301
+    assert (traffic.arrival_s[-1], traffic.input_tokens[-1], traffic.output_tokens[-1]) == (300.25, 7, 9)
+
+
+@pytest.mark.parametrize("prompt", ["plain", '"a, b"', '"two\nlines"'])
+@pytest.mark.parametrize("fault", ["-7", "x", ""])
+def test_a_late_fault_names_its_line(prompt, fault, tmp_path):
+    text = "input_tokens,output_tokens,prompt\n" + f"5,6,{prompt}\n" * 300
+    (path := tmp_path / "log.csv").write_text(f"{text}{fault},6,last\n")
+    with pytest.raises(InputError, match=f"line {len(text.splitlines()) + 1}: input_tokens"):
+        read_trace(path)
