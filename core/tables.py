@@ -46,6 +46,8 @@ class Layout:
     """Those of the columns whose values may be lists."""
     is_log: bool = False
     """Its required columns hold numbers, and may be nested in others, as in usage.prompt_tokens."""
+    is_all_text: bool = False
+    """Even a log's plain numbers stay text, since the user has said what their marks mean."""
 
 
 ANY_COLUMNS = Layout("any columns", ())
@@ -107,8 +109,7 @@ class Table:
     def numbers(self, column: str, *, whole: bool = False) -> NDArray[np.float64]:
         """Return finite numbers. `whole` says that 1.234 can only be a thousand and more."""
         values = self.columns[column]
-        contradicts = self.decimal_mark == "," and self.line_word == "line"  # Arrow read it with a point.
-        if is_numeric(values) and np.isfinite(values).all() and not contradicts:
+        if is_numeric(values) and np.isfinite(values).all():
             return np.array(values, float)
         texts = self.texts(column)
         if (integers := fields.plain_integers(texts)) is not None:
@@ -349,7 +350,7 @@ def _number_types(
     has_counts = layout.is_log and all(
         "".join(cells[positions[name]]).isdecimal() for name in layout.required
     )
-    return types if has_counts else {}
+    return types if has_counts and not layout.is_all_text else {}
 
 
 def value_text(value: object) -> str:

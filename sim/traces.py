@@ -5,7 +5,7 @@ import itertools
 import re
 import zoneinfo
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
@@ -226,7 +226,8 @@ def _columns(
         names.update(map(plain_name, first))
         return chosen
 
-    formats = _formats(reading)
+    has_mark = reading.decimal_mark is not None
+    formats = {replace(layout, is_all_text=has_mark): kind for layout, kind in _formats(reading).items()}
     try:
         table = read_table(path, list(formats), other_time_column)
     except UnknownColumns as error:
