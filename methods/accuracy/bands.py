@@ -28,7 +28,7 @@ def usable(runs: pd.DataFrame) -> pd.DataFrame:
     """
     runs = runs[~runs["fitted"] & ~runs.groupby(["set", "family"])["past_roofline"].transform("any")]
     runs = runs[~runs.duplicated(["set", "number", "basis"])].copy()
-    # This set's TTFT turns on a token budget and a spread of lengths that it does not record.
+    # This set's TTFT depends on a token budget and a spread of lengths that it does not record.
     runs.loc[runs["set"] == "e2e_vllm_dense", "measured_mean_ttft"] = np.nan
     return runs.assign(group=runs["set"] + runs["family"])
 
@@ -59,7 +59,7 @@ def held_out_bands(runs: pd.DataFrame) -> HeldOut:
 def band_table(runs: pd.DataFrame) -> pd.DataFrame:
     """Return each band, with the share of held-out runs inside it.
 
-    That share is near `LEVEL` by construction. The real test is the second, where each family
+    That share is near `LEVEL` by construction. The real test is the last column, where each family
     is judged by the band that the other families give.
     """
     stated, runs, rows = held_out_bands(runs).bands, usable(runs), []
@@ -72,19 +72,13 @@ def band_table(runs: pd.DataFrame) -> pd.DataFrame:
             others = groups.map({group: getattr(bands[basis], metric) for group, bands in blind.items()})
             shares = (round(100 * (misses <= limit).mean(), 1) for limit in (band, others))
             rows.append((basis, metric, round(100 * band, 1), len(misses), groups.nunique(), *shares))
-    return pd.DataFrame(
-        rows, columns=["basis", "metric", "band %", "runs", "families", "inside %", "inside others' band %"]
-    )
+    columns = ["basis", "metric", "band %", "runs", "families", "inside %", "inside others' band %"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def winners(runs: pd.DataFrame) -> pd.DataFrame:
     """Return EB's measured and simulated gain over MB, for each pair of runs under the shipped profiles."""
     paired = runs[(runs["profile"] == SHIPPED) & (runs["setting"] != "")]
-    rates = paired.set_index(["scheduler", "set", "family", "setting"])[
-        ["measured_throughput", "simulated_throughput"]
-    ]
-    return (
-        pd.DataFrame(rates.loc["eb"] / rates.loc["mb"] - 1)
-        .set_axis(["measured", "simulated"], axis=1)
-        .reset_index()
-    )
+    rates = paired.set_index(["scheduler", "set", "family", "setting"])
+    rates = rates[["measured_throughput", "simulated_throughput"]].set_axis(["measured", "simulated"], axis=1)
+    return pd.DataFrame(rates.loc["eb"] / rates.loc["mb"] - 1).reset_index()

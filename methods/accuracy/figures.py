@@ -1,5 +1,7 @@
 """The figures of the accuracy study."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,22 +13,13 @@ from hwbed.methods.accuracy.scoring import PROFILES
 from hwbed.methods.crossover.gain_plots import decode_share_axis
 
 _LABELS = {"throughput": "Requests per second", "mean_tpot": "Mean TPOT (ms)", "mean_ttft": "Mean TTFT (ms)"}
+_RING: dict[str, Any] = {"s": 50, "facecolors": "none", "edgecolors": "black", "linewidths": 0.7, "zorder": 5}
 
 
 def _points(axes: Axes, x: "pd.Series[float]", y: "pd.Series[float]", index: int, label: object) -> None:
-    style = plotting.line_style(index)
+    style = {key: plotting.line_style(index)[key] for key in ("color", "marker")}
     size = 8 if len(x) > 30 else 26
-    axes.scatter(
-        x,
-        y,
-        s=size,
-        color=style["color"],
-        marker=style["marker"],
-        alpha=0.75,
-        linewidths=0,
-        label=label,
-        zorder=3 + 1 / len(x),
-    )
+    axes.scatter(x, y, s=size, alpha=0.75, linewidths=0, label=label, zorder=3 + 1 / len(x), **style)
 
 
 def predicted(runs: pd.DataFrame) -> Chart:
@@ -38,16 +31,7 @@ def predicted(runs: pd.DataFrame) -> Chart:
             for index, (name, rows) in enumerate(runs.groupby("set", sort=False)):
                 _points(axes, measured[rows.index], values[rows.index], index, name)
             if (fitted := runs["fitted"]).any():
-                axes.scatter(
-                    measured[fitted],
-                    values[fitted],
-                    s=50,
-                    facecolors="none",
-                    edgecolors="black",
-                    linewidths=0.7,
-                    label="used in fitting",
-                    zorder=5,
-                )
+                axes.scatter(measured[fitted], values[fitted], label="used in fitting", **_RING)
         ends = [min(measured.min(), simulated.min()) / 1.2, max(measured.max(), simulated.max()) * 1.2]
         top.plot(ends, ends, color="#555555", linewidth=0.8)
         for which in "xy":
@@ -72,12 +56,8 @@ def gains(pairs: pd.DataFrame) -> Chart:
 
 
 def by_family(errors: pd.DataFrame) -> Chart:
-    names = (
-        errors["set"]
-        + ": "
-        + errors["family"]
-        + errors["past roofline"].map(lambda count: " *" * (count > 0))
-    )
+    stars = errors["past roofline"].map(lambda count: " *" if count else "")
+    names = errors["set"] + ": " + errors["family"] + stars
     figure, grid = plotting.panels(1, 2, width=5.2, height=0.27 * names.nunique() + 0.6, sharey=True)
     for axes, metric in zip(grid[0], ("throughput", "TPOT"), strict=True):
         for index, profile in enumerate(PROFILES):

@@ -24,6 +24,7 @@ from hwbed.sim.traffic import Traffic
 
 _GPUS = {label: name for name, label in AUTHORS_LABELS.items()}
 _MEASURED = ("request_throughput", "mean_ttft_ms", "mean_tpot_ms", "p99_ttft_ms", "p99_tpot_ms")
+_DENSE_MODELS = ("qwen3-32b", "llama-3.1-8b", "llama-3.1-70b")
 _ROUNDS = 10  # requests per client, where the source does not say
 
 
@@ -44,14 +45,18 @@ def _server(sources: Sources, gpu: str, model: str, stack: str, **engine: Any) -
     return validate(DeploymentSettings, Document(data), sources)
 
 
+def _authors_server(sources: Sources, gpu_label: str, **engine: Any) -> DeploymentSettings:
+    return _server(sources, _GPUS[gpu_label], "qwen3-8b", "vllm-2025-12", **engine)
+
+
 def _present(path: Path) -> Path:
     if not path.is_file():
         raise InputError(f"{path} is missing. docs/accuracy.md says how to lay out HWBED_DATA.")
     return path
 
 
-def _table(path: Path) -> pd.DataFrame:
-    """A column is text, integers or floats, as it was written. An empty cell is NaN."""
+def _rows(path: Path) -> Iterator[Any]:
+    """Return named tuples. A column is text, integers or floats, as it was written. An empty cell is NaN."""
     table, columns = read_table(_present(path), [ANY_COLUMNS]), dict[str, Any]()
     for name, texts in table.columns.items():
         filled = np.array([bool(text) for text in texts])
@@ -61,14 +66,13 @@ def _table(path: Path) -> pd.DataFrame:
         elif all(map(is_number, values)):
             values = replace(table, columns={name: texts}).where(filled).numbers(name)
         columns[name] = pd.Series(values, index=np.flatnonzero(filled))
-    return pd.DataFrame(columns, index=range(len(table.lines)))
+    return pd.DataFrame(columns, index=range(len(table.lines))).itertuples()
 
 
 def _measured(row: Any) -> dict[str, float]:
     gaps = row.total_output_tokens / row.completed - 1
-    return {name: getattr(row, name) for name in _MEASURED} | {
-        "mean_e2el_ms": row.mean_ttft_ms + gaps * row.mean_itl_ms
-    }
+    e2el_ms = row.mean_ttft_ms + gaps * row.mean_itl_ms
+    return {name: getattr(row, name) for name in _MEASURED} | {"mean_e2el_ms": e2el_ms}
 
 
 def _authors_traffic(row: Any) -> Traffic:
@@ -82,57 +86,41 @@ def _authors_traffic(row: Any) -> Traffic:
 
 def grid(data: Path) -> Iterator[Published]:
     sources = Sources()
-    row: Any
-    for row in _table(data / "eb_authors/e2e_grid.csv").itertuples():
+    for row in _rows(data / "eb_authors/e2e_grid.csv"):
         gpu, slots, budget = _GPUS[row.gpu], row.max_num_seqs, row.token_budget
-        server = _server(
-            sources, gpu, "qwen3-8b", "vllm-2025-12", max_num_seqs=slots, max_num_batched_tokens=budget
-        )
+        server = _authors_server(sources, row.gpu, max_num_seqs=slots, max_num_batched_tokens=budget)
         policy = scheduler("mb") if row.scheduler == "MB" else scheduler("eb", theta=row.theta)
         setting = f"{gpu}, {row.mean_in}/{row.mean_out}, budget {budget}, {slots} slots"
-        traced = (row.scheduler, row.mean_in, row.mean_out) in FITTED_TRACES and (budget, slots) == (
-            FITTED_BUDGET,
-            FITTED_SLOTS,
-        )
+        is_fitted_engine = (budget, slots) == (FITTED_BUDGET, FITTED_SLOTS)
+        traced = is_fitted_engine and (row.scheduler, row.mean_in, row.mean_out) in FITTED_TRACES
         run = RealRun(f"{row.scheduler}, {setting}", server, _authors_traffic(row), _measured(row), policy)
         yield Published(run, f"{gpu}, qwen3-8b", traced, setting, row.scheduler.lower())
 
 
 def thresholds(data: Path) -> Iterator[Published]:
     sources = Sources()
-    row: Any
-    for row in _table(data / "eb_authors/e2e_k_sweep.csv").itertuples():
+    for row in _rows(data / "eb_authors/e2e_k_sweep.csv"):
         engine, policy, label = {}, scheduler("mb"), "MB"
         if row.scheduler == "EB":
             engine = {"max_num_seqs": int(row.N), "max_num_batched_tokens": int(row.token_budget)}
             policy, label = scheduler("eb", theta=min(row.k / row.N, 0.9999)), f"EB at k = {row.k:.0f}"
-        server = _server(sources, _GPUS[row.gpu], "qwen3-8b", "vllm-2025-12", **engine)
-        run = RealRun(
-            f"{label}, {row.mean_in}/{row.mean_out}, {row.run}",
-            server,
-            _authors_traffic(row),
-            _measured(row),
-            policy,
-        )
+        server = _authors_server(sources, row.gpu, **engine)
+        label += f", {row.mean_in}/{row.mean_out}, {row.run}"
+        run = RealRun(label, server, _authors_traffic(row), _measured(row), policy)
         yield Published(run, f"{server.gpu.name}, qwen3-8b", scheduler=row.scheduler.lower())
 
 
 def concurrency(data: Path) -> Iterator[Published]:
     """Their lengths were not published, so these are drawn from the same range."""
     gpu = _GPUS["RTXPRO6000"]
-    row: Any
-    for row in _table(data / "eb_authors/e2e_concurrency.csv").itertuples():
+    for row in _rows(data / "eb_authors/e2e_concurrency.csv"):
         engine = {"max_num_seqs": row.max_num_seqs, "max_num_batched_tokens": row.token_budget}
         count = int(row.completed)
         outputs = np.random.default_rng(0).integers(192, 321, count)
-        traffic = Traffic(
-            np.full(count, round(row.total_input_tokens / count)), outputs, concurrency=row.concurrency
-        )
+        inputs = np.full(count, round(row.total_input_tokens / count))
+        traffic = Traffic(inputs, outputs, concurrency=row.concurrency)
         policy = scheduler(row.scheduler, **({} if row.scheduler == "MB" else {"theta_min": 0.7}))
-        server, setting = (
-            _server(Sources(), gpu, "qwen3-8b", "vllm-2025-12", **engine),
-            f"{row.concurrency} clients",
-        )
+        server, setting = _authors_server(Sources(), "RTXPRO6000", **engine), f"{row.concurrency} clients"
         run = RealRun(f"{row.scheduler}, {setting}", server, traffic, _measured(row), policy)
         yield Published(run, f"{gpu}, qwen3-8b", setting=setting, scheduler=row.scheduler.lower())
 
@@ -149,12 +137,9 @@ def request_logs(data: Path) -> Iterator[Published]:
 def dense(data: Path) -> Iterator[Published]:
     """These record neither their token budget, KV type nor spread of lengths, so they are loose checks."""
     sources = Sources()
-    row: Any
-    for row in _table(data / "aiconfigurator/e2e_vllm_dense.csv").itertuples():
+    for row in _rows(data / "aiconfigurator/e2e_vllm_dense.csv"):
         gpu = row.system.replace("_", "-")
-        model = next(
-            name for name in ("qwen3-32b", "llama-3.1-8b", "llama-3.1-70b") if name in row.model_path.lower()
-        )
+        model = next(name for name in _DENSE_MODELS if name in row.model_path.lower())
         precision = None if pd.isna(row.precision) else row.precision
         # vLLM 0.12 is of December 2025. The rows with no version are dated April 2026.
         stack = "vllm-0.19" if pd.isna(row.backend_version) else "vllm-2025-12"

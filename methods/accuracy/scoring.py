@@ -56,10 +56,8 @@ def _profile(name: str, stack: str, profile: str, data: Path) -> Gpu:
 
 def score(run: RealRun, replayed: Run) -> dict[str, Any]:
     metrics, extent = replayed.metrics(), replayed.extent()
-    row: dict[str, Any] = {
-        "run": run.label,
-        "basis": basis_of(replayed.deployment.gpu, run.server.stack, extent),
-    }
+    basis = basis_of(replayed.deployment.gpu, run.server.stack, extent)
+    row: dict[str, Any] = {"run": run.label, "basis": basis}
     for name, key in METRICS.items():
         row |= {f"measured_{name}": run.measured.get(key, np.nan), f"simulated_{name}": metrics[key]}
     return row | asdict(extent) | {"features": " ".join(sorted(extent.features))}
@@ -69,10 +67,8 @@ def score_published(runs: Iterable[Published], data: Path) -> pd.DataFrame:
     """Return a row per run and profile."""
     rows = []
     for each in runs:
-        server, labels = (
-            each.run.server,
-            {key: getattr(each, key) for key in ("family", "setting", "scheduler")},
-        )
+        server = each.run.server
+        labels = {key: getattr(each, key) for key in ("family", "setting", "scheduler")}
         labels["past_roofline"] = each.run.past_roofline()
         for profile in PROFILES:
             row = score(each.run, each.run.replay(_profile(server.gpu.name, server.stack, profile, data)))
@@ -99,12 +95,9 @@ def grid_slopes(name: str, data: Path) -> pd.DataFrame:
     settings = _fitting(name, [step_grid(data, name)])
     gpu, steps = settings.gpu, grid_steps(open_table(settings.measurements[0], settings, settings.gpu))
     (part,) = read_measurements(settings.measurements, settings, gpu)[0]
-    times_s = {
-        "measured_us": part.measured_s,
-        "simulated_us": part.predict_s(gpu, constants(gpu, settings.stack)),
-    }
+    simulated_s = part.predict_s(gpu, constants(gpu, settings.stack))
     slopes = {
-        label: slopes_by_share(steps["decodes"], steps["tokens"], seconds)
-        for label, seconds in times_s.items()
+        "measured_us": slopes_by_share(steps["decodes"], steps["tokens"], part.measured_s),
+        "simulated_us": slopes_by_share(steps["decodes"], steps["tokens"], simulated_s),
     }
     return pd.DataFrame(slopes).reset_index(names="share").assign(gpu=name)

@@ -49,10 +49,8 @@ class Accuracy(Server):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if not self.runs:
-            yield from (
-                ((key,), "it describes your own `runs`, and none is given")
-                for key in ("gpu", "model", "stack", "engine")
-            )
+            for key in ("gpu", "model", "stack", "engine"):
+                yield (key,), "it describes your own `runs`, and none is given"
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from hwbed.core.study import Outcome, Summary
 from hwbed.methods.accuracy.bands import LEVEL, band_table, error, held_out_bands, miss, winners
 from hwbed.methods.accuracy.scoring import METRICS, SHIPPED
 from hwbed.methods.findings.slopes import first_dearer_share
+from hwbed.methods.workloads.outcomes import stacked
 
 STORED = ("by_set", "bands", "by_family", "kernels_left_out")
 _MEANS = {"throughput": "throughput", "mean_tpot": "TPOT", "mean_ttft": "TTFT"}
@@ -30,16 +31,9 @@ _ASSUMPTIONS = (
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.accuracy import figures
 
-    def joined(name: str) -> pd.DataFrame:
-        return pd.concat(
-            [o.result.tables[name] for o in outcomes if name in o.result.tables and not o.repeat],
-            ignore_index=True,
-        )
-
+    firsts = [outcome for outcome in outcomes if not outcome.repeat]
     if outcomes[0].settings.runs:
-        runs = pd.concat(
-            [o.result.tables["runs"].assign(**o.swept) for o in outcomes if not o.repeat], ignore_index=True
-        )
+        runs = pd.concat([o.result.tables["runs"].assign(**o.swept) for o in firsts], ignore_index=True)
         return Summary(
             _own_conclusion(runs),
             charts=[figures.predicted(runs.assign(set="your runs"))],
@@ -58,21 +52,16 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
             ],
             assumptions=_ASSUMPTIONS,
         )
-    runs, slopes = joined("runs"), joined("slopes")
+    runs, slopes, kernels = (stacked(firsts, name) for name in ("runs", "slopes", "kernels"))
     shipped, gains = runs[runs["profile"] == SHIPPED], winners(runs)
-    kernels = joined("kernels").set_index(["gpu", "kind"]).mul(100).round(1).add_suffix(" %").reset_index()
-    tables = dict(
-        zip(
-            STORED,
-            (
-                _errors(shipped, ["set"]),
-                band_table(runs),
-                _errors(runs, ["profile", "set", "family"]),
-                kernels,
-            ),
-            strict=True,
-        )
-    )
+    kernels = kernels.set_index(["gpu", "kind"]).mul(100).round(1).add_suffix(" %")
+    tables = {
+        "by_set": _errors(shipped, ["set"]),
+        "bands": band_table(runs),
+        "by_family": _errors(runs, ["profile", "set", "family"]),
+        "kernels_left_out": kernels.reset_index(),
+    }
+    bands = yaml_text(held_out_bands(runs).model_dump(exclude_defaults=True, mode="json"))
     header = "# Written by `python3 run.py reference accuracy`. docs/accuracy.md gives the method.\n"
     return Summary(
         f"Replayed: {_headline(tables['by_set'])}",
@@ -84,11 +73,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
             figures.slopes(slopes),
         ],
         tables=tables,
-        files={
-            "bands.yaml": (
-                header + yaml_text(held_out_bands(runs).model_dump(exclude_defaults=True, mode="json"))
-            ).encode()
-        },
+        files={"bands.yaml": (header + bands).encode()},
         assumptions=_ASSUMPTIONS,
     )
 
@@ -135,16 +120,10 @@ def _claims(runs: pd.DataFrame, gains: pd.DataFrame, slopes: pd.DataFrame) -> It
         yield claim(statement, f"at most {bound:.0%}", f"{value:.1%}", holds=value <= bound)
     clear = gains[gains["measured"].abs() > _CLEAR_GAP]
     right = int((clear["measured"] * clear["simulated"] > 0).sum())
-    yield claim(
-        f"The winner is right wherever the measured gap exceeds {_CLEAR_GAP:.0%}",
-        f"{len(clear)} pairs",
-        f"{right} pairs",
-        holds=right == len(clear),
-    )
+    statement = f"The winner is right wherever the measured gap exceeds {_CLEAR_GAP:.0%}"
+    yield claim(statement, f"{len(clear)} pairs", f"{right} pairs", holds=right == len(clear))
     for gpu, table in slopes.set_index("share").groupby("gpu"):
-        measured, simulated = (
-            first_dearer_share(table[column]) for column in ("measured_us", "simulated_us")
-        )
+        measured, simulated = map(first_dearer_share, (table["measured_us"], table["simulated_us"]))
         statement = (
             f"{gpu}: the step grid's slope passes pure decode's at the measured decode share (a fit, not "
             "held out)"
@@ -167,12 +146,8 @@ def _own_table(runs: pd.DataFrame, swept: list[str]) -> pd.DataFrame:
 def _own_conclusion(runs: pd.DataFrame) -> str:
     means = {label: error(runs, metric).abs().mean() for metric, label in _MEANS.items()}
     errors = ", ".join(f"{label} {value:.1%}" for label, value in means.items() if pd.notna(value))
-    fitted = (
-        f" The profile was fitted to {runs['fitted'].sum()} of them, whose errors are not held out."
-        if runs["fitted"].any()
-        else ""
-    )
-    return (
-        f"Mean errors on your {len(runs)} run(s): {errors}. Throughput is inside its band in "
-        f"{_inside(runs, 'throughput').sum()}.{fitted}"
-    )
+    inside = _inside(runs, "throughput").sum()
+    text = f"Mean errors on your {len(runs)} run(s): {errors}. Throughput is inside its band in {inside}."
+    if fitted := runs["fitted"].sum():
+        text += f" The profile was fitted to {fitted} of them, whose errors are not held out."
+    return text

@@ -58,22 +58,18 @@ class Linear(Settings):
     """Of what all the requests would use."""
 
     def market(self, traffic: Traffic, context: Context) -> Market:
-        used = np.clip(
-            np.stack([traffic.input_tokens, traffic.output_tokens], axis=1) / self.unit_tokens, 0.01, 1
-        )
+        lengths = np.stack([traffic.input_tokens, traffic.output_tokens], axis=1)
+        used = np.clip(lengths / self.unit_tokens, 0.01, 1)
         means, draws = np.array(self.weights) @ used.T, _NOISE_DRAWS if self.noise else 1
 
         def paid(purpose: str, times: int) -> Reals:
             tiled = np.tile(means, times)
-            return np.asarray(
-                np.maximum(tiled + self.noise * context.rng(purpose).standard_normal(tiled.shape), 0.01)
-            )
+            noise = self.noise * context.rng(purpose).standard_normal(tiled.shape)
+            return np.asarray(np.maximum(tiled + noise, 0.01))
 
+        population = paid("population", draws)
         return Market(
-            {
-                f"c{k + 1}": Samples(each, np.tile(used, (draws, 1)))
-                for k, each in enumerate(paid("population", draws))
-            },
+            {f"c{k + 1}": Samples(each, np.tile(used, (draws, 1))) for k, each in enumerate(population)},
             dict(zip(("input", "output"), (self.budget_share * used.mean(axis=0)).tolist(), strict=True)),
             paid("rewards", 1),
             np.broadcast_to(used, (len(means), *used.shape)),
@@ -89,9 +85,8 @@ def _resource_names(budget: dict[str, float]) -> dict[str, float]:
 
 @functools.lru_cache(maxsize=4)
 def _read(file: InputFile, resources: tuple[str, ...], mark: str | None) -> dict[str, Samples]:
-    table = read_table(
-        file.path, [Layout("the resources are the keys of `budget`", ("configuration", "reward", *resources))]
-    ).with_mark(mark)
+    layout = Layout("the resources are the keys of `budget`", ("configuration", "reward", *resources))
+    table = read_table(file.path, [layout]).with_mark(mark)
     names, rewards = np.asarray(table.columns["configuration"], str), table.numbers("reward")
     used = np.stack([table.numbers(name) for name in resources], axis=1)
     if (blank := np.isin(names, ("", "None", "nan"))).any():
@@ -101,18 +96,14 @@ def _read(file: InputFile, resources: tuple[str, ...], mark: str | None) -> dict
     if rewards.max() <= 0:
         raise InputError("no reward is above zero, so nothing is worth admitting.", where=str(file.path))
     if len(distinct := dict.fromkeys(names.tolist())) > 64:
-        raise InputError(
-            f"there are {len(distinct):,} configurations; the limit is 64.", where=str(file.path)
-        )
+        problem = f"there are {len(distinct):,} configurations; the limit is 64."
+        raise InputError(problem, where=str(file.path))
     spellings: dict[str, str] = {}
     for name in distinct:
         first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
         if first != name:
-            raise table.error(
-                "configuration",
-                int((names == name).argmax()),
-                f"is '{name}', and '{first}' above. Spell them alike, or tell them further apart.",
-            )
+            problem = f"is '{name}', and '{first}' above. Spell them alike, or tell them further apart."
+            raise table.error("configuration", int((names == name).argmax()), problem)
     return {name: Samples(rewards[names == name], used[names == name]) for name in distinct}
 
 

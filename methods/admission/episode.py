@@ -73,7 +73,7 @@ def make_policy(
             market.horizon,
             most_reward=most_reward,
             most_consumption=np.where(most_used > 0, most_used, 1).tolist(),
-            alpha=alpha * (name == LEARNER),
+            alpha=alpha if name == LEARNER else 0.0,
             dwell=dwell,
             seed=rng,
         )
@@ -83,7 +83,8 @@ def make_policy(
     elif name == ORACLE:
         plan = oracle.plan
     else:
-        prices, columns = oracle.alone(only := name.removeprefix(FIXED)).plan
+        only = name.removeprefix(FIXED)
+        prices, columns = oracle.alone(only).plan
         plan = Plan(prices, tuple(column._replace(configuration=names.index(only)) for column in columns))
     return Policy(names, budget, market.horizon, plan, rng)
 
@@ -121,10 +122,10 @@ class Episode:
         return int(np.count_nonzero(np.diff(self.chosen[self.chosen != LOST])))
 
     def regret(self, oracle: Oracle) -> float:
-        """Return T·V − reward, less a term of mean zero: the luck of the requests that came.
+        """Return T·V − reward, less a term of mean zero: the sampling noise of the requests.
 
-        What is left is never negative. It is the budget unspent, the wrong admissions and the wrong
-        configurations, at the oracle's prices. It needs independent requests, and none lost.
+        The result is never negative. It is the budget unspent, the wrong admissions and the wrong
+        configurations, at the oracle's prices. The requests must be independent, and none lost.
         """
         market, prices, periods = self.market, np.array(oracle.prices), np.arange(len(self.chosen))
         margins = market.rewards[self.chosen, periods] - market.consumption[self.chosen, periods] @ prices
@@ -146,10 +147,8 @@ def play(
     horizon, index_of = market.horizon, {name: index for index, name in enumerate(market.population)}
     chosen, accepted = np.full(horizon, LOST), np.zeros(horizon, np.bool)
     told = estimates or market
-    watched = {
-        *np.geomspace(1, horizon, _SNAPSHOTS).round().astype(int),
-        *np.linspace(1, horizon, _SNAPSHOTS, dtype=int),
-    }
+    watched = set(np.geomspace(1, horizon, _SNAPSHOTS).round().astype(int))
+    watched.update(np.linspace(1, horizon, _SNAPSHOTS, dtype=int))
     rows, running, ready = [], LOST, 0
     for period in range(horizon):
         index = index_of[policy.choose()]
@@ -161,20 +160,14 @@ def play(
         else:
             most = estimates and estimates.at_most[at].tolist()
             chosen[period] = index
-            accepted[period] = policy.offer(
-                told.rewards[at].item(), told.consumption[at].tolist(), at_most=most
-            )
+            reward, used = told.rewards[at].item(), told.consumption[at].tolist()
+            accepted[period] = policy.offer(reward, used, at_most=most)
             if estimates and accepted[period]:
                 policy.refund((estimates.at_most[at] - market.consumption[at]).tolist())
         if period + 1 in watched:
-            shares = np.bincount(chosen[period // 2 : period + 1] + 1, minlength=len(index_of) + 1)[1:]
-            rows += [
-                (period + 1, "mixture", name, share / (period + 1 - period // 2))
-                for name, share in zip(index_of, shares, strict=True)
-            ]
-            rows += [
-                (period + 1, "price", name, price)
-                for name, price in zip(market.budget, policy.prices, strict=True)
-            ]
+            recent = chosen[period // 2 : period + 1]
+            shares = np.bincount(recent + 1, minlength=len(index_of) + 1)[1:] / len(recent)
+            rows += [(period + 1, "mixture", *each) for each in zip(index_of, shares, strict=True)]
+            rows += [(period + 1, "price", *each) for each in zip(market.budget, policy.prices, strict=True)]
             progress((period + 1) / horizon)
     return Episode(market, chosen, accepted, pd.DataFrame(rows, columns=["period", "what", "of", "value"]))

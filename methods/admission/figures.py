@@ -24,12 +24,8 @@ def policies(rows: pd.DataFrame) -> Chart:
         mean, low, high = (groups[column].agg(how).to_numpy(float) for how in ("mean", "min", "max"))
         spread = np.abs([mean - low, high - mean])
         bars = axes.barh(np.arange(len(names)), mean, xerr=spread, color=colours, error_kw={"linewidth": 0.8})
-        axes.bar_label(
-            bars,
-            [measures[column][1].format(value) * bool(value == value) for value in mean],
-            padding=3,
-            fontsize=8,
-        )
+        labels = ["" if np.isnan(value) else measures[column][1].format(value) for value in mean]
+        axes.bar_label(bars, labels, padding=3, fontsize=8)
         axes.set(xlabel=measures[column][0], ylim=(len(names) - 0.4, -0.6))
         axes.grid(visible=False, axis="y")
         axes.margins(x=0.2)
@@ -50,9 +46,8 @@ def learning(path: pd.DataFrame, oracle: pd.DataFrame) -> Chart:
     first = min(20, path["period"].max() // 10)
     truth = oracle.set_index(["what", "of"])["value"]
     for axes, (what, label) in zip(grid[0], labels.items(), strict=True):
-        for index, (name, line) in enumerate(
-            path[(path["what"] == what) & (path["period"] >= first)].groupby("of", sort=False)
-        ):
+        shown = path[(path["what"] == what) & (path["period"] >= first)]
+        for index, (name, line) in enumerate(shown.groupby("of", sort=False)):
             # A price times the budget is in units of reward, so that unlike resources share an axis.
             unit = truth["budget", name] / truth["certificate", "lower"] if what == "price" else 1
             colour = plotting.COLOURS[index % len(plotting.COLOURS)]
@@ -78,9 +73,7 @@ def learning(path: pd.DataFrame, oracle: pd.DataFrame) -> Chart:
 def regret(rows: pd.DataFrame, slopes: pd.DataFrame) -> Chart:
     figure, grid = plotting.panels(1, 2, width=3.8)
     fitted = slopes.set_index(["varied", "alpha"])["slope"]
-    for axes, (varied, label) in zip(
-        grid[0], {"T": "Periods, T", "K": "Configurations, K"}.items(), strict=True
-    ):
+    for axes, varied, label in zip(grid[0], "TK", ("Periods, T", "Configurations, K"), strict=True):
         own = rows[rows["varied"] == varied]
         for index, (alpha, line) in enumerate(own.groupby("scaling_alpha")):
             logs = line[[varied, "adjusted_regret"]].astype(float).map(np.log)

@@ -33,7 +33,7 @@ from hwbed.methods.admission.saddle import Column, Plan, Reals, Samples, solve
 _GROWTH, _LEAST_GAP = 0.15, 5
 """Solves come this share of the time so far apart, so that their total cost is linear in the horizon."""
 _FIRST_LOOK = 32
-"""A gate that dwells first samples each configuration for a 32nd of a stay, since coming back is dear."""
+"""A gate that dwells pays for each switch, so it first samples each configuration dwell / 32 times."""
 
 
 def confidence(budget: Reals, horizon: int, configurations: int, most_reward: float) -> float:
@@ -96,21 +96,16 @@ class Gate(Policy):
     ) -> None:
         total = positive(budget, "budget")
         most = positive(np.atleast_1d(most_consumption), "most_consumption", len(total))
-        given = {
-            "configurations": configurations,
-            "budget": total,
-            "horizon": horizon,
-            "most_reward": most_reward,
-        }
-        terms = validate(_Terms, Document(given | {"most_consumption": most, "alpha": alpha, "dwell": dwell}))
+        given = {"configurations": configurations, "budget": total, "horizon": horizon}
+        given |= {"most_reward": most_reward, "most_consumption": most, "alpha": alpha, "dwell": dwell}
+        terms = validate(_Terms, Document(given))
         count, horizon = len(terms.configurations), terms.horizon
         closed = Plan((0.0,) * len(total), tuple(Column(index, None, 1 / count) for index in range(count)))
         try:
             rng = np.random.default_rng(np.random.default_rng(seed).integers(2**63))
         except (TypeError, ValueError):
-            raise InputError(
-                f"expected a whole number from 0, or a generator; got {seed!r}.", where="seed"
-            ) from None
+            problem = f"expected a whole number from 0, or a generator; got {seed!r}."
+            raise InputError(problem, where="seed") from None
         super().__init__(terms.configurations, total.tolist(), horizon, closed, rng, terms.dwell)
         self._terms, self._next_solve = terms, 0
         self._safe_budget = (1 - math.sqrt(math.log(horizon) / horizon)) * total / horizon
@@ -129,9 +124,8 @@ class Gate(Policy):
                 return Column(index, None, 1)
         if self._period >= self._next_solve:
             rows = [np.array(each).reshape(-1, 1 + len(self._remaining)) for each in self._observed]
-            bonuses = bonus(
-                np.array(self._offers), self._terms.alpha, self._terms.most_reward, self._confidence
-            )
+            terms = self._terms
+            bonuses = bonus(np.array(self._offers), terms.alpha, terms.most_reward, self._confidence)
             samples = [Samples(each[:, 0].copy(), each[:, 1:].copy("F")) for each in rows]
             self._follow(solve(samples, self._safe_budget, bonus=bonuses, tolerance=1e-4, near=self._plan))
             self._next_solve = self._period + max(_LEAST_GAP, int(_GROWTH * self._period))
@@ -162,17 +156,12 @@ class Gate(Policy):
         gate = cls(**dict(saved.terms))
         count, width = len(gate._names), len(gate._remaining)
         columns = [*saved.plan.columns, *filter(None, [saved.column])]
-        vectors = [
-            saved.remaining,
-            saved.reserved,
-            saved.plan.prices,
-            *(c.threshold for c in columns if c.threshold),
-        ]
+        thresholds = [column.threshold for column in columns if column.threshold]
+        vectors = [saved.remaining, saved.reserved, saved.plan.prices, *thresholds]
         try:
             gate._rng.bit_generator.state = saved.random
-            fits = len(saved.observed) == count and not any(
-                len(each) % (1 + width) for each in saved.observed
-            )
+            fits = len(saved.observed) == count
+            fits &= not any(len(each) % (1 + width) for each in saved.observed)
             fits &= {len(each) for each in vectors} == {width} and bool(saved.plan.columns)
             fits &= {saved.held, *(column.configuration for column in columns)} <= set(range(count))
             fits &= bool((np.array(saved.remaining) <= np.multiply(saved.terms.budget, 1 + 1e-9)).all())

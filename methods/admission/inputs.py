@@ -18,7 +18,7 @@ def reals(values: Any, name: str, *, signed: bool = False) -> Reals:
     if wrong.any():
         index = tuple(map(int, np.unravel_index(wrong.argmax(), array.shape)))
         rule = "must be finite" if signed else "must be finite, and not negative"
-        raise InputError(f"{rule}; got {array[index]}.", where=name + str(list(index)) * bool(index))
+        raise InputError(f"{rule}; got {array[index]}.", where=f"{name}{list(index)}" if index else name)
     return array
 
 

@@ -16,7 +16,7 @@ _TOLERANCE = 1e-6
 
 
 class Certificate(NamedTuple):
-    """Worked out again from the requests and the plan alone. Values are for one period."""
+    """Evidence that an oracle is optimal, from the requests and its plan alone. Values are per period."""
 
     lower: float
     """What the plan earns."""
@@ -31,6 +31,7 @@ class Certificate(NamedTuple):
 
     @property
     def holds(self) -> bool:
+        """Whether the plan is a saddle point, to one part in a million."""
         residual = max(abs(self.upper - self.lower), abs(self.unspent), self.off_best)
         return self.overspent <= _TOLERANCE and residual <= _TOLERANCE * self.upper
 
@@ -52,7 +53,7 @@ def certify(samples: Sequence[Samples], budget: Reals, plan: Plan) -> Certificat
 
 @dataclass(frozen=True, eq=False)
 class Oracle:
-    """Made by `fluid_oracle`."""
+    """The best mixture of configurations, with its value and prices. Made by `fluid_oracle`."""
 
     value: float
     """The most reward a period that any policy can expect."""
@@ -72,10 +73,12 @@ class Oracle:
 
     @functools.cached_property
     def fixed(self) -> "dict[str, Oracle]":
+        """Each configuration's own oracle, by name."""
         return {name: self.alone(name) for name in self._samples}
 
     @property
     def best_fixed(self) -> str:
+        """The configuration that earns the most alone."""
         return max(self.fixed, key=lambda name: self.fixed[name].value)
 
 
@@ -97,19 +100,14 @@ def fluid_oracle(
     per_period, samples = positive(budget, "budget"), {}
     pairs = requests.values() if isinstance(requests, Mapping) else ()
     if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
-        raise InputError(
-            "give at least one configuration, as {name: (rewards, consumption)}.", where="requests"
-        )
+        problem = "give at least one configuration, as {name: (rewards, consumption)}."
+        raise InputError(problem, where="requests")
     for name, (rewards, consumption) in requests.items():
-        paid, used = (
-            reals(rewards, f"rewards of {name}", signed=True),
-            reals(consumption, f"consumption of {name}"),
-        )
+        paid = reals(rewards, f"rewards of {name}", signed=True)
+        used = reals(consumption, f"consumption of {name}")
         used = used[:, None] if used.ndim == 1 else used
         if paid.ndim != 1 or not paid.size or used.shape != (len(paid), len(per_period)):
-            shapes = f"got {list(paid.shape)} and {list(used.shape)}"
-            raise InputError(
-                f"expected rewards [n] and consumption [n, {len(per_period)}]; {shapes}.", where=name
-            )
+            expected = f"expected rewards [n] and consumption [n, {len(per_period)}]"
+            raise InputError(f"{expected}; got {list(paid.shape)} and {list(used.shape)}.", where=name)
         samples[name] = Samples(paid, used)
     return solved(samples, per_period)

@@ -44,14 +44,17 @@ class Policy:
 
     @property
     def remaining(self) -> tuple[float, ...]:
+        """What is left of each resource's budget."""
         return self._remaining
 
     @property
     def prices(self) -> tuple[float, ...]:
+        """The current price of a unit of each resource."""
         return self._plan.prices
 
     @property
     def mixture(self) -> dict[str, float]:
+        """The current chance of choosing each configuration."""
         return dict(zip(self._names, self._plan.mixture(len(self._names)).tolist(), strict=True))
 
     def choose(self) -> str:
@@ -127,9 +130,8 @@ class Policy:
     def _next_column(self) -> Column:
         columns, bounds = self._plan.columns, self._bounds
         if self._dwell > 1:
-            if (
-                not self._hold_for
-            ):  # Draws are too few to even out, so the one most behind its share goes next.
+            # Random draws are too few to even out, so the configuration most behind its share goes next.
+            if not self._hold_for:
                 shares = self._plan.mixture(len(self._names))
                 behind = shares * (sum(self._offers) + self._dwell) - self._offers
                 self._held, self._hold_for = int(np.where(shares > 0, behind, -np.inf).argmax()), self._dwell

@@ -46,7 +46,8 @@ class Configuration(Settings):
     @property
     def title(self) -> str:
         tensor = self.engine.tensor_parallel_size
-        parts = (self.gpu.name, self.engine.quantization, f"tp{tensor}" * (tensor > 1), self.scheduler.title)
+        split = f"tp{tensor}" if tensor > 1 else ""
+        parts = (self.gpu.name, self.engine.quantization, split, self.scheduler.title)
         return self.name or " ".join(filter(None, parts))
 
 
@@ -86,20 +87,15 @@ class Serving(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        titles, gpus = (
-            [each.title for each in self.configurations],
-            [each.gpu.name for each in self.configurations],
-        )
+        titles = [each.title for each in self.configurations]
+        gpus = {each.gpu.name for each in self.configurations}
         for index, title in enumerate(titles):
             if title in titles[:index]:
-                raise InputError(
-                    f"two are called '{title}'. Give each its own `name`.", key=("configurations", index)
-                )
-        for name in self.budget.keys() - set(gpus):
-            raise InputError(
-                f"no configuration has this GPU. {suggest(name, set(gpus))}", key=("budget", name)
-            )
-        for name in set(gpus) - self.budget.keys():
+                problem = f"two are called '{title}'. Give each its own `name`."
+                raise InputError(problem, key=("configurations", index))
+        for name in self.budget.keys() - gpus:
+            raise InputError(f"no configuration has this GPU. {suggest(name, gpus)}", key=("budget", name))
+        for name in gpus - self.budget.keys():
             raise InputError(f"{name} needs one, such as `{name}: {{gpus: 1}}`.", key=("budget",))
         if not self.prices.input + self.prices.output:
             raise InputError("one of them must be above zero.", key=("prices",))
@@ -126,18 +122,16 @@ class Fleet:
 
     def __init__(self, settings: Serving, traffic: Traffic) -> None:
         if traffic.arrival_s is None or not np.ptp(traffic.arrival_s):
-            raise InputError(
-                "admission needs arrival times. Give `rate`, or a trace that has them.", key=("workload",)
-            )
+            problem = "admission needs arrival times. Give `rate`, or a trace that has them."
+            raise InputError(problem, key=("workload",))
         self._settings, self._traffic, self._arrival_s = settings, traffic, traffic.arrival_s
         self._deployments = settings.deployments()
-        self._policies = [each.scheduler.policy_for(each.scheduler.name) for each in settings.configurations]
+        self._policies = [each.scheduler.policy() for each in settings.configurations]
         self._fits = [servable(deployment, traffic)[0] for deployment in self._deployments]
         for index, fits in enumerate(self._fits):
             if not fits.any():
-                raise InputError(
-                    "every request is too long for it, or empty.", key=("serving", "configurations", index)
-                )
+                problem = "every request is too long for it, or empty."
+                raise InputError(problem, key=("serving", "configurations", index))
         self._usages = [
             Usage(deployment, policy, traffic[fits])
             for deployment, policy, fits in zip(self._deployments, self._policies, self._fits, strict=True)
@@ -151,12 +145,8 @@ class Fleet:
         }
         rewards, consumption = self._terms(traffic.output_tokens)
         titles = (each.title for each in settings.configurations)
-        self.market = Market(
-            dict(zip(titles, map(Samples, rewards, consumption), strict=True)),
-            self._budget,
-            rewards,
-            consumption,
-        )
+        population = dict(zip(titles, map(Samples, rewards, consumption), strict=True))
+        self.market = Market(population, self._budget, rewards, consumption)
 
     def _terms(self, outputs: Any) -> tuple[Reals, Reals]:
         """Return rewards and consumption at these output lengths. What cannot be served pays nothing."""
@@ -180,9 +170,8 @@ class Fleet:
             rewards += paid * len(stratum) / len(outputs)
             consumption += used * len(stratum) / len(outputs)
         longest = self._terms(outputs[-1])[1]
-        return Estimates(
-            rewards, consumption, np.max([longest, consumption, self.market.consumption], axis=0)
-        )
+        at_most = np.max([longest, consumption, self.market.consumption], axis=0)
+        return Estimates(rewards, consumption, at_most)
 
     def ready_at(self) -> NDArray[np.int64]:
         return np.searchsorted(self._arrival_s, self._arrival_s + self._settings.switching_delay_s)
@@ -194,11 +183,11 @@ class Fleet:
 
     def serve(self, episode: Episode) -> Result:
         """Run the admitted requests through the event simulator, with a server for each configuration."""
-        runs = [
-            simulate(deployment, self._traffic[own], policy, timeline_rows=2)
-            for index, (deployment, policy) in enumerate(zip(self._deployments, self._policies, strict=True))
-            if (own := episode.accepted & (episode.chosen == index)).any()
-        ]
+        runs = []
+        for index, (deployment, policy) in enumerate(zip(self._deployments, self._policies, strict=True)):
+            admitted = episode.accepted & (episode.chosen == index)
+            if admitted.any():
+                runs.append(simulate(deployment, self._traffic[admitted], policy, timeline_rows=2))
         revenue = {"revenue_per_hour": episode.rewards.sum() / np.ptp(self._arrival_s) * 3600}
         if not runs:
             return Result(revenue)
@@ -210,17 +199,14 @@ class Fleet:
             "median_ttft_ms": ttft_ms.median(),
             "p99_ttft_ms": ttft_ms.quantile(0.99),
             "p99_tpot_ms": tpot_ms.quantile(0.99),
-            **{
-                f"{name}_band": max(getattr(each.bands, name) for each in trusts)
-                for name in ("throughput", "p99_ttft", "p99_tpot")
-            },
         }
+        for name in ("throughput", "p99_ttft", "p99_tpot"):
+            metrics[f"{name}_band"] = max(getattr(each.bands, name) for each in trusts)
         invariants = [run.invariants() for run in runs]
         checks = {statement: all(each[statement] for each in invariants) for statement in invariants[0]}
         checks["No admitted request is refused by its server"] = not requests["failed"].any()
-        return Result(
-            metrics, checks=checks, warnings=list(dict.fromkeys(w for each in trusts for w in each.warnings))
-        )
+        warnings = list(dict.fromkeys(text for each in trusts for text in each.warnings))
+        return Result(metrics, checks=checks, warnings=warnings)
 
     def warnings(self) -> list[str]:
         settings = self._settings

@@ -51,12 +51,8 @@ class Admission(Settings):
     def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
         """Generated traffic is a default, so that setting a trace is enough to replace it."""
         given = data.get("workload", {})
-        if (
-            not data.keys() & {"serving", "linear"}
-            or not isinstance(given, dict)
-            or given.get("trace")
-            or given.get("phases")
-        ):
+        is_generated = isinstance(given, dict) and not given.get("trace") and not given.get("phases")
+        if not (is_generated and data.keys() & {"serving", "linear"}):
             return data
         return data | {"workload": {"requests": 30_000 if "serving" in data else 5000, **_LENGTHS, **given}}
 
@@ -64,14 +60,11 @@ class Admission(Settings):
     def _one_environment(self) -> Self:
         given = [name for name in _ENVIRONMENTS if getattr(self, name)]
         if len(given) != 1:
-            found = (
-                f"{' and '.join(given)} are given; `null` unsets one"
-                if given
-                else "`orthogonal: {}` is the simplest"
-            )
-            raise InputError(
-                f"give exactly one of {', '.join(_ENVIRONMENTS)}: {found}.", key=tuple(given[1:2])
-            )
+            found = "`orthogonal: {}` is the simplest"
+            if given:
+                found = f"{' and '.join(given)} are given; `null` unsets one"
+            problem = f"give exactly one of {', '.join(_ENVIRONMENTS)}: {found}."
+            raise InputError(problem, key=tuple(given[1:2]))
         return self
 
     def unused(self) -> Iterator[tuple[Key, str]]:

@@ -18,9 +18,8 @@ _LABELS = ("policy", "varied", "scaling_alpha", "T", "K")
 def _configurations(settings: Admission) -> list[str]:
     """Build the environment once, so that a fault in it stops the run before any cell starts."""
     if settings.workload and (requests := sum(settings.workload.phase_sizes())) > _MOST_PERIODS:
-        raise InputError(
-            f"admission takes at most {_MOST_PERIODS:,}; got {requests:,}.", key=("workload", "requests")
-        )
+        problem = f"admission takes at most {_MOST_PERIODS:,}; got {requests:,}."
+        raise InputError(problem, key=("workload", "requests"))
     return list(Contest(settings, LEARNER).market(Context())[0].population)
 
 

@@ -30,7 +30,7 @@ def _slopes(rows: pd.DataFrame) -> Iterator[tuple[dict[str, object], Claim]]:
         sizes = np.log(line[varied].astype(float))
         each = line.assign(x=sizes, y=np.log(line["adjusted_regret"])).groupby("repeat")
         slopes = np.array([np.polyfit(seed["x"], seed["y"], 1)[0] for _, seed in each if len(seed) > 1])
-        bound = float(np.polyfit(sizes, (sizes + np.log(sizes) * (varied == "T")) / 2, 1)[0])
+        bound = float(np.polyfit(sizes, (sizes + np.log(sizes) if varied == "T" else sizes) / 2, 1)[0])
         shape = "√(T log T)" if varied == "T" else "√K"
         statement = (
             f"With α = {alpha:g}, regret grows more slowly than {shape}, whose slope here is {bound:.2f}"
@@ -50,19 +50,15 @@ def _claims(ratios: pd.DataFrame) -> Iterator[Claim]:
 
 
 def _conclusion(means: pd.DataFrame, mixture: pd.Series, pools: int) -> str:
-    limit = f" on one of the {pools} kinds of GPU" * (pools > 1)
+    limit = f" on one of the {pools} kinds of GPU" if pools > 1 else ""
     ratio, fixed = means["ratio"], means["ratio"][means.index.str.startswith(FIXED)]
-    shares = ", ".join(
-        f"{share:.0%} {name}"
-        for name, share in mixture.sort_values(ascending=False).items()
-        if share >= 0.005
-    )
+    used = mixture.sort_values(ascending=False)
+    shares = ", ".join(f"{share:.0%} {name}" for name, share in used.items() if share >= 0.005)
     money = ""
     if "revenue_per_hour" in means:
         revenue, band = means["revenue_per_hour"][LEARNER], means.loc[LEARNER].get("throughput_band")
-        money = (
-            f" (${plain_number(revenue)} an hour{f', on step times good to {band:.0%}' if revenue else ''})"
-        )
+        accuracy = f", on step times good to {band:.0%}" if revenue else ""
+        money = f" (${plain_number(revenue)} an hour{accuracy})"
     text = (
         f"SP-UCB–OLP earns {ratio[LEARNER]:.1%} of the oracle's reward{money}. The best fixed configuration, "
         f"{str(fixed.idxmax()).removeprefix(FIXED)}, earns {fixed.max():.1%}{limit}. "
@@ -93,14 +89,12 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
 
     oracle = table(ORACLE, "oracles")
     parts = {str(what): own.set_index("of")["value"] for what, own in oracle.groupby("what")}
+    mixture = pd.DataFrame({"share": parts["mixture"], "ratio_alone": parts["alone"]})
+    prices = pd.DataFrame({"budget_a_period": parts["budget"], "price": parts["price"]})
     tables = {
         "policies": policies,
-        "oracle_mixture": pd.DataFrame({"share": parts["mixture"], "ratio_alone": parts["alone"]})
-        .rename_axis("configuration")
-        .reset_index(),
-        "oracle_prices": pd.DataFrame({"budget_a_period": parts["budget"], "price": parts["price"]})
-        .rename_axis("resource")
-        .reset_index(),
+        "oracle_mixture": mixture.reset_index(names="configuration"),
+        "oracle_prices": prices.reset_index(names="resource"),
         "oracle_certificate": pd.DataFrame([parts["certificate"].to_dict()]),
     }
     claims = list(_claims(rows.pivot_table("ratio", "repeat", "policy")))

@@ -41,9 +41,8 @@ class Usage:
 
     def _server_seconds(self, inputs: NDArray[Any], outputs: NDArray[Any]) -> Reals:
         prefill_s = inputs * np.interp(inputs, self._lengths, self._prefill_s)
-        return np.asarray(
-            prefill_s + outputs * np.interp(inputs + outputs / 2, self._lengths, self._decode_s)
-        )
+        decode_s = outputs * np.interp(inputs + outputs / 2, self._lengths, self._decode_s)
+        return np.asarray(prefill_s + decode_s)
 
     def gpu_seconds(self, inputs: ArrayLike, outputs: ArrayLike) -> Reals:
         return np.asarray(self._factor * self._server_seconds(np.asarray(inputs), np.asarray(outputs)))

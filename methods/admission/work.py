@@ -53,7 +53,8 @@ class Contest:
         if settings.linear:
             return settings.linear.market(traffic, context), None
         assert settings.serving is not None
-        return (fleet := Fleet(settings.serving, traffic)).market, fleet
+        fleet = Fleet(settings.serving, traffic)
+        return fleet.market, fleet
 
     def run(self, context: Context) -> Result:
         market, fleet = self.market(context)
@@ -103,13 +104,9 @@ class Growth:
     configurations: int
 
     def run(self, context: Context) -> Result:
-        market = Orthogonal(horizon=self.horizon, worse_configurations=self.configurations - 2).market(
-            context
-        )
+        environment = Orthogonal(horizon=self.horizon, worse_configurations=self.configurations - 2)
+        market = environment.market(context)
         oracle = market.oracle()
-        episode = play(
-            make_policy(LEARNER, market, oracle, context.rng("policy"), self.alpha),
-            market,
-            progress=context.progress,
-        )
+        policy = make_policy(LEARNER, market, oracle, context.rng("policy"), self.alpha)
+        episode = play(policy, market, progress=context.progress)
         return Result({"adjusted_regret": episode.regret(oracle)}, checks=_checks(episode, oracle))

@@ -27,12 +27,12 @@ MEAN_INPUT = 5
 MEAN_OUTPUT = 6
 SEEN = 7  # completions as of the last update
 FILLING = 8  # 1 in a prefill phase
-FILL_UNTIL = 9  # the count of admissions that ends it
-GATED = 10  # 1 if the memory gate applies to it
+FILL_UNTIL = 9  # the count of admissions that ends the prefill phase
+GATED = 10  # 1 if the memory gate applies to the prefill phase
 REACHED = 11  # the batch at which memory ended the last fill
 DEMAND = 12  # smoothed requests in flight
 EXCLUSIVE = 13  # 1 while EB+ runs EB
-COOLDOWN = 14
+COOLDOWN = 14  # evaluations that EB+ still skips after a switch
 STATE_SIZE = 15
 
 UNLIMITED = 1e18
@@ -70,7 +70,8 @@ def best_threshold(linear: LinearCost, hazard: Hazard, slots: float, theta_min: 
 def largest_safe_batch(kv_tokens: float, mean_input: float, p0: float, theta: float) -> int:
     """Return the larger of the two bounds, since either alone can leave most of the memory idle.
 
-    The code's is loose when memory is small, and the paper's when outputs are far longer than inputs.
+    The bound in the authors' code is loose when memory is small, and the paper's when outputs are far
+    longer than inputs.
     """
     paper = paper_safe_batch_size(kv_tokens, mean_input, p0, theta, _OVERFLOW_CHANCE)
     return max(paper, safe_batch_size(kv_tokens, mean_input, p0, theta, _OVERFLOW_CHANCE), 1)
@@ -94,9 +95,8 @@ def update(server: Server, limits: Limits, cost: StepCost, history: History, sta
         return
 
     hazard = rising_hazard(recent_outputs(history, server.completed))
-    slots = float(
-        max(min(server.waiting + server.decoding + server.prefilling, batch_limit(limits, state)), 1)
-    )
+    demand = server.waiting + server.decoding + server.prefilling
+    slots = float(max(min(demand, batch_limit(limits, state)), 1))
     theta = best_threshold(cost_at(cost, state, slots), hazard, slots, state[THETA_MIN])
     state[THETA] += (1.0 if is_first else 0.3) * (theta - state[THETA])
     capacity = kv_tokens(limits, cost, state[MEAN_INPUT] + state[MEAN_OUTPUT])

@@ -20,7 +20,8 @@ _STATE = (0.0,) * 64
 def own_name(value: Any, info: ValidationInfo) -> str:
     """Return the name with an absolute path, once the function has loaded."""
     code = named_code(value, info)
-    own_policy(name := PathText(code.path.absolute(), f":{code.name}"))
+    name = PathText(code.path.absolute(), f":{code.name}")
+    own_policy(name)
     return name
 
 

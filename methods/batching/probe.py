@@ -47,9 +47,8 @@ def probe_cost(
     mixed_share = -math.expm1(-starts)
     prompts = starts / mixed_share  # in a step that has any
     others = max(slots - prompts, 0.0)
-    added_s = probe_step(cost, others, context, prompts * mean_input, mean_input) - (
-        alpha_decode + beta_decode * others
-    )
+    mixed_s = probe_step(cost, others, context, prompts * mean_input, mean_input)
+    added_s = mixed_s - (alpha_decode + beta_decode * others)
     beta_mixed = (added_s / prompts + beta_decode * mean_output) / (mean_input + mean_output)
     return LinearCost(alpha_prefill, beta_prefill, alpha_decode, beta_decode, alpha_decode, beta_mixed)
 

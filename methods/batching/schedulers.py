@@ -45,9 +45,8 @@ class Threshold(Settings):
     def policy_for(self, name: str) -> Policy:
         if name not in _POLICIES:
             return own_policy(name)
-        return Policy(
-            _POLICIES[name], initial_state(theta=self.theta, theta_min=self.theta_min, delta=self.delta)
-        )
+        state = initial_state(theta=self.theta, theta_min=self.theta_min, delta=self.delta)
+        return Policy(_POLICIES[name], state)
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.theta is not None:
@@ -66,6 +65,9 @@ class Scheduler(Threshold):
     def title(self) -> str:
         return title_of(self.name)
 
+    def policy(self) -> Policy:
+        return self.policy_for(self.name)
+
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if self.name not in ("eb", "eb+"):
@@ -83,4 +85,4 @@ def scheduler(name: str, **settings: float) -> Policy:
     for key, reason in chosen.unused():
         if key[0] in chosen.model_fields_set:
             raise InputError(f"this would have no effect: {reason}.", key=key)
-    return chosen.policy_for(chosen.name)
+    return chosen.policy()

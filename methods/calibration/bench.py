@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -64,10 +63,10 @@ def read_bench(entry: Measurement, defaults: Server, gpu: Gpu, notes: list[str])
         label, where = path.name + (f", line {line}" if len(records) > 1 else ""), f"{path}, line {line}"
         if record.get("simulated"):
             raise Unusable("hwbed simulated this result, so it is no measurement.", where=where)
-        if str(record.get("request_rate")).lower() in ("inf", "infinity"):
-            record["request_rate"] = None
-        if str(record.get("burstiness")).lower() in ("inf", "infinity"):
-            record["burstiness"] = 1e6  # even gaps
+        # An infinite rate sends everything at once, and an infinite burstiness means even gaps.
+        for key, finite in (("request_rate", None), ("burstiness", 1e6)):
+            if str(record.get(key)).lower() in ("inf", "infinity"):
+                record[key] = finite
         if record.get("completed") == 0:
             if len(records) == 1:
                 raise Unusable("no request completed.", where=where)
@@ -89,7 +88,7 @@ def read_bench(entry: Measurement, defaults: Server, gpu: Gpu, notes: list[str])
 
 
 def _clients_set_the_pace(result: _Result) -> bool:
-    """Under both a rate and a cap, they do if the run fell short of its rate with the cap nearly full."""
+    """Whether the run was a closed loop. One with a rate was, if it fell short with its cap nearly full."""
     if not (result.max_concurrency and result.request_rate):
         return result.max_concurrency is not None
     served_per_s = result.completed / result.duration
@@ -102,20 +101,15 @@ def _clients_set_the_pace(result: _Result) -> bool:
 def _traffic(result: _Result, label: str, notes: list[str]) -> Traffic:
     count, starts = result.completed, None
     if result.input_lens and result.output_lens:
-        lists: list[Any] = [
-            result.input_lens,
-            result.output_lens,
-            *([result.start_times] if result.start_times else []),
-        ]
-        if len(set(map(len, lists))) > 1:
+        lists = (result.input_lens, result.output_lens, result.start_times)
+        if len({len(each) for each in lists if each}) > 1:
             raise InputError("input_lens, output_lens and start_times differ in length.")
         inputs, outputs = np.array(result.input_lens), np.array(result.output_lens)
         order = np.argsort(result.start_times or np.arange(len(inputs)), kind="stable")
         order = order[outputs[order] > 0]  # A failed request has no output.
         if len(order) != count:
-            raise InputError(
-                f"{len(order):,} requests have output, but {count:,} completed.", key=("output_lens",)
-            )
+            problem = f"{len(order):,} requests have output, but {count:,} completed."
+            raise InputError(problem, key=("output_lens",))
         inputs, outputs = inputs[order], outputs[order]
         starts = np.array(result.start_times)[order] if result.start_times else None
     else:
@@ -126,10 +120,8 @@ def _traffic(result: _Result, label: str, notes: list[str]) -> Traffic:
                 f"{label} has only totals, so lengths are drawn within 50% of their means. Save it with "
                 "--save-detailed to replay the real ones."
             )
-        inputs, outputs = (
-            _drawn(getattr(result, name), count, spread, name)
-            for name in ("total_input_tokens", "total_output_tokens")
-        )
+        inputs = _drawn(result.total_input_tokens, count, spread, "total_input_tokens")
+        outputs = _drawn(result.total_output_tokens, count, spread, "total_output_tokens")
     if result.ramp_up_strategy and starts is None:
         raise Unusable("a run whose rate ramps up can be replayed only from its start_times.")
     if not result.ramp_up_strategy and _clients_set_the_pace(result):
@@ -140,16 +132,9 @@ def _traffic(result: _Result, label: str, notes: list[str]) -> Traffic:
         return Traffic(inputs, outputs, arrival_s=starts - starts[0])
     if result.request_rate is None:
         return Traffic(inputs, outputs)
-    gaps = Workload.model_validate(
-        {
-            "requests": count,
-            "input_tokens": 1,
-            "output_tokens": 1,
-            "rate": result.request_rate,
-            "burstiness": result.burstiness,
-        }
-    )
-    return Traffic(inputs, outputs, arrival_s=gaps.traffic(Context()).arrival_s)
+    pace = {"rate": result.request_rate, "burstiness": result.burstiness}
+    arrivals = Workload.model_validate({"requests": count, "input_tokens": 1, "output_tokens": 1, **pace})
+    return Traffic(inputs, outputs, arrival_s=arrivals.traffic(Context()).arrival_s)
 
 
 def _drawn(total: int, count: int, spread: float, purpose: str) -> Floats:

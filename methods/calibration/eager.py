@@ -43,10 +43,8 @@ def _counts(step: Step) -> tuple[int, float, float]:
 
 def _tiny_layers(device: str) -> Step:
     """Layers so small that their time is all Python's and torch's."""
-    layers = nn.Sequential(
-        *(nn.TransformerEncoderLayer(8, 2, 16, dropout=0, device=device) for _ in range(8))
-    )
-    return partial(layers, torch.ones(4, 2, 8, device=device))
+    layers = [nn.TransformerEncoderLayer(8, 2, 16, dropout=0, device=device) for _ in range(8)]
+    return partial(nn.Sequential(*layers), torch.ones(4, 2, 8, device=device))
 
 
 def _elementwise(x: torch.Tensor, y: torch.Tensor) -> None:
@@ -72,7 +70,7 @@ def measure_eager(device: str, rounds: int) -> Eager:
             products += [partial(_products, random(rows, inputs), weights) for rows in row_counts]
         small = [partial(_elementwise, random(size // 512, 512), random(size // 512, 512)) for size in sizes]
         square = random(shapes[0], dtype=torch.float64)
-        # Rows come last in this order, so that no call finds its weights where the last left them.
+        # Alternate the weights, so that no call finds them in a cache from the call before.
         products = [step for start in range(len(row_counts)) for step in products[start :: len(row_counts)]]
         steps: list[Step] = [_tiny_layers(device), partial(torch.mm, square, square), *products, *small]
         operations, flops, moved = np.array([_counts(step) for step in steps]).T

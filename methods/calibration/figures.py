@@ -17,22 +17,20 @@ def charts(residuals: pd.DataFrame) -> list[Chart]:
     kinds = residuals.groupby("kind", sort=False)
     figure, panels = plotting.wrapped_panels(kinds.ngroups, width=3.5, height=2.3)
     for axes, (kind, rows) in zip(panels, kinds, strict=True):
+        times_s = rows["measured_s"]
         size, alpha = (3, 0.3) if len(rows) > 300 else (14, 0.8)
         for column, label, colour in (
             ("start_s", "Before the fit", "#bbbbbb"),
             ("held_out_s", "Held out", plotting.COLOURS[0]),
         ):
-            ratio = rows[column] / rows["measured_s"]
-            axes.scatter(
-                rows["measured_s"], ratio, s=size, color=colour, alpha=alpha, linewidths=0, rasterized=True
-            )
+            ratio = rows[column] / times_s
+            axes.scatter(times_s, ratio, s=size, color=colour, alpha=alpha, linewidths=0, rasterized=True)
             axes.scatter([], [], s=14, color=colour, label=label)
         plotting.log_scale(axes, "x")
         axes.xaxis.set_major_formatter(FuncFormatter(_time))
         plotting.ratio_scale(axes, np.asarray(ratio))
-        axes.set(
-            title=kind, xlabel="Measured time per request" if "throughput" in str(kind) else "Measured time"
-        )
+        xlabel = "Measured time per request" if "throughput" in str(kind) else "Measured time"
+        axes.set(title=kind, xlabel=xlabel)
     figure.supylabel("Predicted over measured", fontsize=9)
     plotting.legend_above(figure)
     caption = (

@@ -98,19 +98,15 @@ class _Problem:
         return np.asarray(np.clip(np.arcsinh(values / self.unit), self.low, self.high))
 
     def constants(self, point: Floats) -> Constants:
-        return replace(
-            self.start, **dict(zip(self.names, (np.sinh(point) * self.unit).tolist(), strict=True))
-        )
+        values = (np.sinh(point) * self.unit).tolist()
+        return replace(self.start, **dict(zip(self.names, values, strict=True)))
 
     def misses(self, point: Floats) -> Floats:
-        constants = self.constants(point)
-        return np.concatenate(
-            [
-                scale
-                * _tempered(np.log(part.predict_s(self.gpu, constants) / part.measured_s) / part.kind.noise)
-                for part, scale in zip(self.data, self.scales, strict=True)
-            ]
-        )
+        constants, parts = self.constants(point), []
+        for part, scale in zip(self.data, self.scales, strict=True):
+            log_ratios = np.log(part.predict_s(self.gpu, constants) / part.measured_s)
+            parts.append(scale * _tempered(log_ratios / part.kind.noise))
+        return np.concatenate(parts)
 
     def slopes(self, function: Callable[[Floats], Floats], point: Floats) -> Floats:
         here, steps = function(point), np.where(point + self.step > self.high, -self.step, self.step)
@@ -135,7 +131,7 @@ class _Problem:
                 ftol=1e-5,
                 max_nfev=60,
             )
-            for first in [self.origin, self.origin + tiles][: 1 + int(tiles.any())]
+            for first in ([self.origin, self.origin + tiles] if tiles.any() else [self.origin])
         ]
         return self.constants(min(solutions, key=lambda solution: solution.cost).x)
 
@@ -147,9 +143,8 @@ def _tempered(deviations: Floats) -> Floats:
 
 def _matters(gpu: Gpu, start: Constants, data: Sequence[Samples], name: str) -> bool:
     problem = _Problem(gpu, start, data, [name])
-    low, high = (
-        np.clip(problem.origin + side * problem.doubt, problem.low, problem.high) for side in (-1, 1)
-    )
+    ends = [problem.origin - problem.doubt, problem.origin + problem.doubt]
+    low, high = np.clip(ends, problem.low, problem.high)
     return bool(np.abs(problem.misses(high) - problem.misses(low)).max() > 1e-9)
 
 
@@ -184,14 +179,10 @@ def fit(
     guess = loose.solve()
     progress(0.35)
     # Pivoted QR takes the constants in order of what the data add about each, given those before it.
-    triangle, order = qr(
-        loose.slopes(loose.misses, loose.point(guess)) * loose.doubt, mode="r", pivoting=True
-    )
-    chosen = {
-        loose.names[index]
-        for index, gain in zip(order, np.diag(triangle), strict=False)
-        if abs(gain) > _LEAST_GAIN
-    }
+    slopes = loose.slopes(loose.misses, loose.point(guess)) * loose.doubt
+    triangle, order = qr(slopes, mode="r", pivoting=True)
+    gains = np.abs(np.diag(triangle))
+    chosen = {loose.names[index] for index, gain in zip(order, gains, strict=False) if gain > _LEAST_GAIN}
     problem = _Problem(gpu, start, data, [name for name in loose.names if name in chosen])
     constants = problem.solve()
 

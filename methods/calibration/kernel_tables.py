@@ -49,18 +49,16 @@ def matmul_samples(
     def predict(gpu: Gpu, constants: Constants) -> Real:
         flops_per_s, launch_s = kernels.matmul_rates(gpu, constants, arithmetic)
         read_s = weights * weight_bytes / kernels.weight_bytes_per_s(gpu, constants)
-        return launch_s + kernels.combined_seconds(
-            read_s, 2 * m * weights / flops_per_s, constants.matmul_overlap
-        )
+        compute_s = 2 * m * weights / flops_per_s
+        return launch_s + kernels.combined_seconds(read_s, compute_s, constants.matmul_overlap)
 
     return Samples(samples.MATMUL, seconds, predict, groups)
 
 
 def read_matmuls(source: Source) -> Iterator[Samples]:
     rows = source.rows(positive=("m", "n", "k", "latency_ms"))
-    rows = _preferring(
-        rows, rows["n"].between(1024, 32768) & rows["k"].between(1024, 32768) & (rows["m"] <= _LARGEST_STEP)
-    )
+    is_layer = rows["n"].between(1024, 32768) & rows["k"].between(1024, 32768)
+    rows = _preferring(rows, is_layer & (rows["m"] <= _LARGEST_STEP))
     bf16_rate = 0.0
     for arithmetic, weight_bytes, part in _by_format(source, rows, "gemm_dtype"):
         rates = 2e3 * part["m"] * part["n"] * part["k"] / part["latency_ms"]
@@ -73,11 +71,8 @@ def read_matmuls(source: Source) -> Iterator[Samples]:
             )
             continue
         # Tables are densest where steps are small. Give each doubling of the tokens the same say.
-        part = thinned(
-            part.groupby(np.log2(part["m"]).round())
-            .sample(200, replace=True, random_state=0)
-            .drop_duplicates()
-        )
+        doublings = part.groupby(np.log2(part["m"]).round())
+        part = thinned(doublings.sample(200, replace=True, random_state=0).drop_duplicates())
         m, n, k, latency_ms = columns(part, "m", "n", "k", "latency_ms")
         yield matmul_samples(latency_ms / 1e3, m, n * k, arithmetic, weight_bytes, groups_of(part, "n", "k"))
 
@@ -91,9 +86,8 @@ def small_samples(seconds: Floats, moved_bytes: Floats, launches: int) -> Sample
 
 
 def read_copies(source: Source) -> Iterator[Samples]:
-    copied_bytes, latency_ms = columns(
-        source.rows(positive=("copied_bytes", "latency_ms")), "copied_bytes", "latency_ms"
-    )
+    names = ("copied_bytes", "latency_ms")
+    copied_bytes, latency_ms = columns(source.rows(positive=names), *names)
     yield small_samples(latency_ms / 1e3, 2 * copied_bytes, 1)
 
 
@@ -137,46 +131,31 @@ def whole_prompts(count: Real, tokens: Real, cached: Real = 0) -> Prefill:
 
 
 def read_attention(source: Source) -> Iterator[Samples]:
-    rows = source.rows(
-        positive=("batch_size", "isl", "num_heads", "num_key_value_heads", "head_dim", "latency_ms")
-    )
+    heads = ("num_heads", "num_key_value_heads", "head_dim")
+    rows = source.rows(positive=("batch_size", "isl", *heads, "latency_ms"))
     rows = _preferring(rows, rows["num_heads"] >= 4)
     is_decode = (rows["isl"] == 1) & (rows["step"] > 0)
     if is_decode.any():
         part = rows[is_decode]
         attention = attention_of(part)
-        read_bytes = (
-            part["batch_size"] * (part["step"] + 1) * attention.kv_heads * 2 * attention.kv_elements_per_head
-        )
+        keys = part["batch_size"] * (part["step"] + 1)
+        read_bytes = keys * attention.kv_heads * 2 * attention.kv_elements_per_head
         # A benchmark reads one layer's KV over and over, and finds it in L2. A model does not.
         cached = (read_bytes / l2_cache_bytes(source.gpu)).between(1 / 16, 2) & (part["step"] > 64)
         part = thinned(_preferring(part, ~cached))
         batch, step, latency_ms = columns(part, "batch_size", "step", "latency_ms")
-        yield attention_samples(
-            latency_ms / 1e3,
-            attention_of(part),
-            batch,
-            step + 1,
-            None,
-            groups_of(part, "num_heads", "batch_size"),
-        )
+        groups = groups_of(part, "num_heads", "batch_size")
+        yield attention_samples(latency_ms / 1e3, attention_of(part), batch, step + 1, None, groups)
     if not is_decode.all():
         part = rows[~is_decode]
-        part = thinned(
-            _preferring(part, (part["isl"] >= 128) & (part["isl"] * part["batch_size"] <= 2 * _LARGEST_STEP))
-        )
+        is_usual = (part["isl"] >= 128) & (part["isl"] * part["batch_size"] <= 2 * _LARGEST_STEP)
+        part = thinned(_preferring(part, is_usual))
         batch, tokens, step, latency_ms = columns(part, "batch_size", "isl", "step", "latency_ms")
         attention, prefill = attention_of(part), whole_prompts(batch, tokens, step)
         rates = 1e3 * prefill.pairs * attention.prefill_flops_per_pair / latency_ms
         source.check_peak(pd.Series(rates / (source.gpu.tflops.bf16 * 1e12), part.index), "tflops.bf16")
-        yield attention_samples(
-            latency_ms / 1e3,
-            attention,
-            0 * batch,
-            0 * batch,
-            prefill,
-            groups_of(part, "num_heads", "batch_size"),
-        )
+        groups = groups_of(part, "num_heads", "batch_size")
+        yield attention_samples(latency_ms / 1e3, attention, 0 * batch, 0 * batch, prefill, groups)
 
 
 def expert_samples(
@@ -199,11 +178,8 @@ def expert_samples(
         flops_per_s = kernels.matmul_rates(gpu, constants, arithmetic)[0] * constants.expert_efficiency
         read_s, compute_s = touched * weights * weight_bytes / bytes_per_s, 2 * visits * weights / flops_per_s
         routing_s = visits * kernels.routing_bytes(hidden, width / gpus) / bytes_per_s
-        return (
-            constants.expert_launch_us * 1e-6
-            + routing_s
-            + kernels.combined_seconds(read_s, compute_s, constants.matmul_overlap)
-        )
+        products_s = kernels.combined_seconds(read_s, compute_s, constants.matmul_overlap)
+        return constants.expert_launch_us * 1e-6 + routing_s + products_s
 
     return Samples(samples.EXPERTS, seconds, predict, groups)
 
@@ -218,9 +194,8 @@ def read_experts(source: Source) -> Iterator[Samples]:
     full = (rows["visits"] >= 16 * rows["num_experts"]) & (rows["moe_ep_size"] == 1)
     single = (rows["num_tokens"] == 1) & (rows["moe_ep_size"] == 1)
     rows = _preferring(rows, even if even.any() else full | single)
-    for arithmetic, weight_bytes, part in _by_format(
-        source, _preferring(rows, rows["num_tokens"] <= _LARGEST_STEP), "moe_dtype"
-    ):
+    rows = _preferring(rows, rows["num_tokens"] <= _LARGEST_STEP)
+    for arithmetic, weight_bytes, part in _by_format(source, rows, "moe_dtype"):
         part = thinned(part)
         visits, count, hidden, width, latency_ms = columns(
             part, "visits", "num_experts", "hidden_size", "inter_size", "latency_ms"

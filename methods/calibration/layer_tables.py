@@ -50,7 +50,7 @@ def read_layers(source: Source) -> Iterator[Samples]:
     small = rows[rows["layer"].isin(list(_SMALL_LAYERS))].pivot_table("time_us", "tokens", "layer").dropna()
     if "layernorm" in small and len(small):
         calls = np.array([_SMALL_LAYERS[name] for name in small.columns])
-        moved = small_kernel_bytes(model.hidden_size, ("act_fn" in small) * model.ffn_width / gpus)
+        moved = small_kernel_bytes(model.hidden_size, model.ffn_width / gpus if "act_fn" in small else 0.0)
         yield small_samples(small.to_numpy() @ calls / 1e6, small.index.to_numpy(float) * moved, calls.sum())
 
 
@@ -59,9 +59,8 @@ def read_batches(source: Source) -> Iterator[Samples]:
     rows = source.rows(positive=("time_us", "num_heads", "num_key_value_heads", "head_dim"))
     rows = rows[rows["prefill_chunk"] + rows["n_decode"] > 0]
     apart = rows["kernel"] == SEPARATE if "kernel" in rows else pd.Series(False, rows.index)
-    for (has_prefill, has_decodes, is_apart), group in rows.groupby(
-        [rows["prefill_chunk"] > 0, rows["n_decode"] > 0, apart]
-    ):
+    kinds = [rows["prefill_chunk"] > 0, rows["n_decode"] > 0, apart]
+    for (has_prefill, has_decodes, is_apart), group in rows.groupby(kinds):
         part = thinned(group)
         if "num_heads" in part and "num_key_value_heads" in part:
             attention, gpus, stack = attention_of(part), 1, None
@@ -73,15 +72,9 @@ def read_batches(source: Source) -> Iterator[Samples]:
         )
         prefill = whole_prompts(np.ones(len(part)), chunk, cached) if has_prefill else None
         groups = groups_of(part, "prefill_chunk", "n_decode")
+        two_kernels = bool(is_apart and has_decodes)
         found = attention_samples(
-            time_us / 1e6,
-            attention,
-            decodes,
-            context,
-            prefill,
-            groups,
-            gpus=gpus,
-            apart=bool(is_apart and has_decodes),
+            time_us / 1e6, attention, decodes, context, prefill, groups, gpus=gpus, apart=two_kernels
         )
         yield replace(found, stack=stack)
 

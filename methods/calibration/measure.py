@@ -16,7 +16,7 @@ from torch.nn.functional import linear, scaled_dot_product_attention
 from hwbed.core.calibration import FLASH_2, SEPARATE
 from hwbed.core.gpu import Gpu, Tflops
 from hwbed.core.study import unwatched
-from hwbed.methods.calibration.eager import measure_eager
+from hwbed.methods.calibration.eager import measure_eager, median_seconds
 from hwbed.methods.calibration.kernel_tables import attention_of, whole_prompts
 from hwbed.sim.constants import generation
 from hwbed.sim.memory import BYTES_PER_SOLD_GB
@@ -114,14 +114,8 @@ class _Bench:
         with torch.cuda.graph(graph):
             for call in repeated:
                 call()
-        times = []
-        for _ in range(self.sizes.rounds + 1):  # The first replay uploads the graph.
-            torch.cuda.synchronize()
-            before = time.perf_counter()
-            graph.replay()
-            torch.cuda.synchronize()
-            times.append((time.perf_counter() - before) / len(repeated))
-        return statistics.median(times[1:])
+        graph.replay()  # The first replay uploads the graph.
+        return median_seconds([graph.replay], self.device, self.sizes.rounds)[0] / len(repeated)
 
     def copy(self, size: int) -> dict[str, Any]:
         calls = self.rotated(lambda: partial(self.tensor(size // 2).copy_, self.tensor(size // 2)), 2 * size)
@@ -134,11 +128,10 @@ class _Bench:
 
     def attention(self, chunk: int, decodes: int, context: int) -> dict[str, Any]:
         size_bytes, seconds = 4 * KV_HEADS * HEAD_DIM * (chunk + decodes * context), None
+        fused, apart = (partial(make, chunk, decodes, context) for make in (self._fused, self._apart))
         if self.fused and chunk and decodes:
             try:
-                seconds = self.seconds(
-                    self.rotated(partial(self._fused, chunk, decodes, context), size_bytes)
-                )
+                seconds = self.seconds(self.rotated(fused, size_bytes))
             except torch.OutOfMemoryError:
                 raise
             except (ImportError, TypeError, RuntimeError) as error:
@@ -150,9 +143,7 @@ class _Bench:
         row = {"prefill_chunk": chunk, "kv_prefill": 0, "n_decode": decodes, "kv_decode": context}
         row |= {"num_heads": HEADS, "num_key_value_heads": KV_HEADS, "head_dim": HEAD_DIM}
         kernel = SEPARATE if seconds is None else FLASH_2
-        seconds = seconds or self.seconds(
-            self.rotated(partial(self._apart, chunk, decodes, context), size_bytes)
-        )
+        seconds = seconds or self.seconds(self.rotated(apart, size_bytes))
         return {**row, "kernel": kernel, "time_us": 1e6 * seconds}
 
     def _apart(self, chunk: int, decodes: int, context: int) -> Callable[[], object]:
@@ -241,15 +232,13 @@ def measure(device: str, *, quick: bool = False, progress: Callable[[float], Non
 def _peak_rates(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
     gemm, largest_copy, attention = tables["gemm"], tables["copy"].iloc[-1], tables["attention"]
     weights_per_s = gemm["n"] * gemm["k"] / gemm["latency_ms"] * 1e3
-    bytes_per_s = max(
-        2 * weights_per_s.max(), 2e3 * largest_copy["copied_bytes"] / largest_copy["latency_ms"]
-    )
+    copy_bytes_per_s = 2e3 * largest_copy["copied_bytes"] / largest_copy["latency_ms"]
+    bytes_per_s = max(2 * weights_per_s.max(), copy_bytes_per_s)
     # On some CPUs, torch's BF16 attention outruns its matrix products.
     pairs = whole_prompts(1, attention["prefill_chunk"]).pairs
     attention_flops = pairs * attention_of(attention).prefill_flops_per_pair
-    flops_per_s = max(
-        (2 * gemm["m"] * weights_per_s).max(), (1e6 * attention_flops / attention["time_us"]).max()
-    )
+    attention_per_s = 1e6 * attention_flops / attention["time_us"]
+    flops_per_s = max((2 * gemm["m"] * weights_per_s).max(), attention_per_s.max())
     return {
         "memory_bandwidth_gb_s": float(f"{_HEADROOM * bytes_per_s / 1e9:.3g}"),
         "tflops": Tflops(bf16=max(float(f"{_HEADROOM * flops_per_s / 1e12:.3g}"), 1e-3)),

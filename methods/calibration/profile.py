@@ -47,9 +47,9 @@ def calibrated(gpu: Gpu, name: str, stack: str, data: Sequence[Samples], found: 
             notes.append(f"The new profile has host times for {stack}, in place of those for {before.stack}.")
     values |= {key: rounded(getattr(found.constants, key)) for key in found.determined}
     files = list(dict.fromkeys(part.file.path.name for part in data if part.file))
-    named = ", ".join(files[:_MOST_NAMED]) + (
-        f" and {len(files) - _MOST_NAMED} more" if len(files) > _MOST_NAMED else ""
-    )
+    named = ", ".join(files[:_MOST_NAMED])
+    if len(files) > _MOST_NAMED:
+        named += f" and {len(files) - _MOST_NAMED} more"
     earlier = f", starting from {gpu.measured_on}'s constants" if gpu.measured_on else ""
     changes = {
         "base": None,

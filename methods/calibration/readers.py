@@ -48,11 +48,9 @@ _READERS: dict[Layout, Callable[[Source], Iterator[Samples]]] = {
 
 @functools.lru_cache(maxsize=8)
 def _table(file: InputFile, selected: tuple[str, ...]) -> Table:
-    layouts = [
-        replace(layout, optional=(*layout.optional, "gpu", "version", *selected)) for layout in _READERS
-    ]
-    layouts.append(request_log.LAYOUT)
-    return read_table(file.path, layouts)
+    more = ("gpu", "version", *selected)
+    layouts = [replace(layout, optional=(*layout.optional, *more)) for layout in _READERS]
+    return read_table(file.path, [*layouts, request_log.LAYOUT])
 
 
 def open_table(entry: Measurement, defaults: Server, gpu: Gpu) -> Source:
@@ -64,11 +62,9 @@ def read_runs(entry: Measurement, defaults: Server, gpu: Gpu, notes: list[str]) 
     if bench.is_bench_result(entry.file.path):
         return list(bench.read_bench(entry, defaults, gpu, notes))
     table = open_table(entry, defaults, gpu).table
-    return (
-        [request_log.read_log(table, entry, defaults, gpu, notes)]
-        if table.layout == request_log.LAYOUT
-        else None
-    )
+    if table.layout != request_log.LAYOUT:
+        return None
+    return [request_log.read_log(table, entry, defaults, gpu, notes)]
 
 
 @contextlib.contextmanager
@@ -98,12 +94,11 @@ def read_measurements(
     """Return the samples of all the files, and a note on whatever was left out or assumed."""
     found, notes = dict[str, Samples](), list[str]()
     for entry in entries:
+        name = entry.file.path.name
         with passed_over_if_optional(entry, notes):
             for part in _read(entry, defaults, gpu, notes):
                 if part.digest in found:
-                    notes.append(
-                        f"{entry.file.path.name} repeats measurements already read. They count once."
-                    )
+                    notes.append(f"{name} repeats measurements already read. They count once.")
                 found.setdefault(part.digest, replace(part, file=entry.file))
     if not found:
         raise InputError(f"there is nothing to fit. {' '.join(notes[:3])}", key=("measurements",))

@@ -31,17 +31,14 @@ def read_log(table: Table, entry: Measurement, defaults: Server, gpu: Gpu, notes
     measured = {"request_throughput": len(sent) / (last.max() - sent.min())}
     for name, values in latencies_s.items():
         if values.any():
-            measured |= {
-                f"mean_{name}_ms": 1e3 * values.mean(),
-                f"p99_{name}_ms": 1e3 * np.quantile(values, 0.99),
-            }
+            measured[f"mean_{name}_ms"] = 1e3 * values.mean()
+            measured[f"p99_{name}_ms"] = 1e3 * np.quantile(values, 0.99)
     order = np.argsort(sent, kind="stable")
     metadata, where = metadata_near(table.path), str(table.path)
     engine, model_id = metadata.get("engine_kwargs"), metadata.get("model")
     with Document({}, {(): where}).blamed():
-        recorded = known_keys(
-            Engine, engine if isinstance(engine, dict) else {}, f"engine_kwargs beside {where}"
-        )
+        keys = engine if isinstance(engine, dict) else {}
+        recorded = known_keys(Engine, keys, f"engine_kwargs beside {where}")
         server = recorded_server(entry, defaults, gpu, model_id and str(model_id), recorded, notes)
         traffic = Traffic(inputs[order], outputs[order], arrival_s=sent[order] - sent.min())
         run = RealRun(f"{table.path.resolve().parent.name}/{table.path.name}", server, traffic, measured)

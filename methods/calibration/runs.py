@@ -53,9 +53,8 @@ class RealRun:
         """Say if it beat a server at peak rates, with no overhead, no idle time and an FP8 KV cache."""
         engine = self.server.engine.model_copy(update={"kv_cache_dtype": "fp8"})
         server = self.server.model_copy(update={"engine": engine, "gpu": self.server.gpu.changed(**_IDEAL)})
-        traffic = Traffic(
-            self.traffic.input_tokens, self.traffic.output_tokens, concurrency=self.traffic.concurrency
-        )
+        real = self.traffic
+        traffic = Traffic(real.input_tokens, real.output_tokens, concurrency=real.concurrency)
         ideal = replace(self, server=server, traffic=traffic).replay().metrics()
         return self.measured["request_throughput"] > ideal["request_throughput"]
 
@@ -121,13 +120,8 @@ def as_samples(run: RealRun, replayed: Run) -> Samples:
         return np.array([_seconds(metrics, name) for name in names])
 
     extent = replayed.extent()
-    shape = (
-        extent.active_parameters_b,
-        extent.gpus,
-        extent.decodes,
-        run.traffic.input_tokens.mean(),
-        run.traffic.output_tokens.mean(),
-    )
+    lengths = run.traffic.input_tokens.mean(), run.traffic.output_tokens.mean()
+    shape = (extent.active_parameters_b, extent.gpus, extent.decodes, *lengths)
     return Samples(
         samples.RUN,
         np.array([_seconds(run.measured, name) for name in names]),

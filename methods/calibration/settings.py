@@ -74,20 +74,17 @@ class Measurement(Settings):
         found: dict[str, Any] = {"model": _near(file, _MODEL_FILE), "lengths": _near(file, _LENGTHS_FILE)}
         if release(str(metadata_near(file).get("vllm_version"))) >= [0, 19]:
             found["stack"] = "vllm-0.19"
-        if (split := re.fullmatch(r"tp(\d+)", file.resolve().parent.name)) and isinstance(
-            data.get("engine", {}), dict
-        ):
+        split = re.fullmatch(r"tp(\d+)", file.resolve().parent.name)
+        if split and isinstance(data.get("engine", {}), dict):
             data = data | {"engine": {"tensor_parallel_size": int(split[1])} | data.get("engine", {})}
         return found | data
 
 
 def with_folders_opened(entries: Any, sources: Sources) -> Any:
     """Replace each folder in a list of measurements by its files."""
-    return (
-        [file for entry in entries for file in _files(entry, sources)]
-        if isinstance(entries, list)
-        else entries
-    )
+    if not isinstance(entries, list):
+        return entries
+    return [file for entry in entries for file in _files(entry, sources)]
 
 
 def _files(entry: Any, sources: Sources) -> Iterator[Any]:

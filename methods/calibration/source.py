@@ -39,7 +39,7 @@ class Source:
         return (Unusable if skippable else InputError)(problem, where=self.table.place(line))
 
     def rows(self, positive: Sequence[str] = ()) -> pd.DataFrame:
-        """Return the chosen rows under their line numbers. No number may be negative, and these not zero."""
+        """Return the chosen rows by line number. No number may be negative, nor 0 if in `positive`."""
         table = self.table.where(self._chosen())
         rows = pd.DataFrame(index=pd.Index(np.asarray(table.lines)))
         for name in table.columns:
@@ -60,19 +60,12 @@ class Source:
                 raise self.error(f"`select` names the column {name}, which the file lacks.")
             column = pd.Series(table.columns[name])
             found = [str(value) for value in column[chosen].unique()]
-            value = (
-                wanted.get(name)
-                if name in wanted
-                else self._own(found)
-                if name == "gpu"
-                else max(found, key=release)
-            )
-            matches = (
-                pd.to_numeric(column, errors="coerce") == value
-                if isinstance(value, float)
-                else column == value
-            )
-            chosen &= matches.to_numpy()
+            if name not in wanted:
+                wanted[name] = self._own(found) if name == "gpu" else max(found, key=release)
+            value = wanted[name]
+            if isinstance(value, float):
+                column = pd.to_numeric(column, errors="coerce")
+            chosen &= (column == value).to_numpy()
             if not chosen.any():
                 raise self.error(f"no row has {name} = {value}. {suggest(value, found)}")
         return chosen
@@ -94,6 +87,5 @@ class Source:
         """Refuse a table that is faster than the datasheet allows, since one of the two is wrong."""
         if (shares > _PAST_PEAK).mean() > 0.05:
             problem = f"this row runs at {shares.max():.1f} times {self.gpu.name}'s {figure}."
-            raise self.error(
-                f"{problem} Check the GPU, and that times are in the column's unit.", line=shares.idxmax()
-            )
+            remedy = "Check the GPU, and that times are in the column's unit."
+            raise self.error(f"{problem} {remedy}", line=shares.idxmax())

@@ -100,15 +100,12 @@ def _lengths(source: Source, rows: pd.DataFrame) -> tuple[Floats, Floats]:
             "request_lengths.csv beside it, or name a file under `lengths`."
         )
     table = read_table(source.entry.lengths.path, [_LENGTHS]).with_mark(source.entry.decimal_mark)
-    lengths = pd.DataFrame(
-        {name: np.maximum(table.counts(name), 1) for name in _LENGTHS.required}, dtype=float
-    )
+    lengths = pd.DataFrame({name: table.counts(name) for name in _LENGTHS.required}, dtype=float).clip(1)
     admitted, decoded = rows["num_new_reqs"].cumsum(), rows["decode_tokens"]
     for _, part in lengths.groupby(np.asarray(table.columns.get("mean_in", np.zeros(len(lengths))))):
         warm_up = admitted.iloc[-1] - len(part)
-        if warm_up >= 0 and np.isclose(
-            decoded[admitted > warm_up].sum(), (part["output_tokens"] - 1).sum(), rtol=0.02
-        ):
+        expected = (part["output_tokens"] - 1).sum()
+        if warm_up >= 0 and np.isclose(decoded[admitted > warm_up].sum(), expected, rtol=0.02):
             return part["input_tokens"].to_numpy(), part["output_tokens"].to_numpy()
     raise source.error(
         f"its {admitted.iloc[-1]:,.0f} requests and {decoded.sum():,.0f} decodes match no workload in "

@@ -58,12 +58,13 @@ def run(settings: Calibrate, context: Context) -> Result:
         kinds = [f"{RUN.name}: {metric.replace('_', ' ')}" for metric in part.labels] or part.kind.name
         rows.append(pd.DataFrame({"kind": kinds, "file": part.file and str(part.file.path), **times}))
     residuals, table = pd.concat(rows, ignore_index=True), _constants(done)
+    values = dict(done.gpu.calibration)
     limits = [
-        f"{name} stopped at its limit of {value:g}. Check the profile's datasheet figures, and the "
+        f"{name} stopped at its limit of {values[name]:g}. Check the profile's datasheet figures, and the "
         "measurements' settings."
         for name in done.found.determined
         if "bandwidth" in name or name in ("matmul_efficiency", "sustained_clock")
-        if (value := getattr(done.gpu.calibration, name)) >= KNOBS[name].most
+        if values[name] >= KNOBS[name].most
     ]
     return Result(
         metrics={
@@ -80,9 +81,8 @@ def run(settings: Calibrate, context: Context) -> Result:
 def _constants(done: Calibrated) -> pd.DataFrame:
     own, rows = own_constants(done.gpu, done.stack), []
     for name in KNOBS:
-        why = (
-            "too weak or too like another" if name in done.found.entangled else "no measurement depends on it"
-        )
+        entangled = name in done.found.entangled
+        why = "too weak or too like another" if entangled else "no measurement depends on it"
         kept = "the profile's" if name in own else "typical"
         status = "fitted" if name in done.found.determined else f"undetermined ({why}): {kept}"
         rows.append((name, getattr(done.start, name), own.get(name, getattr(done.start, name)), status))
@@ -98,25 +98,16 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
 
     result = outcomes[0].result
     residuals, table = result.tables["residuals"], result.tables["constants"]
-    percent = pd.DataFrame(
-        {
-            label: 100 * _error(residuals, column)
-            for label, column in (
-                ("before %", "start_s"),
-                ("fitted %", "fitted_s"),
-                ("held out %", "held_out_s"),
-            )
-        }
-    )
+    columns = {"before %": "start_s", "fitted %": "fitted_s", "held out %": "held_out_s"}
+    percent = pd.DataFrame({label: 100 * _error(residuals, column) for label, column in columns.items()})
     kinds = percent.groupby(residuals["kind"], sort=False)
     errors = kinds.median().round(1).assign(**{"held out, p90 %": kinds["held out %"].quantile(0.9).round(1)})
     errors.insert(0, "rows", kinds.size())
     undetermined = list(table["constant"][table["status"] != "fitted"])
     low, high = errors["held out %"].min(), errors["held out %"].max()
     span = f"{low:.1f}%" if np.isclose(low, high) else f"{low:.1f}% to {high:.1f}%, by kind of measurement"
-    scope = (
-        f" This is the first of {len(outcomes)} fits; files/ has each profile." if len(outcomes) > 1 else ""
-    )
+    fits = len(outcomes)
+    scope = f" This is the first of {fits} fits; files/ has each profile." if fits > 1 else ""
     return Summary(
         conclusion=(
             f"{len(residuals):,} measurements of {outcomes[0].settings.gpu.name} determine "

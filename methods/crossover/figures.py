@@ -1,5 +1,7 @@
 """The figures of the crossover study."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -69,16 +71,8 @@ def _map(found: Findings) -> Figure:
         _boundary(axes, grid, "Simulated boundary", "-")
         _boundary(axes, theory, "Closed-form boundary", "--")
         share = mean_output / (mean_input + mean_output)
-        axes.plot(
-            [1],
-            [share],
-            "<",
-            color="black",
-            transform=axes.get_yaxis_transform(),
-            clip_on=False,
-            markersize=6,
-            label="The workload's own share",
-        )
+        edge: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "clip_on": False}
+        axes.plot([1], [share], "<", color="black", markersize=6, label="The workload's own share", **edge)
         step = -(-len(x) // 10)
         axes.set_xticks(x[::step], [f"{clients:,.0f}" for clients in grid.columns[::step]], fontsize=8)
         axes.set_yticks(y, [f"{share:.0%}" for share in y])
@@ -131,23 +125,18 @@ def _bandwidth(found: Findings) -> Figure:
 
 def _models(found: Findings) -> Figure:
     figure, axes = _gain_panel("")
+    models, width = found.settings.models_by_size, 0.8 / len(found.gpus)
     for index, gpu in enumerate(found.gpus):
-        gains = (
-            found.gains("model", gpu)
-            .mean(axis=1)
-            .reindex([model.name for model in found.settings.models_by_size])
-        )
-        width = 0.8 / len(found.gpus)
+        gains = found.gains("model", gpu).mean(axis=1).reindex([model.name for model in models])
         x = np.arange(len(gains)) - 0.4 + width * (index + 0.5)
-        bars = axes.bar(
-            x, gains.fillna(0), width * 0.92, color=plotting.line_style(index)["color"], label=gpu
-        )
+        colour = plotting.line_style(index)["color"]
+        bars = axes.bar(x, gains.fillna(0), width * 0.92, color=colour, label=gpu)
         labels = ["n/a" if np.isnan(gain) else SIGNED(round(gain, 2)) for gain in gains]
         axes.bar_label(bars, labels, fontsize=7.5, padding=1.5, rotation=90 if len(found.gpus) > 3 else 0)
     sizes = [
         f"{model.name}\n{model.parameters / 1e9:.1f} B"
         + (f", {model.active_parameters / 1e9:.1f} active" if model.expert_count else "")
-        for model in found.settings.models_by_size
+        for model in models
     ]
     axes.set_xticks(range(len(sizes)), sizes, fontsize=8)
     axes.set_xlabel("Model, by parameters")
@@ -173,20 +162,10 @@ def _marginal(found: Findings) -> Figure:
         axes.axhline(decode_us, color="#555555", linewidth=0.8, linestyle="--", label="Decode alone")
         dearer = mixed["share"][mixed["mixed_us"] > decode_us]
         if len(dearer) and dearer.iloc[0] > 0:
-            axes.plot(dearer.iloc[0], decode_us, "o", color="black")
-            axes.annotate(
-                f"{dearer.iloc[0]:.0%}",
-                (dearer.iloc[0], decode_us),
-                (-3, 4),
-                textcoords="offset points",
-                ha="right",
-            )
-        axes.set(
-            title=gpu,
-            ylabel="Marginal cost (µs per token)",
-            xlim=(0, 1),
-            ylim=(0, None),
-        )
+            point = dearer.iloc[0], decode_us
+            axes.plot(*point, "o", color="black")
+            axes.annotate(f"{point[0]:.0%}", point, (-3, 4), textcoords="offset points", ha="right")
+        axes.set(title=gpu, ylabel="Marginal cost (µs per token)", xlim=(0, 1), ylim=(0, None))
         decode_share_axis(axes)
     plotting.legend_above(figure)
     return figure

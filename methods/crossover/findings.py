@@ -51,9 +51,8 @@ class Findings:
         return self.throughput("clients", gpu).groupby("concurrency").mean()
 
     def changes(self, gpu: str) -> list[Change]:
-        return winner_changes(
-            self.by_clients(gpu)[["mb", "eb"]], higher_is_better=True, log=True, tie=self.bands(gpu)
-        )
+        rates = self.by_clients(gpu)[["mb", "eb"]]
+        return winner_changes(rates, higher_is_better=True, log=True, tie=self.bands(gpu))
 
     def rows(self, panel: str, gpu: str) -> pd.DataFrame:
         return self._rows[(self._rows["panel"] == panel) & (self._rows["gpu"] == gpu)]
@@ -69,7 +68,6 @@ class Findings:
 
     @cached_property
     def mean_lengths(self) -> tuple[float, float]:
-        totals = self._rows.loc[
-            self._rows["panel"] == "clients", ["total_input_tokens", "total_output_tokens", "completed"]
-        ].sum()
-        return totals.iloc[0] / totals.iloc[2], totals.iloc[1] / totals.iloc[2]
+        rows = self._rows[self._rows["panel"] == "clients"]
+        count = rows["completed"].sum()
+        return rows["total_input_tokens"].sum() / count, rows["total_output_tokens"].sum() / count

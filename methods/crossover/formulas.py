@@ -18,11 +18,8 @@ _HAZARD_SAMPLE = 1000
 def _moments(lengths: Traffic) -> tuple[float, float, float]:
     """Return the mean input, the mean output, and the mean context over all decoded tokens."""
     inputs, outputs = lengths.input_tokens, lengths.output_tokens
-    return (
-        float(inputs.mean()),
-        float(outputs.mean()),
-        float(np.average(inputs + outputs / 2, weights=outputs)),
-    )
+    context = np.average(inputs + outputs / 2, weights=outputs)
+    return float(inputs.mean()), float(outputs.mean()), float(context)
 
 
 def _refined(values: tuple[float, ...], *, log: bool) -> list[float]:
@@ -46,9 +43,8 @@ def closed_form_gains(deployment: Deployment, lengths: Traffic, settings: Crosso
                 theta = tuning.theta or best_threshold(cost, hazard, slots, tuning.theta_min)
                 slots = min(slots, largest_safe_batch(capacity, mean_input, hazard.p0, theta))
             mb = mb_throughput(cost, mean_input, mean_output, slots)
-            rows.append(
-                (share, clients, theta, eb_throughput(cost, mean_input, mean_output, slots, theta) / mb - 1)
-            )
+            eb = eb_throughput(cost, mean_input, mean_output, slots, theta)
+            rows.append((share, clients, theta, eb / mb - 1))
     return pd.DataFrame(rows, columns=["share", "clients", "theta", "eb_gain"])
 
 

@@ -39,9 +39,8 @@ class RequestLengths(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.trace:
-            yield from (
-                ((name,), "the trace gives the lengths") for name in ("input_tokens", "output_tokens")
-            )
+            for name in ("input_tokens", "output_tokens"):
+                yield (name,), "the trace gives the lengths"
 
     def memory(self) -> Iterator[Need]:
         yield Need(("requests",), REQUEST_BYTES * (self.requests or 0))
@@ -62,10 +61,8 @@ class RequestLengths(Settings):
         for deployment in deployments:
             served, failures = servable(deployment, lengths)
             if not served.any():
-                message = (
-                    f"no request can be served on {deployment.gpu.name}; they have {' or '.join(failures)}."
-                )
-                raise InputError(message, key=("workload",))
+                problem = f"no request can be served on {deployment.gpu.name}"
+                raise InputError(f"{problem}; they have {' or '.join(failures)}.", key=("workload",))
 
 
 def at_decode_share(traffic: Traffic, share: float | None) -> Traffic:
@@ -170,9 +167,8 @@ class Crossover(Comparison):
     def _named_apart(self) -> Self:
         for index, model in enumerate(self.models):
             if model.name == self.model.name and model != self.model:
-                raise InputError(
-                    f"two different models are named {model.name}. Rename one file.", key=("models", index)
-                )
+                problem = f"two different models are named {model.name}. Rename one file."
+                raise InputError(problem, key=("models", index))
         return self
 
     @property
@@ -189,10 +185,9 @@ class Crossover(Comparison):
         for model in self.models_by_size:
             for slots in sorted({max(usual // divisor, 1) for divisor in _SLOT_DIVISORS}):
                 engine = self.engine.model_copy(update={"max_num_seqs": slots})
+                server = self._on(gpu, model).model_copy(update={"engine": engine})
                 try:
-                    deployments.append(
-                        self._on(gpu, model).model_copy(update={"engine": engine}).deployment()
-                    )
+                    deployments.append(server.deployment())
                 except InputError as error:
                     if not deployments or deployments[-1].model != model:
                         refusals.append(f"{model.name} is left out of the model-size figure: {error.message}")

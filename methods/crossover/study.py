@@ -29,7 +29,7 @@ class Simulation:
     decode_share: float | None = None
     shifts: Sequence[Shift] = ()
     what_if: bool = False
-    """The GPU or the model is varied on purpose, so the summary speaks of the calibrated range, once."""
+    """The GPU or model is varied on purpose, so only the summary warns about the calibrated range."""
 
 
 @dataclass(frozen=True)
@@ -114,10 +114,8 @@ def run_simulation(work: Simulation, context: Context) -> Result:
 def _shifting(lengths: Traffic, shifts: Sequence[Shift]) -> Traffic:
     inputs, outputs, start = [], [], 0
     for shift in shifts:
-        scaled, chosen = (
-            at_decode_share(lengths, shift.decode_share),
-            (start + np.arange(shift.requests)) % len(lengths),
-        )
+        scaled = at_decode_share(lengths, shift.decode_share)
+        chosen = (start + np.arange(shift.requests)) % len(lengths)
         inputs.append(scaled.input_tokens[chosen])
         outputs.append(scaled.output_tokens[chosen])
         start += shift.requests

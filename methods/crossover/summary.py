@@ -7,6 +7,7 @@ import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above, claim_gain, unless_tied
 from hwbed.core.contest import TIE, is_tie
+from hwbed.core.joining import joined_tables
 from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metrics_table
 from hwbed.methods.crossover.findings import Findings
 from hwbed.methods.serving.assumptions import assumptions, band_text, failure_sentence, trust_sentence
@@ -22,23 +23,22 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     findings = {name: Findings(group) for name, group in by_point(outcomes).items()}
     first = next(iter(findings.values()))
     scope = first_point_note(findings)
-    trust = trust_sentence(
-        pd.concat(f.rows("clients", gpu) for f in findings.values() for gpu in f.gpus),
-        {"throughput": "throughput"},
-    )
+    rows = pd.concat(found.rows("clients", gpu) for found in findings.values() for gpu in found.gpus)
+    answer = failure_sentence(metrics_table(outcomes)) + _conclusion(first) + scope
+    trust = trust_sentence(rows, {"throughput": "throughput"})
     return Summary(
-        conclusion=failure_sentence(metrics_table(outcomes))
-        + _conclusion(first)
-        + scope
-        + _across_the_sweep(list(findings.values()))
-        + f" {trust}",
+        conclusion=f"{answer}{_across_the_sweep(list(findings.values()))} {trust}",
         claims=[
             dataclasses.replace(claim, statement=f"{claim.statement} ({name})" if name else claim.statement)
             for name, found in findings.items()
             for claim in _claims(found)
         ],
         charts=[dataclasses.replace(chart, caption=chart.caption + scope) for chart in charts(first)],
-        tables={"tokens_per_second": pd.concat(map(_overview, findings.values()), ignore_index=True)},
+        tables=joined_tables(
+            ("tokens_per_second", {**found.outcomes[0].swept, "gpu": gpu}, _overview(found, gpu))
+            for found in findings.values()
+            for gpu in found.gpus
+        ),
         warnings=list(dict.fromkeys(line for found in findings.values() for line in _warnings(found))),
         assumptions=[
             "Every run is a closed loop, with one token budget and slot count for all schedulers. "
@@ -78,10 +78,8 @@ def _verdict(found: Findings, gpu: str) -> str:
     crossings = [change.at for change in found.changes(gpu) if change.after == "eb" and change.at < first_win]
     if not crossings:
         return f"beats MB on {gpu} from {first_win:,.0f} clients ({last})"
-    below, above = (
-        gains.index[gains.index <= crossings[-1]].max(),
-        gains.index[gains.index > crossings[-1]].min(),
-    )
+    below = gains.index[gains.index <= crossings[-1]].max()
+    above = gains.index[gains.index > crossings[-1]].min()
     if above > _FINE_GRID * below:
         return f"beats MB on {gpu} from somewhere between {below:,.0f} and {above:,.0f} clients ({last})"
     return f"beats MB on {gpu} from about {float(f'{crossings[-1]:.2g}'):,.0f} clients ({last})"
@@ -107,9 +105,8 @@ def _warnings(found: Findings) -> Iterator[str]:
         )
     for outcome in loaded:
         metrics, labels = outcome.result.metrics, outcome.cell.labels
-        if metrics["recomputed_tokens"] > 0.25 * (
-            metrics["total_input_tokens"] + metrics["total_output_tokens"]
-        ):
+        tokens = metrics["total_input_tokens"] + metrics["total_output_tokens"]
+        if metrics["recomputed_tokens"] > 0.25 * tokens:
             yield (
                 f"On {labels['gpu']}, {labels['scheduler']} recomputes over a quarter of its tokens after "
                 "preemptions. A lower engine.max_num_seqs may change the comparison."
@@ -131,15 +128,11 @@ def _warnings(found: Findings) -> Iterator[str]:
         )
 
 
-def _overview(found: Findings) -> pd.DataFrame:
-    tables = []
-    for gpu in found.gpus:
-        table = found.by_clients(gpu).rename_axis(index="clients", columns=None).reset_index()
-        table["EB gain %"] = (100 * (table["eb"] / table["mb"] - 1)).round(1)
-        table["band %"] = (100 * found.bands(gpu)).round(1).to_numpy()
-        keys = pd.DataFrame({**found.outcomes[0].swept, "gpu": gpu}, index=table.index)
-        tables.append(pd.concat([keys, table.astype({"clients": int})], axis=1))
-    return pd.concat(tables)
+def _overview(found: Findings, gpu: str) -> pd.DataFrame:
+    table = found.by_clients(gpu).rename_axis(index="clients", columns=None).reset_index()
+    table["EB gain %"] = (100 * (table["eb"] / table["mb"] - 1)).round(1)
+    table["band %"] = (100 * found.bands(gpu)).round(1).to_numpy()
+    return table.astype({"clients": int})
 
 
 def _claims(found: Findings) -> Iterator[Claim]:
@@ -147,21 +140,17 @@ def _claims(found: Findings) -> Iterator[Claim]:
     narrow, wide = by_bandwidth[0], by_bandwidth[-1]
     if narrow.memory_bandwidth_gb_s < wide.memory_bandwidth_gb_s:
         lead = found.gains("clients", narrow.name).iloc[-1] - found.gains("clients", wide.name).iloc[-1]
-        yield claim_above(
-            f"EB gains more on {narrow.name} than on {wide.name}, which has more bandwidth", lead, 0
-        )
+        statement = f"EB gains more on {narrow.name} than on {wide.name}, which has more bandwidth"
+        yield claim_above(statement, lead, 0)
     for gpu in found.settings.gpus:
-        gains = found.gains("clients", gpu.name)
-        bands = found.bands(gpu.name)
-        yield claim_gain(
-            f"{gpu.name}: MB beats EB at {found.fewest:,} clients", 1 / (1 + gains.iloc[0]) - 1, bands.iloc[0]
-        )
+        name = gpu.name
+        gains, bands = found.gains("clients", name), found.bands(name)
+        mb_gains = 1 / (1 + gains.iloc[0]) - 1
+        yield claim_gain(f"{name}: MB beats EB at {found.fewest:,} clients", mb_gains, bands.iloc[0])
         if gpu.memory_bandwidth_gb_s < _LOW_BANDWIDTH_GB_S:
-            yield claim_gain(
-                f"{gpu.name}: EB beats MB at {found.most:,} clients", gains.iloc[-1], bands.iloc[-1]
-            )
-        yield from _trend_claims(found, gpu.name)
-        yield from _hybrid_claims(found, gpu.name)
+            yield claim_gain(f"{name}: EB beats MB at {found.most:,} clients", gains.iloc[-1], bands.iloc[-1])
+        yield from _trend_claims(found, name)
+        yield from _hybrid_claims(found, name)
 
 
 def _trend_claims(found: Findings, gpu: str) -> Iterator[Claim]:

@@ -46,7 +46,6 @@ def shapley(values: Mapping[Swap, float]) -> dict[str, float]:
     for swap, value in values.items():
         for factor in swap:
             before = tuple(other for other in swap if other != factor)
-            effects[factor] += (value - values[before]) / (
-                len(FACTORS) * math.comb(len(FACTORS) - 1, len(before))
-            )
+            divisor = len(FACTORS) * math.comb(len(FACTORS) - 1, len(before))
+            effects[factor] += (value - values[before]) / divisor
     return effects

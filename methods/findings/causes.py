@@ -4,8 +4,7 @@ The paper compares GPUs that differ in both. Here each is varied alone. This stu
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -51,22 +50,12 @@ def cells(settings: Causes) -> list[Cell]:
     ):
         changes = {"memory_bandwidth_gb_s": bandwidth, "interference": scale}
         variants.append(({"gpu": gpu.name, **changes}, gpu.changed(**changes)))
-    return [
-        Cell(
-            Simulation(
-                settings.deployment(gpu),
-                settings.workload,
-                settings.scheduler,
-                scheduler,
-                settings.concurrency,
-            ),
-            dict.fromkeys(["gpu", "swapped", "memory_bandwidth_gb_s", "interference"])
-            | labels
-            | {"scheduler": scheduler},
-        )
-        for labels, gpu in variants
-        for scheduler in ("mb", "eb")
-    ]
+    made, blank = [], dict.fromkeys(["gpu", "swapped", "memory_bandwidth_gb_s", "interference"])
+    for (labels, gpu), scheduler in itertools.product(variants, ("mb", "eb")):
+        server = settings.deployment(gpu)
+        work = Simulation(server, settings.workload, settings.scheduler, scheduler, settings.concurrency)
+        made.append(Cell(work, blank | labels | {"scheduler": scheduler}))
+    return made
 
 
 def _gains(rows: pd.DataFrame, *keys: str) -> "pd.Series[float]":
@@ -74,18 +63,15 @@ def _gains(rows: pd.DataFrame, *keys: str) -> "pd.Series[float]":
     return rates["eb"] / rates["mb"] - 1
 
 
-@dataclass(frozen=True)
 class Split:
-    settings: Causes
-    rows: pd.DataFrame
-    gains: pd.DataFrame
-    """EB's gain: a row per repeat, a column per swap."""
+    """The outcomes of one point of a sweep, with EB's gain split among the factors."""
 
-    @property
-    def effects(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            [shapley({swap: row[_name(swap)] for swap in SWAPS}) for _, row in self.gains.iterrows()]
-        )
+    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+        self.settings: Causes = outcomes[0].settings
+        self.rows = metrics_table(outcomes)
+        self.gains = _gains(self.rows, "repeat", "swapped").unstack("swapped")  # [repeats, swaps]
+        by_repeat = ({swap: row[_name(swap)] for swap in SWAPS} for _, row in self.gains.iterrows())
+        self.effects = pd.DataFrame(map(shapley, by_repeat))  # [repeats, factors]
 
     def table(self) -> pd.DataFrame:
         """Return each factor's effect on EB's gain: in the mean order, swapped first and swapped last."""
@@ -102,10 +88,8 @@ class Split:
     def conclusion(self) -> str:
         (first, second), effects = self.settings.gpus, self.effects.mean()
         before, after = self.gains.mean()[[_name(()), _name(FACTORS)]]
-        parts = ", ".join(
-            f"{factor} {100 * effects[factor]:+.0f}"
-            for factor in effects.abs().sort_values(ascending=False).index
-        )
+        largest_first = effects.abs().sort_values(ascending=False).index
+        parts = ", ".join(f"{factor} {100 * effects[factor]:+.0f}" for factor in largest_first)
         ends = self.rows[self.rows["swapped"].isin([_name(()), _name(FACTORS)])]
         close = is_tie((1 + after) / (1 + before) - 1, ends["throughput_band"].max())
         return (
@@ -116,56 +100,38 @@ class Split:
         )
 
 
-def _splits(outcomes: Sequence[Outcome]) -> Iterator[tuple[str, Split]]:
-    for name, group in by_point(outcomes).items():
-        rows = metrics_table(group)
-        yield (
-            name,
-            Split(
-                group[0].settings, rows, pd.DataFrame(_gains(rows, "repeat", "swapped").unstack("swapped"))
-            ),
-        )
-
-
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.findings import figures
 
-    splits, claims, tables = dict(_splits(outcomes)), [], []
+    splits = {name: Split(group) for name, group in by_point(outcomes).items()}
+    claims, tables = [], []
     for name, split in splits.items():
-        effects, where = split.effects, f" ({name})" if name else ""
-        effects *= 1 if effects.sum(axis=1).mean() >= 0 else -1
+        effects = split.effects if split.effects.sum(axis=1).mean() >= 0 else -split.effects
         lead = effects["bandwidth"] - effects.drop(columns="bandwidth").max(axis=1)
-        claims.append(
-            claim_above(
-                f"Memory bandwidth explains more of the difference than any other factor{where}", lead, 0
-            )
-        )
+        statement = "Memory bandwidth explains more of the difference than any other factor"
+        claims.append(claim_above(f"{statement} ({name})" if name else statement, lead, 0))
         swept = {key: split.rows[key].iloc[0] for key in outcomes[0].swept}
         tables.append(split.table().mul(100).round(1).add_suffix(", points").reset_index().assign(**swept))
     first = next(iter(splits.values()))
     scope = first_point_note(splits)
-    gpus = first.settings.gpus
+    gpus = [gpu.name for gpu in first.settings.gpus]
     maps = _gains(first.rows, "gpu", "interference", "memory_bandwidth_gb_s")
     return Summary(
         conclusion=f"{first.conclusion()}{scope} {trust_sentence(first.rows, {'throughput': 'throughput'})}",
         claims=claims,
         charts=[
-            figures.waterfall(
-                first.gains[_name(())].mean(), first.table()["effect"], [gpu.name for gpu in gpus]
-            ),
-            figures.cause_maps({gpu.name: maps.unstack().loc[[gpu.name]].droplevel(0) for gpu in gpus}),
+            figures.waterfall(first.gains[_name(())].mean(), first.table()["effect"], gpus),
+            figures.cause_maps({gpu: maps.unstack().loc[[gpu]].droplevel(0) for gpu in gpus}),
         ],
         tables={"causes": pd.concat(tables, ignore_index=True)},
         assumptions=[
             "The first GPU takes the second's parts in all 16 combinations. A factor's effect is its "
-            "Shapley value: the mean "
-            "over every order of swapping. Factors interact, so the effects when swapped first and last "
-            "differ.",
+            "Shapley value: the mean over every order of swapping. Factors interact, so the effects when "
+            "swapped first and last differ.",
             "No measured GPU has one's bandwidth with the other's kernel, so the split rests on the form "
-            "of the step cost. The "
-            "kernel's term was fitted to measured steps; its cause, FlashAttention 2's handling of grouped "
-            "heads, is our reading.",
-            *assumptions(first.settings.deployment(gpu) for gpu in gpus),
+            "of the step cost. The kernel's term was fitted to measured steps; its cause, FlashAttention 2's "
+            "handling of grouped heads, is our reading.",
+            *assumptions(map(first.settings.deployment, first.settings.gpus)),
         ],
         plotted=(),
     )

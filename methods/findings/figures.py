@@ -13,20 +13,11 @@ from hwbed.methods.findings.slopes import first_dearer_share
 
 def published(table: pd.DataFrame) -> Chart:
     figure, (axes,) = plotting.wrapped_panels(1, width=8.2, height=0.28 * len(table) + 0.5)
-    names = table["experiment"] + table["traffic"].map(
-        lambda traffic: "" if traffic == "as published" else " *"
-    )
-    ratio, band = 1 + table["simulated"], table["band"]
+    stars = table["traffic"].map(lambda traffic: "" if traffic == "as published" else " *")
+    names, gains, band = table["experiment"] + stars, table["simulated"], table["band"]
+    ratio, label = 1 + gains, "Simulated, with its band"
     reach = [ratio - ratio / (1 + band), ratio * band]
-    axes.errorbar(
-        table["simulated"],
-        names,
-        xerr=reach,
-        fmt="o",
-        color=plotting.COLOURS[0],
-        elinewidth=1,
-        label="Simulated, with its band",
-    )
+    axes.errorbar(gains, names, xerr=reach, fmt="o", color=plotting.COLOURS[0], elinewidth=1, label=label)
     axes.plot(table["published"], names, "D", color=plotting.COLOURS[1], zorder=3, label="Published")
     axes.axvline(0, color="#555555", linewidth=0.8)
     axes.invert_yaxis()
@@ -47,20 +38,9 @@ def slopes(by_gpu: Mapping[str, "pd.Series[float]"]) -> Chart:
         share = first_dearer_share(slope)
         axes.plot(slope, label="Slope", **plotting.line_style(0))
         axes.axhline(slope.iloc[-1], color="#555555", linewidth=0.8, linestyle="--", label="Decode alone")
-        axes.plot(
-            share,
-            slope[share],
-            "o",
-            markersize=11,
-            fillstyle="none",
-            color="black",
-            label="First share above it",
-        )
-        axes.set(
-            title=gpu,
-            ylabel="Slope (µs per token)",
-            ylim=(0, 1.12 * slope.max()),
-        )
+        label = "First share above it"
+        axes.plot(share, slope[share], "o", markersize=11, fillstyle="none", color="black", label=label)
+        axes.set(title=gpu, ylabel="Slope (µs per token)", ylim=(0, 1.12 * slope.max()))
         decode_share_axis(axes)
     plotting.legend_above(figure)
     return Chart(
@@ -76,26 +56,19 @@ def waterfall(start: float, effects: "pd.Series[float]", gpus: Sequence[str]) ->
     heights = np.array([start, *effects, start + effects.sum()])
     tops = np.cumsum(heights[:-1])
     colours = ["#777777", *(plotting.COLOURS[int(effect > 0)] for effect in effects), "#777777"]
-    bars = axes.bar(np.arange(len(heights)), heights, 0.7, bottom=[0, *tops[:-1], 0], color=colours)
-    axes.hlines(
-        tops, np.arange(len(tops)) + 0.35, np.arange(len(tops)) + 0.65, color="#555555", linewidth=0.8
-    )
+    x = np.arange(len(heights))
+    bars = axes.bar(x, heights, 0.7, bottom=[0, *tops[:-1], 0], color=colours)
+    axes.hlines(tops, x[:-1] + 0.35, x[:-1] + 0.65, color="#555555", linewidth=0.8)
     axes.bar_label(bars, [SIGNED(round(height, 2)) for height in heights], padding=2)
-    axes.set_xticks(
-        range(len(heights)),
-        [gpus[0], *(name.replace(" and ", "\nand ") for name in effects.index), gpus[1]],
-        fontsize=8,
-    )
+    factors = [name.replace(" and ", "\nand ") for name in effects.index]
+    axes.set_xticks(x, [gpus[0], *factors, gpus[1]], fontsize=8)
     axes.set_ylabel(GAIN)
     axes.yaxis.set_major_formatter(SIGNED)
     axes.grid(False, axis="x")
     axes.use_sticky_edges = False
     axes.margins(y=0.1)
-    return Chart(
-        "causes",
-        "From one GPU's gain to the other's, a part at a time, averaged over every order of the parts.",
-        figure,
-    )
+    caption = "From one GPU's gain to the other's, a part at a time, averaged over every order of the parts."
+    return Chart("causes", caption, figure)
 
 
 def cause_maps(grids: Mapping[str, pd.DataFrame]) -> Chart:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.calibration import DEFAULT_STACK, StackName
-from hwbed.core.claims import Claim, claim, claim_above, claim_gain
+from hwbed.core.claims import Claim, claim, claim_gain, judge, mean_of, undecided
 from hwbed.core.contest import is_tie
 from hwbed.core.settings import Settings
 from hwbed.core.study import Cell, Context, Outcome, Result, Study, Summary, by_point, metrics_table
@@ -46,25 +46,18 @@ def cells(settings: Paper) -> list[Cell]:
 
 
 def run(trial: Trial, context: Context) -> Result:
-    experiment, policy = trial.experiment, trial.scheduler.policy_for(trial.scheduler.name)
-    traffic = experiment.workload.traffic(context)
+    experiment, policy = trial.experiment, trial.scheduler.policy()
+    traffic, gpu, model = experiment.workload.traffic(context), experiment.gpu, experiment.model
     servers = (
-        deploy(
-            experiment.gpu,
-            experiment.model,
-            stack=trial.stack,
-            max_num_batched_tokens=budget,
-            max_num_seqs=slots,
-        )
+        deploy(gpu, model, stack=trial.stack, max_num_batched_tokens=budget, max_num_seqs=slots)
         for budget, slots in experiment.engines
     )
     runs = (simulate(server, traffic, policy, timeline_rows=2) for server in servers)
     best = max(runs, key=lambda run: run.metrics()["request_throughput"])
     limits, trust = best.deployment.limits, best.trust()
     engine = {"max_num_batched_tokens": limits.max_num_batched_tokens, "max_num_seqs": limits.max_num_seqs}
-    return Result(
-        best.metrics() | engine | trust.columns(), checks=best.invariants(), warnings=trust.warnings
-    )
+    metrics = best.metrics() | engine | trust.columns()
+    return Result(metrics, checks=best.invariants(), warnings=trust.warnings)
 
 
 def step_slopes(gpu: str, stack: str) -> "pd.Series[float]":
@@ -78,9 +71,8 @@ def step_slopes(gpu: str, stack: str) -> "pd.Series[float]":
 
 
 def _gains(rows: pd.DataFrame, experiment: Experiment) -> "pd.Series[float]":
-    rates = rows[rows["experiment"] == experiment.label].set_index(["scheduler", "repeat"])[
-        "request_throughput"
-    ]
+    own = rows[rows["experiment"] == experiment.label]
+    rates = own.set_index(["scheduler", "repeat"])["request_throughput"]
     return pd.Series(rates.loc[experiment.rival.name] / rates.loc["mb"] - 1)
 
 
@@ -90,11 +82,25 @@ def _comparison(rows: pd.DataFrame) -> pd.DataFrame:
         own = rows[rows["experiment"] == each.label]
         band, basis = max(zip(own["throughput_band"], own["basis"], strict=True))
         gains = {"published": each.published_gain, "simulated": _gains(rows, each).mean(), "band": band}
-        table.append(
-            {"experiment": each.label, "rival": each.rival.name, "traffic": each.traffic, "basis": basis}
-            | gains
-        )
+        labels = {"experiment": each.label, "rival": each.rival.name, "traffic": each.traffic, "basis": basis}
+        table.append(labels | gains)
     return pd.DataFrame(table)
+
+
+def _gain_claim(each: Experiment, gains: "pd.Series[float]", band: float) -> Claim:
+    name = each.label + ("" if each.traffic == "as published" else f" ({each.traffic}; {_LOOSE})")
+    published, rival, mean = each.published_gain, each.rival.name.upper(), gains.mean()
+    if abs(published) <= _PUBLISHED_TIE:
+        statement, expected = f"{name}: {rival} and MB tie", f"published {published:+.1%}"
+        measured = f"{mean:+.1%}, with a band of {band:.0%}"
+        if is_tie(mean, band) and not is_tie(mean, 2.5 * _PUBLISHED_TIE):  # A wide band proves no tie.
+            return undecided(statement, expected, measured)
+        return claim(statement, expected, measured, holds=is_tie(mean, band))
+    statement = f"{name}: {rival} beats MB"
+    if published < 0:
+        statement = f"{name}: MB beats {rival}"
+        gains, published = 1 / (1 + gains) - 1, 1 / (1 + published) - 1
+    return replace(claim_gain(statement, gains, band), expected=f"published {published:+.1%}")
 
 
 def _claims(rows: pd.DataFrame, stack: str) -> Iterator[Claim]:
@@ -107,31 +113,16 @@ def _claims(rows: pd.DataFrame, stack: str) -> Iterator[Claim]:
         yield claim(statement, f"published {published:.0%}", f"{share:.0%}", holds=share == published)
     bands = _comparison(rows).set_index("experiment")["band"]
     for each in experiments():
-        gains, band, rival = _gains(rows, each), bands[each.label], each.rival.name.upper()
-        name = each.label + ("" if each.traffic == "as published" else f" ({each.traffic}; {_LOOSE})")
-        published = each.published_gain
-        if abs(published) <= _PUBLISHED_TIE:
-            measured = f"{gains.mean():+.1%}, with a band of {band:.0%}"
-            judged = claim(f"{name}: {rival} and MB tie", "", measured, holds=is_tie(gains.mean(), band))
-            if judged.verdict == "holds" and not is_tie(gains.mean(), 2.5 * _PUBLISHED_TIE):
-                judged = replace(judged, verdict="inconclusive")  # A wide band shows no tie.
-        elif published > 0:
-            judged = claim_gain(f"{name}: {rival} beats MB", gains, band)
-        else:
-            judged, published = (
-                claim_gain(f"{name}: MB beats {rival}", 1 / (1 + gains) - 1, band),
-                1 / (1 + published) - 1,
-            )
-        yield replace(judged, expected=f"published {published:+.1%}")
+        yield _gain_claim(each, _gains(rows, each), bands[each.label])
+    stand_ins = [each for each in experiments() if each.traffic == "stand-in lengths"]
     for gpu in (H200, RTX):
-        small, large = (
-            each for each in experiments() if each.gpu == gpu and each.traffic == "stand-in lengths"
-        )
+        small, large = (each for each in stand_ins if each.gpu == gpu)
         statement = (
             f"{gpu} (stand-in lengths; {_LOOSE}): EB gains more with {small.model} than with {large.model}"
         )
-        judged = claim_above(statement, _gains(rows, small) - _gains(rows, large), 0)
-        yield replace(judged, expected=f"published {small.published_gain - large.published_gain:+.1%}")
+        lead = mean_of(_gains(rows, small) - _gains(rows, large))
+        expected = f"published {small.published_gain - large.published_gain:+.1%}"
+        yield judge(statement, lead, "+.1%", above=0, expected=expected)
 
 
 def _tally(claims: Sequence[Claim], *, loose: bool) -> str:
@@ -154,16 +145,15 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         ]
         tables.append(_comparison(rows).assign(**group[0].swept))
     table, stack = pd.concat(tables, ignore_index=True), outcomes[0].settings.stack
-    exact, others = (table[(table["traffic"] == "as published") == side] for side in (True, False))
+    points = 100 * (table["simulated"] - table["published"]).abs()
+    exact = table["traffic"] == "as published"
     percent = {name: (100 * table.pop(name)).round(1) for name in ("published", "simulated", "band")}
     return Summary(
         conclusion=(
             f"Of the EB paper's findings on published traffic, {_tally(claims, loose=False)}. The "
-            "simulated gain over MB is within "
-            f"{100 * (exact['simulated'] - exact['published']).abs().max():.0f} points of the paper's. "
+            f"simulated gain over MB is within {points[exact].max():.0f} points of the paper's. "
             f"On stand-in traffic only the direction is judged: {_tally(claims, loose=True)}, and the "
-            "gain is up to "
-            f"{100 * (others['simulated'] - others['published']).abs().max():.0f} points away. "
+            f"gain is up to {points[~exact].max():.0f} points away. "
             + trust_sentence(metrics_table(outcomes), {"throughput": "throughput"})
         ),
         claims=claims,
@@ -174,13 +164,11 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         tables={"gains_over_mb": table.assign(**{f"{name} %": values for name, values in percent.items()})},
         assumptions=[
             "Steady runs have 4,000 requests from 2,048 clients. EB has θ = 0.8, and each scheduler takes "
-            "its best of 20 "
-            "token budgets and slot counts. Under shifts, EB+ has θ ≥ 0.7, with 2,048 slots and a budget "
-            "of 18,432.",
+            "its best of 20 token budgets and slot counts. Under shifts, EB+ has θ ≥ 0.7, with 2,048 slots "
+            "and a budget of 18,432.",
             "The lengths of the paper's real data sets are not published. In their place are {} input and "
-            "{} output tokens, ±50%, "
-            "so the size of those gains is not comparable. The concurrency shift is given 2,000 requests a "
-            "phase.".format(*STAND_IN),
+            "{} output tokens, ±50%, so the size of those gains is not comparable. The concurrency shift is "
+            "given 2,000 requests a phase.".format(*STAND_IN),
             *assumptions(deploy(each.gpu, each.model, stack=stack) for each in experiments())[:2],
         ],
         plotted=(),

@@ -12,9 +12,8 @@ def slopes_by_share(decodes: ArrayLike, prefill_tokens: ArrayLike, seconds: Arra
     """Return microseconds per token, from the steps within two points of each share."""
     tokens = np.add(decodes, prefill_tokens)
     near = (np.abs(np.divide(decodes, tokens) - share) <= _NEAR for share in SHARES)
-    return pd.Series(
-        [1e6 * np.polyfit(tokens[rows], np.asarray(seconds)[rows], 1)[0] for rows in near], SHARES
-    )
+    slopes_us = [1e6 * np.polyfit(tokens[rows], np.asarray(seconds)[rows], 1)[0] for rows in near]
+    return pd.Series(slopes_us, SHARES)
 
 
 def first_dearer_share(slopes: "pd.Series[float]") -> float:

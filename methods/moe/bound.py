@@ -60,12 +60,14 @@ class Bound:
         return 3 * self.scale
 
     def at_steps(self, k: ArrayLike, steps: ArrayLike) -> Floats:
+        """Return the bound after `steps` at each `k`."""
         ks = np.asarray(k, float)
         for extreme in (ks.min(), ks.max()):
             require_top_k(extreme, self.experts)
         return np.asarray((self.a + self.b * self.experts / ks) / np.sqrt(_checked("steps", steps)))
 
     def at_flops(self, k: ArrayLike, budget: float, fixed_cost: float = 0) -> Floats:
+        """Return the bound at each `k`, after as many steps as `budget` pays for."""
         step = _checked("the fixed cost", fixed_cost, zero=True) + _checked("K", k)
         return self.at_steps(k, _checked("the budget", budget) / step)
 

@@ -15,6 +15,7 @@ from hwbed.methods.moe.bound import Bound
 from hwbed.methods.moe.fit import QUANTITIES, RATES, Fit, choose_rates, fit_bound, noise_ratio
 from hwbed.methods.moe.job import Job
 from hwbed.methods.moe.settings import Cluster, MoeTopK
+from hwbed.methods.workloads.outcomes import stacked
 
 NEAR = 0.05
 """A K whose time is within this share of the best is as good."""
@@ -59,16 +60,13 @@ class Offer:
         return times.apply(lambda row: bound.best_k(times.columns, row), axis=1).unstack("link_gb_s")
 
 
-@dataclass(frozen=True)
 class Choice:
     """The outcomes of one point of a sweep."""
 
-    outcomes: Sequence[Outcome]
-
-    @property
-    def settings(self) -> MoeTopK:
-        settings: MoeTopK = self.outcomes[0].settings
-        return settings
+    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+        self.outcomes = outcomes
+        self.settings: MoeTopK = outcomes[0].settings
+        self.kernel_errors = stacked((each for each in outcomes if not each.repeat), "errors")
 
     def tables(self, name: str) -> list[tuple[Outcome, pd.DataFrame]]:
         return [(each, each.result.tables[name]) for each in self.outcomes if name in each.result.tables]
@@ -80,13 +78,11 @@ class Choice:
         if not (trained := self.tables("runs")):
             raise InputError("no training run finished, so there are no constants.")
         seeds = self.settings.training.seeds
-        return pd.concat(
-            (
-                table.assign(seed=each.repeat * seeds + each.cell.work.seed, rate=each.cell.work.rate)
-                for each, table in trained
-            ),
-            ignore_index=True,
-        )
+        tables = [
+            table.assign(seed=each.repeat * seeds + each.cell.work.seed, rate=each.cell.work.rate)
+            for each, table in trained
+        ]
+        return pd.concat(tables, ignore_index=True)
 
     @cached_property
     def fit(self) -> Fit | None:
@@ -114,7 +110,7 @@ class Choice:
         return found
 
     def carried(self, fit: Fit) -> Bound:
-        """Return a fit's constants at the M of the model to train. The theory has them free of M."""
+        """Return a fit's constants at the target model's M. In theory they do not depend on M."""
         return replace(fit.bound, experts=self.settings.model.expert_count)
 
     @cached_property
@@ -142,8 +138,8 @@ class Choice:
             if not (own := [each for each in self.outcomes if each.cell.labels["cluster"] == cluster.name]):
                 continue
             job = own[0].cell.work.job
-            by_k = pd.concat(each.result.tables["steps"] for each in own).groupby("k").mean()
-            grid = pd.concat(each.result.tables["crossover_steps"] for each in own)
+            by_k = stacked(own, "steps").groupby("k").mean()
+            grid = stacked(own, "crossover_steps")
             steps = self.bound.steps_to_match(by_k.index, settings.model.experts_per_token)
             by_k["hours"] = steps * settings.budget_tokens / job.step_tokens * by_k["step_s"] / 3600
             by_k["dollars"] = by_k["hours"] * job.gpus * (cluster.price or np.nan)
@@ -159,8 +155,3 @@ class Choice:
     def cheapest(self) -> Offer | None:
         priced = (offer for offer in self.offers if offer.cluster.price)
         return min(priced, key=lambda offer: offer.best["dollars"], default=None)
-
-    @cached_property
-    def kernel_errors(self) -> pd.DataFrame:
-        tables = [table for each, table in self.tables("errors") if each.repeat == 0]
-        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()

@@ -29,14 +29,13 @@ def charts(choice: Choice) -> Iterator[Chart]:
 
 
 def _k_axis(axes: Axes, most: int, which: str = "x") -> None:
-    plotting.log_scale(
-        axes, which, [2**power for power in range(int(most).bit_length())][:: 1 + (most > 2048)]
-    )
+    powers = [2**power for power in range(int(most).bit_length())]
+    plotting.log_scale(axes, which, powers[::2] if most > 2048 else powers)
 
 
 def _best_k(choice: Choice) -> Chart:
     bound, own, job = choice.bound, choice.settings.model.experts_per_token, choice.offers[0].job
-    columns = ["hours", *["dollars"] * bool(choice.cheapest)]
+    columns = ["hours", "dollars"] if choice.cheapest else ["hours"]
     figure, grid = plotting.panels(1, 1 + len(columns), width=3.1, sharex=True)
     ks, best = np.arange(1, bound.experts + 1), choice.flops_k(bound)
     flops = bound.steps_to_match(ks, own) * (job.fixed_cost + ks) / (job.fixed_cost + own)
@@ -65,22 +64,17 @@ def _best_k(choice: Choice) -> Chart:
 def _crossover(choice: Choice) -> Chart:
     figure, panels = plotting.wrapped_panels(len(choice.offers), width=3.5, height=2.9)
     maps = [offer.crossover(choice.bound) for offer in choice.offers]
-    norm = LogNorm(
-        min(each.to_numpy().min() for each in maps), 1.01 * max(each.to_numpy().max() for each in maps)
-    )
+    ks = np.concatenate([each.to_numpy() for each in maps], axis=None)
+    norm = LogNorm(ks.min(), 1.01 * ks.max())
     for axes, offer, best in zip(panels, choice.offers, maps, strict=True):
         axes.imshow(best, origin="lower", aspect="auto", cmap="cividis", norm=norm)
         for (row, column), k in np.ndenumerate(best.to_numpy()):
             colour = "black" if norm(float(k)) > 0.55 else "white"
             axes.text(column, row, k, ha="center", va="center", color=colour, fontsize=8)
         if link := offer.job.gpu.link:
-            corner = (
-                best.columns.to_numpy().tolist().index(link.bandwidth_gb_s),
-                list(best.index).index(offer.job.step_tokens),
-            )
-            axes.add_patch(
-                Rectangle((corner[0] - 0.5, corner[1] - 0.5), 1, 1, fill=False, color="#D55E00", lw=2)
-            )
+            x = best.columns.to_numpy().tolist().index(link.bandwidth_gb_s)
+            y = list(best.index).index(offer.job.step_tokens)
+            axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, color="#D55E00", lw=2))
         axes.set_xticks(range(best.shape[1]), [f"{each:g}" for each in best.columns])
         axes.set_yticks(range(best.shape[0]), [f"{each:,}" for each in best.index])
         axes.set(title=offer.cluster.name, xlabel="Link bandwidth (GB/s)", ylabel="Tokens in a step")
@@ -128,9 +122,8 @@ def _step(choice: Choice) -> Chart:
         axes.set(title=offer.cluster.name, xlabel=_K, ylabel="Share of a step (%)", ylim=(0, 100), xmargin=0)
         _k_axis(axes, steps.index.max())
     plotting.legend_above(figure, 6 if len(panels) == 3 else 3)
-    return Chart(
-        "step", "Where a step's time goes. Waiting is for a GPU with more tokens or a slower pace.", figure
-    )
+    caption = "Where a step's time goes. Waiting is for a GPU with more tokens or a slower pace."
+    return Chart("step", caption, figure)
 
 
 def _training(choice: Choice) -> Chart:
@@ -163,9 +156,8 @@ def _fit(fit: Fit) -> Chart:
     axes, points = grid[0, 0], fit.points
     ks = np.geomspace(points["k"].min(), points["k"].max())
     axes.plot(ks, fit.bound.at_steps(ks, 1), color=_GREY, label="a + bM/K")
-    observed, held_out = (
-        (points[c] - fit.floor) * np.sqrt(points["steps"]) for c in ("observed", "held_out")
-    )
+    observed = (points["observed"] - fit.floor) * np.sqrt(points["steps"])
+    held_out = (points["held_out"] - fit.floor) * np.sqrt(points["steps"])
     runs = axes.scatter(points["k"], observed, c=points["steps"], cmap="cividis", label="runs")
     axes.plot(points["k"], held_out, "x", color=plotting.COLOURS[1], label="predicted with this K held out")
     figure.colorbar(runs, label="T, steps")

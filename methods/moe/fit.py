@@ -22,11 +22,13 @@ FEWEST_KS = 3
 _RESAMPLES = 200
 _Interval = tuple[float, float] | None
 _TELLING = 0.8
-"""A fit tells of K if its error is under this share of the error of ignoring K."""
+"""K clearly explains the runs if a fit's error is under this share of the error of ignoring K."""
 
 
 @dataclass(frozen=True)
 class Fit:
+    """The bound's constants as fitted to runs, and how well they predict. Made by `fit_bound`."""
+
     bound: Bound
     quantity: str
     floor: float
@@ -46,10 +48,12 @@ class Fit:
 
     @property
     def advantage_interval(self) -> _Interval:
+        """The 95% interval of `advantage`, or None with too few seeds."""
         return None if math.isnan(self.advantage.low) else (self.advantage.low, self.advantage.high)
 
     @property
     def knows_k(self) -> bool:
+        """Whether the fit predicts a held-out K better than one that ignores K."""
         return self.bound.b > 0 and self.held_out_error < self.blind_error
 
 

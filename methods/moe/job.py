@@ -61,7 +61,7 @@ class Memory(NamedTuple):
     """Weights, gradients and the optimiser's."""
     activations: float
     recomputed_layers: int
-    """The lowest so many keep only their input."""
+    """This many of the lowest layers keep only their input."""
 
     @property
     def needed(self) -> float:
@@ -87,30 +87,37 @@ class Job:
 
     @property
     def name(self) -> str:
+        """The count of GPUs and their name."""
         return f"{self.gpus} × {self.gpu.name}"
 
     @property
     def group(self) -> int:
+        """How many GPUs divide one copy of the experts."""
         return math.gcd(self.gpus, self.model.expert_count)
 
     @property
     def pass_tokens(self) -> int:
+        """The tokens of one GPU's micro-batch."""
         return self.recipe.micro_batch * self.recipe.sequence_tokens
 
     @property
     def passes(self) -> int:
+        """The micro-batches that each GPU takes in a step."""
         return self.recipe.sequences // (self.gpus * self.recipe.micro_batch)
 
     @property
     def step_tokens(self) -> int:
+        """The tokens of a step, over all GPUs."""
         return self.recipe.sequences * self.recipe.sequence_tokens
 
     @property
     def dense_parameters(self) -> int:
+        """The parameters outside the routed experts, which every GPU holds."""
         return self.model.dense.parameters + self.model.embedding_parameters
 
     @cached_property
     def constants(self) -> Constants:
+        """The GPU's constants for the kernel costs."""
         return constants(self.gpu, DEFAULT_STACK)
 
     @cached_property
@@ -135,6 +142,7 @@ class Job:
         return 3 * self.step_tokens * expert * (self.fixed_cost + k)
 
     def memory(self, k: int) -> Memory:
+        """Return one GPU's memory at `k`. By default, as few layers are recomputed as let it fit."""
         model, recipe, hidden = self.model, self.recipe, self.model.hidden_size
         require_top_k(k, model.expert_count)
         if not isinstance(k, Integral):
@@ -157,14 +165,15 @@ class Job:
         return next((plan for plan in plans if plan.fits), plans[-1])
 
     def require_fit(self, k: int) -> Memory:
+        """Return `memory(k)`, or raise `InputError` if it does not fit."""
         if not (memory := self.memory(k)).fits:
             remedy = "Use more GPUs or larger ones"
             if self.group < min(self.gpus, self.model.expert_count):
                 remedy = f"Use a count of GPUs that shares a larger factor with {self.model.expert_count}"
             if memory.state < memory.usable:
-                remedy += ", or fewer tokens in a micro-batch" + ", or recompute" * (
-                    not memory.recomputed_layers
-                )
+                remedy += ", or fewer tokens in a micro-batch"
+                if not memory.recomputed_layers:
+                    remedy += ", or recompute"
             raise InputError(
                 f"{self.model.name} does not fit {self.name} at K = {k}: each GPU needs "
                 f"{memory.state / 1e9:,.1f} GB for weights, gradients and Adam and "

@@ -32,6 +32,7 @@ class SparseMoe(nn.Module):
         self.down = nn.Parameter(torch.randn(experts, width, hidden) / width**0.5)
 
     def forward(self, inputs: Tensor) -> Routed:
+        """Route `inputs` of shape [..., hidden]. The output has the same shape."""
         tokens, experts = inputs.flatten(0, -2), len(self.up)  # [tokens, hidden]
         probabilities = (tokens @ self.router).softmax(-1)
         gates, chosen = probabilities.topk(self.k)  # [tokens, k]

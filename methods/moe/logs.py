@@ -56,12 +56,9 @@ def read_logs(path: str | Path, experts: int, *, decimal_mark: str | None = None
         require_choice("decimal mark", decimal_mark, DECIMAL_MARKS)
     table = read_table(Path(path), _LAYOUTS).with_mark(decimal_mark)
     by_step, step = table.layout.name == _BY_STEP, table.layout.required[1]
-    if by_step:  # A trainer's evaluation rows have neither.
-        blank = [
-            np.asarray(table.columns[name], str) == ""
-            for name in ("loss", "grad_norm")
-            if name in table.columns
-        ]
+    if by_step:  # A trainer's evaluation rows have no loss and no gradient norm.
+        measures = table.columns.keys() & {"loss", "grad_norm"}
+        blank = [np.asarray(table.columns[name], str) == "" for name in measures]
         table = table.where(~np.all(blank, axis=0) | np.all(blank))
     columns = table.columns
     rows = pd.DataFrame({"k": positive(table, "k", whole=True)})
@@ -75,13 +72,11 @@ def read_logs(path: str | Path, experts: int, *, decimal_mark: str | None = None
     rows["steps"] = table.counts(step) if by_step else positive(table, step, whole=True)
     rows["seed"] = table.numbers("seed") if "seed" in columns else 0
     rows["rate"] = positive(table, "rate") if "rate" in columns else 1.0
-    for name, column, power in (
-        ("loss", "loss", 1),
-        ("gradient", "gradient", 1),
-        ("gradient", "grad_norm", 2),
-    ):
-        if column in columns:
-            rows[name] = positive(table, column) ** power
+    for name in ("loss", "gradient"):
+        if name in columns:
+            rows[name] = positive(table, name)
+    if "grad_norm" in columns:
+        rows["gradient"] = positive(table, "grad_norm") ** 2
     if (wrong := rows.duplicated(["k", "steps", *_RUN]).to_numpy()).any():
         problem = "repeats an earlier row's, with the same k. Tell runs apart by a `seed` or `rate` column."
         raise table.error(step, int(wrong.argmax()), f"{problem} After a resumed run, delete the older rows.")

@@ -160,9 +160,8 @@ class MoeTopK(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if self.constants:
-            yield from (
-                ((name,), "`constants` are given") for name in ("logs", "training", "fit_to", "fit_rates")
-            )
+            for name in ("logs", "training", "fit_to", "fit_rates"):
+                yield (name,), "`constants` are given"
         elif self.logs:
             yield ("training",), "`logs` are given"
 

@@ -34,10 +34,12 @@ class Step:
 
     @property
     def parts_s(self) -> dict[str, float]:
+        """The whole step's seconds, by part."""
         return {part: (self.passes - 1) * self.ordinary_s[part] + self.last_s[part] for part in PARTS}
 
     @property
     def seconds(self) -> float:
+        """How long the whole step takes."""
         return sum(self.parts_s.values())
 
 
@@ -73,7 +75,7 @@ class _Group:
             if layer - layers[0] < self.recomputed:
                 yield from self._forward(layer, rank)
             yield from self._experts(work.backward, layer, rank)
-            if last and rank == 0:  # It is the straggler, if there is one.
+            if last and rank == 0:  # Rank 0 is the straggler, if there is one.
                 ready_s = (layer < layers[-1]) * last.dense_sync_s + (layer >= 0) * last.expert_sync_s
                 self.env.process(self._send(ready_s))
             yield self._compute("dense", work.backward.dense_s[layer, rank])
@@ -122,10 +124,7 @@ class _Group:
 def simulate_step(job: Job, k: int, seed: int = 0) -> Step:
     """Simulate an optimiser step with `k` experts a token. Raises `InputError` if it does not fit."""
     memory = job.require_fit(k)
-    ordinary, last = (
-        _Group(
-            draw_pass(job, k, np.random.default_rng([seed, index])), ending, memory.recomputed_layers
-        ).run()
-        for index, ending in enumerate((None, update(job)))
-    )
-    return Step(job.passes, memory, ordinary, last)
+    ordinary, last = (draw_pass(job, k, np.random.default_rng([seed, index])) for index in range(2))
+    ordinary_s = _Group(ordinary, None, memory.recomputed_layers).run()
+    last_s = _Group(last, update(job), memory.recomputed_layers).run()
+    return Step(job.passes, memory, ordinary_s, last_s)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from hwbed.core.errors import InputError, require_packages
+from hwbed.core.errors import InputError, about, require_packages
 from hwbed.core.study import Cell, Context, Result, Study
 from hwbed.methods.moe.accuracy import read_kernels, rows_of
 from hwbed.methods.moe.bound import Bound, require_top_k
@@ -62,21 +62,18 @@ def _check_training(training: Training) -> None:
 
 def _constants(settings: MoeTopK) -> Iterator[Cell]:
     if given := settings.constants:
-        try:
+        with about("constants"):
             Bound(given.a, given.b, settings.model.expert_count)
-        except InputError as error:
-            raise InputError(error.message, key=("constants",)) from error
-    elif settings.logs:
-        runs = read_logs(
-            settings.logs.file.path, settings.fitted_experts, decimal_mark=settings.logs.decimal_mark
-        )
+    elif logs := settings.logs:
+        runs = read_logs(logs.file.path, settings.fitted_experts, decimal_mark=logs.decimal_mark)
         try:
             fit_as_set(runs, settings)
         except InputError as error:
-            raise InputError(error.message, where=str(settings.logs.file.path)) from error
+            raise InputError(error.message, where=str(logs.file.path)) from error
         yield _cell(Logged(runs), "logs")
     else:
-        _check_training(training := settings.training)
+        training = settings.training
+        _check_training(training)
         for seed, rate in itertools.product(range(training.seeds), training.rates):
             yield _cell(Trained(training, rate, seed), "training", seed=seed, rate=rate)
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from hwbed.core.csv_text import csv_bytes
+from hwbed.core.joining import joined_tables
 from hwbed.core.study import Basis, Outcome, Summary, by_point, first_point_note
 from hwbed.core.text import plain_number
 from hwbed.methods.moe.bound import Bound
@@ -35,7 +35,7 @@ def _conclusion(choice: Choice) -> Iterator[str]:
         examples = any(offer.cluster.price and not offer.cluster.hourly_price for offer in choice.offers)
         yield (
             f"By cost it is {cheapest.k} on {cheapest.cluster.name}, for "
-            f"${plain_number(cheapest.best['dollars'])}{' at example prices' * examples}."
+            f"${plain_number(cheapest.best['dollars'])}{' at example prices' if examples else ''}."
         )
     ratio = f"b/a = {noise_ratio(choice.bound.a, choice.bound.b):.3g}"
     if not choice.fit:
@@ -89,7 +89,7 @@ def _warnings(choice: Choice) -> Iterator[str]:
     for offer in choice.offers:
         job, name, largest = offer.job, offer.cluster.name, offer.by_k.index.max()
         if largest < settings.candidates[-1]:
-            bound_by = ", and K* is at that limit" * int(offer.k == largest)
+            bound_by = ", and K* is at that limit" if offer.k == largest else ""
             yield f"On {name}, no K above {largest} of those tried fits in memory{bound_by}."
         if offer.k in {settings.candidates[0], settings.candidates[-1]} - {1, choice.bound.experts}:
             yield f"On {name}, K* is at an end of `ks`. One beyond may be better."
@@ -153,11 +153,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
 
     choices = {name: Choice(group) for name, group in by_point(outcomes).items()}
     first = next(iter(choices.values()))
-    parts: dict[str, list[pd.DataFrame]] = {}
-    for choice in choices.values():
-        for title, table in tables(choice):
-            swept = pd.DataFrame(dict(choice.outcomes[0].swept), index=table.index)
-            parts.setdefault(title, []).append(swept.join(table))
+    joined = joined_tables(
+        (title, each.outcomes[0].swept, table) for each in choices.values() for title, table in tables(each)
+    )
     bases: dict[str, Basis] = {
         "training": "measured",
         "fit": "measured",
@@ -171,14 +169,14 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     return Summary(
         conclusion=" ".join(_conclusion(first)) + first_point_note(choices),
         claims=[
-            replace(each, statement=each.statement + f" ({name})" * bool(name))
+            replace(each, statement=f"{each.statement} ({name})" if name else each.statement)
             for name, choice in choices.items()
             for each in claims(choice)
         ],
         charts=drawn,
-        tables={title: pd.concat(each, ignore_index=True) for title, each in parts.items()},
+        tables=joined,
         files=files,
-        bases={name: bases[name] for name in (*parts, *(chart.name for chart in drawn)) if name in bases},
+        bases={name: bases[name] for name in (*joined, *(chart.name for chart in drawn)) if name in bases},
         warnings=list(dict.fromkeys(line for choice in choices.values() for line in _warnings(choice))),
         assumptions=list(_assumptions(first)),
     )

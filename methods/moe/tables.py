@@ -18,7 +18,7 @@ def span(low: float, high: float) -> str:
 def _best_k(choice: Choice) -> Iterator[dict[str, Any]]:
     own = choice.settings.model.experts_per_token
     for offer in choice.offers:
-        price = offer.cluster.price
+        price, example = offer.cluster.price, "" if offer.cluster.hourly_price else " (example)"
         yield {
             "Cluster": offer.cluster.name,
             "K* by FLOPs": choice.flops_k(choice.bound),
@@ -29,7 +29,7 @@ def _best_k(choice: Choice) -> Iterator[dict[str, Any]]:
             "Hours": offer.best["hours"],
             f"Hours at K = {own}": offer.by_k["hours"].get(own),
             "Dollars": offer.best["dollars"],
-            "Dollars a GPU-hour": price and f"{price:.2f}" + " (example)" * (not offer.cluster.hourly_price),
+            "Dollars a GPU-hour": price and f"{price:.2f}{example}",
         }
 
 
@@ -57,9 +57,8 @@ def training_table(choice: Choice) -> pd.DataFrame:
     rows = []
     for rates, chosen in choice.chosen_runs.items():
         for (budget, k), runs in chosen.groupby(["budget", "k"], sort=False):
-            mean, low, _ = (
-                t_interval(runs["loss"]) if len(runs) > 1 else (runs["loss"].mean(), np.nan, np.nan)
-            )
+            losses = runs["loss"]
+            mean, low, _ = t_interval(losses) if len(runs) > 1 else (losses.mean(), np.nan, np.nan)
             rows.append(
                 {
                     "Rates": rates,

@@ -96,9 +96,8 @@ class Language:
         self.window = torch.arange(settings.context + 1, device=device)
         split, shape = len(text) * 9 // 10, (_PROBE_BATCHES, settings.batch)
         self.settings, self.examples = settings, split - settings.context
-        self.probe: Sequence[Tensor] = list(
-            torch.tensor(rng.integers(self.examples, size=shape), device=device)
-        )
+        probed = rng.integers(self.examples, size=shape)
+        self.probe: Sequence[Tensor] = list(torch.tensor(probed, device=device))
         starts = rng.integers(split, len(text) - settings.context, shape)
         self.validation: Sequence[Tensor] = list(torch.tensor(starts, device=device))
 

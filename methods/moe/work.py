@@ -37,7 +37,7 @@ class Update(NamedTuple):
     dense_sync_s: float
     """The reduce-scatter of a layer's dense gradients."""
     expert_sync_s: float
-    """That of a layer's experts, between the groups that hold copies of them."""
+    """The reduce-scatter of a layer's experts, between the groups that hold copies of them."""
     embedding_sync_s: float
     adam_s: float
     gather_s: float
@@ -110,14 +110,12 @@ def update(job: Job) -> Update:
     model, copies = job.model, job.gpus // job.group
     expert_bytes = model.experts.bytes / job.group
     owned = (job.dense_parameters + model.experts.parameters) / job.gpus
+    bytes_per_s = kernels.weight_bytes_per_s(job.gpu, job.constants)
+    dense_gather_s = _moved_seconds(job, job.gpus, 2 * job.dense_parameters)
     return Update(
         dense_sync_s=_moved_seconds(job, job.gpus, model.dense.bytes / model.layers),
         expert_sync_s=_moved_seconds(job, copies, expert_bytes / model.expert_layers),
         embedding_sync_s=_moved_seconds(job, job.gpus, 2 * model.embedding_parameters),
-        adam_s=job.recipe.straggler
-        * _UPDATE_BYTES
-        * owned
-        / kernels.weight_bytes_per_s(job.gpu, job.constants),
-        gather_s=_moved_seconds(job, job.gpus, 2 * job.dense_parameters)
-        + _moved_seconds(job, copies, expert_bytes),
+        adam_s=job.recipe.straggler * _UPDATE_BYTES * owned / bytes_per_s,
+        gather_s=dense_gather_s + _moved_seconds(job, copies, expert_bytes),
     )

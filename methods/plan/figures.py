@@ -1,7 +1,6 @@
 """Cost against latency, and the finalists across their error bands."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,11 +39,8 @@ def _panel(axes: Axes, rows: pd.DataFrame, column: str, limit: float, best: pd.S
     gpus = sorted(rows["gpu"].unique())
     rows = rows[rows[column] > 0]
     for (gpu, meets), own in rows.groupby(["gpu", "meets_targets"]):
-        style: dict[str, Any] = plotting.line_style(gpus.index(gpu)) | {
-            "linestyle": "",
-            "markersize": 3.5,
-            "markeredgewidth": 0.5,
-        }
+        style = plotting.line_style(gpus.index(gpu))
+        style.update(linestyle="", markersize=3.5, markeredgewidth=0.5)
         if not meets:
             style.update(markerfacecolor="none", alpha=0.6)
         axes.plot(own["cost_per_hour"], own[column], label=gpu, **style)

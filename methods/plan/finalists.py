@@ -25,7 +25,7 @@ def _firsts(trials: Iterable[Trial], kind: Callable[[Trial], Hashable]) -> list[
 
 
 def _family(trial: Trial) -> Hashable:
-    """Candidates that differ only in budget, slots or number are no news beside each other."""
+    """Candidates that differ only in token budget, slots or replicas count as one choice."""
     serving = trial.shape.serving
     return serving.gpu.name, trial.shape.gpus, serving.engine.quantization, serving.scheduler.name
 
@@ -74,7 +74,7 @@ class Finalist:
     slow: Trial
     fast: Trial
     safe: Trial | None
-    """The same with the fewest replicas that are safe."""
+    """The same shape, with the fewest replicas that are safe."""
     sustainable_rate: float
 
     @property
@@ -103,7 +103,7 @@ class Finalist:
 
 
 def examine(trial: Trial, trials: Trials) -> Finalist:
-    """A saturated server's throughput is the inverse of its step time, so that band is the steps' too."""
+    """Rerun with step times at both ends of the throughput's band, since one is the other's inverse."""
     shape, run = trial.shape, trial.shape.at(trial.replicas).serve(trials.traffic)
     stretch = 1 + run.trust().bands.throughput
     slow, fast = (trials.stretched(shape, trial.replicas, each) for each in (stretch, 1 / stretch))
@@ -112,8 +112,7 @@ def examine(trial: Trial, trials: Trials) -> Finalist:
     safe = Bracket(trial.replicas - 1, shape.most)
     safe.tell(trial.replicas, trial.meets and slow.meets)
     while replicas := safe.next():
-        safe.tell(
-            replicas, trials.of(shape, replicas).meets and trials.stretched(shape, replicas, stretch).meets
-        )
+        meets = trials.of(shape, replicas).meets and trials.stretched(shape, replicas, stretch).meets
+        safe.tell(replicas, meets)
     grown = trials.of(shape, safe.enough) if safe.enough else None
     return Finalist(trial, run, slow, fast, grown, _sustainable_rate(trial, run, trials))

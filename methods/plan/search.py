@@ -1,6 +1,6 @@
-"""Finds each shape's fewest replicas, trying cheap fleets first and none far dearer than the best.
+"""Finds each shape's fewest replicas, trying cheap fleets first and none that costs far more than the best.
 
-It takes one thing on trust: that adding replicas never makes a fleet miss targets that it met.
+It assumes that adding replicas never makes a fleet miss targets that it met.
 """
 
 import heapq
@@ -54,7 +54,7 @@ def search(shapes: Sequence[Shape], trials: Trials, plan: Search, progress: Call
         if shape.cost(replicas) > cost:  # Something cheaper may be left to try.
             heapq.heappush(queue, (shape.cost(replicas), index))
             continue
-        # Until something meets the targets, near misses are news, so they run in full.
+        # Until something meets the targets, near misses may be the answer, so they run in full.
         if trials.fails_early(shape, replicas, _NEAR if ceiling == math.inf else 1):
             bracket.tell(replicas, meets=False)
         else:
@@ -65,7 +65,8 @@ def search(shapes: Sequence[Shape], trials: Trials, plan: Search, progress: Call
             elif trial.is_hopeless:
                 bracket.most = replicas
         heapq.heappush(queue, (0.0, index))
-        progress(min((tries := tries + 1) / most_tries, 1))
+        tries += 1
+        progress(min(tries / most_tries, 1))
     if ceiling == math.inf:
         _finish_the_nearest(trials)
 

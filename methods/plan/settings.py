@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Self
@@ -69,7 +68,7 @@ class Search(Settings):
 
 @dataclass(frozen=True, eq=False)
 class Shape:
-    """A deployment, but for its number of replicas."""
+    """A deployment whose number of replicas is still open."""
 
     offer: Offer
     serving: Serving
@@ -109,15 +108,15 @@ class Plan(Settings):
     @model_validator(mode="after")
     def _can_be_planned(self) -> Self:
         if self.workload.is_closed_loop:
-            raise InputError(
-                "a plan needs arrival times. Give `rate` instead.", key=("workload", "concurrency")
-            )
+            problem = "a plan needs arrival times. Give `rate` instead."
+            raise InputError(problem, key=("workload", "concurrency"))
         for name in _SEARCHED:
             if name in self.engine.model_fields_set:
                 raise InputError(f"the plan chooses this. Set search.{name} to a list.", key=("engine", name))
         if self.engine.kv_cache_tokens:
             raise InputError("it differs among the candidates. Remove it.", key=("engine", "kv_cache_tokens"))
-        if (size := math.prod(map(len, self._axes()))) > _MOST_SHAPES:
+        axes = [self.gpus, self.search.scheduler, *(getattr(self.search, name) for name in _SEARCHED)]
+        if (size := math.prod(map(len, axes))) > _MOST_SHAPES:
             raise InputError(f"{size:,} combinations; the limit is {_MOST_SHAPES:,}.", key=("search",))
         return self
 
@@ -125,16 +124,10 @@ class Plan(Settings):
     def longest(self) -> int:
         return self.engine.max_model_len or self.model.max_length
 
-    def _axes(self) -> list[tuple[object, ...]]:
-        return [self.gpus, self.search.scheduler, *(getattr(self.search, name) for name in _SEARCHED)]
-
     def _engine(self) -> Engine:
         cacheable = not self.model.sliding_layers and self.engine.data_parallel_size == 1
-        if (
-            cacheable
-            and "enable_prefix_caching" not in self.engine.model_fields_set
-            and self.workload.has_prefixes()
-        ):
+        is_set = "enable_prefix_caching" in self.engine.model_fields_set
+        if cacheable and not is_set and self.workload.has_prefixes():
             return self.engine.model_copy(update={"enable_prefix_caching": True})
         return self.engine
 
@@ -167,5 +160,5 @@ class Plan(Settings):
                 shapes.append(Shape(offer, serving, most))
             except InputError as error:
                 causes[offer.name] = error.message
-        usable = Counter(shape.offer.name for shape in shapes)
-        return shapes, {name: cause for name, cause in causes.items() if not usable[name]}
+        usable = {shape.offer.name for shape in shapes}
+        return shapes, {name: cause for name, cause in causes.items() if name not in usable}

@@ -24,9 +24,8 @@ _FEWEST_REQUESTS = 1000
 def _trials(settings: Plan, context: Context) -> Trials:
     traffic = settings.workload.traffic(context)
     if traffic.arrival_s is None or not np.ptp(traffic.arrival_s):
-        raise InputError(
-            "a plan needs arrival times. Give `rate`, or a trace that has them.", key=("workload",)
-        )
+        message = "a plan needs arrival times. Give `rate`, or a trace that has them."
+        raise InputError(message, key=("workload",))
     inputs, outputs = traffic.input_tokens, traffic.output_tokens
     possible = (inputs > 0) & (outputs > 0) & (inputs + outputs <= settings.longest)
     if len(set(traffic.arrival_s[possible])) < 2:
@@ -39,9 +38,8 @@ def cells(settings: Plan) -> list[Cell]:
     _trials(settings, Context())
     shapes, left_out = settings.shapes()
     if not shapes:
-        raise InputError(
-            f"nothing can be deployed. On {' On '.join(map(': '.join, left_out.items()))}", key=("gpus",)
-        )
+        causes = " On ".join(f"{name}: {cause}" for name, cause in left_out.items())
+        raise InputError(f"nothing can be deployed. On {causes}", key=("gpus",))
     return [Cell(settings)]
 
 
@@ -63,9 +61,8 @@ def run(settings: Plan, context: Context) -> Result:
     files, checks = {}, dict(trials.invariants)
     if best.trial.meets:
         text = winner.scenario_text(serving, context.seed)
-        checks["winner.yaml gives every request the times that the plan found"] = _reproduces(
-            text, best.run, context
-        )
+        same = _reproduces(text, best.run, context)
+        checks["winner.yaml gives every request the times that the plan found"] = same
         if not context.repeat:  # The scenario draws the first repeat's traffic.
             files = {"winner.yaml": text.encode(), "vllm-serve.sh": winner.vllm_command(serving).encode()}
     warnings = [f"{name} is left out: {cause}" for name, cause in left_out.items()]
@@ -83,19 +80,13 @@ def run(settings: Plan, context: Context) -> Result:
         "candidates_simulated": len(trials.made),
         "candidates_stopped_early": len(trials.stopped),
     }
+    ranked = sorted(trials.made.values(), key=lambda trial: trial.rank)
     tables = {
         "finalist_details": pd.DataFrame([each.row() for each in examined]),
-        "candidates": pd.DataFrame(
-            [trial.row() for trial in sorted(trials.made.values(), key=lambda t: t.rank)]
-        ),
+        "candidates": pd.DataFrame([trial.row() for trial in ranked]),
     }
-    return Result(
-        best.row() | sizes,
-        tables,
-        files,
-        checks,
-        [*warnings, *best.run.warnings(), *load.warnings, *trust.warnings],
-    )
+    warnings += [*best.run.warnings(), *load.warnings, *trust.warnings]
+    return Result(best.row() | sizes, tables, files, checks, warnings)
 
 
 STUDY = Study(

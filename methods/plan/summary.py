@@ -9,7 +9,7 @@ from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metri
 from hwbed.core.text import plain_number
 from hwbed.methods.plan.settings import Plan
 from hwbed.methods.plan.trials import OVERLOAD, REFUSED, described
-from hwbed.methods.serving.assumptions import FLEET, HANDOVER, assumptions, band_text
+from hwbed.methods.serving.assumptions import assumptions, band_text, fleet_notes
 from hwbed.methods.serving.targets import in_words, lost_to_failures
 
 _SHOWN = {
@@ -48,12 +48,10 @@ def _no_winner(best: Mapping[str, Any], candidates: pd.DataFrame, plan: Plan) ->
         )
     served = candidates[candidates["refused"] == 0]
     never = [in_words(name) for name, limit in plan.targets.items() if served[name].min() > limit]
-    cause = (
-        f"No candidate reaches the {' or the '.join(never)}."
-        if never
-        else "Each can be met, but not all at once."
-    )
-    chance = " It would meet them at the fast end of its error band." * (best["verdict"] == "marginal")
+    cause = "Each can be met, but not all at once."
+    if never:
+        cause = f"No candidate reaches the {' or the '.join(never)}."
+    chance = " It would meet them at the fast end of its error band." if best["verdict"] == "marginal" else ""
     return (
         f"{head} {cause} The closest is {described(best)}, whose {_standing(best, plan, best['binding'])}: "
         f"{best['strain'] - 1:.0%} over.{chance}"
@@ -72,12 +70,11 @@ def _winner(best: Mapping[str, Any], finalists: pd.DataFrame, plan: Plan) -> str
     ]
     if best["verdict"] != "safe":
         safe = finalists.dropna(subset="safe_deployment").sort_values("safe_cost_per_hour", kind="stable")
-        sentences.append("No finalist can be made safe within search.max_gpus.")
-        for row in safe.head(1).to_dict("records"):
-            sentences[-1] = (
-                f"The cheapest safe finalist is {row['safe_deployment']}, "
-                f"at {row['safe_cost_per_hour']:,.2f}."
-            )
+        if safe.empty:
+            sentences.append("No finalist can be made safe within search.max_gpus.")
+        else:
+            name, cost = safe.iloc[0][["safe_deployment", "safe_cost_per_hour"]]
+            sentences.append(f"The cheapest safe finalist is {name}, at {cost:,.2f}.")
     if not best["in_stock_vllm"]:
         stock = finalists.query("in_stock_vllm and meets_targets").head(1).to_dict("records")
         other = "".join(f", where {described(row)} costs {row['cost_per_hour']:,.2f}" for row in stock)
@@ -91,14 +88,10 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     points = by_point(outcomes)
     repeats = next(iter(points.values()))
     plan, result = repeats[0].settings, repeats[0].result
-    best, finalists, candidates = (
-        result.metrics,
-        result.tables["finalist_details"],
-        result.tables["candidates"],
-    )
-    conclusion = (
-        _winner(best, finalists, plan) if best["meets_targets"] else _no_winner(best, candidates, plan)
-    )
+    finalists, candidates = result.tables["finalist_details"], result.tables["candidates"]
+    best = result.metrics
+    meets = best["meets_targets"]
+    conclusion = _winner(best, finalists, plan) if meets else _no_winner(best, candidates, plan)
     if best["requests_left_out"]:
         conclusion = (
             f"{best['requests_left_out']:,} of {best['requests']:,} requests fail on any deployment, being "
@@ -114,9 +107,8 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     if len(outcomes) > 1:
         rows = metrics_table(outcomes)
         rows["deployment"] = [described(each.result.metrics) for each in outcomes]
-        tables["plans"] = rows[[*outcomes[0].keys, "deployment", "meets_targets", "verdict", *_SHOWN]].rename(
-            columns=_SHOWN
-        )
+        columns = [*outcomes[0].keys, "deployment", "meets_targets", "verdict", *_SHOWN]
+        tables["plans"] = rows[columns].rename(columns=_SHOWN)
     quantized = (
         f"The winner is in {best['quantization']}, and a plan does not judge the model's answers. Check "
         "them, or set search.quantization to [none]."
@@ -128,6 +120,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     )
     if not plan.search.exhaustive:
         searched += " The search takes it that more replicas never do worse; search.exhaustive does not."
+    has_pd = any(candidates["prefill_replicas"])
     firsts = {shape.offer.name: shape for shape in reversed(plan.shapes()[0])}
     return Summary(
         conclusion + first_point_note(points),
@@ -135,13 +128,12 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         tables=tables,
         files=result.files,
         listings=[content.decode() for name, content in result.files.items() if name.endswith(".sh")],
-        warnings=[quantized] * bool(best["meets_targets"] and best["quantization"] != "none"),
+        warnings=[quantized] if meets and best["quantization"] != "none" else [],
         assumptions=[
             searched,
             *_METHOD,
             *assumptions((shape.serving.deployment() for shape in firsts.values()), list_servers=False),
-            *[FLEET] * bool(candidates["replicas"].max() > 1),
-            *[HANDOVER] * bool(candidates["prefill_replicas"].any()),
+            *fleet_notes(has_router=candidates["replicas"].max() > 1, has_pd=has_pd),
         ],
         plotted=[each for each in outcomes if each.result.metrics["meets_targets"]],
     )

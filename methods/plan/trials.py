@@ -26,7 +26,7 @@ class Trial:
     """Requests that the model allows, but that this server's memory cannot hold."""
     duration_s: float
     load: float = math.nan
-    """The mean rate over the saturated one, where the latencies pass. They can while the queue grows."""
+    """The mean rate over the saturated rate. Found only if the latencies pass, as they can in overload."""
 
     @property
     def cost(self) -> float:
@@ -91,8 +91,8 @@ class Trial:
 def described(row: Mapping[Any, Any]) -> str:
     tensor, prefills = row["tensor_parallel_size"], row["prefill_replicas"]
     parts = [
-        f"TP {tensor}" * (tensor > 1),
-        row["quantization"] * (row["quantization"] != "none"),
+        f"TP {tensor}" if tensor > 1 else "",
+        "" if row["quantization"] == "none" else row["quantization"],
         f"pd {prefills}+{row['replicas'] - prefills}" if prefills else row["scheduler"],
         f"budget {row['max_num_batched_tokens']:,}",
         f"{row['max_num_seqs']:,} slots",
@@ -104,12 +104,12 @@ def described(row: Mapping[Any, Any]) -> str:
 class Trials:
     traffic: Traffic
     possible: Traffic
-    """Less the requests that no deployment of the model would serve."""
+    """The traffic without the requests that no deployment of the model would serve."""
     made: dict[object, Trial] = field(default_factory=dict)
-    """Those at the simulator's own step times."""
+    """The trials that ran in full, with step times not stretched."""
     invariants: dict[str, bool] = field(default_factory=dict)
     stopped: list[Trial] = field(default_factory=list)
-    """Those that were stopped early, with their figures on the start of the traffic."""
+    """The trials that were stopped early, with their figures on the start of the traffic."""
 
     @property
     def offered_rate(self) -> float:
@@ -128,9 +128,8 @@ class Trials:
         return replace(trial, load=self.offered_rate / self.capacity(shape, run)) if trial.meets else trial
 
     def capacity(self, shape: Shape, run: Run) -> float:
-        return saturated_rate(
-            run.deployment, self.possible, shape.serving.scheduler.policy(), fleet=run.fleet
-        )
+        policy = shape.serving.scheduler.policy()
+        return saturated_rate(run.deployment, self.possible, policy, fleet=run.fleet)
 
     def of(self, shape: Shape, replicas: int) -> Trial:
         serving = shape.at(replicas)

@@ -26,7 +26,7 @@ def _gpu(gpu: Gpu) -> str | dict[str, Any]:
     return gpu.model_dump(mode="json", exclude_none=True, exclude={"base", "sources"})
 
 
-def scenario(serving: Serving, seed: int) -> dict[str, Any]:
+def scenario_text(serving: Serving, seed: int) -> str:
     """Paths are absolute, and a GPU that is not shipped is written out, so the file runs from anywhere."""
     given = serving.model_dump(
         mode="json",
@@ -39,30 +39,18 @@ def scenario(serving: Serving, seed: int) -> dict[str, Any]:
         given["workload"]["trace"] = reading | {"file": path} if isinstance(reading, dict) else path
     head = {"format_version": 1, "study": "serving", "seed": seed, "gpu": _gpu(serving.gpu)}
     head |= {"model": str(serving.model.source), "stack": serving.stack, "replicas": serving.replicas}
-    return (
-        head
-        | ({"router": serving.router} if serving.replicas > 1 and serving.router != "least-loaded" else {})
-        | given
-    )
-
-
-def scenario_text(serving: Serving, seed: int) -> str:
-    return "# The plan's cheapest deployment. Run it: hwbed run winner.yaml\n" + yaml_text(
-        scenario(serving, seed)
-    )
+    if serving.replicas > 1 and serving.router != "least-loaded":
+        head["router"] = serving.router
+    return "# The plan's cheapest deployment. Run it: hwbed run winner.yaml\n" + yaml_text(head | given)
 
 
 def _served_name(model: Model) -> str:
     if model.source in shipped_models():
         return "MODEL"
     path = Path(model.source)
-    return (
-        model.source
-        if not path.is_absolute()
-        else str(path.parent)
-        if path.name == "config.json"
-        else "MODEL"
-    )
+    if not path.is_absolute():
+        return model.source
+    return str(path.parent) if path.name == "config.json" else "MODEL"
 
 
 def vllm_command(serving: Serving) -> str:
@@ -92,9 +80,8 @@ def vllm_command(serving: Serving) -> str:
     lines = [f"vllm serve {shlex.quote(served.name)}"]
     for key, value in chosen.items():
         flag = key.replace("_", "-")
-        lines.append(
-            f"--{'no-' * (not value)}{flag}"
-            if isinstance(value, bool)
-            else f"--{flag} {shlex.quote(str(value))}"
-        )
+        if isinstance(value, bool):
+            lines.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            lines.append(f"--{flag} {shlex.quote(str(value))}")
     return "".join(f"# {' '.join(note.split())}\n" for note in notes) + " \\\n  ".join(lines) + "\n"

@@ -1,6 +1,6 @@
 """What a serving result rests on, in words for its report."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import pandas as pd
 
@@ -9,50 +9,48 @@ from hwbed.sim.deployment import Deployment
 from hwbed.sim.trust import BASES, provenance
 
 _MOST_LISTED = 12
-FLEET = "The router takes no time, and knows every replica's load and cache exactly."
-HANDOVER = (
-    "Under pd, a prefill replica sends one prompt's KV at a time, and frees it at once. The first token "
-    "comes from the decode replica, as in vLLM."
-)
 
 
 def assumptions(deployments: Iterable[Deployment], *, list_servers: bool = True) -> list[str]:
-    servers: dict[str, None] = {}  # ordered sets
-    notes: dict[str, None] = {}
-    for deployment in deployments:
-        if list_servers:
-            servers[_describe(deployment)] = None
-        notes[f"{deployment.gpu.name} {provenance(deployment.gpu, deployment.stack)}."] = None
-        notes.update(dict.fromkeys(deployment.model.notes))
-        if deployment.model.expert_count:
-            notes["Tokens choose their experts uniformly, so a step reads as many experts as it can."] = None
-        if deployment.max_model_len > (limit := deployment.model.max_length):
-            notes[f"{deployment.model.name} is taken to be extended past its own {limit:,} tokens."] = None
-        if deployment.gpus > 1:
-            notes[
-                "The link is as fast as in the measured host. Another PCIe host can be half as fast: set "
-                "gpu.link."
-            ] = None
-        if deployment.placement.data > 1:
-            notes["Data-parallel ranks are simulated as one pool of slots, token budget and KV memory."] = (
-                None
-            )
-    more = (
-        [f"run.json has the other {len(servers) - _MOST_LISTED:,} servers."]
-        if len(servers) > _MOST_LISTED
-        else []
-    )
+    deployments = list(deployments)
+    servers = list(dict.fromkeys(map(_describe, deployments))) if list_servers else []
+    if len(servers) > _MOST_LISTED:
+        servers[_MOST_LISTED:] = [f"run.json has the other {len(servers) - _MOST_LISTED:,} servers."]
     return [
         "Step times come from FLOPs, bytes and constants fitted to kernel and step measurements. A band is "
-        "the "
-        "error that 90% of held-out real runs on the same basis stay within (`hwbed run accuracy`). Two "
-        "results "
-        "closer than their band are a tie.",
+        "the error that 90% of held-out real runs on the same basis stay within (`hwbed run accuracy`). Two "
+        "results closer than their band are a tie.",
         "The engine follows vLLM V1, without speculative decoding or network delay.",
-        *notes,
-        *list(servers)[:_MOST_LISTED],
-        *more,
+        *dict.fromkeys(note for deployment in deployments for note in _notes(deployment)),
+        *servers,
     ]
+
+
+def _notes(deployment: Deployment) -> Iterator[str]:
+    gpu, model = deployment.gpu, deployment.model
+    yield f"{gpu.name} {provenance(gpu, deployment.stack)}."
+    yield from model.notes
+    if model.expert_count:
+        yield "Tokens choose their experts uniformly, so a step reads as many experts as it can."
+    if deployment.max_model_len > model.max_length:
+        yield f"{model.name} is taken to be extended past its own {model.max_length:,} tokens."
+    if deployment.gpus > 1:
+        yield (
+            "The link is as fast as in the measured host. Another PCIe host can be half as fast: set "
+            "gpu.link."
+        )
+    if deployment.placement.data > 1:
+        yield "Data-parallel ranks are simulated as one pool of slots, token budget and KV memory."
+
+
+def fleet_notes(*, has_router: bool, has_pd: bool) -> Iterator[str]:
+    if has_router:
+        yield "The router takes no time, and knows every replica's load and cache exactly."
+    if has_pd:
+        yield (
+            "Under pd, a prefill replica sends one prompt's KV at a time, and frees it at once. The first "
+            "token comes from the decode replica, as in vLLM."
+        )
 
 
 def _describe(deployment: Deployment) -> str:
@@ -67,7 +65,7 @@ def _describe(deployment: Deployment) -> str:
 
 
 def band_text(band: float) -> str:
-    """A wide band is far from even on its two sides, so it is given as a factor."""
+    """A wide band reaches much further up than down, so it is given as a factor."""
     return f"±{band:.0%}" if band < 0.5 else f"within a factor of {1 + band:.1f}"
 
 
@@ -88,8 +86,6 @@ def trust_sentence(rows: pd.DataFrame, metrics: Mapping[str, str]) -> str:
     parts = []
     for basis in BASES:
         if len(own := rows[rows["basis"] == basis]):
-            bands = ", ".join(
-                f"{label} {band_text(own[f'{metric}_band'].max())}" for metric, label in metrics.items()
-            )
-            parts.append(f"{basis} ({bands})")
+            bands = (f"{label} {band_text(own[f'{name}_band'].max())}" for name, label in metrics.items())
+            parts.append(f"{basis} ({', '.join(bands)})")
     return f"Basis: {'; in some cells '.join(parts)}."

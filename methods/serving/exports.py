@@ -39,7 +39,7 @@ def bench_json(run: Run, settings: Serving, metrics: Mapping[str, Any]) -> bytes
         "output_lens": table["output_tokens"].where(run.served, 0).tolist(),
         "start_times": table["sent_s"].fillna(0).tolist(),
         "ttfts": (table["first_token_s"] - table["sent_s"]).fillna(0).tolist(),
-        "errors": ["refused" * failed for failed in table["failed"].tolist()],
+        "errors": ["refused" if failed else "" for failed in table["failed"].tolist()],
     }
     return json.dumps(result, allow_nan=False).encode()
 
@@ -59,30 +59,24 @@ def _request_events(run: Run) -> Iterator[dict[str, Any]]:
     for number, row in zip(table.index.tolist(), table.to_dict("records"), strict=True):
         place = {"pid": int(row.get("replica", 0)) + 1, "tid": 1, "cat": "request", "id": number}
         place |= {"name": "request"}
-        sizes = {
-            "request": number,
-            "input_tokens": row["input_tokens"],
-            "output_tokens": row["output_tokens"],
-        }
+        sizes = {"request": number} | {name: row[name] for name in ("input_tokens", "output_tokens")}
         yield place | {"ph": "b", "ts": round(row["sent_s"] * 1e6), "args": sizes}
         yield place | {"ph": "n", "ts": round(row["first_token_s"] * 1e6), "name": "first token"}
         yield place | {"ph": "e", "ts": round(row["finished_s"] * 1e6)}
 
 
+def _replica_events(run: Run) -> Iterator[dict[str, Any]]:
+    prefills = run.fleet.prefill_replicas
+    for number in range(run.fleet.replicas):
+        name = f"Simulated replica {number}"
+        if prefills:
+            name += " (prefill)" if number < prefills else " (decode)"
+        yield {"ph": "M", "pid": number + 1, "name": "process_name", "args": {"name": name}}
+
+
 def timeline_json(run: Run) -> bytes:
     """Return Chrome's trace event format, with a process for each replica. Times are in microseconds."""
-    prefills = run.fleet.prefill_replicas
-    roles = [" (prefill)"] * prefills + [" (decode)" * (prefills > 0)] * (run.fleet.replicas - prefills)
-    names = [
-        {
-            "ph": "M",
-            "pid": number + 1,
-            "name": "process_name",
-            "args": {"name": f"Simulated replica {number}{role}"},
-        }
-        for number, role in enumerate(roles)
-    ]
-    events = [*names, *_step_events(run), *_request_events(run)]
+    events = [*_replica_events(run), *_step_events(run), *_request_events(run)]
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}, separators=(",", ":")).encode()
 
 

@@ -33,26 +33,16 @@ def charts(outcomes: Sequence[Outcome]) -> list[Chart]:
             row[describe({lines: outcome.swept[lines]}) if lines else ""] = outcome
     if not rows:
         return []
-    most = _MOST_ROWS if len(rows) <= 3 * _MOST_ROWS else 2  # Of very many, any are only examples.
+    most = _MOST_ROWS if len(rows) <= 3 * _MOST_ROWS else 2  # A very large sweep gets two examples.
     shown = {title: plotting.spread(row, _MOST_LINES) for title, row in plotting.spread(rows, most).items()}
-    fleets = any(outcome.settings.replicas > 1 for outcome in outcomes)
-    drawn = sum(map(len, shown.values()))
-    scope = " First repeat only." + (
-        f" {drawn} of {len(outcomes):,} cells; tables/ has all." if drawn < len(outcomes) else ""
-    )
-    return [
-        Chart(
-            "latency",
-            f"The share of requests (of gaps, in the third column) at or under each latency.{scope}",
-            _latency(shown),
-        ),
-        Chart(
-            "load",
-            "The queue, the batch and KV memory over time, at sampled steps, which can miss short "
-            f"cycles.{' Of a fleet, the replica with the longest queue.' * fleets}{scope}",
-            _load(shown),
-        ),
-    ]
+    scope, drawn = " First repeat only.", sum(map(len, shown.values()))
+    if drawn < len(outcomes):
+        scope += f" {drawn} of {len(outcomes):,} cells; tables/ has all."
+    latency = "The share of requests (of gaps, in the third column) at or under each latency."
+    load = "The queue, the batch and KV memory over time, at sampled steps, which can miss short cycles."
+    if any(outcome.settings.replicas > 1 for outcome in outcomes):
+        load += " Of a fleet, the replica with the longest queue."
+    return [Chart("latency", latency + scope, _latency(shown)), Chart("load", load + scope, _load(shown))]
 
 
 def _latency(rows: Rows) -> Figure:
@@ -60,13 +50,8 @@ def _latency(rows: Rows) -> Figure:
     for panels, row in zip(strips.values(), rows.values(), strict=True):
         for axes, (column, label) in zip(panels, _LATENCIES.items(), strict=True):
             for index, (name, outcome) in enumerate(row.items()):
-                table = outcome.result.tables["percentiles"]
-                axes.plot(
-                    table[column],
-                    table["percentile"],
-                    label=name,
-                    **plotting.line_style(index, markers=False),
-                )
+                table, style = outcome.result.tables["percentiles"], plotting.line_style(index, markers=False)
+                axes.plot(table[column], table["percentile"], label=name, **style)
             if any(outcome.result.tables["percentiles"][column].notna().any() for outcome in row.values()):
                 plotting.log_scale(axes, "x")
             axes.set(xlabel=label, ylim=(0, 101))

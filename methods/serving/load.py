@@ -21,6 +21,10 @@ _NEAR = (
     "The rate is within the error band of this server's capacity. The real one may be overloaded, and its "
     "latency far outside the band."
 )
+_PEAKS = (
+    "Overloaded at its peaks: the mean rate fits, but over 1% of requests arrive behind more than half a "
+    f"batch of excess work. {_UNSTEADY}"
+)
 _FLOOD = (
     "Overloaded: every request arrives at once, so latency percentiles depend on how many there are. Set "
     "workload.rate or workload.concurrency; if a trace of yours has times, name their column arrival_s."
@@ -48,17 +52,12 @@ def judge_load(run: Run, policy: Policy, backend: str, band: float) -> Load:
     if traffic.arrival_s is None or not np.ptp(traffic.arrival_s):
         return Load(capacity, True, [_FLOOD])
     if (offered := offered_rate(traffic.arrival_s)) >= capacity:
-        cause = (
-            f"{plain_number(offered)} requests arrive a second, more than the server finishes with a full "
-            "queue"
-        )
-        return Load(capacity, True, [f"Overloaded: {cause} (`saturated_request_throughput`). {_UNSTEADY}"])
+        cause = f"{plain_number(offered)} requests arrive a second, more than the server finishes"
+        warning = f"Overloaded: {cause} with a full queue (`saturated_request_throughput`). {_UNSTEADY}"
+        return Load(capacity, True, [warning])
     backlog = _backlog(traffic, traffic.arrival_s, capacity)
     if np.percentile(backlog, 99) > max(run.fleet.replicas * run.peak_running / 2, _SMALLEST_BACKLOG):
-        cause = (
-            "the mean rate fits, but over 1% of requests arrive behind more than half a batch of excess work"
-        )
-        return Load(capacity, True, [f"Overloaded at its peaks: {cause}. {_UNSTEADY}"])
+        return Load(capacity, True, [_PEAKS])
     return Load(capacity, False, [_NEAR] if offered * (1 + band) >= capacity else [])
 
 
@@ -87,21 +86,18 @@ def saturated_rate(
 ) -> float:
     """Return the requests a second that the servers finish when their queues never empty."""
     fleet, prefixes = fleet or Fleet(), traffic.prefixes if deployment.prefix_caching else None
-    together = fleet if fleet.prefill_replicas else Fleet()  # Like replicas need only one run.
+    together = fleet if fleet.prefill_replicas else Fleet()  # Identical replicas need only one run.
     slots = deployment.limits.max_num_seqs
-    count = min(
-        together.replicas * max(_FEWEST_SAMPLED, _BATCHES_SAMPLED * min(slots, 16_384)), _MOST_SAMPLED
-    )
+    per_replica = max(_FEWEST_SAMPLED, _BATCHES_SAMPLED * min(slots, 16_384))
+    count = min(together.replicas * per_replica, _MOST_SAMPLED)
     # Steps of the golden ratio sample the whole trace evenly, and in no order of its own.
     chosen = (np.arange(count) * ((math.sqrt(5) - 1) / 2) % 1 * len(traffic)).astype(int)
-    if prefixes:  # Hits depend on the order, and a repeated request would be one.
+    if prefixes:  # Cache hits depend on the order, and a repeated request would count as a hit.
         chosen = np.arange(min(len(traffic), _MOST_SAMPLED))
 
     def served(on: Fleet, sent_per_s: float) -> float:
-        lengths, arrival_s = (
-            (traffic.input_tokens[chosen], traffic.output_tokens[chosen]),
-            np.arange(len(chosen)) / sent_per_s,
-        )
+        lengths = traffic.input_tokens[chosen], traffic.output_tokens[chosen]
+        arrival_s = np.arange(len(chosen)) / sent_per_s
         flood = Traffic(*lengths, arrival_s=arrival_s, prefixes=prefixes and prefixes[chosen])
         table = simulate(deployment, flood, policy, fleet=on, backend=backend, timeline_rows=2).requests()
         # A line through the later starts leaves out the first fill and the drain, and evens out waves.
@@ -111,7 +107,7 @@ def saturated_rate(
         return float(1 / np.polyfit(np.arange(len(starts_s)), starts_s, 1)[0])
 
     rate = served(together, math.inf) * fleet.replicas / together.replicas
-    # Sent all at once, requests would be routed before any cache is warm. So raise their pace until it tells.
+    # Sent all at once, requests are routed before any cache is warm. So raise the rate until queues grow.
     for _ in range(_MOST_PACES if prefixes and fleet.replicas > 1 and fleet.router == "prefix-aware" else 0):
         pace = 1.5 * rate
         if (rate := served(fleet, pace)) < 0.9 * pace:

@@ -39,10 +39,8 @@ def _saved(settings: Serving, served: Run, metrics: dict[str, Any]) -> tuple[dic
         files["bench.json"] = exports.bench_json(served, settings, metrics)
     if "timeline" in asked:
         detailed = settings.serve(served.traffic, timeline_rows=exports.MOST_STEPS // settings.replicas)
-        files["timeline.json"], warnings = (
-            exports.timeline_json(detailed),
-            exports.timeline_warnings(detailed),
-        )
+        files["timeline.json"] = exports.timeline_json(detailed)
+        warnings = exports.timeline_warnings(detailed)
     return files, warnings
 
 
@@ -61,10 +59,11 @@ def run(settings: Serving, context: Context) -> Result:
     metrics |= {"saturated_request_throughput": load.capacity_per_s, "overloaded": load.overloaded}
     metrics |= trust.columns()
     files, notes = _saved(settings, served, metrics)
-    if settings.engine.enable_prefix_caching == (traffic.prefixes is None):
-        notes += (
-            [_UNSHARED] if traffic.prefixes is None else [_UNCACHED] * (not settings.workload.shared_prefix)
-        )
+    caches, has_prefixes = settings.engine.enable_prefix_caching, traffic.prefixes is not None
+    if caches and not has_prefixes:
+        notes.append(_UNSHARED)
+    elif has_prefixes and not caches and not settings.workload.shared_prefix:
+        notes.append(_UNCACHED)
     return Result(
         metrics,
         {"percentiles": served.percentiles(_PERCENTILES), "timeline": served.timeline()},

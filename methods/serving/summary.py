@@ -9,7 +9,7 @@ import pandas as pd
 from hwbed.core.contest import leading_rivals, rival_key
 from hwbed.core.study import Outcome, Summary, by_point, describe, metrics_table
 from hwbed.core.text import plain_number
-from hwbed.methods.serving.assumptions import FLEET, HANDOVER, assumptions, failure_sentence, trust_sentence
+from hwbed.methods.serving.assumptions import assumptions, failure_sentence, fleet_notes, trust_sentence
 from hwbed.sim.trust import BASES
 
 _SHOWN = {
@@ -47,21 +47,18 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         means["meets_targets"] = points["meets_targets"].all()
     means = means.reset_index(drop=not swept)
     firsts = [group[0] for group in by_point(outcomes).values()]
-    shown = (
-        means.reindex(columns=[*swept, *_SHOWN])
-        .dropna(axis=1, how="all")
-        .assign(throughput_band=100 * means["throughput_band"])
+    shown = means.reindex(columns=[*swept, *_SHOWN]).dropna(axis=1, how="all")
+    shown["throughput_band"] = 100 * means["throughput_band"]
+    fleets = fleet_notes(
+        has_router=any(outcome.settings.replicas > 1 for outcome in firsts),
+        has_pd=any(outcome.settings.scheduler.name == "pd" for outcome in firsts),
     )
     answer = failure_sentence(rows) + _conclusion(means, swept, outcomes[0]) + _targets(means)
     return Summary(
         conclusion=f"{answer} {trust_sentence(means, _BANDS)}",
         charts=charts(firsts),
         tables={"overview": shown.rename(columns=_SHOWN)},
-        assumptions=[
-            *assumptions(outcome.settings.deployment() for outcome in firsts),
-            *[FLEET] * any(outcome.settings.replicas > 1 for outcome in firsts),
-            *[HANDOVER] * any(outcome.settings.scheduler.name == "pd" for outcome in firsts),
-        ],
+        assumptions=[*assumptions(outcome.settings.deployment() for outcome in firsts), *fleets],
     )
 
 
@@ -80,12 +77,11 @@ def _conclusion(means: pd.DataFrame, swept: list[str], first: Outcome) -> str:
         return "No request could be served; the warnings say why."
     if count == 1:
         row, settings = means.iloc[0], first.settings
-        tpot = (
-            "" if pd.isna(row["p99_tpot_ms"]) else f" and a p99 TPOT of {plain_number(row['p99_tpot_ms'])} ms"
-        )
+        tpot_ms = row["p99_tpot_ms"]
+        tpot = "" if pd.isna(tpot_ms) else f" and a p99 TPOT of {plain_number(tpot_ms)} ms"
+        replicas = f"{settings.replicas} replicas of " if settings.replicas > 1 else ""
         return (
-            f"{settings.model.name} on {f'{settings.replicas} replicas of ' * (settings.replicas > 1)}"
-            f"{settings.gpu.name} under {settings.scheduler.title} "
+            f"{settings.model.name} on {replicas}{settings.gpu.name} under {settings.scheduler.title} "
             f"{'is overloaded: it serves' if overloaded else 'serves'} "
             f"{plain_number(row['request_throughput'])} requests a second, with a p99 TTFT of "
             f"{plain_number(row['p99_ttft_ms'])} ms{tpot}."
@@ -102,9 +98,9 @@ def _conclusion(means: pd.DataFrame, swept: list[str], first: Outcome) -> str:
             f"second, and p99 TTFT from {plain_number(delays.min())} ms ({quickest}) to "
             f"{plain_number(delays.max())} ms."
         )
-    return sentence + (
-        f" The server is overloaded in {overloaded:,} of {count:,} cells." if overloaded else ""
-    )
+    if overloaded:
+        sentence += f" The server is overloaded in {overloaded:,} of {count:,} cells."
+    return sentence
 
 
 def _compare_schedulers(means: pd.DataFrame, rivals: str, others: list[str]) -> str:
@@ -121,20 +117,16 @@ def _compare_schedulers(means: pd.DataFrame, rivals: str, others: list[str]) -> 
         paced = columns["closed_loop"][rows].all() or overloaded.all()
         rate_band, delay_band = (columns[name][rows].max() for name in ("throughput_band", "mean_e2el_band"))
         by_rate = bool(paced or (overloaded.any() and rates.max() > (1 + rate_band) * rates.min()))
-        values, measure, band = (
-            (rates, "throughput", rate_band) if by_rate else (delays, "mean latency", delay_band)
-        )
-        measures.add(measure)
+        values, band = (rates, rate_band) if by_rate else (delays, delay_band)
+        measures.add("throughput" if by_rate else "mean latency")
         best = names[leading_rivals(values, by_rate, band)].tolist()
         wins.update(best)
         if (ratio := values.max() / values.min()) > max(widest, 1 + band):
             widest = ratio
             gap = f"{ratio - 1:.0%} more throughput" if by_rate else f"{1 - 1 / ratio:.0%} less mean latency"
             worst = names[values.argmin() if by_rate else values.argmax()]
-            sentence = (
-                f"{' and '.join(map(str, best))} {'lead' if len(best) > 1 else 'leads'}, with {gap} than "
-                f"{worst}"
-            )
+            verb = "lead" if len(best) > 1 else "leads"
+            sentence = f"{' and '.join(map(str, best))} {verb}, with {gap} than {worst}"
             where = describe(means.iloc[rows[0]][others].to_dict())
             sentence = f"The scheduler matters most at {where}: {sentence}" if others else f"Here {sentence}"
     if not others:

@@ -43,16 +43,14 @@ def _parts(name: str) -> tuple[float | None, str]:
 
 
 def missed_already(run: Run, until_s: float, requests: int, targets: Mapping[str, float]) -> bool:
-    """Whether by `until_s` too many are late for a percentile of `requests` in all to meet its target."""
+    """Whether so many are late by `until_s` that a percentile over all `requests` must miss its target."""
     latencies = run._latencies_ms(int(until_s * 1e9) - 1)
     for name, limit in targets.items():
         percent, latency = _parts(name)
-        if (
-            percent
-            and latency in latencies
-            and (latencies[latency] > limit).sum() > requests * (1 - percent / 100) + 2
-        ):
-            return True
+        if percent and latency in latencies:
+            late = (latencies[latency] > limit).sum()
+            if late > requests * (1 - percent / 100) + 2:
+                return True
     return False
 
 
@@ -62,7 +60,7 @@ def reached(run: Run, targets: Mapping[str, float]) -> dict[str, float]:
 
 
 def judged(run: Run, targets: Mapping[str, float]) -> dict[str, float]:
-    """Return each target's metric over all requests. One that failed never answers, and so is the latest."""
+    """Return each target's metric over all requests. A failed request counts as infinitely late."""
     served_share = float(run.served.mean())
     lost, parts = lost_to_failures(targets, served_share), {}
     for name in targets:
@@ -87,7 +85,7 @@ def _statistics(run: Run, parts: Mapping[str, tuple[float | None, str]]) -> dict
 
 
 def shares(values: Mapping[str, float], targets: Mapping[str, float]) -> dict[str, float]:
-    """Return each value over its target. A latency that no request has takes none of it."""
+    """Return each value over its target. A latency that no request has (NaN) counts as 0."""
     return {name: values[name] / limit if values[name] > 0 else 0.0 for name, limit in targets.items()}
 
 
