@@ -52,16 +52,22 @@ def no_figures(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "targets", [{"p99_ttft_ms": 1500, "p99_tpot_ms": 80}, {"p90_e2el_ms": 3000, "p99_itl_ms": 30}]
+    ("targets", "stops_early"),
+    [
+        ({"p99_ttft_ms": 1500, "p99_tpot_ms": 80}, True),
+        # ITL stops no candidate, and p90 would need four in five of the first eighth to be late already.
+        ({"p90_e2el_ms": 3000, "p99_itl_ms": 30}, False),
+    ],
 )
-def test_the_search_agrees_with_enumeration(targets, no_figures):
+def test_the_search_agrees_with_enumeration(targets, stops_early, no_figures):
     searched, listed = (
         plan({"targets": targets, "workload.requests": 2400, "search.exhaustive": each})
         for each in (False, True)
     )
     tried, everything = searched.tables["candidates"], listed.tables["candidates"]
     assert len(everything) == 2 * 2 * (8 + 8 + 7 + 4 + 4 + 3) and len(tried) < 0.6 * len(everything)
-    assert searched.summary["candidates_stopped_early"][0] > 0 or "p99_itl_ms" in targets
+    assert (searched.summary["candidates_stopped_early"][0] > 0) == stops_early
+    assert listed.summary["candidates_stopped_early"][0] == 0
     meeting = everything.query("meets_targets")
     best = searched.summary.iloc[0]
     assert best["cost_per_hour"] == meeting["cost_per_hour"].min()
