@@ -92,10 +92,11 @@ def _gain_claim(each: Experiment, gains: "pd.Series[float]", band: float) -> Cla
     published, rival, mean = each.published_gain, each.rival.name.upper(), gains.mean()
     if abs(published) <= _PUBLISHED_TIE:
         statement, expected = f"{name}: {rival} and MB tie", f"published {published:+.1%}"
-        measured = f"{mean:+.1%}, with a band of {band:.0%}"
+        within = judge(statement, mean_of(gains), "+.1%", above=1 / (1 + band) - 1, below=band)
+        measured = f"{within.measured}, with a band of {band:.0%}"
         if is_tie(mean, band) and not is_tie(mean, 2.5 * _PUBLISHED_TIE):  # A wide band proves no tie.
             return undecided(statement, expected, measured)
-        return claim(statement, expected, measured, holds=is_tie(mean, band))
+        return replace(within, expected=expected, measured=measured)
     statement = f"{name}: {rival} beats MB"
     if published < 0:
         statement = f"{name}: MB beats {rival}"

@@ -15,6 +15,7 @@ from hwbed.methods.plan.summary import summarize
 from hwbed.methods.plan.trials import Trials
 from hwbed.methods.serving.load import judge_load
 from hwbed.methods.serving.settings import Serving
+from hwbed.methods.serving.targets import reached
 from hwbed.sim import Run
 
 _SEARCH_SHARE = 0.9
@@ -86,7 +87,8 @@ def run(settings: Plan, context: Context) -> Result:
         "candidates": pd.DataFrame([trial.row() for trial in ranked]),
     }
     warnings += [*best.run.warnings(), *load.warnings, *trust.warnings]
-    return Result(best.row() | sizes, tables, files, checks, warnings)
+    as_served = reached(best.run, serving.targets)  # These columns mean what the `serving` study's do.
+    return Result(best.row() | as_served | sizes, tables, files, checks, warnings)
 
 
 STUDY = Study(

@@ -89,7 +89,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     repeats = next(iter(points.values()))
     plan, result = repeats[0].settings, repeats[0].result
     finalists, candidates = result.tables["finalist_details"], result.tables["candidates"]
-    best = result.metrics
+    best = {**result.metrics, **{name: finalists[name].iloc[0] for name in plan.targets}}
     meets = best["meets_targets"]
     conclusion = _winner(best, finalists, plan) if meets else _no_winner(best, candidates, plan)
     if best["requests_left_out"]:
