@@ -111,8 +111,8 @@ def _has_hbm(gpu: Gpu) -> bool:
     return gpu.compute_capability in (7.0, 8.0) or 9 <= gpu.compute_capability < 11
 
 
-def _kinships(name: str) -> tuple[Callable[[Gpu], object], ...]:
-    """Return what a GPU must share with this one to lend it a constant, best match first."""
+def _matching_traits(name: str) -> tuple[Callable[[Gpu], object], ...]:
+    """Return what two GPUs must have in common for one's constant to serve the other, best match first."""
     if name in LINK_CONSTANTS:
         return (_has_nvlink,)
     if name in MIXED_CONSTANTS:
@@ -125,15 +125,14 @@ def _kinships(name: str) -> tuple[Callable[[Gpu], object], ...]:
 def constants(gpu: Gpu, stack: str, peers: Sequence[Gpu] | None = None) -> Constants:
     """Fill in what the profile leaves out, with the median over comparable `peers`."""
     kernel = attention_kernel(gpu)
-    values: dict[str, Any] = {
-        "attention_kernel": kernel,
-        "mixed_tile_rows": 128.0 if kernel == FLASH_3 else 64.0,
-    }
+    tile_rows = 128.0 if kernel == FLASH_3 else 64.0
+    values: dict[str, Any] = {"attention_kernel": kernel, "mixed_tile_rows": tile_rows}
     own = own_constants(gpu, stack)
-    lenders = [(peer, own_constants(peer, stack)) for peer in (shipped_peers() if peers is None else peers)]
+    measured = [(peer, own_constants(peer, stack)) for peer in (shipped_peers() if peers is None else peers)]
     for name in {field.name for field in fields(Constants)} - own.keys() - {"attention_kernel"}:
-        for kin in _kinships(name):
-            if lent := [theirs[name] for peer, theirs in lenders if name in theirs and kin(peer) == kin(gpu)]:
-                values[name] = statistics.median(lent)
+        for trait in _matching_traits(name):
+            alike = [its[name] for peer, its in measured if name in its and trait(peer) == trait(gpu)]
+            if alike:
+                values[name] = statistics.median(alike)
                 break
     return Constants(**values | own)

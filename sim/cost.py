@@ -96,8 +96,10 @@ class ExpertCost(NamedTuple):
     miss_log: float
     """The logarithm of the chance that a token passes over a given expert."""
     read_spread: float
-    """With the next: the busiest GPU's excess over the mean, per square root of the work."""
+    """Under expert parallelism a step waits for the busiest GPU. It reads `read_spread * sqrt(p * (1 - p))`
+    more than the mean share p of its experts."""
     token_spread: float
+    """The busiest GPU computes as if the step had `token_spread * sqrt(tokens)` more tokens."""
 
 
 class StepCost(NamedTuple):
@@ -170,13 +172,11 @@ def _expert_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placem
     flops_per_s = matmul_rates(gpu, constants, model.experts.arithmetic)[0] * constants.expert_efficiency
     # The largest of n normal draws is about this many deviations above their mean (0.56 for two).
     busiest = 0.85 * math.log(gpus) ** 0.8 if placement.expert_parallel else 0.0
+    visit_bytes = routing_bytes(model.hidden_size, model.expert_width / gpus)
     return ExpertCost(
         read_s=model.experts.bytes / gpus / bytes_per_s,
         token_s=2 * model.active_expert_parameters / gpus / flops_per_s,
-        routing_s=model.expert_layers
-        * chosen
-        * routing_bytes(model.hidden_size, model.expert_width / gpus)
-        / bytes_per_s,
+        routing_s=model.expert_layers * chosen * visit_bytes / bytes_per_s,
         miss_log=math.log(max(1 - chosen / count, 1e-300)),
         read_spread=busiest * math.sqrt(gpus / count),
         token_spread=busiest * math.sqrt(gpus / chosen),
@@ -189,7 +189,8 @@ def _link_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placemen
     if placement.tensor > 1:  # an all-reduce after attention, and one after the feed-forward block
         latency_s, byte_s = all_reduce_rates(gpu, constants, placement.tensor)
         step_s, token_s = 2 * model.layers * latency_s, 2 * model.layers * 2 * model.hidden_size * byte_s
-    if placement.data > 1:  # An all-gather and a reduce-scatter of all ranks' tokens move as much as one.
+    if placement.data > 1:
+        # Each MoE layer does an all-gather and a reduce-scatter. Together they move one all-reduce's bytes.
         latency_s, byte_s = all_reduce_rates(gpu, constants, placement.data)
         step_s += 2 * model.expert_layers * latency_s
         # Every rank is taken to be padded to the busiest one's tokens.

@@ -1,4 +1,4 @@
-"""How far a run or a measurement reaches, and whether a calibration covers that."""
+"""The sizes and features of a run or a measurement, and whether a calibration covers them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ _SIZE_SLACK = 2  # A model this many times smaller or larger than a measured one
 @dataclass(frozen=True)
 class Extent:
     context_tokens: int = 0
-    """Of steps, the longest context. Of a run, the length of the average token's request."""
+    """For measured steps, the longest context. For a run, the mean request length, weighted by tokens."""
     decodes: int = 0
     active_parameters_b: float = 0
     gpus: int = 1
@@ -22,16 +22,17 @@ class Extent:
 
     def of(self, model: Model, placement: Placement | None = None) -> Self:
         """Add the model. Its features count only if it ran whole, and so has a placement."""
-        has = placement and {
+        sized = replace(self, active_parameters_b=model.active_parameters / 1e9, gpus=1, features=frozenset())
+        if placement is None:
+            return sized
+        has = {
             "moe": model.expert_count > 0,
             "mla": model.attention.latent,
             "sliding": 0 < model.window < self.context_tokens,
             "quantized": min(model.dense.bits, model.experts.bits) < 16,
             "fp8-kv": placement.kv_bytes < 2,
         }
-        features = frozenset(name for name, present in (has or {}).items() if present)
-        size, gpus = model.active_parameters / 1e9, placement.gpus if placement else 1
-        return replace(self, active_parameters_b=size, gpus=gpus, features=features)
+        return replace(sized, gpus=placement.gpus, features=frozenset(name for name in has if has[name]))
 
 
 def beyond(extent: Extent, coverage: Reach) -> Iterator[str]:
@@ -43,9 +44,7 @@ def beyond(extent: Extent, coverage: Reach) -> Iterator[str]:
     if not least / _SIZE_SLACK <= extent.active_parameters_b <= most * _SIZE_SLACK:
         measured = f"{least:g}" if least == most else f"{least:g} to {most:g}"
         yield f"a model far from the {measured} B active parameters measured"
-    for name, words in (
-        ("context_tokens", "typical contexts over {:,} tokens"),
-        ("decodes", "batches over {:,} requests"),
-    ):
-        if getattr(extent, name) > getattr(coverage, name):
-            yield words.format(getattr(coverage, name))
+    if extent.context_tokens > coverage.context_tokens:
+        yield f"typical contexts over {coverage.context_tokens:,} tokens"
+    if extent.decodes > coverage.decodes:
+        yield f"batches over {coverage.decodes:,} requests"

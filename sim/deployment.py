@@ -24,7 +24,7 @@ from hwbed.core.precision import quantized
 from hwbed.core.settings import Count, Settings, Share, one_of, validate
 from hwbed.sim.constants import attention_kernel, constants
 from hwbed.sim.cost import Placement, StepCost, step_cost
-from hwbed.sim.memory import Limits, plan_memory
+from hwbed.sim.memory import Limits, gpu_bytes
 
 QUANTIZATIONS: dict[str, Arithmetic] = {"fp8": "fp8", "fp4": "fp4", "mixfp4": "fp4"}
 NO_CACHING: tuple[Key, str] = (
@@ -78,7 +78,7 @@ class Engine(Settings):
 
 @dataclass(frozen=True)
 class Deployment:
-    """Made by `deploy`."""
+    """A model on its GPUs, with the KV capacity and step cost that follow. Made by `deploy`."""
 
     gpu: Gpu
     model: Model
@@ -92,6 +92,7 @@ class Deployment:
 
     @property
     def gpus(self) -> int:
+        """The GPUs of one replica."""
         return self.placement.gpus
 
 
@@ -108,26 +109,22 @@ class DeploymentSettings(Settings):
         engine, gpu, model = self.engine, self.gpu, self.served_model
         if not model.expert_count:
             yield ("engine", "enable_expert_parallel"), f"{model.name} has no experts"
-        if gpu.base is None:  # A whole profile describes a GPU; only a change asks for an effect.
+        if gpu.base is None:  # Only a change to a base profile is expected to have an effect.
             return
         idle: dict[str, tuple[str, ...]] = {}
         if engine.tensor_parallel_size * engine.data_parallel_size == 1:
             yield ("gpu", "link"), "one GPU has no traffic on its link"
             idle["one GPU has no traffic on its link"] = LINK_CONSTANTS
         if model.attention.latent or attention_kernel(gpu) == SEPARATE:
-            idle["attention runs prefill and decode apart"] = (
-                *MIXED_CONSTANTS,
-                "resident_tiles",
-                "interference",
-            )
+            mixed = (*MIXED_CONSTANTS, "resident_tiles", "interference")
+            idle["attention runs prefill and decode apart"] = mixed
         if not model.expert_count:
             idle[f"{model.name} has no experts"] = ("expert_efficiency", "expert_launch_us")
         if not engine.enforce_eager:
             idle["it applies only with engine.enforce_eager"] = ("eager_layer_us",)
         if gpu.calibration.stack not in (None, self.stack):
-            idle[f"this GPU's host times are for {gpu.calibration.stack}; set gpu.calibration.stack too"] = (
-                HOST_CONSTANTS
-            )
+            why = f"this GPU's host times are for {gpu.calibration.stack}; set gpu.calibration.stack too"
+            idle[why] = HOST_CONSTANTS
         for arithmetic in {"fp8", "fp4"} - {model.dense.arithmetic, model.experts.arithmetic}:
             yield ("gpu", "tflops", arithmetic), f"{model.name} does no {arithmetic} arithmetic"
             idle[f"{model.name} does no {arithmetic} arithmetic"] = (f"{arithmetic}_efficiency",)
@@ -153,6 +150,7 @@ class DeploymentSettings(Settings):
             raise InputError(f"this is not simulated with {cause}.", key=("engine", "enable_prefix_caching"))
         blocks = self._kv_blocks(placement, slots, budget)
         pages = (blocks - 1) * model.layers  # vLLM reserves one block.
+        whole_prompt = engine.scheduler_reserve_full_isl
         return Deployment(
             gpu=gpu,
             model=model,
@@ -162,13 +160,7 @@ class DeploymentSettings(Settings):
             kv_cache_tokens=blocks * engine.block_size,
             cost=step_cost(gpu, model, constants(gpu, self.stack), placement),
             # Data-parallel ranks are simulated as one pool.
-            limits=Limits(
-                ranks * slots,
-                ranks * budget,
-                engine.block_size,
-                ranks * pages,
-                engine.scheduler_reserve_full_isl,
-            ),
+            limits=Limits(ranks * slots, ranks * budget, engine.block_size, ranks * pages, whole_prompt),
             prefix_caching=engine.enable_prefix_caching,
         )
 
@@ -201,15 +193,15 @@ class DeploymentSettings(Settings):
     def _kv_blocks(self, placement: Placement, slots: int, budget: int) -> int:
         engine, model, given = self.engine, self.served_model, self.engine.kv_cache_tokens
         utilization = 1.0 if given else engine.gpu_memory_utilization
-        plan = plan_memory(self.gpu, model, placement, utilization=utilization, slots=slots, budget=budget)
+        usable, weights, activations = gpu_bytes(self.gpu, model, placement, utilization, slots, budget)
         block_bytes = engine.block_size * model.layers * model.key_bytes(placement.tensor, placement.kv_bytes)
-        room = int((plan.usable - plan.weights if given else plan.kv) // block_bytes)
+        room = int((usable - weights if given else usable - weights - activations) // block_bytes)
         if room < 2:
-            remedy = "Lower engine.max_num_seqs, raise" if plan.weights < plan.usable else "Raise"
+            remedy = "Lower engine.max_num_seqs, raise" if weights < usable else "Raise"
             raise InputError(
                 f"{model.name} does not fit on {placement.gpus} × {self.gpu.name}: each GPU needs "
-                f"{plan.weights / 2**30:.1f} GiB for weights and {plan.activations / 2**30:.1f} GiB for "
-                f"activations, and has {plan.usable / 2**30:.1f} GiB to use. "
+                f"{weights / 2**30:.1f} GiB for weights and {activations / 2**30:.1f} GiB for "
+                f"activations, and has {usable / 2**30:.1f} GiB to use. "
                 f"{remedy} engine.tensor_parallel_size, set engine.quantization, or choose a larger GPU.",
                 key=("model",),
             )

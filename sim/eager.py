@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from hwbed.core.errors import InputError
 from hwbed.core.gpu import Gpu, load_gpu
 from hwbed.sim.constants import constants, generation, sustained
 from hwbed.sim.factorisations import FACTORISATIONS
-from hwbed.sim.kernels import combined_seconds, matmul_rates, weight_bytes_per_s
+from hwbed.sim.kernels import Real, combined_seconds, matmul_rates, weight_bytes_per_s
 
 COLUMNS = {
     "operation": "str",
@@ -43,24 +43,15 @@ class Estimate:
 
     @property
     def seconds(self) -> float:
+        """The time of the whole step."""
         return self.compute_s + self.memory_s + self.launches_s
 
     @property
     def bound_by(self) -> Literal["compute", "memory", "launches"]:
+        """Which of the three parts is the largest."""
         if self.launches_s >= max(self.compute_s, self.memory_s):
             return "launches"
         return "compute" if self.compute_s > self.memory_s else "memory"
-
-
-class _Rates(NamedTuple):
-    flops_per_s: dict[int, float]
-    """By the bits of the operands."""
-    product_bytes_per_s: float
-    other_bytes_per_s: float
-    overlap: float
-    product_launch_s: float
-    other_launch_s: float
-    operation_s: float
 
 
 def _slowdowns(gpu: Gpu) -> tuple[float, float]:
@@ -72,24 +63,20 @@ def _slowdowns(gpu: Gpu) -> tuple[float, float]:
     return (16, 16) if gpu.compute_capability in (8.0, 9.0) else (4, 256)
 
 
-def _rates(gpu: Gpu) -> _Rates:
-    fitted, own = sustained(constants(gpu, DEFAULT_STACK)), gpu.eager
-    flops_per_s, launch_s = matmul_rates(gpu, fitted, "bf16")
-    bytes_per_s, (single, double) = weight_bytes_per_s(gpu, fitted), _slowdowns(gpu)
-    cpu = generation(gpu).name == "CPU"
-    return _Rates(
-        flops_per_s={
-            16: flops_per_s,
-            32: own.fp32_tflops * 1e12 if own.fp32_tflops else flops_per_s / single,
-            64: own.fp64_tflops * 1e12 if own.fp64_tflops else flops_per_s / double,
-        },
-        product_bytes_per_s=own.product_gb_s * 1e9 if own.product_gb_s else bytes_per_s,
-        other_bytes_per_s=own.elementwise_gb_s * 1e9 if own.elementwise_gb_s else bytes_per_s,
-        overlap=0.0 if cpu else fitted.matmul_overlap,
-        product_launch_s=0.0 if cpu else launch_s,
-        other_launch_s=0.0 if cpu else fitted.small_kernel_us * 1e-6,
-        operation_s=(own.operation_us or OPERATION_US) * 1e-6,
-    )
+def _arithmetic_seconds(operations: pd.DataFrame, gpu: Gpu, bf16_per_s: float, bf16: bool) -> Real:
+    own, (single, double) = gpu.eager, _slowdowns(gpu)
+    rates = {"float64": own.fp64_tflops * 1e12 if own.fp64_tflops else bf16_per_s / double}
+    if not bf16:
+        rates["float32"] = own.fp32_tflops * 1e12 if own.fp32_tflops else bf16_per_s / single
+    flops = operations["flops"].fillna(0).to_numpy(float)
+    return flops / [rates.get(dtype, bf16_per_s) for dtype in operations["dtype"]]
+
+
+def _memory_seconds(operations: pd.DataFrame, gpu: Gpu, bytes_per_s: float, bf16: bool) -> Real:
+    measured_gb_s = gpu.eager.product_gb_s, gpu.eager.elementwise_gb_s
+    product, other = (gb_s * 1e9 if gb_s else bytes_per_s for gb_s in measured_gb_s)
+    moved = (operations["bytes"] - bf16 * operations["float32_bytes"] / 2).to_numpy(float)
+    return moved / np.where(operations["flops"] > 0, product, other)
 
 
 def _queued_seconds(kernels_s: list[float], waits: list[bool], operation_s: float) -> float:
@@ -111,18 +98,19 @@ def estimate_step(operations: pd.DataFrame, gpu: str | Path | Gpu, *, bf16: bool
     if not isinstance(operations, pd.DataFrame) or not COLUMNS.keys() <= set(operations):
         raise InputError(f"expected a table from record_operations, with the columns {', '.join(COLUMNS)}.")
     gpu = gpu if isinstance(gpu, Gpu) else load_gpu(gpu)
-    rates, flops = _rates(gpu), operations["flops"].fillna(0).to_numpy(float)
-    moved = (operations["bytes"] - bf16 * operations["float32_bytes"] / 2).to_numpy(float)
-    bits = {"float64": 64, "float32": 16 if bf16 else 32}
-    arithmetic_s = flops / [rates.flops_per_s[bits.get(dtype, 16)] for dtype in operations["dtype"]]
-    traffic_s = moved / np.where(flops > 0, rates.product_bytes_per_s, rates.other_bytes_per_s)
-    work_s = combined_seconds(arithmetic_s, traffic_s, rates.overlap)
-    fixed_s = np.where(flops > 0, rates.product_launch_s, rates.other_launch_s)
-    kernels_s = work_s + fixed_s * operations["kernel"].to_numpy(bool)
-    if generation(gpu).name == "CPU":  # Python and the kernels take turns.
-        seconds = kernels_s.sum() + len(operations) * rates.operation_s
+    fitted = sustained(constants(gpu, DEFAULT_STACK))
+    flops_per_s, launch_s = matmul_rates(gpu, fitted, "bf16")
+    arithmetic_s = _arithmetic_seconds(operations, gpu, flops_per_s, bf16)
+    traffic_s = _memory_seconds(operations, gpu, weight_bytes_per_s(gpu, fitted), bf16)
+    operation_s = (gpu.eager.operation_us or OPERATION_US) * 1e-6
+    if generation(gpu).name == "CPU":  # Nothing overlaps or is launched: Python and the kernels take turns.
+        kernels_s = work_s = combined_seconds(arithmetic_s, traffic_s, 0.0)
+        seconds = kernels_s.sum() + len(operations) * operation_s
     else:
-        seconds = _queued_seconds(kernels_s.tolist(), operations["waits"].tolist(), rates.operation_s)
+        work_s = combined_seconds(arithmetic_s, traffic_s, fitted.matmul_overlap)
+        fixed_s = np.where(operations["flops"] > 0, launch_s, fitted.small_kernel_us * 1e-6)
+        kernels_s = work_s + fixed_s * operations["kernel"].to_numpy(bool)
+        seconds = _queued_seconds(kernels_s.tolist(), operations["waits"].tolist(), operation_s)
     uncounted = operations["flops"].isna() | operations["operation"].isin(list(FACTORISATIONS))
     return Estimate(
         compute_s=float(work_s[arithmetic_s > traffic_s].sum()),

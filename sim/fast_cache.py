@@ -1,7 +1,7 @@
 """The prefix cache of the compiled engine, kept by pieces of the prefix tree instead of by blocks.
 
-A request lets go of its tail first, so a block is never evicted before those that follow it. What is
-cached of a piece is therefore its first so many blocks, and one count describes it. A request's own blocks,
+A request releases its last block first, so a block is never evicted before those that follow it. The cached
+blocks of a piece are therefore always its leading ones, and one count describes them. A request's own blocks,
 past its shared ones, are one more piece.
 
 Idle pieces form a ring through the root, oldest release first. Their blocks count as free, so allocation
@@ -105,7 +105,7 @@ def publish(c: Cache, request: int, blocks: int) -> None:
 
 
 def release(c: Cache, request: int, blocks: int) -> int:
-    """Let go of a request that has so many full blocks. Return how many of them others still use."""
+    """Release a request that has `blocks` full blocks. Return how many of them others still use."""
     piece, in_use = c.tree.leaf[request], 0
     c.nodes[c.own + request]["cached"] = max(blocks - c.tree.end[piece], 0)
     _make_idle(c, c.own + request)

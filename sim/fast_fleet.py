@@ -17,20 +17,20 @@ from numpy.typing import NDArray
 from hwbed.core.errors import InputError
 from hwbed.core.jit import checked, compiled
 from hwbed.sim.cost import ExpertCost, Layers, StepCost
-from hwbed.sim.fast import FAILED, Engine, blank_engines, run_steps
+from hwbed.sim.fast import FAILED, EngineState, blank_engines, run_steps
 from hwbed.sim.fast_cache import Cache, blank_cache, evict_to, leading
-from hwbed.sim.fleet import PREFIX_AWARE, ROUND_ROBIN, Pool, may_take
+from hwbed.sim.fleet import PREFIX_AWARE, ROUND_ROBIN, Job, may_take
 from hwbed.sim.kernels import AttentionCost
 from hwbed.sim.memory import Limits
-from hwbed.sim.policy import Decide, History, Plan, Server, State, as_plan
+from hwbed.sim.policy import Decide, History, Plan, Policy, Server, State, as_plan
 from hwbed.sim.prefixes import Pieces, pieces
-from hwbed.sim.records import Records, Requests, blank_records, of_replica
+from hwbed.sim.records import Requests, blank_records, of_replica
 
 _NEVER = 2**63 - 1
 
 
 class _Fleet(NamedTuple):
-    engines: Engine
+    engines: EngineState
     """Its working arrays have a row for each replica."""
     states: State
     router: int
@@ -45,9 +45,9 @@ def _cache(f: _Fleet, number: int) -> Cache:
     return Cache(cache.tree, cache.nodes, number * len(cache.tree.end), cache.own)
 
 
-def _replica(f: _Fleet, number: int) -> Engine:
+def _replica(f: _Fleet, number: int) -> EngineState:
     e = f.engines
-    return Engine(
+    return EngineState(
         e.requests,
         e.limits,
         e.layers,
@@ -57,9 +57,9 @@ def _replica(f: _Fleet, number: int) -> Engine:
         e.following,
         e.counters[number],
         e.history[number],
-        e.seats[number],
-        e.vacant[number],
-        e.evicted[number],
+        e.slots[number],
+        e.free_slots[number],
+        e.preempted[number],
         e.prefilling[number],
         e.fresh[number],
         e.due[number],
@@ -118,16 +118,14 @@ def _advance(f: _Fleet, cost: StepCost, decide: Decide, steps: int) -> None:
         f.routed[0] += 1
 
 
-def _blank_fleet(
-    requests: Requests, limits: Limits, layers: Layers, state: State, records: Records, pool: Pool
-) -> _Fleet:
-    replicas, none = len(records.totals), np.empty(0, np.int64)
+def _blank_fleet(job: Job) -> _Fleet:
+    replicas, none = len(job.records.totals), np.empty(0, np.int64)
     tree = Pieces(none, none, none)
-    if pool.prefixes is not None:
-        tree = pieces(pool.prefixes, requests.input_tokens, limits.block_size)
-    engines = blank_engines(requests, limits, layers, pool.receives, records, blank_cache(tree, replicas))
+    if job.prefixes is not None:
+        tree = pieces(job.prefixes, job.requests.input_tokens, job.limits.block_size)
+    states = np.tile(np.array(job.policy.initial_state, float), (replicas, 1))
     counts = (np.zeros(size, np.int64) for size in (1, replicas, replicas))
-    return _Fleet(engines, np.tile(state, (replicas, 1)), pool.router, *counts)
+    return _Fleet(blank_engines(job, blank_cache(tree, replicas)), states, job.router, *counts)
 
 
 @functools.cache
@@ -135,14 +133,14 @@ def _types() -> tuple[Any, Any]:
     """Return the signatures of a policy and of the engine, which takes any policy as an argument."""
     counts, layers, limits = np.ones(1, np.int32), Layers(0, 0, 0), Limits(1, 1, 1, 1, False)
     requests = Requests(counts, counts, np.ones(1, np.int64), counts)
-    fleet = _blank_fleet(
-        requests, limits, layers, np.ones(1), blank_records(requests, 2), Pool(0, None, False)
-    )
     parts = [layers, *(part._make([0.0] * len(part._fields)) for part in (AttentionCost, ExpertCost))]
-    cost = numba.typeof(StepCost._make([*parts, *[0.0] * (len(StepCost._fields) - len(parts))]))
-    view, plan = numba.typeof(Server(0, 0, 0, 0, 0, False)), numba.typeof(Plan(False, False, 0, 0.0))
-    contract = plan(view, numba.typeof(limits), cost, numba.int64[:, ::1], numba.float64[::1])
-    return contract, numba.void(numba.typeof(fleet), cost, numba.types.FunctionType(contract), numba.int64)
+    cost = StepCost._make([*parts, *[0.0] * (len(StepCost._fields) - len(parts))])
+    view, plan = Server(0, 0, 0, 0, 0, False), Plan(False, False, 0, 0.0)
+    job = Job(requests, limits, cost, Policy(lambda *_: plan), blank_records(requests, 2), 0, None, False)
+    given = map(numba.typeof, (view, limits, cost))
+    contract = numba.typeof(plan)(*given, numba.int64[:, ::1], numba.float64[::1])
+    fleet = numba.typeof(_blank_fleet(job))
+    return contract, numba.void(fleet, numba.typeof(cost), numba.types.FunctionType(contract), numba.int64)
 
 
 def _own_policy(decide: Decide, contract: Any) -> Any:
@@ -174,21 +172,10 @@ def _compiled_policy(decide: Decide) -> Any:
     return numba.types.CompileResultWAP(policy.get_compile_result(contract))
 
 
-def serve(
-    requests: Requests,
-    limits: Limits,
-    cost: StepCost,
-    decide: Decide,
-    state: State,
-    records: Records,
-    pool: Pool,
-) -> Iterator[None]:
-    """Fill `records`, pausing now and then."""
-    fleet, policy = (
-        _blank_fleet(requests, limits, cost.layers, state, records, pool),
-        _compiled_policy(decide),
-    )
+def serve(job: Job) -> Iterator[None]:
+    """Fill the job's records, pausing now and then."""
+    fleet, policy = _blank_fleet(job), _compiled_policy(job.policy.decide)
     advance = compiled(_advance, _types()[1], allocates=False)
-    while records.totals["completed"].sum() < len(requests.input_tokens):
-        advance(fleet, cost, policy, 2_000_000)  # Python sees Ctrl-C only between calls.
+    while job.records.totals["completed"].sum() < len(job.requests.input_tokens):
+        advance(fleet, job.cost, policy, 2_000_000)  # Python sees Ctrl-C only between calls.
         yield

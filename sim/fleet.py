@@ -6,7 +6,11 @@ from typing import Annotated, NamedTuple
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.settings import one_of
+from hwbed.sim.cost import StepCost
+from hwbed.sim.memory import Limits
+from hwbed.sim.policy import Policy
 from hwbed.sim.prefixes import Prefixes
+from hwbed.sim.records import Records, Requests
 
 ROUTERS = ("round-robin", "least-loaded", "prefix-aware")
 ROUND_ROBIN, LEAST_LOADED, PREFIX_AWARE = range(3)
@@ -16,12 +20,14 @@ MOST_REPLICAS = 1024
 
 @dataclass(frozen=True)
 class Fleet:
+    """Copies of one deployment behind a router. Some may be set apart to prefill."""
+
     replicas: int = 1
     _: KW_ONLY
     router: str = "least-loaded"
     """round-robin, least-loaded or prefix-aware."""
     prefill_replicas: int = 0
-    """So many of the replicas only prefill, and send the KV to the others, which decode."""
+    """How many of the replicas only prefill. They send the KV to the others, which decode."""
     transfer_gb_s: float | None = None
     """The rate at which each GPU sends KV. By default that of its link."""
 
@@ -39,14 +45,19 @@ class Fleet:
                 raise InputError("transfer_gb_s would have no effect without prefill_replicas.")
 
 
-class Pool(NamedTuple):
-    """What an engine is told of the like replicas that it runs. Its records give their number."""
+class Job(NamedTuple):
+    """What either engine runs: requests through identical replicas, one for each of `records.totals`."""
 
+    requests: Requests
+    limits: Limits
+    cost: StepCost
+    policy: Policy
+    records: Records
     router: int
     prefixes: Prefixes | None
     """None where there is no prefix cache."""
     receives: bool
-    """Prompts come with their KV."""
+    """Prompts come with their KV, from replicas that prefilled them."""
 
 
 def may_take(load: int, least_load: int) -> bool:

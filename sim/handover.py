@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hwbed.core.errors import InputError
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.fleet import Fleet
-from hwbed.sim.records import Records, Requests, Times
+from hwbed.sim.records import Records, Requests, Times, replica_of_each
 from hwbed.sim.traffic import LATEST_S
 
 
@@ -47,7 +47,7 @@ def hand_over(deployment: Deployment, fleet: Fleet, requests: Requests, prefills
     sending_ns = np.ceil(keys * deployment.model.key_bytes(placement.tensor, placement.kv_bytes) / gb_s)
     if sending_ns.sum() > LATEST_S * 1e9:
         raise InputError("sending the KV would take over 30 years. Check the link's units.")
-    sender = prefills.replica if len(prefills.replica) else np.zeros(len(tokens), np.int32)
+    sender = replica_of_each(prefills)
     queues = np.lexsort((prefills.finished_ns, sender))
     received_ns = np.empty(len(tokens), np.int64)
     for queue in np.split(queues, np.flatnonzero(np.diff(sender[queues])) + 1):

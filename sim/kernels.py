@@ -99,6 +99,7 @@ def attention_cost(
     query_heads, kv_heads = attention.query_heads / gpus, np.ceil(attention.kv_heads / gpus)
     head_bytes = kv_bytes * attention.kv_elements_per_head
     flops_per_s = gpus * gpu.tflops.bf16 * 1e12 * constants.attention_efficiency
+    bytes_per_s = gpu.memory_bandwidth_gb_s * 1e9 * constants.kv_bandwidth_efficiency
     prefill_pair_s = attention.prefill_flops_per_pair / flops_per_s
     # FlashAttention 3 packs the query heads of a KV head into one tile. FlashAttention 2 does so only
     # when a batch is all decodes. vLLM's MLA back ends run the two phases apart.
@@ -108,9 +109,7 @@ def attention_cost(
     one_tile_s = constants.mixed_tile_rows * prefill_pair_s / query_heads
     return AttentionCost(
         launch_s=layers * constants.attention_launch_us * 1e-6,
-        key_read_s=kv_heads
-        * head_bytes
-        / (gpu.memory_bandwidth_gb_s * 1e9 * constants.kv_bandwidth_efficiency),
+        key_read_s=kv_heads * head_bytes / bytes_per_s,
         unevenness=1 + constants.uneven_context_cost,
         decode_pair_s=attention.decode_flops_per_pair / flops_per_s,
         decode_setup_s=layers * kv_heads * constants.decode_setup_ns * 1e-9,

@@ -33,25 +33,12 @@ def pages_held(layers: Layers, block_size: int, tokens: int) -> int:
     return pages
 
 
-class MemoryPlan(NamedTuple):
-    """The bytes of one GPU."""
-
-    usable: float
-    weights: float
-    activations: float
-
-    @property
-    def kv(self) -> float:
-        return self.usable - self.weights - self.activations
-
-
-def plan_memory(
-    gpu: Gpu, model: Model, placement: Placement, *, utilization: float, slots: int, budget: int
-) -> MemoryPlan:
+def gpu_bytes(
+    gpu: Gpu, model: Model, placement: Placement, utilization: float, slots: int, budget: int
+) -> tuple[float, float, float]:
+    """Return the bytes that one GPU may use, and those that the weights and the activations take."""
     sampler = _SAMPLER_BYTES_PER_LOGIT * model.vocab_size * slots
     forward = 2 * budget * (4 * model.hidden_size + 3 * model.ffn_width / placement.tensor)
     usable = gpu.memory_gb * BYTES_PER_SOLD_GB * utilization
-    weights = (
-        model.weight_bytes - model.experts.bytes
-    ) / placement.tensor + model.experts.bytes / placement.gpus
-    return MemoryPlan(usable, weights, max(sampler, forward))
+    dense = model.weight_bytes - model.experts.bytes
+    return usable, dense / placement.tensor + model.experts.bytes / placement.gpus, max(sampler, forward)

@@ -29,6 +29,8 @@ NO_GATE = -1.0
 
 
 class Server(NamedTuple):
+    """What a policy sees of its replica before a step, in counts of requests."""
+
     waiting: int
     decoding: int
     prefilling: int
@@ -41,6 +43,8 @@ class Server(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """What a policy asks of the next step."""
+
     decode: bool
     """Give every decoding request a token."""
     prefill: bool
@@ -66,6 +70,8 @@ Decide = Callable[[Server, Limits, StepCost, History, State], Plan]
 
 @dataclass(frozen=True)
 class Policy:
+    """A scheduler: its `decide` function, and the values that each replica's `state` starts with."""
+
     decide: Decide
     initial_state: tuple[float, ...] = ()
 

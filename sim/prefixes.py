@@ -91,9 +91,7 @@ def pieces(prefixes: Prefixes, inputs: NDArray[np.int32], block_size: int) -> Pi
     own, whole = leaf * span + shared, np.arange(len(ends)) * span + ends
     # A prompt that is cached to its last token computes its last block again, so that is a piece too.
     cuts = np.sort(np.concatenate([whole, own, own[shared * block_size == inputs] - 1]), kind="stable")
-    cuts = cuts[
-        np.diff(cuts, prepend=-1) > 0
-    ]  # Nearly all were in order, so this is far quicker than unique.
+    cuts = cuts[np.diff(cuts, prepend=-1) > 0]  # Far quicker than np.unique, as nearly all were in order.
     node, end = np.divmod(cuts, span)
     firsts = np.flatnonzero(np.diff(node, prepend=-1))
     parent = np.arange(len(cuts)) - 1

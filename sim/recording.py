@@ -106,9 +106,8 @@ class _Recorder(TorchDispatchMode):
         given = dict(zip((each.name for each in arguments), args, strict=False)) | kwargs
         changed = [given.get(each.name) for each in arguments if each.alias_info and each.alias_info.is_write]
         inputs, written = _tensors(list(given.values())), _tensors([output, changed])
-        on_host = all(not each.ndim and _address(each) not in self._computed for each in inputs) and all(
-            not each.ndim for each in written
-        )
+        scalars = not any(each.ndim for each in (*inputs, *written))
+        on_host = scalars and self._computed.isdisjoint(map(_address, inputs))
         view = func.is_view or torch.Tag.inplace_view in func.tags or _NO_KERNEL.fullmatch(name)
         if on_host or view:
             if not view:

@@ -28,28 +28,27 @@ class Requests(NamedTuple):
     """Empty in an open loop."""
 
 
+def int64_fields(*names: str) -> np.dtype[np.void]:
+    return np.dtype([(name, np.int64) for name in names])
+
+
 _RUNNING_TOTALS = ("steps", "completed", "emitted_tokens", "computed_tokens", "exclusive_ns")
-TOTALS = np.dtype(
-    [
-        (name, np.int64)
-        for name in (
-            *_RUNNING_TOTALS,
-            "discarded_tokens",  # computed, then lost to a preemption
-            "reused_tokens",  # found in the prefix cache, or received
-            "resumed_tokens",  # those of them found after a preemption
-            "used_pages",
-            "peak_running",
-            "exclusive",
-            "mode_switches",
-            "rows",
-            "row_interval_ns",
-            "next_row_ns",
-        )
-    ]
+TOTALS = int64_fields(
+    *_RUNNING_TOTALS,
+    "discarded_tokens",  # computed, then lost to a preemption
+    "reused_tokens",  # found in the prefix cache, or received
+    "resumed_tokens",  # the reused tokens that were found after a preemption
+    "used_pages",
+    "peak_running",
+    "exclusive",
+    "mode_switches",
+    "rows",
+    "row_interval_ns",
+    "next_row_ns",
 )
 _STEP_FIELDS = ("start_ns", "end_ns", "waiting", "running", "used_pages", "exclusive")
 _BATCH_FIELDS = ("decodes", "decode_keys", "prefill_tokens", "prefill_pairs")
-TIMELINE = np.dtype([(name, np.int64) for name in (*_STEP_FIELDS, *_BATCH_FIELDS, *_RUNNING_TOTALS)])
+TIMELINE = int64_fields(*_STEP_FIELDS, *_BATCH_FIELDS, *_RUNNING_TOTALS)
 
 _CHUNK = 1 << 15
 _LATEST_NS = 4e18
@@ -97,18 +96,12 @@ def blank_records(
 def of_replica(r: Records, number: int) -> Records:
     """Return a view with one replica's timeline and totals."""
     rows = len(r.timeline) // len(r.totals)
-    own = r.timeline[number * rows : (number + 1) * rows], r.totals[number : number + 1]
-    return Records(
-        r.sent_ns,
-        r.first_token_ns,
-        r.finished_ns,
-        r.preemptions,
-        r.cached_tokens,
-        r.replica,
-        r.gap_counts,
-        own[0],
-        own[1],
-    )
+    return Records(*r[:-2], r.timeline[number * rows : (number + 1) * rows], r.totals[number : number + 1])
+
+
+def replica_of_each(records: Records) -> Counts:
+    """Return each request's replica, even where there is only one."""
+    return records.replica if len(records.replica) else np.zeros(len(records.sent_ns), np.int32)
 
 
 def chunks(count: int) -> Iterator[slice]:

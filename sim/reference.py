@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import simpy
 
-from hwbed.sim.cost import StepCost, keys_held, no_prefill, step_seconds, with_chunk
-from hwbed.sim.fleet import Pool
-from hwbed.sim.memory import Limits, pages_held
-from hwbed.sim.policy import HISTORY, NO_GATE, Decide, Plan, Server, State, as_plan, pages_to_admit
-from hwbed.sim.records import Records, Step, count_gaps, record_step, step_duration_ns
+from hwbed.sim.cost import keys_held, no_prefill, step_seconds, with_chunk
+from hwbed.sim.fleet import Job
+from hwbed.sim.memory import pages_held
+from hwbed.sim.policy import HISTORY, NO_GATE, Plan, Server, as_plan, pages_to_admit
+from hwbed.sim.records import Step, count_gaps, of_replica, record_step, step_duration_ns
 from hwbed.sim.reference_cache import Blocks, PrefixCache
 
 Process = Generator[simpy.Event, None, None]
-# Within a nanosecond, steps end, then clients send, then steps are planned. SimPy's clock counts these.
+# Within a nanosecond, steps end, then clients send, then steps are planned. SimPy's clock counts phases.
 SETTLE, SEND, PLAN = _PHASES = range(3)
 
 
@@ -57,26 +57,17 @@ class Batch:
 
 
 class Replica:
-    def __init__(
-        self,
-        env: simpy.Environment,
-        limits: Limits,
-        cost: StepCost,
-        decide: Decide,
-        state: State,
-        records: Records,
-        pool: Pool,
-    ) -> None:
-        self.env, self.limits, self.cost = env, limits, cost
-        self.decide, self.state = decide, state
-        self.records, self.totals = records, records.totals[0]
-        self.caches, self.receives = pool.prefixes is not None, pool.receives
+    def __init__(self, env: simpy.Environment, job: Job, number: int) -> None:
+        self.env, self.limits, self.cost = env, job.limits, job.cost
+        self.decide, self.state = job.policy.decide, np.array(job.policy.initial_state, float)
+        self.records, self.totals = of_replica(job.records, number), job.records.totals[number]
+        self.caches, self.receives = job.prefixes is not None, job.receives
         self.cache = PrefixCache()
         self.waiting: deque[Request] = deque()
         # A client sends its next request on seeing its last one end. By then the next step is planned.
         self.in_transit: list[Request] = []
         self.running: list[Request] = []  # in order of admission
-        self.free_pages = limits.pages
+        self.free_pages = job.limits.pages
         self.history = np.zeros((HISTORY, 2), np.int64)
         self.admitted = self.completed = 0
         self.arrival, self.completion = self.env.event(), self.env.event()
@@ -90,7 +81,10 @@ class Replica:
         return len(self.in_transit) + len(self.waiting) + len(self.running)
 
     def server(self, count: int) -> Process:
-        """`count` is the number of requests to all replicas. One that serves them all keeps its last step."""
+        """`count` is the requests in the whole run.
+
+        A replica that finishes all of them always records its final step, even in a thinned timeline.
+        """
         blocked = False
         while True:
             yield moment(self.env, self.now_ns, PLAN)
@@ -143,23 +137,23 @@ class Replica:
             if not self.waiting or not budget or len(self.running) == self.limits.max_num_seqs:
                 return
             request = self.waiting[0]
-            start, lent = self.head_start(request)
+            start, shared = self.head_start(request)
             tokens = min(request.wanted - start, budget)
             gate = plan.gate if self.running else NO_GATE
-            pages = (self.pages_for(request, end) - lent for end in (start + tokens, request.wanted))
+            pages = (self.pages_for(request, end) - shared for end in (start + tokens, request.wanted))
             if pages_to_admit(self.limits, gate, *pages) > self.free_pages:
                 batch.blocked = True
                 return
             self.running.append(self.waiting.popleft())
             self.admitted += 1
-            self.skip_to(request, start, lent)
+            self.skip_to(request, start, shared)
             self.grant(batch, request, tokens)
 
     def is_received(self, request: Request) -> bool:
         return self.receives and not request.generated
 
     def head_start(self, request: Request) -> tuple[int, int]:
-        """Return the tokens that a waiting request need not compute, and the pages that others hold for it.
+        """Return the tokens that a waiting request need not compute, and the pages that it would share.
 
         The last token is always computed, for its logits.
         """
@@ -169,15 +163,15 @@ class Replica:
         in_use = sum(key in self.cache.users for key in hit)
         return len(hit) * self.limits.block_size, in_use * self.cost.layers.full
 
-    def skip_to(self, request: Request, start: int, lent: int) -> None:
-        request.computed, request.pages = start, lent
+    def skip_to(self, request: Request, start: int, shared: int) -> None:
+        request.computed, request.pages = start, shared
         self.totals["reused_tokens"] += start
         if self.records.preemptions[request.index]:
             self.totals["resumed_tokens"] += start
         elif self.caches:
             self.records.cached_tokens[request.index] = start
         if len(self.cache.leading(request.blocks)) > start // self.limits.block_size:
-            request.blocks.shared.pop()  # It computes a second copy of this block, which is its own.
+            request.blocks.shared.pop()  # The request computes its own copy of this block.
 
     def free(self, request: Request) -> None:
         self.free_pages += request.pages - self.cache.release(request.blocks) * self.cost.layers.full
@@ -215,19 +209,10 @@ class Replica:
             else:
                 prefill = with_chunk(prefill, self.cost.layers, request.computed, tokens)
         end_ns = self.now_ns + step_duration_ns(self.now_ns, step_seconds(self.cost, decodes, keys, prefill))
-        lent = (self.cache.users.total() - len(self.cache.users)) * self.cost.layers.full
-        pages = sum(request.pages for request in self.running) - lent
-        return Step(
-            self.now_ns,
-            end_ns,
-            exclusive,
-            len(self.waiting),
-            len(self.running),
-            pages,
-            decodes,
-            keys,
-            prefill,
-        )
+        shared = (self.cache.users.total() - len(self.cache.users)) * self.cost.layers.full
+        pages = sum(request.pages for request in self.running) - shared
+        waiting, running = len(self.waiting), len(self.running)
+        return Step(self.now_ns, end_ns, exclusive, waiting, running, pages, decodes, keys, prefill)
 
     def settle(self, batch: Batch) -> None:
         now_ns, emitted = self.now_ns, 0

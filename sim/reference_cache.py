@@ -37,10 +37,11 @@ class PrefixCache:
             self.idle.pop(key, None)
 
     def release(self, blocks: Blocks) -> int:
-        """Let go of the tail first. Return how many of the blocks others still use."""
+        """Release the last block first. Return how many of the blocks others still use."""
         in_use = 0
         while blocks.held:
-            self.users[key := blocks.held.pop()] -= 1
+            key = blocks.held.pop()
+            self.users[key] -= 1
             if self.users[key]:
                 in_use += 1
             else:

@@ -5,20 +5,16 @@ from collections.abc import Iterator
 
 import simpy
 
-from hwbed.sim.cost import StepCost
-from hwbed.sim.fleet import PREFIX_AWARE, ROUND_ROBIN, Pool, may_take
-from hwbed.sim.memory import Limits
-from hwbed.sim.policy import Decide, State
+from hwbed.sim.fleet import PREFIX_AWARE, ROUND_ROBIN, Job, may_take
 from hwbed.sim.prefixes import path_of
-from hwbed.sim.records import Records, Requests, of_replica
 from hwbed.sim.reference import SEND, Process, Replica, Request, moment, now_ns
 from hwbed.sim.reference_cache import Blocks
 
 
-def _blocks(pool: Pool, index: int, tokens: int, block_size: int) -> Blocks:
-    if pool.prefixes is None:
+def _blocks(job: Job, index: int, tokens: int) -> Blocks:
+    if job.prefixes is None:
         return Blocks(index, [])
-    path, size = path_of(pool.prefixes, index), pool.prefixes.tokens_per_id
+    path, size, block_size = path_of(job.prefixes, index), job.prefixes.tokens_per_id, job.limits.block_size
     last_tokens = range(block_size - 1, min(tokens, len(path) * size), block_size)
     return Blocks(index, [(path[last // size], last) for last in last_tokens])
 
@@ -34,8 +30,8 @@ def _route(replicas: list[Replica], router: int, request: Request) -> Replica:
     return min(replicas, key=lambda each: each.load)
 
 
-def _clients(requests: Requests, pool: Pool, replicas: list[Replica], records: Records) -> Process:
-    inputs, outputs, arrival_ns, concurrency = (column.tolist() for column in requests)
+def _clients(job: Job, replicas: list[Replica]) -> Process:
+    inputs, outputs, arrival_ns, concurrency = (column.tolist() for column in job.requests)
     first = replicas[0]  # A closed loop has no other.
     for index, tokens in enumerate(inputs):
         if arrival_ns:
@@ -43,36 +39,23 @@ def _clients(requests: Requests, pool: Pool, replicas: list[Replica], records: R
         while concurrency and index - first.completed >= concurrency[index]:
             first.completion = first.env.event()
             yield first.completion
-        records.sent_ns[index] = now_ns(first.env)
-        request = Request(
-            index, tokens, outputs[index], _blocks(pool, index, tokens, first.limits.block_size)
-        )
-        replica = _route(replicas, pool.router, request)
+        job.records.sent_ns[index] = now_ns(first.env)
+        request = Request(index, tokens, outputs[index], _blocks(job, index, tokens))
+        replica = _route(replicas, job.router, request)
         if len(replicas) > 1:
-            records.replica[index] = replicas.index(replica)
+            job.records.replica[index] = replicas.index(replica)
         (replica.in_transit if concurrency else replica.waiting).append(request)
         if not replica.arrival.triggered:
             replica.arrival.succeed()
 
 
-def serve(
-    requests: Requests,
-    limits: Limits,
-    cost: StepCost,
-    decide: Decide,
-    state: State,
-    records: Records,
-    pool: Pool,
-) -> Iterator[None]:
-    """Fill `records`, pausing now and then."""
+def serve(job: Job) -> Iterator[None]:
+    """Fill the job's records, pausing now and then."""
     env = simpy.Environment()
-    replicas = [
-        Replica(env, limits, cost, decide, state.copy(), of_replica(records, number), pool)
-        for number in range(len(records.totals))
-    ]
-    clients = env.process(_clients(requests, pool, replicas, records))
+    replicas = [Replica(env, job, number) for number in range(len(job.records.totals))]
+    clients = env.process(_clients(job, replicas))
     for replica in replicas:
-        env.process(replica.server(len(requests.input_tokens)))
+        env.process(replica.server(len(job.requests.input_tokens)))
     for events in itertools.count(1):
         if clients.processed and not any(replica.load for replica in replicas):
             break
@@ -80,4 +63,4 @@ def serve(
         if events % 1000 == 0:
             yield
     for replica in replicas:
-        replica.totals["used_pages"] = limits.pages - replica.free_pages
+        replica.totals["used_pages"] = job.limits.pages - replica.free_pages

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,16 +14,12 @@ from hwbed.sim.coverage import Extent
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.fleet import Fleet
 from hwbed.sim.handover import Handover
-from hwbed.sim.records import Records, chunks, gap_percentiles_ns, of_replica
+from hwbed.sim.records import Records, chunks, gap_percentiles_ns, of_replica, replica_of_each
 from hwbed.sim.traffic import Traffic
 from hwbed.sim.trust import Trust, judge, never_checked
 
 _MUCH_RECOMPUTED = 0.1
 LATENCIES = ("ttft", "tpot", "itl", "e2el")
-
-
-def _replicas(records: Records) -> NDArray[np.int32]:
-    return records.replica if len(records.replica) else np.zeros(len(records.sent_ns), np.int32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +32,7 @@ class Run:
     failures: Mapping[str, int]
     """How many requests were refused, by reason."""
     _records: Records
-    fleet: Fleet = field(default_factory=Fleet)
+    fleet: Fleet
     _handover: Handover | None = None
 
     @cached_property
@@ -67,10 +63,12 @@ class Run:
 
     @property
     def steps(self) -> int:
+        """The engine steps of all replicas together."""
         return self._work("steps")
 
     @property
     def duration_s(self) -> float:
+        """From the first request sent to the last token."""
         return self._duration_ns / 1e9
 
     @property
@@ -79,11 +77,12 @@ class Run:
         return int(records.finished_ns.max() - records.sent_ns[0]) if len(records.sent_ns) else 0
 
     def extent(self) -> Extent:
+        """Return the contexts, batches and model that this run had, to compare with a calibration's."""
         inputs, outputs = self._lengths
-        totals = ((inputs[part] + outputs[part]).astype(float) for part in chunks(len(inputs)))
-        squares, tokens = sum(
-            (np.array([np.square(total).sum(), total.sum()]) for total in totals), np.zeros(2)
-        )
+        squares = tokens = 0.0
+        for part in chunks(len(inputs)):
+            lengths = (inputs[part] + outputs[part]).astype(float)
+            squares, tokens = squares + np.square(lengths).sum(), tokens + lengths.sum()
         reached = Extent(int(squares / max(tokens, 1)), self.peak_running)
         return reached.of(self.deployment.model, self.deployment.placement)
 
@@ -105,17 +104,15 @@ class Run:
 
         if not len(outputs):
             return found
-        scratch = np.empty(
-            len(outputs)
-        )  # One buffer serves all: on long runs, fresh memory is the main cost.
+        # One buffer serves every latency: on long runs, fresh memory is the main cost.
+        scratch = np.empty(len(outputs))
         for name, end_ns in (("ttft", records.first_token_ns), ("e2el", records.finished_ns)):
             np.subtract(end_ns, records.sent_ns, out=scratch)
             keep(name, scratch.mean(), np.percentile(scratch, percents, overwrite_input=True))
         if gaps := self._total("emitted_tokens") - len(outputs):
             np.subtract(records.finished_ns, records.first_token_ns, out=scratch)
-            keep(
-                "itl", scratch.sum() / gaps, gap_percentiles_ns(records.gap_counts, np.array(percents, float))
-            )
+            percentiles_ns = gap_percentiles_ns(records.gap_counts, np.array(percents, float))
+            keep("itl", scratch.sum() / gaps, percentiles_ns)
             if outputs.min() == 1:  # Such requests have no TPOT.
                 scratch, outputs = scratch[outputs > 1], outputs[outputs > 1]
             for part in chunks(len(outputs)):
@@ -161,10 +158,8 @@ class Run:
 
     def requests(self) -> pd.DataFrame:
         """Return a row per request, in the traffic's order. A failed request has no times."""
-        records = self._records
-        table = pd.DataFrame(
-            {"input_tokens": self.traffic.input_tokens, "output_tokens": self.traffic.output_tokens}
-        )
+        records, traffic = self._records, self.traffic
+        table = pd.DataFrame({"input_tokens": traffic.input_tokens, "output_tokens": traffic.output_tokens})
         table["failed"] = ~self.served
         for name in ("sent", "first_token", "finished"):
             table[f"{name}_s"] = np.nan
@@ -176,13 +171,11 @@ class Run:
             more["cached_tokens"] = records.cached_tokens
         if self._handover:
             prefills = self._handover.prefills
-            more["prefill_replica"] = _replicas(prefills)
-            more |= {
-                "prefilled_s": prefills.finished_ns / 1e9,
-                "received_s": self._handover.received_ns / 1e9,
-            }
+            more["prefill_replica"] = replica_of_each(prefills)
+            more["prefilled_s"] = prefills.finished_ns / 1e9
+            more["received_s"] = self._handover.received_ns / 1e9
         if self.fleet.replicas > 1:
-            more["replica"] = self.fleet.prefill_replicas + _replicas(records)
+            more["replica"] = self.fleet.prefill_replicas + replica_of_each(records)
         return table.join(pd.DataFrame(more, np.flatnonzero(self.served))) if more else table
 
     def _latencies_ms(self, until_ns: int = 2**62) -> dict[str, NDArray[np.float64]]:
@@ -221,12 +214,10 @@ class Run:
 
     def invariants(self) -> dict[str, bool]:
         """Compare the engine's own step-by-step counts with the traffic that it was given."""
-        records, completed = self._records, self._total("completed")
+        records, completed, first_ns = self._records, self._total("completed"), self._records.first_token_ns
         inputs, outputs = (int(lengths.sum()) for lengths in self._lengths)
         kept = self._work("computed_tokens") + self._work("reused_tokens") - self._work("discarded_tokens")
-        in_order = (records.sent_ns < records.first_token_ns) & (
-            records.first_token_ns <= records.finished_ns
-        )
+        in_order = (records.sent_ns < first_ns) & (first_ns <= records.finished_ns)
         return {
             "Every request is completed or counted as failed": (
                 completed + sum(self.failures.values()) == len(self.traffic)

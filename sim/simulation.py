@@ -1,5 +1,6 @@
 """Runs traffic through a deployment, on either engine."""
 
+import bisect
 from collections.abc import Callable
 from importlib import import_module
 from typing import Annotated
@@ -11,18 +12,16 @@ from hwbed.core.errors import InputError, require_choice
 from hwbed.core.settings import one_of
 from hwbed.core.study import unwatched
 from hwbed.sim.deployment import Deployment
-from hwbed.sim.fleet import ROUTERS, Fleet, Pool
+from hwbed.sim.fleet import ROUTERS, Fleet, Job
 from hwbed.sim.handover import hand_over
 from hwbed.sim.memory import pages_held
 from hwbed.sim.policy import Policy
-from hwbed.sim.prefixes import require_fitting, unshared
+from hwbed.sim.prefixes import Prefixes, require_fitting, unshared
 from hwbed.sim.records import Records, Requests, blank_records, chunks
 from hwbed.sim.run import Run
 from hwbed.sim.traffic import Traffic
 
-_NO_REQUESTS = Requests(
-    np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int32)
-)
+_NO_COUNTS, _NO_TIMES = np.empty(0, np.int32), np.empty(0, np.int64)
 _ENGINES = {"numba": "hwbed.sim.fast_fleet", "simpy": "hwbed.sim.reference_fleet"}
 Backend = Annotated[str, one_of("backend", *_ENGINES)]
 
@@ -49,7 +48,7 @@ def simulate(
     fleet = Fleet() if fleet is None else fleet
     require_possible(deployment, fleet, closed_loop=traffic.concurrency is not None)
     served, failures = servable(deployment, traffic)
-    requests, prefixes = _NO_REQUESTS, None
+    requests, prefixes = Requests(_NO_COUNTS, _NO_COUNTS, _NO_TIMES, _NO_COUNTS), None
     if served.any():
         kept = traffic[served] if failures else traffic
         requests = _requests(kept)
@@ -58,27 +57,23 @@ def simulate(
             require_fitting(prefixes, kept.input_tokens)
     count, router = len(requests.input_tokens), ROUTERS.index(fleet.router)
 
-    def stage(requests: Requests, replicas: int, pool: Pool) -> Records:
-        records = blank_records(requests, timeline_rows, replicas, caches=pool.prefixes is not None)
-        state, engine = np.array(policy.initial_state, float), import_module(_ENGINES[backend])
-        job = (requests, deployment.limits, deployment.cost, policy.decide, state, records, pool)
+    def stage(given: Requests, replicas: int, prefixes: Prefixes | None, receives: bool = False) -> Records:
+        records = blank_records(given, timeline_rows, replicas, caches=prefixes is not None)
+        job = Job(given, deployment.limits, deployment.cost, policy, records, router, prefixes, receives)
         try:
-            for _ in engine.serve(*job) if count else ():
+            for _ in import_module(_ENGINES[backend]).serve(job) if count else ():
                 done = int(records.totals["completed"].sum()) / count
-                progress((pool.receives + done) / 2 if fleet.prefill_replicas else done)
+                progress((receives + done) / 2 if fleet.prefill_replicas else done)
         except OverflowError as error:
             raise InputError(f"{error}. Check the units of the GPU's figures.", key=("gpu",)) from error
         return records
 
     if not fleet.prefill_replicas:
-        records = stage(requests, fleet.replicas, Pool(router, prefixes, False))
-        return Run(deployment, traffic, served, failures, records, fleet)
+        return Run(deployment, traffic, served, failures, stage(requests, fleet.replicas, prefixes), fleet)
     prompts = requests._replace(output_tokens=np.ones(count, np.int32))
-    prefills = stage(prompts, fleet.prefill_replicas, Pool(router, prefixes, False))
+    prefills = stage(prompts, fleet.prefill_replicas, prefixes)
     handover = hand_over(deployment, fleet, requests, prefills)
-    decodes = stage(
-        handover.arriving(requests), fleet.replicas - fleet.prefill_replicas, Pool(router, None, True)
-    )
+    decodes = stage(handover.arriving(requests), fleet.replicas - fleet.prefill_replicas, None, receives=True)
     return Run(deployment, traffic, served, failures, handover.as_sent(decodes), fleet, handover)
 
 
@@ -114,22 +109,18 @@ def servable(deployment: Deployment, traffic: Traffic) -> tuple[NDArray[np.bool]
 
 
 def _longest_in_memory(deployment: Deployment) -> int:
-    limits, low, high = deployment.limits, 0, deployment.max_model_len
-    pages = limits.pages // deployment.placement.data  # A request lives on one rank.
-    while low < high:
-        middle = (low + high + 1) // 2
-        fits = pages_held(deployment.cost.layers, limits.block_size, middle) <= pages
-        low, high = (middle, high) if fits else (low, middle - 1)
-    return low + 1  # The last output token takes no KV.
+    layers, block_size = deployment.cost.layers, deployment.limits.block_size
+    pages = deployment.limits.pages // deployment.placement.data  # A request lives on one rank.
+    lengths = range(1, deployment.max_model_len + 1)
+    fitting = bisect.bisect_right(lengths, pages, key=lambda tokens: pages_held(layers, block_size, tokens))
+    return fitting + 1  # The last output token takes no KV.
 
 
 def _requests(traffic: Traffic) -> Requests:
     if traffic.concurrency is not None:
-        return Requests(
-            traffic.input_tokens, traffic.output_tokens, np.empty(0, np.int64), traffic.concurrency
-        )
+        return Requests(traffic.input_tokens, traffic.output_tokens, _NO_TIMES, traffic.concurrency)
     arrival_ns = np.zeros(len(traffic), np.int64)
     if traffic.arrival_s is not None:
         for part in chunks(len(traffic)):
             arrival_ns[part] = traffic.arrival_s[part] * 1e9 + 0.5
-    return Requests(traffic.input_tokens, traffic.output_tokens, arrival_ns, np.empty(0, np.int32))
+    return Requests(traffic.input_tokens, traffic.output_tokens, arrival_ns, _NO_COUNTS)

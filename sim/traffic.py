@@ -45,9 +45,9 @@ class Traffic:
             raise InputError("expected a list with a length for each request.", key=("input_tokens",))
         if arrival_s is not None and concurrency is not None:
             raise InputError("give arrival_s or concurrency, not both.")
-        times = (
-            None if arrival_s is None else _column("arrival_s", arrival_s, count, 0).astype(float, copy=False)
-        )
+        times = None
+        if arrival_s is not None:
+            times = _column("arrival_s", arrival_s, count, 0).astype(float, copy=False)
         if times is not None and (times[1:] < times[:-1]).any():
             raise InputError("the times must be in order.", key=("arrival_s",))
         if prefixes is not None and not (isinstance(prefixes, Prefixes) and len(prefixes) == count):

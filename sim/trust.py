@@ -22,7 +22,7 @@ class HeldOut(Settings):
     bands: dict[str, Bands]
     """By basis."""
     checked: Reach
-    """The reach of all the real runs together."""
+    """The sizes and features that the real runs cover, all together."""
 
 
 @functools.cache
@@ -101,7 +101,8 @@ def judge(gpu: Gpu, stack: str, extent: Extent) -> Trust:
             "band of a carried-over result."
         )
     if basis != CALIBRATED:
-        unchecked = ["a CPU"] * (gpu.compute_capability == 0) + list(beyond(extent, held_out().checked))
+        unchecked = ["a CPU"] if gpu.compute_capability == 0 else []
+        unchecked += beyond(extent, held_out().checked)
         if unchecked:
             warnings.append(never_checked(unchecked))
     return Trust(basis, bands, warnings)

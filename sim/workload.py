@@ -69,44 +69,40 @@ class Workload(Phase):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        stretches = self._stretches()
-        for index, phase in enumerate(stretches):
+        phases = self._filled_phases()
+        needed = [] if self.trace else list(_LENGTHS)
+        if self.phases or not self.trace:
+            needed.append("requests")
+        loops = [(phase.rate is None, phase.concurrency is None) for phase in phases]
+        for index, phase in enumerate(phases):
             key: Key = ("phases", index) if self.phases else ()
-            needed = [
-                *([] if self.trace else _LENGTHS),
-                *(["requests"] if self.phases or not self.trace else []),
-            ]
             for name in needed:
                 if getattr(phase, name) is None:
                     other = "" if self.trace else " Give it, or a `trace`."
                     raise InputError(f"this is required, and missing.{other}", key=(*key, name))
-            first = stretches[0]
-            if (phase.rate is None, phase.concurrency is None) != (
-                first.rate is None,
-                first.concurrency is None,
-            ):
+            if loops[index] != loops[0]:
                 raise InputError("every phase needs a `rate`, or every phase a `concurrency`.", key=key)
-        if sum(phase.requests or 0 for phase in stretches) > MOST_REQUESTS:
+        if sum(phase.requests or 0 for phase in phases) > MOST_REQUESTS:
             raise InputError(f"more than {MOST_REQUESTS:,} requests in all.", key=("phases",))
-        if (span_s := sum((p.requests or 0) / p.rate for p in stretches if p.rate)) > LATEST_S:
+        if (span_s := sum((p.requests or 0) / p.rate for p in phases if p.rate)) > LATEST_S:
             raise InputError(f"the requests would span {span_s:.3g} s; the limit is 1e9.", key=("rate",))
         return self
 
-    def _stretches(self) -> list[Phase]:
+    def _filled_phases(self) -> list[Phase]:
         """Return the phases with their omitted keys filled in."""
         if not self.phases:
             return [self]
         shared = {name: getattr(self, name) for name in Phase.model_fields}
-        stretches = []
+        phases = []
         for phase in self.phases:
             own = {name: value for name, value in phase if value is not None}
             if phase.rate or phase.concurrency:
                 own = {"rate": None, "concurrency": None} | own
-            stretches.append(Phase.model_construct(**shared | own))
-        return stretches
+            phases.append(Phase.model_construct(**shared | own))
+        return phases
 
     def unused(self) -> Iterator[tuple[Key, str]]:
-        first = self._stretches()[0]
+        first = self._filled_phases()[0]
         for prefix in [(), *(("phases", index) for index in range(len(self.phases)))]:
             if self.trace:
                 yield from (((*prefix, name), "the trace gives the lengths") for name in _LENGTHS)
@@ -115,9 +111,8 @@ class Workload(Phase):
         if not self.trace or self.shared_prefix:
             yield ("tokens_per_hash_id",), "it applies only to a trace's `hash_ids`"
         if not self._replays_times:
-            yield ("speedup",), "it applies only to a trace's own arrival times"
-            for name in ("time_unit", "keep_bursts"):
-                yield ("trace", name), "it applies only to a trace's own arrival times"
+            for key in (("speedup",), ("trace", "time_unit"), ("trace", "keep_bursts")):
+                yield key, "it applies only to a trace's own arrival times"
         for name in Phase.model_fields if self.phases else ():
             rivals = ("rate", "concurrency") if name in ("rate", "concurrency") else (name,)
             if all(any(getattr(phase, rival) is not None for rival in rivals) for phase in self.phases):
@@ -127,16 +122,16 @@ class Workload(Phase):
         yield Need(("phases" if self.phases else "requests",), REQUEST_BYTES * self.request_count())
 
     def request_count(self) -> int:
-        asked = sum(phase.requests or 0 for phase in self._stretches())
+        asked = sum(phase.requests or 0 for phase in self._filled_phases())
         return asked if asked or self.trace is None else len(self._recorded(self.trace).traffic)
 
     @property
     def is_closed_loop(self) -> bool:
-        return self._stretches()[0].concurrency is not None
+        return self._filled_phases()[0].concurrency is not None
 
     @property
     def _replays_times(self) -> bool:
-        first = self._stretches()[0]
+        first = self._filled_phases()[0]
         return bool(self.trace) and not (first.rate or first.concurrency)
 
     def _recorded(self, trace: Trace) -> Recorded:
@@ -147,7 +142,7 @@ class Workload(Phase):
 
     def phase_sizes(self) -> list[int]:
         """Return the number of requests in each phase, after checking the trace against them."""
-        sizes = [phase.requests or 0 for phase in self._stretches()]
+        sizes = [phase.requests or 0 for phase in self._filled_phases()]
         if self.trace is None:
             return sizes
         trace, path = self._recorded(self.trace).traffic, self.trace.file.path
@@ -163,7 +158,7 @@ class Workload(Phase):
     def traffic(self, context: Context) -> Traffic:
         """Draw the requests. Lengths and arrivals have streams of their own, so either can vary alone."""
         sizes = self.phase_sizes()
-        phases = list(zip(self._stretches(), sizes, strict=True))
+        phases = list(zip(self._filled_phases(), sizes, strict=True))
         arrival_s = prefixes = None
         notes: tuple[str, ...] = ()
         if self.trace is not None:
