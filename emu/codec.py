@@ -36,11 +36,11 @@ def quantize(
     format, x = get_format(format), floats_for(backend, x, name)
     if problem := ragged(tuple(x.shape), format):
         raise InputError(f"{problem}. Pad it with zeros.", where=name)
-    prepared = (kernels.Held if runs_kernels(backend) else Prepared)(x, format, backend, name)
+    prepared = (kernels.OnDevice if runs_kernels(backend) else Prepared)(x, format, backend, name)
     if tensor_scale is None:
-        return prepared.quantized(prepared.format.scale_for(prepared.peak))
-    scale = prepared.format.scale_from(checked_tensor_scale(tensor_scale, prepared.format, name))
-    if scale.multiplier < (smallest := prepared.format.order.smallest_multiplier):
+        return prepared.quantized(format.scale_for(prepared.peak))
+    scale = format.scale_from(checked_tensor_scale(tensor_scale, format, name))
+    if scale.multiplier < (smallest := format.order.smallest_multiplier):
         raise InputError(
             f"this format overflows with a multiplier below {smallest:.3g}; got {scale.multiplier}.",
             where=f"{name}.tensor_scale",

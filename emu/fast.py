@@ -115,10 +115,8 @@ def _butterflies(blocks: Any, before: Any, after: Any, out: Any) -> None:
 def mix(blocks: NDArray[Any], before: NDArray[np.float64], after: NDArray[np.float64]) -> Floats:
     given, factors = types.Array(types.float32, 2, "C", readonly=True), types.float64[::1]
     signature = (given, factors, factors, types.float32[:, ::1])
-    kernel, out = (
-        compiled(_butterflies, signature, allocates=True, extension=lanes),
-        np.empty(blocks.shape, np.float32),
-    )
+    kernel = compiled(_butterflies, signature, allocates=True, extension=lanes)
+    out = np.empty(blocks.shape, np.float32)
 
     def work(part: slice) -> None:
         kernel(blocks[part].astype(np.float32, copy=False), before, after, out[part])

@@ -46,7 +46,7 @@ class TensorScale(NamedTuple):
 
 @dataclass(frozen=True)
 class Format:
-    """Made by `get_format`."""
+    """A 4-bit block format: its element types, scales and order of operations. Made by `get_format`."""
 
     name: str
     about: str
@@ -66,14 +66,17 @@ class Format:
 
     @property
     def bits_per_value(self) -> float:
+        """The bits of an element, with its share of the block's scale."""
         return block_format_bits(self.block_size)
 
     @property
     def has_integers(self) -> bool:
+        """Whether a block may hold integers."""
         return any(candidate.type_bit for candidate in self.candidates)
 
     @property
     def in_sevenths(self) -> bool:
+        """Whether its integer blocks are IF4's, of which each step is worth 6/7."""
         return any(candidate.in_sevenths for candidate in self.candidates)
 
     @property
@@ -96,6 +99,7 @@ class Format:
         return TensorScale(*(pair[::-1] if self.order.stores_divisor else pair))
 
     def stored(self, scale: TensorScale) -> np.float32:
+        """Return the one number that this format stores for a tensor scale."""
         return scale.divisor if self.order.stores_divisor else scale.multiplier
 
 
@@ -103,6 +107,11 @@ _FLOAT = Candidate(E2M1, 6.0)
 _INTEGER = Candidate(E1M2, 7.0, TYPE_BIT)
 _TO_FOUR = Candidate(E2M1, 6.0, stretch=6 / 4)
 _SEVENTHS = Candidate(E1M2, 6.0, TYPE_BIT, in_sevenths=True)
+
+
+def _nvfp4_as(library: str, about: str, order: type[orders.Order]) -> Format:
+    return Format(f"nvfp4-{library}", f"NVFP4, with the bytes of {about}", (_FLOAT,), order)
+
 
 FORMATS = {
     each.name: each
@@ -125,18 +134,11 @@ FORMATS = {
             tensor_target=6 * 256,
         ),
         Format("if4", "E2M1 or integers, under the same scale", (_FLOAT, _SEVENTHS), orders.FourOverSix),
-        *(
-            Format(f"nvfp4-{library}", f"NVFP4, with the bytes of {about}", (_FLOAT,), order)
-            for library, about, order in (
-                ("torchao", "torchao", orders.Torchao),
-                ("modelopt", "ModelOpt", orders.ModelOpt),
-                ("compressed-tensors", "compressed-tensors, given float32", orders.CompressedTensors),
-                (
-                    "compressed-tensors-bf16",
-                    "compressed-tensors, given bfloat16",
-                    orders.CompressedTensorsBf16,
-                ),
-            )
+        _nvfp4_as("torchao", "torchao", orders.Torchao),
+        _nvfp4_as("modelopt", "ModelOpt", orders.ModelOpt),
+        _nvfp4_as("compressed-tensors", "compressed-tensors, given float32", orders.CompressedTensors),
+        _nvfp4_as(
+            "compressed-tensors-bf16", "compressed-tensors, given bfloat16", orders.CompressedTensorsBf16
         ),
     )
 }

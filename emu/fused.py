@@ -1,4 +1,4 @@
-"""The twin of the fused W4A16 kernel: 16-bit activations times packed weights, in the kernel's order.
+"""Emulates the fused W4A16 kernel: 16-bit activations times packed weights, in the kernel's order.
 
 K is padded with zeros to a multiple of 512. Each 512 is cut into four parts, and each part has its
 own chain of tensor-core instructions, which runs on through K from +0. An instruction takes four

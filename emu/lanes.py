@@ -160,10 +160,8 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         item = _pointer(context, builder, array, values[0], values[1], 1)
-        arguments = [
-            builder.bitcast(item, cgutils.voidptr_t),
-            *map(cgutils.int32_t, (0, 2, 1)),
-        ]  # read, L2, data
+        hints = map(cgutils.int32_t, (0, 2, 1))  # read, L2, data
+        arguments = [builder.bitcast(item, cgutils.voidptr_t), *hints]
         kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
         builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments)
 

@@ -15,7 +15,7 @@ _E8M0_SCALES = np.append(np.exp2(np.arange(-127, 128)), np.nan).astype(np.float3
 
 @dataclass(frozen=True, init=False, eq=False)
 class Quantized:
-    """Made by `quantize`, or from another program's bytes, as uint8 or float8.
+    """A packed tensor. Made by `quantize`, or from another program's bytes, as uint8 or float8.
 
     Bytes that are on a GPU stay there, as CuPy arrays or torch tensors. All others become numpy arrays.
     """
@@ -56,10 +56,12 @@ class Quantized:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the values that the bytes stand for."""
         return (*self.scales.shape[:-1], self.scales.shape[-1] * self.format.block_size)
 
     @property
     def multiplier(self) -> np.float32:
+        """The tensor scale as a multiplier, whichever way the format stores it."""
         return self.format.scale_from(self.tensor_scale).multiplier
 
     def to_host(self) -> "Quantized":
@@ -77,10 +79,9 @@ class Quantized:
         return int(np.count_nonzero(scales & TYPE_BIT)) / scales.size
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Quantized) or (self.format, self.tensor_scale) != (
-            other.format,
-            other.tensor_scale,
-        ):
+        if not isinstance(other, Quantized):
+            return False
+        if (self.format, self.tensor_scale) != (other.format, other.tensor_scale):
             return False
         ours, theirs = self.to_host(), other.to_host()
         return np.array_equal(ours.scales, theirs.scales) and np.array_equal(ours.payload, theirs.payload)

@@ -86,9 +86,8 @@ def _truncated(values: NDArray[np.float64], exponent: NDArray[Any]) -> NDArray[n
 def _accumulate(
     products: NDArray[np.float64], exponents: NDArray[Any], c: NDArray[np.float64], core: TensorCore
 ) -> NDArray[np.float64]:
-    last_bit = (
-        np.maximum(exponents.max(axis=-1, initial=core.least_exponent), _exponent(c, -126)) - core.kept_bits
-    )
+    largest = np.maximum(exponents.max(axis=-1, initial=core.least_exponent), _exponent(c, -126))
+    last_bit = largest - core.kept_bits
     total = _truncated(products, last_bit[..., None]).sum(axis=-1) + _truncated(c, last_bit)
     total = _truncated(total, _exponent(total, -126) - 23) + 0.0
     return np.where(np.abs(total) < 2.0**128, total, np.copysign(np.inf, total))

@@ -27,7 +27,8 @@ def in_parts(count: int, step: int, work: Callable[[slice], T], *, equal: bool =
     parts, start = [], 0
     while start < count:
         steps = 1 if equal else (count - start) // (step * (2 * threads - 1)) + 1
-        parts.append(slice(start, start := min(start + steps * step, count)))
+        parts.append(slice(start, min(start + steps * step, count)))
+        start = parts[-1].stop
     waiting, held = iter(parts), [work]
 
     def drain() -> list[T]:

@@ -43,7 +43,8 @@ def quantize_model(
         if each.kept_because:
             rows.append(layers.kept_row(each.name, each.weight.shape, each.kept_because))
             continue
-        q = packed[key := id(each.parameter)]
+        key = id(each.parameter)
+        q = packed[key]
         if key not in losses:
             values = dequantize(q, backend=backend)
             losses[key] = energy(each.weight, values)

@@ -22,7 +22,7 @@ _FOREIGN = {layout.NVFP4: "nvfp4-compressed-tensors", layout.MXFP4: "mxfp4"}
 
 
 class Checkpoint(Mapping[str, NDArray[Any]]):
-    """A checkpoint's tensors under their first names and shapes, each read when it is asked for.
+    """A checkpoint's tensors under their original names and shapes, each read when it is asked for.
 
     Packed weights come as float32, and the others as they are stored.
     """

@@ -63,7 +63,8 @@ def quantize_checkpoint(
             with shard_writer(place(file), slots) as put:
                 for tensor in shard:
                     packer.write(tensor, put)
-                    progress((done := done + tensor.bytes) / total)
+                    done += tensor.bytes
+                    progress(done / total)
             files |= dict.fromkeys(slots, file)
             size += sum(slot.bytes for slot in slots.values())
         for companion in source.companions:
@@ -108,15 +109,14 @@ class _Packer:
         prepared = self._prepared(layer, weight)
         scale = self._format.scale_for(max(prepared.peak, shared_peak))
         q = prepared.quantized(scale)
-        for name, array in zip(
-            self.slots(tensor), (q.payload, q.scales, np.array(scale.divisor)), strict=False
-        ):
+        arrays = q.payload, q.scales, np.array(scale.divisor)  # MXFP4 has no slot for the divisor.
+        for name, array in zip(self.slots(tensor), arrays, strict=False):
             put(name, [array])
         self._tensor_scales[layer.name] = float(q.tensor_scale)
         self.rows[tensor.name] = quantized_row(layer.name, layer.shape, _loss(weight, q), q.e1m2_share)
 
     def _prepared(self, layer: Layer, weight: NDArray[Any]) -> Prepared:
-        name = f"{layer.tensor.path}, {layer.tensor.name}{'.T' * layer.transposed}"
+        name = f"{layer.tensor.path}, {layer.tensor.name}{'.T' if layer.transposed else ''}"
         return Prepared(as_floats(weight, name), self._format, "numba", name)
 
     def manifest(self) -> layout.Manifest:

@@ -113,7 +113,8 @@ def read_header(path: Path) -> list[Stored]:
             raise fault(
                 f"the header is damaged: {tensor.name} starts at byte {tensor.offset:,}, not {end:,}."
             )
-        if (end := end + tensor.bytes) > size:
+        end += tensor.bytes
+        if end > size:
             raise tensor.cut_short(size)
     if end < size:
         raise fault(f"the file is damaged: its tensors end at byte {end:,} of {size:,}.")
@@ -139,11 +140,8 @@ def shard_writer(path: Path, slots: Mapping[str, Slot]) -> Iterator[Callable[...
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     end = 0
     for name, slot in sorted(slots.items(), key=lambda item: -_DTYPES[item[1].dtype].itemsize):  # to align
-        header[name] = {
-            "dtype": slot.dtype,
-            "shape": slot.shape,
-            "data_offsets": [end, end := end + slot.bytes],
-        }
+        start, end = end, end + slot.bytes
+        header[name] = {"dtype": slot.dtype, "shape": slot.shape, "data_offsets": [start, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     with path.open("wb") as file:

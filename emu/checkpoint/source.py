@@ -84,7 +84,7 @@ def _read_index(path: Path) -> dict[str, Path]:
 def _loose_shards(folder: Path) -> list[Path]:
     files = sorted(file for file in folder.glob("*.safetensors") if not file.name.startswith("."))
     if not files:
-        pickled = " Its .bin files are pickles, which hwbed never loads." * any(folder.glob("*.bin"))
+        pickled = " Its .bin files are pickles, which hwbed never loads." if any(folder.glob("*.bin")) else ""
         raise InputError(f"there is no .safetensors file here.{pickled}", where=str(folder))
     return files
 

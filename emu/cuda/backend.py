@@ -15,16 +15,13 @@ KERNEL_FORMATS = ("mixfp4", "nvfp4")
 
 
 def _kernels(backend: str, *tensors: Tensor) -> Kernels:
-    device: Device
     if backend == "cuda":
         from hwbed.emu.cuda.gpu import Gpu
 
-        device = Gpu(*tensors)
-    else:
-        from hwbed.emu.ptx.interpreter import Interpreter
+        return Kernels(Gpu(*tensors))
+    from hwbed.emu.ptx.interpreter import Interpreter
 
-        device = Interpreter()
-    return Kernels(device)
+    return Kernels(Interpreter())
 
 
 def _require_kernel_format(format: Format, name: str) -> None:
@@ -38,12 +35,11 @@ def _require_kernel_format(format: Format, name: str) -> None:
 
 def packed(q: Quantized, device: Device, prefix: str = "") -> Packed:
     require_valid_scales(q)
-    return Packed(
-        device.hold(q.payload, f"{prefix}payload"), device.hold(q.scales, f"{prefix}scales"), q.shape
-    )
+    payload, scales = device.hold(q.payload, f"{prefix}payload"), device.hold(q.scales, f"{prefix}scales")
+    return Packed(payload, scales, q.shape)
 
 
-class Held:
+class OnDevice:
     """A tensor on the device, and its largest magnitude. Reading that is the one wait for the device."""
 
     def __init__(self, x: Tensor, format: Format, backend: str, name: str) -> None:

@@ -88,7 +88,8 @@ def compile_source(path: Path, architecture: str, options: Sequence[str] = (), e
     nvrtc, include = _toolkit()
     names, headers = map(list, zip(*_stand_in_headers().items(), strict=True))
     flags = [f"-arch={architecture}", "-lineinfo", "--ptxas-options=-v", f"-I{path.parent}", *options]
-    flags += [f"-I{include}", f"-I{include}/cccl"] * bool(include)
+    if include:
+        flags += [f"-I{include}", f"-I{include}/cccl"]
     _, program = nvrtc.nvrtcCreateProgram(read_text(path).encode(), bytes(path), len(names), headers, names)
 
     def output(kind: str) -> bytes:
@@ -113,21 +114,17 @@ def compile_source(path: Path, architecture: str, options: Sequence[str] = (), e
             suggest(entry, kernels) if kernels and entry not in kernels else "Give any template arguments."
         )
         raise InputError(f"{path.name} has no kernel '{entry}'. {known}", key=("entry",))
-    raise InputError(
-        f"this does not compile for {architecture}.{_advice(log)}\n{_errors(log)}", where=str(path)
-    )
-
-
-def _errors(log: str) -> str:
-    return "\n".join(
-        [line for line in log.splitlines() if line.strip() and " info " not in line][:_MOST_LOG_LINES]
-    )
+    errors = [line for line in log.splitlines() if line.strip() and " info " not in line]
+    shown = "\n".join(errors[:_MOST_LOG_LINES])
+    raise InputError(f"this does not compile for {architecture}.{_advice(log)}\n{shown}", where=str(path))
 
 
 def _advice(log: str) -> str:
     if "host function" in log or "open source file" in log:
         return " Put host code under `#ifndef __CUDACC_RTC__`, and headers' folders in `options`, as -I."
-    return " Set `architecture` to one that has it, such as sm_120a." * ("not supported on .target" in log)
+    if "not supported on .target" in log:
+        return " Set `architecture` to one that has it, such as sm_120a."
+    return ""
 
 
 def _resources(log: str) -> dict[str, Resources]:

@@ -38,19 +38,12 @@ class Kernels:
         self.device, self._folder = device, folder
 
     def _launch(
-        self,
-        file: str,
-        variant: str,
-        grid: tuple[int, int],
-        threads: int,
-        *arguments: Buffer,
-        shared_bytes: int = 0,
+        self, file: str, variant: str, grid: tuple[int, int], threads: int, *given: Buffer, shared: int = 0
     ) -> None:
+        """`shared` is the bytes of dynamic shared memory."""
         if all(grid):
             compiled = program(file, self.device.architecture, self._folder)
-            self.device.launch(
-                Call(compiled, file + variant, (*grid, 1), (threads, 1, 1), shared_bytes, arguments)
-            )
+            self.device.launch(Call(compiled, file + variant, (*grid, 1), (threads, 1, 1), shared, given))
 
     def max(self, x: Buffer, shape: tuple[int, ...], dtype: str) -> Buffer:
         vectors = math.prod(shape) // (4 if dtype == "float32" else 8)
@@ -70,9 +63,8 @@ class Kernels:
 
     def dequantize(self, q: Packed, tensor_scale: np.float32) -> Buffer:
         blocks, out = math.prod(q.shape) // 16, self.device.empty(q.shape, np.float32, "out")
-        self._launch(
-            "dequantize", "", (_tiles(blocks, 512), 1), 256, *q[:2], np.int64(blocks), tensor_scale, out
-        )
+        arguments = *q[:2], np.int64(blocks), tensor_scale, out
+        self._launch("dequantize", "", (_tiles(blocks, 512), 1), 256, *arguments)
         return out
 
     def gemm_w4a4(self, a: Packed, b: Packed, alpha: np.float32, accumulate: str) -> Buffer:
@@ -91,7 +83,5 @@ class Kernels:
         stage_bytes = 32 * (288 + 48) + min(m, rows) * 1040
         arguments = x, *b[:2], *np.array([m, n, k // 16], np.int32), tensor_scale, out
         grid = _tiles(m, rows) * _tiles(n, 32), 1
-        self._launch(
-            "gemm_w4a16", f"_{dtype}_{rows}", grid, 256, *arguments, shared_bytes=stages * stage_bytes
-        )
+        self._launch("gemm_w4a16", f"_{dtype}_{rows}", grid, 256, *arguments, shared=stages * stage_bytes)
         return out

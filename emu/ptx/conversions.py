@@ -28,9 +28,8 @@ def _to_float(op: Opcode, given: Lanes) -> Lanes:
     kind, values = float_type(op.types[0]), _exact_values(op, given)
     if op.types[0] == "ue8m0x2":  # It has neither a sign nor zero, and Inf becomes NaN.
         values = np.maximum(np.abs(values), 2.0**-127)
-    return finished(
-        values, op, kind, op.choice(MODES, "rn"), flush="ftz" in op.flags and op.types[0] == "f32"
-    )
+    flush = "ftz" in op.flags and op.types[0] == "f32"
+    return finished(values, op, kind, op.choice(MODES, "rn"), flush=flush)
 
 
 def _to_integer(op: Opcode, given: Lanes) -> Lanes:

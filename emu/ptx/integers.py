@@ -9,10 +9,6 @@ import numpy as np
 from hwbed.emu.ptx.opcodes import Lanes, Opcode, Operation, Unsupported, on_halves, operation, storage
 
 
-def _remainder(a: Lanes, b: Lanes) -> Lanes:
-    return np.asarray(np.fmod(a, b))
-
-
 def _bits(a: Lanes) -> Lanes:
     """Return [lanes, width], the lowest bit first."""
     return np.unpackbits(np.ascontiguousarray(a)[:, None].view(np.uint8), axis=1, bitorder="little")
@@ -30,8 +26,8 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "abs": np.abs,
     "min": np.minimum,
     "max": np.maximum,
-    "div": lambda a, b: (a - _remainder(a, b)) // b,
-    "rem": _remainder,
+    "div": lambda a, b: (a - np.fmod(a, b)) // b,
+    "rem": np.fmod,
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
@@ -45,7 +41,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
 
 
 def _plain(op: Opcode) -> Operation:
-    op.allow(*["relu"] * (op.name in ("min", "max")), *["sat"] * (op.name in ("add", "sub")))
+    op.allow(*{"min": ["relu"], "max": ["relu"], "add": ["sat"], "sub": ["sat"]}.get(op.name, []))
     type, plain = op.types[0], _PLAIN[op.name]
 
     def clamped(*given: Lanes) -> Lanes:

@@ -27,14 +27,14 @@ MOST_LOOPS = 100_000
 MOST_STEPS = 1_000_000
 """Of a launch. A step is one instruction, for all the threads of a batch that have reached it."""
 MOST_THREAD_STEPS = 2_000_000_000
-"""The same, counted for each thread. A step of many threads takes longer."""
+"""Steps of a launch, counted for each thread. A step of many threads takes longer."""
 MOST_THREADS = 2**26
 MOST_VARIABLE_BYTES = 2**30
 """Of a variable's copies in one batch."""
 _THREADS_AT_ONCE = 8192
 _NO_EFFECT = ("membar", "fence", "nanosleep", "prefetch", "prefetchu", "createpolicy", "griddepcontrol")
 _POLLING = frozenset(("volatile", "acquire", "relaxed", "cv", "cg"))
-_LOOSE = ("mul", "add", "sub", "atom", "red")
+_MAY_VARY = ("mul", "add", "sub", "atom", "red")
 _opcode = functools.cache(Opcode.of)
 
 
@@ -69,16 +69,15 @@ class Launch:
 class _Machine:
     def __init__(self, launch: Launch, blocks: range) -> None:
         self._launch, self._code = launch, launch.kernel.instructions
-        self._threads = threads = Threads(
-            launch.call.grid, launch.call.block, blocks, launch.call.shared_bytes
-        )
+        call = launch.call
+        self._threads = threads = Threads(call.grid, call.block, blocks, call.shared_bytes)
         threads.address_of = self._address_of
         self._memory = Memory(threads, self._code, launch.traffic)
         self._schedule, self._clock = Schedule(threads, self._code), races.Clock(threads.count)
         self._addresses: dict[Any, int] = {}
         self._loops, self._polled = 0, False
-        self._loose_products: set[Operand] = set()
-        for parameter, argument in zip(launch.kernel.parameters, launch.call.arguments, strict=True):
+        self._fusable_products: set[Operand] = set()
+        for parameter, argument in zip(launch.kernel.parameters, call.arguments, strict=True):
             value = np.uint64(self._address_of(argument)) if isinstance(argument, Region) else argument
             if value.itemsize != parameter.bytes:
                 raise InputError(f"{parameter.symbol} takes {parameter.bytes} bytes; got {value.itemsize}.")
@@ -103,7 +102,7 @@ class _Machine:
             "vote": functools.partial(warps.vote, threads),
             "redux": functools.partial(warps.reduce, threads),
             "activemask": functools.partial(warps.active_mask, threads),
-            "mma": functools.partial(matrices.multiply, threads, core_of(launch.call.program.architecture)),
+            "mma": functools.partial(matrices.multiply, threads, core_of(call.program.architecture)),
             "call": self._call,
             "trap": self._call,
         }
@@ -173,7 +172,9 @@ class _Machine:
             if op.name in self._accesses and "param" not in op.flags:
                 schedule.last_access[lanes] = index
                 self._polled |= op.name == "atom" or not _POLLING.isdisjoint(op.flags)
-            if caveat := caveat or (self._freedom(op, operands) if op.name in _LOOSE else ""):
+            if not caveat and op.name in _MAY_VARY:
+                caveat = self._unspecified_result(op, operands)
+            if caveat:
                 self._launch.caveats.setdefault(caveat, instruction.place)
             schedule.send(lanes, index + 1)
 
@@ -188,24 +189,21 @@ class _Machine:
     def _compute(self, instruction: Instruction, lanes: Lanes) -> str:
         function, types, approximate = arithmetic.decode(instruction.opcode)
         (to, *given), read, last = instruction.operands, self._threads.read, len(types) - 1
-        self._threads.write(
-            to, function(*[read(x, types[min(i, last)], lanes) for i, x in enumerate(given)]), lanes
-        )
-        return (
-            f"`{instruction.opcode}` is approximate on a GPU, and correctly rounded here"
-            if approximate
-            else ""
-        )
+        values = [read(x, types[min(i, last)], lanes) for i, x in enumerate(given)]
+        self._threads.write(to, function(*values), lanes)
+        if approximate:
+            return f"`{instruction.opcode}` is approximate on a GPU, and correctly rounded here"
+        return ""
 
-    def _freedom(self, op: Opcode, operands: list[Operand]) -> str:
+    def _unspecified_result(self, op: Opcode, operands: list[Operand]) -> str:
         """Say how PTX leaves the result of floating-point arithmetic open, if it does."""
         if "f" not in op.types[0] or {"rn", "rz", "rm", "rp", "exch", "min", "max"} & set(op.flags):
             return ""
         if op.name in ("atom", "red"):
             return "a GPU adds atomically in no fixed order"
         if op.name == "mul":
-            self._loose_products.add(operands[0])
-        elif self._loose_products.intersection(operands[1:]):
+            self._fusable_products.add(operands[0])
+        elif self._fusable_products.intersection(operands[1:]):
             return "the assembler may fuse a product into this sum, unless compiled with --fmad=false"
         return ""
 
@@ -221,8 +219,8 @@ class _Machine:
         clock.met_block[lanes] = clock.now
         if "red" in op.flags:
             blocks = lanes // threads.per_block
-            ayes = np.bincount(blocks, threads.read_each(operands[2], PREDICATE, lanes)).astype(WORD)
-            results = {"popc": ayes, "or": ayes > 0, "and": ayes == np.bincount(blocks)}
+            true_votes = np.bincount(blocks, threads.read_each(operands[2], PREDICATE, lanes)).astype(WORD)
+            results = {"popc": true_votes, "or": true_votes > 0, "and": true_votes == np.bincount(blocks)}
             threads.write(operands[0], results[op.choice(results)][blocks], lanes)
 
     def _call(self, op: Opcode, operands: list[Operand], lanes: Lanes) -> None:

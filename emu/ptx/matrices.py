@@ -26,10 +26,8 @@ _INPUTS = {"f32": {"f16", "bf16"}, "s32": {"s8", "u8"}}
 def load(
     threads: Threads, memory: Memory, transfers: Transfers, op: Opcode, operands: list[Operand], lanes: Lanes
 ) -> None:
-    space, count = (
-        space_of(op, "sync", "aligned", "m8n8", "x1", "x2", "x4", "trans"),
-        len(as_list(operands[0])),
-    )
+    space = space_of(op, "sync", "aligned", "m8n8", "x1", "x2", "x4", "trans")
+    count = len(as_list(operands[0]))
     naming = lanes[lanes % 32 < 8 * count]
     rows = memory.load(space, naming, transfers.addresses(operands[1], space, naming), 16)
     tiles = rows.view(np.uint16).reshape(-1, count, 8, 8)
@@ -51,15 +49,12 @@ def multiply(threads: Threads, core: TensorCore, op: Opcode, operands: list[Oper
     left, right = (float_type(each).dtype if total == "f32" else storage(each) for each in inputs)
     a = _matrix(threads.read_columns(operands[1], WORD, lanes), 2, left)
     b = _matrix(threads.read_columns(operands[2], WORD, lanes), 1, right)
-    c = threads.read_columns(operands[3], storage(total), lanes).reshape(
-        -1, 8, 4, 2, 2
-    )  # [warp, g, u, half, pair]
-    c = c.transpose(0, 3, 1, 2, 4).reshape(-1, 16, 8)
+    c = threads.read_columns(operands[3], storage(total), lanes)
+    c = c.reshape(-1, 8, 4, 2, 2).transpose(0, 3, 1, 2, 4).reshape(-1, 16, 8)  # from [warp, g, u, half, pair]
     if total == "f32":
         d = float_type(total).bits(fast_mma.multiply_add(a, b, c, left, core))
     else:
         exact = a.astype(np.int64) @ b.swapaxes(1, 2) + c
         d = (np.clip(exact, -(2**31), 2**31 - 1) if "satfinite" in op.flags else exact).astype(np.int32)
-    threads.write_columns(
-        operands[0], d.reshape(-1, 2, 8, 4, 2).transpose(0, 2, 3, 1, 4).reshape(-1, 4), lanes
-    )
+    registers = d.reshape(-1, 2, 8, 4, 2).transpose(0, 2, 3, 1, 4).reshape(-1, 4)
+    threads.write_columns(operands[0], registers, lanes)

@@ -116,7 +116,7 @@ class Memory:
         for slot in slots[:1] if alone else np.unique(slots):
             chosen: Any = slice(None) if alone else slots == slot
             region, own = self._slots.get(slot), threads[chosen]
-            if region is None or (region.space != space and (space, region.space) not in _ALSO):
+            if region is None or (region.space != space and (space, region.space) not in _REACHABLE):
                 address = int(addresses[chosen][0]) % 2**64
                 where = f"{space or 'generic'} address {address:#x}, which is in no buffer"
                 raise KernelFault("out-of-bounds access", f"{_VERBS[kind]} {where}", own[0])
@@ -148,10 +148,8 @@ class Memory:
     def _require_written(self, part: Part, size: int, skipped: Lanes | None) -> None:
         written = _rows(part.region.written, part.offsets, size)
         if not (fine := written if skipped is None else written | skipped).all():
-            position = int(fine.all(axis=1).argmin())
-            raise _fault(
-                "read of unwritten memory", part, position, size, races.READ, ", which nothing wrote"
-            )
+            position, problem = int(fine.all(axis=1).argmin()), ", which nothing wrote"
+            raise _fault("read of unwritten memory", part, position, size, races.READ, problem)
 
     def _watch(self, part: Part, size: int, kind: int, values: Lanes | None = None) -> None:
         shadow = part.region.shadow
@@ -163,7 +161,7 @@ class Memory:
         raise _fault("shared-memory race", part, race.position, size, kind, problem)
 
 
-_ALSO = {("", "global"), ("", "shared"), ("", "local"), ("", "const"), ("", "param"), ("param", "local")}
+_REACHABLE = {("", "global"), ("", "shared"), ("", "local"), ("", "const"), ("", "param"), ("param", "local")}
 """The spaces that an instruction may reach besides its own."""
 
 
@@ -171,5 +169,5 @@ def _fault(
     kind: str, part: Part, position: int, size: int, verb: int, problem: str, offsets: Lanes | None = None
 ) -> KernelFault:
     offset = part.offsets[position] % part.region.stride if offsets is None else offsets[position]
-    access = f"{_VERBS[verb]} {size} byte{'s' * (size > 1)} at offset {offset:,} of `{part.region.name}`"
-    return KernelFault(kind, access + problem, part.threads[position])
+    access = f"{_VERBS[verb]} {size} byte{'s' if size > 1 else ''} at offset {offset:,}"
+    return KernelFault(kind, f"{access} of `{part.region.name}`{problem}", part.threads[position])

@@ -113,7 +113,8 @@ class Schedule:
                 opcode, operands, guard, _ = self._instructions[index]
                 labels = [each for each in operands if isinstance(each, Label)]
                 open_ends += [target.index for label in labels for target in label.targets or [label]]
-                open_ends += [index + 1] * (guard is not None or not (labels or opcode == "exit"))
+                if guard is not None or not (labels or opcode == "exit"):
+                    open_ends.append(index + 1)
         return list(found)
 
     def _split(self, lanes: Lanes, passes: Lanes, index: int) -> Lanes:

@@ -149,7 +149,8 @@ class Module:
             if opening == "{":
                 declared = [_variable(each) for each in _VARIABLE.finditer(f"{results},{parameters}")]
                 self.functions[name] = _Function(declared, attributes, text[found.end() : position - 1])
-                self.entries += [name] * (kind == "entry")
+                if kind == "entry":
+                    self.entries.append(name)
         self.variables = {each[4]: _variable(each) for each in _VARIABLE.finditer(outside + text[position:])}
 
     def kernel(self, name: str) -> Kernel:
@@ -242,7 +243,7 @@ class _Reader:
 
     def _declared(self, text: str) -> dict[str, Register | Variable]:
         if found := _VARIABLE.search(text):
-            return {found[4]: _variable(found, "local" * (found[1] == "param"))}
+            return {found[4]: _variable(found, "local" if found[1] == "param" else "")}
         if not (found := re.match(r"\.reg\s*\.(?!v\d)(\w+)\s+(.*)", text, re.DOTALL)):
             return {}
         names = []

@@ -72,9 +72,8 @@ class Threads:
             raise Unsupported
         bits = UNSIGNED[register.bytes]
         if values.itemsize != register.bytes:
-            values = (values if values.dtype.kind == "i" else values.view(UNSIGNED[values.itemsize])).astype(
-                bits
-            )
+            extendable = values if values.dtype.kind == "i" else values.view(UNSIGNED[values.itemsize])
+            values = extendable.astype(bits)
         if len(values) == self.count:
             self._registers[register.name] = np.ascontiguousarray(values)
         else:

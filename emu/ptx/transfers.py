@@ -96,12 +96,11 @@ class Transfers:
     def atomic(self, op: Opcode, operands: list[Operand], lanes: Lanes) -> None:
         name, type = op.choice((*_ATOMICS, *_COMPUTED_ATOMICS)), op.types[0]
         space = space_of(op, name)
-        flush = ".ftz" * (type == "f32" and space != "shared")
+        flush = ".ftz" if type == "f32" and space != "shared" else ""
         function = _ATOMICS.get(name) or arithmetic.decode(f"{name}{flush}.{type}").function
         to, address, *given = operands if op.name == "atom" else [None, *operands]
-        values = [
-            self._threads.read_each(each, storage(type), lanes) for each in given[: 1 + (name == "cas")]
-        ]
+        given = given[: 2 if name == "cas" else 1]
+        values = [self._threads.read_each(each, storage(type), lanes) for each in given]
         found = self._memory.update(space, lanes, self.addresses(address, space, lanes), function, values)
         self._threads.write(to, found, lanes)
 
@@ -126,9 +125,8 @@ class Transfers:
         values, some = np.zeros((len(lanes), size), np.uint8), wanted > 0
         sources = self.addresses(source, "global", lanes)[some]
         values[some] = self._memory.load("global", lanes[some], sources, size, wanted[some])
-        for part in self._memory.store(
-            "shared", lanes, self.addresses(to, "shared", lanes), values, races.COPY
-        ):
+        targets = self.addresses(to, "shared", lanes)
+        for part in self._memory.store("shared", lanes, targets, values, races.COPY):
             self._in_flight.append(_Copy(part, size, self._committed[part.threads]))
 
     def _wait(self, pending: int, lanes: Lanes) -> None:

@@ -48,9 +48,8 @@ def shuffle(threads: Threads, op: Opcode, operands: list[Operand], lanes: Lanes)
     by, control = (threads.read(each, storage("s32"), lanes) for each in operands[2:4])
     by, segment = by & 31, control >> 8 & 31
     last = lane & segment | control & 31 & ~segment
-    source = {"up": lane - by, "down": lane + by, "bfly": lane ^ by, "idx": lane & segment | by & ~segment}[
-        mode
-    ]
+    sources = {"up": lane - by, "down": lane + by, "bfly": lane ^ by, "idx": lane & segment | by & ~segment}
+    source = sources[mode]
     valid = source >= last if mode == "up" else source <= last
     source = np.where(valid, source, lane)
     values = _by_thread(threads, operands[1], WORD, lanes)[lanes - lane + source]
@@ -58,20 +57,15 @@ def shuffle(threads: Threads, op: Opcode, operands: list[Operand], lanes: Lanes)
     values[undefined] = 0xFFFFFFFF
     for register, result in zip(as_list(operands[0]), (values, valid), strict=False):
         threads.write(register, result, lanes)
-    return "a shuffle reads a lane that has exited or is not in its mask, which is undefined" * bool(
-        undefined.any()
-    )
+    if undefined.any():
+        return "a shuffle reads a lane that has exited or is not in its mask, which is undefined"
+    return ""
 
 
 def vote(threads: Threads, op: Opcode, operands: list[Operand], lanes: Lanes) -> None:
     members = _members(threads, operands, lanes)
-    ayes = members & masks(threads, lanes[threads.read_each(operands[1], PREDICATE, lanes)])[lanes // 32]
-    results = {
-        "ballot": ayes,
-        "any": ayes != 0,
-        "all": ayes == members,
-        "uni": (ayes == 0) | (ayes == members),
-    }
+    yes = members & masks(threads, lanes[threads.read_each(operands[1], PREDICATE, lanes)])[lanes // 32]
+    results = {"ballot": yes, "any": yes != 0, "all": yes == members, "uni": (yes == 0) | (yes == members)}
     threads.write(operands[0], results[op.choice(results)], lanes)
 
 
@@ -83,9 +77,8 @@ def reduce(threads: Threads, op: Opcode, operands: list[Operand], lanes: Lanes) 
     values = _by_thread(threads, operands[1], dtype, lanes).reshape(-1, 32)[lanes // 32]
     start = {"min": np.iinfo(dtype).max, "max": np.iinfo(dtype).min, "and": ~dtype.type(0)}.get(name, 0)
     members = as_flags(_members(threads, operands, lanes))
-    threads.write(
-        operands[0], _REDUCTIONS[name].reduce(values, 1, dtype, where=members, initial=start), lanes
-    )
+    reduced = _REDUCTIONS[name].reduce(values, 1, dtype, where=members, initial=start)
+    threads.write(operands[0], reduced, lanes)
 
 
 def active_mask(threads: Threads, op: Opcode, operands: list[Operand], lanes: Lanes) -> None:

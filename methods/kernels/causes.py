@@ -1,6 +1,7 @@
 """Guesses why a kernel's result differs, by trying the known faults of 4-bit kernels in turn."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -68,7 +69,9 @@ def of_bytes(case: Case, made: emu.Quantized, first: tuple[int, int]) -> str:
         return cause
     if made.scales[first] != right.scales[first]:
         elsewhere = (right.scales == made.scales[first]) & (right_codes == codes[first]).all(axis=-1)
-        elsewhere &= (x.reshape(codes.shape) != block).sum(axis=-1) > 1  # not its twin across a boundary
+        elsewhere &= (x.reshape(codes.shape) != block).sum(
+            axis=-1
+        ) > 1  # not its pair in the boundaries family
         return _MISPLACED if (codes[first] & 7).any() and elsewhere.any() else _of_scale(made, right, first)
     return _of_codes(block, right, first, codes[first], right_codes[first])
 
@@ -110,17 +113,10 @@ def _of_codes(
     return f"a tie is rounded {way}, or a reciprocal pushes it there. It should take the even code"
 
 
-def _altered(q: emu.Quantized, **changes: Any) -> emu.Quantized:
-    fields = {name: getattr(q, name) for name in ("payload", "scales", "tensor_scale", "format")}
-    return emu.Quantized(**fields | changes)
-
-
 _MISREADINGS: dict[str, Callable[[emu.Quantized], emu.Quantized]] = {
-    _SWAPPED: lambda q: _altered(q, payload=_swapped(q.payload)),
-    _TYPE_BIT: lambda q: _altered(q, scales=q.scales & 0x7F),
-    "subnormal block scales are read as zero": lambda q: _altered(
-        q, scales=q.scales * (q.scales & 0x7F >= 8)
-    ),
+    _SWAPPED: lambda q: replace(q, payload=_swapped(q.payload)),
+    _TYPE_BIT: lambda q: replace(q, scales=q.scales & 0x7F),
+    "subnormal block scales are read as zero": lambda q: replace(q, scales=q.scales * (q.scales & 0x7F >= 8)),
 }
 
 
@@ -132,9 +128,8 @@ def of_values(task: Task, case: Case, got: NDArray[Any], wrong: NDArray[np.bool]
         return bool(np.abs(found - guess).max() <= np.abs(right - guess).max() / 100)
 
     if (got[wrong].view(np.uint8) == POISON).all():
-        return _UNWRITTEN + ". A sum that is added to its output needs `zeroed`" * (
-            task.operation != "dequantize"
-        )
+        hint = "" if task.operation == "dequantize" else ". A sum that is added to its output needs `zeroed`"
+        return _UNWRITTEN + hint
     if (found[wrong] == right[wrong]).all():
         return "the sign of a zero differs"
     if (found[wrong] == 0).all() and ((_flushed(expected) == 0)[wrong].all() or case.family == "subnormals"):
@@ -155,7 +150,7 @@ def of_values(task: Task, case: Case, got: NDArray[Any], wrong: NDArray[np.bool]
                 return cause
 
     def fits(other: emu.Format) -> bool:
-        return np.array_equal(emulated(task, (_altered(operands[0], format=other),), core), got)
+        return np.array_equal(emulated(task, (replace(operands[0], format=other),), core), got)
 
     order = "" if task.is_product else _another_order(task.format, fits)
     return order or _of_pattern(task, case, found, right)
@@ -171,7 +166,7 @@ def _of_pattern(task: Task, case: Case, found: NDArray[np.float64], right: NDArr
     if found.size > 1 and np.abs(found - factor * right).max() <= abs(factor) * largest * 2.0**-6:
         return f"every result is {factor:.6g} times the right one. Check the tensor scale"
     if np.abs(np.sort(found, axis=None) - np.sort(right, axis=None)).max() <= largest * 2.0**-12:
-        return _MISPLACED + ", and the layout of the result's fragments" * task.is_product
+        return f"{_MISPLACED}, and the layout of the result's fragments" if task.is_product else _MISPLACED
     if task.is_product:
         return "the wrong elements are multiplied. Check the fragment indices, and the scale of each block"
     return _UNKNOWN

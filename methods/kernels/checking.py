@@ -1,7 +1,7 @@
 """Runs one kernel over its cases."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hwbed.core.errors import InputError
 from hwbed.emu.cuda.device import SECTOR_BYTES, KernelFault
@@ -59,11 +59,10 @@ def check(subject: Subject, target: Target, seed: int = 0) -> Verdict:
         verdict.cases += 1
         interpreter.traffic = Traffic()
         try:
-            got = (
-                _on_gpu(subject, case, target.architecture)
-                if target.backend == "cuda"
-                else subject.run(case, interpreter)
-            )
+            if target.backend == "cuda":
+                got = _on_gpu(subject, case, target.architecture)
+            else:
+                got = subject.run(case, interpreter)
         except KernelFault as error:
             fault = f"Case {case.name}: {error}"
             break
@@ -74,25 +73,20 @@ def check(subject: Subject, target: Target, seed: int = 0) -> Verdict:
             wrong.setdefault(case.family, explain)
     if not verdict.cases:
         raise InputError(f"`skip` leaves {subject.name} no case to run.")
-    lines = (
-        [f"It has mismatches in: {', '.join(wrong)}. The first:", next(iter(wrong.values()))()]
-        if wrong
-        else []
-    )
+    lines = []
+    if wrong:
+        lines = [f"It has mismatches in: {', '.join(wrong)}. The first:", next(iter(wrong.values()))()]
     verdict.finding = "\n".join(filter(None, [*lines, fault]))
     verdict.result = "FAULT" if fault else "WRONG" if wrong else "ok"
     verdict.caveats = "; ".join(f"{caveat} ({place})" for caveat, place in interpreter.caveats.items())
     if fault or target.backend != "ptx":
         return verdict
     counts, large = interpreter.traffic, task.signature.large
-    sectors = sum(counts.sectors[name] for name in large)
     least = sum((case.arrays | case.expected)[name].nbytes for name in large)
-    return replace(
-        verdict,
-        sizes=" × ".join(map(str, case.sizes.values())),
-        operand=" and ".join(large),
-        bytes=sum(counts.bytes[name] for name in large),
-        sectors=sectors,
-        moved_over_least=sectors * SECTOR_BYTES / least,
-        bank_conflicts=counts.bank_conflicts,
-    )
+    verdict.sizes = " × ".join(map(str, case.sizes.values()))
+    verdict.operand = " and ".join(large)
+    verdict.bytes = sum(counts.bytes[name] for name in large)
+    verdict.sectors = sum(counts.sectors[name] for name in large)
+    verdict.moved_over_least = verdict.sectors * SECTOR_BYTES / least
+    verdict.bank_conflicts = counts.bank_conflicts
+    return verdict

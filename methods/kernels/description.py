@@ -109,10 +109,8 @@ class Description(Settings):
                 raise InputError("a CUDA kernel needs this, and it is missing.", key=(name,))
         for name in "mnk":
             if name not in task.signature.sizes and (name in task.multiples or name in task.most):
-                raise InputError(
-                    f"{self.operation} has no {name}.",
-                    key=("multiples" if name in task.multiples else "most", name),
-                )
+                limit = "multiples" if name in task.multiples else "most"
+                raise InputError(f"{self.operation} has no {name}.", key=(limit, name))
             if task.step(name) > (most := task.most.get(name, _MOST_MULTIPLE)):
                 key = ("most" if name in task.most else "multiples", name)
                 raise InputError(
@@ -140,9 +138,8 @@ def read_description(path: Path, sources: Sources | None = None) -> tuple[Descri
         )
     document, own = read_yaml(path), Sources(path.parent, sources.files if sources else {})
     description = validate(Description, document, own)
-    for file in (
-        with_neighbours(description.source.path) if description.is_python else _with_headers(description)
-    ):
+    files = with_neighbours(description.source.path) if description.is_python else _with_headers(description)
+    for file in files:
         own.record(file)
     return description, document
 

@@ -47,9 +47,8 @@ def evaluate(text: str, names: Mapping[str, Any]) -> Fraction | np.float32:
 
     def apply(function: Callable[..., Any], *nodes: ast.AST) -> Any:
         given = [value(node) for node in nodes]
-        return function(
-            *map(np.float32 if any(isinstance(v, np.float32) for v in given) else Fraction, given)
-        )
+        kind = np.float32 if any(isinstance(each, np.float32) for each in given) else Fraction
+        return function(*map(kind, given))
 
     try:
         with np.errstate(all="ignore"):
@@ -67,7 +66,7 @@ def whole(text: str, names: Mapping[str, Any], least: int, most: int) -> int:
     result = evaluate(text, names)
     if not least <= result <= most or result % 1:
         sizes = ", ".join(f"{name} = {names[name]}" for name in "mnk" if name in names)
-        remedy = " Use ceil(...) or //, or set `multiples`." * bool(result % 1)
+        remedy = " Use ceil(...) or //, or set `multiples`." if result % 1 else ""
         rule = f"must be a whole number from {least:,} to {most:,}"
         raise InputError(f"`{text}` is {float(result):.10g} when {sizes}, and {rule}.{remedy}")
     return int(result)

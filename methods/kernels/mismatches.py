@@ -40,7 +40,7 @@ def _number(value: Any) -> str:
 
 def _scale(q: emu.Quantized, index: tuple[int, ...]) -> str:
     byte = q.scales[index]
-    kind = ", integers" * bool(q.format.has_integers and byte & TYPE_BIT)
+    kind = ", integers" if q.format.has_integers and byte & TYPE_BIT else ""
     return f"0x{byte:02X} ({_number(block_scales(byte, q.format))}{kind})"
 
 
@@ -54,7 +54,7 @@ def _report(
     cells = [[name, *map(str, values)] for name, values in columns.items()]
     widths = [max(map(len, column)) for column in cells]
     rows = ("  ".join(map(str.rjust, row, widths)) for row in zip(*cells, strict=True))
-    table = [row + "  <" * bool(mark) for row, mark in zip(rows, [False, *marks], strict=True)]
+    table = [f"{row}  <" if mark else row for row, mark in zip(rows, [False, *marks], strict=True)]
     return "\n".join([title, *(f"  {line}" for line in (*facts, *table)), f"Likely cause: {cause}."])
 
 
@@ -104,7 +104,8 @@ def _first_value(task: Task, case: Case, got: NDArray[Any], wrong: NDArray[np.bo
     cause = causes.of_values(task, case, got, wrong, core)
     expected, got, wrong = np.atleast_2d(expected, got, wrong)
     row, column = map(int, np.argwhere(wrong)[0])
-    shown = slice(start := column // _SHOWN * _SHOWN, min(start + _SHOWN, wrong.shape[1]))
+    start = column // _SHOWN * _SHOWN
+    shown = slice(start, min(start + _SHOWN, wrong.shape[1]))
     columns: dict[str, Iterable[Any]] = {"column": range(shown.start, shown.stop)}
     facts = [f"{name.replace('_', ' ')} {_number(value)}" for name, value in case.numbers.items()]
     if task.operation == "max":

@@ -57,14 +57,12 @@ def _subjects(source: _Source) -> list[Subject]:
 
 
 def _targets(subject: Subject, settings: Kernels) -> Iterator[Target]:
-    for architecture in (
-        [subject.architecture] if subject.architecture or subject.is_python else settings.architectures
-    ):
-        yield (target := choose_target(subject, settings.backend, architecture))
-        if (
-            target.backend == "cuda" and settings.backend == "auto"
-        ):  # A GPU counts no traffic, and hides races.
-            yield choose_target(subject, "ptx", architecture)
+    has_its_own = subject.architecture or subject.is_python
+    for architecture in [subject.architecture] if has_its_own else settings.architectures:
+        target = choose_target(subject, settings.backend, architecture)
+        yield target
+        if target.backend == "cuda" and settings.backend == "auto":
+            yield choose_target(subject, "ptx", architecture)  # A GPU counts no traffic, and hides races.
 
 
 def cells(settings: Kernels) -> list[Cell]:

@@ -43,7 +43,7 @@ def _chart(traffic: pd.DataFrame) -> Chart:
     from hwbed.core import plotting
 
     worst = traffic.groupby("kernel", sort=False)[["moved_over_least", "bank_conflicts"]].max()
-    count = 1 + bool(worst["bank_conflicts"].any())
+    count = 2 if worst["bank_conflicts"].any() else 1
     figure, grid = plotting.panels(
         1, count, width=6 if count == 1 else 4.2, height=0.6 + 0.22 * len(worst), sharey=True
     )
@@ -52,19 +52,17 @@ def _chart(traffic: pd.DataFrame) -> Chart:
         "bank_conflicts": ("Bank conflicts", "{:,.0f}"),
     }
     for axes, (column, (label, style)) in zip(grid[0], labels.items(), strict=False):
-        axes.bar_label(
-            axes.barh(np.arange(len(worst)), worst[column], color=plotting.COLOURS[0]),
-            fmt=style,
-            padding=3,
-            fontsize=8,
-        )
+        bars = axes.barh(np.arange(len(worst)), worst[column], color=plotting.COLOURS[0])
+        axes.bar_label(bars, fmt=style, padding=3, fontsize=8)
         axes.set(xlabel=label, xlim=(0, 1.2 * max(worst[column].max(), 1)), ylim=(len(worst) - 0.4, -0.6))
         axes.grid(visible=False, axis="y")
     grid[0, 0].set_yticks(np.arange(len(worst)), worst.index)
     caption = (
         "The 32-byte sectors that each kernel asks for, over the size of its large operand. Each bar is the "
         "worst architecture, at the sizes in the table of traffic."
-    ) + " No kernel has a bank conflict." * (count == 1)
+    )
+    if count == 1:
+        caption += " No kernel has a bank conflict."
     return Chart("traffic", caption, figure)
 
 
@@ -72,7 +70,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     found = Validation(stacked(outcomes, "verdicts"))
     ours = [each for each in outcomes if "resources" in each.result.tables]
     resources = stacked(ours, "resources").drop_duplicates()
-    # The rows of architectures that agree are told as one.
+    # Architectures with the same results share a row.
     tables = {"kernels": _merged(found.table), "traffic": _merged(found.traffic)}
     if ours:
         registers = resources.pivot_table("registers", "symbol", "compiled_for", sort=False).astype(int)

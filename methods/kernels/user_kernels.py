@@ -1,6 +1,7 @@
 """Runs a user's CUDA kernel or Python function on a case, as its description says."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
@@ -12,7 +13,7 @@ from hwbed.core.documents import Document
 from hwbed.core.errors import InputError, missing_extra, suggest
 from hwbed.core.user_code import beside, failure_in, run_file
 from hwbed.emu.arrays import as_array, as_bytes
-from hwbed.emu.cuda.compiler import Program, compile_source
+from hwbed.emu.cuda.compiler import compile_source
 from hwbed.emu.cuda.device import Call, Device, KernelFault, Shape
 from hwbed.emu.cuda.gpu import load_cupy
 from hwbed.emu.ptx.syntax import Variable
@@ -36,21 +37,19 @@ class _Described:
 
     def _numbers(self, case: Case) -> dict[str, Any]:
         values = case.sizes["m"] * case.sizes["k"]
-        return {
-            **case.sizes,
-            "values": values,
-            "blocks": values // self._task.format.block_size,
-            **case.numbers,
-        }
+        blocks = values // self._task.format.block_size
+        return {**case.sizes, "values": values, "blocks": blocks, **case.numbers}
 
 
 class _Cuda(_Described):
     def __init__(self, description: Description, document: Document) -> None:
         super().__init__(description, document)
-        self._programs: dict[str, Program] = {}
+        self._compile = functools.cache(compile_source)
 
     def __call__(self, case: Case, device: Device) -> Arrays:
-        own, program = self._description, self._program(device.architecture)
+        own = self._description
+        with self._about("source"):
+            program = self._compile(own.source.path, device.architecture, own.options, own.entry)
         outputs = {
             name: device.empty(x.shape, x.dtype, name, zeroed=own.zeroed) for name, x in case.expected.items()
         }
@@ -80,22 +79,10 @@ class _Cuda(_Described):
                 raise KernelFault("overwritten input", f"the kernel changes `{name}`.")
         return {name: device.to_host(buffer) for name, buffer in outputs.items()}
 
-    def _program(self, architecture: str) -> Program:
-        if architecture not in self._programs:
-            own = self._description
-            with self._about("source"):
-                self._programs[architecture] = compile_source(
-                    own.source.path, architecture, own.options, own.entry
-                )
-        return self._programs[architecture]
-
     def _shape(self, key: str, names: dict[str, Any]) -> Shape:
         with self._about(key):
-            x, y, z, *_ = (
-                *(whole(text, names, 1, 2**31 - 1) for text in getattr(self._description, key)),
-                1,
-                1,
-            )
+            given = [whole(text, names, 1, 2**31 - 1) for text in getattr(self._description, key)]
+        x, y, z = [*given, 1, 1][:3]
         return x, y, z
 
 
@@ -107,9 +94,8 @@ def _argument(text: str, parameter: Variable, names: dict[str, Any], device: Dev
     if not is_array and is_float:
         return np.dtype(f"f{size}").type(value)
     if not is_array and not isinstance(value, np.float32):
-        return np.dtype(f"u{size}").type(
-            whole(text, names, -(2 ** (8 * size - 1)), 2 ** (8 * size) - 1) % 2 ** (8 * size)
-        )
+        span = 2 ** (8 * size)
+        return np.dtype(f"u{size}").type(whole(text, names, -span // 2, span - 1) % span)
     if is_float or size != 8:
         given, taken = "an array" if is_array else "a float", "a float" if is_float else "an integer"
         raise InputError(f"`{text}` is {given}, and the kernel takes {taken} here. Check the order.")
@@ -133,10 +119,10 @@ class _Python(_Described):
         arguments, names = [], self._numbers(case) | case.arrays
         for index, text in enumerate(self._description.arguments or self._task.signature.inputs):
             with self._about("arguments", index):
-                value = (
-                    self._tensor(case.arrays[text].copy()) if text in case.arrays else evaluate(text, names)
-                )
-            arguments.append(value if text in case.arrays else _plain(value))
+                if text in case.arrays:
+                    arguments.append(self._tensor(case.arrays[text].copy()))
+                else:
+                    arguments.append(_plain(evaluate(text, names)))
         try:
             with beside(self._description.source.path):
                 returned = self._function(*arguments)
@@ -175,25 +161,15 @@ def _outputs(returned: Any, expected: Arrays) -> Arrays:
             array = as_bytes(given, name) if right.dtype == np.uint8 else as_array(given, name)
         except InputError as error:
             raise KernelFault("wrong result", str(error)) from error
-        if (
-            array.dtype != right.dtype
-            or array.size != right.size
-            or (array.ndim == right.ndim and array.shape != right.shape)
-        ):
+        misshapen = array.shape != right.shape if array.ndim == right.ndim else array.size != right.size
+        if array.dtype != right.dtype or misshapen:
             wanted, found = (f"{each.dtype}{list(each.shape)}" for each in (right, array))
             raise KernelFault("wrong result", f"`{name}` should be {wanted}; got {found}.")
         outputs[name] = np.ascontiguousarray(array).reshape(right.shape)
     return outputs
 
 
-def described(description: Description, document: Document) -> Subject:
-    name = f"{description.entry} in {description.source.path.name}"
-    run = (_Python if description.is_python else _Cuda)(description, document)
-    return Subject(
-        name,
-        description.task,
-        run,
-        description.architecture,
-        description.is_python,
-        description.allow_unwritten_shared,
-    )
+def described(given: Description, document: Document) -> Subject:
+    name = f"{given.entry} in {given.source.path.name}"
+    run = (_Python if given.is_python else _Cuda)(given, document)
+    return Subject(name, given.task, run, given.architecture, given.is_python, given.allow_unwritten_shared)

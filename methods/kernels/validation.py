@@ -26,10 +26,12 @@ class Validation:
 
     @property
     def ok(self) -> bool:
+        """Whether every kernel passed."""
         return not self.findings
 
     @property
     def gpu_ran(self) -> bool:
+        """Whether a GPU ran any of the CUDA kernels."""
         return bool((self.records["backend"] == "cuda").any())
 
     @property
@@ -52,29 +54,30 @@ class Validation:
 
     @property
     def warnings(self) -> list[str]:
+        """Why a GPU's bits may differ from the interpreter's, for each kernel where they may."""
         return [f"A GPU's bits may differ for {name}: {text}." for name, text in self._stated("caveats")]
 
     @property
     def conclusion(self) -> str:
+        """The outcome, and what ran the kernels."""
         count, failed = len(self.records), (self.records["result"] != "ok").sum()
         checks = set(self.records["check"])
         ways = {"bit-exact": "to the bit", "error bound": "within the error bound"}
         how = ", or ".join(way for check, way in ways.items() if check in checks)
         if count == 1:
             outcome = "The kernel fails." if failed else f"The kernel matches the emulator {how}."
+        elif failed:
+            outcome = f"{failed} of {count} checks fail."
         else:
-            outcome = (
-                f"{failed} of {count} checks fail."
-                if failed
-                else f"In all {count} checks, the kernel matches the emulator {how}."
-            )
+            outcome = f"In all {count} checks, the kernel matches the emulator {how}."
         return " ".join([outcome, *self._where()])
 
     def _stated(self, column: str) -> Iterator[tuple[str, str]]:
         """Yield a kernel's name and its text once, for all the architectures that share them."""
-        for _, rows in self.records[self.records[column] != ""].groupby(["kernel", column], sort=False):
+        stated = self.records[self.records[column] != ""]
+        for (kernel, text), rows in stated.groupby(["kernel", column], sort=False):
             architectures = ", ".join(rows["architecture"].dropna().unique())
-            yield rows["kernel"].iloc[0] + f" for {architectures}" * bool(architectures), rows[column].iloc[0]
+            yield f"{kernel} for {architectures}" if architectures else str(kernel), str(text)
 
     def _where(self) -> Iterator[str]:
         by_backend = dict(iter(self.records.groupby("backend")))
