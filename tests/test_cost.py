@@ -111,12 +111,19 @@ def test_expert_parallelism_waits_for_the_gpu_with_the_most_experts_to_read(gpus
     )
 
 
-def test_data_parallel_ranks_each_serve_their_share_from_their_own_memory():
+def test_data_parallel_ranks_pool_their_slots_and_split_the_experts():
     one, two = (sim.deploy("h200-sxm", "qwen3-30b-a3b", data_parallel_size=ranks) for ranks in (1, 2))
     assert two.limits.max_num_seqs == 2 * one.limits.max_num_seqs
     freed = (two.kv_cache_tokens - one.kv_cache_tokens) * 98_304
     assert freed == pytest.approx(one.model.experts.bytes / 2, rel=0.02)
     assert 1.3 < probe_step(one.cost, 512, 1000, 0, 0) / probe_step(two.cost, 512, 1000, 0, 0) < 2
+
+
+def test_a_request_must_fit_in_the_memory_of_one_data_parallel_rank():
+    two = sim.deploy("h200-sxm", "qwen3-30b-a3b", data_parallel_size=2, kv_cache_tokens=1024 + 16)
+    # vLLM reserves one block, and the only output token takes no KV.
+    run = sim.simulate(two, sim.Traffic([1024, 1025], 1), scheduler("mb"), backend="simpy")
+    assert run.served.tolist() == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,14 @@ def test_the_shipped_gpus():
 
 
 @pytest.mark.parametrize("name", BANDWIDTHS)
+def test_peak_rates_are_dense_and_double_as_the_bits_halve(name):
+    """Datasheets mix dense rates with sparse ones, which are twice as high."""
+    tflops = load_gpu(name).tflops
+    assert tflops.fp8 is None or tflops.fp8 == pytest.approx(2 * tflops.bf16, rel=0.05)
+    assert tflops.fp4 is None or tflops.fp4 == pytest.approx(4 * tflops.bf16, rel=0.05)
+
+
+@pytest.mark.parametrize("name", BANDWIDTHS)
 def test_every_figure_has_a_source(name):
     gpu = load_gpu(name)
     figures = {"memory_gb", "memory_bandwidth_gb_s", "tflops", "compute_capability", "link"}
@@ -71,11 +79,18 @@ def test_engine_defaults_are_vllms(gpu, defaults):
     assert (limits.max_num_batched_tokens, limits.max_num_seqs) == defaults
 
 
-def test_kv_capacity_is_near_what_vllm_logged():
+def test_kv_capacity_reproduces_the_vllm_log_that_it_was_fitted_to():
     deployment = sim.deploy(
         "rtx-pro-6000-server", "qwen3-8b", max_num_seqs=2048, max_num_batched_tokens=18432
     )
     assert deployment.kv_cache_tokens == pytest.approx(429_184, rel=0.005)
+
+
+def test_more_memory_all_goes_to_the_kv_cache():
+    less, more = (sim.deploy("h100-sxm", "qwen3-8b", gpu_memory_utilization=share) for share in (0.5, 0.9))
+    token_bytes = 36 * 2 * 8 * 128 * 2  # layers, K and V, KV heads, head size, BF16
+    added_bytes = (more.kv_cache_tokens - less.kv_cache_tokens) * token_bytes
+    assert added_bytes == pytest.approx(0.4 * 80 * 2**30, rel=0.02)
 
 
 def test_kv_heads_are_replicated_once_gpus_outnumber_them():

@@ -141,6 +141,11 @@ def test_real_quantized_checkpoints(data):
 def test_families_agree_with_transformers(small, model_type, keys, parameters, sliding):
     model = small(model_type, **keys)
     assert (model.parameters, model.sliding_layers) == (parameters, sliding)
+    torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
+    config = transformers.AutoConfig.for_model(model_type, **SMALL | keys, pad_token_id=None)
+    with torch.device("meta"):
+        built = transformers.AutoModelForCausalLM.from_config(config)
+    assert built.num_parameters() == parameters
 
 
 def compressed(weights, activations=None):
