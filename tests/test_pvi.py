@@ -18,13 +18,12 @@ from hwbed.methods import pvi
 from hwbed.methods.pvi import scores
 from hwbed.methods.pvi.examples import FEET, GAUSSIAN, GOLF, HOLED, TRIES, standard_normal_at
 from hwbed.methods.pvi.families import Family, Pin
-from hwbed.methods.pvi.fitting import new_trainer
 from hwbed.methods.pvi.model import Forecast, isolated
 from hwbed.methods.pvi.plan import Plan
 from hwbed.methods.pvi.rows import Rows, read_rows
 from hwbed.methods.pvi.space import Space
 from hwbed.methods.pvi.start import Start
-from hwbed.methods.pvi.training import Problem, Trainer
+from hwbed.methods.pvi.training import Problem, Trainer, new_trainer
 
 CPU = torch.device("cpu")
 PUTTS = {"feet": FEET, "tries": TRIES}
@@ -72,7 +71,7 @@ def test_the_interval_score_agrees_with_numpys_quantiles():
 
 
 def test_the_quadratic_score_is_proper_and_unbiased():
-    found = pvi.fit(COIN, [1] * 6 + [0] * 4, score="quadratic", steps=80)
+    found = pvi.fit(COIN, [1] * 6 + [0] * 4, score="quadratic", regulariser=None, steps=80)
     assert found.summary()["mean"]["p"] == pytest.approx(0.6, abs=0.02)  # Doubling f² would give 0.4.
     pairs = [torch.tensor([a, b]) for a in (0.2, 0.8) for b in (0.2, 0.8)]
     each = [
@@ -83,15 +82,16 @@ def test_the_quadratic_score_is_proper_and_unbiased():
 
 @pytest.mark.parametrize(("model", "score"), [(GAUSSIAN, "log"), (GAUSSIAN, "interval"), (SIMULATOR, "crps")])
 def test_a_narrow_model_gets_the_missing_variance(model, score):
-    found = pvi.fit(model, normal(60, 2), score=score, draws=300, steps=100)
+    found = pvi.fit(model, normal(60, 2), score=score, regulariser=None, draws=300, steps=100)
     assert found.summary()["sd"]["mean"] == pytest.approx(math.sqrt(3), abs=0.1)
     assert found.predict(draws=10_000).std() == pytest.approx(2, abs=0.1)
 
 
 def test_a_correct_model_and_a_single_draw_both_collapse():
-    assert pvi.fit(GAUSSIAN, normal(30, 0.9), steps=80).summary()["sd"]["mean"] < 0.1
+    assert pvi.fit(GAUSSIAN, normal(30, 0.9), regulariser=None, steps=80).summary()["sd"]["mean"] < 0.1
     with pytest.warns(pvi.FitWarning, match="Too few draws"):
-        assert pvi.fit(GAUSSIAN, normal(30, 2), draws=1, steps=120).summary()["sd"]["mean"] < 0.1
+        found = pvi.fit(GAUSSIAN, normal(30, 2), regulariser=None, draws=1, steps=120)
+    assert found.summary()["sd"]["mean"] < 0.1
 
 
 def test_ordinary_vi_finds_the_posterior_from_minibatches():
@@ -103,7 +103,7 @@ def test_ordinary_vi_finds_the_posterior_from_minibatches():
 def test_the_regularisers_have_their_closed_forms():
     y, values = normal(10, 2) + 1, {}
     for name, weight in ((None, 0), ("prior", 3), ("posterior", 3)):
-        trainer = new_trainer(GAUSSIAN, y, None, plan(regulariser=name, weight=weight, draws=20_000))
+        trainer = new_trainer(GAUSSIAN, Rows(y, None), plan(regulariser=name, weight=weight, draws=20_000))
         with isolated(0, CPU):
             values[name] = float(trainer.objective().detach()) * len(y)
     q = D.Normal(trainer.family.centre, trainer.family.widths / 2)
@@ -125,7 +125,7 @@ def test_golf_starts_at_maximum_likelihood_and_ends_at_the_best_mixture():
     theta = {"slope": torch.full_like(intercepts, -0.2096), "intercept": intercepts}
     best = scores.score_of(Forecast(GOLF["logistic"], theta, read_rows(HOLED, PUTTS)), "log", 0.1)
     assert best.sum() == pytest.approx(-84.11, abs=0.02)
-    found = pvi.fit(GOLF["logistic"], HOLED, pd.DataFrame(PUTTS), draws=200, steps=120)
+    found = pvi.fit(GOLF["logistic"], HOLED, pd.DataFrame(PUTTS), regulariser=None, draws=200, steps=120)
     assert found.evaluate(HOLED, PUTTS).sum() == pytest.approx(-84.11, abs=0.4)
     assert found.summary()["sd"].tolist() == pytest.approx([0, 0.444], abs=0.03)
     assert found.predict(PUTTS, draws=3).shape == (3, 19)
@@ -169,7 +169,8 @@ def test_a_familys_density_follows_from_its_jacobian(name, size, monkeypatch):
 def test_a_flow_finds_two_peaks():
     y = torch.cat([normal(30, 0.15) - 1, normal(30, 0.15) + 1]).float()
     model = pvi.Model(NORMAL, simulator=lambda theta, _: theta["mean"])
-    draws = pvi.fit(model, y, score="crps", family="flow", draws=200, steps=80).sample(2000)["mean"]
+    found = pvi.fit(model, y, score="crps", family="flow", regulariser=None, draws=200, steps=80)
+    draws = found.sample(2000)["mean"]
     assert draws.dtype == torch.float32 and (draws.abs() < 0.5).float().mean() < 0.1  # A Gaussian has 0.38.
 
 
@@ -190,7 +191,7 @@ def test_the_diagnosis_flags_a_slope_but_not_two_terms_that_can_stand_in_for_eac
         dict.fromkeys(("a", "b", "slope"), D.Normal(0, 3)),
         likelihood=lambda t, x: D.Normal(t["a"] + t["b"] + t["slope"] * x, 1),
     )
-    found = pvi.fit(model, y[:100], x[:100], score="crps", draws=50, steps=80)
+    found = pvi.fit(model, y[:100], x[:100], score="crps", regulariser=None, draws=50, steps=80)
     before = found.summary(draws=100)
     table = pvi.diagnose(found, y[100:], x[100:], draws=500)
     assert table["heterogeneous"].to_dict() == {"a": False, "b": False, "slope": True}
@@ -242,12 +243,14 @@ def test_skipped_steps_and_drift_are_reported():
 
     model, faulty = pvi.Model(NORMAL, simulator=flaky), (2, 5)
     with pytest.warns(pvi.FitWarning) as caught:
-        found = pvi.fit(model, normal(9) + 20, score="crps", draws=30, steps=80, learning_rate=0.01)
+        found = pvi.fit(
+            model, normal(9) + 20, score="crps", regulariser=None, draws=30, steps=80, learning_rate=0.01
+        )
     assert "skipped 2 of 80" in str(caught[0].message) and "did not converge" in str(caught[1].message)
     assert found.skipped_steps == 2 and not found.converged and np.isnan(found.objective[[1, 4]]).all()
     faulty = range(83, 1000)
     with pytest.raises(InputError, match="20 steps running, from step 3"):
-        pvi.fit(model, normal(9), score="crps", draws=30)
+        pvi.fit(model, normal(9), score="crps", regulariser=None, draws=30)
 
 
 def line(theta, x):
@@ -323,7 +326,7 @@ def test_new_rows_must_be_like_the_old():
             D.Normal(0.0, 1.0),
             lambda m: D.Normal(m, 1e4),
             np.linspace(4e4, 6e4, 40),
-            "priors on the data's scale",
+            "did not converge",
         ),
         (
             D.Normal(0.5, 0.1),
@@ -336,7 +339,7 @@ def test_new_rows_must_be_like_the_old():
 def test_a_fit_that_looks_settled_but_is_wrong_warns(prior, likelihood, y, message):
     model = pvi.Model({"m": prior}, likelihood=lambda theta, x: likelihood(theta["m"]))
     with pytest.warns(pvi.FitWarning) as caught:
-        pvi.fit(model, y, steps=100, learning_rate=0.3)
+        pvi.fit(model, y, regulariser=None, draws=100, steps=100, learning_rate=0.3)
     assert any(message in str(each.message) for each in caught)
 
 

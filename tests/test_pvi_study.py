@@ -9,9 +9,9 @@ import pytest
 
 import hwbed
 from hwbed.core.study import Context
-from hwbed.methods.pvi import Fit, comparison, datasets, findings
+from hwbed.methods.pvi import Fit, comparison, datasets, experiments, findings
 from hwbed.methods.pvi.probe import probe
-from hwbed.methods.pvi.settings import EXPERIMENTS, SETS, Pvi
+from hwbed.methods.pvi.settings import EXPERIMENTS, SETS, Gaussian, Pvi
 from hwbed.methods.pvi.study import cells
 
 TINY = {"repeats": 1, "hardware": {"check": False, "gpus": ["h200-sxm"]}}
@@ -31,9 +31,13 @@ wrong = pvi.Model({"slope": Normal(0.0, 1.0)}, likelihood=lambda t, x: Normal(t[
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
-    """Score with few draws, and find each start in one round."""
+    """Score regressions with few draws, and find each start in one round."""
     real = Fit.evaluate
-    monkeypatch.setattr(Fit, "evaluate", lambda *given, **options: real(*given, **options | {"draws": 100}))
+
+    def evaluate(fit, y, x=None, **options):
+        return real(fit, y, x, **options | ({} if x is None else {"draws": 100}))
+
+    monkeypatch.setattr(Fit, "evaluate", evaluate)
     monkeypatch.setattr("hwbed.methods.pvi.start._ROUNDS", 1)
 
 
@@ -66,9 +70,8 @@ def test_the_quick_scenario():
     assert (golf["held_out"] < 0).all() and golf["in_sample"]["logistic", "log"] > golf["in_sample"][
         "logistic", "vi"
     ]
-    assert (
-        results.claims["verdict"][0] == "fails"
-    )  # One step does not reach the optimum, and the run says so.
+    assert results.claims.query("kind == 'claim'")["verdict"].iloc[0] == "inconclusive"  # One seed
+    assert len(results.claims.query("kind == 'check'")) == 3
     assert any("gaussian, log: The fit did not converge" in warning for warning in results.warnings)
 
 
@@ -102,7 +105,8 @@ def test_your_simulator_on_your_table(folder):
     }
     results = hwbed.run("pvi", overrides=TINY | mine, device="cpu")
     assert results.ok, results.failures
-    assert results.conclusion.startswith("For a, b, PVI's held-out crps score") and results.claims.empty
+    assert results.conclusion.startswith("For a, b, PVI's held-out crps score")
+    assert set(results.claims["kind"]) == {"check"}
     spreads = results.overview["regression_parameters"]["sd"]
     assert spreads[0] == pytest.approx(1, abs=0.3) and spreads[1] < spreads[0] / 2
     assert results.overview["regressions"]["regulariser"].tolist() == ["none"]
@@ -141,8 +145,41 @@ def test_the_answer_rests_on_rows_and_on_most_splits():
     ("alarms", "sets", "verdict"), [(0, 12, "inconclusive"), (0, 80, "holds"), (9, 40, "fails")]
 )
 def test_a_false_alarm_rate_needs_enough_data_sets(alarms, sets, verdict):
-    rate = pd.Series(findings._rate("", pd.Series(np.arange(sets) < alarms)))
-    assert findings._rate_claim("", rate, 0.05, above=False).verdict == verdict
+    tests = pd.DataFrame({"repeat": 0, "data_set": range(sets + 1), "parameter": "x1", "ratio": 1.0})
+    tests = tests.assign(varying=tests["data_set"] == sets, heterogeneous=tests["data_set"] < alarms)
+    spreads = pd.DataFrame(
+        {"repeat": 0, "set": "", "rows": 9, "arm": "log", "slope": ["x1", "x2"], "sd": 1.0}
+    )
+    assert findings.slopes({"diagnoses": tests, "slopes": spreads}).claims[1].verdict == verdict
+
+
+def test_the_scenario_keeps_ordinary_vi_on_nearly_separable_classes():
+    mine = {"data": "sklearn:breast_cancer", "target": "target"}
+    mine["regressions"] = {"scores": ["log"], "steps": 80, "draws": 19}
+    results = hwbed.run("pvi", overrides=TINY | mine, device="cpu")
+    assert results.ok and "kept ordinary VI's fit" in results.conclusion
+    assert (results.overview["regressions"]["test_log"] > -0.15).all()
+    parameters = results.overview["regression_parameters"]
+    assert parameters["mean"].tolist() == parameters["vi_mean"].tolist()
+
+
+def test_a_default_that_loses_to_ordinary_vi_fails_a_check():
+    scores = pd.DataFrame({"arm": ["vi", "log"] * 10, "row": np.arange(20) // 2, "score": "log"})
+    raw = {
+        "candidates": pd.DataFrame([{"arm": "log", "regulariser": "prior", "weight": 1.0, "chosen": True}]),
+        "test_scores": scores.assign(value=np.tile([0, -1, 0, -2.0], 5)),
+        "parameters": pd.DataFrame([{"parameter": "a", "sd": 1.0, "gain": 0.0, "heterogeneous": False}]),
+    }
+    found = comparison.regressions({name: table.assign(set="y") for name, table in raw.items()})
+    assert [(each.kind, each.verdict) for each in found.claims] == [("claim", "fails"), ("check", "fails")]
+
+
+def test_a_wrong_score_fails_a_check(monkeypatch):
+    monkeypatch.setattr("hwbed.methods.pvi.scores.log_score", lambda values: values.mean(0))
+    checks = experiments.gaussian(Gaussian(rows=50, steps=10), Context()).checks
+    assert [statement for statement, holds in checks.items() if not holds] == [
+        "On the Gaussian example, each fit's log score and CRPS match their closed forms"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.stats import wasserstein_distance
+from scipy.stats import norm, wasserstein_distance
 
 from hwbed.core.study import Context, Result
 from hwbed.methods.pvi import examples
@@ -21,6 +21,7 @@ from hwbed.methods.workloads.randomness import seeded
 
 _PAIR = ("log", "vi")
 _SLOPES = {f"slopes[{index}]": name for index, name in enumerate(FEATURES)}
+_CHECKED_ROWS = 20
 _HISTOGRAM_EDGES = np.linspace(0, math.pi, 49)
 
 
@@ -37,10 +38,22 @@ def _optimum(rows: Rows) -> float:
     return math.sqrt(max(float(rows.y.var(correction=0)) - 1, 0))
 
 
+def _matches_closed_form(found: Fit, y: Any) -> bool:
+    """The Gaussian example's mixture is N(mean, 1 + sd²). Its bulk is compared: draws seldom reach a tail."""
+    mean, sd = found.summary().iloc[0][["mean", "sd"]]
+    width = math.hypot(sd, 1)
+    y = y[(y - mean).abs().argsort()[:_CHECKED_ROWS]]
+    z = (y.cpu().numpy() - mean) / width
+    logs, crps = (float(found.evaluate(y, score=name, draws=20_000).mean()) for name in ("log", "crps"))
+    exact_crps = -width * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - 1 / math.sqrt(math.pi)).mean()
+    log_error = abs(logs - (norm.logpdf(z).mean() - math.log(width)))
+    return bool(log_error < 0.05 * math.sqrt(width) and abs(crps - exact_crps) < 0.03 * width)
+
+
 def gaussian(plan: Gaussian, context: Context) -> Result:
     arms = ("vi", "log", "crps", "interval")
     train, test = (_rows(context, y) for y in context.rng("gaussian").normal(0, plan.sd, (2, plan.rows)))
-    fitter, table = Fitter("gaussian", plan, context, len(arms)), []
+    fitter, table = Fitter("gaussian", plan, context, len(arms)), list[dict[str, Any]]()
     for arm in arms:
         found = fitter(arm, GAUSSIAN, train)
         exact = 1 / math.sqrt(plan.rows + 1) if arm == "vi" else _optimum(train)
@@ -49,7 +62,15 @@ def gaussian(plan: Gaussian, context: Context) -> Result:
             for score in arms[1:]
         }
         table.append({"arm": arm, "sd": _spread(found), "exact_sd": exact, **scores})
-    return fitter.result(gaussian=table)
+    checks = {
+        "On the Gaussian example, each fit's log score and CRPS match their closed forms": all(
+            _matches_closed_form(each, test.y) for each in fitter.fits
+        ),
+        "On the Gaussian example, ordinary VI's spread is within 25% of the exact posterior's": (
+            abs(table[0]["sd"] / table[0]["exact_sd"] - 1) < 0.25
+        ),
+    }
+    return fitter.result(checks, gaussian=table)
 
 
 def control(plan: Control, context: Context) -> Result:
@@ -122,7 +143,7 @@ def slopes(plan: Slopes, context: Context) -> Result:
         rows = slope_rows(2 * plan.rows, spread, rng, context)
         train, test = rows[: plan.rows], rows[plan.rows :]
         model = regression(train, "normal")
-        fit = fitter("log", model, train, stream=index)
+        fit = fitter("log", model, train, stream=index, regulariser="prior")  # As a default fit is diagnosed
         table = fitter.diagnose(fit, test).assign(data_set=index, varying=spread > 0)
         if not spread:
             table["ratio"] = fit.summary()["sd"] / fitter("vi", model, train, stream=index).summary()["sd"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, claim, claim_above
+from hwbed.core.claims import Claim, claim_above, judge, mean_of, share_of
 
 Tables = Mapping[str, pd.DataFrame]
 _TOLERANCE = 0.1
@@ -27,8 +27,7 @@ def _means(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
 
 
 def _under(statement: str, values: pd.Series, limit: float) -> Claim:
-    measured = f"{values.max():.3f} at worst, {values.mean():.3f} on average; seeds: {len(values)}"
-    return claim(statement, f"under {limit:g} with every seed", measured, holds=bool((values < limit).all()))
+    return judge(statement, mean_of(values), ".3f", below=limit)
 
 
 def gaussian(raw: Tables) -> Finding:
@@ -71,7 +70,8 @@ def control(raw: Tables) -> Finding:
         ".0%",
     )
     sentence = (
-        f"Under a correct model PVI's spread falls from {few.mean():.2f} to {many.mean():.2f} with more rows."
+        f"Under a correct model PVI's spread is {few.mean():.2f} on {few.name:,} rows, and "
+        f"{many.mean():.2f} on {many.name:,}."
     )
     return Finding(
         sentence, {"control": table}, [replace(judged, measured=f"{judged.measured}; like n^{power:.2f}")]
@@ -117,25 +117,14 @@ def golf(raw: Tables) -> Finding:
 
 
 def _rate(event: str, happened: pd.Series) -> dict[str, object]:
-    from scipy.stats import binomtest
-
-    low, high = binomtest(int(happened.sum()), len(happened)).proportion_ci()
+    share = share_of(happened)
     return {
         "event": event,
         "times": int(happened.sum()),
         "data_sets": len(happened),
-        "low": low,
-        "high": high,
+        "low": share.low,
+        "high": share.high,
     }
-
-
-def _rate_claim(statement: str, rate: pd.Series, bound: float, *, above: bool) -> Claim:
-    measured = (
-        f"{rate['times']} of {rate['data_sets']} (95% interval {rate['low']:.1%} to {rate['high']:.1%})"
-    )
-    expected = f"{'above' if above else 'under'} {bound:.0%}"
-    judged = claim(statement, expected, measured, holds=(rate["low"] > bound) == above)
-    return replace(judged, verdict="inconclusive") if rate["low"] <= bound <= rate["high"] else judged
 
 
 def slopes(raw: Tables) -> Finding:
@@ -148,7 +137,9 @@ def slopes(raw: Tables) -> Finding:
         "x1's slope varies, and another is flagged": varying.query("parameter != 'x1'")["heterogeneous"],
         f"nothing varies, and a spread is over {_BARE_RATIO} times VI's": controls["ratio"] > _BARE_RATIO,
     }
-    rates = pd.DataFrame(_rate(event, flags.groupby(level=[0, 1]).any()) for event, flags in events.items())
+    happened = {event: flags.groupby(level=[0, 1]).any() for event, flags in events.items()}
+    rates = pd.DataFrame(_rate(event, flags) for event, flags in happened.items())
+    alarm_share, found_share, *_ = (share_of(flags, "data sets") for flags in happened.values())
     alarms, found = rates.iloc[0], rates.iloc[1]
     claims = [
         claim_above(
@@ -157,8 +148,8 @@ def slopes(raw: Tables) -> Finding:
             0,
             "+.2f",
         ),
-        _rate_claim("Our diagnosis seldom flags anything under a correct model", alarms, _LEVEL, above=False),
-        _rate_claim("Our diagnosis usually finds the varying slope", found, 0.5, above=True),
+        judge("Our diagnosis seldom flags anything under a correct model", alarm_share, ".1%", below=_LEVEL),
+        judge("Our diagnosis usually finds the varying slope", found_share, ".1%", above=0.5),
     ]
     sentence = (
         f"The diagnosis found a varying slope in {found['times']} of {found['data_sets']} data sets, and "

@@ -1,7 +1,8 @@
 """A fitted distribution of parameters, and its draws, predictions and scores."""
 
 import math
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,16 @@ from torch import Tensor
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
+from hwbed.core.files import replace_bytes
+from hwbed.methods.pvi import storage
 from hwbed.methods.pvi.families import Family, Pin
-from hwbed.methods.pvi.model import Forecast, Theta, isolated
-from hwbed.methods.pvi.plan import require_score
+from hwbed.methods.pvi.model import Forecast, Model, Theta, isolated
+from hwbed.methods.pvi.plan import Plan, require_score
 from hwbed.methods.pvi.probe import blaming, require_scorable
 from hwbed.methods.pvi.rows import Inputs, Rows, named, read_inputs, read_rows
 from hwbed.methods.pvi.scores import score_of
 from hwbed.methods.pvi.training import History, Problem
+from hwbed.methods.workloads.devices import usable_device
 
 
 def _layout(x: Inputs) -> dict[str, list[int]]:
@@ -26,8 +30,20 @@ def _layout(x: Inputs) -> dict[str, list[int]]:
 class Fit:
     """What `fit` and `fit_vi` return. Its tensors are on the data's device."""
 
-    def __init__(self, problem: Problem, family: Family, history: History, pin: Pin | None = None) -> None:
-        self._problem, self._family, self._pin = problem, family, pin
+    def __init__(
+        self,
+        problem: Problem,
+        family: Family,
+        history: History,
+        passed_over: Plan | None = None,
+        *,
+        pin: Pin | None = None,
+    ) -> None:
+        self._problem, self._family, self._passed_over, self._pin = problem, family, passed_over, pin
+        self._has_rows = True
+        self.method = "vi" if problem.plan.score is None else "pvi"
+        """It is "vi" from `fit_vi`, and from a default `fit` where PVI predicted no better."""
+        self.regulariser, self.weight = problem.plan.regulariser, problem.plan.weight
         self.objective = np.array(history.objective)
         """Its estimate per row at each step, or NaN where the step was skipped."""
         self.skipped_steps = sum(map(math.isnan, history.objective))
@@ -41,6 +57,21 @@ class Fit:
             f"Fit({f'{plan.score} score' if plan.score else 'ordinary VI'}, {plan.family}, "
             f"converged={self.converged}, skipped_steps={self.skipped_steps})"
         )
+
+    def save(self, path: str | Path) -> None:
+        """Write the fitted distribution, without the model or the rows. A failure leaves any earlier file."""
+        history = History(self.objective.tolist(), self.converged)
+        parts = storage.Parts(self._problem, self._family, history, self._passed_over)
+        replace_bytes(Path(path), storage.to_bytes(parts))
+
+    @classmethod
+    def load(cls, path: str | Path, model: Model, *, device: torch.device | str = "cpu") -> Self:
+        """Give the model that was fitted. One with other parameters or constraints is refused."""
+        if not isinstance(model, Model):
+            raise InputError(f"the model must be a pvi.Model; got {type(model).__name__}.")
+        found = cls(*storage.read(Path(path), model, usable_device(device)))
+        found._has_rows = False
+        return found
 
     def _theta(self, draws: int) -> Theta:
         require_count("draws", draws)
@@ -110,9 +141,10 @@ class Fit:
     ) -> Tensor:
         """Return each row's score. Higher is better, so CRPS and the interval score are negated losses.
 
-        The score and alpha are by default the fit's own, and the log score for ordinary VI.
+        The score and alpha are by default the fit's own, and the log score for `fit_vi`.
         """
-        model, plan, fitted = self._problem.model, self._problem.plan, self._problem.rows.y
+        model, fitted = self._problem.model, self._problem.rows.y
+        plan = self._passed_over or self._problem.plan
         score, alpha = score or plan.score or "log", plan.alpha if alpha is None else alpha
         require_score(score, draws, alpha)
         rows = read_rows(y, self._fitted_columns(x), fitted)

@@ -3,28 +3,30 @@
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from hwbed.core.errors import InputError
+from hwbed.core.errors import InputError, require_choice
 from hwbed.core.study import unwatched
-from hwbed.methods.pvi.families import Family
+from hwbed.methods.pvi.choice import Choice, choose
 from hwbed.methods.pvi.fitted import Fit
 from hwbed.methods.pvi.model import Forecast, Model, isolated
-from hwbed.methods.pvi.plan import ALPHA, Plan, require_score
+from hwbed.methods.pvi.plan import ALPHA, AUTO, DRAWS, REGULARISERS, Plan, require_score
 from hwbed.methods.pvi.probe import probe
-from hwbed.methods.pvi.rows import read_rows
-from hwbed.methods.pvi.space import Space
-from hwbed.methods.pvi.start import find_start
-from hwbed.methods.pvi.training import Problem, Trainer
+from hwbed.methods.pvi.rows import Rows, read_rows
+from hwbed.methods.pvi.training import new_trainer
 
 FEW_DRAWS = "Too few draws explain each row"
+MAY_OVERFIT = "With no regulariser, more steps can overfit. Use regulariser='auto', the default."
+_MOST_ADDED_DRAWS = 1000
+_MOST_ADDED_SCORES = 2**21  # Draws times rows in a step
 _LEAST_EFFECTIVE = 5
-_MOST_BIAS = (
-    0.025  # The log score's is half of 1/effective − 1/draws. At this, a spread is about 7% too wide.
-)
+# The log score's bias is half of 1/effective − 1/draws. At this, a spread is about 7% too wide.
+_MOST_BIAS = 0.025
 _CHECKED_DRAWS = 1000
+_TRIALS_SHARE = 0.6  # Of the progress
 
 
 class FitWarning(UserWarning):
@@ -37,37 +39,43 @@ def warn_of_faults(found: Fit, name: str = "The fit") -> None:
         message = f"{name} skipped {found.skipped_steps:,} of {steps:,} steps for NaN or overflow"
         warnings.warn(f"{message}, which may bias it. Check the priors' supports.", FitWarning, stacklevel=3)
     if not found.converged:
-        message = f"{name} did not converge in {steps:,} steps. Give it more"
-        warnings.warn(f"{message}, or priors on the data's scale.", FitWarning, stacklevel=3)
+        advice = "Give it more, or priors on the data's scale."
+        if not found.weight and found._problem.model.likelihood is not None:
+            advice = MAY_OVERFIT
+        warnings.warn(f"{name} did not converge in {steps:,} steps. {advice}", FitWarning, stacklevel=3)
     try:  # Training runs without torch's checks, and may have gained from an invalid parameter.
         found._try_draws(_CHECKED_DRAWS)
     except InputError as error:
         warnings.warn(f"{name} has draws that the model refuses: {error}", FitWarning, stacklevel=3)
 
 
-def new_trainer(model: Model, y: Any, x: Any, plan: Plan) -> Trainer:
-    rows = read_rows(y, x)
-    probe(model, rows, [plan.score] + [None] * (plan.regulariser == "posterior"))
-    with isolated(plan.seed, rows.y.device), torch.enable_grad():
-        space = Space(model.priors, rows.y)
-        start = find_start(model, space, rows, per_row=plan.score is not None)
-        family = Family(plan.family, start, 1 if plan.score is None else 0.5, rows.y)
-    return Trainer(Problem(model, space, rows, plan), family)
+def trained(model: Model, rows: Rows, choice: Choice, progress: Callable[[float], None] = unwatched) -> Fit:
+    trainer = new_trainer(model, rows, choice.plan)
+    return Fit(trainer.problem, trainer.family, trainer.run(progress), choice.passed_over)
 
 
-def finish(trainer: Trainer, progress: Callable[[float], None] = unwatched) -> Fit:
-    problem = trainer.problem
-    with isolated(problem.plan.seed + 1, problem.rows.y.device), torch.enable_grad():
-        return Fit(problem, trainer.family, trainer.run(progress), trainer.pin)
+def _within(progress: Callable[[float], None], start: float, end: float) -> Callable[[float], None]:
+    return lambda share: progress(start + (end - start) * share)
 
 
-def _effective_draws(trainer: Trainer) -> float:
+def _effective_draws(found: Fit) -> float:
     """Return the median row's effective sample size, among draws weighted by their likelihood."""
-    problem = trainer.problem
+    problem = found._problem
     with isolated(problem.plan.seed, problem.rows.y.device), torch.no_grad():
-        theta = problem.space.constrain(trainer.family(problem.plan.draws)[0])
-        weights = Forecast(problem.model, theta, next(trainer.batches)).log_likelihood.softmax(0)
-    return float(1 / weights.square().sum(0).nanmedian())
+        theta = found._theta(problem.plan.draws)
+        chunks = problem.rows.chunks(problem.plan.draws)
+        weights = (Forecast(problem.model, theta, chunk).log_likelihood.softmax(0) for chunk in chunks)
+        return float(1 / torch.cat([each.square().sum(0) for each in weights]).nanmedian())
+
+
+def _draws_needed(found: Fit) -> int:
+    """Return the fit's own draws, or else enough to leave the log score half of the bias that is allowed."""
+    plan = found._problem.plan
+    if plan.score != "log":
+        return plan.draws
+    effective = _effective_draws(found)
+    excess = max((1 / effective - 1 / plan.draws) / _MOST_BIAS, _LEAST_EFFECTIVE / effective)
+    return max(math.ceil(2 * excess * plan.draws), DRAWS) if excess > 1 else plan.draws
 
 
 def fit(
@@ -77,10 +85,10 @@ def fit(
     *,
     score: str = "log",
     family: str = "diagonal",
-    regulariser: str | None = None,
+    regulariser: str | None = AUTO,
     weight: float | None = None,
     alpha: float = ALPHA,
-    draws: int = 100,
+    draws: int | None = None,
     steps: int = 1000,
     learning_rate: float = 0.1,
     batch_size: int | None = None,
@@ -96,34 +104,49 @@ def fit(
     - `score`: "log"; "crps", for numbers or vectors; "interval", for the central 1 − `alpha`; or
       "quadratic", for a few possible values. A simulator takes "crps" or "interval".
     - `family`: "diagonal", "full-rank" or "flow", over the unconstrained parameters.
-    - `regulariser`: "prior" is −KL(q ‖ prior), and "posterior" the ELBO. Its `weight` is 1 by default.
-    - `draws`: of θ, in each step. Too few bias the log score, and one collapses q to a point.
+    - `regulariser`: "auto" cross-validates "prior" against ordinary VI, and returns ordinary VI unless PVI
+      clearly predicts better; the result's `method` says which. "prior" is −KL(q ‖ prior), and "posterior"
+      the ELBO, each with a `weight` of 1 by default. None is the paper's default, which can overfit badly.
+    - `draws`: of θ, in each step. Too few bias the log score, and one collapses q to a point. By default
+      100, and the fit is made again with up to 1,000 if those were too few.
     - `batch_size`: rows in each step. By default, all.
 
     Raises `InputError` for a bad model or data. Any doubt about the result is a `FitWarning`.
     """
-    require_score(score, draws, alpha)
+    first_draws = DRAWS if draws is None else draws
+    require_score(score, first_draws, alpha)
+    if regulariser is not None:
+        require_choice("regulariser", regulariser, (AUTO, *REGULARISERS))
+    named = None if regulariser == AUTO else regulariser
     plan = Plan(
         score=score,
         family=family,
-        regulariser=regulariser,
-        weight=float(regulariser is not None) if weight is None else weight,
+        regulariser=named,
+        weight=float(named is not None) if weight is None else weight,
         alpha=alpha,
-        draws=draws,
+        draws=first_draws,
         steps=steps,
         learning_rate=learning_rate,
         batch_size=batch_size,
         seed=seed,
     )
-    trainer = new_trainer(model, y, x, plan)
-    found = finish(trainer, progress)
+    rows = read_rows(y, x)
+    probe(model, rows, [score, None] if regulariser == "posterior" else [score])
+    choice, done = Choice(plan), 0.0
+    if regulariser == AUTO and weight is None:
+        choice, done = choose(model, rows, plan, _within(progress, 0, _TRIALS_SHARE)), _TRIALS_SHARE
+    found = trained(model, rows, choice, _within(progress, done, 1))
+    needed, used = _draws_needed(found), plan.draws
+    affordable = min(_MOST_ADDED_DRAWS, _MOST_ADDED_SCORES // min(batch_size or len(rows), len(rows)))
+    if draws is None and min(needed, affordable) > used:
+        used = min(needed, affordable)
+        found = trained(model, rows, Choice(replace(choice.plan, draws=used)), _within(progress, 1, 1))
+        needed = _draws_needed(found)
     warn_of_faults(found)
-    effective = _effective_draws(trainer) if score == "log" else math.inf
-    if effective < _LEAST_EFFECTIVE or 1 / effective - 1 / draws > _MOST_BIAS:
-        message = (
-            f"{FEW_DRAWS} (in effect {effective:.1f} of {draws:,}), so the log score's spread is biased."
-        )
-        warnings.warn(f"{message} Raise draws, or use crps.", FitWarning, stacklevel=2)
+    if needed > used:
+        message = f"{FEW_DRAWS} (in effect {_effective_draws(found):.1f} of {used:,})"
+        advice = f"Raise draws to {needed:,} or more."
+        warnings.warn(f"{message}, so the log score's spread is biased. {advice}", FitWarning, stacklevel=2)
     return found
 
 
@@ -133,7 +156,7 @@ def fit_vi(
     x: Any = None,
     *,
     family: str = "diagonal",
-    draws: int = 100,
+    draws: int = DRAWS,
     steps: int = 1000,
     learning_rate: float = 0.1,
     batch_size: int | None = None,
@@ -153,6 +176,8 @@ def fit_vi(
         batch_size=batch_size,
         seed=seed,
     )
-    found = finish(new_trainer(model, y, x, plan), progress)
+    rows = read_rows(y, x)
+    probe(model, rows, [None])
+    found = trained(model, rows, Choice(plan), progress)
     warn_of_faults(found)
     return found

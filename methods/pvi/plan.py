@@ -1,7 +1,7 @@
 """What a fit maximises, and with what budget. It needs no torch."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError, require_choice
@@ -11,7 +11,11 @@ SIMULATED = ("crps", "interval")
 """The scores that read simulations, and so have the outcome's units."""
 FAMILIES = ("diagonal", "full-rank", "flow")
 REGULARISERS = ("prior", "posterior")
+AUTO = "auto"
 ALPHA = 0.1
+DRAWS = 100
+WORST_SCORE = -1e100
+"""In comparisons an impossible row scores this, so that it is a large loss and not NaN."""
 
 
 def require_score(score: str, draws: int, alpha: float) -> None:
@@ -52,3 +56,7 @@ class Plan:
         require_number("learning_rate", self.learning_rate)
         if self.batch_size is not None:
             require_count("batch_size", self.batch_size)
+
+    def ordinary(self) -> "Plan":
+        """Return ordinary VI with this family and budget."""
+        return replace(self, score=None, regulariser="posterior", weight=1)

@@ -1,7 +1,7 @@
-"""Fits one table by every score, chooses each one's regulariser on validation rows, and tests it."""
+"""Fits one table by every score, and tests each fit against ordinary VI on other rows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,15 +10,24 @@ import torch
 from hwbed.core.errors import InputError, about, require_packages
 from hwbed.core.study import Context, Result
 from hwbed.methods.pvi.datasets import Dataset, shipped, users
+from hwbed.methods.pvi.fitted import Fit
 from hwbed.methods.pvi.fitter import Fitter
 from hwbed.methods.pvi.model import Model
-from hwbed.methods.pvi.plan import REGULARISERS, SCORES, SIMULATED
+from hwbed.methods.pvi.plan import AUTO, REGULARISERS, SCORES, SIMULATED
 from hwbed.methods.pvi.probe import probe
 from hwbed.methods.pvi.rows import Rows
 from hwbed.methods.pvi.settings import Pvi, Regressions
 
 _FOLDS = 5
 _EVALUATION_DRAWS = 2000
+_WEIGHTS = (0.1, 1.0)
+_MAY_OVERFIT = "With no regulariser, more steps can overfit. Leave out `regularisers` and `weights`."
+
+
+class _Chosen(NamedTuple):
+    tested: Fit
+    diagnosed: Fit
+    candidates: list[dict[str, Any]]
 
 
 def _allows(model: Model, rows: Rows, score: str) -> bool:
@@ -41,40 +50,49 @@ class Regression:
     def dataset(self, context: Context) -> Dataset:
         return self.given or shipped(self.name, self.plan.rows, Context(context.seed).rng("regressions"))
 
+    @property
+    def _choices(self) -> list[tuple[str | None, float]]:
+        weights = self.plan.weights or _WEIGHTS
+        return [(None, 0.0), *((name, weight) for name in self.regularisers for weight in weights)]
+
+    def _by_default(self, fitter: Fitter, score: str, model: Model, train: Rows) -> _Chosen:
+        found = fitter(score, model, train, family=self.plan.family, regulariser=AUTO)
+        name, weight = ("ordinary VI", 0) if found.method == "vi" else (found.regulariser, found.weight)
+        row = {"arm": score, "regulariser": name or "none", "weight": weight, "chosen": True}
+        return _Chosen(found, found, [row])
+
+    def _by_the_paper(self, fitter: Fitter, score: str, model: Model, train: Rows, other: Rows) -> _Chosen:
+        unit = float(train.y.std(0).mean()) if score in SIMULATED else 1
+        fits = [
+            fitter(score, model, train, family=self.plan.family, regulariser=name, weight=weight * unit)
+            for name, weight in self._choices
+        ]
+        values = [float(each.evaluate(other.y, other.x, draws=_EVALUATION_DRAWS).mean()) for each in fits]
+        best = int(np.argmax(values))
+        candidates = [
+            {"arm": score, "regulariser": name or "none", "weight": weight}
+            | {"validation": values[index], "chosen": index == best}
+            for index, (name, weight) in enumerate(self._choices)
+        ]
+        return _Chosen(fits[best], fits[0], candidates)
+
     def run(self, context: Context) -> Result:
-        data = self.dataset(context)
+        data, papers = self.dataset(context), self.plan.is_the_papers
         rows = data.rows(context.device)
         folds = (Context(context.seed).rng("folds").permutation(len(rows)) - context.repeat) % _FOLDS
         test, validation, train = (
             rows[torch.as_tensor(chosen, device=context.device)]
-            for chosen in (folds == 0, folds == 1, folds > 1)
+            for chosen in (folds == 0, folds == 1, folds > (1 if papers else 0))
         )
         model = data.model_for(train)
-        choices = [
-            (None, 0.0),
-            *((name, weight) for name in self.regularisers for weight in self.plan.weights),
-        ]
-        fitter = Fitter(self.name, self.plan, context, len(self.scores) * len(choices) + 1)
+        total = len(self.scores) * (len(self._choices) if papers else 1) + 1
+        fitter = Fitter(self.name, self.plan, context, total, _MAY_OVERFIT)
         arms = {} if model.likelihood is None else {"vi": fitter("vi", model, train, family=self.plan.family)}
-        candidates: list[dict[str, Any]] = []
-        plain = {}
-        for score in self.scores:
-            unit = float(train.y.std(0).mean()) if score in SIMULATED else 1
-            fits = [
-                fitter(score, model, train, family=self.plan.family, regulariser=name, weight=weight * unit)
-                for name, weight in choices
-            ]
-            values = [
-                float(each.evaluate(validation.y, validation.x, draws=_EVALUATION_DRAWS).mean())
-                for each in fits
-            ]
-            best = int(np.argmax(values))
-            arms[score], plain[score] = fits[best], fits[0]
-            candidates += [
-                {"arm": score, "regulariser": name or "none", "weight": weight}
-                | {"validation": values[index], "chosen": index == best}
-                for index, (name, weight) in enumerate(choices)
-            ]
+        if papers:
+            chosen = [self._by_the_paper(fitter, score, model, train, validation) for score in self.scores]
+        else:
+            chosen = [self._by_default(fitter, score, model, train) for score in self.scores]
+        arms |= {score: each.tested for score, each in zip(self.scores, chosen, strict=True)}
         tested = [
             pd.DataFrame({"arm": arm, "row": np.flatnonzero(folds == 0), "score": score}).assign(
                 value=found.evaluate(test.y, test.x, score=score, draws=_EVALUATION_DRAWS).tolist()
@@ -82,16 +100,18 @@ class Regression:
             for arm, found in arms.items()
             for score in self.scores
         ]
-        first = plain[self.scores[0]]
+        first = chosen[0].diagnosed
         parameters = first.summary()[["mean", "sd"]]
         if "vi" in arms:
             parameters = parameters.join(arms["vi"].summary()[["mean", "sd"]].add_prefix("vi_"))
         diagnosis = fitter.diagnose(first, test)
         if not diagnosis.index.equals(parameters.index):  # A simplex is judged whole.
             parameters = parameters.reindex(parameters.index.union(diagnosis.index, sort=False))
+        scores = pd.concat(tested, ignore_index=True)
         return fitter.result(
-            candidates=candidates,
-            test_scores=pd.concat(tested, ignore_index=True),
+            {"Every fit gives every test row a finite score": bool(np.isfinite(scores["value"]).all())},
+            candidates=[row for each in chosen for row in each.candidates],
+            test_scores=scores,
             parameters=parameters.join(diagnosis).rename(data.labels).reset_index(),
         )
 

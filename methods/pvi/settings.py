@@ -59,7 +59,7 @@ class Control(Fitting):
 
 
 class Bias(Budget):
-    """Fits the too narrow Gaussian by the log score, with few draws, to data of sd 2, in the first repeat."""
+    """Fits the too narrow Gaussian by the log score, with few draws, to data of sd 2."""
 
     steps: Count = 400
     """Adam's steps."""
@@ -102,21 +102,31 @@ class Simulator(Fitting):
     """Images. As many again are held out."""
 
 
-class Regressions(Fitting):
-    """Trains on 60% of the rows, chooses a regulariser on 20% and tests on 20%. Repeats rotate the fifths."""
+class Regressions(Budget):
+    """Gives `pvi.fit`, as it is by default, 80% of the rows, and tests on 20%. Repeats rotate the fifths.
 
+    `regularisers` or `weights` selects the paper's protocol: train on 60%, and choose among them on 20%.
+    """
+
+    draws: Annotated[Count, Field(ge=19)] | None = None
+    """Draws of the parameters in a step. By default 100, and more if the log score needs them."""
     family: Annotated[str, one_of("family", *FAMILIES)] = "diagonal"
     """diagonal, full-rank or flow."""
     scores: Distinct[Annotated[str, one_of("score", *SCORES)]] | None = None
     """Of log, crps, interval and quadratic. By default, all that the model can give. The first diagnoses."""
     regularisers: Distinct[Annotated[str, one_of("regulariser", *REGULARISERS)]] | None = None
-    """Of prior and posterior. By default, both that the model can give. No regulariser is always tried."""
-    weights: Distinct[Positive] = (0.1, 1.0)
-    """Tried with each regulariser. For crps and interval they are multiplied by the outcome's sd."""
+    """Of prior and posterior. With `weights` alone, both. No regulariser is then tried too."""
+    weights: Distinct[Positive] | None = None
+    """Tried with each regulariser (0.1 and 1 if only those are given). For crps and interval they are
+    multiplied by the outcome's sd."""
     sets: Distinct[Annotated[str, one_of("set", *SETS)]] = SETS
     """What to fit when there is no `data`. All are generated but scikit-learn's diabetes."""
     rows: Rows = 5000
     """In each generated set."""
+
+    @property
+    def is_the_papers(self) -> bool:
+        return self.regularisers is not None or self.weights is not None
 
 
 class Pvi(Workload):

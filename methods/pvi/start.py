@@ -1,6 +1,6 @@
 """Where a fit starts, and the units of its steps, so that one learning rate suits data of any scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,6 +16,9 @@ from hwbed.methods.pvi.space import Space
 _CANDIDATES = 16
 _ROUNDS = 6
 _SEARCHES = 30
+_SMOOTHING_PAIRS = 8
+_JUDGING_PAIRS = 32
+_MOST_LOST_NATS = 10  # Of the ELBO, against a posterior that is the mode's Gaussian
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,19 @@ class _Posterior:
     model: Model
     space: Space
     rows: Rows
+    offsets: Tensor | None = None
+    """If given, the density is smoothed: its logarithm is averaged over these steps from each point."""
 
     def at(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """Return the log joint density [draws] and its gradients, in float64. Overflow gives −∞."""
+        if self.offsets is None:
+            return self._exactly_at(vectors)
+        values, gradients = self._exactly_at((vectors[:, None] + self.offsets).flatten(0, 1))
+        return values.view(len(vectors), -1).mean(1), gradients.view(len(vectors), *self.offsets.shape).mean(
+            1
+        )
+
+    def _exactly_at(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         free = vectors.to(self.rows.y).detach().requires_grad_()
         values, gradients = torch.zeros_like(vectors[:, 0]), torch.zeros_like(vectors)
         for index, chunk in enumerate(self.rows.chunks(len(free))):
@@ -85,8 +98,34 @@ def _from_precision(centre: Tensor, precision: Tensor) -> Start:
     return Start(centre, widths[:, None] * torch.linalg.inv(upper).T.tril(), widths)
 
 
+def _offsets(start: Start, pairs: int) -> Tensor:
+    half = torch.randn(pairs, len(start.centre)).to(start.centre) @ start.factor.T
+    return torch.cat([half, -half])
+
+
+def _elbo(posterior: _Posterior, start: Start) -> float:
+    """Return that of the start's Gaussian, up to a constant."""
+    values, _ = posterior.at(start.centre + _offsets(start, _JUDGING_PAIRS))
+    return float(values.mean() + start.factor.diag().log().sum())
+
+
+def _in_the_bulk(posterior: _Posterior, centre: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a centre and its curvature, by turns climbing the smoothed density and smoothing it anew.
+
+    A mode can lie far from the posterior's mass. With more slopes than rows, it fits every row with no noise.
+    """
+    prior = spread.pow(-2).diag()
+    start = _from_precision(centre, posterior.curvature(centre, spread) + prior)
+    for _ in range(_ROUNDS):
+        smoothed = replace(posterior, offsets=_offsets(start, _SMOOTHING_PAIRS))
+        centre = smoothed.climb(centre, start.factor)
+        hessian = smoothed.curvature(centre, spread)
+        start = _from_precision(centre, hessian + prior)
+    return centre, hessian
+
+
 def find_start(model: Model, space: Space, rows: Rows, *, per_row: bool) -> Start:
-    """Start at the posterior's mode, or for a simulator at the priors.
+    """Start at the posterior's mode, or in its bulk if that is elsewhere. A simulator starts at the priors.
 
     One unit is the Laplace approximation's spread. With `per_row` it is that of a single row's
     information, the spread at which a prediction changes.
@@ -104,11 +143,20 @@ def find_start(model: Model, space: Space, rows: Rows, *, per_row: bool) -> Star
             "the likelihood or its gradient is NaN or infinite wherever we tried within the priors. Check "
             "that every outcome is possible, and that the priors suit the data's scale."
         )
-    centre = candidates[values.argmax()]
+    first = centre = candidates[values.argmax()]
     for _ in range(_ROUNDS):
         centre = posterior.climb(centre, start.factor)
         hessian = posterior.curvature(centre, spread)
         start = _from_precision(centre, hessian + prior)
-        if (posterior.at(centre[None])[1] @ start.factor).abs().max() < 0.2:
+        height, slope = posterior.at(centre[None])
+        is_mode = bool((slope @ start.factor).abs().max() < 0.2)
+        if is_mode:
             break
-    return _from_precision(centre, hessian / len(rows) + prior) if per_row else start
+    at_mode = _elbo(posterior, start)
+    if_gaussian = float(height + start.factor.diag().log().sum()) - space.size / 2
+    is_wide = len(rows) < 2 * space.size
+    if is_wide or not is_mode or at_mode < if_gaussian - _MOST_LOST_NATS:
+        other, curvature = _in_the_bulk(posterior, first, spread)
+        if _elbo(posterior, _from_precision(other, curvature + prior)) > at_mode:
+            centre, hessian = other, curvature
+    return _from_precision(centre, (hessian / len(rows) if per_row else hessian) + prior)

@@ -6,18 +6,18 @@ from hwbed.core.study import Context
 from hwbed.methods.pvi.datasets import regression
 from hwbed.methods.pvi.examples import HINGE
 from hwbed.methods.pvi.experiments import images, slope_rows
-from hwbed.methods.pvi.fitting import new_trainer
 from hwbed.methods.pvi.model import Model, validating
-from hwbed.methods.pvi.plan import ALPHA, Plan
+from hwbed.methods.pvi.plan import ALPHA, DRAWS, Plan
 from hwbed.methods.pvi.regressions import planned
 from hwbed.methods.pvi.rows import Rows
-from hwbed.methods.pvi.settings import Fitting, Pvi
+from hwbed.methods.pvi.settings import Budget, Fitting, Pvi
+from hwbed.methods.pvi.training import new_trainer
 
 
-def _step(model: Model, rows: Rows, budget: Fitting, score: str, family: str) -> Callable[[], object]:
-    sizes = budget.model_dump(include=set(Fitting.model_fields))
+def _step(model: Model, rows: Rows, budget: Budget, score: str, family: str) -> Callable[[], object]:
+    sizes = {"draws": DRAWS} | budget.model_dump(include=set(Fitting.model_fields), exclude_none=True)
     plan = Plan(score=score, family=family, regulariser=None, weight=0, alpha=ALPHA, seed=0, **sizes)
-    return validating(False)(new_trainer(model, rows.y, rows.x, plan).step)
+    return validating(False)(new_trainer(model, rows, plan).step)
 
 
 def representative(settings: Pvi, context: Context) -> dict[str, Callable[[], object]]:

@@ -32,7 +32,7 @@ def cells(settings: Pvi) -> list[Cell]:
         Cell(
             Experiment(part, getattr(settings, part)),
             {"part": part, "set": None},
-            once=part in ("bias", "golf"),
+            once=part == "golf",
         )
         for part in EXPERIMENTS
         if part in settings.parts

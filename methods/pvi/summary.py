@@ -17,11 +17,13 @@ _FINDINGS = {  # The conclusion takes them in this order.
 }
 _ASSUMPTIONS = (
     "Higher scores are better, so CRPS and the 90% interval score are negated losses. The arm vi is ordinary "
-    "VI, with the same family, starting point, steps and draws. Other arms are PVI, by that score.",
+    "VI, with the same family, starting point, steps and draws. Other arms are PVI, by that score. The "
+    "shipped experiments use the paper's objective, with no regulariser.",
     "PVI's spread describes differences between rows, or a wrong model. It is not a credible interval.",
     "A parameter is flagged if holding it fixed lowers the held-out score, both before and after refitting "
     "the others: one-sided paired t tests at 5%, with Bonferroni's correction. In a regression this reads "
-    "the first score's fit with no regulariser, and a parameter must be flagged in most splits.",
+    "the first score's fit, with the prior as its regulariser or in the paper's protocol with none, and a "
+    "parameter must be flagged in most splits.",
     "Rows are taken to be independent. With clustered rows or a time series, intervals are too narrow.",
 )
 

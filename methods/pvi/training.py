@@ -9,11 +9,12 @@ from torch import Tensor
 
 from hwbed.core.errors import InputError
 from hwbed.methods.pvi.families import Family, Pin
-from hwbed.methods.pvi.model import Forecast, Model
+from hwbed.methods.pvi.model import Forecast, Model, isolated
 from hwbed.methods.pvi.plan import SIMULATED, Plan
 from hwbed.methods.pvi.rows import Rows
 from hwbed.methods.pvi.scores import score_of
 from hwbed.methods.pvi.space import Space
+from hwbed.methods.pvi.start import find_start
 
 _MOST_SKIPPED_RUNNING = 20
 _LEAST_JUDGED = 20
@@ -106,6 +107,10 @@ class Trainer:
         return bool((late.mean(0).abs() <= noise.clamp(min=small)).all())
 
     def run(self, progress: Callable[[float], None]) -> History:
+        with isolated(self.problem.plan.seed + 1, self.problem.rows.y.device), torch.enable_grad():
+            return self._take_steps(progress)
+
+    def _take_steps(self, progress: Callable[[float], None]) -> History:
         steps, judged = self.problem.plan.steps, 2 * self.problem.space.size
         values: list[float] = []
         late, running = [], 0
@@ -126,3 +131,11 @@ class Trainer:
             progress((step + 1) / steps)
         last = next(value for value in reversed(values) if not math.isnan(value))
         return History(values, self._settled(late, last))
+
+
+def new_trainer(model: Model, rows: Rows, plan: Plan) -> Trainer:
+    with isolated(plan.seed, rows.y.device), torch.enable_grad():
+        space = Space(model.priors, rows.y)
+        start = find_start(model, space, rows, per_row=plan.score is not None)
+        family = Family(plan.family, start, 1 if plan.score is None else 0.5, rows.y)
+    return Trainer(Problem(model, space, rows, plan), family)

@@ -1,0 +1,78 @@
+"""Chooses, on rows that each trial fit has not seen, whether a predictive fit is worth having.
+
+The paper's objective has no regulariser by default. It then overfits as maximum likelihood does, and on
+separable classes it has no optimum. So the default tries PVI with the prior as its regulariser against
+ordinary VI, and keeps ordinary VI unless PVI clearly predicts better. This rule is ours.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hwbed.methods.pvi.fitted import Fit
+from hwbed.methods.pvi.model import Model, isolated
+from hwbed.methods.pvi.plan import SIMULATED, WORST_SCORE, Plan
+from hwbed.methods.pvi.rows import Rows
+from hwbed.methods.pvi.training import new_trainer
+
+_FOLDS = 5
+_ENOUGH_HELD_OUT = 1000
+_TRIAL_STEPS = 200
+_SCORING_DRAWS = 1000
+_LEAST_NATS = math.log(20)
+
+
+class Choice(NamedTuple):
+    plan: Plan
+    passed_over: Plan | None = None
+    """The predictive fit that did not beat ordinary VI, if `plan` is ordinary VI."""
+
+
+def is_clear_gain(gains: Tensor, score: str) -> bool:
+    """Whether the total gain exceeds the noise of the rows that lose.
+
+    A t test would count a few large gains as noise, and those are what a wrong model gives. It would also
+    pass many tiny gains, as on separable classes, where one miss that these rows lack undoes them all. So
+    the held-out rows must also be 20 times as likely.
+    """
+    noise = float(gains.clamp(max=0).norm())
+    return float(gains.sum()) > noise + (_LEAST_NATS if score == "log" else 0)
+
+
+def _folds(rows: Rows, seed: int) -> list[Tensor]:
+    """Return masks of held-out rows. A large table needs only the first few."""
+    with isolated(seed, rows.y.device):
+        fold = torch.randperm(len(rows), device=rows.y.device) % _FOLDS
+    needed = math.ceil(_FOLDS * _ENOUGH_HELD_OUT / len(rows))
+    return [fold == index for index in range(min(needed, _FOLDS))]
+
+
+def choose(model: Model, rows: Rows, plan: Plan, progress: Callable[[float], None]) -> Choice:
+    """`plan` has no regulariser. A simulator has no ordinary VI, so its rival is that plan."""
+    assert plan.score is not None
+    plain = plan if model.likelihood is None else plan.ordinary()
+    if len(rows) < _FOLDS:  # Too few to hold out, or for ordinary VI to be overconfident.
+        return Choice(plain, None if plain is plan else replace(plan, regulariser="prior", weight=1))
+    folds = _folds(rows, plan.seed)
+    steps = min(plan.steps, max(_TRIAL_STEPS, plan.steps // _FOLDS))
+
+    def held_out_scores(tried: Plan, done: int) -> Tensor:
+        scores = []
+        for index, held in enumerate(folds, start=done):
+            trainer = new_trainer(model, rows[~held], replace(tried, steps=steps))
+            history = trainer.run(lambda share, at=index: progress((at + share) / (2 * len(folds))))
+            found, test = Fit(trainer.problem, trainer.family, history), rows[held]
+            scores.append(found.evaluate(test.y, test.x, score=plan.score, draws=_SCORING_DRAWS))
+        return torch.cat(scores).double().clamp(min=WORST_SCORE)
+
+    plain_scores = held_out_scores(plain, 0)
+    # A score in the outcome's units curves as the log score does, once it is divided by its typical size.
+    weight = -float(plain_scores.median()) if plan.score in SIMULATED else 1.0
+    regularised = replace(plan, regulariser="prior", weight=abs(weight))
+    if is_clear_gain(held_out_scores(regularised, len(folds)) - plain_scores, plan.score):
+        return Choice(regularised)
+    return Choice(plain, None if plain is plan else regularised)
