@@ -139,7 +139,7 @@ def test_your_table_and_regressor_with_a_failed_cell(table, tmp_path, monkeypatc
     assert len(results.failures) == 1 and results.conclusion.startswith("On mine.csv, kSoS intervals are")
     widths = results.overview["comparison"].set_index("arm")["width"]
     assert widths[arms.CONSTANT] > 2e7 > 10 * widths[arms.SHIFTED]  # The absurd regressor was used.
-    assert results.claims["measured"].str.contains("2 seeds").any()
+    assert results.claims["measured"].str.contains("too few seeds for an interval: 2").any()
 
 
 @pytest.mark.parametrize(

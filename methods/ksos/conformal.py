@@ -1,4 +1,9 @@
-"""Split conformal calibration of any intervals, given as [rows, 2] arrays of their lower and upper ends."""
+"""Split conformal calibration of any intervals, given as [rows, 2] arrays of their lower and upper ends.
+
+Intervals that cover too little are widened by one margin. Those that cover too much are narrowed by one, or,
+if they are given a `centre` inside each, shrunk towards it by one factor, which cannot empty a thin one.
+Either way a larger margin gives a larger interval, which is all that the guarantee needs.
+"""
 
 import math
 
@@ -23,9 +28,14 @@ def around_zero(reach: Floats) -> Floats:
     return np.asarray(reach * np.array([-1.0, 1.0]))
 
 
-def scores(intervals: Floats, y: Floats) -> Floats:
-    """Return how far outside its interval each y is. Inside, it is negative."""
-    return np.maximum(intervals[:, 0] - y, y - intervals[:, 1])
+def scores(intervals: Floats, y: Floats, centre: Floats | None = None) -> Floats:
+    """Return how far outside its interval each y is. Inside it is negative, and −1 at a `centre`."""
+    outside: Floats = np.maximum(intervals[:, 0] - y, y - intervals[:, 1])
+    if centre is None:
+        return outside
+    reach = np.where(y < centre, intervals[:, 0], intervals[:, 1]) - centre
+    share = np.divide(y - centre, reach, out=np.zeros(len(y)), where=reach != 0)
+    return np.where(outside > 0, outside, share - 1)
 
 
 def margin(found: Floats, alpha: float) -> float:
@@ -34,8 +44,11 @@ def margin(found: Floats, alpha: float) -> float:
     return float(np.partition(found, place)[place]) if place < len(found) else math.inf
 
 
-def widened(intervals: Floats, by: float) -> Floats:
+def widened(intervals: Floats, by: float, centre: Floats | None = None) -> Floats:
     """Move both ends outwards. An interval that a negative margin would empty becomes its midpoint."""
+    if centre is not None and by < 0:
+        shrunk = centre[:, None] + max(1 + by, 0) * (intervals - centre[:, None])
+        return widened(shrunk, 0) if by > -1 else shrunk
     lower, upper = intervals.T
     middle = (lower + upper) / 2
     # With repeated rows, many scores equal the margin, and rounding must not push them all outside.
@@ -43,10 +56,10 @@ def widened(intervals: Floats, by: float) -> Floats:
     return np.column_stack([np.minimum(lower - reach, middle), np.maximum(upper + reach, middle)])
 
 
-def fitted_to(intervals: Floats, y: Floats, alpha: float) -> Floats:
+def fitted_to(intervals: Floats, y: Floats, alpha: float, centre: Floats | None = None) -> Floats:
     """Calibrate out-of-fold intervals on their own y, to compare candidates. This promises no coverage."""
-    found = scores(intervals, y)
-    return widened(intervals, min(margin(found, alpha), found.max()))
+    found = scores(intervals, y, centre)
+    return widened(intervals, min(margin(found, alpha), found.max()), centre)
 
 
 def interval_scores(intervals: Floats, y: Floats, alpha: float) -> Floats:

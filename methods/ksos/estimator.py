@@ -1,5 +1,6 @@
 """The scikit-learn estimator: a regressor, bands around its residuals, and their calibration."""
 
+import contextlib
 import math
 import warnings
 from collections.abc import Sequence
@@ -11,17 +12,22 @@ import torch
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.ksos import conformal
-from hwbed.methods.ksos.bands import checked_weights, fit_bands, require_device, require_penalty
+from hwbed.methods.ksos.bands import Bands, checked_weights, fit_bands, require_device, require_penalty
 from hwbed.methods.ksos.conformal import Floats
+from hwbed.methods.ksos.floor import Floor
 from hwbed.methods.ksos.grid import CRITERIA, LENGTH_SCALES, PENALTIES
 from hwbed.methods.ksos.inputs import BandInputs, require_regressor, vector
 from hwbed.methods.ksos.overlap import require_fresh, row_hashes
 from hwbed.methods.ksos.tuning import tune
+from hwbed.methods.ksos.wild import Mask, screen
+
+WILD_ROWS = "Wild rows move the regressor"
 
 
 class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -35,13 +41,16 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     length_scale: The kernel's, or several to choose from. Columns are standardised and divided by √columns.
     penalty: The symmetry penalty λ_p, or several. At 0 the bands are independent, and at inf they are equal.
     criterion: How to choose, out of fold: "interval_score" (ours) or "hsic" (the paper's, reconstructed).
+    robust: Ours. Intervals are built without wild fitting rows, are shrunk in proportion by calibration, and
+        do not thin far from the data. False is the paper's method, which encloses every residual.
     transformer: Makes the numbers that the bands depend on. By default X, with a DataFrame's text one-hot.
     folds: For the residuals, and for choosing.
     rank, width_weight, trace_weight, frobenius_weight, tol, max_iter, device: As in `fit_bands`.
     random_state: Seeds the folds, the landmarks and the bootstrap.
 
-    `fit` sets `regressor_`, `residuals_`, `scale_` (their root mean square), `bands_` (in units of it) and
-    `tuning_` (a row for each candidate, or None if there is one). `calibrate` sets `scores_`.
+    `fit` sets `regressor_` (fitted to every row), `wild_rows_` (their positions), `residuals_`, `scale_` (the
+    root mean square of those that are not wild), `bands_` (in units of it) and `tuning_` (a row for each
+    candidate, or None if there is one). `calibrate` sets `scores_`.
     """
 
     def __init__(
@@ -53,6 +62,7 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         length_scale: float | Sequence[float] = LENGTH_SCALES,
         penalty: float | Sequence[float] = PENALTIES,
         criterion: str = "interval_score",
+        robust: bool = True,
         transformer: Any = None,
         folds: int = 5,
         rank: int = 20,
@@ -70,6 +80,7 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.length_scale = length_scale
         self.penalty = penalty
         self.criterion = criterion
+        self.robust = robust
         self.transformer = transformer
         self.folds = folds
         self.rank = rank
@@ -81,6 +92,14 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.device = device
         self.random_state = random_state
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.1.0 had only the paper's method, and its pickles keep it."""
+        if "robust" not in state:
+            state = state | {"robust": False}
+            if "regressor_" in state:
+                state |= {"wild_rows_": np.zeros(0, int), "_centring": state["regressor_"], "_floor": None}
+        super().__setstate__(state)
+
     def _checked_grid(self) -> tuple[list[float], list[float]]:
         """Refuse bad parameters before the long work. Return the length scales and the penalties."""
         require_regressor(self.regressor, prefit=self.prefit)
@@ -88,6 +107,8 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         require_choice("criterion", self.criterion, CRITERIA)
         for name, least in (("folds", 2), ("rank", 1), ("max_iter", 1)):
             require_count(name, getattr(self, name), least=least)
+        if not isinstance(self.robust, bool | np.bool_):
+            raise InputError(f"robust must be True or False; got {self.robust!r}.")
         require_number("tol", self.tol)
         require_device(self.device)
         scales, penalties = (np.array(each, object).ravel() for each in (self.length_scale, self.penalty))
@@ -103,16 +124,16 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Fit the regressor, choose and fit the bands, and forget any calibration."""
         scales, penalties = self._checked_grid()
         weights = checked_weights(self.width_weight, self.trace_weight, self.frobenius_weight)
-        inputs, seed = BandInputs(self.transformer, X, y), _seed(self.random_state)
+        inputs, seed = BandInputs(self.transformer, X, y, robust=self.robust), _seed(self.random_state)
         x = inputs(X)
         y = vector("y", y, len(x))
         if len(y) < 2 * self.folds:
             raise InputError(
                 f"{self.folds} folds need at least {2 * self.folds} samples; got n_samples={len(y)}."
             )
-        regressor, predicted = self._predictions(X, y, seed)
-        residuals = y - vector("the regressor's prediction", predicted, len(y))
-        scale = math.hypot(*residuals) / math.sqrt(len(y))
+        regressor, centring, wild, residuals = self._regressors(X, x, y, seed)
+        kept_x, kept = x[~wild], residuals[~wild]
+        scale = math.hypot(*kept) / math.sqrt(len(kept))
         if not scale:
             raise InputError(
                 "the regressor predicts every y exactly, so there is nothing to fit bands to. Is y constant, "
@@ -121,8 +142,8 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tuning, length_scale, penalty = None, scales[0], penalties[0]
         if len(scales) * len(penalties) > 1:
             tuning = tune(
-                torch.as_tensor(x, device=self.device),
-                torch.as_tensor(residuals / scale, device=self.device),
+                torch.as_tensor(kept_x, device=self.device),
+                torch.as_tensor(kept / scale, device=self.device),
                 length_scales=scales,
                 penalties=penalties,
                 rank=self.rank,
@@ -130,31 +151,65 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 folds=self.folds,
                 alpha=self.alpha,
                 seed=seed,
+                shrink=self.robust,
             )
             length_scale, penalty = tuning[tuning[f"chosen_by_{self.criterion}"]].iloc[0, :2]
         bands = fit_bands(
-            x, residuals / scale, length_scale=length_scale, penalty=penalty, **self._solver(seed)
+            kept_x, kept / scale, length_scale=length_scale, penalty=penalty, **self._solver(seed)
         )
         validate_data(self, X, skip_check_array=True)
         self.regressor_, self.residuals_, self.scale_ = regressor, residuals, scale
         self.bands_, self.tuning_, self.n_iter_ = bands, tuning, bands.iterations
         self._inputs, self._fitted_on = inputs, row_hashes(x, y)
+        self.wild_rows_, self._centring = np.flatnonzero(wild), centring
+        self._floor = Floor.under(bands, kept_x) if self.robust else None
         if hasattr(self, "scores_"):
             del self.scores_
+        if centring is not regressor:
+            self._warn_if_moved(X, wild)
         return self
 
     def _solver(self, seed: int) -> dict[str, Any]:
         names = "rank", "width_weight", "trace_weight", "frobenius_weight", "tol", "max_iter", "device"
         return {name: getattr(self, name) for name in names} | {"random_state": seed}
 
-    def _predictions(self, X: Any, y: Floats, seed: int) -> tuple[Any, Any]:
-        """Return the fitted regressor, and predictions that did not see their own y."""
+    def _regressors(self, X: Any, x: Floats, y: Floats, seed: int) -> tuple[Any, Any, Mask, Floats]:
+        """Return the regressor of all rows, that of the sound ones, the wild rows, and out-of-fold errors."""
+        folds = list(KFold(self.folds, shuffle=True, random_state=seed % 2**32).split(x))
+
+        def residuals_without(wild: Mask) -> Floats:
+            splits = [(train[~wild[train]], test) for train, test in folds]
+            predicted = cross_val_predict(self.regressor, X, y, cv=splits)
+            return y - vector("the regressor's prediction", predicted, len(y))
+
+        wild, regressor = np.zeros(len(y), bool), self.regressor
         if self.prefit:
-            return self.regressor, self.regressor.predict(X)
-        folds = KFold(self.folds, shuffle=True, random_state=seed % 2**32)
-        predicted, regressor = cross_val_predict(self.regressor, X, y, cv=folds), clone(self.regressor)
-        regressor.fit(X, y)
-        return regressor, predicted
+            residuals = y - _predicted(regressor, X, len(y))
+        else:
+            residuals, regressor = residuals_without(wild), clone(regressor)
+            regressor.fit(X, y)
+        if not self.robust:
+            return regressor, regressor, wild, residuals
+        if not self.prefit:
+            # It may be unable to do without a row, such as an encoder that refuses unseen categories.
+            with contextlib.suppress(ValueError):
+                wild, refitted = screen(residuals, x, residuals_without)
+                centring = regressor
+                if wild.any():
+                    centring = clone(self.regressor)
+                    centring.fit(_safe_indexing(indexable(X)[0], np.flatnonzero(~wild)), y[~wild])
+                return regressor, centring, wild, refitted
+        return regressor, regressor, *screen(residuals, x, lambda _: residuals)
+
+    def _warn_if_moved(self, X: Any, wild: Mask) -> None:
+        moved = _predicted(self.regressor_, X, len(wild)) - _predicted(self._centring, X, len(wild))
+        if math.hypot(*moved[~wild]) / math.sqrt((~wild).sum()) > self.scale_ / 2:
+            rows = ", ".join(map(str, self.wild_rows_[:10]))
+            warnings.warn(
+                f"{WILD_ROWS}: {wild.sum():,} of {len(wild):,}, at {rows}, counting from 0. The intervals "
+                "leave them out, but `predict` does not. If they are mistakes, correct or drop them.",
+                stacklevel=3,
+            )
 
     def _band_inputs(self, X: Any) -> Floats:
         check_is_fitted(self)
@@ -162,16 +217,22 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             validate_data(self, X, skip_check_array=True, reset=False)
         return self._inputs(X)
 
-    def _raw_intervals(self, X: Any, x: Floats) -> Floats:
-        centre = vector("the regressor's prediction", self.regressor_.predict(X), len(x))
-        return centre[:, None] + conformal.around_zero(self.scale_ * self.bands_(x, device=self.device))
+    def _raw_intervals(self, centre: Floats, x: Floats, bands: Bands) -> tuple[Floats, Floats | None]:
+        """Return the intervals before calibration, and what it shrinks them towards, if anything."""
+        reach = bands(x, device=self.device)
+        if self._floor is None:
+            return centre[:, None] + conformal.around_zero(self.scale_ * reach), None
+        return centre[:, None] + conformal.around_zero(
+            self.scale_ * np.maximum(reach, self._floor(x))
+        ), centre
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Score rows that neither `fit` nor the regressor has seen. They replace any earlier ones."""
         x = self._band_inputs(X)
         y = vector("y", y, len(x))
         require_fresh(row_hashes(x, y), self._fitted_on)
-        self.scores_: Floats = conformal.scores(self._raw_intervals(X, x), y)
+        raw, centre = self._raw_intervals(_predicted(self._centring, X, len(x)), x, self.bands_)
+        self.scores_: Floats = conformal.scores(raw, y, centre)
         self._margin(self.alpha)
         return self
 
@@ -188,7 +249,7 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
         """Return the regressor's predictions. On skewed noise, one can lie outside its interval."""
         rows = len(self._band_inputs(X))
-        return vector("the regressor's prediction", self.regressor_.predict(X), rows)
+        return _predicted(self.regressor_, X, rows)
 
     def predict_interval(self, X: Any, *, alpha: float | None = None) -> Floats:
         """Return [rows, 2]: the lower and upper ends. An interval that would be empty warns."""
@@ -198,7 +259,8 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 "Call `calibrate`, on rows that `fit` did not see, before `predict_interval`."
             )
         margin = self._margin(self.alpha if alpha is None else alpha)
-        intervals = conformal.widened(self._raw_intervals(X, x), margin)
+        raw, centre = self._raw_intervals(_predicted(self._centring, X, len(x)), x, self.bands_)
+        intervals = conformal.widened(raw, margin, centre)
         if len(points := np.flatnonzero(intervals[:, 0] == intervals[:, 1])):
             warnings.warn(
                 f"{len(points):,} of {len(x):,} intervals have no width, the first in row {points[0]}. Do "
@@ -206,6 +268,10 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 stacklevel=2,
             )
         return intervals
+
+
+def _predicted(regressor: Any, X: Any, rows: int) -> Floats:
+    return vector("the regressor's prediction", regressor.predict(X), rows)
 
 
 def _seed(random_state: int | np.random.RandomState | None) -> int:

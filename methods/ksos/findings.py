@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim, claim_above, claim_between, unless_by_chance
+from hwbed.core.claims import Claim, check, claim_above, claim_between, judge, share_of
 from hwbed.methods.ksos import arms
 from hwbed.methods.ksos.conformal import Floats
 
@@ -32,7 +32,7 @@ def of_optima(optima: pd.DataFrame) -> Claim:
 
 
 def of_large(fit: Mapping[str, Any]) -> Claim:
-    return claim(
+    return check(
         f"kSoS is tuned and fitted on {fit['rows']:,} rows",
         f"a relative duality gap under {_GAP:g}",
         f"{fit['gap']:.1e} after {fit['iterations']} steps; {fit['seconds']:.0f} s in all",
@@ -42,7 +42,7 @@ def of_large(fit: Mapping[str, Any]) -> Claim:
 
 def of_fits(fits: pd.DataFrame) -> Claim:
     gap, violation, steps = fits[["gap", "violation", "iterations"]].max(skipna=False)
-    return claim(
+    return check(
         "Every kSoS fit converges",
         f"a relative duality gap under {_GAP:g}",
         f"at most {gap:.1e}, with a violation of {violation:.1e} and {steps:.0f} steps, in {len(fits)} fits",
@@ -80,5 +80,4 @@ def of_choices(noise: str, fits: pd.DataFrame) -> Iterator[Claim]:
     for arm, criterion in CRITERIA.items():
         right = (fits.loc[fits["arm"] == arm, "penalty"] == math.inf) == (noise == "symmetric")
         statement = f"{criterion} chooses {shape} bands on {noise} noise"
-        judged = claim(statement, "in most seeds", f"{right.mean():.0%}", holds=bool(right.mean() > 0.5))
-        yield unless_by_chance(judged, np.where(right, 1, -1))
+        yield judge(statement, share_of(right), ".0%", above=0.5)

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from hwbed.core.errors import InputError
 from hwbed.methods.ksos.conformal import Floats
+from hwbed.methods.ksos.wild import far_values
 
 
 def require_regressor(regressor: Any, *, prefit: bool) -> None:
@@ -48,11 +49,14 @@ def _text_encoder(X: Any) -> Any:
 class BandInputs:
     """Standardises the transformer's columns and divides by √columns, so distances are about 1."""
 
-    def __init__(self, transformer: Any, X: Any, y: Any) -> None:
+    def __init__(self, transformer: Any, X: Any, y: Any, *, robust: bool = True) -> None:
         self.transformer = _text_encoder(X) if transformer is None else clone(transformer)
         if self.transformer is not None:
             self.transformer.fit(X, y)
-        self.scaler = StandardScaler().set_output(transform="default").fit(self._numbers(X))
+        numbers = self._numbers(X)
+        if robust:  # One far value would set its column's scale, and so hide the column. NaN is passed over.
+            numbers = np.where(far_values(numbers), np.nan, numbers)
+        self.scaler = StandardScaler().set_output(transform="default").fit(numbers)
 
     def _numbers(self, X: Any) -> Floats:
         if self.transformer is not None:

@@ -42,13 +42,19 @@ def worst_group_coverage(covered: NDArray[np.bool_], groups: Floats) -> float:
 
 
 def measured(
-    raw: Floats, y: Floats, groups: Floats, orders: NDArray[np.intp], alpha: float
+    raw: Floats,
+    y: Floats,
+    groups: Floats,
+    orders: NDArray[np.intp],
+    alpha: float,
+    centre: Floats | None = None,
 ) -> dict[str, float]:
     """Average over `orders`, permutations of the rows whose first part calibrates."""
-    count, outside, rows = calibration_rows(len(y), alpha), conformal.scores(raw, y), []
+    count, outside, rows = calibration_rows(len(y), alpha), conformal.scores(raw, y, centre), []
     for order in orders:
         test = order[count:]
-        intervals = conformal.widened(raw[test], conformal.margin(outside[order[:count]], alpha))
+        margin = conformal.margin(outside[order[:count]], alpha)
+        intervals = conformal.widened(raw[test], margin, None if centre is None else centre[test])
         covered = conformal.scores(intervals, y[test]) <= 0
         rows.append(
             (

@@ -19,6 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from hwbed.methods.ksos import conformal
 from hwbed.methods.ksos.conformal import Floats
 from hwbed.methods.ksos.problems import Rows
+from hwbed.methods.ksos.wild import MOST_FAR, far_values
 
 _LIKELIHOOD_ROWS = 250
 _LEAF_SIZES = (2, 5, 10, 20, 40)
@@ -33,8 +34,14 @@ def _likeliest(cost: Any, start: Floats, bounds: Any) -> tuple[Floats, float]:
 
 
 def gaussian_process(train: Rows) -> Any:
-    """Return an unfitted Matérn-5/2 process, whose kernel is fixed at the likeliest on the first rows."""
+    """Return an unfitted Matérn-5/2 process, whose kernel is fixed at the likeliest on the first rows.
+
+    Rows with a far value are passed over, since one would make it take all the rest for noise.
+    """
     kernel = ConstantKernel() * Matern(math.sqrt(train.x.shape[1]), (1e-2, 1e3), nu=2.5) + WhiteKernel(0.3)
+    far = far_values(np.column_stack([train.x, train.y])).any(1)
+    if far.mean() <= MOST_FAR:
+        train = train[np.flatnonzero(~far).tolist()]
     x = StandardScaler().fit_transform(train.x)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # such as at a flat fit
         found = GaussianProcessRegressor(kernel, optimizer=_likeliest, normalize_y=True).fit(

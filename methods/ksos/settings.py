@@ -73,6 +73,8 @@ class KsosConformal(Workload):
     """The kernel's, to choose from. Columns are standardised, and divided by the root of their number."""
     penalties: Distinct[NonNegative] = PENALTIES[:-1]
     """The symmetry penalties to choose from. Exactly symmetric bands are always a candidate too."""
+    robust: bool = True
+    """Ours: leave out wild fitting rows, and let calibration shrink in proportion. false is the paper's."""
     folds: Annotated[Count, Field(ge=2)] = 5
     """For the regressor's residuals, and for choosing."""
     rank: Count = 20

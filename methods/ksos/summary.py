@@ -17,6 +17,8 @@ _ASSUMPTIONS = (
     "Every arm is fitted and tuned on the same rows. One conformal step calibrates and tests them all, on "
     "the same splits of the rest. The forest and the GPs make their own predictions; the others wrap the "
     "regressor.",
+    "With `robust`, that regressor and the kSoS bands leave out wild fitting rows, and calibration shrinks "
+    "those bands in proportion. The forest and the GPs are fitted to every row.",
     "Rows are taken to be exchangeable. Rows that are ordered in time, or come in clusters, are not.",
     "A group is a fifth of a column's values, or of the predictions. The worst is found on half of the test "
     "rows and measured on the other half, so perfect intervals score the nominal coverage. With few rows "

@@ -95,6 +95,7 @@ def tune(
     folds: int,
     alpha: float,
     seed: int,
+    shrink: bool,
 ) -> pd.DataFrame:
     """Return a row for each candidate: its out-of-fold figures, and whether each criterion chooses it."""
     rng, errors = np.random.default_rng(seed), residuals.cpu().numpy()
@@ -106,7 +107,7 @@ def tune(
         features = FeatureMap.of(x, length_scale, rank, np.random.default_rng(seed))(x)
         found = out_of_fold(features, residuals, penalties, parts, weights).cpu().numpy()
         for penalty, raw in zip(penalties, conformal.around_zero(found), strict=True):
-            intervals = conformal.fitted_to(raw, errors, alpha)
+            intervals = conformal.fitted_to(raw, errors, alpha, np.zeros(len(errors)) if shrink else None)
             widths = intervals[:, 1] - intervals[:, 0]
             losses.append(conformal.interval_scores(intervals, errors, alpha))
             pairs.append((widths[sample], np.abs(errors - intervals.mean(1))[sample]))

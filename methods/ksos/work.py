@@ -17,7 +17,7 @@ from hwbed.methods.ksos import arms, conformal, measures, rivals
 from hwbed.methods.ksos.bands import Bands, fit_bands
 from hwbed.methods.ksos.conformal import Floats
 from hwbed.methods.ksos.dual import Weights
-from hwbed.methods.ksos.estimator import KsosRegressor
+from hwbed.methods.ksos.estimator import WILD_ROWS, KsosRegressor
 from hwbed.methods.ksos.inputs import BandInputs
 from hwbed.methods.ksos.kernel import FeatureMap
 from hwbed.methods.ksos.problems import Problem, Rows, problems
@@ -60,16 +60,26 @@ def _fitted(settings: KsosConformal, train: Rows, process: Any, context: Context
     seed = _seed(context)
     unseeded = [name for name, value in regressor.get_params().items() if value is None]
     regressor.set_params(**{name: seed for name in unseeded if name.endswith("random_state")})
-    return KsosRegressor(
+    model = KsosRegressor(
         regressor,
         alpha=settings.alpha,
         length_scale=settings.length_scales,
         penalty=(*settings.penalties, math.inf),
+        robust=settings.robust,
         folds=settings.folds,
         rank=settings.rank,
         device=context.device,
         random_state=seed,
-    ).fit(train.x, train.y)
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", WILD_ROWS)  # The study never calls `predict`, and counts them.
+        return model.fit(train.x, train.y)
+
+
+def _sound_rows(model: KsosRegressor, train: Rows) -> tuple[Floats, Floats]:
+    """Return the inputs and the residuals that the bands were fitted to."""
+    x, residuals = model._inputs(train.x), model.residuals_ / model.scale_
+    return np.delete(x, model.wild_rows_, 0), np.delete(residuals, model.wild_rows_)
 
 
 def require_fits(regressor: Any, problem: Problem) -> None:
@@ -93,8 +103,8 @@ def _checks(model: KsosRegressor, train: Rows, held_out: Rows) -> dict[str, bool
         )  # The worst group's coverage shows them.
         intervals = model.calibrate(held_out.x, held_out.y).predict_interval(held_out.x)
     misses = int((~(conformal.scores(intervals, held_out.y) <= 0)).sum())
-    bands = conformal.around_zero(model.bands_(model._inputs(train.x), device=model.device))
-    outside = conformal.scores(bands, model.residuals_ / model.scale_).max()
+    x, residuals = _sound_rows(model, train)
+    outside = conformal.scores(conformal.around_zero(model.bands_(x, device=model.device)), residuals).max()
     return {
         "The bands enclose every residual that they were fitted to": bool(outside < 1e-6),
         "No dual value exceeds its feasible primal value": model.bands_.gap > -1e-9,
@@ -129,36 +139,40 @@ class Compared:
         process = rivals.gaussian_process(train)
         model = _fitted(self.settings, train, process, context)
         context.progress(0.5)
-        centre, x = model.predict(held_out.x)[:, None], model._inputs(held_out.x)
+        centre, x = np.ravel(model._centring.predict(held_out.x)), model._inputs(held_out.x)
         bands = _bands_by_arm(model, train, _seed(context))
-        raw: dict[str, Floats] = {
-            arm: centre + conformal.around_zero(model.scale_ * each(x, device=context.device))
-            for arm, each in bands.items()
-        }
-        raw[arms.CONSTANT] = centre + np.zeros(2)
-        raw[arms.SHIFTED] = centre + rivals.shortest_window(model.residuals_, alpha)
+        raw: dict[str, Floats] = {}
+        towards: dict[str, Floats | None] = {}
+        for arm, fitted in bands.items():
+            raw[arm], towards[arm] = model._raw_intervals(centre, x, fitted)
+        raw[arms.CONSTANT] = centre[:, None] + np.zeros(2)
+        raw[arms.SHIFTED] = centre[:, None] + rivals.shortest_window(model.residuals_, alpha)
         raw[arms.FOREST], leaf = rivals.quantile_forest(
             train, held_out, alpha, self.settings.trees, _seed(context)
         )
         raw[arms.GP] = rivals.homoscedastic(process, train, held_out, alpha)
         raw[arms.VARYING_GP] = rivals.heteroscedastic(process, train, held_out, alpha)
         context.progress(0.9)
-        groups, rng = measures.groups_of(np.hstack([x, centre])), context.rng("splits")
+        groups, rng = measures.groups_of(np.column_stack([x, centre])), context.rng("splits")
         orders = np.array([rng.permutation(len(x)) for _ in range(self.settings.splits)])
-        found = {arm: measures.measured(each, held_out.y, groups, orders, alpha) for arm, each in raw.items()}
+        found = {
+            arm: measures.measured(each, held_out.y, groups, orders, alpha, towards.get(arm))
+            for arm, each in raw.items()
+        }
         tables = {
             "arms": pd.DataFrame([{"arm": arm} | row for arm, row in found.items()]),
             "fits": pd.DataFrame([{"arm": arm} | _figures(each) for arm, each in bands.items()]),
             "candidates": pd.DataFrame(model.tuning_),
         }
         if self.problem.table is None and context.repeat == 0:
-            tables["examples"] = _examples(raw, held_out, alpha)
+            tables["examples"] = _examples(raw, towards, held_out, alpha)
         metrics = found[arms.KSOS] | _figures(model.bands_) | {"forest_leaf_size": leaf}
+        metrics["wild_rows"] = len(model.wild_rows_)
         return Result(metrics, tables, checks=_checks(model, train, held_out))
 
 
 def _bands_by_arm(model: KsosRegressor, train: Rows, seed: int) -> dict[str, Bands]:
-    table, x, residuals = model.tuning_, model._inputs(train.x), model.residuals_ / model.scale_
+    table, (x, residuals) = model.tuning_, _sound_rows(model, train)
     assert table is not None
     chosen = {
         arms.HSIC: table[table["chosen_by_hsic"]].iloc[0],
@@ -171,10 +185,12 @@ def _bands_by_arm(model: KsosRegressor, train: Rows, seed: int) -> dict[str, Ban
     }
 
 
-def _examples(raw: dict[str, Floats], held_out: Rows, alpha: float) -> pd.DataFrame:
+def _examples(
+    raw: dict[str, Floats], towards: dict[str, Floats | None], held_out: Rows, alpha: float
+) -> pd.DataFrame:
     points, tables = held_out.x.assign(y=held_out.y), []
     for arm in (arms.KSOS, arms.FOREST, arms.SHIFTED):
-        lower, upper = conformal.fitted_to(raw[arm], held_out.y, alpha).T
+        lower, upper = conformal.fitted_to(raw[arm], held_out.y, alpha, towards.get(arm)).T
         tables.append(points.assign(arm=arm, lower=lower, upper=upper).head(_DRAWN_ROWS))
     return pd.concat(tables, ignore_index=True)
 
