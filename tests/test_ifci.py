@@ -417,3 +417,25 @@ def test_bad_data(table, change, options, message):
 def test_bad_graphs(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_one_mistyped_value_does_not_change_the_graph(table):
+    mistyped = table.copy()
+    mistyped.loc[7, "A"] = 1e6
+    found = discover(mistyped, **LABELLED)
+    assert edges(found) == edges(discover_from_graph(HARD, targets=AB)) and found.status == "complete"
+    assert found.warnings == ("Rows with a wild value were left out, at the index: 7.",)
+    assert edges(discover(mistyped, keep_wild_rows=True, **LABELLED)) != edges(found)
+
+
+def test_a_long_tail_and_a_rare_category_keep_their_rows():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"tail": rng.exponential(size=5000), "rare": np.arange(5000) < 9})
+    rows["mostly_zero"] = np.where(np.arange(5000) % 25, rng.normal(0, 1e-3, 5000), 9)
+    assert not any("wild" in text for text in discover(rows).warnings)
+
+
+def test_a_graph_that_no_member_fits_is_labelled_wherever_it_goes(table):
+    found = discover(table, environment="environment", targets={0: [], 1: "D"})
+    assert "in doubt" in found.to_dot() and "in doubt" in found.draw().axes[0].get_title()
+    assert "in doubt" not in discover(table, **LABELLED).to_dot()

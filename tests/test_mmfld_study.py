@@ -63,7 +63,7 @@ def test_the_quick_scenario():
     assert results.overview["simplex"]["scheme"].tolist() == ["stable", "euler", "projected", "exact"]
     assert len(results.overview["comparison"]) == 12
     verdicts = results.claims.set_index("statement")["verdict"]
-    assert verdicts["With the stable step, 200 particles reach the exact mean"] == "fails"  # It has 4 steps.
+    assert verdicts["With the stable step, 200 particles reach the exact mean"] == "inconclusive"  # One seed
 
 
 def test_the_full_scenario():
@@ -159,3 +159,13 @@ except hwbed.InputError as error: print(error)
     assert "pip install torch" in subprocess.check_output(
         [sys.executable, "-c", code], cwd=tmp_path, text=True
     )
+
+
+def test_the_default_step_suits_a_wide_box(tmp_path):
+    (tmp_path / "wide.py").write_text("def gaussian(x):\n    return 0.05 * (x - 3).square().mean()\n")
+    own = {"functional": f"{tmp_path}/wide.py:gaussian", "domain": "box", "lower": [-50], "upper": [50]}
+    hardware = {"check": False, "gpus": ["h200-sxm"]}
+    overrides = {"own": own | {"particles": 500, "steps": 100}, "repeats": 1, "hardware": hardware}
+    results = hwbed.run("mmfld", overrides=overrides, device="cpu")
+    assert results.tables["particles"]["x_1"].std() == pytest.approx(1, abs=0.12)
+    assert set(results.claims.query("kind == 'claim'")["verdict"]) == {"inconclusive"}  # One seed

@@ -16,7 +16,7 @@ from hwbed.methods.ifci.local import possible_transits, transit_rules
 from hwbed.methods.ifci.pag import Pag
 from hwbed.methods.ifci.result import Discovery
 from hwbed.methods.ifci.rules import FCI_RULES, orient
-from hwbed.methods.ifci.samples import split
+from hwbed.methods.ifci.samples import split, without_wild_rows
 from hwbed.methods.ifci.skeleton import Test, find_skeleton
 
 MAX_CANDIDATES = 50_000
@@ -32,6 +32,7 @@ def discover(
     alpha: float = 0.01,
     independence_test: IndependenceTest | None = None,
     invariance_test: InvarianceTest | None = None,
+    keep_wild_rows: bool = False,
     max_conditioning: int | None = None,
     max_tests: int = MAX_TESTS,
     max_candidates: int = MAX_CANDIDATES,
@@ -44,7 +45,8 @@ def discover(
 
     A pair is separated when a p-value exceeds `alpha`. The tests are Fisher's z and Chow's, unless you give
     `independence_test(rows, x, y, given)` or `invariance_test(rows, other_rows, y, given)`. Each gets the
-    DataFrames of single environments, and returns a p-value.
+    DataFrames of single environments, and returns a p-value. Unless you give one, or `keep_wild_rows`, a
+    row with a value far enough out to decide the tests is left out, and the result's `warnings` name it.
 
     Conditioning sets hold at most `max_conditioning` variables. The search for them stops short of
     `max_tests` tests, and the enumeration at `max_candidates` graphs; the result's `warnings` say so.
@@ -57,12 +59,18 @@ def discover(
             raise InputError(f"{name} must be a function that returns a p-value; got {own_test!r}.")
     own_tests = independence_test is not None and (invariance_test is not None or environment is None)
     parts = split(data, environment, targets, variables, own_tests=own_tests)
+    warnings = []
+    if independence_test is None and invariance_test is None and not keep_wild_rows:
+        parts, wild = without_wild_rows(parts)
+        if wild:
+            labels = _some(map(str, wild))
+            warnings.append(f"Rows with a wild value were left out, at the index: {labels}.")
     design = Design.of(tuple(parts[0][1].columns), (own for _, _, own in parts))
     groups: dict[int, dict[Hashable, pd.DataFrame]] = {each: {} for each in design.environments}
     for label, rows, own in parts:
         groups[target_set(design.variables, own)][label] = rows
     frames = [pd.concat(group.values(), ignore_index=True) for group in groups.values()]
-    warnings = [text for group in groups.values() for text in _of_pooling(group, invariance_test, alpha)]
+    warnings += [text for group in groups.values() for text in _of_pooling(group, invariance_test, alpha)]
     test = data_test(design, frames, independence_test, invariance_test)
     return _run(design, test, alpha, max_conditioning, max_tests, max_candidates, warnings)
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim, claim_above, t_interval, unless_by_chance
+from hwbed.core.claims import Claim, check, claim, claim_above, mean_of, unless_by_chance
 from hwbed.methods.ifci.result import STAGES
 
 EXPECTED = {
@@ -52,12 +51,12 @@ def of_classes(table: pd.DataFrame) -> Iterator[Claim]:
 
 
 def trial_means(scores: pd.DataFrame) -> pd.DataFrame:
-    """The ends of an interval are NaN with one trial."""
+    """The ends of an interval are NaN with too few trials."""
     rows = []
     for (tests, density, arm), own in scores.groupby(["tests", "bidirected", "arm"], sort=False):
         row = {"tests": tests, "bidirected": density, "arm": _ARMS[str(arm)], "trials": len(own)}
         for name in ("shd", "f1"):
-            interval = t_interval(own[name]) if len(own) > 1 else (own[name].mean(), np.nan, np.nan)
+            interval = mean_of(own[name])[:3]
             row |= dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))
         rows.append(row)
     return pd.DataFrame(rows).sort_values(["tests", "bidirected"], kind="stable", ignore_index=True)

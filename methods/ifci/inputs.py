@@ -57,6 +57,7 @@ def table_arguments(data: Data, settings: Ifci) -> dict[str, Any]:
         frame = (
             Data(data.name, data.table.where(kept)).numbers(variables).assign(**{columns[0]: labels[kept]})
         )
+        frame = frame.set_axis(np.flatnonzero(kept))  # So that a warning counts the rows of the whole table.
         arguments = {"data": frame, "environment": columns[0], "targets": targets}
     with about("data"):
         split(**arguments, variables=None)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 STAGES = {"ifci": "I-FCI", "local": "local rules", "enumeration": "enumeration"}
 STAGE_COLOURS = {"ifci": "#444444", "local": "#D55E00", "enumeration": "#0072B2"}
+_IN_DOUBT = "No graph fits all the tests, so these marks are in doubt"
 _LEFT, _RIGHT = {CIRCLE: "o", HEAD: "<", TAIL: "-"}, {CIRCLE: "o", HEAD: ">", TAIL: "-"}
 _DOT_MARKS = {CIRCLE: "odot", HEAD: "normal", TAIL: "none"}
 
@@ -92,6 +93,8 @@ class Discovery:
             if (stages := (self._stage_of(b, a), self._stage_of(a, b))) != ("ifci", "ifci"):
                 style += f', color="{STAGE_COLOURS[stages[0]]};0.5:{STAGE_COLOURS[stages[1]]}", penwidth=2.5'
             lines.append(f"{_quoted(self.variables[a])} -> {_quoted(self.variables[b])} [{style}]")
+        if self.status == "empty":
+            lines.append(f"label={_quoted(_IN_DOUBT)}")
         return "digraph {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
 
     def draw(self, *, axes: "Axes | None" = None) -> "Figure":
@@ -100,7 +103,10 @@ class Discovery:
 
         marks = self.marks["enumeration"]
         ends = [End(a, b, marks[a, b], self._stage_of(a, b)) for a, b in np.argwhere(marks).tolist()]
-        return draw(self.variables, {name for each in self.targets for name in each}, ends, axes)
+        figure = draw(self.variables, {name for each in self.targets for name in each}, ends, axes)
+        if self.status == "empty":
+            (axes or figure.axes[0]).set_title(_IN_DOUBT)
+        return figure
 
     def __str__(self) -> str:
         new = self.compelled()

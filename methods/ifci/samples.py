@@ -1,16 +1,22 @@
 """Splits a user's table by environment, and refuses what the tests cannot use."""
 
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from hwbed.core.errors import InputError, suggest
 from hwbed.methods.ifci.graphs import names_of
 
+Part = tuple[Hashable, pd.DataFrame, Any]
 _SINGULAR = 1e-10
 """The least eigenvalue of a correlation matrix that leaves partial correlations several good digits."""
+_NORMAL_SPAN = 3.29  # Of the middle 90%
+_LEAST_WILD = 8  # standard deviations
+_MOST_WILD = 0.02  # Of a column. More are a long tail, and not mistakes.
 
 
 def _columns(data: Any, environment: Hashable, variables: Any) -> tuple[pd.DataFrame, "pd.Series[Any]"]:
@@ -57,9 +63,36 @@ def _require_gaussian_tests(frame: pd.DataFrame, place: str) -> None:
         raise InputError(f"{', '.join(involved)} are collinear{place}. Leave one out of `variables`.")
 
 
+def wild_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:
+    """Mark the rows with a value so far out that it alone adds a quarter to its column's variance.
+
+    Such a row decides every test on that column. The bar rises with the rows, so that an ordinary tail is
+    not cut: selecting on a common effect would make its causes dependent.
+    """
+    values = frame.to_numpy(float)
+    low = np.quantile(values, 0.05, axis=0, method="higher")
+    high = np.quantile(values, 0.95, axis=0, method="lower")
+    reach = max(_LEAST_WILD, math.sqrt(len(values)) / 2) * (high - low) / _NORMAL_SPAN
+    far = (reach > 0) & (np.abs(values - np.median(values, axis=0)) > reach)
+    return np.asarray(far[:, far.sum(0) <= max(_MOST_WILD * len(values), 2)].any(1))
+
+
+def without_wild_rows(parts: list[Part]) -> tuple[list[Part], list[Hashable]]:
+    """Return the environments' other rows, and the index labels of those left out."""
+    kept, left_out = [], []
+    for label, rows, own in parts:
+        if (wild := wild_rows(rows)).any():
+            _require_gaussian_tests(
+                rows[~wild], f" once row {rows.index[wild][0]}, which is wild, is left out"
+            )
+            left_out += rows.index[wild].tolist()
+        kept.append((label, rows[~wild], own))
+    return kept, left_out
+
+
 def split(
     data: Any, environment: Hashable, targets: Any, variables: Any, *, own_tests: bool = False
-) -> list[tuple[Hashable, pd.DataFrame, Any]]:
+) -> list[Part]:
     """Return each environment's label, rows and targets. With `own_tests`, any values will do."""
     if (environment is None) != (targets is None):
         raise InputError("give both `environment` and `targets`, or neither for plain FCI.")

@@ -37,7 +37,7 @@ Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
 Columns = Annotated[tuple[Annotated[Column, BeforeValidator(_text)], ...], BeforeValidator(_listed)]
 Environments = Annotated[tuple[Names, ...], Field(min_length=1)]
 Chance = Annotated[NonNegative, Field(le=1)]
-_OF_DATA = ("environment", "targets", "leave_out", "variables", "known_graph")
+_OF_DATA = ("keep_wild_rows", "environment", "targets", "leave_out", "variables", "known_graph")
 
 
 class Exhaustive(Settings):
@@ -143,6 +143,8 @@ class Ifci(Settings):
     """By default, every column that is not in `environment`."""
     known_graph: FileSetting | None = None
     """A text file of edges to compare the result with, one a line, as `A -> B` or as Tetrad writes them."""
+    keep_wild_rows: bool = False
+    """By default a row is left out if one of its values is far enough out to decide the tests."""
     graph: Graph | None = None
     """Runs in the first repeat."""
     exhaustive: Distinct[Exhaustive] = tuple(

@@ -51,7 +51,8 @@ class OnData:
     known: set[tuple[str, str]]
 
     def run(self, context: Context) -> Result:
-        return _found("data", _discover(self.settings, **self.arguments), {})
+        found = _discover(self.settings, keep_wild_rows=self.settings.keep_wild_rows, **self.arguments)
+        return _found("data", found, {})
 
 
 @dataclass(frozen=True)

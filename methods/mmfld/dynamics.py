@@ -1,5 +1,6 @@
 """Runs a cloud of particles towards the minimiser of F(μ) + λ∫μ log μ."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,9 +17,11 @@ from hwbed.core.study import unwatched
 from hwbed.methods.mmfld.domain import Domain, finite_tensor, gaussians
 from hwbed.methods.mmfld.names import NEAR, SCHEMES, TRAPPED_SHARE
 from hwbed.methods.mmfld.schemes import Functional, advance, evaluate
+from hwbed.methods.mmfld.step_size import next_step_size
 
 _PINNED = 1e-9
 _JUDGED_STEPS = 20
+_STEPS_AT_ONE_SIZE = 10
 _MOST_REVERSED = 0.4  # On a quadratic, the variance is then half again too large.
 _START_TOLERANCE = 1e-6  # It admits float32's rounding.
 
@@ -30,6 +33,8 @@ class Run:
     trace: pd.DataFrame
     """A row for each traced step: `step`, `time`, `value` (F, without the entropy), `least_margin`, the
     shares `near_boundary` (a margin under 0.001) and `on_boundary` (under 1e-9), and what `observe` gave."""
+    step_size: float = math.nan
+    """The last step's."""
 
 
 class RunStopped(InputError):
@@ -81,7 +86,7 @@ def minimize(
     particles: int | Tensor | ArrayLike,
     *,
     temperature: float,
-    step_size: float,
+    step_size: float | None = None,
     steps: int,
     generator: torch.Generator,
     scheme: str = "stable",
@@ -94,6 +99,9 @@ def minimize(
     `functional` takes float64 particles [N, *domain.shape], and returns F of their empirical distribution
     as a torch scalar. `particles` is a number to draw uniformly, or the ones to start from; those on the
     boundary, or off it by rounding, are moved just inside. The run is on the generator's device.
+
+    By default the step size is found anew every ten steps, so that the drift changes by about a tenth over
+    a step. A `step_size` that you give is kept throughout.
 
     `scheme` is "stable" (ours), "euler" (the paper's) or "projected" (its baseline). `observe` takes the
     particles at each traced step, and returns numbers by name. `progress` takes the share that is done.
@@ -109,7 +117,8 @@ def minimize(
         raise InputError(f"generator must be as torch.Generator().manual_seed(0); got {generator!r}.")
     require_choice("scheme", scheme, SCHEMES)
     require_number("temperature", temperature, zero=True)
-    require_number("step_size", step_size)
+    if step_size is not None:
+        require_number("step_size", step_size)
     require_count("steps", steps, least=0)
     require_count("trace_every", trace_every)
 
@@ -117,7 +126,7 @@ def minimize(
         margin = domain.margin(x)
         return {
             "step": step,
-            "time": step * step_size,
+            "time": time if step_size is None else step * step_size,
             "value": value,
             "least_margin": float(margin.min()),
             "near_boundary": int((margin < NEAR).sum()) / len(x),
@@ -130,6 +139,7 @@ def minimize(
     except Exception as error:
         raise InputError(f"at the first particles, {_cause(error)}") from error
     rows, step, reversed_share = [], 0, 0.0
+    size, time = step_size or math.nan, 0.0
     try:
         while True:
             if step % trace_every == 0 or step == steps:
@@ -139,25 +149,27 @@ def minimize(
                 progress(step / max(steps, 1))
             if step == steps:
                 break
-            moved = advance(domain, scheme, x, gradient, step_size, temperature * step_size, normal)
+            if step_size is None and step % _STEPS_AT_ONE_SIZE == 0:
+                last = size if step else None
+                size = next_step_size(functional, domain, scheme, x, gradient, temperature, last, normal)
+            moved = advance(domain, scheme, x, gradient, size, temperature * size, normal)
             before, (value, gradient) = gradient, evaluate(functional, moved)
             if 0 < steps - _JUDGED_STEPS <= step:
                 reversed_share += (
                     int(((before * gradient).flatten(1).sum(1) < 0).sum()) / len(x) / _JUDGED_STEPS
                 )
-            x, step = moved, step + 1
+            x, step, time = moved, step + 1, time + size
     except Exception as error:
         if not rows or rows[-1]["step"] != step:
             rows.append(row(step, x, value))
         stopped = RunStopped(f"after {step:,} steps, {_cause(error)} This error's `run` has those steps.")
-        stopped.run = Run(x, pd.DataFrame(rows))
+        stopped.run = Run(x, pd.DataFrame(rows), size)
         raise stopped from error
     if scheme == "euler" and temperature and (trapped := rows[-1]["on_boundary"]) > TRAPPED_SHARE:
         message = f"The Euler step has trapped {trapped:.1%} of the particles on the boundary of {domain}"
         warnings.warn(f"{message}, so their law is wrong. Use scheme='stable'.", StepWarning, stacklevel=2)
     elif temperature and reversed_share > _MOST_REVERSED:
         message = f"The gradient reverses at {reversed_share:.0%} of the last steps, so they overshoot"
-        warnings.warn(
-            f"{message} and the particles' law is wrong. Lower step_size.", StepWarning, stacklevel=2
-        )
-    return Run(x, pd.DataFrame(rows))
+        advice = f"Give a step_size below {size:.2g}" + ("." if step_size is None else ", or leave it out.")
+        warnings.warn(f"{message} and the particles' law is wrong. {advice}", StepWarning, stacklevel=2)
+    return Run(x, pd.DataFrame(rows), size)

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from hwbed.core.claims import Claim, claim, claim_above, claim_between
+from hwbed.core.claims import Claim, claim_above, claim_between, judge, mean_of, undecided
 from hwbed.methods.mmfld.exact import Law
 from hwbed.methods.mmfld.names import NEAR, TRAPPED_SHARE
 from hwbed.methods.workloads.outcomes import lead
 
 MEAN_TOLERANCE = 0.003
+STABLE = "the stable step (ours)"
 
 
 def _within(statement: str, samples: ArrayLike, exact: float, share: float, style: str) -> Claim:
@@ -20,17 +22,16 @@ def _within(statement: str, samples: ArrayLike, exact: float, share: float, styl
     reach = abs(exact) * share
     expected = f"{exact:{style}}, within {share:.0%}"
     if not np.isfinite(samples).all():
-        return Claim("claim", statement, expected, "too few points to fit", "inconclusive")
+        return undecided(statement, expected, "too few points to fit")
     return claim_between(statement, expected, samples, exact - reach, exact + reach, style)
 
 
 def of_simplex(runs: pd.DataFrame, law: Law) -> Iterator[Claim]:
     for scheme, own in runs[runs["scheme"] != "projected"].groupby("scheme", sort=False):
         who = f"With the {str(scheme).replace('euler', 'Euler')} step, {own['particles'].max():,} particles"
-        worst = own["mean_error"].max()
-        measured = f"{worst:.4f} (the largest over coordinates; seeds: {len(own)})"
-        expected = f"within {MEAN_TOLERANCE}"
-        yield claim(f"{who} reach the exact mean", expected, measured, holds=worst < MEAN_TOLERANCE)
+        statement = f"{who} reach the exact mean"
+        expected = f"within {MEAN_TOLERANCE} in every coordinate"
+        yield judge(statement, mean_of(own["mean_error"]), ".4f", below=MEAN_TOLERANCE, expected=expected)
         if scheme == "stable":
             statement = f"{who} have the exact mass within {NEAR} of the boundary"
             yield _within(statement, own["near_boundary"], law.near_boundary, 0.2, ".3%")
@@ -70,7 +71,7 @@ def of_comparison(runs: pd.DataFrame, best: pd.DataFrame, lowest: pd.DataFrame) 
     """`best` has each arm at the step size that is best for the distance, and `lowest` for F."""
     for problem, own in best.groupby("problem", sort=False):
         on = f"On the {problem},"
-        for scheme, name in (("stable", "the stable step (ours)"), ("euler", "the Euler step")):
+        for scheme, name in (("stable", STABLE), ("euler", "the Euler step")):
             if len(leads := _lead(own, scheme, "distance")):
                 statement = f"{on} {name} ends nearer the exact law than projection, each at its best η"
                 yield claim_above(statement, leads, 0, "+.3f")
@@ -86,12 +87,11 @@ def of_comparison(runs: pd.DataFrame, best: pd.DataFrame, lowest: pd.DataFrame) 
             yield claim_above(statement, left, 0.5, ".0%")
         euler = runs[(runs["problem"] == problem) & (runs["scheme"] == "euler")]
         if len(euler):
-            trapped = euler.groupby("step_size")["on_boundary"].mean()
-            measured = f"{trapped.max():.1%}" + f" at η = {trapped.idxmax():g}" * bool(trapped.max())
+            worst = euler.groupby("step_size")["on_boundary"].mean().idxmax()
+            trapped = mean_of(euler.loc[euler["step_size"] == worst, "on_boundary"])
             statement = f"{on} the Euler step traps no particles on the boundary, at any η tried"
-            yield claim(
-                statement, f"at most {TRAPPED_SHARE:.1%}", measured, holds=trapped.max() <= TRAPPED_SHARE
-            )
+            judged = judge(statement, trapped, ".1%", below=TRAPPED_SHARE)
+            yield replace(judged, measured=f"{judged.measured} at η = {worst:g}") if trapped.value else judged
 
 
 def of_network(best: pd.DataFrame) -> Iterator[Claim]:
@@ -101,14 +101,17 @@ def of_network(best: pd.DataFrame) -> Iterator[Claim]:
             yield claim_above(statement, leads, 0, "+.3f")
 
 
-def of_own(runs: pd.DataFrame) -> Iterator[Claim]:
+def own_limits(runs: pd.DataFrame) -> dict[str, float]:
+    """Return what each figure of a sound run stays under."""
     chance = runs["chance_distance"].max()
-    for name, statement in (
-        ("tight_cloud", "A run from a tight cloud ends at the same law"),
-        ("half_step", "A run at half the step size ends at the same law"),
-    ):
-        distance = runs[f"{name}_distance"].mean()
-        yield claim(statement, f"a distance under {chance:.3f}", f"{distance:.3f}", holds=distance < chance)
-    share = runs["on_boundary"].mean()
-    expected = f"at most {TRAPPED_SHARE:.1%}"
-    yield claim("No mass is left on the boundary", expected, f"{share:.1%}", holds=share <= TRAPPED_SHARE)
+    return {"tight_cloud_distance": chance, "half_step_distance": chance, "on_boundary": TRAPPED_SHARE}
+
+
+def of_own(runs: pd.DataFrame) -> Iterator[Claim]:
+    statements = (
+        ("A run from a tight cloud ends at the same law: their distance", ".3f"),
+        ("A run at half the step size ends at the same law: their distance", ".3f"),
+        ("No mass is left on the boundary", ".1%"),
+    )
+    for (statement, style), (name, limit) in zip(statements, own_limits(runs).items(), strict=True):
+        yield judge(statement, mean_of(runs[name]), style, below=limit)

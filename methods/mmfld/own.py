@@ -66,13 +66,17 @@ class Minimized:
         traces, values = {"main": main.trace}, _statistics(domain, main)
         last = main.trace.iloc[-1]
         metrics = {name: last[name] for name in ("step", "value", "near_boundary", "on_boundary")}
+        metrics["step_size"] = main.step_size
         if not runs.faults:
             # A far start: the cloud shrunk towards its outermost particle. A covariance must not vanish.
             point = main.particles.lerp(main.particles[domain.margin(main.particles).argmin()], 0.99)
-            for name, particles, split in (("tight_cloud", point, 1), ("half_step", plan.particles, 2)):
-                other = start(
-                    particles, stream=name, step_size=plan.step_size / split, steps=plan.steps * split
-                )
+            # A step that was found suits the last particles, and may not suit uniform ones.
+            again = main.particles if plan.step_size is None else plan.particles
+            for name, particles, step_size, steps in (
+                ("tight_cloud", point, plan.step_size, plan.steps),
+                ("half_step", again, main.step_size / 2, 2 * plan.steps),
+            ):
+                other = start(particles, stream=name, step_size=step_size, steps=steps)
                 metrics[f"{name}_distance"] = _distance(values, _statistics(domain, other))
                 traces[name] = other.trace
             # Two independent samples of one law differ by more in some statistic with this chance at most.

@@ -47,8 +47,8 @@ class Own(Settings):
     """stable (ours), euler (the paper's) or projected."""
     particles: Annotated[Count, Field(ge=2)] = 2000
     """They start uniform."""
-    step_size: Positive = 0.03
-    """η."""
+    step_size: Positive | None = None
+    """η. By default it follows the functional's curvature."""
     steps: Steps = 1000
     """How many."""
 
@@ -69,9 +69,9 @@ class PaperRun(Settings):
     """The paper's simplex problem, at one step size for all schemes, against its exact solution."""
 
     particles: Count = 20_000
-    """The stable scheme's. It runs in every repeat."""
+    """The stable scheme's."""
     baseline_particles: Count = 2000
-    """The other two schemes'. They run in the first repeat."""
+    """The other two schemes'."""
     step_size: Positive = 0.003
     """η."""
     steps: Steps = 3000

@@ -11,8 +11,8 @@ from hwbed.methods.mmfld.summary import summarize
 from hwbed.methods.workloads.study import workload_study
 
 
-def _cell(work: Any, part: str, scheme: str = "stable", problem: str = "", *, once: bool = False) -> Cell:
-    return Cell(work, {"part": part, "problem": problem or None, "scheme": scheme}, once)
+def _cell(work: Any, part: str, scheme: str = "stable", problem: str = "") -> Cell:
+    return Cell(work, {"part": part, "problem": problem or None, "scheme": scheme})
 
 
 def cells(settings: Mmfld) -> list[Cell]:
@@ -25,7 +25,7 @@ def cells(settings: Mmfld) -> list[Cell]:
             own.require_usable(settings.own)
         made.append(_cell(own.Minimized(settings.own), "own", settings.own.scheme))
     if "simplex" in parts:
-        made += [_cell(work.Paper(settings.simplex, s), "simplex", s, once=s != "stable") for s in SCHEMES]
+        made += [_cell(work.Paper(settings.simplex, s), "simplex", s) for s in SCHEMES]
     if "rate" in parts:
         made.append(_cell(work.Relaxed(settings.rate), "rate"))
     if "scaling" in parts:

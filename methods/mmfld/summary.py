@@ -33,6 +33,23 @@ def _at_an_end(best: pd.DataFrame, sizes: Sequence[float], part: str) -> list[st
     return [f"The best step size is at an end of {part}.step_sizes for: {'; '.join(arms)}."] * bool(arms)
 
 
+def _advice(runs: pd.DataFrame, *, settled: bool) -> str:
+    over = {name: runs[name].mean() >= limit for name, limit in findings.own_limits(runs).items()}
+    stuck = f"{runs['on_boundary'].mean():.1%} of them are stuck on the boundary"
+    if over["on_boundary"] and runs["scheme"][0] != "stable":
+        return f"{stuck}: use own.scheme=stable."
+    if over["tight_cloud_distance"]:
+        return "A run from a tight cloud ended elsewhere: raise own.steps, or own.temperature for deep wells."
+    if over["half_step_distance"]:
+        half = runs["step_size"].mean() / 2
+        return f"Half the step gave another law: lower own.step_size to {half:.2g}, and raise own.steps."
+    if over["on_boundary"]:
+        return f"{stuck}: raise own.temperature, unless the minimiser lies there."
+    if settled:
+        return "Runs from a tight cloud and at half the step agree with them."
+    return "Runs from a tight cloud and at half the step agree on average, but a verdict needs more repeats."
+
+
 def _own(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.mmfld import figures
 
@@ -43,14 +60,7 @@ def _own(outcomes: Sequence[Outcome]) -> Summary:
         advice = "A run stopped early, so this is not the minimiser: see the warnings."
     else:
         claims = list(findings.of_own(runs))
-        remedies = (
-            "A run from a tight cloud ends elsewhere: raise own.steps, or own.temperature for deep wells.",
-            "Half the step gives another law: lower own.step_size, and raise own.steps to match.",
-            f"{runs['on_boundary'].mean():.1%} of them are stuck on the boundary: use own.scheme=stable.",
-        )
-        faults = [text for text, each in zip(remedies, claims, strict=True) if each.verdict != "holds"]
-        stuck = faults[-1:] if claims[-1].verdict != "holds" and runs["scheme"][0] != "stable" else []
-        advice = [*stuck, *faults, "Runs from a tight cloud and at half the step agree with them."][0]
+        advice = _advice(runs, settled=all(each.verdict == "holds" for each in claims))
     return Summary(
         f"Your functional ends at F = {runs['value'].mean():.4g}, and tables/particles.csv has the "
         f"particles. {advice}",
@@ -115,11 +125,12 @@ def _comparison(outcomes: Sequence[Outcome]) -> Summary:
     runs = _table(outcomes, "comparison_runs")
     best = _best(runs, "distance", "problem", "scheme")
     table = over_seeds(best, "problem", "scheme", "step_size")
-    winners = table.loc[table.groupby("problem")["distance"].idxmin(), "scheme"].value_counts()
+    claims = list(findings.of_comparison(runs, best, _best(runs, "value", "problem", "scheme")))
+    verdicts = [each.verdict for each in claims if findings.STABLE in each.statement]
     return Summary(
-        f"With each scheme at its best step size, '{winners.idxmax()}' is nearest the exact law on "
-        f"{winners.max()} of {winners.sum()} problems.",
-        list(findings.of_comparison(runs, best, _best(runs, "value", "problem", "scheme"))),
+        "With each at its best step size, the stable step ends clearly nearer the exact law than projection "
+        f"on {verdicts.count('holds')} of {len(verdicts)} problems.",
+        claims,
         [figures.comparison(over_seeds(runs, "problem", "scheme", "step_size"))],
         {"comparison": table.drop(columns=["first_value", "particles"])},
         warnings=_at_an_end(table, outcomes[0].settings.comparison.step_sizes, "comparison"),
@@ -140,7 +151,7 @@ def _network(outcomes: Sequence[Outcome]) -> Summary:
     losses = over_seeds(_table(outcomes, "network_losses"), "scheme", "step_size", "step")
     top = table.sort_values("mean_loss").iloc[0]
     return Summary(
-        f"On {plan.data.name if plan.data else 'noisy XOR'} the network's loss is lowest by the "
+        f"On {plan.data.name if plan.data else 'noisy XOR'} the network's mean loss was lowest by the "
         f"{SCHEMES[top['scheme']]} step at η = {top['step_size']:g}, with {top['held_out_accuracy']:.1%} "
         f"held-out accuracy (the commonest class has {top['commonest_class']:.1%}).",
         list(findings.of_network(best)),
