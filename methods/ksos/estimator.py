@@ -222,9 +222,8 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         reach = bands(x, device=self.device)
         if self._floor is None:
             return centre[:, None] + conformal.around_zero(self.scale_ * reach), None
-        return centre[:, None] + conformal.around_zero(
-            self.scale_ * np.maximum(reach, self._floor(x))
-        ), centre
+        reach = np.maximum(reach, self._floor(x))
+        return centre[:, None] + conformal.around_zero(self.scale_ * reach), centre
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Score rows that neither `fit` nor the regressor has seen. They replace any earlier ones."""

@@ -61,7 +61,7 @@ def screen(residuals: Floats, x: Floats, refit: Refit) -> tuple[Mask, Floats]:
 
     A row with a far input may be sound. Those are wild if the other rows are predicted better without them.
     """
-    far = far_values(x).any(1)
+    far = np.asarray(far_values(x).any(1))
     wild, residuals = _settled(residuals, x, refit, np.zeros(len(x), bool))
     if not (far & ~wild).any() or far.mean() > MOST_FAR:
         return wild, residuals

@@ -98,9 +98,8 @@ def require_fits(regressor: Any, problem: Problem) -> None:
 
 def _checks(model: KsosRegressor, train: Rows, held_out: Rows) -> dict[str, bool]:
     with warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", ".* intervals have no width"
-        )  # The worst group's coverage shows them.
+        # The worst group's coverage shows them.
+        warnings.filterwarnings("ignore", ".* intervals have no width")
         intervals = model.calibrate(held_out.x, held_out.y).predict_interval(held_out.x)
     misses = int((~(conformal.scores(intervals, held_out.y) <= 0)).sum())
     x, residuals = _sound_rows(model, train)

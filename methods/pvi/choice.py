@@ -8,6 +8,7 @@ ordinary VI, and keeps ordinary VI unless PVI clearly predicts better. This rule
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -60,11 +61,14 @@ def choose(model: Model, rows: Rows, plan: Plan, progress: Callable[[float], Non
     folds = _folds(rows, plan.seed)
     steps = min(plan.steps, max(_TRIAL_STEPS, plan.steps // _FOLDS))
 
+    def report(done: int, share: float) -> None:
+        progress((done + share) / (2 * len(folds)))
+
     def held_out_scores(tried: Plan, done: int) -> Tensor:
         scores = []
         for index, held in enumerate(folds, start=done):
             trainer = new_trainer(model, rows[~held], replace(tried, steps=steps))
-            history = trainer.run(lambda share, at=index: progress((at + share) / (2 * len(folds))))
+            history = trainer.run(partial(report, index))
             found, test = Fit(trainer.problem, trainer.family, history), rows[held]
             scores.append(found.evaluate(test.y, test.x, score=plan.score, draws=_SCORING_DRAWS))
         return torch.cat(scores).double().clamp(min=WORST_SCORE)

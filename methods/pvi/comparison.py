@@ -70,10 +70,8 @@ def regressions(raw: Tables) -> Finding:
                 row |= {"gain": evidence.value, "gain_low": evidence.low, "gain_high": evidence.high}
                 row["verdict"] = claims[-1].verdict
             rows.append(row)
-    table, parameters = (
-        pd.DataFrame(rows).drop(columns="verdict", errors="ignore"),
-        _parameters(raw["parameters"]),
-    )
+    table = pd.DataFrame(rows).drop(columns="verdict", errors="ignore")
+    parameters = _parameters(raw["parameters"])
     table = table[sorted(table, key=lambda column: str(column).startswith("gain"))]
     if table["set"].nunique() == 1:
         sentence = _of_one(next(row for row in rows if row["arm"] != "vi"), parameters)

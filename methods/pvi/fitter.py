@@ -47,7 +47,8 @@ class Fitter:
             if arm == "vi":
                 self.fits.append(fit_vi(model, rows.y, rows.x, **options))
             else:
-                self.fits.append(fit(model, rows.y, rows.x, score=arm, **{"regulariser": None} | options))
+                options.setdefault("regulariser", None)
+                self.fits.append(fit(model, rows.y, rows.x, score=arm, **options))
         return self.fits[-1]
 
     def diagnose(self, found: Fit, held_out: Rows) -> pd.DataFrame:

@@ -18,6 +18,7 @@ _ROUNDS = 6
 _SEARCHES = 30
 _SMOOTHING_PAIRS = 8
 _JUDGING_PAIRS = 32
+_NUMBERS_AT_ONCE = 2**20
 _MOST_LOST_NATS = 10  # Of the ELBO, against a posterior that is the mode's Gaussian
 
 
@@ -42,10 +43,12 @@ class _Posterior:
         """Return the log joint density [draws] and its gradients, in float64. Overflow gives −∞."""
         if self.offsets is None:
             return self._exactly_at(vectors)
-        values, gradients = self._exactly_at((vectors[:, None] + self.offsets).flatten(0, 1))
-        return values.view(len(vectors), -1).mean(1), gradients.view(len(vectors), *self.offsets.shape).mean(
-            1
-        )
+        values, gradients = torch.zeros_like(vectors[:, 0]), torch.zeros_like(vectors)
+        for offsets in self.offsets.split(max(_NUMBERS_AT_ONCE // vectors.numel(), 1)):
+            heights, slopes = self._exactly_at((offsets[:, None] + vectors).flatten(0, 1))
+            values += heights.view(len(offsets), -1).sum(0)
+            gradients += slopes.view(len(offsets), *vectors.shape).sum(0)
+        return values / len(self.offsets), gradients / len(self.offsets)
 
     def _exactly_at(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         free = vectors.to(self.rows.y).detach().requires_grad_()
