@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from hwbed.core.errors import InputError, Key, about, require_choice
+from hwbed.core.memory import Need
 from hwbed.core.settings import (
     Count,
     Distinct,
@@ -89,6 +90,10 @@ class Trials(Settings):
         if self.samples < self.nodes + 3:
             raise InputError(f"{self.nodes} nodes need at least {self.nodes + 3}.", key=("samples",))
         return self
+
+    def memory(self) -> Iterator[Need]:
+        # Each environment's float64 table, and all of them joined
+        yield Need(("samples",), 2 * 8 * self.samples * self.environments * self.nodes)
 
 
 class Graph(Settings):

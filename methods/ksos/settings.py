@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
+from hwbed.core.memory import Need
 from hwbed.core.settings import (
     Count,
     Distinct,
@@ -23,6 +24,7 @@ from hwbed.methods.workloads.data import Column, DataSetting
 from hwbed.methods.workloads.settings import Workload
 
 Noise = Annotated[str, one_of("noise", "skewed", "symmetric")]
+_USUAL_MOST_RANK = 100
 
 
 class RealData(Settings):
@@ -89,6 +91,30 @@ class KsosConformal(Workload):
         if self.data is not None and self.target is None:
             raise InputError(f"name the column to predict: {', '.join(self.data.columns)}.", key=("target",))
         return self
+
+    def _most_training_rows(self) -> tuple[Key, int]:
+        if self.data is not None:
+            return ("most_rows",), min(len(self.data), self.most_rows) // 2
+        plan = self.benchmark
+        sizes: dict[Key, int] = {
+            ("benchmark", "train_rows"): plan.train_rows if plan.noises else 0,
+            ("benchmark", "large_rows"): plan.large_rows,
+            ("most_rows",): max(
+                (min(len(t.data), self.most_rows) // 2 for t in plan.tables or ()), default=0
+            ),
+        }
+        return max(sizes.items(), key=lambda size: size[1])
+
+    def memory(self) -> Iterator[Need]:
+        yield from super().memory()
+        key, rows = self._most_training_rows()
+        rank = min(self.rank, rows)
+        # The solver holds the float64 features, and a rotation of them at two points.
+        yield Need(("rank",) if rank > _USUAL_MOST_RANK else key, 3 * 8 * rows * rank)
+        if self.data is None and self.benchmark.noises:
+            held_out = self.benchmark.held_out_rows
+            key = ("splits",) if self.splits > held_out else ("benchmark", "held_out_rows")
+            yield Need(key, 2 * 8 * self.splits * held_out)  # Each split's order, and all of them stacked
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
+from hwbed.core.memory import Need
 from hwbed.core.settings import Count, Distinct, NonNegative, OpenShare, Positive, Settings, one_of
 from hwbed.methods.mmfld.names import SCHEMES
 from hwbed.methods.workloads.data import Column, DataSetting
@@ -22,6 +23,11 @@ _DOMAIN_KEYS = {
 }
 DomainName = Annotated[str, one_of("domain", *_DOMAINS)]
 Steps = Annotated[Count, Field(ge=4)]
+
+
+def _cloud(key: str, particles: int, coordinates: int = 3) -> Need:
+    """A step holds the float64 particles, their gradient and the moved particles."""
+    return Need((key,), 3 * 8 * particles * coordinates)
 
 
 class Own(Settings):
@@ -64,6 +70,16 @@ class Own(Settings):
             if name not in _DOMAIN_KEYS[self.domain]:
                 yield (name,), f"a {self.domain} does not take it"
 
+    def memory(self) -> Iterator[Need]:
+        size = len(self.lower or ()) if self.domain == "box" else self.dimension or 0
+        coordinates = size**2 if self.domain == "spectraplex" else size
+        need = _cloud(
+            "dimension" if self.dimension and coordinates > self.particles else "particles",
+            self.particles,
+            coordinates,
+        )
+        yield need._replace(kept_bytes=8 * self.particles * coordinates)
+
 
 class PaperRun(Settings):
     """The paper's simplex problem, at one step size for all schemes, against its exact solution."""
@@ -77,6 +93,10 @@ class PaperRun(Settings):
     steps: Steps = 3000
     """Figures are averaged over the last third."""
 
+    def memory(self) -> Iterator[Need]:
+        yield _cloud("particles", self.particles)
+        yield _cloud("baseline_particles", self.baseline_particles)
+
 
 class Rate(Settings):
     """How fast the stable scheme forgets a start at (0.8, 0.1, 0.1), with and without the paper's F."""
@@ -88,6 +108,9 @@ class Rate(Settings):
     steps: Steps = 200
     """How many."""
 
+    def memory(self) -> Iterator[Need]:
+        yield _cloud("particles", self.particles)
+
 
 class Scaling(Settings):
     """The error of the stable scheme's mean, for each number of particles and step size."""
@@ -98,6 +121,9 @@ class Scaling(Settings):
     """The bias of each is measured with the most particles."""
     time: Positive = 40.0
     """Steps times step size. The first quarter is left out."""
+
+    def memory(self) -> Iterator[Need]:
+        yield _cloud("particles", max(self.particles))
 
 
 class Comparison(Settings):
@@ -124,6 +150,12 @@ class Comparison(Settings):
                 yield (name,), f"`domains` has no {domain}"
         if self.domains == ("spectraplex",):
             yield ("particles",), "the spectraplex takes `matrices`"
+
+    def memory(self) -> Iterator[Need]:
+        if "spectraplex" in self.domains:
+            yield _cloud("matrices", self.matrices, self.order**2)
+        if self.domains != ("spectraplex",):
+            yield _cloud("particles", self.particles, 2)
 
 
 class Network(Settings):
@@ -165,6 +197,12 @@ class Network(Settings):
             yield from (((name,), "there is no `data`") for name in ("label", "features"))
         else:
             yield from (((name,), "`data` replaces XOR") for name in ("rows", "noise"))
+
+    def memory(self) -> Iterator[Need]:
+        rows = self.rows if self.data is None else len(self.data)
+        key = "rows" if self.data is None and rows > self.neurons else "neurons"
+        # Every neuron's float64 output on every training row, and its gradient
+        yield Need((key,), 2 * 8 * (1 - self.held_out) * rows * self.neurons)
 
 
 class Mmfld(Workload):

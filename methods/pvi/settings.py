@@ -7,8 +7,9 @@ from pydantic import Field, model_validator
 
 from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
+from hwbed.core.memory import Need
 from hwbed.core.settings import Count, Distinct, Positive, Settings, Sources, one_of
-from hwbed.methods.pvi.plan import FAMILIES, REGULARISERS, SCORES
+from hwbed.methods.pvi.plan import DRAWS, FAMILIES, REGULARISERS, SCORES
 from hwbed.methods.workloads.data import Column, DataSetting
 from hwbed.methods.workloads.settings import Workload
 
@@ -18,6 +19,7 @@ SETS = ("correct", "varying-slope", "heavy-tails", "uneven-noise", "varying-logi
 LEAST_ROWS = 50
 Rows = Annotated[Count, Field(ge=LEAST_ROWS)]
 Sizes = Annotated[Distinct[Annotated[Count, Field(ge=10)]], Field(min_length=2)]
+_PART_OF_A_TABLE = 0.6  # The least that is trained on
 
 
 class Budget(Settings):
@@ -29,6 +31,14 @@ class Budget(Settings):
     """Rows in a step."""
     learning_rate: Positive = 0.1
     """Adam's, for the first third of the steps. It then falls to 0."""
+
+    def _needs(self, key: str, rows: int, draws: int, columns: int = 1) -> Iterator[Need]:
+        """The rows are held as an array and a tensor. A step holds each draw's score of each row in its
+        batch, and the gradient. All are float64.
+        """
+        yield Need((key,), 2 * 8 * rows * columns)
+        batch = min(self.batch_size, rows)
+        yield Need(("draws" if draws > batch else "batch_size",), 2 * 8 * draws * batch)
 
 
 class Fitting(Budget):
@@ -46,6 +56,9 @@ class Gaussian(Fitting):
     sd: Annotated[float, Field(gt=1, le=100)] = 2
     """The data's."""
 
+    def memory(self) -> Iterator[Need]:
+        return self._needs("rows", self.rows, self.draws)
+
 
 class Control(Fitting):
     """Fits the same model to data that it is right for."""
@@ -56,6 +69,9 @@ class Control(Fitting):
     """Numbers of observations."""
     data_sets: Count = 3
     """For each size. Their variances are a stratified sample, at the same quantiles for every size."""
+
+    def memory(self) -> Iterator[Need]:
+        return self._needs("sizes", max(self.sizes), self.draws)
 
 
 class Bias(Budget):
@@ -68,12 +84,18 @@ class Bias(Budget):
     draws: Distinct[Count] = (1, 2, 5, 10, 100)
     """Each gets a fit."""
 
+    def memory(self) -> Iterator[Need]:
+        return self._needs("rows", self.rows, max(self.draws))
+
 
 class Golf(Fitting):
     """Fits logistic and geometric models to putts from 19 distances. It runs in the first repeat."""
 
     folds: Annotated[Count, Field(ge=2, le=19)] = 4
     """Each holds out every so-manyth distance. With 19, one is left out at a time."""
+
+    def memory(self) -> Iterator[Need]:
+        return self._needs("folds", 19, self.draws)
 
 
 class Slopes(Fitting):
@@ -92,6 +114,10 @@ class Slopes(Fitting):
     trials: Count = 2
     """Data sets in which the slope varies, to count detections."""
 
+    def memory(self) -> Iterator[Need]:
+        yield from self._needs("sizes", max(self.sizes), self.draws, columns=4)
+        yield from self._needs("rows", self.rows, self.draws, columns=4)
+
 
 class Simulator(Fitting):
     """Recovers the two-peaked population of a hinge's angles from noisy images, with no likelihood."""
@@ -100,6 +126,9 @@ class Simulator(Fitting):
     """Rows in a step."""
     rows: Rows = 2000
     """Images. As many again are held out."""
+
+    def memory(self) -> Iterator[Need]:
+        return self._needs("rows", self.rows, self.draws, columns=12)
 
 
 class Regressions(Budget):
@@ -170,6 +199,13 @@ class Pvi(Workload):
             columns = ", ".join(self.data.columns[:20])
             raise InputError(f"set `target` to the column to predict, such as: {columns}.", key=("data",))
         return self
+
+    def memory(self) -> Iterator[Need]:
+        yield from super().memory()
+        plan = self.regressions
+        rows = int(_PART_OF_A_TABLE * (plan.rows if self.data is None else len(self.data)))
+        for need in plan._needs("rows", rows, plan.draws or DRAWS, columns=4 if self.data is None else 1):
+            yield need._replace(key=("regressions", *need.key))
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
