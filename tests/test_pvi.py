@@ -125,7 +125,8 @@ def test_golf_starts_at_maximum_likelihood_and_ends_at_the_best_mixture():
     theta = {"slope": torch.full_like(intercepts, -0.2096), "intercept": intercepts}
     best = scores.score_of(Forecast(GOLF["logistic"], theta, read_rows(HOLED, PUTTS)), "log", 0.1)
     assert best.sum() == pytest.approx(-84.11, abs=0.02)
-    found = pvi.fit(GOLF["logistic"], HOLED, pd.DataFrame(PUTTS), regulariser=None, draws=200, steps=120)
+    papers = {"regulariser": None, "family": "diagonal"}
+    found = pvi.fit(GOLF["logistic"], HOLED, pd.DataFrame(PUTTS), draws=200, steps=120, **papers)
     assert found.evaluate(HOLED, PUTTS).sum() == pytest.approx(-84.11, abs=0.4)
     assert found.summary()["sd"].tolist() == pytest.approx([0, 0.444], abs=0.03)
     assert found.predict(PUTTS, draws=3).shape == (3, 19)

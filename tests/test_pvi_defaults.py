@@ -40,7 +40,7 @@ def test_the_default_predicts_nearly_separable_classes():
     budget = {"steps": 80, "draws": 20, "learning_rate": 0.5}
     found = pvi.fit(model, y[::2], x[::2], **budget)
     assert found.evaluate(y[1::2], x[1::2], draws=500).mean() > -0.2
-    papers = pvi.fit(model, y[::2], x[::2], regulariser=None, **budget | {"steps": 200})
+    papers = pvi.fit(model, y[::2], x[::2], regulariser=None, family="diagonal", **budget | {"steps": 200})
     assert papers.evaluate(y[1::2], x[1::2], draws=500).mean() < -math.log(2)
 
 
@@ -55,6 +55,14 @@ def test_more_slopes_than_rows_do_not_collapse_the_noise():
     y = x[:, 0] + rng.normal(size=212)
     found = pvi.fit_vi(linear(15, binary=False, sd=1.0), y[:12], x[:12], steps=40, draws=20)
     assert found.evaluate(y[12:], x[12:], draws=500).mean() > -2.5  # The true model has −1.42.
+
+
+def test_many_collinear_slopes_do_not_inflate_the_noise():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(220, 1)) + 0.02 * rng.normal(size=(220, 24))
+    y = x[:, 0] + 0.1 * rng.normal(size=220)
+    found = pvi.fit_vi(linear(24, binary=False, sd=1.0), y[:20], x[:20], steps=100, draws=20)
+    assert found.evaluate(y[20:], x[20:], draws=500).mean() > 0.4  # The true model has 0.88.
 
 
 @pytest.mark.parametrize(("score", "unit"), [("log", 1), ("crps", 1e-4)])

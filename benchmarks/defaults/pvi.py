@@ -38,7 +38,7 @@ def main() -> None:
         fits = {
             "default": pvi.fit(model, train.y, train.x),
             "ordinary VI": pvi.fit_vi(model, train.y, train.x),
-            "paper's": pvi.fit(model, train.y, train.x, regulariser=None, draws=100),
+            "paper's": pvi.fit(model, train.y, train.x, regulariser=None, family="diagonal", draws=100),
         }
         scores = {arm: f"{float(fit.evaluate(test.y, test.x).mean()):.4g}" for arm, fit in fits.items()}
         table[name] = {"rows": count, "columns": x.shape[1], "kept": fits["default"].method, **scores}

@@ -14,10 +14,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hwbed.core.errors import require_choice
 from hwbed.methods.pvi.fitted import Fit
 from hwbed.methods.pvi.model import Model, isolated
-from hwbed.methods.pvi.plan import SIMULATED, WORST_SCORE, Plan
+from hwbed.methods.pvi.plan import AUTO, FAMILIES, SIMULATED, WORST_SCORE, Plan
 from hwbed.methods.pvi.rows import Rows
+from hwbed.methods.pvi.space import Space
 from hwbed.methods.pvi.training import new_trainer
 
 _FOLDS = 5
@@ -25,12 +27,28 @@ _ENOUGH_HELD_OUT = 1000
 _TRIAL_STEPS = 200
 _SCORING_DRAWS = 1000
 _LEAST_NATS = math.log(20)
+_ROWS_A_PARAMETER = 10
 
 
 class Choice(NamedTuple):
     plan: Plan
     passed_over: Plan | None = None
     """The predictive fit that did not beat ordinary VI, if `plan` is ordinary VI."""
+
+
+def family_for(name: str, model: Model, rows: Rows) -> str:
+    """Resolve "auto": diagonal, unless there are few rows for the parameters.
+
+    Independent spreads each add their own variance to a prediction, where correlated ones would cancel. With
+    about as many parameters as rows, a fitted noise then grows without bound.
+    """
+    require_choice("family", name, (AUTO, *FAMILIES))
+    if name != AUTO:
+        return name
+    with isolated(0, rows.y.device):
+        size = Space(model.priors, rows.y).size
+    has_few_rows = size > 1 and len(rows) < _ROWS_A_PARAMETER * size
+    return "full-rank" if has_few_rows and model.likelihood is not None else "diagonal"
 
 
 def is_clear_gain(gains: Tensor, score: str) -> bool:

@@ -41,6 +41,7 @@ class Fitter:
     def __call__(self, arm: str, model: Model, rows: Rows, *, stream: int = 0, **options: Any) -> Fit:
         """`arm` is "vi", or a score, by default with no regulariser. One stream's arms share their draws."""
         options = self.budget.model_dump(include=set(Fitting.model_fields), exclude_none=True) | options
+        options.setdefault("family", "diagonal")
         options["seed"] = seed_of(self.context, f"fit {stream}")
         options["progress"] = lambda done: self.context.progress((len(self.fits) + done) / self.total)
         with self._noting(arm):

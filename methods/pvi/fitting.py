@@ -10,7 +10,7 @@ import torch
 
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.study import unwatched
-from hwbed.methods.pvi.choice import Choice, choose
+from hwbed.methods.pvi.choice import Choice, choose, family_for
 from hwbed.methods.pvi.fitted import Fit
 from hwbed.methods.pvi.model import Forecast, Model, isolated
 from hwbed.methods.pvi.plan import ALPHA, AUTO, DRAWS, REGULARISERS, Plan, require_score
@@ -84,7 +84,7 @@ def fit(
     x: Any = None,
     *,
     score: str = "log",
-    family: str = "diagonal",
+    family: str = AUTO,
     regulariser: str | None = AUTO,
     weight: float | None = None,
     alpha: float = ALPHA,
@@ -103,7 +103,8 @@ def fit(
 
     - `score`: "log"; "crps", for numbers or vectors; "interval", for the central 1 − `alpha`; or
       "quadratic", for a few possible values. A simulator takes "crps" or "interval".
-    - `family`: "diagonal", "full-rank" or "flow", over the unconstrained parameters.
+    - `family`: "diagonal", "full-rank" or "flow", over the unconstrained parameters. "auto" is diagonal,
+      or full-rank if a likelihood has fewer than ten rows for each parameter.
     - `regulariser`: "auto" cross-validates "prior" against ordinary VI, and returns ordinary VI unless PVI
       clearly predicts better; the result's `method` says which. "prior" is −KL(q ‖ prior), and "posterior"
       the ELBO, each with a `weight` of 1 by default. None is the paper's default, which can overfit badly.
@@ -120,7 +121,7 @@ def fit(
     named = None if regulariser == AUTO else regulariser
     plan = Plan(
         score=score,
-        family=family,
+        family="diagonal" if family == AUTO else family,
         regulariser=named,
         weight=float(named is not None) if weight is None else weight,
         alpha=alpha,
@@ -132,6 +133,7 @@ def fit(
     )
     rows = read_rows(y, x)
     probe(model, rows, [score, None] if regulariser == "posterior" else [score])
+    plan = replace(plan, family=family_for(family, model, rows))
     choice, done = Choice(plan), 0.0
     if regulariser == AUTO and weight is None:
         choice, done = choose(model, rows, plan, _within(progress, 0, _TRIALS_SHARE)), _TRIALS_SHARE
@@ -155,7 +157,7 @@ def fit_vi(
     y: Any,
     x: Any = None,
     *,
-    family: str = "diagonal",
+    family: str = AUTO,
     draws: int = DRAWS,
     steps: int = 1000,
     learning_rate: float = 0.1,
@@ -166,7 +168,7 @@ def fit_vi(
     """Approximate the Bayesian posterior by maximising the ELBO. The arguments are those of `fit`."""
     plan = Plan(
         score=None,
-        family=family,
+        family="diagonal" if family == AUTO else family,
         regulariser="posterior",
         weight=1,
         alpha=ALPHA,
@@ -178,6 +180,7 @@ def fit_vi(
     )
     rows = read_rows(y, x)
     probe(model, rows, [None])
+    plan = replace(plan, family=family_for(family, model, rows))
     found = trained(model, rows, Choice(plan), progress)
     warn_of_faults(found)
     return found

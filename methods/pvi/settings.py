@@ -9,7 +9,7 @@ from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
 from hwbed.core.memory import Need
 from hwbed.core.settings import Count, Distinct, Positive, Settings, Sources, one_of
-from hwbed.methods.pvi.plan import DRAWS, FAMILIES, REGULARISERS, SCORES
+from hwbed.methods.pvi.plan import AUTO, DRAWS, FAMILIES, REGULARISERS, SCORES
 from hwbed.methods.workloads.data import Column, DataSetting
 from hwbed.methods.workloads.settings import Workload
 
@@ -139,8 +139,8 @@ class Regressions(Budget):
 
     draws: Annotated[Count, Field(ge=19)] | None = None
     """Draws of the parameters in a step. By default 100, and more if the log score needs them."""
-    family: Annotated[str, one_of("family", *FAMILIES)] = "diagonal"
-    """diagonal, full-rank or flow."""
+    family: Annotated[str, one_of("family", AUTO, *FAMILIES)] = AUTO
+    """diagonal, full-rank or flow. auto is diagonal, or full-rank with fewer than ten rows a parameter."""
     scores: Distinct[Annotated[str, one_of("score", *SCORES)]] | None = None
     """Of log, crps, interval and quadratic. By default, all that the model can give. The first diagnoses."""
     regularisers: Distinct[Annotated[str, one_of("regulariser", *REGULARISERS)]] | None = None

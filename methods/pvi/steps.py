@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from hwbed.core.study import Context
+from hwbed.methods.pvi.choice import family_for
 from hwbed.methods.pvi.datasets import regression
 from hwbed.methods.pvi.examples import HINGE
 from hwbed.methods.pvi.experiments import images, slope_rows
@@ -16,6 +17,7 @@ from hwbed.methods.pvi.training import new_trainer
 
 def _step(model: Model, rows: Rows, budget: Budget, score: str, family: str) -> Callable[[], object]:
     sizes = {"draws": DRAWS} | budget.model_dump(include=set(Fitting.model_fields), exclude_none=True)
+    family = family_for(family, model, rows)
     plan = Plan(score=score, family=family, regulariser=None, weight=0, alpha=ALPHA, seed=0, **sizes)
     return validating(False)(new_trainer(model, rows, plan).step)
 
