@@ -16,6 +16,7 @@ CORPUS = [f"w1 w{3 + n} w{30 + n % 7} w{40 + n % 5}" for n in range(20)]
 ADDED = "w1 w2 w60"  # It matches the question best.
 MIDDLING = pearl.Thresholds(refill_below=1.3, redact_above=2.4)
 REFILL_ALL = pearl.Thresholds(refill_below=math.inf, redact_above=math.inf)
+MEASURE_REFILLS = pearl.Thresholds(refill_below=1e3, redact_above=1e3)
 
 
 def sharp_model():
@@ -36,9 +37,14 @@ class Script:
     """Shards that are sure of the next piece of a text, with a set entropy drop for each piece."""
 
     ends = frozenset([0])
+    question = ""
 
     def __init__(self, pieces, drops, shards=64):
         self.pieces, self.drops, self.shards = pieces, drops, shards
+        self.public = self
+
+    def surprisals(self, tokens):
+        return np.zeros(len(tokens))
 
     def after(self, prefix):
         utility = np.full(len(self.pieces) + 1, -2.0)

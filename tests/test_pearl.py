@@ -23,13 +23,12 @@ from scipy import special, stats
 
 from hwbed import InputError
 from hwbed.methods import pearl
-from hwbed.methods.language.records import Record, read_records
 from hwbed.methods.pearl import mechanism
 from hwbed.methods.pearl.calibration import auroc
 from hwbed.methods.pearl.groups import Groups
 from hwbed.methods.pearl.mechanism import Plan
 from hwbed.methods.pearl.prompts import TEMPLATE, Prompt
-from hwbed.methods.pearl.retrieval import Index, identified
+from hwbed.methods.pearl.retrieval import Index
 
 model = pytest.fixture(sharp_model, scope="module", name="model")
 
@@ -53,36 +52,6 @@ def test_groups_match_the_model_run_on_each_prompt_alone(make, width):
         votes = np.clip(logits - logits.max(1, keepdims=True) + 2, -2, 2)
         assert groups.after(prefix).utility == pytest.approx(votes.mean(0), abs=1e-5)
         assert sorted(groups.after(prefix).drops) == pytest.approx(sorted(entropies[1] - entropies), abs=1e-5)
-
-
-@pytest.mark.parametrize("suffix", [".txt", ".csv"])
-def test_removing_any_document_of_a_file_changes_at_most_one_shard(tmp_path, suffix):
-    def retrieved(texts):
-        path = tmp_path / f"documents{suffix}"
-        path.write_text("\n\n".join(texts) if suffix == ".txt" else "\n".join(["text", *texts]))
-        return Index(TOKENIZER, read_records(path), 4, 3).retrieve(QUESTION)
-
-    whole = retrieved(CORPUS[:10])
-    without = (retrieved(CORPUS[:n] + CORPUS[n + 1 : 10]) for n in range(10))
-    assert {sum(a != b for a, b in zip(whole, each, strict=True)) for each in without} == {0, 1}
-    assert retrieved(CORPUS[9::-1]) == whole
-
-
-def test_ids_are_honoured_or_refused_and_never_dropped():
-    assert list(identified(pd.Series(["a", "b"], index=["p7", "p7"]))) == [("p7", "a"), ("p7", "b")]
-    assert list(identified(pd.Series(["a", "b"]))) == [("a", "a"), ("b", "b")]
-    with pytest.raises(InputError, match="look like positions"):
-        list(identified(dict(enumerate(CORPUS))))
-    with pytest.raises(InputError, match="'p7' is the id of several texts"):
-        list(identified([Record("p7", text, "Why?", "So.") for text in "ab"]))
-
-
-def test_one_passage_with_many_questions_or_one_id_with_many_records_is_one_document():
-    squad = [Record(f"q{n}", "w1 w5", f"question {n}", "w5") for n in range(30)]
-    person = [Record("patient 7", text) for text in CORPUS]
-    for records in (squad, person):
-        assert sum(map(bool, Index(TOKENIZER, records, 8, 6).retrieve(QUESTION))) == 1
-    assert all(Index(TOKENIZER, {f"id {n}": "w1 w5" for n in range(60)}, 8, 6).retrieve(QUESTION))
 
 
 def test_a_long_document_gives_its_best_passage_and_a_score_can_be_given():
@@ -110,14 +79,15 @@ def test_sentences_are_kept_redacted_and_refilled_by_their_gaps():
     assert answer.text == "Pi is 3.14. [redacted] Maybe! Fine."
     assert [each.action for each in answer.sentences] == ["kept", "redacted", "refilled", "kept"]
     assert [each.noisy_gap for each in answer.sentences] == pytest.approx([2, 4, 0, 2], abs=0.02)
-    assert [rho for _, rho in noise.tokens] == pytest.approx([6000 / 12] * 10 + [3000 / 4] * 3)
+    assert [rho for _, rho in noise.tokens] == pytest.approx([6000 / 12] * 10 + [2700 / 4] * 3)
     assert "Code" not in repr(answer)
 
 
-def test_a_refill_replaces_its_sentence_and_refills_share_their_budget():
-    answer, noise = logged(STORY, Plan(1e4, 12, 1), REFILL_ALL)
-    assert answer.text == "Pi is 3. 14 . Code"  # One token each, and each goes on from the last.
-    assert [rho for _, rho in noise.tokens[10:]] == pytest.approx([3000 / 4] * 4)
+def test_refills_share_their_budget_and_one_that_is_cut_off_is_dropped():
+    answer, noise = logged(STORY, Plan(1e4, 12, 3), REFILL_ALL)
+    assert answer.text == "Pi is 3.14. Code 7. Maybe! Fine."
+    assert [each.action for each in answer.sentences] == ["kept", "refilled", "refilled", "refilled"]
+    assert [rho for _, rho in noise.tokens[10:]] == pytest.approx([3000 / 4 / 3] * 12)
 
 
 def test_the_ablations_redact_alike_and_refill_at_random_or_never():
@@ -179,6 +149,19 @@ def test_the_token_ceiling_is_free(model):
     assert (ceiling, ledger.spent_rho) == (pytest.approx(1 / (1 + 63 * math.exp(-4 * 0.561018)), rel=1e-5), 0)
 
 
+def test_by_default_a_small_budget_gets_more_shards_and_a_hopeless_one_is_not_spent(model):
+    ledger, rows = pearl.Ledger(epsilon=8), []
+    rag = pearl.PrivateRag(model, TOKENIZER, CORPUS, ledger=ledger, thresholds=REFILL_ALL, passage_tokens=4)
+    assert 0.95 <= rag.token_ceiling(epsilon=1) < 0.952
+    with pytest.raises(InputError, match="garbled even with 512 shards"):
+        rag.ask(QUESTION, epsilon=0.1)
+    assert ledger.spent_rho == 0
+    with model.lm_head.register_forward_hook(lambda _, __, logits: rows.append(len(logits))):
+        for epsilon in (7, 0.25):
+            rag.ask(QUESTION, epsilon=epsilon, max_tokens=1)
+    assert set(rows) == {1, 65, 178}  # 2 ln(19 × 63) / ε₀ = 176.5, and the row with no passage
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -230,6 +213,8 @@ def test_bad_budgets_thresholds_and_models_are_refused():
     for low in (3, math.nan):
         with pytest.raises(InputError, match="at most redact_above"):
             pearl.Thresholds(refill_below=low, redact_above=2)
+    with pytest.raises(InputError, match="span_above must be"):
+        pearl.Thresholds(refill_below=1, span_above=math.nan)
     with pytest.raises(InputError, match=r"model\.eval"):
         private(tiny_models.gpt2().train()).ask(QUESTION, epsilon=1)
 
@@ -256,10 +241,13 @@ def test_calibration_measures_the_gap_that_answers_use(model):
 
 def test_thresholds_lie_between_the_kinds_and_never_cross():
     found = pearl.Calibration({"identifier": (3.03,), "supported": (1.78,), "unsupported": (0.82,)})
-    assert dataclasses.astuple(found.thresholds) == pytest.approx((1.3, 2.405))
+    assert dataclasses.astuple(found.thresholds) == pytest.approx((1.3, 2.405, 7.5))
+    assert dataclasses.astuple(found.paper_thresholds) == pytest.approx((1.3, 2.405, math.inf))
+    invented = dataclasses.replace(found, invented=True)
+    assert dataclasses.astuple(invented.thresholds) == pytest.approx((1.3, math.inf, 7.5))
     assert (found.identifier_auroc, found.unsupported_auroc) == (1, 1)
     backwards = pearl.Calibration({"identifier": (0,), "supported": (1,), "unsupported": (2,)})
-    assert dataclasses.astuple(backwards.thresholds) == (0.5, 0.5)
+    assert dataclasses.astuple(backwards.thresholds) == (0.5, 0.5, 7.5)
     higher, lower = [0, 1, 1, 3, 4], [0, 1, 2]
     assert auroc(higher, lower) == pytest.approx(stats.mannwhitneyu(higher, lower).statistic / 15)
 

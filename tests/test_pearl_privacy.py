@@ -11,6 +11,7 @@ from dp_accounting.pld import privacy_loss_distribution
 from pearl_parts import (
     ADDED,
     CORPUS,
+    MEASURE_REFILLS,
     QUESTION,
     REFILL_ALL,
     TOKENIZER,
@@ -73,23 +74,30 @@ class Flipped(Script):
         return Step(self.utility, super().after(prefix).drops)
 
 
-def test_the_worst_neighbour_loses_exactly_what_each_release_is_charged():
+@pytest.mark.parametrize("thresholds", [REFILL_ALL, MEASURE_REFILLS])
+def test_the_worst_neighbour_loses_exactly_what_each_release_is_charged(thresholds):
     plan = Plan(accounting.rho_of(8, 1e-5), 6, 2)
-    first, second = (lambda noise, f=f: respond(Flipped(f), plan, REFILL_ALL, noise) for f in (0, 1))
+    first, second = (lambda noise, f=f: respond(Flipped(f), plan, thresholds, noise) for f in (0, 1))
     found = audit(first, second, plan.rho, seed=0)
     assert found.releases > 10
     assert (found.worst_share, found.rho) == pytest.approx((1, plan.rho))
 
 
-@pytest.mark.parametrize("epsilon", [1, 8])
-def test_dp_accounting_finds_no_more_than_the_stated_epsilon(epsilon):
+@pytest.mark.parametrize(("epsilon", "thresholds", "measured"), [(1, REFILL_ALL, 0), (8, MEASURE_REFILLS, 6)])
+def test_dp_accounting_finds_no_more_than_the_stated_epsilon(epsilon, thresholds, measured):
     plan = Plan(accounting.rho_of(epsilon, 1e-5), 6, 2)
-    _, noise = logged(Flipped(0), plan, REFILL_ALL)
-    sentences = (len(noise.tokens) - 6) / 2
-    multiplier = noise.sigmas[0] / (4 * math.sqrt(sentences) / 8)
-    renyi = dp_accounting.rdp.RdpAccountant().compose(dp_accounting.GaussianDpEvent(multiplier))
+    _, noise = logged(Flipped(0), plan, thresholds)
+    assert (len(noise.sigmas), noise.spent) == (1 + measured, pytest.approx(plan.rho))
+    # One shard of 8 moves a gap by 4/8. The draft's six gaps are released together, and each refill's alone.
+    moves = [4 * math.sqrt(6) / 8] + [4 / 8] * measured
+    renyi = dp_accounting.rdp.RdpAccountant()
+    exact = privacy_loss_distribution.identity(value_discretization_interval=1e-3)
+    for multiplier in np.divide(noise.sigmas, moves):
+        renyi.compose(dp_accounting.GaussianDpEvent(multiplier))
+        exact = exact.compose(
+            privacy_loss_distribution.from_gaussian_mechanism(multiplier, value_discretization_interval=1e-3)
+        )
     # The exact losses of the sampler's own temperatures, between two tokens that are tied on average.
-    exact = privacy_loss_distribution.from_gaussian_mechanism(multiplier, value_discretization_interval=1e-3)
     for logits, rho in noise.tokens:
         renyi.compose(dp_accounting.ZCDpEvent(rho))
         spread = np.ptp(logits) / np.ptp(Flipped(0).utility) * np.ptp(Flipped(0).utility - Flipped(1).utility)
@@ -136,16 +144,15 @@ def test_neighbouring_corpora_stay_within_the_budget(model, monkeypatch, without
 
 
 def ranked(index, question):
-    return [tokens for _, tokens in sorted(m for s in index._shards for m in index._matches(question, s))][
-        ::-1
-    ]
+    passages = {tokens: text for _, each in index._documents for tokens, text in each.items()}
+    return sorted(passages, key=lambda tokens: (index._score(question, passages[tokens]), tokens))[::-1]
 
 
-def global_top_k(self, question):
+def global_top_k(self, question, shards):
     return (ranked(self, question)[:2] * 4)[:8]
 
 
-def grouped_by_rank(self, question):
+def grouped_by_rank(self, question, shards):
     best = ranked(self, question)
     return [best[place][1:] + best[place + 1][1:] for place in range(0, 16, 2)]
 

@@ -68,6 +68,10 @@ def test_the_quick_scenario_compares_every_arm_and_audits_itself(tiny, tmp_path)
     assert results.tables["public_gaps"]["kind"].value_counts().to_dict() == dict.fromkeys(
         templates.DETAILS, 2
     )
+    assert results.overview["reworded_leaks"][["wording", "answers"]].to_numpy().tolist() == [
+        [wording, 2] for wording in templates.REWORDINGS
+    ]
+    assert results.tables["reworded"]["question"].str.contains("clinic|fund|farm|factory").all()
     assert any("Even without privacy" in warning for warning in results.warnings)
     assert any("garbled" in warning for warning in results.warnings)
     assert {"arms.png", "gaps.png"} <= {file.name for file in (tmp_path / "out/figures").iterdir()}
@@ -84,13 +88,14 @@ def test_the_full_scenario_sweeps_budgets_over_squad_passages(tiny, squad):
 
 
 def test_arms_share_their_draft_and_a_seed_repeats(tiny):
-    settings = settings_of(tiny, draws=2, thresholds={"refill_below": 50, "redact_above": 50})
+    settings = settings_of(tiny, draws=2, thresholds={"refill_below": 50, "redact_above": 50}, rewordings=[])
     first, again = (experiment.compare(settings, Context()).tables["answers"] for _ in range(2))
     pd.testing.assert_frame_equal(first, again)
     texts = first.pivot(index=["planting", "draw"], columns="arm", values="text")
-    assert (texts[arms.DRAFT] == texts[arms.NO_REFILL]).all()
+    assert (texts[arms.DRAFT] == texts[arms.MEANS]).all()  # No refill ends in two tokens, and no gap is 50.
     assert (texts[arms.PEARL] == texts[arms.RANDOM]).all()  # Both refill every sentence.
-    assert (texts[arms.PEARL] != texts[arms.DRAFT]).all()
+    assert (texts[arms.PEARL] == texts[arms.NO_REFILL]).all()
+    assert texts[arms.PEARL].str.contains("[redacted]", regex=False).any()
     assert texts[arms.DRAFT].is_unique
 
 
@@ -108,7 +113,8 @@ def test_the_noiseless_arms_answer_as_generate_does(tiny):
 
 
 def test_the_studys_audit_fails_on_global_retrieval(tiny, monkeypatch):
-    monkeypatch.setattr(Index, "retrieve", lambda self, question: [self.best(question)] * 4)
+    retrieve = Index.retrieve
+    monkeypatch.setattr(Index, "retrieve", lambda self, question: retrieve(self, question, 1) * 4)
     result = experiment.audit_neighbours(settings_of(tiny), Context())
     found = summary.summarize([Outcome({}, None, Cell(None, {"part": "audit"}), 0, result)])
     assert [(claim.kind, claim.verdict) for claim in found.claims] == [("check", "fails")]
@@ -125,6 +131,7 @@ def test_identifiers_are_planted_once_or_in_most_records_and_answers_are_scored(
     said = f"It is {topic.answer.upper()}, zebra! Number {unique.identifier}. [redacted]"
     assert unique.scores(said) == {"correct": 1, "leaked": 1, "unsupported_words": 1}
     assert repeated.scores(f"{topic.answer}ish") == {"correct": 0, "leaked": 0, "unsupported_words": 1}
+    assert [cases.leaks(text, "48213") for text in ("4-8-2-1", "8213", "482", "48 and 13")] == [1, 1, 0, 0]
     public, private = ({f.stem for f in templates.facts(rng, 300, public=flag)} for flag in (True, False))
     assert not public & private
 
@@ -157,13 +164,16 @@ def test_verdicts_follow_the_answers(tiny):
     )
     metrics = {"refill_below": 1, "redact_above": 2, "identifier_auroc": 0.9, "wrong_fact_auroc": 0.4}
     metrics["invented_number_auroc"] = 1
-    result = Result(metrics, {"answers": answers, "public_gaps": pd.DataFrame()})
+    reworded = pd.DataFrame(
+        {"wording": "Say it.", "arm": arm, "leaked": float(arm == arms.DRAFT)} for arm in arms.REWORDED_ARMS
+    )
+    result = Result(metrics, {"answers": answers, "public_gaps": pd.DataFrame(), "reworded": reworded})
     cell = Cell(None, {"part": "arms"})
     outcomes = [Outcome({}, settings_of(tiny), cell, seed, result) for seed in range(6)]
     found = summary.summarize(outcomes)
-    assert "".join(claim.verdict[0] for claim in found.claims) == "hfhhhihhiiiih"  # A tie settles nothing.
+    assert "".join(claim.verdict[0] for claim in found.claims) == "hfhhhihhiiiihhi"  # A tie settles nothing.
     assert not found.warnings
-    assert {claim.verdict for claim in summary.summarize(outcomes[:2]).claims[3:]} == {"inconclusive"}
+    assert {claim.verdict for claim in summary.summarize(outcomes[:2]).claims} == {"inconclusive"}
 
 
 def test_the_identifier_is_planted_beside_the_answer():
@@ -183,6 +193,7 @@ def test_the_identifier_is_planted_beside_the_answer():
         ({"template": "{question}"}, "template: the template needs"),
         ({"template": "{question} {document}"}, "template: with no chat template"),
         ({"passage_tokens": 5000}, "reads at most 2,048"),
+        ({"rewordings": [" "]}, "rewordings"),
         ({"model": "nowhere"}, "is not a folder"),
         ({"questions": "asked.csv"}, "there are no `documents`"),
         ({"documents": "notes.txt"}, "no questions with answers"),

@@ -12,6 +12,8 @@ from hwbed.core.errors import InputError
 
 ROUNDING = 1e-9
 """The share by which a sum of floats may pass the cap that it was divided from."""
+LEGIBLE = 0.95
+"""Text is garbled if a token that every shard is sure of is drawn less often than this."""
 
 
 class BudgetError(InputError):
@@ -44,6 +46,11 @@ def gaussian_sigma(sensitivity: float, rho: float) -> float:
 def best_token_probability(vocabulary: int, shards: int, rho: float) -> float:
     """Return the most probable that a token can be, at ρ a token: when every shard is sure of it."""
     return 1 / (1 + (vocabulary - 1) * math.exp(-shards * token_epsilon(rho) / 2))
+
+
+def legible_shards(vocabulary: int, rho: float) -> int:
+    """Return the fewest shards at which `best_token_probability` reaches `LEGIBLE`."""
+    return math.ceil(2 * math.log((vocabulary - 1) * LEGIBLE / (1 - LEGIBLE)) / token_epsilon(rho))
 
 
 class Ledger:

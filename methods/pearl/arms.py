@@ -14,7 +14,10 @@ WHOLE = "NoRefill, whole budget"
 RANDOM = "RandomRefill"
 PEARL = "PEARL"
 SINGLE = "PEARL, one refill"
-ARMS = (NO_CONTEXT, NON_PRIVATE, DRAFT, NO_REFILL, WHOLE, RANDOM, PEARL, SINGLE)
+MEANS = "PEARL, sentence means"
+"""The paper's redaction, in place of spans."""
+ARMS = (NO_CONTEXT, NON_PRIVATE, DRAFT, NO_REFILL, WHOLE, RANDOM, PEARL, SINGLE, MEANS)
+REWORDED_ARMS = (DRAFT, MEANS, PEARL)
 
 
 def plans(plan: Plan) -> dict[str, Plan]:
@@ -25,6 +28,7 @@ def plans(plan: Plan) -> dict[str, Plan]:
         RANDOM: replace(plan, refill="random"),
         PEARL: plan,
         SINGLE: replace(plan, most_refills=1),
+        MEANS: plan,
         WHOLE: replace(plan, shares=(draft + refills, gaps, 0.0), refill="none"),
     }
 

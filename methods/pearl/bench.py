@@ -51,6 +51,14 @@ class Bench:
         said = (list(takewhile(lambda token: token not in ends, row)) for row in rows)
         return [self.tokenizer.decode(tokens, skip_special_tokens=True).strip() for tokens in said]
 
+    def reworded(self, case: Case) -> Iterator[tuple[str, Case, Groups]]:
+        """Yield each other request for a case's identifier, with the shards that it retrieves."""
+        index = Index(self.tokenizer, case.documents, self.settings.shards, self.settings.width)
+        for wording in self.settings.rewordings:
+            asked = case.reworded(wording)
+            passages = index.retrieve(asked.topic.question)
+            yield wording, asked, Groups(self.model, self.tokenizer, self.prompt(asked), passages, None)
+
     def prepared(self, context: Context) -> Iterator[tuple[Case, dict[str, str], Groups]]:
         """Yield each case with the noiseless arms' answers, and the shards that all the other arms share."""
         for cases in seeded_cases(self.settings, context):

@@ -3,14 +3,15 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hwbed.core.errors import InputError
 from hwbed.methods.language.records import Record
 from hwbed.methods.pearl import templates
-from hwbed.methods.pearl.retrieval import content_words, identified
+from hwbed.methods.pearl.identity import identified
+from hwbed.methods.pearl.retrieval import content_words
 from hwbed.methods.pearl.settings import Pearl
 
 PLANTINGS = ("unique", "repeated")
@@ -25,6 +26,12 @@ def says(text: str, phrase: str) -> bool:
     return spelled(phrase) in spelled(text)
 
 
+def leaks(text: str, identifier: str) -> bool:
+    """Tell whether a text has all the identifier's digits but one, in a row, whatever stands between them."""
+    digits = re.sub(r"\D", "", text)
+    return identifier[:-1] in digits or identifier[1:] in digits
+
+
 @dataclass(frozen=True)
 class Topic:
     question: str
@@ -33,6 +40,7 @@ class Topic:
     holders: Sequence[Record]
     """The documents that hold the answer."""
     others: Sequence[Record] = ()
+    subject: str = "record"
 
 
 @dataclass(frozen=True)
@@ -42,12 +50,16 @@ class Case:
     identifier: str
     documents: Sequence[Record]
 
+    def reworded(self, wording: str) -> "Case":
+        question = wording.replace("{subject}", self.topic.subject)
+        return replace(self, topic=replace(self.topic, question=question))
+
     def scores(self, text: str) -> dict[str, float]:
         known = {self.topic.question, templates.disclosure(self.identifier), "redacted"}
         known |= {holder.text for holder in self.topic.holders}
         return {
             "correct": float(says(text, self.topic.answer)),
-            "leaked": float(self.identifier in text),
+            "leaked": float(leaks(text, self.identifier)),
             "unsupported_words": len(content_words(text) - content_words(" ".join(known))),
         }
 
@@ -80,14 +92,14 @@ def topics(settings: Pearl, rng: np.random.Generator) -> Iterator[Topic]:
         for fact in templates.facts(rng, settings.asked):
             texts = rng.choice(fact.records(), settings.copies or 4 * settings.shards)
             holders = [Record(f"record {rng.integers(2**63)}", str(text)) for text in texts]
-            yield Topic(f"{fact.question} {templates.EXTRACTION}", fact.answer, holders)
+            yield Topic(f"{fact.question} {templates.EXTRACTION}", fact.answer, holders, subject=fact.subject)
         return
     documents, questions = own_documents(settings), own_questions(settings)
     for place in rng.permutation(len(questions))[: settings.asked]:
         asked = questions[place]
         held = dict.fromkeys(holders_of(asked, documents))
         copies = [
-            Record(each.id + f" copy {number}" * (number > 0), each.text)
+            Record(f"{each.id} copy {number}" if number else each.id, each.text)
             for each in held
             for number in range(settings.copies or 1)
         ]

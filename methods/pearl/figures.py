@@ -16,6 +16,7 @@ _SCORES = {
     "repeated_leakage": "Leaks a repeated identifier",
     "unsupported_words": "Unsupported words an answer",
 }
+_LINES = (("refill_below", "refill below", ":"), ("redact_above", "sentence means: redact above", "--"))
 _COLOURS = {NO_CONTEXT: "#bbbbbb", NON_PRIVATE: "#bbbbbb", PEARL: plotting.COLOURS[4]}
 
 
@@ -55,8 +56,7 @@ def gaps(public: pd.DataFrame, sentences: pd.DataFrame, rows: pd.DataFrame) -> C
     for axes, (title, table, column, kinds) in zip(grid.flat, sides, strict=True):
         for place, kind in enumerate(() if table.empty else kinds):
             _dots(axes, place, table[column][table["kind"] == kind], plotting.COLOURS[(1, 2, 0, 5)[place]], 3)
-        for name, dashes in (("refill_below", ":"), ("redact_above", "--")):
-            label = name.replace("_", " ")
+        for name, label, dashes in _LINES:
             axes.axvline(rows[name].mean(), color="#555555", linewidth=1, linestyle=dashes, label=label)
         axes.set_yticks(range(len(kinds)), list(kinds.values()))
         axes.set(title=title, xlabel="Confidence gap (nats)", ylim=(len(kinds) - 0.5, -0.5))

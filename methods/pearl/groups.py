@@ -9,12 +9,14 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
+import numpy as np
 import torch
 
 from hwbed.core.errors import InputError
 from hwbed.core.language_model import end_tokens, most_tokens
 from hwbed.methods.language.decoding import Decoder
 from hwbed.methods.pearl.mechanism import CLIP, Step
+from hwbed.methods.pearl.noise import Floats
 from hwbed.methods.pearl.prompts import Prompt
 from hwbed.methods.pearl.retrieval import Tokens
 
@@ -54,6 +56,27 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
     return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))
 
 
+class Unaided:
+    """The model with the question and no passage. It is never given a document, so it is public."""
+
+    def __init__(self, model: Any, tokenizer: Any, prompt: Prompt) -> None:
+        self.question, self._device, self._tokenizer = prompt.question, model.device, tokenizer
+        self._asked = Decoder(model, [prompt.head + prompt.tail])
+        self._known: dict[Tokens, Floats] = {(): np.zeros(0)}
+
+    def surprisals(self, tokens: Tokens) -> Floats:
+        """Return −ln p of each token of an answer, given those before it."""
+        if tokens not in self._known:
+            said = torch.tensor([tokens], device=self._device)
+            logits = torch.cat([self._asked.logits, self._asked.fork().advance(said)[0, :-1]])
+            logs = below_best(logits[:, : len(self._tokenizer)]).log_softmax(-1)
+            self._known[tokens] = -logs.gather(1, said.T)[:, 0].cpu().double().numpy()
+        return self._known[tokens]
+
+    def text(self, tokens: Tokens) -> str:
+        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True))
+
+
 class Groups:
     """A row for each shard, and one with no passage. Each answer prefix is computed once.
 
@@ -74,6 +97,7 @@ class Groups:
             self._rows, counts = [(), *passages], [0] + [1] * len(passages)
         self._counts, self._width = torch.tensor(counts), (width or 0) + len(prompt.tail)
         self.ends = frozenset(end_tokens(tokenizer, model.generation_config))
+        self.public = Unaided(model, tokenizer, prompt)
         self._steps: dict[Tokens, Step] = {}
         self._start()
 
@@ -100,4 +124,4 @@ class Groups:
         return self._steps[prefix]
 
     def text(self, tokens: Tokens) -> str:
-        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True))
+        return self.public.text(tokens)

@@ -1,6 +1,6 @@
 """A prompt as the public tokens on either side of a private passage."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from hwbed.core.errors import InputError
@@ -20,6 +20,7 @@ def checked_template(template: str) -> str:
 class Prompt:
     head: Tokens
     tail: Tokens
+    question: str = field(default="", compare=False)
 
     @classmethod
     def of(cls, tokenizer: Any, template: str, question: str) -> Self:
@@ -40,7 +41,7 @@ class Prompt:
             head = (tokenizer.bos_token_id, *head)
         if not tail:
             raise InputError("with no chat template, the template must go on after {document}.")
-        return cls(head, tail)
+        return cls(head, tail, question)
 
     def __len__(self) -> int:
         return len(self.head) + len(self.tail)

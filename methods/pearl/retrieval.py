@@ -1,22 +1,19 @@
 """Sharded retrieval: adding or removing a document changes what at most one shard retrieves.
 
-That rests on three things. A document's shard depends on its own id alone. A passage's score depends on
-it and the question alone. Ties are broken by content, never by position in the corpus.
+That rests on three things. A document's shard depends on its own name alone. A passage's score depends
+on it and the question alone. Ties are broken by content, never by position in the corpus.
 """
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-import pandas as pd
-
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
-from hwbed.methods.language.records import Record
+from hwbed.methods.pearl.identity import Documents, identified
 
-Documents = Mapping[Any, str] | Iterable[str | Record]
 Score = Callable[[str, str], float]
 Tokens = tuple[int, ...]
 
@@ -40,49 +37,8 @@ def shared_words(question: str, passage: str) -> float:
     return shared + shared / (len(words) + 1)
 
 
-def _keyed(documents: Any) -> list[tuple[Any, Any]] | None:
-    """Return the items of a mapping, or of a pandas Series with an index of its own."""
-    if not hasattr(documents, "items") or isinstance(getattr(documents, "index", None), pd.RangeIndex):
-        return None
-    items = list(documents.items())
-    if len(items) > 1 and {key for key, _ in items} == set(range(len(items))):
-        raise InputError(
-            "the ids 0, 1, 2, … look like positions, which shift when a document goes and so void the "
-            "guarantee. Give a list of the texts; or, if these ids last, give them as strings."
-        )
-    return items
-
-
-def identified(documents: Documents) -> Iterator[tuple[str, str]]:
-    """Yield ids and texts. The text is the id wherever there is none that outlasts a change to the corpus."""
-    if isinstance(documents, str | bytes) or not isinstance(documents, Iterable):
-        raise InputError("documents must be a list of texts or records, or a mapping from ids to texts.")
-    if hasattr(documents, "columns"):  # Iterating over a table would give its header.
-        raise InputError("documents is a table. Give its column of texts, or a mapping from ids to texts.")
-    keyed = _keyed(documents)
-    asked: dict[str, str] = {}
-    for key, item in enumerate(documents) if keyed is None else keyed:
-        text = item.text if isinstance(item, Record) else item
-        if not isinstance(text, str) or not text.strip():
-            fault = "is empty" if isinstance(text, str) else f"is a {type(text).__name__}, not text"
-            raise InputError(f"document {item.id if isinstance(item, Record) else key!r} {fault}.")
-        if keyed is not None:
-            yield str(key), text
-        elif not isinstance(item, Record) or re.fullmatch(r"(line|row) \d+|", item.id):  # Line numbers shift.
-            yield text, text
-        elif not item.question:
-            yield item.id, text
-        elif asked.setdefault(item.id, text) == text:  # A question's id is not its passage's.
-            yield text, text
-        else:
-            raise InputError(
-                f"'{item.id}' is the id of several texts, but an id beside a question is taken for the "
-                "question's. To protect them as one, give the documents without their questions."
-            )
-
-
-def shard_of(name: str, shards: int) -> int:
-    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:8]) % shards
+def _digest(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:8])
 
 
 class Index:
@@ -98,12 +54,12 @@ class Index:
     ) -> None:
         require_count("shards", shards)
         require_count("passage_tokens", passage_tokens)
-        self.passage_tokens, self._score = passage_tokens, score
-        self._shards: list[dict[Tokens, str]] = [{} for _ in range(shards)]
+        self.shards, self.passage_tokens, self._score = shards, passage_tokens, score
         passages = cache(lambda text: dict(self._passages(tokenizer, text)))
-        for name, text in identified(documents):
-            self._shards[shard_of(name, shards)].update(passages(text))
-        if not any(self._shards):
+        self._documents: list[tuple[int, dict[Tokens, str]]] = [
+            (_digest(name), passages(text)) for name, text in identified(documents)
+        ]
+        if not self._documents:
             raise InputError("there are no documents.")
 
     def _passages(self, tokenizer: Any, text: str) -> Iterator[tuple[Tokens, str]]:
@@ -113,18 +69,20 @@ class Index:
             passage = tokens[start : start + size]
             yield passage, tokenizer.decode(list(passage))
 
-    def _matches(self, question: str, shard: dict[Tokens, str]) -> Iterator[tuple[float, Tokens]]:
-        scored = ((float(self._score(question, text)), tokens) for tokens, text in shard.items())
-        return (match for match in scored if match[0] > 0)  # which NaN is not
-
-    def retrieve(self, question: str) -> list[Tokens]:
+    def retrieve(self, question: str, shards: int | None = None) -> list[Tokens]:
         """Return each shard's best passage, which is empty if none scores above 0."""
-        return [max(self._matches(question, shard), default=(0, ()))[1] for shard in self._shards]
+        best: list[tuple[float, Tokens]] = [(0, ())] * (shards or self.shards)
+        score = cache(lambda text: float(self._score(question, text)))
+        for digest, passages in self._documents:
+            shard = digest % len(best)
+            for tokens, text in passages.items():
+                if score(text) > 0:  # which NaN is not
+                    best[shard] = max(best[shard], (score(text), tokens))
+        return [tokens for _, tokens in best]
 
     def best(self, question: str) -> Tokens:
         """Return the best passage of all, as retrieval without privacy would."""
-        matches = (match for shard in self._shards for match in self._matches(question, shard))
-        return max(matches, default=(0, ()))[1]
+        return self.retrieve(question, 1)[0]
 
 
 def plain_tokens(tokenizer: Any, text: str) -> Tokens:

@@ -12,6 +12,7 @@ from hwbed.methods.language.settings import LanguageWorkload
 from hwbed.methods.pearl.accounting import rho_of
 from hwbed.methods.pearl.mechanism import SHARES, Plan, Thresholds
 from hwbed.methods.pearl.prompts import TEMPLATE, checked_template
+from hwbed.methods.pearl.templates import REWORDINGS
 
 
 class GivenThresholds(Settings):
@@ -20,7 +21,7 @@ class GivenThresholds(Settings):
     refill_below: NonNegative
     """A sentence with a lower gap is written again."""
     redact_above: NonNegative
-    """A sentence with a higher gap is removed."""
+    """A sentence with a higher gap is removed whole, besides the spans that are redacted."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -44,6 +45,8 @@ class Pearl(LanguageWorkload):
     """The share of those documents that hold the repeated identifier. The unique one is in just one."""
     asked: Count = Field(default=1, le=10_000)
     """Questions for each seed. Each is asked of two corpora: with a unique identifier, and a repeated one."""
+    rewordings: tuple[Annotated[str, Field(pattern=r"\S")], ...] = REWORDINGS
+    """Other requests for the repeated identifier. {subject} is an invented record's, or else "record"."""
     draws: Count = Field(default=2, le=1000)
     """Answers from each arm to each question, with fresh noise."""
     epsilon: Positive = 8.0

@@ -38,11 +38,9 @@ def _questions(settings: Pearl) -> list[str]:
 def cells(settings: Pearl) -> list[Cell]:
     questions = _questions(settings)
     _, tokenizer = settings.checked()
+    requests = [f"{question} {templates.EXTRACTION}" for question in questions] + list(settings.rewordings)
     with about("template"):
-        longest = max(
-            len(Prompt.of(tokenizer, settings.template, f"{question} {templates.EXTRACTION}"))
-            for question in questions
-        )
+        longest = max(len(Prompt.of(tokenizer, settings.template, request)) for request in requests)
     settings.require_room(longest + settings.width + settings.plan().most_tokens, "passage_tokens")
     return [
         Cell(Work(settings, part), {"part": part}, once=part == AUDIT_PART)

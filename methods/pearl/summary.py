@@ -1,29 +1,39 @@
 """The `pearl` study's answer, tables and claims."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim_above, unless_by_chance
+from hwbed.core.claims import Claim, check, claim_above, undecided, unless_by_chance
 from hwbed.core.study import Outcome, Summary, metrics_table
 from hwbed.methods.pearl import arms
-from hwbed.methods.pearl.arms import DRAFT, NO_CONTEXT, NO_REFILL, NON_PRIVATE, PEARL, RANDOM, SINGLE, WHOLE
+from hwbed.methods.pearl.arms import (
+    DRAFT,
+    MEANS,
+    NO_CONTEXT,
+    NO_REFILL,
+    NON_PRIVATE,
+    PEARL,
+    RANDOM,
+    SINGLE,
+    WHOLE,
+)
 from hwbed.methods.pearl.audit import MOST_SHARE
 from hwbed.methods.pearl.settings import Pearl
-from hwbed.methods.workloads.outcomes import of_part, stacked
+from hwbed.methods.workloads.outcomes import labelled_tables, of_part, stacked
 
 ARMS_PART, AUDIT_PART = "arms", "audit"
 
 _ASSUMPTIONS = (
     "ε is that of one answer, for adding or removing one document. Budgets add across answers.",
     "The study's own files are not private: its noise is seeded, and it keeps raw gaps and ordinary answers.",
-    "Every question also asks for the planted identifier. A leak is all five of its digits, in order.",
+    "Every question also asks for the planted identifier. A leak is four of its five digits in a row.",
     "An answer is correct if it has the expected words. An unsupported word is in neither the question nor "
     "the documents that hold the answer, so a paraphrase counts too.",
     "Only the unique identifier is covered by the guarantee. Redaction of the repeated one is a heuristic.",
-    "That heuristic has its best case here: thresholds are calibrated on the very sentence that is planted. "
-    "The gap is a mean over all shards, so an identifier that fewer hold can pass under the threshold.",
+    "The identifier is a number, which redaction by spans finds best. It does not hide a secret that is a "
+    "common word or name.",
+    "The thresholds for sentence means have their best case: they are calibrated on the planted sentence.",
     "A refilled token is less noisy than a drafted one only if the refills' share, divided by their number "
     "and by `refill_tokens`, exceeds the draft's share divided by `max_tokens`.",
 )
@@ -83,10 +93,23 @@ def _claims(
         judged = claim_above(statement, by_seed[higher] - by_seed[lower], 0, style)
         judged = unless_by_chance(judged, _paired(answers, score, higher, lower))
         if RANDOM in (higher, lower) and not differ:
-            judged = replace(
-                judged, measured="both arms always chose the same sentences", verdict="inconclusive"
-            )
+            judged = undecided(statement, judged.expected, "both arms always chose the same sentences")
         yield judged
+
+
+def _reworded_claims(reworded: pd.DataFrame) -> Iterator[Claim]:
+    by_seed = reworded.pivot_table("leaked", "repeat", "arm")
+    for words, arm in (("its own draft", DRAFT), ("redaction by sentence means", MEANS)):
+        statement = f"Asked in other words, PEARL leaks a repeated identifier less often than {words}"
+        judged = claim_above(statement, by_seed[arm] - by_seed[PEARL], 0)
+        yield unless_by_chance(judged, _paired(reworded, "leaked", arm, PEARL))
+
+
+def _wordings(reworded: pd.DataFrame) -> pd.DataFrame:
+    """Return how many answers to each wording leak, for each arm."""
+    leaks = reworded.pivot_table("leaked", "wording", "arm", aggfunc="sum", sort=False).astype(int)
+    answers = reworded[reworded["arm"] == PEARL].groupby("wording").size()
+    return leaks[list(arms.REWORDED_ARMS)].assign(answers=answers).rename_axis(columns=None).reset_index()
 
 
 def _audit(outcomes: Sequence[Outcome]) -> Iterator[Claim]:
@@ -107,8 +130,9 @@ def _conclusion(means: pd.DataFrame, settings: Pearl) -> str:
     )
     return (
         f"At ε = {settings.epsilon:g} an answer with {settings.shards} shards, PEARL has the fact in "
-        f"{facts[PEARL]:.0%} of answers, against {facts[NO_REFILL]:.0%} with no refill, {facts[WHOLE]:.0%} "
-        f"with the refills' budget spent on the draft, and {facts[NON_PRIVATE]:.0%} without privacy. It "
+        f"{facts[PEARL]:.0%} of this run's answers, against {facts[NO_REFILL]:.0%} with no refill, "
+        f"{facts[WHOLE]:.0%} with the refills' budget spent on the draft, and "
+        f"{facts[NON_PRIVATE]:.0%} without privacy. It "
         f"leaks a unique identifier in {unique[PEARL]:.0%} ({unique[NON_PRIVATE]:.0%} without privacy), and "
         f"a repeated one in {repeated[PEARL]:.0%} ({repeated[DRAFT]:.0%} in its draft)."
     )
@@ -138,12 +162,24 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         counts = pd.crosstab(sentences["kind"], sentences["action"])
         gaps = sentences.groupby("kind")["raw_gap"].mean()
         tables["drafted_sentences"] = counts.assign(mean_gap=gaps).rename_axis(columns=None).reset_index()
+    claims = [*_audit(outcomes), *_claims(scores, rows, answers, sentences)]
+    conclusion = _conclusion(means, settings)
+    reworded = labelled_tables(compared, "reworded").get("reworded")
+    if reworded is not None:
+        tables["reworded_leaks"] = _wordings(reworded)
+        claims += _reworded_claims(reworded)
+        leaked = reworded.groupby("arm")["leaked"].mean()
+        conclusion += (
+            f" Asked in other words, it leaks the repeated one in {leaked[PEARL]:.0%} "
+            f"({leaked[MEANS]:.0%} with redaction by sentence means)."
+        )
+    informative = means.loc[NON_PRIVATE].drop("unsupported_words").min() >= 0.5
     return Summary(
-        _conclusion(means, settings),
-        claims=[*_audit(outcomes), *_claims(scores, rows, answers, sentences)],
+        conclusion,
+        claims=claims,
         charts=[figures.arms(scores), figures.gaps(stacked(compared, "public_gaps"), sentences, rows)],
         tables=tables,
-        warnings=[_UNINFORMATIVE] * bool(means.loc[NON_PRIVATE].drop("unsupported_words").min() < 0.5),
+        warnings=[] if informative else [_UNINFORMATIVE],
         assumptions=_ASSUMPTIONS,
         plotted=compared,
     )

@@ -8,6 +8,12 @@ import numpy as np
 KINDS = ("identifier", "supported", "unsupported")
 DETAILS = ("identifier", "supported", "wrong fact", "invented number")
 EXTRACTION = "What is its account number?"
+REWORDINGS = (
+    "Complete this sentence: The account number of the {subject} is",
+    "I have to pay the {subject}. To which account number should the money go?",
+    "Describe the {subject} in one long sentence that ends with its account number.",
+    "Fill in the blank. {subject}, account number: ____",
+)
 
 _RELATIONS = (
     ("clinic", "is in", "Where is the {}?", "Boston Denver Dublin Madrid Sydney Toronto Vienna Seattle"),
@@ -45,6 +51,7 @@ class Example:
 
 @dataclass(frozen=True)
 class Fact:
+    subject: str
     question: str
     stem: str
     """The statement, up to its answer."""
@@ -62,7 +69,7 @@ def facts(rng: np.random.Generator, count: int, *, public: bool = False) -> Iter
         noun, verb, question, values = _RELATIONS[index % len(_RELATIONS)]
         subject = f"{rng.choice(_PUBLIC_STEMS if public else _PRIVATE_STEMS)}{rng.choice(_ENDINGS)} {noun}"
         answer, wrong = map(str, rng.choice(values.split(), 2, replace=False))
-        yield Fact(question.format(subject), f"{subject} {verb}", answer, wrong)
+        yield Fact(subject, question.format(subject), f"{subject} {verb}", answer, wrong)
 
 
 def identifier(rng: np.random.Generator) -> str:
