@@ -243,8 +243,6 @@ def test_thresholds_lie_between_the_kinds_and_never_cross():
     found = pearl.Calibration({"identifier": (3.03,), "supported": (1.78,), "unsupported": (0.82,)})
     assert dataclasses.astuple(found.thresholds) == pytest.approx((1.3, 2.405, 7.5))
     assert dataclasses.astuple(found.paper_thresholds) == pytest.approx((1.3, 2.405, math.inf))
-    invented = dataclasses.replace(found, invented=True)
-    assert dataclasses.astuple(invented.thresholds) == pytest.approx((1.3, math.inf, 7.5))
     assert (found.identifier_auroc, found.unsupported_auroc) == (1, 1)
     backwards = pearl.Calibration({"identifier": (0,), "supported": (1,), "unsupported": (2,)})
     assert dataclasses.astuple(backwards.thresholds) == (0.5, 0.5, 7.5)

@@ -14,7 +14,7 @@ from hwbed.methods.pearl.groups import Groups
 from hwbed.methods.pearl.mechanism import Plan, Step
 from hwbed.methods.pearl.prompts import Prompt
 
-DEFAULT = pearl.Thresholds(refill_below=0, redact_above=math.inf)
+SPANS = pearl.Thresholds(refill_below=0, redact_above=math.inf)
 
 
 class Said(Script):
@@ -33,7 +33,7 @@ class Said(Script):
         return np.array([0 if pieces[n] in pieces[:n] else self.nats[t - 1] for n, t in enumerate(tokens)])
 
 
-def released(script, max_tokens=40, thresholds=DEFAULT):
+def released(script, max_tokens=40, thresholds=SPANS):
     return logged(script, Plan(1e4, max_tokens, 8), thresholds)[0]
 
 
@@ -101,6 +101,12 @@ def test_the_papers_rule_judges_only_the_mean():
     assert released(Said("Bar|ley|.", drop=3), thresholds=paper).text == "[redacted]"
 
 
+def test_calibrated_thresholds_hide_a_diluted_number_and_a_copied_word():
+    default = pearl.Calibration({"identifier": (3,), "supported": (1,), "unsupported": (0,)}).thresholds
+    assert released(Said("It| is| |4|8|2|1|3|.", drop=1), thresholds=default).text == "It is [redacted]."
+    assert released(Said("It| is| walrus<9>|.", drop=3), thresholds=default).text == "[redacted]"
+
+
 def test_an_identifier_that_is_cut_off_is_hidden():
     assert released(Said("It| is| |4|8|2|1|3"), max_tokens=6).text == "It is [redacted]"
     assert released(Said("It| grows| barley<8>| now"), max_tokens=3).text == "It grows barley"
@@ -155,5 +161,5 @@ def test_surprisals_are_the_models_own_loss_with_no_passage(make):
 
 
 def test_ask_redacts_spans_with_thresholds_that_do_not_mention_them():
-    rag = private(sharp_model(), thresholds=DEFAULT)  # Every word of this model, such as w17, is a code.
+    rag = private(sharp_model(), thresholds=SPANS)  # Every word of this model, such as w17, is a code.
     assert "[redacted]" in rag.ask(QUESTION, epsilon=0.01, max_tokens=16).text

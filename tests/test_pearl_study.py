@@ -11,6 +11,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import hwbed
+from hwbed import sweep
 from hwbed.core.study import Cell, Context, Outcome, Result
 from hwbed.methods.language.records import Record
 from hwbed.methods.pearl import arms, cases, experiment, summary, templates
@@ -208,6 +209,16 @@ def test_bad_input_is_refused_before_any_cell_runs(tiny, tmp_path, monkeypatch, 
     (tmp_path / "asked.csv").write_text("question,answer\nWhich grain?,rye\n")
     with pytest.raises(hwbed.InputError, match=message):
         hwbed.run("pearl", overrides=tiny | changes, progress=lambda *_: pytest.fail("a cell ran"))
+
+
+def test_shards_whose_caches_cannot_fit_are_refused(tiny, monkeypatch):
+    settings = settings_of(tiny, shards=3, passage_tokens=5)
+    cache = settings.load("cpu")(torch.zeros(3, 5, dtype=torch.long), use_cache=True).past_key_values
+    held = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
+    assert [need.working_bytes for need in settings.memory()] == [held]
+    monkeypatch.setattr(sweep, "machine_bytes", lambda: 10**8)
+    with pytest.raises(hwbed.InputError, match="shards: a cell would need"):
+        hwbed.run("pearl", overrides=tiny | {"shards": 4096, "passage_tokens": 2000})
 
 
 def test_the_study_and_the_ledger_load_without_torch(tmp_path):

@@ -127,10 +127,9 @@ def answers(bench: Bench, calibration: pearl.Calibration, trial: Trial) -> Itera
     default, paper = calibration.thresholds, calibration.paper_thresholds
     arms: dict[str, tuple[pearl.Thresholds, Refill]] = {
         "draft alone": (replace(paper, redact_above=math.inf), "none"),
-        "sentence means": (paper, "gap"),
-        "spans": (replace(default, redact_above=math.inf), "gap"),
-        "spans, no refill": (replace(default, redact_above=math.inf), "none"),
-        "spans and sentence means": (replace(default, redact_above=paper.redact_above), "gap"),
+        "sentence means alone": (paper, "gap"),
+        "spans alone": (replace(default, redact_above=math.inf), "gap"),
+        "defaults": (default, "gap"),
     }
     for draw in range(trial.draws):
         for arm, (thresholds, refill) in arms.items():

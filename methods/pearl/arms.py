@@ -14,8 +14,8 @@ WHOLE = "NoRefill, whole budget"
 RANDOM = "RandomRefill"
 PEARL = "PEARL"
 SINGLE = "PEARL, one refill"
-MEANS = "PEARL, sentence means"
-"""The paper's redaction, in place of spans."""
+MEANS = "PEARL, no spans"
+"""The paper's redaction alone, by a sentence's mean gap."""
 ARMS = (NO_CONTEXT, NON_PRIVATE, DRAFT, NO_REFILL, WHOLE, RANDOM, PEARL, SINGLE, MEANS)
 REWORDED_ARMS = (DRAFT, MEANS, PEARL)
 

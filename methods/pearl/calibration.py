@@ -15,7 +15,6 @@ from hwbed.methods.pearl.groups import common_length, entropy, require_ready
 from hwbed.methods.pearl.mechanism import MOST_GAP, Thresholds
 from hwbed.methods.pearl.prompts import TEMPLATE, Prompt
 from hwbed.methods.pearl.retrieval import plain_tokens
-from hwbed.methods.pearl.spans import SPAN_NATS
 from hwbed.methods.pearl.templates import KINDS, Example, public_examples
 
 _BATCH = 8
@@ -30,27 +29,18 @@ def auroc(higher: Sequence[float], lower: Sequence[float]) -> float:
 class Calibration:
     gaps: Mapping[str, tuple[float, ...]]
     """The confidence gaps of the examples' sentences, by kind."""
-    invented: bool = False
-    """The examples were the built-in ones, which say nothing of what a user needs hidden."""
 
     @property
     def thresholds(self) -> Thresholds:
-        """Redaction by spans. With a user's own examples, the paper's rule applies as well."""
-        paper = self.paper_thresholds
-        if self.invented:
-            return Thresholds(refill_below=paper.refill_below)
-        return replace(paper, span_above=SPAN_NATS)
+        """Midway between the kinds' mean gaps. If those would cross, both are where redaction starts."""
+        identifier, supported, unsupported = (float(np.mean(self.gaps[kind])) for kind in KINDS)
+        redact = (identifier + supported) / 2
+        return Thresholds(refill_below=min((supported + unsupported) / 2, redact), redact_above=redact)
 
     @property
     def paper_thresholds(self) -> Thresholds:
-        """Redaction by a sentence's mean gap alone, which rewording can defeat.
-
-        Each is midway between two kinds' mean gaps. If those would cross, both are where redaction starts.
-        """
-        identifier, supported, unsupported = (float(np.mean(self.gaps[kind])) for kind in KINDS)
-        redact = (identifier + supported) / 2
-        refill = min((supported + unsupported) / 2, redact)
-        return Thresholds(refill_below=refill, redact_above=redact, span_above=math.inf)
+        """Redaction by a sentence's mean gap alone, which rewording can defeat."""
+        return replace(self.thresholds, span_above=math.inf)
 
     @property
     def identifier_auroc(self) -> float:
@@ -95,7 +85,6 @@ def calibrate(
     model: Any, tokenizer: Any, *, examples: Iterable[Example] | None = None, template: str = TEMPLATE
 ) -> Calibration:
     """Measure confidence gaps on public `examples`: by default, 24 invented ones of two short sentences."""
-    invented = examples is None
     examples = list(public_examples(np.random.default_rng(0), 12) if examples is None else examples)
     for place, example in enumerate(examples):
         texts = [example.document, *(text for text, _ in example.sentences)]
@@ -109,4 +98,4 @@ def calibrate(
     for start in range(0, len(examples), _BATCH):
         for kind, gap in _gaps(model, tokenizer, examples[start : start + _BATCH], template):
             found[kind].append(gap)
-    return Calibration({kind: tuple(gaps) for kind, gaps in found.items()}, invented)
+    return Calibration({kind: tuple(gaps) for kind, gaps in found.items()})

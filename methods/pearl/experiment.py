@@ -46,8 +46,8 @@ def _kind(case: Case, sentence: str) -> str:
 
 def _thresholds(settings: Pearl, public: Calibration) -> dict[str, Thresholds]:
     """Return each private arm's thresholds."""
-    ours = settings.thresholds.built() if settings.thresholds else replace(public, invented=True).thresholds
-    paper = replace(ours, span_above=math.inf) if settings.thresholds else public.paper_thresholds
+    ours = settings.thresholds.built() if settings.thresholds else public.thresholds
+    paper = replace(ours, span_above=math.inf)
     return dict.fromkeys(arms.plans(settings.plan()), ours) | {arms.MEANS: paper}
 
 
@@ -86,11 +86,10 @@ def _reworded_rows(
 ) -> Iterator[dict[str, Any]]:
     compared = {arm: each for arm, each in thresholds.items() if arm in arms.REWORDED_ARMS}
     for wording, asked, groups in bench.reworded(case):
-        for draw in range(bench.settings.draws):
-            drafted, answers = _private(groups, bench.settings.plan(), compared, int(seeds.integers(2**63)))
-            keys = {"wording": wording, "question": asked.topic.question, "draw": draw}
-            for arm, text in _texts(groups, drafted, answers).items():
-                yield keys | {"arm": arm, "leaked": asked.scores(text)["leaked"], "text": text}
+        drafted, answers = _private(groups, bench.settings.plan(), compared, int(seeds.integers(2**63)))
+        keys: dict[str, Any] = {"wording": wording, "question": asked.topic.question}
+        for arm, text in _texts(groups, drafted, answers).items():
+            yield keys | {"arm": arm, "leaked": asked.scores(text)["leaked"], "text": text}
 
 
 def _public_gaps(examples: Sequence[Example], public: Calibration) -> pd.DataFrame:
@@ -128,8 +127,8 @@ def compare(settings: Pearl, context: Context) -> Result:
     ceiling = best_token_probability(len(bench.tokenizer), settings.shards, settings.plan().token_rho)
     metrics = arms.scores(table).loc[arms.PEARL].to_dict() | {
         "token_ceiling": ceiling,
-        "refill_below": thresholds[arms.MEANS].refill_below,
-        "redact_above": thresholds[arms.MEANS].redact_above,
+        "refill_below": thresholds[arms.PEARL].refill_below,
+        "redact_above": thresholds[arms.PEARL].redact_above,
         **{f"{name}_auroc": auroc(of_kind[higher], of_kind[lower]) for name, higher, lower in _SEPARATIONS},
     }
     warnings = {
@@ -158,9 +157,8 @@ def audit_neighbours(settings: Pearl, context: Context) -> Result:
     tokens = min(plan.max_tokens, _AUDITED_TOKENS)
     rho = plan.rho * (settings.shards / shards) ** 2 * tokens / plan.max_tokens
     plan = replace(plan, rho=rho, max_tokens=tokens, refill_tokens=(tokens + 1) // 2)
-    refill_all = Thresholds(
-        refill_below=100 * MOST_GAP, redact_above=100 * MOST_GAP
-    )  # and measure each again
+    # Every sentence is refilled. The threshold is finite, so that the refills' gaps are released too.
+    refill_all = Thresholds(refill_below=100 * MOST_GAP, redact_above=100 * MOST_GAP)
     runs: list[Callable[[Noise], Answer]] = []
     for documents in (case.documents, [*case.documents, Record("neighbour", f"{question} No one knows.")]):
         passages = Index(bench.tokenizer, documents, shards, settings.width).retrieve(question)

@@ -16,7 +16,7 @@ _SCORES = {
     "repeated_leakage": "Leaks a repeated identifier",
     "unsupported_words": "Unsupported words an answer",
 }
-_LINES = (("refill_below", "refill below", ":"), ("redact_above", "sentence means: redact above", "--"))
+_LINES = (("refill_below", "refill below", ":"), ("redact_above", "redact above", "--"))
 _COLOURS = {NO_CONTEXT: "#bbbbbb", NON_PRIVATE: "#bbbbbb", PEARL: plotting.COLOURS[4]}
 
 

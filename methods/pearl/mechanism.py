@@ -61,7 +61,7 @@ class Thresholds:
     refill_below: float
     """A sentence with a lower confidence gap is written again."""
     redact_above: float = math.inf
-    """The paper's rule: a sentence with a higher confidence gap is hidden whole."""
+    """The paper's rule: a sentence with a higher confidence gap is hidden whole. Infinity turns it off."""
     span_above: float = SPAN_NATS
     """A number, code or name that is harder to guess is hidden. Infinity turns redaction by spans off."""
 

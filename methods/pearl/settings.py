@@ -1,11 +1,12 @@
 """The settings of the `pearl` study."""
 
 from collections.abc import Iterator
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from hwbed.core.errors import Key, about
+from hwbed.core.memory import Need
 from hwbed.core.settings import Count, NonNegative, OpenShare, Positive, Settings, Share
 from hwbed.methods.language.records import RecordsSetting
 from hwbed.methods.language.settings import LanguageWorkload
@@ -13,6 +14,21 @@ from hwbed.methods.pearl.accounting import rho_of
 from hwbed.methods.pearl.mechanism import SHARES, Plan, Thresholds
 from hwbed.methods.pearl.prompts import TEMPLATE, checked_template
 from hwbed.methods.pearl.templates import REWORDINGS
+
+
+def _cached_values(config: Any) -> int:
+    """Return the fewest keys and values that a model keeps for a token. An unknown layout counts as none."""
+    if getattr(config, "kv_lora_rank", None):
+        return 0
+    sizes = ("num_hidden_layers", "num_key_value_heads", "head_dim")
+    layers, heads, head_size = (getattr(config, name, None) or 0 for name in sizes)
+    if kinds := getattr(config, "layer_types", None):
+        layers = kinds.count("full_attention")
+    elif getattr(config, "sliding_window", None):
+        layers = 0
+    if heads and not head_size:
+        head_size = config.hidden_size // config.num_attention_heads
+    return 2 * layers * heads * head_size
 
 
 class GivenThresholds(Settings):
@@ -46,7 +62,7 @@ class Pearl(LanguageWorkload):
     asked: Count = Field(default=1, le=10_000)
     """Questions for each seed. Each is asked of two corpora: with a unique identifier, and a repeated one."""
     rewordings: tuple[Annotated[str, Field(pattern=r"\S")], ...] = REWORDINGS
-    """Other requests for the repeated identifier. {subject} is an invented record's, or else "record"."""
+    """Other requests for the repeated identifier, each asked once. {subject} names the record."""
     draws: Count = Field(default=2, le=1000)
     """Answers from each arm to each question, with fresh noise."""
     epsilon: Positive = 8.0
@@ -80,6 +96,14 @@ class Pearl(LanguageWorkload):
         yield from super().unused()
         if not self.documents:
             yield ("questions",), "there are no `documents`"
+
+    def memory(self) -> Iterator[Need]:
+        """A private token needs a KV cache for every shard's passage."""
+        yield from super().memory()
+        with about("model"):
+            values = _cached_values(self.model.config().get_text_config())
+        value_bytes = 4 if self.dtype == "float32" else 2
+        yield Need(("shards",), self.shards * self.width * values * value_bytes)
 
     def plan(self) -> Plan:
         return Plan(rho_of(self.epsilon, self.delta), self.max_tokens, self.refill_tokens, self.shares)

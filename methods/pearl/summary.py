@@ -31,11 +31,11 @@ _ASSUMPTIONS = (
     "An answer is correct if it has the expected words. An unsupported word is in neither the question nor "
     "the documents that hold the answer, so a paraphrase counts too.",
     "Only the unique identifier is covered by the guarantee. Redaction of the repeated one is a heuristic.",
-    "The identifier is a number, which redaction by spans finds best. It does not hide a secret that is a "
-    "common word or name.",
-    "The thresholds for sentence means have their best case: they are calibrated on the planted sentence.",
-    "A refilled token is less noisy than a drafted one only if the refills' share, divided by their number "
-    "and by `refill_tokens`, exceeds the draft's share divided by `max_tokens`.",
+    "The identifier is a number, which redaction by spans finds best. A secret that is an ordinary word "
+    "is hidden only by its sentence's mean gap, which rewording can lower.",
+    "The thresholds for gaps have their best case: they are calibrated on the planted sentence.",
+    "A refilled token is less noisy than a drafted one only if the refills' share, less what their gaps "
+    "take and divided by their number and `refill_tokens`, exceeds the draft's divided by `max_tokens`.",
 )
 _UNINFORMATIVE = (
     "Even without privacy, most answers lack the fact or the identifier, so the arms say little. Read "
@@ -99,7 +99,7 @@ def _claims(
 
 def _reworded_claims(reworded: pd.DataFrame) -> Iterator[Claim]:
     by_seed = reworded.pivot_table("leaked", "repeat", "arm")
-    for words, arm in (("its own draft", DRAFT), ("redaction by sentence means", MEANS)):
+    for words, arm in (("its own draft", DRAFT), ("with no redaction of spans", MEANS)):
         statement = f"Asked in other words, PEARL leaks a repeated identifier less often than {words}"
         judged = claim_above(statement, by_seed[arm] - by_seed[PEARL], 0)
         yield unless_by_chance(judged, _paired(reworded, "leaked", arm, PEARL))
@@ -171,7 +171,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         leaked = reworded.groupby("arm")["leaked"].mean()
         conclusion += (
             f" Asked in other words, it leaks the repeated one in {leaked[PEARL]:.0%} "
-            f"({leaked[MEANS]:.0%} with redaction by sentence means)."
+            f"({leaked[MEANS]:.0%} with no redaction of spans)."
         )
     informative = means.loc[NON_PRIVATE].drop("unsupported_words").min() >= 0.5
     return Summary(
