@@ -1,7 +1,8 @@
 """Thresholds for one model and prompt, from public examples. It spends no privacy, so it gives none."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -35,6 +36,11 @@ class Calibration:
         identifier, supported, unsupported = (float(np.mean(self.gaps[kind])) for kind in KINDS)
         redact = (identifier + supported) / 2
         return Thresholds(refill_below=min((supported + unsupported) / 2, redact), redact_above=redact)
+
+    @property
+    def paper_thresholds(self) -> Thresholds:
+        """Redaction by a sentence's mean gap alone, which rewording can defeat."""
+        return replace(self.thresholds, span_above=math.inf)
 
     @property
     def identifier_auroc(self) -> float:
