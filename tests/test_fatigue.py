@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 
 from hwbed import InputError
 from hwbed.methods.fatigue import PUBLISHED, Monitor, Preset, calibrate, repetition
+from hwbed.methods.fatigue.calibration import read_as_written
+from hwbed.methods.fatigue.loops import LoopMeter
 
 EVERY = Preset(probe_every=1, prompt_start=5)
 PROMPTS = [[5, 6, 7, 8, 9, 10, 11, 12], [9, 4, 3]]
@@ -306,7 +308,73 @@ def test_readings_arrive_between_a_streamers_tokens_and_score_alike_afterwards(m
         assert monitor.table().empty and PUBLISHED.score(monitor.table()).empty
         model.generate(**BATCH, streamer=Streamer())
     assert events == ["text"] * 3 + [2, 2, "text", "text", 4, 4, "text", "text", "end"]
-    pd.testing.assert_frame_equal(PUBLISHED.score(monitor.table()), monitor.table())
+    pd.testing.assert_frame_equal(Preset().score(monitor.table()), monitor.table())
+
+
+def forced(model, replies, **options):
+    """Return the readings of a default monitor while the model is made to write these replies."""
+    replies = torch.tensor(replies)
+    prompts = torch.tensor([PROMPTS[0]] * len(replies))
+
+    def force(tokens, scores):
+        chosen = replies[:, tokens.shape[1] - prompts.shape[1], None]
+        return torch.full_like(scores, -torch.inf).scatter(1, chosen, 0)
+
+    with Monitor(model, **options) as monitor:
+        model.generate(prompts, max_new_tokens=replies.shape[1], logits_processor=[force])
+    return monitor.table()
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_the_default_alert_is_quiet_on_sound_text_and_on_in_a_loop(family):
+    fresh = np.random.default_rng(0).integers(2, 64, 80).tolist()
+    sound = {
+        "prose": fresh,
+        "a passage said twice": fresh[:40] * 2,
+        "indented lines": [token for line in range(4) for token in [1] * 16 + fresh[4 * line :][:4]],
+    }
+    loops = {"a phrase": fresh[:8] * 10, "one token": [7] * 80, "one that ends": fresh[:5] * 8 + fresh[40:]}
+    table = forced(build(family), [*sound.values(), *loops.values()])
+    on = table[table.alert].groupby("row").step.agg(["min", "max"])
+    # A phrase of 8 scores ½ from step 11 and 1 from step 19, so its latest 20 sum to 14 at step 28.
+    assert on.T.to_dict("list") == {3: [28, 78], 4: [34, 78], 5: [24, 48]}
+    published = PUBLISHED.score(table)
+    assert published["index"].tolist() == pytest.approx(table["index"].tolist())
+    assert published.query("row == 0").alert.any()
+
+
+def test_only_a_threshold_makes_the_alert_follow_the_index(model):
+    replies = [list(range(2, 20)) + [7, 8] * 15]
+    default, each = forced(model, replies), forced(model, replies, preset=Preset(probe_every=1))
+    assert each.query("step % 2 == 0")[["looping", "alert"]].values.tolist() == (
+        default[["looping", "alert"]].values.tolist()
+    )
+    assert not default.alert.iloc[0] and default.alert.iloc[-1]
+    assert Preset(alert_on=0.6).thresholds == (0.6, 0.4) and Preset(alert_off=0.3).thresholds == (0.5, 0.3)
+    assert Preset(alert_on=0.1, alert_off=0).score(default.drop(columns="looping")).alert.all()
+    with pytest.raises(InputError, match="no column looping"):
+        Preset().score(default.drop(columns="looping"))
+    read = read_as_written(model, np.array([PROMPTS[0] + replies[0]]), 8, PUBLISHED, 1)
+    assert read.looping.tolist() == default.looping.tolist()
+
+
+def test_phrases_from_long_ago_are_forgotten():
+    phrase = list(range(30))  # With no repeats, what is left is a run of one token.
+    for gap, looping in ((100, 1), (600, 1 / 50)):
+        between = [range(1000 * turn, 1000 * turn + gap) for turn in (1, 2)]
+        assert LoopMeter().update([*phrase, *between[0], *phrase, *between[1], *phrase]) == looping
+
+
+def test_a_preset_that_the_first_release_saved_keeps_its_alert(tmp_path):
+    path = tmp_path / "preset.json"
+    path.write_text(
+        '{"format_version": 1, "preset": {"weights": [0.4, 0.35, 0.25], "attention": "mean", '
+        '"prompt_start": 64, "entropy_band": [3.8, 5.0], "entropy_scale": 5.0, "drift_scale": 20.0, '
+        '"probe_every": 2, "window": 5, "alert_on": 0.5, "alert_off": 0.4}}'
+    )
+    assert Preset.load(path) == PUBLISHED
+    Preset().save(path)
+    assert Preset.load(path) == Preset() != PUBLISHED
 
 
 def test_the_iterator_yields_during_generation_and_closing_it_stops_that(model):

@@ -77,6 +77,18 @@ def test_statistics_equal_scipys_on_each_resample():
     assert interval[1:] == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(), abs=0.015)
 
 
+def test_an_estimate_is_judged_as_any_other_evidence():
+    def verdict(estimate, count):
+        return bootstrap.Estimate(*estimate).above("", 0, "+.1f", count).verdict
+
+    assert [verdict(each, 10) for each in ((2, 1, 3), (0, -1, 1), (-2, -3, -1))] == [
+        "holds",
+        "inconclusive",
+        "fails",
+    ]
+    assert verdict((2, 1, 3), 9) == verdict((0, 0, 0), 60) == "inconclusive"  # The arms never differed.
+
+
 def test_the_sampler_draws_from_transformers_nucleus():
     scores, draws = torch.tensor([[1.0, 0.2, -torch.inf, 2.0, 0.6, -0.5]]), 2000
     expected = transformers.TopPLogitsWarper(0.8)(None, scores / 1.3).softmax(-1)[0].double().numpy()
@@ -112,7 +124,10 @@ def planted(part, decoding, drift, bad, **labels):
     replies = pd.DataFrame(
         {"row": rows, "question": rows, "repetition": bad * 0.9, "token_repetition": bad * 0.9}
     )
-    tables = {"signals": signals.assign(entropy=4.0), "replies": replies.assign(answer_f1=np.nan)}
+    tables = {
+        "signals": signals.assign(entropy=4.0, looping=0.0),
+        "replies": replies.assign(answer_f1=np.nan),
+    }
     cell = Cell(None, dict.fromkeys(study._LABELS) | {"part": part, "decoding": decoding} | labels)
     return Outcome({}, Fatigue(), cell, 0, Result({}, tables))
 
@@ -150,6 +165,10 @@ def test_the_quick_scenario(tiny, tmp_path):
     assert checks.str.contains("changes no token").any() and checks.str.contains("full pass").any()
     assert {"detection", "index_over_time", "stress"} <= {chart.name for chart in results.charts}
     assert Preset.load(tmp_path / "preset.json").attention == "sum"
+
+    human = results.overview["alerts"].query("source == 'human text'").set_index("preset").probes_on_alert
+    assert human["default"] == 0 and "default alert is on for 0% of probes" in results.conclusion
+    assert "too few rounds for an interval" in results.conclusion
 
     replies = results.tables["replies"]
     plain, rounded = (

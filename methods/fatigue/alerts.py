@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from hwbed.core.claims import Claim
+from hwbed.core.claims import Claim, undecided
 from hwbed.methods.fatigue import bootstrap
 from hwbed.methods.fatigue.bootstrap import Estimate
 from hwbed.methods.fatigue.point import HUMAN, Point
@@ -19,10 +19,17 @@ def _flips(states: "pd.Series[bool]", rows: "pd.Series[Any]") -> "pd.Series[int]
 
 
 def alert_table(point: Point) -> pd.DataFrame:
-    """Flips are counted for one threshold on the raw index, for one on the smoothed, and for the alert."""
+    """Flips are counted for one threshold on the raw index, for one on the smoothed, and for the alert.
+
+    The default alert does not follow the index, so it has only the last.
+    """
     rows = []
     for (name, source), probes in point.traces.items():
-        on, texts = point.presets[name].alert_on, probes.groupby("row")["alert"]
+        preset, texts = point.alerting[name], probes.groupby("row")["alert"]
+        flips: dict[str, int | None] = {"raw_flips": None, "smoothed_flips": None}
+        if not preset.follows_loops:
+            for key, column in zip(list(flips), ("index", "smoothed"), strict=True):
+                flips[key] = _flips(probes[column] >= preset.thresholds[0], probes["row"]).sum()
         rows.append(
             {
                 "preset": name,
@@ -32,8 +39,7 @@ def alert_table(point: Point) -> pd.DataFrame:
                 "probes_on_alert": probes["alert"].mean(),
                 "texts_with_an_alert": texts.any().mean(),
                 "drift_saturated": (probes["drift_penalty"] == 1).mean(),
-                "raw_flips": _flips(probes["index"] >= on, probes["row"]).sum(),
-                "smoothed_flips": _flips(probes["smoothed"] >= on, probes["row"]).sum(),
+                **flips,
                 "alert_flips": _flips(probes["alert"], probes["row"]).sum(),
             }
         )
@@ -41,16 +47,18 @@ def alert_table(point: Point) -> pd.DataFrame:
 
 
 def alert_claims(point: Point) -> Iterator[Claim]:
-    for name in point.presets:
+    for name, constants in point.alerting.items():
         if (probes := point.traces.get((name, HUMAN))) is not None:
             quiet = 1 - probes.groupby("row")["alert"].mean()
             share = Estimate.of(bootstrap.mean(quiet, bootstrap.resamples(quiet.index)))
             statement = f"The {name} alert is off for most probes of held-out human text"
             yield share.above(statement, 0.5, ".1%", len(quiet), over="windows")
+        if constants.follows_loops:
+            continue
         if replies := [
             probes for (preset, source), probes in point.traces.items() if preset == name and source != HUMAN
         ]:
-            yield _flip_claim(name, point.presets[name].alert_on, replies)
+            yield _flip_claim(name, constants.thresholds[0], replies)
 
 
 def _flip_claim(name: str, threshold: float, decodings: list[pd.DataFrame]) -> Claim:
@@ -60,7 +68,7 @@ def _flip_claim(name: str, threshold: float, decodings: list[pd.DataFrame]) -> C
     statement = f"Smoothing and hysteresis remove the paper's share of flips ({name} preset)"
     on = f"the alert is on for {pd.concat(decodings)['alert'].mean():.1%} of probes"
     if raw.sum() < _FEWEST_FLIPS:
-        return Claim("claim", statement, "above 90.0%", f"{raw.sum()} flips to remove; {on}", "inconclusive")
+        return undecided(statement, "above 90.0%", f"{raw.sum()} flips to remove; {on}")
     weights = bootstrap.resamples(raw.index)
     removed = Estimate.of(1 - bootstrap.ratio(weights @ left.to_numpy(), weights @ raw.to_numpy()))
     judged = removed.above(statement, 0.9, ".1%", raw.index.nunique())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hwbed.core.claims import Claim
+from hwbed.core.claims import Claim, bootstrapped, judge
 from hwbed.methods.fatigue.index import Floats
 
 RESAMPLES = 1000
@@ -33,11 +33,8 @@ class Estimate(NamedTuple):
     def above(
         self, statement: str, bound: float, style: str, count: int, *, over: str = "questions"
     ) -> Claim:
-        """Judge "the value exceeds `bound`". Under ten questions a bootstrap is not to be trusted."""
-        expected, measured = f"above {bound:{style}}", f"{self.text(style)}, {count:,} {over}"
-        if count < 10 or not (self.low > bound or self.high <= bound):
-            return Claim("claim", statement, expected, measured, "inconclusive")
-        return Claim("claim", statement, expected, measured, "holds" if self.low > bound else "fails")
+        """Judge "the value exceeds `bound`", where `count` questions were resampled."""
+        return judge(statement, bootstrapped(*self, count, over), style, above=bound)
 
 
 def resamples(questions: ArrayLike) -> Floats:

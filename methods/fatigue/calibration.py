@@ -13,6 +13,7 @@ from hwbed.core.errors import InputError
 from hwbed.core.language_model import most_tokens
 from hwbed.core.study import unwatched
 from hwbed.methods.fatigue.index import PUBLISHED, SIGNALS, Preset, fit, require_preset
+from hwbed.methods.fatigue.loops import LoopMeter
 from hwbed.methods.fatigue.probe import Probe, generating_model, require_finite
 from hwbed.methods.language.decoding import Decoder
 
@@ -92,11 +93,15 @@ def read_as_written(
             decoder = Decoder(model, prompts.tolist())
             probe.start(torch.ones_like(prompts))
             probe.listening = True
+            meters, metered = [LoopMeter() for _ in batch], 0
             for step in steps:
                 probe.forget()
                 signals = probe.read(decoder.advance(rest[:, step - every : step])[:, -1], step)
                 require_finite(signals, step)
                 rows = first + np.arange(len(batch))
-                tables.append(pd.DataFrame(signals, columns=list(SIGNALS)).assign(row=rows, step=step))
+                fresh, metered = rest[:, metered : step + 1].tolist(), step + 1
+                looping = list(map(LoopMeter.update, meters, fresh))
+                table = pd.DataFrame(signals, columns=list(SIGNALS))
+                tables.append(table.assign(looping=looping, row=rows, step=step))
                 progress((first + len(batch) * step / steps[-1]) / len(pieces))
     return pd.concat(tables, ignore_index=True)

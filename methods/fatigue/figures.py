@@ -65,6 +65,8 @@ def _traces(point: Point) -> Chart:
     decodings = [decoding.name for decoding in point.settings.decodings]
     panels = dict(zip(point.presets, grid.flat, strict=True))
     for (name, source), probes in point.traces.items():
+        if name not in panels:
+            continue
         spread = probes.groupby("step")["smoothed"].quantile(np.array([0.25, 0.5, 0.75])).unstack()
         colour, dashes = _colour(decodings, source), "--" if source == HUMAN else "-"
         panels[name].plot(spread.index, spread[0.5], color=colour, linestyle=dashes, label=source)
@@ -72,8 +74,8 @@ def _traces(point: Point) -> Chart:
             spread.index, spread[0.25], spread[0.75], color=colour, alpha=0.13, linewidth=0
         )
     for name, axes in panels.items():
-        preset = point.presets[name]
-        for level, word, side in ((preset.alert_on, "on", "bottom"), (preset.alert_off, "off", "top")):
+        on, off = point.presets[name].thresholds
+        for level, word, side in ((on, "on", "bottom"), (off, "off", "top")):
             axes.axhline(level, color=_GREY, linewidth=0.8, linestyle=":")
             axes.text(1, level, f" alert {word}", transform=axes.get_yaxis_transform(), va=side, fontsize=7.5)
         axes.set(title=f"{name.capitalize()} preset", xlabel="Tokens generated", ylim=(0, 1))

@@ -16,6 +16,7 @@ from transformers import StoppingCriteriaList
 
 from hwbed.core.errors import InputError
 from hwbed.methods.fatigue.index import PENALTIES, SIGNALS, Alarm, Preset, Reading, weighted
+from hwbed.methods.fatigue.loops import LoopMeter
 from hwbed.methods.fatigue.probe import Probe, require_finite, shadowed
 
 _FOLLOWED = ("greedy_search", "sample")
@@ -44,7 +45,8 @@ class Follower:
         self._deliver, self._stop = deliver, stop
         self._probe = Probe(model, preset)
         self._alarms = defaultdict[int, Alarm](lambda: Alarm(preset))
-        self._step = 0
+        self._meters = defaultdict[int, LoopMeter](LoopMeter)
+        self._step = self._metered = 0
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -92,7 +94,9 @@ class Follower:
     def _settle(self, tokens: torch.Tensor, done: torch.Tensor) -> torch.Tensor:
         if self._signals is not None:
             rows = np.flatnonzero(np.logical_not(self._ended.tolist()))
-            for reading in self._readings(rows.tolist(), self._signals[rows], tokens[:, -1].tolist()):
+            fresh = tokens[:, self._metered - self._step - 1 :].tolist()  # those since the last probe
+            self._metered = self._step + 1
+            for reading in self._readings(rows.tolist(), self._signals[rows], fresh):
                 self._deliver(reading)
         self._ended |= done
         self._step += 1
@@ -100,14 +104,21 @@ class Follower:
         self._probe.listening = self._step % self._preset.probe_every == 0
         return torch.ones_like(done) if self._stop.is_set() else done
 
-    def _readings(self, rows: list[int], signals: Any, tokens: list[int]) -> Iterator[Reading]:
+    def _readings(self, rows: list[int], signals: Any, fresh: list[list[int]]) -> Iterator[Reading]:
         require_finite(signals, self._step)
         attention = signals[:, SIGNALS.index(f"attention_{self._preset.attention}")]
         parts = self._preset.penalties(attention, signals[:, 2], signals[:, 3])
         columns = np.column_stack([signals, parts, weighted(self._preset, parts)])
         for row, values in zip(rows, columns.tolist(), strict=True):
-            smoothed, alert = self._alarms[row].update(values[-1])
+            looping = self._meters[row].update(fresh[row])
+            smoothed, alert = self._alarms[row].update(values[-1], looping)
             named = dict(zip((*SIGNALS, *PENALTIES, "index"), values, strict=True))
             yield Reading(
-                row=row, step=self._step, token=tokens[row], smoothed=smoothed, alert=alert, **named
+                row=row,
+                step=self._step,
+                token=fresh[row][-1],
+                looping=looping,
+                smoothed=smoothed,
+                alert=alert,
+                **named,
             )

@@ -6,6 +6,7 @@ of the top hidden state from that of the prompt's last token, three penalties ar
     1 − A        (low − E) / low below the entropy band, (E − high) / β above it        D / κ
 
 The index is their weighted sum. The official code takes a malformed signal as zero; here it is an error.
+The published alert follows the index. Ours, the default, follows the measure in `loops`.
 """
 
 import json
@@ -25,10 +26,12 @@ from hwbed.core.documents import read_json
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.files import replace_text
 from hwbed.core.settings import FormatVersion, Settings, unknown_key, validate
+from hwbed.methods.fatigue.loops import LOOP_OFF, LOOP_ON
 
 Floats = NDArray[np.float64]
 SIGNALS = ("attention_mean", "attention_sum", "entropy", "drift")
 PENALTIES = ("attention_penalty", "entropy_penalty", "drift_penalty")
+_PUBLISHED_ON, _PUBLISHED_OFF = 0.50, 0.40
 _MOST_ATTENTION = 1.02  # A row of bfloat16 weights can sum to a little over 1.
 
 
@@ -48,6 +51,8 @@ class Reading:
     entropy: float
     """In nats, before any temperature, penalty or truncation."""
     drift: float
+    looping: float
+    """How much the reply's latest tokens repeat its earlier ones, from 0 to 1."""
     attention_penalty: float
     entropy_penalty: float
     drift_penalty: float
@@ -63,7 +68,7 @@ class _Saved(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """The index's constants. The defaults are the published ones."""
+    """The index's constants. The defaults are the published ones, but for the alert."""
 
     weights: tuple[float, float, float] = (0.40, 0.35, 0.25)
     """Of the attention, entropy and drift penalties. They sum to 1."""
@@ -80,9 +85,11 @@ class Preset:
     probe_every: int = 2
     """Tokens between probes."""
     window: int = 5
-    """Probes in the trailing mean that the alert reads."""
-    alert_on: float = 0.50
-    alert_off: float = 0.40
+    """Probes in the trailing mean of the index."""
+    alert_on: float | None = None
+    """The smoothed index that turns the alert on. With neither threshold, the alert follows `looping`,
+    since no level of the index suits every model. With one, the other is the published 0.50 or 0.40."""
+    alert_off: float | None = None
 
     def __post_init__(self) -> None:
         require_choice("attention pooling", self.attention, ("mean", "sum"))
@@ -100,9 +107,23 @@ class Preset:
         for name in ("entropy_scale", "drift_scale"):
             if not (_is_amount(scale := getattr(self, name)) and scale > 0):
                 raise InputError(f"{name} must be a number above 0; got {scale!r}.")
-        on, off = self.alert_on, self.alert_off
+        on, off = self.thresholds
         if not (_is_amount(on) and _is_amount(off) and off < on <= 1):
             raise InputError(f"the alert needs 0 ≤ alert_off < alert_on ≤ 1; got {off!r} and {on!r}.")
+
+    @property
+    def follows_loops(self) -> bool:
+        return self.alert_on is None and self.alert_off is None
+
+    @property
+    def thresholds(self) -> tuple[float, float]:
+        """The levels at which the alert goes on and off: of `looping`, or of the smoothed index."""
+        if self.follows_loops:
+            return LOOP_ON, LOOP_OFF
+        return (
+            _PUBLISHED_ON if self.alert_on is None else self.alert_on,
+            _PUBLISHED_OFF if self.alert_off is None else self.alert_off,
+        )
 
     def save(self, path: str | Path) -> None:
         replace_text(Path(path), preset_text(self))
@@ -147,12 +168,16 @@ class Preset:
         needed = [f"attention_{self.attention}", "entropy", "drift"]
         if absent := [name for name in ("row", *needed) if name not in readings]:
             raise InputError(f"the readings have no column {', '.join(absent)}.")
+        if self.follows_loops and "looping" not in readings:
+            raise InputError("the readings have no column looping. Use a preset that has an alert_on.")
         if "step" in readings and (readings.groupby("row")["step"].diff() <= 0).any():
             raise InputError("a row's steps must rise. Give each generation a `row` of its own.")
         parts = self.penalties(*(readings[name] for name in needed))
         index = weighted(self, parts)
         alarms = defaultdict[Any, Alarm](lambda: Alarm(self))
-        states = [alarms[row].update(each) for row, each in zip(readings["row"], index.tolist(), strict=True)]
+        looping = _signal("looping", readings["looping"], 1) if self.follows_loops else np.zeros(len(index))
+        probes = zip(readings["row"], index.tolist(), looping.tolist(), strict=True)
+        states = [alarms[row].update(value, loop) for row, value, loop in probes]
         return readings.assign(
             **dict(zip(PENALTIES, parts.T, strict=True)),
             index=index,
@@ -167,10 +192,12 @@ class Alarm:
     def __init__(self, preset: Preset) -> None:
         self._preset, self._recent, self._on = preset, deque[float](maxlen=int(preset.window)), False
 
-    def update(self, index: float) -> tuple[float, bool]:
+    def update(self, index: float, looping: float) -> tuple[float, bool]:
         self._recent.append(index)
         mean = math.fsum(self._recent) / len(self._recent)
-        self._on = bool(mean > self._preset.alert_off if self._on else mean >= self._preset.alert_on)
+        level = looping if self._preset.follows_loops else mean
+        on, off = self._preset.thresholds
+        self._on = bool(level > off if self._on else level >= on)
         return mean, self._on
 
 
@@ -203,7 +230,8 @@ def _signal(name: str, given: ArrayLike, most: float) -> Floats:
     return values
 
 
-PUBLISHED = Preset()
+DEFAULT = Preset()
+PUBLISHED = Preset(alert_on=_PUBLISHED_ON, alert_off=_PUBLISHED_OFF)
 
 
 def fit(signals: pd.DataFrame, base: Preset = PUBLISHED) -> Preset:

@@ -15,7 +15,7 @@ import torch
 
 from hwbed.core.errors import InputError
 from hwbed.methods.fatigue.following import Follower, refusal
-from hwbed.methods.fatigue.index import PUBLISHED, Preset, Reading, require_preset
+from hwbed.methods.fatigue.index import DEFAULT, Preset, Reading, require_preset
 from hwbed.methods.fatigue.probe import generating_model, shadowed
 
 _MARK = "_hwbed_fatigue_monitor"
@@ -27,11 +27,12 @@ class Monitor:
     It follows greedy decoding and sampling, one call at a time, and raises `InputError` for what it
     cannot follow. It never changes a token. However the block ends, the model is as it was.
 
-    `on_reading` gets each reading in the generating thread, before a streamer gets that step's token.
+    By default the alert is on while a reply loops. With `PUBLISHED`, or a calibrated preset, it follows the
+    index. `on_reading` gets each reading in the generating thread, before a streamer gets that step's token.
     """
 
     def __init__(
-        self, model: Any, *, preset: Preset = PUBLISHED, on_reading: Callable[[Reading], object] | None = None
+        self, model: Any, *, preset: Preset = DEFAULT, on_reading: Callable[[Reading], object] | None = None
     ) -> None:
         require_preset(preset)
         if on_reading is not None and not callable(on_reading):

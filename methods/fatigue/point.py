@@ -6,7 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from hwbed.core.study import Outcome
-from hwbed.methods.fatigue.index import PUBLISHED, Preset, fit
+from hwbed.methods.fatigue.index import DEFAULT, PUBLISHED, Preset, fit
 from hwbed.methods.fatigue.settings import Fatigue
 from hwbed.methods.workloads.outcomes import of_part
 
@@ -28,6 +28,11 @@ class Point:
         for each in self.part("calibration"):
             presets["calibrated"] = fit(each.result.tables["human_text"].query("not held_out"))
         return presets
+
+    @property
+    def alerting(self) -> dict[str, Preset]:
+        """The default preset has the published index, so it is reported only for its alert."""
+        return {"default": DEFAULT} | self.presets
 
     @cached_property
     def replies(self) -> pd.DataFrame:
@@ -56,7 +61,7 @@ class Point:
             sources.setdefault(each.cell.labels["decoding"], []).append(renumbered)
         return {
             (name, source): preset.score(pd.concat(tables, ignore_index=True))
-            for name, preset in self.presets.items()
+            for name, preset in self.alerting.items()
             for source, tables in sources.items()
             if tables
         }

@@ -80,7 +80,7 @@ def monitored_replies(
             )
         replies += whole[:, -new_tokens:].tolist()
         table = monitor.table()
-        tables.append(table[["row", "step", *SIGNALS]].assign(row=table["row"] + first))
+        tables.append(table[["row", "step", *SIGNALS, "looping"]].assign(row=table["row"] + first))
     return replies, pd.concat(tables, ignore_index=True)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, median_interval
+from hwbed.core.claims import Claim, median_of
 from hwbed.methods.fatigue import bootstrap
 from hwbed.methods.fatigue.bootstrap import Estimate
 from hwbed.methods.fatigue.point import Point
@@ -90,7 +90,7 @@ def overheads(point: Point) -> pd.DataFrame:
     for each in point.part("overhead"):
         times = each.result.tables["timings"].pivot(index="round", columns="arm", values="step_ms")
         for arm in (MONITOR, CONTROL):
-            ratio = median_interval(times[arm] / times["plain"])
+            ratio = median_of(times[arm] / times["plain"], "rounds")[:3]
             sizes = {"batch": each.cell.labels["batch"], "arm": arm, "rounds": len(times)}
             plain = {"plain_step_ms": times["plain"].median()}
             rows.append(sizes | plain | dict(zip(("ratio", "low", "high"), ratio, strict=True)))

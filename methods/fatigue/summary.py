@@ -1,7 +1,8 @@
 """The `fatigue-index` study's conclusion, claims and assumptions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from typing import Any
 
 import pandas as pd
 
@@ -9,6 +10,12 @@ from hwbed.core.study import Outcome, Summary
 from hwbed.methods.fatigue import alerts, detection, stress
 from hwbed.methods.fatigue.index import preset_text
 from hwbed.methods.fatigue.point import HUMAN, Point
+
+
+def _times_as_long(row: Mapping[Any, Any]) -> str:
+    if pd.isna(row["low"]):
+        return f"{row['ratio']:.2f} times as long (too few rounds for an interval)"
+    return f"{row['ratio']:.2f} times as long ({row['low']:.2f} to {row['high']:.2f})"
 
 
 def _conclusion(point: Point, found: detection.Measures) -> Iterator[str]:
@@ -25,15 +32,16 @@ def _conclusion(point: Point, found: detection.Measures) -> Iterator[str]:
     else:
         yield f"{name} gave no replies that differ in repetition, so there is nothing to detect."
     if "calibrated" in point.presets:
-        published, calibrated = (point.traces[preset, HUMAN]["alert"].mean() for preset in point.presets)
+        default, published, calibrated = (
+            point.traces[each, HUMAN]["alert"].mean() for each in point.alerting
+        )
         yield (
-            f"On held-out human text the published alert is on for {published:.0%} of probes, and the "
-            f"calibrated one for {calibrated:.0%}."
+            f"On held-out human text the default alert is on for {default:.0%} of probes, the published one "
+            f"for {published:.0%}, and the calibrated one for {calibrated:.0%}."
         )
     if len(timed := stress.overheads(point)):
         ratios = " and ".join(
-            f"{row['ratio']:.2f} times as long ({row['low']:.2f} to {row['high']:.2f}) "
-            f"at batch {row['batch']}"
+            f"{_times_as_long(row)} at batch {row['batch']}"
             for row in timed[timed["arm"] == stress.MONITOR].to_dict("records")
         )
         yield f"With the monitor, decoding takes {ratios}."
@@ -73,7 +81,10 @@ def _assumptions(point: Point) -> Iterator[str]:
         "paired. They are not corrected for the number of comparisons, and leave out the choice of "
         "calibration text."
     )
-    yield "The calibrated preset is not the paper's. It is fitted on human text alone, and sees no label."
+    yield (
+        "The default and calibrated presets are not the paper's. The default alert follows repeated tokens. "
+        "The calibrated preset is fitted on human text alone, and sees no label."
+    )
     if point.part("precision"):
         yield (
             f"4-bit weights are emulated: linear layers are rounded to nearest and held in {settings.dtype}. "

@@ -34,8 +34,8 @@ class Calibrated:
         model, prompt = plain_model(settings, context.device), pieces.shape[1] - settings.new_tokens
         signals = read_as_written(model, pieces, prompt, PUBLISHED, settings.batch_size, context.progress)
         signals["held_out"] = signals["row"] >= len(self.fitted)
-        preset = fit(signals[~signals["held_out"]])
-        return Result({"alert_on": preset.alert_on, "alert_off": preset.alert_off}, {"human_text": signals})
+        on, off = fit(signals[~signals["held_out"]]).thresholds
+        return Result({"alert_on": on, "alert_off": off}, {"human_text": signals})
 
 
 @dataclass(frozen=True)
