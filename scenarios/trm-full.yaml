@@ -29,6 +29,7 @@ training:
     - loose-mean
     - {name: trm-sampled, loss: trm, max_kl: 0.1, mean_kl: 0.002, sampled: true}
     - trm-ours
+    - trm-wide
   steps: 96
   evaluations: 6
   learning_rate: 1e-6

@@ -12,4 +12,4 @@ training:
   policy: small   # It learns to sort five digits, first from garbled answers and then from rewards.
   steps: 16
   rollouts: [mixfp4, {sync_every: 8}]
-  arms: [uncorrected, unmasked, ppo, trm-max, trm-mean, trm-combined, trm-ours]
+  arms: [uncorrected, unmasked, ppo, trm-max, trm-mean, trm-combined, trm-ours, trm-wide]

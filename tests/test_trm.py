@@ -110,6 +110,25 @@ def test_a_spike_and_a_drift_fail_different_regions(region, expected):
     assert verdict.acceptance == sum(expected) / 4
 
 
+@pytest.mark.parametrize("exact", [True, False])
+def test_the_default_learns_from_long_bfloat16_rollouts_and_rejects_real_faults(exact):
+    draw = torch.Generator().manual_seed(0)
+    new = 3 * torch.randn(6, 512, 40, generator=draw) - 150  # GPT-2's logits are this far below zero.
+    old = new.bfloat16().float()
+    old[4] = old[4].roll(1, 0)  # off by one position
+    tokens = torch.multinomial(old.softmax(-1).flatten(0, 1), 1, generator=draw).view(6, 512)
+    old[5, 9, tokens[5, 9]] += 20  # one token on which the policies are opposed
+    new[5, 9, tokens[5, 9]] -= 20
+    mask = torch.ones(6, 512)
+    sampled = [trm.token_log_probs(each, tokens, mask) for each in (new.requires_grad_(), old)]
+    kl = trm.token_kl(new, old, mask) if exact else None
+    loss, verdict = trm.trm_loss(*sampled, torch.ones(6), mask, kl=kl)
+    loss.backward()
+    assert verdict.accepted.tolist() == new.grad.flatten(1).any(1).tolist() == [True] * 4 + [False] * 2
+    assert torch.equal(trm.sequence_mask(*sampled, mask, kl=kl).accepted, verdict.accepted)
+    assert trm.sequence_mask(*sampled, mask, kl=kl, region="max").acceptance == 0
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_chunked_logits_agree_with_torch_distributions(dtype, monkeypatch):
     monkeypatch.setattr("hwbed.methods.trm.logits.CHUNK_VALUES", 33)

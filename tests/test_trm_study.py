@@ -16,7 +16,7 @@ import hwbed
 from hwbed.core.study import Context
 from hwbed.emu import quantize_model
 from hwbed.methods.language.answers import final_number
-from hwbed.methods.trm import enumeration, findings, policy
+from hwbed.methods.trm import enumeration, error_bounds, findings, policy
 from hwbed.methods.trm.rollouts import Responses
 from hwbed.methods.trm.settings import Arm, Rollout, Training, Trm
 from hwbed.methods.trm.tasks import problems_of
@@ -126,6 +126,59 @@ def test_a_run_that_rejects_everything_leaves_the_policy_alone(warm):
     assert torch.equal(weights(frozen.model), weights(start))
 
 
+def test_an_arm_that_breaks_loses_no_other_arm(monkeypatch):
+    def spoiled(arm, log_probs, *given):
+        loss, kept = arm_loss(arm, log_probs, *given)
+        return loss * (torch.inf if arm.name == "uncorrected" else 1), kept
+
+    def blown_up(self, *given):
+        row = update(self, *given)
+        if self._arm.name == "ppo":
+            self.model.lm_head.weight.data.fill_(torch.inf)
+        return row
+
+    update = Learner.update
+    monkeypatch.setattr("hwbed.methods.trm.tasks._GENERATED", 200)
+    monkeypatch.setattr("hwbed.methods.trm.training.arm_loss", spoiled)
+    monkeypatch.setattr(Learner, "update", blown_up)
+    scenario = {"study": "trm", "parts": ["training"], "hardware": TINY["hardware"]}
+    scenario["training"] = {
+        "arms": ["uncorrected", "ppo", "unmasked"],
+        "rollouts": ["none"],
+        "size": 3,
+        "steps": 3,
+        "evaluations": 1,
+        "evaluation_responses": 64,
+        "warm_up": {"learning_rate": 0.01, "success": 0.2},
+    }
+    results = hwbed.run(scenario, device="cpu")
+    assert results.ok, results.failures
+    arms = results.overview["arms"].set_index("arm")
+    assert arms.last_success["uncorrected"] == arms.first_success["uncorrected"] > 0
+    assert arms.last_success["ppo"] == 0 < arms.last_success["unmasked"] == arms.last_success["on-policy"]
+    for words in (
+        "uncorrected skipped 3 of its updates",
+        "ppo diverged, and its success counts as 0: at step 2",
+    ):
+        assert any(words in warning for warning in results.warnings)
+
+
+@pytest.mark.parametrize(
+    ("totals", "verdict"),
+    [
+        ([0.9, 1, 1.1], "fails"),
+        ([0.1, 0.1, 2.8], "inconclusive"),
+        ([0.9, 1.1], "inconclusive"),
+        ([0.9e-4, 1e-4, 1.1e-4], "inconclusive"),  # A sample cannot certify a bound.
+    ],
+)
+def test_a_bound_is_called_vacuous_only_with_its_whole_interval(totals, verdict):
+    bounds = error_bounds(64, max(totals) / 2, sequence_kl=np.mean(totals))
+    longest = pd.DataFrame([{"format": "int8", "length": 64, "max_kl": max(totals) / 2} | vars(bounds)])
+    responses = pd.DataFrame({"format": "int8", "tokens": 64, "mean_kl": np.divide(totals, 64)})
+    assert next(findings.of_mismatch(longest, responses)).verdict == verdict
+
+
 def test_micro_batches_give_the_whole_batchs_gradient(warm, monkeypatch):
     monkeypatch.setattr("hwbed.methods.trm.training.descend", lambda optimizer: optimizer.step())
     gradients = []
@@ -162,7 +215,7 @@ def test_the_quick_scenario(folder, tmp_path):
     kl = results.overview["mismatch"].set_index("format")["mean_kl"]
     assert 0 < 10 * kl["int8"] < kl["mixfp4"]
     arms = results.overview["arms"]
-    assert len(arms) == 15 and arms["first_success"].nunique() == 1
+    assert len(arms) == 17 and arms["first_success"].nunique() == 1
     assert {"bounds", "mismatch", "training"} <= {chart.name for chart in results.charts}
     assert any("warm-up ran out" in warning for warning in results.warnings)
 
@@ -176,7 +229,7 @@ def test_the_full_scenario_trains_a_hugging_face_model(folder):
     assert 1e-7 < kl["none"] < kl["nvfp4"]  # bfloat16 alone is a mismatch.
     gap = results.overview["arms"].groupby("rollouts")["log_perplexity_gap"].mean()
     assert gap["on-policy"] < 1e-5 < gap["fresh"]
-    assert len(results.overview["arms"]) == 11
+    assert len(results.overview["arms"]) == 12
 
 
 def test_your_own_problems_in_a_sweep_with_a_failed_cell(tmp_path, monkeypatch):
@@ -195,7 +248,7 @@ def test_your_own_problems_in_a_sweep_with_a_failed_cell(tmp_path, monkeypatch):
     results = hwbed.run(scenario, device="cpu")
     assert len(results.failures) == 1 and "ZeroDivisionError" in results.failures[0]
     assert "the first of 2" in results.conclusion and "gain_low" in results.overview["arms"]
-    assert results.claims["measured"].str.contains("2 seeds").any()
+    assert results.claims["measured"].str.contains("too few seeds for an interval: 2").any()
 
 
 def test_a_wrong_bound_fails_the_run(monkeypatch):

@@ -1,12 +1,14 @@
 """The paper's findings as claims, judged on the `trm` study's tables."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim_above
-from hwbed.methods.trm.bounds import NAMES
+from hwbed.core.claims import Claim, Evidence, check, claim_above, judge, mean_of
+from hwbed.methods.trm.bounds import NAMES, error_bounds
 from hwbed.methods.trm.settings import Training
 from hwbed.methods.trm.work import CONTROL
 
@@ -23,17 +25,23 @@ def of_bounds(bounds: pd.DataFrame) -> Iterator[Claim]:
         )
 
 
+def _tightest_bound(row: Mapping[Any, Any], responses: pd.DataFrame) -> Evidence:
+    """The interval has no upper end, since the true δ may be far above a sample's largest KL."""
+    total = mean_of(responses["mean_kl"] * responses["tokens"], "responses")
+    low = math.nan
+    if math.isfinite(total.low):
+        low = error_bounds(row["length"], row["max_kl"], sequence_kl=max(total.low, 0)).tightest
+    return total._replace(value=min(row[name] for name in NAMES), low=low, high=math.inf)
+
+
 def of_mismatch(longest: pd.DataFrame, responses: pd.DataFrame) -> Iterator[Claim]:
     for row in longest.to_dict("records"):
-        tightest = min(row[name] for name in NAMES)
-        yield Claim(
-            "claim",
+        yield judge(
             f"With {row['format']} rollouts of {row['length']:,} tokens, the tightest bound is not vacuous",
-            "below 1, the range of the rewards",
-            f"at least {tightest:,.2f}",
-            "fails"
-            if tightest >= 1
-            else "inconclusive",  # A sample's largest KL can refute, but not certify.
+            _tightest_bound(row, responses[responses["format"] == row["format"]]),
+            ",.2f",
+            below=1,
+            expected="below 1, the range of the rewards",
         )
     kl = {format: own["mean_kl"].to_numpy() for format, own in responses.groupby("format")}
     if {"mixfp4", "nvfp4"} <= kl.keys():

@@ -54,15 +54,16 @@ def sequence_mask(
     rollout_log_probs: Tensor,
     response_mask: Tensor,
     *,
-    region: str | TrustRegion = "max",
+    region: str | TrustRegion = "wide",
     kl: Tensor | None = None,
 ) -> SequenceMask:
     """Say which responses are within the trust region, for use with a loss of your own.
 
     Tensors are [responses, tokens]. The log-probabilities are those of the sampled tokens, under the
     trainer and under the policy that sampled them. `response_mask` is 0 on prompts, padding and tool
-    output, where the others may hold anything. `region` is a `TrustRegion`, or the paper's "max", "mean"
-    or "combined". `kl` is the exact KL from `token_kl`; without it, the sampled estimators are used.
+    output, where the others may hold anything. `region` is a `TrustRegion`, our "wide", or the paper's
+    "max", "mean" or "combined", which need a rollout policy that is nearly the trainer. `kl` is the exact
+    KL from `token_kl`; without it, the sampled estimators are used.
 
     Raises `InputError` for a wrong shape, and for NaN within a response.
     """
@@ -76,7 +77,7 @@ def trm_loss(
     advantages: Tensor,
     response_mask: Tensor,
     *,
-    region: str | TrustRegion = "max",
+    region: str | TrustRegion = "wide",
     kl: Tensor | None = None,
     per: str = "response",
 ) -> tuple[Tensor, SequenceMask]:

@@ -20,7 +20,7 @@ from hwbed.methods.language.decoding import Decoder
 from hwbed.methods.trm.bounds import NAMES, error_bounds
 from hwbed.methods.trm.logits import token_kl, token_log_probs
 from hwbed.methods.trm.masking import sequence_mask
-from hwbed.methods.trm.region import PAPER, TrustRegion
+from hwbed.methods.trm.region import REGIONS, TrustRegion
 from hwbed.methods.trm.rollouts import Sampler
 
 _SPAN = 32  # The trainer follows this many tokens behind, so no more logits than that are ever held.
@@ -37,7 +37,7 @@ class Mismatch:
     rollout_log_probs: Tensor
 
     def by_length(
-        self, lengths: Iterable[int] | None = None, *, regions: Mapping[str, str | TrustRegion] = PAPER
+        self, lengths: Iterable[int] | None = None, *, regions: Mapping[str, str | TrustRegion] = REGIONS
     ) -> pd.DataFrame:
         """Return a row for each limit on a response's length: by default, the powers of 2 and the longest.
 

@@ -80,11 +80,14 @@ def adam(model: Any, learning_rate: float) -> torch.optim.Optimizer:
     return torch.optim.Adam(model.parameters(), learning_rate, foreach=True)
 
 
-def descend(optimizer: torch.optim.Optimizer) -> None:
+def descend(optimizer: torch.optim.Optimizer) -> bool:
+    """Take a step, unless the gradient is NaN or infinite. Return whether it was taken."""
     parameters = optimizer.param_groups[0]["params"]
-    torch.nn.utils.clip_grad_norm_(parameters, 1.0, error_if_nonfinite=True, foreach=True)
-    optimizer.step()
+    finite = bool(torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True).isfinite())
+    if finite:
+        optimizer.step()
     optimizer.zero_grad()
+    return finite
 
 
 def demonstrations(problems: Sequence[Problem], device: str) -> Responses:
@@ -118,5 +121,7 @@ def warm_up(model: Any, task: Task, training: Training, context: Context) -> int
             part = batch[start : start + training.micro_batch]
             loss = -token_log_probs(part.logits(model), part.tokens, part.mask).sum() / batch.mask.sum()
             torch.autograd.backward(loss)
-        descend(optimizer)
+        if not descend(optimizer):  # Every arm starts from this policy, so there is nothing to save.
+            message = f"the warm-up's gradient is NaN or infinite at step {step + 1}. Lower this."
+            raise InputError(message, key=("training", "warm_up", "learning_rate"))
     return plan.most_steps

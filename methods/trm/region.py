@@ -26,12 +26,19 @@ PAPER = {
     "mean": TrustRegion(mean_kl=0.001),
     "combined": TrustRegion(max_kl=0.1, mean_kl=0.002),
 }
+WIDE = TrustRegion(max_kl=5.0, mean_kl=0.25)
+"""Ours, and the default. Rounding to bfloat16 alone takes a long response past the paper's limits.
+
+It admits that, stale weights and most 4-bit rollouts. It rejects a response with one token on which the
+policies are opposed, as when a router flips 0.9 to 0.001 (5.9 nats), and one on which they differ throughout.
+"""
+REGIONS = {**PAPER, "wide": WIDE}
 
 
 def as_region(region: str | TrustRegion) -> TrustRegion:
     if isinstance(region, TrustRegion):
         return region
     if not isinstance(region, str):
-        raise InputError(f"region must be {', '.join(PAPER)} or a TrustRegion; got {region!r}.")
-    require_choice("region", region, PAPER)
-    return PAPER[region]
+        raise InputError(f"region must be {', '.join(REGIONS)} or a TrustRegion; got {region!r}.")
+    require_choice("region", region, REGIONS)
+    return REGIONS[region]

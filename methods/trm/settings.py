@@ -20,7 +20,7 @@ from hwbed.core.settings import (
 from hwbed.emu.formats import FORMATS
 from hwbed.methods.language.records import RecordsSetting
 from hwbed.methods.language.settings import LanguageWorkload
-from hwbed.methods.trm.region import PAPER, TrustRegion
+from hwbed.methods.trm.region import PAPER, REGIONS, TrustRegion
 
 RolloutFormat = Annotated[str, one_of("format", "none", "int8", "fp8", *FORMATS)]
 OUR_MAX_KL = 0.5
@@ -29,7 +29,7 @@ _ARMS: dict[str, dict[str, Any]] = {
     "uncorrected": {"loss": "uncorrected"},
     "unmasked": {"loss": "unmasked"},
     "ppo": {"loss": "ppo"},
-    **{f"trm-{name}": {"loss": "trm", **vars(region)} for name, region in PAPER.items()},
+    **{f"trm-{name}": {"loss": "trm", **vars(region)} for name, region in REGIONS.items()},
     "loose-max": {"loss": "trm", "max_kl": PAPER["combined"].max_kl},
     "loose-mean": {"loss": "trm", "mean_kl": PAPER["combined"].mean_kl},
     "trm-ours": {"loss": "trm", "max_kl": OUR_MAX_KL},
@@ -43,7 +43,8 @@ class Arm(Settings):
 
     name: str
     """uncorrected, unmasked, ppo; the paper's trm-max, trm-mean and trm-combined; loose-max and loose-mean,
-    the halves of the last; trm-ours, with max_kl 0.5; or any name, with a `loss`."""
+    the halves of the last; trm-wide, the library's default; trm-ours, with max_kl 0.5; or any name, with a
+    `loss`."""
     loss: Annotated[str, one_of("loss", "uncorrected", "unmasked", "ppo", "trm")]
     """uncorrected takes the rollouts for the trainer's own. unmasked weights tokens by ρ, as TRM does."""
     max_kl: Positive | None = None

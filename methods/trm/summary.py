@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, t_interval
+from hwbed.core.claims import Claim, mean_of
 from hwbed.core.study import Basis, Chart, Outcome, Summary
 from hwbed.methods.trm import findings
 from hwbed.methods.trm.bounds import NAMES
@@ -17,7 +17,7 @@ _ASSUMPTIONS = (
     "Sampling is at temperature 1, without top-p or dropout.",
     "The bounds on a real model take δ and D_seq from the sample. The true δ is at least as large.",
     "Success is the share of the trainer's sampled responses to held-out problems that are right.",
-    "A batch with no accepted response makes no update. Arms with `ours` in their name are not the paper's.",
+    "A batch with no accepted response makes no update. The limits `wide` and `ours` are not the paper's.",
 )
 _SHOWN = ("format", "length", "mean_tokens", "mean_kl", "median_max_kl", "max_kl")
 
@@ -58,18 +58,19 @@ def _arms(runs: pd.DataFrame) -> pd.DataFrame:
     groups = runs.drop(columns="repeat").groupby(["rollouts", "arm"], sort=False)
     arms = groups.mean().rename(columns={"gap": "log_perplexity_gap"})
     if runs["repeat"].nunique() > 1:
-        arms[["gain_low", "gain_high"]] = [t_interval(own["gain"])[1:] for _, own in groups]
+        arms[["gain_low", "gain_high"]] = [mean_of(own["gain"])[1:3] for _, own in groups]
     return arms.reset_index()
 
 
 def _of_mismatch(longest: pd.DataFrame, settings: Trm) -> str:
     formats = "; ".join(
-        f"{row['format']} {row['mean_kl']:.2g} and {row['accepted_max']:.0%}"
+        f"{row['format']} {row['mean_kl']:.2g}, {row['accepted_max']:.0%} and {row['accepted_wide']:.0%}"
         for row in longest.to_dict("records")
     )
     return (
         f"On {settings.model.name}'s responses of up to {settings.mismatch.new_tokens:,} tokens, "
-        f"the mean token KL and the share that the paper's TRM-Max accepts are: {formats} (emulated)."
+        "the mean token KL, and the shares that the paper's TRM-Max and our default accept, are: "
+        f"{formats} (emulated)."
     )
 
 

@@ -4,13 +4,14 @@ Arms differ only in `arm_loss`. They start from the same weights and draw the sa
 """
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hwbed.core.errors import InputError
 from hwbed.core.study import Context
 from hwbed.methods.trm.logits import token_kl, token_log_probs
 from hwbed.methods.trm.masking import MOST_LOG_RATIO, trm_loss
@@ -57,6 +58,10 @@ class Learner:
         self._ramp = torch.optim.lr_scheduler.LinearLR(self._optimizer, 0.2, total_iters=4)
         self._sampler = Sampler(task.new_tokens, task.codec.stop_tokens, torch_generator(context, "rollouts"))
         self._behind = True
+        self.skipped_updates = 0
+        """Those whose gradient was NaN or infinite."""
+        self.divergence = ""
+        """Why the policy could no longer be run, if it came to that."""
 
     def sync(self) -> None:
         if self._behind:
@@ -91,10 +96,11 @@ class Learner:
                 torch.autograd.backward(loss * len(part) / len(batch))
             accepted += kept
             gap += float(((part.log_probs - log_probs.detach()).sum(1) / part.mask.sum(1)).abs().sum())
-        if accepted:
-            descend(self._optimizer)
+        if accepted and descend(self._optimizer):
             self._ramp.step()
             self._behind = True
+        elif accepted:
+            self.skipped_updates += 1
         return {
             "rollout_reward": float(rewards.mean()),
             "acceptance": accepted / len(batch),
@@ -102,10 +108,24 @@ class Learner:
         }
 
     def run(self) -> Iterator[dict[str, float]]:
-        """Train, and yield a row for each step. Those that end with an evaluation have a `success`."""
+        """Train, and yield a row for each step. Those that end with an evaluation have a `success`.
+
+        A policy whose weights or logits are no longer finite answers nothing: from then on its success is 0.
+        """
+        steps, done = self._training.steps, 0
+        evaluated = set(np.ceil(np.linspace(0, steps, self._training.evaluations + 1)).tolist())
+        try:
+            for row in self._steps(evaluated):
+                done += 1
+                yield row
+        except InputError as error:  # The settings and the starting policy have passed their checks.
+            self.divergence = f"at step {done + 1}, {error.message}"
+            for step in range(done + 1, steps + 1):
+                yield {"step": step, "success": 0.0} if step in evaluated else {"step": step}
+
+    def _steps(self, evaluated: Collection[float]) -> Iterator[dict[str, float]]:
         training, task, rng = self._training, self._task, self._context.rng("problems")
         plan = [task.draw(training.prompts, rng) for _ in range(training.steps)]
-        evaluated = set(np.ceil(np.linspace(0, training.steps, training.evaluations + 1)).tolist())
         size = training.prompts * training.group
         for first in range(0, training.steps, self._rollout.sync_every):
             self.sync()

@@ -9,10 +9,20 @@ import pandas as pd
 from hwbed.core.study import Context, Result
 from hwbed.methods.trm.bounds import NAMES
 from hwbed.methods.trm.enumeration import random_pairs
-from hwbed.methods.trm.region import PAPER, TrustRegion
+from hwbed.methods.trm.region import REGIONS, TrustRegion
 from hwbed.methods.trm.settings import Arm, Enumeration, Rollout, Trm
 
 CONTROL = "on-policy"
+_STEP_COLUMNS = (
+    "rollouts",
+    "arm",
+    "step",
+    "success",
+    "lag",
+    "rollout_reward",
+    "acceptance",
+    "log_perplexity_gap",
+)
 _CONTROL_TOKENS = 4
 _CONTROL_KL = 1e-4  # A tenth of the paper's tightest limit
 
@@ -55,7 +65,7 @@ class Measured:
             seed=seed_of(context, "responses"),
             progress=context.progress,
         )
-        lengths = found.by_length(regions={**PAPER, "ours": TrustRegion(max_kl=plan.our_max_kl)})
+        lengths = found.by_length(regions={**REGIONS, "ours": TrustRegion(max_kl=plan.our_max_kl)})
         tokens = found.response_mask.sum(1)
         responses = {"tokens": tokens, "mean_kl": found.kl.sum(1) / tokens, "max_kl": found.kl.amax(1)}
         return Result(
@@ -91,15 +101,26 @@ class Trained:
         runs = [(CONTROL, Rollout(), Arm(name=CONTROL, loss="unmasked"), "float32")]
         runs += [(each.name, each, arm, dtype) for each in training.rollouts for arm in training.arms]
         rows: list[dict[str, Any]] = []
+        warnings = []
         for name, rollout, arm, held_in in runs:
             keys = {"rollouts": name, "arm": arm.name}
             rows.append(keys | {"step": 0, "success": before})
-            for row in Learner(start, task, training, rollout, arm, held_in, context).run():
+            learner = Learner(start, task, training, rollout, arm, held_in, context)
+            for row in learner.run():
                 rows.append(keys | row)
                 context.progress(len(rows) / (len(runs) * (training.steps + 1)))
-        steps = pd.DataFrame(rows)
+            who = f"With {name} rollouts, {arm.name}"
+            if skipped := learner.skipped_updates:
+                warnings.append(f"{who} skipped {skipped:,} of its updates for a NaN or infinite gradient.")
+            if learner.divergence:
+                warnings.append(f"{who} diverged, and its success counts as 0: {learner.divergence}")
+            del learner  # Its models go before the next arm's are made.
+        steps = pd.DataFrame(rows).reindex(columns=_STEP_COLUMNS)
         control = steps[steps["rollouts"] == CONTROL]
-        short = "The warm-up ran out of steps. If nothing is learned, raise training.warm_up.most_steps."
+        if 0 < taken == training.warm_up.most_steps:
+            warnings.append(
+                "The warm-up ran out of steps. If nothing is learned, raise training.warm_up.most_steps."
+            )
         return Result(
             {
                 "warm_up_steps": taken,
@@ -107,7 +128,7 @@ class Trained:
                 "on_policy_success": control["success"].iloc[-1],
             },
             tables={"steps": steps},
-            warnings=[short] * (0 < taken == training.warm_up.most_steps),
+            warnings=warnings,
         )
 
 
