@@ -29,7 +29,12 @@ REAL_DATA: dict[str, dict[str, object]] = {
             **{"mean_tokens": 310.56, "min_tokens": 154, "max_tokens": 676, "kept_percent": 24.1},
         },
     },
-    "etf-lora": {"data": Path("gsm8k/train_first1500.jsonl"), "held_out_data": Path("gsm8k/test.jsonl")},
+    "etf-lora": {
+        "data": Path("gsm8k/train_first1500.jsonl"),
+        "held_out_data": Path("gsm8k/test.jsonl"),
+        "prompt_tokens": 16,
+        "answer_tokens": 24,
+    },
     "fatigue-index": {"questions": Path("xquad-en/xquad.en.json"), "text": Path("wikitext2/test.raw.txt")},
     "ifci": {
         "parts": ["data", "graph", "exhaustive", "trials"],

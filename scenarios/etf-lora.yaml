@@ -10,6 +10,4 @@ alpha: 16
 learning_rates: [3e-4]   # Give several, and each arm is judged at its own best.
 steps: 12
 batch: 2
-prompt_tokens: 16
-answer_tokens: 24
 held_out: 16

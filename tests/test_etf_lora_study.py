@@ -1,4 +1,5 @@
 import gc
+import itertools
 import json
 import subprocess
 import sys
@@ -112,10 +113,40 @@ def test_the_summary_copes_with_divergence_sweeps_and_lost_cells(files):
 def test_rates_are_chosen_on_tuning_records_and_gains_are_paired():
     columns = ["arm", "learning_rate", "repeat", "tuning_loss", "held_out_loss"]
     rows = [("frame", 1, n, 2, 3 + n + n / 100) for n in range(3)] + [("frame", 2, n, 4, 0) for n in range(3)]
-    rows += [("gaussian", 2, n, 1, 3.5 + n) for n in range(3)] + [("default", 1, n, 1, 2 + n) for n in (1, 2)]
+    rows += [("gaussian", 2, n, 1, 3.5 + n) for n in range(3)] + [
+        ("default", 1, n, 1, 2 + n) for n in range(3)
+    ]
     best = findings.at_best_rates(pd.DataFrame(rows, columns=columns).assign(diverged=False))
     np.testing.assert_allclose(findings.gains(best, "frame", "gaussian"), [0.5, 0.49, 0.48])
     assert [claim.verdict for claim in findings.training_claims(best)] == ["fails", "holds"]
+
+
+def test_one_learning_rate_decides_nothing_between_arms_of_different_norms(files):
+    settings = tiny(files, arms=["default", "gaussian-unit", "frame-unit"], learning_rates=[1e-3])
+    results = [(cell, cell.work.run(Context())) for cell in study.cells(settings)[1:]]
+    losses = {"untrained": 5, "default": 4, "gaussian-unit": 3, "frame-unit": 2}
+
+    def summary(seeds):
+        outcomes = []
+        for repeat, (cell, result) in itertools.product(range(seeds), results):
+            loss = {"held_out_loss": losses[cell.labels["arm"]] * (1 + repeat / 100)}
+            outcomes.append(
+                Outcome({}, settings, cell, repeat, replace(result, metrics=result.metrics | loss))
+            )
+        return summarize(outcomes)
+
+    verdicts = [each.verdict for each in summary(3).claims if "beats" in each.statement]
+    assert verdicts == ["inconclusive", "holds", "inconclusive"]  # Only the two unit arms share a norm.
+    assert "95% interval" not in summary(2).conclusion
+
+
+def test_ordinary_records_are_not_cut_by_default(files, tmp_path):
+    rows = [{"question": f"w{n}" + " w1" * 99, "answer": "w2 " * 150} for n in range(20)]
+    settings = EtfLora(model=files["gpt2"], data=write(tmp_path / "long.jsonl", rows), steps=2)
+    corpus = read_corpus(settings, tiny_models.tokenizer())
+    assert {(len(each.prompt), len(each.answer)) for each in corpus.held_out} == {(100, 150)}
+    cut = study.cells(settings.model_copy(update={"answer_tokens": 9}))[1].work.run(Context())
+    assert "the end of 16 held-out records" in cut.warnings[0]
 
 
 def test_a_changed_start_fails_its_check_and_slopes_are_right():

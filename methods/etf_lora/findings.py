@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim, claim_above
+from hwbed.core.claims import Claim, check, claim, claim_above, undecided
 from hwbed.methods.etf_lora.settings import ARMS
 
 # The first of each pair is claimed to beat the second. The last is the control: scale with no frame.
@@ -35,13 +35,19 @@ def gains(best: pd.DataFrame, arm: str, rival: str, metric: str = "held_out_loss
     return ((other - own) * (-1 if metric == "accuracy" else 1)).dropna()
 
 
-def training_claims(best: pd.DataFrame) -> Iterator[Claim]:
+def training_claims(best: pd.DataFrame, *, tuned: bool = True) -> Iterator[Claim]:
+    """A larger norm acts like a larger learning rate, so arms of different norms need their rates `tuned`."""
     measures = {"held_out_loss": ("held-out loss, in nats", "+.4f"), "accuracy": ("accuracy", "+.1%")}
     for metric, (words, style) in measures.items():
         for arm, rival in PAIRS if metric in best else ():
             if len(found := gains(best, arm, rival, metric)):
                 statement = f"{ARMS[arm].words} beats {ARMS[rival].words} in {words}"
-                yield claim_above(statement[0].upper() + statement[1:], found, 0, style)
+                judged = claim_above(statement[0].upper() + statement[1:], found, 0, style)
+                if tuned or ARMS[arm].has_scale_of(ARMS[rival]):
+                    yield judged
+                else:
+                    why = f"{judged.measured}, but their norms differ and they share one learning rate"
+                    yield undecided(judged.statement, judged.expected, why)
 
 
 def same_start(curves: pd.DataFrame, dtype: str) -> Iterator[Claim]:

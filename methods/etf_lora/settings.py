@@ -22,6 +22,9 @@ class Arm:
     """What `initialize` then puts in its place, if anything."""
     norm: Literal["keep", "unit"] = "keep"
 
+    def has_scale_of(self, other: "Arm") -> bool:
+        return (self.start, self.norm) == (other.start, other.norm)
+
 
 ARMS = {
     "default": Arm("peft's default"),
@@ -46,9 +49,9 @@ class EtfLora(LanguageWorkload):
     """Records to score on, from the first on. By default, some are set aside from `data`."""
     held_out: Count = 16
     """Records to score on. With several learning rates, as many more of `data` choose among them."""
-    prompt_tokens: Count = 16
+    prompt_tokens: Count = 256
     """A longer question keeps only its end."""
-    answer_tokens: Count = 24
+    answer_tokens: Count = 256
     """A longer answer or text keeps only its start. The loss is on these tokens."""
     arms: Distinct[Annotated[str, one_of("arm", *ARMS)]] = tuple(ARMS)[:5]
     """default, gaussian and frame share a norm, as do gaussian-unit and frame-unit. Also pissa, lora-ga."""
@@ -65,7 +68,7 @@ class EtfLora(LanguageWorkload):
     optimizer: Annotated[str, one_of("optimizer", "adamw", "sgd")] = "adamw"
     """adamw or sgd, with no weight decay."""
     learning_rates: Distinct[Positive] = (3e-4,)
-    """Every arm trains at each, and is judged at its own best."""
+    """Every arm trains at each, and is judged at its own best. Arms of different norms need several."""
     schedule: Annotated[str, one_of("schedule", "constant", "cosine")] = "constant"
     """constant, or cosine after a warm-up of 3% of the steps."""
     steps: Count = Field(default=12, ge=2)

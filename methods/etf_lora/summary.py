@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, t_interval
+from hwbed.core.claims import Claim, mean_of
 from hwbed.core.study import Chart, Outcome, Summary, metrics_table
 from hwbed.methods.etf_lora import findings
 from hwbed.methods.etf_lora.settings import ARMS, UNTRAINED, EtfLora
@@ -16,7 +16,7 @@ _ASSUMPTIONS = (
     "not the choice of held-out records.",
     "The paper's O(1/T) rate has conditions that we do not know, so its slope is reported and not judged.",
 )
-_ONE_RATE = "All arms share one learning rate, which favours those of larger norm if it is low. Give several."
+_ONE_RATE = "All arms share one learning rate, so those of different norms get no verdict. Give several."
 
 
 def _curves(outcomes: Sequence[Outcome], best: pd.DataFrame) -> pd.DataFrame:
@@ -41,12 +41,10 @@ def _arms(best: pd.DataFrame, untrained: pd.DataFrame, curves: pd.DataFrame) -> 
 
 
 def _gain_words(gains: pd.Series) -> str:
-    if len(gains) < 2:
-        return f"{gains.mean():+.4f} (one seed)"
-    return "{:+.4f} (95% interval {:+.4f} to {:+.4f})".format(*t_interval(gains))
+    return mean_of(gains).text("+.4f")
 
 
-def _training_sentences(best: pd.DataFrame, arms: pd.DataFrame) -> Iterator[str]:
+def _training_sentences(best: pd.DataFrame, arms: pd.DataFrame, *, tuned: bool) -> Iterator[str]:
     losses = ", ".join(f"{row.arm} {row.held_out_loss:.3f}" for row in arms.itertuples())
     yield f"Held-out loss: {losses}."
     controls = {
@@ -57,7 +55,8 @@ def _training_sentences(best: pd.DataFrame, arms: pd.DataFrame) -> Iterator[str]
     if parts := [f"{_gain_words(gains)} {where}" for where, gains in found.items() if len(gains)]:
         yield f"Over a Gaussian of the same norm, the frame gains {' and '.join(parts)}."
     if len(scale := findings.gains(best, "gaussian-unit", "default")):
-        yield f"Scale alone gains {_gain_words(scale)}."
+        rates = "At each arm's best learning rate" if tuned else "At one learning rate for both"
+        yield f"{rates}, scale alone gains {_gain_words(scale)}."
 
 
 def _rate_warnings(settings: EtfLora, runs: pd.DataFrame, best: pd.DataFrame) -> Iterator[str]:
@@ -76,6 +75,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     rows = metrics_table(outcomes).astype({"learning_rate": float})
     runs = rows[rows["arm"].isin(list(ARMS))]
     best = findings.at_best_rates(runs) if len(runs) else runs
+    tuned = len(settings.learning_rates) > 1
     sentences: list[str] = []
     claims: list[Claim] = []
     charts: list[Chart] = []
@@ -83,10 +83,11 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     if len(best):
         curves = _curves(outcomes, best)
         tables["arms"] = _arms(best, rows[rows["arm"] == UNTRAINED], curves)
-        sentences += _training_sentences(best, tables["arms"])
-        claims += [*findings.same_start(curves, settings.dtype), *findings.training_claims(best)]
+        sentences += _training_sentences(best, tables["arms"], tuned=tuned)
+        claims += findings.same_start(curves, settings.dtype)
+        claims += findings.training_claims(best, tuned=tuned)
         charts.append(figures.convergence(curves))
-        if len(settings.learning_rates) > 1:
+        if tuned:
             means = runs.groupby(["arm", "learning_rate"], sort=False)[["tuning_loss", "held_out_loss"]]
             tables["rates"] = means.mean().where(means.count().eq(means.size(), axis=0)).reset_index()
             charts.append(figures.rates(tables["rates"], best))
@@ -109,7 +110,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         charts=charts,
         tables=tables,
         warnings=list(_rate_warnings(settings, runs, best)),
-        assumptions=[*_ASSUMPTIONS, *[_ONE_RATE] * (len(settings.learning_rates) == 1)],
+        assumptions=_ASSUMPTIONS if tuned else [*_ASSUMPTIONS, _ONE_RATE],
         plotted=[each for each in outcomes if each.cell.labels["arm"] in ARMS],
         plotted_labels=("learning_rate", "arm"),
     )

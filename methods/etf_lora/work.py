@@ -44,7 +44,12 @@ class Work:
             losses.append(scoring.mean_loss(model, batch, self.settings.micro_batch))
             context.progress(_TRAINING_SHARE * len(losses) / self.settings.steps)
         curve = pd.DataFrame({"step": np.arange(1, len(losses) + 1), "loss": losses})
-        return Result(self.scores(model), tables={"curves": curve})
+        warnings = []
+        if cut := sum(example.cut for example in self.corpus.held_out):
+            warnings.append(
+                f"The loss leaves out the end of {cut:,} held-out records. Raise `answer_tokens`."
+            )
+        return Result(self.scores(model), tables={"curves": curve}, warnings=warnings)
 
 
 @dataclass(frozen=True)
