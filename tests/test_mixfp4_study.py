@@ -133,6 +133,22 @@ def test_a_sweep_with_repeats_on_a_model_that_the_simulator_lacks(scenario):
     assert results.overview["perplexity"]["block_size"].tolist() == [16] * 3 + [32] * 3
 
 
+def test_w4a4_gets_no_verdict_where_inputs_were_not_rounded(scenario, tmp_path):
+    tiny_models.mixtral().save_pretrained(
+        tmp_path
+    )  # Its experts are stacked, so their inputs are out of reach.
+    tiny_models.tokenizer().save_pretrained(tmp_path)
+    results = hwbed.run(scenario | {"model": tmp_path, "parts": ["perplexity"], "schemes": ["w4a4"]})
+    [judged] = results.claims.query("kind == 'claim'").itertuples()
+    assert judged.verdict == "inconclusive" and "inputs of 2 layers were not rounded" in judged.measured
+    assert "At partial W4A4 it changes" in results.conclusion
+    assert set(results.overview["perplexity"]["scheme"]) == {"", "partial W4A4"}
+
+
+def test_two_windows_give_a_change_no_interval():
+    assert str(paired_change([1.1, 2.1001], [1, 2])) == "+10.5% (too few windows for an interval)"
+
+
 def test_formats_are_compared_on_the_same_layers_and_gaps_are_told(scenario, tmp_path):
     tiny_models.mixtral().save_pretrained(tmp_path)  # Its experts are 48 wide, which MXFP4 cannot cut.
     tiny_models.tokenizer().save_pretrained(tmp_path)

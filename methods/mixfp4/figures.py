@@ -57,7 +57,7 @@ def _cost(axes: Axes, point: Point) -> None:
         places = np.array(list(own)) + 0.22 * (index - (len(arms) - 1) / 2)
         style = plotting.line_style(index)
         style.update(linestyle="none", markersize=4.5, linewidth=1.3)
-        axes.errorbar(mean, places, xerr=[mean - low, high - mean], label=arm, **style)
+        axes.errorbar(mean, places, xerr=[mean - low, high - mean], label=point.shown(arm), **style)
     axes.axvline(0, color="#555555", linewidth=0.8)
     axes.set_yticks(range(len(names)), names)
     axes.set(ylim=(len(names) - 0.5, -0.5), xlabel="Change in perplexity")

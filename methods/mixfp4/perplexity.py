@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hwbed.core.claims import t_interval
+from hwbed.core.claims import mean_of
 from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
 
@@ -52,16 +52,18 @@ def window_losses(
 
 
 class Change(NamedTuple):
-    """A relative change in perplexity, with its 95% interval."""
+    """A relative change in perplexity, with its 95% interval. The ends are NaN on too few windows."""
 
     mean: float
     low: float
     high: float
 
     def __str__(self) -> str:
+        if math.isnan(self.low):
+            return f"{self.mean:+.1%} (too few windows for an interval)"
         return f"{self.mean:+.1%} ({self.low:+.1%} to {self.high:+.1%})"
 
 
 def paired_change(losses: ArrayLike, baseline: ArrayLike) -> Change:
     """Compare two models on the same windows. Pairing removes how hard each window is."""
-    return Change(*map(math.expm1, t_interval(np.subtract(losses, baseline))))
+    return Change(*map(math.expm1, mean_of(np.subtract(losses, baseline))[:3]))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, claim_above, t_interval
+from hwbed.core.claims import Claim, claim_above, judge, mean_of, undecided
 from hwbed.core.study import Basis, Outcome, Summary, by_point, first_point_note
 from hwbed.methods.mixfp4.distributions import PAPER_CROSSOVER
 from hwbed.methods.mixfp4.serving import UNQUANTIZED
@@ -33,26 +33,25 @@ def _perplexity_claims(point: Point) -> Iterator[Claim]:
     for statement, (worse, better) in findings.items():
         if worse in point.losses and better in point.losses:
             gaps = point.losses[worse] - point.losses[better]
-            yield claim_above(f"{statement} (gap in nats a token)", gaps, 0, "+.3f", over="windows")
+            judged = claim_above(f"{statement} (gap in nats a token)", gaps, 0, "+.3f", over="windows")
+            if count := point.unrounded_inputs:
+                why = f"{judged.measured}, but the inputs of {count:,} layers were not rounded"
+                judged = undecided(judged.statement, judged.expected, why)
+            yield judged
 
 
 def _crest_claim(point: Point) -> Iterator[Claim]:
     if not point.part("crest") or point.settings.format("mixfp4").block_size != 16:
         return
-    if len(found := point.joined("crest", "crossovers")["crossover"].dropna()) < 2:
-        return
-    mean, low, high = t_interval(found)
+    found = point.joined("crest", "crossovers")["crossover"].dropna()
     least, most = PAPER_CROSSOVER * (1 - _CROSSOVER_TOLERANCE), PAPER_CROSSOVER * (1 + _CROSSOVER_TOLERANCE)
-    yield Claim(
-        "claim",
+    yield judge(
         "On Gaussian blocks, integers beat E2M1 up to the crest factor that the paper's model gives",
-        f"{PAPER_CROSSOVER:.3f}, within {_CROSSOVER_TOLERANCE:.0%}",
-        f"{mean:.3f} (95% interval {low:.3f} to {high:.3f}, {len(found)} tensors)",
-        "holds"
-        if least <= low <= high <= most
-        else "fails"
-        if high < least or low > most
-        else "inconclusive",
+        mean_of(found, "tensors"),
+        ".3f",
+        above=least,
+        below=most,
+        expected=f"{PAPER_CROSSOVER:.3f}, within {_CROSSOVER_TOLERANCE:.0%}",
     )
 
 
@@ -70,7 +69,7 @@ def _conclusion(point: Point) -> Iterator[str]:
             gap = point.against_nvfp4("mixfp4", arm) if "mixfp4" in own else None
             versus = f"; mixfp4 against nvfp4 is {gap}" if gap else ""
             if shown:
-                yield f"At {arm} it changes by {costs}{versus}."
+                yield f"At {point.shown(arm)} it changes by {costs}{versus}."
     elif point.part("qsnr"):
         rows = point.rows("qsnr").query("distribution == 'gaussian' and not rotated")
         figures = rows.groupby("format", sort=False)["qsnr_db"].mean()

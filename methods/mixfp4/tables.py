@@ -53,6 +53,12 @@ class Point:
         return rows.pivot_table("loss", "window", ["format", "arm"], sort=False).dropna()
 
     @property
+    def unrounded_inputs(self) -> int:
+        """How many layers' inputs the emulator could not reach. With any, what ran is not W4A4."""
+        counts = (each.result.metrics.get("unrounded_inputs", 0) for each in self.part("perplexity"))
+        return int(max(counts, default=0))
+
+    @property
     def baseline(self) -> "pd.Series[float]":
         return self.losses[NO_FORMAT, arm_name(UNQUANTIZED, False)]
 
@@ -72,7 +78,7 @@ class Point:
         for (name, arm), change in self.changes.items():
             rows.append(
                 {
-                    "scheme": arm,
+                    "scheme": self.shown(arm),
                     "format": name,
                     "perplexity": f"{np.exp(self.losses[name, arm].mean()):.2f}",
                     "change (95% interval)": str(change),
@@ -80,6 +86,12 @@ class Point:
                 }
             )
         return pd.DataFrame(rows)
+
+    def shown(self, arm: str) -> str:
+        """Return an arm's name for the reader."""
+        if self.unrounded_inputs and arm.startswith("W4A4"):
+            return arm.replace("W4A4", "partial W4A4")
+        return arm
 
     def qsnr(self) -> pd.DataFrame:
         """Return dB: a row for each distribution, and a column for each format."""

@@ -101,9 +101,10 @@ class Evaluated:
         if unreached:
             warnings.append(
                 f"The inputs of {len(unreached):,} layers, such as {min(unreached)}, cannot be reached and "
-                "were not rounded. So the cost of W4A4 is understated."
+                "were not rounded. So W4A4 gets no verdict."
             )
         metrics = {**result.metrics, **overall(report), "share_quantized": share}
+        metrics["unrounded_inputs"] = len(unreached)
         return Result(metrics, {**result.tables, "layers": report}, warnings=warnings)
 
     def _evaluated(self, model: Any, context: Context) -> Result:
