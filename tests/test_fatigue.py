@@ -358,9 +358,10 @@ def test_only_a_threshold_makes_the_alert_follow_the_index(model):
     assert read.looping.tolist() == default.looping.tolist()
 
 
-def test_phrases_from_long_ago_are_forgotten():
+def test_a_loop_has_little_that_is_new_between_its_turns():
     phrase = list(range(30))  # With no repeats, what is left is a run of one token.
-    for gap, looping in ((100, 1), (600, 1 / 50)):
+    # A counter in each turn, an idiom among new lines, and a phrase from too long ago.
+    for gap, looping in ((1, 1), (30, 1 / 2), (600, 1 / 50)):
         between = [range(1000 * turn, 1000 * turn + gap) for turn in (1, 2)]
         assert LoopMeter().update([*phrase, *between[0], *phrase, *between[1], *phrase]) == looping
 

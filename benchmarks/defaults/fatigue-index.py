@@ -1,4 +1,4 @@
-"""The Fatigue monitor's default alert on three models, beside the published one and an entropy threshold.
+"""The Fatigue monitor's default alert on two models, beside the published one and an entropy threshold.
 
 Each model is made to write sound text (GSM8K's worked answers, XQuAD's paragraphs) and loops (the start of
 such a paragraph, over and over). It also answers GSM8K's questions greedily; one of those replies counts as
@@ -6,14 +6,16 @@ a loop if half its token trigrams are repeats. The plain baseline alerts when th
 probes is under 1 nat. Each figure is the number of texts in which the alert ever came on.
 
 The default alert depends on tokens alone, so it is also run, with no model, on every answer and paragraph,
-and on pieces of Python's own source.
+on DetailMaster's long image prompts, and on pieces of Python's own source.
 
 It needs HWBED_DATA.
 """
 
 import argparse
 import inspect
+import json
 import os
+import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -27,7 +29,7 @@ from hwbed.methods.fatigue.loops import LOOP_ON, LoopMeter
 from hwbed.methods.language.decoding import left_padded, prompt_tokens
 from hwbed.methods.language.records import read_records
 
-MODELS = ("distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
+MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 TEXTS, TOKENS = 12, 80
 LOW_ENTROPY = 1.0
 
@@ -60,7 +62,8 @@ def alerts(model: Any, prompts: Sequence[list[int]], forced: Sequence[list[int]]
 
 
 def trial(name: str, data: Path) -> pd.DataFrame:
-    model, tokenizer = AutoModelForCausalLM.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(name)
 
     def encoded(text: str) -> list[int]:
         return list(tokenizer(text, add_special_tokens=False)["input_ids"])
@@ -91,12 +94,15 @@ def trial(name: str, data: Path) -> pd.DataFrame:
 
 def false_alerts(name: str, data: Path) -> dict[str, str]:
     tokenizer = AutoTokenizer.from_pretrained(name)
-    source = inspect.getsource(argparse)
+    prompts = json.loads((data / "detailmaster/mini_200.json").read_text())
     sets = {
         "GSM8K answers": [each.answer for each in read_records(data / "gsm8k/test.jsonl")],
         "XQuAD paragraphs": list({each.text for each in read_records(data / "xquad-en/xquad.en.json")}),
-        "argparse.py": [source[start : start + 1000] for start in range(0, len(source), 1000)],
+        "DetailMaster prompts": [each["polished_prompt"] for each in prompts],
     }
+    for module in (argparse, tarfile):
+        code = inspect.getsource(module)
+        sets[f"{module.__name__}.py"] = [code[start : start + 1000] for start in range(0, len(code), 1000)]
     counts = {}
     for title, texts in sets.items():
         alerted = 0
