@@ -149,6 +149,18 @@ def test_ordinary_records_are_not_cut_by_default(files, tmp_path):
     assert "the end of 16 held-out records" in cut.warnings[0]
 
 
+def test_only_records_that_are_too_long_for_the_model_are_refused(files, tmp_path):
+    assert study.cells(tiny(files, answer_tokens=2000))
+    rows = [{"question": f"w{n}", "answer": "w2 " * 1100} for n in range(20)]
+    with pytest.raises(hwbed.InputError, match=r"needs 1,101 tokens at once.*at most 1,024"):
+        study.cells(tiny(files, answer_tokens=2000, data=write(tmp_path / "long.jsonl", rows)))
+
+
+def test_a_rank_that_cannot_fit_in_memory_is_refused(files):
+    with pytest.raises(hwbed.InputError, match=r"rank: a cell would need at least 16,000\.0 GB"):
+        hwbed.run("etf-lora", overrides={"model": files["gpt2"], "rank": 10**6})
+
+
 def test_a_changed_start_fails_its_check_and_slopes_are_right():
     curves = pd.DataFrame({"arm": "frame", "repeat": 0, "step": [1, 2, 3], "against_untrained": 0.01})
     assert next(findings.same_start(curves, "float32")).verdict == "fails"
@@ -238,7 +250,7 @@ def test_held_out_records_are_never_trained_on(files, tmp_path):
         ({"arms": ["frames"]}, "Did you mean 'frame'"),
         ({"targets": ["q_proj"]}, "no linear layer 'q_proj'"),
         ({"held_out": 20}, "too few distinct records"),
-        ({"answer_tokens": 2000}, "reads at most 1,024"),
+        ({"answer_tokens": 2000, "accuracy": True}, "reads at most 1,024"),
         ({"arms": ["lora-ga"], "rank": 17}, "rank of at most 16"),
         ({"learning_rates": [float("nan")]}, "learning_rates"),
         ({"data": [{"question": "w1"}]}, "has no answer"),

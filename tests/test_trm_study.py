@@ -179,6 +179,18 @@ def test_a_bound_is_called_vacuous_only_with_its_whole_interval(totals, verdict)
     assert next(findings.of_mismatch(longest, responses)).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("part", "sizes", "message"),
+    [
+        ("training", {"width": 320_000}, r"training\.width: a cell would need at least 9,830\.4 GB"),
+        ("mismatch", {"responses": 10**8, "new_tokens": 4096}, r"mismatch\.responses: .* 8,601\.6 GB"),
+    ],
+)
+def test_sizes_that_cannot_fit_in_memory_are_refused(part, sizes, message, folder):
+    with pytest.raises(hwbed.InputError, match=message):
+        hwbed.run({"study": "trm", "model": folder, "parts": [part], part: sizes})
+
+
 def test_micro_batches_give_the_whole_batchs_gradient(warm, monkeypatch):
     monkeypatch.setattr("hwbed.methods.trm.training.descend", lambda optimizer: optimizer.step())
     gradients = []

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from hwbed.core.errors import Key
 from hwbed.core.language_model import LanguageModelSetting
+from hwbed.core.memory import Need
 from hwbed.core.settings import Count, Distinct, Positive, Whole, one_of
 from hwbed.methods.language.records import RecordsSetting
 from hwbed.methods.language.settings import LanguageWorkload
@@ -90,3 +91,7 @@ class EtfLora(LanguageWorkload):
         yield from super().unused()
         if not self.accuracy:
             yield ("accuracy_batch",), "`accuracy` is off"
+
+    def memory(self) -> Iterator[Need]:
+        yield from super().memory()
+        yield Need(("rank",), 16 * self.rank**2)  # Each step takes two float64 Gram matrices of each layer.

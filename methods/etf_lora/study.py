@@ -5,7 +5,7 @@ from typing import Any
 
 from hwbed.core.errors import InputError
 from hwbed.core.study import Cell, Context, Metric
-from hwbed.methods.etf_lora.examples import read_corpus
+from hwbed.methods.etf_lora.examples import Corpus, read_corpus
 from hwbed.methods.etf_lora.settings import UNTRAINED, EtfLora
 from hwbed.methods.etf_lora.summary import summarize
 from hwbed.methods.workloads.study import workload_study
@@ -23,15 +23,24 @@ def _require_directions(settings: EtfLora, layers: dict[str, Any]) -> None:
             raise InputError(message, key=("rank",))
 
 
+def _most_tokens(settings: EtfLora, corpus: Corpus) -> int:
+    """Go by the records and not by their limits, so that short records suit a model of short context."""
+    examples = (*corpus.training, *corpus.tuning, *corpus.held_out)
+    lengths = [len(each.prompt) + len(each.answer) for each in examples]
+    if settings.accuracy:
+        lengths += [len(each.prompt) + settings.answer_tokens for each in corpus.held_out]
+    return max(lengths)
+
+
 def cells(settings: EtfLora) -> list[Cell]:
     model, tokenizer = settings.checked()
     from hwbed.methods.etf_lora.survey import Survey
     from hwbed.methods.etf_lora.training import target_layers
     from hwbed.methods.etf_lora.work import Training, Work
 
-    settings.require_room(settings.prompt_tokens + settings.answer_tokens, "answer_tokens")
     _require_directions(settings, target_layers(model, settings))
     corpus = read_corpus(settings, tokenizer)
+    settings.require_room(_most_tokens(settings, corpus), "answer_tokens")
     cut = sum(example.cut for example in corpus.held_out)
     if settings.accuracy and cut > _MOST_CUT * len(corpus.held_out):
         message = f"this cuts the final number off {cut:,} held-out answers, so accuracy would mean little."

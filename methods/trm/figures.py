@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from hwbed.core import plotting
 from hwbed.core.study import Chart
 from hwbed.methods.trm.bounds import NAMES
-from hwbed.methods.trm.region import PAPER
+from hwbed.methods.trm.region import PAPER, WIDE
 from hwbed.methods.trm.settings import Training
 from hwbed.methods.trm.work import CONTROL
 
@@ -39,10 +39,12 @@ def mismatch(lengths: pd.DataFrame, our_max_kl: float) -> Chart:
         "mean": f"TRM-Avg: mean KL ≤ {PAPER['mean'].mean_kl:g}",
         "combined": f"Combined: ≤ {PAPER['combined'].max_kl:g} and ≤ {PAPER['combined'].mean_kl:g}",
         "ours": f"Ours: largest KL ≤ {our_max_kl:g}",
+        "wide": f"Default: ≤ {WIDE.max_kl:g} and ≤ {WIDE.mean_kl:g}",
     }
-    figure, grid = plotting.panels(2, 4, width=2.7, height=2.4, sharex=True)
+    figure, grid = plotting.panels(2, 5, width=2.6, height=2.4, sharex=True)
     lengths = lengths.assign(tightest=lengths[list(NAMES)].min(axis=1))
     measures = {
+        "max_kl": ("The largest KL of all, δ", PAPER["max"].max_kl),
         "median_max_kl": ("A response's largest KL (median)", PAPER["max"].max_kl),
         "mean_kl": ("Mean token KL", PAPER["mean"].mean_kl),
         "sequence_kl": ("A response's total KL (mean)", None),

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from hwbed.core.errors import InputError, Key, suggest
+from hwbed.core.memory import Need
 from hwbed.core.settings import (
     Count,
     Distinct,
@@ -172,7 +173,16 @@ class Training(Settings):
     rollouts: Distinct[Rollout] = (Rollout(format="mixfp4"), Rollout(sync_every=8))
     """Every arm is trained under each. An on-policy control always runs too."""
     arms: Distinct[Arm] = Field(
-        default=("uncorrected", "unmasked", "ppo", "trm-max", "trm-mean", "trm-combined", "trm-ours"),
+        default=(
+            "uncorrected",
+            "unmasked",
+            "ppo",
+            "trm-max",
+            "trm-mean",
+            "trm-combined",
+            "trm-ours",
+            "trm-wide",
+        ),
         validate_default=True,
     )
     """The losses to compare."""
@@ -218,3 +228,11 @@ class Trm(LanguageWorkload):
     """Runs in the first repeat."""
     training: Training = Field(default_factory=Training)
     """Runs in every repeat, from a warm-up of its own."""
+
+    def memory(self) -> Iterator[Need]:
+        yield from super().memory()
+        if "mismatch" in self.parts:  # A token has an id, a flag and three float32 values.
+            yield Need(("mismatch", "responses"), 21 * self.mismatch.responses * self.mismatch.new_tokens)
+        if "training" in self.parts and self.training.policy == "small":
+            # Its two layers have 12·width² float32 weights each, and are built on the CPU.
+            yield Need(("training", "width"), 96 * self.training.width**2)
