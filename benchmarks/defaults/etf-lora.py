@@ -1,7 +1,7 @@
 """`etf_lora.initialize` with its defaults on two real texts, beside peft's own start.
 
-distilgpt2 gets peft's default LoRA, and takes 10 AdamW steps at 0.001, each on two pieces of 32 tokens.
-Loss is in nats, on eight pieces from later in the text. Seeds are paired on their batches.
+distilgpt2 gets peft's default LoRA, and takes five AdamW steps at 0.001, each on two pieces of 32 tokens.
+Loss is in nats, on six pieces from later in the text. Seeds are paired on their batches.
 
 It needs HWBED_DATA.
 """
@@ -23,7 +23,7 @@ from hwbed.methods.mixfp4.perplexity import text_windows, window_losses
 
 MODEL = "distilbert/distilgpt2"
 TEXTS = {"WikiText-2": "wikitext2/test.raw.txt", "XQuAD": "xquad-en/xquad.en.json"}
-SEEDS, STEPS, BATCH, TOKENS, HELD_OUT, RATE = 3, 10, 2, 32, 8, 1e-3
+SEEDS, STEPS, BATCH, TOKENS, HELD_OUT, RATE = 3, 5, 2, 32, 6, 1e-3
 
 
 def trained(base: Any, pieces: torch.Tensor, seed: int, *, frame: bool) -> Any:

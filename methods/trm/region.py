@@ -27,9 +27,9 @@ PAPER = {
     "combined": TrustRegion(max_kl=0.1, mean_kl=0.002),
 }
 WIDE = TrustRegion(max_kl=5.0, mean_kl=0.25)
-"""Ours, and the default. Rounding to bfloat16 alone takes a long response past the paper's limits.
+"""Ours, and the default. Rounding to bfloat16 alone can take a response past the paper's limits.
 
-It admits that, stale weights and most 4-bit rollouts. It rejects a response with one token on which the
+It admits the noise of rounded or stale weights. It rejects a response with one token on which the
 policies are opposed, as when a router flips 0.9 to 0.001 (5.9 nats), and one on which they differ throughout.
 """
 REGIONS = {**PAPER, "wide": WIDE}
