@@ -41,7 +41,7 @@ def mismatch(lengths: pd.DataFrame, our_max_kl: float) -> Chart:
         "ours": f"Ours: largest KL ≤ {our_max_kl:g}",
         "wide": f"Default: ≤ {WIDE.max_kl:g} and ≤ {WIDE.mean_kl:g}",
     }
-    figure, grid = plotting.panels(2, 5, width=2.6, height=2.4, sharex=True)
+    figure, grid = plotting.panels(2, 5, width=2.7, height=2.4, sharex=True)
     lengths = lengths.assign(tightest=lengths[list(NAMES)].min(axis=1))
     measures = {
         "max_kl": ("The largest KL of all, δ", PAPER["max"].max_kl),
