@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from hwbed.core.errors import InputError, Key, suggest
+from hwbed.core.memory import Need
 from hwbed.core.settings import (
     Count,
     Distinct,
@@ -20,7 +21,7 @@ from hwbed.core.settings import (
 from hwbed.emu.formats import FORMATS
 from hwbed.methods.language.records import RecordsSetting
 from hwbed.methods.language.settings import LanguageWorkload
-from hwbed.methods.trm.region import PAPER, TrustRegion
+from hwbed.methods.trm.region import PAPER, REGIONS, TrustRegion
 
 RolloutFormat = Annotated[str, one_of("format", "none", "int8", "fp8", *FORMATS)]
 OUR_MAX_KL = 0.5
@@ -29,7 +30,7 @@ _ARMS: dict[str, dict[str, Any]] = {
     "uncorrected": {"loss": "uncorrected"},
     "unmasked": {"loss": "unmasked"},
     "ppo": {"loss": "ppo"},
-    **{f"trm-{name}": {"loss": "trm", **vars(region)} for name, region in PAPER.items()},
+    **{f"trm-{name}": {"loss": "trm", **vars(region)} for name, region in REGIONS.items()},
     "loose-max": {"loss": "trm", "max_kl": PAPER["combined"].max_kl},
     "loose-mean": {"loss": "trm", "mean_kl": PAPER["combined"].mean_kl},
     "trm-ours": {"loss": "trm", "max_kl": OUR_MAX_KL},
@@ -43,7 +44,8 @@ class Arm(Settings):
 
     name: str
     """uncorrected, unmasked, ppo; the paper's trm-max, trm-mean and trm-combined; loose-max and loose-mean,
-    the halves of the last; trm-ours, with max_kl 0.5; or any name, with a `loss`."""
+    the halves of the last; trm-wide, the library's default; trm-ours, with max_kl 0.5; or any name, with a
+    `loss`."""
     loss: Annotated[str, one_of("loss", "uncorrected", "unmasked", "ppo", "trm")]
     """uncorrected takes the rollouts for the trainer's own. unmasked weights tokens by ρ, as TRM does."""
     max_kl: Positive | None = None
@@ -171,7 +173,16 @@ class Training(Settings):
     rollouts: Distinct[Rollout] = (Rollout(format="mixfp4"), Rollout(sync_every=8))
     """Every arm is trained under each. An on-policy control always runs too."""
     arms: Distinct[Arm] = Field(
-        default=("uncorrected", "unmasked", "ppo", "trm-max", "trm-mean", "trm-combined", "trm-ours"),
+        default=(
+            "uncorrected",
+            "unmasked",
+            "ppo",
+            "trm-max",
+            "trm-mean",
+            "trm-combined",
+            "trm-ours",
+            "trm-wide",
+        ),
         validate_default=True,
     )
     """The losses to compare."""
@@ -217,3 +228,11 @@ class Trm(LanguageWorkload):
     """Runs in the first repeat."""
     training: Training = Field(default_factory=Training)
     """Runs in every repeat, from a warm-up of its own."""
+
+    def memory(self) -> Iterator[Need]:
+        yield from super().memory()
+        if "mismatch" in self.parts:  # A token has an id, a flag and three float32 values.
+            yield Need(("mismatch", "responses"), 21 * self.mismatch.responses * self.mismatch.new_tokens)
+        if "training" in self.parts and self.training.policy == "small":
+            # Its two layers have 12·width² float32 weights each, and are built on the CPU.
+            yield Need(("training", "width"), 96 * self.training.width**2)
