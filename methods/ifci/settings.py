@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from hwbed.core.errors import InputError, Key, about, require_choice
+from hwbed.core.memory import Need
 from hwbed.core.settings import (
     Count,
     Distinct,
@@ -37,7 +38,7 @@ Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
 Columns = Annotated[tuple[Annotated[Column, BeforeValidator(_text)], ...], BeforeValidator(_listed)]
 Environments = Annotated[tuple[Names, ...], Field(min_length=1)]
 Chance = Annotated[NonNegative, Field(le=1)]
-_OF_DATA = ("environment", "targets", "leave_out", "variables", "known_graph")
+_OF_DATA = ("keep_wild_rows", "environment", "targets", "leave_out", "variables", "known_graph")
 
 
 class Exhaustive(Settings):
@@ -89,6 +90,10 @@ class Trials(Settings):
         if self.samples < self.nodes + 3:
             raise InputError(f"{self.nodes} nodes need at least {self.nodes + 3}.", key=("samples",))
         return self
+
+    def memory(self) -> Iterator[Need]:
+        # Each environment's float64 table, and all of them joined
+        yield Need(("samples",), 2 * 8 * self.samples * self.environments * self.nodes)
 
 
 class Graph(Settings):
@@ -143,6 +148,8 @@ class Ifci(Settings):
     """By default, every column that is not in `environment`."""
     known_graph: FileSetting | None = None
     """A text file of edges to compare the result with, one a line, as `A -> B` or as Tetrad writes them."""
+    keep_wild_rows: bool = False
+    """By default a row is left out if one of its values is far enough out to decide the tests."""
     graph: Graph | None = None
     """Runs in the first repeat."""
     exhaustive: Distinct[Exhaustive] = tuple(

@@ -7,8 +7,9 @@ from pydantic import Field, model_validator
 
 from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
+from hwbed.core.memory import Need
 from hwbed.core.settings import Count, Distinct, Positive, Settings, Sources, one_of
-from hwbed.methods.pvi.plan import FAMILIES, REGULARISERS, SCORES
+from hwbed.methods.pvi.plan import AUTO, DRAWS, FAMILIES, REGULARISERS, SCORES
 from hwbed.methods.workloads.data import Column, DataSetting
 from hwbed.methods.workloads.settings import Workload
 
@@ -18,6 +19,7 @@ SETS = ("correct", "varying-slope", "heavy-tails", "uneven-noise", "varying-logi
 LEAST_ROWS = 50
 Rows = Annotated[Count, Field(ge=LEAST_ROWS)]
 Sizes = Annotated[Distinct[Annotated[Count, Field(ge=10)]], Field(min_length=2)]
+_PART_OF_A_TABLE = 0.6  # The least that is trained on
 
 
 class Budget(Settings):
@@ -29,6 +31,14 @@ class Budget(Settings):
     """Rows in a step."""
     learning_rate: Positive = 0.1
     """Adam's, for the first third of the steps. It then falls to 0."""
+
+    def _needs(self, key: str, rows: int, draws: int, columns: int = 1) -> Iterator[Need]:
+        """The rows are held as an array and a tensor. A step holds each draw's score of each row in its
+        batch, and the gradient. All are float64.
+        """
+        yield Need((key,), 2 * 8 * rows * columns)
+        batch = min(self.batch_size, rows)
+        yield Need(("draws" if draws > batch else "batch_size",), 2 * 8 * draws * batch)
 
 
 class Fitting(Budget):
@@ -46,6 +56,9 @@ class Gaussian(Fitting):
     sd: Annotated[float, Field(gt=1, le=100)] = 2
     """The data's."""
 
+    def memory(self) -> Iterator[Need]:
+        return self._needs("rows", self.rows, self.draws)
+
 
 class Control(Fitting):
     """Fits the same model to data that it is right for."""
@@ -57,9 +70,12 @@ class Control(Fitting):
     data_sets: Count = 3
     """For each size. Their variances are a stratified sample, at the same quantiles for every size."""
 
+    def memory(self) -> Iterator[Need]:
+        return self._needs("sizes", max(self.sizes), self.draws)
+
 
 class Bias(Budget):
-    """Fits the too narrow Gaussian by the log score, with few draws, to data of sd 2, in the first repeat."""
+    """Fits the too narrow Gaussian by the log score, with few draws, to data of sd 2."""
 
     steps: Count = 400
     """Adam's steps."""
@@ -68,12 +84,18 @@ class Bias(Budget):
     draws: Distinct[Count] = (1, 2, 5, 10, 100)
     """Each gets a fit."""
 
+    def memory(self) -> Iterator[Need]:
+        return self._needs("rows", self.rows, max(self.draws))
+
 
 class Golf(Fitting):
     """Fits logistic and geometric models to putts from 19 distances. It runs in the first repeat."""
 
     folds: Annotated[Count, Field(ge=2, le=19)] = 4
     """Each holds out every so-manyth distance. With 19, one is left out at a time."""
+
+    def memory(self) -> Iterator[Need]:
+        return self._needs("folds", 19, self.draws)
 
 
 class Slopes(Fitting):
@@ -92,6 +114,10 @@ class Slopes(Fitting):
     trials: Count = 2
     """Data sets in which the slope varies, to count detections."""
 
+    def memory(self) -> Iterator[Need]:
+        yield from self._needs("sizes", max(self.sizes), self.draws, columns=4)
+        yield from self._needs("rows", self.rows, self.draws, columns=4)
+
 
 class Simulator(Fitting):
     """Recovers the two-peaked population of a hinge's angles from noisy images, with no likelihood."""
@@ -101,22 +127,35 @@ class Simulator(Fitting):
     rows: Rows = 2000
     """Images. As many again are held out."""
 
+    def memory(self) -> Iterator[Need]:
+        return self._needs("rows", self.rows, self.draws, columns=12)
 
-class Regressions(Fitting):
-    """Trains on 60% of the rows, chooses a regulariser on 20% and tests on 20%. Repeats rotate the fifths."""
 
-    family: Annotated[str, one_of("family", *FAMILIES)] = "diagonal"
-    """diagonal, full-rank or flow."""
+class Regressions(Budget):
+    """Gives `pvi.fit`, as it is by default, 80% of the rows, and tests on 20%. Repeats rotate the fifths.
+
+    `regularisers` or `weights` selects the paper's protocol: train on 60%, and choose among them on 20%.
+    """
+
+    draws: Annotated[Count, Field(ge=19)] | None = None
+    """Draws of the parameters in a step. By default 100, and more if the log score needs them."""
+    family: Annotated[str, one_of("family", AUTO, *FAMILIES)] = AUTO
+    """diagonal, full-rank or flow. auto is diagonal, or full-rank with fewer than ten rows a parameter."""
     scores: Distinct[Annotated[str, one_of("score", *SCORES)]] | None = None
     """Of log, crps, interval and quadratic. By default, all that the model can give. The first diagnoses."""
     regularisers: Distinct[Annotated[str, one_of("regulariser", *REGULARISERS)]] | None = None
-    """Of prior and posterior. By default, both that the model can give. No regulariser is always tried."""
-    weights: Distinct[Positive] = (0.1, 1.0)
-    """Tried with each regulariser. For crps and interval they are multiplied by the outcome's sd."""
+    """Of prior and posterior. With `weights` alone, both. No regulariser is then tried too."""
+    weights: Distinct[Positive] | None = None
+    """Tried with each regulariser (0.1 and 1 if only those are given). For crps and interval they are
+    multiplied by the outcome's sd."""
     sets: Distinct[Annotated[str, one_of("set", *SETS)]] = SETS
     """What to fit when there is no `data`. All are generated but scikit-learn's diabetes."""
     rows: Rows = 5000
     """In each generated set."""
+
+    @property
+    def is_the_papers(self) -> bool:
+        return self.regularisers is not None or self.weights is not None
 
 
 class Pvi(Workload):
@@ -160,6 +199,13 @@ class Pvi(Workload):
             columns = ", ".join(self.data.columns[:20])
             raise InputError(f"set `target` to the column to predict, such as: {columns}.", key=("data",))
         return self
+
+    def memory(self) -> Iterator[Need]:
+        yield from super().memory()
+        plan = self.regressions
+        rows = int(_PART_OF_A_TABLE * (plan.rows if self.data is None else len(self.data)))
+        for need in plan._needs("rows", rows, plan.draws or DRAWS, columns=4 if self.data is None else 1):
+            yield need._replace(key=("regressions", *need.key))
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
