@@ -1,5 +1,6 @@
 """ANTIC's file, and the npy and HDF5 files that it reads."""
 
+import bz2
 import errno
 import json
 import os
@@ -24,7 +25,7 @@ NAMES = ["low-rank", "adapter"]
 
 def records(data):
     """Yield each record's start, end, kind and body, as docs/methods/antic.md specifies them."""
-    assert data[:12] == b"\x89ANTIC\r\n\x01\0\0\0"
+    assert data[:12] in (b"\x89ANTIC\r\n\x01\0\0\0", b"\x89ANTIC\r\n\x02\0\0\0")
     start, count = 12, 0
     while start < len(data):
         mark, kind, number, length, checksum, own = struct.unpack_from("<4scIQII", data, start)
@@ -59,15 +60,20 @@ def decoded_by_the_specification(data):
         elif kind in "RA":
             parent = layers if kind == "R" else base
             layers = [(w + take(len(w), rank) @ take(rank, width), *rest) for w, *rest in parent]
-        assert not body
         y = np.zeros((len(x), channels))
-        if kind != "C":
+        if kind not in "CP":
             y = np.hstack([np.cos(x @ frequencies), np.sin(x @ frequencies)])
             for w, bias, gain, shift in layers:
                 y = y @ w + bias
                 y = (y - y.mean(1, keepdims=True)) / np.sqrt(y.var(1, keepdims=True) + 1e-5) * gain + shift
                 y = y / (1 + np.exp(-y))
             y = y @ last[0] + last[1]
+        if "tolerance" in h and kind != "C":
+            steps = np.frombuffer(bz2.decompress(body[2:]), f"<i{body[1]}").reshape(channels, *h["shape"])
+            for axis in range(body[0]):
+                steps = steps.cumsum(-1 - axis)
+            y, body = y + 2 * h["tolerance"] * steps.reshape(channels, -1).T, b""
+        assert not body
         yield times[-1], np.clip(np.maximum(abs(low), abs(high)) * (centre + spread * y), low, high)
 
 
@@ -96,11 +102,20 @@ def test_version_1_files_decode_as_they_did_and_as_specified(name):
         np.testing.assert_allclose(reader.at(time).ravel(), specified[time].ravel(), atol=1e-4)
 
 
+@pytest.mark.parametrize(("shape", "update"), [((30, 40), "low-rank"), ((3, 4), "plain")])
+def test_corrected_frames_decode_as_specified(shape, update, path):
+    run = [np.stack([wave(t, shape), t * wave(-t, shape)], -1) for t in range(3)]
+    reader = written(path, run, TINY | {"update": "low-rank"}, tolerance=0.001, channels=True)
+    assert reader.frames["update"][2] == update and path.read_bytes()[8] == 2
+    specified = [values.reshape(*shape, 2) for _, values in decoded_by_the_specification(path.read_bytes())]
+    np.testing.assert_allclose(specified, run, atol=0.002)
+
+
 def test_a_fresh_process_decodes_what_the_encoder_measured_while_it_still_writes(path):
     codec = antic.Codec(**TINY, update="low-rank", rank=2)
     code = "import sys, numpy; from hwbed.methods import antic; r = antic.Reader(sys.argv[1])\n"
     code += "numpy.save(sys.argv[2], [r.at(2), r.at(0.5)]); print(r.complete, r.times)"
-    with antic.Compressor(path, codec, antic.Uniform(every=5), warn_above=None) as compressor:
+    with antic.Compressor(path, codec, antic.Uniform(every=5), tolerance=None, warn_above=None) as compressor:
         for time in range(3):
             compressor.add(wave(time))
         compressor.flush()
@@ -219,7 +234,7 @@ def test_a_full_disk_spoils_no_later_frame(path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     codec = antic.Codec(**TINY, update="low-rank")
-    with antic.Compressor(path, codec, antic.Uniform(), warn_above=None) as compressor:
+    with antic.Compressor(path, codec, antic.Uniform(), tolerance=None, warn_above=None) as compressor:
         compressor.add(wave(0), 0)
         with monkeypatch.context() as patch, pytest.raises(InputError, match="No space"):
             patch.setattr(os, "fsync", full)

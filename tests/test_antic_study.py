@@ -64,13 +64,24 @@ def test_claims_have_the_right_sign():
             for codec, n in (("ANTIC", size), ("SZ3", 99))
         ]
     matched = pd.DataFrame(rows, columns=["arm", "repeat", "codec", "bytes", "relative_l2"])
-    verdicts = [each.verdict for each in findings.of_codecs(matched, arms)]
+    verdicts = [each.verdict for each in (*findings.of_sizes(matched), *findings.of_updates(matched, arms))]
     assert verdicts == ["fails", "holds", "holds", "holds", "fails"]
     for cold, verdict in ((1.9, "fails"), (2.1, "holds")):
-        starts = pd.DataFrame({"repeat": [0, 1] * 2, "start": ["cold"] * 2 + ["warm"] * 2})
-        assert findings.of_starts(starts.assign(error=[cold, cold, 1, 1])).verdict == verdict
-    chosen = {"flow": ["burst"] * 2, "selector": "surge", "relative_l2": 2, "even_relative_l2": 1}
+        starts = pd.DataFrame({"repeat": [0, 1, 2] * 2, "start": ["cold"] * 3 + ["warm"] * 3})
+        assert findings.of_starts(starts.assign(error=[cold] * 3 + [1] * 3)).verdict == verdict
+    chosen = {"flow": ["burst"] * 3, "selector": "surge", "relative_l2": 2, "even_relative_l2": 1}
     assert [each.verdict for each in findings.of_selections(pd.DataFrame(chosen))] == ["fails"]
+
+
+def test_a_selector_that_keeps_what_even_spacing_keeps_has_not_failed():
+    same = {"flow": ["yours"], "selector": "surge", "relative_l2": 0.0, "even_relative_l2": 0.0}
+    assert [each.verdict for each in findings.of_selections(pd.DataFrame(same))] == ["inconclusive"]
+
+
+def test_an_arm_may_have_a_bound(series):
+    overrides = TINY | {"data": str(series.path), "parts": ["codecs"], "arms": [{"tolerance": 0.001}]}
+    results = hwbed.run("antic", overrides=overrides | {"enstrophy.window": 1}, device="cpu")
+    assert results.ok and results.overview["codecs"]["max_error"][0] < 0.001
 
 
 def test_the_quick_scenario():
@@ -78,6 +89,7 @@ def test_the_quick_scenario():
     assert results.ok, results.failures
     assert [c.name for c in results.charts] == ["rate_distortion", "frames", "selections", "hardware_view"]
     assert (results.claims["kind"] == "check").sum() == 7
+    assert "in 0 of 20 comparisons, with 20 inconclusive" in results.conclusion  # One seed shows nothing.
     for _, rows in results.overview["codecs"].groupby("arm"):
         assert rows["codec"].tolist() == ["ANTIC", *baselines.CODECS] and rows["kept"].nunique() == 1
         assert rows["relative_l2"].max() == rows["relative_l2"].iloc[0]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from hwbed.core.errors import Key
+from hwbed.core.memory import Need
 from hwbed.core.settings import Count, NonNegative, Positive, Settings, one_of
 
 Update = Annotated[str, one_of("update", "full", "low-rank", "adapter")]
@@ -43,6 +44,10 @@ class Codec(Settings):
     """A low-rank change's."""
     weight_decay: NonNegative = 1e-4
     """Decoupled, on whatever is trained."""
+
+    def memory(self) -> Iterator[Need]:
+        weights = (2 * self.frequencies + (self.layers - 1) * self.width) * self.width
+        yield Need(("width",), 16 * weights)  # In float32, with a gradient and two moments.
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.update == "full":

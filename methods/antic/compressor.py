@@ -7,31 +7,44 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError
-from hwbed.methods.antic import contents
+from hwbed.methods.antic import contents, corrections
 from hwbed.methods.antic.codec import Codec
 from hwbed.methods.antic.contents import Frame, Header, packed_weights
 from hwbed.methods.antic.field import render
 from hwbed.methods.antic.fitting import Fit, fit, network_of, own_modes
 from hwbed.methods.antic.records import Writer
-from hwbed.methods.antic.selectors import Enstrophy, Selector, Surge, require_channel
+from hwbed.methods.antic.selectors import Selector, Surge, Uniform, require_channel
 from hwbed.methods.antic.snapshots import Array, Channels, Grid, Scaling, as_time, checked_copy
 from hwbed.methods.workloads.devices import usable_device
+
+_MOST_WEIGHT_BYTES_A_VALUE = 2  # Half of a float32, which leaves room for the corrections.
 
 
 class FitWarning(UserWarning):
     """A kept frame was stored with a large error."""
 
 
+def _checked_tolerance(tolerance: float | None) -> float | None:
+    if tolerance is None:
+        return None
+    require_number("tolerance", tolerance)
+    if not corrections.LEAST_TOLERANCE <= tolerance <= 1:
+        raise InputError(f"tolerance must be from {corrections.LEAST_TOLERANCE:g} to 1; got {tolerance}.")
+    return float(tolerance)
+
+
 class Compressor:
     """Takes snapshots one at a time, and appends each one that it keeps to the file at `path`.
 
     A snapshot is [y, x] or [z, y, x]. `channels` says whether a channel axis follows, or names the channels.
-    `extents` is each axis's first and last coordinate, and is only stored. The first frame whose error
-    is above `warn_above` of a channel's standard deviation gives a `FitWarning`.
+    `extents` is each axis's first and last coordinate, and is only stored.
+    Every snapshot is kept, unless you give a `selector`. No point of a kept frame misses by more than
+    `tolerance` of its channel's standard deviation. With None there are only weights, as in the paper,
+    and the first frame whose error is above `warn_above` of that deviation gives a `FitWarning`.
     With `overwrite`, the first frame replaces any old file, so that the run can be read as it goes.
     Use it in a `with` block, or call `close`: that keeps the last snapshot.
     """
@@ -46,6 +59,7 @@ class Compressor:
         extents: ArrayLike | None = None,
         seed: int = 0,
         device: torch.device | str | None = None,
+        tolerance: float | None = 0.01,
         warn_above: float | None = 0.1,
         overwrite: bool = False,
     ) -> None:
@@ -56,7 +70,8 @@ class Compressor:
         require_count("seed", seed, least=0)
         if warn_above is not None:
             require_number("warn_above", warn_above)
-        self._codec, self._selector = codec or Codec(), selector or Enstrophy()
+        self._tolerance = _checked_tolerance(tolerance)
+        self._codec, self._selector = codec or Codec(), selector or Uniform()
         self._channels, self._extents, self._warn_above = channels, extents, warn_above
         self._generator = torch.Generator(usable_device(device)).manual_seed(int(seed))
         self._rule = self._selector.start()
@@ -66,7 +81,8 @@ class Compressor:
         self._unwritten_times: list[float] = []
         self._last_time, self._seen, self._has_activity = -math.inf, 0, False
         self._poor_fit, self._closed = "", False
-        self._writer = Writer(Path(path).expanduser(), overwrite=overwrite)
+        version = 2 if self._tolerance else 1
+        self._writer = Writer(Path(path).expanduser(), version, overwrite=overwrite)
 
     def add(self, snapshot: Any, time: float | None = None, *, activity: float | None = None) -> None:
         """Take an array or tensor, which is copied. Times must rise, and by default count from 0.
@@ -128,7 +144,7 @@ class Compressor:
         if self._header is None:
             codec, grid = self._codec, Grid.of(shape, self._channels, self._extents)
             require_channel(self._selector, grid.outputs)
-            return Header(grid, network_of(codec, grid), codec.rank, codec.precision)
+            return Header(grid, network_of(codec, grid), codec.rank, codec.precision, self._tolerance)
         if shape != (first := self._header.grid.snapshot_shape):
             raise InputError(f"the snapshot's shape is {shape}, but the first was {first}.")
         return self._header
@@ -151,17 +167,27 @@ class Compressor:
 
     def _write(self, header: Header, values: Array, times: list[float]) -> None:
         (scaling, targets), fitted = Scaling.of(values), self._fit
-        kind, weights, misses = contents.CONSTANT, b"", np.zeros((1, header.grid.outputs))
-        if scaling.varies.any():
+        outputs: NDArray[np.floating] = np.zeros_like(targets)
+        weights = steps = b""
+        if not scaling.varies.any():
+            kind = contents.CONSTANT
+        elif (
+            header.tolerance and header.weight_bytes(contents.BASE) > _MOST_WEIGHT_BYTES_A_VALUE * values.size
+        ):
+            kind = contents.PLAIN
+        else:
             with own_modes(self._generator.device):
                 fitted = fit(self._codec, header.grid, targets, self._fit, self._generator)
                 outputs = render(fitted.weights, header.grid.shape)
             kind = contents.RESIDUAL if self._codec.update == "low-rank" else contents.ADAPTER
             kind = kind if fitted.change else contents.BASE
             weights = packed_weights(kind, fitted.change or fitted.weights, header)
-            misses = np.abs(outputs.clip(targets.min(0), targets.max(0)) - targets)
+        if header.tolerance and kind != contents.CONSTANT:
+            steps = corrections.pack((targets - outputs) * scaling.varies, header.grid, header.tolerance)
+            outputs = corrections.corrected(outputs, steps, header.grid, header.tolerance)
+        misses = np.abs(outputs.clip(targets.min(0), targets.max(0)) - targets)
         error = np.sqrt(np.square(misses).mean(0))
-        frame = Frame(kind, np.array(times), scaling, error, misses.max(0), weights)
+        frame = Frame(kind, np.array(times), scaling, error, misses.max(0), weights, steps)
         opening = [] if self._header else [(contents.HEADER, header.pack())]
         self._writer.append(*opening, (kind, frame.pack()))
         self._header, self._fit, self._held, self._unwritten_times = header, fitted, None, []
@@ -169,8 +195,8 @@ class Compressor:
             self._warn_above = None
             self._poor_fit = (
                 f"the frame at time {times[-1]:g} is stored with an error of {error.max():.0%} of its "
-                "standard deviation. Give the Codec more width, frequencies, rank or steps. "
-                "Reader.frames lists every error; this warning comes once."
+                "standard deviation. Give a smaller `tolerance`, or a Codec with more width, frequencies, "
+                "rank or steps. Reader.frames lists every error; this warning comes once."
             )
 
     def _warn(self) -> None:

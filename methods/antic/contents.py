@@ -12,13 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hwbed.core.arguments import require_count
+from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.antic.field import Network
 from hwbed.methods.antic.snapshots import Array, Grid, Scaling
 
-HEADER, BASE, RESIDUAL, ADAPTER, CONSTANT, END = (bytes([letter]) for letter in b"HBRACE")
-FRAME_KINDS = {BASE: "full", RESIDUAL: "low-rank", ADAPTER: "adapter", CONSTANT: "constant"}
+HEADER, BASE, RESIDUAL, ADAPTER, CONSTANT, PLAIN, END = (bytes([letter]) for letter in b"HBRACPE")
+FRAME_KINDS = {BASE: "full", RESIDUAL: "low-rank", ADAPTER: "adapter", CONSTANT: "constant", PLAIN: "plain"}
+WITHOUT_WEIGHTS = (CONSTANT, PLAIN)
 
 _DTYPES: dict[str, np.dtype[np.generic]] = {"float16": np.dtype("<f2"), "float32": np.dtype("<f4")}
 _SIZES = ("frequencies", "width", "layers")
@@ -32,10 +33,14 @@ class Header:
     network: Network
     rank: int
     precision: str
+    tolerance: float | None
+    """With one, every frame that is not constant ends in corrections."""
 
     def pack(self) -> bytes:
         described = vars(self.grid) | {name: getattr(self.network, name) for name in _SIZES}
         described |= {"rank": self.rank, "precision": self.precision}
+        if self.tolerance:
+            described["tolerance"] = self.tolerance
         return json.dumps(described, separators=(",", ":")).encode()
 
     @classmethod
@@ -45,13 +50,15 @@ class Header:
             for size in (*given["shape"], *(given[name] for name in (*_SIZES, "rank"))):
                 require_count("a size", size)
             require_choice("precision", given["precision"], _DTYPES)
+            if "tolerance" in given:
+                require_number("tolerance", given["tolerance"])
             names = given["channels"]
             shape = (*given["shape"], *([len(names)] if names else []))
             grid = Grid.of(shape, names or False, given["extents"])
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"the header does not follow the format: {error}") from error
         network = Network(len(grid.shape), grid.outputs, *(given[name] for name in _SIZES))
-        return cls(grid, network, given["rank"], given["precision"])
+        return cls(grid, network, given["rank"], given["precision"], given.get("tolerance"))
 
     @cached_property
     def layouts(self) -> dict[bytes, list[tuple[tuple[int, ...], np.dtype[np.generic]]]]:
@@ -59,7 +66,10 @@ class Header:
         dtype, (frequencies, *others) = _DTYPES[self.precision], self.network.shapes()
         change = [(shape, dtype) for shape in self.network.change_shapes(self.rank)]
         base = [(frequencies, _DTYPES["float32"]), *((shape, dtype) for shape in others)]
-        return {BASE: base, RESIDUAL: change, ADAPTER: change, CONSTANT: []}
+        return {BASE: base, RESIDUAL: change, ADAPTER: change, CONSTANT: [], PLAIN: []}
+
+    def weight_bytes(self, kind: bytes) -> int:
+        return sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.layouts[kind])
 
 
 @dataclass(frozen=True)
@@ -73,12 +83,13 @@ class Frame:
     max_error: Array
     """Its largest error, over the same."""
     weights: bytes
+    corrections: bytes
 
     def pack(self) -> bytes:
         scaling = self.scaling
         figures = [scaling.low, scaling.high, scaling.centre, scaling.spread, self.error, self.max_error]
         numbers = np.concatenate([self.times, *figures]).astype("<f8")
-        return _COUNT.pack(len(self.times)) + numbers.tobytes() + self.weights
+        return _COUNT.pack(len(self.times)) + numbers.tobytes() + self.weights + self.corrections
 
     @classmethod
     def unpack(cls, kind: bytes, body: bytes, header: Header) -> Self | None:
@@ -87,14 +98,16 @@ class Frame:
             return None
         count = int.from_bytes(body[: _COUNT.size], "little")
         end = _COUNT.size + 8 * (count + _FIGURES_A_CHANNEL * header.grid.outputs)
-        weight_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in header.layouts[kind])
-        if not count or len(body) != end + weight_bytes:
+        weights_end = end + header.weight_bytes(kind)
+        is_corrected = bool(header.tolerance) and kind != CONSTANT
+        if not count or len(body) < weights_end or (len(body) > weights_end) != is_corrected:
             return None
         numbers = np.frombuffer(body[_COUNT.size : end], "<f8").astype(np.float64)
         times, figures = numbers[:count], numbers[count:].reshape(_FIGURES_A_CHANNEL, -1)
         if not np.isfinite(numbers).all() or (times[1:] <= times[:-1]).any():
             return None
-        return cls(kind, times, Scaling(*figures[:4]), figures[4], figures[5], body[end:])
+        weights, corrections = body[end:weights_end], body[weights_end:]
+        return cls(kind, times, Scaling(*figures[:4]), figures[4], figures[5], weights, corrections)
 
     def tensors(self, header: Header, device: torch.device) -> list[Tensor]:
         tensors, offset = [], 0

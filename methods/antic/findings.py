@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim, claim_above, claim_between
+from hwbed.core.claims import Claim, check, claim, claim_above, claim_between, undecided
 from hwbed.methods.antic.settings import Arm
 
 _SIMILAR = 1.25  # The paper's low-rank errors are 1.11 and 1.26 times its full ones.
@@ -21,12 +21,15 @@ def of_starts(best: pd.DataFrame) -> Claim:
     return claim_above(statement, errors["cold"] / errors["warm"], 2, ".2f")
 
 
-def of_codecs(matched: pd.DataFrame, arms: Sequence[Arm]) -> Iterator[Claim]:
+def of_sizes(matched: pd.DataFrame) -> Iterator[Claim]:
     for name, rows in matched.groupby("arm", sort=False):
         sizes = rows.pivot(index="repeat", columns="codec", values="bytes")
         for rival in sizes.columns.drop("ANTIC"):
             statement = f"ANTIC ({name}) is smaller than {rival} at matched error: its bytes over ANTIC's"
             yield claim_above(statement, (sizes[rival] / sizes["ANTIC"]).dropna(), 1, ".2f")
+
+
+def of_updates(matched: pd.DataFrame, arms: Sequence[Arm]) -> Iterator[Claim]:
     errors = matched[matched["codec"] == "ANTIC"].pivot(index="repeat", columns="arm", values="relative_l2")
     for arm in (arm for arm in arms if arm.update == "low-rank"):
         full, adapter = (arm.model_copy(update={"update": other}).name for other in ("full", "adapter"))
@@ -49,7 +52,9 @@ def of_selections(selections: pd.DataFrame) -> Iterator[Claim]:
             f"On {place}, the selector ({selector}) beats as many evenly spaced frames: the error saved"
         )
         saved = rows["even_relative_l2"] - rows["relative_l2"]
-        if flow == "yours":  # No seed plays a part.
+        if not saved.any():
+            yield undecided(statement, "above 0", "the two have the same error")
+        elif flow == "yours":  # No seed plays a part.
             yield claim(statement, "above 0", f"{saved.mean():+.3%}", holds=saved.mean() > 0)
         else:
             yield claim_above(statement, saved, 0, "+.3%")

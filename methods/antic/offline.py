@@ -51,7 +51,7 @@ def compress(
     progress: Callable[[float], None] = unwatched,
     **options: Any,
 ) -> None:
-    """Compress an npy or HDF5 file. `options` are `Compressor`'s seed, device, warn_above and overwrite.
+    """Compress an npy or HDF5 file. `options` are `Compressor`'s, such as tolerance and overwrite.
 
     It first reads the source through, so that a NaN is refused before any training.
     With `overwrite`, an old file is replaced only once the new one is complete.

@@ -9,11 +9,12 @@ from typing import BinaryIO
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hwbed.core.errors import InputError
 from hwbed.core.files import unreadable
-from hwbed.methods.antic import contents
+from hwbed.methods.antic import contents, corrections
 from hwbed.methods.antic.contents import Frame, Header
 from hwbed.methods.antic.field import merged, render
 from hwbed.methods.antic.fitting import own_modes
@@ -49,6 +50,8 @@ class Reader:
     extents: Extents | None
     times: Array
     """Of every snapshot, kept or skipped."""
+    tolerance: float | None
+    """The bound on a kept frame's error at any point, over its channel's standard deviation."""
     complete: bool
     """The writer finished, and nothing is lost."""
 
@@ -64,7 +67,7 @@ class Reader:
                 self._header = self._index(file, salvage)
             except InputError as error:
                 raise InputError(error.message, where=str(path)) from error
-        grid = self._header.grid
+        grid, self.tolerance = self._header.grid, self._header.tolerance
         self.shape, self.channels, self.extents = grid.snapshot_shape, grid.channels, grid.extents
 
     @property
@@ -124,7 +127,7 @@ class Reader:
                 usable = False
                 parents.clear()
             else:
-                usable = frame.kind in (contents.BASE, contents.CONSTANT, *parents)
+                usable = frame.kind in (contents.BASE, *contents.WITHOUT_WEIGHTS, *parents)
             if not (usable and record and frame):
                 if not salvage:
                     place = found.offset if isinstance(found, Damage) else found[0].offset
@@ -135,7 +138,7 @@ class Reader:
             errors = float(frame.error.max()), float(frame.max_error.max())
             entries.append(_Entry(record, times[-1], parents.get(frame.kind), follows, *errors))
             follows = True
-            if frame.kind != contents.CONSTANT:
+            if frame.kind not in contents.WITHOUT_WEIGHTS:
                 parents[contents.RESIDUAL] = len(entries) - 1
             if frame.kind == contents.BASE:
                 parents[contents.ADAPTER] = len(entries) - 1
@@ -170,10 +173,11 @@ class Reader:
         if index not in self._snapshots:
             self._snapshots = {near: s for near, s in self._snapshots.items() if abs(near - index) == 1}
             frame, grid = self._frame(index), self._header.grid
-            if frame.kind == contents.CONSTANT:
-                outputs = np.zeros((grid.points, grid.outputs), np.float32)
-            else:
+            outputs: NDArray[np.floating] = np.zeros((grid.points, grid.outputs), np.float32)
+            if frame.kind not in contents.WITHOUT_WEIGHTS:
                 with own_modes(self._device):
                     outputs = render(self._weights(index), grid.shape)
+            if self.tolerance and frame.corrections:
+                outputs = corrections.corrected(outputs, frame.corrections, grid, self.tolerance)
             self._snapshots[index] = frame.scaling.restore(outputs).reshape(self.shape)
         return self._snapshots[index]

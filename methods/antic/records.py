@@ -14,9 +14,9 @@ from typing import BinaryIO
 
 from hwbed.core.errors import InputError
 
-FORMAT_VERSION = 1
 _SIGNATURE = b"\x89ANTIC\r\n"
-_PREAMBLE = _SIGNATURE + struct.pack("<I", FORMAT_VERSION)
+_PREAMBLES = {version: _SIGNATURE + struct.pack("<I", version) for version in (1, 2)}
+_PREAMBLE_BYTES = len(_SIGNATURE) + 4
 _MARK = b"\xa7REC"
 _HEAD = struct.Struct("<4scIQI")  # mark, kind, number, the body's length, the body's CRC-32
 _HEAD_BYTES = _HEAD.size + 4  # The head's own CRC-32 tells a damaged length from a file cut short.
@@ -61,13 +61,13 @@ def _next_mark(file: BinaryIO, offset: int) -> int:
 def scan(file: BinaryIO) -> Iterator[tuple[Record, bytes] | Damage]:
     """Yield each sound record with its body, and each place that is not one. A cut record ends it quietly."""
     size = os.fstat(file.fileno()).st_size
-    start = file.read(len(_PREAMBLE))
+    start = file.read(_PREAMBLE_BYTES)
     if not _SIGNATURE.startswith(start[: len(_SIGNATURE)]):
         raise InputError("this is not an ANTIC file.")
-    if not _PREAMBLE.startswith(start):
+    if not any(each.startswith(start) for each in _PREAMBLES.values()):
         version = int.from_bytes(start[len(_SIGNATURE) :], "little")
-        raise InputError(f"this hwbed reads format version {FORMAT_VERSION}, not {version}. Upgrade hwbed.")
-    offset, expected = len(_PREAMBLE), 0
+        raise InputError(f"this hwbed reads format version 1 or 2, not {version}. Upgrade hwbed.")
+    offset, expected = _PREAMBLE_BYTES, 0
     while offset + _HEAD_BYTES <= size:
         file.seek(offset)
         head = file.read(_HEAD_BYTES)
@@ -98,10 +98,11 @@ def partial_beside(path: Path) -> Path:
 class Writer:
     """Appends records, each synced to disk. A file that it replaces is untouched until the first are."""
 
-    def __init__(self, path: Path, *, overwrite: bool) -> None:
+    def __init__(self, path: Path, version: int, *, overwrite: bool) -> None:
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name a file.")
         self.path, self.size, self._count = path.resolve(), 0, 0
+        self._preamble = _PREAMBLES[version]
         self._open_as = partial_beside(self.path) if overwrite else self.path
         try:
             self._file = self._open_as.open("xb", buffering=0)
@@ -112,7 +113,7 @@ class Writer:
 
     def append(self, *records: tuple[bytes, bytes]) -> None:
         """Take kinds and bodies. If they cannot all be written, the file is left as it was."""
-        data = b"" if self.size else _PREAMBLE
+        data = b"" if self.size else self._preamble
         for number, (kind, body) in enumerate(records, self._count):
             data += _checked(_HEAD.pack(_MARK, kind, number, len(body), zlib.crc32(body))) + body
         try:

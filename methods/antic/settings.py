@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from hwbed.core.errors import Key
+from hwbed.core.memory import Need
 from hwbed.core.settings import Count, Distinct, FileSetting, NonNegative, Positive, Settings, one_of
 from hwbed.methods.antic.codec import Codec, Update
 from hwbed.methods.antic.selectors import Enstrophy, Selector, Surge, Uniform
@@ -13,6 +14,7 @@ from hwbed.methods.workloads.settings import Workload
 
 _PARTS = ("codecs", "warm", "selectors", "solver")
 _SELECTORS = ("enstrophy", "surge", "uniform")
+_SOLVER_BYTES_A_POINT = 64  # Eight float64 fields.
 _SIZE = Annotated[Count, Field(ge=13)]
 
 
@@ -53,6 +55,10 @@ class Flow(Settings):
     interval: Positive = 0.025
     """The time between them."""
 
+    def memory(self) -> Iterator[Need]:
+        yield Need(("size",), _SOLVER_BYTES_A_POINT * self.size**2)
+        yield Need(("refine",), 16 * (self.size * self.refine) ** 2)  # A snapshot and its spectrum.
+
 
 class Arm(Settings):
     """One way to run ANTIC."""
@@ -65,10 +71,14 @@ class Arm(Settings):
     """Of a low-rank or adapter update."""
     selector: Annotated[str, one_of("selector", *_SELECTORS)] = "enstrophy"
     """enstrophy, surge or uniform. Each has its own section."""
+    tolerance: Annotated[Positive, Field(ge=1e-4, le=1)] | None = None
+    """Bounds each point of a kept frame, over its standard deviation. The paper has no bound."""
 
     @property
     def name(self) -> str:
-        return self.update + f" {self.rank}" * (self.update != "full") + f", {self.selector}"
+        update = self.update if self.update == "full" else f"{self.update} {self.rank}"
+        bound = f", within {self.tolerance:g}" if self.tolerance else ""
+        return f"{update}, {self.selector}{bound}"
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.update == "full":
@@ -91,6 +101,9 @@ class Selectors(Settings):
     """Of `flow` from time 0, and of a quiet flow with one brief burst of force."""
     burst_size: _SIZE = 64
     """The quiet flow's points along each axis."""
+
+    def memory(self) -> Iterator[Need]:
+        yield Need(("burst_size",), _SOLVER_BYTES_A_POINT * self.burst_size**2)
 
 
 class Antic(Workload):

@@ -63,6 +63,11 @@ class Grid:
                 f"a snapshot of shape {shape} may be 2D with {shape[-1]} channels, or 3D. "
                 "Set `channels` to true or false."
             )
+        if channels is None and len(shape) in (3, 4) and 1 < shape[0] <= _MOST_LIKELY_CHANNELS < shape[-1]:
+            raise InputError(
+                f"a snapshot of shape {shape} may have its {shape[0]} channels first. If so, move them last "
+                "and set `channels` to true. If not, set `channels` to say whether the last axis has them."
+            )
         last_axis = len(shape) == 4 if channels is None else channels is not False
         space = shape[:-1] if last_axis else shape
         if len(space) not in (2, 3) or 0 in shape:

@@ -5,6 +5,7 @@ from itertools import product
 
 import pandas as pd
 
+from hwbed.core.claims import Claim
 from hwbed.core.study import Outcome, Summary, joined_summaries
 from hwbed.methods.antic import findings
 from hwbed.methods.workloads.outcomes import by_part, labelled, over_seeds
@@ -24,6 +25,14 @@ def _table(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
     return labelled(outcomes, name).drop(columns="part")
 
 
+def _tally(claims: Sequence[Claim]) -> str:
+    verdicts = [each.verdict for each in claims]
+    text = f"in {verdicts.count('holds')} of {len(verdicts)} comparisons"
+    if unsettled := verdicts.count("inconclusive"):
+        text += f", with {unsettled} inconclusive"
+    return text
+
+
 def _codecs(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.antic import figures
 
@@ -32,8 +41,7 @@ def _codecs(outcomes: Sequence[Outcome]) -> Summary:
     arms = table[table["codec"] == "ANTIC"]
     best = arms.sort_values("relative_l2").iloc[0]
     rivals = table[(table["arm"] == best["arm"]) & (table["codec"] != "ANTIC")].to_dict("records")
-    sizes = runs.groupby(["arm", "codec"])["bytes"].mean().unstack()
-    wins = int((sizes.idxmin(axis=1) == "ANTIC").sum())
+    sizes = list(findings.of_sizes(runs))
     conclusion = (
         f"ANTIC's most accurate arm ({best['arm']}) compresses {best['ratio']:.3g}× at an error of "
         f"{100 * best['relative_l2']:.3g}%."
@@ -41,7 +49,8 @@ def _codecs(outcomes: Sequence[Outcome]) -> Summary:
     if rivals:
         reached = ", ".join(f"{row['codec']} {row['ratio']:.3g}×" for row in rivals)
         conclusion += f" With the same frames and error: {reached}."
-    conclusion += f" ANTIC is the smallest in {wins} of {len(arms)} arms."
+    if sizes:
+        conclusion += f" ANTIC is shown to be smaller than a rival {_tally(sizes)}."
     charts = [figures.rate_distortion(arms, over_seeds(curves, "codec", "selector", "setting"))]
     if first := [each for each in outcomes if "picture" in each.result.tables]:
         charts.append(figures.frames(_table(first, "frame_errors"), _table(first, "picture")))
@@ -53,7 +62,7 @@ def _codecs(outcomes: Sequence[Outcome]) -> Summary:
     ]
     return Summary(
         conclusion + " Its files are under files/." * bool(settings.data),
-        list(findings.of_codecs(runs, settings.arms)),
+        [*sizes, *findings.of_updates(runs, settings.arms)],
         charts,
         {"codecs": table},
         warnings=unmatched,
@@ -84,10 +93,10 @@ def _selectors(outcomes: Sequence[Outcome]) -> Summary:
         over_seeds(runs, "flow", "selector"),
         [o for o in outcomes if o.repeat == outcomes[0].repeat],
     )
-    wins = int((table["relative_l2"] < table["even_relative_l2"]).sum())
+    claims = list(findings.of_selections(runs))
     return Summary(
-        f"A selector's mean error is below that of evenly spaced frames in {wins} of {len(table)} trials.",
-        list(findings.of_selections(runs)),
+        f"A selector is shown to beat evenly spaced frames {_tally(claims)}.",
+        claims,
         [figures.selections(_table(first, "activity"), _table(first, "kept"))],
         {"selectors": table},
         assumptions=[_ERRORS],

@@ -81,7 +81,7 @@ class Codecs:
                 if reader.frames["error"].max() > _POOR_FIT:
                     warnings.append(
                         f"'{arm.name}' misses a kept frame by over {_POOR_FIT:.0%} of its standard "
-                        "deviation. More width, frequencies, rank or steps would help."
+                        "deviation. Give the arm a `tolerance`, or more width, frequencies, rank or steps."
                     )
                 score = baselines.scores(series, len(own), path.stat().st_size, errors)
                 rows.append({"arm": arm.name, "codec": "ANTIC"} | score | {"seconds": seconds})
@@ -106,6 +106,7 @@ class Codecs:
             settings.selector_of(arm),
             seed=seed_of(context, "network"),
             device=context.device,
+            tolerance=arm.tolerance,
             warn_above=None,  # The tables have every error.
             progress=lambda done: context.progress((settings.arms.index(arm) + done) / len(settings.arms)),
         )
