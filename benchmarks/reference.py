@@ -61,6 +61,7 @@ REAL_DATA: dict[str, dict[str, object]] = {
         "parts": ["regressions", "gaussian", "control", "bias", "golf", "slopes", "simulator"],
     },
     "triforces": {
+        "local": False,  # The paper's claims are judged on the paper's model.
         "data.train": Path("nbmotaw/binary_train.extxyz"),
         "data.test": Path("nbmotaw/binary_test.extxyz"),
         "data.transfer": Path("nbmotaw/multinary_test.extxyz"),

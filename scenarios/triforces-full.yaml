@@ -4,6 +4,7 @@ study: triforces
 seed: 0
 repeats: 3
 network: angular
+local: false
 sizes: [200, 2000, 20000]
 architecture:
   width: 512

@@ -195,7 +195,8 @@ def test_the_physics_holds(model, shape):
 
 @pytest.mark.parametrize(("counts", "fails"), [("gcd", set()), ("raw", {"doubled cell"})])
 def test_only_raw_counts_break_the_doubled_cell(counts, fails):
-    assert failing(fitted(model_of("distance", counts=counts)), SHAPES["slab"]) == fails
+    papers = tf.Model("distance", tf.Architecture(**SMALL, counts=counts), local=False, device="cpu")
+    assert failing(fitted(papers), SHAPES["slab"]) == fails
 
 
 @pytest.mark.parametrize("fault", ["cutoff smoothness", "rotation", "force gradient", "permutation"])
@@ -331,6 +332,25 @@ def test_a_saved_model_is_the_same_model(model, tmp_path):
         tf.Calculator(own, network=Own)
 
 
+def energy_of_joining(model):
+    """Of two clusters of different elements, 50 Å apart."""
+    first, second = (Atoms(pair, [[x, 0, 0], [x, 0, 2.4]]) for pair, x in (("CuAg", 0), ("Au2", 50)))
+    energy = tf.Calculator(model).get_potential_energy
+    return energy(first + second) - energy(first) - energy(second)
+
+
+def test_the_energies_of_distant_parts_add_up(model):
+    assert abs(energy_of_joining(model)) < 1e-10
+
+
+def test_a_version_1_file_keeps_the_papers_energies(tmp_path):
+    papers = fitted(tf.Model("distance", tf.Architecture(**SMALL), local=False, device="cpu"), 2)
+    header = {"format_version": 1, "network": "distance", "streams": papers.streams, "architecture": SMALL}
+    save_file(papers.state_dict(), tmp_path / "old", {"hwbed.triforces": json.dumps(header)})
+    assert abs(energy_of_joining(papers)) > 1e-4
+    assert energy_of_joining(tf.Model.load(tmp_path / "old")) == pytest.approx(energy_of_joining(papers))
+
+
 def test_saving_cannot_replace_the_data(model, tmp_path):
     (path := tmp_path / "train.extxyz").write_text("precious")
     with pytest.raises(InputError, match=r"must end in \.safetensors"):
@@ -372,7 +392,7 @@ def test_a_bad_model_file_is_refused(model, tmp_path):
         header = json.loads(file.metadata()["hwbed.triforces"])
     bad, tensors = tmp_path / "bad", load_file(good)
     for fields, weights, message in [
-        ({"format_version": 2}, {}, "format_version"),
+        ({"format_version": 3}, {}, "format_version"),
         ({"network": "newer"}, {}, "bad.*network 'newer'"),
         ({"streams": []}, {}, "do not fit"),
         ({}, {"head.1.bias": torch.tensor([math.nan])}, "not finite"),

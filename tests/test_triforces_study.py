@@ -72,6 +72,7 @@ def test_the_quick_scenario():
     results = run("triforces", {"generated": GENERATED, "sizes": [4, 6], "control.arms": ["baseline"]})
     assert {"learning_curves", "probes", "pretraining"} < {chart.name for chart in results.charts}
     assert "not DFT" in results.conclusion and len(results.overview["learning_curves"]) == 2 * (7 * 2 + 1)
+    assert "probe better than no rival" in results.conclusion  # One seed shows nothing.
     checks = results.claims.query("kind == 'check'")
     assert len(checks) == 9 and set(checks["verdict"]) == {"holds"}
     assert {"counts", "untrained", "pretrained"} < set(results.overview["probes"])
@@ -94,7 +95,9 @@ def test_your_files_and_network(files, monkeypatch):
     assert "copies of test structures" in warnings and "does not hold: Energy and forces do not" in warnings
     (files / "model.safetensors").write_bytes(results.files["model.safetensors"])
     exec(CODE, names := {})
-    errors = tf.evaluate(tf.Model.load(files / "model.safetensors", names["Abrupt"]), files / "test.extxyz")
+    saved = tf.Model.load(files / "model.safetensors", names["Abrupt"])
+    errors = tf.evaluate(saved, files / "test.extxyz")
+    assert saved.local
     assert errors == pytest.approx(results.overview["arms"].iloc[-1][list(errors)].to_dict(), rel=1e-4)
 
 
@@ -127,6 +130,28 @@ def test_held_out_structures_are_in_no_training_set(files):
     assert not held & {frame.place for frame in corpus.train + corpus.unlabelled}
 
 
+def held_out_steps(folder, lengths):
+    """Return each trajectory's steps that the default split holds out."""
+    frames = []
+    for run, length in enumerate(lengths):
+        for step in range(length):
+            atoms = bulk("Cu", a=3.4 + 0.002 * len(frames)).repeat((1, 1, 1 + run % 2))
+            atoms.info = {"run": run, "step": step, "REF_energy": 0.0}
+            frames.append(atoms)
+    ase.io.write(folder / "md.extxyz", frames)
+    corpus = splits.corpus_of(Triforces(data={"train": folder / "md.extxyz", "labels": {"partial": True}}))
+    held = pd.DataFrame(frame.stored for frame in corpus.tests["test"])
+    return held.groupby("run")["step"].agg(sorted).tolist()
+
+
+@pytest.mark.parametrize(
+    ("lengths", "steps"),
+    [([20], [[16, 17, 18, 19]]), ([10] * 3, [[8, 9]] * 3), ([3] * 10, [[0, 1, 2]] * 2)],
+)
+def test_held_out_frames_do_not_lie_between_training_frames_of_their_trajectory(lengths, steps, tmp_path):
+    assert held_out_steps(tmp_path, lengths) == steps
+
+
 def test_the_matched_arm_has_just_more_parameters_than_both_streams():
     both, matched = (curves.model_of(Triforces(), "distance", arm, Context()) for arm in ("both", "matched"))
     assert not matched.streams and 1 <= parameter_count(matched) / parameter_count(both) < 1.04
@@ -150,13 +175,20 @@ def test_retrievals_truth_and_score_have_closed_forms():
 
 
 @pytest.mark.parametrize(
-    ("error", "verdicts"), [(6, ["holds"] * 2), (8, ["fails", "holds"]), (12, ["fails"] * 2)]
+    ("errors", "verdicts"),
+    [
+        ([6, 6.1, 6.2], ["holds"] * 2),
+        ([8, 8.1, 8.2], ["fails", "holds"]),
+        ([12, 12.1, 12.2], ["fails"] * 2),
+        ([6], ["inconclusive"] * 2),
+        ([5, 6, 14], ["inconclusive"] * 2),
+    ],
 )
-def test_verdicts_follow_the_errors(error, verdicts):
+def test_verdicts_follow_the_errors_and_their_spread(errors, verdicts):
     rows = [
-        {"arm": arm, "repeat": seed, "energy_mae_mev_atom": energy + seed / 10, "force_mae_mev_a": 5}
-        for arm, energy in (("baseline", 10), ("both", error))
-        for seed in range(3)
+        {"arm": arm, "repeat": seed, "energy_mae_mev_atom": energy, "force_mae_mev_a": force}
+        for seed, error in enumerate(errors)
+        for arm, energy, force in (("baseline", 10, 5), ("both", error, 4))
     ]
     runs = pd.DataFrame(rows).assign(set="test", network="distance", structures=200)
     assert [claim.verdict for claim in findings.of_curves(runs, "distance")][:2] == verdicts

@@ -48,15 +48,25 @@ class CompositionStream(nn.Module):
                 divisor = torch.gcd(divisor, column)
         return weights / divisor[:, None]
 
+    def _tokens(self, elements: Tensor, log_counts: Tensor) -> Tensor:
+        """Take [structures, slots]. Return [structures, slots + 1, width], with the class token last."""
+        tokens = self.elements(nn.functional.pad(elements, (0, 1), value=ELEMENTS))
+        for block in self.blocks:
+            tokens = block(tokens, nn.functional.pad(log_counts, (0, 1)))
+        normed: Tensor = self.norm(tokens)
+        return normed
+
+    def alone(self, graph: Graph) -> Tensor:
+        """Return the token that each atom would have with no other, as [atoms, width]."""
+        elements, which = torch.unique(graph.numbers, return_inverse=True)
+        tokens = self._tokens(elements[:, None], graph.vectors.new_zeros(len(elements), 1))
+        return tokens[:, 0].index_select(0, which)
+
     def forward(self, graph: Graph) -> Tensor:
         """Return each atom's element's token, as [atoms, width]."""
         pairs = graph.structures * ELEMENTS + graph.numbers
         counts = torch.bincount(pairs, minlength=len(graph.sizes) * ELEMENTS).view(-1, ELEMENTS)
         counts, elements = counts.topk(int((counts > 0).sum(1).max()))  # Padding has the count 0.
-        log_counts = nn.functional.pad(self._weights(counts, graph).log(), (0, 1))
-        tokens = self.elements(nn.functional.pad(elements, (0, 1), value=ELEMENTS))
-        for block in self.blocks:
-            tokens = block(tokens, log_counts)
+        tokens = self._tokens(elements, self._weights(counts, graph).log())
         slots = (elements[graph.structures] == graph.numbers[:, None]).int().argmax(1)
-        flat: Tensor = self.norm(tokens).flatten(0, 1)
-        return flat.index_select(0, graph.structures * tokens.shape[1] + slots)
+        return tokens.flatten(0, 1).index_select(0, graph.structures * tokens.shape[1] + slots)

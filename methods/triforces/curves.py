@@ -32,7 +32,7 @@ def model_of(settings: Triforces, network: str | Code, arm: str, context: Contex
 
     def build(streams: Sequence[str], width: int, device: str = "cpu") -> Model:
         sizes = plain if streams else plain.model_copy(update={"width": width, "heads": 1})
-        return Model(made, sizes, streams=streams, seed=seed, device=device)
+        return Model(made, sizes, streams=streams, local=settings.local, seed=seed, device=device)
 
     width = plain.width
     if arm == "matched":  # The narrowest with at least as many parameters. A user's network may have heads.

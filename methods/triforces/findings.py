@@ -4,11 +4,16 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim, claim_above
+from hwbed.core.claims import Claim, all_of, check, claim, claim_above
 from hwbed.methods.triforces.options import SEARCHES, STREAMS
 from hwbed.methods.workloads.outcomes import paired
 
 ERRORS = {"energy": "energy_mae_mev_atom", "force": "force_mae_mev_a"}
+PROBE_RIVALS = {
+    "counts": "element counts alone",
+    "untrained": "an untrained model's",
+    "pretrained, no streams": "those of the network pretrained without streams",
+}
 _WORTHWHILE = 0.3
 _PHYSICS = {
     "rotation": "Rotating a structure keeps its energy, and rotates its forces",
@@ -62,12 +67,11 @@ def of_curves(runs: pd.DataFrame, network: str) -> Iterator[Claim]:
     main = largest.query("set == 'test' and network == @network")
     energy, force = (gains(main, "both", "baseline", error) for error in ERRORS)
     if len(energy) and len(force):
-        yield claim(
+        yield all_of(
             f"With {most} structures, both streams cut the baseline's energy error by {_WORTHWHILE:.0%}, and "
             "its force error is no worse",
-            f"median cuts of at least {_WORTHWHILE:.0%} and 0%",
-            f"{energy.median():+.0%} and {force.median():+.0%} (seeds: {len(energy)})",
-            holds=energy.median() >= _WORTHWHILE and force.median() >= 0,
+            claim_above("energy", energy, _WORTHWHILE, "+.0%"),
+            claim_above("force", force, 0, "+.0%"),
         )
     pretraining = [("pretrained", "both"), ("pretrained", "baseline")]
     pairs = [("both", "baseline"), ("both", "matched"), *((each, "baseline") for each in STREAMS)]
@@ -91,12 +95,7 @@ def of_pretraining(trace: pd.DataFrame, place: str) -> Iterator[Claim]:
 
 def of_probes(runs: pd.DataFrame) -> Iterator[Claim]:
     errors = runs.pivot(index=["repeat", "target"], columns="features", values="mae")
-    rivals = {
-        "counts": "element counts alone",
-        "untrained": "an untrained model's",
-        "pretrained, no streams": "those of the network pretrained without streams",
-    }
-    for rival, words in rivals.items():
+    for rival, words in PROBE_RIVALS.items():
         gain = (1 - errors["pretrained"] / errors[rival]).groupby("repeat").median()
         statement = f"Pretrained embeddings probe better than {words}: the median cut over targets"
         yield claim_above(statement, gain, 0, "+.0%")

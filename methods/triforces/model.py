@@ -2,16 +2,17 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import torch
 from ase.data import chemical_symbols
+from pydantic import AfterValidator
 from safetensors.torch import save
 from torch import Tensor, nn
 
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.files import replace_bytes
-from hwbed.core.settings import FormatVersion, Settings
+from hwbed.core.settings import Settings, Whole
 from hwbed.methods.triforces.composition import CompositionStream
 from hwbed.methods.triforces.frames import ELEMENTS, Frame, at
 from hwbed.methods.triforces.graph import Graph, graph_of
@@ -26,13 +27,21 @@ _OWN = "own"
 _KEY = "hwbed.triforces"
 
 
+def _readable(version: int) -> int:
+    if version not in (1, 2):
+        raise InputError(f"this hwbed reads format version 1 or 2, not {version}. Upgrade hwbed.")
+    return version
+
+
 class _Header(Settings):
     """What a model's file holds as JSON, under the metadata key `_KEY`."""
 
-    format_version: FormatVersion
+    format_version: Annotated[Whole, AfterValidator(_readable)]
     network: str
     streams: tuple[str, ...]
     architecture: Architecture
+    local: bool = False
+    """Version 1 has no such key."""
 
 
 def _interaction(network: str | Network, architecture: Architecture) -> nn.Module:
@@ -55,6 +64,9 @@ class Model(nn.Module):
     """An interaction network with the chosen streams around it. With none, it is the baseline.
 
     `network` is "distance", "angular" or your own: see `Graph`. The model is on CUDA if there is one.
+    With `local`, energies take from the composition stream only each atom's own element, so those of distant
+    parts add up. Without it, as in the paper, every atom changes every other's energy at any distance.
+    Embeddings and pretraining see the whole composition either way.
     """
 
     fitted: Tensor
@@ -67,6 +79,7 @@ class Model(nn.Module):
         architecture: Architecture | None = None,
         *,
         streams: Collection[str] = STREAMS,
+        local: bool = True,
         seed: int = 0,
         device: str | torch.device | None = None,
     ) -> None:
@@ -76,6 +89,7 @@ class Model(nn.Module):
             require_choice("stream", name, STREAMS)
         self.architecture = architecture = architecture or Architecture()
         self.streams = tuple(name for name in STREAMS if name in streams)
+        self.local = bool(local)
         self._network = network if isinstance(network, str) else _OWN
         width, kinds = architecture.width, {"composition": CompositionStream, "structure": StructureStream}
         with initialised_from(seed):
@@ -115,18 +129,26 @@ class Model(nn.Module):
             raise InputError(f"the network must return [atoms, width], here {shape}; got {got}.")
         return features
 
-    def _features(self, graph: Graph) -> Tensor:
-        fused: Tensor = self.fuse(torch.cat([self._part(name, graph) for name in self.parts], 1))
+    def _features(self, graph: Graph, *, local: bool = False) -> Tensor:
+        parts = [
+            part.alone(graph) if local and isinstance(part, CompositionStream) else self._part(name, graph)
+            for name, part in self.parts.items()
+        ]
+        fused: Tensor = self.fuse(torch.cat(parts, 1))
         return fused
 
     def forward(self, graph: Graph) -> Tensor:
         """Return each atom's energy above its element's reference, in eV."""
-        energies: Tensor = self.head(self._features(graph))[:, 0]
+        energies: Tensor = self.head(self._features(graph, local=self.local))[:, 0]
         return energies
 
     def _bytes(self) -> bytes:
         header = _Header(
-            format_version=1, network=self._network, streams=self.streams, architecture=self.architecture
+            format_version=2,
+            network=self._network,
+            streams=self.streams,
+            architecture=self.architecture,
+            local=self.local,
         )
         # Copies, since safetensors refuses tied weights.
         tensors = {name: value.cpu().contiguous().clone() for name, value in self.state_dict().items()}
@@ -152,7 +174,13 @@ class Model(nn.Module):
             kind = "the shipped" if network else "its maker's"
             raise InputError(f"it was made with {kind} {header.network} network. {remedy}.", where=str(path))
         with at(str(path)):
-            model = cls(network or header.network, header.architecture, streams=header.streams, device=device)
+            model = cls(
+                network or header.network,
+                header.architecture,
+                streams=header.streams,
+                local=header.local,
+                device=device,
+            )
         try:
             model.to(tensors["head.1.bias"].dtype).load_state_dict(tensors)
         except (RuntimeError, KeyError, TypeError) as error:

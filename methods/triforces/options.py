@@ -26,7 +26,7 @@ class Architecture(Settings):
     """Their heads."""
     counts: Annotated[str, one_of("kind of count", "fraction", "gcd", "raw")] = "fraction"
     """An element's weight in attention: its fraction (ours), its count over the gcd, or its raw count.
-    With raw counts, a doubled cell does not have twice the energy."""
+    With raw counts and `local` off, a doubled cell does not have twice the energy."""
     channels: Annotated[Count, Field(le=64)] = 4
     """The structure stream's mixed radial functions."""
     degree: Annotated[Whole, Field(le=12)] = 2

@@ -7,6 +7,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, Valida
 
 from hwbed.core.code_setting import Code, CodeSetting
 from hwbed.core.errors import InputError, Key, suggest
+from hwbed.core.memory import Need
 from hwbed.core.settings import Count, Distinct, FileSetting, OpenShare, Settings, one_of
 from hwbed.methods.triforces.options import NETWORKS, STREAMS, Architecture, Labels, Pretraining, Training
 from hwbed.methods.workloads.settings import Workload
@@ -43,7 +44,7 @@ class Data(Settings):
     train: FileSetting
     """Each seed draws its training sets from this. Copies of test structures are left out."""
     test: FileSetting | None = None
-    """By default, a random share of `train`."""
+    """By default, a share of `train`: whole trajectories at random, and the end of a long one."""
     held_out: OpenShare = 0.2
     """That share."""
     transfer: FileSetting | None = None
@@ -69,6 +70,10 @@ class Generated(Settings):
     """Cells of 32 atoms with all four elements, shaken harder."""
     probed: Annotated[Count, Field(ge=20)] = 500
     """Cells on four lattices, for the probes and retrieval."""
+
+    def memory(self) -> Iterator[Need]:
+        for name, atoms in (("train", 16), ("test", 8), ("transfer", 32), ("probed", 1)):
+            yield Need((name,), 56 * atoms * getattr(self, name))  # An atom's number, position and force.
 
 
 class Control(Settings):
@@ -117,6 +122,8 @@ class Triforces(Workload):
     """The control for angles."""
     architecture: Architecture = Architecture()
     """The model's sizes."""
+    local: bool = True
+    """Keep distant atoms out of an atom's energy, so that distant parts add up. The paper has false."""
     training: Training = Training()
     """Every arm is trained alike."""
     pretraining: Pretraining = Pretraining()
@@ -139,12 +146,19 @@ class Triforces(Workload):
             raise InputError("must be at least 1.", key=("training", "steps"))
         return self
 
+    def memory(self) -> Iterator[Need]:
+        yield from super().memory()
+        arms = (*self.arms, *self.control_arms)
+        if "probes" in self.chosen or any("composition" in ARMS[arm] for arm in arms):
+            weights = 12 * self.architecture.width**2 * self.architecture.blocks
+            yield Need(("architecture", "width"), 4 * weights)  # They are made here, even for a GPU.
+
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         curves, probes = (part in self.chosen for part in _PARTS)
         idle = f"only the part {self.chosen[0]} runs (see `parts`)"
         if not curves:
-            yield from (((name,), idle) for name in ("data", "arms", "sizes", "control", "training"))
+            yield from (((name,), idle) for name in ("data", "arms", "sizes", "control", "local", "training"))
         if not probes:
             yield ("probes",), idle
             if "pretrained" not in (*self.arms, *self.control_arms):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -57,10 +58,28 @@ def shuffled(frames: Sequence[Frame], rng: np.random.Generator) -> list[Frame]:
 
 
 def _divided(frames: Sequence[Frame], share: float) -> tuple[list[Frame], list[Frame]]:
-    order, kept = shuffled(frames, np.random.default_rng(0)), len(frames) - max(round(share * len(frames)), 1)
-    if kept < 1:
+    """Return the frames to learn from, and those held out. A frame's neighbours in time would give it away.
+
+    Successive frames with the same atoms are taken for a trajectory. Short ones are held out whole, at
+    random. One that would be over half of the test gives its last frames, so that the test stays varied.
+    """
+    wanted = max(round(share * len(frames)), 1)
+    if wanted == len(frames):
         raise InputError(f"{len(frames)} structures are too few to hold some out.", where=frames[0].place)
-    return order[:kept], order[kept:]
+    kept: list[Frame] = []
+    held: list[Frame] = []
+    short: dict[Frame, list[Frame]] = {}
+    for _, group in groupby(frames, lambda frame: frame.numbers.tobytes()):
+        run = list(group)
+        if len(run) > max(wanted / 2, 1 / share):
+            cut = len(run) - int(share * len(run))
+            kept += run[:cut]
+            held += run[cut:]
+        else:
+            short[run[0]] = run
+    rest = [frame for first in shuffled(list(short), np.random.default_rng(0)) for frame in short[first]]
+    cut = max(len(rest) - (wanted - len(held)), 0)
+    return kept + rest[:cut], held + rest[cut:]
 
 
 def elements_in(frames: Sequence[Frame]) -> set[int]:

@@ -9,7 +9,7 @@ from hwbed.core.code_setting import Code
 from hwbed.core.study import Outcome, Summary, joined_summaries
 from hwbed.methods.triforces import findings
 from hwbed.methods.triforces.findings import ERRORS
-from hwbed.methods.triforces.settings import LINEAR, Triforces
+from hwbed.methods.triforces.settings import ARMS, LINEAR, Triforces
 from hwbed.methods.workloads.outcomes import by_part, labelled_tables, over_seeds
 
 _EMT = "The generated alloys are labelled by ASE's EMT potential. Those labels are not DFT."
@@ -40,10 +40,13 @@ def _curves(outcomes: Sequence[Outcome]) -> Summary:
         "set", kind="stable"
     )
     largest = table[(table["set"] == "test") & (table["structures"] == table["structures"].max())]
-    own, raw = isinstance(settings.network, Code), settings.architecture.counts == "raw"
+    own = isinstance(settings.network, Code)
+    raw = settings.architecture.counts == "raw" and not settings.local
     physics = list(findings.of_physics(tables["physics"], own_network=own, raw_counts=raw))
     files = {name: content for each in outcomes for name, content in each.result.files.items()}
     saved = f" model.safetensors is the first seed's '{settings.arms[-1]}'." * bool(files)
+    if files and "composition" in ARMS[settings.arms[-1]] and not settings.local:
+        saved += " With `local: false`, as in the paper, its energies of distant parts do not add up."
     return Summary(
         _sentence(largest[largest["network"] == network], labels) + saved,
         [*physics, *findings.of_curves(runs, network)],
@@ -74,12 +77,11 @@ def _probes(outcomes: Sequence[Outcome]) -> Summary:
     if (runs := found.get("probe_runs")) is not None:
         errors = runs.pivot_table("mae", "target", "features", "median", sort=False)
         tables = {"probes": errors.rename_axis(columns=None).reset_index(), **tables}
-        claims, charts = [*findings.of_probes(runs), *claims], [figures.probes(runs)]
-        counts, untrained = ((errors["pretrained"] < errors[each]).sum() for each in ("counts", "untrained"))
-        text = (
-            f"Probes on pretrained embeddings beat element counts on {counts} of {len(errors)} targets, and "
-            f"an untrained model on {untrained}. {text}"
-        )
+        probed = list(findings.of_probes(runs))
+        claims, charts = [*probed, *claims], [figures.probes(runs)]
+        judged = zip(findings.PROBE_RIVALS.values(), probed, strict=True)
+        beaten = " and ".join(words for words, each in judged if each.verdict == "holds")
+        text = f"Pretrained embeddings are shown to probe better than {beaten or 'no rival'}. {text}"
     assumptions = [
         *[_EMT] * (settings.probes.data is None),
         _SEEDS,
