@@ -95,13 +95,36 @@ def test_given_proposals_replace_the_grouping(model, corpus):
     assert any(np.array_equal(found.mask, each) for each in masks)
 
 
-def test_a_cloud_with_no_objects_or_in_centimetres_warns(model, corpus):
+def test_a_cloud_with_no_objects_has_no_probability_and_one_in_another_unit_is_refused(model, corpus):
     scan = corpus[0]["scene0030_00"]
     with pytest.warns(UserWarning, match="the whole cloud"):
-        model.ground(tft_dsg.Scan(scan.points[:5], scan.colours[:5]), "the lamp")
-    with pytest.warns(UserWarning) as caught:
+        assert model.ground(tft_dsg.Scan(scan.points[:5], scan.colours[:5]), "the lamp").probability == 0
+    with pytest.raises(InputError, match="takes at most 50"):
         model.ground(tft_dsg.Scan(50 * scan.points, scan.colours), "the lamp")
-    assert "over 50 across" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("unit", [0.1, 1000])
+def test_table_tops_and_millimetres_are_brought_to_a_rooms_size(unit, tiny_text, corpus, tmp_path):
+    scans = {
+        name: tft_dsg.Scan(unit * scan.points, scan.colours, objects=scan.objects, labels=scan.labels)
+        for name, scan in [*corpus[0].items()][:4]
+    }
+    references = [each for each in corpus[1] if each.scene_id in scans][:12]
+    trained = tft_dsg.Grounder(tiny_text)
+    trained.pretrain(scans, steps=1)
+    trained.fit(scans, references, steps=1)
+    answers = trained.evaluate(scans, references)
+    assert (answers["best_box_iou"] >= 0.5).mean() > 0.8
+    trained.save(tmp_path / "a.safetensors")
+    assert tft_dsg.Grounder.load(tmp_path / "a.safetensors").evaluate(scans, references).equals(answers)
+
+
+def test_a_version_1_file_keeps_its_lengths(model, corpus, tmp_path):
+    model.save(path := tmp_path / "a.safetensors")
+    header = {"format_version": 1, "text_encoder": "moved", "design": {}}
+    save_file(load_file(path), tmp_path / "old", {"hwbed.tft_dsg": json.dumps(header)})
+    old = tft_dsg.Grounder.load(tmp_path / "old", text_encoder=model.text_encoder)
+    assert old.evaluate(corpus[0], corpus[2]).equals(model.evaluate(corpus[0], corpus[2]))
 
 
 def test_references_may_come_from_a_generator(model, corpus):
@@ -147,7 +170,7 @@ def test_a_saved_model_answers_alike_and_bad_files_are_refused(model, corpus, ti
         tft_dsg.Grounder.load(path, text_encoder=tiny_text)
     with safe_open(path, "pt") as file:
         header = json.loads(file.metadata()["hwbed.tft_dsg"])
-    for changes, message in (({"format_version": 2}, "Upgrade"), ({"design": {"layers": 2}}, "do not fit")):
+    for changes, message in (({"format_version": 3}, "Upgrade"), ({"design": {"layers": 2}}, "do not fit")):
         save_file(load_file(path), tmp_path / "other", {"hwbed.tft_dsg": json.dumps(header | changes)})
         with pytest.raises(InputError, match=message):
             tft_dsg.Grounder.load(tmp_path / "other", text_encoder=model.text_encoder)

@@ -18,7 +18,7 @@ RIVALS = {
 }
 _CLEARLY = 20
 _KINDS = {"colour": "adapters", "distance": "no-dsg"}
-"""The kind of sentence that each module seemed to help, once the results were seen, and its control."""
+"""The kind of sentence that each module seems to help, and its control. Both are picked from results."""
 
 
 def of_grounding(scores: pd.DataFrame, weights: "pd.Series[int]") -> Iterator[Claim]:

@@ -21,7 +21,7 @@ from hwbed.core.study import unwatched
 from hwbed.methods.tft_dsg import storage, training
 from hwbed.methods.tft_dsg.network import GroundingNetwork
 from hwbed.methods.tft_dsg.options import TEXT_ENCODER, Design
-from hwbed.methods.tft_dsg.proposals import Proposals, overlaps_of, proposals_of
+from hwbed.methods.tft_dsg.proposals import Proposals, overlaps_of, proposals_of, scale_for
 from hwbed.methods.tft_dsg.scans import Floats, Reference, Scan, listed, require_objects, require_scans
 from hwbed.methods.tft_dsg.text import TextEncoder
 from hwbed.methods.workloads.devices import usable_device
@@ -56,15 +56,19 @@ class Grounder:
         **design: Any,
     ) -> None:
         require_count("seed", seed, least=0)
-        self._design, self._rng = validate(Design, Document(design)), np.random.default_rng(seed)
+        checked, self._rng = validate(Design, Document(design)), np.random.default_rng(seed)
         if not isinstance(text_encoder, TextEncoder):
             text_encoder = TextEncoder(text_encoder, device=device)
         self.text_encoder = text_encoder
         with self._seeded():
-            self._network = GroundingNetwork(self._design, text_encoder.width).to(
+            self._network = GroundingNetwork(checked, text_encoder.width).to(
                 usable_device(device or text_encoder.device)
             )
         self._is_pretrained = self._is_trained = False
+
+    @property
+    def _design(self) -> Design:
+        return self._network.design
 
     def _seeded(self) -> AbstractContextManager[None]:
         return initialised_from(int(self._rng.integers(2**63)))
@@ -77,11 +81,15 @@ class Grounder:
             raise InputError("the point encoder is frozen once the model is trained. Make a new model.")
         if not (labelled := [scan for scan in scans.values() if scan.objects]):
             raise InputError("no scan has objects to learn from.")
-        encoder = self._network.encoder.requires_grad_(True)
+        encoder, before = self._network.encoder.requires_grad_(True), self._design
+        self._network.design = before.model_copy(update={"scale": scale_for(labelled, before)})
         try:
             with self._seeded():
                 descent = training.pretraining(self._network, labelled, self._rng)
             losses = descent.run(steps, unwatched)
+        except BaseException:
+            self._network.design = before  # Other scans may follow, in another unit.
+            raise
         finally:
             encoder.requires_grad_(False).zero_grad()
         self._is_pretrained = True
@@ -89,6 +97,7 @@ class Grounder:
 
     def _take_encoder(self, other: "Grounder") -> None:
         self._network.encoder.load_state_dict(other._network.encoder.state_dict())
+        self._network.design = self._design.model_copy(update={"scale": other._design.scale})
         self._is_pretrained = other._is_pretrained
 
     def _words(self, scans: Mapping[str, Scan], references: Sequence[Reference]) -> list[torch.Tensor]:
@@ -158,10 +167,11 @@ class Grounder:
         mask[found.members[best]] = True
         if mask.all() and not scan.proposals:
             warnings.warn(
-                "No separate object was found, so the answer is the whole cloud and its probability means "
-                "nothing. Check that it is in metres, change `grouping`, or give the Scan `proposals`.",
+                "No separate object was found, so the answer is the whole cloud, with a probability of 0. "
+                "Check its unit, change `grouping`, or give the Scan `proposals`.",
                 stacklevel=2,
             )
+            share = 0.0
         return Grounding(found.boxes[best].copy(), mask, share)
 
     def evaluate(self, scans: Mapping[str, Scan], references: Iterable[Reference]) -> pd.DataFrame:
@@ -199,7 +209,7 @@ class Grounder:
     def _bytes(self) -> bytes:
         self._require_trained()
         source = on_the_client(self.text_encoder.source)
-        header = storage.Header(format_version=1, text_encoder=source, design=self._design)
+        header = storage.Header(format_version=2, text_encoder=source, design=self._design)
         return storage.encode(
             header, self._network.state_dict() | {storage.FINGERPRINT: self.text_encoder._fingerprint}
         )

@@ -10,7 +10,6 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from hwbed.core.errors import InputError
 from hwbed.methods.tft_dsg.options import Grouping
 from hwbed.methods.tft_dsg.scans import Floats, Indices
 
@@ -20,7 +19,6 @@ _SHELL_CELL_M = 0.5
 _SHELL_AREA_M2 = 4.0
 _SAME = 0.9
 """A part that is this much of its whole is not proposed again."""
-_LARGEST_M = 500
 
 
 def _shell(points: Floats, thickness: float) -> NDArray[np.bool]:
@@ -49,8 +47,6 @@ def _components(count: int, starts: Indices, ends: Indices) -> Indices:
 
 def propose(points: Floats, colours: Floats, options: Grouping) -> list[Indices]:
     """Return each proposal's points, the largest first. If nothing stands out, that is the whole cloud."""
-    if (extent := np.ptp(points, axis=0).max()) > _LARGEST_M:
-        raise InputError(f"the cloud is {extent:,.0f} across. Give it in metres, and a room at a time.")
     points = points - points.min(0)
     inside = np.flatnonzero(~_shell(points, options.shell))
     if len(inside) <= _NEIGHBOURS:

@@ -1,10 +1,12 @@
 """What a model is made of. These records are both a scenario's settings and a saved model's header."""
 
+from collections.abc import Iterator
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from hwbed.core.errors import InputError
+from hwbed.core.memory import Need
 from hwbed.core.settings import Count, Positive, Settings, one_of
 
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -52,12 +54,18 @@ class Network(Settings):
     """Their spread at the start, in cycles a metre."""
     grouping: Grouping = Grouping()
     """How proposals are found."""
+    scale: Positive | None = None
+    """Multiplies every length before the model sees it. By default it is 1 for rooms in metres, or if you
+    change `sigma` or `grouping`. Other training scenes, such as table tops, are brought to a room's size."""
 
     @model_validator(mode="after")
     def _splits_into_heads(self) -> Self:
         if self.width % self.heads:
             raise InputError(f"must be a multiple of heads, {self.heads}; got {self.width}.", key=("width",))
         return self
+
+    def memory(self) -> Iterator[Need]:
+        yield Need(("width",), 4 * 8 * self.width**2 * (self.layers + 1))  # The float32 weights.
 
 
 class Design(Network):

@@ -1,19 +1,23 @@
 """A scan's proposals as the network takes them, and how they overlap its true objects."""
 
-import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from hwbed.core.errors import InputError
 from hwbed.methods.tft_dsg.grouping import propose
 from hwbed.methods.tft_dsg.options import Grouping, Network
 from hwbed.methods.tft_dsg.scans import Floats, Indices, Scan, box_iou, box_of
 
 MATCH = 0.5
 """A proposal is an object if their masks overlap this much."""
-_LARGE_M = 50
+_ROOMS_M = (2.5, 20)
+"""The widths that the default lengths suit."""
+_ROOM_M = 6
+_LARGEST_M = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,26 +41,45 @@ class Overlaps:
     """The object that each proposal is, if any."""
 
 
-_FOUND: WeakKeyDictionary[Scan, dict[tuple[Grouping, int], Proposals]] = WeakKeyDictionary()
+_FOUND: WeakKeyDictionary[Scan, dict[tuple[Grouping, int, float], Proposals]] = WeakKeyDictionary()
 _OVERLAPS: WeakKeyDictionary[Proposals, Overlaps] = WeakKeyDictionary()
+
+
+def _width(scan: Scan) -> float:
+    return float(np.ptp(scan.points, axis=0).max())
+
+
+def scale_for(scans: Iterable[Scan], network: Network) -> float:
+    """Return the `scale` for a model that is trained on these."""
+    if network.scale:
+        return network.scale
+    usual, width = Network(), float(np.median([_width(scan) for scan in scans]))
+    has_own_lengths = (network.sigma, network.grouping) != (usual.sigma, usual.grouping)
+    if has_own_lengths or not width or _ROOMS_M[0] <= width <= _ROOMS_M[1]:
+        return 1.0
+    return _ROOM_M / width
 
 
 def proposals_of(scan: Scan, network: Network) -> Proposals:
     """Return what the network sees. It is kept for as long as the scan lives."""
-    known, key = _FOUND.setdefault(scan, {}), (network.grouping, network.points)
+    scale = network.scale or 1.0
+    known, key = _FOUND.setdefault(scan, {}), (network.grouping, network.points, scale)
     if key not in known:
-        members = list(scan.proposals) or propose(scan.points, scan.colours, network.grouping)
+        if scale * _width(scan) > _LARGEST_M:
+            raise InputError(
+                f"the cloud is {_width(scan):,.0f} across, and this model takes at most "
+                f"{_LARGEST_M / scale:g}. Give it a room at a time, in metres or the training scans' unit."
+            )
+        members = list(scan.proposals) or propose(scale * scan.points, scan.colours, network.grouping)
         boxes, samples = np.stack([box_of(scan.points[own]) for own in members]), []
         for own, box in zip(members, boxes, strict=True):
             ranks = (np.arange(network.points) + 0.5) * len(own) / network.points
             chosen = own[scan.points[own, 2].argsort(kind="stable")[ranks.astype(int)]]
-            samples.append(np.hstack([scan.points[chosen] - box.mean(0), scan.colours[chosen] - 0.5]))
-        room = box_of(scan.points)
-        if np.ptp(room, axis=0).max() > _LARGE_M:
-            warnings.warn(
-                f"A cloud is over {_LARGE_M} across. Give it in metres, and a room at a time.", stacklevel=3
+            samples.append(
+                np.hstack([scale * (scan.points[chosen] - box.mean(0)), scan.colours[chosen] - 0.5])
             )
-        places = boxes.mean(1) - [*room.mean(0)[:2], room[0, 2]]
+        room = box_of(scan.points)
+        places = scale * (boxes.mean(1) - [*room.mean(0)[:2], room[0, 2]])
         known[key] = Proposals(members, boxes, places.astype(np.float32), np.array(samples, np.float32))
     return known[key]
 

@@ -40,8 +40,9 @@ def _members(name: str, given: ArrayLike, count: int) -> Indices:
 
 
 class Scan:
-    """A coloured point cloud, in metres, with z up. Do not change one once it is made.
+    """A coloured point cloud, with z up, in metres or any unit that all your scans share.
 
+    Do not change one once it is made.
     `colours` are whole numbers to 255, or floats to 1. `objects` maps an id to its points, as indices or a
     boolean mask, and `labels` maps it to its class. Only training and scoring look at those two.
     `proposals`, such as your detector's masks, take the place of the model's own grouping.

@@ -9,6 +9,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo
 from hwbed.core.documents import inline
 from hwbed.core.errors import InputError, Key
 from hwbed.core.language_model import LanguageModelSetting
+from hwbed.core.memory import Need
 from hwbed.core.settings import Count, Distinct, FileSetting, OpenShare, Positive, Settings, Sources, one_of
 from hwbed.methods.tft_dsg.options import LEAST_POINTS, TEXT_ENCODER, Network
 from hwbed.methods.workloads.settings import Workload
@@ -68,6 +69,9 @@ class Generated(Settings):
     sentences: Count = 10
     """About a room."""
 
+    def memory(self) -> Iterator[Need]:
+        yield Need(("points",), 24 * self.points * (self.train + self.test))  # Places and colours.
+
 
 class Training(Settings):
     """Every arm has the same budget, batches and frozen point encoder."""
@@ -91,6 +95,10 @@ class RelationTable(Settings):
     """Likewise."""
     steps: Count = 600
     """Of Adam, on 128 scenes each."""
+
+    def memory(self) -> Iterator[Need]:
+        for name in ("train", "test"):
+            yield Need((name,), 500 * getattr(self, name))  # Places, offsets and 36 merits, in float64.
 
 
 class TftDsg(Workload):

@@ -1,11 +1,10 @@
 """The `tft-dsg` study's answer and tables."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from hwbed.core.claims import t_interval
+from hwbed.core.claims import mean_of
 from hwbed.core.joining import joined_tables
 from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
 from hwbed.methods.tft_dsg import findings
@@ -17,7 +16,8 @@ _CEILINGS = ["sentences", "proposals", "recall_25", "recall_50", "best_miou", "c
 
 
 def _margin(values: "pd.Series[float]") -> float:
-    return t_interval(values)[2] - values.mean() if len(values) > 1 else math.nan
+    mean = mean_of(values)
+    return mean.high - mean.value
 
 
 def _means(rows: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.DataFrame:
@@ -34,12 +34,10 @@ def _conclusion(whole: pd.DataFrame) -> str:
         f"Its proposals hold {first['recall_50'].mean():.1f}% of the targets at IoU 0.5."
     )
     leads = {name: lead(whole, "acc_50", FULL, rival) for rival, name in findings.RIVALS.items()}
-    gaps = [
-        f"{own.mean():+.1f}{f' ± {_margin(own):.1f}' * (len(own) > 1)} over {name}"
-        for name, own in leads.items()
-        if len(own)
-    ]
-    return text + f" The full model's lead in Acc@0.5 is {'; '.join(gaps)}." * bool(gaps)
+    gaps = [f"{mean_of(own).text('+.1f')} over {name}" for name, own in leads.items() if len(own)]
+    if gaps:
+        text += f" The full model's lead in Acc@0.5 is {'; '.join(gaps)}."
+    return text
 
 
 def _assumptions(settings: TftDsg) -> Iterator[str]:
