@@ -16,6 +16,7 @@ from scipy import stats
 from hwbed.core.errors import InputError
 from hwbed.methods import detailmaster as dm
 from hwbed.methods.detailmaster import pictures, rates, replies, scenes
+from hwbed.methods.detailmaster.findings import more_passes
 from hwbed.methods.detailmaster.items import items_of
 
 BLANK = Image.new("RGB", (200, 100), "grey")
@@ -134,7 +135,7 @@ def test_an_absent_character_fails_and_an_unreadable_reply_is_not_a_no():
 
 
 def test_the_judge_sees_the_crop_and_the_red_box_with_y_over_the_height():
-    result = scored(model := Scripted(DOG), boxes="detector")
+    result = scored(model := Scripted(DOG), boxes="detector", location="judge")
     views = {
         kind: next(v for v, q in model.asked if q == text)
         for kind, text in result.items[["kind", "question"]].values[1:]
@@ -143,6 +144,21 @@ def test_the_judge_sees_the_crop_and_the_red_box_with_y_over_the_height():
     assert views["location"].getpixel((10, 70)) == views["relation"].getpixel((49, 94)) == (255, 0, 0)
     assert "[0.05, 0.70, 0.25, 0.95]" in result.items["question"][2] and len(model.asked) == 4
     assert verdicts(scored(Scripted(DOG, {"red box": "No"}), location="regions"))["location"]
+
+
+@pytest.mark.parametrize(
+    ("box", "position", "passed"),
+    [
+        (DOG["dog"], "The lower left part of the image", True),
+        ((0, 10, 130, 100), "The left part of the image", True),  # No region holds 75% of it.
+        ((0, 10, 130, 100), "The right part of the image", False),
+        (DOG["dog"], "Beside the gate", False),  # The judge's answer.
+    ],
+)
+def test_by_default_the_box_decides_a_location_that_names_a_region(box, position, passed):
+    wrong = "No" if passed or "gate" in position else "Yes"
+    located = record(character_locations=[{"main_character": "dog", "position": position}])
+    assert verdicts(scored(Scripted({"dog": box}, {"red box": wrong}), [located]))["location"] == passed
 
 
 class LikesWide:
@@ -165,7 +181,7 @@ class LikesWide:
 )
 def test_each_rule_for_boxes(rule, reply, matcher, present, box):
     with pytest.warns(UserWarning, match="biased down") if present is None else nullcontext():
-        result = scored(Scripted(DOG, {"bounding box": reply}), boxes=rule, matcher=matcher)
+        result = scored(Scripted(DOG, {"bounding box": reply}), boxes=rule, location="judge", matcher=matcher)
     assert result.items["box"][0] == box
     assert verdicts(result) == dict.fromkeys(["presence", "animal", "location", "relation"], present) | {
         "light": True
@@ -325,8 +341,11 @@ def test_intervals_cover_when_a_pictures_items_go_together():
 def test_a_difference_is_paired_by_picture():
     rank = np.tile(range(10), 12) - np.repeat(np.arange(12) % 9, 10)
     first, second = (pd.DataFrame({"image": np.repeat(range(12), 10), "passed": rank <= n}) for n in (1, 0))
-    estimate, count = rates.gap(first, second)
-    assert (estimate, count) == (pytest.approx((0.1, 0.1, 0.1)), 12)
+    assert rates.gap(first, second)[:4] == pytest.approx((0.1, 0.1, 0.1, 12))
+    assert more_passes("", first, second).verdict == "holds"
+    assert more_passes("", first, first).verdict == "inconclusive"
+    few = more_passes("", first[:90], second[:90])
+    assert (few.verdict, few.measured) == ("inconclusive", "+10% (too few pictures for an interval: 9)")
 
 
 def test_rendered_shapes_lie_in_their_regions():
@@ -355,8 +374,8 @@ def test_a_perfect_evaluator_finds_every_planted_error_and_a_blind_judge_is_at_c
     table = dm.validate(detector=oracle, judge=oracle, rules=dm.Rules(boxes="official"), scenes=4).evaluator()
     assert table["dimension"].tolist() == ["presence", "attributes", "location", "scene", "relations", "all"]
     assert (table[["sensitivity", "specificity"]] == 1).all(axis=None) and not table["unscorable"].any()
-    assert len(oracle.calls) == 4 * 6  # The boxes, then five views.
-    blind = dm.validate(detector=oracle, judge=Scripted(), scenes=1).judge()
+    assert len(oracle.calls) == 4 * 5  # The boxes, then four views.
+    blind = dm.validate(detector=oracle, judge=Scripted(), rules=dm.Rules(location="judge"), scenes=1).judge()
     assert blind[["sensitivity", "specificity"]].values.tolist() == [[1, 0]] * 5
 
 

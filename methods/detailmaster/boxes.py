@@ -73,5 +73,15 @@ def region_of(box: Sequence[float], *, size: tuple[int, int] = (1, 1)) -> str | 
     return best if inside[best] > _LEAST_INSIDE else None
 
 
+def nearest_region(box: Box, size: tuple[int, int]) -> str:
+    """Return the box's region or, if no region holds it, the one whose centre is nearest to its own."""
+
+    def centre(of: Box) -> tuple[float, float]:
+        return (of[0] + of[2]) / 2, (of[1] + of[3]) / 2
+
+    own = centre(normalised(box, size))
+    return region_of(box, size=size) or min(REGIONS, key=lambda name: math.dist(centre(REGIONS[name]), own))
+
+
 def position_text(region: str) -> str:
     return f"The {region} part of the image"

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, check
+from hwbed.core.claims import Claim, check, judge
 from hwbed.methods.detailmaster.boxes import region_of
 from hwbed.methods.detailmaster.evaluation import in_order
 from hwbed.methods.detailmaster.rates import gap
@@ -32,12 +31,7 @@ def of_counts(expected: Mapping[str, float], counts: Mapping[str, float]) -> Ite
 
 
 def more_passes(statement: str, first: pd.DataFrame, second: pd.DataFrame) -> Claim:
-    estimate, pictures = gap(first, second)
-    if pictures < 2:
-        return Claim("claim", statement, "above +0%", "one side has under two pictures", "inconclusive")
-    judged = estimate.above(statement, 0, "+.0%", pictures, over="pictures")
-    # Sides that never differed were not told apart.
-    return replace(judged, verdict="inconclusive") if estimate.low == estimate.high == 0 else judged
+    return judge(statement, gap(first, second), "+.0%", above=0)
 
 
 def better_than_chance(who: str, items: pd.DataFrame) -> dict[str, Claim]:

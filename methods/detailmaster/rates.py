@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from hwbed.core.claims import Evidence, bootstrapped
 from hwbed.methods.fatigue import bootstrap
 
 
@@ -48,8 +49,8 @@ def rate(passed: "pd.Series[bool]", images: "pd.Series[str]") -> Rate:
     return Rate(share, round(float(low), 4), round(float(high), 4))
 
 
-def gap(first: pd.DataFrame, second: pd.DataFrame) -> tuple[bootstrap.Estimate, int]:
-    """Return the first's share of passes less the second's, and the pictures on the side with fewer.
+def gap(first: pd.DataFrame, second: pd.DataFrame) -> Evidence:
+    """Return the first's share of passes less the second's. It counts the side with fewer pictures.
 
     The bootstrap draws pictures, so one that is on both sides is paired. Its percentiles are too close
     together with few pictures, so the interval is Student's, on its standard error.
@@ -57,10 +58,13 @@ def gap(first: pd.DataFrame, second: pd.DataFrame) -> tuple[bootstrap.Estimate, 
     from scipy.special import stdtrit
 
     sides = [_totals(each["passed"], each["image"]).query("count > 0") for each in (first, second)]
-    if (pictures := min(map(len, sides))) < 2:
-        return bootstrap.Estimate(math.nan, math.nan, math.nan), pictures
+    if not (pictures := min(map(len, sides))):
+        return Evidence(math.nan, math.nan, math.nan, 0, "pictures")
     totals = pd.concat(sides, axis=1).sort_index().fillna(0).to_numpy(float)
     drawn = bootstrap.resamples(np.arange(len(totals))) @ totals
     gaps = bootstrap.ratio(drawn[:, 0], drawn[:, 1]) - bootstrap.ratio(drawn[:, 2], drawn[:, 3])
-    margin = stdtrit(pictures - 1, 0.975) * np.nanstd(gaps[1:]) * math.sqrt(pictures / (pictures - 1))
-    return bootstrap.Estimate(*np.clip(gaps[0] + np.array([0, -margin, margin]), -1, 1).tolist()), pictures
+    margin = math.nan
+    if pictures > 1:
+        margin = stdtrit(pictures - 1, 0.975) * np.nanstd(gaps[1:]) * math.sqrt(pictures / (pictures - 1))
+    value, low, high = np.clip(gaps[0] + np.array([0, -margin, margin]), -1, 1).tolist()
+    return bootstrapped(value, low, high, pictures, "pictures")

@@ -6,7 +6,7 @@ from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.detailmaster.items import REPEATED_NAMES
 
 BOXES = ("similarity", "official", "detector")
-LOCATIONS = ("judge", "regions")
+LOCATIONS = ("nearest", "judge", "regions")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,8 +17,10 @@ class Rules:
     `detector` never asks the judge for a box."""
     repeated_names: str = "all"
     """`all` scores every entry of a name that a record repeats. `last` is the official behaviour."""
-    location: str = "judge"
-    """`judge` is official. `regions` applies `region_of` to the box, as construction does."""
+    location: str = "nearest"
+    """`regions` applies `region_of` to the box, as construction does, so a large box is nowhere. `nearest`
+    gives such a box the region nearest its centre, and asks the judge about a position that names no region.
+    `judge` always asks, and is official."""
     mini: bool = False
     """Score only each record's `mini_bench_target`."""
 

@@ -11,7 +11,14 @@ from PIL.Image import Image
 from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
 from hwbed.methods.detailmaster import questions, replies
-from hwbed.methods.detailmaster.boxes import REGIONS, Box, normalised, position_text, region_of
+from hwbed.methods.detailmaster.boxes import (
+    REGIONS,
+    Box,
+    nearest_region,
+    normalised,
+    position_text,
+    region_of,
+)
 from hwbed.methods.detailmaster.evaluation import Evaluation
 from hwbed.methods.detailmaster.items import DIMENSIONS, Item, characters_of, items_of, numbered
 from hwbed.methods.detailmaster.locating import NO_JUDGE_BOX, Found, locate
@@ -57,11 +64,14 @@ def _of_character(item: Item, found: Found, size: tuple[int, int], rules: Rules)
         return _Verdict(found.present, found.reason)
     if item.kind in CLASSES:
         return _Question(_View(crop=found.box), questions.attribute(item))
-    if rules.location == "judge":
-        return _Question(_View(drawn=(found.box,)), questions.location(item, normalised(found.box, size)))
-    if wanted := _REGION_NAMED.get(item.text.lower().strip(" .")):
+    wanted = _REGION_NAMED.get(item.text.lower().strip(" ."))
+    if rules.location == "regions":
+        if wanted is None:
+            return _Verdict(None, "the position is none of the nine regions")
         return _Verdict(region_of(found.box, size=size) == wanted, "the region rule")
-    return _Verdict(None, "the position is none of the nine regions")
+    if rules.location == "nearest" and wanted:
+        return _Verdict(nearest_region(found.box, size) == wanted, "the nearest region")
+    return _Question(_View(drawn=(found.box,)), questions.location(item, normalised(found.box, size)))
 
 
 def _answered(panel: Panel, image: Image, plans: Sequence[_Verdict | _Question]) -> list[_Verdict]:

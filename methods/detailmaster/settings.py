@@ -20,6 +20,7 @@ from hwbed.core.errors import InputError, Key
 from hwbed.core.files import PathText
 from hwbed.core.hub import is_hub_id
 from hwbed.core.language_model import MODEL_FILES
+from hwbed.core.memory import Need
 from hwbed.core.settings import (
     Count,
     Distinct,
@@ -140,8 +141,9 @@ class Scoring(Settings):
     `official` calls the character absent. `detector` never asks the judge for a box."""
     repeated_names: Annotated[str, one_of("rule", *REPEATED_NAMES)] = "all"
     """Score `all` entries of a repeated name, or only the `last`, as the official code does."""
-    location: Annotated[str, one_of("rule", *LOCATIONS)] = "judge"
-    """Ask the `judge`, as the official code does, or test the box against the `regions`."""
+    location: Annotated[str, one_of("rule", *LOCATIONS)] = "nearest"
+    """Test the box against the `regions`; do so, but give a box that is in none the `nearest`; or ask the
+    `judge`, as the official code does."""
     mini: bool = False
     """Score only each record's mini_bench_target."""
 
@@ -154,9 +156,12 @@ class Scenes(Settings):
     """Rendered pictures of two shapes, with true and false prompts."""
 
     scenes: Count = 12
-    """In each repeat. The judge reads five views of each."""
+    """In each repeat. The judge reads about four views of each."""
     compared_scenes: Whole = 2
     """This many are also scored under each rule for `boxes`."""
+
+    def memory(self) -> Iterator[Need]:
+        yield Need(("scenes",), 600_000 * self.scenes)  # Every picture is held, at 512 × 416.
 
 
 class Captions(Settings):
