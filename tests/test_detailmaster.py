@@ -269,12 +269,12 @@ def test_a_stopped_run_resumes_and_only_what_changed_is_asked_again(tmp_path):
         scored(Stops(DOG), cache=cache)
     resumed = scored(model := Scripted(DOG), cache=cache)
     assert resumed.reused == 4  # The detector's box, and three answers.
-    assert len(model.asked) == 2 and resumed.items.equals(scored(Scripted(DOG)).items)
+    assert len(model.asked) == 1 and resumed.items.equals(scored(Scripted(DOG)).items)
     scored(model, images={"own_a.jpg": BLANK.point(lambda level: 0)}, cache=cache)
-    assert len(model.asked) == 2 + 5
+    assert len(model.asked) == 1 + 4
     model.name = "another"
     scored(model, cache=cache)
-    assert len(model.asked) == 2 + 5 + 5
+    assert len(model.asked) == 1 + 4 + 4
     with pytest.raises(InputError, match="matcher needs a `name`"):
         scored(model, cache=cache, matcher=LikesWide())
 
