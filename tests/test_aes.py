@@ -18,8 +18,8 @@ from hwbed import InputError
 from hwbed.methods import aes
 
 
-def temperatures(proxies, *arguments, **options):
-    scheduler = aes.Scheduler(*arguments, **options)
+def temperatures(proxies, kappa=1, **options):
+    scheduler = aes.Scheduler(kappa, **options)
     return [scheduler.update(proxy) for proxy in proxies]
 
 
@@ -35,6 +35,33 @@ def test_the_exact_values():
 def test_the_response_fades_with_the_history(calm, last):
     found = temperatures([0.01] * calm + [1] * 100)
     assert (found[calm - 1], found[-1]) == pytest.approx((0.1, last), abs=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e9])
+def test_the_default_rises_after_a_late_jump_and_comes_down_at_any_scale(scale):
+    scheduler = aes.Scheduler()
+    found = [scheduler.update(scale * error) for error in [1] * 3000 + [9] * 1200]
+    smoothed = 9 - 8 * 0.95 ** np.arange(1, 51)
+    assert found[3049] == pytest.approx(0.1 * np.sqrt(smoothed[-1] / ((950 + smoothed.sum()) / 1000)))
+    assert (found[2999], found[-1]) == pytest.approx((0.1, 0.1), rel=1e-3) and max(found) > 0.24
+    assert scheduler.share_at_minimum == scheduler.share_at_maximum == 0
+
+
+def test_the_relative_rule_is_bounded_and_takes_errors_of_zero():
+    found = temperatures([0] * 50 + [1e6, 0], None, base=2, smoothing=0)
+    assert found[-3:] == [2, 8, 0.5]
+    limited = aes.Scheduler(maximum=0.1)
+    limited.follow(50)
+    assert limited.update(7) == 0.05
+
+
+def test_a_released_schedule_keeps_the_papers_rule():
+    state = {"format_version": 1, "kappa": 1.0, "minimum": 0.0001, "maximum": 1.0, "quantile": 0.9}
+    state |= {"smoothing": 0.95, "window": None, "updates": 2, "at_minimum": 0, "at_maximum": 0}
+    state |= {"smoothed": 0.04, "total": 0.08, "recent": []}
+    scheduler = aes.Scheduler.from_state_dict(state)
+    assert scheduler.state_dict() == state
+    assert scheduler.update(0.64) == pytest.approx(0.223607, abs=1e-6) and scheduler.update(1e4) == 1
 
 
 def test_a_window_forgets_the_history_and_a_huge_error():
@@ -55,7 +82,7 @@ def test_arrays_and_tensors_are_pooled_as_numpy_would(quantile):
 
 
 def test_time_at_the_limits_is_counted():
-    scheduler = aes.Scheduler(smoothing=0, window=1)
+    scheduler = aes.Scheduler(1, smoothing=0, window=1)
     assert [scheduler.update(each) for each in (0, 0.25, 9, 9)] == [1e-4, 0.5, 1, 1]
     assert (scheduler.share_at_minimum, scheduler.share_at_maximum) == (0.25, 0.5)
 
@@ -79,7 +106,11 @@ def test_bad_errors_leave_the_schedule_as_it_was(errors, message):
 
 
 @pytest.mark.parametrize(
-    "options", [{"kappa": 0}, {"minimum": 2}, {"quantile": 90}, {"smoothing": 1}, {"window": 0.5}]
+    "options",
+    [
+        *({"kappa": 0}, {"minimum": 2, "kappa": 1}, {"quantile": 90}, {"smoothing": 1}, {"window": 0.5}),
+        *({"base": 0}, {"base": 1, "kappa": 1}),
+    ],
 )
 def test_bad_settings_are_named(options):
     with pytest.raises(InputError, match=next(iter(options))):
@@ -87,9 +118,11 @@ def test_bad_settings_are_named(options):
 
 
 @pytest.mark.parametrize(("window", "done"), [(None, 0), (None, 9), (4, 2), (4, 9)])
-def test_a_saved_schedule_goes_on_exactly(window, done, tmp_path):
+@pytest.mark.parametrize("rule", [{"kappa": 0.3, "maximum": 0.37}, {"base": 3}, {"minimum": 0.01}, {}])
+def test_a_saved_schedule_goes_on_exactly(rule, window, done, tmp_path):
     batches = np.random.default_rng(0).normal(size=(20, 8))
-    first = aes.Scheduler(0.3, maximum=0.37, quantile=0.8, smoothing=0.5, window=window)
+    first = aes.Scheduler(**rule, quantile=0.8, smoothing=0.5, window=window)
+    first.follow(0.7)
     for batch in batches[:done]:
         first.update(batch)
     first.save(tmp_path / "schedule.json")
@@ -100,7 +133,12 @@ def test_a_saved_schedule_goes_on_exactly(window, done, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 2}, "Upgrade hwbed"), ({"recent": [1]}, "damaged"), ({"minimum": 5}, "at most")],
+    [
+        ({"format_version": 3}, "Upgrade hwbed"),
+        ({"format_version": 1}, "no `kappa`"),
+        ({"recent": [1]}, "damaged"),
+        ({"minimum": 5, "maximum": 1}, "at most"),
+    ],
 )
 def test_a_bad_file_is_refused(change, message, tmp_path):
     (tmp_path / "schedule.json").write_text(json.dumps(aes.Scheduler().state_dict() | change))
@@ -115,24 +153,25 @@ sys.modules.update(dict.fromkeys("torch gymnasium stable_baselines3 pandas pydan
 from hwbed.methods.aes import Scheduler
 print(Scheduler().update([0.25]))
 """
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip() == "0.5"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip() == "0.1"
 
 
-def test_on_the_bandit_tuned_aes_ties_the_best_fixed_temperature_and_the_default_loses():
-    """The rows are four fixed temperatures, κ = 1 and κ = 0.3. The best arm moves every 800 steps."""
-    rng, schedulers = np.random.default_rng(0), [aes.Scheduler(), aes.Scheduler(0.3)]
-    heat, values, earned = np.array([0.02, 0.1, 0.4, 1, 1, 1]), np.zeros((6, 5)), np.zeros(6)
-    rows = np.arange(6)[:, None]
+def test_on_the_bandit_tuned_aes_ties_the_best_fixed_temperature_and_the_papers_loses():
+    """Rows: four fixed temperatures, κ = 1, κ = 0.3 and the default. The best arm moves every 800 steps."""
+    rng, schedulers = np.random.default_rng(0), [aes.Scheduler.paper(), aes.Scheduler(0.3), aes.Scheduler()]
+    heat, values, earned = np.array([0.02, 0.1, 0.4, 1, 1, 1, 1]), np.zeros((7, 5)), np.zeros(7)
+    rows = np.arange(7)[:, None]
     for step in range(4000):
         odds = np.exp(values / heat[:, None])
         chances = odds / odds.sum(1, keepdims=True)
         earned += chances[:, step // 800] / 4000
-        pulled = (rng.random((6, 8, 1)) > chances.cumsum(1)[:, None, :4]).sum(2)
-        residuals = (pulled == step // 800) + rng.normal(0, 0.05, (6, 8)) - values[rows, pulled]
+        pulled = (rng.random((7, 8, 1)) > chances.cumsum(1)[:, None, :4]).sum(2)
+        residuals = (pulled == step // 800) + rng.normal(0, 0.05, (7, 8)) - values[rows, pulled]
         np.add.at(values, (rows, pulled), 0.1 / 8 * residuals)
         heat[4:] = [each.update(row) for each, row in zip(schedulers, residuals[4:], strict=True)]
-    assert earned[5] > earned[:4].max() - 0.02
-    assert earned == pytest.approx([0.969, 0.975, 0.724, 0.392, 0.775, 0.972], abs=0.015)  # Means of 30 runs.
+    assert earned[5:].min() > earned[:4].max() - 0.02
+    means_of_30_runs = [0.969, 0.975, 0.724, 0.392, 0.775, 0.972]
+    assert earned[:6] == pytest.approx(means_of_30_runs, abs=0.015)
 
 
 @pytest.mark.parametrize(

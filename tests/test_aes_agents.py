@@ -60,9 +60,72 @@ def test_automatic_tuning_is_stock_sb3s():
     assert same_weights(trained(sb3, "SAC", "auto"), ours) and 0.99 < ours.temperature < 1
 
 
-def test_the_defaults_are_the_papers():
-    agents = [getattr(aes, name)("MlpPolicy", aes.MultiGoal(), **OPTIONS[name]) for name in OPTIONS]
-    assert [each.scheduler.state_dict()["maximum"] for each in agents] == [1, 1, 0.1]
+def test_the_papers_schedules_by_name():
+    states = [aes.Scheduler.paper(name).state_dict() for name in ("sac", "soft-q", "ppo")]
+    assert [(each["kappa"], each["maximum"]) for each in states] == [(1, 1), (1, 1), (1, 0.1)]
+
+
+class Paid(gym.RewardWrapper):
+    def __init__(self, scale):
+        super().__init__(gym.make("Pendulum-v1", max_episode_steps=4))
+        self.scale = scale
+
+    def reward(self, reward):
+        return self.scale * reward
+
+
+@pytest.mark.parametrize("scale", [0.001, 1000])
+@pytest.mark.parametrize("name", OPTIONS)
+def test_the_default_stays_in_range_and_answers_a_drift_at_any_scale(name, scale, monkeypatch):
+    """Short rounds and a short window stand in for a long run."""
+    monkeypatch.setattr("hwbed.methods.aes.scheduler._WINDOW", 600 if name == "PPO" else 12, raising=False)
+    monkeypatch.setattr("hwbed.methods.aes.agents._NEWEST", 32, raising=False)
+    rounds = {"n_steps": 32, "n_epochs": 1, "batch_size": 32} if name == "PPO" else {"train_freq": 32}
+    env, options = Paid(scale), OPTIONS[name] | rounds | {"policy_kwargs": {"net_arch": [8]}}
+    agent = getattr(aes, name)("MlpPolicy", env, **options)
+
+    def temperatures(count):
+        return [agent.learn(32, reset_num_timesteps=False).temperature for _ in range(count)]
+
+    calm = temperatures(8)[-1]
+    env.scale = 8 * max(scale, 1)  # An untrained critic's own errors are near 1.
+    after = temperatures(8 if name == "PPO" else 30)
+    assert max(after[:8]) > 1.2 * calm and after[-1] < calm + 0.5 * (max(after) - calm)
+    assert agent.scheduler.share_at_minimum == 0 and agent.scheduler.share_at_maximum < 0.05
+
+
+def test_sacs_base_is_tuned_as_stock_sb3_tunes_its_temperature():
+    stock, ours = trained(sb3, "SAC", "auto"), trained(aes, "SAC", None)
+    assert ours.scheduler.base == pytest.approx(stock.log_ent_coef.exp().item(), abs=2e-5)
+    assert ours.scheduler.base < 0.999 and trained(aes, "SAC", aes.Scheduler(base=3)).scheduler.base == 3
+
+
+def test_soft_qs_default_is_the_same_policy_in_any_units_of_reward():
+    options = REPLAY | {"policy_kwargs": {"net_arch": [8]}}
+    small, large = (aes.SoftQ("MlpPolicy", Paid(scale), **options).learn(24) for scale in (1e-3, 1e3))
+    assert large.temperature == pytest.approx(1e6 * small.temperature, rel=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"n_steps": 3}, {"use_sde": True}, {"buffer_size": 5}])
+def test_sacs_default_hears_the_newest_transitions(options, monkeypatch):
+    monkeypatch.setattr("hwbed.methods.aes.agents._NEWEST", 4)
+    agent = trained(aes, "SAC", Listening(), learning_rate=0.0, gamma=0.0, **options)
+    buffer, newest = agent.replay_buffer, np.arange(12, 16) % agent.buffer_size
+    seen, taken = (torch.tensor(each[newest, 0]).float() for each in (buffer.observations, buffer.actions))
+    expected = torch.cat(agent.critic(seen, taken), 1) - torch.tensor(buffer.rewards[newest])
+    torch.testing.assert_close(agent.scheduler.heard, expected)
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_the_default_schedule_is_saved_and_takes_weights_from_the_papers(name, tmp_path):
+    agent, path = trained(aes, name, None), tmp_path / "agent.zip"
+    agent.save(path)
+    loaded = type(agent).load(path, aes.MultiGoal(5), device="cpu")
+    assert loaded.scheduler.state_dict() == agent.scheduler.state_dict()
+    assert loaded.learn(2, reset_num_timesteps=False).scheduler.updates > agent.scheduler.updates
+    (paper := trained(aes, name, aes.Scheduler.paper())).save(path)
+    agent.set_parameters(path)
+    assert same_weights(agent, paper)
 
 
 def test_sac_hears_both_critics_td_errors():
@@ -212,7 +275,7 @@ def test_soft_q_measures_at_the_old_temperature_and_learns_at_the_new():
         agent.train(1, 8)
         return agent
 
-    rising, cold = Listening(1e9, maximum=0.5), Listening(maximum=1e-4)
+    rising, cold = Listening(1e9, maximum=0.5), Listening(1, maximum=1e-4)
     rising.update(0)  # The temperature is now the least, and the next update takes it to 0.5.
     agent = updated_once(rising)
     assert same_weights(agent, updated_once(0.5)) and not same_weights(agent, updated_once(cold))

@@ -7,7 +7,7 @@ import pytest
 import hwbed
 from hwbed.core.documents import read_yaml
 from hwbed.core.study import Context
-from hwbed.methods.aes import arms, findings, study, tasks, work
+from hwbed.methods.aes import arms, findings, study, summary, tasks, work
 from hwbed.methods.aes.measures import after_changes, at_best_value
 from hwbed.methods.aes.settings import Aes
 
@@ -102,6 +102,13 @@ def test_claims_have_the_right_sign_and_the_control_discounts_a_steady_gain():
     assert findings.over_yardstick(chosen, played, "abrupt", "random").verdict == "fails"
 
 
+@pytest.mark.parametrize(("seeds", "words"), [(2, "cannot be told from"), (3, "beats")])
+def test_the_conclusion_says_what_the_judge_does(seeds, words):
+    rows = [(arms.TUNED, r, 10 + r / 100) for r in range(seeds)] + [(arms.FIXED, r, 0) for r in range(seeds)]
+    chosen = pd.DataFrame(rows, columns=["arm", "repeat", "area"]).assign(drift="abrupt", at_maximum=0)
+    assert f"Tuned AES {words}" in summary._conclusion(Aes(), "abrupt", chosen, chosen.query("repeat == 0"))
+
+
 def test_the_quick_scenario():
     overrides = TINY | {"task": {"steps": 20, "episode_steps": 1}, "learner.copies": 2}
     overrides |= {
@@ -116,7 +123,7 @@ def test_the_quick_scenario():
     assert [chart.name for chart in results.charts] == ["training", "tuning", "hardware_view"]
     table = results.overview["arms"].query("drift == 'abrupt'").set_index("arm")
     assert list(table.index) == [*arms.ARMS, "near-optimal", "do-nothing", "random"]
-    assert (table.loc[arms.DEFAULT, "at_maximum"], table.loc[arms.TUNED, "at_maximum"]) == (1, 0)
+    assert table["at_maximum"][[arms.PAPER, arms.DEFAULT, arms.TUNED]].tolist() == [1, 0, 0]
     assert any("more tuning" in each for each in results.warnings)
 
 

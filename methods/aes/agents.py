@@ -1,20 +1,53 @@
 """Stable-Baselines3's SAC and PPO, with a `Scheduler` as their `ent_coef`.
 
-SB3's own `train` makes every update. Torch's hooks read the TD errors and set the coefficient as it goes, and
-draw no random numbers.
+SB3's own `train` makes every update. Under the paper's rule, torch's hooks read the TD errors and set the
+coefficient as it goes, and draw no random numbers. The relative rule hears the newest experience before each
+round of training, and multiplies the temperature that the learner would have had anyway.
 """
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 import numpy as np
 import stable_baselines3 as sb3
 import torch
+from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from torch import Tensor
 
 from hwbed.core.errors import InputError
-from hwbed.methods.aes.scheduler import PPO_MAXIMUM, Scheduler
+from hwbed.methods.aes.scheduler import Scheduler
+
+_NEWEST = 256
+_UPDATES_A_ROUND = 100
+"""The most that a round of training counts for, so that the relative rule's window spans ten or more."""
+_PPO_DISCRETE_BASE = 0.01
+_PPO_CONTINUOUS_BASE = 0.001
+
+
+def newest_transitions(agent: OffPolicyAlgorithm) -> Any:
+    """A drift shows in these at once. In a replayed batch it is drowned by the whole buffer's past."""
+    buffer = agent.replay_buffer
+    assert buffer
+    steps = min(math.ceil(_NEWEST / buffer.n_envs), buffer.size(), max(buffer.buffer_size - 1, 1))
+    places = np.arange(buffer.pos - steps, buffer.pos) % buffer.buffer_size
+    return buffer._get_samples(places.repeat(buffer.n_envs), env=agent._vec_normalize_env)
+
+
+def later_weights(batch: Any, gamma: float) -> Tensor:
+    """Return what the next state's value counts for in each transition's target, as [batch, 1]."""
+    discounts = getattr(batch, "discounts", None)  # Only a buffer of n-step returns has them.
+    weights: Tensor = (1 - batch.dones) * (gamma if discounts is None else discounts)
+    return weights
+
+
+def hear_round(scheduler: Scheduler, errors: Any, gradient_steps: int = _UPDATES_A_ROUND) -> None:
+    for _ in range(min(gradient_steps, _UPDATES_A_ROUND)):
+        scheduler.update(errors)
 
 
 class Scheduled(BaseAlgorithm):
@@ -30,7 +63,21 @@ class Scheduled(BaseAlgorithm):
         self._take_coefficient(value)
 
     def _take_coefficient(self, value: Any) -> None:
+        if hasattr(self, "policy"):
+            self._start_schedule(value)
         vars(self)["ent_coef"] = value  # SB3 saves and loads this dictionary.
+
+    def _start_schedule(self, value: Any) -> None:
+        if isinstance(value, Scheduler) and not value.updates:
+            value.follow(self._first_base())
+
+    def _first_base(self) -> float:
+        """Automatic tuning starts at 1. A trained agent goes on from where it is."""
+        return self.temperature if self._n_updates and self.temperature else 1.0
+
+    @property
+    def temperature(self) -> float:
+        return float(self.ent_coef)
 
     @property
     def scheduler(self) -> Scheduler | None:
@@ -44,6 +91,7 @@ class Scheduled(BaseAlgorithm):
             if restored.temperature == vars(self)["ent_coef"]:  # or stock SB3 has changed it since
                 self.ent_coef = restored
         super()._setup_model()  # type: ignore[safe-super]
+        self._start_schedule(self.scheduler)
 
     @classmethod
     def load(cls, *arguments: Any, ent_coef: Scheduler | float | str | None = None, **options: Any) -> Self:
@@ -70,11 +118,14 @@ class Scheduled(BaseAlgorithm):
 
 
 class SAC(Scheduled, sb3.SAC):
-    """Takes SB3's arguments. `ent_coef` may also be a `Scheduler`, and is the paper's by default.
+    """Takes SB3's arguments. `ent_coef` may also be a `Scheduler`, and is `Scheduler()` by default.
 
-    Both critics' errors are pooled. The actor's loss has the new temperature at once, and the critics' target
-    has it from the next update.
+    Both critics' errors are pooled. The relative rule's base is tuned as SB3 tunes its "auto" temperature.
+    Under the paper's rule, the actor's loss has the new temperature at once, and the critics' target has it
+    from the next update.
     """
+
+    _tuner: tuple[Tensor, torch.optim.Adam] | None = None
 
     def __init__(self, *arguments: Any, ent_coef: Scheduler | float | str | None = None, **options: Any):
         options["ent_coef"] = Scheduler() if ent_coef is None else ent_coef
@@ -93,11 +144,47 @@ class SAC(Scheduled, sb3.SAC):
     def temperature(self) -> float:
         return float(self.ent_coef if self.log_ent_coef is None else self.log_ent_coef.detach().exp())
 
+    @torch.no_grad()
+    def _newest_errors(self) -> Tensor:
+        batch = newest_transitions(self)
+        actions, log_chances = self.actor.action_log_prob(batch.next_observations)
+        later = torch.cat(self.critic_target(batch.next_observations, actions), 1).amin(1, keepdim=True)
+        soft_values = later - self.temperature * log_chances.reshape(-1, 1)
+        targets = batch.rewards + later_weights(batch, self.gamma) * soft_values
+        return torch.cat(self.critic(batch.observations, batch.actions), 1) - targets
+
+    @contextmanager
+    def _tuning(self, scheduler: Scheduler) -> Iterator[None]:
+        """Lend SB3 a temperature to tune, and move the base as far as it moves that.
+
+        Between rounds the agent has a fixed coefficient, so its files are alike under every schedule.
+        """
+        if self._tuner is None:
+            weight = torch.zeros(1, device=self.device, requires_grad=True)
+            self._tuner = weight, torch.optim.Adam([weight], self.lr_schedule(1))
+        log_temperature = self._tuner[0].detach()
+        before = log_temperature.fill_(math.log(scheduler.temperature)).item()
+        self.log_ent_coef, self.ent_coef_optimizer = self._tuner
+        try:
+            yield
+        finally:
+            self.log_ent_coef = self.ent_coef_optimizer = None
+        scheduler.follow(scheduler.base * math.exp(log_temperature.item() - before))
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_tuner"]
+
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         if self.log_ent_coef is None:
             self.ent_coef_tensor.fill_(self.temperature)
         if not (scheduler := self.scheduler):
             return super().train(gradient_steps, batch_size)
+        if scheduler.is_relative:
+            hear_round(scheduler, self._newest_errors(), gradient_steps)
+            self.ent_coef_tensor.fill_(scheduler.temperature)
+            with self._tuning(scheduler) if scheduler.follows_learner else nullcontext():
+                super().train(gradient_steps, batch_size)
+            return self._record_schedule()
         values: list[Tensor] = []
 
         def keep(critic: Any, inputs: Any, outputs: tuple[Tensor, ...]) -> None:
@@ -116,19 +203,20 @@ class SAC(Scheduled, sb3.SAC):
 
 
 class PPO(Scheduled, sb3.PPO):
-    """Takes SB3's arguments. `ent_coef` may also be a `Scheduler`, and is the paper's by default.
+    """Takes SB3's arguments. `ent_coef` may also be a `Scheduler`, and is `Scheduler()` by default.
 
     The paper says only that PPO uses the value function's TD errors. Ours are the whole rollout's one-step
-    errors, r + γV(s′) − V(s), as they were when it was collected. Every gradient step feeds them in again.
+    errors, r + γV(s′) − V(s), as they were when it was collected. Under the paper's rule, every gradient
+    step feeds them in again. PPO normalises its advantages, so the relative rule's base has no units: it is
+    0.001 for continuous actions, and 0.01 for others.
     """
 
     def __init__(self, *arguments: Any, ent_coef: Scheduler | float | None = None, **options: Any):
-        options["ent_coef"] = Scheduler(maximum=PPO_MAXIMUM) if ent_coef is None else ent_coef
+        options["ent_coef"] = Scheduler() if ent_coef is None else ent_coef
         super().__init__(*arguments, **options)
 
-    @property
-    def temperature(self) -> float:
-        return float(self.ent_coef)
+    def _first_base(self) -> float:
+        return _PPO_CONTINUOUS_BASE if isinstance(self.action_space, spaces.Box) else _PPO_DISCRETE_BASE
 
     def _td_errors(self) -> NDArray[np.float32]:
         """Undo the advantages' recursion, Aₜ = δₜ + γλAₜ₊₁. They already allow for time limits."""
@@ -142,6 +230,10 @@ class PPO(Scheduled, sb3.PPO):
         if not (scheduler := self.scheduler):
             return super().train()
         errors = self._td_errors()
+        if scheduler.is_relative:
+            hear_round(scheduler, errors)
+            super().train()
+            return self._record_schedule()
 
         def schedule(*_: Any) -> None:
             scheduler.update(errors)

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from hwbed.methods.aes.settings import Learner
 
-FIXED, AUTOMATIC, DEFAULT, TUNED, WINDOWED = ARMS = (
+FIXED, AUTOMATIC, DEFAULT, TUNED, WINDOWED, PAPER = ARMS = (
     "fixed",
     "automatic",
     "default AES",
     "tuned AES",
     "windowed AES (ours)",
+    "the paper's AES",
 )
 YARDSTICK = "yardsticks"
 
@@ -21,9 +22,11 @@ class Candidate(NamedTuple):
 
 
 def candidates(learner: Learner) -> list[Candidate]:
+    automatic = [] if learner.name == "ppo" else [Candidate(AUTOMATIC)]  # PPO has no such tuning.
     return [
         *(Candidate(FIXED, value) for value in learner.fixed_grid),
-        *[Candidate(AUTOMATIC)] * (learner.name != "ppo"),  # PPO has no such tuning.
-        Candidate(DEFAULT, 1.0),
+        *automatic,
+        Candidate(DEFAULT),
+        Candidate(PAPER, 1.0),
         *(Candidate(arm, value) for arm in (TUNED, WINDOWED) for value in learner.kappa_grid),
     ]

@@ -7,23 +7,26 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, check, claim_above
-from hwbed.methods.aes.arms import AUTOMATIC, DEFAULT, FIXED, TUNED, WINDOWED
+from hwbed.methods.aes.arms import AUTOMATIC, DEFAULT, FIXED, PAPER, TUNED, WINDOWED
 from hwbed.methods.aes.scheduler import Scheduler
 from hwbed.methods.workloads.outcomes import lead
 
 JUMPING = ("abrupt", "mixed")
 NAMES = {FIXED: "the best fixed temperature", AUTOMATIC: "automatic tuning"}
-_RIVALS = ((DEFAULT, AUTOMATIC), (DEFAULT, FIXED), (TUNED, AUTOMATIC), (TUNED, FIXED), (WINDOWED, TUNED))
+_RIVALS = (
+    *((arm, rival) for arm in (DEFAULT, PAPER, TUNED) for rival in (AUTOMATIC, FIXED)),
+    (WINDOWED, TUNED),
+)
 
 
 def _last_temperature(proxies: list[float]) -> float:
-    scheduler = Scheduler()
+    scheduler = Scheduler.paper()
     return [scheduler.update(proxy) for proxy in proxies][-1]
 
 
 @cache
 def of_scheduler() -> tuple[Claim, ...]:
-    first = Scheduler()
+    first = Scheduler.paper()
     first.update(np.arange(1, 11) / 100)
     fades = "updates at 0.01, a hundred at 1 raise λ from 0.1 to"
     cases = (
@@ -73,7 +76,7 @@ def of_arms(chosen: pd.DataFrame, drift: str) -> Iterator[Claim]:
 
 def of_control(drifting: pd.DataFrame, steady: pd.DataFrame, drift: str) -> Iterator[Claim]:
     """A gain that is as large with no drift does not come from tracking it."""
-    for arm, rival in ((DEFAULT, AUTOMATIC), (TUNED, FIXED)):
+    for arm, rival in ((DEFAULT, AUTOMATIC), (PAPER, AUTOMATIC), (TUNED, FIXED)):
         if len(extra := (lead(drifting, "area", arm, rival) - lead(steady, "area", arm, rival)).dropna()):
             statement = f"{under(drift)}, {arm} gains more area on {NAMES[rival]} than it does with no drift"
             yield claim_above(statement, extra, 0, "+,.1f")

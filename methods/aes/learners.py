@@ -50,13 +50,16 @@ def planned_updates(agent: Agent, rounds: int) -> int:
 
 def _coefficient(settings: Aes, candidate: arms.Candidate, updates: int) -> Scheduler | float | str:
     learner, (arm, value) = settings.learner, candidate
+    if arm == arms.DEFAULT:
+        return Scheduler()
+    if arm == arms.PAPER:
+        return Scheduler.paper(learner.name)
     if value is None:
         return "auto"
     if arm == arms.FIXED:
         return value
-    maximum = learner.paper_maximum if arm == arms.DEFAULT else learner.tuned_maximum
     window = math.ceil(learner.window * updates) if arm == arms.WINDOWED else None
-    return Scheduler(value, maximum=maximum, window=window)
+    return Scheduler(value, maximum=learner.tuned_maximum, window=window)
 
 
 @contextmanager

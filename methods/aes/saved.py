@@ -1,18 +1,29 @@
 """The stored form of a scheduler. It is apart so that importing the scheduler needs only numpy."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
 from hwbed.core.errors import InputError
-from hwbed.core.settings import Count, FormatVersion, NonNegative, Positive, Settings, Whole
+from hwbed.core.settings import Count, NonNegative, Positive, Settings, Whole
+
+
+def _readable_version(version: int) -> int:
+    if version not in (1, 2):
+        raise InputError(
+            f"this hwbed reads schedules of format version 1 or 2, not {version}. Upgrade hwbed."
+        )
+    return version
 
 
 class Saved(Settings):
-    format_version: FormatVersion
-    kappa: Positive
-    minimum: Positive
-    maximum: Positive
+    format_version: Annotated[Whole, AfterValidator(_readable_version)]
+    """1 holds the paper's rule, with `kappa`. 2 holds the relative rule, with `base`."""
+    kappa: Positive | None = None
+    base: Positive | None = None
+    follows_learner: bool = False
+    minimum: Positive | None = None
+    maximum: Positive | None = None
     quantile: NonNegative
     smoothing: NonNegative
     window: Count | None = None
@@ -26,7 +37,10 @@ class Saved(Settings):
     """The window's terms, oldest first."""
 
     @model_validator(mode="after")
-    def _counts_agree(self) -> Self:
+    def _is_whole(self) -> Self:
+        needed = ("kappa", "minimum", "maximum") if self.format_version == 1 else ("base", "window")
+        if missing := [name for name in needed if getattr(self, name) is None]:
+            raise InputError(f"this schedule is damaged: it has no `{missing[0]}`.")
         held = min(self.window or 0, self.updates)
         if len(self.recent) != held or max(self.at_minimum, self.at_maximum) > self.updates:
             raise InputError("this schedule is damaged: its counts disagree with `updates` and `window`.")

@@ -1,11 +1,13 @@
-"""The scheduler, as in the paper's released code. At gradient update t = 1, 2, …:
+"""The scheduler. At update t = 1, 2, …:
 
     x = the 0.9 quantile of the batch's |TD errors|
     m = x at first, and then 0.95 m + 0.05 x
-    λ = clip(κ √(mean of m so far), minimum, maximum)
+    λ = clip(κ √(mean of m so far), minimum, maximum)            the paper's rule, as in its released code
+    λ = base × clip(√(m / mean of the last 1,000 m), ¼, 4)       the relative rule, which is ours
 
 The paper bounds a round's regret by C₁ξ/λ + C₂λ, where ξ is how far the best policy moves. That is least at
-λ ∝ √ξ, and x stands in for ξ.
+λ ∝ √ξ, and x stands in for ξ. But x has the rewards' units, so no one κ suits every task. The relative rule
+keeps the square root, and measures m against its own recent level.
 """
 
 import json
@@ -19,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwbed.core.arguments import require_count, require_number
-from hwbed.core.errors import InputError
+from hwbed.core.errors import InputError, require_choice
 from hwbed.core.files import replace_text
 
 if TYPE_CHECKING:
@@ -27,6 +29,11 @@ if TYPE_CHECKING:
 
 OFF_POLICY_MAXIMUM = 1.0
 PPO_MAXIMUM = 0.1
+_PAPER_MINIMUM = 1e-4
+_BASE = 0.1
+_WINDOW = 1000
+_REACH = 4.0
+"""The relative rule multiplies or divides its base by at most this."""
 
 
 def _flat(errors: Any) -> NDArray[np.float64]:
@@ -61,28 +68,41 @@ def _holds_batches(errors: Any) -> bool:
 class Scheduler:
     """Call `update` with each gradient step's TD errors, and use the temperature that it returns.
 
-    The defaults are the paper's for off-policy learners. For PPO it has `maximum=0.1`. Before the first
-    update the temperature is `maximum`. TD errors have the rewards' units, so `kappa` must suit their scale.
+    By default the rule is relative, and the scale of the rewards does not matter. The temperature is `base`
+    while the errors are at their mean over the last `window` updates, 1,000 by default. It rises when they
+    jump, and comes back as the mean catches up. `base` is the temperature that you would use with no
+    schedule. Without one it is the learner's own (see `follow`), or else 0.1. `minimum` and `maximum` are
+    optional limits.
 
-    `window` is ours: it averages m over that many updates, and not over the whole history, whose response to
-    a change fades as 1/t.
+    With `kappa` the rule is the paper's, and `kappa` must suit the rewards' scale. `minimum` is then 1e-4 by
+    default, and `maximum` 1, which is also the temperature before the first update. The mean is over the
+    whole history, whose response to a change fades as 1/t. Averaging over a `window` instead is ours.
     """
 
     def __init__(
         self,
-        kappa: float = 1.0,
+        kappa: float | None = None,
         *,
-        minimum: float = 1e-4,
-        maximum: float = OFF_POLICY_MAXIMUM,
+        base: float | None = None,
+        minimum: float | None = None,
+        maximum: float | None = None,
         quantile: float = 0.9,
         smoothing: float = 0.95,
         window: int | None = None,
     ) -> None:
-        for name, value in (("kappa", kappa), ("minimum", minimum), ("maximum", maximum)):
-            require_number(name, value)
+        for name, value in (("kappa", kappa), ("base", base), ("minimum", minimum), ("maximum", maximum)):
+            if value is not None:
+                require_number(name, value)
         for name, value in (("quantile", quantile), ("smoothing", smoothing)):
             require_number(name, value, zero=True)
-        if minimum > maximum:
+        if kappa and base:
+            raise InputError("give kappa for the paper's rule or base for the relative one, and not both.")
+        if kappa:
+            minimum, maximum = minimum or _PAPER_MINIMUM, maximum or OFF_POLICY_MAXIMUM
+        elif window is None:
+            window = _WINDOW
+        self._minimum, self._maximum = float(minimum or 0), float(maximum or math.inf)
+        if self._minimum > self._maximum:
             raise InputError(f"minimum must be at most maximum; got {minimum} and {maximum}.")
         if quantile > 1 or smoothing >= 1:
             raise InputError(
@@ -90,19 +110,60 @@ class Scheduler:
             )
         if window is not None:
             require_count("window", window)
-        self._kappa, self._minimum, self._maximum = float(kappa), float(minimum), float(maximum)
+        self._kappa = float(kappa) if kappa else None
         self._quantile, self._smoothing = float(quantile), float(smoothing)
         self._recent: deque[float] = deque(maxlen=int(window or 0))
         self._updates = self._at_minimum = self._at_maximum = 0
         self._smoothed = self._total = 0.0
+        self._base, self._follows = float(base or _BASE), not (kappa or base)
+        self.follow(_BASE)
+
+    @classmethod
+    def paper(cls, learner: str = "sac") -> Self:
+        """Return the paper's schedule for "sac", "soft-q" or "ppo": κ = 1, up to 1, or for PPO up to 0.1."""
+        require_choice("learner", learner, ("sac", "soft-q", "ppo"))
+        return cls(1.0, maximum=PPO_MAXIMUM if learner == "ppo" else OFF_POLICY_MAXIMUM)
+
+    @property
+    def is_relative(self) -> bool:
+        """Whether the relative rule sets the temperature. Equal limits leave it nothing to set."""
+        return self._kappa is None and self._minimum < self._maximum
+
+    @property
+    def follows_learner(self) -> bool:
+        """Whether `follow` has any effect: the rule is relative, and was given no `base`."""
+        return self._follows and self.is_relative
+
+    @property
+    def base(self) -> float:
+        """The relative rule's temperature while the errors are at their usual level."""
+        return self._base
+
+    def follow(self, base: float) -> None:
+        """Take a learner's own temperature as the base. It is kept clear of any limits, so λ can move."""
+        if self.follows_learner:
+            require_number("the learner's temperature", base)
+            room = min(2.0, math.sqrt(self._maximum / self._minimum)) if self._minimum else 2.0
+            self._base = min(max(float(base), self._minimum * room), self._maximum / room)
+
+    def _limits(self) -> tuple[float, float]:
+        if self._kappa:
+            return self._minimum, self._maximum
+        low, high = (
+            min(max(end, self._minimum), self._maximum) for end in (self._base / _REACH, self._base * _REACH)
+        )
+        return low, high
 
     @property
     def temperature(self) -> float:
         """λ, after the latest update."""
-        if not self._updates:
-            return self._maximum
-        mean = self._total / (len(self._recent) or self._updates)
-        return min(max(self._kappa * math.sqrt(mean), self._minimum), self._maximum)
+        mean = self._total / (len(self._recent) or self._updates or 1)
+        if self._kappa:
+            wanted = self._kappa * math.sqrt(mean) if self._updates else self._maximum
+        else:
+            wanted = self._base * math.sqrt(self._smoothed / mean) if mean else self._base
+        low, high = self._limits()
+        return min(max(wanted, low), high)
 
     @property
     def updates(self) -> int:
@@ -135,18 +196,19 @@ class Scheduler:
         self._total += self._smoothed - leaving
         if leaving > self._total:  # The subtraction may have cancelled every digit of what remains.
             self._total = math.fsum(self._recent)
-        temperature = self.temperature
-        self._at_minimum += temperature == self._minimum
-        self._at_maximum += temperature == self._maximum
+        temperature, (low, high) = self.temperature, self._limits()
+        self._at_minimum += temperature == low
+        self._at_maximum += temperature == high
         return temperature
 
     def state_dict(self) -> dict[str, Any]:
         """Return the settings and the whole state as plain JSON values, for a checkpoint of your own."""
-        return {
-            "format_version": 1,
-            "kappa": self._kappa,
-            "minimum": self._minimum,
-            "maximum": self._maximum,
+        rule: dict[str, Any] = {"format_version": 1, "kappa": self._kappa}
+        if not self._kappa:
+            rule = {"format_version": 2, "base": self._base, "follows_learner": self._follows}
+        return rule | {
+            "minimum": self._minimum or None,
+            "maximum": self._maximum if math.isfinite(self._maximum) else None,
             "quantile": self._quantile,
             "smoothing": self._smoothing,
             "window": self._recent.maxlen or None,
@@ -181,10 +243,10 @@ class Scheduler:
         from hwbed.methods.aes.saved import Saved
 
         saved = validate(Saved, document)
+        settings = {"kappa", "base", "minimum", "maximum", "quantile", "smoothing", "window"}
         with document.blamed():
-            made = cls(
-                **saved.model_dump(include={"kappa", "minimum", "maximum", "quantile", "smoothing", "window"})
-            )
+            made = cls(**saved.model_dump(include=settings))
+        made._follows = saved.follows_learner
         made._updates, made._at_minimum, made._at_maximum = saved.updates, saved.at_minimum, saved.at_maximum
         made._smoothed, made._total = saved.smoothed, saved.total
         made._recent.extend(saved.recent)

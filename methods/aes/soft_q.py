@@ -8,6 +8,7 @@ of a few quadratics in the action instead. One network gives V and π exactly, a
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,11 +24,13 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError
-from hwbed.methods.aes.agents import Scheduled
+from hwbed.methods.aes.agents import Scheduled, hear_round, later_weights, newest_transitions
 from hwbed.methods.aes.boltzmann import Bumps, Table
 from hwbed.methods.aes.scheduler import Scheduler
 
 _LEAST_CURVATURE = 1e-4
+_FIRST_BASE = 0.1
+"""The relative rule starts at this share of the first rewards' root mean square."""
 
 
 class SoftQPolicy(BasePolicy):
@@ -96,9 +99,10 @@ class SoftQPolicy(BasePolicy):
 class SoftQ(Scheduled, OffPolicyAlgorithm):
     """For `Box` or `Discrete` actions. It takes the arguments of SB3's off-policy algorithms.
 
-    `ent_coef` is a `Scheduler`, the paper's by default, or a number, or "auto" for SAC's tuning towards
+    `ent_coef` is a `Scheduler`, by default `Scheduler()`, or a number, or "auto" for SAC's tuning towards
     `target_entropy`. That is −n by default for n continuous actions, and half the greatest for discrete ones.
-    As in the paper's template, errors are measured at the old temperature and the target is made at the new.
+    The relative rule's base is tuned likewise. Under the paper's rule, as in its template, errors are
+    measured at the old temperature and the target is made at the new.
     `policy_kwargs` takes `net_arch`, `activation_fn` and `bumps`, the number of quadratics.
     """
 
@@ -175,6 +179,12 @@ class SoftQ(Scheduled, OffPolicyAlgorithm):
         if not self.policy.unit:
             rewards = self.replay_buffer.sample(1024, env=self._vec_normalize_env).rewards
             self.policy.unit.fill_(float(rewards.square().mean().sqrt()) or 1.0)
+            if self.scheduler and not self.scheduler.updates:
+                self.scheduler.follow(_FIRST_BASE * float(self.policy.unit))
+        if self.scheduler and self.scheduler.is_relative:
+            with torch.no_grad():
+                taken, target = self._sides(newest_transitions(self))[1](self.temperature)
+            hear_round(self.scheduler, target - taken, gradient_steps)
         for _ in range(gradient_steps):
             self._update(self.replay_buffer.sample(batch_size, env=self._vec_normalize_env))
         self._n_updates += gradient_steps
@@ -183,24 +193,35 @@ class SoftQ(Scheduled, OffPolicyAlgorithm):
         self.logger.record("train/ent_coef", self.temperature)
         self._record_schedule()
 
-    def _update(self, batch: Any) -> None:
+    def _sides(self, batch: Any) -> tuple[Table | Bumps, Callable[[float], tuple[Tensor, Tensor]]]:
+        """Return the action values, and the two sides of the Bellman equation at any temperature."""
         values, later = self.policy(batch.observations), self.policy(batch.next_observations, target=True)
-        discounts = getattr(batch, "discounts", None)  # Only a buffer of n-step returns has them.
-        weights = ((1 - batch.dones) * (self.gamma if discounts is None else discounts))[:, 0]
+        weights = later_weights(batch, self.gamma)[:, 0]
 
         def sides(temperature: float) -> tuple[Tensor, Tensor]:
             target = batch.rewards[:, 0] + weights * later.soft_value(temperature)
             return values.at(batch.actions, temperature), target
 
-        old = self.temperature
+        return values, sides
+
+    def _tune(self, values: Table | Bumps, temperature: float) -> None:
+        taken = values.at(values.sample(temperature), temperature)
+        surprise = (values.soft_value(temperature) - taken) / temperature  # −log π
+        self.log_ent_coef.grad = surprise.mean() - self.target_entropy
+        self.ent_coef_optimizer.step()
+
+    def _update(self, batch: Any) -> None:
+        (values, sides), old, scheduler = self._sides(batch), self.temperature, self.scheduler
         taken, target = sides(old)
         with torch.no_grad():
-            if self.scheduler:
-                self.scheduler.update(target - taken)
-            elif self.ent_coef == "auto":
-                surprise = (values.soft_value(old) - values.at(values.sample(old), old)) / old  # −log π
-                self.log_ent_coef.grad = surprise.mean() - self.target_entropy
-                self.ent_coef_optimizer.step()
+            if self.ent_coef == "auto":
+                self._tune(values, old)
+            elif scheduler and scheduler.follows_learner:
+                self.log_ent_coef.fill_(math.log(scheduler.base))
+                self._tune(values, old)
+                scheduler.follow(math.exp(self.log_ent_coef.item()))
+            elif scheduler and not scheduler.is_relative:
+                scheduler.update(target - taken)
         if self.temperature != old:
             taken, target = sides(self.temperature)
         loss = nn.functional.smooth_l1_loss(taken, target, beta=float(self.policy.unit))

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, t_interval
+from hwbed.core.claims import Claim, claim_above, mean_of
 from hwbed.core.study import Outcome, Summary
 from hwbed.methods.aes import findings
-from hwbed.methods.aes.arms import ARMS, AUTOMATIC, DEFAULT, FIXED, TUNED, WINDOWED, YARDSTICK
+from hwbed.methods.aes.arms import ARMS, AUTOMATIC, DEFAULT, FIXED, PAPER, TUNED, WINDOWED, YARDSTICK
 from hwbed.methods.aes.measures import after_changes, at_best_value
 from hwbed.methods.aes.settings import LEARNERS, Aes
 from hwbed.methods.workloads.outcomes import labelled, lead
@@ -19,6 +19,7 @@ _MEANS = [
     *("temperature", "at_minimum", "at_maximum"),
 ]
 _MOSTLY = 0.9
+_VERDICTS = {"holds": "beats", "fails": "loses to", "inconclusive": "cannot be told from"}
 
 
 def _runs(trained: Sequence[Outcome], yardsticks: pd.DataFrame, tolerance: float) -> pd.DataFrame:
@@ -41,8 +42,8 @@ def _arm_rows(chosen: pd.DataFrame, yardsticks: pd.DataFrame) -> Iterator[dict[A
     played = yardsticks.groupby(["policy", "repeat"], sort=False)["return"].mean().reset_index()
     every = pd.concat([chosen, played.rename(columns={"policy": "arm", "return": "area"})])
     for arm, own in every.groupby("arm", sort=False):
-        mean, low, _ = t_interval(own["area"]) if len(own) > 1 else (math.nan,) * 3
-        means = own.assign(area_margin=mean - low)[
+        area = mean_of(own["area"])
+        means = own.assign(area_margin=area.value - area.low)[
             ["value", "area", "area_margin", "held_out_area", *_MEANS[1:]]
         ]
         yield {"arm": arm} | means.mean().to_dict()
@@ -66,6 +67,10 @@ def _warnings(settings: Aes, chosen: pd.DataFrame, against_random: Sequence[Clai
             yield f"For '{arm}' the best value is at an end of learner.{key}: {', '.join(ends)}."
 
 
+def _capitalised(arm: str) -> str:
+    return arm[0].upper() + arm[1:]
+
+
 def _conclusion(settings: Aes, drift: str, chosen: pd.DataFrame, table: pd.DataFrame) -> str:
     rows = table[table["drift"] == drift].set_index("arm")
     areas = ", ".join(f"{'best ' * (arm == FIXED)}{arm} {area:,.1f}" for arm, area in rows["area"].items())
@@ -74,13 +79,13 @@ def _conclusion(settings: Aes, drift: str, chosen: pd.DataFrame, table: pd.DataF
         f"returns over training are: {areas}."
     )
     for arm, rival in ((TUNED, FIXED), (DEFAULT, AUTOMATIC)):
-        if len(leads := lead(chosen[chosen["drift"] == drift], "area", arm, rival)) > 1:
-            mean, low, high = t_interval(leads)
-            verdict = "beats" if low > 0 else "loses to" if high < 0 else "cannot be told from"
-            gap = f"{mean:+,.1f} ± {high - mean:,.1f}"
-            text += f" {arm[0].upper()}{arm[1:]} {verdict} {findings.NAMES[rival]} ({gap})."
-    if (share := rows["at_maximum"].get(DEFAULT, 0)) > _MOSTLY:
-        text += f" Default AES is at its upper limit in {share:.0%} of updates, so it is in effect fixed."
+        if len(leads := lead(chosen[chosen["drift"] == drift], "area", arm, rival)):
+            judged = claim_above(arm, leads, 0, "+,.1f")
+            words = f"{_VERDICTS[judged.verdict]} {findings.NAMES[rival]}"
+            text += f" {_capitalised(arm)} {words}: its lead is {judged.measured}."
+    for arm in (DEFAULT, PAPER):
+        if (share := rows["at_maximum"].get(arm, 0)) > _MOSTLY:
+            text += f" {_capitalised(arm)} is at its upper limit in {share:.0%} of updates."
     return text
 
 
@@ -97,9 +102,9 @@ def _assumptions(settings: Aes) -> list[str]:
         "just before the first change. Only their gaps to `late_area` and `recovery` come from learning.",
         "`value` is the fixed temperature, or κ, with the best mean area. That hindsight flatters every "
         "tuned arm. For `held_out_area`, each seed takes the value that is best on the others.",
-        f"Default AES has κ = 1 and the paper's upper limit, {settings.learner.paper_maximum:g}. Tuned and "
-        f"windowed AES have {settings.learner.tuned_maximum:g}. `at_minimum` and `at_maximum` are shares of "
-        "updates.",
+        "Default AES is the relative rule, which is ours, and its limits are ¼ and 4 times its base. The "
+        f"paper's has κ = 1 and the upper limit {settings.learner.paper_maximum:g}. Tuned and windowed AES "
+        f"have {settings.learner.tuned_maximum:g}. `at_minimum` and `at_maximum` are shares of updates.",
         "Intervals are over seeds, with no allowance for the number of comparisons.",
     ]
 
@@ -142,10 +147,11 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         .astype({"value": float})
         .merge(chosen[["drift", "arm", "value", "repeat"]])
     )
-    stopped = len(outcomes) - len(played) - len(trained)
+    conclusion = _conclusion(settings, drifts[0], chosen, table)
+    if stopped := len(outcomes) - len(played) - len(trained):
+        conclusion += f" Runs that stopped early are left out ({stopped}), which flatters their arms."
     return Summary(
-        _conclusion(settings, drifts[0], chosen, table)
-        + f" Runs that stopped early are left out ({stopped}), which flatters their arms." * bool(stopped),
+        conclusion,
         claims,
         [figures.training(curves, yardsticks, drifts), figures.tuning(runs, drifts)],
         {"arms": table, "tuning": tuning},
