@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.resources import files
 
 import mujoco
 import numpy as np
@@ -429,3 +430,14 @@ def test_plans_of_the_wrong_kind_are_named(expert):
         evolve(walker, 8, task={"steps": 2})
     with pytest.raises(InputError, match=r"demo must be an eco_moe\.Demo"):
         evolve(walker, 8, demo=expert)
+
+
+def test_a_body_drawn_outside_its_joint_ranges_starts_inside_them_and_is_not_thrown(tmp_path):
+    ant = (files("gymnasium") / "envs/mujoco/assets/ant.xml").read_text().replace('gear="150"', 'gear="0"')
+    evolve(lambda z: ant, 2, **TINY).champion.save(tmp_path / "ant.safetensors")
+    champion = Champion.load(tmp_path / "ant.safetensors")
+    qpos = champion.walk([0]).qpos[0]
+    assert np.degrees(qpos[0, 8::2]) == pytest.approx([30, -30, -30, 30])
+    assert qpos[:, 2].max() < qpos[0, 2] + 0.05
+    # A champion whose MJCF has no such keyframe was trained from the pose as drawn, and keeps it.
+    assert not replace(champion, mjcf=ant).walk([0]).qpos[0, 0, 7:].any()

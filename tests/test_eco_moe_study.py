@@ -113,12 +113,31 @@ def test_no_arm_has_fewer_episodes_than_the_mixture():
 
 @pytest.mark.parametrize(
     ("distances", "verdict"),
-    [([1, 1, 1, 1, 9], "holds"), ([1, 1, 1, 9, 9], "fails"), ([1, 1], "inconclusive")],
+    [
+        ([1, 2, 1, 2, 1], "holds"),
+        ([8, 9, 8, 9, 8], "fails"),
+        ([1, 1, 1, 1, 9], "inconclusive"),
+        ([1, 1, 1, 9, 9], "inconclusive"),
+        ([1, 1], "inconclusive"),
+    ],
 )
-def test_steering_needs_four_seeds_of_five(distances, verdict):
+def test_steering_is_judged_by_its_interval(distances, verdict):
     rows = [(seed, "demo", d) for seed, d in enumerate(distances)] + [(s, "mixture", 5) for s in range(5)]
     (judged,) = findings.of_demo(pd.DataFrame(rows, columns=["repeat", "arm", "from_demo"]), "")
     assert judged.verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("returns", "verdict"),
+    [
+        ([0.99], "inconclusive"),
+        ([0.1], "inconclusive"),
+        ([0.91, 1, 0.92], "inconclusive"),
+        ([0.98, 0.99, 1], "holds"),
+    ],
+)
+def test_the_bandit_is_judged_by_its_interval(returns, verdict):
+    assert findings.of_bandit(pd.Series(returns)).verdict == verdict
 
 
 def test_falling_forwards_is_not_walking():
@@ -127,3 +146,10 @@ def test_falling_forwards_is_not_walking():
     runs = runs.assign(first_retried_m=0.5, champion_refined_m=0.1)
     verdicts = [each.verdict for each in findings.of_evolution(runs, "")]
     assert verdicts == ["holds", "inconclusive", "fails", "fails"]
+
+
+@pytest.mark.parametrize(("key", "value"), [("training.width", 50_000), ("search", {"episodes": 10**6})])
+def test_a_run_that_cannot_fit_in_memory_is_refused(key, value, monkeypatch):
+    monkeypatch.setattr("hwbed.sweep.machine_bytes", lambda: 8 * 10**9)
+    with pytest.raises(hwbed.InputError, match=f"{key}: a cell would need"):
+        hwbed.run("eco-moe", overrides={key: value})

@@ -22,6 +22,7 @@ _COURSE_M = (-3.0, 40.0)
 _LOG_RADIUS_M = 0.12
 _LOG_GAP_M = (0.4, 0.9)
 _CLEARANCE_M = 0.01
+_START_KEY = "hwbed_start"
 
 
 class InvalidBody(InputError):
@@ -79,6 +80,8 @@ class Body:
     model: Any
     root: int
     substeps: int
+    pose: Array
+    """[nq]: how it starts, before it is lowered to the ground."""
     upright: Array
     """[3, 3]: the root's orientation at rest."""
     forwards: Array
@@ -97,6 +100,7 @@ class Body:
         self._spare.extend(mujoco.MjData(self.model) for _ in range(count - len(self._spare)))
         for data in self._spare[:count]:
             mujoco.mj_resetData(self.model, data)
+            data.qpos[:] = self.pose
         return self._spare[:count]
 
 
@@ -128,6 +132,8 @@ def compile_body(mjcf: str, task: Task) -> Body:
         with quiet_mujoco():
             model = mujoco.MjModel.from_xml_string(mjcf)
             data = mujoco.MjData(model)
+            if (key := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_KEY, _START_KEY)) >= 0:
+                data.qpos[:] = model.key_qpos[key]
             mujoco.mj_forward(model, data)
     except (ValueError, mujoco.FatalError) as error:
         raise InvalidBody(f"MuJoCo refuses it: {' '.join(str(error).split())}") from error
@@ -153,6 +159,7 @@ def compile_body(mjcf: str, task: Task) -> Body:
         model,
         root,
         substeps,
+        data.qpos.copy(),
         data.xmat[root].reshape(3, 3).copy(),
         forwards,
         upwards,
@@ -160,3 +167,20 @@ def compile_body(mjcf: str, task: Task) -> Body:
         np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-1.0, 1.0]),
         _layout(model, data, root),
     )
+
+
+def within_ranges(body: Body, task: Task) -> Body:
+    """Start every joint inside its range. From outside it, the limit's force throws the robot in the air.
+
+    The pose goes into the MJCF as a keyframe, so that a champion's file says how it starts.
+    """
+    model, pose = body.model, body.pose.copy()
+    limited = model.jnt_limited.astype(bool) & (model.jnt_type != mujoco.mjtJoint.mjJNT_BALL.value)
+    places = model.jnt_qposadr[limited]
+    pose[places] = pose[places].clip(*model.jnt_range[limited].T)
+    if np.array_equal(pose, body.pose):
+        return body
+    document = ElementTree.fromstring(body.mjcf)
+    keyframes = ElementTree.SubElement(document, "keyframe")
+    ElementTree.SubElement(keyframes, "key", name=_START_KEY, qpos=" ".join(map(str, pose.tolist())))
+    return compile_body(ElementTree.tostring(document, encoding="unicode"), task)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, claim, claim_above, claim_between
+from hwbed.core.claims import Claim, claim_above, claim_between
 from hwbed.methods.eco_moe.settings import DEMO_ARMS
 from hwbed.methods.workloads.outcomes import lead
 
@@ -22,7 +22,6 @@ _DEMOS = {
     "demo-unshaped": "the frozen expert alone, and no bonus",
 }
 _NO_GAIN = 0.1
-_STEERED_SEEDS = 5
 
 
 def _above(statement: str, samples: pd.Series, bound: float = 0, style: str = "+.2f") -> Iterator[Claim]:
@@ -31,9 +30,8 @@ def _above(statement: str, samples: pd.Series, bound: float = 0, style: str = "+
 
 
 def of_bandit(returns: pd.Series) -> Claim:
-    measured = f"{returns.min():.3f} (the least; seeds: {len(returns)})"
     statement = "On the two-species bandit, the mixture nears the best return, 1"
-    return claim(statement, "at least 0.9", measured, holds=returns.min() >= 0.9)
+    return claim_above(statement, returns, 0.9, ".3f")
 
 
 def of_evolution(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
@@ -70,14 +68,8 @@ def of_controllers(runs: pd.DataFrame, on: str, *, flat: bool) -> Iterator[Claim
 
 def of_demo(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
     for arm in DEMO_ARMS:
-        if not len(nearer := lead(runs, "from_demo", "mixture", arm)):
-            continue
-        statement, expected = f"{on} the search ends nearer the demo with {_DEMOS[arm]}", "in 4 of 5 seeds"
-        measured = f"in {(nearer > 0).sum()} of {len(nearer)}, by {nearer.mean():+.2f} on average"
-        if len(nearer) < _STEERED_SEEDS:
-            yield Claim("claim", statement, expected, measured, "inconclusive")
-        else:
-            yield claim(statement, expected, measured, holds=(nearer > 0).mean() >= 0.8)
+        statement = f"{on} the search ends nearer the demo with {_DEMOS[arm]}"
+        yield from _above(statement, lead(runs, "from_demo", "mixture", arm))
     statement = f"{on} the frozen expert keeps the search nearer the demo than the start alone does"
     yield from _above(statement, lead(runs, "from_demo", "demo-start", "demo"))
     statement = f"{on} the bonus keeps the search nearer the demo than the frozen expert does without it"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hwbed.core.errors import InputError
-from hwbed.methods.eco_moe.bodies import Array, Body, InvalidBody, compile_body, on_ground
+from hwbed.methods.eco_moe.bodies import Array, Body, InvalidBody, compile_body, on_ground, within_ranges
 from hwbed.methods.eco_moe.plan import Task
 
 Decoder = Callable[[Array], str | None]
@@ -30,7 +30,7 @@ def decoded(decoder: Decoder, latent: Array, task: Task) -> Robot:
     if not isinstance(mjcf, str):
         return Robot(latent, None, f"the decoder returned {type(mjcf).__name__}, not MJCF as text.")
     try:
-        return Robot(latent, compile_body(on_ground(mjcf, task), task))
+        return Robot(latent, within_ranges(compile_body(on_ground(mjcf, task), task), task))
     except InvalidBody as error:
         return Robot(latent, None, error.message)
 

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
+from hwbed.core.memory import Need
 from hwbed.core.settings import (
     Count,
     Distinct,
@@ -24,6 +25,10 @@ from hwbed.methods.workloads.settings import Workload
 FROZEN_ARMS = ("demo", "demo-expert", "demo-unshaped")
 DEMO_ARMS = ("demo", "demo-start", "demo-expert", "demo-unshaped")
 ARMS = (*CONTROLLERS, "no-routing", "no-evolution", *DEMO_ARMS)
+_STEP_BYTES = 128
+"""One actuator's features, action and its probability."""
+_WEIGHT_BYTES = 16
+"""In float32, with a gradient and AdamW's two moments."""
 _SHIPPED = {
     "flat": ("mixture", "single", "per-robot", "no-evolution", *DEMO_ARMS),
     "rough": ("mixture", "single", "per-robot", "no-routing"),
@@ -139,6 +144,12 @@ class EcoMoe(Workload):
         if self.decoder and self.runs(*DEMO_ARMS) and not self.has_own_demo:
             raise InputError("with your decoder, the demo arms need demo.latent.", key=("decoder",))
         return self
+
+    def memory(self) -> Iterator[Need]:
+        steps = self.search.population * self.search.episodes * self.task.steps
+        yield Need(("search",), _STEP_BYTES * steps)
+        yield Need(("training", "width"), _WEIGHT_BYTES * self.training.width**2)
+        yield Need(("dimension",), 8 * (self.dimension or 0) ** 2)  # CMA-ES's covariance
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import t_interval
+from hwbed.core.claims import mean_of
 from hwbed.core.joining import joined_tables
 from hwbed.core.study import Outcome, Summary, metrics_table
 from hwbed.methods.eco_moe import findings
@@ -51,18 +50,19 @@ def _means(runs: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
 
 def _distances(runs: pd.DataFrame) -> pd.DataFrame:
     arms = runs.groupby(["terrain", "arm"], sort=False)["champion_m"]
-    ends = [t_interval(each)[1:] if len(each) > 1 else (np.nan, np.nan) for _, each in arms]
+    ends = [mean_of(each)[1:3] for _, each in arms]
     return _means(runs, _WALKS).join(pd.DataFrame(ends, columns=["champion_low_m", "champion_high_m"]))
 
 
 def _sentence(distances: pd.DataFrame, seconds: float) -> str:
     lead, *others = distances.to_dict("records")
     rivals = ", ".join(f"'{row['arm']}' {row['champion_m']:.2f}" for row in others)
-    return (
+    text = (
         f"On {lead['terrain']} ground, with '{lead['arm']}', the first generation walks "
         f"{lead['first_m']:.2f} m in {seconds:g} s, the last {lead['last_m']:.2f} m and the champion "
-        f"{lead['champion_m']:.2f} m" + (f" (other champions: {rivals})." if rivals else ".")
+        f"{lead['champion_m']:.2f} m, with a fall in {lead['champion_fell']:.0%} of its episodes"
     )
+    return f"{text} (other champions: {rivals})." if rivals else f"{text}."
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -82,10 +82,11 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     )
     distances = _distances(runs)
     seconds = task.steps * task.step_s
-    sentences = [_sentence(own, seconds) for _, own in distances.groupby("terrain")]
+    champions = _means(runs, _CONDUCT)
+    sentences = [_sentence(own, seconds) for _, own in distances.merge(champions).groupby("terrain")]
     overview = {
         "distances": distances,
-        "champions": _means(runs, _CONDUCT),
+        "champions": champions,
         "routing": _means(runs, _ROUTING),
         "budgets": _means(runs, _BUDGET),
     }
