@@ -3,4 +3,4 @@
 #   --set own.environment=mine.py:name
 study: ace
 seed: 0
-repeats: 4
+repeats: 6

@@ -68,10 +68,10 @@ def trainer_with_frozen_sampler(implied, method="ace", alpha=0.3):
 @pytest.mark.parametrize(
     ("implied", "method", "alpha", "flows"),
     [
-        ((16, 1, 0.1), "ace", 0.3, (0, 2, 1)),
+        ((16, 1, 0.1), "ace-paper", 0.3, (0, 2, 1)),
         ((16, 1, 0.1), "tempered", 0.3, (2, 2, 1)),
         ((16, 16, 1), "ace", 1.5, (2, 2, 1)),
-        ((16, 16, 1), "ace", 0.3, (0, 0, 0)),
+        ((16, 16, 1), "ace-paper", 0.3, (0, 0, 0)),
     ],
 )
 def test_the_explorer_learns_its_ideal_flows(implied, method, alpha, flows):
@@ -86,7 +86,11 @@ def test_the_explorer_learns_its_ideal_flows(implied, method, alpha, flows):
     learned = math.exp(explorer.log_z) * ace.Exact(Three()).probabilities(explorer)
     # The pull towards 0 fades as the flow's square, so a flagged object keeps a little.
     assert (abs(learned - flows) < np.where(flows, 0.03, 0.15)).all()
-    assert figures["weight"].item() == pytest.approx(sum(implied) / (sum(implied) + sum(flows)), abs=0.006)
+    if method == "ace-paper":
+        weight = sum(implied) / (sum(implied) + sum(flows))
+    else:  # In units of the best reward, 16, whose fourth root is 2.
+        weight = sum(implied) / 16 / (sum(implied) / 16 + sum(flows) / 2)
+    assert figures["weight"].item() == pytest.approx(weight, abs=0.006)
 
 
 def test_the_losses_at_known_points():
@@ -101,11 +105,15 @@ def test_the_losses_at_known_points():
     assert rewards.tolist() == pytest.approx([2, 3])
 
 
-@pytest.mark.parametrize(("method", "weight"), [("ace", 17.1 / 18.1), ("ace-even", 0.5), ("teacher", 0.5)])
+@pytest.mark.parametrize(
+    ("method", "weight"),
+    [("ace", 17.1 / 25.1), ("ace-paper", 17.1 / 18.1), ("ace-even", 0.5), ("teacher", 0.5)],
+)
 def test_the_canonical_loss_mixes_both_halves(method, weight):
     trainer = trainer_with_frozen_sampler((16, 1, 0.1), method)
     drawn, objects = trainer.draw(21)
-    squares = np.log([1, 1 / 16, 0.1])[objects[:, 0]] ** 2
+    sizes = np.log([1, 16, 10])[objects[:, 0]]
+    squares = sizes**2 if method == "ace-paper" else np.where(sizes > 1, 2 * sizes - 1, sizes**2)
     figures = trainer.losses(drawn, torch.from_numpy(Three().log_reward(objects)))[1]
     expected = weight * squares[:10].mean() + (1 - weight) * squares[10:].mean()
     assert figures["loss"].item() == pytest.approx(expected, rel=1e-5)
@@ -220,11 +228,37 @@ def test_every_method_fits_a_small_target_on_its_budget(method):
     assert exact.total_variation(run.sampler) < 0.05 and abs(run.sampler.log_z + 500 - exact.log_z) < 0.1
 
 
+@pytest.mark.parametrize("method", ["ace", "tempered"])
+def test_both_samplers_stay_in_use_and_the_scale_of_the_reward_changes_nothing(method):
+    runs = []
+    for offset in (-300, 0, 300):
+        environment = ace.BitSequences([[0, 1, 1], [1, 0, 0]], word=1, radius=0, offset=offset)
+        runs.append(ace.train(environment, method=method, evaluations=320, trace_every=1, **QUICK))
+    for run in runs:
+        assert run.trace["weight"].between(0.2, 0.8).all()
+        assert run.trace["weight"].tolist() == pytest.approx(runs[1].trace["weight"].tolist())
+        assert (run.objects == runs[1].objects).all()
+
+
+@pytest.mark.parametrize("method", ["ace", "tb"])
+def test_log_z_keeps_up_with_a_sharp_reward(method):
+    environment = ace.BitSequences([[0, 1, 1, 0, 1, 0]], word=1, radius=0, sharpness=30)
+    run = ace.train(environment, method=method, evaluations=3200, learning_rate=0.03, **QUICK)
+    assert abs(run.sampler.log_z - ace.Exact(environment).log_z) < 5
+
+
+def test_an_explorer_with_nothing_left_to_find_still_counts():
+    trainer = trainer_with_frozen_sampler((16, 16, 1))
+    trainer.explorer.log_z.data.fill_(-30)
+    drawn, objects = trainer.draw(32)
+    assert trainer.update(drawn, trainer.space.log_reward(objects))["weight"].item() == 0.8
+
+
 def test_a_space_too_large_to_list_trains_its_backward_policy():
     environment = ace.BitSequences([[1, 0] * 16], word=2, radius=8, offset=32)
     with pytest.raises(InputError, match="more than 1,000 states"):
         ace.Exact(environment, max_states=1000)
-    run = ace.train(environment, evaluations=640, backward="learned", learning_rate=0.05, **QUICK)
+    run = ace.train(environment, evaluations=1920, backward="learned", learning_rate=0.02, **QUICK)
     assert environment.bits(run.sampler.sample(50, seed=0))[:, ::2].mean() > 0.6
     before = Network(Space(environment), (16,), "learned", rng().spawn(1)[0], CPU).policy.bias_1
     assert 0.01 < (run.sampler._network.policy.bias_1 - before)[65:].abs().mean() < 1

@@ -51,7 +51,23 @@ def test_the_quick_scenario():
     }
     assert len(results.overview["bits"]) == 7 and set(results.overview["bits"]["evaluations"]) == {16}
     verdicts = results.claims.set_index("statement")["verdict"]
-    assert verdicts["On the 24×24 grid, ACE's exact total variation is low after 16 evaluations"] == "fails"
+    statement = "On the 24×24 grid, ACE's exact total variation is low after 16 evaluations"
+    assert verdicts[statement] == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("errors", "verdict"),
+    [
+        ([0.01] * 5, "inconclusive"),
+        ([0.9], "inconclusive"),
+        ([0.01] * 5 + [0.9], "inconclusive"),
+        ([0.01] * 5 + [0.14], "holds"),
+        ([0.16] * 5 + [0.9], "fails"),
+    ],
+)
+def test_the_target_is_judged_by_the_medians_interval(errors, verdict):
+    runs = pd.DataFrame({"method": "ace", "evaluations": 16, "total_variation": errors})
+    assert findings.of_target(runs, "it").verdict == verdict
 
 
 def test_the_full_scenario():
@@ -105,3 +121,10 @@ def test_a_lead_is_judged_in_the_measures_direction(measure, scale, verdicts):
     rows = [(name, repeat, scale * (value + repeat)) for name, value in values.items() for repeat in range(3)]
     claims = findings.of_comparison(pd.DataFrame(rows, columns=["method", "repeat", measure]), "it")
     assert [each.verdict for each in claims] == verdicts
+
+
+@pytest.mark.parametrize(("key", "value"), [("hidden", [50_000, 50_000]), ("evaluations", 10**9)])
+def test_a_run_that_cannot_fit_in_memory_is_refused(key, value, monkeypatch):
+    monkeypatch.setattr("hwbed.sweep.machine_bytes", lambda: 8 * 10**9)
+    with pytest.raises(hwbed.InputError, match=f"grid.{key}: a cell would need"):
+        hwbed.run("ace", overrides={f"grid.{key}": value})

@@ -14,6 +14,7 @@ from torch.nn.functional import softplus
 
 from hwbed.methods.ace.network import Perceptron
 
+WEIGHT_RANGE = (0.2, 0.8)
 _TEACHER_EMPHASIS = 19
 _TEACHER_FLOOR = 1e-3
 _NOVELTY_WIDTHS = (64, 32)
@@ -32,6 +33,16 @@ def divergent_balance(tempered: Tensor, flagged: Tensor) -> Tensor:
 def canonical_weight(log_z: Tensor, explorer_log_z: Tensor) -> Tensor:
     """Return w = Z/(Z + Z′), the weight of the canonical network's own trajectories, with no gradient."""
     return torch.sigmoid(log_z - explorer_log_z).detach()
+
+
+def bounded_weight(log_z: Tensor, explorer_log_z: Tensor, best_log_reward: float, beta: float) -> Tensor:
+    """Return w as if the best reward so far were 1, and within `WEIGHT_RANGE`. It is ours.
+
+    Z has the units of R, and Z′ those of R^β, so the plain ratio moves with the scale of R. In any units, Z′
+    goes to 0 as the sampler comes to fit what it knows, which would shut out the explorer's next find.
+    """
+    weight = canonical_weight(log_z - best_log_reward, explorer_log_z - beta * best_log_reward)
+    return weight.clamp(*WEIGHT_RANGE)
 
 
 def teacher_log_bonus(canonical: Tensor) -> Tensor:

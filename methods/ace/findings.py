@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, claim, claim_above, median_interval, unless_by_chance
+from hwbed.core.claims import Claim, claim_above, judge, median_of, unless_by_chance
 from hwbed.methods.ace.names import METHODS
 
 TARGET = 0.15
@@ -29,12 +29,12 @@ def best_method(runs: pd.DataFrame) -> str:
 
 def of_target(runs: pd.DataFrame, place: str) -> Claim:
     own = runs[runs["method"] == "ace"]
-    median, low, high = median_interval(own["total_variation"])
-    return claim(
+    return judge(
         f"On {place}, ACE's exact total variation is low after {own['evaluations'].max():,} evaluations",
-        f"a median of at most {TARGET}",
-        f"{median:.3f} ({low:.3f} to {high:.3f}; seeds: {len(own)})",
-        holds=median <= TARGET,
+        median_of(own["total_variation"]),
+        ".3f",
+        below=TARGET,
+        expected=f"a median below {TARGET}",
     )
 
 
@@ -51,7 +51,7 @@ def _beats(runs: pd.DataFrame, place: str, measure: str, method: str, rival: str
 def of_comparison(runs: pd.DataFrame, place: str) -> Iterator[Claim]:
     measure, methods = main_measure(runs), list(runs["method"].unique())
     for rival in methods:
-        if not rival.startswith("ace"):
+        if rival not in ("ace", "ace-even"):
             yield _beats(runs, place, measure, "ace", rival)
     if "ace-even" in methods:
         yield from (

@@ -8,6 +8,7 @@ METHODS = {
     "novelty": "the novelty bonus",
     "epsilon": "ε-greedy TB",
     "tb": "TB",
+    "ace-paper": "the paper's ACE",
 }
 ONE_NETWORK = ("epsilon", "tb")
 BACKWARD_POLICIES = ("uniform", "learned")

@@ -1,12 +1,14 @@
 """The settings of the `ace` study."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from hwbed.core.code_setting import CodeSetting
 from hwbed.core.errors import InputError, Key
+from hwbed.core.memory import Need
 from hwbed.core.settings import (
     Count,
     Distinct,
@@ -22,7 +24,10 @@ from hwbed.methods.ace.names import BACKWARD_POLICIES, BYTES, METHODS, PLACES
 from hwbed.methods.workloads.settings import Workload
 
 _ALWAYS = ("ace", "tempered")
-_OPTIONAL = tuple(name for name in METHODS if name not in _ALWAYS)
+_EVALUATION_BYTES = 18
+"""A run keeps each reward and object, and joins them into a copy."""
+_WEIGHT_BYTES = 32
+"""Two networks in float32, with gradients and Adam's two moments."""
 Baselines = Annotated[
     tuple[Annotated[str, one_of("baseline", *METHODS)], ...], AfterValidator(require_distinct)
 ]
@@ -31,8 +36,8 @@ Batch = Annotated[Count, Field(ge=2)]
 
 
 class Training(Settings):
-    baselines: Baselines = _OPTIONAL
-    """Of ace-even, teacher, novelty, epsilon and tb. ACE and its tempering ablation always run."""
+    baselines: Baselines = ("ace-paper", "teacher", "novelty", "epsilon", "tb")
+    """Of ace-paper, ace-even, teacher, novelty, epsilon and tb. ACE and its tempering ablation always run."""
     evaluations: Count = 32_000
     """Of the reward, in each method's run."""
     batch: Batch = 32
@@ -76,6 +81,11 @@ class Training(Settings):
         if "novelty" not in self.baselines:
             yield ("novelty_weight",), "`baselines` has no novelty"
 
+    def memory(self) -> Iterator[Need]:
+        yield Need(("evaluations",), _EVALUATION_BYTES * self.evaluations)
+        yield Need(("hidden",), _WEIGHT_BYTES * sum(ins * outs for ins, outs in pairwise(self.hidden)))
+        yield Need(("batch",), 4 * self.batch * sum(self.hidden))
+
 
 class Own(Training):
     """Trains on your environment, and saves the samplers and the best objects."""
@@ -88,7 +98,7 @@ class Grid(Training):
     """The hypergrid, with a mode in each corner and almost no reward between them."""
 
     baselines: Baselines = ("teacher", "novelty", "epsilon", "tb")
-    """Of ace-even, teacher, novelty, epsilon and tb. ACE and its tempering ablation always run."""
+    """Of ace-paper, ace-even, teacher, novelty, epsilon and tb. ACE and its tempering ablation always run."""
     side: Annotated[Count, Field(ge=2, le=10_000)] = 24
     """Cells along each coordinate."""
     dimensions: Annotated[Count, Field(ge=2, le=100)] = 2
@@ -109,7 +119,7 @@ class _Large(Training):
     instance: Whole = 0
     """Seeds the problem. Every method and repeat has the same one."""
     offset: float = 0.0
-    """log R of the best known object. It leaves the target as it is, but moves ACE's weight w."""
+    """log R of the best known object. It leaves the target as it is, and moves only ace-paper's weight w."""
 
 
 class Bits(_Large):

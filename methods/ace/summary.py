@@ -12,7 +12,6 @@ from hwbed.methods.ace.names import BEST_OBJECTS, DRAWS, METHODS, PLACES
 from hwbed.methods.workloads.outcomes import by_part
 
 _SHOWN = ("modes", "sampled_modes", "total_variation", "log_z_error", "top_log_reward", "weight")
-_LOPSIDED = 0.01
 _WORDS = {
     "total_variation": ("exact total variation", ".3f"),
     "modes": ("count of modes found", "g"),
@@ -54,16 +53,6 @@ def _sentence(runs: pd.DataFrame, place: str) -> str:
     )
 
 
-def _weight_warnings(runs: pd.DataFrame, place: str) -> list[str]:
-    weight = runs.loc[runs["method"] == "ace", "weight"].median()
-    if _LOPSIDED < weight < 1 - _LOPSIDED:
-        return []
-    return [
-        f"On {place}, ACE ends at w = {weight:.2f}, so its sampler learns almost nothing from "
-        f"{'the explorer' if weight > 0.5 else 'its own samples'}. w depends on the scale of R: see ace-even."
-    ]
-
-
 def _part(part: str, outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.ace import figures
 
@@ -93,7 +82,6 @@ def _part(part: str, outcomes: Sequence[Outcome]) -> Summary:
         charts,
         {part: _medians(runs, measure)},
         files,
-        warnings=_weight_warnings(runs, place),
     )
 
 

@@ -3,8 +3,12 @@
 The canonical network draws half of the batch. The explorer draws the rest, with ε-greedy actions, and the
 canonical P_B retraces each of its objects. The canonical loss is w·mean δ² on its own trajectories, plus
 (1 − w)·mean δ² on the retraced ones. Losses use the policies' probabilities, never the ε-mixed ones.
+
+Three things are ours, and ace-paper has none: the bounds on w, Huber's loss in place of δ², and the lift of
+log Z. The methods with one network keep δ².
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import huber_loss
 
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError, require_choice
@@ -20,6 +25,9 @@ from hwbed.methods.ace.environment import Floats, Space, States
 from hwbed.methods.ace.names import BACKWARD_POLICIES, METHODS, ONE_NETWORK
 from hwbed.methods.ace.network import Network
 from hwbed.methods.ace.walks import Trajectories, walker_for
+
+_MOST_LAG = 1.0
+"""How far log Z may be below its batch's lower bound, in nats. The slack is for the batch's noise."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,7 @@ class Trainer:
         first, second, third, self.rng = np.random.default_rng(seed).spawn(4)
         self.canonical = Network(space, recipe.hidden, recipe.backward, first, device)
         self.explorer, self.novelty = None, None
+        self.best_log_reward = -math.inf
         if recipe.method not in ONE_NETWORK:
             self.explorer = Network(space, recipe.hidden, recipe.backward, second, device)
         networks = [each for each in (self.canonical, self.explorer) if each]
@@ -91,6 +100,15 @@ class Trainer:
                 assert network
                 network.log_z.sub_((network.log_flow(walks) - power * share).mean())
 
+    def _lift_log_z(self, own_residual: Tensor) -> None:
+        """On the sampler's own trajectories, log Z less the mean δ estimates a lower bound on log ΣR.
+
+        With a sharp reward that bound rises by tens of nats, far faster than Adam moves log Z. Left behind,
+        log Z makes every good object look under-sampled, whatever its probability.
+        """
+        with torch.no_grad():
+            self.canonical.log_z.add_((-own_residual - _MOST_LAG).clamp(min=0))
+
     def update(self, drawn: list[Trajectories], log_rewards: Floats) -> dict[str, Tensor]:
         """Take a step, and return what the trace shows of it. A loss that is not finite changes nothing."""
         rewards = self.canonical.tensor(log_rewards)
@@ -105,13 +123,27 @@ class Trainer:
         self.optimizer.zero_grad()
         torch.autograd.backward(total)
         self.optimizer.step()
+        own_residual = figures.pop("own_residual")
+        if self.recipe.method != "ace-paper":
+            self._lift_log_z(own_residual)
         return figures
+
+    def _mean_loss(self, residuals: Tensor) -> Tensor:
+        """Return the mean of δ², or of 2|δ| − 1 where |δ| > 1.
+
+        An explorer's poor objects can have a δ of 100. Squared, they drown out the objects that matter.
+        """
+        if self.recipe.method == "ace-paper":
+            return residuals.square().mean()
+        return 2 * huber_loss(residuals, torch.zeros_like(residuals))
 
     def losses(self, drawn: list[Trajectories], log_rewards: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         canonical, explorer, recipe = self.canonical, self.explorer, self.recipe
         if explorer is None:
-            loss = (canonical.log_flow(drawn[0]) - log_rewards).square().mean()
-            return loss, {"loss": loss.detach()}
+            residuals = canonical.log_flow(drawn[0]) - log_rewards
+            loss = residuals.square().mean()
+            return loss, {"loss": loss.detach(), "own_residual": residuals.detach().mean()}
+        self.best_log_reward = max(self.best_log_reward, log_rewards.max().item())
         own, explored = drawn
         half = len(own.objects)
         retraced = self.walker.backward(canonical.backward_logits, explored.objects, self.rng)
@@ -129,8 +161,16 @@ class Trainer:
         elif recipe.method != "tempered":
             flagged = explorers.over_allocated(known, recipe.alpha)
         if recipe.method in ("ace", "tempered"):
+            weight = explorers.bounded_weight(
+                canonical.log_z, explorer.log_z, self.best_log_reward, recipe.beta
+            )
+        elif recipe.method == "ace-paper":
             weight = explorers.canonical_weight(canonical.log_z, explorer.log_z)
-        loss = weight * residuals[:half].square().mean() + (1 - weight) * residuals[half:].square().mean()
+        loss = weight * self._mean_loss(residuals[:half]) + (1 - weight) * self._mean_loss(residuals[half:])
         explorer_loss = explorers.divergent_balance(explorer.log_flow(explored) - target, flagged).mean()
         figures = {"loss": loss.detach(), "weight": weight, "flagged": flagged.double().mean()}
-        return loss + explorer_loss + distillation, figures | {"explorer_log_z": explorer.log_z.detach()}
+        figures |= {
+            "explorer_log_z": explorer.log_z.detach(),
+            "own_residual": residuals[:half].detach().mean(),
+        }
+        return loss + explorer_loss + distillation, figures

@@ -110,11 +110,16 @@ def train(
     |---|---|
     | ace | Its own samples, and an explorer's that seeks R^`beta` only where Z·P(x) < `alpha`·R(x) |
     | tempered | The same, with an explorer that seeks R^`beta` everywhere |
-    | ace-even | As ace, with both halves weighted alike, so that the scale of R does not matter. Ours |
+    | ace-paper | As ace, with squared losses and w = Z/(Z + Z′), which moves with the scale of R |
+    | ace-even | As ace, with both halves weighted alike. Ours |
     | teacher | The explorer seeks R^`beta` times the sampler's loss |
     | novelty | The explorer seeks R^`beta` plus `novelty_weight` times its trajectory's novelty |
     | epsilon | Its own samples, with each action uniform with probability `epsilon`, as explorers' are |
     | tb | Its own samples |
+
+    ace and tempered give their own samples the weight w, taken as if the best reward so far were 1 and kept
+    between 0.2 and 0.8. So both halves always count, and multiplying R by a constant changes nothing.
+    Beside an explorer, the sampler has Huber's loss, except in ace-paper.
 
     `backward` is "uniform" or "learned". The networks are on `device`, by default CUDA if there is one.
     Every `trace_every` iterations, and at the end, `observe` may add columns to the trace. Its time and that
