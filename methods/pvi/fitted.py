@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
-from hwbed.core.files import replace_bytes
+from hwbed.core.staging import replace_bytes
 from hwbed.methods.pvi import storage
 from hwbed.methods.pvi.families import Family, Pin
 from hwbed.methods.pvi.model import Forecast, Model, Theta, isolated
