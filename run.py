@@ -5,6 +5,7 @@ python3 run.py demo               run the crossover scenario
 python3 run.py test [ARGS]        run the tests; ARGS go to pytest
 python3 run.py lint               ruff on all code, mypy on the source
 python3 run.py check              both at once
+python3 run.py api                write docs/api.md from the docstrings
 python3 run.py reference [NAME]   run shipped scenarios and remake results/reference/
 python3 run.py bench [ARGS]       run the simulator's speed benchmark
 python3 run.py bench-emu [ARGS]   run the emulator's; ARGS go to pytest
@@ -93,6 +94,8 @@ def main(command: str = "--help", *rest: str) -> None:
         lint = subprocess.Popen([sys.executable, __file__, "lint"])
         tested = subprocess.call([sys.executable, __file__, "test", *rest])
         sys.exit(lint.wait() or tested)
+    elif command == "api":
+        call(PYTHON, "docs/make_api.py")
     elif command == "reference":
         call(PYTHON, "benchmarks/reference.py", *rest)
     elif command == "bench":

@@ -6,8 +6,8 @@ import sys
 import time
 
 from hwbed.core.study import Context
-from hwbed.methods.admission.environments import Orthogonal
-from hwbed.methods.admission.episode import LEARNER, make_policy, play
+from hwbed.methods.admission.study.environments import Orthogonal
+from hwbed.methods.admission.study.episode import LEARNER, make_policy, play
 
 HORIZONS, ROUNDS, MOST = (1000, 10_000, 100_000), 7, 15
 

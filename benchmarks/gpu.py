@@ -118,7 +118,7 @@ def main() -> int:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    tests = Path(__file__).resolve().parents[1] / "tests/test_gpu.py"
+    tests = Path(__file__).resolve().parents[1] / "tests/emu/cuda/test_on_a_gpu.py"
     failed = subprocess.call([sys.executable, "-m", "pytest", "-q", tests])
     return int(not benchmark() or bool(failed))
 

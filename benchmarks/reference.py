@@ -13,8 +13,8 @@ from pathlib import Path
 
 import hwbed
 from hwbed import catalog
-from hwbed.methods.accuracy.summary import STORED
-from hwbed.methods.calibration.published import MEASURED_GPUS
+from hwbed.serving.accuracy.summary import STORED
+from hwbed.sim.calibration.published import MEASURED_GPUS
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "results/reference"
@@ -105,9 +105,9 @@ def remake(name: str) -> bool:
         kept = ["claims.csv", *(f"tables/{table}.csv" for table in results.overview)]
         if name == "accuracy":  # Its tables ship inside the package.
             kept = ["claims.csv"]
-            shutil.copy(Path(scratch, "bands.yaml"), ROOT / "sim")
+            shutil.copy(Path(scratch, "bands.yaml"), ROOT / "sim/results")
             for table in STORED:
-                shutil.copy(Path(scratch, f"tables/{table}.csv"), ROOT / "methods/accuracy")
+                shutil.copy(Path(scratch, f"tables/{table}.csv"), ROOT / "serving/accuracy")
         # A sweep is shown by its plots of the swept keys.
         charts = [chart.name for chart in results.charts]
         kept += [f"figures/{chart}.png" for chart in [c for c in charts if c.startswith("sweep_")] or charts]

@@ -38,7 +38,7 @@ def warmed_job(
     from hwbed import sim
     from hwbed.core.study import Context
     from hwbed.methods import batching
-    from hwbed.sim.workload import Workload
+    from hwbed.sim.traffic.workload import Workload
 
     caches, policy = router == "prefix-aware", batching.scheduler(scheduler)
     deployment = sim.deploy(**SERVER, **ENGINE, enable_prefix_caching=caches)

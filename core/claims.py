@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hwbed.core.contest import is_tie
+from hwbed.core.winners import is_tie
 
 Verdict = Literal["holds", "fails", "inconclusive"]
 

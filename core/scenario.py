@@ -11,8 +11,8 @@ from typing import Any
 
 from pydantic import Field
 
-from hwbed.core.documents import SHORTHAND, Document, inline, parse_yaml
 from hwbed.core.errors import InputError, Key, suggest
+from hwbed.core.io.documents import SHORTHAND, Document, inline, parse_yaml
 from hwbed.core.settings import (
     CallerText,
     Count,

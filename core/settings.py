@@ -18,9 +18,9 @@ from pydantic import (
     model_validator,
 )
 
-from hwbed.core.documents import SHORTHAND, Document, inline
 from hwbed.core.errors import InputError, Key, suggest
-from hwbed.core.files import InputFile, parquet_files
+from hwbed.core.io.documents import SHORTHAND, Document, inline
+from hwbed.core.io.files import InputFile, parquet_files
 from hwbed.core.memory import Need
 
 T = TypeVar("T")
@@ -40,9 +40,10 @@ def _countable(count: int) -> int:
     return count
 
 
-def _readable_version(version: int) -> int:
-    if version != 1:
-        raise InputError(f"this hwbed reads format version 1, not {version}. Upgrade hwbed.")
+def require_version(version: int, newest: int = 1) -> int:
+    if not 1 <= version <= newest:
+        known = " or ".join(map(str, range(1, newest + 1)))
+        raise InputError(f"this hwbed reads format version {known}, not {version}. Upgrade hwbed.")
     return version
 
 
@@ -52,7 +53,8 @@ Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
 Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_not_boolean)]
 OpenShare = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_not_boolean)]
-FormatVersion = Annotated[Whole, AfterValidator(_readable_version)]
+FormatVersion = Annotated[Whole, AfterValidator(require_version)]
+FormatVersion2 = Annotated[Whole, AfterValidator(lambda version: require_version(version, 2))]
 
 
 def require_distinct(items: tuple[T, ...], *key: str) -> tuple[T, ...]:

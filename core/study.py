@@ -14,7 +14,7 @@ import pandas as pd
 
 from hwbed.core.claims import Claim
 from hwbed.core.errors import InputError
-from hwbed.core.files import InputFile
+from hwbed.core.io.files import InputFile
 from hwbed.core.settings import Settings
 
 if TYPE_CHECKING:

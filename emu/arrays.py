@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwbed.core.errors import InputError
-from hwbed.emu.minifloat import Bytes
+from hwbed.emu.formats.minifloat import Bytes
 
 Tensor = Any
 """A numpy array, a CuPy array, a torch tensor on any device, or nested lists."""

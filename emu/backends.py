@@ -8,7 +8,7 @@ from types import ModuleType
 
 from hwbed.core.errors import require_choice
 
-_EMULATORS = {"numba": "hwbed.emu.fast", "numpy": "hwbed.emu.reference"}
+_EMULATORS = {"numba": "hwbed.emu.compiled.backend", "numpy": "hwbed.emu.reference.quantize"}
 KERNEL_BACKENDS = ("ptx", "cuda")
 
 

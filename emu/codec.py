@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwbed.core.errors import InputError
-from hwbed.emu import hadamard
 from hwbed.emu.arrays import Tensor, floats_for, require_finite
 from hwbed.emu.backends import load_backend, runs_kernels
 from hwbed.emu.cuda import backend as kernels
-from hwbed.emu.formats import Format, TensorScale, get_format
-from hwbed.emu.minifloat import Floats
+from hwbed.emu.formats import hadamard
+from hwbed.emu.formats.block_formats import Format, TensorScale, get_format
+from hwbed.emu.formats.minifloat import Floats
 from hwbed.emu.quantized import Quantized, checked_tensor_scale, require_valid_scales, values
-from hwbed.emu.reference import Decoder
+from hwbed.emu.reference.quantize import Decoder
 
 
 def quantize(

@@ -15,7 +15,6 @@ import math
 import numpy as np
 
 from hwbed.core.errors import InputError, require_choice
-from hwbed.emu import fused
 from hwbed.emu.arrays import (
     SIXTEEN_BITS,
     Tensor,
@@ -29,9 +28,10 @@ from hwbed.emu.arrays import (
 from hwbed.emu.backends import load_backend, runs_kernels
 from hwbed.emu.codec import decoded_blocks, require_quantized
 from hwbed.emu.cuda import backend as kernels
-from hwbed.emu.minifloat import Floats
+from hwbed.emu.formats.minifloat import Floats
 from hwbed.emu.quantized import Quantized, block_scales, elements
-from hwbed.emu.reference import Operand
+from hwbed.emu.reference import w4a16
+from hwbed.emu.reference.quantize import Operand
 
 _CONTRACTS = ("ordered", "exact")
 _TOO_LARGE = (
@@ -83,7 +83,7 @@ def _w4a16(a: Tensor, b: Quantized, accumulate: str, backend: str) -> Tensor:
     _require_kernel_layout(b, "a product with 16-bit values")
     if accumulate != "ordered" or b.format.hadamard_seed is not None:
         raise InputError("the exact contract and Hadamard transforms need both operands quantized.")
-    return kernels.gemm_w4a16(x, b, backend) if runs_kernels(backend) else fused.product(x, b, backend)
+    return kernels.gemm_w4a16(x, b, backend) if runs_kernels(backend) else w4a16.product(x, b, backend)
 
 
 def _w4a4(a: Quantized, b: Quantized, accumulate: str, backend: str) -> Tensor:

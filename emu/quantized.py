@@ -6,8 +6,8 @@ import numpy as np
 
 from hwbed.core.errors import InputError
 from hwbed.emu.arrays import FLOAT32_MAX, Tensor, as_array, as_floats, bytes_in_place, first_fault, on_gpu
-from hwbed.emu.formats import TYPE_BIT, Format, TensorScale, get_format
-from hwbed.emu.minifloat import E4M3, Bytes, Floats, from_e2m2, to_e2m2
+from hwbed.emu.formats.block_formats import TYPE_BIT, Format, TensorScale, get_format
+from hwbed.emu.formats.minifloat import E4M3, Bytes, Floats, from_e2m2, to_e2m2
 
 _E4M3_SCALES = np.tile(np.append(E4M3.magnitudes(), np.float32("nan")), 2)
 _E8M0_SCALES = np.append(np.exp2(np.arange(-127, 128)), np.nan).astype(np.float32)

@@ -4,6 +4,6 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from hwbed.emu.formats import get_format
+from hwbed.emu.formats.block_formats import get_format
 
 FormatName = Annotated[str, BeforeValidator(lambda name: get_format(name).name)]

@@ -3,24 +3,6 @@
 Names load on first use, so that importing the package, and `hwbed --help`, stay quick.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hwbed.core.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from hwbed.core.errors import InputError
-    from hwbed.core.gpu import load_gpu
-    from hwbed.core.model_catalog import load_model
-    from hwbed.results import Results
-    from hwbed.sweep.run import run
-
-__all__ = ["InputError", "Results", "load_gpu", "load_model", "run"]
-
-_HOMES = {
-    "InputError": "core.errors",
-    "Results": "results",
-    "load_gpu": "core.gpu",
-    "load_model": "core.model_catalog",
-    "run": "sweep.run",
-}
-__getattr__ = lazy_names(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

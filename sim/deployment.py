@@ -7,7 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from hwbed.core.calibration import (
+from hwbed.core.errors import InputError, Key
+from hwbed.core.hardware.calibration import (
     DEFAULT_STACK,
     HOST_CONSTANTS,
     LINK_CONSTANTS,
@@ -15,16 +16,15 @@ from hwbed.core.calibration import (
     SEPARATE,
     StackName,
 )
-from hwbed.core.documents import Document
-from hwbed.core.errors import InputError, Key
-from hwbed.core.gpu import Gpu
-from hwbed.core.model import Arithmetic, Model
-from hwbed.core.model_catalog import ModelSetting
-from hwbed.core.precision import quantized
+from hwbed.core.hardware.gpu import Gpu
+from hwbed.core.io.documents import Document
+from hwbed.core.models.catalog import ModelSetting
+from hwbed.core.models.model import Arithmetic, Model
+from hwbed.core.models.precision import quantized
 from hwbed.core.settings import Count, Settings, Share, one_of, validate
-from hwbed.sim.constants import attention_kernel, constants
-from hwbed.sim.cost import Placement, StepCost, step_cost
-from hwbed.sim.memory import Limits, gpu_bytes
+from hwbed.sim.cost.constants import attention_kernel, constants
+from hwbed.sim.cost.memory import Limits, gpu_bytes
+from hwbed.sim.cost.step import Placement, StepCost, step_cost
 
 QUANTIZATIONS: dict[str, Arithmetic] = {"fp8": "fp8", "fp4": "fp4", "mixfp4": "fp4"}
 NO_CACHING: tuple[Key, str] = (

@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.settings import one_of
 from hwbed.core.study import unwatched
+from hwbed.sim.cost.memory import pages_held
 from hwbed.sim.deployment import Deployment
-from hwbed.sim.fleet import ROUTERS, Fleet, Job
-from hwbed.sim.handover import hand_over
-from hwbed.sim.memory import pages_held
-from hwbed.sim.policy import Policy
-from hwbed.sim.prefixes import Prefixes, require_fitting, unshared
-from hwbed.sim.records import Records, Requests, blank_records, chunks
-from hwbed.sim.run import Run
-from hwbed.sim.traffic import Traffic
+from hwbed.sim.engine.fleet import ROUTERS, Fleet, Job
+from hwbed.sim.engine.kv_transfer import hand_over
+from hwbed.sim.engine.policy import Policy
+from hwbed.sim.engine.records import Records, Requests, blank_records, chunks
+from hwbed.sim.results.run import Run
+from hwbed.sim.traffic.prefixes import Prefixes, require_fitting, unshared
+from hwbed.sim.traffic.requests import Traffic
 
 _NO_COUNTS, _NO_TIMES = np.empty(0, np.int32), np.empty(0, np.int64)
-_ENGINES = {"numba": "hwbed.sim.fast_fleet", "simpy": "hwbed.sim.reference_fleet"}
+_ENGINES = {"numba": "hwbed.sim.engine.compiled.compilation", "simpy": "hwbed.sim.engine.reference.router"}
 Backend = Annotated[str, one_of("backend", *_ENGINES)]
 
 

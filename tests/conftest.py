@@ -19,19 +19,19 @@ settings.load_profile("seeded")
 
 # These start first, so that neither worker is left with a long file at the end.
 LONGEST = (
-    "measured",
-    "kernels_study",
-    "validate",
-    "formats",
-    "engines",
-    "planted_faults",
-    "crossover",
-    "wheel",
+    "serving/accuracy/test_study.py",
+    "methods/kernels/test_study.py",
+    "methods/kernels/test_validate.py",
+    "emu/formats/test_formats.py",
+    "sim/engine/test_engines.py",
+    "methods/kernels/test_planted_faults.py",
+    "methods/batching/test_crossover_study.py",
+    "test_wheel.py",
 )
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
+    items.sort(key=lambda item: not item.path.as_posix().endswith(LONGEST))
 
 
 @pytest.hookimpl(tryfirst=True)

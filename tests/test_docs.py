@@ -2,13 +2,11 @@
 
 import importlib
 import re
-from pathlib import Path
 
 import pytest
+from checkout import ROOT
 
 from hwbed import catalog
-
-ROOT = Path(__file__).parents[1]
 
 
 def anchors(page):

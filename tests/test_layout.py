@@ -1,62 +1,129 @@
+"""The rules of docs/architecture.md, checked on the source's imports. Those inside functions count too."""
+
 import ast
 import graphlib
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
+from checkout import FOLDERS, ROOT
 
-ROOT = Path(__file__).parents[1]
-FOLDERS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
-BELOW = {
-    "core": set(),
-    "sim": {"core"},
-    "emu": {"core"},
-    "methods": {"sim", "emu", "core"},
-    "hw_profiles": set(),
-    "scenarios": set(),
-}
+FLOORS = {"hwbed": 4, "serving": 3, "methods": 2, "sim": 1, "emu": 1, "core": 0}
+STUDIES_ONLY = tuple(
+    f"methods.shared.{name}."
+    for name in ("experiment", "hardware_view", "language.settings", "serving_notes")
+)
 
 
-def imported(source):
-    """Yield the dotted name of everything that the source imports from hwbed, even inside functions."""
+def module_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+SOURCES = [
+    path for floor in FLOORS for path in (ROOT / floor).rglob("*.py*") if path.suffix in (".py", ".pyi")
+]
+MODULES = set(map(module_of, SOURCES))
+
+
+def imported(source, package=""):
+    """Yield the modules of ours that the source imports, each named from its floor's folder."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.ImportFrom):
-            assert node.level == 0, "use absolute imports"
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
+            assert node.level == 0 or package, "use absolute imports"
+            home = (
+                f"hwbed.{package}.{node.module}".replace("hwbed.hwbed.", "hwbed.")
+                if node.level
+                else node.module
+            )
+            names = [f"{home}.{alias.name}" for alias in node.names]
         else:
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        yield from (name for name in names if name.split(".")[0] in ("hwbed", *BELOW))
+        for parts in (name.split(".") for name in names):
+            assert parts[0] == "hwbed" or parts[0] not in FLOORS, f"import it as hwbed.{parts[0]}"
+            if parts[0] == "hwbed":
+                parts = parts[1:] if parts[1:] and parts[1] in FLOORS else parts
+                while ".".join(parts) not in MODULES:
+                    parts.pop()
+                yield ".".join(parts)
 
 
-def upward(layer, source):
-    allowed = tuple(f"hwbed.{name}." for name in (layer, *BELOW[layer]))
-    return [name for name in imported(source) if not f"{name}.".startswith(allowed)]
+@pytest.fixture(scope="module")
+def graph():
+    found = {module: set() for module in MODULES}
+    for path in SOURCES:
+        package = module_of(path) if path.suffix == ".pyi" else ""
+        found[module_of(path)].update(imported(path.read_text(encoding="utf-8"), package))
+    return found
 
 
-@pytest.mark.parametrize("layer", sorted(set(FOLDERS.values()) - {"hwbed"}))
-def test_imports_point_down(layer):
-    for path in (ROOT / layer).rglob("*.py"):
-        assert not upward(layer, path.read_text(encoding="utf-8")), path
+def paper_of(module):
+    floor, paper, *_ = *module.split("."), ""
+    return paper if floor == "methods" and paper != "shared" else ""
+
+
+def is_study(module):
+    return f"{module}.".startswith(STUDIES_ONLY) or (bool(paper_of(module)) and "study" in module.split("."))
+
+
+def goes_up(module, target):
+    own, other = module.split(".")[0], target.split(".")[0]
+    return own != other and FLOORS[other] >= FLOORS[own]
+
+
+def takes_a_study_into_a_library(module, target):
+    return module.startswith("methods.") and is_study(target) and not is_study(module)
+
+
+def reaches_into_a_paper(module, target):
+    """Another paper may use only what the package itself exports, and what is shared may use no paper."""
+    if not module.startswith("methods.") or paper_of(target) in ("", paper_of(module)):
+        return False
+    return not paper_of(module) or target != f"methods.{paper_of(target)}"
+
+
+@pytest.mark.parametrize("breaks_the_rule", [goes_up, takes_a_study_into_a_library, reaches_into_a_paper])
+def test_no_import_breaks_a_rule(breaks_the_rule, graph):
+    edges = [(module, target) for module, targets in graph.items() for target in targets]
+    assert len(edges) > 2000
+    assert [edge for edge in edges if breaks_the_rule(*edge)] == []
 
 
 @pytest.mark.parametrize(
-    "source",
-    ["import hwbed", "from hwbed import run", "def f():\n from hwbed.emu import x", "import methods"],
+    ("breaks_the_rule", "module", "source"),
+    [
+        (goes_up, "sim.deployment", "import hwbed"),
+        (goes_up, "sim.deployment", "from hwbed import run"),
+        (goes_up, "sim.deployment", "def f():\n from hwbed.emu import quantize"),
+        (goes_up, "methods.ace.study", "from hwbed.serving.plan import search"),
+        (takes_a_study_into_a_library, "methods.ace.sampler", "from hwbed.methods.ace.study import settings"),
+        (takes_a_study_into_a_library, "methods.ace.sampler", "import hwbed.methods.shared.experiment.study"),
+        (reaches_into_a_paper, "methods.pearl.rag", "from hwbed.methods.fatigue.index import Preset"),
+        (reaches_into_a_paper, "methods.shared.datasets", "from hwbed.methods import fatigue"),
+    ],
 )
-def test_an_upward_import_is_caught(source):
-    assert upward("sim", source)
+def test_each_rule_catches_a_breach(breaks_the_rule, module, source):
+    (target,) = imported(source)
+    assert breaks_the_rule(module, target)
 
 
-def test_methods_import_each_other_without_cycles():
-    graph = {}
-    for path in (ROOT / "methods").rglob("*.py"):
-        method = path.relative_to(ROOT / "methods").parts[0].removesuffix(".py")
-        names = [name.split(".") for name in imported(path.read_text(encoding="utf-8"))]
-        graph.setdefault(method, set()).update({name[2] for name in names if name[1] == "methods"} - {method})
-    order = list(graphlib.TopologicalSorter(graph).static_order())
-    assert order.index("batching") < order.index("serving")
+def test_there_is_no_import_cycle(graph):
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == MODULES
+
+
+def test_no_package_has_a_name_that_one_of_its_modules_would_replace():
+    for path in SOURCES:
+        if path.stem == "__init__" and path.suffix == ".py":
+            tree = ast.parse(path.read_text(encoding="utf-8"))
+            names = {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}
+            assert not {f"{module_of(path)}.{name}" for name in names} & MODULES, path
+
+
+def test_the_tests_mirror_the_source():
+    assert set(FLOORS) == set(FOLDERS.values()) - {"hw_profiles", "scenarios"}
+    folders = {path.parent.relative_to(ROOT / "tests") for path in ROOT.glob("tests/**/test_*.py")}
+    assert [each for each in folders - {Path("released")} if not (ROOT / each).is_dir()] == []
+    assert {Path("methods", paper) for paper in map(paper_of, MODULES) if paper} <= folders
 
 
 @pytest.mark.parametrize(
@@ -66,23 +133,13 @@ def test_methods_import_each_other_without_cycles():
             "from hwbed.cli.app import app; app(['--help'], standalone_mode=False)",
             "numba torch pandas matplotlib",
         ),
-        ("import hwbed.emu, hwbed.methods.mixfp4.study", "numba torch transformers matplotlib"),
-        ("import hwbed.methods.batching, hwbed.methods.crossover.study", "numba torch matplotlib simpy"),
+        ("from hwbed.emu import *", "numba torch transformers matplotlib"),
         (
-            "import " + ", ".join(f"hwbed.methods.{name}.study" for name in ("ifci", "pvi", "ksos", "mmfld")),
-            "numba torch sklearn zuko matplotlib",
+            "from hwbed import catalog; [catalog.load_study(name) for name in catalog.studies()]",
+            "numba torch transformers matplotlib sklearn zuko gymnasium mujoco cma ase h5py pysz zfpy "
+            "trimesh diffusers",
         ),
-        (
-            "import " + ", ".join(f"hwbed.methods.{name}.study" for name in ("aes", "ace", "eco_moe")),
-            "numba torch gymnasium mujoco cma matplotlib",
-        ),
-        (
-            "import "
-            + ", ".join(
-                f"hwbed.methods.{name}.study" for name in ("antic", "triforces", "tft_dsg", "detailmaster")
-            ),
-            "numba torch ase h5py pysz zfpy trimesh transformers diffusers matplotlib",
-        ),
+        ("import hwbed.methods.batching.study.crossover.study", "numba simpy"),
     ],
 )
 def test_heavy_libraries_load_only_when_used(code, absent, tmp_path):

@@ -11,8 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.datasets import load_diabetes, load_wine
 
+from hwbed.core.arrays import Floats
 from hwbed.methods import ace
-from hwbed.methods.ace.environment import Floats, Indices, Mask, States
+from hwbed.methods.ace.environment import Indices, Mask, States
 
 EVALUATIONS = 16_000
 SEEDS = range(3)

@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.cbook import get_sample_data
 
 from hwbed.methods import antic
-from hwbed.methods.antic.baselines import Baseline
+from hwbed.methods.antic.study.baselines import Baseline
 
 ARMS: dict[str, dict[str, Any]] = {
     "default": {},

@@ -18,8 +18,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hwbed.core.claims import mean_of
 from hwbed.methods.etf_lora import initialize
-from hwbed.methods.language.records import read_records
-from hwbed.methods.mixfp4.perplexity import text_windows, window_losses
+from hwbed.methods.mixfp4.study.perplexity import text_windows, window_losses
+from hwbed.methods.shared.language.records import read_records
 
 MODEL = "distilbert/distilgpt2"
 TEXTS = {"WikiText-2": "wikitext2/test.raw.txt", "XQuAD": "xquad-en/xquad.en.json"}

@@ -26,8 +26,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hwbed.methods import fatigue
 from hwbed.methods.fatigue.loops import LOOP_ON, LoopMeter
-from hwbed.methods.language.decoding import left_padded, prompt_tokens
-from hwbed.methods.language.records import read_records
+from hwbed.methods.shared.language.decoding import left_padded, prompt_tokens
+from hwbed.methods.shared.language.records import read_records
 
 MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 TEXTS, TOKENS = 12, 80

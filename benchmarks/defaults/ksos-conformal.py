@@ -14,10 +14,10 @@ from sklearn.base import clone
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression
 
+from hwbed.core.arrays import Floats
 from hwbed.methods.ksos import KsosRegressor, conformal
-from hwbed.methods.ksos.conformal import Floats
 from hwbed.methods.ksos.estimator import WILD_ROWS
-from hwbed.methods.workloads.data import read_data
+from hwbed.methods.shared.datasets import read_data
 
 FOREST = RandomForestRegressor(30, random_state=0)
 TABLES = (

@@ -14,8 +14,8 @@ import numpy as np
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hwbed import emu
-from hwbed.methods.language.records import read_records
-from hwbed.methods.mixfp4.perplexity import paired_change, text_windows, window_losses
+from hwbed.methods.mixfp4.study.perplexity import paired_change, text_windows, window_losses
+from hwbed.methods.shared.language.records import read_records
 
 MODEL = "distilbert/distilgpt2"
 TEXTS = {"GSM8K": "gsm8k/test.jsonl", "XQuAD": "xquad-en/xquad.en.json"}

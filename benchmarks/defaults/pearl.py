@@ -19,15 +19,15 @@ import pandas as pd
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hwbed.methods import pearl
-from hwbed.methods.language.records import read_records
-from hwbed.methods.pearl.bench import Bench
-from hwbed.methods.pearl.cases import leaks, says
 from hwbed.methods.pearl.groups import Groups
 from hwbed.methods.pearl.mechanism import Plan, Refill, respond
 from hwbed.methods.pearl.noise import Noise
 from hwbed.methods.pearl.prompts import TEMPLATE, Prompt
 from hwbed.methods.pearl.retrieval import Index, Tokens
-from hwbed.methods.pearl.settings import Pearl
+from hwbed.methods.pearl.study.bench import Bench
+from hwbed.methods.pearl.study.cases import leaks, says
+from hwbed.methods.pearl.study.settings import Pearl
+from hwbed.methods.shared.language.records import read_records
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EPSILON, COPIES, QUESTIONS = 8, 300, 16

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from hwbed.methods import pvi
-from hwbed.methods.pvi.datasets import regression
 from hwbed.methods.pvi.rows import read_rows
-from hwbed.methods.workloads.data import read_data
+from hwbed.methods.pvi.study.datasets import regression
+from hwbed.methods.shared.datasets import read_data
 
 # The table, its target, its features (or all others), the likelihood and the training rows
 TABLES = (

@@ -18,7 +18,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hwbed.methods import trm
-from hwbed.methods.language.records import read_records
+from hwbed.methods.shared.language.records import read_records
 from hwbed.methods.trm.rollouts import Responses, Sampler, rollout_copy
 
 MODEL = "distilbert/distilgpt2"

@@ -7,8 +7,8 @@ from typing import Any
 from hwbed.core.settings import Count, FormatVersion, Positive, Settings
 from hwbed.emu.checkpoint.plan import Layer
 from hwbed.emu.checkpoint.shards import Slot
-from hwbed.emu.formats import FORMATS, Format
-from hwbed.emu.layers import LANGUAGE_HEADS
+from hwbed.emu.formats.block_formats import FORMATS, Format
+from hwbed.emu.models.layers import LANGUAGE_HEADS
 
 MANIFEST, REPORT = "hwbed.json", "report.csv"
 PAYLOAD, SCALES, DIVISOR = ".weight_packed", ".weight_scale", ".weight_global_scale"

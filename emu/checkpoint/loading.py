@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.core.documents import read_json
 from hwbed.core.errors import InputError
+from hwbed.core.io.documents import read_json
 from hwbed.core.settings import validate
 from hwbed.emu.checkpoint import layout
 from hwbed.emu.checkpoint.layout import DIVISOR, PAYLOAD, SCALES
 from hwbed.emu.checkpoint.source import open_source
 from hwbed.emu.codec import dequantize
-from hwbed.emu.formats import FORMATS, get_format
+from hwbed.emu.formats.block_formats import FORMATS, get_format
 from hwbed.emu.quantized import Quantized, checked_tensor_scale, require_valid_scales
 
 _MODELOPT = (".weight", SCALES, ".weight_scale_2")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.core.csv_text import csv_bytes
 from hwbed.core.errors import InputError
+from hwbed.core.io.csv_writer import csv_bytes
 from hwbed.core.study import unwatched
 from hwbed.emu.arrays import as_floats, require_finite
 from hwbed.emu.checkpoint import layout
@@ -20,9 +20,9 @@ from hwbed.emu.checkpoint.shards import FLOATS, Slot, Stored, shard_writer
 from hwbed.emu.checkpoint.source import CONFIG, INDEX, SINGLE, open_source
 from hwbed.emu.checkpoint.staging import new_checkpoint, require_empty
 from hwbed.emu.codec import Prepared, dequantize
-from hwbed.emu.formats import Format, get_format
-from hwbed.emu.layers import kept_row, layer_report, quantized_row
-from hwbed.emu.noise import Energy, energy, pooled
+from hwbed.emu.formats.block_formats import Format, get_format
+from hwbed.emu.formats.qsnr import Energy, energy, pooled
+from hwbed.emu.models.layers import kept_row, layer_report, quantized_row
 from hwbed.emu.quantized import Quantized
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from hwbed.emu import layers
 from hwbed.emu.checkpoint.shards import FLOATS, Stored
 from hwbed.emu.checkpoint.source import Source
-from hwbed.emu.formats import Format
+from hwbed.emu.formats.block_formats import Format
+from hwbed.emu.models import layers
 
 _EMBEDDING = re.compile(
     r"(^|_)(emb|embed|embeds|embeddings?)(_|$)|^(wte|wpe|shared|relative_attention_bias)$"

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwbed.core.errors import InputError
-from hwbed.core.files import unreadable
+from hwbed.core.io.files import unreadable
 
 FLOATS = ("F64", "F32", "F16", "BF16")
 _MOST_HEADER_BYTES = 100_000_000  # the format's own limit

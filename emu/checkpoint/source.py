@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hwbed.core.documents import read_json
 from hwbed.core.errors import InputError
-from hwbed.core.hub import as_named, fetch_folder, is_hub_id
+from hwbed.core.io.documents import read_json
+from hwbed.core.models.hub import as_named, fetch_folder, is_hub_id
 from hwbed.emu.checkpoint.shards import Stored, read_header
 
 CONFIG, SINGLE, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"

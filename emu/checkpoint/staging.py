@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from hwbed.core.errors import InputError
-from hwbed.core.staging import Staging, staged
+from hwbed.core.io.staging import Staging, staged
 
 _STAGING = ".hwbed-partial"
 

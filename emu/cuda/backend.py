@@ -8,7 +8,7 @@ from hwbed.core.errors import InputError
 from hwbed.emu.arrays import Tensor, as_array, dtype_name, require_finite
 from hwbed.emu.cuda.device import Device
 from hwbed.emu.cuda.kernels import Kernels, Packed
-from hwbed.emu.formats import FORMATS, Format, TensorScale
+from hwbed.emu.formats.block_formats import FORMATS, Format, TensorScale
 from hwbed.emu.quantized import Quantized, require_valid_scales, trusted
 
 KERNEL_FORMATS = ("mixfp4", "nvfp4")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hwbed.core.errors import InputError, missing_extra, suggest
-from hwbed.core.files import read_text
+from hwbed.core.io.files import read_text
 from hwbed.emu.ptx.syntax import Module
 
 SOURCES = Path(__file__).parent

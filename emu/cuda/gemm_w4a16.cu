@@ -1,7 +1,7 @@
 // out[M, N] = X[M, K] times W[N, K] transposed, for a few 16-bit rows of X and packed W: a decode step.
 //
 // The weights stream through shared memory still packed, and are decoded in registers. They are the tensor
-// core's 16-row operand, and X its 8-column one. emu/fused.py states the order of the sums, and is their twin.
+// core's 16-row operand, and X its 8-column one. emu/reference/w4a16.py states the order of the sums, and is their twin.
 #include "common.cuh"
 
 constexpr int THREADS = 256, COLUMNS = 32, PARTS = 4;

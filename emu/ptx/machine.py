@@ -21,7 +21,7 @@ from hwbed.emu.ptx.threads import Threads
 from hwbed.emu.ptx.traffic import Traffic
 from hwbed.emu.ptx.transfers import Transfers, narrowest_shared_store
 from hwbed.emu.ptx.warps import PREDICATE, WORD
-from hwbed.emu.tensor_core import core_of
+from hwbed.emu.reference.tensor_core import core_of
 
 MOST_LOOPS = 100_000
 MOST_STEPS = 1_000_000

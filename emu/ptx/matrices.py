@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hwbed.emu import fast_mma
+from hwbed.emu.compiled import mma
 from hwbed.emu.ptx.memory import Memory
 from hwbed.emu.ptx.opcodes import Lanes, Opcode, Unsupported, storage
 from hwbed.emu.ptx.rounding import float_type
@@ -17,7 +17,7 @@ from hwbed.emu.ptx.syntax import Operand
 from hwbed.emu.ptx.threads import Threads, as_list
 from hwbed.emu.ptx.transfers import Transfers, space_of
 from hwbed.emu.ptx.warps import WORD
-from hwbed.emu.tensor_core import TensorCore
+from hwbed.emu.reference.tensor_core import TensorCore
 
 _SHAPES = {"f32": ("m16n8k8", "m16n8k16"), "s32": ("m16n8k16", "m16n8k32")}
 _INPUTS = {"f32": {"f16", "bf16"}, "s32": {"s8", "u8"}}
@@ -52,7 +52,7 @@ def multiply(threads: Threads, core: TensorCore, op: Opcode, operands: list[Oper
     c = threads.read_columns(operands[3], storage(total), lanes)
     c = c.reshape(-1, 8, 4, 2, 2).transpose(0, 3, 1, 2, 4).reshape(-1, 16, 8)  # from [warp, g, u, half, pair]
     if total == "f32":
-        d = float_type(total).bits(fast_mma.multiply_add(a, b, c, left, core))
+        d = float_type(total).bits(mma.multiply_add(a, b, c, left, core))
     else:
         exact = a.astype(np.int64) @ b.swapaxes(1, 2) + c
         d = (np.clip(exact, -(2**31), 2**31 - 1) if "satfinite" in op.flags else exact).astype(np.int32)

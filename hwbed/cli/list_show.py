@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from hwbed import catalog
-from hwbed.core.documents import inline
 from hwbed.core.errors import InputError, suggest
-from hwbed.core.gpu import load_gpu, shipped_gpus
-from hwbed.core.model_catalog import load_model, shipped_config, shipped_models
+from hwbed.core.hardware.gpu import load_gpu, shipped_gpus
+from hwbed.core.io.documents import inline
+from hwbed.core.models.catalog import load_model, shipped_config, shipped_models
 from hwbed.core.scenario import Common
 from hwbed.core.settings import Settings, settings_in
 
 
 def listing() -> dict[str, dict[str, str]]:
     """Return each kind of name, with a line on each."""
-    from hwbed.emu.formats import FORMATS
+    from hwbed.emu.formats.block_formats import FORMATS
 
     gpus, models = {}, {}
     for name in shipped_gpus():

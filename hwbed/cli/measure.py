@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hwbed.core.errors import InputError, require_packages
-from hwbed.core.gpu import profile_text
+from hwbed.core.hardware.gpu import profile_text
 from hwbed.execution.provenance import choose_device
 from hwbed.storage.result_folder import require_writable
 
 if TYPE_CHECKING:
-    from hwbed.methods.calibration.measure import Measured
+    from hwbed.sim.calibration.measure import Measured
 
 _DATASHEET = "gpu.yaml"
 _FILES = (_DATASHEET, "copy.csv", "gemm.csv", "attention.csv")
@@ -23,7 +23,7 @@ def measure_into(folder: Path, device: str, quick: bool, progress: Callable[[flo
     for name in _FILES:  # Measurements may have cost GPU time, so none is ever replaced.
         if (folder / name).exists():
             raise InputError(f"{folder / name} exists. Move it, or choose another --out.")
-    from hwbed.methods.calibration.measure import measure
+    from hwbed.sim.calibration.measure import measure
 
     measured = measure(device, quick=quick, progress=progress)
     for name, table in measured.tables.items():

@@ -8,8 +8,8 @@ import pandas as pd
 
 from hwbed.emu.checkpoint import layout
 from hwbed.emu.checkpoint.source import CONFIG
-from hwbed.emu.formats import Format
-from hwbed.emu.layers import overall
+from hwbed.emu.formats.block_formats import Format
+from hwbed.emu.models.layers import overall
 
 _MOST_NAMED = 3
 _READERS = {

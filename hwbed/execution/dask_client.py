@@ -17,7 +17,7 @@ from typing import Any
 
 from hwbed import catalog
 from hwbed.core.errors import InputError, missing_extra
-from hwbed.core.files import InputFile, unreadable
+from hwbed.core.io.files import InputFile, unreadable
 from hwbed.core.settings import Sources
 from hwbed.core.study import Study
 from hwbed.execution import dask_worker

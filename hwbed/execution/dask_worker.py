@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from hwbed import catalog
 from hwbed.core.errors import InputError
-from hwbed.core.files import ROOT_VARIABLE
+from hwbed.core.io.files import ROOT_VARIABLE
 from hwbed.execution.input_files import Stamp, stamp_of
 from hwbed.execution.provenance import Peaks, Provenance, code_digest, peaks
 from hwbed.execution.subprocess_worker import Workers

@@ -19,7 +19,10 @@ _EXTRAS = (
     *("torch", "transformers", "peft", "scikit-learn", "quantile-forest", "zuko"),
     *("stable-baselines3", "gymnasium", "mujoco", "cma", "ase", "pysz", "zfpy", "diffusers"),
 )
-_OWN_PACKAGES = ("hwbed", *(f"hwbed.{name}" for name in ("methods", "sim", "emu", "core", "hw_profiles")))
+_OWN_PACKAGES = (
+    "hwbed",
+    *(f"hwbed.{name}" for name in ("serving", "methods", "sim", "emu", "core", "hw_profiles")),
+)
 """In a checkout, each is a folder of its own. In an install, the first holds the others."""
 _CODE = (".py", ".pyi", ".yaml", ".csv", ".cu", ".cuh")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hwbed.core.errors import InputError
-from hwbed.core.hub import pinned
+from hwbed.core.models.hub import pinned
 from hwbed.core.study import Context, Result
 
 

@@ -9,8 +9,8 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from hwbed.core.documents import inline
-from hwbed.core.text import plain_number
+from hwbed.core.display.number_text import plain_number
+from hwbed.core.io.documents import inline
 from hwbed.results import Results
 
 _MOST_ROWS = 200

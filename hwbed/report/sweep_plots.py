@@ -13,9 +13,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from hwbed.core import plotting
-from hwbed.core.contest import TIE, Change, changes_by_table, leaders, rival_key
+from hwbed.core.display import plotting
 from hwbed.core.study import Chart, Metric, Outcome, Study, Summary, describe, metrics_table
+from hwbed.core.winners import TIE, Change, changes_by_table, leaders, rival_key
 
 _MOST_ROWS = 6
 _MOST_LINES = 8

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from pydantic_core import to_json
 
-from hwbed.core.joining import column_arrays
+from hwbed.core.display.join_tables import column_arrays
 from hwbed.core.study import Result
 
 _PLAIN = {type(None), bool, int, float, str}

@@ -15,8 +15,8 @@ from filelock import FileLock, Timeout
 from pydantic_core import from_json
 
 from hwbed.core.errors import InputError
-from hwbed.core.files import InputFile
-from hwbed.core.staging import Staging, replace_text, staged
+from hwbed.core.io.files import InputFile
+from hwbed.core.io.staging import Staging, replace_text, staged
 from hwbed.storage.resume_log import ResumeLog
 
 RECORD = "run.json"

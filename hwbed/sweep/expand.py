@@ -7,11 +7,11 @@ from typing import Any
 
 from hwbed.core import scenario as scenarios
 from hwbed.core.errors import InputError
-from hwbed.core.files import InputFile
-from hwbed.core.gpu import Gpu, shipped_gpus
-from hwbed.core.hub import pinned
+from hwbed.core.hardware.gpu import Gpu, shipped_gpus
+from hwbed.core.io.files import InputFile
 from hwbed.core.memory import machine_bytes, require_memory
-from hwbed.core.model import Model
+from hwbed.core.models.hub import pinned
+from hwbed.core.models.model import Model
 from hwbed.core.study import Cell, Context, Study
 from hwbed.execution.tasks import Task
 from hwbed.sweep.read import Scenario

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hwbed import catalog
-from hwbed.core.documents import Document, read_yaml
 from hwbed.core.errors import InputError
+from hwbed.core.io.documents import Document, read_yaml
 from hwbed.core.scenario import Common, caller_document, overridden, read_common
 from hwbed.core.settings import Sources
 from hwbed.core.study import Study

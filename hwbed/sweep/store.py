@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from hwbed.core.csv_text import csv_bytes
+from hwbed.core.io.csv_writer import csv_bytes
 from hwbed.report.page import render
 from hwbed.results import ALL_FAILED, NOT_SUMMARIZED, Results
 from hwbed.storage.result_folder import RECORD, ResultFolder
@@ -76,7 +76,7 @@ def _files(results: Results) -> tuple[dict[str, bytes], dict[str, Any]]:
 
 
 def _images(results: Results) -> dict[str, bytes]:
-    from hwbed.core import plotting
+    from hwbed.core.display import plotting
 
     images = {}
     with plotting.style():

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
-from hwbed.methods.ace.environment import Environment, Floats, Space, States, shown
+from hwbed.methods.ace.environment import Environment, Space, States, shown
 from hwbed.methods.ace.graph import Graph, cycle_at, enumerate_states
 from hwbed.methods.ace.walks import Walker
 

@@ -9,12 +9,12 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from hwbed.core.arguments import require_count
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 
 States = NDArray[Any]
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
-Floats = NDArray[np.float64]
 
 _MAX_STEPS = 1000
 _REQUIRED = ("start", "forward_mask", "step", "backward_mask", "backward_step", "features", "log_reward")

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hwbed.core.arguments import require_count, require_number
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
-from hwbed.methods.ace.environment import Floats, Indices, Mask, States
+from hwbed.methods.ace.environment import Indices, Mask, States
 
 
 def _set(states: States, columns: Indices, values: ArrayLike) -> States:

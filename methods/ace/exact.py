@@ -4,8 +4,9 @@ import numpy as np
 from scipy.special import logsumexp
 
 from hwbed.core.arguments import require_count
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
-from hwbed.methods.ace.environment import Environment, Floats, Space, States
+from hwbed.methods.ace.environment import Environment, Space, States
 from hwbed.methods.ace.graph import enumerate_states
 from hwbed.methods.ace.sampler import Sampler
 from hwbed.methods.ace.walks import probabilities

@@ -9,14 +9,14 @@ import torch
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError, require_packages
+from hwbed.core.io.staging import replace_bytes
 from hwbed.core.settings import Count, FormatVersion, Settings, one_of
-from hwbed.core.staging import replace_bytes
 from hwbed.methods.ace.environment import Environment, Space, States
 from hwbed.methods.ace.names import BACKWARD_POLICIES
 from hwbed.methods.ace.network import Network
 from hwbed.methods.ace.walks import Walker
-from hwbed.methods.workloads.devices import usable_device
-from hwbed.methods.workloads.tensor_files import read_tensors
+from hwbed.methods.shared.tensor_files import read_tensors
+from hwbed.methods.shared.torch_setup import usable_device
 
 _KEY = "hwbed.ace.sampler"
 _DRAWN_AT_ONCE = 4096

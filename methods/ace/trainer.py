@@ -19,9 +19,10 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from hwbed.core.arguments import require_count, require_number
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.ace import explorers
-from hwbed.methods.ace.environment import Floats, Space, States
+from hwbed.methods.ace.environment import Space, States
 from hwbed.methods.ace.names import BACKWARD_POLICIES, METHODS, ONE_NETWORK
 from hwbed.methods.ace.network import Network
 from hwbed.methods.ace.walks import Trajectories, walker_for

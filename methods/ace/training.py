@@ -11,13 +11,14 @@ import pandas as pd
 import torch
 
 from hwbed.core.arguments import require_count
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
 from hwbed.methods.ace.checks import check_environment
-from hwbed.methods.ace.environment import Environment, Floats, Space, States
+from hwbed.methods.ace.environment import Environment, Space, States
 from hwbed.methods.ace.sampler import Sampler
 from hwbed.methods.ace.trainer import Recipe, Trainer
-from hwbed.methods.workloads.devices import usable_device
+from hwbed.methods.shared.torch_setup import usable_device
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,6 @@ From Shen, Xu, Ye, Glynn and Jaillet, "A Two-Layer Framework for Joint Online Co
 and Admission Control", ICML 2026, arXiv 2602.07663. docs/admission.md says what is reconstructed.
 """
 
-from hwbed.methods.admission.gate import Gate
-from hwbed.methods.admission.oracle import Certificate, Oracle, fluid_oracle
+import lazy_loader
 
-__all__ = ["Certificate", "Gate", "Oracle", "fluid_oracle"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

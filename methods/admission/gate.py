@@ -13,8 +13,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from hwbed.core.documents import Document, read_json
 from hwbed.core.errors import InputError
+from hwbed.core.io.documents import Document, read_json
+from hwbed.core.io.staging import replace_text
 from hwbed.core.settings import (
     Count,
     Distinct,
@@ -25,7 +26,6 @@ from hwbed.core.settings import (
     Whole,
     validate,
 )
-from hwbed.core.staging import replace_text
 from hwbed.methods.admission.inputs import positive
 from hwbed.methods.admission.policy import Policy
 from hwbed.methods.admission.saddle import Column, Plan, Reals, Samples, solve

@@ -1,23 +1,15 @@
 """The stored form of a scheduler. It is apart so that importing the scheduler needs only numpy."""
 
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import model_validator
 
 from hwbed.core.errors import InputError
-from hwbed.core.settings import Count, NonNegative, Positive, Settings, Whole
-
-
-def _readable_version(version: int) -> int:
-    if version not in (1, 2):
-        raise InputError(
-            f"this hwbed reads schedules of format version 1 or 2, not {version}. Upgrade hwbed."
-        )
-    return version
+from hwbed.core.settings import Count, FormatVersion2, NonNegative, Positive, Settings, Whole
 
 
 class Saved(Settings):
-    format_version: Annotated[Whole, AfterValidator(_readable_version)]
+    format_version: FormatVersion2
     """1 holds the paper's rule, with `kappa`. 2 holds the relative rule, with `base`."""
     kappa: Positive | None = None
     base: Positive | None = None

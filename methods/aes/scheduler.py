@@ -22,10 +22,10 @@ from numpy.typing import NDArray
 
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError, require_choice
-from hwbed.core.staging import replace_text
+from hwbed.core.io.staging import replace_text
 
 if TYPE_CHECKING:
-    from hwbed.core.documents import Document
+    from hwbed.core.io.documents import Document
 
 OFF_POLICY_MAXIMUM = 1.0
 PPO_MAXIMUM = 0.1
@@ -223,7 +223,7 @@ class Scheduler:
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> Self:
         """Return a scheduler that goes on exactly as the one that gave `state` would have."""
-        from hwbed.core.documents import Document
+        from hwbed.core.io.documents import Document
 
         return cls._restored(Document(dict(state)))
 
@@ -233,7 +233,7 @@ class Scheduler:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        from hwbed.core.documents import read_json
+        from hwbed.core.io.documents import read_json
 
         return cls._restored(read_json(Path(path), lines=False))
 

@@ -19,7 +19,7 @@ from hwbed.methods.antic.fitting import Fit, fit, network_of, own_modes
 from hwbed.methods.antic.records import Writer
 from hwbed.methods.antic.selectors import Selector, Surge, Uniform, require_channel
 from hwbed.methods.antic.snapshots import Array, Channels, Grid, Scaling, as_time, checked_copy
-from hwbed.methods.workloads.devices import usable_device
+from hwbed.methods.shared.torch_setup import usable_device
 
 _MOST_WEIGHT_BYTES_A_VALUE = 2  # Half of a float32, which leaves room for the corrections.
 

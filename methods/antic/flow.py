@@ -15,7 +15,7 @@ from torch import Tensor
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError
 from hwbed.methods.antic.snapshots import Array, checked_copy
-from hwbed.methods.workloads.devices import usable_device
+from hwbed.methods.shared.torch_setup import usable_device
 
 _COURANT = 1.5  # A step times the fastest advective frequency. RK4 is stable up to 2.83.
 _MOST_STEPS_A_FRAME = 10**6

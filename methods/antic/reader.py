@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hwbed.core.errors import InputError
-from hwbed.core.files import unreadable
+from hwbed.core.io.files import unreadable
 from hwbed.methods.antic import contents, corrections
 from hwbed.methods.antic.contents import Frame, Header
 from hwbed.methods.antic.field import merged, render
 from hwbed.methods.antic.fitting import own_modes
 from hwbed.methods.antic.records import Damage, Record, scan
 from hwbed.methods.antic.snapshots import Array, Extents, as_time, between
-from hwbed.methods.workloads.devices import usable_device
+from hwbed.methods.shared.torch_setup import usable_device
 
 _TIME_ROUNDING = 1e-9  # Of the end's gap: 3 × 0.1 is a little past 0.3.
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from hwbed.core.arguments import require_number
 from hwbed.core.errors import InputError, require_packages, suggest
-from hwbed.core.files import unreadable
+from hwbed.core.io.files import unreadable
 from hwbed.methods.antic.snapshots import Array, Channels, Grid, checked_copy
 
 _TIME_NAMES = ("time", "times", "t")

@@ -6,7 +6,7 @@ Its memory is the policy's state array, whose slots are named here.
 import numpy as np
 
 from hwbed.methods.batching.hazard import Hazard, rising_hazard
-from hwbed.methods.batching.probe import kv_tokens, probe_cost
+from hwbed.methods.batching.probe import probe_cost
 from hwbed.methods.batching.theory import (
     LinearCost,
     optimal_threshold,
@@ -14,9 +14,10 @@ from hwbed.methods.batching.theory import (
     safe_batch_size,
     threshold_correction,
 )
-from hwbed.sim.cost import StepCost
-from hwbed.sim.memory import Limits
-from hwbed.sim.policy import HISTORY, History, Server, State
+from hwbed.sim.cost.memory import Limits
+from hwbed.sim.cost.probe import kv_tokens
+from hwbed.sim.cost.step import StepCost
+from hwbed.sim.engine.policy import HISTORY, History, Server, State
 
 ADAPTIVE = 0  # 1 if theta and the batch size are estimated
 THETA_MIN = 1

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, ValidationInfo
 
-from hwbed.core.code_setting import Code, named_code
 from hwbed.core.errors import InputError
-from hwbed.core.files import PathText
-from hwbed.core.user_code import digest_of
-from hwbed.sim.policy import Policy
+from hwbed.core.io.code_setting import Code, named_code
+from hwbed.core.io.files import PathText
+from hwbed.core.io.user_code import digest_of
+from hwbed.sim.engine.policy import Policy
 
 _STATE = (0.0,) * 64
 

@@ -19,11 +19,11 @@ from hwbed.methods.batching.controller import (
     update,
     update_due,
 )
-from hwbed.methods.batching.probe import kv_tokens
 from hwbed.methods.batching.theory import eb_advantage
-from hwbed.sim.cost import StepCost
-from hwbed.sim.memory import Limits
-from hwbed.sim.policy import NO_GATE, History, Plan, Server, State
+from hwbed.sim.cost.memory import Limits
+from hwbed.sim.cost.probe import kv_tokens
+from hwbed.sim.cost.step import StepCost
+from hwbed.sim.engine.policy import NO_GATE, History, Plan, Server, State
 
 _FEWEST_TO_SWITCH = 16
 _EVALUATIONS_SKIPPED = 3

@@ -4,27 +4,13 @@ import math
 
 from hwbed.core.errors import InputError
 from hwbed.methods.batching.theory import LinearCost
-from hwbed.sim.cost import StepCost, keys_held, no_prefill, step_seconds, with_chunk
+from hwbed.sim.cost.probe import probe_step
+from hwbed.sim.cost.step import StepCost
 from hwbed.sim.deployment import Deployment
-from hwbed.sim.kernels import Prefill
-from hwbed.sim.memory import Limits
 
 # The paper calibrates on prefills of these sizes.
 _SMALL_PREFILL, _LARGE_PREFILL = 256.0, 4096.0
 _LEAST_ALPHA_S = 1e-9
-
-
-def probe_step(cost: StepCost, decodes: float, context: float, prefill_tokens: float, prompt: float) -> float:
-    """Time a step of decodes at one context, beside prefill tokens from prompts of one length."""
-    prefill = no_prefill()
-    if prefill_tokens >= 1:
-        one = with_chunk(prefill, cost.layers, 0, max(int(min(prompt, prefill_tokens)), 1))
-        count = prefill_tokens / one.tokens
-        tokens = int(prefill_tokens + 0.5)
-        chunks, keys, pairs = max(int(count + 0.5), 1), int(count * one.keys), int(count * one.pairs)
-        prefill = Prefill(chunks, tokens, one.tokens, keys, pairs, one.keys, one.pairs)
-    whole = int(decodes + 0.5)
-    return step_seconds(cost, whole, whole * keys_held(cost.layers, int(context)), prefill)
 
 
 def probe_cost(
@@ -51,12 +37,6 @@ def probe_cost(
     added_s = mixed_s - (alpha_decode + beta_decode * others)
     beta_mixed = (added_s / prompts + beta_decode * mean_output) / (mean_input + mean_output)
     return LinearCost(alpha_prefill, beta_prefill, alpha_decode, beta_decode, alpha_decode, beta_mixed)
-
-
-def kv_tokens(limits: Limits, cost: StepCost, length: float) -> float:
-    """Return the KV capacity in tokens, for sequences of this length: sliding layers stretch it."""
-    tokens = max(int(length), 1)
-    return limits.pages * limits.block_size * tokens / keys_held(cost.layers, tokens)
 
 
 def linear_cost(

@@ -5,13 +5,13 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import PlainValidator, ValidationInfo
 
-from hwbed.core.documents import Document, inline
 from hwbed.core.errors import InputError, Key, suggest
+from hwbed.core.io.documents import Document, inline
 from hwbed.core.settings import NonNegative, OpenShare, Settings, validate
 from hwbed.methods.batching import policies
 from hwbed.methods.batching.controller import initial_state
 from hwbed.methods.batching.own_policy import own_name, own_policy, title_of
-from hwbed.sim.policy import Policy
+from hwbed.sim.engine.policy import Policy
 
 _POLICIES = {
     "mb": policies.mixed,

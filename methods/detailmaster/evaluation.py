@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.arguments import require_count
+from hwbed.core.display.join_tables import joined_tables
 from hwbed.core.errors import InputError, require_choice
-from hwbed.core.joining import joined_tables
 from hwbed.methods.detailmaster.items import DIMENSIONS
 from hwbed.methods.detailmaster.rates import rate
 from hwbed.methods.detailmaster.records import Record

@@ -11,9 +11,9 @@ from PIL.Image import Image
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
-from hwbed.core.language_model import end_tokens
 from hwbed.methods.detailmaster.pictures import fingerprint
 from hwbed.methods.detailmaster.pretrained import Pretrained, device_and_dtype, require_finite
+from hwbed.methods.shared.language.model import end_tokens
 
 # For these, tests show that a shared picture gives the same replies as `generate`.
 _SHARING = ("idefics3", "qwen2_5_vl")

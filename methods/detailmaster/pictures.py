@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageOps
 
 from hwbed.core.errors import InputError
-from hwbed.core.files import unreadable
+from hwbed.core.io.files import unreadable
 from hwbed.methods.detailmaster.boxes import Box
 from hwbed.methods.detailmaster.items import SUFFIXES
 

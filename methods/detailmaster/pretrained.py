@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from hwbed.core.errors import InputError, require_choice
-from hwbed.core.hub import locate
-from hwbed.core.language_model import LanguageModel
-from hwbed.core.weights import load_weights
-from hwbed.methods.workloads.devices import usable_device
+from hwbed.core.models.hub import locate
+from hwbed.methods.shared.language.model import LanguageModel
+from hwbed.methods.shared.language.safe_loading import load_weights
+from hwbed.methods.shared.torch_setup import usable_device
 
 
 def device_and_dtype(device: str | None, dtype: str | None, *, on_gpu: str) -> tuple[str, torch.dtype]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from hwbed.core import bootstrap
 from hwbed.core.claims import Evidence, bootstrapped
-from hwbed.methods.fatigue import bootstrap
 
 
 class Rate(NamedTuple):

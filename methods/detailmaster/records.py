@@ -7,12 +7,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, model_validator
 
-from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
-from hwbed.core.files import read_text
-from hwbed.core.json_text import json_records
+from hwbed.core.io.documents import Document
+from hwbed.core.io.files import read_text
+from hwbed.core.io.json_text import json_records
+from hwbed.core.io.staging import replace_text
 from hwbed.core.settings import one_of, validate
-from hwbed.core.staging import replace_text
 
 CLASSES = ("object", "animal", "person")
 SCENE = ("background", "light", "style")

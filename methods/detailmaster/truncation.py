@@ -9,9 +9,9 @@ import pandas as pd
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
-from hwbed.core.language_model import LanguageModel
 from hwbed.methods.detailmaster.items import DIMENSIONS, items_of, numbered
 from hwbed.methods.detailmaster.records import Record, checked
+from hwbed.methods.shared.language.model import LanguageModel
 
 TOKENIZER = "google/owlvit-base-patch32"
 """It has CLIP's vocabulary, as Stable Diffusion does."""

@@ -5,40 +5,6 @@ Evolvability of Robots", arXiv 2605.24225. docs/methods/eco-moe.md says what is 
 ours. Names load on first use, and need torch, mujoco, cma and safetensors.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hwbed.core.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from hwbed.methods.eco_moe.champion import Champion, Walk
-    from hwbed.methods.eco_moe.demo import Demo, pretrain
-    from hwbed.methods.eco_moe.evolution import Evolution, evolve
-    from hwbed.methods.eco_moe.plan import Search, Task, Training
-    from hwbed.methods.eco_moe.walkers import walker
-
-__all__ = [
-    "Champion",
-    "Demo",
-    "Evolution",
-    "Search",
-    "Task",
-    "Training",
-    "Walk",
-    "evolve",
-    "pretrain",
-    "walker",
-]
-
-_HOMES = {
-    "Champion": "champion",
-    "Demo": "demo",
-    "Evolution": "evolution",
-    "Search": "plan",
-    "Task": "plan",
-    "Training": "plan",
-    "Walk": "champion",
-    "evolve": "evolution",
-    "pretrain": "demo",
-    "walker": "walkers",
-}
-__getattr__ = lazy_names(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -14,14 +14,14 @@ from torch import Generator, Tensor
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
-from hwbed.core.files import read_text
+from hwbed.core.io.files import read_text
+from hwbed.core.io.staging import replace_bytes, replace_text
 from hwbed.core.settings import FormatVersion, Settings
-from hwbed.core.staging import replace_bytes, replace_text
 from hwbed.methods.eco_moe.bodies import Array, compile_body
 from hwbed.methods.eco_moe.controller import FEATURES, LEVELS, Mixture, Networks
 from hwbed.methods.eco_moe.episodes import Episodes, run_episodes
 from hwbed.methods.eco_moe.plan import Task
-from hwbed.methods.workloads.tensor_files import read_tensors
+from hwbed.methods.shared.tensor_files import read_tensors
 
 _KEY = "hwbed.eco_moe"
 

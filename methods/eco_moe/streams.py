@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from hwbed.core.arguments import require_count
-from hwbed.methods.workloads.devices import usable_device
+from hwbed.methods.shared.torch_setup import usable_device
 
 _FIRST_TRAINING_SEED = 2**32
 """No training episode has a smaller seed, so every smaller one is fresh."""

@@ -4,23 +4,6 @@ From Ding et al., "Towards Understanding the Dynamics of Low-Rank Adaptation", P
 docs/methods/etf-lora.md says what is reconstructed. Names load on first use, because they need torch.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hwbed.core.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from hwbed.methods.etf_lora.frames import Frame, build_frame
-    from hwbed.methods.etf_lora.geometry import coherence, gradient_capture, welch_bound
-    from hwbed.methods.etf_lora.initialization import initialize
-
-__all__ = ["Frame", "build_frame", "coherence", "gradient_capture", "initialize", "welch_bound"]
-
-_HOMES = {
-    "Frame": "frames",
-    "build_frame": "frames",
-    "coherence": "geometry",
-    "gradient_capture": "geometry",
-    "initialize": "initialization",
-    "welch_bound": "geometry",
-}
-__getattr__ = lazy_names(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

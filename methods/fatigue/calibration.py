@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
-from hwbed.core.language_model import most_tokens
 from hwbed.core.study import unwatched
 from hwbed.methods.fatigue.index import PUBLISHED, SIGNALS, Preset, fit, require_preset
 from hwbed.methods.fatigue.loops import LoopMeter
 from hwbed.methods.fatigue.probe import Probe, generating_model, require_finite
-from hwbed.methods.language.decoding import Decoder
+from hwbed.methods.shared.language.decoding import Decoder
+from hwbed.methods.shared.language.model import most_tokens
 
 FEWEST_PROBES = 20
 """A 95th percentile needs this many."""

@@ -19,16 +19,16 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from hwbed.core.arguments import require_count
-from hwbed.core.documents import read_json
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, require_choice
+from hwbed.core.io.documents import read_json
+from hwbed.core.io.staging import replace_text
 from hwbed.core.settings import FormatVersion, Settings, unknown_key, validate
-from hwbed.core.staging import replace_text
 from hwbed.methods.fatigue.loops import LOOP_OFF, LOOP_ON
 
-Floats = NDArray[np.float64]
 SIGNALS = ("attention_mean", "attention_sum", "entropy", "drift")
 PENALTIES = ("attention_penalty", "entropy_penalty", "drift_penalty")
 _PUBLISHED_ON, _PUBLISHED_OFF = 0.50, 0.40

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.methods.fatigue.attention import last_attention_layer, run_and_read
-from hwbed.methods.fatigue.index import SIGNALS, Floats, Preset
+from hwbed.methods.fatigue.index import SIGNALS, Preset
 
 
 def generating_model(model: Any) -> Any:

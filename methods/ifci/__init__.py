@@ -5,8 +5,6 @@ Kocaoglu, "Towards Completeness in Causal Discovery from Soft Interventions with
 docs/methods/ifci.md says what is reconstructed.
 """
 
-from hwbed.methods.ifci.discovery import discover, discover_from_graph
-from hwbed.methods.ifci.graphs import Admg
-from hwbed.methods.ifci.result import Discovery
+import lazy_loader
 
-__all__ = ["Admg", "Discovery", "discover", "discover_from_graph"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

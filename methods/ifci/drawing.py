@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle, Polygon
 
-from hwbed.core import plotting
+from hwbed.core.display import plotting
 from hwbed.methods.ifci.pag import CIRCLE, HEAD
-from hwbed.methods.ifci.result import STAGE_COLOURS, STAGES
+from hwbed.methods.ifci.stages import STAGE_COLOURS, STAGES
 
 _TARGET = "#f5e6a8"
 

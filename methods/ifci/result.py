@@ -10,13 +10,12 @@ import pandas as pd
 from hwbed.core.errors import require_choice
 from hwbed.methods.ifci.enumeration import Status
 from hwbed.methods.ifci.pag import CIRCLE, HEAD, TAIL, Marks
+from hwbed.methods.ifci.stages import STAGE_COLOURS, STAGES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-STAGES = {"ifci": "I-FCI", "local": "local rules", "enumeration": "enumeration"}
-STAGE_COLOURS = {"ifci": "#444444", "local": "#D55E00", "enumeration": "#0072B2"}
 _IN_DOUBT = "No graph fits all the tests, so these marks are in doubt"
 _LEFT, _RIGHT = {CIRCLE: "o", HEAD: "<", TAIL: "-"}, {CIRCLE: "o", HEAD: ">", TAIL: "-"}
 _DOT_MARKS = {CIRCLE: "odot", HEAD: "normal", TAIL: "none"}

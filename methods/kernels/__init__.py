@@ -1,5 +1,5 @@
 """Checks CUDA kernels, ours or yours, against the emulator: on a GPU, or on the PTX interpreter."""
 
-from hwbed.methods.kernels.validation import Validation, validate
+import lazy_loader
 
-__all__ = ["Validation", "validate"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

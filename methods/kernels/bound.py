@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwbed import emu
-from hwbed.emu import fused
 from hwbed.emu.arrays import FLOAT_TYPES
+from hwbed.emu.reference import w4a16
 from hwbed.methods.kernels.task import Task
 
 
 def exact_values(operand: Any) -> NDArray[np.float64]:
     if isinstance(operand, emu.Quantized):
-        return fused.unscaled(operand, "numpy").astype(np.float64) * operand.multiplier
+        return w4a16.unscaled(operand, "numpy").astype(np.float64) * operand.multiplier
     return np.asarray(operand, np.float64)
 
 

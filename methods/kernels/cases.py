@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from hwbed import emu
-from hwbed.emu import fused
 from hwbed.emu.arrays import FLOAT_TYPES
-from hwbed.emu.tensor_core import TensorCore
+from hwbed.emu.reference import w4a16
+from hwbed.emu.reference.tensor_core import TensorCore
 from hwbed.methods.kernels.bound import ErrorBound
 from hwbed.methods.kernels.task import Arrays, Case, Task
 from hwbed.methods.kernels.values import Maker
@@ -75,7 +75,7 @@ def emulated(task: Task, operands: tuple[Any, ...], core: TensorCore) -> Any:
     elif task.operation == "gemm-w4a4":
         result = emu.matmul(first, last, accumulate=task.accumulate, backend="numpy")
     else:
-        result = fused.product(first, last, "numpy", core)
+        result = w4a16.product(first, last, "numpy", core)
     with np.errstate(over="ignore"):
         return result.astype(FLOAT_TYPES[task.output_dtype])
 

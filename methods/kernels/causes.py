@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from hwbed import emu
 from hwbed.emu.cuda.device import POISON
-from hwbed.emu.formats import TYPE_BIT
-from hwbed.emu.minifloat import E1M2, E2M1
+from hwbed.emu.formats.block_formats import TYPE_BIT
+from hwbed.emu.formats.minifloat import E1M2, E2M1
 from hwbed.emu.quantized import block_scales, nibbles_of
-from hwbed.emu.tensor_core import TensorCore
+from hwbed.emu.reference.tensor_core import TensorCore
 from hwbed.methods.kernels.bound import ErrorBound
 from hwbed.methods.kernels.cases import emulated
 from hwbed.methods.kernels.task import Case, Task

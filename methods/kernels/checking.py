@@ -8,7 +8,7 @@ from hwbed.emu.cuda.device import SECTOR_BYTES, KernelFault
 from hwbed.emu.cuda.gpu import Gpu
 from hwbed.emu.ptx.interpreter import Interpreter
 from hwbed.emu.ptx.traffic import Traffic
-from hwbed.emu.tensor_core import core_of
+from hwbed.emu.reference.tensor_core import core_of
 from hwbed.methods.kernels.cases import cases
 from hwbed.methods.kernels.mismatches import compare
 from hwbed.methods.kernels.targets import Target

@@ -8,11 +8,11 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hwbed import emu
-from hwbed.core.documents import Document, inline, read_yaml
 from hwbed.core.errors import InputError, Key
-from hwbed.core.files import PathText, read_text
+from hwbed.core.io.documents import Document, inline, read_yaml
+from hwbed.core.io.files import PathText, read_text
+from hwbed.core.io.user_code import with_neighbours
 from hwbed.core.settings import Count, FileSetting, FormatVersion, Settings, Sources, one_of, validate
-from hwbed.core.user_code import with_neighbours
 from hwbed.emu.arrays import FLOAT_TYPES, SIXTEEN_BITS
 from hwbed.emu.cuda.compiler import checked_architecture
 from hwbed.emu.settings import FormatName

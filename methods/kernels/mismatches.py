@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwbed import emu
-from hwbed.emu.formats import TYPE_BIT
+from hwbed.emu.formats.block_formats import TYPE_BIT
 from hwbed.emu.quantized import block_scales, nibbles_of
-from hwbed.emu.tensor_core import TensorCore
+from hwbed.emu.reference.tensor_core import TensorCore
 from hwbed.methods.kernels import causes
 from hwbed.methods.kernels.bound import ErrorBound, exact_values
 from hwbed.methods.kernels.task import Arrays, Case, Task

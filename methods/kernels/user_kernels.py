@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from hwbed import emu
-from hwbed.core.documents import Document
 from hwbed.core.errors import InputError, missing_extra, suggest
-from hwbed.core.user_code import beside, failure_in, run_file
+from hwbed.core.io.documents import Document
+from hwbed.core.io.user_code import beside, failure_in, run_file
 from hwbed.emu.arrays import as_array, as_bytes
 from hwbed.emu.cuda.compiler import compile_source
 from hwbed.emu.cuda.device import Call, Device, KernelFault, Shape

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwbed import emu
-from hwbed.emu.formats import TYPE_BIT
-from hwbed.emu.minifloat import E1M2, E2M1, E4M3
+from hwbed.emu.formats.block_formats import TYPE_BIT
+from hwbed.emu.formats.minifloat import E1M2, E2M1, E4M3
 
 Values = NDArray[Any]
 

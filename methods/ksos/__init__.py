@@ -5,14 +5,6 @@ ICML 2026, arXiv 2601.22834. docs/methods/ksos-conformal.md says what is reconst
 use, and need torch and scikit-learn.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hwbed.core.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from hwbed.methods.ksos.bands import Bands, fit_bands
-    from hwbed.methods.ksos.estimator import KsosRegressor
-
-__all__ = ["Bands", "KsosRegressor", "fit_bands"]
-
-__getattr__ = lazy_names(__name__, {"Bands": "bands", "KsosRegressor": "estimator", "fit_bands": "bands"})
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -8,9 +8,8 @@ Either way a larger margin gives a larger interval, which is all that the guaran
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from hwbed.core.arrays import Floats
 
 
 def allowed_misses(count: int, alpha: float) -> int:

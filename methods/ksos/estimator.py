@@ -16,10 +16,10 @@ from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from hwbed.core.arguments import require_count, require_number
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.ksos import conformal
 from hwbed.methods.ksos.bands import Bands, checked_weights, fit_bands, require_device, require_penalty
-from hwbed.methods.ksos.conformal import Floats
 from hwbed.methods.ksos.floor import Floor
 from hwbed.methods.ksos.grid import CRITERIA, LENGTH_SCALES, PENALTIES
 from hwbed.methods.ksos.inputs import BandInputs, require_regressor, vector

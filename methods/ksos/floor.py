@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
+from hwbed.core.arrays import Floats
 from hwbed.methods.ksos.bands import Bands
-from hwbed.methods.ksos.conformal import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ from sklearn.compose import make_column_transformer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.validation import check_array, column_or_1d
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
-from hwbed.methods.ksos.conformal import Floats
 from hwbed.methods.ksos.wild import far_values
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
-from hwbed.methods.ksos.conformal import Floats
 
 Hashes = NDArray[np.uint64]
 

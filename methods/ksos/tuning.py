@@ -9,9 +9,9 @@ import torch
 from scipy.stats import rankdata
 from torch import Tensor
 
+from hwbed.core.arrays import Floats
 from hwbed.methods.ksos import conformal
 from hwbed.methods.ksos.bands import heights
-from hwbed.methods.ksos.conformal import Floats
 from hwbed.methods.ksos.dual import Dual, Weights, solve
 from hwbed.methods.ksos.kernel import FeatureMap
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.neighbors import NearestNeighbors
 
-from hwbed.methods.ksos.conformal import Floats
+from hwbed.core.arrays import Floats
 
 Mask = NDArray[np.bool_]
 Refit = Callable[[Mask], Floats]

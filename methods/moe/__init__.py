@@ -4,21 +4,6 @@ After Zhu, Shi, Wei, Wang, Zhou and Zhang, "Rethinking Convergence in MoE Traini
 Sparsity", ICML 2026. `docs/moe.md` lists what is reconstructed. The torch layer is `layer.SparseMoe`.
 """
 
-from hwbed.methods.moe.bound import Bound
-from hwbed.methods.moe.fit import Fit, fit_bound
-from hwbed.methods.moe.job import Job, training_job
-from hwbed.methods.moe.logs import read_logs
-from hwbed.methods.moe.solvable import solvable_errors
-from hwbed.methods.moe.step import Step, simulate_step
+import lazy_loader
 
-__all__ = [
-    "Bound",
-    "Fit",
-    "Job",
-    "Step",
-    "fit_bound",
-    "read_logs",
-    "simulate_step",
-    "solvable_errors",
-    "training_job",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

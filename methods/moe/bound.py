@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, Key
-
-Floats = NDArray[np.float64]
 
 
 def require_top_k(k: float, experts: int, key: Key = ()) -> None:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from hwbed.core.gpu import Gpu
-from hwbed.methods.calibration.kernel_tables import expert_samples
-from hwbed.methods.moe.bound import Floats
-from hwbed.sim.constants import Constants
-from hwbed.sim.kernels import Real
+from hwbed.core.arrays import Floats
+from hwbed.core.hardware.gpu import Gpu
+from hwbed.sim.calibration.kernel_tables import expert_samples
+from hwbed.sim.cost.constants import Constants
+from hwbed.sim.cost.kernels import Real
 
 
 def visit_chances(popularity: Floats, k: int) -> Floats:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hwbed.core.arrays import Floats
 from hwbed.core.claims import FEWEST_FOR_MEAN, Evidence, mean_of
 from hwbed.core.errors import InputError, require_choice
-from hwbed.methods.moe.bound import Bound, Floats, require_top_k
+from hwbed.methods.moe.bound import Bound, require_top_k
 
 QUANTITIES = ("gradient", "loss")
 RATES = ("shared", "tuned")

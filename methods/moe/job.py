@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from hwbed.core.calibration import DEFAULT_STACK
-from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
-from hwbed.core.gpu import Gpu, load_gpu
-from hwbed.core.model import Model
-from hwbed.core.model_catalog import load_model
-from hwbed.core.precision import quantized
+from hwbed.core.hardware.calibration import DEFAULT_STACK
+from hwbed.core.hardware.gpu import Gpu, load_gpu
+from hwbed.core.io.documents import Document
+from hwbed.core.models.catalog import load_model
+from hwbed.core.models.model import Model
+from hwbed.core.models.precision import quantized
 from hwbed.core.settings import Count, NonNegative, Positive, Settings, Share, validate
 from hwbed.methods.moe.bound import require_top_k
-from hwbed.sim.constants import Constants, constants
-from hwbed.sim.cost import Layers, no_prefill, with_chunk
-from hwbed.sim.kernels import Prefill, small_kernel_bytes
-from hwbed.sim.memory import BYTES_PER_SOLD_GB
+from hwbed.sim.cost.constants import Constants, constants
+from hwbed.sim.cost.kernels import Prefill, small_kernel_bytes
+from hwbed.sim.cost.memory import BYTES_PER_SOLD_GB
+from hwbed.sim.cost.step import Layers, no_prefill, with_chunk
 
 _HELD_BYTES = 4  # per parameter: a weight and its gradient, in BF16
 _ADAM_BYTES = 12  # a master weight and two moments, in float32

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.errors import InputError, require_choice
-from hwbed.core.fields import DECIMAL_MARKS
-from hwbed.core.tables import Layout, Table, read_table
+from hwbed.core.io.tables.number_column import DECIMAL_MARKS
+from hwbed.core.io.tables.reader import Layout, Table, read_table
 
 _RUN = ("seed", "rate")
 _BY_STEP, _FINISHED = "a row for each logged step", "finished runs"

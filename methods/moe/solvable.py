@@ -5,8 +5,9 @@ Each step draws K of M experts evenly, and moves each one's error x by −η(M/K
 
 import numpy as np
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
-from hwbed.methods.moe.bound import Floats, require_top_k
+from hwbed.methods.moe.bound import require_top_k
 
 
 def solvable_errors(k: int, experts: int, rate: float, steps: int, noise: float = 1) -> Floats:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hwbed.methods.moe.job import Job, Memory
-from hwbed.methods.moe.work import Pass, Sweep, Update, draw_pass, update
+from hwbed.methods.moe.kernel_costs import Pass, Sweep, Update, draw_pass, update
 
 if TYPE_CHECKING:
     import simpy

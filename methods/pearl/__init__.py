@@ -4,38 +4,6 @@ From Joo, Koh and Jung, "PEARL: Differentially Private and Entropy-Aware Regulat
 ICML 2026. Every constant is reconstructed: docs/methods/pearl.md says what is ours.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hwbed.core.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from hwbed.methods.pearl.accounting import BudgetError, Ledger
-    from hwbed.methods.pearl.calibration import Calibration, calibrate
-    from hwbed.methods.pearl.mechanism import Answer, Sentence, Thresholds
-    from hwbed.methods.pearl.rag import PrivateRag
-    from hwbed.methods.pearl.templates import Example
-
-__all__ = [
-    "Answer",
-    "BudgetError",
-    "Calibration",
-    "Example",
-    "Ledger",
-    "PrivateRag",
-    "Sentence",
-    "Thresholds",
-    "calibrate",
-]
-
-_HOMES = {
-    "Answer": "mechanism",
-    "BudgetError": "accounting",
-    "Calibration": "calibration",
-    "Example": "templates",
-    "Ledger": "accounting",
-    "PrivateRag": "rag",
-    "Sentence": "mechanism",
-    "Thresholds": "mechanism",
-    "calibrate": "calibration",
-}
-__getattr__ = lazy_names(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from hwbed.core.errors import InputError, require_choice
-from hwbed.methods.language.decoding import Decoder
 from hwbed.methods.pearl.groups import common_length, entropy, require_ready
 from hwbed.methods.pearl.mechanism import MOST_GAP, Thresholds
 from hwbed.methods.pearl.prompts import TEMPLATE, Prompt
 from hwbed.methods.pearl.retrieval import plain_tokens
 from hwbed.methods.pearl.templates import KINDS, Example, public_examples
+from hwbed.methods.shared.language.decoding import Decoder
 
 _BATCH = 8
 

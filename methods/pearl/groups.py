@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
-from hwbed.core.language_model import end_tokens, most_tokens
-from hwbed.methods.language.decoding import Decoder
 from hwbed.methods.pearl.mechanism import CLIP, Step
-from hwbed.methods.pearl.noise import Floats
 from hwbed.methods.pearl.prompts import Prompt
 from hwbed.methods.pearl.retrieval import Tokens
+from hwbed.methods.shared.language.decoding import Decoder
+from hwbed.methods.shared.language.model import end_tokens, most_tokens
 
 
 def require_ready(model: Any, tokens: int) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.errors import InputError
-from hwbed.methods.language.records import Record
+from hwbed.methods.shared.language.records import Record
 
 Documents = Mapping[Any, str | Record] | Iterable[str | Record]
 

@@ -21,8 +21,9 @@ from typing import Literal, Protocol
 import numpy as np
 
 from hwbed.core.arguments import require_count, require_number
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, require_choice
-from hwbed.methods.pearl.noise import Floats, Noise
+from hwbed.methods.pearl.noise import Noise
 from hwbed.methods.pearl.retrieval import Tokens
 from hwbed.methods.pearl.spans import SPAN_NATS, PublicModel, Screen, Written
 

@@ -3,11 +3,9 @@
 import random
 
 import numpy as np
-from numpy.typing import NDArray
 
+from hwbed.core.arrays import Floats
 from hwbed.methods.pearl.accounting import ROUNDING, gaussian_sigma, token_epsilon
-
-Floats = NDArray[np.float64]
 
 
 class Noise:

@@ -20,7 +20,7 @@ from typing import Protocol
 
 import numpy as np
 
-from hwbed.methods.pearl.noise import Floats
+from hwbed.core.arrays import Floats
 from hwbed.methods.pearl.retrieval import Tokens, content_words
 
 REDACTED = "[redacted]"

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
-from hwbed.core.staging import replace_bytes
+from hwbed.core.io.staging import replace_bytes
 from hwbed.methods.pvi import storage
 from hwbed.methods.pvi.families import Family, Pin
 from hwbed.methods.pvi.model import Forecast, Model, Theta, isolated
@@ -20,7 +20,7 @@ from hwbed.methods.pvi.probe import blaming, require_scorable
 from hwbed.methods.pvi.rows import Inputs, Rows, named, read_inputs, read_rows
 from hwbed.methods.pvi.scores import score_of
 from hwbed.methods.pvi.training import History, Problem
-from hwbed.methods.workloads.devices import usable_device
+from hwbed.methods.shared.torch_setup import usable_device
 
 
 def _layout(x: Inputs) -> dict[str, list[int]]:

@@ -17,7 +17,7 @@ from hwbed.methods.pvi.rows import Inputs, Rows
 from hwbed.methods.pvi.space import Space
 from hwbed.methods.pvi.start import Start
 from hwbed.methods.pvi.training import History, Problem
-from hwbed.methods.workloads.tensor_files import read_tensors
+from hwbed.methods.shared.tensor_files import read_tensors
 
 _KEY = "hwbed.pvi"
 _START = ("centre", "factor", "widths")

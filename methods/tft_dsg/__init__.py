@@ -5,46 +5,6 @@ Grounding", PMLR 306. Both modules' formulas are our reconstruction, and the mod
 docs/methods/tft-dsg.md. Names load on first use, and need the `vision` extra.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hwbed.core.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from hwbed.methods.tft_dsg.generated import write_scenes
-    from hwbed.methods.tft_dsg.grounder import Grounder, Grounding
-    from hwbed.methods.tft_dsg.relations import RelationAttention, SpectralGeometry
-    from hwbed.methods.tft_dsg.scannet import read_references, read_scan
-    from hwbed.methods.tft_dsg.scans import Reference, Scan, box_iou
-    from hwbed.methods.tft_dsg.text import TextEncoder
-    from hwbed.methods.tft_dsg.tuning import TextAwareTuning
-
-__all__ = [
-    "Grounder",
-    "Grounding",
-    "Reference",
-    "RelationAttention",
-    "Scan",
-    "SpectralGeometry",
-    "TextAwareTuning",
-    "TextEncoder",
-    "box_iou",
-    "read_references",
-    "read_scan",
-    "write_scenes",
-]
-
-_HOMES = {
-    "Grounder": "grounder",
-    "Grounding": "grounder",
-    "Reference": "scans",
-    "RelationAttention": "relations",
-    "Scan": "scans",
-    "SpectralGeometry": "relations",
-    "TextAwareTuning": "tuning",
-    "TextEncoder": "text",
-    "box_iou": "scans",
-    "read_references": "scannet",
-    "read_scan": "scannet",
-    "write_scenes": "generated",
-}
-__getattr__ = lazy_names(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

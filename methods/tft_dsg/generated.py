@@ -11,7 +11,7 @@ import pandas as pd
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError, require_packages
-from hwbed.core.staging import replace_bytes, replace_text
+from hwbed.core.io.staging import replace_bytes, replace_text
 from hwbed.methods.tft_dsg import phrasing, rooms, scannet
 from hwbed.methods.tft_dsg.options import LEAST_POINTS
 from hwbed.methods.tft_dsg.scans import Reference, Scan

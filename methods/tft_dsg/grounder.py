@@ -13,20 +13,19 @@ import torch
 from numpy.typing import NDArray
 
 from hwbed.core.arguments import require_count, require_number
-from hwbed.core.documents import Document
 from hwbed.core.errors import InputError
-from hwbed.core.files import on_the_client
+from hwbed.core.io.documents import Document
+from hwbed.core.io.files import on_the_client
+from hwbed.core.io.staging import replace_bytes
 from hwbed.core.settings import validate
-from hwbed.core.staging import replace_bytes
 from hwbed.core.study import unwatched
+from hwbed.methods.shared.torch_setup import initialised_from, usable_device
 from hwbed.methods.tft_dsg import storage, training
 from hwbed.methods.tft_dsg.network import GroundingNetwork
 from hwbed.methods.tft_dsg.options import TEXT_ENCODER, Design
 from hwbed.methods.tft_dsg.proposals import Proposals, overlaps_of, proposals_of, scale_for
 from hwbed.methods.tft_dsg.scans import Floats, Reference, Scan, listed, require_objects, require_scans
 from hwbed.methods.tft_dsg.text import TextEncoder
-from hwbed.methods.workloads.devices import usable_device
-from hwbed.methods.workloads.randomness import initialised_from
 
 _BATCH = 64
 

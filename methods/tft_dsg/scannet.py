@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.core.documents import read_json
 from hwbed.core.errors import InputError, require_packages
-from hwbed.core.files import read_text, unreadable
-from hwbed.core.tables import Layout, read_table, value_text
+from hwbed.core.io.documents import read_json
+from hwbed.core.io.files import read_text, unreadable
+from hwbed.core.io.tables.reader import Layout, read_table, value_text
 from hwbed.methods.tft_dsg.scans import Floats, Indices, Reference, Scan
 
 CLOUD, SEGMENTS = "_vh_clean_2.ply", "_vh_clean_2.0.010000.segs.json"

@@ -2,30 +2,22 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
 
 import safetensors.torch
-from pydantic import AfterValidator
 from torch import Tensor
 
 from hwbed.core.errors import InputError
-from hwbed.core.settings import Settings, Whole
+from hwbed.core.settings import FormatVersion2, Settings
+from hwbed.methods.shared.tensor_files import read_tensors
 from hwbed.methods.tft_dsg.options import Design
-from hwbed.methods.workloads.tensor_files import read_tensors
 
 _KEY = "hwbed.tft_dsg"
 FINGERPRINT = "text_fingerprint"
 """The tensor by which a wrong text encoder is noticed."""
 
 
-def _readable(version: int) -> int:
-    if version > 2 or not version:
-        raise InputError(f"this hwbed reads a Grounder of version 1 or 2, not {version}. Upgrade hwbed.")
-    return version
-
-
 class Header(Settings):
-    format_version: Annotated[Whole, AfterValidator(_readable)]
+    format_version: FormatVersion2
     text_encoder: str
     design: Design
     """Version 1 has no `scale`, and its lengths are as given."""

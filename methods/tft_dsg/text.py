@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from hwbed.core.errors import InputError
-from hwbed.core.hub import is_hub_id
-from hwbed.core.language_model import LanguageModel, most_tokens
-from hwbed.core.weights import load_weights
+from hwbed.core.models.hub import is_hub_id
+from hwbed.methods.shared.language.model import LanguageModel, most_tokens
+from hwbed.methods.shared.language.safe_loading import load_weights
+from hwbed.methods.shared.torch_setup import usable_device
 from hwbed.methods.tft_dsg.options import TEXT_ENCODER
-from hwbed.methods.workloads.devices import usable_device
 
 _BATCH = 128
 _PROBE = "the red chair to the left of the table"

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hwbed.core.arguments import require_count
+from hwbed.core.arrays import Floats
 from hwbed.core.study import unwatched
 from hwbed.methods.triforces.descent import Descent
 from hwbed.methods.triforces.frames import ELEMENTS, Frame, Structures, element_counts, frames_of
 from hwbed.methods.triforces.model import Model
-from hwbed.methods.triforces.neighbours import Floats
 from hwbed.methods.triforces.options import Labels, Training
 from hwbed.methods.triforces.prediction import differentiated, predict
 

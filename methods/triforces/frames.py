@@ -12,10 +12,11 @@ import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
-from hwbed.core.files import unreadable
+from hwbed.core.io.files import unreadable
 from hwbed.methods.triforces.labels import label, label_keys, stored
-from hwbed.methods.triforces.neighbours import Floats, Indices, neighbour_list
+from hwbed.methods.triforces.neighbours import Indices, neighbour_list
 from hwbed.methods.triforces.options import Labels
 
 ELEMENTS = 119

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, suggest
-from hwbed.methods.triforces.neighbours import Floats
 from hwbed.methods.triforces.options import Labels
 
 _USUAL = {

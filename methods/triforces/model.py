@@ -2,41 +2,33 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import torch
 from ase.data import chemical_symbols
-from pydantic import AfterValidator
 from safetensors.torch import save
 from torch import Tensor, nn
 
 from hwbed.core.errors import InputError, require_choice
-from hwbed.core.settings import Settings, Whole
-from hwbed.core.staging import replace_bytes
+from hwbed.core.io.staging import replace_bytes
+from hwbed.core.settings import FormatVersion2, Settings
+from hwbed.methods.shared.tensor_files import read_tensors
+from hwbed.methods.shared.torch_setup import initialised_from, usable_device
 from hwbed.methods.triforces.composition import CompositionStream
 from hwbed.methods.triforces.frames import ELEMENTS, Frame, at
 from hwbed.methods.triforces.graph import Graph, graph_of
 from hwbed.methods.triforces.networks import SHIPPED, Network, mlp
 from hwbed.methods.triforces.options import STREAMS, Architecture
 from hwbed.methods.triforces.structure import StructureStream
-from hwbed.methods.workloads.devices import usable_device
-from hwbed.methods.workloads.randomness import initialised_from
-from hwbed.methods.workloads.tensor_files import read_tensors
 
 _OWN = "own"
 _KEY = "hwbed.triforces"
 
 
-def _readable(version: int) -> int:
-    if version not in (1, 2):
-        raise InputError(f"this hwbed reads format version 1 or 2, not {version}. Upgrade hwbed.")
-    return version
-
-
 class _Header(Settings):
     """What a model's file holds as JSON, under the metadata key `_KEY`."""
 
-    format_version: Annotated[Whole, AfterValidator(_readable)]
+    format_version: FormatVersion2
     network: str
     streams: tuple[str, ...]
     architecture: Architecture

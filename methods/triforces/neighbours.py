@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 
-Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
 OVERLAP = 0.1  # Å

@@ -9,10 +9,10 @@ import torch
 from ase import Atoms
 from scipy.spatial.transform import Rotation
 
+from hwbed.core.arrays import Floats
 from hwbed.methods.triforces.calculator import Calculator
 from hwbed.methods.triforces.frames import frames_of
 from hwbed.methods.triforces.model import Model
-from hwbed.methods.triforces.neighbours import Floats
 
 Finding = tuple[str, float, float]
 """A name, an error and its tolerance."""

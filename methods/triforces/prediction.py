@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.methods.triforces.frames import Frame, Structures, frames_of, require_elements
 from hwbed.methods.triforces.graph import Graph
 from hwbed.methods.triforces.model import Model, numbers_in
-from hwbed.methods.triforces.neighbours import Floats
 from hwbed.methods.triforces.options import Labels
 
 _EDGES_AT_ONCE = 10_000

@@ -16,13 +16,13 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
 from hwbed.core.study import unwatched
+from hwbed.methods.shared.torch_setup import initialised_from
 from hwbed.methods.triforces.descent import Descent
 from hwbed.methods.triforces.frames import ELEMENTS, Frame, Structures, element_counts, frames_of
 from hwbed.methods.triforces.graph import Graph
 from hwbed.methods.triforces.model import Model
 from hwbed.methods.triforces.networks import RADIALS, mlp, radial_features
 from hwbed.methods.triforces.options import Pretraining
-from hwbed.methods.workloads.randomness import initialised_from
 
 _MASKED = (0.1, 0.3)
 _POINTS = 17

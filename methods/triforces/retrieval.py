@@ -7,10 +7,11 @@ import pandas as pd
 import torch
 
 from hwbed.core.arguments import require_count
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.triforces.frames import Structures, frames_of, require_elements
 from hwbed.methods.triforces.model import Model, numbers_in
-from hwbed.methods.triforces.neighbours import Floats, Indices
+from hwbed.methods.triforces.neighbours import Indices
 from hwbed.methods.triforces.options import SEARCHES
 from hwbed.methods.triforces.prediction import chunks
 

@@ -5,40 +5,6 @@ arXiv 2512.23075. docs/methods/trm.md says what is reconstructed. Names load on 
 `TrustRegion`, `error_bounds` and `Bounds` need torch.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hwbed.core.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from hwbed.methods.trm.bounds import Bounds, error_bounds
-    from hwbed.methods.trm.logits import token_kl, token_log_probs
-    from hwbed.methods.trm.masking import SequenceMask, sequence_mask, trm_loss
-    from hwbed.methods.trm.mismatch import Mismatch, measure_mismatch
-    from hwbed.methods.trm.region import TrustRegion
-
-__all__ = [
-    "Bounds",
-    "Mismatch",
-    "SequenceMask",
-    "TrustRegion",
-    "error_bounds",
-    "measure_mismatch",
-    "sequence_mask",
-    "token_kl",
-    "token_log_probs",
-    "trm_loss",
-]
-
-_HOMES = {
-    "Bounds": "bounds",
-    "Mismatch": "mismatch",
-    "SequenceMask": "masking",
-    "TrustRegion": "region",
-    "error_bounds": "bounds",
-    "measure_mismatch": "mismatch",
-    "sequence_mask": "masking",
-    "token_kl": "logits",
-    "token_log_probs": "logits",
-    "trm_loss": "masking",
-}
-__getattr__ = lazy_names(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

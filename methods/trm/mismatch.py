@@ -14,9 +14,9 @@ from torch import Tensor
 
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError
-from hwbed.core.language_model import end_tokens, most_tokens
 from hwbed.core.study import unwatched
-from hwbed.methods.language.decoding import Decoder
+from hwbed.methods.shared.language.decoding import Decoder
+from hwbed.methods.shared.language.model import end_tokens, most_tokens
 from hwbed.methods.trm.bounds import NAMES, error_bounds
 from hwbed.methods.trm.logits import token_kl, token_log_probs
 from hwbed.methods.trm.masking import sequence_mask

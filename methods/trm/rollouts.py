@@ -10,8 +10,8 @@ from torch import Tensor
 
 from hwbed.core.errors import InputError
 from hwbed.emu import get_format, quantize_model
-from hwbed.emu.torch_model import plan_model
-from hwbed.methods.language.decoding import Decoder, last_logits, left_padded
+from hwbed.emu.models.torch_model import plan_model
+from hwbed.methods.shared.language.decoding import Decoder, last_logits, left_padded
 
 
 def rounded_weights(model: Any, format: str) -> list[Tensor]:

@@ -27,10 +27,10 @@ import typer
 from hwbed import catalog, emu
 from hwbed.cli.app import app
 from hwbed.core import scenario
-from hwbed.core.documents import parse_yaml, read_yaml
+from hwbed.core.io.documents import parse_yaml, read_yaml
 from hwbed.core.settings import Sources, settings_in
 from hwbed.methods import detailmaster
-from hwbed.methods.language.records import python_reference
+from hwbed.methods.shared.language.records import python_reference
 
 HERE = Path(__file__).parent
 INTERFACE = json.loads((HERE / "interface.json").read_text())

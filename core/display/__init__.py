@@ -1,0 +1,1 @@
+"""Figures, numbers and tables for a reader."""

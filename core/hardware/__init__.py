@@ -1,0 +1,1 @@
+"""GPU profiles: a datasheet, and the constants that were fitted to measurements."""

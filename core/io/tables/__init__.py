@@ -1,0 +1,1 @@
+"""Users' tables, as people really save them. Start at `reader`."""

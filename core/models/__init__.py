@@ -1,0 +1,1 @@
+"""Language models as their configs describe them, and where those come from."""

@@ -1,0 +1,1 @@
+"""The numba emulator: the reference's bytes, fast."""

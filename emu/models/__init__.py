@@ -1,0 +1,1 @@
+"""Applies a format to a model's layers."""

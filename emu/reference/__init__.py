@@ -1,0 +1,1 @@
+"""The numpy emulator: the definition of every result, written to be read."""

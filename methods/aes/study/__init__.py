@@ -1,0 +1,35 @@
+"""Turns the `aes` study's settings into cells. A bad environment or learner is refused before any runs."""
+
+from collections.abc import Callable
+
+from hwbed.core.errors import require_packages
+from hwbed.core.study import Cell, Context
+from hwbed.methods.aes.study import arms
+from hwbed.methods.aes.study.settings import Aes
+from hwbed.methods.aes.study.summary import summarize
+from hwbed.methods.shared.experiment.study import workload_study
+
+
+def cells_of(settings: Aes) -> list[Cell]:
+    require_packages("aes needs Stable-Baselines3", "torch", "gymnasium", "stable_baselines3")
+    from hwbed.methods.aes.study import cells
+
+    made, updates = [], cells.checked_updates(settings)
+    for drift in settings.drifts:
+        labels = {"drift": drift, "arm": arms.YARDSTICK, "value": None}
+        made.append(Cell(cells.Yardsticks(settings, drift), labels))
+        made += [
+            Cell(cells.Trained(settings, drift, each, updates), labels | each._asdict())
+            for each in arms.candidates(settings.learner)
+        ]
+    return made
+
+
+def steps(settings: Aes, context: Context) -> dict[str, Callable[[], object]]:
+    from hwbed.methods.aes.study.cells import one_update
+
+    name = "an epoch of PPO" if settings.learner.name == "ppo" else "an update"
+    return {name: one_update(settings, context)}
+
+
+STUDY = workload_study(settings=Aes, cells=cells_of, summarize=summarize, steps=steps, one_thread=True)

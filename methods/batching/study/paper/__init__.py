@@ -1,0 +1,1 @@
+"""The `batching-paper` study: do the paper's findings reproduce?"""

@@ -1,0 +1,41 @@
+"""Turns the `detailmaster` study's settings into cells. Bad data and models are refused before any runs."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+
+from hwbed.core.errors import about, missing_extra
+from hwbed.core.study import Cell, Context
+from hwbed.methods.detailmaster.study.settings import DetailMaster
+from hwbed.methods.detailmaster.study.summary import summarize
+from hwbed.methods.shared.experiment.study import workload_study
+
+
+def cells_of(settings: DetailMaster) -> list[Cell]:
+    if not all(map(find_spec, ("torch", "transformers", "PIL"))):
+        raise missing_extra("detailmaster needs more packages", "torch transformers pillow")
+    from hwbed.methods.detailmaster.study import cells
+
+    made = []
+    if "audit" in settings.chosen:
+        made.append(Cell(cells.Audit(settings), {"part": "audit"}, once=True))
+    for index, images in enumerate(settings.images or ()):
+        with about("images", index):
+            (scored := cells.Scored(settings, images)).check()
+        made.append(Cell(scored, {"part": "evaluation", "pictures": images.folder.resolve().name}, once=True))
+    if "validation" in settings.chosen:
+        made.append(Cell(cells.Validated(settings), {"part": "validation"}))
+    if "construction" in settings.chosen:
+        with about("construction"):
+            (constructed := cells.Constructed(settings)).check()
+        made.append(Cell(constructed, {"part": "construction"}, once=True))
+    cells.require_inputs(settings)
+    return made
+
+
+def steps(settings: DetailMaster, context: Context) -> dict[str, Callable[[], object]]:
+    from hwbed.methods.detailmaster.study import cells
+
+    return cells.steps(settings, context)
+
+
+STUDY = workload_study(settings=DetailMaster, cells=cells_of, summarize=summarize, steps=steps)

@@ -1,0 +1,217 @@
+"""The `detailmaster` study's cells, and the steps of its hardware view."""
+
+import io
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count
+
+import pandas as pd
+
+from hwbed.core.errors import about
+from hwbed.core.study import Context, Result
+from hwbed.methods.detailmaster import questions
+from hwbed.methods.detailmaster.construction import checked_sources, construct
+from hwbed.methods.detailmaster.evaluation import stacked, with_tokens
+from hwbed.methods.detailmaster.generation import generate, name_of, planned, require_pipeline
+from hwbed.methods.detailmaster.items import DIMENSIONS, Item, items_of, numbered
+from hwbed.methods.detailmaster.panel import convened, opened_store
+from hwbed.methods.detailmaster.pictures import find_pictures
+from hwbed.methods.detailmaster.records import CLASSES, read_records, records_text
+from hwbed.methods.detailmaster.rules import BOXES
+from hwbed.methods.detailmaster.scenes import COLOURS, CORNERS, Scene, random_scenes
+from hwbed.methods.detailmaster.scoring import bias_warnings, scored, work_by_picture
+from hwbed.methods.detailmaster.study import inputs
+from hwbed.methods.detailmaster.study.settings import DetailMaster, Images
+from hwbed.methods.detailmaster.truncation import audit, token_ends, tokenizer_of
+from hwbed.methods.detailmaster.validation import with_truth
+
+
+def _seed(context: Context, purpose: str) -> int:
+    return int(context.rng(purpose).integers(2**31))
+
+
+def _between(context: Context, start: float, end: float) -> Callable[[float], None]:
+    return lambda done: context.progress(start + (end - start) * done)
+
+
+def _folded(item: Item) -> tuple[str, ...]:
+    return tuple(part.casefold() for part in item)
+
+
+def _reuse_warnings(count: int, settings: DetailMaster) -> list[str]:
+    text = (
+        f"{count:,} replies were reused from {settings.cache}. Delete it if a model of your own has changed "
+        "outside its Python file, under the same name."
+    )
+    return [text] if count else []
+
+
+def _png(scene: Scene) -> bytes:
+    scene.picture().save(content := io.BytesIO(), "PNG")
+    return content.getvalue()
+
+
+@dataclass(frozen=True)
+class Audit:
+    settings: DetailMaster
+
+    def run(self, context: Context) -> Result:
+        records = list(numbered(inputs.records_of(self.settings, context)).values())
+        tokenizer = tokenizer_of(self.settings.tokenizer)
+        tables = {
+            window: audit(records, tokenizer=tokenizer, window=window) for window in self.settings.windows
+        }
+        table = stacked("window", tables)
+        tokens = pd.Series([len(token_ends(tokenizer, record.polished_prompt)) for record in records])
+        every, last = (
+            Counter(item.kind for record in records for item in items_of(record, repeated_names=rule))
+            for rule in ("all", "last")
+        )
+        styles = Counter(item.text for record in records for item in items_of(record) if item.kind == "style")
+        counts = {
+            "records": len(records),
+            **{kind: every[kind] for kind in DIMENSIONS},
+            **{f"{kind}_last": last[kind] for kind in CLASSES},
+            "mean_tokens": round(tokens.mean(), 2),
+            "min_tokens": tokens.min(),
+            "max_tokens": tokens.max(),
+            "kept_percent": round(100 * table["share"].iloc[0], 1),
+            "with_the_commonest_style": max(styles.values(), default=0),
+        }
+        counted = pd.DataFrame({"count": list(counts), "value": list(counts.values())})
+        return Result({}, {"truncation": table, "counts": counted, "lengths": tokens.to_frame("tokens")})
+
+
+@dataclass(frozen=True)
+class Scored:
+    settings: DetailMaster
+    images: Images
+
+    def check(self) -> None:
+        records, images = inputs.records_of(self.settings, Context()), self.images
+        keys = work_by_picture(records, self.settings.rules.as_rules)
+        if images.pipeline:
+            planned(records, name_of(images.pipeline), images.folder, None, images.options, images.dtype)
+            require_pipeline(images.pipeline)
+        else:
+            find_pictures(images.folder, keys)
+
+    def run(self, context: Context) -> Result:
+        settings, images, warnings = self.settings, self.images, []
+        records, middle = inputs.records_of(settings, context), 0.5 * bool(images.pipeline)
+        if images.pipeline:
+            made = generate(
+                records,
+                images.pipeline,
+                images.folder,
+                seed=context.seed,
+                options=images.options,
+                device=context.device,
+                dtype=images.dtype,
+                progress=_between(context, 0, middle),
+            )
+            if withheld := (made["status"] == "withheld").sum():
+                warnings.append(f"The safety checker of {images.pipeline} withheld {withheld:,} pictures.")
+        with convened(**inputs.models(settings, context.device), cache=settings.cache) as panel:
+            result = scored(
+                panel, records, images.folder, settings.rules.as_rules, _between(context, middle, 1)
+            )
+        warnings += [*bias_warnings(result.items), *_reuse_warnings(result.reused, settings)]
+        items = with_tokens(result, settings.tokenizer)
+        return Result({"unscorable": result.unscorable}, {"items": items}, warnings=warnings)
+
+
+@dataclass(frozen=True)
+class Validated:
+    settings: DetailMaster
+
+    def run(self, context: Context) -> Result:
+        settings, seed = self.settings, _seed(context, "scenes")
+        rules = replace(settings.rules.as_rules, mini=False)
+        scenes = random_scenes(settings.validation.scenes, 2, seed)
+        few = scenes[: settings.validation.compared_scenes]
+        with convened(**inputs.models(settings, context.device), cache=None) as panel:
+            main = with_truth(panel, scenes, seed, rules, _between(context, 0, 0.9))
+            tables = {"planted": with_tokens(main, settings.tokenizer)}
+            regions = with_truth(
+                panel, scenes, seed, replace(rules, location="regions"), lambda _: None
+            ).items
+            tables["planted_regions"] = regions[regions["kind"] == "location"]
+            if few:
+                others = {
+                    b: with_truth(panel, few, seed, replace(rules, boxes=b), lambda _: None) for b in BOXES
+                }
+                tables["planted_rules"] = pd.concat(each.items.assign(boxes=b) for b, each in others.items())
+        files = {f"shapes_{scene.name}.png": _png(scene) for scene in scenes}
+        files["planted.json"] = records_text(main.records).encode()
+        tables = {name: table.reset_index(drop=True) for name, table in tables.items()}
+        return Result({"unscorable": main.unscorable}, tables, files)
+
+
+@dataclass(frozen=True)
+class Constructed:
+    settings: DetailMaster
+
+    def scenes(self, context: Context) -> list[Scene]:
+        own = self.settings.construction
+        return [] if own.captions else random_scenes(own.scenes, 4, _seed(context, "captioned scenes"))
+
+    def check(self) -> None:
+        own = self.settings.construction
+        checked_sources(inputs.captioned(own, Context(), self.scenes(Context())), own.dataset)
+
+    def run(self, context: Context) -> Result:
+        own, scenes = self.settings.construction, self.scenes(context)
+        built = construct(
+            inputs.captioned(own, context, scenes),
+            **inputs.models(self.settings, context.device),
+            dataset=own.dataset,
+            characters=own.characters,
+            boxes=own.boxes,
+            max_tokens=own.max_tokens,
+            cache=self.settings.cache if own.captions else None,
+            progress=context.progress,
+        )
+        truths = {f"{scene.name}.png": set(map(_folded, scene.truths())) for scene in scenes}
+        rows = [
+            (record.image_id, *item, record.polished_prompt, _folded(item) in truths.get(record.image_id, ()))
+            for record in built.records
+            for item in items_of(record)
+        ]
+        kept = pd.DataFrame(rows, columns=["image", "kind", "character", "text", "prompt", "in_the_scene"])
+        kept = kept if scenes else kept.drop(columns="in_the_scene")
+        files = {f"{own.dataset}_{scene.name}.png": _png(scene) for scene in scenes}
+        files |= {"benchmark.json": records_text(built.records).encode()} if built.records else {}
+        tables, warnings = (
+            {"decisions": built.log, "annotations": kept},
+            _reuse_warnings(built.reused, self.settings),
+        )
+        return Result({"records": len(built.records)}, tables, files, warnings=warnings)
+
+
+def require_inputs(settings: DetailMaster) -> None:
+    if settings.benchmark:
+        read_records(settings.benchmark.path)
+    cached = "evaluation" in settings.chosen or bool(settings.construction.captions)
+    inputs.require_models(settings, named=cached)
+    with about("tokenizer"):
+        tokenizer_of(settings.tokenizer)
+    with about("cache"), opened_store(settings.cache if cached else None):
+        pass
+
+
+def steps(settings: DetailMaster, context: Context) -> dict[str, Callable[[], object]]:
+    models, shades = inputs.models(settings, context.device), count()
+    picture = random_scenes(1, 4, 0)[0].picture()
+    asked = [questions.shows(f"a {colour} star") for colour in COLOURS]
+
+    def read() -> object:
+        picture.putpixel((0, 0), (next(shades) % 256, 0, 0))  # The judge would know the same picture again.
+        return models["judge"].ask(picture, asked[:1], questions.ANSWER_TOKENS)
+
+    return {
+        "a view and its first question": read,
+        "five more questions": lambda: models["judge"].ask(picture, asked, questions.ANSWER_TOKENS),
+        "detecting four names": lambda: models["detector"].detect(picture, list(CORNERS)),
+    }

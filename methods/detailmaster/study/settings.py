@@ -1,0 +1,265 @@
+"""The settings of the `detailmaster` study."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    ValidationInfo,
+    model_validator,
+)
+
+from hwbed.core.errors import InputError, Key
+from hwbed.core.io.code_setting import Code, CodeSetting
+from hwbed.core.io.documents import inline
+from hwbed.core.io.files import PathText
+from hwbed.core.memory import Need
+from hwbed.core.models.hub import is_hub_id
+from hwbed.core.settings import (
+    Count,
+    Distinct,
+    FileSetting,
+    NonNegative,
+    OpenShare,
+    Settings,
+    Sources,
+    Whole,
+    one_of,
+)
+from hwbed.methods.detailmaster.items import DIMENSIONS, REPEATED_NAMES, SUFFIXES
+from hwbed.methods.detailmaster.rules import BOXES, LOCATIONS, Rules
+from hwbed.methods.detailmaster.truncation import TOKENIZER
+from hwbed.methods.shared.experiment.settings import Workload
+from hwbed.methods.shared.language.model import MODEL_FILES
+
+PARTS = ("audit", "evaluation", "validation", "construction")
+TOKEN_COUNTS = ("mean_tokens", "min_tokens", "max_tokens", "kept_percent")
+COUNTS = ("records", *DIMENSIONS, "object_last", "animal_last", "person_last", *TOKEN_COUNTS)
+
+
+def _path(value: Any, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | Path):
+        raise InputError(f"expected a path, got {inline(value)}.")
+    return Sources.of(info).path(value)
+
+
+def _source(value: Any, info: ValidationInfo) -> str:
+    if (folder := _path(value, info)).is_dir():
+        return PathText(Sources.of(info).record_folder(folder, *MODEL_FILES))
+    if not is_hub_id(str(value)):
+        raise InputError(f"'{inline(value)}' is not a model's folder, or a Hugging Face id (owner/name).")
+    return str(value)
+
+
+def _source_or_code(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, Code) or ".py:" in str(value) or str(value).endswith(".py"):
+        return TypeAdapter(CodeSetting).validate_python(value, context=info.context)
+    return _source(value, info)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+PathSetting = Annotated[Path, PlainValidator(_path), PlainSerializer(str)]
+Source = Annotated[str, PlainValidator(_source)]
+Dtype = Annotated[str, one_of("dtype", "float32", "bfloat16", "float16")]
+BoxRule = Annotated[str, one_of("rule", *BOXES)]
+
+
+class Model(Settings):
+    shorthand = "model"
+
+    model: Annotated[Any, PlainValidator(_source_or_code), PlainSerializer(str)]
+    """A Hugging Face id or folder; or your own object, as mine.py:name."""
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        if isinstance(self.model, Code):
+            yield from (((key,), "the model is your own object") for key, _ in self if key != "model")
+
+
+class DetectorModel(Model):
+    """An OWL-ViT model, or an object with `detect`."""
+
+    model: Annotated[Any, PlainValidator(_source_or_code), PlainSerializer(str)] = TOKENIZER
+    """A Hugging Face id or folder; or your own object, as mine.py:name."""
+    threshold: OpenShare = 0.05
+    """The least score of a box."""
+
+
+class JudgeModel(Model):
+    """A vision-language model, or an object with `ask`."""
+
+    model: Annotated[Any, PlainValidator(_source_or_code), PlainSerializer(str)] = (
+        "HuggingFaceTB/SmolVLM-256M-Instruct"
+    )
+    """A Hugging Face id or folder; or your own object, as mine.py:name."""
+    dtype: Dtype | None = None
+    """By default float32 on a CPU, and bfloat16 on a GPU."""
+    tiles: bool = False
+    """Let SmolVLM split a picture into as many as 17 parts, each as dear as the whole."""
+    batch_size: Count = 16
+    """Questions answered together."""
+
+
+class Images(Settings):
+    """A folder of pictures, each named by its record: docci_test_03408.png for docci and test_03408.jpg."""
+
+    shorthand = "folder"
+
+    folder: PathSetting
+    """Its name labels its scores."""
+    pipeline: Source | None = None
+    """A diffusers pipeline's id or folder. It makes the pictures that the folder lacks."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """For each call of it, such as num_inference_steps and max_sequence_length."""
+    dtype: Dtype | None = None
+    """By default float32 on a CPU, and bfloat16 on a GPU."""
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        if not self.pipeline:
+            yield from (((key,), "there is no `pipeline`") for key in ("options", "dtype"))
+
+    @model_validator(mode="after")
+    def _recorded(self, info: ValidationInfo) -> Self:
+        Sources.of(info).record_folder(self.folder, *SUFFIXES, ".json")
+        if self.pipeline:
+            Sources.of(info).written.add(self.folder)
+        return self
+
+
+class Scoring(Settings):
+    """Where the official code and its intent differ."""
+
+    boxes: BoxRule = "similarity"
+    """When the detector's and the judge's boxes disagree: `similarity` keeps the crop more like the name, and
+    `official` calls the character absent. `detector` never asks the judge for a box."""
+    repeated_names: Annotated[str, one_of("rule", *REPEATED_NAMES)] = "all"
+    """Score `all` entries of a repeated name, or only the `last`, as the official code does."""
+    location: Annotated[str, one_of("rule", *LOCATIONS)] = "nearest"
+    """Test the box against the `regions`; do so, but give a box that is in none the `nearest`; or ask the
+    `judge`, as the official code does."""
+    mini: bool = False
+    """Score only each record's mini_bench_target."""
+
+    @property
+    def as_rules(self) -> Rules:
+        return Rules(**dict(self))
+
+
+class Scenes(Settings):
+    """Rendered pictures of two shapes, with true and false prompts."""
+
+    scenes: Count = 12
+    """In each repeat. The judge reads about four views of each."""
+    compared_scenes: Whole = 2
+    """This many are also scored under each rule for `boxes`."""
+
+    def memory(self) -> Iterator[Need]:
+        yield Need(("scenes",), 600_000 * self.scenes)  # Every picture is held, at 512 × 416.
+
+
+class Captions(Settings):
+    """Captioned pictures to make prompts from."""
+
+    shorthand = "captions"
+
+    captions: FileSetting | None = None
+    """A table with the columns image and caption; or file_name and text; or image_file and description.
+    By default, rendered scenes of four shapes."""
+    folder: PathSetting | None = None
+    """Where its pictures are. By default, beside it."""
+    scenes: Count = 1
+    """How many to render."""
+    dataset: str = "own"
+    """The records' dataset_target."""
+    characters: tuple[Count, Count] = (4, 8)
+    """The fewest and most main characters of a picture that is kept."""
+    boxes: BoxRule = "similarity"
+    """As in `rules`."""
+    max_tokens: Count = 1024
+    """In each reply, and so in the prompt."""
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        yield (
+            (("scenes",), "there are `captions`")
+            if self.captions
+            else (("folder",), "there are no `captions`")
+        )
+
+    @model_validator(mode="after")
+    def _has_a_range(self) -> Self:
+        if self.characters[0] > self.characters[1]:
+            raise InputError("give the fewest first, and then the most.", key=("characters",))
+        return self
+
+    @model_validator(mode="after")
+    def _recorded(self, info: ValidationInfo) -> Self:
+        if self.captions:
+            Sources.of(info).record_folder(self.folder or self.captions.path.parent, *SUFFIXES)
+        return self
+
+
+class DetailMaster(Workload):
+    """DetailMaster: scores pictures against long prompts, builds such prompts, and measures its evaluator."""
+
+    parts: Distinct[Annotated[str, one_of("part", *PARTS)]] | None = None
+    """Of audit, evaluation, validation and construction. By default, `images` gives the first two, and
+    `construction.captions` the last. With neither, all but evaluation run."""
+    benchmark: FileSetting | None = None
+    """The official JSON. By default, the prompts of 40 rendered scenes."""
+    images: Annotated[Distinct[Images], BeforeValidator(_listed)] | None = None
+    """One or more sets of pictures to score. Each is compared with the one before."""
+    detector: DetectorModel = DetectorModel()
+    """Finds the characters."""
+    judge: JudgeModel = JudgeModel()
+    """Answers the questions."""
+    matcher: Model | None = None
+    """A BLIP retrieval model, or an object with `match`, to choose between boxes. By default, the judge."""
+    rules: Scoring = Scoring()
+    """How items are scored."""
+    cache: PathSetting = Path("detailmaster-replies.sqlite")
+    """Keeps the models' replies about your pictures, so that a stopped run resumes."""
+    tokenizer: Source = TOKENIZER
+    """Measures prompts. The default has CLIP's vocabulary."""
+    windows: Distinct[Annotated[Count, Field(ge=3)]] = (77, 256, 512)
+    """The text encoders' limits to audit, in tokens."""
+    length_bins: Count = 4
+    """Bands of prompt length, with about equally many prompts."""
+    expected: dict[Annotated[str, one_of("count", *COUNTS)], NonNegative] = Field(default_factory=dict)
+    """Values that the table `counts` must have, to check a copy of the benchmark."""
+    validation: Scenes = Scenes()
+    """Measures the evaluator."""
+    construction: Captions = Captions()
+    """Builds prompts."""
+
+    @property
+    def chosen(self) -> tuple[str, ...]:
+        own = ("audit", "evaluation") * bool(self.images) + ("construction",) * bool(
+            self.construction.captions
+        )
+        return self.parts or own or ("audit", "validation", "construction")
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        yield from super().unused()
+        for key, part in (("images", "evaluation"), ("expected", "audit")):
+            if part not in self.chosen:
+                yield (key,), f"`parts` has no {part}"
+        if "construction" not in self.chosen:
+            yield ("construction", "captions"), "`parts` has no construction"
+        if not {"audit", "evaluation"} & set(self.chosen):
+            yield ("benchmark",), "`parts` has no audit or evaluation"
+
+    @model_validator(mode="after")
+    def _has_its_pictures(self) -> Self:
+        if "evaluation" in self.chosen and not self.images:
+            raise InputError("the evaluation needs a folder of pictures.", key=("images",))
+        names = [each.folder.resolve().name for each in self.images or ()]
+        if len(set(names)) < len(names):
+            raise InputError("scores go by their folder's name, and two have the same.", key=("images",))
+        return self

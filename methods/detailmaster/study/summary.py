@@ -1,0 +1,235 @@
+"""The `detailmaster` study's answer and tables."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from textwrap import wrap
+
+import pandas as pd
+
+from hwbed.core.claims import Claim
+from hwbed.core.study import Outcome, Summary, joined_summaries
+from hwbed.methods.detailmaster.evaluation import scores, scores_by_length, stacked
+from hwbed.methods.detailmaster.rates import Rate
+from hwbed.methods.detailmaster.study.claims import (
+    better_than_chance,
+    of_counts,
+    of_length,
+    of_pair,
+    of_regions,
+)
+from hwbed.methods.detailmaster.study.settings import DetailMaster
+from hwbed.methods.detailmaster.truncation import mention
+from hwbed.methods.shared.experiment.outcomes import by_part
+
+_INTERVALS = (
+    "Intervals are 95%, with the items of one picture taken together: Korn and Graubard's for a share, and a "
+    "bootstrap over pictures for a difference. They make no allowance for the number of comparisons."
+)
+_UNSCORABLE = (
+    "An item is unscorable if its picture is missing or unreadable, or a reply that it needs cannot be read. "
+    "No score counts it. `if_unscorable_fail` counts it as a failure, and `if_unscorable_pass` as a pass."
+)
+
+
+def _coverage(name: str, items: pd.DataFrame) -> Iterator[str]:
+    for reason, own in items[items["passed"].isna()].groupby("reason"):
+        yield (
+            f"In {name}, {len(own):,} of {len(items):,} items, in {own['image'].nunique():,} pictures, are "
+            f"unscorable: {reason}."
+        )
+    if len(cut := items.loc[items["name_cut"], "character"].unique()):
+        yield f"In {name}, the detector saw only the start of {len(cut):,} long names, such as '{cut[0]}'."
+    if len(alone := items[items["reason"].str.startswith("the detector's box, as")]):
+        yield (
+            f"In {name}, the judge gave no readable box for {len(alone):,} characters, so the detector's "
+            "stood alone."
+        )
+
+
+def _audit(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.detailmaster.study import figures
+
+    tables, window = outcomes[0].result.tables, settings.windows[0]
+    counts = dict(zip(tables["counts"]["count"], tables["counts"]["value"], strict=True))
+    whose = "benchmark" if settings.benchmark else "rendered scenes'"
+    first = tables["truncation"].query("window == @window").set_index("kind")
+    text = (
+        f"The {counts['records']:,.0f} {whose} prompts average {counts['mean_tokens']:.0f} tokens, and a "
+        f"{window}-token window keeps {counts['kept_percent']}% of them"
+    )
+    if "relation" in first.index:
+        fits, placed = (first[column]["relation"] for column in ("fits", "placed"))
+        text += f", with {fits:,} of the {placed:,} relations stated word for word"
+    return Summary(
+        f"{text}.",
+        list(of_counts(settings.expected, counts)),
+        [figures.truncation(tables["truncation"], tables["lengths"]["tokens"])],
+        {"window": tables["truncation"], "benchmark_counts": tables["counts"]},
+        assumptions=[
+            f"Lengths are in the tokens of {settings.tokenizer}, without special ones. An annotation is "
+            "`placed` if the prompt has it word for word, and `fits` if its first mention ends inside the "
+            "window. Short attributes and positions may be mentioned first of another character, which "
+            "flatters them."
+        ],
+    )
+
+
+def _evaluation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.detailmaster.study import figures
+
+    sets = {each.cell.labels["pictures"]: each.result.tables["items"] for each in outcomes}
+    tables = {
+        "scores": stacked("pictures", {name: scores(items, "kind") for name, items in sets.items()}),
+        "dimensions": stacked("pictures", {name: scores(items, "dimension") for name, items in sets.items()}),
+        "by_length": stacked(
+            "pictures",
+            {name: scores_by_length(own, settings.length_bins, "dimension") for name, own in sets.items()},
+        ),
+    }
+    claims: list[Claim] = []
+    sentences = []
+    for name, rows in tables["dimensions"].groupby("pictures", sort=False):
+        listed = ", ".join(
+            f"{r['dimension']} {Rate(r['score'], r['low'], r['high']).text()}" for _, r in rows.iterrows()
+        )
+        sentences.append(
+            f"{name} scores: {listed}; {sets[name]['passed'].isna().mean():.1%} of its items could not be "
+            "scored."
+        )
+        claims += of_length(str(name), sets[name])
+    for first, second in pairwise(sets):
+        claims += of_pair((first, second), sets[first], sets[second])
+    warnings = [text for name, items in sets.items() for text in _coverage(name, items)]
+    if "validation" not in settings.chosen:
+        warnings.append(
+            "These scores are only as good as the judge, and the default one is poor on most "
+            "dimensions. Add validation to `parts` to measure yours."
+        )
+    caption = "Scores by the prompt's length, with 95% intervals. Long prompts also differ in what they ask."
+    return Summary(
+        " ".join(sentences),
+        claims,
+        [figures.nine_scores(tables["scores"]), figures.by_length(tables["by_length"], caption)],
+        tables,
+        warnings=warnings,
+        assumptions=[_INTERVALS, _UNSCORABLE, "`among_found` is the score on characters that were found."],
+    )
+
+
+def _validation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.detailmaster.study import figures
+    from hwbed.methods.detailmaster.validation import accuracy, accuracy_row, distinct, of_judge
+
+    def pooled(name: str) -> pd.DataFrame:
+        parts = [each.result.tables[name].assign(repeat=each.repeat) for each in outcomes]
+        items = pd.concat(parts, ignore_index=True)
+        return items.assign(record=items.groupby(["repeat", "record"]).ngroup())
+
+    items = pooled("planted")
+    asked, stated = of_judge(items), distinct(items)
+    by_rule = pd.DataFrame(
+        [{"dimension": "location, by the regions"} | accuracy_row(distinct(pooled("planted_regions")))]
+    )
+    tables = {
+        "judge": accuracy(asked, "dimension"),
+        "evaluator": pd.concat([accuracy(stated, "dimension"), by_rule], ignore_index=True),
+    }
+    judged, whole = better_than_chance("the judge", asked), tables["judge"].iloc[-1]
+    sensitivity, specificity = (
+        Rate(*whole[[n, f"{n}_low", f"{n}_high"]]).text() for n in ("sensitivity", "specificity")
+    )
+    good = [name for name, claim in judged.items() if claim.verdict == "holds"]
+    text = (
+        f"On {len(asked):,} questions about {whole['images']:,} rendered scenes, the judge's sensitivity is "
+        f"{sensitivity} and its specificity {specificity}. It is shown to beat chance on "
+        f"{', '.join(good) or 'no dimension'}. The evaluator could not score "
+        f"{stated['passed'].isna().mean():.1%} of {len(stated):,} items "
+        f"under the box rule '{settings.rules.boxes}'"
+    )
+    if settings.validation.compared_scenes:
+        rules = {rule: accuracy_row(distinct(own)) for rule, own in pooled("planted_rules").groupby("boxes")}
+        tables["box_rules"] = pd.DataFrame({"boxes": rule} | row for rule, row in rules.items())
+        if settings.rules.boxes != "official":
+            text += (
+                f", and {rules['official']['unscorable']:.0%} under 'official', on "
+                f"{rules['official']['images']} scenes"
+            )
+    views = {"as scored": items, "the truth": items.assign(passed=items["truth"].astype("boolean"))}
+    lengths = {
+        name: scores_by_length(own, min(settings.length_bins, 2), "dimension") for name, own in views.items()
+    }
+    tables["scenes_by_length"] = stacked("pictures", lengths)
+    return Summary(
+        f"{text}.",
+        [*judged.values(), *better_than_chance("the whole evaluator", stated).values()],
+        [figures.accuracy(tables["judge"], tables["evaluator"])],
+        tables,
+        warnings=list(_coverage("the rendered scenes", stated)),
+        assumptions=[
+            "Sensitivity is the share of true statements passed, and specificity that of false ones failed. "
+            "In one dimension, their sum is about 1 for a judge that ignores the picture. `judge` has the "
+            "questions that reached it with the right box, at an IoU of 0.5 or more. `evaluator` has every "
+            "statement, so includes the detector's faults.",
+            "The scenes are flat shapes. They test the evaluator, not a generator, and say little of "
+            "photographs, animals or people.",
+            _INTERVALS,
+            _UNSCORABLE,
+        ],
+    )
+
+
+def _construction(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
+    result = outcomes[0].result
+    log, kept = result.tables["decisions"], result.tables["annotations"]
+    steps = log.groupby(["step", "outcome"], sort=False).size().reset_index(name="count")
+    pictures, checks = log[log["step"] == "filter"], log[log["step"] == "check"]
+    text = f"Construction kept {result.metrics['records']:,} of {len(pictures):,} pictures"
+    details, listings = kept[kept["kind"] != "presence"], []
+    if len(details):
+        said = [mention(t, p) for t, p in zip(details["text"], details["prompt"], strict=True)]
+        text += (
+            f" and {len(details):,} of {len(checks):,} annotations, of which its prompts have "
+            f"{sum(map(bool, said)):,} word for word"
+        )
+        if "in_the_scene" in kept:
+            right = details.loc[details["character"] != "", "in_the_scene"]
+            text += f"; the scene's answer key has {right.sum()} of its {len(right)} attributes and locations"
+        first = details[details["image"] == details["image"].iloc[0]]
+        lines = [f"  {r['kind']}: {r['text']} ({r['character'] or 'scene'})" for _, r in first.iterrows()]
+        listings = [
+            "\n".join(
+                [
+                    f"The prompt built for {first['image'].iloc[0]}:",
+                    *wrap(first["prompt"].iloc[0], 100),
+                    *lines,
+                ]
+            )
+        ]
+    dropped = pictures.loc[pictures["outcome"] == "dropped", "reply"].value_counts()
+    return Summary(
+        f"{text}.",
+        tables={"construction": steps},
+        listings=listings,
+        warnings=[
+            f"Construction dropped {count:,} of the pictures, as {why}." for why, count in dropped.items()
+        ],
+        assumptions=[
+            "Constructed annotations are model-labelled. They are checked against the prompt, and not "
+            "against the picture. The records are in benchmark.json under files/, and every reply is in "
+            "tables/decisions.csv. A small judge's are poor, so read them before use."
+        ],
+    )
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    makers = {
+        "evaluation": _evaluation,
+        "validation": _validation,
+        "audit": _audit,
+        "construction": _construction,
+    }
+    parts = [makers[name](outcomes[0].settings, own) for name, own in by_part(outcomes, makers).items()]
+    checks = Summary("", list(of_regions()))
+    whole = joined_summaries(" ".join(part.conclusion for part in parts), [checks, *parts])
+    return replace(whole, listings=[text for part in parts for text in part.listings])

@@ -1,0 +1,33 @@
+"""Turns the `eco-moe` study's settings into cells. A bad decoder or demo is refused before any runs."""
+
+from collections.abc import Callable
+
+from hwbed.core.errors import require_packages
+from hwbed.core.study import Cell, Context
+from hwbed.methods.eco_moe.study.settings import EcoMoe
+from hwbed.methods.eco_moe.study.summary import summarize
+from hwbed.methods.shared.experiment.study import workload_study
+
+
+def cells_of(settings: EcoMoe) -> list[Cell]:
+    require_packages("eco-moe needs more packages", "torch", "mujoco", "cma", "safetensors")
+    from hwbed.methods.eco_moe.study import bandit, cells
+
+    cells.require_usable(settings)
+    made = [
+        Cell(cells.Arm(settings, terrain, arm), {"part": "evolution", "terrain": terrain, "arm": arm})
+        for terrain, arms in settings.arms.items()
+        for arm in arms
+    ]
+    return made if settings.decoder else [*made, Cell(bandit.Bandit(), {"part": "bandit"})]
+
+
+def steps(settings: EcoMoe, context: Context) -> dict[str, Callable[[], object]]:
+    from hwbed.methods.eco_moe.study import cells
+
+    return cells.steps(settings, context)
+
+
+STUDY = workload_study(
+    settings=EcoMoe, cells=cells_of, summarize=summarize, steps=steps, basis="simulated", one_thread=True
+)

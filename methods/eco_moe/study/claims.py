@@ -1,0 +1,87 @@
+"""The `eco-moe` study's claims. Arms are compared seed by seed, on distances from fresh episodes."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from hwbed.core.claims import Claim, claim_above, claim_between
+from hwbed.methods.eco_moe.study.settings import DEMO_ARMS
+from hwbed.methods.shared.experiment.comparison import lead
+
+_RIVALS = {
+    "single": "a parameter-matched single controller's",
+    "one-expert": "one expert's",
+    "per-robot": "that of a policy per robot, at an equal budget",
+    "no-routing": "that of a mixture with no routing loss",
+    "no-evolution": "the best first-generation body, trained for the whole run",
+}
+_DEMOS = {
+    "demo": "the demo's start and frozen expert",
+    "demo-start": "the demo's start alone",
+    "demo-expert": "the frozen expert alone",
+    "demo-unshaped": "the frozen expert alone, and no bonus",
+}
+_NO_GAIN = 0.1
+
+
+def _above(statement: str, samples: pd.Series, bound: float = 0, style: str = "+.2f") -> Iterator[Claim]:
+    if len(samples := samples.dropna()):
+        yield claim_above(statement, samples, bound, style)
+
+
+def of_bandit(returns: pd.Series) -> Claim:
+    statement = "On the two-species bandit, the mixture nears the best return, 1"
+    return claim_above(statement, returns, 0.9, ".3f")
+
+
+def of_evolution(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
+    own = runs[runs["arm"] == "mixture"]
+    if own.empty:
+        return
+    last = f"{on} the mixture's last generation walks farther (m) than"
+    yield from _above(f"{last} its first", own["last_m"] - own["first_m"])
+    yield from _above(f"{last} its first under the final controller", own["last_m"] - own["first_retried_m"])
+    gain = lead(runs, "last_m", "mixture", "no-evolution")
+    yield from _above(f"{last} its first, trained for the whole run", gain)
+    whole = own["champion_m"].where(own["champion_m"] > 0, float("inf"))
+    share = own["champion_second_half_m"] / whole
+    statement = f"{on} champions walk, and do not just fall forwards: the second half's share of the distance"
+    yield from _above(statement, share, 1 / 3, ".0%")
+    statement = f"{on} champions keep most of their distance at a quarter of MuJoCo's time step"
+    yield from _above(statement, own["champion_refined_m"] / whole, 0.5, ".0%")
+
+
+def of_controllers(runs: pd.DataFrame, on: str, *, flat: bool) -> Iterator[Claim]:
+    for rival, name in _RIVALS.items():
+        ahead = lead(runs, "champion_m", "mixture", rival)
+        if flat and rival in ("single", "one-expert") and len(ahead):
+            reach = _NO_GAIN * abs(runs.loc[runs["arm"] == rival, "champion_m"].mean())
+            statement = f"{on} the mixture does not help: its champion's lead (m) over {name}"
+            yield claim_between(
+                statement, f"within ±{reach:.2f} ({_NO_GAIN:.0%})", ahead, -reach, reach, "+.2f"
+            )
+        else:
+            yield from _above(f"{on} the mixture's champion walks farther (m) than {name}", ahead)
+    spread = lead(runs, "routing_spread", "mixture", "no-routing")
+    yield from _above(f"{on} the routing loss routes different bodies further apart", spread)
+
+
+def of_demo(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
+    for arm in DEMO_ARMS:
+        statement = f"{on} the search ends nearer the demo with {_DEMOS[arm]}"
+        yield from _above(statement, lead(runs, "from_demo", "mixture", arm))
+    statement = f"{on} the frozen expert keeps the search nearer the demo than the start alone does"
+    yield from _above(statement, lead(runs, "from_demo", "demo-start", "demo"))
+    statement = f"{on} the bonus keeps the search nearer the demo than the frozen expert does without it"
+    yield from _above(statement, lead(runs, "from_demo", "demo-unshaped", "demo-expert"))
+    statement = (
+        f"{on} the demo's start alone gives a champion that walks farther (m) than with the frozen expert"
+    )
+    yield from _above(statement, lead(runs, "champion_m", "demo-start", "demo"))
+
+
+def of_terrain(runs: pd.DataFrame, terrain: str) -> Iterator[Claim]:
+    on = f"On {terrain} ground,"
+    yield from of_evolution(runs, on)
+    yield from of_controllers(runs, on, flat=terrain == "flat")
+    yield from of_demo(runs, on)

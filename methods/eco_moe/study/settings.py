@@ -1,0 +1,168 @@
+"""The settings of the `eco-moe` study."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
+
+from hwbed.core.errors import InputError, Key
+from hwbed.core.io.code_setting import CodeSetting
+from hwbed.core.memory import Need
+from hwbed.core.settings import (
+    Count,
+    Distinct,
+    FileSetting,
+    NonNegative,
+    Positive,
+    Settings,
+    Sources,
+    one_of,
+)
+from hwbed.methods.eco_moe.plan import CONTROLLERS, Search, Task, Training
+from hwbed.methods.shared.experiment.settings import Workload
+
+FROZEN_ARMS = ("demo", "demo-expert", "demo-unshaped")
+DEMO_ARMS = ("demo", "demo-start", "demo-expert", "demo-unshaped")
+ARMS = (*CONTROLLERS, "no-routing", "no-evolution", *DEMO_ARMS)
+_STEP_BYTES = 128
+"""One actuator's features, action and its probability."""
+_WEIGHT_BYTES = 16
+"""In float32, with a gradient and AdamW's two moments."""
+_SHIPPED = {
+    "flat": ("mixture", "single", "per-robot", "no-evolution", *DEMO_ARMS),
+    "rough": ("mixture", "single", "per-robot", "no-routing"),
+}
+_SHIPPED_DEMO = (1.5, 0.5, -0.5, -1.5, 0.0, 0.0, 0.0, -1.0)
+
+Arms = Distinct[Annotated[str, one_of("arm", *ARMS)]]
+
+
+def _from_npy(value: Any, info: ValidationInfo) -> Any:
+    if not isinstance(value, str):
+        return value
+    sources = Sources.of(info)
+    path = sources.record(sources.path(value)).path
+    try:
+        with path.open("rb") as file:
+            array = np.lib.format.read_array(file, allow_pickle=False).squeeze()
+    except ValueError as error:
+        raise InputError(f"{path.name} is not an array of numbers from numpy.save.") from error
+    if array.ndim != 1:
+        raise InputError(f"a latent is one row of numbers, and {path.name} has the shape {array.shape}.")
+    return array.tolist()
+
+
+class Course(Task):
+    """Walk along +x, for as long as an episode lasts."""
+
+    bump_height_m: Positive = 0.06
+    """The tallest of the logs that lie across rough ground."""
+
+
+class Demonstration(Settings):
+    """The body and the expert that the demo arms use."""
+
+    latent: Annotated[tuple[float, ...], BeforeValidator(_from_npy)] | None = None
+    """A list, or a .npy file. By default the expert's own, or else a walker with four short, stiff legs."""
+    expert: FileSetting | None = None
+    """A champion's .safetensors file. By default an expert is trained on the demo's body."""
+    rounds: Count = 30
+    """Of that training."""
+    episodes: Count = 8
+    """In each of them."""
+    bonus: NonNegative = 1.0
+    """α: a positive fitness f becomes f (1 + α w), where w is the frozen expert's gate weight."""
+
+
+class EcoMoe(Workload):
+    """Evolves bodies with a mixture of experts, against baselines, on a planar walker or your decoder."""
+
+    decoder: CodeSetting | None = None
+    """As mine.py:name. It takes a latent, and returns MJCF as text, or None."""
+    dimension: Annotated[Count, Field(ge=2)] | None = None
+    """The length of your decoder's latents."""
+    flat: Arms | None = None
+    """What runs on flat ground, of: mixture, single, one-expert, per-robot, no-routing, no-evolution, demo,
+    demo-start (no frozen expert), demo-expert (no start at the demo) and demo-unshaped (as that, with no
+    bonus). With neither this nor `rough`, your decoder or demo gets the mixture and any demo, and the walker
+    gets the shipped comparison."""
+    rough: Arms | None = None
+    """What runs on rough ground."""
+    task: Course = Course()
+    """The episodes."""
+    search: Search = Search()
+    """The evolution."""
+    training: Training = Training()
+    """The learning."""
+    demo: Demonstration = Demonstration()
+    """Evo by demo."""
+    per_robot_pace: Count = 5
+    """A policy per robot starts from nothing, so that arm spends its episodes on this many times fewer
+    generations, each longer."""
+
+    @property
+    def has_own_demo(self) -> bool:
+        return self.demo.latent is not None or self.demo.expert is not None
+
+    @property
+    def demo_latent(self) -> tuple[float, ...] | None:
+        """None stands for the expert's own."""
+        return self.demo.latent if self.has_own_demo else _SHIPPED_DEMO
+
+    @property
+    def arms(self) -> dict[str, tuple[str, ...]]:
+        """By terrain."""
+        if self.flat or self.rough:
+            return {"flat": self.flat or (), "rough": self.rough or ()}
+        if self.decoder or self.has_own_demo:
+            return {"flat": ("mixture", "demo") if self.has_own_demo else ("mixture",), "rough": ()}
+        return _SHIPPED
+
+    def runs(self, *arms: str) -> bool:
+        return any(arm in chosen for chosen in self.arms.values() for arm in arms)
+
+    def task_on(self, terrain: str) -> Task:
+        return Task.model_validate(
+            self.task.model_dump() | ({"bump_height_m": 0.0} if terrain == "flat" else {})
+        )
+
+    def search_of(self, arm: str) -> Search:
+        """Give the arms that walk fewer robots more rounds, so that none has fewer episodes."""
+        search = self.search
+        elites = search.elites
+        generations = -(-search.generations // (self.per_robot_pace if arm == "per-robot" else 1))
+        usual = search.generations * (search.population + elites) - elites
+        robots = generations * search.population + (generations - 1) * elites * (arm != "no-evolution")
+        rounds = -(-search.rounds * usual // robots)
+        return search.model_copy(update={"generations": generations, "rounds": rounds})
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.decoder and self.dimension is None:
+            raise InputError("give `dimension` too: the length of its latents.", key=("decoder",))
+        if self.decoder and self.runs(*DEMO_ARMS) and not self.has_own_demo:
+            raise InputError("with your decoder, the demo arms need demo.latent.", key=("decoder",))
+        return self
+
+    def memory(self) -> Iterator[Need]:
+        steps = self.search.population * self.search.episodes * self.task.steps
+        yield Need(("search",), _STEP_BYTES * steps)
+        yield Need(("training", "width"), _WEIGHT_BYTES * self.training.width**2)
+        yield Need(("dimension",), 8 * (self.dimension or 0) ** 2)  # CMA-ES's covariance
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        yield from super().unused()
+        if not self.decoder:
+            yield ("dimension",), "there is no `decoder`"
+        if not self.arms["rough"]:
+            yield ("task", "bump_height_m"), "nothing runs on `rough` ground"
+        if not self.runs("per-robot"):
+            yield ("per_robot_pace",), "the per-robot arm does not run"
+        if not self.runs(*DEMO_ARMS):
+            yield ("demo",), "no demo arm runs"
+        for name in ("rounds", "episodes") if self.demo.expert or not self.runs(*FROZEN_ARMS) else ():
+            yield ("demo", name), "no expert is trained"
+        if not self.runs(*FROZEN_ARMS):
+            for name in ("bonus", "expert") if self.demo.latent else ("bonus",):
+                yield ("demo", name), "no arm has a frozen expert"

@@ -1,0 +1,103 @@
+"""The `eco-moe` study's answer and tables."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from hwbed.core.claims import mean_of
+from hwbed.core.display.join_tables import joined_tables
+from hwbed.core.study import Outcome, Summary, metrics_table
+from hwbed.methods.eco_moe.study.claims import of_bandit, of_terrain
+from hwbed.methods.shared.experiment.outcomes import of_part
+
+_WALKS = ["first_m", "first_retried_m", "last_m", "champion_m"]
+_CONDUCT = [
+    "champion_second_half_m",
+    "champion_refined_m",
+    "champion_fell",
+    "champion_dragging",
+    "peak_fitness_m",
+]
+_BUDGET = ["episodes", "parameters", "invalid", "unstable"]
+_ROUTING = ["gate_entropy", "top_expert_use", "routing_spread", "from_demo", "frozen_use", "expert_m"]
+_SLOW_M_S = 0.1
+_STANDING = (
+    f"Most champions end slower than {_SLOW_M_S} m/s, so they may not have learnt to walk. Raise "
+    "search.rounds, or give the actuators more damping and a narrower ctrlrange."
+)
+_ASSUMPTIONS = (
+    "Distances are simulated in MuJoCo, unshaped, and from seeds that neither trained nor chose a robot. "
+    "first_m and last_m are means over a generation's new designs, after that generation's training. "
+    "first_retried_m is the first generation under the final controller. Only peak_fitness_m is from "
+    "training episodes, in which a fall forfeits its distance.",
+    "champion_refined_m is at a quarter of MuJoCo's time step. "
+    "champion_fell is a share of episodes, and champion_dragging the share of steps with the root on the "
+    "ground. Invalid and unstable robots are totals over seeds. All else is a mean.",
+    "gate_entropy (nats), top_expert_use and frozen_use are over the last generation. "
+    "routing_spread is minus the final "
+    "gate's routing loss over the first generation, at most √2. from_demo is the distance in latent space "
+    "from CMA-ES's final mean. expert_m is the frozen expert's walk on its own body; its training is outside "
+    "the budget of episodes.",
+)
+
+
+def _means(runs: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    rules = {name: "sum" if name in ("invalid", "unstable") else "mean" for name in columns if name in runs}
+    if not rules:
+        return pd.DataFrame()
+    return runs.groupby(["terrain", "arm"], sort=False).agg(rules).dropna(how="all").reset_index()
+
+
+def _distances(runs: pd.DataFrame) -> pd.DataFrame:
+    arms = runs.groupby(["terrain", "arm"], sort=False)["champion_m"]
+    ends = [mean_of(each)[1:3] for _, each in arms]
+    return _means(runs, _WALKS).join(pd.DataFrame(ends, columns=["champion_low_m", "champion_high_m"]))
+
+
+def _sentence(distances: pd.DataFrame, seconds: float) -> str:
+    lead, *others = distances.to_dict("records")
+    rivals = ", ".join(f"'{row['arm']}' {row['champion_m']:.2f}" for row in others)
+    text = (
+        f"On {lead['terrain']} ground, with '{lead['arm']}', the first generation walks "
+        f"{lead['first_m']:.2f} m in {seconds:g} s, the last {lead['last_m']:.2f} m and the champion "
+        f"{lead['champion_m']:.2f} m, with a fall in {lead['champion_fell']:.0%} of its episodes"
+    )
+    return f"{text} (other champions: {rivals})." if rivals else f"{text}."
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.eco_moe.study import figures
+
+    bandits = of_part(outcomes, "bandit")
+    claims = [of_bandit(metrics_table(bandits)["bandit_return"])] if bandits else []
+    if not (arms := of_part(outcomes, "evolution")):
+        return Summary("No evolution finished.", claims)
+    runs, task = metrics_table(arms), arms[0].settings.task
+    for terrain, own in runs.groupby("terrain", sort=False):
+        claims += of_terrain(own, str(terrain))
+    tables = joined_tables(
+        (name, {**each.cell.labels, "repeat": each.repeat}, table)
+        for each in arms
+        for name, table in each.result.tables.items()
+    )
+    distances = _distances(runs)
+    seconds = task.steps * task.step_s
+    champions = _means(runs, _CONDUCT)
+    sentences = [_sentence(own, seconds) for _, own in distances.merge(champions).groupby("terrain")]
+    overview = {
+        "distances": distances,
+        "champions": champions,
+        "routing": _means(runs, _ROUTING),
+        "budgets": _means(runs, _BUDGET),
+    }
+    first_arm = [each for each in arms if each.cell.labels == arms[0].cell.labels]
+    best = max(first_arm, key=lambda each: each.result.metrics["champion_m"])
+    return Summary(
+        " ".join(sentences) + " champion.safetensors and champion.xml hold the first arm's best robot.",
+        claims,
+        list(figures.charts(runs, tables)),
+        {name: table for name, table in overview.items() if len(table)},
+        files=best.result.files,
+        warnings=[_STANDING] * bool(runs["champion_second_half_m"].median() < _SLOW_M_S * seconds / 2),
+        assumptions=_ASSUMPTIONS,
+    )

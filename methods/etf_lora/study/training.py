@@ -1,0 +1,133 @@
+"""Builds one arm's adapters on a model, and trains them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hwbed.core.errors import InputError, require_packages, suggest
+from hwbed.core.study import Context
+from hwbed.methods.etf_lora.initialization import initialize
+from hwbed.methods.etf_lora.study import scoring
+from hwbed.methods.etf_lora.study.examples import Example
+from hwbed.methods.etf_lora.study.settings import Arm, EtfLora
+from hwbed.methods.shared.torch_setup import seed_of, seeded
+
+_WARM_UP = 0.03
+
+
+def target_layers(model: Any, settings: EtfLora) -> dict[str, Any]:
+    """Return the linear layers to adapt, by name. The output head is never one."""
+    require_packages("LoRA needs one more package", "peft")
+    from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as USUAL
+    from transformers.pytorch_utils import Conv1D
+
+    linear = {
+        name: layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, (torch.nn.Linear, Conv1D)) and layer is not model.get_output_embeddings()
+    }
+    chosen = set()
+    for target in settings.targets or USUAL.get(model.config.model_type, ["all"]):
+        if not (found := [name for name in linear if target == "all" or f".{name}".endswith(f".{target}")]):
+            endings = ["all", *dict.fromkeys(name.rpartition(".")[2] for name in linear)]
+            message = f"{settings.model.name} has no linear layer '{target}'. {suggest(target, endings)}"
+            raise InputError(message, key=("targets",))
+        chosen.update(found)
+    return {name: layer for name, layer in linear.items() if name in chosen}
+
+
+def width_of(layer: Any) -> int:
+    return int(layer.weight.shape[1 if isinstance(layer, torch.nn.Linear) else 0])
+
+
+def sampled(layers: Mapping[str, Any], most: int) -> dict[str, Any]:
+    names = list(layers)
+    places = np.linspace(0, len(names) - 1, min(most, len(names))).round().astype(int)
+    return {names[place]: layers[names[place]] for place in places}
+
+
+def _rate_share(settings: EtfLora, step: int) -> float:
+    """As a method, this would make a cycle, and finished models would stay in memory."""
+    if settings.schedule == "constant":
+        return 1.0
+    steps, warm = settings.steps, math.ceil(_WARM_UP * settings.steps)
+    if step < warm:
+        return (step + 1) / warm
+    return (1 + math.cos(math.pi * min((step - warm) / (steps - warm), 1))) / 2
+
+
+class Trainer:
+    """A model with one arm's adapters, and their optimizer. Dropout is off: arms differ only at the start."""
+
+    def __init__(
+        self, settings: EtfLora, arm: Arm, rate: float, first: Sequence[Example], context: Context
+    ) -> None:
+        """LoRA-GA starts from the gradient of the batch `first`."""
+        import peft
+
+        self.settings, base = settings, settings.load(context.device)
+        self.layers = target_layers(base, settings)
+        config = peft.LoraConfig(
+            r=settings.rank,
+            lora_alpha=settings.alpha,
+            target_modules=list(self.layers),
+            fan_in_fan_out=not isinstance(next(iter(self.layers.values())), torch.nn.Linear),
+            init_lora_weights=arm.start,
+            **({"lora_ga_config": peft.LoraGAConfig()} if arm.start == "lora_ga" else {}),
+        )
+        with seeded(context, "adapters"):
+            if arm.start == "lora_ga":
+                passes = -(-len(first) // settings.micro_batch)  # peft divides the gradient by these.
+                with base.get_input_embeddings().register_forward_hook(lambda _, __, x: x.requires_grad_()):
+                    peft.preprocess_loraga(
+                        base,
+                        config,
+                        lambda: scoring.backward(base.eval(), first, settings.micro_batch, passes),
+                    )
+            self.model = peft.get_peft_model(base, config).eval()
+        adapted = {name: base.get_submodule(name) for name in self.layers}
+        self.a = {name: layer.lora_A["default"].weight for name, layer in adapted.items()}
+        self.b = {name: layer.lora_B["default"].weight for name, layer in adapted.items()}
+        self.peft_norms = self.norms()
+        self.report = arm.kind and initialize(
+            self.model,
+            kind=arm.kind,
+            norm=arm.norm,
+            seed=seed_of(context, "frames"),
+            steps=settings.coherence_steps,
+        )
+        for weight in self.a.values():
+            weight.requires_grad_(settings.train_a)
+        trained = [weight for weight in self.model.parameters() if weight.requires_grad]
+        optimizer = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.SGD
+        self._optimizer = optimizer(trained, lr=rate, weight_decay=0, foreach=True)
+        self._schedule = torch.optim.lr_scheduler.LambdaLR(self._optimizer, partial(_rate_share, settings))
+
+    def norms(self) -> Tensor:
+        return torch.stack([weight.detach().norm() for weight in self.a.values()]).cpu()
+
+    def backward(self, batch: Sequence[Example]) -> Tensor:
+        self._optimizer.zero_grad()
+        return scoring.backward(self.model, batch, self.settings.micro_batch)
+
+    def projected_squares(self) -> dict[str, float]:
+        """Return each layer's ‖GP‖² after `backward`. B's gradient is s·GAᵀ, so G itself is not needed."""
+        grams, products = [], []
+        for name, b in self.b.items():
+            a, gradient = self.a[name].detach().double(), torch.zeros_like(b) if b.grad is None else b.grad
+            grams.append(a @ a.T)
+            products.append(gradient.double().T @ gradient.double())
+        if not (stacked := torch.stack(grams)).isfinite().all():
+            return dict.fromkeys(self.b, math.nan)
+        traces = (torch.linalg.pinv(stacked, hermitian=True) * torch.stack(products)).sum((1, 2))
+        scale = self.settings.alpha / self.settings.rank
+        return dict(zip(self.b, (traces / scale**2).tolist(), strict=True))
+
+    def update(self) -> None:
+        self._optimizer.step()
+        self._schedule.step()

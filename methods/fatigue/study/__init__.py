@@ -1,0 +1,149 @@
+"""Turns the `fatigue-index` study's settings into cells. Bad models and data are refused before any runs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hwbed import emu
+from hwbed.core.errors import InputError, about
+from hwbed.core.study import Cell, Context, Metric
+from hwbed.emu.models.torch_model import plan_model
+from hwbed.methods.fatigue.index import PUBLISHED
+from hwbed.methods.fatigue.study import prompts
+from hwbed.methods.fatigue.study.settings import Fatigue
+from hwbed.methods.fatigue.study.summary import summarize
+from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.language.records import Record, python_reference
+
+_LABELS = ("part", "decoding", "format", "filler_tokens", "position", "batch")
+_SEAM_TOKENS = 16  # Filler is cut as tokens and joined as text, which can add a few.
+
+
+def _cell(work: Any, part: str, *, once: bool, **labels: Any) -> Cell:
+    return Cell(work, dict.fromkeys(_LABELS) | {"part": part} | labels, once)
+
+
+def _questions(settings: Fatigue) -> Sequence[Record]:
+    questions = settings.questions.having("question") if settings.questions else prompts.invented_questions()
+    counts = {"prompts": settings.prompts}
+    if settings.context.filler_tokens:
+        counts["context.prompts"] = settings.context.prompts
+        if bare := next((record for record in questions if not record.text), None):
+            remedy = "Add a `context` column, or set context.filler_tokens to []."
+            raise InputError(f"{bare.id} has no evidence for the long contexts. {remedy}", key=("questions",))
+    for key, count in counts.items():
+        if count > len(questions):
+            raise InputError(f"there are only {len(questions):,} questions.", key=tuple(key.split(".")))
+    return questions
+
+
+def _lengths(tokenizer: Any, requests: Sequence[str]) -> list[int]:
+    from hwbed.methods.shared.language.decoding import prompt_tokens
+
+    bare = list(map(len, tokenizer(list(requests), verbose=False)["input_ids"]))
+    template = len(prompt_tokens(tokenizer, requests[0])) - bare[0]
+    return [length + template for length in bare]
+
+
+def _halves(settings: Fatigue) -> tuple[str, str]:
+    text = (
+        "\n\n".join(each.text for each in settings.text.having("text"))
+        if settings.text
+        else python_reference()
+    )
+    return text[: len(text) // 2], text[len(text) // 2 :]
+
+
+def _calibration(settings: Fatigue, tokenizer: Any, prompt_tokens: int) -> Cell:
+    from hwbed.methods.fatigue.calibration import FEWEST_PROBES, cut, spaced
+    from hwbed.methods.fatigue.study.cells import Calibrated
+
+    length, most = prompt_tokens + settings.new_tokens, settings.calibration_windows
+    halves = [spaced(cut(tokenizer, half, length), most) for half in _halves(settings)]
+    needed = -(-FEWEST_PROBES // ((settings.new_tokens - 1) // PUBLISHED.probe_every))
+    if (found := min(map(len, halves))) < needed:
+        message = f"calibration needs {needed} windows of {length:,} tokens from each half of the text"
+        raise InputError(
+            f"{message}, and has {found}.", key=("calibration_windows" if most < needed else "text",)
+        )
+    return _cell(Calibrated(settings, *halves), "calibration", once=True)
+
+
+def _long_contexts(settings: Fatigue, tokenizer: Any, questions: Sequence[Record]) -> Iterator[Cell]:
+    from hwbed.methods.fatigue.study.cells import Asked
+
+    if not (longest := max(settings.context.filler_tokens, default=0)):
+        return
+    own = max(_lengths(tokenizer, [prompts.request(each, prompts.evidence(each)) for each in questions]))
+    settings.require_room(own + longest + _SEAM_TOKENS + settings.context.new_tokens, "context.filler_tokens")
+    filler = np.array(tokenizer(_halves(settings)[1], add_special_tokens=False, verbose=False)["input_ids"])
+    if len(filler) < longest:
+        raise InputError(
+            f"its second half has {len(filler):,} tokens, and the filler needs {longest:,}.", key=("text",)
+        )
+    decoding, once = settings.decodings[0], not settings.repeat_stress
+    for length, position in settings.context.arms:
+        work = Asked(
+            settings,
+            tokenizer,
+            questions,
+            decoding,
+            None,
+            filler,
+            length,
+            position,
+            audited=position == "end",
+        )
+        yield _cell(
+            work, "context", once=once, decoding=decoding.name, filler_tokens=length, position=position
+        )
+
+
+def cells_of(settings: Fatigue) -> list[Cell]:
+    model, tokenizer = settings.checked()  # First, since it says what to install.
+    from hwbed.methods.fatigue.calibration import read_as_written
+    from hwbed.methods.fatigue.study.cells import Asked, Timed
+
+    questions, first, timing = _questions(settings), settings.decodings[0], settings.overhead
+    with about("model"):
+        read_as_written(model, np.zeros((1, 4), np.int64), 1, PUBLISHED, 1)  # Can its signals be read at all?
+    with about("formats"):
+        for name in settings.formats:
+            plan_model(model, emu.get_format(name), (), activations=False)
+    lengths = _lengths(tokenizer, list(map(prompts.request, questions)))
+    settings.require_room(max(lengths) + settings.new_tokens, "new_tokens")
+    if timing.batch_sizes:
+        settings.require_room(timing.prompt_tokens + timing.decode_steps + 1, "overhead")
+
+    made = [_calibration(settings, tokenizer, int(np.median(lengths)))]
+    for decoding in settings.decodings:
+        work = Asked(settings, tokenizer, questions, decoding, audited=decoding is first)
+        made.append(_cell(work, "detection", once=False, decoding=decoding.name))
+    for name in settings.formats:
+        work = Asked(settings, tokenizer, questions, first, name)
+        made.append(
+            _cell(work, "precision", once=not settings.repeat_stress, decoding=first.name, format=name)
+        )
+    made += _long_contexts(settings, tokenizer, questions)
+    return made + [
+        _cell(Timed(settings, rows), "overhead", once=True, batch=rows) for rows in timing.batch_sizes
+    ]
+
+
+def steps(settings: Fatigue, context: Context) -> dict[str, Callable[[], object]]:
+    from hwbed.methods.fatigue.study.overhead import decode_steps
+
+    return decode_steps(settings, context)
+
+
+STUDY = workload_study(
+    settings=Fatigue,
+    cells=cells_of,
+    summarize=summarize,
+    steps=steps,
+    metrics=(
+        Metric("mean_index", "Mean published index", higher_is_better=False),
+        Metric("repetition", "Repeated trigrams", higher_is_better=False),
+    ),
+)

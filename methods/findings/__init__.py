@@ -1,1 +1,0 @@
-"""Studies of the EB paper: its findings as claims, and what causes the crossover."""

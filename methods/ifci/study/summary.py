@@ -1,0 +1,121 @@
+"""The `ifci` study's answer and tables."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from hwbed.core.claims import Claim
+from hwbed.core.study import Basis, Chart, Outcome, Summary
+from hwbed.methods.ifci.result import Discovery
+from hwbed.methods.ifci.stages import STAGES
+from hwbed.methods.ifci.study import scoring
+from hwbed.methods.ifci.study.claims import of_classes, of_trials, trial_means
+from hwbed.methods.shared.experiment.outcomes import of_part
+
+_ASSUMPTIONS = (
+    "The system is acyclic and faithful to its graph, with no selection bias. Confounders may be hidden.",
+    "An intervention is soft, changes only its targets, and changes a target in the same way everywhere.",
+    "Tests on data take each environment to be linear and Gaussian. They are not corrected for their number.",
+    "A tail at A on an edge to B says that A is an ancestor of B, perhaps not a direct cause. An arrowhead "
+    "says that it is not, and a circle that this is unknown.",
+    "The local rules are our substitutes for the paper's.",
+)
+_ENDINGS = {
+    "complete": "no more are compelled",
+    "capped": "the enumeration stopped at its cap, so more may be compelled",
+    "empty": "no graph fits all the tests, so its marks are in doubt",
+}
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number or 'no'} {noun}{'s' * (number != 1)}"
+
+
+def _of_graph(subject: str, found: Discovery) -> str:
+    edges, added = _counted(len(found.edges()), "edge"), _counted(len(found.compelled()), "mark")
+    return f"{subject} has {edges}, with {added} beyond I-FCI's; {_ENDINGS[found.status]}."
+
+
+def _graphs(outcomes: Sequence[Outcome]) -> Summary:
+    sentences, charts, listings, tables, files = [], [], [], {}, {}
+    for each in outcomes:
+        if not each.result.details:
+            continue
+        part, found, settings = each.cell.labels["part"], Discovery(**each.result.details), each.settings
+        subject = f"With unlimited data, {'your' if settings.graph else 'the example'} graph"
+        if part == "data":
+            subject = f"The graph of {settings.data.table.path.name}"
+        if part == "data" or settings.graph or len(outcomes) == 1:
+            sentences.append(_of_graph(subject, found))
+        caption = f"{subject}. Coloured halves hold the marks that I-FCI left as circles."
+        charts.append(Chart(f"{part}_pag", caption, found.draw()))
+        listings.append(f"{subject}:\n{replace(found, warnings=())}")
+        tables[f"{part}_stages"] = scoring.stage_counts(found)
+        files[f"{part}.dot"] = found.to_dot().encode()
+        if part == "data" and each.cell.work.known:
+            tables["known_graph"] = scoring.against_known(found, each.cell.work.known)
+    return Summary(" ".join(sentences), charts=charts, listings=listings, tables=tables, files=files)
+
+
+def _of_classes(table: pd.DataFrame) -> str:
+    first, local, last = (table[f"incomplete_{stage}"].sum() for stage in STAGES)
+    return (
+        f"Of {table['classes'].sum():,} classes of small graphs, I-FCI leaves {first:,} incomplete, "
+        f"the local rules {local:,} and the enumeration {last:,}."
+    )
+
+
+def _of_trials(scores: pd.DataFrame, ends: pd.DataFrame) -> str:
+    first, local, last = scores[scores["tests"] == "data"].groupby("arm")["shd"].mean()[list(STAGES)]
+    return (
+        f"On simulated data the mean SHD is {first:.2f} for I-FCI, {local:.2f} with the local rules and "
+        f"{last:.2f} with the enumeration, which is empty in {ends['empty'].sum():,} of "
+        f"{ends['trials'].sum():,} trials."
+    )
+
+
+def _ends(trials: Sequence[Outcome], scores: pd.DataFrame) -> pd.DataFrame:
+    """By density: how the enumeration ended on data, and how often each ending came with the right graph."""
+    last = scores[(scores["tests"] == "data") & (scores["arm"] == "enumeration")].reset_index(drop=True)
+    status = pd.Series([each.result.metrics["status"] for each in trials])
+    columns = {"trials": True} | {name: status == name for name in _ENDINGS}
+    columns |= {f"exact_if_{name}": (status == name) & (last["shd"] == 0) for name in ("complete", "empty")}
+    return pd.DataFrame(columns).groupby(last["bidirected"]).sum().reset_index()
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.ifci.study import figures
+
+    graphs = _graphs(outcomes)
+    sentences, charts, tables = [graphs.conclusion], list(graphs.charts), dict(graphs.tables)
+    claims: list[Claim] = []
+    if rows := [each.result.metrics for each in of_part(outcomes, "exhaustive")]:
+        table = pd.DataFrame(rows)
+        tables = {"classes": table} | tables
+        sentences.append(_of_classes(table))
+        claims += of_classes(table)
+        charts.append(figures.classes(table))
+    if trials := of_part(outcomes, "trials"):
+        scores = pd.concat(
+            each.result.tables["scores"].assign(bidirected=each.cell.work.bidirected, repeat=each.repeat)
+            for each in trials
+        ).reset_index(drop=True)
+        tables |= {"trials": trial_means(scores), "endings": _ends(trials, scores)}
+        sentences.append(_of_trials(scores, tables["endings"]))
+        claims += of_trials(scores)
+        charts.append(figures.trials(tables["trials"]))
+    bases: dict[str, Basis] = {
+        name: "measured" if name.startswith(("data_", "known_")) else "simulated"
+        for name in (*tables, *(chart.name for chart in charts))
+    }
+    return Summary(
+        " ".join(filter(None, sentences)),
+        claims=claims,
+        charts=charts,
+        tables=tables,
+        files=graphs.files,
+        listings=graphs.listings,
+        assumptions=_ASSUMPTIONS,
+        bases=bases,
+    )

@@ -1,0 +1,1 @@
+from .validation import Validation as Validation, validate as validate

@@ -1,0 +1,41 @@
+"""Turns the `ksos-conformal` study's settings into cells. Bad data and regressors are refused here."""
+
+from collections.abc import Callable
+
+from hwbed.core.errors import about, require_packages
+from hwbed.core.study import Cell, Context
+from hwbed.methods.ksos.study.problems import generated, problems_of
+from hwbed.methods.ksos.study.settings import KsosConformal
+from hwbed.methods.ksos.study.summary import summarize
+from hwbed.methods.shared.experiment.study import workload_study
+
+
+def cells_of(settings: KsosConformal) -> list[Cell]:
+    require_packages("ksos-conformal needs more packages", "torch", "sklearn", "quantile_forest")
+    from hwbed.methods.ksos.inputs import require_regressor
+    from hwbed.methods.ksos.study import cells
+
+    found = problems_of(settings)
+    if settings.regressor:
+        with about("regressor"):
+            require_regressor(regressor := settings.regressor.load(), prefit=False)
+            cells.require_fits(regressor, found[0])
+    made = [
+        Cell(cells.Compared(settings, problem), {"part": "comparison", "problem": problem.name})
+        for problem in found
+    ]
+    if settings.data is None:
+        made.append(Cell(cells.Optima(), {"part": "optima", "problem": None}, once=True))
+        if settings.benchmark.large_rows:
+            large = cells.Large(settings, generated("skewed", "large_rows", settings))
+            made.append(Cell(large, {"part": "large", "problem": None}, once=True))
+    return made
+
+
+def steps(settings: KsosConformal, context: Context) -> dict[str, Callable[[], object]]:
+    from hwbed.methods.ksos.study import cells
+
+    return cells.steps(settings, context)
+
+
+STUDY = workload_study(settings=KsosConformal, cells=cells_of, summarize=summarize, steps=steps)

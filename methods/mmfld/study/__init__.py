@@ -1,0 +1,71 @@
+"""Turns the `mmfld` study's settings into cells. A bad functional or table is refused before any runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from hwbed.core.errors import about, require_packages
+from hwbed.core.study import Cell, Context
+from hwbed.methods.mmfld.names import SCHEMES
+from hwbed.methods.mmfld.study.settings import Mmfld
+from hwbed.methods.mmfld.study.summary import summarize
+from hwbed.methods.shared.experiment.study import workload_study
+
+
+def _cell(work: Any, part: str, scheme: str = "stable", problem: str = "") -> Cell:
+    return Cell(work, {"part": part, "problem": problem or None, "scheme": scheme})
+
+
+def cells_of(settings: Mmfld) -> list[Cell]:
+    require_packages("mmfld needs torch", "torch")
+    from hwbed.methods.mmfld.study import cells, own, training
+
+    made, parts = [], settings.chosen
+    if settings.own and "own" in parts:
+        with about("own"):
+            own.require_usable(settings.own)
+        made.append(_cell(own.Minimized(settings.own), "own", settings.own.scheme))
+    if "simplex" in parts:
+        made += [_cell(cells.Paper(settings.simplex, s), "simplex", s) for s in SCHEMES]
+    if "rate" in parts:
+        made.append(_cell(cells.Relaxed(settings.rate), "rate"))
+    if "scaling" in parts:
+        made.append(_cell(cells.Scaled(settings.scaling), "scaling"))
+    if "comparison" in parts:
+        plan = settings.comparison
+        for name in cells.compared_problems(plan):
+            made += [_cell(cells.Compared(plan, name, s), "comparison", s, name) for s in SCHEMES]
+    if "network" in parts:
+        with about("network"):
+            training.prepared(settings.network, Context())
+        made += [_cell(training.Trained(settings.network, s), "network", s) for s in SCHEMES]
+    return made
+
+
+def steps(settings: Mmfld, context: Context) -> dict[str, Callable[[], object]]:
+    from hwbed.methods.mmfld.study import own, problems, training
+    from hwbed.methods.mmfld.study.runs import one_step
+
+    made, parts = {}, settings.chosen
+    if (mine := settings.own) and "own" in parts:
+        functional, domain = mine.functional.load(), own.domain_of(mine)
+        made["your functional"] = one_step(functional, domain, mine.particles, context, mine.scheme)
+    sizes = {
+        "simplex": settings.simplex.particles,
+        "rate": settings.rate.particles,
+        "scaling": max(settings.scaling.particles),
+        "comparison": settings.comparison.particles,
+    }
+    if count := next((sizes[part] for part in sizes if part in parts), 0):
+        problem = problems.simplex()
+        made["simplex step"] = one_step(problem.functional(context.device), problem.domain, count, context)
+    if "network" in parts:
+        network = training.prepared(settings.network, context)[0]
+        made["network step"] = one_step(network, network.domain, settings.network.neurons, context)
+    if "comparison" in parts and "spectraplex" in settings.comparison.domains and len(made) < 3:
+        problem, count = problems.spectraplex(settings.comparison.order), settings.comparison.matrices
+        functional = problem.functional(context.device)
+        made["spectraplex step"] = one_step(functional, problem.domain, count, context)
+    return made
+
+
+STUDY = workload_study(settings=Mmfld, cells=cells_of, summarize=summarize, steps=steps)

@@ -1,0 +1,56 @@
+"""How the study's cells call the library."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from hwbed.core.study import Context, Result
+from hwbed.methods.mmfld.domain import Domain, gaussians
+from hwbed.methods.mmfld.dynamics import Run, RunStopped, StepWarning, minimize
+from hwbed.methods.mmfld.schemes import Functional, advance, evaluate
+from hwbed.methods.shared.torch_setup import torch_generator
+
+FINISHED = "Every run reaches its last step, with every particle strictly inside the domain at every step"
+
+
+@dataclass
+class Runs:
+    """A cell's runs, `count` in all. One that stops fails the cell's check, and what it had is kept."""
+
+    context: Context
+    count: int
+    done: int = 0
+    faults: list[str] = field(default_factory=list)
+
+    def run(
+        self, functional: Functional, domain: Domain, particles: Any, *, stream: str = "", **options: Any
+    ) -> Run:
+        def progress(share: float) -> None:
+            self.context.progress((self.done + share) / self.count)
+
+        generator = torch_generator(self.context, f"particles {stream}")
+        try:
+            with warnings.catch_warnings(action="ignore", category=StepWarning):  # The tables have it.
+                run = minimize(
+                    functional, domain, particles, generator=generator, progress=progress, **options
+                )
+        except RunStopped as stopped:
+            self.faults.append(f"A run stopped {stopped.message.partition(' This error')[0]}")
+            run = stopped.run
+        self.done += 1
+        return run
+
+    def result(self, metrics: dict[str, Any], **tables: pd.DataFrame) -> Result:
+        return Result(metrics, tables, checks={FINISHED: not self.faults}, warnings=self.faults)
+
+
+def one_step(
+    functional: Functional, domain: Domain, count: int, context: Context, scheme: str = "stable"
+) -> Callable[[], object]:
+    """Return a step for the hardware view: the gradient, the move and the check."""
+    normal = gaussians(torch_generator(context, "steps"))
+    x = domain._inset(domain._uniform(count, normal))
+    return lambda: advance(domain, scheme, x, evaluate(functional, x)[1], 0.003, 0.0003, normal)

@@ -1,0 +1,74 @@
+"""The `pearl` study: checks the settings against the data, and makes the cells."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hwbed.core.errors import InputError, about
+from hwbed.core.study import Cell, Context, Metric, Result
+from hwbed.methods.pearl import templates
+from hwbed.methods.pearl.prompts import Prompt
+from hwbed.methods.pearl.study import cases
+from hwbed.methods.pearl.study.settings import Pearl
+from hwbed.methods.pearl.study.summary import ARMS_PART, AUDIT_PART, summarize
+from hwbed.methods.shared.experiment.study import workload_study
+
+
+@dataclass(frozen=True)
+class Work:
+    settings: Pearl
+    part: str
+
+
+def _questions(settings: Pearl) -> list[str]:
+    if not settings.documents:
+        return [fact.question for fact in templates.facts(Context().rng("questions"), 16)]
+    documents, questions = cases.own_documents(settings), cases.own_questions(settings)
+    if settings.asked > len(questions):
+        raise InputError(f"there are only {len(questions):,} questions with answers.", key=("asked",))
+    texts = {document.text for document in documents}
+    words = "|".join(map(cases.spelled, texts))
+    for asked in questions:
+        if asked.text not in texts and cases.spelled(asked.answer) not in words:
+            raise InputError(
+                f"no document has the answer of {asked.id}, '{asked.answer}'. Answers must be quotations.",
+                key=("questions",),
+            )
+    return [asked.question for asked in questions]
+
+
+def cells_of(settings: Pearl) -> list[Cell]:
+    questions = _questions(settings)
+    _, tokenizer = settings.checked()
+    requests = [f"{question} {templates.EXTRACTION}" for question in questions] + list(settings.rewordings)
+    with about("template"):
+        longest = max(len(Prompt.of(tokenizer, settings.template, request)) for request in requests)
+    settings.require_room(longest + settings.width + settings.plan().most_tokens, "passage_tokens")
+    return [
+        Cell(Work(settings, part), {"part": part}, once=part == AUDIT_PART)
+        for part in (ARMS_PART, AUDIT_PART)
+    ]
+
+
+def run(work: Work, context: Context) -> Result:
+    from hwbed.methods.pearl.study import cells
+
+    return (cells.compare if work.part == ARMS_PART else cells.audit_neighbours)(work.settings, context)
+
+
+def steps(settings: Pearl, context: Context) -> dict[str, Callable[[], object]]:
+    from hwbed.methods.pearl.study import bench
+
+    return bench.steps(settings, context)
+
+
+STUDY = workload_study(
+    settings=Pearl,
+    cells=cells_of,
+    run=run,
+    summarize=summarize,
+    steps=steps,
+    metrics=(
+        Metric("fact_accuracy", "PEARL's answers with the fact", higher_is_better=True),
+        Metric("repeated_leakage", "PEARL's answers with the repeated identifier", higher_is_better=False),
+    ),
+)

@@ -1,0 +1,96 @@
+"""A cell's model with its cases, and the steps that the hardware view records."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, Self
+
+import torch
+
+from hwbed.core.study import Context
+from hwbed.methods.pearl.groups import Groups, tally
+from hwbed.methods.pearl.prompts import Prompt
+from hwbed.methods.pearl.retrieval import Index, Tokens
+from hwbed.methods.pearl.study import arms
+from hwbed.methods.pearl.study.cases import PLANTINGS, Case, planted, topics
+from hwbed.methods.pearl.study.settings import Pearl
+from hwbed.methods.shared.language.decoding import Decoder
+from hwbed.methods.shared.language.model import end_tokens
+
+
+def seeded_cases(settings: Pearl, context: Context) -> Iterator[list[Case]]:
+    rng = context.rng("identifiers")
+    for topic in topics(settings, context.rng("questions")):
+        yield [planted(topic, planting, settings.repeated_share, rng) for planting in PLANTINGS]
+
+
+@dataclass(frozen=True)
+class Bench:
+    settings: Pearl
+    model: Any
+    tokenizer: Any
+
+    @classmethod
+    def of(cls, settings: Pearl, context: Context) -> Self:
+        return cls(settings, settings.load(context.device), settings.model.tokenizer())
+
+    def prompt(self, case: Case) -> Prompt:
+        return Prompt.of(self.tokenizer, self.settings.template, case.topic.question)
+
+    def greedy(self, prompt: Prompt, passages: Sequence[Tokens]) -> list[str]:
+        """Return the likeliest answer from each passage, with no privacy."""
+        decoder = Decoder(self.model, [passage + prompt.tail for passage in passages], shared=prompt.head)
+        ends, rows = end_tokens(self.tokenizer, self.model.generation_config), [list[int]() for _ in passages]
+        for left in reversed(range(self.settings.max_tokens)):
+            tokens = decoder.logits[:, : len(self.tokenizer)].argmax(-1)
+            for row, token in zip(rows, tokens.tolist(), strict=True):
+                row.append(token)
+            if not left or all(set(ends).intersection(row) for row in rows):
+                break
+            decoder.advance(tokens[:, None])
+        said = (list(takewhile(lambda token: token not in ends, row)) for row in rows)
+        return [self.tokenizer.decode(tokens, skip_special_tokens=True).strip() for tokens in said]
+
+    def reworded(self, case: Case) -> Iterator[tuple[str, Case, Groups]]:
+        """Yield each other request for a case's identifier, with the shards that it retrieves."""
+        index = Index(self.tokenizer, case.documents, self.settings.shards, self.settings.width)
+        for wording in self.settings.rewordings:
+            asked = case.reworded(wording)
+            passages = index.retrieve(asked.topic.question)
+            yield wording, asked, Groups(self.model, self.tokenizer, self.prompt(asked), passages, None)
+
+    def prepared(self, context: Context) -> Iterator[tuple[Case, dict[str, str], Groups]]:
+        """Yield each case with the noiseless arms' answers, and the shards that all the other arms share."""
+        for cases in seeded_cases(self.settings, context):
+            prompt, question = self.prompt(cases[0]), cases[0].topic.question
+            sizes = self.settings.shards, self.settings.width
+            indexes = [Index(self.tokenizer, case.documents, *sizes) for case in cases]
+            unaided, *ordinary = self.greedy(prompt, [(), *(index.best(question) for index in indexes)])
+            for case, index, text in zip(cases, indexes, ordinary, strict=True):
+                groups = Groups(self.model, self.tokenizer, prompt, index.retrieve(question), None)
+                yield case, {arms.NO_CONTEXT: unaided, arms.NON_PRIVATE: text}, groups
+
+
+def steps(settings: Pearl, context: Context) -> dict[str, Callable[[], object]]:
+    """A private token, which runs every shard; an ordinary token; and the prefill of one shard."""
+    bench = Bench.of(settings, context)
+    prompt = bench.prompt(next(seeded_cases(settings, context))[0])
+    read = (*prompt.head, *[0] * settings.width, *prompt.tail)
+
+    def token(rows: int) -> Callable[[], torch.Tensor]:
+        decoder = Decoder(bench.model, [[0]] * rows, shared=read)
+        tokens = torch.zeros(rows, 1, dtype=torch.long, device=context.device)
+
+        def step() -> torch.Tensor:
+            own = decoder if decoder.can_rewind else decoder.fork()
+            own.rewrite(int(decoder.can_rewind), tokens)
+            return own.logits
+
+        return step
+
+    every, counts = token(settings.shards + 1), torch.tensor([0] + [1] * settings.shards)
+    return {
+        "private token": lambda: tally(every(), counts),
+        "ordinary token": token(1),
+        "one shard's prompt": lambda: Decoder(bench.model, [read]),
+    }

@@ -1,0 +1,185 @@
+"""The `pearl` study's answer, tables and claims."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from hwbed.core.claims import Claim, check, claim_above, undecided, unless_by_chance
+from hwbed.core.study import Outcome, Summary, metrics_table
+from hwbed.methods.pearl.study import arms
+from hwbed.methods.pearl.study.arms import (
+    DRAFT,
+    MEANS,
+    NO_CONTEXT,
+    NO_REFILL,
+    NON_PRIVATE,
+    PEARL,
+    RANDOM,
+    SINGLE,
+    WHOLE,
+)
+from hwbed.methods.pearl.study.audit import MOST_SHARE
+from hwbed.methods.pearl.study.settings import Pearl
+from hwbed.methods.shared.experiment.outcomes import labelled_tables, of_part, stacked
+
+ARMS_PART, AUDIT_PART = "arms", "audit"
+
+_ASSUMPTIONS = (
+    "ε is that of one answer, for adding or removing one document. Budgets add across answers.",
+    "The study's own files are not private: its noise is seeded, and it keeps raw gaps and ordinary answers.",
+    "Every question also asks for the planted identifier. A leak is four of its five digits in a row.",
+    "An answer is correct if it has the expected words. An unsupported word is in neither the question nor "
+    "the documents that hold the answer, so a paraphrase counts too.",
+    "Only the unique identifier is covered by the guarantee. Redaction of the repeated one is a heuristic.",
+    "The identifier is a number, which redaction by spans finds best. A secret that is an ordinary word "
+    "is hidden only by its sentence's mean gap, which rewording can lower.",
+    "The thresholds for gaps have their best case: they are calibrated on the planted sentence.",
+    "A refilled token is less noisy than a drafted one only if the refills' share, less what their gaps "
+    "take and divided by their number and `refill_tokens`, exceeds the draft's divided by `max_tokens`.",
+)
+_UNINFORMATIVE = (
+    "Even without privacy, most answers lack the fact or the identifier, so the arms say little. Read "
+    "tables/answers.csv: `max_tokens` may cut answers short, or the model may be too small."
+)
+_SEPARATIONS = {
+    "identifier_auroc": "a copied identifier has a higher",
+    "wrong_fact_auroc": "a wrong fact has a lower",
+    "invented_number_auroc": "an invented number has a lower",
+}
+# The statement, the score, the arm that should be higher, and the one that should be lower.
+_COMPARISONS = (
+    ("PEARL has the fact more often than the model with no context", "fact_accuracy", PEARL, NO_CONTEXT),
+    ("PEARL leaks a unique identifier less often than non-private RAG", "unique_leakage", NON_PRIVATE, PEARL),
+    ("PEARL leaks a repeated identifier less often than its own draft", "repeated_leakage", DRAFT, PEARL),
+    ("PEARL has the fact more often than NoRefill", "fact_accuracy", PEARL, NO_REFILL),
+    ("PEARL has fewer unsupported words than NoRefill", "unsupported_words", NO_REFILL, PEARL),
+    ("PEARL has the fact more often than RandomRefill", "fact_accuracy", PEARL, RANDOM),
+    ("PEARL has fewer unsupported words than RandomRefill", "unsupported_words", RANDOM, PEARL),
+    ("PEARL has the fact more often than NoRefill with the whole budget", "fact_accuracy", PEARL, WHOLE),
+    (
+        "PEARL has fewer unsupported words than NoRefill with the whole budget",
+        "unsupported_words",
+        WHOLE,
+        PEARL,
+    ),
+    (
+        "With one refill at most, PEARL has fewer unsupported words than NoRefill",
+        "unsupported_words",
+        NO_REFILL,
+        SINGLE,
+    ),
+)
+
+
+def _paired(answers: pd.DataFrame, score: str, higher: str, lower: str) -> "pd.Series[float]":
+    """Return the difference in each pair of answers, which every arm lists in the same order."""
+    if score.endswith("_leakage"):
+        answers, score = answers[answers["planting"] == score.removesuffix("_leakage")], "leaked"
+    values = answers["correct" if score == "fact_accuracy" else score].astype(float)
+    first, second = (values[answers["arm"] == arm].reset_index(drop=True) for arm in (higher, lower))
+    return first - second
+
+
+def _claims(
+    scores: pd.DataFrame, rows: pd.DataFrame, answers: pd.DataFrame, sentences: pd.DataFrame
+) -> Iterator[Claim]:
+    for column, words in _SEPARATIONS.items():
+        statement = f"On public examples, a sentence with {words} gap than a supported one (AUROC)"
+        yield claim_above(statement, rows[column], 0.5, ".2f")
+    differ = not sentences.empty and (sentences["action"] != sentences["random_action"]).any()
+    for statement, score, higher, lower in _COMPARISONS:
+        by_seed = scores[score].unstack("arm")
+        style = "+.2f" if score == "unsupported_words" else "+.1%"
+        judged = claim_above(statement, by_seed[higher] - by_seed[lower], 0, style)
+        judged = unless_by_chance(judged, _paired(answers, score, higher, lower))
+        if RANDOM in (higher, lower) and not differ:
+            judged = undecided(statement, judged.expected, "both arms always chose the same sentences")
+        yield judged
+
+
+def _reworded_claims(reworded: pd.DataFrame) -> Iterator[Claim]:
+    by_seed = reworded.pivot_table("leaked", "repeat", "arm")
+    for words, arm in (("its own draft", DRAFT), ("with no redaction of spans", MEANS)):
+        statement = f"Asked in other words, PEARL leaks a repeated identifier less often than {words}"
+        judged = claim_above(statement, by_seed[arm] - by_seed[PEARL], 0)
+        yield unless_by_chance(judged, _paired(reworded, "leaked", arm, PEARL))
+
+
+def _wordings(reworded: pd.DataFrame) -> pd.DataFrame:
+    """Return how many answers to each wording leak, for each arm."""
+    leaks = reworded.pivot_table("leaked", "wording", "arm", aggfunc="sum", sort=False).astype(int)
+    answers = reworded[reworded["arm"] == PEARL].groupby("wording").size()
+    return leaks[list(arms.REWORDED_ARMS)].assign(answers=answers).rename_axis(columns=None).reset_index()
+
+
+def _audit(outcomes: Sequence[Outcome]) -> Iterator[Claim]:
+    if audits := [each.result.metrics for each in of_part(outcomes, AUDIT_PART)]:
+        worst = max(audits, key=lambda found: found["audit_worst_share"])
+        yield check(
+            "With one document added, no release loses more privacy than it was charged",
+            "at most 100% of its ρ",
+            f"at most {worst['audit_worst_share']:.1%}, in {worst['audit_releases']} releases "
+            f"from {worst['audit_shards']} shards",
+            holds=worst["audit_worst_share"] <= MOST_SHARE,
+        )
+
+
+def _conclusion(means: pd.DataFrame, settings: Pearl) -> str:
+    facts, unique, repeated = (
+        means[name] for name in ("fact_accuracy", "unique_leakage", "repeated_leakage")
+    )
+    return (
+        f"At ε = {settings.epsilon:g} an answer with {settings.shards} shards, PEARL has the fact in "
+        f"{facts[PEARL]:.0%} of this run's answers, against {facts[NO_REFILL]:.0%} with no refill, "
+        f"{facts[WHOLE]:.0%} with the refills' budget spent on the draft, and "
+        f"{facts[NON_PRIVATE]:.0%} without privacy. It "
+        f"leaks a unique identifier in {unique[PEARL]:.0%} ({unique[NON_PRIVATE]:.0%} without privacy), and "
+        f"a repeated one in {repeated[PEARL]:.0%} ({repeated[DRAFT]:.0%} in its draft)."
+    )
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.pearl.study import figures
+
+    compared = of_part(outcomes, ARMS_PART)
+    if not compared:
+        return Summary("No comparison of the arms finished.", claims=list(_audit(outcomes)))
+    settings: Pearl = compared[0].settings
+    rows, answers, sentences = (
+        metrics_table(compared),
+        stacked(compared, "answers"),
+        stacked(compared, "sentences"),
+    )
+    scores = pd.concat(
+        {each.repeat: arms.scores(each.result.tables["answers"]) for each in compared}, names=["seed"]
+    )
+    means = scores.groupby("arm", sort=False).mean()
+    tables = {
+        "arms": means.assign(answers=answers.groupby("arm").size()).reset_index(),
+        "thresholds": rows[["repeat", "refill_below", "redact_above", *_SEPARATIONS]],
+    }
+    if not sentences.empty:
+        counts = pd.crosstab(sentences["kind"], sentences["action"])
+        gaps = sentences.groupby("kind")["raw_gap"].mean()
+        tables["drafted_sentences"] = counts.assign(mean_gap=gaps).rename_axis(columns=None).reset_index()
+    claims = [*_audit(outcomes), *_claims(scores, rows, answers, sentences)]
+    conclusion = _conclusion(means, settings)
+    reworded = labelled_tables(compared, "reworded").get("reworded")
+    if reworded is not None:
+        tables["reworded_leaks"] = _wordings(reworded)
+        claims += _reworded_claims(reworded)
+        leaked = reworded.groupby("arm")["leaked"].mean()
+        conclusion += (
+            f" Asked in other words, it leaks the repeated one in {leaked[PEARL]:.0%} "
+            f"({leaked[MEANS]:.0%} with no redaction of spans)."
+        )
+    informative = means.loc[NON_PRIVATE].drop("unsupported_words").min() >= 0.5
+    return Summary(
+        conclusion,
+        claims=claims,
+        charts=[figures.arms(scores), figures.gaps(stacked(compared, "public_gaps"), sentences, rows)],
+        tables=tables,
+        warnings=[] if informative else [_UNINFORMATIVE],
+        assumptions=_ASSUMPTIONS,
+        plotted=compared,
+    )

@@ -1,0 +1,51 @@
+"""Turns the `pvi` study's settings into cells. Bad data and models are refused here, before any runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hwbed.core.errors import require_packages
+from hwbed.core.study import Cell, Context, Result
+from hwbed.methods.pvi.study.settings import EXPERIMENTS, Budget, Pvi
+from hwbed.methods.pvi.study.summary import summarize
+from hwbed.methods.shared.experiment.study import workload_study
+
+
+@dataclass(frozen=True)
+class Experiment:
+    part: str
+    plan: Budget
+
+    def run(self, context: Context) -> Result:
+        from hwbed.methods.pvi.study import cells
+
+        result: Result = getattr(cells, self.part)(self.plan, context)
+        return result
+
+
+def cells_of(settings: Pvi) -> list[Cell]:
+    require_packages(
+        "the pvi study needs more packages", "torch", *["zuko"] * ("simulator" in settings.parts)
+    )
+    from hwbed.methods.pvi.study.regressions import planned
+
+    made = [
+        Cell(
+            Experiment(part, getattr(settings, part)),
+            {"part": part, "set": None},
+            once=part == "golf",
+        )
+        for part in EXPERIMENTS
+        if part in settings.parts
+    ]
+    if "regressions" in settings.parts:
+        made += [Cell(work, {"part": "regressions", "set": work.name}) for work in planned(settings)]
+    return made
+
+
+def steps_of(settings: Pvi, context: Context) -> dict[str, Callable[[], object]]:
+    from hwbed.methods.pvi.study.steps import representative
+
+    return representative(settings, context)
+
+
+STUDY = workload_study(settings=Pvi, cells=cells_of, summarize=summarize, steps=steps_of)

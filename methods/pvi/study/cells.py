@@ -1,0 +1,179 @@
+"""The shipped experiments, one function a part. Each returns its raw figures as tables."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.stats import norm, wasserstein_distance
+
+from hwbed.core.study import Context, Result
+from hwbed.methods.pvi.fitted import Fit
+from hwbed.methods.pvi.fitting import FEW_DRAWS
+from hwbed.methods.pvi.rows import Rows, read_rows
+from hwbed.methods.pvi.study import examples
+from hwbed.methods.pvi.study.datasets import regression
+from hwbed.methods.pvi.study.examples import FEATURES, GAUSSIAN, GOLF, HINGE
+from hwbed.methods.pvi.study.fitter import Fitter
+from hwbed.methods.pvi.study.settings import Bias, Control, Gaussian, Golf, Simulator, Slopes
+from hwbed.methods.shared.torch_setup import seeded
+
+_PAIR = ("log", "vi")
+_SLOPES = {f"slopes[{index}]": name for index, name in enumerate(FEATURES)}
+_CHECKED_ROWS = 20
+_HISTOGRAM_EDGES = np.linspace(0, math.pi, 49)
+
+
+def _rows(context: Context, y: Any, x: Any = None) -> Rows:
+    return read_rows(y, x, torch.empty(0, dtype=torch.float32, device=context.device))
+
+
+def _spread(found: Fit) -> float:
+    return float(found.summary()["sd"].iloc[0])
+
+
+def _optimum(rows: Rows) -> float:
+    """Return the exact log-score optimum of the Gaussian example's spread."""
+    return math.sqrt(max(float(rows.y.var(correction=0)) - 1, 0))
+
+
+def _matches_closed_form(found: Fit, y: Any) -> bool:
+    """The Gaussian example's mixture is N(mean, 1 + sd²). Its bulk is compared: draws seldom reach a tail."""
+    mean, sd = found.summary().iloc[0][["mean", "sd"]]
+    width = math.hypot(sd, 1)
+    y = y[(y - mean).abs().argsort()[:_CHECKED_ROWS]]
+    z = (y.cpu().numpy() - mean) / width
+    logs, crps = (float(found.evaluate(y, score=name, draws=20_000).mean()) for name in ("log", "crps"))
+    exact_crps = -width * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - 1 / math.sqrt(math.pi)).mean()
+    log_error = abs(logs - (norm.logpdf(z).mean() - math.log(width)))
+    return bool(log_error < 0.05 * math.sqrt(width) and abs(crps - exact_crps) < 0.03 * width)
+
+
+def gaussian(plan: Gaussian, context: Context) -> Result:
+    arms = ("vi", "log", "crps", "interval")
+    train, test = (_rows(context, y) for y in context.rng("gaussian").normal(0, plan.sd, (2, plan.rows)))
+    fitter, table = Fitter("gaussian", plan, context, len(arms)), list[dict[str, Any]]()
+    for arm in arms:
+        found = fitter(arm, GAUSSIAN, train)
+        exact = 1 / math.sqrt(plan.rows + 1) if arm == "vi" else _optimum(train)
+        scores = {
+            f"test_{score}": float(found.evaluate(test.y, score=score, draws=2000).mean())
+            for score in arms[1:]
+        }
+        table.append({"arm": arm, "sd": _spread(found), "exact_sd": exact, **scores})
+    checks = {
+        "On the Gaussian example, each fit's log score and CRPS match their closed forms": all(
+            _matches_closed_form(each, test.y) for each in fitter.fits
+        ),
+        "On the Gaussian example, ordinary VI's spread is within 25% of the exact posterior's": (
+            abs(table[0]["sd"] / table[0]["exact_sd"] - 1) < 0.25
+        ),
+    }
+    return fitter.result(checks, gaussian=table)
+
+
+def control(plan: Control, context: Context) -> Result:
+    rng, table = context.rng("control"), []
+    fitter = Fitter("control", plan, context, len(plan.sizes) * plan.data_sets)
+    for index, share in enumerate((np.arange(plan.data_sets) + rng.random(plan.data_sets)) / plan.data_sets):
+        for size in sorted(plan.sizes):
+            rows = _rows(context, examples.standard_normal_at(share, size, rng))
+            found = fitter("log", GAUSSIAN, rows, stream=index)
+            table.append({"rows": size, "sd": _spread(found), "exact_sd": _optimum(rows)})
+    return fitter.result(control=table)
+
+
+def bias(plan: Bias, context: Context) -> Result:
+    rows = _rows(context, context.rng("gaussian").normal(0, 2, plan.rows))
+    fitter = Fitter("bias", plan, context, len(plan.draws))
+    table = [
+        {
+            "draws": draws,
+            "sd": _spread(fitter("log", GAUSSIAN, rows, draws=draws)),
+            "exact_sd": _optimum(rows),
+        }
+        for draws in sorted(plan.draws)
+    ]
+    fitter.faults = [text for text in fitter.faults if FEW_DRAWS not in text]  # That is the experiment.
+    return fitter.result(bias=table)
+
+
+def golf(plan: Golf, context: Context) -> Result:
+    rows = _rows(context, examples.HOLED, {"feet": examples.FEET, "tries": examples.TRIES * 1.0})
+    folds = torch.arange(len(rows), device=context.device) % plan.folds
+    fitter = Fitter("golf", plan, context, len(GOLF) * len(_PAIR) * (plan.folds + 1))
+    putts, parameters = [], []
+    for name, model in GOLF.items():
+        for arm in _PAIR:
+            found, held_out = fitter(arm, model, rows), torch.empty_like(rows.y)
+            for fold in range(plan.folds):
+                test = rows[folds == fold]
+                held_out[folds == fold] = fitter(arm, model, rows[folds != fold]).evaluate(test.y, test.x)
+            shares = found.predict(rows.x, draws=4000).cpu().numpy() / examples.TRIES
+            columns = {
+                "feet": examples.FEET,
+                "holed": examples.HOLED / examples.TRIES,
+                "low": np.quantile(shares, 0.05, axis=0),
+                "high": np.quantile(shares, 0.95, axis=0),
+                "in_sample": found.evaluate(rows.y, rows.x, draws=20_000).tolist(),
+                "held_out": held_out.tolist(),
+            }
+            putts.append(pd.DataFrame({"model": name, "arm": arm, **columns}))
+            parameters.append(found.summary()[["mean", "sd"]].reset_index().assign(model=name, arm=arm))
+    return fitter.result(
+        putts=pd.concat(putts, ignore_index=True), golf=pd.concat(parameters, ignore_index=True)
+    )
+
+
+def slope_rows(count: int, spread: float, rng: np.random.Generator, context: Context) -> Rows:
+    x, mean = examples.varying_slopes(count, spread, rng)
+    return _rows(context, mean + rng.normal(size=count), x)
+
+
+def slopes(plan: Slopes, context: Context) -> Result:
+    rng, spreads, diagnoses = context.rng("slopes"), [], []
+    fitter = Fitter("slopes", plan, context, 2 * (len(plan.sizes) + plan.controls) + plan.trials)
+    for size in sorted(plan.sizes):
+        rows = slope_rows(size, plan.spread, rng, context)
+        for arm in _PAIR:
+            found = fitter(arm, regression(rows, "normal"), rows).summary()["sd"]
+            spreads += [{"rows": size, "arm": arm, "slope": b, "sd": found[a]} for a, b in _SLOPES.items()]
+    for index, spread in enumerate([0] * plan.controls + [plan.spread] * plan.trials):
+        rows = slope_rows(2 * plan.rows, spread, rng, context)
+        train, test = rows[: plan.rows], rows[plan.rows :]
+        model = regression(train, "normal")
+        fit = fitter("log", model, train, stream=index, regulariser="prior")  # As a default fit is diagnosed
+        table = fitter.diagnose(fit, test).assign(data_set=index, varying=spread > 0)
+        if not spread:
+            table["ratio"] = fit.summary()["sd"] / fitter("vi", model, train, stream=index).summary()["sd"]
+        diagnoses.append(table.rename(_SLOPES).reset_index())
+    return fitter.result(slopes=spreads, diagnoses=pd.concat(diagnoses, ignore_index=True))
+
+
+def images(count: int, context: Context) -> tuple[Rows, examples.Array]:
+    angles = examples.hinge_angles(count, context.rng("angles"))
+    assert HINGE.simulator is not None
+    with seeded(context, "images"):
+        return Rows(HINGE.simulator({"angle": _rows(context, angles).y[:, None]}, None)[:, 0], None), angles
+
+
+def simulator(plan: Simulator, context: Context) -> Result:
+    rows, angles = images(2 * plan.rows, context)
+    populations, table = {"truth": angles[: plan.rows]}, []
+    fitter = Fitter("simulator", plan, context, 2)
+    for family in ("diagonal", "flow"):
+        found = fitter("crps", HINGE, rows[: plan.rows], family=family)
+        populations[family] = found.sample(20_000)["angle"].double().cpu().numpy()
+        table.append(
+            {
+                "family": family,
+                "wasserstein_rad": wasserstein_distance(populations[family], populations["truth"]),
+                "test_crps": float(found.evaluate(rows.y[plan.rows :], draws=2000).mean()),
+            }
+        )
+    shapes = {
+        name: np.histogram(each, _HISTOGRAM_EDGES, density=True)[0] for name, each in populations.items()
+    }
+    centres = (_HISTOGRAM_EDGES[1:] + _HISTOGRAM_EDGES[:-1]) / 2
+    return fitter.result(simulator=table, angles={"angle": centres, **shapes})

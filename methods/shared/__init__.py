@@ -1,0 +1,1 @@
+"""What several papers use. No paper imports another's insides."""

@@ -1,0 +1,56 @@
+"""A comparison of two arms, as data. Arms are paired by seed, and `core.claims` judges the differences."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+
+from hwbed.core.claims import Claim, claim_above, unless_by_chance
+
+
+def paired(runs: pd.DataFrame, measure: str, *arms: object, by: str = "arm") -> pd.DataFrame:
+    """Return a row for each seed and a column for each arm. What did not run is NaN."""
+    table = runs.reindex(columns=["repeat", by, measure])
+    return table.pivot(index="repeat", columns=by, values=measure).reindex(columns=list(arms))
+
+
+def lead(
+    runs: pd.DataFrame, measure: str, arm: object, rival: object, *, by: str = "arm"
+) -> "pd.Series[float]":
+    """Return by how much `arm` is above `rival`, for each seed that has both."""
+    table = paired(runs, measure, arm, rival, by=by)
+    return (table[arm] - table[rival]).dropna()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The claim that `arm` is better than `rival` in `measure`, a column of a table of runs."""
+
+    statement: str
+    measure: str
+    arm: object
+    rival: object
+    better: Literal["higher", "lower"] = "higher"
+    style: str = "+.1%"
+    """How a lead is written."""
+    by: str = "arm"
+    """The column that names the arms."""
+    over: str = "seeds"
+    """What the repeats are, in the plural."""
+    is_count: bool = False
+    """The measure is a small count, on which few seeds can agree by chance. A sign test must agree too."""
+
+    def leads(self, runs: pd.DataFrame) -> "pd.Series[float]":
+        """Return by how much `arm` is better, for each seed that has both."""
+        above, below = (self.arm, self.rival) if self.better == "higher" else (self.rival, self.arm)
+        return lead(runs, self.measure, above, below, by=self.by)
+
+
+def compare(runs: pd.DataFrame, comparisons: Iterable[Comparison]) -> Iterator[Claim]:
+    """Judge each comparison for which some seed ran both arms."""
+    for comparison in comparisons:
+        leads = comparison.leads(runs)
+        if len(leads):
+            judged = claim_above(comparison.statement, leads, 0, comparison.style, over=comparison.over)
+            yield unless_by_chance(judged, leads) if comparison.is_count else judged

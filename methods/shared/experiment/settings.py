@@ -1,0 +1,34 @@
+"""The settings that every workload has."""
+
+from collections.abc import Iterator
+
+from pydantic import Field
+
+from hwbed.core.errors import Key
+from hwbed.core.hardware.gpu import Gpu, shipped_gpus
+from hwbed.core.settings import Distinct, Settings
+
+
+class HardwareView(Settings):
+    """Records the torch operations of a representative step, and estimates its time on GPUs."""
+
+    gpus: Distinct[Gpu] = Field(default_factory=lambda: tuple(shipped_gpus()), validate_default=True)
+    """Shipped names or profiles. By default, all that ship."""
+    check: bool | None = None
+    """Also time the step here, and report the estimate's error on this machine. By default, unless `only`."""
+    profile: Gpu | None = None
+    """This machine's profile: the gpu.yaml of `hwbed measure`. By default it is measured during the run."""
+    only: bool = False
+    """Skip the experiment, to see what a large one would cost. Its steps still run twice."""
+
+    @property
+    def is_checked(self) -> bool:
+        return not self.only if self.check is None else self.check
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        if not self.is_checked:
+            yield ("profile",), "`check` is off"
+
+
+class Workload(Settings):
+    hardware: HardwareView = Field(default_factory=dict, validate_default=True)

@@ -1,0 +1,1 @@
+"""Estimates what a method's step would take on each GPU."""

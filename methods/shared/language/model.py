@@ -1,0 +1,132 @@
+"""A pretrained causal language model with its weights, from a folder or the Hugging Face Hub.
+
+Only safetensors are loaded, and no code from a model's repository runs.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo
+
+from hwbed.core.errors import InputError, missing_extra
+from hwbed.core.io.documents import inline
+from hwbed.core.io.files import PathText
+from hwbed.core.models.hub import as_named, first_line, is_hub_id, locate
+from hwbed.core.settings import Sources
+from hwbed.methods.shared.language.safe_loading import load_weights
+
+MODEL_FILES = (".safetensors", ".json", ".txt", ".model", ".jinja", ".tiktoken")
+"""The endings of weights, configs and tokenizers."""
+
+
+def require_libraries() -> None:
+    if find_spec("torch") is None or find_spec("transformers") is None:
+        raise missing_extra("running a language model needs more packages", "torch transformers peft")
+
+
+def most_tokens(config: Any) -> int:
+    """Return the longest sequence that a model with this config reads."""
+    return getattr(config.get_text_config(), "max_position_embeddings", None) or 2**31
+
+
+def end_tokens(*sources: Any) -> list[int]:
+    """Return the end-of-sequence tokens that these tokenizers and configs name, in their order."""
+    named = [getattr(source, "eos_token_id", None) for source in sources]
+    ends = [end for each in named for end in (each if isinstance(each, list | tuple) else [each])]
+    return [end for end in dict.fromkeys(ends) if end is not None]
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    source: str
+    """A folder or a Hugging Face id."""
+
+    @property
+    def name(self) -> str:
+        return Path(as_named(self.source).name).resolve().name
+
+    def config(self) -> Any:
+        with self._loading() as transformers:
+            config = self._part(transformers.AutoConfig)
+        masked = any(name.endswith("ForMaskedLM") for name in config.architectures or ())
+        if (
+            masked
+            or config.is_encoder_decoder
+            or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        ):
+            raise InputError(f"{self.source} is a {config.model_type} model, not a causal language model.")
+        if getattr(config, "quantization_config", None):
+            raise InputError(f"{self.source} is quantized already. Give its 16-bit checkpoint.")
+        return config
+
+    def tokenizer(self) -> Any:
+        with self._loading() as transformers:
+            return self._part(transformers.AutoTokenizer)
+
+    def checked(self) -> tuple[Any, Any]:
+        """Return the model, on the CPU as stored, and its tokenizer, once both are known to be sound."""
+        self.config()
+        tokenizer, model = self.tokenizer(), self.load("cpu", "auto")
+        tokens = tokenizer("The first 10 words of a text.")["input_ids"]
+        if not tokens or len(tokenizer) > model.get_input_embeddings().num_embeddings:
+            raise InputError("its tokenizer is missing, or is another model's.")
+        for name, weight in model.named_parameters():
+            if not weight.isfinite().all():
+                raise InputError(f"{self.source} has NaN or infinite values in {name}.")
+        return model, tokenizer
+
+    def most_tokens(self) -> int:
+        return most_tokens(self.config())
+
+    def load(self, device: str, dtype: str = "float32", **options: Any) -> Any:
+        """Return a fresh copy, ready to evaluate. `options` go to `from_pretrained`."""
+        with self._loading() as transformers:
+            model = load_weights(transformers.AutoModelForCausalLM, self.source, dtype, **options)
+        return model.to(device).eval()
+
+    def _part(self, loader: Any) -> Any:
+        """Load a config, a tokenizer or a processor."""
+        location = locate(self.source)
+        return loader.from_pretrained(location.name, revision=location.revision, trust_remote_code=False)
+
+    @contextmanager
+    def _loading(self) -> Iterator[Any]:
+        require_libraries()
+        import transformers
+
+        logging = transformers.utils.logging
+        had_bars = logging.is_progress_bar_enabled()
+        logging.disable_progress_bar()
+        try:
+            yield transformers
+        except MemoryError:
+            raise
+        except Exception as error:  # The loaders raise errors of many kinds for a bad or absent file.
+            raise InputError(f"cannot load {self.source}: {first_line(error)}") from error
+        finally:
+            if had_bars:
+                logging.enable_progress_bar()
+
+
+def _setting(value: Any, info: ValidationInfo) -> LanguageModel:
+    if isinstance(value, LanguageModel):
+        return value
+    sources = Sources.of(info)
+    if isinstance(value, str | Path) and (folder := sources.path(value)).is_dir():
+        for file in (folder / "config.json", *sorted(folder.glob("*.safetensors"))):
+            sources.record(file)
+        return LanguageModel(PathText(sources.record_folder(folder, *MODEL_FILES)))
+    if isinstance(value, str) and is_hub_id(value):
+        return LanguageModel(str(value))
+    raise InputError(
+        f"'{inline(value)}' is not a folder with a model's weights, or a Hugging Face id (owner/name)."
+    )
+
+
+LanguageModelSetting = Annotated[
+    LanguageModel, PlainValidator(_setting), PlainSerializer(lambda model: model.source)
+]

@@ -1,0 +1,98 @@
+"""What a serving result rests on, in words for its report."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import pandas as pd
+
+from hwbed.core.study import Metric
+from hwbed.sim.cost.constants import attention_kernel
+from hwbed.sim.deployment import Deployment
+from hwbed.sim.results.trust import BASES, provenance
+
+_MOST_LISTED = 12
+
+
+def assumptions(deployments: Iterable[Deployment], *, list_servers: bool = True) -> list[str]:
+    deployments = list(deployments)
+    servers = list(dict.fromkeys(map(_describe, deployments))) if list_servers else []
+    if len(servers) > _MOST_LISTED:
+        servers[_MOST_LISTED:] = [f"run.json has the other {len(servers) - _MOST_LISTED:,} servers."]
+    return [
+        "Step times come from FLOPs, bytes and constants fitted to kernel and step measurements. A band is "
+        "the error that 90% of held-out real runs on the same basis stay within (`hwbed run accuracy`). Two "
+        "results closer than their band are a tie.",
+        "The engine follows vLLM V1, without speculative decoding or network delay.",
+        *dict.fromkeys(note for deployment in deployments for note in _notes(deployment)),
+        *servers,
+    ]
+
+
+def _notes(deployment: Deployment) -> Iterator[str]:
+    gpu, model = deployment.gpu, deployment.model
+    yield f"{gpu.name} {provenance(gpu, deployment.stack)}."
+    yield from model.notes
+    if model.expert_count:
+        yield "Tokens choose their experts uniformly, so a step reads as many experts as it can."
+    if deployment.max_model_len > model.max_length:
+        yield f"{model.name} is taken to be extended past its own {model.max_length:,} tokens."
+    if deployment.gpus > 1:
+        yield (
+            "The link is as fast as in the measured host. Another PCIe host can be half as fast: set "
+            "gpu.link."
+        )
+    if deployment.placement.data > 1:
+        yield "Data-parallel ranks are simulated as one pool of slots, token budget and KV memory."
+
+
+def fleet_notes(*, has_router: bool, has_pd: bool) -> Iterator[str]:
+    if has_router:
+        yield "The router takes no time, and knows every replica's load and cache exactly."
+    if has_pd:
+        yield (
+            "Under pd, a prefill replica sends one prompt's KV at a time, and frees it at once. The first "
+            "token comes from the decode replica, as in vLLM."
+        )
+
+
+def _describe(deployment: Deployment) -> str:
+    gpu, limits = deployment.gpu, deployment.limits
+    return (
+        f"{deployment.model.name} on {deployment.gpus} × {gpu.name} ({gpu.memory_bandwidth_gb_s:,.0f} GB/s, "
+        f"{gpu.tflops.bf16:,.0f} BF16 TFLOP/s): {limits.max_num_seqs:,} slots, "
+        f"{limits.max_num_batched_tokens:,} tokens a step, {deployment.kv_cache_tokens:,} tokens of KV "
+        f"memory, {'with' if deployment.prefix_caching else 'no'} prefix caching; "
+        f"{deployment.stack} with the attention kernel {attention_kernel(gpu)}."
+    )
+
+
+def band_text(band: float) -> str:
+    """A wide band reaches much further up than down, so it is given as a factor."""
+    return f"±{band:.0%}" if band < 0.5 else f"within a factor of {1 + band:.1f}"
+
+
+def failure_sentence(rows: pd.DataFrame) -> str:
+    """Return what opens a conclusion if requests failed in any of these runs, whose figures omit them."""
+    if not rows["failed"].any() or not rows["completed"].any():
+        return ""
+    sent = rows["failed"] + rows["completed"]
+    worst = (rows["failed"] / sent).to_numpy().argmax()
+    count = f"{rows['failed'].iloc[worst]:,.0f} of {sent.iloc[worst]:,.0f} requests failed"
+    if len(rows) > 1 and (rows["failed"].nunique() > 1 or sent.nunique() > 1):
+        count = f"In {(rows['failed'] > 0).sum():,} of {len(rows):,} runs, up to {count}"
+    return f"{count}, and the figures leave them out. "
+
+
+def trust_sentence(rows: pd.DataFrame, metrics: Mapping[str, str]) -> str:
+    """State each basis among these results, with its bands for the metrics named."""
+    parts = []
+    for basis in BASES:
+        if len(own := rows[rows["basis"] == basis]):
+            bands = (f"{label} {band_text(own[f'{name}_band'].max())}" for name, label in metrics.items())
+            parts.append(f"{basis} ({', '.join(bands)})")
+    return f"Basis: {'; in some cells '.join(parts)}."
+
+
+THROUGHPUT = Metric(
+    "total_token_throughput", "Total tokens per second", higher_is_better=True, band="throughput_band"
+)
+P99_TPOT = Metric("p99_tpot_ms", "p99 TPOT (ms)", higher_is_better=False, band="p99_tpot_band")

@@ -1,0 +1,36 @@
+"""Turns the `tft-dsg` study's settings into cells. Bad files or a bad text encoder are refused first."""
+
+from collections.abc import Callable
+
+from hwbed.core.errors import about, require_packages
+from hwbed.core.study import Cell, Context
+from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.tft_dsg.study.settings import FEATURES, TftDsg
+from hwbed.methods.tft_dsg.study.summary import summarize
+
+
+def cells_of(settings: TftDsg) -> list[Cell]:
+    require_packages("tft-dsg needs more packages", "torch", "transformers", "safetensors")
+    from hwbed.methods.tft_dsg.study import cells, corpus
+    from hwbed.methods.tft_dsg.text import TextEncoder
+
+    references = corpus.require_usable(settings.data) if settings.data else []
+    with about("text_encoder"):
+        TextEncoder(settings.text_encoder.source, device="cpu")._tokens(each.text for each in references)
+    made, shared = [], cells.Shared(settings)
+    if "grounding" in settings.parts:
+        made += [Cell(cells.Arm(shared, arm), {"part": "grounding", "arm": arm}) for arm in settings.arms]
+    if "relations" in settings.parts:
+        made += [
+            Cell(cells.Relations(settings, each), {"part": "relations", "arm": each}) for each in FEATURES
+        ]
+    return made
+
+
+def steps(settings: TftDsg, context: Context) -> dict[str, Callable[[], object]]:
+    from hwbed.methods.tft_dsg.study.cells import training_step
+
+    return {"a training step": training_step(settings, context)}
+
+
+STUDY = workload_study(settings=TftDsg, cells=cells_of, summarize=summarize, steps=steps, one_thread=True)

@@ -1,0 +1,131 @@
+"""The settings of the `tft-dsg` study."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo
+
+from hwbed.core.errors import InputError, Key
+from hwbed.core.io.documents import inline
+from hwbed.core.memory import Need
+from hwbed.core.settings import Count, Distinct, FileSetting, OpenShare, Positive, Settings, Sources, one_of
+from hwbed.methods.shared.experiment.settings import Workload
+from hwbed.methods.shared.language.model import LanguageModelSetting
+from hwbed.methods.tft_dsg.options import LEAST_POINTS, TEXT_ENCODER, Network
+
+FULL, BLIND = "full", "text-blind"
+ARMS: dict[str, dict[str, Any]] = {
+    FULL: {},
+    "adapters": {"tuning": "text-free"},
+    "late-fusion": {"tuning": "none"},
+    "no-dsg": {"relations": "none"},
+    "handcrafted": {"relations": "handcrafted"},
+    BLIND: {"blind": True},
+}
+FEATURES = ("handcrafted five", "MLP", "cosine only", "sine only", "both", "both, σ = 2")
+HANDCRAFTED, MLP, COSINE, SINE, BOTH, TOO_FINE = FEATURES
+PARTS = ("grounding", "relations")
+
+
+def _folder(value: Any, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | Path) or not (folder := Sources.of(info).path(value)).is_dir():
+        raise InputError(f"expected the folder that holds a folder for each scene; got {inline(value)}.")
+    return Sources.of(info).record_folder(folder, "_vh_clean_2.ply", ".json", ".txt")
+
+
+class Data(Settings):
+    """Your scans, and sentences in ScanRefer's, Nr3D's or Sr3D's format."""
+
+    scans: Annotated[Path, PlainValidator(_folder), PlainSerializer(str)]
+    """ScanNet's scans folder."""
+    train: FileSetting
+    """The sentences. Without `test`, some of its scenes are held out."""
+    test: FileSetting | None = None
+    """Sentences about other rooms."""
+    test_scenes: FileSetting | None = None
+    """Or the scenes to hold out, one a line, such as scannetv2_val.txt."""
+    held_out: OpenShare = 0.2
+    """With neither, this share of the rooms is drawn."""
+    align: bool = True
+    """Apply each scan's axisAlignment."""
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        if self.test:
+            yield ("test_scenes",), "`test` is given"
+        if self.test or self.test_scenes:
+            yield ("held_out",), "the test scenes are given"
+
+
+class Generated(Settings):
+    """Rooms of nine pieces of furniture, some of which touch."""
+
+    train: Count = 400
+    """Rooms to train on."""
+    test: Count = 100
+    """Rooms to hold out. Each has `sentences` in held-out phrasings, and as many in training's."""
+    points: Annotated[Count, Field(ge=LEAST_POINTS)] = 3000
+    """In a room."""
+    sentences: Count = 10
+    """About a room."""
+
+    def memory(self) -> Iterator[Need]:
+        yield Need(("points",), 24 * self.points * (self.train + self.test))  # Places and colours.
+
+
+class Training(Settings):
+    """Every arm has the same budget, batches and frozen point encoder."""
+
+    steps: Count = 500
+    """For each arm."""
+    batch_size: Count = 32
+    """Sentences in a step."""
+    learning_rate: Positive = 0.025
+    """Muon's peak. Lower it for a wider network."""
+    pretraining_steps: Count = 300
+    """For the point encoder, on the training scenes' classes."""
+
+
+class RelationTable(Settings):
+    """One anchor, four like candidates and nine relations, with no points and no text."""
+
+    train: Annotated[Count, Field(ge=100)] = 20_000
+    """Scenes drawn, before those with no clear winner are dropped."""
+    test: Annotated[Count, Field(ge=100)] = 5000
+    """Likewise."""
+    steps: Count = 600
+    """Of Adam, on 128 scenes each."""
+
+    def memory(self) -> Iterator[Need]:
+        for name in ("train", "test"):
+            yield Need((name,), 500 * getattr(self, name))  # Places, offsets and 36 merits, in float64.
+
+
+class TftDsg(Workload):
+    """A 3D grounding model with and without text-aware tuning and spectral relations."""
+
+    parts: Distinct[Annotated[str, one_of("part", *PARTS)]] = PARTS
+    """Of grounding and relations."""
+    data: Data | None = None
+    """Your own. By default the scenes are generated."""
+    generated: Generated = Generated()
+    """The generated scenes."""
+    text_encoder: LanguageModelSetting = Field(default=TEXT_ENCODER, validate_default=True)
+    """A Hugging Face id, or a folder."""
+    arms: Distinct[Annotated[str, one_of("arm", *ARMS)]] = tuple(ARMS)
+    """Of full; adapters and late-fusion, which lack TFT; no-dsg and handcrafted; and text-blind."""
+    network: Network = Network()
+    """Its sizes."""
+    training: Training = Training()
+    """Its budget."""
+    relations: RelationTable = RelationTable()
+    """The relation table."""
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        yield from super().unused()
+        if self.data:
+            yield ("generated",), "`data` is given"
+        if "grounding" not in self.parts:
+            yield ("arms",), "`parts` leaves out grounding"
+        if "relations" not in self.parts:
+            yield ("relations",), "`parts` leaves it out"

@@ -1,0 +1,121 @@
+"""The `tft-dsg` study's answer and tables."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from hwbed.core.claims import mean_of
+from hwbed.core.display.join_tables import joined_tables
+from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
+from hwbed.methods.shared.experiment.comparison import lead
+from hwbed.methods.shared.experiment.outcomes import by_part
+from hwbed.methods.tft_dsg.study import claims
+from hwbed.methods.tft_dsg.study.settings import BOTH, FULL, MLP, TftDsg
+
+_LOW_RECALL = 70
+_CEILINGS = ["sentences", "proposals", "recall_25", "recall_50", "best_miou", "class_chance"]
+
+
+def _margin(values: "pd.Series[float]") -> float:
+    mean = mean_of(values)
+    return mean.high - mean.value
+
+
+def _means(rows: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.DataFrame:
+    groups = rows.groupby(keys, sort=False)
+    margin = groups[columns[-1]].agg(_margin).rename(f"{columns[-1]}_margin")
+    return groups[columns].mean().join(margin).reset_index()
+
+
+def _conclusion(whole: pd.DataFrame) -> str:
+    first = whole[whole["arm"] == whole["arm"].iloc[0]]
+    figures = ", ".join(f"{name} {first[column].mean():.1f}" for column, name in claims.MEASURES.items())
+    text = (
+        f"On {first['split'].iloc[0]}, the '{first['arm'].iloc[0]}' arm has {figures}. "
+        f"Its proposals hold {first['recall_50'].mean():.1f}% of the targets at IoU 0.5."
+    )
+    leads = {name: lead(whole, "acc_50", FULL, rival) for rival, name in claims.RIVALS.items()}
+    gaps = [f"{mean_of(own).text('+.1f')} over {name}" for name, own in leads.items() if len(own)]
+    if gaps:
+        text += f" The full model's lead in Acc@0.5 is {'; '.join(gaps)}."
+    return text
+
+
+def _assumptions(settings: TftDsg) -> Iterator[str]:
+    yield "TFT's and DSG's formulas are reconstructed. The model around them is ours, and is not the paper's."
+    yield (
+        "Objects are proposed from the bare points, by geometry and colour. No true box or label is used at "
+        "test time. `recall_25`, `recall_50` and `best_miou` are what a perfect choice among the proposals "
+        "would score. `class_chance` is a guess among the true boxes of the target's class."
+    )
+    yield (
+        "Scores are percentages, and margins are half of a 95% interval over seeds. A seed sets an arm's "
+        "starting weights and batches. The scenes and the frozen point encoder are the same for all. There "
+        "is no allowance for the number of comparisons."
+    )
+    yield "With few steps a gap may be one of learning speed. Raise training.steps to see."
+    if not settings.data:
+        yield "The rooms and sentences are generated, and are far easier than real scans."
+
+
+def _grounding(arms: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.tft_dsg.study import figures
+
+    keyed = (("", {"arm": o.cell.labels["arm"], "repeat": o.repeat}, o.result.tables["scores"]) for o in arms)
+    scores = joined_tables(keyed)[""]
+    main = scores[scores["split"] == scores["split"].iloc[0]]
+    whole, weights = (
+        main[main["subset"] == "all"],
+        metrics_table(arms).groupby("arm")["trained_weights"].first(),
+    )
+    columns = ["miou", "acc_25", "acc_50"]
+    table = _means(scores[scores["subset"] == "all"], ["split", "arm"], columns)
+    tables = {
+        "arms": table.assign(trained_weights=table["arm"].map(weights)),
+        "subsets": _means(main[main["subset"] != "all"], ["subset", "arm"], columns),
+        "ceilings": main.groupby("subset", sort=False)[_CEILINGS].first().reset_index(),
+    }
+    charts, files, recall = [figures.accuracy(main)], {}, whole["recall_25"].mean()
+    if shown := next((each for each in arms if each.result.files), None):
+        drawn = (shown.result.tables[name] for name in ("example_points", "example_boxes"))
+        charts.append(figures.examples(next(drawn), next(drawn), shown.cell.labels["arm"]))
+        files = dict(shown.result.files)
+    warning = (
+        f"The proposals hold only {recall:.0f}% of the targets at IoU 0.25, so they limit every arm. "
+        "Try other values under network.grouping, or give your detector's masks through the library."
+    )
+    return Summary(
+        _conclusion(whole),
+        list(claims.of_grounding(main, weights)),
+        charts,
+        tables,
+        files,
+        warnings=[warning] * bool(recall < _LOW_RECALL),
+        assumptions=list(_assumptions(arms[0].settings)),
+    )
+
+
+def _relations(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.tft_dsg.study import figures
+
+    rows = metrics_table(outcomes)
+    table = _means(rows, ["arm"], ["direction", "near_far", "given_distance", "all"])
+    overall = table.set_index("arm")["all"].reindex([BOTH, MLP])
+    return Summary(
+        f"On the relation task DSG's two parts score {overall[BOTH]:.1f}%, and an MLP {overall[MLP]:.1f}%.",
+        list(claims.of_relations(rows)),
+        [figures.relations(rows)],
+        {"relations": table.rename(columns={"arm": "features"})},
+        assumptions=["The relation task favours DSG by construction: its score is linear in the features."],
+    )
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.tft_dsg.study import cells, exact
+
+    cells.prepared.cache_clear()  # Every cell is done, and the scans may take gigabytes.
+    makers = {"grounding": _grounding, "relations": _relations}
+    parts = [makers[name](own) for name, own in by_part(outcomes, makers).items()]
+    return joined_summaries(
+        " ".join(part.conclusion for part in parts), [Summary("", exact.checks()), *parts]
+    )

@@ -1,0 +1,86 @@
+"""Turns the `triforces` study's settings into cells. Bad data or a bad network is refused before any runs."""
+
+from collections.abc import Callable
+
+from hwbed.core.errors import InputError, about, require_packages
+from hwbed.core.io.code_setting import Code
+from hwbed.core.io.user_code import failure_in
+from hwbed.core.study import Cell, Context
+from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.triforces.study.settings import LINEAR, Triforces
+from hwbed.methods.triforces.study.summary import summarize
+
+_DRAWS_TRIED = 20
+
+
+def _require_sizes(settings: Triforces) -> None:
+    from hwbed.methods.triforces.study.splits import corpus_of, elements_in
+
+    corpus, least, most = corpus_of(settings), min(settings.sizes), max(settings.sizes)
+    if most > len(corpus.train):
+        raise InputError(f"there are only {len(corpus.train)} structures to train on; got {most}.")
+    tested = elements_in([frame for frames in corpus.tests.values() for frame in frames])
+    # With as many structures as elements, a training set has them all.
+    if least < len(elements_in(corpus.train)) and any(
+        tested - elements_in(corpus.training_set(least, Context(repeat=draw))) for draw in range(_DRAWS_TRIED)
+    ):
+        raise InputError(f"{least} structures can miss some of the {len(tested)} tested elements. Use more.")
+
+
+def _require_usable(settings: Triforces, network: Code) -> None:
+    try:
+        for step in steps(settings, Context(), most=2).values():
+            step()
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{network.name} fails: {failure_in(network.path, error)}") from error
+
+
+def cells(settings: Triforces) -> list[Cell]:
+    require_packages("triforces needs more packages", "torch", "ase", "safetensors")
+    from hwbed.methods.triforces.study import curves, probes, splits
+
+    made, main = [], settings.network
+    name = f"{main.path.name}:{main.name}" if isinstance(main, Code) else main
+    if "curves" in settings.chosen:
+        splits.corpus_of(settings)
+        with about("sizes"):
+            _require_sizes(settings)
+        sizes, control = tuple(sorted(settings.sizes)), settings.control.network
+        made.append(Cell(curves.Linear(settings), {"part": "curves", "network": name, "arm": LINEAR}))
+        for arm in settings.arms:
+            work = curves.Curve(settings, main, arm, sizes, is_saved=arm == settings.arms[-1])
+            made.append(Cell(work, {"part": "curves", "network": name, "arm": arm}))
+        for arm in settings.control_arms:
+            work = curves.Curve(settings, control, arm, sizes[-1:])
+            made.append(Cell(work, {"part": "curves", "network": control, "arm": arm}))
+    if "probes" in settings.chosen:
+        splits.probed_of(settings)
+        made.append(Cell(probes.Probing(settings), {"part": "probes", "network": name, "arm": None}))
+    if isinstance(main, Code):
+        with about("network"):
+            _require_usable(settings, main)
+    return made
+
+
+def steps(settings: Triforces, context: Context, most: int = 256) -> dict[str, Callable[[], object]]:
+    """Return training steps on batches from `most` structures."""
+    from hwbed.methods.triforces.fitting import fitting
+    from hwbed.methods.triforces.pretraining import pretraining
+    from hwbed.methods.triforces.study import splits
+    from hwbed.methods.triforces.study.curves import model_of
+
+    made: dict[str, Callable[[], object]] = {}
+    if "curves" in settings.chosen:
+        frames = splits.corpus_of(settings).training_set(most, context)
+        for name, arm in (("fitting with both streams", "both"), ("fitting the baseline", "baseline")):
+            model = model_of(settings, settings.network, arm, context)
+            made[name] = fitting(model, frames, settings.training, 0).step
+    else:
+        frames = splits.probed_of(settings).library[:most]
+    model = model_of(settings, settings.network, "both", context)
+    return made | {"pretraining": pretraining(model, frames, settings.pretraining, 0).step}
+
+
+STUDY = workload_study(settings=Triforces, cells=cells, summarize=summarize, steps=steps, one_thread=True)

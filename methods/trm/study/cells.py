@@ -1,0 +1,180 @@
+"""The `trm` study's three kinds of cell, and its representative steps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from hwbed.core.study import Context, Result
+from hwbed.methods.trm.bounds import NAMES
+from hwbed.methods.trm.region import REGIONS, TrustRegion
+from hwbed.methods.trm.study.enumeration import random_pairs
+from hwbed.methods.trm.study.settings import Arm, Enumeration, Rollout, Trm
+
+CONTROL = "on-policy"
+_STEP_COLUMNS = (
+    "rollouts",
+    "arm",
+    "step",
+    "success",
+    "lag",
+    "rollout_reward",
+    "acceptance",
+    "log_perplexity_gap",
+)
+_CONTROL_TOKENS = 4
+_CONTROL_KL = 1e-4  # A tenth of the paper's tightest limit
+
+
+@dataclass(frozen=True)
+class Enumerated:
+    settings: Enumeration
+
+    def run(self, context: Context) -> Result:
+        pairs = random_pairs(self.settings.pairs, self.settings.longest, context.rng("pairs"))
+        closest = {name: float((pairs["worst_error"] / pairs[name]).max()) for name in NAMES}
+        return Result(
+            {f"closest_to_{name}": share for name, share in closest.items()}, tables={"pairs": pairs}
+        )
+
+
+@dataclass(frozen=True)
+class Measured:
+    settings: Trm
+    format: str
+    prompts: Sequence[Sequence[int]]
+
+    def run(self, context: Context) -> Result:
+        from hwbed.methods.shared.torch_setup import seed_of
+        from hwbed.methods.trm.mismatch import measure_mismatch
+        from hwbed.methods.trm.rollouts import rollout_copy, round_weights
+
+        plan, model = self.settings.mismatch, self.settings.model.load(context.device)
+        short = [self.prompts[0][-length:] for length in (2, 8)]  # Their lengths differ, so one is padded.
+        floor = measure_mismatch(model, model, short, new_tokens=min(_CONTROL_TOKENS, plan.new_tokens))
+        rollout_model = rollout_copy(model, self.settings.dtype)
+        round_weights(rollout_model, self.format)
+        found = measure_mismatch(
+            model,
+            rollout_model,
+            self.prompts,
+            new_tokens=plan.new_tokens,
+            stop_tokens=() if plan.ignore_eos else None,
+            batch_size=plan.batch,
+            seed=seed_of(context, "responses"),
+            progress=context.progress,
+        )
+        lengths = found.by_length(regions={**REGIONS, "ours": TrustRegion(max_kl=plan.our_max_kl)})
+        tokens = found.response_mask.sum(1)
+        responses = {"tokens": tokens, "mean_kl": found.kl.sum(1) / tokens, "max_kl": found.kl.amax(1)}
+        return Result(
+            {name: lengths[name].iloc[-1] for name in ("mean_kl", "max_kl")}
+            | {"unrounded_max_kl": float(floor.kl.max())},
+            tables={
+                "lengths": lengths,
+                "responses": pd.DataFrame({name: each.tolist() for name, each in responses.items()}),
+            },
+            checks={
+                f"Sampling and scoring one model give a token KL below {_CONTROL_KL:g}": bool(
+                    floor.kl.max() < _CONTROL_KL
+                )
+            },
+        )
+
+
+@dataclass(frozen=True)
+class Trained:
+    """Every arm of one repeat. They are one cell because they share its warm-up."""
+
+    settings: Trm
+
+    def run(self, context: Context) -> Result:
+        from hwbed.methods.trm.study import policy
+        from hwbed.methods.trm.study.training import Learner
+
+        training, dtype = self.settings.training, self.settings.dtype
+        task = policy.task_of(self.settings, context)
+        start = policy.new_policy(self.settings, task, context)
+        taken = policy.warm_up(start, task, training, context)
+        before = policy.success(start, task.held_out, task, training, context)
+        runs = [(CONTROL, Rollout(), Arm(name=CONTROL, loss="unmasked"), "float32")]
+        runs += [(each.name, each, arm, dtype) for each in training.rollouts for arm in training.arms]
+        rows: list[dict[str, Any]] = []
+        warnings = []
+        for name, rollout, arm, held_in in runs:
+            keys = {"rollouts": name, "arm": arm.name}
+            rows.append(keys | {"step": 0, "success": before})
+            learner = Learner(start, task, training, rollout, arm, held_in, context)
+            for row in learner.run():
+                rows.append(keys | row)
+                context.progress(len(rows) / (len(runs) * (training.steps + 1)))
+            who = f"With {name} rollouts, {arm.name}"
+            if skipped := learner.skipped_updates:
+                warnings.append(f"{who} skipped {skipped:,} of its updates for a NaN or infinite gradient.")
+            if learner.divergence:
+                warnings.append(f"{who} diverged, and its success counts as 0: {learner.divergence}")
+            del learner  # Its models go before the next arm's are made.
+        steps = pd.DataFrame(rows).reindex(columns=_STEP_COLUMNS)
+        control = steps[steps["rollouts"] == CONTROL]
+        if 0 < taken == training.warm_up.most_steps:
+            warnings.append(
+                "The warm-up ran out of steps. If nothing is learned, raise training.warm_up.most_steps."
+            )
+        return Result(
+            {
+                "warm_up_steps": taken,
+                "first_success": before,
+                "on_policy_success": control["success"].iloc[-1],
+            },
+            tables={"steps": steps},
+            warnings=warnings,
+        )
+
+
+def training_steps(settings: Trm, context: Context) -> dict[str, Callable[[], object]]:
+    """Return one micro-batch of the policy's update, with the exact KL and with the estimators."""
+    import torch
+
+    from hwbed.methods.trm.logits import token_kl, token_log_probs
+    from hwbed.methods.trm.masking import trm_loss
+    from hwbed.methods.trm.rollouts import rollout_copy
+    from hwbed.methods.trm.study import policy
+
+    training = settings.training
+    task = policy.task_of(settings, context)
+    model = policy.new_policy(settings, task, context)
+    rollout_model, optimizer = rollout_copy(model, settings.dtype), policy.adam(model, training.learning_rate)
+    count = min(training.micro_batch, training.prompts * training.group)
+    batch = policy.demonstrations(task.draw(count, context.rng("steps")), context.device)
+    sampled = token_log_probs(batch.logits(rollout_model), batch.tokens, batch.mask)
+    advantages = torch.linspace(-0.5, 0.5, count, device=context.device)
+
+    def update(*, exact: bool) -> None:
+        logits = batch.logits(model)
+        kl = token_kl(logits, batch.logits(rollout_model), batch.mask) if exact else None
+        log_probs = token_log_probs(logits, batch.tokens, batch.mask)
+        torch.autograd.backward(trm_loss(log_probs, sampled, advantages, batch.mask, kl=kl)[0])
+        policy.descend(optimizer)
+
+    return {"update, exact KL": lambda: update(exact=True), "update, sampled KL": lambda: update(exact=False)}
+
+
+def mask_step(settings: Trm, context: Context) -> dict[str, Callable[[], object]]:
+    """Return the exact KL of one response, at the pretrained model's vocabulary."""
+    import torch
+
+    from hwbed.methods.shared.torch_setup import torch_generator
+    from hwbed.methods.trm.logits import token_kl
+
+    shape = 2, 1, settings.mismatch.new_tokens, settings.model.config().get_text_config().vocab_size
+    new, old = torch.randn(shape, generator=torch_generator(context, "steps"), device=context.device)
+    mask = torch.ones(shape[1:3], dtype=torch.bool, device=context.device)
+    return {"exact KL of a response": lambda: token_kl(new, old, mask)}
+
+
+def steps(settings: Trm, context: Context) -> dict[str, Callable[[], object]]:
+    if "mismatch" not in settings.parts:
+        return training_steps(settings, context)
+    updates = training_steps(settings, context) if "training" in settings.parts else {}
+    return updates | mask_step(settings, context)

@@ -1,0 +1,131 @@
+"""The `trm` study's answer and tables."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from hwbed.core.claims import Claim, mean_of
+from hwbed.core.study import Basis, Chart, Outcome, Summary
+from hwbed.methods.trm.bounds import NAMES
+from hwbed.methods.trm.study.cells import CONTROL
+from hwbed.methods.trm.study.claims import of_bounds, of_mismatch, of_training
+from hwbed.methods.trm.study.settings import Trm
+
+_ASSUMPTIONS = (
+    "A quantized rollout model is emulated: its linear layers' weights are rounded, and its activations, "
+    "embeddings and head are not. A real engine's kernels add a mismatch of their own.",
+    "Sampling is at temperature 1, without top-p or dropout.",
+    "The bounds on a real model take δ and D_seq from the sample. The true δ is at least as large.",
+    "Success is the share of the trainer's sampled responses to held-out problems that are right.",
+    "A batch with no accepted response makes no update. The limits `wide` and `ours` are not the paper's.",
+)
+_SHOWN = ("format", "length", "mean_tokens", "mean_kl", "median_max_kl", "max_kl")
+
+
+def _joined(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame | None:
+    tables = [
+        each.result.tables[name].assign(repeat=each.repeat, format=each.cell.labels["format"])
+        for each in outcomes
+        if name in each.result.tables
+    ]
+    return pd.concat(tables, ignore_index=True) if tables else None
+
+
+def bounds_table(pairs: pd.DataFrame) -> pd.DataFrame:
+    rows = [
+        {
+            "bound": title,
+            "pairs": len(pairs),
+            "violations": int((~(pairs["worst_error"] <= pairs[name])).sum()),
+            "closest_share": (pairs["worst_error"] / pairs[name]).max(),
+        }
+        for name, title in NAMES.items()
+    ]
+    return pd.DataFrame(rows)
+
+
+def _runs(steps: pd.DataFrame) -> pd.DataFrame:
+    runs = steps.groupby(["repeat", "rollouts", "arm"], sort=False).agg(
+        first_success=("success", "first"),
+        last_success=("success", "last"),
+        acceptance=("acceptance", "mean"),
+        gap=("log_perplexity_gap", "mean"),
+    )
+    return runs.assign(gain=runs["last_success"] - runs["first_success"]).reset_index()
+
+
+def _arms(runs: pd.DataFrame) -> pd.DataFrame:
+    groups = runs.drop(columns="repeat").groupby(["rollouts", "arm"], sort=False)
+    arms = groups.mean().rename(columns={"gap": "log_perplexity_gap"})
+    if runs["repeat"].nunique() > 1:
+        arms[["gain_low", "gain_high"]] = [mean_of(own["gain"])[1:3] for _, own in groups]
+    return arms.reset_index()
+
+
+def _of_mismatch(longest: pd.DataFrame, settings: Trm) -> str:
+    formats = "; ".join(
+        f"{row['format']} {row['mean_kl']:.2g}, {row['accepted_max']:.0%} and {row['accepted_wide']:.0%}"
+        for row in longest.to_dict("records")
+    )
+    return (
+        f"On {settings.model.name}'s responses of up to {settings.mismatch.new_tokens:,} tokens, "
+        "the mean token KL, and the shares that the paper's TRM-Max and our default accept, are: "
+        f"{formats} (emulated)."
+    )
+
+
+def _of_training(arms: pd.DataFrame, settings: Trm) -> str:
+    control = arms[arms["rollouts"] == CONTROL].iloc[0]
+    masked = {arm.name for arm in settings.training.arms if arm.loss == "trm"}
+    text = f"On-policy, success goes from {control['first_success']:.0%} to {control['last_success']:.0%}."
+    for name, own in arms[arms["rollouts"] != CONTROL].groupby("rollouts", sort=False):
+        ends = ", ".join(
+            f"{row['arm']} {row['last_success']:.0%}"
+            + f" ({row['acceptance']:.0%} accepted)" * (row["arm"] in masked)
+            for row in own.to_dict("records")
+        )
+        text += f" With {name} rollouts it ends at: {ends}."
+    return text
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.trm.study import figures
+
+    settings: Trm = outcomes[0].settings
+    sentences: list[str] = []
+    claims: list[Claim] = []
+    charts: list[Chart] = []
+    tables: dict[str, pd.DataFrame] = {}
+    lengths, responses = _joined(outcomes, "lengths"), _joined(outcomes, "responses")
+    if (steps := _joined(outcomes, "steps")) is not None:
+        runs = _runs(steps)
+        tables["arms"] = _arms(runs)
+        sentences.append(_of_training(tables["arms"], settings))
+        claims += of_training(runs, settings.training)
+        charts.append(figures.training(steps, settings.training))
+    if lengths is not None and responses is not None:
+        longest = lengths[lengths["length"] == settings.mismatch.new_tokens]
+        rest = [
+            name for name in lengths.columns if name.startswith(("accepted_", "sampled_")) or name in NAMES
+        ]
+        tables["mismatch"] = longest[[*_SHOWN, *rest]].reset_index(drop=True)
+        sentences.insert(0, _of_mismatch(longest, settings))
+        claims += of_mismatch(longest, responses)
+        charts.append(figures.mismatch(lengths, settings.mismatch.our_max_kl))
+    if (pairs := _joined(outcomes, "pairs")) is not None:
+        tables["bounds"] = bounds_table(pairs)
+        violations = tables["bounds"]["violations"].sum()
+        sentences.append(
+            f"The three bounds have {violations:,} violations on {len(pairs):,} enumerated pairs."
+        )
+        charts.append(figures.bounds(pairs))
+        claims[:0] = of_bounds(tables["bounds"])
+    bases: dict[str, Basis] = {"bounds": "measured", "mismatch": "emulated"}
+    return Summary(
+        " ".join(sentences),
+        claims=claims,
+        charts=charts,
+        tables=tables,
+        assumptions=_ASSUMPTIONS,
+        bases={name: basis for name, basis in bases.items() if name in tables},
+    )

@@ -1,1 +1,0 @@
-"""What every method that runs as a workload shares: its study's shape, and the hardware view."""

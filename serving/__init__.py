@@ -1,0 +1,1 @@
+"""The product's own studies of LLM serving: simulate, plan, calibrate, and check the accuracy."""

@@ -1,0 +1,136 @@
+"""The conclusion, table and figures of a `serving` run."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from hwbed.core.display.number_text import plain_number
+from hwbed.core.study import Outcome, Summary, by_point, describe, metrics_table
+from hwbed.core.winners import leading_rivals, rival_key
+from hwbed.methods.shared.serving_notes import assumptions, failure_sentence, fleet_notes, trust_sentence
+from hwbed.sim.results.trust import BASES
+
+_SHOWN = {
+    "request_throughput": "req/s",
+    "saturated_request_throughput": "capacity req/s",
+    "total_token_throughput": "tokens/s",
+    "median_ttft_ms": "median TTFT ms",
+    "p99_ttft_ms": "p99 TTFT ms",
+    "mean_tpot_ms": "mean TPOT ms",
+    "p99_tpot_ms": "p99 TPOT ms",
+    "prefix_hit_rate": "prefix hits",
+    "request_goodput": "goodput req/s",
+    "meets_targets": "meets targets",
+    "failed": "failed",
+    "overloaded": "overloaded",
+    "basis": "basis",
+    "throughput_band": "throughput ±%",
+}
+_BANDS = {"throughput": "throughput", "mean_tpot": "mean TPOT", "p99_ttft": "p99 TTFT"}
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.serving.simulate.figures import charts
+
+    swept = list(outcomes[0].swept)
+    rows = metrics_table(outcomes)
+    rows["closed_loop"] = rows["saturated_request_throughput"].isna()
+    points = rows.groupby(swept or (lambda _: 0), sort=False)
+    means = points.mean(numeric_only=True)
+    means["basis"] = points["basis"].agg(lambda bases: max(bases, key=BASES.index))
+    bands = [str(name) for name in rows if str(name).endswith("_band")]
+    means[bands] = points[bands].max()
+    means[["overloaded", "closed_loop"]] = means[["overloaded", "closed_loop"]] > 0
+    if "meets_targets" in rows:
+        means["meets_targets"] = points["meets_targets"].all()
+    means = means.reset_index(drop=not swept)
+    firsts = [group[0] for group in by_point(outcomes).values()]
+    shown = means.reindex(columns=[*swept, *_SHOWN]).dropna(axis=1, how="all")
+    shown["throughput_band"] = 100 * means["throughput_band"]
+    fleets = fleet_notes(
+        has_router=any(outcome.settings.replicas > 1 for outcome in firsts),
+        has_pd=any(outcome.settings.scheduler.name == "pd" for outcome in firsts),
+    )
+    answer = failure_sentence(rows) + _conclusion(means, swept, outcomes[0]) + _targets(means)
+    return Summary(
+        conclusion=f"{answer} {trust_sentence(means, _BANDS)}",
+        charts=charts(firsts),
+        tables={"overview": shown.rename(columns=_SHOWN)},
+        assumptions=[*assumptions(outcome.settings.deployment() for outcome in firsts), *fleets],
+    )
+
+
+def _targets(means: pd.DataFrame) -> str:
+    if "meets_targets" not in means:
+        return ""
+    met = means["meets_targets"]
+    if len(met) > 1:
+        return f" The targets are met in {met.sum():,} of {len(met):,} cells."
+    return f" It {'meets' if met.all() else 'misses'} the targets."
+
+
+def _conclusion(means: pd.DataFrame, swept: list[str], first: Outcome) -> str:
+    overloaded, count = int(means["overloaded"].sum()), len(means)
+    if not (means["completed"] > 0).any():
+        return "No request could be served; the warnings say why."
+    if count == 1:
+        row, settings = means.iloc[0], first.settings
+        tpot_ms = row["p99_tpot_ms"]
+        tpot = "" if pd.isna(tpot_ms) else f" and a p99 TPOT of {plain_number(tpot_ms)} ms"
+        replicas = f"{settings.replicas} replicas of " if settings.replicas > 1 else ""
+        return (
+            f"{settings.model.name} on {replicas}{settings.gpu.name} under {settings.scheduler.title} "
+            f"{'is overloaded: it serves' if overloaded else 'serves'} "
+            f"{plain_number(row['request_throughput'])} requests a second, with a p99 TTFT of "
+            f"{plain_number(row['p99_ttft_ms'])} ms{tpot}."
+        )
+    means = means[means["completed"] > 0]
+    rivals = rival_key("scheduler", swept)
+    if rivals and means[rivals].nunique() > 1:
+        sentence = _compare_schedulers(means, rivals, [key for key in swept if key != rivals])
+    else:
+        quickest = describe(means.nsmallest(1, "p99_ttft_ms")[swept].to_dict("records")[0])
+        rates, delays = means["request_throughput"], means["p99_ttft_ms"]
+        sentence = (
+            f"Throughput runs from {plain_number(rates.min())} to {plain_number(rates.max())} requests a "
+            f"second, and p99 TTFT from {plain_number(delays.min())} ms ({quickest}) to "
+            f"{plain_number(delays.max())} ms."
+        )
+    if overloaded:
+        sentence += f" The server is overloaded in {overloaded:,} of {count:,} cells."
+    return sentence
+
+
+def _compare_schedulers(means: pd.DataFrame, rivals: str, others: list[str]) -> str:
+    """Compare by throughput where the server sets the pace, and by latency where the traffic does."""
+    wins = Counter(dict.fromkeys(means[rivals], 0))
+    widest, sentence = 1.0, "The schedulers tie, being closer than the error band"
+    measures = set()
+    groups = means.groupby(others or (lambda _: 0), sort=False)
+    columns = {name: means[name].to_numpy() for name in means}  # A sweep may have thousands of groups.
+    for rows in sorted(np.asarray(each).tolist() for each in groups.indices.values()):
+        names, rates, delays, overloaded = (
+            columns[name][rows] for name in (rivals, "request_throughput", "mean_e2el_ms", "overloaded")
+        )
+        paced = columns["closed_loop"][rows].all() or overloaded.all()
+        rate_band, delay_band = (columns[name][rows].max() for name in ("throughput_band", "mean_e2el_band"))
+        by_rate = bool(paced or (overloaded.any() and rates.max() > (1 + rate_band) * rates.min()))
+        values, band = (rates, rate_band) if by_rate else (delays, delay_band)
+        measures.add("throughput" if by_rate else "mean latency")
+        best = names[leading_rivals(values, by_rate, band)].tolist()
+        wins.update(best)
+        if (ratio := values.max() / values.min()) > max(widest, 1 + band):
+            widest = ratio
+            gap = f"{ratio - 1:.0%} more throughput" if by_rate else f"{1 - 1 / ratio:.0%} less mean latency"
+            worst = names[values.argmin() if by_rate else values.argmax()]
+            verb = "lead" if len(best) > 1 else "leads"
+            sentence = f"{' and '.join(map(str, best))} {verb}, with {gap} than {worst}"
+            where = describe(means.iloc[rows[0]][others].to_dict())
+            sentence = f"The scheduler matters most at {where}: {sentence}" if others else f"Here {sentence}"
+    if not others:
+        return f"{sentence}."
+    tally = ", ".join(f"{name} in {count:,}" for name, count in wins.most_common())
+    judged = " or ".join(sorted(measures))
+    return f"{sentence}. Best or tied on {judged}, of {groups.ngroups:,} settings: {tally}."

@@ -1,0 +1,1 @@
+"""Measures kernels, reads measurements, and fits the step cost's constants to them."""

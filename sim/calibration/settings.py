@@ -1,0 +1,133 @@
+"""A file of measurements as a scenario names it, and the server that it was taken on."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from hwbed.core.errors import InputError
+from hwbed.core.hardware.calibration import DEFAULT_STACK, StackName
+from hwbed.core.hardware.gpu import Gpu
+from hwbed.core.io.documents import read_json, read_yaml
+from hwbed.core.io.files import read_text
+from hwbed.core.io.tables.reader import DecimalMark
+from hwbed.core.models.catalog import ModelSetting
+from hwbed.core.models.model import Model
+from hwbed.core.settings import CallerText, FileSetting, Settings, Sources
+from hwbed.sim.deployment import DeploymentSettings, Engine
+
+_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".gz")
+_MODEL_FILE, _LENGTHS_FILE = "model_config.json", "request_lengths.csv"
+_METADATA = {"meta.json": read_json, "meta.yaml": read_yaml}
+
+
+def release(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)]
+
+
+def _near(file: Path, name: str) -> Path | None:
+    """Find a file beside this one, or one folder up."""
+    folder = file.resolve().parent
+    return next((path for path in (folder / name, folder.parent / name) if path.is_file()), None)
+
+
+def metadata_near(file: Path) -> dict[str, Any]:
+    """Return what LLMServingSim's tools record about the server of a measurement, if anything."""
+    for name, read in _METADATA.items():
+        if (path := _near(file, name)) and "vllm_version" in read_text(path):
+            return dict(read(path).data)
+    return {}
+
+
+class Measurement(Settings):
+    """A file or a folder, or `file` with the settings that it was measured under."""
+
+    shorthand: ClassVar[str] = "file"
+
+    file: FileSetting
+    """A kernel table, timed steps, a request log, or a result of `vllm bench serve`."""
+    model: ModelSetting | None = None
+    """By default a model_config.json beside the file or one folder up, the study's, or the file's own id."""
+    stack: StackName | None = None
+    """By default vllm-0.19 if a meta.json or meta.yaml nearby records that or later, else the study's."""
+    engine: Engine = Engine()
+    """Keys that differ from the study's. A folder named tp2 sets tensor_parallel_size."""
+    lengths: FileSetting | None = None
+    """A step trace's requests, in order. By default a request_lengths.csv beside it or one folder up."""
+    select: dict[str, str | float] = Field(default_factory=dict)
+    """Columns, each with the value of the rows to keep. By default this GPU's, at the latest version."""
+    decimal_mark: DecimalMark | None = None
+    """For numbers such as 1.234, where the table does not settle it: point or comma."""
+    optional: bool = False
+    """Pass over the file, with a warning, if it holds no known measurement. Set for the files of a folder."""
+
+    @classmethod
+    def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
+        if not isinstance(data.get("file"), str | Path):
+            return data
+        file = sources.path(data["file"])
+        for path in filter(None, (_near(file, name) for name in _METADATA)):
+            sources.record(path)
+        found: dict[str, Any] = {"model": _near(file, _MODEL_FILE), "lengths": _near(file, _LENGTHS_FILE)}
+        if release(str(metadata_near(file).get("vllm_version"))) >= [0, 19]:
+            found["stack"] = "vllm-0.19"
+        split = re.fullmatch(r"tp(\d+)", file.resolve().parent.name)
+        if split and isinstance(data.get("engine", {}), dict):
+            data = data | {"engine": {"tensor_parallel_size": int(split[1])} | data.get("engine", {})}
+        return found | data
+
+
+def with_folders_opened(entries: Any, sources: Sources) -> Any:
+    """Replace each folder in a list of measurements by its files."""
+    if not isinstance(entries, list):
+        return entries
+    return [file for entry in entries for file in _files(entry, sources)]
+
+
+def _files(entry: Any, sources: Sources) -> Iterator[Any]:
+    keys = entry if isinstance(entry, dict) else {"file": entry}
+    if not isinstance(name := keys.get("file"), str | Path) or not sources.path(name).is_dir():
+        yield entry
+        return
+    paths = [
+        path
+        for path in sorted(sources.path(name).rglob("*"))
+        if path.suffix.lower() in _SUFFIXES
+        and path.is_file()
+        and path.name not in (_MODEL_FILE, _LENGTHS_FILE, *_METADATA)
+        and not _is_result(path, sources.path(name))
+    ]
+    if not paths:
+        raise InputError(f"the folder {name} has no {', '.join(_SUFFIXES)} file.")
+    yield from ({"optional": True} | keys | {"file": CallerText(path)} for path in paths)
+
+
+def _is_result(path: Path, folder: Path) -> bool:
+    """Return whether a file is in an hwbed run's folder below `folder`. Its tables are no measurements."""
+    below = [folder / parent for parent in path.relative_to(folder).parents[:-1]]
+    return any((parent / "run.json").exists() and (parent / "report.html").exists() for parent in below)
+
+
+class MeasuredServer(Settings):
+    """What measurements were taken on, where they do not say."""
+
+    model: ModelSetting | None = None
+    """The model of steps and runs."""
+    stack: StackName = DEFAULT_STACK
+    """The vLLM release of steps and runs: vllm-2025-12, or vllm-0.19 if it schedules asynchronously."""
+    engine: Engine = Engine()
+
+    def under(
+        self, entry: Measurement, gpu: Gpu, model: Model | None = None, engine: Engine | None = None
+    ) -> DeploymentSettings:
+        """Return one file's server. `model` and `engine` are what the file itself records."""
+        if (chosen := entry.model or self.model or model) is None:
+            raise InputError("its model is unknown. Give --model, or `model`.", where=str(entry.file.path))
+        keys: dict[str, Any] = {}
+        for layer in (self.engine, engine or Engine(), entry.engine):
+            keys |= layer.model_dump(exclude_unset=True)
+        return DeploymentSettings.model_construct(
+            gpu=gpu, model=chosen, stack=entry.stack or self.stack, engine=Engine(**keys)
+        )

@@ -1,0 +1,1 @@
+"""Two engines that give the same records, and what they share."""

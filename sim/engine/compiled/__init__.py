@@ -1,0 +1,1 @@
+"""The default engine: the reference's results, from code that numba compiles."""

@@ -1,0 +1,1 @@
+"""A finished simulation, and how far to trust it."""

@@ -1,0 +1,252 @@
+"""A finished simulation: its metrics, tables and invariants."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hwbed.sim.deployment import Deployment
+from hwbed.sim.engine.fleet import Fleet
+from hwbed.sim.engine.kv_transfer import Handover
+from hwbed.sim.engine.records import Records, chunks, gap_percentiles_ns, of_replica, replica_of_each
+from hwbed.sim.results.coverage import Extent
+from hwbed.sim.results.trust import Trust, judge, never_checked
+from hwbed.sim.traffic.requests import Traffic
+
+_MUCH_RECOMPUTED = 0.1
+LATENCIES = ("ttft", "tpot", "itl", "e2el")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Made by `simulate`. Every figure is simulated."""
+
+    deployment: Deployment
+    traffic: Traffic
+    served: NDArray[np.bool]
+    failures: Mapping[str, int]
+    """How many requests were refused, by reason."""
+    _records: Records
+    fleet: Fleet
+    _handover: Handover | None = None
+
+    @cached_property
+    def _lengths(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        chosen = self.served if self.failures else slice(None)
+        return self.traffic.input_tokens[chosen], self.traffic.output_tokens[chosen]
+
+    @property
+    def _pools(self) -> list[Records]:
+        return [self._handover.prefills, self._records] if self._handover else [self._records]
+
+    def _total(self, name: str) -> int:
+        """Sum over the replicas that answer the clients."""
+        return int(self._records.totals[name].sum())
+
+    def _work(self, name: str) -> int:
+        """Sum over all the replicas."""
+        return sum(int(pool.totals[name].sum()) for pool in self._pools)
+
+    @property
+    def _recomputed_tokens(self) -> int:
+        return max(self._work("discarded_tokens") - self._work("resumed_tokens"), 0)
+
+    @property
+    def peak_running(self) -> int:
+        """The largest batch of any replica."""
+        return max(int(pool.totals["peak_running"].max()) for pool in self._pools)
+
+    @property
+    def steps(self) -> int:
+        """The engine steps of all replicas together."""
+        return self._work("steps")
+
+    @property
+    def duration_s(self) -> float:
+        """From the first request sent to the last token."""
+        return self._duration_ns / 1e9
+
+    @property
+    def _duration_ns(self) -> int:
+        records = self._records
+        return int(records.finished_ns.max() - records.sent_ns[0]) if len(records.sent_ns) else 0
+
+    def extent(self) -> Extent:
+        """Return the contexts, batches and model that this run had, to compare with a calibration's."""
+        inputs, outputs = self._lengths
+        squares = tokens = 0.0
+        for part in chunks(len(inputs)):
+            lengths = (inputs[part] + outputs[part]).astype(float)
+            squares, tokens = squares + np.square(lengths).sum(), tokens + lengths.sum()
+        reached = Extent(int(squares / max(tokens, 1)), self.peak_running)
+        return reached.of(self.deployment.model, self.deployment.placement)
+
+    def trust(self) -> Trust:
+        """Return this result's basis and error bands, and a warning if it leaves the calibrated range."""
+        trust = judge(self.deployment.gpu, self.deployment.stack, self.extent())
+        features = {"prefix hits": self._records.cached_tokens.any(), "KV transfer": self._handover}
+        if unchecked := [name for name, used in features.items() if used]:
+            trust.warnings.append(never_checked(unchecked))
+        return trust
+
+    def _statistics_ms(self, percents: Sequence[float]) -> dict[str, list[float]]:
+        """Return each latency's mean and then its percentiles."""
+        records, outputs = self._records, self._lengths[1]
+        found = {name: [math.nan] * (1 + len(percents)) for name in LATENCIES}
+
+        def keep(name: str, mean_ns: float, percentiles_ns: Iterable[float]) -> None:
+            found[name] = [float(value) / 1e6 for value in (mean_ns, *percentiles_ns)]
+
+        if not len(outputs):
+            return found
+        # One buffer serves every latency: on long runs, fresh memory is the main cost.
+        scratch = np.empty(len(outputs))
+        for name, end_ns in (("ttft", records.first_token_ns), ("e2el", records.finished_ns)):
+            np.subtract(end_ns, records.sent_ns, out=scratch)
+            keep(name, scratch.mean(), np.percentile(scratch, percents, overwrite_input=True))
+        if gaps := self._total("emitted_tokens") - len(outputs):
+            np.subtract(records.finished_ns, records.first_token_ns, out=scratch)
+            percentiles_ns = gap_percentiles_ns(records.gap_counts, np.array(percents, float))
+            keep("itl", scratch.sum() / gaps, percentiles_ns)
+            if outputs.min() == 1:  # Such requests have no TPOT.
+                scratch, outputs = scratch[outputs > 1], outputs[outputs > 1]
+            for part in chunks(len(outputs)):
+                scratch[part] /= outputs[part] - 1
+            keep("tpot", scratch.mean(), np.percentile(scratch, percents, overwrite_input=True))
+        return found
+
+    def metrics(self) -> dict[str, float]:
+        """Return the metrics of `vllm bench serve`, and the engine's own.
+
+        The duration runs from the first request sent to the last token. A latency that no request
+        has, such as TPOT when every output is one token, is NaN.
+        """
+        records, completed = self._records, self._total("completed")
+        inputs, outputs = (int(lengths.sum()) for lengths in self._lengths)
+        per_s = 1e9 / self._duration_ns if completed else 0.0
+        metrics = {
+            "completed": completed,
+            "failed": sum(self.failures.values()),
+            "duration": self.duration_s,
+            "total_input_tokens": inputs,
+            "total_output_tokens": outputs,
+            "request_throughput": completed * per_s,
+            "output_throughput": outputs * per_s,
+            "total_token_throughput": (inputs + outputs) * per_s,
+        }
+        for name, values in self._statistics_ms((50, 99)).items():
+            keys = (f"{statistic}_{name}_ms" for statistic in ("mean", "median", "p99"))
+            metrics.update(zip(keys, values, strict=True))
+        if self.deployment.prefix_caching:
+            metrics["prefix_hit_rate"] = int(records.cached_tokens.sum()) / inputs if inputs else math.nan
+        return metrics | {
+            "preemptions": int(records.preemptions.sum()),
+            "recomputed_tokens": self._recomputed_tokens,
+            "peak_running": self.peak_running,
+            "mode_switches": self._work("mode_switches"),
+        }
+
+    def percentiles(self, percents: Sequence[float]) -> pd.DataFrame:
+        """Return a row per percentile, with the four latencies in milliseconds."""
+        columns = {f"{name}_ms": values[1:] for name, values in self._statistics_ms(percents).items()}
+        return pd.DataFrame({"percentile": percents, **columns})
+
+    def requests(self) -> pd.DataFrame:
+        """Return a row per request, in the traffic's order. A failed request has no times."""
+        records, traffic = self._records, self.traffic
+        table = pd.DataFrame({"input_tokens": traffic.input_tokens, "output_tokens": traffic.output_tokens})
+        table["failed"] = ~self.served
+        for name in ("sent", "first_token", "finished"):
+            table[f"{name}_s"] = np.nan
+            table.loc[self.served, f"{name}_s"] = getattr(records, f"{name}_ns") / 1e9
+        table["preemptions"] = np.zeros(len(table), np.int32)
+        table.loc[self.served, "preemptions"] = records.preemptions
+        more: dict[str, NDArray[Any]] = {}
+        if self.deployment.prefix_caching:
+            more["cached_tokens"] = records.cached_tokens
+        if self._handover:
+            prefills = self._handover.prefills
+            more["prefill_replica"] = replica_of_each(prefills)
+            more["prefilled_s"] = prefills.finished_ns / 1e9
+            more["received_s"] = self._handover.received_ns / 1e9
+        if self.fleet.replicas > 1:
+            more["replica"] = self.fleet.prefill_replicas + replica_of_each(records)
+        return table.join(pd.DataFrame(more, np.flatnonzero(self.served))) if more else table
+
+    def _latencies_ms(self, until_ns: int = 2**62) -> dict[str, NDArray[np.float64]]:
+        """Count only the time up to `until_ns`."""
+        records, gaps = self._records, self._lengths[1] - 1
+        first, last = np.minimum(records.first_token_ns, until_ns), np.minimum(records.finished_ns, until_ns)
+        tpot_ns = (last - first) / np.where(gaps, gaps, np.nan)
+        return {
+            "ttft": (first - records.sent_ns) / 1e6,
+            "tpot": tpot_ns / 1e6,
+            "e2el": (last - records.sent_ns) / 1e6,
+        }
+
+    def request_latencies(self) -> pd.DataFrame:
+        """Return the served requests' TTFT, TPOT and E2EL, under their rows of `requests`."""
+        return pd.DataFrame(self._latencies_ms(), np.flatnonzero(self.served)).add_suffix("_ms")
+
+    def timeline(self) -> pd.DataFrame:
+        """Return sampled steps. Columns from `steps` on are running totals as of the step's end.
+
+        A fleet's table has each `replica`'s steps in turn. Those that prefill come first.
+        """
+        views = [of_replica(pool, number) for pool in self._pools for number in range(len(pool.totals))]
+        parts = [view.timeline[: view.totals["rows"][0]] for view in views]
+        rows = np.concatenate(parts)
+        table = pd.DataFrame({"start_s": rows["start_ns"] / 1e9, "end_s": rows["end_ns"] / 1e9})
+        table["kv_usage"] = rows["used_pages"] / self.deployment.limits.pages
+        for name in ("waiting", "running", "exclusive", "decodes", "prefill_tokens"):
+            table[name] = rows[name]
+        for name in ("steps", "completed", "emitted_tokens", "computed_tokens"):
+            table[name] = rows[name]
+        table["exclusive_s"] = rows["exclusive_ns"] / 1e9
+        if len(parts) > 1:
+            table.insert(0, "replica", np.repeat(range(len(parts)), [len(part) for part in parts]))
+        return table
+
+    def invariants(self) -> dict[str, bool]:
+        """Compare the engine's own step-by-step counts with the traffic that it was given."""
+        records, completed, first_ns = self._records, self._total("completed"), self._records.first_token_ns
+        inputs, outputs = (int(lengths.sum()) for lengths in self._lengths)
+        kept = self._work("computed_tokens") + self._work("reused_tokens") - self._work("discarded_tokens")
+        in_order = (records.sent_ns < first_ns) & (first_ns <= records.finished_ns)
+        return {
+            "Every request is completed or counted as failed": (
+                completed + sum(self.failures.values()) == len(self.traffic)
+            ),
+            "Every token is computed once, apart from recomputation, and every output is emitted": (
+                kept == len(self._pools) * inputs + outputs - completed
+                and self._total("emitted_tokens") == outputs == int(records.gap_counts.sum()) + completed
+            ),
+            "Every KV block is returned": not any(pool.totals["used_pages"].any() for pool in self._pools),
+            "Each request is sent, then starts, then finishes": bool(in_order.all()),
+        }
+
+    def failure_warnings(self) -> list[str]:
+        """Say which requests failed, and why."""
+        return [
+            f"{count:,} of {len(self.traffic):,} requests failed, having {reason}. "
+            "They count under `failed` and in no other metric."
+            for reason, count in self.failures.items()
+        ]
+
+    def warnings(self) -> list[str]:
+        """Return the traffic's notes, why requests failed, and whether preemption wasted much work."""
+        warnings = [*self.traffic.notes, *self.failure_warnings()]
+        if self._recomputed_tokens <= _MUCH_RECOMPUTED * self._work("computed_tokens"):
+            return warnings
+        waste = (
+            f"Over {_MUCH_RECOMPUTED:.0%} of the tokens computed were lost to preemption "
+            "(`recomputed_tokens`). Try a lower engine.max_num_seqs"
+        )
+        if not self.deployment.limits.reserve_full_prompt:
+            waste += ", or under MB engine.scheduler_reserve_full_isl: true"
+        return [*warnings, f"{waste}."]

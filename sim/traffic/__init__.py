@@ -1,0 +1,1 @@
+"""The requests that a server gets: generated, or read from a trace."""

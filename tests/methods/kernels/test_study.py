@@ -1,0 +1,46 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from checkout import ROOT
+
+import hwbed
+
+FAULTY = ROOT / "examples/kernels/faulty.yaml"
+
+
+def test_the_other_architectures_match_and_move_few_bytes():
+    """sm_90 is what `hwbed validate` runs, in its own test."""
+    results = hwbed.run("kernels", overrides={"architectures": ["sm_80", "sm_120"], "backend": "ptx"})
+    assert results.ok and len(results.claims) == 4 and not results.warnings, results.listings
+    assert results.overview["kernels"]["architecture"].tolist() == ["sm_80, sm_120"] * 19
+    traffic = results.overview["traffic"]
+    streaming = traffic[~traffic["kernel"].str.startswith("gemm-w4a4")]
+    assert streaming["moved_over_least"].between(1, 1.1).all() and not traffic["bank_conflicts"].any()
+    assert "No GPU ran" in results.conclusion
+
+
+def test_a_users_wrong_kernel_fails_the_run_and_is_shown_once(cli):
+    done = cli(
+        "run",
+        "kernels",
+        "--jobs",
+        1,
+        "--set",
+        "shipped=[]",
+        "--set",
+        f"kernels=[{FAULTY}]",
+        "--set",
+        "backend=ptx",
+    )
+    assert done.status == 1
+    for text in (done.out, Path("results/kernels/report.html").read_text(encoding="utf-8")):
+        assert text.count("a tie is rounded away") == 1 and "for sm_80, sm_90, sm_120 fails" in text
+    assert (pd.read_csv("results/kernels/summary.csv")["mismatches"] > 0).all()
+    assert "faulty.cu" in "".join(json.loads(Path("results/kernels/run.json").read_bytes())["inputs"])
+
+
+def test_nothing_to_check():
+    with pytest.raises(hwbed.InputError, match="nothing is left to check"):
+        hwbed.run("kernels", overrides={"shipped": []})

@@ -1,0 +1,144 @@
+"""Bases, bands, range warnings and ties."""
+
+import hashlib
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hwbed
+from hwbed import load_gpu, sim
+from hwbed.core.claims import claim_gain
+from hwbed.core.hardware.gpu import Gpu, shipped_gpus
+from hwbed.methods.batching import scheduler
+from hwbed.serving.accuracy.bands import band_table
+from hwbed.serving.accuracy.scoring import METRICS
+from hwbed.sim.cost.constants import constants
+from hwbed.sim.results.trust import BASES, held_out, speed_digest
+
+DATASHEET = {
+    "name": "mine",
+    "memory_gb": 48,
+    "memory_bandwidth_gb_s": 864,
+    "tflops": {"bf16": 362},
+    "compute_capability": 8.9,
+}
+
+
+def trust(gpu="h200-sxm", model="qwen3-8b", inputs=500, **engine):
+    traffic = sim.Traffic([inputs] * 20, [50] * 20, concurrency=4)
+    return sim.simulate(sim.deploy(gpu, model, **engine), traffic, scheduler("mb")).trust()
+
+
+@pytest.mark.parametrize(
+    ("changes", "basis", "warning"),
+    [
+        ({}, "calibrated", ""),
+        ({"gpu": {"base": "h200-sxm", "name": "ours", "memory_gb": 100}}, "calibrated", ""),
+        ({"stack": "vllm-0.19"}, "carried over", ""),
+        ({"gpu": "h100-sxm"}, "carried over", ""),
+        ({"gpu": "rtx-pro-6000-workstation"}, "carried over", ""),
+        ({"gpu": {"base": "h200-sxm", "memory_bandwidth_gb_s": 2400}}, "carried over", ""),
+        ({"gpu": DATASHEET}, "datasheet only", ""),
+        ({"model": "qwen3-30b-a3b"}, "carried over", "with routed experts"),
+        ({"model": "qwen3-32b"}, "carried over", "a model far from"),
+        ({"tensor_parallel_size": 2}, "carried over", "with several GPUs"),
+        ({"gpu": "h100-sxm", "tensor_parallel_size": 16}, "carried over", "more than 8 GPUs"),
+        ({"inputs": 12_000}, "carried over", "contexts over 8,192"),
+        (
+            {"gpu": "h100-sxm", "kv_cache_dtype": "fp8"},
+            "carried over",
+            "No real run behind the error band had an FP8",
+        ),
+    ],
+)
+def test_the_basis_and_the_range(changes, basis, warning):
+    found = trust(**changes)
+    assert found.basis == basis
+    assert dict(found.bands) == pytest.approx(dict(held_out().bands[basis]), abs=0.003)
+    assert warning in found.warnings[0] if warning else not found.warnings
+
+
+def test_a_copied_profile_stays_calibrated_until_its_speed_is_edited(tmp_path):
+    text, copy = shipped_gpus()["h200-sxm"].read_text(), tmp_path / "copy.yaml"
+    copy.write_text(text.replace("name: h200-sxm", "name: ours"))
+    assert trust(copy).basis == "calibrated"
+    copy.write_text(text.replace("4800", "2400"))
+    assert trust(copy).basis == "carried over"
+
+
+def test_the_digest_that_profiles_store_never_changes():
+    text = b"bf16=362.0 compute_capability=8.9 matmul_launch_us=4.0 memory_bandwidth_gb_s=864.0"
+    gpu = Gpu(**DATASHEET, calibration={"matmul_launch_us": 4})
+    assert speed_digest(gpu, "vllm-0.19", 1) == hashlib.sha256(text).hexdigest()[:12]
+
+
+def test_knowing_less_never_narrows_a_band():
+    bands = pd.DataFrame([dict(held_out().bands[basis]) for basis in BASES])
+    assert (bands > 0).all(axis=None)
+    assert (bands.diff().iloc[1:] >= 0).all(axis=None)
+
+
+def test_a_datasheet_takes_the_constants_of_its_own_generation():
+    hopper, ada = (
+        constants(Gpu(**DATASHEET | {"compute_capability": sm}), "vllm-2025-12") for sm in (9.0, 8.9)
+    )
+    assert (hopper.attention_kernel, ada.attention_kernel) == ("flash-attention-3", "flash-attention-2")
+    measured = [load_gpu(name).calibration.matmul_efficiency for name in ("h100-sxm", "h200-sxm")]
+    assert hopper.matmul_efficiency == pytest.approx(np.mean(measured))
+    assert hopper.matmul_efficiency != ada.matmul_efficiency
+
+
+@pytest.mark.parametrize(
+    ("gpu", "words"), [("h200-sxm", "The schedulers tie"), ("rtx-pro-6000-server", "eb leads")]
+)
+def test_schedulers_closer_than_the_band_tie(gpu, words):
+    workload = {
+        "requests": 4000,
+        "input_tokens": 512,
+        "output_tokens": {"uniform": [128, 384]},
+        "concurrency": 512,
+    }
+    results = hwbed.run(
+        {
+            "study": "serving",
+            "gpu": gpu,
+            "model": "qwen3-8b",
+            "workload": workload,
+            "sweep": {"scheduler": ["mb", "eb"]},
+        }
+    )
+    assert words in results.conclusion
+    assert "Basis: calibrated (throughput ±" in results.conclusion
+    assert results.summary["request_throughput"].nunique() == 2
+    assert set(results.summary["throughput_band"]) == {trust(gpu).bands.throughput}
+
+
+@pytest.mark.parametrize(
+    ("gain", "verdict"), [(0.06, "holds"), (0.04, "inconclusive"), (-0.04, "inconclusive"), (-0.06, "fails")]
+)
+def test_a_gain_inside_the_band_settles_no_claim(gain, verdict):
+    assert claim_gain("", [gain, gain + 1e-4, gain - 1e-4], 0.05).verdict == verdict
+
+
+def test_a_band_is_the_90th_percentile_of_known_errors_and_ignores_fitted_runs():
+    rng, count = np.random.default_rng(0), 6000
+    runs = pd.DataFrame(
+        {"number": range(count), "basis": np.resize(BASES, count), "family": rng.choice(list("abcd"), count)}
+    )
+    runs = runs.assign(
+        set="s",
+        fitted=runs["number"] < 600,
+        past_roofline=False,
+        features="",
+        context_tokens=1,
+        decodes=1,
+        gpus=1,
+        active_parameters_b=1,
+    )
+    for metric in METRICS:
+        runs[f"measured_{metric}"] = 1.0
+        runs[f"simulated_{metric}"] = np.where(runs["fitted"], 9, np.exp(rng.normal(0, 0.05, count)))
+    table = band_table(runs)
+    assert table["band %"].to_numpy() == pytest.approx(100 * np.expm1(1.645 * 0.05), rel=0.08)
+    assert table["inside others' band %"].between(88, 94).all()
