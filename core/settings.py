@@ -61,7 +61,7 @@ def require_distinct(items: tuple[T, ...], *key: str) -> tuple[T, ...]:
     names = [getattr(item, "name", item) for item in items]
     for index, name in enumerate(names):
         if name in names[:index]:
-            remedy = " Give each its own `name`." * isinstance(items[index], Settings)
+            remedy = " Give each its own `name`." if isinstance(items[index], Settings) else ""
             raise InputError(f"{name} is listed twice.{remedy}", key=(*key, index))
     return items
 

@@ -134,6 +134,8 @@ def first_point_note(points: Mapping[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class Chart:
+    """A figure of the report. It is saved as `figures/NAME.png` and `.svg`."""
+
     name: str
     caption: str
     figure: "Figure"
@@ -152,6 +154,8 @@ class Metric:
 
 @dataclass(frozen=True)
 class Summary:
+    """What a study makes of all its outcomes."""
+
     conclusion: str
     """The answer, in a sentence or two."""
     claims: Sequence[Claim] = ()

@@ -1,6 +1,6 @@
 """The back ends, by name. All give the same bytes.
 
-An emulator has the functions of `reference.py`. The others run the CUDA kernels.
+An emulator has the functions of `reference/quantize.py`. The others run the CUDA kernels.
 """
 
 from importlib import import_module

@@ -15,6 +15,8 @@ NOT_SUMMARIZED = "The results could not be summarized; summary.csv has every cel
 
 @dataclass(frozen=True, kw_only=True)
 class Results:
+    """A finished run: its answer, tables and figures, and any failures."""
+
     conclusion: str
     basis: Basis
     """Whether the figures are simulated, emulated or measured."""

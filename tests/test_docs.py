@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import runpy
 
 import pytest
 from checkout import ROOT
@@ -42,3 +43,9 @@ def test_the_public_names_exist():
         for name in re.findall(r"`([\w.]+)`", names):
             path, _, last = f"{module.strip(' `')}.{name}".rpartition(".")
             assert hasattr(importlib.import_module(path), last), name
+
+
+def test_the_api_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs/make_api.py"))["page"]()
+    assert "def read_trace(\n    path: str | Path,\n    *," in page
+    assert page == (ROOT / "docs/api.md").read_text(encoding="utf-8"), "run `python3 run.py api`"

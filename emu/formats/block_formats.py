@@ -146,6 +146,7 @@ FORMATS = {
         ),
     )
 }
+"""The shipped formats, by name."""
 
 
 def _plain(name: object) -> str:

@@ -63,7 +63,7 @@ def _console() -> Console:
 
 def print_results(results: Results) -> None:
     console, folder = _console(), results.folder or Path()
-    basis = results.basis.capitalize() + ", unless it says otherwise" * bool(results.bases)
+    basis = results.basis.capitalize() + (", unless it says otherwise" if results.bases else "")
     console.print(f"{results.conclusion} ({basis}.)", style="bold", soft_wrap=True)
     _notices(console, "Failure", results.failures, "red")
     _notices(console, "Warning", results.warnings, "yellow")

@@ -26,6 +26,7 @@ History = NDArray[np.int64]
 State = NDArray[np.float64]
 
 NO_GATE = -1.0
+"""As a plan's gate, it leaves admission to vLLM's own rule."""
 
 
 class Server(NamedTuple):

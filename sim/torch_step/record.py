@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
@@ -85,15 +86,16 @@ def _flops(func: Any, given: Mapping[str, Any], call: tuple[Any, Any], output: A
     return math.nan if func.namespace != "aten" or _NO_FORMULA.fullmatch(name) else 0.0
 
 
-def _address(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else id(tensor)
+def _storages(tensors: Iterable[torch.Tensor]) -> set[StorageWeakRef]:
+    """An address would not do, since a new tensor may get that of one that was freed."""
+    return {StorageWeakRef(each.untyped_storage()) for each in tensors if each.layout == torch.strided}
 
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.rows: list[tuple[Any, ...]] = []
-        self._computed: set[int] = set()
+        self._computed: set[StorageWeakRef] = set()
         """The storages that kernels wrote. Other scalars, such as Adam's step count, stay on the host."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -107,14 +109,14 @@ class _Recorder(TorchDispatchMode):
         changed = [given.get(each.name) for each in arguments if each.alias_info and each.alias_info.is_write]
         inputs, written = _tensors(list(given.values())), _tensors([output, changed])
         scalars = not any(each.ndim for each in (*inputs, *written))
-        on_host = scalars and self._computed.isdisjoint(map(_address, inputs))
+        on_host = scalars and self._computed.isdisjoint(_storages(inputs))
         view = func.is_view or torch.Tag.inplace_view in func.tags or _NO_KERNEL.fullmatch(name)
         if on_host or view:
             if not view:
-                self._computed -= set(map(_address, written))
+                self._computed -= _storages(written)
             self.rows.append((name, False, False, "", 0.0, 0, 0))
             return output
-        self._computed |= set(map(_address, written))
+        self._computed |= _storages(written)
         moved = _traffic(name, given, written)
         masked = name == "index" and any(each.dtype == torch.bool for each in inputs[1:])
         dtypes = [each.dtype for each in (*inputs, *written) if each.is_floating_point()]

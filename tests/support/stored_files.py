@@ -225,7 +225,10 @@ def painter(prompt, generator):
 def scored(judge):
     records = [detailmaster_parts.record()]
     made = detailmaster.generate(records, painter, "pictures", name="painter", seed=4)
-    result = detailmaster.evaluate(records, "pictures", detector=judge, judge=judge, cache="replies.sqlite")
+    rules = detailmaster.Rules(location="judge")  # The release's default, whose replies the cache holds.
+    result = detailmaster.evaluate(
+        records, "pictures", detector=judge, judge=judge, rules=rules, cache="replies.sqlite"
+    )
     return made, result
 
 

@@ -1,4 +1,4 @@
-"""A replica in the default engine: the semantics of `reference.py`, compiled, at a constant cost per step.
+"""A replica in the default engine: the reference's semantics, compiled, at a constant cost per step.
 
 Decoding requests all advance together, so no step visits them one by one:
 

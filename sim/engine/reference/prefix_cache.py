@@ -1,4 +1,4 @@
-"""vLLM's prefix cache, block by block. This is the definition that `fast_cache.py` must match."""
+"""vLLM's prefix cache, block by block. This is the definition that the compiled one must match."""
 
 import itertools
 from collections import Counter, OrderedDict

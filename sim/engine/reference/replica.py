@@ -1,6 +1,6 @@
 """The readable engine: vLLM V1's scheduler as SimPy processes, one object per request.
 
-This is the definition of what the simulator does. `fast.py` must give identical records.
+This is the definition of what the simulator does. The compiled engine must give identical records.
 """
 
 from collections import deque

@@ -279,3 +279,15 @@ def test_a_method_with_no_tensor_work_says_so(study):
     with pytest.raises(InputError, match="hardware: unknown key"):
         hwbed.run("ifci", overrides={"hardware": {"gpus": ["l40s"]}})
     assert "does no tensor work" in hwbed.run(study(None)).conclusion
+
+
+def test_a_host_scalar_at_a_freed_tensors_address_is_no_kernel():
+    values = torch.ones(3)
+
+    def step():
+        for _ in range(200):
+            values.sum()
+            torch.tensor(2.0).item()
+
+    operations = sim.record_operations(step)
+    assert operations.query("operation == '_local_scalar_dense'")["kernels"].sum() == 0
