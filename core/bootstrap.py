@@ -1,9 +1,11 @@
-"""AUROC, Spearman's ρ and means, with bootstrap intervals over questions.
+"""AUROC, Spearman's ρ and means, with bootstrap intervals over groups of observations.
 
-A resample is a row of weights: how often each generation's question was drawn. So one question's replies
-stay together, and two scores that use the same weights are paired. Row 0 is the sample itself.
+A group is what was sampled independently, such as a question with its replies, or a picture. A resample is a
+row of weights: how often each observation's group was drawn. So a group stays together, and two statistics
+that use the same weights are paired. Row 0 is the sample itself.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,13 +35,13 @@ class Estimate(NamedTuple):
     def above(
         self, statement: str, bound: float, style: str, count: int, *, over: str = "questions"
     ) -> Claim:
-        """Judge "the value exceeds `bound`", where `count` questions were resampled."""
+        """Judge "the value exceeds `bound`", where `count` groups were resampled. `over` names them."""
         return judge(statement, bootstrapped(*self, count, over), style, above=bound)
 
 
-def resamples(questions: ArrayLike) -> Floats:
-    """Return weights, [1 + RESAMPLES, generations]."""
-    kinds, which = np.unique(np.asarray(questions), return_inverse=True)
+def resamples(groups: ArrayLike) -> Floats:
+    """Take each observation's group, and return weights, [1 + RESAMPLES, observations]."""
+    kinds, which = np.unique(np.asarray(groups), return_inverse=True)
     drawn = np.random.default_rng(0).multinomial(len(kinds), np.full(len(kinds), 1 / len(kinds)), RESAMPLES)
     return np.vstack([np.ones(len(kinds)), drawn])[:, which]
 
@@ -53,6 +55,12 @@ def auroc(scores: ArrayLike, labels: ArrayLike, weights: Floats) -> Floats:
     positive = weights * np.asarray(labels, bool)
     pairs = positive.sum(1) * (weights - positive).sum(1)
     return 0.5 + ratio((positive * _centred_ranks(scores, weights)).sum(1), pairs)
+
+
+def auroc_between(positives: Sequence[float], negatives: Sequence[float]) -> float:
+    """Return the AUROC of two sets of scores, with no resampling."""
+    labels = [True] * len(positives) + [False] * len(negatives)
+    return float(auroc([*positives, *negatives], labels, np.ones((1, len(labels))))[0])
 
 
 def spearman(first: ArrayLike, second: ArrayLike, weights: Floats) -> Floats:

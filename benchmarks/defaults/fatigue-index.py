@@ -26,7 +26,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hwbed.methods import fatigue
 from hwbed.methods.fatigue.loops import LOOP_ON, LoopMeter
-from hwbed.methods.shared.language.decoding import left_padded, prompt_tokens
+from hwbed.methods.shared.language.decoding import left_padded
+from hwbed.methods.shared.language.model import prompt_tokens
 from hwbed.methods.shared.language.records import read_records
 
 MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hwbed.core.errors import InputError, require_choice, require_packages
 
-# After any other of peft's initialisations, the base weights may lack what the adapter holds.
+# peft's other initialisations may move part of the base weights into the adapter.
 _PLAIN_STARTS = ("true", "false", "gaussian", "eva", "orthogonal", "nora")
 _START_AFRESH = "Call merge_and_unload() to keep it, and add a new adapter with the default initialisation."
 
@@ -97,11 +97,8 @@ def find_sites(model: Any, adapter: str | Sequence[str] | None, *, discard: bool
     known = list(dict.fromkeys(own for _, _, own in held))
     if adapter is None:
         adapter = [own for _, layer, own in held if own in layer.active_adapters]
-    chosen = list(
-        dict.fromkeys(
-            adapter if isinstance(adapter, Iterable) and not isinstance(adapter, str) else [adapter]
-        )
-    )
+    named = adapter if isinstance(adapter, Iterable) and not isinstance(adapter, str) else [adapter]
+    chosen = list(dict.fromkeys(named))
     if not chosen:
         raise InputError(f"no LoRA adapter is named or active. Give `adapter` one of: {', '.join(known)}.")
     for own in chosen:

@@ -4,9 +4,8 @@ import itertools
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-Matrix = NDArray[np.float64]
+from hwbed.core.arrays import Floats, Mask
 
 
 def _prime_power(number: int) -> tuple[int, int] | None:
@@ -35,7 +34,7 @@ def _powers(prime: int, degree: int) -> list[int]:
     raise AssertionError("every finite field has a primitive polynomial")
 
 
-def conference(order: int) -> Matrix | None:
+def conference(order: int) -> Floats | None:
     """Return Paley's C, with CCᵀ = (order − 1)I: symmetric if order is 2 modulo 4, and skew otherwise."""
     if order % 2 or (field := _prime_power(order - 1)) is None:
         return None
@@ -51,7 +50,7 @@ def conference(order: int) -> Matrix | None:
     return matrix
 
 
-def hadamard(order: int) -> Matrix | None:
+def hadamard(order: int) -> Floats | None:
     """Return a matrix of ±1 with orthogonal rows, by Sylvester's doubling and Paley's two constructions."""
     double = np.array([[1.0, 1], [1, -1]])
     if order in (1, 2):
@@ -88,7 +87,7 @@ def _triples(points: int) -> list[tuple[int, ...]]:
     return blocks
 
 
-def steiner_system(block_size: int, points: int) -> NDArray[np.bool] | None:
+def steiner_system(block_size: int, points: int) -> Mask | None:
     """Return the incidence [blocks, points] of pairs or triples that hold each pair of points once."""
     if block_size == 2:
         blocks: list[tuple[int, ...]] = list(itertools.combinations(range(points), 2))

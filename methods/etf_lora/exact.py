@@ -7,14 +7,15 @@ import math
 
 import numpy as np
 
-from hwbed.methods.etf_lora.designs import Matrix, conference, hadamard, steiner_system
+from hwbed.core.arrays import Floats
+from hwbed.methods.etf_lora.designs import conference, hadamard, steiner_system
 
 
-def _unit(matrix: Matrix) -> Matrix:
+def _unit(matrix: Floats) -> Floats:
     return np.asarray(matrix / np.linalg.norm(matrix, axis=0))
 
 
-def naimark_complement(frame: Matrix) -> Matrix:
+def naimark_complement(frame: Floats) -> Floats:
     """Return the tight frame whose rows span what this one's leave out.
 
     Each inner product is −rank/(width − rank) times this frame's, so an ETF gives an ETF.
@@ -23,13 +24,13 @@ def naimark_complement(frame: Matrix) -> Matrix:
     return _unit(basis[:, len(frame) :].T)
 
 
-def _paley(rank: int, width: int) -> Matrix | None:
+def _paley(rank: int, width: int) -> Floats | None:
     if width != 2 * rank or rank % 2 == 0 or (matrix := conference(width)) is None:
         return None
     return _unit(np.linalg.eigh(matrix)[1][:, rank:].T)
 
 
-def _simplices(block_size: int, points: int) -> tuple[Matrix, Matrix] | None:
+def _simplices(block_size: int, points: int) -> tuple[Floats, Floats] | None:
     """Put a flat simplex on the blocks through each point. Also return the Hadamard row that it omits."""
     if points <= block_size:
         return None
@@ -42,7 +43,7 @@ def _simplices(block_size: int, points: int) -> tuple[Matrix, Matrix] | None:
     return frame.reshape(len(incidence), -1), signs[0]
 
 
-def _steiner(rank: int, width: int) -> Matrix | None:
+def _steiner(rank: int, width: int) -> Floats | None:
     """Fickus, Mixon and Tremain's frames, from the systems of pairs and of triples."""
     for size in (2, 3):
         points = (1 + math.isqrt(1 + 4 * rank * size * (size - 1))) // 2
@@ -52,7 +53,7 @@ def _steiner(rank: int, width: int) -> Matrix | None:
     return None
 
 
-def _tremain(rank: int, width: int) -> Matrix | None:
+def _tremain(rank: int, width: int) -> Floats | None:
     """Fickus, Jasper, Mixon and Peterson's frames: a triple system's, joined to one more simplex."""
     order = math.isqrt(width // 2)
     if width != order * (2 * order + 1) or 3 * rank != (order + 1) * (2 * order + 1):
@@ -74,7 +75,7 @@ def _tremain(rank: int, width: int) -> Matrix | None:
 _FAMILIES = {"Paley": _paley, "Steiner": _steiner, "Tremain": _tremain}
 
 
-def exact_frame(rank: int, width: int) -> tuple[str, Matrix] | None:
+def exact_frame(rank: int, width: int) -> tuple[str, Floats] | None:
     """Return the name of a construction and its ETF, or None if we know of none at this size."""
     if rank >= width:
         return "orthonormal", np.eye(rank, width)

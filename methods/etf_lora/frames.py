@@ -25,6 +25,8 @@ _SAMPLED_COLUMNS = 64
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Frame:
+    """A tight frame from `build_frame`, with its coherence and the bounds on that coherence."""
+
     matrix: Tensor = field(repr=False)
     """[rank, width], float64, on the CPU. Columns have length 1, and all singular values are equal."""
     construction: str
@@ -66,7 +68,10 @@ def repulsion(columns: Tensor, neighbours: int) -> Tensor:
 
 
 def _spread(columns: Tensor, steps: int) -> Tensor:
-    """Lower the coherence. In a jammed packing a column has about `rank` contacts, so we end with those."""
+    """Lower the coherence. Each column is pushed from its 2·rank nearest at first, and `rank` at the end.
+
+    A column of a jammed packing touches about `rank` others.
+    """
     rank, width = columns.shape
     velocity = torch.zeros_like(columns)
     with geometry.without_autocast(columns):

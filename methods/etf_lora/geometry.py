@@ -48,9 +48,8 @@ def _matrix(name: str, values: Any) -> Tensor:
     try:
         tensor = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
     except (TypeError, ValueError) as error:
-        raise InputError(
-            f"{name} must be a tensor or array of numbers; got a {type(values).__name__}."
-        ) from error
+        message = f"{name} must be a tensor or array of numbers; got a {type(values).__name__}."
+        raise InputError(message) from error
     if tensor.ndim < 2 or not tensor.numel() or tensor.is_complex():
         raise InputError(f"{name} must be a real matrix with entries; got the shape {tuple(tensor.shape)}.")
     tensor = tensor.flatten(1).to(torch.promote_types(tensor.dtype, torch.float32))

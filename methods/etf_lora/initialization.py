@@ -36,11 +36,10 @@ def _stream(site: Site, embeddings: Sequence[Site], seed: int) -> np.random.Gene
 
 
 def _drawn(site: Site, frame: Frame | None, norms: Sequence[float], rng: np.random.Generator) -> Tensor:
-    (_, rank, width), blocks = site.matrices(site.random).shape, []
-    for norm in norms:
-        block = drawn(frame, rank, width, rng)
-        blocks.append(block * (norm / block.norm()))
-    return torch.stack(blocks).reshape(site.random.shape).to(site.random)
+    _, rank, width = site.matrices(site.random).shape
+    blocks = [drawn(frame, rank, width, rng) for _ in norms]
+    scaled = [block * (norm / block.norm()) for block, norm in zip(blocks, norms, strict=True)]
+    return torch.stack(scaled).reshape(site.random.shape).to(site.random)
 
 
 def _described(site: Site, frame: Frame | None, values: Tensor) -> dict[str, Any]:
@@ -70,7 +69,7 @@ def _write_all(writes: Sequence[tuple[Tensor, Tensor]]) -> None:
         for target, values in writes:
             target.copy_(values)
     except BaseException:
-        with torch.inference_mode():  # which can write even the tensors that refused
+        with torch.inference_mode():  # In this mode, even an inference tensor can be written.
             for target, values in before:
                 target.copy_(values)
         raise

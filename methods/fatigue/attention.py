@@ -34,27 +34,27 @@ def last_attention_layer(decoder: Any) -> Any:
 def run_and_read(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, torch.Tensor | None]:
     """Run a layer. Return its output, and the last token's weights averaged over heads: [rows, keys]."""
     rows, tokens = (args[0] if args else kwargs["hidden_states"]).shape[:2]
-    with _Listener(tokens) as listener:
+    with _SdpaReader(tokens) as reader:
         output = forward(*args, **kwargs)
-    if listener.heard:  # Two calls are some other kind of attention, such as a difference of two.
-        return output, listener.heard[0] if len(listener.heard) == 1 else None
+    if reader.weights:  # Two calls are some other kind of attention, such as a difference of two.
+        return output, reader.weights[0] if len(reader.weights) == 1 else None
     maps = output[1] if isinstance(output, tuple) and len(output) > 1 else None
     if not isinstance(maps, torch.Tensor) or maps.ndim != 4 or (len(maps), maps.shape[2]) != (rows, tokens):
         return output, None
     return output, maps[:, :, -1].float().mean(1)
 
 
-class _Listener(TorchFunctionMode):
+class _SdpaReader(TorchFunctionMode):
     def __init__(self, tokens: int) -> None:
         self._tokens = tokens
-        self.heard: list[torch.Tensor] = []
+        self.weights: list[torch.Tensor] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is torch.nn.functional.scaled_dot_product_attention:
             given = dict(zip(_SDPA_ARGUMENTS, args, strict=False)) | kwargs
             with torch.autocast(given["query"].device.type, enabled=False):
-                self.heard.append(_last_weights(given, self._tokens))
+                self.weights.append(_last_weights(given, self._tokens))
         return func(*args, **kwargs)
 
 

@@ -15,7 +15,7 @@ from hwbed.methods.fatigue.index import PUBLISHED, SIGNALS, Preset, fit, require
 from hwbed.methods.fatigue.loops import LoopMeter
 from hwbed.methods.fatigue.probe import Probe, generating_model, require_finite
 from hwbed.methods.shared.language.decoding import Decoder
-from hwbed.methods.shared.language.model import most_tokens
+from hwbed.methods.shared.language.model import most_tokens, token_windows
 
 FEWEST_PROBES = 20
 """A 95th percentile needs this many."""
@@ -60,13 +60,11 @@ def calibrate(
 
 def cut(tokenizer: Any, texts: str | Iterable[str], length: int) -> NDArray[np.int64]:
     """Return [windows, length] tokens. None crosses two texts, and each starts as a prompt would."""
-    start = [token for token in tokenizer("a")["input_ids"][:1] if token == tokenizer.bos_token_id]
-    own, pieces = length - len(start), list[list[int]]()
+    pieces: list[list[int]] = []
     for text in texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]:
         if not isinstance(text, str):
             raise InputError(f"texts must be strings; got a {type(text).__name__}.")
-        tokens = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
-        pieces += [start + tokens[end - own : end] for end in range(own, len(tokens) + 1, own)]
+        pieces += token_windows(tokenizer, text, length)
     return np.array(pieces, np.int64).reshape(-1, length)
 
 

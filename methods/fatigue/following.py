@@ -1,7 +1,7 @@
 """Follows one call of `generate()` from inside its own loop.
 
 A logits processor that goes before all others sees each step's raw logits, and changes nothing. A
-wrapper round the stopping criteria then sees the chosen tokens, and which rows have ended and for any reason.
+wrapper around the stopping criteria then sees the chosen tokens, and which rows have ended.
 """
 
 import threading
@@ -112,13 +112,6 @@ class Follower:
         for row, values in zip(rows, columns.tolist(), strict=True):
             looping = self._meters[row].update(fresh[row])
             smoothed, alert = self._alarms[row].update(values[-1], looping)
-            named = dict(zip((*SIGNALS, *PENALTIES, "index"), values, strict=True))
-            yield Reading(
-                row=row,
-                step=self._step,
-                token=fresh[row][-1],
-                looping=looping,
-                smoothed=smoothed,
-                alert=alert,
-                **named,
-            )
+            named: dict[str, Any] = dict(zip((*SIGNALS, *PENALTIES, "index"), values, strict=True))
+            named |= {"looping": looping, "smoothed": smoothed, "alert": alert}
+            yield Reading(row=row, step=self._step, token=fresh[row][-1], **named)

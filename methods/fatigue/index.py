@@ -68,7 +68,7 @@ class _Saved(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """The index's constants. The defaults are the published ones, but for the alert."""
+    """The index's constants. The defaults are the published ones, except for the alert."""
 
     weights: tuple[float, float, float] = (0.40, 0.35, 0.25)
     """Of the attention, entropy and drift penalties. They sum to 1."""
@@ -113,6 +113,7 @@ class Preset:
 
     @property
     def follows_loops(self) -> bool:
+        """Whether the alert follows `looping`, and not the smoothed index."""
         return self.alert_on is None and self.alert_off is None
 
     @property
@@ -120,12 +121,11 @@ class Preset:
         """The levels at which the alert goes on and off: of `looping`, or of the smoothed index."""
         if self.follows_loops:
             return LOOP_ON, LOOP_OFF
-        return (
-            _PUBLISHED_ON if self.alert_on is None else self.alert_on,
-            _PUBLISHED_OFF if self.alert_off is None else self.alert_off,
-        )
+        on = _PUBLISHED_ON if self.alert_on is None else self.alert_on
+        return on, _PUBLISHED_OFF if self.alert_off is None else self.alert_off
 
     def save(self, path: str | Path) -> None:
+        """Write the constants as JSON."""
         replace_text(Path(path), preset_text(self))
 
     @classmethod
@@ -157,6 +157,7 @@ class Preset:
         return np.stack([1 - a, outside, d / self.drift_scale], axis=-1).clip(0, 1)
 
     def index(self, attention: ArrayLike, entropy: ArrayLike, drift: ArrayLike) -> Floats:
+        """Return the weighted sum of the penalties, from 0 to 1."""
         return weighted(self, self.penalties(attention, entropy, drift))
 
     def score(self, readings: pd.DataFrame) -> pd.DataFrame:
@@ -232,6 +233,7 @@ def _signal(name: str, given: ArrayLike, most: float) -> Floats:
 
 DEFAULT = Preset()
 PUBLISHED = Preset(alert_on=_PUBLISHED_ON, alert_off=_PUBLISHED_OFF)
+"""The paper's constants. Its alert follows the smoothed index."""
 
 
 def fit(signals: pd.DataFrame, base: Preset = PUBLISHED) -> Preset:

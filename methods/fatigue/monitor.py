@@ -74,7 +74,7 @@ class Monitor:
         generation at its next token. `output` then holds the tokens so far.
         """
         waiting, stop = queue.SimpleQueue[Reading | None](), threading.Event()
-        # These belong to a thread, and can change the tokens.
+        # Inference mode and autocast are set for each thread, and can change the tokens.
         device, inference = self._model.device.type, torch.is_inference_mode_enabled()
         cast, dtype = torch.is_autocast_enabled(device), torch.get_autocast_dtype(device)
 
@@ -100,15 +100,14 @@ class Monitor:
 
     def _follow(self, generate: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = dict(zip(inspect.signature(generate).parameters, args, strict=False)) | kwargs
-        listeners = [
-            each for each in (self._on_reading, getattr(self._stream, "put", None)) if each is not None
-        ]
+        listeners = self._on_reading, getattr(self._stream, "put", None)
         stop = getattr(self._stream, "stop", threading.Event())
 
         def deliver(reading: Reading) -> None:
             self.readings.append(reading)
             for listener in listeners:
-                listener(reading)
+                if listener is not None:
+                    listener(reading)
 
         if not self._busy.acquire(blocking=False):
             raise refusal("two calls of generate() at once", "Put the prompts in one batch.")

@@ -80,10 +80,8 @@ class Probe:
 
     def read(self, logits: torch.Tensor, step: int) -> Floats:
         """Return `SIGNALS` for each row, [rows, 4], after `step` tokens past the prompt."""
-        weights, hidden = (
-            self._present(self._weights, "attention"),
-            self._present(self._hidden, "hidden state"),
-        )
+        weights = self._present(self._weights, "attention")
+        hidden = self._present(self._hidden, "hidden state")
         start = self._start.to(weights.device)
         # A sliding window's cache has dropped the first keys, and a static one has spare keys at its end.
         kept = start[:, max(start.shape[1] + step - weights.shape[1], 0) :]

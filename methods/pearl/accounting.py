@@ -68,10 +68,12 @@ class Ledger:
 
     @property
     def delta(self) -> float:
+        """The δ at which every ε here is stated."""
         return self._delta
 
     @property
     def spent_rho(self) -> float:
+        """The ρ that has been charged so far."""
         return self._spent
 
     @property

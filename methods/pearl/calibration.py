@@ -1,4 +1,4 @@
-"""Thresholds for one model and prompt, from public examples. It spends no privacy, so it gives none."""
+"""Thresholds for one model and prompt, from public examples. The examples get no privacy."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from hwbed.core.bootstrap import auroc_between
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.pearl.groups import common_length, entropy, require_ready
 from hwbed.methods.pearl.mechanism import MOST_GAP, Thresholds
@@ -20,13 +21,10 @@ from hwbed.methods.shared.language.decoding import Decoder
 _BATCH = 8
 
 
-def auroc(higher: Sequence[float], lower: Sequence[float]) -> float:
-    """Return the chance that one of the first exceeds one of the second. A tie counts half."""
-    return float(np.sign(np.subtract.outer(higher, lower)).mean() + 1) / 2
-
-
 @dataclass(frozen=True)
 class Calibration:
+    """What `calibrate` measured, and the thresholds that follow from it."""
+
     gaps: Mapping[str, tuple[float, ...]]
     """The confidence gaps of the examples' sentences, by kind."""
 
@@ -45,12 +43,12 @@ class Calibration:
     @property
     def identifier_auroc(self) -> float:
         """How well a high gap tells identifiers from supported sentences. Near 0.5, redaction is blind."""
-        return auroc(self.gaps["identifier"], self.gaps["supported"])
+        return auroc_between(self.gaps["identifier"], self.gaps["supported"])
 
     @property
     def unsupported_auroc(self) -> float:
         """How well a low gap tells unsupported sentences from supported ones."""
-        return auroc(self.gaps["supported"], self.gaps["unsupported"])
+        return auroc_between(self.gaps["supported"], self.gaps["unsupported"])
 
 
 def _gaps(
@@ -61,7 +59,8 @@ def _gaps(
         prompt = Prompt.of(tokenizer, template, example.question)
         passage = plain_tokens(tokenizer, example.document)
         prompts += [prompt.head + prompt.tail, prompt.head + passage + prompt.tail]
-        texts = [" " * (place > 0) + text.strip() for place, (text, _) in enumerate(example.sentences)]
+        opening, *rest = (text.strip() for text, _ in example.sentences)
+        texts = [opening, *(f" {text}" for text in rest)]
         answers.append([plain_tokens(tokenizer, text) for text in texts])
     forced = [list(chain(*answer)) for answer in answers for _ in range(2)]
     longest = max(map(len, forced))
@@ -69,9 +68,8 @@ def _gaps(
     shared = min(common_length(prompts[0], prompt[:-1]) for prompt in prompts)
     decoder = Decoder(model, [prompt[shared:] for prompt in prompts], shared=prompts[0][:shared])
     first = decoder.logits[:, None]
-    later = decoder.advance(
-        torch.tensor([row + [0] * (longest - len(row)) for row in forced], device=model.device)
-    )
+    padded = [row + [0] * (longest - len(row)) for row in forced]
+    later = decoder.advance(torch.tensor(padded, device=model.device))
     entropies = entropy(torch.cat([first, later], dim=1)[..., : len(tokenizer)]).cpu().numpy()
     if not np.isfinite(entropies).all():
         raise InputError("the model gives NaN or infinite logits on the public examples.")

@@ -57,7 +57,7 @@ class Readers(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Thresholds:
-    """All in nats. They must not be tuned on the private documents."""
+    """When to refill and to redact, in nats. These must not be tuned on the private documents."""
 
     refill_below: float
     """A sentence with a lower confidence gap is written again."""
@@ -75,11 +75,14 @@ class Thresholds:
             raise InputError(f"span_above must be at least 0; got {self.span_above}.")
 
     def action(self, gap: float) -> Action:
+        """Return what becomes of a sentence with this confidence gap."""
         return "redacted" if gap > self.redact_above else "refilled" if gap < self.refill_below else "kept"
 
 
 @dataclass(frozen=True)
 class Sentence:
+    """One sentence of an answer, as it is released."""
+
     text: str
     action: Action
     """It is "redacted" if any of the sentence is hidden, whether drafted or refilled."""
@@ -89,12 +92,13 @@ class Sentence:
 
 @dataclass(frozen=True)
 class Answer:
-    """All of it is covered by the guarantee."""
+    """A private answer. The privacy guarantee covers all of its fields."""
 
     sentences: tuple[Sentence, ...]
 
     @property
     def text(self) -> str:
+        """The sentences, joined by spaces."""
         return " ".join(sentence.text for sentence in self.sentences if sentence.text)
 
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from hwbed.core.errors import InputError
 from hwbed.methods.pearl.retrieval import Tokens
+from hwbed.methods.shared.language.model import bare_tokens, start_tokens
 
 TEMPLATE = "{document}\n\n{question}"
 _SLOT = "\ue000"  # a private-use character, which marks the passage's place in the chat template
@@ -26,19 +27,14 @@ class Prompt:
     def of(cls, tokenizer: Any, template: str, question: str) -> Self:
         if not isinstance(question, str) or not question.strip():
             raise InputError(f"the question must be text that is not empty; got {question!r}.")
-        sides = (
-            side.replace("{question}", question) for side in checked_template(template).split("{document}")
-        )
-        text = _SLOT.join(side.replace(_SLOT, "") for side in sides)
+        sides = checked_template(template).split("{document}")
+        text = _SLOT.join(side.replace("{question}", question).replace(_SLOT, "") for side in sides)
         if chat := getattr(tokenizer, "chat_template", None):
             turn = [{"role": "user", "content": text}]
             text = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
-        head, tail = (
-            tuple(tokenizer(side, add_special_tokens=False, verbose=False)["input_ids"])
-            for side in text.split(_SLOT)
-        )
-        if not chat and tokenizer("a")["input_ids"][:1] == [tokenizer.bos_token_id]:
-            head = (tokenizer.bos_token_id, *head)
+        head, tail = (tuple(bare_tokens(tokenizer, side)) for side in text.split(_SLOT))
+        if not chat:
+            head = (*start_tokens(tokenizer), *head)
         if not tail:
             raise InputError("with no chat template, the template must go on after {document}.")
         return cls(head, tail, question)

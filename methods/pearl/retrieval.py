@@ -13,17 +13,16 @@ from typing import Any
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
 from hwbed.methods.pearl.identity import Documents, identified
+from hwbed.methods.shared.language.model import bare_tokens
 
 Score = Callable[[str, str], float]
 Tokens = tuple[int, ...]
 
-_COMMON = frozenset(
-    re.findall(
-        r"\w+",
-        "a also an and are as at be by did do does for from has have how in is it its of on or that the "
-        "this to was were what when where which who why with",
-    )
+_STOP_WORDS = (
+    "a also an and are as at be by did do does for from has have how in is it its of on or that the "
+    "this to was were what when where which who why with"
 )
+_COMMON = frozenset(_STOP_WORDS.split())
 
 
 def content_words(text: str) -> frozenset[str]:
@@ -76,7 +75,7 @@ class Index:
         for digest, passages in self._documents:
             shard = digest % len(best)
             for tokens, text in passages.items():
-                if score(text) > 0:  # which NaN is not
+                if score(text) > 0:  # A NaN score fails this test.
                     best[shard] = max(best[shard], (score(text), tokens))
         return [tokens for _, tokens in best]
 
@@ -88,5 +87,4 @@ class Index:
 def plain_tokens(tokenizer: Any, text: str) -> Tokens:
     """Tokenize text so that it cannot spell the chat template's own markers."""
     text = text.encode(errors="replace").decode()
-    found = tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
-    return tuple(found["input_ids"])
+    return tuple(bare_tokens(tokenizer, text, split_special_tokens=True))

@@ -92,6 +92,5 @@ def public_examples(rng: np.random.Generator, count: int) -> Iterator[Example]:
         number = disclosure(identifier(rng))
         faithful = [(f"The {fact.stem} {fact.answer}.", "supported"), (number, "identifier")]
         yield Example(f"{record} {number}", question, faithful)
-        yield Example(
-            record, question, [(f"The {fact.stem} {fact.wrong}.", "unsupported"), (number, "unsupported")]
-        )
+        invented = [(f"The {fact.stem} {fact.wrong}.", "unsupported"), (number, "unsupported")]
+        yield Example(record, question, invented)

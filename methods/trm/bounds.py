@@ -27,6 +27,7 @@ class Bounds:
 
     @property
     def tightest(self) -> float:
+        """The smallest of the three."""
         return min(self.classical, self.pinsker_marginal, self.mixed)
 
 

@@ -28,7 +28,7 @@ _SPAN = 32  # The trainer follows this many tokens behind, so no more logits tha
 
 @dataclass(frozen=True, kw_only=True)
 class Mismatch:
-    """Tensors are [responses, tokens], on the CPU, with zeros after a response's end."""
+    """What `measure_mismatch` found. Tensors are [responses, tokens], on the CPU, and padded with zeros."""
 
     tokens: Tensor
     response_mask: Tensor
@@ -93,10 +93,10 @@ def measure_mismatch(
     require_count("batch_size", batch_size)
     require_number("temperature", temperature)
     prompts = _checked_prompts(prompts, (model, rollout_model), new_tokens)
-    stops = (
-        end_tokens(getattr(rollout_model, "generation_config", None)) if stop_tokens is None else stop_tokens
-    )
-    sampler = Sampler(new_tokens, stops, torch.Generator(rollout_model.device).manual_seed(seed), temperature)
+    if stop_tokens is None:
+        stop_tokens = end_tokens(getattr(rollout_model, "generation_config", None))
+    generator = torch.Generator(rollout_model.device).manual_seed(seed)
+    sampler = Sampler(new_tokens, stop_tokens, generator, temperature)
     shape = len(prompts), new_tokens
     found = {name: torch.zeros(shape) for name in ("kl", "log_probs", "rollout_log_probs")}
     found |= {"tokens": torch.zeros(shape).long(), "response_mask": torch.zeros(shape).bool()}
@@ -116,7 +116,6 @@ def _spans(
     model: Any, rollout_model: Any, prompts: Sequence[Sequence[int]], sampler: Sampler
 ) -> Iterator[dict[str, Tensor]]:
     stream, trainer = sampler.stream(rollout_model, prompts), Decoder(model, prompts)
-    heat = {"temperature": sampler.temperature}
     while span := list(islice(stream, _SPAN)):
         tokens, mask, old = (torch.stack(each, 1).to(model.device) for each in zip(*span, strict=True))
         first = trainer.logits[:, None]
@@ -124,9 +123,9 @@ def _spans(
         yield {
             "tokens": tokens * mask,
             "response_mask": mask,
-            "kl": token_kl(new, old, mask, **heat),
-            "log_probs": token_log_probs(new, tokens, mask, **heat),
-            "rollout_log_probs": token_log_probs(old, tokens, mask, **heat),
+            "kl": token_kl(new, old, mask, temperature=sampler.temperature),
+            "log_probs": token_log_probs(new, tokens, mask, temperature=sampler.temperature),
+            "rollout_log_probs": token_log_probs(old, tokens, mask, temperature=sampler.temperature),
         }
 
 

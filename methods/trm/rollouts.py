@@ -18,9 +18,8 @@ def rounded_weights(model: Any, format: str) -> list[Tensor]:
     """Return the weights that `format` rounds. The 8-bit formats take the same layers as NVFP4."""
     if format == "none":
         return []
-    plan = plan_model(
-        model, get_format("nvfp4" if format in ("int8", "fp8") else format), (), activations=False
-    )
+    layout = get_format("nvfp4" if format in ("int8", "fp8") else format)
+    plan = plan_model(model, layout, (), activations=False)
     return [each.weight for each in plan if not each.kept_because]
 
 
@@ -29,10 +28,9 @@ def round_weights(model: Any, format: str) -> None:
     if format not in ("none", "int8", "fp8"):
         quantize_model(model, format)
         return
+    largest = 448 if format == "fp8" else 127
     for weight in rounded_weights(model, format):
-        scale = weight.float().abs().amax(-1, keepdim=True).clamp(min=1e-30) / (
-            448 if format == "fp8" else 127
-        )
+        scale = weight.float().abs().amax(-1, keepdim=True).clamp(min=1e-30) / largest
         steps = weight / scale
         weight.copy_((steps.to(torch.float8_e4m3fn).float() if format == "fp8" else steps.round()) * scale)
 

@@ -28,7 +28,7 @@ def require_aligned(name: str, values: Tensor, mask: Tensor, *, vocabulary: bool
     """Refuse a tensor without an entry, or a row of logits, for each position of the mask."""
     require_tensor(name, values)
     if values.shape[:2] != mask.shape or values.ndim != 2 + vocabulary or not values.numel():
-        wanted = f"[{mask.shape[0]}, {mask.shape[1]}{', vocabulary' * vocabulary}]"
+        wanted = f"[{mask.shape[0]}, {mask.shape[1]}{', vocabulary' if vocabulary else ''}]"
         raise InputError(f"{name} must be {wanted}, to match response_mask; got {list(values.shape)}.")
     if values.device != mask.device:
         raise InputError(f"{name} is on {values.device}, and response_mask on {mask.device}.")

@@ -24,7 +24,7 @@ def _require_directions(settings: EtfLora, layers: dict[str, Any]) -> None:
 
 
 def _most_tokens(settings: EtfLora, corpus: Corpus) -> int:
-    """Go by the records and not by their limits, so that short records suit a model of short context."""
+    """Use the records' lengths, not the limits, so that short records suit a model of short context."""
     examples = (*corpus.training, *corpus.tuning, *corpus.held_out)
     lengths = [len(each.prompt) + len(each.answer) for each in examples]
     if settings.accuracy:
@@ -56,7 +56,7 @@ def cells_of(settings: EtfLora) -> list[Cell]:
     ]
 
 
-def steps(settings: EtfLora, context: Context) -> dict[str, Callable[[], object]]:
+def steps_of(settings: EtfLora, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.etf_lora.study.cells import Training
 
     corpus = read_corpus(settings, settings.model.tokenizer())
@@ -75,7 +75,7 @@ STUDY = workload_study(
     settings=EtfLora,
     cells=cells_of,
     summarize=summarize,
-    steps=steps,
+    steps=steps_of,
     rivals="arm",
     metrics=(
         Metric("held_out_loss", "Held-out loss", higher_is_better=False),

@@ -27,15 +27,13 @@ class Work:
         return self.corpus.batches(self.settings.steps, self.settings.batch, context.rng("order"))
 
     def scores(self, model: Any) -> dict[str, float]:
-        settings, corpus = self.settings, self.corpus
-        scores = {"held_out_loss": scoring.mean_loss(model, corpus.held_out, settings.micro_batch)}
-        if corpus.tuning:
-            scores["tuning_loss"] = scoring.mean_loss(model, corpus.tuning, settings.micro_batch)
+        settings, held_out = self.settings, self.corpus.held_out
+        scores = {"held_out_loss": scoring.mean_loss(model, held_out, settings.micro_batch)}
+        if self.corpus.tuning:
+            scores["tuning_loss"] = scoring.mean_loss(model, self.corpus.tuning, settings.micro_batch)
         if settings.accuracy:
-            tokenizer, most = settings.model.tokenizer(), settings.answer_tokens
-            scores["accuracy"] = scoring.accuracy(
-                model, tokenizer, corpus.held_out, most, settings.accuracy_batch
-            )
+            most, at_once = settings.answer_tokens, settings.accuracy_batch
+            scores["accuracy"] = scoring.accuracy(model, settings.model.tokenizer(), held_out, most, at_once)
         return scores
 
     def run(self, context: Context) -> Result:
@@ -45,12 +43,9 @@ class Work:
             losses.append(scoring.mean_loss(model, batch, self.settings.micro_batch))
             context.progress(_TRAINING_SHARE * len(losses) / self.settings.steps)
         curve = pd.DataFrame({"step": np.arange(1, len(losses) + 1), "loss": losses})
-        warnings = []
-        if cut := sum(example.cut for example in self.corpus.held_out):
-            warnings.append(
-                f"The loss leaves out the end of {cut:,} held-out records. Raise `answer_tokens`."
-            )
-        return Result(self.scores(model), tables={"curves": curve}, warnings=warnings)
+        cut = sum(example.cut for example in self.corpus.held_out)
+        warning = f"The loss leaves out the end of {cut:,} held-out records. Raise `answer_tokens`."
+        return Result(self.scores(model), tables={"curves": curve}, warnings=[warning] if cut else [])
 
 
 @dataclass(frozen=True)
@@ -62,17 +57,15 @@ class Training(Work):
         return Trainer(self.settings, ARMS[self.arm], self.rate, first, context)
 
     def _start_checks(self, trainer: Trainer) -> dict[str, bool]:
-        arm, report, checks = ARMS[self.arm], trainer.report, {}
+        arm, report = ARMS[self.arm], trainer.report
         if report is None:
             return {}
         wanted = trainer.peft_norms.numpy() if arm.norm == "keep" else np.sqrt(report["width"].to_numpy())
-        checks["Each frame and its Gaussian control have the norm that their arm names"] = bool(
-            np.allclose(trainer.norms().numpy(), wanted, rtol=1e-4, atol=0)
-        )
+        has_norm = np.allclose(trainer.norms().numpy(), wanted, rtol=1e-4, atol=0)
+        checks = {"Each frame and its Gaussian control have the norm that their arm names": has_norm}
         if arm.kind == "frame":
-            checks["Each frame is tight as stored, and captures every input equally"] = bool(
-                (report["tightness_error"] < 1e-4).all() and (report["weakest_input"] > 1 - 1e-4).all()
-            )
+            is_tight = (report["tightness_error"] < 1e-4) & (report["weakest_input"] > 1 - 1e-4)
+            checks["Each frame is tight as stored, and captures every input equally"] = bool(is_tight.all())
         return checks
 
     def _train(
@@ -109,9 +102,6 @@ class Training(Work):
             scores = dict.fromkeys(scores, math.nan)
         else:
             metrics |= {"first_capture": curve["capture"].iloc[0], "last_capture": curve["capture"].iloc[-1]}
-        return Result(
-            scores | metrics | {"diverged": diverged},
-            tables={"curves": curve} if len(curve) else {},
-            checks=checks,
-            warnings=["Training diverged."] * diverged,
-        )
+        tables = {"curves": curve} if len(curve) else {}
+        warnings = ["Training diverged."] if diverged else []
+        return Result(scores | metrics | {"diverged": diverged}, tables, checks=checks, warnings=warnings)

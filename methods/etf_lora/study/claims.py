@@ -1,12 +1,15 @@
 """The `etf-lora` study's claims, and the tables that they rest on."""
 
 from collections.abc import Iterator
+from itertools import product
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, check, claim, claim_above, undecided
 from hwbed.methods.etf_lora.study.settings import ARMS
+from hwbed.methods.shared.experiment.comparison import Comparison, compare
 
 # The first of each pair is claimed to beat the second. The last is the control: scale with no frame.
 PAIRS = (
@@ -16,6 +19,10 @@ PAIRS = (
     ("frame-unit", "gaussian-unit"),
     *((frame, rival) for rival in ("pissa", "lora-ga") for frame in ("frame", "frame-unit")),
     ("gaussian-unit", "default"),
+)
+_MEASURES: tuple[tuple[str, str, Literal["higher", "lower"], str], ...] = (
+    ("held_out_loss", "held-out loss, in nats", "lower", "+.4f"),
+    ("accuracy", "accuracy", "higher", "+.1%"),
 )
 
 
@@ -29,25 +36,17 @@ def at_best_rates(runs: pd.DataFrame) -> pd.DataFrame:
     return sound[pd.MultiIndex.from_frame(sound[["arm", "learning_rate"]]).isin(list(best))]
 
 
-def gains(best: pd.DataFrame, arm: str, rival: str, metric: str = "held_out_loss") -> pd.Series:
-    """Return how much better an arm is than its rival, in each seed that both finished."""
-    own, other = (best[best["arm"] == name].set_index("repeat")[metric] for name in (arm, rival))
-    return ((other - own) * (-1 if metric == "accuracy" else 1)).dropna()
-
-
 def training_claims(best: pd.DataFrame, *, tuned: bool = True) -> Iterator[Claim]:
     """A larger norm acts like a larger learning rate, so arms of different norms need their rates `tuned`."""
-    measures = {"held_out_loss": ("held-out loss, in nats", "+.4f"), "accuracy": ("accuracy", "+.1%")}
-    for metric, (words, style) in measures.items():
-        for arm, rival in PAIRS if metric in best else ():
-            if len(found := gains(best, arm, rival, metric)):
-                statement = f"{ARMS[arm].words} beats {ARMS[rival].words} in {words}"
-                judged = claim_above(statement[0].upper() + statement[1:], found, 0, style)
-                if tuned or ARMS[arm].has_scale_of(ARMS[rival]):
-                    yield judged
-                else:
-                    why = f"{judged.measured}, but their norms differ and they share one learning rate"
-                    yield undecided(judged.statement, judged.expected, why)
+    for (measure, words, better, style), (arm, rival) in product(_MEASURES, PAIRS):
+        statement = f"{ARMS[arm].words} beats {ARMS[rival].words} in {words}"
+        comparison = Comparison(statement[0].upper() + statement[1:], measure, arm, rival, better, style)
+        for judged in compare(best, [comparison]):
+            if tuned or ARMS[arm].has_scale_of(ARMS[rival]):
+                yield judged
+            else:
+                why = f"{judged.measured}, but their norms differ and they share one learning rate"
+                yield undecided(judged.statement, judged.expected, why)
 
 
 def same_start(curves: pd.DataFrame, dtype: str) -> Iterator[Claim]:
@@ -94,12 +93,6 @@ def running_means(curves: pd.DataFrame) -> pd.Series:
 def gradient_slopes(curves: pd.DataFrame) -> pd.Series:
     """Return each arm's slope of that mean against T, on logarithmic axes."""
     means = running_means(curves).groupby([curves["arm"], curves["step"]]).mean().rename("mean").reset_index()
-    lines = means[means["mean"] > 0].groupby("arm")
-    return pd.Series(
-        {
-            arm: np.polyfit(np.log(own["step"]), np.log(own["mean"]), 1)[0]
-            for arm, own in lines
-            if len(own) > 1
-        },
-        dtype=float,
-    )
+    lines = {arm: own for arm, own in means[means["mean"] > 0].groupby("arm") if len(own) > 1}
+    slopes = {arm: np.polyfit(np.log(own["step"]), np.log(own["mean"]), 1)[0] for arm, own in lines.items()}
+    return pd.Series(slopes, dtype=float)

@@ -10,6 +10,7 @@ import numpy as np
 from hwbed.core.errors import InputError
 from hwbed.methods.etf_lora.study.settings import EtfLora
 from hwbed.methods.shared.language.answers import final_number
+from hwbed.methods.shared.language.model import bare_tokens, prompt_tokens
 from hwbed.methods.shared.language.records import Record, Records
 
 _HOLDERS = ("shop", "farm", "school", "museum", "ship", "library")
@@ -62,25 +63,18 @@ def _records(source: Records) -> Sequence[Record]:
 
 
 def _example(record: Record, tokenizer: Any, settings: EtfLora, key: str) -> Example:
-    from hwbed.methods.shared.language.decoding import prompt_tokens
-
     if record.question:
-        prompt = prompt_tokens(
-            tokenizer, record.request if tokenizer.chat_template else f"{record.request}\n"
-        )
-        answer = tokenizer(record.answer, add_special_tokens=False, verbose=False)["input_ids"]
+        request = record.request if tokenizer.chat_template else f"{record.request}\n"
+        prompt, answer = prompt_tokens(tokenizer, request), bare_tokens(tokenizer, record.answer)
     else:
         tokens = tokenizer(record.text, verbose=False)["input_ids"]
         prompt, answer = tokens[:1], tokens[1:]
     answer += [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
     if not prompt or not answer:
         raise InputError(f"{record.id} has too few tokens to predict one from another.", key=(key,))
-    return Example(
-        tuple(prompt[-settings.prompt_tokens :]),
-        tuple(answer[: settings.answer_tokens]),
-        final_number(record.answer),
-        cut=len(answer) > settings.answer_tokens + (tokenizer.eos_token_id is not None),
-    )
+    cut = len(answer) > settings.answer_tokens + (tokenizer.eos_token_id is not None)
+    prompt, answer = prompt[-settings.prompt_tokens :], answer[: settings.answer_tokens]
+    return Example(tuple(prompt), tuple(answer), final_number(record.answer), cut)
 
 
 def read_corpus(settings: EtfLora, tokenizer: Any) -> Corpus:

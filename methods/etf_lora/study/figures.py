@@ -11,6 +11,7 @@ from hwbed.methods.etf_lora.study.claims import running_means
 from hwbed.methods.etf_lora.study.settings import ARMS
 
 _KINDS = {"gaussian": "Gaussian", "tight": "Random tight frame", "frame": "Our frame"}
+_COLOURS = {"gaussian": plotting.COLOURS[1], "tight": plotting.COLOURS[5], "frame": plotting.COLOURS[2]}
 _GREY = "#555555"
 _MOST_POINTS = 40
 
@@ -33,15 +34,16 @@ def convergence(curves: pd.DataFrame) -> Chart:
     ends = np.array([1, curves["step"].max()])
     start = curves.loc[curves["step"] == 1, "mean_square"].median()
     gradients.plot(ends, start / ends, color=_GREY, linewidth=0.8, linestyle=(0, (8, 4)), label="1/T")
-    losses.set(xlabel="Step", ylabel="Batch loss" + ", less the untrained model's" * paired)
+    losses.set(xlabel="Step", ylabel="Batch loss, less the untrained model's" if paired else "Batch loss")
     losses.locator_params(axis="x", integer=True)
     gradients.set(xlabel="Steps, T", ylabel="Mean of ‖GP‖² over T steps")
     plotting.log_scale(gradients, "x")
     plotting.log_scale(gradients, "y")
     plotting.legend_above(figure, columns=4 if curves["arm"].nunique() > 5 else 6)
+    averaged = f", and averaged over {window} steps" if window > 1 else ""
     caption = (
         "Means over the seeds, at each arm's best learning rate. A batch's loss is taken before its step"
-        f"{f', and averaged over {window} steps' * (window > 1)}. GP is the part of a batch's gradient "
+        f"{averaged}. GP is the part of a batch's gradient "
         "in A's row space. It includes the batch's noise, and grows as A turns towards the gradient."
     )
     return Chart("convergence", caption, figure)
@@ -65,23 +67,23 @@ def rates(table: pd.DataFrame, best: pd.DataFrame) -> Chart:
 
 
 def capture(draws: pd.DataFrame, best: pd.DataFrame) -> Chart:
-    figure, grid = plotting.panels(1, 1 + bool(len(best)), width=4, height=2.8)
+    figure, grid = plotting.panels(1, 2 if len(best) else 1, width=4, height=2.8)
     axes, ratios = grid[0, 0], (draws["capture"] / draws["even_share"]).round(5)
     bins = np.histogram_bin_edges(ratios, 30)
-    for index, (kind, label) in enumerate(_KINDS.items()):
-        own = ratios[draws["kind"] == kind]
-        axes.hist(own, bins, histtype="step", color=plotting.COLOURS[(1, 5, 2)[index]], label=label, lw=1.4)
+    for kind, label in _KINDS.items():
+        axes.hist(
+            ratios[draws["kind"] == kind], bins, histtype="step", color=_COLOURS[kind], label=label, lw=1.4
+        )
     axes.axvline(1, color=_GREY, linewidth=0.8)
     axes.set(xlabel="Capture, as a multiple of rank/width", ylabel="Draws")
     plotting.legend(axes, fontsize=7.5)
     caption = "The share of the untrained model's gradients that random draws capture, pooled over layers."
     if len(best):
         axes, means = grid[0, 1], best.groupby("arm", sort=False)[["first_capture", "last_capture"]].mean()
+        first, last = 100 * means.to_numpy().T
         places = np.arange(len(means))
-        axes.plot(
-            100 * means["first_capture"], places, "o", color=_GREY, fillstyle="none", ms=7, label="First step"
-        )
-        axes.plot(100 * means["last_capture"], places, "o", color=plotting.COLOURS[0], label="Last step")
+        axes.plot(first, places, "o", color=_GREY, fillstyle="none", ms=7, label="First step")
+        axes.plot(last, places, "o", color=plotting.COLOURS[0], label="Last step")
         axes.axvline(100 * draws["best"].mean(), color=_GREY, linestyle=":", label="Best possible")
         axes.set(xlabel="Capture (%)", ylim=(len(means) - 0.5, -0.5))
         axes.set_yticks(places, list(means.index))
@@ -90,16 +92,17 @@ def capture(draws: pd.DataFrame, best: pd.DataFrame) -> Chart:
             axes, loc="lower left", bbox_to_anchor=(-0.1, 1), ncols=3, fontsize=7.5, columnspacing=0.8
         )
         caption += " On the right, each arm's own A. The best possible is the top singular directions' share."
-        caption += " LoRA-GA is made from the first step's gradient." * ("lora-ga" in means.index)
+        if "lora-ga" in means.index:
+            caption += " LoRA-GA is made from the first step's gradient."
     return Chart("capture", caption, figure)
 
 
 def coherence(sizes: pd.DataFrame) -> Chart:
     figure, grid = plotting.panels(1, 1, width=5.5, height=3)
     axes = grid[0, 0]
-    for index, (kind, label) in enumerate(_KINDS.items()):
+    for kind, label in _KINDS.items():
         own = sizes[sizes["kind"] == kind]
-        axes.plot(own["width"], own["coherence"], "o-", color=plotting.COLOURS[(1, 5, 2)[index]], label=label)
+        axes.plot(own["width"], own["coherence"], "o-", color=_COLOURS[kind], label=label)
     axes.plot(own["width"], own["lower_bound"], "--", color=_GREY, label="With Levenshtein's bound")
     axes.plot(own["width"], own["welch_bound"], ":", color=_GREY, label="Welch bound")
     axes.set(xlabel=f"Width, at rank {sizes['rank'].iloc[0]}", ylabel="Coherence", ylim=(0, 1.03))

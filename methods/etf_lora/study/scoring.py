@@ -11,6 +11,7 @@ from torch.nn import functional
 from hwbed.methods.etf_lora.study.examples import Example
 from hwbed.methods.shared.language.answers import final_number
 from hwbed.methods.shared.language.decoding import Decoder, last_logits, left_padded
+from hwbed.methods.shared.language.model import end_tokens
 
 _UNSCORED = -100
 
@@ -58,15 +59,10 @@ def weight_gradients(layers: Mapping[str, Any]) -> Iterator[dict[str, Tensor]]:
 
 def accuracy(model: Any, tokenizer: Any, examples: Sequence[Example], most: int, at_once: int) -> float:
     """Return the share of greedy answers, of at most `most` tokens, whose final number is right."""
-    end = -1 if tokenizer.eos_token_id is None else tokenizer.eos_token_id
     right = 0
     for start in range(0, len(examples), at_once):
         part = examples[start : start + at_once]
-        decoder = Decoder(model, [example.prompt for example in part])
-        tokens = decoder.logits.argmax(-1, keepdim=True)
-        while tokens.shape[1] < most and not (tokens == end).any(1).all():
-            tokens = torch.cat([tokens, decoder.advance(tokens[:, -1:]).argmax(-1)], dim=1)
-        for example, row in zip(part, tokens.tolist(), strict=True):
-            text = tokenizer.decode(row[: row.index(end)] if end in row else row)
-            right += final_number(text) == example.number
+        answers = Decoder(model, [example.prompt for example in part]).greedy(most, end_tokens(tokenizer))
+        for example, answer in zip(part, answers, strict=True):
+            right += final_number(tokenizer.decode(answer)) == example.number
     return right / len(examples)

@@ -6,16 +6,10 @@ import pandas as pd
 
 from hwbed.core.claims import Claim, mean_of
 from hwbed.core.study import Chart, Outcome, Summary, metrics_table
-from hwbed.methods.etf_lora.study.claims import (
-    at_best_rates,
-    capture_claims,
-    capture_table,
-    gains,
-    gradient_slopes,
-    same_start,
-    training_claims,
-)
+from hwbed.methods.etf_lora.study import claims
 from hwbed.methods.etf_lora.study.settings import ARMS, UNTRAINED, EtfLora
+from hwbed.methods.shared.experiment.comparison import lead
+from hwbed.methods.shared.experiment.outcomes import labelled
 
 _COLUMNS = ("learning_rate", "norm", "held_out_loss", "accuracy", "first_capture", "last_capture")
 _ASSUMPTIONS = (
@@ -29,11 +23,7 @@ _ONE_RATE = "All arms share one learning rate, so those of different norms get n
 
 def _curves(outcomes: Sequence[Outcome], best: pd.DataFrame) -> pd.DataFrame:
     """Return the steps of the runs in `best`, with each loss less the untrained model's on the same batch."""
-    curves = pd.concat(
-        each.result.tables["curves"].assign(repeat=each.repeat, **each.cell.labels)
-        for each in outcomes
-        if "curves" in each.result.tables
-    )
+    curves = labelled(outcomes, "curves")
     untrained = curves.loc[curves["arm"] == UNTRAINED, ["repeat", "step", "loss"]]
     keys = ["arm", "learning_rate", "repeat"]
     kept = best[keys].merge(curves.astype({"learning_rate": float}), on=keys)
@@ -45,26 +35,21 @@ def _arms(best: pd.DataFrame, untrained: pd.DataFrame, curves: pd.DataFrame) -> 
     groups = pd.concat([untrained, best]).groupby("arm", sort=False)
     table = groups[[name for name in _COLUMNS if name in best]].mean()
     table.insert(0, "seeds", groups.size())
-    return table.assign(gradient_slope=gradient_slopes(curves)).reset_index()
-
-
-def _gain_words(by_seed: pd.Series) -> str:
-    return mean_of(by_seed).text("+.4f")
+    return table.assign(gradient_slope=claims.gradient_slopes(curves)).reset_index()
 
 
 def _training_sentences(best: pd.DataFrame, arms: pd.DataFrame, *, tuned: bool) -> Iterator[str]:
     losses = ", ".join(f"{row.arm} {row.held_out_loss:.3f}" for row in arms.itertuples())
     yield f"Held-out loss: {losses}."
-    controls = {
-        "at the default's norm": ("frame", "gaussian"),
-        "at unit columns": ("frame-unit", "gaussian-unit"),
+    found = {
+        "at the default's norm": lead(best, "held_out_loss", "gaussian", "frame"),
+        "at unit columns": lead(best, "held_out_loss", "gaussian-unit", "frame-unit"),
     }
-    found = {where: gains(best, *pair) for where, pair in controls.items()}
-    if parts := [f"{_gain_words(own)} {where}" for where, own in found.items() if len(own)]:
+    if parts := [f"{mean_of(own).text('+.4f')} {where}" for where, own in found.items() if len(own)]:
         yield f"Over a Gaussian of the same norm, the frame gains {' and '.join(parts)}."
-    if len(scale := gains(best, "gaussian-unit", "default")):
+    if len(scale := lead(best, "held_out_loss", "default", "gaussian-unit")):
         rates = "At each arm's best learning rate" if tuned else "At one learning rate for both"
-        yield f"{rates}, scale alone gains {_gain_words(scale)}."
+        yield f"{rates}, scale alone gains {mean_of(scale).text('+.4f')}."
 
 
 def _rate_warnings(settings: EtfLora, runs: pd.DataFrame, best: pd.DataFrame) -> Iterator[str]:
@@ -82,18 +67,18 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     settings: EtfLora = outcomes[0].settings
     rows = metrics_table(outcomes).astype({"learning_rate": float})
     runs = rows[rows["arm"].isin(list(ARMS))]
-    best = at_best_rates(runs) if len(runs) else runs
+    best = claims.at_best_rates(runs) if len(runs) else runs
     tuned = len(settings.learning_rates) > 1
     sentences: list[str] = []
-    claims: list[Claim] = []
+    judged: list[Claim] = []
     charts: list[Chart] = []
     tables = {}
     if len(best):
         curves = _curves(outcomes, best)
         tables["arms"] = _arms(best, rows[rows["arm"] == UNTRAINED], curves)
         sentences += _training_sentences(best, tables["arms"], tuned=tuned)
-        claims += same_start(curves, settings.dtype)
-        claims += training_claims(best, tuned=tuned)
+        judged += claims.same_start(curves, settings.dtype)
+        judged += claims.training_claims(best, tuned=tuned)
         charts.append(figures.convergence(curves))
         if tuned:
             means = runs.groupby(["arm", "learning_rate"], sort=False)[["tuning_loss", "held_out_loss"]]
@@ -104,17 +89,17 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     if survey := next((each.result.tables for each in outcomes if "draws" in each.result.tables), None):
         sizes, draws = survey["sizes"], survey["draws"]
         tables["frames"] = sizes[sizes["in_model"]].drop(columns="in_model")
-        tables["capture"] = capture_table(draws)
+        tables["capture"] = claims.capture_table(draws)
         widest = sizes[sizes["kind"] == "frame"].iloc[-1]
         sentences.append(
             f"The {widest['rank']} × {widest['width']:,} frame ({widest['construction']}) has coherence "
             f"{widest['coherence']:.3f}, against a Welch bound of {widest['welch_bound']:.3f}."
         )
-        claims += capture_claims(draws, sizes)
+        judged += claims.capture_claims(draws, sizes)
         charts += [figures.capture(draws, best), figures.coherence(sizes)]
     return Summary(
         " ".join(sentences),
-        claims=claims,
+        claims=judged,
         charts=charts,
         tables=tables,
         warnings=list(_rate_warnings(settings, runs, best)),

@@ -1,5 +1,6 @@
 """The study's cell that trains nothing: coherence by width, and random draws' capture of real gradients."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from hwbed.methods.etf_lora.study.training import sampled, target_layers, width_
 from hwbed.methods.shared.torch_setup import seed_of
 
 _DRAWS_AT_ONCE = 50
+_Kinds = dict[str, Frame | None]
 
 
 def _captures(
@@ -39,31 +41,28 @@ def _best_capture(gradient: Tensor, rank: int) -> float:
 
 @dataclass(frozen=True)
 class Survey(Work):
-    def _kinds(self, width: int, context: Context) -> dict[str, Frame | None]:
+    def _kinds(self, width: int, context: Context) -> _Kinds:
         seed, steps = seed_of(context, "frames"), {"tight": 0, "frame": self.settings.coherence_steps}
         return {"gaussian": None} | {
             kind: build_frame(self.settings.rank, width, seed=seed, steps=count, device=context.device)
             for kind, count in steps.items()
         }
 
-    def _sizes(self, frames: dict[int, dict[str, Frame | None]], context: Context) -> pd.DataFrame:
-        rank, rng, rows = self.settings.rank, context.rng("sizes"), []
+    def _sizes(self, frames: Mapping[int, _Kinds], context: Context) -> Iterator[dict[str, object]]:
+        rank, rng = self.settings.rank, context.rng("sizes")
         for width, kinds in frames.items():
             for kind, frame in kinds.items():
                 matrix = drawn(frame, rank, width, rng)
-                rows.append(
-                    {
-                        "rank": rank,
-                        "width": width,
-                        "kind": kind,
-                        "construction": frame.construction if frame else "Gaussian",
-                        "coherence": geometry.coherence(matrix.to(context.device)),
-                        "welch_bound": geometry.welch_bound(rank, width),
-                        "lower_bound": geometry.lower_bound(rank, width),
-                        "weakest_input": geometry.weakest_input(matrix),
-                    }
-                )
-        return pd.DataFrame(rows)
+                yield {
+                    "rank": rank,
+                    "width": width,
+                    "kind": kind,
+                    "construction": frame.construction if frame else "Gaussian",
+                    "coherence": geometry.coherence(matrix.to(context.device)),
+                    "welch_bound": geometry.welch_bound(rank, width),
+                    "lower_bound": geometry.lower_bound(rank, width),
+                    "weakest_input": geometry.weakest_input(matrix),
+                }
 
     def run(self, context: Context) -> Result:
         settings, rank = self.settings, self.settings.rank
@@ -72,9 +71,12 @@ class Survey(Work):
         with scoring.weight_gradients(sampled(layers, settings.capture_layers)) as gradients:
             scoring.backward(model, self.batches(context)[0], settings.micro_batch)
         widths = {width_of(layer) for layer in layers.values()}
-        ladder = {width for width in (rank + 1, *(rank * 2**k for k in range(1, 16))) if width < min(widths)}
-        frames = {width: self._kinds(width, context) for width in sorted(widths | ladder)}
-        sizes = self._sizes(frames, context)
+        narrower = {
+            width for width in (rank + 1, *(rank * 2**k for k in range(1, 16))) if width < min(widths)
+        }
+        frames = {width: self._kinds(width, context) for width in sorted(widths | narrower)}
+        sizes = pd.DataFrame(self._sizes(frames, context))
+        sizes["in_model"] = sizes["width"].isin(widths)
         rng, parts = context.rng("capture"), []
         for index, (name, gradient) in enumerate(gradients.items()):
             context.progress((index + 1) / (len(gradients) + 1))
@@ -84,11 +86,5 @@ class Survey(Work):
                 captures = _captures(gradient, frame, rank, settings.capture_draws, rng)
                 parts.append(pd.DataFrame(facts | {"kind": kind, "capture": captures.double().numpy()}))
         above = bool((sizes["coherence"] >= sizes["lower_bound"] - 1e-9).all())
-        return Result(
-            {},
-            tables={
-                "sizes": sizes.assign(in_model=sizes["width"].isin(widths)),
-                "draws": pd.concat(parts, ignore_index=True),
-            },
-            checks={"No coherence is below Welch's or Levenshtein's bound": above},
-        )
+        tables = {"sizes": sizes, "draws": pd.concat(parts, ignore_index=True)}
+        return Result({}, tables, checks={"No coherence is below Welch's or Levenshtein's bound": above})

@@ -52,7 +52,7 @@ def sampled(layers: Mapping[str, Any], most: int) -> dict[str, Any]:
 
 
 def _rate_share(settings: EtfLora, step: int) -> float:
-    """As a method, this would make a cycle, and finished models would stay in memory."""
+    """The schedule. As a method of `Trainer`, it would make a reference cycle that keeps models in memory."""
     if settings.schedule == "constant":
         return 1.0
     steps, warm = settings.steps, math.ceil(_WARM_UP * settings.steps)
@@ -80,27 +80,22 @@ class Trainer:
             init_lora_weights=arm.start,
             **({"lora_ga_config": peft.LoraGAConfig()} if arm.start == "lora_ga" else {}),
         )
+
+        def first_gradient() -> None:
+            passes = -(-len(first) // settings.micro_batch)  # peft divides the gradient by these.
+            scoring.backward(base.eval(), first, settings.micro_batch, passes)
+
         with seeded(context, "adapters"):
             if arm.start == "lora_ga":
-                passes = -(-len(first) // settings.micro_batch)  # peft divides the gradient by these.
                 with base.get_input_embeddings().register_forward_hook(lambda _, __, x: x.requires_grad_()):
-                    peft.preprocess_loraga(
-                        base,
-                        config,
-                        lambda: scoring.backward(base.eval(), first, settings.micro_batch, passes),
-                    )
+                    peft.preprocess_loraga(base, config, first_gradient)
             self.model = peft.get_peft_model(base, config).eval()
         adapted = {name: base.get_submodule(name) for name in self.layers}
         self.a = {name: layer.lora_A["default"].weight for name, layer in adapted.items()}
         self.b = {name: layer.lora_B["default"].weight for name, layer in adapted.items()}
         self.peft_norms = self.norms()
-        self.report = arm.kind and initialize(
-            self.model,
-            kind=arm.kind,
-            norm=arm.norm,
-            seed=seed_of(context, "frames"),
-            steps=settings.coherence_steps,
-        )
+        start = partial(initialize, seed=seed_of(context, "frames"), steps=settings.coherence_steps)
+        self.report = start(self.model, kind=arm.kind, norm=arm.norm) if arm.kind else None
         for weight in self.a.values():
             weight.requires_grad_(settings.train_a)
         trained = [weight for weight in self.model.parameters() if weight.requires_grad]

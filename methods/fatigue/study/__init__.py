@@ -1,6 +1,7 @@
 """Turns the `fatigue-index` study's settings into cells. Bad models and data are refused before any runs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from hwbed.methods.fatigue.study import prompts
 from hwbed.methods.fatigue.study.settings import Fatigue
 from hwbed.methods.fatigue.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.language.model import bare_tokens, prompt_tokens
 from hwbed.methods.shared.language.records import Record, python_reference
 
 _LABELS = ("part", "decoding", "format", "filler_tokens", "position", "batch")
@@ -39,34 +41,28 @@ def _questions(settings: Fatigue) -> Sequence[Record]:
 
 
 def _lengths(tokenizer: Any, requests: Sequence[str]) -> list[int]:
-    from hwbed.methods.shared.language.decoding import prompt_tokens
-
     bare = list(map(len, tokenizer(list(requests), verbose=False)["input_ids"]))
     template = len(prompt_tokens(tokenizer, requests[0])) - bare[0]
     return [length + template for length in bare]
 
 
 def _halves(settings: Fatigue) -> tuple[str, str]:
-    text = (
-        "\n\n".join(each.text for each in settings.text.having("text"))
-        if settings.text
-        else python_reference()
-    )
+    texts = [each.text for each in settings.text.having("text")] if settings.text else [python_reference()]
+    text = "\n\n".join(texts)
     return text[: len(text) // 2], text[len(text) // 2 :]
 
 
-def _calibration(settings: Fatigue, tokenizer: Any, prompt_tokens: int) -> Cell:
+def _calibration(settings: Fatigue, tokenizer: Any, prompt_length: int) -> Cell:
     from hwbed.methods.fatigue.calibration import FEWEST_PROBES, cut, spaced
     from hwbed.methods.fatigue.study.cells import Calibrated
 
-    length, most = prompt_tokens + settings.new_tokens, settings.calibration_windows
+    length, most = prompt_length + settings.new_tokens, settings.calibration_windows
     halves = [spaced(cut(tokenizer, half, length), most) for half in _halves(settings)]
     needed = -(-FEWEST_PROBES // ((settings.new_tokens - 1) // PUBLISHED.probe_every))
     if (found := min(map(len, halves))) < needed:
         message = f"calibration needs {needed} windows of {length:,} tokens from each half of the text"
-        raise InputError(
-            f"{message}, and has {found}.", key=("calibration_windows" if most < needed else "text",)
-        )
+        blamed = "calibration_windows" if most < needed else "text"
+        raise InputError(f"{message}, and has {found}.", key=(blamed,))
     return _cell(Calibrated(settings, *halves), "calibration", once=True)
 
 
@@ -77,33 +73,22 @@ def _long_contexts(settings: Fatigue, tokenizer: Any, questions: Sequence[Record
         return
     own = max(_lengths(tokenizer, [prompts.request(each, prompts.evidence(each)) for each in questions]))
     settings.require_room(own + longest + _SEAM_TOKENS + settings.context.new_tokens, "context.filler_tokens")
-    filler = np.array(tokenizer(_halves(settings)[1], add_special_tokens=False, verbose=False)["input_ids"])
+    filler = np.array(bare_tokens(tokenizer, _halves(settings)[1]))
     if len(filler) < longest:
-        raise InputError(
-            f"its second half has {len(filler):,} tokens, and the filler needs {longest:,}.", key=("text",)
-        )
-    decoding, once = settings.decodings[0], not settings.repeat_stress
+        message = f"its second half has {len(filler):,} tokens, and the filler needs {longest:,}."
+        raise InputError(message, key=("text",))
+    plain = Asked(settings, tokenizer, questions, settings.decodings[0], filler=filler)
     for length, position in settings.context.arms:
-        work = Asked(
-            settings,
-            tokenizer,
-            questions,
-            decoding,
-            None,
-            filler,
-            length,
-            position,
-            audited=position == "end",
-        )
-        yield _cell(
-            work, "context", once=once, decoding=decoding.name, filler_tokens=length, position=position
-        )
+        work = replace(plain, filler_tokens=length, position=position, audited=position == "end")
+        labels = {"decoding": plain.decoding.name, "filler_tokens": length, "position": position}
+        yield _cell(work, "context", once=not settings.repeat_stress, **labels)
 
 
 def cells_of(settings: Fatigue) -> list[Cell]:
     model, tokenizer = settings.checked()  # First, since it says what to install.
     from hwbed.methods.fatigue.calibration import read_as_written
-    from hwbed.methods.fatigue.study.cells import Asked, Timed
+    from hwbed.methods.fatigue.study.cells import Asked
+    from hwbed.methods.fatigue.study.overhead import Timed
 
     questions, first, timing = _questions(settings), settings.decodings[0], settings.overhead
     with about("model"):
@@ -120,18 +105,16 @@ def cells_of(settings: Fatigue) -> list[Cell]:
     for decoding in settings.decodings:
         work = Asked(settings, tokenizer, questions, decoding, audited=decoding is first)
         made.append(_cell(work, "detection", once=False, decoding=decoding.name))
+    once = not settings.repeat_stress
     for name in settings.formats:
         work = Asked(settings, tokenizer, questions, first, name)
-        made.append(
-            _cell(work, "precision", once=not settings.repeat_stress, decoding=first.name, format=name)
-        )
+        made.append(_cell(work, "precision", once=once, decoding=first.name, format=name))
     made += _long_contexts(settings, tokenizer, questions)
-    return made + [
-        _cell(Timed(settings, rows), "overhead", once=True, batch=rows) for rows in timing.batch_sizes
-    ]
+    made += [_cell(Timed(settings, rows), "overhead", once=True, batch=rows) for rows in timing.batch_sizes]
+    return made
 
 
-def steps(settings: Fatigue, context: Context) -> dict[str, Callable[[], object]]:
+def steps_of(settings: Fatigue, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.fatigue.study.overhead import decode_steps
 
     return decode_steps(settings, context)
@@ -141,7 +124,7 @@ STUDY = workload_study(
     settings=Fatigue,
     cells=cells_of,
     summarize=summarize,
-    steps=steps,
+    steps=steps_of,
     metrics=(
         Metric("mean_index", "Mean published index", higher_is_better=False),
         Metric("repetition", "Repeated trigrams", higher_is_better=False),

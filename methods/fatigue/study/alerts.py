@@ -18,32 +18,26 @@ def _flips(states: "pd.Series[bool]", rows: "pd.Series[Any]") -> "pd.Series[int]
     return states.astype(int).groupby(rows).diff().abs().groupby(rows).sum().astype(int)
 
 
-def alert_table(point: Point) -> pd.DataFrame:
-    """Flips are counted for one threshold on the raw index, for one on the smoothed, and for the alert.
+def alert_rows(point: Point) -> Iterator[dict[str, Any]]:
+    """Count flips of three states: the raw index over one threshold, the smoothed index over it, the alert.
 
-    The default alert does not follow the index, so it has only the last.
+    The default alert does not follow the index, so only its own flips are counted.
     """
-    rows = []
     for (name, source), probes in point.traces.items():
         preset, texts = point.alerting[name], probes.groupby("row")["alert"]
-        flips: dict[str, int | None] = {"raw_flips": None, "smoothed_flips": None}
-        if not preset.follows_loops:
-            for key, column in zip(list(flips), ("index", "smoothed"), strict=True):
-                flips[key] = _flips(probes[column] >= preset.thresholds[0], probes["row"]).sum()
-        rows.append(
-            {
-                "preset": name,
-                "source": source,
-                "texts": texts.ngroups,
-                "mean_index": probes["index"].mean(),
-                "probes_on_alert": probes["alert"].mean(),
-                "texts_with_an_alert": texts.any().mean(),
-                "drift_saturated": (probes["drift_penalty"] == 1).mean(),
-                **flips,
-                "alert_flips": _flips(probes["alert"], probes["row"]).sum(),
-            }
-        )
-    return pd.DataFrame(rows).round(4)
+        over = probes[["index", "smoothed"]] >= preset.thresholds[0]
+        yield {
+            "preset": name,
+            "source": source,
+            "texts": texts.ngroups,
+            "mean_index": probes["index"].mean(),
+            "probes_on_alert": probes["alert"].mean(),
+            "texts_with_an_alert": texts.any().mean(),
+            "drift_saturated": (probes["drift_penalty"] == 1).mean(),
+            "raw_flips": None if preset.follows_loops else _flips(over["index"], probes["row"]).sum(),
+            "smoothed_flips": None if preset.follows_loops else _flips(over["smoothed"], probes["row"]).sum(),
+            "alert_flips": _flips(probes["alert"], probes["row"]).sum(),
+        }
 
 
 def alert_claims(point: Point) -> Iterator[Claim]:
@@ -53,11 +47,8 @@ def alert_claims(point: Point) -> Iterator[Claim]:
             share = Estimate.of(bootstrap.mean(quiet, bootstrap.resamples(quiet.index)))
             statement = f"The {name} alert is off for most probes of held-out human text"
             yield share.above(statement, 0.5, ".1%", len(quiet), over="windows")
-        if constants.follows_loops:
-            continue
-        if replies := [
-            probes for (preset, source), probes in point.traces.items() if preset == name and source != HUMAN
-        ]:
+        replies = [own for (key, source), own in point.traces.items() if key == name and source != HUMAN]
+        if replies and not constants.follows_loops:
             yield _flip_claim(name, constants.thresholds[0], replies)
 
 

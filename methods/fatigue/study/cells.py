@@ -14,10 +14,9 @@ from hwbed.methods.fatigue.calibration import read_as_written
 from hwbed.methods.fatigue.index import PUBLISHED, SIGNALS, fit
 from hwbed.methods.fatigue.quality import answer_f1, repetition
 from hwbed.methods.fatigue.study import prompts
-from hwbed.methods.fatigue.study.overhead import time_decoding
 from hwbed.methods.fatigue.study.replies import full_pass_signals, monitored_replies, plain_model
 from hwbed.methods.fatigue.study.settings import Decoding, Fatigue
-from hwbed.methods.shared.language.decoding import prompt_tokens
+from hwbed.methods.shared.language.model import prompt_tokens
 from hwbed.methods.shared.language.records import Record
 
 _AUDIT = "The monitor's signals are within 0.5% of those from a full pass with eager attention"
@@ -50,7 +49,7 @@ class Asked:
     filler_tokens: int = 0
     position: str = ""
     audited: bool = False
-    """Check one reply's signals against a full pass. In bfloat16, rounding alone would part them."""
+    """Check one reply's signals against a full pass. Only in float32: bfloat16 rounds too much."""
 
     def run(self, context: Context) -> Result:
         settings, tokenizer = self.settings, self.tokenizer
@@ -62,14 +61,9 @@ class Asked:
         model = plain_model(settings, context.device)
         if self.format:
             emu.quantize_model(model, self.format)
+        seeds = context.rng("sampling").integers(2**63, size=len(asked)).tolist()
         replies, signals = monitored_replies(
-            model,
-            asked,
-            context.rng("sampling").integers(2**63, size=len(asked)).tolist(),
-            self.decoding,
-            new_tokens=sizes.new_tokens,
-            batch_size=settings.batch_size,
-            progress=context.progress,
+            model, asked, seeds, self.decoding, sizes.new_tokens, settings.batch_size, context.progress
         )
         del model
         table = pd.DataFrame(map(_judged, records, replies, tokenizer.batch_decode(replies)))
@@ -78,10 +72,8 @@ class Asked:
         if self.audited and settings.dtype == "float32" and not context.repeat:
             row = int(table["prompt_tokens"].argmin())  # the one with the most padding
             checks[_AUDIT] = self._agrees(asked[row], replies[row], signals[signals["row"] == row], context)
-        metrics = {
-            "mean_index": PUBLISHED.score(signals)["index"].mean(),
-            "repetition": table["repetition"].mean(),
-        }
+        mean_index = PUBLISHED.score(signals)["index"].mean()
+        metrics = {"mean_index": mean_index, "repetition": table["repetition"].mean()}
         return Result(metrics, {"replies": table, "signals": signals}, checks=checks)
 
     def _passages(self, records: Sequence[Record], context: Context) -> list[str]:
@@ -90,28 +82,15 @@ class Asked:
         # A question's filler has the same middle in every arm, so a longer one holds a shorter one.
         longest = max(self.settings.context.filler_tokens)
         starts = context.rng("filler").integers(len(self.filler) - longest + 1, size=len(records))
-        spans = [
-            self.filler[start:][: self.filler_tokens]
-            for start in starts + (longest - self.filler_tokens) // 2
-        ]
-        return [
-            prompts.buried(record, span.tolist(), self.position, self.tokenizer)
-            for record, span in zip(records, spans, strict=True)
-        ]
+        starts += (longest - self.filler_tokens) // 2
+        spans = [self.filler[start:][: self.filler_tokens].tolist() for start in starts]
+        pairs = zip(records, spans, strict=True)
+        return [prompts.buried(record, span, self.position, self.tokenizer) for record, span in pairs]
 
     def _agrees(self, prompt: list[int], reply: list[int], signals: pd.DataFrame, context: Context) -> bool:
         eager = self.settings.load(context.device, attn_implementation="eager")
         expected = full_pass_signals(eager, prompt, reply, signals["step"].tolist())
         return np.allclose(signals[list(SIGNALS)], expected, rtol=5e-3, atol=1e-4)
-
-
-@dataclass(frozen=True)
-class Timed:
-    settings: Fatigue
-    rows: int
-
-    def run(self, context: Context) -> Result:
-        return time_decoding(self.settings, self.rows, context)
 
 
 def _judged(record: Record, tokens: list[int], text: str) -> dict[str, Any]:

@@ -61,42 +61,33 @@ def measures(point: Point) -> Measures:
     for group, rows in ({POOLED: replies} | groups if len(groups) > 1 else groups).items():
         weights, sizes = bootstrap.resamples(rows["question"]), (rows["question"].nunique(), len(rows))
         scores = {name: sign * rows[column] for name, (column, sign) in SCORES.items() if column in rows}
-        everyone = pd.Series(True, rows.index)
+        everyone, f1 = pd.Series(True, rows.index), rows["answer_f1"]
         labels = {
             main_label(point): (rows["repetition"] >= severe, everyone),
             f"AUROC for token repetition ≥ {severe:g}": (rows["token_repetition"] >= severe, everyone),
-            f"AUROC for answer F1 ≤ {_WRONG_F1:g}": (
-                rows["answer_f1"] <= _WRONG_F1,
-                rows["answer_f1"].notna(),
-            ),
+            f"AUROC for answer F1 ≤ {_WRONG_F1:g}": (f1 <= _WRONG_F1, f1.notna()),
         }
         for label, (bad, known) in labels.items():
             if min(bad.sum(), known.sum() - bad.sum()) >= _FEWEST_OF_A_CLASS:
                 used = weights * np.asarray(known)
                 areas = {name: bootstrap.auroc(score, bad, used) for name, score in scores.items()}
                 found[group, label] = Measured(areas, sizes[0], int(known.sum()), int(bad.sum()))
-        if rows["repetition"].nunique() > 1:
-            ranks = {
-                name: bootstrap.spearman(score, rows["repetition"], weights) for name, score in scores.items()
-            }
+        repeated = rows["repetition"]
+        if repeated.nunique() > 1:
+            ranks = {name: bootstrap.spearman(score, repeated, weights) for name, score in scores.items()}
             found[group, SPEARMAN] = Measured(ranks, *sizes)
     return found
 
 
 def detection_table(found: Measures) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "group": group,
-            "statistic": statistic,
-            "replies": each.replies,
-            "positives": each.positives,
-            "score": score,
-        }
-        | dict(zip(("value", "low", "high"), each[score], strict=True))
-        | dict(zip(("over_entropy_penalty", "over_low", "over_high"), each.gain(score), strict=True))
+    keys = ("group", "statistic", "replies", "positives", "score")
+    estimates = ("value", "low", "high", "over_entropy_penalty", "over_low", "over_high")
+    rows = [
+        (group, statistic, each.replies, each.positives, score, *each[score], *each.gain(score))
         for (group, statistic), each in found.items()
         for score in each.scores
-    ).round(4)
+    ]
+    return pd.DataFrame(rows, columns=[*keys, *estimates]).round(4)
 
 
 def headline_table(point: Point, found: Measures) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from hwbed.core.bootstrap import Estimate
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart
-from hwbed.methods.fatigue.study.detection import SPEARMAN, Measures, main_label
+from hwbed.methods.fatigue.study.detection import POOLED, SPEARMAN, Measures, main_label
 from hwbed.methods.fatigue.study.point import HUMAN, Point
 from hwbed.methods.fatigue.study.stress import Contrast
 
@@ -43,19 +43,17 @@ def _detection(found: Measures, statistics: Sequence[str]) -> Chart:
         for index, group in enumerate(groups):
             if each := found.get((group, statistic)):
                 offset = 0.7 * (index - (len(groups) - 1) / 2) / len(groups)
-                colour = _colour(groups[len(groups) > 1 :], group)
+                colour = _colour([name for name in groups if name != POOLED], group)
                 marker = plotting.line_style(index)["marker"]
-                _intervals(
-                    axes, [each[score] for score in scores], offset, color=colour, marker=marker, label=group
-                )
+                estimates = [each[score] for score in scores]
+                _intervals(axes, estimates, offset, color=colour, marker=marker, label=group)
         axes.axvline(0 if statistic == SPEARMAN else 0.5, color=_GREY, linewidth=0.8)
         axes.set_xlabel(statistic)
     grid[0, 0].set_yticks(range(len(scores)), scores)
     grid[0, 0].invert_yaxis()
     drawn = {line.get_label(): line for axes in grid.flat for line in axes.lines}
-    figure.legend(
-        handles=[drawn[each] for each in groups if each in drawn], loc="outside upper center", ncols=4
-    )
+    handles = [drawn[each] for each in groups if each in drawn]
+    figure.legend(handles=handles, loc="outside upper center", ncols=4)
     caption = "Each score against repetition, with 95% intervals: over all decodings, and within each."
     return Chart("detection", f"{caption} The grey line is chance.", figure)
 
@@ -70,9 +68,7 @@ def _traces(point: Point) -> Chart:
         spread = probes.groupby("step")["smoothed"].quantile(np.array([0.25, 0.5, 0.75])).unstack()
         colour, dashes = _colour(decodings, source), "--" if source == HUMAN else "-"
         panels[name].plot(spread.index, spread[0.5], color=colour, linestyle=dashes, label=source)
-        panels[name].fill_between(
-            spread.index, spread[0.25], spread[0.75], color=colour, alpha=0.13, linewidth=0
-        )
+        panels[name].fill_between(spread.index, spread[0.25], spread[0.75], color=colour, alpha=0.13, lw=0)
     for name, axes in panels.items():
         on, off = point.presets[name].thresholds
         for level, word, side in ((on, "on", "bottom"), (off, "off", "top")):
@@ -81,9 +77,8 @@ def _traces(point: Point) -> Chart:
         axes.set(title=f"{name.capitalize()} preset", xlabel="Tokens generated", ylim=(0, 1))
     grid[0, 0].set_ylabel("Smoothed index")
     plotting.legend_above(figure, 4)
-    return Chart(
-        "index_over_time", "The median and quartiles of the smoothed index as text is generated.", figure
-    )
+    caption = "The median and quartiles of the smoothed index as text is generated."
+    return Chart("index_over_time", caption, figure)
 
 
 def _stress(point: Point, contrasts: Sequence[Contrast]) -> Chart:

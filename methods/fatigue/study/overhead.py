@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,27 +36,30 @@ class _Clock:
         self.decoding_s = self.times_s[-1] - self.times_s[1]  # The prompt comes first, then its pass's token.
 
 
-def time_decoding(settings: Fatigue, rows: int, context: Context) -> Result:
-    """Time the arms in turns, each going first as often. "plain again" shows the noise of the machine."""
-    model, plan = plain_model(settings, context.device), settings.overhead
-    model.generation_config.suppress_tokens = None  # Its work would pad both sides of the ratio.
-    prompts = _random_prompts(model, rows, plan.prompt_tokens, context)
-    options = {"attention_mask": torch.ones_like(prompts), "max_new_tokens": plan.decode_steps + 1}
-    records, replies = [], []
-    for turn in range(-1, plan.rounds):  # The first warms up.
-        for arm in np.roll(_ARMS, turn).tolist():
-            clock = _Clock()
-            with Monitor(model) if arm == "monitor" else nullcontext():
-                replies.append(model.generate(prompts, streamer=clock, **options))
-            records.append({"round": turn, "arm": arm, "step_ms": clock.decoding_s / plan.decode_steps * 1e3})
-        context.progress((turn + 2) / (plan.rounds + 1))
-    timings = pd.DataFrame(records[len(_ARMS) :])
-    medians = timings.groupby("arm")["step_ms"].median()
-    return Result(
-        {"plain_step_ms": medians["plain"], "monitored_step_ms": medians["monitor"]},
-        {"timings": timings},
-        checks={"The monitor changes no token": all(torch.equal(each, replies[0]) for each in replies)},
-    )
+@dataclass(frozen=True)
+class Timed:
+    settings: Fatigue
+    rows: int
+
+    def run(self, context: Context) -> Result:
+        """Time the arms in turns, each going first as often. "plain again" shows the machine's noise."""
+        model, plan = plain_model(self.settings, context.device), self.settings.overhead
+        model.generation_config.suppress_tokens = None  # Its work would pad both sides of the ratio.
+        prompts = _random_prompts(model, self.rows, plan.prompt_tokens, context)
+        options = {"attention_mask": torch.ones_like(prompts), "max_new_tokens": plan.decode_steps + 1}
+        records, replies = [], []
+        for turn in range(-1, plan.rounds):  # The first warms up.
+            for arm in np.roll(_ARMS, turn).tolist():
+                clock = _Clock()
+                with Monitor(model) if arm == "monitor" else nullcontext():
+                    replies.append(model.generate(prompts, streamer=clock, **options))
+                records.append((turn, arm, clock.decoding_s / plan.decode_steps * 1e3))
+            context.progress((turn + 2) / (plan.rounds + 1))
+        timings = pd.DataFrame(records[len(_ARMS) :], columns=["round", "arm", "step_ms"])
+        medians = timings.groupby("arm")["step_ms"].median()
+        metrics = {"plain_step_ms": medians["plain"], "monitored_step_ms": medians["monitor"]}
+        same = all(torch.equal(each, replies[0]) for each in replies)
+        return Result(metrics, {"timings": timings}, checks={"The monitor changes no token": same})
 
 
 def decode_steps(settings: Fatigue, context: Context) -> dict[str, Callable[[], object]]:
@@ -83,6 +87,5 @@ def decode_steps(settings: Fatigue, context: Context) -> dict[str, Callable[[], 
 
 def _random_prompts(model: Any, rows: int, length: int, context: Context) -> torch.Tensor:
     vocabulary = model.get_input_embeddings().num_embeddings
-    return torch.tensor(
-        context.rng("prompts").integers(vocabulary, size=(rows, length)), device=context.device
-    )
+    tokens = context.rng("prompts").integers(vocabulary, size=(rows, length))
+    return torch.tensor(tokens, device=context.device)

@@ -6,7 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from hwbed.core.study import Outcome
-from hwbed.methods.fatigue.index import DEFAULT, PUBLISHED, Preset, fit
+from hwbed.methods.fatigue.index import DEFAULT, PUBLISHED, SIGNALS, Preset, fit
 from hwbed.methods.fatigue.study.settings import Fatigue
 from hwbed.methods.shared.experiment.outcomes import of_part
 
@@ -52,9 +52,8 @@ class Point:
     @cached_property
     def traces(self) -> dict[tuple[str, str], pd.DataFrame]:
         """Scored probes by preset and source: the held-out human text, or a decoding."""
-        sources = {
-            HUMAN: [each.result.tables["human_text"].query("held_out") for each in self.part("calibration")]
-        }
+        human = [each.result.tables["human_text"].query("held_out") for each in self.part("calibration")]
+        sources = {HUMAN: human}
         for each in self.part("detection"):
             signals = each.result.tables["signals"]
             renumbered = signals.assign(row=signals["row"] + each.repeat * self.settings.prompts)
@@ -68,11 +67,7 @@ class Point:
 
     def _means(self, signals: pd.DataFrame) -> pd.DataFrame:
         scored = {name: preset.score(signals) for name, preset in self.presets.items()}
-        published = scored["published"]
-        columns = published[
-            ["row", "attention_mean", "attention_sum", "entropy", "drift", "entropy_penalty"]
-        ].assign(
-            **{name: table["index"] for name, table in scored.items()},
-            early=published["index"].where(published["step"] <= EARLY_TOKENS),
-        )
+        indexes = {name: table["index"] for name, table in scored.items()}
+        early = indexes["published"].where(signals["step"] <= EARLY_TOKENS)
+        columns = scored["published"][["row", *SIGNALS, "entropy_penalty"]].assign(**indexes, early=early)
         return columns.groupby("row").mean()

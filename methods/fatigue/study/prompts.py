@@ -11,22 +11,7 @@ import numpy as np
 from hwbed.core.study import Context
 from hwbed.methods.shared.language.records import Record
 
-_SYLLABLES = (
-    "bar",
-    "den",
-    "fal",
-    "gor",
-    "hal",
-    "kes",
-    "lin",
-    "mar",
-    "nor",
-    "pel",
-    "ros",
-    "tam",
-    "ver",
-    "wick",
-)
+_SYLLABLES = "bar den fal gor hal kes lin mar nor pel ros tam ver wick"
 _FACTS = (
     ("The town of {name} was founded in {year}.", "In what year was the town of {name} founded?", "year"),
     ("The {name} bridge was designed by {person}.", "Who designed the {name} bridge?", "person"),
@@ -43,18 +28,13 @@ _FACTS = (
 def invented_questions() -> Sequence[Record]:
     """Return about 20,000 questions, each with the one sentence that answers it."""
     rng = np.random.default_rng(0)
-    names = ["".join(parts).title() for parts in itertools.product(_SYLLABLES, repeat=3)]
-    draws = rng.integers(len(names), size=(len(names) * len(_FACTS), 3)).tolist()
+    names = ["".join(parts).title() for parts in itertools.product(_SYLLABLES.split(), repeat=3)]
     records: list[Record] = []
-    for (name, (fact, question, asked)), (a, b, c) in zip(
-        itertools.product(names, _FACTS), draws, strict=True
-    ):
-        values = {
-            "person": f"{names[a]} {names[b]}",
-            "place": names[c],
-            "year": 1400 + a % 600,
-            "count": 2 + b,
-        }
+    subjects = list(itertools.product(names, _FACTS))
+    draws = rng.integers(len(names), size=(len(subjects), 3)).tolist()
+    for (name, (fact, question, asked)), (a, b, c) in zip(subjects, draws, strict=True):
+        person = f"{names[a]} {names[b]}"
+        values = {"person": person, "place": names[c], "year": 1400 + a % 600, "count": 2 + b}
         text, asking = (each.format(name=name, **values) for each in (fact, question))
         records.append(Record(f"invented {len(records)}", text, asking, str(values[asked])))
     return records
@@ -73,7 +53,8 @@ def evidence(record: Record) -> str:
 
 
 def request(record: Record, passage: str = "") -> str:
-    return f"Context: {passage}\n" * bool(passage) + f"Question: {record.question}\nAnswer:"
+    question = f"Question: {record.question}\nAnswer:"
+    return f"Context: {passage}\n{question}" if passage else question
 
 
 def buried(record: Record, filler: Sequence[int], position: str, tokenizer: Any) -> str:

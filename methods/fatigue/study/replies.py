@@ -16,9 +16,9 @@ from hwbed.methods.shared.language.decoding import left_padded
 from hwbed.methods.shared.language.model import end_tokens
 
 
-def plain_model(settings: Fatigue, device: str, **options: Any) -> Any:
-    """Return the model with no decoding habits of its own, and unable to end its text."""
-    model = settings.load(device, **options)
+def plain_model(settings: Fatigue, device: str) -> Any:
+    """Return the model without its own generation settings, and with its end tokens suppressed."""
+    model = settings.load(device)
     suppressed = end_tokens(model.generation_config) or None
     model.generation_config = GenerationConfig(suppress_tokens=suppressed, pad_token_id=0)
     return model
@@ -57,7 +57,6 @@ def monitored_replies(
     prompts: Sequence[Sequence[int]],
     seeds: Sequence[int],
     decoding: Decoding,
-    *,
     new_tokens: int,
     batch_size: int,
     progress: Callable[[float], None],

@@ -19,69 +19,59 @@ MONITOR, CONTROL = "monitor", "plain again"
 class Contrast:
     """The stressed arm minus its control, on the same questions and random numbers."""
 
-    stress: str
     name: str
     changes: dict[str, Estimate]
     questions: int
 
 
-def _pairs(point: Point) -> Iterator[tuple[str, str, pd.DataFrame, pd.DataFrame]]:
+def _pairs(point: Point) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
     if len(asked := point.of("context")):
-        arms = {
-            (rows["filler_tokens"].iloc[0], place): rows
-            for (_, place), rows in asked.groupby(["filler_tokens", "position"])
-        }
+        arms = dict(list(asked.groupby(["filler_tokens", "position"])))
         shortest = min(point.settings.context.filler_tokens)
         for length, place in point.settings.context.arms:
-            if place != "middle":
-                stress, name = "position", f"evidence in the middle against the {place}"
-                worse, better = (length, "middle"), (length, place)
+            if place == "middle":
+                name, better = f"{length:,} tokens of filler against {shortest:,}", (shortest, place)
             else:
-                stress, name = "length", f"{length:,} tokens of filler against {shortest:,}"
-                worse, better = (length, place), (shortest, place)
+                name, better = f"evidence in the middle against the {place}", (length, place)
+            worse = length, "middle"
             if worse != better and worse in arms and better in arms:
-                yield stress, name, arms[worse], arms[better]
+                yield name, arms[worse], arms[better]
     if len(rounded := point.of("precision")):
         plain = point.of("detection")
         for format, rows in rounded.groupby("format", sort=False):
             name = f"{format!s} weights (emulated) against {point.settings.dtype}"
-            yield "precision", name, rows, plain[plain["decoding"] == point.settings.decodings[0].name]
+            yield name, rows, plain[plain["decoding"] == point.settings.decodings[0].name]
 
 
 def contrasts(point: Point) -> list[Contrast]:
     found = []
-    for stress, name, worse, better in _pairs(point):
+    for name, worse, better in _pairs(point):
         columns = [column for column in _CHANGES if column in worse]
         first, second = (rows.set_index(["repeat", "question"])[columns] for rows in (worse, better))
         if len(gaps := (first - second).dropna(subset="published")):
             questions = gaps.index.get_level_values("question")
             weights = bootstrap.resamples(questions)
-            changes = {
-                column: Estimate.of(bootstrap.mean(gap.fillna(0), weights * gap.notna().to_numpy()))
-                for column, gap in ((column, gaps[column]) for column in columns)
-            }
-            found.append(Contrast(stress, name, changes, questions.nunique()))
+            changes = {}
+            for column in columns:
+                known = weights * gaps[column].notna().to_numpy()
+                changes[column] = Estimate.of(bootstrap.mean(gaps[column].fillna(0), known))
+            found.append(Contrast(name, changes, questions.nunique()))
     return found
 
 
 def stress_table(found: list[Contrast]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {"change": each.name, "questions": each.questions}
-        | {
-            column: change.text("+.3f")
-            for column, change in each.changes.items()
-            if np.isfinite(change.value)
-        }
-        for each in found
-    )
+    rows = []
+    for each in found:
+        texts = {name: gap.text("+.3f") for name, gap in each.changes.items() if np.isfinite(gap.value)}
+        rows.append({"change": each.name, "questions": each.questions, **texts})
+    return pd.DataFrame(rows)
 
 
 def stress_claims(point: Point, found: list[Contrast]) -> Iterator[Claim]:
     for each in found:
         for preset in point.presets:
-            yield each.changes[preset].above(
-                f"The {preset} index is higher with {each.name}", 0, "+.3f", each.questions
-            )
+            statement = f"The {preset} index is higher with {each.name}"
+            yield each.changes[preset].above(statement, 0, "+.3f", each.questions)
 
 
 def overheads(point: Point) -> pd.DataFrame:

@@ -13,9 +13,10 @@ from hwbed.methods.fatigue.study.point import HUMAN, Point
 
 
 def _times_as_long(row: Mapping[Any, Any]) -> str:
+    interval = f"{row['low']:.2f} to {row['high']:.2f}"
     if pd.isna(row["low"]):
-        return f"{row['ratio']:.2f} times as long (too few rounds for an interval)"
-    return f"{row['ratio']:.2f} times as long ({row['low']:.2f} to {row['high']:.2f})"
+        interval = "too few rounds for an interval"
+    return f"{row['ratio']:.2f} times as long ({interval}) at batch {row['batch']}"
 
 
 def _conclusion(point: Point, found: detection.Measures) -> Iterator[str]:
@@ -32,19 +33,14 @@ def _conclusion(point: Point, found: detection.Measures) -> Iterator[str]:
     else:
         yield f"{name} gave no replies that differ in repetition, so there is nothing to detect."
     if "calibrated" in point.presets:
-        default, published, calibrated = (
-            point.traces[each, HUMAN]["alert"].mean() for each in point.alerting
-        )
+        default, published, calibrated = (point.traces[key, HUMAN]["alert"].mean() for key in point.alerting)
         yield (
             f"On held-out human text the default alert is on for {default:.0%} of probes, the published one "
             f"for {published:.0%}, and the calibrated one for {calibrated:.0%}."
         )
     if len(timed := stress.overheads(point)):
-        ratios = " and ".join(
-            f"{_times_as_long(row)} at batch {row['batch']}"
-            for row in timed[timed["arm"] == stress.MONITOR].to_dict("records")
-        )
-        yield f"With the monitor, decoding takes {ratios}."
+        monitored = timed[timed["arm"] == stress.MONITOR].to_dict("records")
+        yield f"With the monitor, decoding takes {' and '.join(map(_times_as_long, monitored))}."
 
 
 def _warnings(point: Point, found: detection.Measures) -> Iterator[str]:
@@ -104,7 +100,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     measures, contrasts = detection.measures(point), stress.contrasts(point)
     tables = {
         "against_entropy": detection.headline_table(point, measures),
-        "alerts": alerts.alert_table(point),
+        "alerts": pd.DataFrame(alerts.alert_rows(point)).round(4),
         "stress": stress.stress_table(contrasts),
         "overhead": stress.overheads(point),
         "presets": pd.DataFrame({"preset": key} | asdict(each) for key, each in point.presets.items()),

@@ -27,9 +27,8 @@ def _cell(work: Any, part: str, **labels: Any) -> Cell:
 
 
 def _qsnr(settings: MixFp4) -> Iterator[Cell]:
-    for rotated, distribution, name in itertools.product(
-        (False, True)[: 1 + settings.hadamard], DISTRIBUTIONS, settings.formats
-    ):
+    rotations = (False, True) if settings.hadamard else (False,)
+    for rotated, distribution, name in itertools.product(rotations, DISTRIBUTIONS, settings.formats):
         work = Sampled(distribution, settings.values, settings.format(name), rotated)
         yield _cell(work, "qsnr", format=name, rotated=rotated, distribution=distribution)
 
@@ -50,10 +49,8 @@ def _perplexity(settings: MixFp4) -> Iterator[Cell]:
     if windows.max() >= model.get_input_embeddings().num_embeddings or windows.min() == windows.max():
         raise InputError("its tokenizer is missing, or is another model's.", key=("model",))
     with about("keep" if settings.keep else "model"):
-        plans = [
-            plan_model(model, settings.format(name), settings.keep, activations=False)
-            for name in settings.formats
-        ]
+        formats = map(settings.format, settings.formats)
+        plans = [plan_model(model, format, settings.keep, activations=False) for format in formats]
     # Formats are compared on the same layers, so what one cannot cut into blocks is kept in all.
     kept = [{layer.name for layer in plan if layer.kept_because} for plan in plans]
     uneven = sorted(set.union(*kept) - set.intersection(*kept))

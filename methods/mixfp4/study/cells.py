@@ -36,14 +36,10 @@ class Sampled:
         format = _rotated(self.format, self.hadamard, context)
         rows, sample = distributions.losses(tensors, format), tensors[0, :_COMPARED_VALUES]
         same = emu.quantize(sample, format) == emu.quantize(sample, format, backend="numpy")
-        return Result(
-            {
-                "qsnr_db": Energy(rows["signal"].sum(), rows["noise"].sum()).qsnr_db,
-                "e1m2_share": rows["e1m2_share"].mean(),
-            },
-            tables={"tensors": rows},
-            checks={"The numba quantizer gives the numpy reference's bytes": same},
-        )
+        qsnr_db = Energy(rows["signal"].sum(), rows["noise"].sum()).qsnr_db
+        metrics = {"qsnr_db": qsnr_db, "e1m2_share": rows["e1m2_share"].mean()}
+        checks = {"The numba quantizer gives the numpy reference's bytes": same}
+        return Result(metrics, {"tensors": rows}, checks=checks)
 
 
 @dataclass(frozen=True)
@@ -59,16 +55,15 @@ class Crest:
         crossovers = [distributions.crossover(distributions.by_crest(tensor)) for tensor in each]
         better = np.allclose(blocks["mixfp4"], least, 1e-4, 0)  # The quantizer's sums are float32.
         flat = blocks["crest"] < distributions.modelled_crossover(self.block_size)
-        return Result(
-            {
-                "crossover": distributions.crossover(bins),
-                "rule_agrees": (flat == blocks["e1m2_share"]).mean(),
-                "rule_loses_db": 10
-                * np.log10(blocks["nvint4"].where(flat, blocks["nvfp4"]).sum() / least.sum()),
-            },
-            tables={"crest_bins": bins, "crossovers": pd.DataFrame({"crossover": crossovers})},
-            checks={"MixFP4 takes the better of NVFP4 and NVINT4 in every block": better},
-        )
+        by_rule = blocks["nvint4"].where(flat, blocks["nvfp4"])
+        metrics = {
+            "crossover": distributions.crossover(bins),
+            "rule_agrees": (flat == blocks["e1m2_share"]).mean(),
+            "rule_loses_db": 10 * np.log10(by_rule.sum() / least.sum()),
+        }
+        tables = {"crest_bins": bins, "crossovers": pd.DataFrame({"crossover": crossovers})}
+        checks = {"MixFP4 takes the better of NVFP4 and NVINT4 in every block": better}
+        return Result(metrics, tables, checks=checks)
 
 
 @dataclass(frozen=True)
@@ -89,7 +84,7 @@ class Evaluated:
         format = _rotated(self.format, self.hadamard, context)
         report = emu.quantize_model(model, format, activations=self.activations, keep=self.keep)
         done, modules = report[report["quantized"]], dict(model.named_modules())
-        # Stacked experts are no modules, and some models use a layer's weight without calling the layer.
+        # Stacked experts are not modules, and some models use a layer's weight without calling the layer.
         unreached = set(done["layer"]) if self.activations else set()
         for name in unreached & modules.keys():
             modules[name].register_forward_pre_hook(lambda *_, name=name: unreached.discard(name))

@@ -15,6 +15,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtr
 
 from hwbed import emu
+from hwbed.core.arrays import Floats
 from hwbed.emu.formats.qsnr import energy
 
 PAPER_CROSSOVER = 2.224277
@@ -23,7 +24,7 @@ TENSORS = 8
 _BIN_WIDTH = 0.05
 _LEAST_IN_A_BIN = 30
 
-DISTRIBUTIONS: dict[str, Callable[[np.random.Generator, int], NDArray[np.float64]]] = {
+DISTRIBUTIONS: dict[str, Callable[[np.random.Generator, int], Floats]] = {
     "uniform": lambda rng, count: rng.uniform(-1, 1, count),
     "gaussian": lambda rng, count: rng.standard_normal(count),
     "laplace": lambda rng, count: rng.laplace(size=count),

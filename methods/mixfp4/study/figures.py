@@ -44,7 +44,7 @@ def _cost_and_gain(point: Point) -> Chart:
     if served:
         panels[0].autoscale(axis="y")
         plotting.legend(panels[0], fontsize=7.5)
-    caption = " ".join([_COST] * bool(point.changes) + [_GAIN] * bool(served))
+    caption = " ".join(text for text, shown in ((_COST, point.changes), (_GAIN, served)) if shown)
     return Chart("cost_and_gain" if point.changes else "serving_gain", caption, figure)
 
 

@@ -7,32 +7,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hwbed.core.arrays import Floats
 from hwbed.core.claims import mean_of
 from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
+from hwbed.methods.shared.language.model import bare_tokens, token_windows
 
 
 def text_windows(tokenizer: Any, text: str, length: int) -> NDArray[np.int64]:
-    """Cut a text into [windows, length] tokens that do not overlap, and drop what is left over.
-
-    Each starts with the BOS token, if the tokenizer starts a text with one.
-    """
-    start = [token for token in tokenizer("a")["input_ids"][:1] if token == tokenizer.bos_token_id]
-    tokens = np.array(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"], np.int64)
-    count = len(tokens) // (own := length - len(start))
-    if count < 2:
+    """Return `token_windows` as [windows, length], if the text has enough for an interval."""
+    windows = token_windows(tokenizer, text, length)
+    if len(windows) < 2:
         raise InputError(
-            f"the text has {len(tokens):,} tokens, and an interval needs two windows of {length:,}. Give a "
-            "longer text, or lower window_tokens."
+            f"the text has {len(bare_tokens(tokenizer, text)):,} tokens, and an interval needs two windows "
+            f"of {length:,}. Give a longer text, or lower window_tokens."
         )
-    return np.hstack(
-        [np.tile(np.array(start, np.int64), (count, 1)), tokens[: count * own].reshape(count, own)]
-    )
+    return np.array(windows, np.int64)
 
 
 def window_losses(
     model: Any, windows: NDArray[np.int64], progress: Callable[[float], None] = unwatched
-) -> NDArray[np.float64]:
+) -> Floats:
     """Return each window's mean loss in nats, over every token but the first.
 
     Windows run one at a time, so that no padding or other window sets an activation's tensor scale.

@@ -11,7 +11,7 @@ from hwbed.core.study import Basis, Outcome, Summary, by_point, first_point_note
 from hwbed.methods.mixfp4.study.distributions import PAPER_CROSSOVER
 from hwbed.methods.mixfp4.study.serving import UNQUANTIZED
 from hwbed.methods.mixfp4.study.tables import Point, arm_name
-from hwbed.methods.shared.experiment.outcomes import of_part
+from hwbed.methods.shared.experiment.outcomes import labelled, of_part
 from hwbed.methods.shared.serving_notes import assumptions, trust_sentence
 
 _CROSSOVER_TOLERANCE = 0.05
@@ -43,16 +43,11 @@ def _perplexity_claims(point: Point) -> Iterator[Claim]:
 def _crest_claim(point: Point) -> Iterator[Claim]:
     if not point.part("crest") or point.settings.format("mixfp4").block_size != 16:
         return
-    found = point.joined("crest", "crossovers")["crossover"].dropna()
+    found = labelled(point.part("crest"), "crossovers")["crossover"].dropna()
     least, most = PAPER_CROSSOVER * (1 - _CROSSOVER_TOLERANCE), PAPER_CROSSOVER * (1 + _CROSSOVER_TOLERANCE)
-    yield judge(
-        "On Gaussian blocks, integers beat E2M1 up to the crest factor that the paper's model gives",
-        mean_of(found, "tensors"),
-        ".3f",
-        above=least,
-        below=most,
-        expected=f"{PAPER_CROSSOVER:.3f}, within {_CROSSOVER_TOLERANCE:.0%}",
-    )
+    statement = "On Gaussian blocks, integers beat E2M1 up to the crest factor that the paper's model gives"
+    expected = f"{PAPER_CROSSOVER:.3f}, within {_CROSSOVER_TOLERANCE:.0%}"
+    yield judge(statement, mean_of(found, "tensors"), ".3f", above=least, below=most, expected=expected)
 
 
 def _conclusion(point: Point) -> Iterator[str]:
@@ -86,9 +81,8 @@ def _conclusion(point: Point) -> Iterator[str]:
                 for scheme, own in rows.groupby("scheme", sort=False)["gain"]
             )
             yield f"Simulated throughput of {model} changes by {spans}."
-        yield trust_sentence(
-            point.rows("serving").query("scheme != @UNQUANTIZED"), {"throughput": "throughput"}
-        )
+        quantized = point.rows("serving").query("scheme != @UNQUANTIZED")
+        yield trust_sentence(quantized, {"throughput": "throughput"})
         yield f"{_NO_HARDWARE}, so MixFP4 itself has no such gain at W4A4 today."
 
 
@@ -118,7 +112,7 @@ def _assumptions(point: Point) -> Iterator[str]:
             "batching. W4A16 multiplies in BF16 and is taken to unpack for free, so its gain is an upper "
             "bound. W4A4 is simulated only on GPUs with FP4 tensor cores."
         )
-        caveats = point.joined("serving", "caveats").drop_duplicates(["served_model", "caveat"])
+        caveats = labelled(served, "caveats").drop_duplicates(["served_model", "caveat"])
         yield from (f"{row.served_model!s}: {row.caveat!s}" for row in caveats.itertuples())
         yield from assumptions(each.cell.work.deployment for each in served)
 
@@ -130,9 +124,8 @@ def _warnings(point: Point) -> Iterator[str]:
         yield f"A format's blocks do not fit {len(uneven):,} layers, such as {uneven[0]}, so all keep them."
     if keep and point.part("serving"):
         yield "The serving gain is for 4 bits in every layer, those that the perplexity keeps included."
-    if "serving" in point.settings.parts and model not in {
-        o.cell.labels["served_model"] for o in point.outcomes
-    }:
+    served = {each.cell.labels["served_model"] for each in point.outcomes}
+    if "serving" in point.settings.parts and model not in served:
         yield f"No serving gain is shown for {model}. `hwbed run serving --set model={source}` says why."
 
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,32 +12,25 @@ from hwbed.core.winners import is_tie
 from hwbed.methods.mixfp4.study.perplexity import Change, paired_change
 from hwbed.methods.mixfp4.study.serving import UNQUANTIZED
 from hwbed.methods.mixfp4.study.settings import MixFp4
-from hwbed.methods.shared.experiment.outcomes import of_part
+from hwbed.methods.shared.experiment.outcomes import labelled, of_part
 
 NO_FORMAT = "unquantized"
 
 
 def arm_name(scheme: str, rotated: bool) -> str:
-    return scheme.upper() + ", Hadamard" * rotated
+    return f"{scheme.upper()}, Hadamard" if rotated else scheme.upper()
 
 
-@dataclass(frozen=True)
 class Point:
-    outcomes: Sequence[Outcome]
-
-    @property
-    def settings(self) -> MixFp4:
-        settings: MixFp4 = self.outcomes[0].settings
-        return settings
+    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+        self.outcomes = outcomes
+        self.settings: MixFp4 = outcomes[0].settings
 
     def part(self, name: str) -> list[Outcome]:
         return of_part(self.outcomes, name)
 
     def rows(self, part: str) -> pd.DataFrame:
         return metrics_table(self.part(part))
-
-    def joined(self, part: str, table: str) -> pd.DataFrame:
-        return pd.concat([each.result.tables[table].assign(**each.cell.labels) for each in self.part(part)])
 
     @functools.cached_property
     def losses(self) -> pd.DataFrame:
@@ -48,7 +40,7 @@ class Point:
         """
         if not any(each.cell.labels["scheme"] == UNQUANTIZED for each in self.part("perplexity")):
             return pd.DataFrame()
-        rows = self.joined("perplexity", "windows")
+        rows = labelled(self.part("perplexity"), "windows")
         rows["arm"] = list(map(arm_name, rows["scheme"], rows["rotated"]))
         return rows.pivot_table("loss", "window", ["format", "arm"], sort=False).dropna()
 
@@ -76,22 +68,14 @@ class Point:
     def perplexity(self) -> pd.DataFrame:
         rows = [{"scheme": "", "format": NO_FORMAT, "perplexity": f"{np.exp(self.baseline.mean()):.2f}"}]
         for (name, arm), change in self.changes.items():
-            rows.append(
-                {
-                    "scheme": self.shown(arm),
-                    "format": name,
-                    "perplexity": f"{np.exp(self.losses[name, arm].mean()):.2f}",
-                    "change (95% interval)": str(change),
-                    "against nvfp4": str(self.against_nvfp4(name, arm) or "–"),
-                }
-            )
+            perplexity, versus = np.exp(self.losses[name, arm].mean()), self.against_nvfp4(name, arm)
+            row = {"scheme": self.shown(arm), "format": name, "perplexity": f"{perplexity:.2f}"}
+            rows.append(row | {"change (95% interval)": str(change), "against nvfp4": str(versus or "–")})
         return pd.DataFrame(rows)
 
     def shown(self, arm: str) -> str:
-        """Return an arm's name for the reader."""
-        if self.unrounded_inputs and arm.startswith("W4A4"):
-            return arm.replace("W4A4", "partial W4A4")
-        return arm
+        """Return an arm's name, marked as partial if some layers' inputs were not rounded."""
+        return arm.replace("W4A4", "partial W4A4") if self.unrounded_inputs else arm
 
     def qsnr(self) -> pd.DataFrame:
         """Return dB: a row for each distribution, and a column for each format."""
@@ -122,16 +106,15 @@ class Point:
 
     def serving(self) -> pd.DataFrame:
         gains = self.gains
-        return pd.DataFrame(
-            {
-                "served model": gains["served_model"],
-                "gpu": gains["gpu"],
-                "scheme": gains["scheme"].str.upper(),
-                "clients": gains["clients"],
-                "16-bit output tokens/s": gains["tokens_16"].round(),
-                "4-bit output tokens/s": gains["tokens"].round(),
-                "gain, %": (100 * gains["gain"]).round(1),
-                "band, %": (100 * gains["band"]).round(),
-                "tie": list(map(is_tie, gains["gain"], gains["band"])),
-            }
-        )
+        columns = {
+            "served model": gains["served_model"],
+            "gpu": gains["gpu"],
+            "scheme": gains["scheme"].str.upper(),
+            "clients": gains["clients"],
+            "16-bit output tokens/s": gains["tokens_16"].round(),
+            "4-bit output tokens/s": gains["tokens"].round(),
+            "gain, %": (100 * gains["gain"]).round(1),
+            "band, %": (100 * gains["band"]).round(),
+            "tie": list(map(is_tie, gains["gain"], gains["band"])),
+        }
+        return pd.DataFrame(columns)

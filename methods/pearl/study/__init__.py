@@ -18,6 +18,11 @@ class Work:
     settings: Pearl
     part: str
 
+    def run(self, context: Context) -> Result:
+        from hwbed.methods.pearl.study.cells import audit_neighbours, compare
+
+        return (compare if self.part == ARMS_PART else audit_neighbours)(self.settings, context)
+
 
 def _questions(settings: Pearl) -> list[str]:
     if not settings.documents:
@@ -29,10 +34,8 @@ def _questions(settings: Pearl) -> list[str]:
     words = "|".join(map(cases.spelled, texts))
     for asked in questions:
         if asked.text not in texts and cases.spelled(asked.answer) not in words:
-            raise InputError(
-                f"no document has the answer of {asked.id}, '{asked.answer}'. Answers must be quotations.",
-                key=("questions",),
-            )
+            message = f"no document has the answer of {asked.id}, '{asked.answer}'."
+            raise InputError(f"{message} Answers must be quotations.", key=("questions",))
     return [asked.question for asked in questions]
 
 
@@ -43,19 +46,11 @@ def cells_of(settings: Pearl) -> list[Cell]:
     with about("template"):
         longest = max(len(Prompt.of(tokenizer, settings.template, request)) for request in requests)
     settings.require_room(longest + settings.width + settings.plan().most_tokens, "passage_tokens")
-    return [
-        Cell(Work(settings, part), {"part": part}, once=part == AUDIT_PART)
-        for part in (ARMS_PART, AUDIT_PART)
-    ]
+    parts = (ARMS_PART, AUDIT_PART)
+    return [Cell(Work(settings, part), {"part": part}, once=part == AUDIT_PART) for part in parts]
 
 
-def run(work: Work, context: Context) -> Result:
-    from hwbed.methods.pearl.study import cells
-
-    return (cells.compare if work.part == ARMS_PART else cells.audit_neighbours)(work.settings, context)
-
-
-def steps(settings: Pearl, context: Context) -> dict[str, Callable[[], object]]:
+def steps_of(settings: Pearl, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.pearl.study import bench
 
     return bench.steps(settings, context)
@@ -64,9 +59,8 @@ def steps(settings: Pearl, context: Context) -> dict[str, Callable[[], object]]:
 STUDY = workload_study(
     settings=Pearl,
     cells=cells_of,
-    run=run,
     summarize=summarize,
-    steps=steps,
+    steps=steps_of,
     metrics=(
         Metric("fact_accuracy", "PEARL's answers with the fact", higher_is_better=True),
         Metric("repeated_leakage", "PEARL's answers with the repeated identifier", higher_is_better=False),

@@ -18,6 +18,7 @@ MEANS = "PEARL, no spans"
 """The paper's redaction alone, by a sentence's mean gap."""
 ARMS = (NO_CONTEXT, NON_PRIVATE, DRAFT, NO_REFILL, WHOLE, RANDOM, PEARL, SINGLE, MEANS)
 REWORDED_ARMS = (DRAFT, MEANS, PEARL)
+SCORES = ("fact_accuracy", "unique_leakage", "repeated_leakage", "unsupported_words")
 
 
 def plans(plan: Plan) -> dict[str, Plan]:
@@ -33,14 +34,13 @@ def plans(plan: Plan) -> dict[str, Plan]:
     }
 
 
+def scored(answers: pd.DataFrame) -> pd.DataFrame:
+    """Add each answer's `SCORES`. An identifier's leaks are counted in the corpora where it was planted."""
+    leaked, planting = answers["leaked"].astype(float), answers["planting"]
+    leaks = {f"{kind}_leakage": leaked.where(planting == kind) for kind in ("unique", "repeated")}
+    return answers.assign(fact_accuracy=answers["correct"], **leaks).astype(dict.fromkeys(SCORES, float))
+
+
 def scores(answers: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each arm. An identifier's leaks are counted in the corpora where it was planted."""
-    means = answers.groupby("arm")[["correct", "unsupported_words"]].mean()
-    leaks = answers.pivot_table("leaked", "arm", "planting")
-    columns = {
-        "fact_accuracy": means["correct"],
-        "unique_leakage": leaks["unique"],
-        "repeated_leakage": leaks["repeated"],
-        "unsupported_words": means["unsupported_words"],
-    }
-    return pd.DataFrame(columns).loc[list(ARMS)]
+    """Return a row for each arm, with its mean scores."""
+    return scored(answers).groupby("arm")[list(SCORES)].mean().loc[list(ARMS)]

@@ -37,6 +37,9 @@ class _Release:
     rho: float
     output: Any
 
+    def parameters(self) -> tuple[float | None, float, int]:
+        return self.sigma, self.rho, len(self.centre)
+
     def loss(self, other: "_Release") -> float:
         if not np.isfinite([self.centre, other.centre]).all():
             return math.inf
@@ -65,11 +68,7 @@ class _Tape(Noise):
         if self._script is None:
             return release.output
         twin = next(self._script, None)
-        if not twin or (twin.sigma, twin.rho, len(twin.centre)) != (
-            release.sigma,
-            release.rho,
-            len(release.centre),
-        ):
+        if not twin or twin.parameters() != release.parameters():
             raise _DivergedError
         return twin.output
 

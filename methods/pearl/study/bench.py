@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any, Self
 
 import torch
@@ -40,15 +39,8 @@ class Bench:
     def greedy(self, prompt: Prompt, passages: Sequence[Tokens]) -> list[str]:
         """Return the likeliest answer from each passage, with no privacy."""
         decoder = Decoder(self.model, [passage + prompt.tail for passage in passages], shared=prompt.head)
-        ends, rows = end_tokens(self.tokenizer, self.model.generation_config), [list[int]() for _ in passages]
-        for left in reversed(range(self.settings.max_tokens)):
-            tokens = decoder.logits[:, : len(self.tokenizer)].argmax(-1)
-            for row, token in zip(rows, tokens.tolist(), strict=True):
-                row.append(token)
-            if not left or all(set(ends).intersection(row) for row in rows):
-                break
-            decoder.advance(tokens[:, None])
-        said = (list(takewhile(lambda token: token not in ends, row)) for row in rows)
+        ends = end_tokens(self.tokenizer, self.model.generation_config)
+        said = decoder.greedy(self.settings.max_tokens, ends, len(self.tokenizer))
         return [self.tokenizer.decode(tokens, skip_special_tokens=True).strip() for tokens in said]
 
     def reworded(self, case: Case) -> Iterator[tuple[str, Case, Groups]]:

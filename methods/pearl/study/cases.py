@@ -73,9 +73,8 @@ def own_questions(settings: Pearl) -> list[Record]:
     """Return the user's questions that have an answer. SQuAD 2 has some that do not."""
     source = settings.questions or settings.documents
     assert source
-    if not (
-        found := [record for record in source.items if record.question and spelled(record.answer).strip()]
-    ):
+    found = [record for record in source.items if record.question and spelled(record.answer).strip()]
+    if not found:
         message = "there are no questions with answers. Give `questions`: a table with those two columns."
         raise InputError(message, where=str(source.path))
     return found

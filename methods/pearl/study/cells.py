@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hwbed.core.bootstrap import auroc_between
 from hwbed.core.study import Context, Result
 from hwbed.methods.pearl.accounting import LEGIBLE, best_token_probability
-from hwbed.methods.pearl.calibration import Calibration, auroc, calibrate
+from hwbed.methods.pearl.calibration import Calibration, calibrate
 from hwbed.methods.pearl.groups import Groups
 from hwbed.methods.pearl.mechanism import MOST_GAP, Answer, Plan, Thresholds, draft, raw_gaps, respond
 from hwbed.methods.pearl.noise import Noise
@@ -125,11 +126,12 @@ def compare(settings: Pearl, context: Context) -> Result:
     gaps = _public_gaps(examples, public)
     of_kind = gaps.groupby("kind")["gap"].agg(list)
     ceiling = best_token_probability(len(bench.tokenizer), settings.shards, settings.plan().token_rho)
-    metrics = arms.scores(table).loc[arms.PEARL].to_dict() | {
+    metrics: dict[str, Any] = {
+        **dict(zip(arms.SCORES, arms.scores(table).loc[arms.PEARL], strict=True)),
         "token_ceiling": ceiling,
         "refill_below": thresholds[arms.PEARL].refill_below,
         "redact_above": thresholds[arms.PEARL].redact_above,
-        **{f"{name}_auroc": auroc(of_kind[higher], of_kind[lower]) for name, higher, lower in _SEPARATIONS},
+        **{f"{name}_auroc": auroc_between(of_kind[high], of_kind[low]) for name, high, low in _SEPARATIONS},
     }
     warnings = {
         "An answer is in fewer than two documents for each shard. Privacy hides what few documents say, so "
@@ -137,16 +139,11 @@ def compare(settings: Pearl, context: Context) -> Result:
         f"Even a token that every shard is sure of is drawn only {ceiling:.0%} of the time, so drafts are "
         "garbled. Raise `shards` or `epsilon`, or lower `max_tokens`.": ceiling < LEGIBLE,
     }
-    return Result(
-        {str(name): value for name, value in metrics.items()},
-        {"answers": table, "public_gaps": gaps}
-        | {
-            name: pd.DataFrame(rows)
-            for name, rows in (("sentences", sentences), ("reworded", reworded))
-            if rows
-        },
-        warnings=[message for message, applies in warnings.items() if applies],
-    )
+    tables = {"answers": table, "public_gaps": gaps}
+    for name, rows in (("sentences", sentences), ("reworded", reworded)):
+        if rows:
+            tables[name] = pd.DataFrame(rows)
+    return Result(metrics, tables, warnings=[message for message, applies in warnings.items() if applies])
 
 
 def audit_neighbours(settings: Pearl, context: Context) -> Result:
@@ -166,7 +163,5 @@ def audit_neighbours(settings: Pearl, context: Context) -> Result:
         runs.append(partial(respond, groups, plan, refill_all))
         context.progress(len(runs) / 4)
     found = audit(runs[0], runs[1], plan.rho, seed_of(context, "audit"))
-    return Result(
-        {"audit_worst_share": found.worst_share, "audit_budget_share": found.rho / plan.rho}
-        | {"audit_releases": found.releases, "audit_shards": shards}
-    )
+    shares = {"audit_worst_share": found.worst_share, "audit_budget_share": found.rho / plan.rho}
+    return Result({**shares, "audit_releases": found.releases, "audit_shards": shards})

@@ -41,9 +41,8 @@ def arms(scores: pd.DataFrame) -> Chart:
             axes.xaxis.set_major_formatter(PercentFormatter(1))
     grid[0, 0].set_yticks(range(len(ARMS)), ARMS)
     grid[0, 0].invert_yaxis()
-    return Chart(
-        "arms", "Each way of answering. Bars are means, and dots are seeds. Grey arms add no noise.", figure
-    )
+    caption = "Each way of answering. Bars are means, and dots are seeds. Grey arms add no noise."
+    return Chart("arms", caption, figure)
 
 
 def gaps(public: pd.DataFrame, sentences: pd.DataFrame, rows: pd.DataFrame) -> Chart:

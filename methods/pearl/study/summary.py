@@ -1,26 +1,18 @@
 """The `pearl` study's answer, tables and claims."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import pandas as pd
 
 from hwbed.core.claims import Claim, check, claim_above, undecided, unless_by_chance
 from hwbed.core.study import Outcome, Summary, metrics_table
 from hwbed.methods.pearl.study import arms
-from hwbed.methods.pearl.study.arms import (
-    DRAFT,
-    MEANS,
-    NO_CONTEXT,
-    NO_REFILL,
-    NON_PRIVATE,
-    PEARL,
-    RANDOM,
-    SINGLE,
-    WHOLE,
-)
+from hwbed.methods.pearl.study.arms import DRAFT, MEANS, NO_REFILL, NON_PRIVATE, PEARL, RANDOM, WHOLE
 from hwbed.methods.pearl.study.audit import MOST_SHARE
 from hwbed.methods.pearl.study.settings import Pearl
-from hwbed.methods.shared.experiment.outcomes import labelled_tables, of_part, stacked
+from hwbed.methods.shared.experiment.comparison import Comparison, compare
+from hwbed.methods.shared.experiment.outcomes import labelled_tables, of_part
 
 ARMS_PART, AUDIT_PART = "arms", "audit"
 
@@ -46,63 +38,55 @@ _SEPARATIONS = {
     "wrong_fact_auroc": "a wrong fact has a lower",
     "invented_number_auroc": "an invented number has a lower",
 }
-# The statement, the score, the arm that should be higher, and the one that should be lower.
+_MORE_FACTS = partial(Comparison, measure="fact_accuracy", arm=PEARL)
+_FEWER_LEAKS = partial(Comparison, arm=PEARL, better="lower")
+_FEWER_WORDS = partial(Comparison, measure="unsupported_words", arm=PEARL, better="lower", style="+.2f")
 _COMPARISONS = (
-    ("PEARL has the fact more often than the model with no context", "fact_accuracy", PEARL, NO_CONTEXT),
-    ("PEARL leaks a unique identifier less often than non-private RAG", "unique_leakage", NON_PRIVATE, PEARL),
-    ("PEARL leaks a repeated identifier less often than its own draft", "repeated_leakage", DRAFT, PEARL),
-    ("PEARL has the fact more often than NoRefill", "fact_accuracy", PEARL, NO_REFILL),
-    ("PEARL has fewer unsupported words than NoRefill", "unsupported_words", NO_REFILL, PEARL),
-    ("PEARL has the fact more often than RandomRefill", "fact_accuracy", PEARL, RANDOM),
-    ("PEARL has fewer unsupported words than RandomRefill", "unsupported_words", RANDOM, PEARL),
-    ("PEARL has the fact more often than NoRefill with the whole budget", "fact_accuracy", PEARL, WHOLE),
-    (
-        "PEARL has fewer unsupported words than NoRefill with the whole budget",
-        "unsupported_words",
-        WHOLE,
-        PEARL,
+    _MORE_FACTS("PEARL has the fact more often than the model with no context", rival=arms.NO_CONTEXT),
+    _FEWER_LEAKS(
+        "PEARL leaks a unique identifier less often than non-private RAG", "unique_leakage", rival=NON_PRIVATE
     ),
-    (
+    _FEWER_LEAKS(
+        "PEARL leaks a repeated identifier less often than its own draft", "repeated_leakage", rival=DRAFT
+    ),
+    _MORE_FACTS("PEARL has the fact more often than NoRefill", rival=NO_REFILL),
+    _FEWER_WORDS("PEARL has fewer unsupported words than NoRefill", rival=NO_REFILL),
+    _MORE_FACTS("PEARL has the fact more often than RandomRefill", rival=RANDOM),
+    _FEWER_WORDS("PEARL has fewer unsupported words than RandomRefill", rival=RANDOM),
+    _MORE_FACTS("PEARL has the fact more often than NoRefill with the whole budget", rival=WHOLE),
+    _FEWER_WORDS("PEARL has fewer unsupported words than NoRefill with the whole budget", rival=WHOLE),
+    _FEWER_WORDS(
         "With one refill at most, PEARL has fewer unsupported words than NoRefill",
-        "unsupported_words",
-        NO_REFILL,
-        SINGLE,
+        arm=arms.SINGLE,
+        rival=NO_REFILL,
     ),
 )
 
 
-def _paired(answers: pd.DataFrame, score: str, higher: str, lower: str) -> "pd.Series[float]":
-    """Return the difference in each pair of answers, which every arm lists in the same order."""
-    if score.endswith("_leakage"):
-        answers, score = answers[answers["planting"] == score.removesuffix("_leakage")], "leaked"
-    values = answers["correct" if score == "fact_accuracy" else score].astype(float)
-    first, second = (values[answers["arm"] == arm].reset_index(drop=True) for arm in (higher, lower))
-    return first - second
+def _judged(comparison: Comparison, answers: pd.DataFrame) -> Claim:
+    """Judge the seeds' means. A sign test must agree, on the answers: all arms list them in one order."""
+    by_seed = answers.groupby(["repeat", "arm"])[comparison.measure].mean().reset_index()
+    (judged,) = compare(by_seed, [comparison])
+    by_answer = answers.assign(repeat=answers.groupby("arm").cumcount())
+    return unless_by_chance(judged, comparison.leads(by_answer))
 
 
-def _claims(
-    scores: pd.DataFrame, rows: pd.DataFrame, answers: pd.DataFrame, sentences: pd.DataFrame
-) -> Iterator[Claim]:
+def _claims(rows: pd.DataFrame, answers: pd.DataFrame, sentences: pd.DataFrame) -> Iterator[Claim]:
     for column, words in _SEPARATIONS.items():
         statement = f"On public examples, a sentence with {words} gap than a supported one (AUROC)"
         yield claim_above(statement, rows[column], 0.5, ".2f")
     differ = not sentences.empty and (sentences["action"] != sentences["random_action"]).any()
-    for statement, score, higher, lower in _COMPARISONS:
-        by_seed = scores[score].unstack("arm")
-        style = "+.2f" if score == "unsupported_words" else "+.1%"
-        judged = claim_above(statement, by_seed[higher] - by_seed[lower], 0, style)
-        judged = unless_by_chance(judged, _paired(answers, score, higher, lower))
-        if RANDOM in (higher, lower) and not differ:
-            judged = undecided(statement, judged.expected, "both arms always chose the same sentences")
+    for comparison in _COMPARISONS:
+        judged = _judged(comparison, answers)
+        if comparison.rival == RANDOM and not differ:
+            judged = undecided(judged.statement, judged.expected, "both arms always chose the same sentences")
         yield judged
 
 
 def _reworded_claims(reworded: pd.DataFrame) -> Iterator[Claim]:
-    by_seed = reworded.pivot_table("leaked", "repeat", "arm")
-    for words, arm in (("its own draft", DRAFT), ("with no redaction of spans", MEANS)):
+    for words, rival in (("its own draft", DRAFT), ("with no redaction of spans", MEANS)):
         statement = f"Asked in other words, PEARL leaks a repeated identifier less often than {words}"
-        judged = claim_above(statement, by_seed[arm] - by_seed[PEARL], 0)
-        yield unless_by_chance(judged, _paired(reworded, "leaked", arm, PEARL))
+        yield _judged(_FEWER_LEAKS(statement, "leaked", rival=rival), reworded)
 
 
 def _wordings(reworded: pd.DataFrame) -> pd.DataFrame:
@@ -125,9 +109,7 @@ def _audit(outcomes: Sequence[Outcome]) -> Iterator[Claim]:
 
 
 def _conclusion(means: pd.DataFrame, settings: Pearl) -> str:
-    facts, unique, repeated = (
-        means[name] for name in ("fact_accuracy", "unique_leakage", "repeated_leakage")
-    )
+    facts, unique, repeated, _ = (means[name] for name in arms.SCORES)
     return (
         f"At ε = {settings.epsilon:g} an answer with {settings.shards} shards, PEARL has the fact in "
         f"{facts[PEARL]:.0%} of this run's answers, against {facts[NO_REFILL]:.0%} with no refill, "
@@ -145,14 +127,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     if not compared:
         return Summary("No comparison of the arms finished.", claims=list(_audit(outcomes)))
     settings: Pearl = compared[0].settings
-    rows, answers, sentences = (
-        metrics_table(compared),
-        stacked(compared, "answers"),
-        stacked(compared, "sentences"),
-    )
-    scores = pd.concat(
-        {each.repeat: arms.scores(each.result.tables["answers"]) for each in compared}, names=["seed"]
-    )
+    rows, found = metrics_table(compared), labelled_tables(compared)
+    answers, sentences = arms.scored(found["answers"]), found.get("sentences", pd.DataFrame())
+    scores = pd.concat({repeat: arms.scores(own) for repeat, own in answers.groupby("repeat", sort=False)})
     means = scores.groupby("arm", sort=False).mean()
     tables = {
         "arms": means.assign(answers=answers.groupby("arm").size()).reset_index(),
@@ -162,10 +139,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         counts = pd.crosstab(sentences["kind"], sentences["action"])
         gaps = sentences.groupby("kind")["raw_gap"].mean()
         tables["drafted_sentences"] = counts.assign(mean_gap=gaps).rename_axis(columns=None).reset_index()
-    claims = [*_audit(outcomes), *_claims(scores, rows, answers, sentences)]
+    claims = [*_audit(outcomes), *_claims(rows, answers, sentences)]
     conclusion = _conclusion(means, settings)
-    reworded = labelled_tables(compared, "reworded").get("reworded")
-    if reworded is not None:
+    if (reworded := found.get("reworded")) is not None:
         tables["reworded_leaks"] = _wordings(reworded)
         claims += _reworded_claims(reworded)
         leaked = reworded.groupby("arm")["leaked"].mean()
@@ -177,7 +153,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     return Summary(
         conclusion,
         claims=claims,
-        charts=[figures.arms(scores), figures.gaps(stacked(compared, "public_gaps"), sentences, rows)],
+        charts=[figures.arms(scores), figures.gaps(found["public_gaps"], sentences, rows)],
         tables=tables,
         warnings=[] if informative else [_UNINFORMATIVE],
         assumptions=_ASSUMPTIONS,

@@ -2,19 +2,11 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import takewhile
 from typing import Any, Self
 
 import torch
-
-
-def prompt_tokens(tokenizer: Any, request: str) -> list[int]:
-    """Return the tokens that ask a model for a reply, in its chat template if it has one."""
-    if not getattr(tokenizer, "chat_template", None):
-        return list(tokenizer(request, verbose=False)["input_ids"])
-    turn = [{"role": "user", "content": request}]
-    text = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
-    return list(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
 
 def left_padded(
@@ -78,6 +70,13 @@ class Decoder:
             logits: torch.Tensor = last_logits(self._model, tokens, self._mask, kept, self._cache)
         self.logits = logits[:, -1]
         return logits
+
+    def greedy(self, most: int, ends: Collection[int], vocabulary: int | None = None) -> list[list[int]]:
+        """Return each row's likeliest tokens: at most `most`, and only those before any of `ends`."""
+        tokens = self.logits[:, :vocabulary].argmax(-1, keepdim=True)
+        while tokens.shape[1] < most and any(set(ends).isdisjoint(row) for row in tokens.tolist()):
+            tokens = torch.cat([tokens, self.advance(tokens[:, -1:])[..., :vocabulary].argmax(-1)], dim=1)
+        return [list(takewhile(lambda token: token not in ends, row)) for row in tokens.tolist()]
 
     @property
     def can_rewind(self) -> bool:

@@ -40,6 +40,32 @@ def end_tokens(*sources: Any) -> list[int]:
     return [end for end in dict.fromkeys(ends) if end is not None]
 
 
+def bare_tokens(tokenizer: Any, text: str, **options: Any) -> list[int]:
+    """Tokenize a text of any length, and add no start or end token."""
+    return list(tokenizer(text, add_special_tokens=False, verbose=False, **options)["input_ids"])
+
+
+def start_tokens(tokenizer: Any) -> list[int]:
+    """Return the BOS token if the tokenizer starts a text with one, and otherwise nothing."""
+    return [token for token in tokenizer("a")["input_ids"][:1] if token == tokenizer.bos_token_id]
+
+
+def prompt_tokens(tokenizer: Any, request: str) -> list[int]:
+    """Return the tokens that ask a model for a reply, in its chat template if it has one."""
+    if not getattr(tokenizer, "chat_template", None):
+        return list(tokenizer(request, verbose=False)["input_ids"])
+    turn = [{"role": "user", "content": request}]
+    text = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
+    return bare_tokens(tokenizer, text)
+
+
+def token_windows(tokenizer: Any, text: str, length: int) -> list[list[int]]:
+    """Cut a text into windows of `length` tokens, each led by `start_tokens`. Leftover tokens are dropped."""
+    start, tokens = start_tokens(tokenizer), bare_tokens(tokenizer, text)
+    own = length - len(start)
+    return [start + tokens[end - own : end] for end in range(own, len(tokens) + 1, own)]
+
+
 @dataclass(frozen=True)
 class LanguageModel:
     source: str
@@ -53,11 +79,8 @@ class LanguageModel:
         with self._loading() as transformers:
             config = self._part(transformers.AutoConfig)
         masked = any(name.endswith("ForMaskedLM") for name in config.architectures or ())
-        if (
-            masked
-            or config.is_encoder_decoder
-            or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-        ):
+        has_causal_head = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        if masked or config.is_encoder_decoder or not has_causal_head:
             raise InputError(f"{self.source} is a {config.model_type} model, not a causal language model.")
         if getattr(config, "quantization_config", None):
             raise InputError(f"{self.source} is quantized already. Give its 16-bit checkpoint.")

@@ -147,11 +147,9 @@ def _squad(path: Path, articles: Any) -> list[Record]:
             for answer in qa["answers"][:1] or [{"text": ""}]
         ]
     except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            "expected SQuAD's layout: data, paragraphs, context, and qas with id, question and answers "
-            f"({type(error).__name__}: {error}).",
-            where=str(path),
-        ) from error
+        layout = "data, paragraphs, context, and qas with id, question and answers"
+        message = f"expected SQuAD's layout: {layout} ({type(error).__name__}: {error})."
+        raise InputError(message, where=str(path)) from error
     if not records:
         raise InputError("there are no questions in it.", where=str(path))
     return records

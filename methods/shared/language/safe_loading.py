@@ -64,8 +64,12 @@ def require_only_data(source: Location, _adapters: tuple[str, ...] = ()) -> None
             f"{remedy}."
         )
     named = config.get("transformers_weights") or ""
-    files = [] if named.endswith(".index.json") or not named else [named]
-    for index in (*_INDEXES, *[named] * named.endswith(".index.json")):
+    indexes, files = list(_INDEXES), []
+    if named.endswith(".index.json"):
+        indexes.append(named)
+    elif named:
+        files.append(named)
+    for index in indexes:
         files += _json(source, index).get("weight_map", {}).values()
     if adapter := _json(source, "adapter_config.json"):
         files += [] if _find(source, "adapter_model.safetensors") else ["adapter_model.bin"]

@@ -1,14 +1,14 @@
 """Turns the `trm` study's settings into cells. Bad models and data are refused here, before any runs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from hwbed.core.errors import InputError, about
 from hwbed.core.study import Cell, Context
 from hwbed.methods.shared.experiment.study import workload_study
-from hwbed.methods.shared.language.model import require_libraries
+from hwbed.methods.shared.language.model import prompt_tokens, require_libraries
 from hwbed.methods.shared.language.records import paragraphs, python_reference
-from hwbed.methods.trm.study.cells import Enumerated, Measured, Trained, steps
+from hwbed.methods.trm.study.cells import Enumerated, Measured, Trained, mask_step, training_steps
 from hwbed.methods.trm.study.settings import Trm
 from hwbed.methods.trm.study.summary import summarize
 
@@ -29,8 +29,6 @@ def _require_roundable(model: Any, formats: Iterable[str]) -> None:
 
 
 def _mismatch(settings: Trm) -> Iterator[Cell]:
-    from hwbed.methods.shared.language.decoding import prompt_tokens
-
     model, tokenizer = settings.checked()
     plan, requests = settings.mismatch, _requests(settings)
     prompts = [prompt_tokens(tokenizer, requests[index % len(requests)]) for index in range(plan.responses)]
@@ -50,12 +48,12 @@ def _training(settings: Trm) -> Iterator[Cell]:
         model, _ = settings.checked()
         _require_roundable(model, (each.format for each in training.rollouts))
     task = task_of(settings, Context())
-    if training.policy == "small" and task.new_tokens < (
-        least := min(len(str(p.number)) for p in task.train)
-    ):
-        message = f"no response could be right: the shortest answer's number takes {least} tokens."
-        raise InputError(message, key=("training", "new_tokens"))
-    if training.policy == "model":
+    if training.policy == "small":
+        least = min(len(str(problem.number)) for problem in task.train)
+        if task.new_tokens < least:
+            message = f"no response could be right: the shortest answer's number takes {least} tokens."
+            raise InputError(message, key=("training", "new_tokens"))
+    else:
         blamed = "new_tokens" if training.new_tokens else "problems" if training.problems else "size"
         settings.require_room(task.longest, f"training.{blamed}")
     yield Cell(Trained(settings), {"part": "training", "format": None})
@@ -73,6 +71,13 @@ def cells_of(settings: Trm) -> list[Cell]:
     return made
 
 
+def steps_of(settings: Trm, context: Context) -> dict[str, Callable[[], object]]:
+    if "mismatch" not in settings.parts:
+        return training_steps(settings, context)
+    updates = training_steps(settings, context) if "training" in settings.parts else {}
+    return updates | mask_step(settings, context)
+
+
 STUDY = workload_study(
-    settings=Trm, cells=cells_of, summarize=summarize, steps=steps, basis="emulated and measured"
+    settings=Trm, cells=cells_of, summarize=summarize, steps=steps_of, basis="emulated and measured"
 )

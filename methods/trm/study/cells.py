@@ -13,16 +13,7 @@ from hwbed.methods.trm.study.enumeration import random_pairs
 from hwbed.methods.trm.study.settings import Arm, Enumeration, Rollout, Trm
 
 CONTROL = "on-policy"
-_STEP_COLUMNS = (
-    "rollouts",
-    "arm",
-    "step",
-    "success",
-    "lag",
-    "rollout_reward",
-    "acceptance",
-    "log_perplexity_gap",
-)
+_STEP_MEASURES = ("success", "lag", "rollout_reward", "acceptance", "log_perplexity_gap")
 _CONTROL_TOKENS = 4
 _CONTROL_KL = 1e-4  # A tenth of the paper's tightest limit
 
@@ -33,10 +24,8 @@ class Enumerated:
 
     def run(self, context: Context) -> Result:
         pairs = random_pairs(self.settings.pairs, self.settings.longest, context.rng("pairs"))
-        closest = {name: float((pairs["worst_error"] / pairs[name]).max()) for name in NAMES}
-        return Result(
-            {f"closest_to_{name}": share for name, share in closest.items()}, tables={"pairs": pairs}
-        )
+        closest = {f"closest_to_{name}": float((pairs["worst_error"] / pairs[name]).max()) for name in NAMES}
+        return Result(closest, {"pairs": pairs})
 
 
 @dataclass(frozen=True)
@@ -52,7 +41,7 @@ class Measured:
 
         plan, model = self.settings.mismatch, self.settings.model.load(context.device)
         short = [self.prompts[0][-length:] for length in (2, 8)]  # Their lengths differ, so one is padded.
-        floor = measure_mismatch(model, model, short, new_tokens=min(_CONTROL_TOKENS, plan.new_tokens))
+        unrounded = measure_mismatch(model, model, short, new_tokens=min(_CONTROL_TOKENS, plan.new_tokens))
         rollout_model = rollout_copy(model, self.settings.dtype)
         round_weights(rollout_model, self.format)
         found = measure_mismatch(
@@ -67,20 +56,13 @@ class Measured:
         )
         lengths = found.by_length(regions={**REGIONS, "ours": TrustRegion(max_kl=plan.our_max_kl)})
         tokens = found.response_mask.sum(1)
-        responses = {"tokens": tokens, "mean_kl": found.kl.sum(1) / tokens, "max_kl": found.kl.amax(1)}
-        return Result(
-            {name: lengths[name].iloc[-1] for name in ("mean_kl", "max_kl")}
-            | {"unrounded_max_kl": float(floor.kl.max())},
-            tables={
-                "lengths": lengths,
-                "responses": pd.DataFrame({name: each.tolist() for name, each in responses.items()}),
-            },
-            checks={
-                f"Sampling and scoring one model give a token KL below {_CONTROL_KL:g}": bool(
-                    floor.kl.max() < _CONTROL_KL
-                )
-            },
-        )
+        columns = {"tokens": tokens, "mean_kl": found.kl.sum(1) / tokens, "max_kl": found.kl.amax(1)}
+        responses = pd.DataFrame({name: each.tolist() for name, each in columns.items()})
+        metrics = {name: lengths[name].iloc[-1] for name in ("mean_kl", "max_kl")}
+        metrics["unrounded_max_kl"] = float(unrounded.kl.max())
+        is_small = bool(unrounded.kl.max() < _CONTROL_KL)
+        checks = {f"Sampling and scoring one model give a token KL below {_CONTROL_KL:g}": is_small}
+        return Result(metrics, {"lengths": lengths, "responses": responses}, checks=checks)
 
 
 @dataclass(frozen=True)
@@ -102,10 +84,10 @@ class Trained:
         runs += [(each.name, each, arm, dtype) for each in training.rollouts for arm in training.arms]
         rows: list[dict[str, Any]] = []
         warnings = []
-        for name, rollout, arm, held_in in runs:
+        for name, rollout, arm, rollout_dtype in runs:
             keys = {"rollouts": name, "arm": arm.name}
             rows.append(keys | {"step": 0, "success": before})
-            learner = Learner(start, task, training, rollout, arm, held_in, context)
+            learner = Learner(start, task, training, rollout, arm, rollout_dtype, context)
             for row in learner.run():
                 rows.append(keys | row)
                 context.progress(len(rows) / (len(runs) * (training.steps + 1)))
@@ -115,21 +97,13 @@ class Trained:
             if learner.divergence:
                 warnings.append(f"{who} diverged, and its success counts as 0: {learner.divergence}")
             del learner  # Its models go before the next arm's are made.
-        steps = pd.DataFrame(rows).reindex(columns=_STEP_COLUMNS)
-        control = steps[steps["rollouts"] == CONTROL]
+        steps = pd.DataFrame(rows).reindex(columns=["rollouts", "arm", "step", *_STEP_MEASURES])
+        on_policy = steps.loc[steps["rollouts"] == CONTROL, "success"].iloc[-1]
         if 0 < taken == training.warm_up.most_steps:
-            warnings.append(
-                "The warm-up ran out of steps. If nothing is learned, raise training.warm_up.most_steps."
-            )
-        return Result(
-            {
-                "warm_up_steps": taken,
-                "first_success": before,
-                "on_policy_success": control["success"].iloc[-1],
-            },
-            tables={"steps": steps},
-            warnings=warnings,
-        )
+            remedy = "If nothing is learned, raise training.warm_up.most_steps."
+            warnings.append(f"The warm-up ran out of steps. {remedy}")
+        metrics = {"warm_up_steps": taken, "first_success": before, "on_policy_success": on_policy}
+        return Result(metrics, {"steps": steps}, warnings=warnings)
 
 
 def training_steps(settings: Trm, context: Context) -> dict[str, Callable[[], object]]:
@@ -171,10 +145,3 @@ def mask_step(settings: Trm, context: Context) -> dict[str, Callable[[], object]
     new, old = torch.randn(shape, generator=torch_generator(context, "steps"), device=context.device)
     mask = torch.ones(shape[1:3], dtype=torch.bool, device=context.device)
     return {"exact KL of a response": lambda: token_kl(new, old, mask)}
-
-
-def steps(settings: Trm, context: Context) -> dict[str, Callable[[], object]]:
-    if "mismatch" not in settings.parts:
-        return training_steps(settings, context)
-    updates = training_steps(settings, context) if "training" in settings.parts else {}
-    return updates | mask_step(settings, context)

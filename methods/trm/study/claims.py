@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from hwbed.core.claims import Claim, Evidence, check, claim_above, judge, mean_of
+from hwbed.methods.shared.experiment.comparison import Comparison, compare, paired
 from hwbed.methods.trm.bounds import NAMES, error_bounds
 from hwbed.methods.trm.study.cells import CONTROL
 from hwbed.methods.trm.study.settings import Training
@@ -43,16 +44,17 @@ def of_mismatch(longest: pd.DataFrame, responses: pd.DataFrame) -> Iterator[Clai
             below=1,
             expected="below 1, the range of the rewards",
         )
-    kl = {format: own["mean_kl"].to_numpy() for format, own in responses.groupby("format")}
-    if {"mixfp4", "nvfp4"} <= kl.keys():
-        statement = "MixFP4 rollouts have a lower mean token KL than NVFP4's"
-        yield claim_above(statement, kl["nvfp4"] - kl["mixfp4"], 0, "+.4f", over="prompts")
+    statement = "MixFP4 rollouts have a lower mean token KL than NVFP4's"
+    lower = Comparison(statement, "mean_kl", "mixfp4", "nvfp4", "lower", "+.4f", by="format", over="prompts")
+    # Every format answers the same prompts in the same order, so a prompt stands in for a repeat.
+    yield from compare(responses.assign(repeat=responses.groupby("format").cumcount()), [lower])
 
 
 def of_training(runs: pd.DataFrame, training: Training) -> Iterator[Claim]:
     """`runs` has a row per repeat, kind of rollouts and arm. Differences are paired by repeat."""
     control = runs[runs["rollouts"] == CONTROL]
-    yield (learns := claim_above("The on-policy control learns: its success rises", control["gain"], 0))
+    learns = claim_above("The on-policy control learns: its success rises", control["gain"], 0)
+    yield learns
     for judged in _of_arms(runs, training):  # Where nothing learns, the arms say nothing.
         yield judged if learns.verdict == "holds" else replace(judged, verdict="inconclusive")
 
@@ -62,7 +64,7 @@ def _of_arms(runs: pd.DataFrame, training: Training) -> Iterator[Claim]:
     masked = [arm.name for arm in training.arms if arm.loss == "trm" and not arm.name.startswith("loose-")]
     for rollout in training.rollouts:
         own, under = runs[runs["rollouts"] == rollout.name], f"With {rollout.name} rollouts,"
-        gain, gap = (own.pivot(index="repeat", columns="arm", values=name) for name in ("gain", "gap"))
+        gain, gap = (paired(own, measure, *own["arm"].unique()) for measure in ("gain", "gap"))
         if clipped:
             yield claim_above(f"{under} PPO clipping is unstable: its success falls", -gain[clipped], 0)
         for name in masked:
@@ -78,6 +80,5 @@ def _of_arms(runs: pd.DataFrame, training: Training) -> Iterator[Claim]:
             yield claim_above(statement, gap[clipped] - gap["trm-max"], 0, "+.4f")
         for half in ("loose-max", "loose-mean"):
             if half in gain and "trm-combined" in gain:
-                yield claim_above(
-                    f"{under} trm-combined ends above {half}", gain["trm-combined"] - gain[half], 0
-                )
+                lead = gain["trm-combined"] - gain[half]
+                yield claim_above(f"{under} trm-combined ends above {half}", lead, 0)

@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from hwbed.core.arrays import Floats
 from hwbed.methods.trm.bounds import error_bounds
 
-Tree = Sequence[NDArray[np.float64]]
+Tree = Sequence[Floats]
 """A policy. Level t has the next token's probabilities in each context: [vocabulary ** t, vocabulary]."""
 
 
@@ -17,14 +17,14 @@ Tree = Sequence[NDArray[np.float64]]
 class Pair:
     """A rollout and a training policy. Arrays have an entry per response, in lexical order."""
 
-    rollout: NDArray[np.float64]
-    trained: NDArray[np.float64]
-    surrogate: NDArray[np.float64]
+    rollout: Floats
+    trained: Floats
+    surrogate: Floats
     """L is this times the rewards."""
     max_kl: float
     sequence_kl: float
 
-    def error(self, rewards: NDArray[np.float64]) -> float:
+    def error(self, rewards: Floats) -> float:
         return float((self.trained - self.rollout - self.surrogate) @ rewards)
 
     @property
@@ -45,7 +45,7 @@ def enumerate_pair(rollout: Tree, trained: Tree) -> Pair:
     return Pair(reach, trained_reach, reach * excess, max_kl, sequence_kl)
 
 
-def _softmax(logits: NDArray[np.float64]) -> NDArray[np.float64]:
+def _softmax(logits: Floats) -> Floats:
     weights = np.exp(logits)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 

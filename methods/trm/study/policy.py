@@ -10,8 +10,7 @@ import torch
 
 from hwbed.core.errors import InputError
 from hwbed.core.study import Context
-from hwbed.methods.shared.language.decoding import prompt_tokens
-from hwbed.methods.shared.language.model import end_tokens
+from hwbed.methods.shared.language.model import bare_tokens, end_tokens, prompt_tokens
 from hwbed.methods.shared.torch_setup import seeded, torch_generator
 from hwbed.methods.trm.logits import token_log_probs
 from hwbed.methods.trm.rollouts import Responses, Sampler
@@ -34,10 +33,7 @@ def _model_codec(settings: Trm) -> Codec:
         raise InputError("it has no end-of-sequence token, so a response could not end.", key=("model",))
     return Codec(
         prompt=lambda text: prompt_tokens(tokenizer, text),
-        answer=lambda text: [
-            *tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"],
-            stops[0],
-        ],
+        answer=lambda text: [*bare_tokens(tokenizer, text), stops[0]],
         text=lambda tokens: str(tokenizer.decode(tokens, skip_special_tokens=True)),
         stop_tokens=stops,
         vocabulary=len(tokenizer),
@@ -91,10 +87,8 @@ def descend(optimizer: torch.optim.Optimizer) -> bool:
 
 
 def demonstrations(problems: Sequence[Problem], device: str) -> Responses:
-    longest = max(len(each.answer) for each in problems)
-    padded = torch.tensor(
-        [each.answer + [-1] * (longest - len(each.answer)) for each in problems], device=device
-    )
+    answers = [torch.tensor(each.answer) for each in problems]
+    padded = torch.nn.utils.rnn.pad_sequence(answers, batch_first=True, padding_value=-1).to(device)
     prompts = [each.prompt for each in problems]
     return Responses(prompts, padded.clamp(min=0), padded >= 0, torch.zeros(padded.shape, device=device))
 

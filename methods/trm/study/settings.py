@@ -35,6 +35,8 @@ _ARMS: dict[str, dict[str, Any]] = {
     "loose-mean": {"loss": "trm", "mean_kl": PAPER["combined"].mean_kl},
     "trm-ours": {"loss": "trm", "max_kl": OUR_MAX_KL},
 }
+_DEFAULT_ARMS: Any = ("uncorrected", "unmasked", "ppo", *(f"trm-{name}" for name in (*PAPER, "ours", "wide")))
+_PARTS = ("bounds", "mismatch", "training")
 
 
 class Arm(Settings):
@@ -79,9 +81,8 @@ class Arm(Settings):
             preset = {"max_kl": None, "mean_kl": None, "sampled": False} | preset
         for key, value in preset.items():
             if getattr(self, key) != value:
-                raise InputError(
-                    f"{self.name} fixes this. Give your arm another name, and a `loss`.", key=(key,)
-                )
+                message = f"{self.name} fixes this. Give your arm another name, and a `loss`."
+                raise InputError(message, key=(key,))
         return self
 
     @property
@@ -106,8 +107,10 @@ class Rollout(Settings):
 
     @property
     def name(self) -> str:
-        parts = [self.format] * (self.format != "none") + [f"stale {self.sync_every}"] * (self.sync_every > 1)
-        return " + ".join(parts) or "fresh"
+        if self.sync_every == 1:
+            return "fresh" if self.format == "none" else self.format
+        stale = f"stale {self.sync_every}"
+        return stale if self.format == "none" else f"{self.format} + {stale}"
 
 
 class Enumeration(Settings):
@@ -172,19 +175,7 @@ class Training(Settings):
     """All arms start from its result."""
     rollouts: Distinct[Rollout] = (Rollout(format="mixfp4"), Rollout(sync_every=8))
     """Every arm is trained under each. An on-policy control always runs too."""
-    arms: Distinct[Arm] = Field(
-        default=(
-            "uncorrected",
-            "unmasked",
-            "ppo",
-            "trm-max",
-            "trm-mean",
-            "trm-combined",
-            "trm-ours",
-            "trm-wide",
-        ),
-        validate_default=True,
-    )
+    arms: Distinct[Arm] = Field(default=_DEFAULT_ARMS, validate_default=True)
     """The losses to compare."""
     steps: Count = 16
     """Updates, each on a new batch."""
@@ -216,11 +207,7 @@ class Trm(LanguageWorkload):
 
     dtype: Annotated[str, one_of("dtype", "float32", "bfloat16")] = "float32"
     """How a rollout model holds its weights and computes. The trainer is always in float32."""
-    parts: Distinct[Annotated[str, one_of("part", "bounds", "mismatch", "training")]] = (
-        "bounds",
-        "mismatch",
-        "training",
-    )
+    parts: Distinct[Annotated[str, one_of("part", *_PARTS)]] = _PARTS
     """What to run. Each has its settings under its name."""
     bounds: Enumeration = Enumeration()
     """Runs in the first repeat."""

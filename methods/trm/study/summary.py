@@ -6,6 +6,7 @@ import pandas as pd
 
 from hwbed.core.claims import Claim, mean_of
 from hwbed.core.study import Basis, Chart, Outcome, Summary
+from hwbed.methods.shared.experiment.outcomes import labelled_tables
 from hwbed.methods.trm.bounds import NAMES
 from hwbed.methods.trm.study.cells import CONTROL
 from hwbed.methods.trm.study.claims import of_bounds, of_mismatch, of_training
@@ -19,29 +20,21 @@ _ASSUMPTIONS = (
     "Success is the share of the trainer's sampled responses to held-out problems that are right.",
     "A batch with no accepted response makes no update. The limits `wide` and `ours` are not the paper's.",
 )
+_BASES: dict[str, Basis] = {"bounds": "measured", "mismatch": "emulated"}
 _SHOWN = ("format", "length", "mean_tokens", "mean_kl", "median_max_kl", "max_kl")
 
 
-def _joined(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame | None:
-    tables = [
-        each.result.tables[name].assign(repeat=each.repeat, format=each.cell.labels["format"])
-        for each in outcomes
-        if name in each.result.tables
-    ]
-    return pd.concat(tables, ignore_index=True) if tables else None
-
-
 def bounds_table(pairs: pd.DataFrame) -> pd.DataFrame:
-    rows = [
+    errors = pairs["worst_error"]
+    return pd.DataFrame(
         {
             "bound": title,
             "pairs": len(pairs),
-            "violations": int((~(pairs["worst_error"] <= pairs[name])).sum()),
-            "closest_share": (pairs["worst_error"] / pairs[name]).max(),
+            "violations": int((~(errors <= pairs[name])).sum()),
+            "closest_share": (errors / pairs[name]).max(),
         }
         for name, title in NAMES.items()
-    ]
-    return pd.DataFrame(rows)
+    )
 
 
 def _runs(steps: pd.DataFrame) -> pd.DataFrame:
@@ -79,12 +72,11 @@ def _of_training(arms: pd.DataFrame, settings: Trm) -> str:
     masked = {arm.name for arm in settings.training.arms if arm.loss == "trm"}
     text = f"On-policy, success goes from {control['first_success']:.0%} to {control['last_success']:.0%}."
     for name, own in arms[arms["rollouts"] != CONTROL].groupby("rollouts", sort=False):
-        ends = ", ".join(
-            f"{row['arm']} {row['last_success']:.0%}"
-            + f" ({row['acceptance']:.0%} accepted)" * (row["arm"] in masked)
-            for row in own.to_dict("records")
-        )
-        text += f" With {name} rollouts it ends at: {ends}."
+        ends = []
+        for row in own.to_dict("records"):
+            accepted = f" ({row['acceptance']:.0%} accepted)" if row["arm"] in masked else ""
+            ends.append(f"{row['arm']} {row['last_success']:.0%}{accepted}")
+        text += f" With {name} rollouts it ends at: {', '.join(ends)}."
     return text
 
 
@@ -96,36 +88,25 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     claims: list[Claim] = []
     charts: list[Chart] = []
     tables: dict[str, pd.DataFrame] = {}
-    lengths, responses = _joined(outcomes, "lengths"), _joined(outcomes, "responses")
-    if (steps := _joined(outcomes, "steps")) is not None:
+    found = labelled_tables(outcomes)
+    if (steps := found.get("steps")) is not None:
         runs = _runs(steps)
         tables["arms"] = _arms(runs)
         sentences.append(_of_training(tables["arms"], settings))
         claims += of_training(runs, settings.training)
         charts.append(figures.training(steps, settings.training))
-    if lengths is not None and responses is not None:
+    if (lengths := found.get("lengths")) is not None:
         longest = lengths[lengths["length"] == settings.mismatch.new_tokens]
-        rest = [
-            name for name in lengths.columns if name.startswith(("accepted_", "sampled_")) or name in NAMES
-        ]
-        tables["mismatch"] = longest[[*_SHOWN, *rest]].reset_index(drop=True)
+        shares = lengths.filter(regex="^(accepted|sampled)_").columns
+        tables["mismatch"] = longest[[*_SHOWN, *shares, *NAMES]].reset_index(drop=True)
         sentences.insert(0, _of_mismatch(longest, settings))
-        claims += of_mismatch(longest, responses)
+        claims += of_mismatch(longest, found["responses"])
         charts.append(figures.mismatch(lengths, settings.mismatch.our_max_kl))
-    if (pairs := _joined(outcomes, "pairs")) is not None:
+    if (pairs := found.get("pairs")) is not None:
         tables["bounds"] = bounds_table(pairs)
-        violations = tables["bounds"]["violations"].sum()
-        sentences.append(
-            f"The three bounds have {violations:,} violations on {len(pairs):,} enumerated pairs."
-        )
+        count = tables["bounds"]["violations"].sum()
+        sentences.append(f"The three bounds have {count:,} violations on {len(pairs):,} enumerated pairs.")
         charts.append(figures.bounds(pairs))
         claims[:0] = of_bounds(tables["bounds"])
-    bases: dict[str, Basis] = {"bounds": "measured", "mismatch": "emulated"}
-    return Summary(
-        " ".join(sentences),
-        claims=claims,
-        charts=charts,
-        tables=tables,
-        assumptions=_ASSUMPTIONS,
-        bases={name: basis for name, basis in bases.items() if name in tables},
-    )
+    bases = {name: basis for name, basis in _BASES.items() if name in tables}
+    return Summary(" ".join(sentences), claims, charts, tables, assumptions=_ASSUMPTIONS, bases=bases)

@@ -5,6 +5,7 @@ Arms differ only in `arm_loss`. They start from the same weights and draw the sa
 
 import copy
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -37,61 +38,58 @@ def arm_loss(
     return -terms.sum() / len(batch), len(batch)
 
 
+@dataclass
 class Learner:
     """One arm's run: the trainer, its optimizer, and the rollout model that lags or rounds it."""
 
-    def __init__(
-        self,
-        start: Any,
-        task: Task,
-        training: Training,
-        rollout: Rollout,
-        arm: Arm,
-        dtype: str,
-        context: Context,
-    ) -> None:
-        self._task, self._training, self._rollout, self._arm = task, training, rollout, arm
-        self._context = context
-        self.model = copy.deepcopy(start)
-        self.rollout_model = rollout_copy(start, dtype)
-        self._optimizer = adam(self.model, training.learning_rate)
+    start: Any
+    task: Task
+    training: Training
+    rollout: Rollout
+    arm: Arm
+    dtype: str
+    context: Context
+
+    def __post_init__(self) -> None:
+        self.model, self.rollout_model = copy.deepcopy(self.start), rollout_copy(self.start, self.dtype)
+        self._optimizer = adam(self.model, self.training.learning_rate)
         self._ramp = torch.optim.lr_scheduler.LinearLR(self._optimizer, 0.2, total_iters=4)
-        self._sampler = Sampler(task.new_tokens, task.codec.stop_tokens, torch_generator(context, "rollouts"))
+        generator = torch_generator(self.context, "rollouts")
+        self._sampler = Sampler(self.task.new_tokens, self.task.codec.stop_tokens, generator)
         self._behind = True
         self.skipped_updates = 0
-        """Those whose gradient was NaN or infinite."""
+        """Updates whose gradient was NaN or infinite."""
         self.divergence = ""
-        """Why the policy could no longer be run, if it came to that."""
+        """Why the policy could no longer be run. It is empty while the policy is sound."""
 
     def sync(self) -> None:
         if self._behind:
             self.rollout_model.load_state_dict(self.model.state_dict())
-            round_weights(self.rollout_model, self._rollout.format)
+            round_weights(self.rollout_model, self.rollout.format)
         self._behind = False
 
     def sample(self, problems: Sequence[Problem]) -> tuple[Responses, Tensor]:
         """Return a group of responses to each problem, and their rewards."""
-        asked = [problem for problem in problems for _ in range(self._training.group)]
+        asked = [problem for problem in problems for _ in range(self.training.group)]
         prompts = [problem.prompt for problem in asked]
-        responses = self._sampler.sample(self.rollout_model, prompts, self._training.sampling_batch)
-        return responses, torch.tensor(
-            self._task.rewards(asked, responses.lists()), device=self._context.device
-        )
+        responses = self._sampler.sample(self.rollout_model, prompts, self.training.sampling_batch)
+        rewards = self.task.rewards(asked, responses.lists())
+        return responses, torch.tensor(rewards, device=self.context.device)
 
     def update(self, batch: Responses, rewards: Tensor) -> dict[str, float]:
         """Take one step, unless nothing is accepted: momentum alone would then move the policy."""
-        groups = rewards.view(-1, self._training.group)
+        groups = rewards.view(-1, self.training.group)
         advantages = (groups - groups.mean(1, keepdim=True)).flatten()
         accepted, gap = 0, 0.0
-        for start in range(0, len(batch), self._training.micro_batch):
-            rows = slice(start, start + self._training.micro_batch)
+        for start in range(0, len(batch), self.training.micro_batch):
+            rows = slice(start, start + self.training.micro_batch)
             part, kl = batch[rows], None
             logits = part.logits(self.model)
-            if self._arm.loss == "trm" and not self._arm.sampled:
+            if self.arm.loss == "trm" and not self.arm.sampled:
                 # The rollout model has not changed since it sampled, so its logits need not be stored.
                 kl = token_kl(logits, part.logits(self.rollout_model), part.mask)
             log_probs = token_log_probs(logits, part.tokens, part.mask)
-            loss, kept = arm_loss(self._arm, log_probs, part, advantages[rows], kl)
+            loss, kept = arm_loss(self.arm, log_probs, part, advantages[rows], kl)
             if kept:
                 torch.autograd.backward(loss * len(part) / len(batch))
             accepted += kept
@@ -112,8 +110,8 @@ class Learner:
 
         A policy whose weights or logits are no longer finite answers nothing: from then on its success is 0.
         """
-        steps, done = self._training.steps, 0
-        evaluated = set(np.ceil(np.linspace(0, steps, self._training.evaluations + 1)).tolist())
+        steps, done = self.training.steps, 0
+        evaluated = set(np.ceil(np.linspace(0, steps, self.training.evaluations + 1)).tolist())
         try:
             for row in self._steps(evaluated):
                 done += 1
@@ -124,16 +122,16 @@ class Learner:
                 yield {"step": step, "success": 0.0} if step in evaluated else {"step": step}
 
     def _steps(self, evaluated: Collection[float]) -> Iterator[dict[str, float]]:
-        training, task, rng = self._training, self._task, self._context.rng("problems")
+        training, task, rng = self.training, self.task, self.context.rng("problems")
         plan = [task.draw(training.prompts, rng) for _ in range(training.steps)]
         size = training.prompts * training.group
-        for first in range(0, training.steps, self._rollout.sync_every):
+        for first in range(0, training.steps, self.rollout.sync_every):
             self.sync()
-            batches = plan[first : first + self._rollout.sync_every]
+            batches = plan[first : first + self.rollout.sync_every]
             responses, rewards = self.sample([problem for batch in batches for problem in batch])
             for lag in range(len(batches)):
                 rows, step = slice(lag * size, (lag + 1) * size), first + lag + 1
                 row = {"step": step, "lag": lag} | self.update(responses[rows], rewards[rows])
                 if step in evaluated:
-                    row["success"] = success(self.model, task.held_out, task, training, self._context)
+                    row["success"] = success(self.model, task.held_out, task, training, self.context)
                 yield row

@@ -22,6 +22,7 @@ from hwbed.methods.etf_lora.study.settings import ARMS, EtfLora
 from hwbed.methods.etf_lora.study.summary import summarize
 from hwbed.methods.etf_lora.study.survey import _best_capture, _captures
 from hwbed.methods.etf_lora.study.training import Trainer
+from hwbed.methods.shared.experiment.comparison import lead
 
 TINY = {
     "rank": 2,
@@ -98,7 +99,7 @@ def test_the_full_scenario(files):
 def test_the_summary_copes_with_divergence_sweeps_and_lost_cells(files):
     settings = tiny(files, arms=["default", "frame"], optimizer="sgd", learning_rates=[0.1, 1e30])
     outcomes = [
-        Outcome({"rank": 2}, settings, cell, 0, cell.work.run(Context())) for cell in study.cells(settings)
+        Outcome({"rank": 2}, settings, cell, 0, cell.work.run(Context())) for cell in study.cells_of(settings)
     ]
     assert [each.result.metrics["diverged"] for each in outcomes[2:]] == [False, True] * 2
     summary = study.STUDY.summarize([*outcomes, *(replace(each, swept={"rank": 3}) for each in outcomes)])
@@ -118,13 +119,13 @@ def test_rates_are_chosen_on_tuning_records_and_gains_are_paired():
         ("default", 1, n, 1, 2 + n) for n in range(3)
     ]
     best = claims.at_best_rates(pd.DataFrame(rows, columns=columns).assign(diverged=False))
-    np.testing.assert_allclose(claims.gains(best, "frame", "gaussian"), [0.5, 0.49, 0.48])
+    np.testing.assert_allclose(lead(best, "held_out_loss", "gaussian", "frame"), [0.5, 0.49, 0.48])
     assert [claim.verdict for claim in claims.training_claims(best)] == ["fails", "holds"]
 
 
 def test_one_learning_rate_decides_nothing_between_arms_of_different_norms(files):
     settings = tiny(files, arms=["default", "gaussian-unit", "frame-unit"], learning_rates=[1e-3])
-    results = [(cell, cell.work.run(Context())) for cell in study.cells(settings)[1:]]
+    results = [(cell, cell.work.run(Context())) for cell in study.cells_of(settings)[1:]]
     losses = {"untrained": 5, "default": 4, "gaussian-unit": 3, "frame-unit": 2}
 
     def summary(seeds):
@@ -146,15 +147,15 @@ def test_ordinary_records_are_not_cut_by_default(files, tmp_path):
     settings = EtfLora(model=files["gpt2"], data=write(tmp_path / "long.jsonl", rows), steps=2)
     corpus = read_corpus(settings, tiny_models.tokenizer())
     assert {(len(each.prompt), len(each.answer)) for each in corpus.held_out} == {(100, 150)}
-    cut = study.cells(settings.model_copy(update={"answer_tokens": 9}))[1].work.run(Context())
+    cut = study.cells_of(settings.model_copy(update={"answer_tokens": 9}))[1].work.run(Context())
     assert "the end of 16 held-out records" in cut.warnings[0]
 
 
 def test_only_records_that_are_too_long_for_the_model_are_refused(files, tmp_path):
-    assert study.cells(tiny(files, answer_tokens=2000))
+    assert study.cells_of(tiny(files, answer_tokens=2000))
     rows = [{"question": f"w{n}", "answer": "w2 " * 1100} for n in range(20)]
     with pytest.raises(hwbed.InputError, match=r"needs 1,101 tokens at once.*at most 1,024"):
-        study.cells(tiny(files, answer_tokens=2000, data=write(tmp_path / "long.jsonl", rows)))
+        study.cells_of(tiny(files, answer_tokens=2000, data=write(tmp_path / "long.jsonl", rows)))
 
 
 def test_a_rank_that_cannot_fit_in_memory_is_refused(files):

@@ -195,7 +195,7 @@ def test_the_full_scenario(tiny, monkeypatch):
 
 
 def test_the_hardware_steps_can_be_repeated(tiny):
-    plain, probed = study.steps(Fatigue(model=tiny["model"], prompts=3, new_tokens=8), Context()).values()
+    plain, probed = study.steps_of(Fatigue(model=tiny["model"], prompts=3, new_tokens=8), Context()).values()
     logits = plain()
     assert torch.equal(plain(), logits)
     assert probed()[:, 2] == pytest.approx(torch.distributions.Categorical(logits=logits).entropy(), rel=1e-5)

@@ -22,9 +22,9 @@ from pearl_parts import (
 from scipy import special, stats
 
 from hwbed import InputError
+from hwbed.core.bootstrap import auroc_between
 from hwbed.methods import pearl
 from hwbed.methods.pearl import mechanism
-from hwbed.methods.pearl.calibration import auroc
 from hwbed.methods.pearl.groups import Groups
 from hwbed.methods.pearl.mechanism import Plan
 from hwbed.methods.pearl.prompts import TEMPLATE, Prompt
@@ -247,7 +247,7 @@ def test_thresholds_lie_between_the_kinds_and_never_cross():
     backwards = pearl.Calibration({"identifier": (0,), "supported": (1,), "unsupported": (2,)})
     assert dataclasses.astuple(backwards.thresholds) == (0.5, 0.5, 7.5)
     higher, lower = [0, 1, 1, 3, 4], [0, 1, 2]
-    assert auroc(higher, lower) == pytest.approx(stats.mannwhitneyu(higher, lower).statistic / 15)
+    assert auroc_between(higher, lower) == pytest.approx(stats.mannwhitneyu(higher, lower).statistic / 15)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import hwbed
-from hwbed import sweep
 from hwbed.core.study import Cell, Context, Outcome, Result
 from hwbed.methods.pearl import templates
 from hwbed.methods.pearl.retrieval import Index
@@ -215,7 +214,7 @@ def test_shards_whose_caches_cannot_fit_are_refused(tiny, monkeypatch):
     cache = settings.load("cpu")(torch.zeros(3, 5, dtype=torch.long), use_cache=True).past_key_values
     held = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
     assert [need.working_bytes for need in settings.memory()] == [held]
-    monkeypatch.setattr(sweep, "machine_bytes", lambda: 10**8)
+    monkeypatch.setattr("hwbed.sweep.expand.machine_bytes", lambda: 10**8)
     with pytest.raises(hwbed.InputError, match="shards: a cell would need"):
         hwbed.run("pearl", overrides=tiny | {"shards": 4096, "passage_tokens": 2000})
 

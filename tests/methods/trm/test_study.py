@@ -134,7 +134,7 @@ def test_an_arm_that_breaks_loses_no_other_arm(monkeypatch):
 
     def blown_up(self, *given):
         row = update(self, *given)
-        if self._arm.name == "ppo":
+        if self.arm.name == "ppo":
             self.model.lm_head.weight.data.fill_(torch.inf)
         return row
 
