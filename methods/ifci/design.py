@@ -47,7 +47,7 @@ class Design:
 
     @cached_property
     def targets(self) -> dict[int, int]:
-        """By F node."""
+        """By F node, the variables that it points at."""
         return dict(enumerate(self.pairs, start=len(self.variables)))
 
     @cached_property

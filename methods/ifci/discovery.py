@@ -21,6 +21,7 @@ from hwbed.methods.ifci.skeleton import Test, find_skeleton
 
 MAX_CANDIDATES = 50_000
 MAX_TESTS = 500_000
+_MOST_LISTED = 6
 
 
 def discover(
@@ -63,8 +64,7 @@ def discover(
     if independence_test is None and invariance_test is None and not keep_wild_rows:
         parts, wild = without_wild_rows(parts)
         if wild:
-            labels = _some(map(str, wild))
-            warnings.append(f"Rows with a wild value were left out, at the index: {labels}.")
+            warnings.append(f"Rows with a wild value were left out, at the index: {_listed(map(str, wild))}.")
     design = Design.of(tuple(parts[0][1].columns), (own for _, _, own in parts))
     groups: dict[int, dict[Hashable, pd.DataFrame]] = {each: {} for each in design.environments}
     for label, rows, own in parts:
@@ -112,10 +112,7 @@ def _run(
     require_count("max_candidates", max_candidates)
     if max_conditioning is not None:
         require_count("max_conditioning", max_conditioning, least=0)
-    skeleton = find_skeleton(
-        design, test, alpha=alpha, max_conditioning=max_conditioning, max_tests=max_tests
-    )
-    pag = orient(skeleton)
+    pag = orient(find_skeleton(design, test, alpha, max_conditioning, max_tests))
     first = pag.marks()
     pag.close((*FCI_RULES, transit_rules))
     listing = list_members(pag, max_candidates)
@@ -126,15 +123,17 @@ def _run(
         marks={"ifci": first, "local": pag.marks(), "enumeration": listing.marks},
         status=listing.status,
         members=listing.members,
-        tests_ran_out=skeleton.stopped_at is not None,
+        tests_ran_out=pag.skeleton.stopped_at is not None,
         shifts=shifts,
         warnings=(*_of_limits(pag, listing, max_tests, max_candidates), *_of_conflicts(pag), *warnings),
     )
 
 
-def _some(items: Iterable[str], most: int = 6) -> str:
-    listed = sorted(items)
-    return "; ".join(listed[:most]) + f"; and {len(listed) - most} more" * (len(listed) > most)
+def _listed(items: Iterable[str]) -> str:
+    names = sorted(items)
+    if len(names) > _MOST_LISTED:
+        names[_MOST_LISTED:] = [f"and {len(names) - _MOST_LISTED} more"]
+    return "; ".join(names)
 
 
 def _of_limits(pag: Pag, listing: Listing, max_tests: int, max_candidates: int) -> Iterator[str]:
@@ -160,12 +159,12 @@ def _of_limits(pag: Pag, listing: Listing, max_tests: int, max_candidates: int) 
 def _of_conflicts(pag: Pag) -> Iterator[str]:
     names = pag.design.variables
     if pag.conflicts:
-        edges = _some(f"{names[a]} and {names[b]}" for a, b in pag.conflicts)
+        edges = _listed(f"{names[a]} and {names[b]}" for a, b in pag.conflicts)
         yield f"The rules disagree on the edges between: {edges}."
     if stray := {names[y] for targets, y in pag.shifts() if not possible_transits(pag, targets, y)}:
-        yield f"These change between environments in a way that no target explains: {_some(stray)}."
+        yield f"These change between environments in a way that no target explains: {_listed(stray)}."
     if unchanged := {names[target] for target, _ in pag.skeleton.unchanged}:
-        yield f"These are targets, yet show no change between some environments: {_some(unchanged)}."
+        yield f"These are targets, yet show no change between some environments: {_listed(unchanged)}."
 
 
 def _of_pooling(
@@ -176,10 +175,9 @@ def _of_pooling(
     pair, count = Design(tuple(rows.columns), (0, 1)), rows.shape[1]
     for label, other_rows in others:
         test = data_test(pair, [rows, other_rows], None, invariance_test)
-        if changed := [
-            name for y, name in enumerate(rows) if test(y, count, 0) < alpha / count / len(others)
-        ]:
+        level = alpha / count / len(others)
+        if changed := [name for y, name in enumerate(rows) if test(y, count, 0) < level]:
             yield (
                 f"The environments {first!r} and {label!r} have equal targets and were pooled, but differ "
-                f"in: {_some(map(str, changed))}. Leave one out, or correct its targets."
+                f"in: {_listed(map(str, changed))}. Leave one out, or correct its targets."
             )

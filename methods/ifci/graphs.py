@@ -4,7 +4,7 @@ import graphlib
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any
 
 from hwbed.core.errors import InputError
 
@@ -24,13 +24,11 @@ def union(sets: Sequence[int], nodes: int) -> int:
 
 @dataclass(slots=True)
 class Mixed:
+    """A mixed graph: by node, its parents, its children, and its spouses across a bidirected edge."""
+
     parents: list[int]
     children: list[int]
     spouses: list[int]
-
-    @classmethod
-    def empty(cls, size: int) -> Self:
-        return cls([0] * size, [0] * size, [0] * size)
 
     def copy(self) -> "Mixed":
         return Mixed(self.parents[:], self.children[:], self.spouses[:])
@@ -110,7 +108,8 @@ class Admg:
 def augmented(graph: Admg, differences: Sequence[int] = ()) -> Mixed:
     """Number the graph's nodes, and add a root after them that points at each set in `differences`."""
     place = {name: index for index, name in enumerate(graph.nodes)}
-    mixed = Mixed.empty(len(place) + len(differences))
+    size = len(place) + len(differences)
+    mixed = Mixed([0] * size, [0] * size, [0] * size)
     for a, b in graph.directed:
         mixed.direct(place[a], place[b])
     for a, b in graph.bidirected:

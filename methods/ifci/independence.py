@@ -7,9 +7,9 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.special import chdtrc, fdtr, fdtrc
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.methods.ifci.design import Design
 from hwbed.methods.ifci.graphs import bits
@@ -38,7 +38,7 @@ class Gaussian:
         self.shift = (means[self.first] - means[self.second]) * weight[:, None]  # [pairs, variables]
         self._invariances = lru_cache(maxsize=1 << 16)(self._of_every_root)
 
-    def _scatter_of(self, given: int, *last: int) -> NDArray[np.float64]:
+    def _scatter_of(self, given: int, *last: int) -> Floats:
         order = [*bits(given), *last]
         return self.scatter.take(order, axis=1).take(order, axis=2)
 
@@ -56,8 +56,8 @@ class Gaussian:
         """
         return float(self._invariances(y, given)[root - self.first_root])
 
-    def _kurtoses(self, scatter: NDArray[np.float64], y: int, given: int) -> NDArray[np.float64]:
-        """Return that of y's residuals, in each environment."""
+    def _kurtoses(self, scatter: Floats, y: int, given: int) -> Floats:
+        """Return the kurtosis of y's residuals in each environment."""
         weights = np.zeros((len(self.rows), self.first_root))
         # The last row of the factor's inverse makes the residuals, with a sum of squares of 1.
         weights[:, [*bits(given), y]] = np.linalg.inv(np.linalg.cholesky(scatter))[:, -1]
@@ -65,7 +65,7 @@ class Gaussian:
         squares = (np.einsum("v,vr", *pair) ** 2 for pair in zip(weights, self.centred, strict=True))
         return np.array([len(each) * np.einsum("r,r", each, each) for each in squares])
 
-    def _of_every_root(self, y: int, given: int) -> NDArray[np.float64]:
+    def _of_every_root(self, y: int, given: int) -> Floats:
         scatter, terms = self._scatter_of(given, y), given.bit_count() + 1
         residual, freedom = np.linalg.cholesky(scatter)[:, -1, -1] ** 2, self.rows - terms
         i, j = self.first, self.second
@@ -98,7 +98,7 @@ def data_test(
     independence: IndependenceTest | None,
     invariance: InvarianceTest | None,
 ) -> Test:
-    """Return the test on a frame for each of the design's environments. Ours stand in for those not given."""
+    """Return the search's test, given a frame for each environment. None stands for a Gaussian test."""
     names = design.variables
     gaussian = lru_cache(lambda: Gaussian(design, frames))
 

@@ -26,7 +26,7 @@ Rule = Callable[["Pag"], Iterator[Arrow]]
 
 
 class Pag:
-    """It starts with the F nodes' edges pointing outwards, and circles elsewhere."""
+    """A partial ancestral graph. At first the F nodes' edges point outwards, and other marks are circles."""
 
     def __init__(self, skeleton: Skeleton) -> None:
         self.skeleton, self.design, self.adjacent = skeleton, skeleton.design, skeleton.adjacent
@@ -54,7 +54,7 @@ class Pag:
                 yield targets, node
 
     def _add(self, arrows: set[Arrow]) -> None:
-        """Earlier marks stand. Among these, an arrowhead beats a tail, whatever their order."""
+        """Earlier marks stand. Among the new ones, an arrowhead beats a tail, whatever their order."""
         for a, b, _ in [each for each in arrows if not (each.tail and self.heads[each.a] >> each.b & 1)]:
             if self.children[b] >> a & 1:
                 self.conflicts.add((min(a, b), max(a, b)))
@@ -82,7 +82,6 @@ class Pag:
         marks = np.zeros((len(self.variables),) * 2, np.int8)
         for b in self.variables:
             for a in bits(self.adjacent[b] & self.design.observed):
-                marks[a, b] = (
-                    HEAD if self.heads[b] >> a & 1 else TAIL if self.children[b] >> a & 1 else CIRCLE
-                )
+                is_head, is_tail = self.heads[b] >> a & 1, self.children[b] >> a & 1
+                marks[a, b] = HEAD if is_head else TAIL if is_tail else CIRCLE
         return marks

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -41,7 +42,7 @@ class Discovery:
     marks: Mapping[str, Marks] = field(repr=False)
     """By stage, as in pcalg: [a, b] is the mark at b. 0 is no edge, 1 a circle, 2 an arrowhead, 3 a tail."""
     status: Status
-    """The enumeration's. If it is "capped" or "empty", its graph is the local rules'."""
+    """How the enumeration ended. If it is "capped" or "empty", the last graph is the local rules' graph."""
     members: int
     """How many I-MAGs fit. At the cap, how many had been found."""
     tests_ran_out: bool
@@ -66,26 +67,24 @@ class Discovery:
         return next(stage for stage in STAGES if self.marks[stage][a, b] == self.marks["enumeration"][a, b])
 
     def edges(self, *, stage: str = "enumeration") -> pd.DataFrame:
-        """Return a row an edge: `left`, `edge` (-->, <->, o-> or o-o) and `right`."""
+        """Return a row for each edge: `left`, `edge` (-->, <->, o-> or o-o) and `right`."""
         rows = [self._edge(a, b, stage) for a, b in self._ends(stage)]
         return pd.DataFrame(rows, columns=["left", "edge", "right"])
 
     def compelled(self) -> pd.DataFrame:
         """Return a row for each mark that I-FCI left as a circle: its `stage`, `edge`, `mark` and `at`."""
-        rows = [
-            (stage, " ".join(self._edge(*ends)), "arrowhead" if is_head else "tail", self.variables[b])
-            for stage in ("local", "enumeration")
-            for ends in self._ends()
-            for a, b in (ends[::-1], ends)
-            for is_head in [self.marks[stage][a, b] == HEAD]
-            if self._stage_of(a, b) == stage
-        ]
+        rows = []
+        for stage, ends in product(("local", "enumeration"), self._ends()):
+            for a, b in (ends[::-1], ends):
+                if self._stage_of(a, b) == stage:
+                    mark = "arrowhead" if self.marks[stage][a, b] == HEAD else "tail"
+                    rows.append((stage, " ".join(self._edge(*ends)), mark, self.variables[b]))
         return pd.DataFrame(rows, columns=["stage", "edge", "mark", "at"])
 
     def to_dot(self) -> str:
         """Return the last graph for Graphviz. Targets are shaded, and newly compelled halves are coloured."""
         targeted = {name for each in self.targets for name in each}
-        lines = [_quoted(name) + " [style=filled]" * (name in targeted) for name in self.variables]
+        lines = [_quoted(name) + (" [style=filled]" if name in targeted else "") for name in self.variables]
         for a, b in self._ends():
             left, right = (_DOT_MARKS[self.marks["enumeration"][end]] for end in ((b, a), (a, b)))
             style = f"dir=both, arrowtail={left}, arrowhead={right}"

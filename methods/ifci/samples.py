@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from hwbed.core.arrays import Mask
 from hwbed.core.errors import InputError, suggest
 from hwbed.methods.ifci.graphs import names_of
 
 Part = tuple[Hashable, pd.DataFrame, Any]
 _SINGULAR = 1e-10
 """The least eigenvalue of a correlation matrix that leaves partial correlations several good digits."""
-_NORMAL_SPAN = 3.29  # Of the middle 90%
+_NORMAL_SPAN = 3.29  # The width of a Gaussian's middle 90%, in standard deviations
 _LEAST_WILD = 8  # standard deviations
-_MOST_WILD = 0.02  # Of a column. More are a long tail, and not mistakes.
+_MOST_WILD = 0.02  # A share of a column. More are a long tail, and not mistakes.
 
 
 def _columns(data: Any, environment: Hashable, variables: Any) -> tuple[pd.DataFrame, "pd.Series[Any]"]:
@@ -63,7 +63,7 @@ def _require_gaussian_tests(frame: pd.DataFrame, place: str) -> None:
         raise InputError(f"{', '.join(involved)} are collinear{place}. Leave one out of `variables`.")
 
 
-def wild_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:
+def wild_rows(frame: pd.DataFrame) -> Mask:
     """Mark the rows with a value so far out that it alone adds a quarter to its column's variance.
 
     Such a row decides every test on that column. The bar rises with the rows, so that an ordinary tail is
@@ -82,9 +82,8 @@ def without_wild_rows(parts: list[Part]) -> tuple[list[Part], list[Hashable]]:
     kept, left_out = [], []
     for label, rows, own in parts:
         if (wild := wild_rows(rows)).any():
-            _require_gaussian_tests(
-                rows[~wild], f" once row {rows.index[wild][0]}, which is wild, is left out"
-            )
+            place = f" once row {rows.index[wild][0]}, which is wild, is left out"
+            _require_gaussian_tests(rows[~wild], place)
             left_out += rows.index[wild].tolist()
         kept.append((label, rows[~wild], own))
     return kept, left_out

@@ -1,6 +1,6 @@
 """FCI's search for separating sets: first among neighbours, then in Possible-D-SEP.
 
-It does not depend on the order of the variables. All sets of one size are drawn from the same graph
+The result does not depend on the order of the variables. All sets of one size are drawn from the same graph
 (Colombo and Maathuis's stable search), and a pair keeps the one with the largest p-value.
 """
 
@@ -95,7 +95,7 @@ class _Search:
 
 
 def find_skeleton(
-    design: Design, test: Test, *, alpha: float, max_conditioning: int | None, max_tests: int
+    design: Design, test: Test, alpha: float, max_conditioning: int | None, max_tests: int
 ) -> Skeleton:
     nodes, everything = range(design.size), (1 << design.size) - 1
     adjacent = [design.observed if node in design.targets else everything & ~(1 << node) for node in nodes]

@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from hwbed.core.arguments import require_count, require_number
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.methods.ksos.dual import Dual, Weights, solve
+from hwbed.methods.ksos.inputs import require_finite
 from hwbed.methods.ksos.kernel import FeatureMap
 
 
@@ -34,13 +36,13 @@ class Bands:
     gap: float
     """(primal − dual) / primal."""
     violation: float
-    """By how much the dual's own bands missed a residual. These were raised by it."""
+    """By how much the dual's own bands missed a residual. These bands were raised by that much."""
     iterations: int
     converged: bool
     _features: FeatureMap = field(repr=False)
     _matrices: Tensor = field(repr=False)
 
-    def __call__(self, x: ArrayLike, *, device: str = "cpu") -> NDArray[np.float64]:
+    def __call__(self, x: ArrayLike, *, device: str = "cpu") -> Floats:
         """Return [rows, 2]: how far the bands reach below zero, and above."""
         rows, columns = _points(x, device), self._features.landmarks.shape[1]
         if rows.shape[1] != columns:
@@ -75,8 +77,7 @@ def _finite(name: str, values: ArrayLike, device: str) -> Tensor:
         raise InputError(f"{name} must be an array of numbers: {error}") from error
     if not array.size:
         raise InputError(f"{name} is empty.")
-    if len(bad := np.argwhere(~np.isfinite(array))):
-        raise InputError(f"{name} has NaN or an infinity in row {bad[0, 0]}, counting from 0.")
+    require_finite(name, array)
     return torch.as_tensor(array, device=device)
 
 

@@ -113,9 +113,8 @@ class Dual:
         primal += weights.width * (point.bands + lift).mean(2).sum(1)
         primal += (self.coupling / 2 * self._asymmetry(point.bands).square()).sum(1)
         matrices = (point.basis * spectrum[:, :, None]) @ point.basis.mT
-        return Solution(
-            matrices, primal * 2 / self.sides, point.value * 2 / self.sides, violation, iterations
-        )
+        dual = point.value * 2 / self.sides
+        return Solution(matrices, primal * 2 / self.sides, dual, violation, iterations)
 
     def _hessian_factor(self, point: Point, top: int) -> Tensor:
         """Return Jᵀ [batch, sides, pairs, n]. A change in w changes the bands by JJᵀ times it.

@@ -16,7 +16,7 @@ from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from hwbed.core.arguments import require_count, require_number
-from hwbed.core.arrays import Floats
+from hwbed.core.arrays import Floats, Mask
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.ksos import conformal
 from hwbed.methods.ksos.bands import Bands, checked_weights, fit_bands, require_device, require_penalty
@@ -25,7 +25,7 @@ from hwbed.methods.ksos.grid import CRITERIA, LENGTH_SCALES, PENALTIES
 from hwbed.methods.ksos.inputs import BandInputs, require_regressor, vector
 from hwbed.methods.ksos.overlap import require_fresh, row_hashes
 from hwbed.methods.ksos.tuning import tune
-from hwbed.methods.ksos.wild import Mask, screen
+from hwbed.methods.ksos.wild import screen
 
 WILD_ROWS = "Wild rows move the regressor"
 
@@ -38,10 +38,10 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     regressor: It is cloned. The bands are fitted to its out-of-fold residuals, and it is then refitted.
     prefit: Use the regressor as it is. The rows given to `fit` must then be new to it.
-    length_scale: The kernel's, or several to choose from. Columns are standardised and divided by √columns.
+    length_scale: The kernel's length scale, or several. Columns are standardised and divided by √columns.
     penalty: The symmetry penalty λ_p, or several. At 0 the bands are independent, and at inf they are equal.
     criterion: How to choose, out of fold: "interval_score" (ours) or "hsic" (the paper's, reconstructed).
-    robust: Ours. Intervals are built without wild fitting rows, are shrunk in proportion by calibration, and
+    robust: Our addition. Intervals are built without wild (outlying) fitting rows, shrink in proportion, and
         do not thin far from the data. False is the paper's method, which encloses every residual.
     transformer: Makes the numbers that the bands depend on. By default X, with a DataFrame's text one-hot.
     folds: For the residuals, and for choosing.
@@ -128,9 +128,8 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         x = inputs(X)
         y = vector("y", y, len(x))
         if len(y) < 2 * self.folds:
-            raise InputError(
-                f"{self.folds} folds need at least {2 * self.folds} samples; got n_samples={len(y)}."
-            )
+            need = f"{self.folds} folds need at least {2 * self.folds} samples"
+            raise InputError(f"{need}; got n_samples={len(y)}.")
         regressor, centring, wild, residuals = self._regressors(X, x, y, seed)
         kept_x, kept = x[~wild], residuals[~wild]
         scale = math.hypot(*kept) / math.sqrt(len(kept))
@@ -139,11 +138,12 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 "the regressor predicts every y exactly, so there is nothing to fit bands to. Is y constant, "
                 "or has a prefit regressor seen these rows?"
             )
+        scaled = kept / scale
         tuning, length_scale, penalty = None, scales[0], penalties[0]
         if len(scales) * len(penalties) > 1:
             tuning = tune(
                 torch.as_tensor(kept_x, device=self.device),
-                torch.as_tensor(kept / scale, device=self.device),
+                torch.as_tensor(scaled, device=self.device),
                 length_scales=scales,
                 penalties=penalties,
                 rank=self.rank,
@@ -154,9 +154,7 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 shrink=self.robust,
             )
             length_scale, penalty = tuning[tuning[f"chosen_by_{self.criterion}"]].iloc[0, :2]
-        bands = fit_bands(
-            kept_x, kept / scale, length_scale=length_scale, penalty=penalty, **self._solver(seed)
-        )
+        bands = fit_bands(kept_x, scaled, length_scale=length_scale, penalty=penalty, **self._solver(seed))
         validate_data(self, X, skip_check_array=True)
         self.regressor_, self.residuals_, self.scale_ = regressor, residuals, scale
         self.bands_, self.tuning_, self.n_iter_ = bands, tuning, bands.iterations
@@ -191,7 +189,7 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if not self.robust:
             return regressor, regressor, wild, residuals
         if not self.prefit:
-            # It may be unable to do without a row, such as an encoder that refuses unseen categories.
+            # The regressor may fail without a row, as when its encoder refuses unseen categories.
             with contextlib.suppress(ValueError):
                 wild, refitted = screen(residuals, x, residuals_without)
                 centring = regressor
@@ -220,10 +218,10 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _raw_intervals(self, centre: Floats, x: Floats, bands: Bands) -> tuple[Floats, Floats | None]:
         """Return the intervals before calibration, and what it shrinks them towards, if anything."""
         reach = bands(x, device=self.device)
-        if self._floor is None:
-            return centre[:, None] + conformal.around_zero(self.scale_ * reach), None
-        reach = np.maximum(reach, self._floor(x))
-        return centre[:, None] + conformal.around_zero(self.scale_ * reach), centre
+        if self._floor is not None:
+            reach = np.maximum(reach, self._floor(x))
+        intervals = centre[:, None] + conformal.around_zero(self.scale_ * reach)
+        return intervals, None if self._floor is None else centre
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Score rows that neither `fit` nor the regressor has seen. They replace any earlier ones."""
@@ -254,9 +252,8 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Return [rows, 2]: the lower and upper ends. An interval that would be empty warns."""
         x = self._band_inputs(X)
         if not hasattr(self, "scores_"):
-            raise NotFittedError(
-                "Call `calibrate`, on rows that `fit` did not see, before `predict_interval`."
-            )
+            advice = "Call `calibrate`, on rows that `fit` did not see, before `predict_interval`."
+            raise NotFittedError(advice)
         margin = self._margin(self.alpha if alpha is None else alpha)
         raw, centre = self._raw_intervals(_predicted(self._centring, X, len(x)), x, self.bands_)
         intervals = conformal.widened(raw, margin, centre)

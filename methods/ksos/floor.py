@@ -11,7 +11,7 @@ from hwbed.methods.ksos.bands import Bands
 
 @dataclass(frozen=True, eq=False)
 class Floor:
-    """From two to four usual gaps away from the nearest landmark, it rises from 0 to the mean band."""
+    """The bands' least height: 0 within two usual gaps of a landmark, and the mean band from four on."""
 
     landmarks: Floats
     gap: float

@@ -21,7 +21,7 @@ def require_regressor(regressor: Any, *, prefit: bool) -> None:
         raise InputError(f"the regressor must be an object with {', '.join(needed)}; got {regressor!r}.")
 
 
-def _require_finite(name: str, values: Floats, remedy: str = "") -> None:
+def require_finite(name: str, values: Floats, remedy: str = "") -> None:
     if len(bad := np.argwhere(~np.isfinite(values))):
         raise InputError(f"{name} has NaN or an infinity in row {bad[0, 0]}, counting from 0.{remedy}")
 
@@ -34,7 +34,7 @@ def vector(name: str, values: Any, rows: int) -> Floats:
         raise InputError(f"{name} must be one number for each row of X: {error}") from error
     if len(numbers) != rows:
         raise InputError(f"X has {rows:,} rows, but {name} has {len(numbers):,}.")
-    _require_finite(name, numbers)
+    require_finite(name, numbers)
     return numbers
 
 
@@ -65,10 +65,9 @@ class BandInputs:
         try:
             numbers: Floats = check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
         except (ValueError, np.exceptions.DTypePromotionError) as error:  # The second is for dates.
-            raise InputError(
-                f"the bands need X as a table of numbers, or a `transformer`: {error}"
-            ) from error
-        _require_finite("X", numbers, " If the regressor allows that, give an imputer as `transformer`.")
+            message = f"the bands need X as a table of numbers, or a `transformer`: {error}"
+            raise InputError(message) from error
+        require_finite("X", numbers, " If the regressor allows that, give an imputer as `transformer`.")
         return numbers
 
     def __call__(self, X: Any) -> Floats:

@@ -24,8 +24,8 @@ def matern(x: Tensor, z: Tensor, length_scale: float) -> Tensor:
 class FeatureMap:
     """φ(x) = Λ^(−½)Uᵀk(x), for the kernel's leading eigenpairs on the landmarks, and one feature of ours.
 
-    Ours brings ‖φ‖² up to k(x, x) = 1. At full rank it vanishes on the training points. At low rank, without
-    it, an isolated point would have φ ≈ 0, and no band could enclose its residual.
+    The added feature brings ‖φ‖² up to k(x, x) = 1. At full rank it is 0 on the training points. At low rank,
+    an isolated point would otherwise have φ ≈ 0, and no band could enclose its residual.
     """
 
     landmarks: Tensor
@@ -42,11 +42,7 @@ class FeatureMap:
 
     def __call__(self, x: Tensor) -> Tensor:
         landmarks, projection = self.landmarks.to(x), self.projection.to(x)
-        leading = torch.cat(
-            [
-                matern(rows, landmarks, self.length_scale) @ projection
-                for rows in torch.split(x, _ROWS_AT_ONCE)
-            ]
-        )
+        chunks = torch.split(x, _ROWS_AT_ONCE)
+        leading = torch.cat([matern(rows, landmarks, self.length_scale) @ projection for rows in chunks])
         rest = (1 - leading.square().sum(1, keepdim=True)).clamp(min=0).sqrt()
         return torch.nn.functional.normalize(torch.cat([leading, rest], 1))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from hwbed.methods.ksos.kernel import FeatureMap
 
 _TOL = 1e-2  # The objective is nearly flat by then, and folds differ by far more.
 _MAX_ITER = 50
-_FEATURES_AT_ONCE = {"cpu": 40_000}  # Larger batches leave its cache.
+_FEATURES_AT_ONCE = {"cpu": 40_000}  # Larger batches overflow the CPU's cache.
 _FEATURES_ON_A_GPU = 4_000_000
 _HSIC_ROWS = 1000
 _BOOTSTRAPS = 20
@@ -34,18 +35,13 @@ def out_of_fold(
     at_once = max(_FEATURES_AT_ONCE.get(features.device.type, _FEATURES_ON_A_GPU) // features.numel(), 1)
     found = residuals.new_empty(len(penalties), len(residuals), 2)
     for symmetric in (False, True):
-        jobs = [
-            (index, fold)
-            for index, penalty in enumerate(penalties)
-            for fold in range(len(folds))
-            if (penalty == math.inf) == symmetric
-        ]
+        alike = [index for index, penalty in enumerate(penalties) if (penalty == math.inf) == symmetric]
+        jobs = list(product(alike, range(len(folds))))
         for batch in (jobs[start : start + at_once] for start in range(0, len(jobs), at_once)):
             rows = torch.stack([kept[fold] for _, fold in batch])
             own = None if symmetric else residuals.new_tensor([penalties[index] for index, _ in batch])
-            solution = solve(
-                Dual(features[rows], residuals[rows], own, weights), tol=_TOL, max_iter=_MAX_ITER
-            )
+            dual = Dual(features[rows], residuals[rows], own, weights)
+            solution = solve(dual, tol=_TOL, max_iter=_MAX_ITER)
             for (index, fold), matrices in zip(batch, solution.matrices, strict=True):
                 found[index, folds[fold]] = heights(features[folds[fold]], matrices)
     return found
@@ -111,9 +107,8 @@ def tune(
             widths = intervals[:, 1] - intervals[:, 0]
             losses.append(conformal.interval_scores(intervals, errors, alpha))
             pairs.append((widths[sample], np.abs(errors - intervals.mean(1))[sample]))
-            rows.append(
-                (length_scale, penalty, widths.mean(), losses[-1].mean(), hsic(*pairs[-1], evenly)[0])
-            )
+            dependence = hsic(*pairs[-1], evenly)[0]
+            rows.append((length_scale, penalty, widths.mean(), losses[-1].mean(), dependence))
     table = pd.DataFrame(rows, columns=["length_scale", "penalty", "width", "interval_score", "hsic"])
     table["chosen_by_interval_score"] = table.index == _by_interval_score(table, np.array(losses))
     table["chosen_by_hsic"] = table.index == _by_hsic(table, pairs, rng)

@@ -7,21 +7,19 @@ from the calibration rows alone, so leaving fitting rows out cannot break it. No
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.neighbors import NearestNeighbors
 
-from hwbed.core.arrays import Floats
+from hwbed.core.arrays import Floats, Mask
 
-Mask = NDArray[np.bool_]
 Refit = Callable[[Mask], Floats]
 """Gives every row's out-of-fold residual, when the marked rows are never fitted to."""
 
 _FAR_SPANS = 2  # For Gaussian values, 8 standard deviations from the mean
 _OF_ALL = 2.5  # Times the 90th percentile of the sizes: for Gaussian residuals, 4 standard deviations
-_OF_NEIGHBOURS = 6  # Times their median size: the same
+_OF_NEIGHBOURS = 6  # Times the neighbours' median size: also 4 standard deviations
 _NEIGHBOURS = 10
 _ROUNDS = 5
-MOST_FAR = 0.1  # Of the rows. More are a long tail, and not mistakes.
+MOST_FAR = 0.1  # A share of the rows. More are a long tail, and not mistakes.
 _CLEAR_GAIN = 0.98
 
 
@@ -59,7 +57,7 @@ def _settled(residuals: Floats, x: Floats, refit: Refit, barred: Mask) -> tuple[
 def screen(residuals: Floats, x: Floats, refit: Refit) -> tuple[Mask, Floats]:
     """Return the wild rows, and every row's residual from a regressor that was fitted without them.
 
-    A row with a far input may be sound. Those are wild if the other rows are predicted better without them.
+    A row with a far input may be sound. Such rows are wild if the rest are predicted better without them.
     """
     far = np.asarray(far_values(x).any(1))
     wild, residuals = _settled(residuals, x, refit, np.zeros(len(x), bool))

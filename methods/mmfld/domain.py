@@ -22,7 +22,7 @@ class Domain(ABC):
     """A convex set. Its methods take float64 particles of shape [N, *shape], on any device."""
 
     shape: tuple[int, ...]
-    """One particle's."""
+    """The shape of one particle."""
 
     @abstractmethod
     def contains(self, particles: Tensor) -> Tensor:

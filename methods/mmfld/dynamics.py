@@ -17,7 +17,7 @@ from hwbed.core.study import unwatched
 from hwbed.methods.mmfld.domain import Domain, finite_tensor, gaussians
 from hwbed.methods.mmfld.names import NEAR, SCHEMES, TRAPPED_SHARE
 from hwbed.methods.mmfld.schemes import Functional, advance, evaluate
-from hwbed.methods.mmfld.step_size import next_step_size
+from hwbed.methods.mmfld.step_size import StepSizer
 
 _PINNED = 1e-9
 _JUDGED_STEPS = 20
@@ -28,13 +28,15 @@ _START_TOLERANCE = 1e-6  # It admits float32's rounding.
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """What `minimize` returns: the last particles, and a trace of the steps."""
+
     particles: Tensor
-    """The last ones, in float64. Pass them to `minimize` to go on."""
+    """The last particles, in float64. Pass them to `minimize` to go on."""
     trace: pd.DataFrame
     """A row for each traced step: `step`, `time`, `value` (F, without the entropy), `least_margin`, the
     shares `near_boundary` (a margin under 0.001) and `on_boundary` (under 1e-9), and what `observe` gave."""
     step_size: float = math.nan
-    """The last step's."""
+    """The size of the last step."""
 
 
 class RunStopped(InputError):
@@ -75,9 +77,10 @@ def _observed(found: Mapping[str, Any], row: Mapping[str, float]) -> dict[str, f
 def _cause(error: Exception) -> str:
     if isinstance(error, InputError):
         return str(error)
-    hint = " Particles are float64: convert your tensors with .to(particles)."
-    mixed = any(word in str(error) for word in ("dtype", "scalar type", "device"))
-    return f"{type(error).__name__}: {str(error).rstrip('.')}.{hint * mixed}"
+    cause = f"{type(error).__name__}: {str(error).rstrip('.')}."
+    if any(word in str(error) for word in ("dtype", "scalar type", "device")):
+        cause += " Particles are float64: convert your tensors with .to(particles)."
+    return cause
 
 
 def minimize(
@@ -139,6 +142,7 @@ def minimize(
     except Exception as error:
         raise InputError(f"at the first particles, {_cause(error)}") from error
     rows, step, reversed_share = [], 0, 0.0
+    sizer = StepSizer(functional, domain, scheme, temperature, normal)
     size, time = step_size or math.nan, 0.0
     try:
         while True:
@@ -150,14 +154,12 @@ def minimize(
             if step == steps:
                 break
             if step_size is None and step % _STEPS_AT_ONE_SIZE == 0:
-                last = size if step else None
-                size = next_step_size(functional, domain, scheme, x, gradient, temperature, last, normal)
+                size = sizer.next_size(x, gradient, size if step else None)
             moved = advance(domain, scheme, x, gradient, size, temperature * size, normal)
             before, (value, gradient) = gradient, evaluate(functional, moved)
             if 0 < steps - _JUDGED_STEPS <= step:
-                reversed_share += (
-                    int(((before * gradient).flatten(1).sum(1) < 0).sum()) / len(x) / _JUDGED_STEPS
-                )
+                reversals = int(((before * gradient).flatten(1).sum(1) < 0).sum())
+                reversed_share += reversals / len(x) / _JUDGED_STEPS
             x, step, time = moved, step + 1, time + size
     except Exception as error:
         if not rows or rows[-1]["step"] != step:

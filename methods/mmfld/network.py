@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from hwbed.core.arguments import require_number
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.methods.mmfld.balls import Ball
 from hwbed.methods.mmfld.domain import finite_tensor
@@ -67,11 +68,12 @@ class TwoLayerNetwork:
         return hidden @ particles[:, width:] * (self._scale / len(particles))
 
     def __call__(self, particles: Tensor) -> Tensor:
+        """Return the mean cross-entropy of the network that has these neurons."""
         self._inputs, self._codes = self._inputs.to(particles), self._codes.to(particles.device)
         return torch.nn.functional.cross_entropy(self._logits(particles, self._inputs), self._codes)
 
-    def predict_proba(self, particles: Tensor, features: Tensor | ArrayLike) -> NDArray[np.float64]:
-        """Return [rows, classes]."""
+    def predict_proba(self, particles: Tensor, features: Tensor | ArrayLike) -> Floats:
+        """Return each class's probability, as [rows, classes]."""
         rows = _rows(features).cpu()
         if rows.shape[1] != len(self._mean):
             raise InputError(f"the network takes {len(self._mean)} features; got {rows.shape[1]}.")

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from hwbed.core.errors import require_choice
+from hwbed.core.study import unwatched
 from hwbed.methods.pvi.fitted import Fit
 from hwbed.methods.pvi.model import Model, isolated
 from hwbed.methods.pvi.plan import AUTO, FAMILIES, SIMULATED, WORST_SCORE, Plan
@@ -34,6 +35,11 @@ class Choice(NamedTuple):
     plan: Plan
     passed_over: Plan | None = None
     """The predictive fit that did not beat ordinary VI, if `plan` is ordinary VI."""
+
+
+def trained(model: Model, rows: Rows, choice: Choice, progress: Callable[[float], None] = unwatched) -> Fit:
+    trainer = new_trainer(model, rows, choice.plan)
+    return Fit(trainer.problem, trainer.family, trainer.run(progress), choice.passed_over)
 
 
 def family_for(name: str, model: Model, rows: Rows) -> str:
@@ -85,9 +91,8 @@ def choose(model: Model, rows: Rows, plan: Plan, progress: Callable[[float], Non
     def held_out_scores(tried: Plan, done: int) -> Tensor:
         scores = []
         for index, held in enumerate(folds, start=done):
-            trainer = new_trainer(model, rows[~held], replace(tried, steps=steps))
-            history = trainer.run(partial(report, index))
-            found, test = Fit(trainer.problem, trainer.family, history), rows[held]
+            found = trained(model, rows[~held], Choice(replace(tried, steps=steps)), partial(report, index))
+            test = rows[held]
             scores.append(found.evaluate(test.y, test.x, score=plan.score, draws=_SCORING_DRAWS))
         return torch.cat(scores).double().clamp(min=WORST_SCORE)
 

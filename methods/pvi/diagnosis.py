@@ -15,10 +15,10 @@ from torch import Tensor
 from hwbed.core.arguments import require_number
 from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
-from hwbed.methods.pvi.choice import Choice
+from hwbed.methods.pvi.choice import Choice, trained
 from hwbed.methods.pvi.families import Family, Pin
 from hwbed.methods.pvi.fitted import Fit
-from hwbed.methods.pvi.fitting import trained, warn_of_faults
+from hwbed.methods.pvi.fitting import warn_of_faults
 from hwbed.methods.pvi.model import isolated
 from hwbed.methods.pvi.plan import WORST_SCORE
 from hwbed.methods.pvi.rows import read_rows

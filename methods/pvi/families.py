@@ -31,11 +31,10 @@ class Family(nn.Module):
 
     def __init__(self, name: str, start: Start, scale: float, like: Tensor) -> None:
         super().__init__()
-        self.recipe, size = (name, start, scale, like), len(start.centre)
+        self.recipe = name, start, scale, like
         """The arguments that make it anew."""
-        self.centre, self.factor, self.widths = (
-            each.to(like) for each in (start.centre, start.factor, start.widths)
-        )
+        size = len(start.centre)
+        self.centre, self.factor, self.widths = (each.to(like) for each in vars(start).values())
         self.shift = nn.Parameter(like.new_zeros(size))
         self.log_scale = nn.Parameter(like.new_full((size,), math.log(scale)))
         self.shear = None if name == "diagonal" else nn.Parameter(like.new_zeros(size, size))

@@ -45,7 +45,7 @@ class Fit:
         """It is "vi" from `fit_vi`, and from a default `fit` where PVI predicted no better."""
         self.regulariser, self.weight = problem.plan.regulariser, problem.plan.weight
         self.objective = np.array(history.objective)
-        """Its estimate per row at each step, or NaN where the step was skipped."""
+        """The objective's estimate per row at each step, or NaN where the step was skipped."""
         self.skipped_steps = sum(map(math.isnan, history.objective))
         """Steps whose objective or gradient was not finite."""
         self.converged = history.converged
@@ -61,12 +61,11 @@ class Fit:
     def save(self, path: str | Path) -> None:
         """Write the fitted distribution, without the model or the rows. A failure leaves any earlier file."""
         history = History(self.objective.tolist(), self.converged)
-        parts = storage.Parts(self._problem, self._family, history, self._passed_over)
-        replace_bytes(Path(path), storage.to_bytes(parts))
+        replace_bytes(Path(path), storage.to_bytes(self._problem, self._family, history, self._passed_over))
 
     @classmethod
     def load(cls, path: str | Path, model: Model, *, device: torch.device | str = "cpu") -> Self:
-        """Give the model that was fitted. One with other parameters or constraints is refused."""
+        """Read a saved fit, given the model that was fitted. Other parameters or constraints are refused."""
         if not isinstance(model, Model):
             raise InputError(f"the model must be a pvi.Model; got {type(model).__name__}.")
         found = cls(*storage.read(Path(path), model, usable_device(device)))
@@ -95,10 +94,8 @@ class Fit:
     def _alike(self, x: Inputs) -> Inputs:
         given, fitted = _layout(x), _layout(self._problem.rows.x)
         if any(given.get(name) != shape for name, shape in fitted.items()) or (given and not fitted):
-            raise InputError(
-                f"x must be as it was in fitting, where a row's shape was {fitted or None}; "
-                f"got {given or None}."
-            )
+            rule = f"x must be as it was in fitting, where a row's shape was {fitted or None}"
+            raise InputError(f"{rule}; got {given or None}.")
         return x
 
     def sample(self, draws: int = 1000, *, seed: int = 0) -> dict[str, Tensor]:

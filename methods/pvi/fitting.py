@@ -10,13 +10,12 @@ import torch
 
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.study import unwatched
-from hwbed.methods.pvi.choice import Choice, choose, family_for
+from hwbed.methods.pvi.choice import Choice, choose, family_for, trained
 from hwbed.methods.pvi.fitted import Fit
 from hwbed.methods.pvi.model import Forecast, Model, isolated
 from hwbed.methods.pvi.plan import ALPHA, AUTO, DRAWS, REGULARISERS, Plan, require_score
 from hwbed.methods.pvi.probe import probe
-from hwbed.methods.pvi.rows import Rows, read_rows
-from hwbed.methods.pvi.training import new_trainer
+from hwbed.methods.pvi.rows import read_rows
 
 FEW_DRAWS = "Too few draws explain each row"
 MAY_OVERFIT = "With no regulariser, more steps can overfit. Use regulariser='auto', the default."
@@ -26,7 +25,7 @@ _LEAST_EFFECTIVE = 5
 # The log score's bias is half of 1/effective − 1/draws. At this, a spread is about 7% too wide.
 _MOST_BIAS = 0.025
 _CHECKED_DRAWS = 1000
-_TRIALS_SHARE = 0.6  # Of the progress
+_TRIALS_SHARE = 0.6  # The share of the reported progress that cross-validation takes
 
 
 class FitWarning(UserWarning):
@@ -47,11 +46,6 @@ def warn_of_faults(found: Fit, name: str = "The fit") -> None:
         found._try_draws(_CHECKED_DRAWS)
     except InputError as error:
         warnings.warn(f"{name} has draws that the model refuses: {error}", FitWarning, stacklevel=3)
-
-
-def trained(model: Model, rows: Rows, choice: Choice, progress: Callable[[float], None] = unwatched) -> Fit:
-    trainer = new_trainer(model, rows, choice.plan)
-    return Fit(trainer.problem, trainer.family, trainer.run(progress), choice.passed_over)
 
 
 def _within(progress: Callable[[float], None], start: float, end: float) -> Callable[[float], None]:
@@ -119,18 +113,9 @@ def fit(
     if regulariser is not None:
         require_choice("regulariser", regulariser, (AUTO, *REGULARISERS))
     named = None if regulariser == AUTO else regulariser
-    plan = Plan(
-        score=score,
-        family="diagonal" if family == AUTO else family,
-        regulariser=named,
-        weight=float(named is not None) if weight is None else weight,
-        alpha=alpha,
-        draws=first_draws,
-        steps=steps,
-        learning_rate=learning_rate,
-        batch_size=batch_size,
-        seed=seed,
-    )
+    given_weight = float(named is not None) if weight is None else weight
+    form = "diagonal" if family == AUTO else family  # "auto" is resolved once the rows are known.
+    plan = Plan(score, form, named, given_weight, alpha, first_draws, steps, learning_rate, batch_size, seed)
     rows = read_rows(y, x)
     probe(model, rows, [score, None] if regulariser == "posterior" else [score])
     plan = replace(plan, family=family_for(family, model, rows))
@@ -166,18 +151,9 @@ def fit_vi(
     progress: Callable[[float], None] = unwatched,
 ) -> Fit:
     """Approximate the Bayesian posterior by maximising the ELBO. The arguments are those of `fit`."""
-    plan = Plan(
-        score=None,
-        family="diagonal" if family == AUTO else family,
-        regulariser="posterior",
-        weight=1,
-        alpha=ALPHA,
-        draws=draws,
-        steps=steps,
-        learning_rate=learning_rate,
-        batch_size=batch_size,
-        seed=seed,
-    )
+    form = "diagonal" if family == AUTO else family
+    # Ordinary VI has no score: it is the posterior regulariser alone, with a weight of 1.
+    plan = Plan(None, form, "posterior", 1, ALPHA, draws, steps, learning_rate, batch_size, seed)
     rows = read_rows(y, x)
     probe(model, rows, [None])
     plan = replace(plan, family=family_for(family, model, rows))

@@ -1,4 +1,4 @@
-"""What a fit maximises, and with what budget. It needs no torch."""
+"""What a fit maximises, and with what budget. This file needs no torch."""
 
 import math
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ def require_score(score: str, draws: int, alpha: float) -> None:
     require_count(f"draws for the {score} score", draws, least=least)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Plan:
     """The options of `fit`. Ordinary VI has no score: it is the posterior regulariser alone."""
 

@@ -38,11 +38,11 @@ def blaming(forecast: Forecast) -> Iterator[None]:
         raise
     except Exception as error:
         cause = textwrap.shorten(str(error).partition(", but found invalid values")[0].rstrip("."), 300)
-        remedy = " Check y's values, and that each prior's support keeps its parameter valid."
-        raise InputError(
-            f"the {_kind(forecast.model)} failed with {type(error).__name__}: {cause}. {_given(forecast)}"
-            + remedy * ("but found invalid values" in str(error))
-        ) from error
+        kind = _kind(forecast.model)
+        message = f"the {kind} failed with {type(error).__name__}: {cause}. {_given(forecast)}"
+        if "but found invalid values" in str(error):
+            message += " Check y's values, and that each prior's support keeps its parameter valid."
+        raise InputError(message) from error
 
 
 def _require_shape(forecast: Forecast, draws: int) -> None:
@@ -53,11 +53,10 @@ def _require_shape(forecast: Forecast, draws: int) -> None:
     shape = [*output.shape] if isinstance(output, Tensor) else [*output.batch_shape, *output.event_shape]
     expected = [draws, 1 if rows.x is None else len(rows), *rows.y.shape[1:]]
     if shape != expected:
+        remedy = " Pass whatever differs by row as x." if rows.x is None else ""
         raise InputError(
             f"the {kind} must have the shape [draws, rows, *one outcome's], here {expected}; got {shape}. "
-            f"{_given(forecast)} One outcome in y has the shape {expected[2:]}."
-            + " Pass whatever differs by row as x."
-            * (rows.x is None)
+            f"{_given(forecast)} One outcome in y has the shape {expected[2:]}.{remedy}"
         )
     if isinstance(output, Distribution) and len(output.batch_shape) < 2:
         raise InputError(
@@ -66,7 +65,7 @@ def _require_shape(forecast: Forecast, draws: int) -> None:
         )
 
 
-def _require_apart(forecast: Forecast) -> None:
+def _require_independent(forecast: Forecast) -> None:
     first = {name: value[:1] for name, value in forecast.theta.items()}
     if forecast.model.likelihood is not None:
         alone = Forecast(forecast.model, first, forecast.rows[-3:]).log_likelihood
@@ -153,5 +152,5 @@ def probe(model: Model, rows: Rows, scores: list[str | None]) -> None:
             _require_shape(forecast, draws)
             for score in scores:
                 require_scorable(forecast, score, fitting=True)
-            _require_apart(forecast)
+            _require_independent(forecast)
         _require_gradients(model, theta, rows, draws)

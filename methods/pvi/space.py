@@ -59,10 +59,8 @@ class Space:
             try:
                 transform = biject_to(prior.support)
             except NotImplementedError as error:
-                kind = type(prior).__name__
-                raise InputError(
-                    f"'{name}' must be continuous, and torch cannot map real numbers onto a {kind} prior."
-                ) from error
+                problem = f"torch cannot map real numbers onto a {type(prior).__name__} prior"
+                raise InputError(f"'{name}' must be continuous, and {problem}.") from error
             while isinstance(transform, IndependentTransform):
                 transform = transform.base_transform
             shape = (*prior.batch_shape, *prior.event_shape)
@@ -92,9 +90,8 @@ class Space:
             free = each.transform.inv(each.prior.sample((_PRIOR_DRAWS,))).reshape(_PRIOR_DRAWS, -1)
             low, centre, high = free.quantile(free.new_tensor([0.25, 0.5, 0.75]), dim=0)
             spread = (high - low) / _NORMAL_IQR
-            usable = (spread > 0) & (
-                spread < (torch.inf if each.transform == identity_transform else _VAGUE_SPREAD)
-            )
+            widest = torch.inf if each.transform == identity_transform else _VAGUE_SPREAD
+            usable = (spread > 0) & (spread < widest)
             # The sampling error of a wide prior's median could overflow the user's function.
             centres.append(centre.where(usable & (centre.abs() > spread / 4), 0))
             spreads.append(spread.where(usable, 1))

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 from torch import Tensor
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.methods.pvi.model import Forecast, Model
 from hwbed.methods.pvi.rows import Rows
@@ -19,7 +19,7 @@ _SEARCHES = 30
 _SMOOTHING_PAIRS = 8
 _JUDGING_PAIRS = 32
 _NUMBERS_AT_ONCE = 2**20
-_MOST_LOST_NATS = 10  # Of the ELBO, against a posterior that is the mode's Gaussian
+_MOST_LOST_NATS = 10  # How far the mode's ELBO may fall below what a Gaussian posterior would give
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class _Posterior:
         tried = [(float(self.at(origin[None])[0]), origin)]
         height = tried[0][0]
 
-        def loss(step: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        def loss(step: Floats) -> tuple[float, Floats]:
             point = origin + factor @ origin.new_tensor(step)
             value, gradient = self.at(point[None])
             tried.append((float(value), point))
@@ -107,7 +107,7 @@ def _offsets(start: Start, pairs: int) -> Tensor:
 
 
 def _elbo(posterior: _Posterior, start: Start) -> float:
-    """Return that of the start's Gaussian, up to a constant."""
+    """Return the ELBO of the start's Gaussian, up to a constant."""
     values, _ = posterior.at(start.centre + _offsets(start, _JUDGING_PAIRS))
     return float(values.mean() + start.factor.diag().log().sum())
 

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -24,30 +24,10 @@ _START = ("centre", "factor", "widths")
 _WEIGHTS = "family."
 
 
-class Parts(NamedTuple):
-    problem: Problem
-    family: Family
-    history: History
-    passed_over: Plan | None
-
-
-class _Plan(Settings):
-    score: str | None = None
-    family: str
-    regulariser: str | None = None
-    weight: float
-    alpha: float
-    draws: int
-    steps: int
-    learning_rate: float
-    batch_size: int | None = None
-    seed: int
-
-
 class _Description(Settings):
     format_version: FormatVersion
-    plan: _Plan
-    passed_over: _Plan | None = None
+    plan: Plan
+    passed_over: Plan | None = None
     converged: bool
     parameters: tuple[tuple[str, tuple[Count, ...]], ...]
     """Each one's name and shape."""
@@ -65,11 +45,10 @@ def _constraints(space: Space, like: Tensor) -> Tensor:
     return torch.cat([each.flatten() for each in space.constrain(points).values()])
 
 
-def to_bytes(parts: Parts) -> bytes:
+def to_bytes(problem: Problem, family: Family, history: History, passed_over: Plan | None) -> bytes:
     require_packages("saving a fit needs safetensors", "safetensors")
     from safetensors.torch import save
 
-    problem, family, history, passed_over = parts
     y, x = problem.rows.y, problem.rows.x
     columns = list(x) if isinstance(x, dict) else []
     if odd := [name for name in columns if not isinstance(name, str | int)]:
@@ -116,12 +95,10 @@ def _family(name: str, size: int, tensors: dict[str, Tensor]) -> Family:
     return family
 
 
-def read(path: Path, model: Model, device: torch.device) -> Parts:
+def read(path: Path, model: Model, device: torch.device) -> tuple[Problem, Family, History, Plan | None]:
     described, stored = read_tensors(path, _KEY, _Description, "a saved PVI fit")
     tensors = {name: each.to(device) for name, each in stored.items()}
     try:
-        plan = Plan(**described.plan.model_dump())
-        passed_over = None if described.passed_over is None else Plan(**described.passed_over.model_dump())
         rows = Rows(tensors["outcome"], _inputs(described, tensors))
         space = Space(model.priors, rows.y)
         if _parameters(space) != described.parameters:
@@ -129,11 +106,11 @@ def read(path: Path, model: Model, device: torch.device) -> Parts:
             raise InputError(f"it was fitted with the parameters {saved}, and this model has {given}.")
         if not _constraints(space, rows.y).allclose(tensors["constraints"]):
             raise InputError("it was fitted with priors of other supports than this model's.")
-        family = _family(plan.family, space.size, tensors)
+        family = _family(described.plan.family, space.size, tensors)
         history = History(tensors["objective"].tolist(), described.converged)
     except InputError as error:
         raise InputError(error.message, where=str(path)) from error
     except (KeyError, RuntimeError, ValueError) as error:
         message = "its weights do not match its description, or are not finite."
         raise InputError(message, where=str(path)) from error
-    return Parts(Problem(model, space, rows, plan), family, history, passed_over)
+    return Problem(model, space, rows, described.plan), family, history, described.passed_over

@@ -16,7 +16,7 @@ from hwbed.methods.pvi.scores import score_of
 from hwbed.methods.pvi.space import Space
 from hwbed.methods.pvi.start import find_start
 
-_MOST_SKIPPED_RUNNING = 20
+_MOST_SKIPPED_IN_A_ROW = 20
 _LEAST_JUDGED = 20
 _STANDARD_ERRORS = 4
 _FAR = 10  # units from the start
@@ -113,20 +113,20 @@ class Trainer:
     def _take_steps(self, progress: Callable[[float], None]) -> History:
         steps, judged = self.problem.plan.steps, 2 * self.problem.space.size
         values: list[float] = []
-        late, running = [], 0
+        late, skips = [], 0
         for step in range(steps):
             for group in self.optimizer.param_groups:
                 group["lr"] = group["peak"] * min(1.5 * (1 - step / steps), 1) ** 2
             value, gradient = self.step()
             values.append(value)
-            running = running + 1 if math.isnan(value) else 0
-            if running == min(_MOST_SKIPPED_RUNNING, steps):
+            skips = skips + 1 if math.isnan(value) else 0
+            if skips == min(_MOST_SKIPPED_IN_A_ROW, steps):
                 raise InputError(
-                    f"the objective or its gradient was NaN or infinite in {running} steps running, from "
-                    f"step {step + 2 - running}. Give each parameter a prior whose support keeps it valid, "
+                    f"the objective or its gradient was NaN or infinite in {skips} steps running, from "
+                    f"step {step + 2 - skips}. Give each parameter a prior whose support keeps it valid, "
                     "look for a root or a logarithm of 0, or lower learning_rate."
                 )
-            if not running and step >= 0.75 * steps:
+            if not skips and step >= 0.75 * steps:
                 late.append(gradient[:judged].clone())
             progress((step + 1) / steps)
         last = next(value for value in reversed(values) if not math.isnan(value))

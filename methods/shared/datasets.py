@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import AfterValidator, PlainSerializer, PlainValidator, ValidationInfo
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, require_choice, require_packages, suggest
 from hwbed.core.io.documents import SHORTHAND, inline
 from hwbed.core.io.tables.number_column import DECIMAL_MARKS, is_number
@@ -48,7 +49,7 @@ class Data:
     def _texts(self, column: str) -> list[str]:
         return [value_text(value) for value in np.asarray(self._values(column), dtype=object)]
 
-    def _numbers(self, column: str) -> NDArray[np.float64]:
+    def _numbers(self, column: str) -> Floats:
         values = self._values(column)
         if not is_numeric(values):
             values = [_TRUTHS.get(text.casefold(), text) for text in self._texts(column)]
@@ -64,9 +65,8 @@ class Data:
         for text in dict.fromkeys(texts):
             first = spellings.setdefault(unicodedata.normalize("NFKC", text).casefold().rstrip("."), text)
             if text in _MISSING:
-                raise self.table.error(
-                    column, texts.index(text), "is missing. Fill it in, or delete the row."
-                )
+                problem = "is missing. Fill it in, or delete the row."
+                raise self.table.error(column, texts.index(text), problem)
             if first != text:
                 problem = f"is '{text}', and '{first}' above. Spell them alike, or name them further apart."
                 raise self.table.error(column, texts.index(text), problem)
@@ -74,7 +74,7 @@ class Data:
 
     def features(self, columns: Sequence[str]) -> pd.DataFrame:
         """As `numbers`, but a column of words becomes a 0/1 column for each level after the first."""
-        parts: dict[str, NDArray[np.float64]] = {}
+        parts: dict[str, Floats] = {}
         for column in columns:
             if not self._holds_words(column):
                 parts[column] = self._numbers(column)
@@ -163,7 +163,7 @@ def _as_written(data: Data) -> str | dict[str, str]:
 
 
 def _column(name: str, info: ValidationInfo) -> str:
-    """Signs count, since x+ and x- may both be columns."""
+    """Return the table's spelling of a name. Signs are not ignored, since x+ and x- may both be columns."""
     data = (info.data or {}).get("data")
     if data is None or name in data.columns:
         return name
@@ -173,4 +173,4 @@ def _column(name: str, info: ValidationInfo) -> str:
 
 DataSetting = Annotated[Data, PlainValidator(_setting), PlainSerializer(_as_written)]
 Column = Annotated[str, AfterValidator(_column)]
-"""A column of the setting `data`, above it, in any case and spacing. It takes the table's spelling."""
+"""A column's name, in any case and spacing. Its table is the setting `data`, which must be declared first."""

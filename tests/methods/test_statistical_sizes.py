@@ -2,14 +2,16 @@
 
 import pytest
 
-from hwbed import InputError, sweep
+from hwbed import InputError
+from hwbed.sweep import expand
+from hwbed.sweep.read import read
 
 BILLION = 10**9
 
 
 @pytest.fixture(autouse=True)
 def eight_gb(monkeypatch):
-    monkeypatch.setattr(sweep, "machine_bytes", lambda: 8 * BILLION)
+    monkeypatch.setattr(expand, "machine_bytes", lambda: 8 * BILLION)
 
 
 @pytest.mark.parametrize(
@@ -30,16 +32,16 @@ def eight_gb(monkeypatch):
 )
 def test_a_size_that_cannot_fit_is_named(study, keys, blamed):
     with pytest.raises(InputError, match=f"{blamed}: a cell would need at least"):
-        sweep.read_sweep({"study": study} | keys, {})
+        expand.expand(read({"study": study} | keys, {}))
 
 
 def test_large_matrices_for_your_own_functional_are_refused(tmp_path):
     (tmp_path / "mine.py").write_text("def flat(x):\n    return 0 * x.sum()\n")
     own = {"functional": f"{tmp_path}/mine.py:flat", "domain": "spectraplex", "dimension": 2000}
     with pytest.raises(InputError, match=r"own\.dimension: a cell would need at least 192\.0 GB"):
-        sweep.read_sweep({"study": "mmfld", "own": own}, {})
+        expand.expand(read({"study": "mmfld", "own": own}, {}))
 
 
 @pytest.mark.parametrize("name", ["ksos-conformal-full", "mmfld-full"])
 def test_a_full_scenario_leaves_room_for_several_cells(name):
-    assert sweep.read_sweep(name, {}).room_for_cells > 1
+    assert expand.expand(read(name, {})).room_for_cells > 1

@@ -12,9 +12,14 @@ from hwbed.methods.ifci.discovery import discover, discover_from_graph
 from hwbed.methods.ifci.graphs import Admg
 from hwbed.methods.ifci.pag import CIRCLE
 from hwbed.methods.ifci.result import Discovery
-from hwbed.methods.ifci.study import scoring, simulation
+from hwbed.methods.ifci.study import scoring
 from hwbed.methods.ifci.study.classes import equivalence_classes
 from hwbed.methods.ifci.study.settings import EXAMPLE, Exhaustive, Ifci
+from hwbed.methods.ifci.study.simulation import ENVIRONMENT, random_admg, random_targets, simulate
+
+_UNFINISHED = (
+    "A trial's oracle met max_tests or max_candidates, so its scores are against an unfinished graph."
+)
 
 
 def _limits(settings: Ifci) -> dict[str, Any]:
@@ -26,14 +31,17 @@ def _discover(settings: Ifci, **arguments: Any) -> Discovery:
     return discover(**arguments, alpha=settings.alpha, max_conditioning=settings.max_conditioning, **limits)
 
 
+def _metrics(found: Discovery) -> dict[str, Any]:
+    return {"status": found.status, "members": found.members, "newly_compelled": len(found.compelled())}
+
+
 def _found(part: str, found: Discovery, checks: Mapping[str, bool]) -> Result:
-    metrics = {"status": found.status, "members": found.members, "newly_compelled": len(found.compelled())}
     tables = {f"{part}_edges": found.edges(), f"{part}_compelled": found.compelled()}
-    return Result(metrics, tables, checks=checks, warnings=found.warnings, details=asdict(found))
+    return Result(_metrics(found), tables, checks=checks, warnings=found.warnings, details=asdict(found))
 
 
 def _oracle_checks(found: Discovery, graph: Admg) -> dict[str, bool]:
-    """These need the whole skeleton, so a search that `max_tests` cut short has none."""
+    """The checks need the whole skeleton, so a search that `max_tests` cut short has none."""
     if found.tests_ran_out:
         return {}
     marks = found.marks["enumeration"]
@@ -92,39 +100,19 @@ class Trial:
     def run(self, context: Context) -> Result:
         """Score each stage, on data and with an oracle, against the oracle's last graph."""
         settings, plan = self.settings, self.settings.trials
-        graph = simulation.random_admg(context.rng("graph"), plan.nodes, plan.directed, self.bidirected)
-        targets = simulation.random_targets(
-            context.rng("targets"), graph, plan.environments, plan.most_targets
-        )
-        data = simulation.simulate(context.rng("data"), graph, targets, plan.samples)
+        graph = random_admg(context.rng("graph"), plan.nodes, plan.directed, self.bidirected)
+        targets = random_targets(context.rng("targets"), graph, plan.environments, plan.most_targets)
+        data = simulate(context.rng("data"), graph, targets, plan.samples)
         oracle = discover_from_graph(graph, targets=targets, **_limits(settings))
-        found = _discover(
-            settings, data=data, environment=simulation.ENVIRONMENT, targets=dict(enumerate(targets))
-        )
+        found = _discover(settings, data=data, environment=ENVIRONMENT, targets=dict(enumerate(targets)))
         # Plain FCI has nothing left to enumerate.
         plain = settings.model_copy(update={"max_candidates": 1})
-        observed = _discover(plain, data=data[: plan.samples], variables=graph.nodes)
-        truth = oracle.marks["enumeration"]
-        rows = [
-            {
-                "tests": tests,
-                "arm": arm,
-                "shd": scoring.shd(marks, truth),
-                "f1": scoring.endpoint_f1(marks, truth),
-            }
-            for tests, fci, own in (
-                ("oracle", discover_from_graph(graph, **_limits(plain)), oracle),
-                ("data", observed, found),
-            )
-            for arm, marks in {"fci": fci.marks["ifci"], **own.marks}.items()
-        ]
-        is_cut = oracle.status == "capped" or oracle.tests_ran_out
-        warning = (
-            "A trial's oracle met max_tests or max_candidates, so its scores are against an unfinished graph."
-        )
-        return Result(
-            {"status": found.status, "members": found.members, "newly_compelled": len(found.compelled())},
-            {"scores": pd.DataFrame(rows)},
-            checks=_oracle_checks(oracle, graph),
-            warnings=[warning] * is_cut,
-        )
+        fci_on_data = _discover(plain, data=data[: plan.samples], variables=graph.nodes)
+        fci_by_oracle = discover_from_graph(graph, **_limits(plain))
+        truth, rows = oracle.marks["enumeration"], []
+        for tests, fci, own in (("oracle", fci_by_oracle, oracle), ("data", fci_on_data, found)):
+            for arm, marks in {"fci": fci.marks["ifci"], **own.marks}.items():
+                rows.append((tests, arm, scoring.shd(marks, truth), scoring.endpoint_f1(marks, truth)))
+        tables = {"scores": pd.DataFrame(rows, columns=["tests", "arm", "shd", "f1"])}
+        warnings = [_UNFINISHED] if oracle.status == "capped" or oracle.tests_ran_out else []
+        return Result(_metrics(found), tables, checks=_oracle_checks(oracle, graph), warnings=warnings)

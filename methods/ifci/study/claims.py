@@ -1,11 +1,14 @@
 """The `ifci` study's checks and claims, and the tables that they rest on."""
 
 from collections.abc import Iterator
+from itertools import pairwise, product
+from typing import Literal
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim, claim_above, mean_of, unless_by_chance
+from hwbed.core.claims import Claim, check, claim, mean_of
 from hwbed.methods.ifci.stages import STAGES
+from hwbed.methods.shared.experiment.comparison import Comparison, compare
 
 EXPECTED = {
     (3, "∅"): (56, 11, 0, 0),
@@ -15,11 +18,12 @@ EXPECTED = {
     (4, "∅, AB"): (3997, 1269, 394, 30),
     (4, "∅, AB, BC"): (6736, 4284, 2199, 105),
 }
-"""From an earlier count by separate code: I-MAGs, classes, and those that I-FCI and the local rules leave."""
-_COUNTS = "{:,} I-MAGs in {:,} classes; I-FCI incomplete on {:,}, the local rules on {}{:,}"
+"""Counted by separate code: I-MAGs, classes, and the classes that I-FCI and the local rules leave open."""
+_COUNTS = "{:,} I-MAGs in {:,} classes; I-FCI incomplete on {:,}, the local rules on {}"
 _ARMS = {"fci": "observational FCI"} | STAGES
-_STEPS = (("fci", "ifci"), ("ifci", "local"), ("local", "enumeration"))
-_SUBJECTS = {"fci": "observational FCI", "ifci": "I-FCI", "local": "the local rules"}
+_SUBJECTS = _ARMS | {"local": "the local rules", "enumeration": "the enumeration"}
+_BETTER: dict[str, Literal["lower", "higher"]] = {"shd": "lower", "f1": "higher"}
+_WORDS = {"shd": "a lower SHD", "f1": "a higher endpoint F1"}
 
 
 def of_classes(table: pd.DataFrame) -> Iterator[Claim]:
@@ -29,25 +33,21 @@ def of_classes(table: pd.DataFrame) -> Iterator[Claim]:
         ("The enumeration finds every compelled mark", "incomplete_enumeration", "incomplete of"),
         ("The enumeration lists as many I-MAGs as the class has", "miscounted", "miscounted of"),
     ):
-        yield check(
-            statement, "0", f"{total[column]:,} {unit} {total['classes']:,} classes", holds=not total[column]
-        )
+        measured = f"{total[column]:,} {unit} {total['classes']:,} classes"
+        yield check(statement, "0", measured, holds=not total[column])
     for row in table.to_dict("records"):
         if expected := EXPECTED.get((row["nodes"], row["environments"])):
             found = tuple(row[name] for name in ("imags", "classes", "incomplete_ifci", "incomplete_local"))
-            yield check(
-                f"The counts for {row['nodes']} nodes and the environments {row['environments']}",
-                _COUNTS.format(*expected[:3], "at most ", expected[3]),
-                _COUNTS.format(*found[:3], "", found[3])
-                + f", the enumeration on {row['incomplete_enumeration']:,}",
-                holds=found[:3] == expected[:3] and found[3] <= expected[3],
-            )
+            statement = f"The counts for {row['nodes']} nodes and the environments {row['environments']}"
+            wanted = _COUNTS.format(*expected[:3], f"at most {expected[3]:,}")
+            measured = _COUNTS.format(*found[:3], f"{found[3]:,}")
+            measured += f", the enumeration on {row['incomplete_enumeration']:,}"
+            agrees = found[:3] == expected[:3] and found[3] <= expected[3]
+            yield check(statement, wanted, measured, holds=agrees)
     if missed := total["incomplete_ifci"]:
         left = total["incomplete_local"]
-        measured = f"they complete {missed - left:,} of {missed:,}"
-        yield claim(
-            "The local rules complete classes that I-FCI does not", "some", measured, holds=left < missed
-        )
+        statement = "The local rules complete classes that I-FCI does not"
+        yield claim(statement, "some", f"they complete {missed - left:,} of {missed:,}", holds=left < missed)
 
 
 def trial_means(scores: pd.DataFrame) -> pd.DataFrame:
@@ -64,12 +64,8 @@ def trial_means(scores: pd.DataFrame) -> pd.DataFrame:
 
 def of_trials(scores: pd.DataFrame) -> Iterator[Claim]:
     for density, own in scores[scores["tests"] == "data"].groupby("bidirected"):
-        for name, sign, words in (("shd", -1, "a lower SHD"), ("f1", 1, "a higher endpoint F1")):
-            arms = own.pivot(index="repeat", columns="arm", values=name)
-            for before, after in _STEPS:
-                gains = sign * (arms[after] - arms[before]) + 0.0
-                statement = (
-                    f"On data with bidirected density {density:g}, {_SUBJECTS.get(after, 'the enumeration')} "
-                    f"gave {words} than {_SUBJECTS[before]}"
-                )
-                yield unless_by_chance(claim_above(statement, gains, 0, "+.3f", over="trials"), gains)
+        for (measure, better), (before, after) in product(_BETTER.items(), pairwise(_SUBJECTS)):
+            result = f"{_SUBJECTS[after]} gave {_WORDS[measure]} than {_SUBJECTS[before]}"
+            statement = f"On data with bidirected density {density:g}, {result}"
+            step = Comparison(statement, measure, after, before, better, "+.3f", over="trials", is_count=True)
+            yield from compare(own, [step])

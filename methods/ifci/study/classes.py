@@ -1,7 +1,7 @@
 """The truth for small graphs: every ADMG, grouped by the answers that it gives to every possible test.
 
-It shares no graph code with the method. An edge is a pair that no set separates, and a mark is compelled
-when all the ADMGs of a class agree on whether its node is an ancestor of the other.
+This file shares no graph code with the method. An edge is a pair that no set separates, and a mark is
+compelled when all the ADMGs of a class agree on whether its node is an ancestor of the other.
 """
 
 from collections.abc import Sequence
@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hwbed.core.arrays import Mask
 from hwbed.methods.ifci.graphs import Admg
 from hwbed.methods.ifci.pag import CIRCLE, HEAD, TAIL, Marks
 
 NAMES = "ABCD"
 """Five nodes would have 30 million ADMGs."""
-Flags = NDArray[np.bool]
 
 
 class Class(NamedTuple):
@@ -26,21 +26,21 @@ class Class(NamedTuple):
     imags: int
 
 
-def _every_subset(nodes: int, pairs: Sequence[tuple[int, int]]) -> Flags:
+def _every_subset(nodes: int, pairs: Sequence[tuple[int, int]]) -> Mask:
     edges = np.zeros((nodes, nodes, 2 ** len(pairs)), bool)
     for bit, pair in enumerate(pairs):
         edges[pair] = np.arange(edges.shape[-1]) >> bit & 1
     return edges
 
 
-def _closure(edges: Flags) -> Flags:
+def _closure(edges: Mask) -> Mask:
     paths = edges.copy()
     for node in range(len(edges)):
         paths |= paths[:, None, node] & paths[None, node]
     return paths
 
 
-def _every_admg(nodes: int) -> tuple[Flags, Flags]:
+def _every_admg(nodes: int) -> tuple[Mask, Mask]:
     """Return the directed and the bidirected edges, each [nodes, nodes, graphs]."""
     directed = _every_subset(nodes, list(permutations(range(nodes), 2)))
     directed = directed[..., ~_closure(directed).diagonal().any(axis=1)]
@@ -50,23 +50,21 @@ def _every_admg(nodes: int) -> tuple[Flags, Flags]:
 
 
 def _are_connected(
-    directed: Flags, bidirected: Flags, ancestry: Flags, a: int, b: int, given: Sequence[int]
-) -> Flags:
+    directed: Mask, bidirected: Mask, ancestry: Mask, a: int, b: int, given: Sequence[int]
+) -> Mask:
     """Richardson's criterion. Among the ancestors of all three, join the ends of every collider path."""
-    kept: Flags = ancestry[:, [a, b, *given]].max(axis=1)
+    kept: Mask = ancestry[:, [a, b, *given]].max(axis=1)
     kept[[a, b, *given]] = True
     inside, same = kept[:, None] & kept, np.eye(len(kept), dtype=bool)[..., None]
     district = _closure(bidirected & inside | same)
     # touches[v, w]: v is in w's district, or is a parent of it.
-    touches: Flags = ((directed & inside | same)[:, :, None] & district).max(axis=1)
-    joined: Flags = (touches[:, None] & touches).max(axis=2)
+    touches: Mask = ((directed & inside | same)[:, :, None] & district).max(axis=1)
+    joined: Mask = (touches[:, None] & touches).max(axis=2)
     free = [node for node in range(len(kept)) if node not in given]
     return np.asarray(_closure(joined[free][:, free])[free.index(a), free.index(b)])
 
 
-def _answers(
-    directed: Flags, bidirected: Flags, changed: Sequence[int] | None
-) -> dict[tuple[int, int], Flags]:
+def _answers(directed: Mask, bidirected: Mask, changed: Sequence[int] | None) -> dict[tuple[int, int], Mask]:
     """By pair, whether each set connects it: [sets, graphs]. With `changed`, the pairs of its F node."""
     nodes = len(directed)
     pairs = list(combinations(range(nodes), 2))
@@ -82,7 +80,7 @@ def _answers(
     return answers
 
 
-def _numbered(flags: Flags) -> NDArray[np.intp]:
+def _numbered(flags: Mask) -> NDArray[np.intp]:
     """Give equal columns equal numbers, from 0."""
     packed = np.ascontiguousarray(np.packbits(flags, axis=0).T)
     return np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1]
@@ -99,15 +97,12 @@ def equivalence_classes(nodes: int, targets: Sequence[Sequence[str]]) -> list[Cl
         adjacent[a, b] = adjacent[b, a] = connected.all(axis=0)
     tails = (_closure(directed) & adjacent).swapaxes(0, 1)  # [a, b]: the edge has a tail at b
     class_of, tails_of = _numbered(np.concatenate(answers)), _numbered(tails.reshape(nodes**2, -1))
-    classes = []
+    names, classes = np.array(list(NAMES[:nodes])), []
     for own in np.split(np.argsort(class_of, kind="stable"), np.cumsum(np.bincount(class_of))[:-1]):
-        marks = np.where(
-            tails[..., own].all(axis=-1), TAIL, np.where(tails[..., own].any(axis=-1), CIRCLE, HEAD)
-        )
-        edges = (np.argwhere(each[..., own[0]]).tolist() for each in (directed, bidirected))
-        example = Admg(
-            *([(NAMES[a], NAMES[b]) for a, b in each] for each in edges), nodes=list(NAMES[:nodes])
-        )
+        always, ever = tails[..., own].all(axis=-1), tails[..., own].any(axis=-1)
+        marks = np.where(always, TAIL, np.where(ever, CIRCLE, HEAD))
+        edges = (names[np.argwhere(each[..., own[0]])].tolist() for each in (directed, bidirected))
+        example = Admg(*edges, nodes=names.tolist())
         imags = len(set(tails_of[own].tolist()))
         classes.append(Class(example, (marks * adjacent[..., own[0]]).astype(np.int8), len(own), imags))
     return classes

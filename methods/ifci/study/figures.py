@@ -17,13 +17,10 @@ def classes(table: pd.DataFrame) -> Chart:
         bars = axes.barh(places + 0.28 * offset, shares, 0.26, color=STAGE_COLOURS[stage], label=label)
         axes.bar_label(bars, [f"{count:,}" for count in counts], padding=2, fontsize=7)
     rows = table.to_dict("records")
-    axes.set_yticks(
-        places, [f"{r['environments']}\n{r['nodes']} nodes, {r['classes']:,} classes" for r in rows]
-    )
-    axes.set(
-        xlabel="classes with a compelled mark left as a circle (%)",
-        xlim=(0, max(axes.get_xlim()[1], 1) * 1.05),
-    )
+    names = [f"{row['environments']}\n{row['nodes']} nodes, {row['classes']:,} classes" for row in rows]
+    axes.set_yticks(places, names)
+    axes.set_xlabel("classes with a compelled mark left as a circle (%)")
+    axes.set_xlim(0, max(axes.get_xlim()[1], 1) * 1.05)
     axes.invert_yaxis()
     axes.grid(visible=False, axis="y")
     plotting.legend_above(figure)

@@ -54,9 +54,8 @@ def table_arguments(data: Data, settings: Ifci) -> dict[str, Any]:
         with about("targets"):
             Design.of(variables, targets.values())
         kept = np.isin(labels, list(targets))
-        frame = (
-            Data(data.name, data.table.where(kept)).numbers(variables).assign(**{columns[0]: labels[kept]})
-        )
+        frame = Data(data.name, data.table.where(kept)).numbers(variables)
+        frame[columns[0]] = labels[kept]
         frame = frame.set_axis(np.flatnonzero(kept))  # So that a warning counts the rows of the whole table.
         arguments = {"data": frame, "environment": columns[0], "targets": targets}
     with about("data"):

@@ -49,14 +49,9 @@ def against_known(found: Discovery, known: Collection[tuple[str, str]]) -> pd.Da
     rows = []
     for stage, marks in found.marks.items():
         at_cause, at_effect = marks[effects, causes], marks[causes, effects]
-        rows.append(
-            {
-                "stage": STAGES[stage],
-                "known_edges": len(known),
-                "edges": np.count_nonzero(marks) // 2,
-                "known_edges_found": np.count_nonzero(at_cause),
-                "marks_agreeing": int((at_cause == TAIL).sum() + (at_effect == HEAD).sum()),
-                "marks_opposed": int((at_cause == HEAD).sum() + (at_effect == TAIL).sum()),
-            }
-        )
-    return pd.DataFrame(rows)
+        edges, known_found = np.count_nonzero(marks) // 2, np.count_nonzero(at_cause)
+        agreeing = int((at_cause == TAIL).sum() + (at_effect == HEAD).sum())
+        opposed = int((at_cause == HEAD).sum() + (at_effect == TAIL).sum())
+        rows.append((STAGES[stage], len(known), edges, known_found, agreeing, opposed))
+    columns = ["stage", "known_edges", "edges", "known_edges_found", "marks_agreeing", "marks_opposed"]
+    return pd.DataFrame(rows, columns=columns)

@@ -8,16 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from hwbed.core.errors import InputError, Key, about, require_choice
 from hwbed.core.memory import Need
-from hwbed.core.settings import (
-    Count,
-    Distinct,
-    FileSetting,
-    NonNegative,
-    OpenShare,
-    Settings,
-    Whole,
-    one_of,
-)
+from hwbed.core.settings import Count, Distinct, FileSetting, NonNegative, OpenShare, Settings, Whole, one_of
 from hwbed.methods.ifci.design import Design
 from hwbed.methods.ifci.discovery import MAX_CANDIDATES, MAX_TESTS
 from hwbed.methods.ifci.graphs import Admg
@@ -45,9 +36,9 @@ class Exhaustive(Settings):
     """Runs the method on every equivalence class of ADMGs, and compares it with the class itself."""
 
     nodes: Annotated[Count, Field(ge=2, le=len(NAMES))]
-    """They are named A, B, C and D."""
+    """The number of nodes, which are named A, B, C and D."""
     targets: Environments
-    """Each environment's. The observational one has []."""
+    """Each environment's targets. The observational one has []."""
 
     @model_validator(mode="after")
     def _targets_exist(self) -> Self:
@@ -74,11 +65,11 @@ class Trials(Settings):
     directed: Chance = 0.5
     """The chance that a pair has a directed edge."""
     bidirected: Distinct[Chance] = (0.5, 0.8)
-    """The chance that it has a hidden common cause."""
+    """The chance that a pair has a hidden common cause."""
     environments: Count = 3
-    """The first is observational."""
+    """The number of environments. The first is observational."""
     most_targets: Count = 2
-    """In an environment."""
+    """The most targets in one environment."""
     samples: Count = 50_000
     """Rows in each environment."""
 
@@ -106,7 +97,7 @@ class Graph(Settings):
     nodes: Names = ()
     """Needed only for nodes without edges, or to set the order."""
     targets: Environments = ((),)
-    """Each environment's. The observational one has []."""
+    """Each environment's targets. The observational one has []."""
 
     @model_validator(mode="after")
     def _is_an_admg(self) -> Self:

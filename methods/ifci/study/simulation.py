@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from hwbed.core.arrays import Floats
 from hwbed.methods.ifci.graphs import Admg
 
 ENVIRONMENT = "environment"
@@ -28,7 +28,7 @@ def random_targets(
     return [(), *(sets[index] for index in rng.choice(len(sets), environments - 1, replace=False))]
 
 
-def _weights(rng: np.random.Generator, *shape: int) -> NDArray[np.float64]:
+def _weights(rng: np.random.Generator, *shape: int) -> Floats:
     return np.asarray(rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape))
 
 

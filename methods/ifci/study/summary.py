@@ -29,12 +29,7 @@ _ENDINGS = {
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{number or 'no'} {noun}{'s' * (number != 1)}"
-
-
-def _of_graph(subject: str, found: Discovery) -> str:
-    edges, added = _counted(len(found.edges()), "edge"), _counted(len(found.compelled()), "mark")
-    return f"{subject} has {edges}, with {added} beyond I-FCI's; {_ENDINGS[found.status]}."
+    return f"1 {noun}" if number == 1 else f"{number or 'no'} {noun}s"
 
 
 def _graphs(outcomes: Sequence[Outcome]) -> Summary:
@@ -47,7 +42,8 @@ def _graphs(outcomes: Sequence[Outcome]) -> Summary:
         if part == "data":
             subject = f"The graph of {settings.data.table.path.name}"
         if part == "data" or settings.graph or len(outcomes) == 1:
-            sentences.append(_of_graph(subject, found))
+            edges, added = _counted(len(found.edges()), "edge"), _counted(len(found.compelled()), "mark")
+            sentences.append(f"{subject} has {edges}, with {added} beyond I-FCI's; {_ENDINGS[found.status]}.")
         caption = f"{subject}. Coloured halves hold the marks that I-FCI left as circles."
         charts.append(Chart(f"{part}_pag", caption, found.draw()))
         listings.append(f"{subject}:\n{replace(found, warnings=())}")
@@ -109,13 +105,6 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         name: "measured" if name.startswith(("data_", "known_")) else "simulated"
         for name in (*tables, *(chart.name for chart in charts))
     }
-    return Summary(
-        " ".join(filter(None, sentences)),
-        claims=claims,
-        charts=charts,
-        tables=tables,
-        files=graphs.files,
-        listings=graphs.listings,
-        assumptions=_ASSUMPTIONS,
-        bases=bases,
-    )
+    conclusion = " ".join(filter(None, sentences))
+    whole = Summary(conclusion, claims, charts, tables, assumptions=_ASSUMPTIONS, bases=bases)
+    return replace(whole, files=graphs.files, listings=graphs.listings)

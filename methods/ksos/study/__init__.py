@@ -20,10 +20,7 @@ def cells_of(settings: KsosConformal) -> list[Cell]:
         with about("regressor"):
             require_regressor(regressor := settings.regressor.load(), prefit=False)
             cells.require_fits(regressor, found[0])
-    made = [
-        Cell(cells.Compared(settings, problem), {"part": "comparison", "problem": problem.name})
-        for problem in found
-    ]
+    made = [Cell(cells.Compared(settings, p), {"part": "comparison", "problem": p.name}) for p in found]
     if settings.data is None:
         made.append(Cell(cells.Optima(), {"part": "optima", "problem": None}, once=True))
         if settings.benchmark.large_rows:
@@ -32,10 +29,10 @@ def cells_of(settings: KsosConformal) -> list[Cell]:
     return made
 
 
-def steps(settings: KsosConformal, context: Context) -> dict[str, Callable[[], object]]:
+def steps_of(settings: KsosConformal, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.ksos.study import cells
 
     return cells.steps(settings, context)
 
 
-STUDY = workload_study(settings=KsosConformal, cells=cells_of, summarize=summarize, steps=steps)
+STUDY = workload_study(settings=KsosConformal, cells=cells_of, summarize=summarize, steps=steps_of)

@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,11 +44,9 @@ def _figures(bands: Bands) -> dict[str, Any]:
 
 class Optima:
     def run(self, context: Context) -> Result:
-        rows = []
+        rows, fit = [], partial(fit_bands, length_scale=0.5, device=context.device)
         for x, residuals, b, penalty, optimum in KNOWN_OPTIMA:
-            bands = fit_bands(
-                x, residuals, length_scale=0.5, penalty=penalty, width_weight=b, device=context.device
-            )
+            bands = fit(x, residuals, penalty=penalty, width_weight=b)
             rows.append({"points": len(x), "optimum": optimum} | _figures(bands))
         return Result({"gap": max(row["gap"] for row in rows)}, tables={"optima": pd.DataFrame(rows)})
 
@@ -61,17 +60,9 @@ def _fitted(settings: KsosConformal, train: Rows, process: Any, context: Context
     seed = _seed(context)
     unseeded = [name for name, value in regressor.get_params().items() if value is None]
     regressor.set_params(**{name: seed for name in unseeded if name.endswith("random_state")})
-    model = KsosRegressor(
-        regressor,
-        alpha=settings.alpha,
-        length_scale=settings.length_scales,
-        penalty=(*settings.penalties, math.inf),
-        robust=settings.robust,
-        folds=settings.folds,
-        rank=settings.rank,
-        device=context.device,
-        random_state=seed,
-    )
+    options = settings.model_dump(include={"alpha", "robust", "folds", "rank"})
+    options |= {"length_scale": settings.length_scales, "penalty": (*settings.penalties, math.inf)}
+    model = KsosRegressor(regressor, device=context.device, random_state=seed, **options)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", WILD_ROWS)  # The study never calls `predict`, and counts them.
         return model.fit(train.x, train.y)
@@ -99,18 +90,17 @@ def require_fits(regressor: Any, problem: Problem) -> None:
 
 def _checks(model: KsosRegressor, train: Rows, held_out: Rows) -> dict[str, bool]:
     with warnings.catch_warnings():
-        # The worst group's coverage shows them.
+        # Empty intervals show in the worst group's coverage.
         warnings.filterwarnings("ignore", ".* intervals have no width")
         intervals = model.calibrate(held_out.x, held_out.y).predict_interval(held_out.x)
     misses = int((~(conformal.scores(intervals, held_out.y) <= 0)).sum())
+    allowed = (len(intervals) + 1) * model.alpha
     x, residuals = _sound_rows(model, train)
     outside = conformal.scores(conformal.around_zero(model.bands_(x, device=model.device)), residuals).max()
     return {
         "The bands enclose every residual that they were fitted to": bool(outside < 1e-6),
         "No dual value exceeds its feasible primal value": model.bands_.gap > -1e-9,
-        "Intervals miss fewer than (N + 1)α of their N calibration rows": (
-            misses < (len(intervals) + 1) * model.alpha
-        ),
+        "Intervals miss fewer than (N + 1)α of their N calibration rows": misses < allowed,
     }
 
 
@@ -140,16 +130,15 @@ class Compared:
         model = _fitted(self.settings, train, process, context)
         context.progress(0.5)
         centre, x = np.ravel(model._centring.predict(held_out.x)), model._inputs(held_out.x)
-        bands = _bands_by_arm(model, train, _seed(context))
+        seed = _seed(context)
+        bands = _bands_by_arm(model, train, seed)
         raw: dict[str, Floats] = {}
         towards: dict[str, Floats | None] = {}
         for arm, fitted in bands.items():
             raw[arm], towards[arm] = model._raw_intervals(centre, x, fitted)
         raw[arms.CONSTANT] = centre[:, None] + np.zeros(2)
         raw[arms.SHIFTED] = centre[:, None] + rivals.shortest_window(model.residuals_, alpha)
-        raw[arms.FOREST], leaf = rivals.quantile_forest(
-            train, held_out, alpha, self.settings.trees, _seed(context)
-        )
+        raw[arms.FOREST], leaf = rivals.quantile_forest(train, held_out, alpha, self.settings.trees, seed)
         raw[arms.GP] = rivals.homoscedastic(process, train, held_out, alpha)
         raw[arms.VARYING_GP] = rivals.heteroscedastic(process, train, held_out, alpha)
         context.progress(0.9)
@@ -199,14 +188,13 @@ def steps(settings: KsosConformal, context: Context) -> dict[str, Callable[[], o
     """Return one length scale's tuning and one solve, with the first problem's centred y as the residuals."""
     train, _ = problems_of(settings)[0].draw(context.rng("steps"))
     x, y = BandInputs(None, train.x, train.y)(train.x), (train.y - train.y.mean()) / train.y.std()
-    scale, penalties = settings.length_scales[len(settings.length_scales) // 2], settings.penalties
+    scale = settings.length_scales[len(settings.length_scales) // 2]
+    penalties = (*settings.penalties, math.inf)
     rows, residuals = (torch.as_tensor(each, device=context.device) for each in (x, y))
     features = FeatureMap.of(rows, scale, settings.rank, context.rng("steps"))(rows)
     folds = torch.arange(len(y), device=context.device).tensor_split(settings.folds)
     options: dict[str, Any] = {"length_scale": scale, "rank": settings.rank, "device": context.device}
     return {
-        "tuning a length scale": lambda: out_of_fold(
-            features, residuals, (*penalties, math.inf), folds, Weights()
-        ),
+        "tuning a length scale": lambda: out_of_fold(features, residuals, penalties, folds, Weights()),
         "fitting the bands": lambda: fit_bands(x, y, penalty=min(penalties), **options),
     }

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from hwbed.core.arrays import Floats
 from hwbed.core.claims import Claim, check, claim_above, claim_between, judge, share_of
 from hwbed.methods.ksos.study import arms
+from hwbed.methods.shared.experiment.comparison import paired
 
 _GAP = 1e-5
+_SMALL_GAP = f"a relative duality gap under {_GAP:g}"
 _COVERAGE_BAND = 0.01
 _STATEMENTS = {
     "width": "is narrower than",
@@ -23,31 +23,23 @@ CRITERIA = {arms.KSOS: "The interval score (ours)", arms.HSIC: "HSIC"}
 
 def of_optima(optima: pd.DataFrame) -> Claim:
     error, gap = (optima["primal"] / optima["optimum"] - 1).abs().max(), optima["gap"].max()
-    return check(
-        f"The solver reaches {len(optima)} known optima",
-        f"a relative error and a relative duality gap under {_GAP:g}",
-        f"error {error:.1e}, gap {gap:.1e}, constraint violation {optima['violation'].max():.1e}",
-        holds=bool(error < _GAP and gap < _GAP),
-    )
+    statement = f"The solver reaches {len(optima)} known optima"
+    measured = f"error {error:.1e}, gap {gap:.1e}, constraint violation {optima['violation'].max():.1e}"
+    holds = bool(error < _GAP and gap < _GAP)
+    return check(statement, f"a relative error and {_SMALL_GAP}", measured, holds=holds)
 
 
 def of_large(fit: Mapping[str, Any]) -> Claim:
-    return check(
-        f"kSoS is tuned and fitted on {fit['rows']:,} rows",
-        f"a relative duality gap under {_GAP:g}",
-        f"{fit['gap']:.1e} after {fit['iterations']} steps; {fit['seconds']:.0f} s in all",
-        holds=fit["gap"] < _GAP,
-    )
+    statement = f"kSoS is tuned and fitted on {fit['rows']:,} rows"
+    measured = f"{fit['gap']:.1e} after {fit['iterations']} steps; {fit['seconds']:.0f} s in all"
+    return check(statement, _SMALL_GAP, measured, holds=fit["gap"] < _GAP)
 
 
 def of_fits(fits: pd.DataFrame) -> Claim:
     gap, violation, steps = fits[["gap", "violation", "iterations"]].max(skipna=False)
-    return check(
-        "Every kSoS fit converges",
-        f"a relative duality gap under {_GAP:g}",
-        f"at most {gap:.1e}, with a violation of {violation:.1e} and {steps:.0f} steps, in {len(fits)} fits",
-        holds=bool(gap < _GAP),
-    )
+    worst = f"at most {gap:.1e}, with a violation of {violation:.1e} and {steps:.0f} steps"
+    measured = f"{worst}, in {len(fits)} fits"
+    return check("Every kSoS fit converges", _SMALL_GAP, measured, holds=bool(gap < _GAP))
 
 
 def of_coverage(problem: str, runs: pd.DataFrame, alpha: float) -> Claim:
@@ -57,14 +49,11 @@ def of_coverage(problem: str, runs: pd.DataFrame, alpha: float) -> Claim:
     return claim_between(statement, f"{least:.3f} to {most:.3f}", coverage, least, most, ".4f")
 
 
-def gains(runs: pd.DataFrame, measure: str, rival: str) -> Floats:
-    """Return kSoS's lead in each repeat: in coverage, or else as a share of the rival's mean."""
-    own, other = (runs[measure].to_numpy()[runs["arm"].to_numpy() == arm] for arm in (arms.KSOS, rival))
-    return np.asarray(own - other if measure == "worst_group_coverage" else (other - own) / other.mean())
-
-
 def against(problem: str, runs: pd.DataFrame, measure: str, rival: str) -> Claim:
-    return claim_above(f"{problem}: kSoS {_STATEMENTS[measure]} {rival}", gains(runs, measure, rival), 0)
+    """Judge kSoS's lead in each repeat: in coverage, or else as a share of the rival's mean."""
+    own, other = paired(runs, measure, arms.KSOS, rival).to_numpy().T
+    gains = own - other if measure == "worst_group_coverage" else (other - own) / other.mean()
+    return claim_above(f"{problem}: kSoS {_STATEMENTS[measure]} {rival}", gains, 0)
 
 
 def of_rivals(problem: str, runs: pd.DataFrame) -> Iterator[Claim]:

@@ -51,6 +51,5 @@ def examples(points: pd.DataFrame) -> Chart:
         axes.set(title=f"{str(problem).capitalize()} noise", xlabel="x")
     panels[0].set_ylabel("y")
     plotting.legend_above(figure)
-    return Chart(
-        "intervals", "The first seed's calibrated intervals, over some of its held-out points.", figure
-    )
+    caption = "The first seed's calibrated intervals, over some of its held-out points."
+    return Chart("intervals", caption, figure)

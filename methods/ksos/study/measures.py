@@ -5,11 +5,13 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.core.arrays import Floats
+from hwbed.core.arrays import Floats, Mask
 from hwbed.methods.ksos import conformal
 
+MEASURES = ("coverage", "width", "worst_group_coverage", "interval_score")
 _BINS = 5
 _SMALLEST_GROUP = 0.1
+_Orders = NDArray[np.intp]
 
 
 def calibration_rows(held_out: int, alpha: float) -> int:
@@ -30,10 +32,10 @@ def groups_of(columns: Floats) -> Floats:
     return np.column_stack(members).astype(float)
 
 
-def worst_group_coverage(covered: NDArray[np.bool_], groups: Floats) -> float:
+def worst_group_coverage(covered: Mask, groups: Floats) -> float:
     """Find the worst group in one half of the rows, and return its coverage in the other; then swap.
 
-    The least of many noisy coverages lies below nominal even for perfect intervals. This does not.
+    The least of many noisy coverages lies below nominal even for perfect intervals. This estimate does not.
     """
     halves = [(covered[start::2] @ groups[start::2], groups[start::2].sum(0)) for start in (0, 1)]
     seen = (halves[0][1] > 0) & (halves[1][1] > 0)
@@ -42,12 +44,7 @@ def worst_group_coverage(covered: NDArray[np.bool_], groups: Floats) -> float:
 
 
 def measured(
-    raw: Floats,
-    y: Floats,
-    groups: Floats,
-    orders: NDArray[np.intp],
-    alpha: float,
-    centre: Floats | None = None,
+    raw: Floats, y: Floats, groups: Floats, orders: _Orders, alpha: float, centre: Floats | None = None
 ) -> dict[str, float]:
     """Average over `orders`, permutations of the rows whose first part calibrates."""
     count, outside, rows = calibration_rows(len(y), alpha), conformal.scores(raw, y, centre), []
@@ -56,13 +53,7 @@ def measured(
         margin = conformal.margin(outside[order[:count]], alpha)
         intervals = conformal.widened(raw[test], margin, None if centre is None else centre[test])
         covered = conformal.scores(intervals, y[test]) <= 0
-        rows.append(
-            (
-                covered.mean(),
-                np.diff(intervals).mean(),
-                worst_group_coverage(covered, groups[test]),
-                conformal.interval_scores(intervals, y[test], alpha).mean(),
-            )
-        )
-    names = "coverage", "width", "worst_group_coverage", "interval_score"
-    return dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
+        score = conformal.interval_scores(intervals, y[test], alpha).mean()
+        worst = worst_group_coverage(covered, groups[test])
+        rows.append((covered.mean(), np.diff(intervals).mean(), worst, score))
+    return dict(zip(MEASURES, np.mean(rows, axis=0).tolist(), strict=True))

@@ -56,9 +56,8 @@ def generated(noise: str, rows_key: str, settings: KsosConformal) -> Problem:
     sizes = {key: getattr(settings.benchmark, key) for key in (rows_key, "held_out_rows")}
     for (key, size), least in zip(sizes.items(), _fewest_rows(settings), strict=True):
         if size < least:
-            raise InputError(
-                f"with this alpha and these folds, give {least:,} or more.", key=("benchmark", key)
-            )
+            advice = f"with this alpha and these folds, give {least:,} or more."
+            raise InputError(advice, key=("benchmark", key))
     return Problem(noise, *sizes.values())
 
 
@@ -71,15 +70,13 @@ def _of_table(real: RealData, settings: KsosConformal) -> Problem:
     count, least = min(len(y), settings.most_rows), 2 * max(_fewest_rows(settings))
     if count < least:
         need = f"alpha = {settings.alpha:g} and {settings.folds} folds need at least {least:,} rows"
-        raise InputError(
-            f"{need}; it has {len(y):,}, and most_rows is {settings.most_rows:,}.", where=data.name
-        )
+        given = f"it has {len(y):,}, and most_rows is {settings.most_rows:,}"
+        raise InputError(f"{need}; {given}.", where=data.name)
     if not np.ptp(y):
         raise InputError(f"{target} is the same in every row, so it needs no interval.", where=data.name)
     if not (x.nunique() > 1).any():
-        raise InputError(
-            f"no other column varies, so there is nothing to predict {target} from.", where=data.name
-        )
+        problem = f"no other column varies, so there is nothing to predict {target} from."
+        raise InputError(problem, where=data.name)
     return Problem(Path(data.name).name.removeprefix("sklearn:"), count // 2, count - count // 2, Rows(x, y))
 
 

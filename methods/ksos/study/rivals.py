@@ -43,13 +43,11 @@ def gaussian_process(train: Rows) -> Any:
     if far.mean() <= MOST_FAR:
         train = train[np.flatnonzero(~far).tolist()]
     x = StandardScaler().fit_transform(train.x)
+    trial = GaussianProcessRegressor(kernel, optimizer=_likeliest, normalize_y=True)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # such as at a flat fit
-        found = GaussianProcessRegressor(kernel, optimizer=_likeliest, normalize_y=True).fit(
-            x[:_LIKELIHOOD_ROWS], train.y[:_LIKELIHOOD_ROWS]
-        )
-    return make_pipeline(
-        StandardScaler(), GaussianProcessRegressor(found.kernel_, optimizer=None, normalize_y=True)
-    )
+        trial.fit(x[:_LIKELIHOOD_ROWS], train.y[:_LIKELIHOOD_ROWS])
+    fixed = GaussianProcessRegressor(trial.kernel_, optimizer=None, normalize_y=True)
+    return make_pipeline(StandardScaler(), fixed)
 
 
 def homoscedastic(process: Any, train: Rows, held_out: Rows, alpha: float) -> Floats:

@@ -46,7 +46,7 @@ class Benchmark(Settings):
     train_rows: Count = 200
     """A generated problem's rows for fitting and tuning."""
     held_out_rows: Count = 2000
-    """Its rows for calibrating and testing."""
+    """A generated problem's rows for calibrating and testing."""
     tables: tuple[RealData, ...] | None = None
     """Real data. By default, sklearn:diabetes."""
     large_rows: Whole = 2000
@@ -72,17 +72,17 @@ class KsosConformal(Workload):
     splits: Count = 50
     """How often a fit's held-out rows are split at random: about half calibrate, and the rest test."""
     length_scales: Distinct[Positive] = LENGTH_SCALES
-    """The kernel's, to choose from. Columns are standardised, and divided by the root of their number."""
+    """Kernel length scales to choose from. Columns are standardised, and divided by √columns."""
     penalties: Distinct[NonNegative] = PENALTIES[:-1]
     """The symmetry penalties to choose from. Exactly symmetric bands are always a candidate too."""
     robust: bool = True
-    """Ours: leave out wild fitting rows, and let calibration shrink in proportion. false is the paper's."""
+    """Leave out outlying fitting rows, and calibrate by shrinking in proportion. false follows the paper."""
     folds: Annotated[Count, Field(ge=2)] = 5
-    """For the regressor's residuals, and for choosing."""
+    """Cross-validation folds, for the regressor's residuals and for tuning."""
     rank: Count = 20
     """The kernel's eigenvectors that are kept."""
     trees: Annotated[Count, Field(ge=2)] = 100
-    """In the rival quantile forest. Smaller forests choose its leaf size, out of bag."""
+    """Trees in the rival quantile forest. Smaller forests choose its leaf size, out of bag."""
     benchmark: Benchmark = Benchmark()
     """Generated and public data."""
 
@@ -96,12 +96,11 @@ class KsosConformal(Workload):
         if self.data is not None:
             return ("most_rows",), min(len(self.data), self.most_rows) // 2
         plan = self.benchmark
+        longest_table = max((len(each.data) for each in plan.tables or ()), default=0)
         sizes: dict[Key, int] = {
             ("benchmark", "train_rows"): plan.train_rows if plan.noises else 0,
             ("benchmark", "large_rows"): plan.large_rows,
-            ("most_rows",): max(
-                (min(len(t.data), self.most_rows) // 2 for t in plan.tables or ()), default=0
-            ),
+            ("most_rows",): min(longest_table, self.most_rows) // 2,
         }
         return max(sizes.items(), key=lambda size: size[1])
 

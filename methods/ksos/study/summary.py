@@ -4,24 +4,12 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from hwbed.core.claims import Claim
-from hwbed.core.display.join_tables import joined_tables
 from hwbed.core.display.number_text import plain_number
 from hwbed.core.study import Outcome, Summary
-from hwbed.methods.ksos.study import arms
-from hwbed.methods.ksos.study.claims import (
-    CRITERIA,
-    against,
-    of_choices,
-    of_coverage,
-    of_fits,
-    of_large,
-    of_optima,
-    of_rivals,
-)
-from hwbed.methods.ksos.study.measures import calibration_rows
+from hwbed.methods.ksos.study import arms, claims
+from hwbed.methods.ksos.study.measures import MEASURES, calibration_rows
 from hwbed.methods.ksos.study.problems import Problem
-from hwbed.methods.shared.experiment.outcomes import of_part
+from hwbed.methods.shared.experiment.outcomes import labelled_tables, of_part
 
 _ASSUMPTIONS = (
     "Every arm is fitted and tuned on the same rows. One conformal step calibrates and tests them all, on "
@@ -45,11 +33,10 @@ _WORDS = {
 
 def _choices(fits: pd.DataFrame) -> pd.DataFrame:
     """Count the seeds in which each criterion chose each penalty."""
-    chosen = fits[fits["arm"].isin(CRITERIA)]
+    chosen = fits[fits["arm"].isin(claims.CRITERIA)]
     counts = pd.crosstab([chosen["problem"], chosen["arm"]], chosen["penalty"])
-    return (
-        counts.rename(columns=lambda penalty: f"penalty_{penalty:g}").rename_axis(columns=None).reset_index()
-    )
+    counts.columns = pd.Index([f"penalty_{penalty:g}" for penalty in counts.columns])
+    return counts.reset_index()
 
 
 def _sizes(problems: Sequence[Problem], alpha: float) -> str:
@@ -68,7 +55,7 @@ def _of_one(problem: str, runs: pd.DataFrame, means: pd.DataFrame) -> str:
         f"({row['worst_group_coverage']:.1%} in the worst group)"
         for row in (rows[arms.KSOS], rows[rival])
     )
-    verdict = against(problem, runs, "interval_score", rival).verdict
+    verdict = claims.against(problem, runs, "interval_score", rival).verdict
     advice = {"holds": "use kSoS", "fails": f"use {rival}"}.get(verdict, "this run cannot tell them apart")
     return (
         f"On {problem}, kSoS intervals are {own}. The best rival's ({rival}) are {other}. "
@@ -79,7 +66,7 @@ def _of_one(problem: str, runs: pd.DataFrame, means: pd.DataFrame) -> str:
 def _differences(runs: pd.DataFrame, rival: str) -> str:
     clear = []
     for measure, (better, worse) in _WORDS.items():
-        verdicts = [against("", own, measure, rival).verdict for _, own in runs.groupby("problem")]
+        verdicts = [claims.against("", own, measure, rival).verdict for _, own in runs.groupby("problem")]
         counts = {better: verdicts.count("holds"), worse: verdicts.count("fails")}
         clear += [f"{words} on {count}" for words, count in counts.items() if count]
     return f"it {', '.join(clear)}" if clear else "no difference is clear"
@@ -99,32 +86,24 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.ksos.study import figures
 
     alpha: float = outcomes[0].settings.alpha
-    joined = joined_tables(
-        (name, each.keys, table) for each in outcomes for name, table in each.result.tables.items()
-    )
-    claims: list[Claim] = [of_optima(joined["optima"])] if "optima" in joined else []
-    claims += [of_large(each.result.metrics) for each in of_part(outcomes, "large")]
+    joined = labelled_tables(outcomes)
+    judged = [claims.of_optima(joined["optima"])] if "optima" in joined else []
+    judged += [claims.of_large(each.result.metrics) for each in of_part(outcomes, "large")]
     if "arms" not in joined:
-        return Summary("No comparison finished.", claims=claims)
+        return Summary("No comparison finished.", judged)
     runs, fits = joined["arms"], joined["fits"]
-    problems = {
-        each.keys["problem"]: each.cell.work.problem for each in outcomes if "arms" in each.result.tables
-    }
-    claims.append(of_fits(fits))
+    problems = {each.keys["problem"]: each.cell.work.problem for each in of_part(outcomes, "comparison")}
+    judged.append(claims.of_fits(fits))
     for name, problem in problems.items():
         own = runs[runs["problem"] == name]
-        claims += [of_coverage(name, own, alpha), *of_rivals(name, own)]
+        judged += [claims.of_coverage(name, own, alpha), *claims.of_rivals(name, own)]
         if problem.table is None:
-            claims += of_choices(name, fits[fits["problem"] == name])
-    measures = ["coverage", "width", "worst_group_coverage", "interval_score"]
-    means = runs.groupby(["problem", "arm"], sort=False)[measures].mean().reset_index()
+            judged += claims.of_choices(name, fits[fits["problem"] == name])
+    means = runs.groupby(["problem", "arm"], sort=False)[list(MEASURES)].mean().reset_index()
     charts = [figures.comparison(runs, alpha)]
     if "examples" in joined:
         charts.append(figures.examples(joined["examples"]))
-    return Summary(
-        _of_many(runs, means, alpha) if len(problems) > 1 else _of_one(next(iter(problems)), runs, means),
-        claims=claims,
-        charts=charts,
-        tables={"comparison": means, "choices": _choices(fits)},
-        assumptions=(_sizes(list(problems.values()), alpha), *_ASSUMPTIONS),
-    )
+    answer = _of_many(runs, means, alpha) if len(problems) > 1 else _of_one(next(iter(problems)), runs, means)
+    tables = {"comparison": means, "choices": _choices(fits)}
+    assumptions = (_sizes(list(problems.values()), alpha), *_ASSUMPTIONS)
+    return Summary(answer, judged, charts, tables, assumptions=assumptions)

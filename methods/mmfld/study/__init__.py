@@ -1,13 +1,12 @@
 """Turns the `mmfld` study's settings into cells. A bad functional or table is refused before any runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hwbed.core.errors import about, require_packages
-from hwbed.core.study import Cell, Context
+from hwbed.core.study import Cell, Context, Outcome, Summary
 from hwbed.methods.mmfld.names import SCHEMES
 from hwbed.methods.mmfld.study.settings import Mmfld
-from hwbed.methods.mmfld.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study
 
 
@@ -41,7 +40,7 @@ def cells_of(settings: Mmfld) -> list[Cell]:
     return made
 
 
-def steps(settings: Mmfld, context: Context) -> dict[str, Callable[[], object]]:
+def steps_of(settings: Mmfld, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.mmfld.study import own, problems, training
     from hwbed.methods.mmfld.study.runs import one_step
 
@@ -68,4 +67,10 @@ def steps(settings: Mmfld, context: Context) -> dict[str, Callable[[], object]]:
     return made
 
 
-STUDY = workload_study(settings=Mmfld, cells=cells_of, summarize=summarize, steps=steps)
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.mmfld.study import summary  # It loads matplotlib and torch.
+
+    return summary.summarize(outcomes)
+
+
+STUDY = workload_study(settings=Mmfld, cells=cells_of, summarize=summarize, steps=steps_of)

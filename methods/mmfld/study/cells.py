@@ -28,28 +28,20 @@ class Paper:
     scheme: str
 
     def run(self, context: Context) -> Result:
-        plan, problem, runs = self.plan, problems.simplex(), Runs(context, 1)
+        plan, problem, runs = self.plan, problems.simplex(), Runs(context, 1, TEMPERATURE, self.scheme)
         count, law = plan.particles if self.scheme == "stable" else plan.baseline_particles, problem.solve()
-        run = runs.run(
-            problem.functional(context.device),
-            problem.domain,
-            count,
-            temperature=TEMPERATURE,
-            step_size=plan.step_size,
-            steps=plan.steps,
-            scheme=self.scheme,
-            trace_every=math.ceil(plan.steps / 100),
-            observe=lambda x: _means(x) | {"distance": problem.distance(x)},
-        )
+
+        def observe(x: Tensor) -> dict[str, float]:
+            return _means(x) | {"distance": problem.distance(x)}
+
+        functional = problem.functional(context.device)
+        run = runs.run(functional, problem.domain, count, plan.step_size, plan.steps, observe=observe)
         late = run.trace.iloc[2 * len(run.trace) // 3 :].mean()
         figures = late[[*_MEANS, "value", "distance", "near_boundary", "on_boundary"]]
         metrics = {"particles": count, "mean_error": float(np.abs(late[_MEANS].to_numpy() - law.mean).max())}
         shown = pd.DataFrame(run.particles[:2000].cpu().numpy(), columns=["x_1", "x_2", "x_3"])
-        return runs.result(
-            metrics | {str(name): value for name, value in figures.items()},
-            simplex_trace=run.trace,
-            simplex_particles=shown,
-        )
+        metrics |= {str(name): value for name, value in figures.items()}
+        return runs.result(metrics, simplex_trace=run.trace, simplex_particles=shown)
 
 
 @dataclass(frozen=True)
@@ -57,23 +49,15 @@ class Relaxed:
     plan: Rate
 
     def run(self, context: Context) -> Result:
-        plan, problem, runs = self.plan, problems.simplex(), Runs(context, 2)
+        plan, problem, runs = self.plan, problems.simplex(), Runs(context, 2, TEMPERATURE)
         cases = {
             "free": (lambda x: 0 * x.sum(), np.full(3, 1 / 3)),
             "interacting": (problem.functional(context.device), problem.solve().mean),
         }
-        curves, rates = [], {}
+        curves, rates, start = [], {}, np.tile(_CORNER, (plan.particles, 1))
+        size, steps = plan.step_size, plan.steps
         for name, (functional, limit) in cases.items():
-            trace = runs.run(
-                functional,
-                problem.domain,
-                np.tile(_CORNER, (plan.particles, 1)),
-                temperature=TEMPERATURE,
-                step_size=plan.step_size,
-                steps=plan.steps,
-                trace_every=math.ceil(plan.steps / 40),
-                observe=_means,
-            ).trace
+            trace = runs.run(functional, problem.domain, start, size, steps, traced=40, observe=_means).trace
             curve = pd.DataFrame({"case": name, "time": trace["time"], "gap": trace["mean_1"] - limit[0]})
             # A coordinate's spread is about 1/4. Fit until the gap is five of its standard errors.
             clear = curve[(curve["gap"] > 1.25 / math.sqrt(plan.particles)).cummin()]
@@ -89,30 +73,16 @@ class Scaled:
 
     def run(self, context: Context) -> Result:
         plan, problem = self.plan, problems.simplex()
-        runs, rows = Runs(context, len(plan.particles) * len(plan.step_sizes)), []
+        runs, rows = Runs(context, len(plan.particles) * len(plan.step_sizes), TEMPERATURE), []
+        functional = problem.functional(context.device)
         for step_size, count in product(plan.step_sizes, plan.particles):
             steps = max(round(plan.time / step_size), 4)
-            trace = runs.run(
-                problem.functional(context.device),
-                problem.domain,
-                count,
-                temperature=TEMPERATURE,
-                step_size=step_size,
-                steps=steps,
-                trace_every=math.ceil(steps / 100),
-                observe=_means,
-            ).trace
+            trace = runs.run(functional, problem.domain, count, step_size, steps, observe=_means).trace
             errors = trace[_MEANS].to_numpy()[len(trace) // 4 :] - problem.solve().mean
-            rows.append(
-                {
-                    "step_size": step_size,
-                    "particles": count,
-                    "squared_error": (errors**2).sum(1).mean(),
-                    "variance": errors.var(0).sum(),
-                    "bias": np.linalg.norm(errors.mean(0)),
-                }
-            )
-        return runs.result({}, scaling_runs=pd.DataFrame(rows))
+            squared_error, variance = (errors**2).sum(1).mean(), errors.var(0).sum()
+            rows.append((step_size, count, squared_error, variance, np.linalg.norm(errors.mean(0))))
+        columns = ["step_size", "particles", "squared_error", "variance", "bias"]
+        return runs.result({}, scaling_runs=pd.DataFrame(rows, columns=columns))
 
 
 def compared_problems(plan: Comparison) -> dict[str, Problem]:
@@ -135,19 +105,12 @@ class Compared:
 
     def run(self, context: Context) -> Result:
         plan, problem = self.plan, compared_problems(self.plan)[self.problem]
-        runs, rows, law = Runs(context, len(plan.step_sizes)), [], problem.solve()
+        runs, rows, law = Runs(context, len(plan.step_sizes), TEMPERATURE, self.scheme), [], problem.solve()
         count = plan.matrices if self.problem == "spectraplex" else plan.particles
         for step_size in plan.step_sizes:
-            run = runs.run(
-                problem.functional(context.device, projected_step=step_size * (self.scheme == "projected")),
-                problem.domain,
-                count,
-                temperature=TEMPERATURE,
-                step_size=step_size,
-                steps=plan.steps,
-                scheme=self.scheme,
-                trace_every=plan.steps,
-            )
+            projected_step = step_size if self.scheme == "projected" else 0.0
+            functional = problem.functional(context.device, projected_step=projected_step)
+            run = runs.run(functional, problem.domain, count, step_size, plan.steps, traced=1)
             first, last = run.trace.iloc[0], run.trace.iloc[-1]
             rows.append(
                 {

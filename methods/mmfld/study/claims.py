@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from hwbed.core.claims import Claim, claim_above, claim_between, judge, mean_of, undecided
 from hwbed.methods.mmfld.names import NEAR, TRAPPED_SHARE
 from hwbed.methods.mmfld.study.exact import Law
-from hwbed.methods.shared.experiment.comparison import lead
+from hwbed.methods.shared.experiment.comparison import Comparison, compare
 
 MEAN_TOLERANCE = 0.003
 STABLE = "the stable step (ours)"
@@ -62,23 +62,22 @@ def of_scaling(runs: pd.DataFrame) -> Iterator[Claim]:
         yield claim_above("The mean's bias grows with η: its slope on logarithmic axes", biases, 0, ".2f")
 
 
-def _lead(best: pd.DataFrame, scheme: str, measure: str) -> pd.Series:
-    """Return, for each seed that has both, by how much `scheme` is below the projected baseline."""
-    return lead(best, measure, "projected", scheme, by="scheme")
+def _beats_projection(statement: str, runs: pd.DataFrame, scheme: str, measure: str) -> Iterator[Claim]:
+    style = "+.4f" if measure == "value" else "+.3f"
+    return compare(runs, [Comparison(statement, measure, scheme, "projected", "lower", style, by="scheme")])
 
 
 def of_comparison(runs: pd.DataFrame, best: pd.DataFrame, lowest: pd.DataFrame) -> Iterator[Claim]:
-    """`best` has each arm at the step size that is best for the distance, and `lowest` for F."""
+    """`best` has each arm at the step size that gives its least distance, and `lowest` its least F."""
     for problem, own in best.groupby("problem", sort=False):
         on = f"On the {problem},"
         for scheme, name in (("stable", STABLE), ("euler", "the Euler step")):
-            if len(leads := _lead(own, scheme, "distance")):
-                statement = f"{on} {name} ends nearer the exact law than projection, each at its best η"
-                yield claim_above(statement, leads, 0, "+.3f")
+            statement = f"{on} {name} ends nearer the exact law than projection, each at its best η"
+            yield from _beats_projection(statement, own, scheme, "distance")
         by_value = lowest[lowest["problem"] == problem]
-        if problem in ("simplex", "spectraplex") and len(leads := _lead(by_value, "euler", "value")):
+        if problem in ("simplex", "spectraplex"):
             statement = f"{on} the Euler step ends at a lower F than projection, each at its best η for F"
-            yield claim_above(statement, leads, 0, "+.4f")
+            yield from _beats_projection(statement, by_value, "euler", "value")
         projected = by_value[by_value["scheme"] == "projected"]
         if problem == "spectraplex" and len(projected):
             first, exact = projected["first_value"], projected["exact_value"]
@@ -96,9 +95,8 @@ def of_comparison(runs: pd.DataFrame, best: pd.DataFrame, lowest: pd.DataFrame) 
 
 def of_network(best: pd.DataFrame) -> Iterator[Claim]:
     for scheme, name in (("stable", "The stable step (ours)"), ("euler", "The Euler step")):
-        if len(leads := _lead(best, scheme, "mean_loss")):
-            statement = f"{name} lowers the network's mean training loss below projection's, at their best η"
-            yield claim_above(statement, leads, 0, "+.3f")
+        statement = f"{name} lowers the network's mean training loss below projection's, at their best η"
+        yield from _beats_projection(statement, best, scheme, "mean_loss")
 
 
 def own_limits(runs: pd.DataFrame) -> dict[str, float]:

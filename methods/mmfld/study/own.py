@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import about
 from hwbed.core.study import Context, Result
 from hwbed.methods.mmfld.balls import Ball, Box
@@ -15,7 +15,7 @@ from hwbed.methods.mmfld.domain import Domain
 from hwbed.methods.mmfld.dynamics import Run, minimize
 from hwbed.methods.mmfld.simplex import Simplex
 from hwbed.methods.mmfld.spectraplex import Spectraplex
-from hwbed.methods.mmfld.study.exact import Array, statistics
+from hwbed.methods.mmfld.study.exact import statistics
 from hwbed.methods.mmfld.study.runs import Runs
 from hwbed.methods.mmfld.study.settings import Own
 
@@ -38,11 +38,11 @@ def require_usable(plan: Own) -> None:
         minimize(functional, domain, plan.particles, temperature=0, step_size=1, steps=0, generator=generator)
 
 
-def _statistics(domain: Domain, run: Run) -> Array:
+def _statistics(domain: Domain, run: Run) -> Floats:
     return statistics(run.particles.cpu().numpy(), domain.margin(run.particles).cpu().numpy(), entries=None)
 
 
-def _distance(first: Array, second: Array) -> float:
+def _distance(first: Floats, second: Floats) -> float:
     from scipy.stats import ks_2samp
 
     return float(ks_2samp(first, second, axis=1, method="asymp").statistic.max())
@@ -53,16 +53,9 @@ class Minimized:
     plan: Own
 
     def run(self, context: Context) -> Result:
-        plan, domain, runs = self.plan, domain_of(self.plan), Runs(context, 3)
-        start = partial(
-            runs.run,
-            plan.functional.load(),
-            domain,
-            temperature=plan.temperature,
-            scheme=plan.scheme,
-            trace_every=math.ceil(plan.steps / 100),
-        )
-        main = start(plan.particles, step_size=plan.step_size, steps=plan.steps)
+        plan, domain = self.plan, domain_of(self.plan)
+        runs, functional = Runs(context, 3, plan.temperature, plan.scheme), plan.functional.load()
+        main = runs.run(functional, domain, plan.particles, plan.step_size, plan.steps)
         traces, values = {"main": main.trace}, _statistics(domain, main)
         last = main.trace.iloc[-1]
         metrics = {name: last[name] for name in ("step", "value", "near_boundary", "on_boundary")}
@@ -76,7 +69,8 @@ class Minimized:
                 ("tight_cloud", point, plan.step_size, plan.steps),
                 ("half_step", again, main.step_size / 2, 2 * plan.steps),
             ):
-                other = start(particles, stream=name, step_size=step_size, steps=steps)
+                traced = 100 * steps // plan.steps  # As many steps apart as in the main run
+                other = runs.run(functional, domain, particles, step_size, steps, traced=traced, stream=name)
                 metrics[f"{name}_distance"] = _distance(values, _statistics(domain, other))
                 traces[name] = other.trace
             # Two independent samples of one law differ by more in some statistic with this chance at most.

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hwbed.core.arrays import Floats
 from hwbed.methods.mmfld.balls import Ball, Box
 from hwbed.methods.mmfld.domain import Domain
 from hwbed.methods.mmfld.schemes import Functional
 from hwbed.methods.mmfld.simplex import Simplex
 from hwbed.methods.mmfld.spectraplex import Spectraplex
-from hwbed.methods.mmfld.study.exact import Array, Law, simplex_law, weighted_law
+from hwbed.methods.mmfld.study.exact import Law, simplex_law, weighted_law
 
 TEMPERATURE = 0.1
 TARGET = (1 / 2, 1 / 3, 1 / 6)
@@ -25,7 +26,7 @@ _DRAWS = 200_000
 @dataclass(frozen=True)
 class Problem:
     domain: Domain
-    target: Array
+    target: Floats
     solve: Callable[[], Law]
     barrier: float = 0.0
 
@@ -48,8 +49,8 @@ class Problem:
         return self.solve().distance(particles.cpu().numpy(), self.domain.margin(particles).cpu().numpy())
 
 
-def _weighted(domain: Domain, target: Array, draw: Callable[[np.random.Generator], Array]) -> Problem:
-    def margin(points: Array) -> Array:
+def _weighted(domain: Domain, target: Floats, draw: Callable[[np.random.Generator], Floats]) -> Problem:
+    def margin(points: Floats) -> Floats:
         return domain.margin(torch.from_numpy(points)).numpy()
 
     def solve() -> Law:
@@ -66,9 +67,9 @@ def simplex(barrier: float = 0.0) -> Problem:
 
 @cache
 def ball() -> Problem:
-    def draw(rng: np.random.Generator) -> Array:
+    def draw(rng: np.random.Generator) -> Floats:
         cube = rng.uniform(-1, 1, (2 * _DRAWS, 3))
-        inside: Array = cube[(cube**2).sum(1) < 1]
+        inside: Floats = cube[(cube**2).sum(1) < 1]
         return inside
 
     return _weighted(Ball(3), np.array([0.9, 0.3, 0.0]), draw)
@@ -82,9 +83,9 @@ def box() -> Problem:
 
 @cache
 def spectraplex(order: int) -> Problem:
-    def draw(rng: np.random.Generator) -> Array:
+    def draw(rng: np.random.Generator) -> Floats:
         factors = rng.standard_normal((_DRAWS, order, order + 1))
-        wishart: Array = factors @ factors.transpose(0, 2, 1)
+        wishart: Floats = factors @ factors.transpose(0, 2, 1)
         wishart /= np.trace(wishart, axis1=1, axis2=2)[:, None, None]
         return wishart
 

@@ -1,5 +1,6 @@
 """How the study's cells call the library."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,21 +23,34 @@ class Runs:
 
     context: Context
     count: int
+    temperature: float
+    scheme: str = "stable"
     done: int = 0
     faults: list[str] = field(default_factory=list)
 
     def run(
-        self, functional: Functional, domain: Domain, particles: Any, *, stream: str = "", **options: Any
+        self,
+        functional: Functional,
+        domain: Domain,
+        particles: Any,
+        step_size: float | None,
+        steps: int,
+        *,
+        traced: int = 100,
+        stream: str = "",
+        **options: Any,
     ) -> Run:
+        """Minimise, with about `traced` rows in the trace. `options` go to `minimize`."""
+
         def progress(share: float) -> None:
             self.context.progress((self.done + share) / self.count)
 
         generator = torch_generator(self.context, f"particles {stream}")
+        options |= {"temperature": self.temperature, "scheme": self.scheme, "step_size": step_size}
+        options |= {"steps": steps, "trace_every": math.ceil(steps / traced), "progress": progress}
         try:
-            with warnings.catch_warnings(action="ignore", category=StepWarning):  # The tables have it.
-                run = minimize(
-                    functional, domain, particles, generator=generator, progress=progress, **options
-                )
+            with warnings.catch_warnings(action="ignore", category=StepWarning):  # The tables show it.
+                run = minimize(functional, domain, particles, generator=generator, **options)
         except RunStopped as stopped:
             self.faults.append(f"A run stopped {stopped.message.partition(' This error')[0]}")
             run = stopped.run

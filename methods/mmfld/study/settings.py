@@ -40,9 +40,9 @@ class Own(Settings):
     dimension: Count | None = None
     """The coordinates of a simplex or a ball, or the order of the spectraplex's matrices."""
     radius: Positive = 1.0
-    """The ball's."""
+    """The ball's radius."""
     center: tuple[float, ...] | None = None
-    """The ball's. By default, the origin."""
+    """The ball's centre. By default, the origin."""
     lower: tuple[float, ...] | None = None
     """The box's bound on each coordinate."""
     upper: tuple[float, ...] | None = None
@@ -52,11 +52,11 @@ class Own(Settings):
     scheme: Annotated[str, one_of("scheme", *SCHEMES)] = "stable"
     """stable (ours), euler (the paper's) or projected."""
     particles: Annotated[Count, Field(ge=2)] = 2000
-    """They start uniform."""
+    """The number of particles. They start uniform on the domain."""
     step_size: Positive | None = None
-    """η. By default it follows the functional's curvature."""
+    """The step size, η. By default it follows the functional's curvature."""
     steps: Steps = 1000
-    """How many."""
+    """The number of steps."""
 
     @model_validator(mode="after")
     def _describes_its_domain(self) -> Self:
@@ -73,23 +73,19 @@ class Own(Settings):
     def memory(self) -> Iterator[Need]:
         size = len(self.lower or ()) if self.domain == "box" else self.dimension or 0
         coordinates = size**2 if self.domain == "spectraplex" else size
-        need = _cloud(
-            "dimension" if self.dimension and coordinates > self.particles else "particles",
-            self.particles,
-            coordinates,
-        )
-        yield need._replace(kept_bytes=8 * self.particles * coordinates)
+        key = "dimension" if self.dimension and coordinates > self.particles else "particles"
+        yield _cloud(key, self.particles, coordinates)._replace(kept_bytes=8 * self.particles * coordinates)
 
 
 class PaperRun(Settings):
     """The paper's simplex problem, at one step size for all schemes, against its exact solution."""
 
     particles: Count = 20_000
-    """The stable scheme's."""
+    """Particles for the stable scheme."""
     baseline_particles: Count = 2000
-    """The other two schemes'."""
+    """Particles for the other two schemes."""
     step_size: Positive = 0.003
-    """η."""
+    """The step size, η."""
     steps: Steps = 3000
     """Figures are averaged over the last third."""
 
@@ -102,11 +98,11 @@ class Rate(Settings):
     """How fast the stable scheme forgets a start at (0.8, 0.1, 0.1), with and without the paper's F."""
 
     particles: Count = 10_000
-    """In each run."""
+    """Particles in each run."""
     step_size: Positive = 0.02
-    """η."""
+    """The step size, η."""
     steps: Steps = 200
-    """How many."""
+    """The number of steps."""
 
     def memory(self) -> Iterator[Need]:
         yield _cloud("particles", self.particles)
@@ -134,13 +130,13 @@ class Comparison(Settings):
     barriers: Distinct[Annotated[NonNegative, Field(le=1)]] = (0.0, 0.05)
     """β, the weight of E Σ log(1/xᵢ). The simplex has a problem for each."""
     order: Annotated[Count, Field(ge=2, le=10)] = 3
-    """Of the spectraplex's matrices."""
+    """The order of the spectraplex's matrices."""
     particles: Count = 2000
-    """On the simplex, the ball and the box."""
+    """Particles on the simplex, the ball and the box."""
     matrices: Count = 250
     """Particles on the spectraplex."""
     steps: Steps = 100
-    """In each run."""
+    """Steps in each run."""
     step_sizes: Distinct[Positive] = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
     """A scheme's best is the one that ends nearest the exact law, on average over repeats."""
 
@@ -180,7 +176,7 @@ class Network(Settings):
     temperature: Positive = 0.001
     """λ, the weight of the entropy."""
     steps: Steps = 60
-    """Each is on all the training rows."""
+    """The number of steps. Each uses all the training rows."""
     step_sizes: Distinct[Positive] = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
     """A scheme's best has the lowest training loss, on average over the run and the repeats."""
 
@@ -225,8 +221,8 @@ class Mmfld(Workload):
 
     @property
     def chosen(self) -> tuple[str, ...]:
-        given = ("own",) * (self.own is not None) + ("network",) * (self.network.data is not None)
-        return self.parts or given or _SHIPPED
+        given = {"own": self.own, "network": self.network.data}
+        return self.parts or tuple(name for name in given if given[name] is not None) or _SHIPPED
 
     @model_validator(mode="after")
     def _has_its_functional(self) -> Self:

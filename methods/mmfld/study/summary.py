@@ -7,27 +7,13 @@ import pandas as pd
 
 from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
 from hwbed.methods.mmfld.names import SCHEMES
-from hwbed.methods.mmfld.study.claims import (
-    STABLE,
-    of_comparison,
-    of_network,
-    of_own,
-    of_rates,
-    of_scaling,
-    of_simplex,
-    own_limits,
-    slopes,
-)
+from hwbed.methods.mmfld.study import claims, figures, problems
 from hwbed.methods.shared.experiment.outcomes import by_part, labelled, over_seeds
 
 _DISTANCE = (
     "A distance is the largest Kolmogorov-Smirnov distance over coordinates and the margin to the boundary. "
     "Sampling alone gives about 1.2/√N against an exact law. `value` is F, without the entropy."
 )
-
-
-def _table(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
-    return labelled(outcomes, name).drop(columns="part")
 
 
 def _best(runs: pd.DataFrame, measure: str, *keys: str) -> pd.DataFrame:
@@ -40,11 +26,11 @@ def _best(runs: pd.DataFrame, measure: str, *keys: str) -> pd.DataFrame:
 def _at_an_end(best: pd.DataFrame, sizes: Sequence[float], part: str) -> list[str]:
     ends = best[best["step_size"].isin([min(sizes), max(sizes)])]
     arms = dict.fromkeys(f"{r['scheme']} on the {r['problem'] or part}" for r in ends.to_dict("records"))
-    return [f"The best step size is at an end of {part}.step_sizes for: {'; '.join(arms)}."] * bool(arms)
+    return [f"The best step size is at an end of {part}.step_sizes for: {'; '.join(arms)}."] if arms else []
 
 
 def _advice(runs: pd.DataFrame, *, settled: bool) -> str:
-    over = {name: runs[name].mean() >= limit for name, limit in own_limits(runs).items()}
+    over = {name: runs[name].mean() >= limit for name, limit in claims.own_limits(runs).items()}
     stuck = f"{runs['on_boundary'].mean():.1%} of them are stuck on the boundary"
     if over["on_boundary"] and runs["scheme"][0] != "stable":
         return f"{stuck}: use own.scheme=stable."
@@ -61,29 +47,25 @@ def _advice(runs: pd.DataFrame, *, settled: bool) -> str:
 
 
 def _own(outcomes: Sequence[Outcome]) -> Summary:
-    from hwbed.methods.mmfld.study import figures
-
-    runs, particles = metrics_table(outcomes), _table(outcomes, "particles").filter(like="x_")
+    runs, particles = metrics_table(outcomes), labelled(outcomes, "particles").filter(like="x_")
     spread = particles.describe(percentiles=[0.05, 0.5, 0.95]).T[["mean", "std", "5%", "50%", "95%"]]
-    claims = []
+    judged = []
     if any(each.result.warnings for each in outcomes):
         advice = "A run stopped early, so this is not the minimiser: see the warnings."
     else:
-        claims = list(of_own(runs))
-        advice = _advice(runs, settled=all(each.verdict == "holds" for each in claims))
+        judged = list(claims.of_own(runs))
+        advice = _advice(runs, settled=all(each.verdict == "holds" for each in judged))
     return Summary(
         f"Your functional ends at F = {runs['value'].mean():.4g}, and tables/particles.csv has the "
         f"particles. {advice}",
-        claims,
-        [figures.own(_table(outcomes[:1], "trace"), particles)],
+        judged,
+        [figures.own(labelled(outcomes[:1], "trace"), particles)],
         {"coordinates": spread.rename_axis("coordinate").reset_index()},
         assumptions=[_DISTANCE],
     )
 
 
 def _simplex(outcomes: Sequence[Outcome]) -> Summary:
-    from hwbed.methods.mmfld.study import figures, problems
-
     runs, law = metrics_table(outcomes), problems.simplex().solve()
     table = over_seeds(runs[["scheme", "repeat", *outcomes[0].result.metrics]], "scheme")
     exact = {"scheme": "exact", "value": law.value, "near_boundary": law.near_boundary, "on_boundary": 0.0}
@@ -93,54 +75,43 @@ def _simplex(outcomes: Sequence[Outcome]) -> Summary:
     return Summary(
         f"The paper's simplex problem has {law.near_boundary:.2%} of its mass near the boundary, and the "
         f"schemes put there: {shares}.",
-        list(of_simplex(runs, law)),
-        [figures.simplex(_table(first, "simplex_trace"), _table(first, "simplex_particles"), law)],
+        list(claims.of_simplex(runs, law)),
+        [figures.simplex(labelled(first, "simplex_trace"), labelled(first, "simplex_particles"), law)],
         {"simplex": pd.concat([table, pd.DataFrame([exact])], ignore_index=True)},
         assumptions=[_DISTANCE],
     )
 
 
 def _rate(outcomes: Sequence[Outcome]) -> Summary:
-    from hwbed.methods.mmfld.study import figures, problems
-
     runs, exact = metrics_table(outcomes), 3 * problems.TEMPERATURE
-    free, interacting = runs["free_rate"].mean(), runs["interacting_rate"].mean()
-    return Summary(
-        f"The mean relaxes at the rate {interacting:.3f}, and at {free:.3f} with F = 0 (exactly {exact:g}).",
-        list(of_rates(runs, exact)),
-        [figures.rate(over_seeds(_table(outcomes, "relaxation"), "case", "time"), exact, interacting)],
-    )
+    free, rate = runs["free_rate"].mean(), runs["interacting_rate"].mean()
+    answer = f"The mean relaxes at the rate {rate:.3f}, and at {free:.3f} with F = 0 (exactly {exact:g})."
+    curves = over_seeds(labelled(outcomes, "relaxation"), "case", "time")
+    return Summary(answer, list(claims.of_rates(runs, exact)), [figures.rate(curves, exact, rate)])
 
 
 def _scaling(outcomes: Sequence[Outcome]) -> Summary:
-    from hwbed.methods.mmfld.study import figures
-
-    runs = _table(outcomes, "scaling_runs")
+    runs = labelled(outcomes, "scaling_runs")
     table = over_seeds(runs, "step_size", "particles").sort_values(["step_size", "particles"])
     finest = runs[runs["step_size"] == runs["step_size"].min()]
-    slope = np.mean(slopes(finest, "particles", "squared_error"))
-    return Summary(
-        f"The stable step's squared error goes as N to the power {slope:.2f}."
-        if np.isfinite(slope)
-        else "One number of particles gives no slope.",
-        list(of_scaling(runs)),
-        [figures.scaling(table)],
-        {"scaling": table.reset_index(drop=True)},
-    )
+    slope = np.mean(claims.slopes(finest, "particles", "squared_error"))
+    answer = "One number of particles gives no slope."
+    if np.isfinite(slope):
+        answer = f"The stable step's squared error goes as N to the power {slope:.2f}."
+    tables = {"scaling": table.reset_index(drop=True)}
+    return Summary(answer, list(claims.of_scaling(runs)), [figures.scaling(table)], tables)
 
 
 def _comparison(outcomes: Sequence[Outcome]) -> Summary:
-    from hwbed.methods.mmfld.study import figures
-
-    runs = _table(outcomes, "comparison_runs")
+    runs = labelled(outcomes, "comparison_runs")
     best = _best(runs, "distance", "problem", "scheme")
     table = over_seeds(best, "problem", "scheme", "step_size")
-    claims = list(of_comparison(runs, best, _best(runs, "value", "problem", "scheme")))
-    verdicts = [each.verdict for each in claims if STABLE in each.statement]
+    judged = list(claims.of_comparison(runs, best, _best(runs, "value", "problem", "scheme")))
+    verdicts = [each.verdict for each in judged if claims.STABLE in each.statement]
     return Summary(
         "With each at its best step size, the stable step ends clearly nearer the exact law than projection "
         f"on {verdicts.count('holds')} of {len(verdicts)} problems.",
-        claims,
+        judged,
         [figures.comparison(over_seeds(runs, "problem", "scheme", "step_size"))],
         {"comparison": table.drop(columns=["first_value", "particles"])},
         warnings=_at_an_end(table, outcomes[0].settings.comparison.step_sizes, "comparison"),
@@ -153,23 +124,18 @@ def _comparison(outcomes: Sequence[Outcome]) -> Summary:
 
 
 def _network(outcomes: Sequence[Outcome]) -> Summary:
-    from hwbed.methods.mmfld.study import figures
-
-    plan, runs = outcomes[0].settings.network, _table(outcomes, "network_runs")
+    plan, runs = outcomes[0].settings.network, labelled(outcomes, "network_runs")
     best = _best(runs, "mean_loss", "scheme")
     table = over_seeds(best, "scheme", "step_size")
-    losses = over_seeds(_table(outcomes, "network_losses"), "scheme", "step_size", "step")
+    losses = over_seeds(labelled(outcomes, "network_losses"), "scheme", "step_size", "step")
+    by_size = over_seeds(runs, "scheme", "step_size")
     top = table.sort_values("mean_loss").iloc[0]
     return Summary(
         f"On {plan.data.name if plan.data else 'noisy XOR'} the network's mean loss was lowest by the "
         f"{SCHEMES[top['scheme']]} step at η = {top['step_size']:g}, with {top['held_out_accuracy']:.1%} "
         f"held-out accuracy (the commonest class has {top['commonest_class']:.1%}).",
-        list(of_network(best)),
-        [
-            figures.network(
-                losses.merge(table[["scheme", "step_size"]]), over_seeds(runs, "scheme", "step_size")
-            )
-        ],
+        list(claims.of_network(best)),
+        [figures.network(losses.merge(table[["scheme", "step_size"]]), by_size)],
         {"network": table},
         warnings=_at_an_end(best, plan.step_sizes, "network"),
     )
@@ -188,6 +154,5 @@ _PARTS: dict[str, Callable[[Sequence[Outcome]], Summary]] = {
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     grouped = by_part(outcomes, _PARTS)
     parts = [_PARTS[name](own) for name, own in grouped.items()]
-    return joined_summaries(
-        " ".join(part.conclusion for part in parts[: 2 if "own" in grouped else 3]), parts
-    )
+    concluding = parts[: 2 if "own" in grouped else 3]
+    return joined_summaries(" ".join(part.conclusion for part in concluding), parts)

@@ -1,6 +1,5 @@
 """The cell that trains the constrained network, on noisy XOR or on a user's table."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +7,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.core.study import Context, Result
 from hwbed.methods.mmfld.network import TwoLayerNetwork
-from hwbed.methods.mmfld.study.exact import Array
 from hwbed.methods.mmfld.study.runs import Runs
 from hwbed.methods.mmfld.study.settings import Network
 
 
-def _examples(plan: Network, context: Context) -> tuple[Array, NDArray[Any]]:
+def _examples(plan: Network, context: Context) -> tuple[Floats, NDArray[Any]]:
     if plan.data is None or plan.label is None:
         corners = np.resize([[1, 1], [1, -1], [-1, -1], [-1, 1]], (plan.rows, 2))
         return corners + plan.noise * context.rng("xor").standard_normal(corners.shape), corners.prod(1)
@@ -25,7 +24,7 @@ def _examples(plan: Network, context: Context) -> tuple[Array, NDArray[Any]]:
     return plan.data.features(columns).to_numpy(), labels
 
 
-def prepared(plan: Network, context: Context) -> tuple[TwoLayerNetwork, Array, NDArray[Any]]:
+def prepared(plan: Network, context: Context) -> tuple[TwoLayerNetwork, Floats, NDArray[Any]]:
     """Return the network on the training rows, and the held-out features and labels."""
     features, labels = _examples(plan, context)
     TwoLayerNetwork(features, labels)  # A fault of the whole table is named before any of the split.
@@ -44,21 +43,12 @@ class Trained:
     scheme: str
 
     def run(self, context: Context) -> Result:
-        plan, runs = self.plan, Runs(context, len(self.plan.step_sizes))
+        plan, runs = self.plan, Runs(context, len(self.plan.step_sizes), self.plan.temperature, self.scheme)
         network, features, labels = prepared(plan, context)
         truth = labels[:, None] == network.classes
         rows, curves = [], []
         for step_size in plan.step_sizes:
-            run = runs.run(
-                network,
-                network.domain,
-                plan.neurons,
-                temperature=plan.temperature,
-                step_size=step_size,
-                steps=plan.steps,
-                scheme=self.scheme,
-                trace_every=math.ceil(plan.steps / 30),
-            )
+            run = runs.run(network, network.domain, plan.neurons, step_size, plan.steps, traced=30)
             chances = network.predict_proba(run.particles, features)
             rows.append(
                 {

@@ -23,17 +23,12 @@ class Experiment:
 
 
 def cells_of(settings: Pvi) -> list[Cell]:
-    require_packages(
-        "the pvi study needs more packages", "torch", *["zuko"] * ("simulator" in settings.parts)
-    )
+    packages = ["torch", "zuko"] if "simulator" in settings.parts else ["torch"]
+    require_packages("the pvi study needs more packages", *packages)
     from hwbed.methods.pvi.study.regressions import planned
 
     made = [
-        Cell(
-            Experiment(part, getattr(settings, part)),
-            {"part": part, "set": None},
-            once=part == "golf",
-        )
+        Cell(Experiment(part, getattr(settings, part)), {"part": part, "set": None}, once=part == "golf")
         for part in EXPERIMENTS
         if part in settings.parts
     ]

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from scipy.stats import norm, wasserstein_distance
 
+from hwbed.core.arrays import Floats
 from hwbed.core.study import Context, Result
 from hwbed.methods.pvi.fitted import Fit
 from hwbed.methods.pvi.fitting import FEW_DRAWS
@@ -22,7 +23,7 @@ from hwbed.methods.shared.torch_setup import seeded
 _PAIR = ("log", "vi")
 _SLOPES = {f"slopes[{index}]": name for index, name in enumerate(FEATURES)}
 _CHECKED_ROWS = 20
-_HISTOGRAM_EDGES = np.linspace(0, math.pi, 49)
+_BIN_EDGES = np.linspace(0, math.pi, 49)
 
 
 def _rows(context: Context, y: Any, x: Any = None) -> Rows:
@@ -57,18 +58,14 @@ def gaussian(plan: Gaussian, context: Context) -> Result:
     for arm in arms:
         found = fitter(arm, GAUSSIAN, train)
         exact = 1 / math.sqrt(plan.rows + 1) if arm == "vi" else _optimum(train)
-        scores = {
-            f"test_{score}": float(found.evaluate(test.y, score=score, draws=2000).mean())
-            for score in arms[1:]
-        }
-        table.append({"arm": arm, "sd": _spread(found), "exact_sd": exact, **scores})
+        table.append({"arm": arm, "sd": _spread(found), "exact_sd": exact})
+        for score in arms[1:]:
+            table[-1][f"test_{score}"] = float(found.evaluate(test.y, score=score, draws=2000).mean())
+    is_exact = all(_matches_closed_form(each, test.y) for each in fitter.fits)
+    is_near = abs(table[0]["sd"] / table[0]["exact_sd"] - 1) < 0.25
     checks = {
-        "On the Gaussian example, each fit's log score and CRPS match their closed forms": all(
-            _matches_closed_form(each, test.y) for each in fitter.fits
-        ),
-        "On the Gaussian example, ordinary VI's spread is within 25% of the exact posterior's": (
-            abs(table[0]["sd"] / table[0]["exact_sd"] - 1) < 0.25
-        ),
+        "On the Gaussian example, each fit's log score and CRPS match their closed forms": is_exact,
+        "On the Gaussian example, ordinary VI's spread is within 25% of the exact posterior's": is_near,
     }
     return fitter.result(checks, gaussian=table)
 
@@ -86,15 +83,10 @@ def control(plan: Control, context: Context) -> Result:
 
 def bias(plan: Bias, context: Context) -> Result:
     rows = _rows(context, context.rng("gaussian").normal(0, 2, plan.rows))
-    fitter = Fitter("bias", plan, context, len(plan.draws))
-    table = [
-        {
-            "draws": draws,
-            "sd": _spread(fitter("log", GAUSSIAN, rows, draws=draws)),
-            "exact_sd": _optimum(rows),
-        }
-        for draws in sorted(plan.draws)
-    ]
+    fitter, table = Fitter("bias", plan, context, len(plan.draws)), []
+    for draws in sorted(plan.draws):
+        found = fitter("log", GAUSSIAN, rows, draws=draws)
+        table.append({"draws": draws, "sd": _spread(found), "exact_sd": _optimum(rows)})
     fitter.faults = [text for text in fitter.faults if FEW_DRAWS not in text]  # That is the experiment.
     return fitter.result(bias=table)
 
@@ -121,9 +113,7 @@ def golf(plan: Golf, context: Context) -> Result:
             }
             putts.append(pd.DataFrame({"model": name, "arm": arm, **columns}))
             parameters.append(found.summary()[["mean", "sd"]].reset_index().assign(model=name, arm=arm))
-    return fitter.result(
-        putts=pd.concat(putts, ignore_index=True), golf=pd.concat(parameters, ignore_index=True)
-    )
+    return fitter.result(putts=pd.concat(putts), golf=pd.concat(parameters))
 
 
 def slope_rows(count: int, spread: float, rng: np.random.Generator, context: Context) -> Rows:
@@ -148,10 +138,10 @@ def slopes(plan: Slopes, context: Context) -> Result:
         if not spread:
             table["ratio"] = fit.summary()["sd"] / fitter("vi", model, train, stream=index).summary()["sd"]
         diagnoses.append(table.rename(_SLOPES).reset_index())
-    return fitter.result(slopes=spreads, diagnoses=pd.concat(diagnoses, ignore_index=True))
+    return fitter.result(slopes=spreads, diagnoses=pd.concat(diagnoses))
 
 
-def images(count: int, context: Context) -> tuple[Rows, examples.Array]:
+def images(count: int, context: Context) -> tuple[Rows, Floats]:
     angles = examples.hinge_angles(count, context.rng("angles"))
     assert HINGE.simulator is not None
     with seeded(context, "images"):
@@ -165,15 +155,9 @@ def simulator(plan: Simulator, context: Context) -> Result:
     for family in ("diagonal", "flow"):
         found = fitter("crps", HINGE, rows[: plan.rows], family=family)
         populations[family] = found.sample(20_000)["angle"].double().cpu().numpy()
-        table.append(
-            {
-                "family": family,
-                "wasserstein_rad": wasserstein_distance(populations[family], populations["truth"]),
-                "test_crps": float(found.evaluate(rows.y[plan.rows :], draws=2000).mean()),
-            }
-        )
-    shapes = {
-        name: np.histogram(each, _HISTOGRAM_EDGES, density=True)[0] for name, each in populations.items()
-    }
-    centres = (_HISTOGRAM_EDGES[1:] + _HISTOGRAM_EDGES[:-1]) / 2
+        distance = wasserstein_distance(populations[family], populations["truth"])
+        crps = float(found.evaluate(rows.y[plan.rows :], draws=2000).mean())
+        table.append({"family": family, "wasserstein_rad": distance, "test_crps": crps})
+    shapes = {name: np.histogram(each, _BIN_EDGES, density=True)[0] for name, each in populations.items()}
+    centres = (_BIN_EDGES[1:] + _BIN_EDGES[:-1]) / 2
     return fitter.result(simulator=table, angles={"angle": centres, **shapes})

@@ -1,12 +1,15 @@
 """What each shipped experiment shows: its tables, its claims and a sentence."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above, judge, mean_of, share_of
+from hwbed.core.study import Summary
+from hwbed.methods.shared.experiment.comparison import Comparison, compare, paired
+from hwbed.methods.shared.experiment.outcomes import over_seeds
 
 Tables = Mapping[str, pd.DataFrame]
 _TOLERANCE = 0.1
@@ -15,96 +18,58 @@ _LEVEL = 0.05
 _BARE_RATIO = 3
 
 
-@dataclass(frozen=True)
-class Finding:
-    sentence: str
-    tables: Tables
-    claims: Sequence[Claim]
-
-
-def _means(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
-    return table.drop(columns=["repeat", "set"]).groupby(list(keys), sort=False).mean().reset_index()
-
-
-def _under(statement: str, values: pd.Series, limit: float) -> Claim:
+def _under(statement: str, values: pd.Series, limit: float = _TOLERANCE) -> Claim:
     return judge(statement, mean_of(values), ".3f", below=limit)
 
 
-def gaussian(raw: Tables) -> Finding:
-    runs = raw["gaussian"].set_index(["arm", "repeat"])
-    misses, sd, scores = (runs["sd"] - runs["exact_sd"]).abs(), runs["sd"], runs["test_log"]
-    claims = [
-        _under(
-            f"On the misspecified Gaussian, the {arm} score's spread is √(variance − 1): its miss",
-            misses[arm],
-            _TOLERANCE,
-        )
-        for arm in ("log", "crps", "interval")
-    ]
-    claims += [
-        _under("On the misspecified Gaussian, ordinary VI's spread stays narrow", sd["vi"], _NARROW),
-        claim_above(
-            "On the misspecified Gaussian, PVI's held-out log score beats VI's",
-            scores["log"] - scores["vi"],
-            0,
-            "+.3f",
-        ),
-    ]
+def gaussian(raw: Tables) -> Summary:
+    runs, on, claims = raw["gaussian"], "On the misspecified Gaussian,", []
+    sd, exact = (paired(runs, name, "vi", "log", "crps", "interval") for name in ("sd", "exact_sd"))
+    for arm in ("log", "crps", "interval"):
+        misses = (sd[arm] - exact[arm]).abs()
+        claims.append(_under(f"{on} the {arm} score's spread is √(variance − 1): its miss", misses))
+    claims.append(_under(f"{on} ordinary VI's spread stays narrow", sd["vi"], _NARROW))
+    beats = Comparison(f"{on} PVI's held-out log score beats VI's", "test_log", "log", "vi", style="+.3f")
     sentence = (
         f"On a Gaussian model that is too narrow, PVI's spread is {sd['log'].mean():.2f} (exactly "
-        f"{runs['exact_sd']['log'].mean():.2f}) and ordinary VI's is {sd['vi'].mean():.3f}."
+        f"{exact['log'].mean():.2f}) and ordinary VI's is {sd['vi'].mean():.3f}."
     )
-    return Finding(sentence, {"gaussian": _means(raw["gaussian"], "arm")}, claims)
+    return Summary(sentence, [*claims, *compare(runs, [beats])], tables={"gaussian": over_seeds(runs, "arm")})
 
 
-def control(raw: Tables) -> Finding:
-    table = _means(raw["control"], "rows")
+def control(raw: Tables) -> Summary:
+    table = over_seeds(raw["control"], "rows")
     table["exact_vi_sd"] = 1 / np.sqrt(table["rows"] + 1)
-    seeds = raw["control"].pivot_table("sd", "repeat", "rows")
+    means = raw["control"].groupby(["repeat", "rows"])["sd"].mean().reset_index()
+    seeds = paired(means, "sd", *sorted(table["rows"]), by="rows")
     few, many = seeds.iloc[:, 0], seeds.iloc[:, -1]
     power = np.polyfit(np.log(table["rows"]), np.log(table["sd"]), 1)[0]
-    judged = claim_above(
-        f"Under a correct model PVI's spread shrinks: its fall from {few.name:,} to {many.name:,} rows",
-        1 - many / few,
-        0,
-        ".0%",
-    )
+    fall = f"its fall from {few.name:,} to {many.name:,} rows"
+    judged = claim_above(f"Under a correct model PVI's spread shrinks: {fall}", 1 - many / few, 0, ".0%")
+    judged = replace(judged, measured=f"{judged.measured}; like n^{power:.2f}")
     sentence = (
         f"Under a correct model PVI's spread is {few.mean():.2f} on {few.name:,} rows, and "
         f"{many.mean():.2f} on {many.name:,}."
     )
-    return Finding(
-        sentence, {"control": table}, [replace(judged, measured=f"{judged.measured}; like n^{power:.2f}")]
-    )
+    return Summary(sentence, [judged], tables={"control": table})
 
 
-def bias(raw: Tables) -> Finding:
-    table, one = _means(raw["bias"], "draws"), raw["bias"].query("draws == 1")["sd"]
-    claims = (
-        [_under("With one draw a step, the log score's spread collapses", one, _TOLERANCE)]
-        if len(one)
-        else []
-    )
-    spreads = ", ".join(
-        f"{sd:.2f} with {draws:,}" for draws, sd in zip(table["draws"], table["sd"], strict=True)
-    )
-    return Finding(f"By draws a step, the log score's spread is {spreads}.", {"bias": table}, claims)
+def bias(raw: Tables) -> Summary:
+    table, one = over_seeds(raw["bias"], "draws"), raw["bias"].query("draws == 1")["sd"]
+    claims = [_under("With one draw a step, the log score's spread collapses", one)] if len(one) else []
+    spreads = ", ".join(f"{row['sd']:.2f} with {row['draws']:,}" for row in table.to_dict("records"))
+    return Summary(f"By draws a step, the log score's spread is {spreads}.", claims, tables={"bias": table})
 
 
-def golf(raw: Tables) -> Finding:
+def golf(raw: Tables) -> Summary:
     putts = raw["putts"].assign(inside=lambda rows: rows["holed"].between(rows["low"], rows["high"]))
     table = putts.groupby(["model", "arm"], sort=False)[["in_sample", "held_out", "inside"]].sum()
     rows, totals = putts.set_index(["model", "arm", "feet"]).sort_index()["held_out"], table["held_out"]
-    claims = [
-        claim_above(
-            f"On golf's {model} model, PVI's held-out log score beats VI's",
-            rows[model]["log"] - rows[model]["vi"],
-            0,
-            "+.2f",
-            over="distances",
-        )
-        for model in putts["model"].unique()
-    ]
+    claims = []
+    for model in putts["model"].unique():
+        statement = f"On golf's {model} model, PVI's held-out log score beats VI's"
+        gains = rows[model]["log"] - rows[model]["vi"]
+        claims.append(claim_above(statement, gains, 0, "+.2f", over="distances"))
     sentence = (
         f"On golf's logistic model, the held-out log score is {totals['logistic']['log']:.0f} for PVI and "
         f"{totals['logistic']['vi']:.0f} for VI."
@@ -113,22 +78,13 @@ def golf(raw: Tables) -> Finding:
         "golf_scores": table.rename(columns={"inside": "inside_90_percent"}).reset_index(),
         "golf_parameters": raw["golf"][["model", "arm", "parameter", "mean", "sd"]],
     }
-    return Finding(sentence, tables, claims)
+    return Summary(sentence, claims, tables=tables)
 
 
-def _rate(event: str, happened: pd.Series) -> dict[str, object]:
-    share = share_of(happened)
-    return {
-        "event": event,
-        "times": int(happened.sum()),
-        "data_sets": len(happened),
-        "low": share.low,
-        "high": share.high,
-    }
-
-
-def slopes(raw: Tables) -> Finding:
-    widest = raw["slopes"].query("arm == 'log' and rows == rows.max()").pivot_table("sd", "repeat", "slope")
+def slopes(raw: Tables) -> Summary:
+    largest = raw["slopes"].query("arm == 'log' and rows == rows.max()")
+    spreads = paired(largest, "sd", *largest["slope"].unique(), by="slope")
+    excess = spreads["x1"] - 2 * spreads.drop(columns="x1").max(axis=1)
     tests = raw["diagnoses"].set_index(["repeat", "data_set"])
     controls, varying = tests[~tests["varying"]], tests[tests["varying"]]
     events = {
@@ -138,16 +94,14 @@ def slopes(raw: Tables) -> Finding:
         f"nothing varies, and a spread is over {_BARE_RATIO} times VI's": controls["ratio"] > _BARE_RATIO,
     }
     happened = {event: flags.groupby(level=[0, 1]).any() for event, flags in events.items()}
-    rates = pd.DataFrame(_rate(event, flags) for event, flags in happened.items())
-    alarm_share, found_share, *_ = (share_of(flags, "data sets") for flags in happened.values())
+    shares = {event: share_of(flags, "data sets") for event, flags in happened.items()}
+    rows = [(name, happened[name].sum(), each.samples, each.low, each.high) for name, each in shares.items()]
+    rates = pd.DataFrame(rows, columns=["event", "times", "data_sets", "low", "high"])
+    alarm_share, found_share, *_ = shares.values()
     alarms, found = rates.iloc[0], rates.iloc[1]
+    stays_wide = "Only the varying slope stays wide: its spread less twice the next slope's, on the most rows"
     claims = [
-        claim_above(
-            "Only the varying slope stays wide: its spread less twice the next slope's, on the most rows",
-            widest["x1"] - 2 * widest.drop(columns="x1").max(axis=1),
-            0,
-            "+.2f",
-        ),
+        claim_above(stays_wide, excess, 0, "+.2f"),
         judge("Our diagnosis seldom flags anything under a correct model", alarm_share, ".1%", below=_LEVEL),
         judge("Our diagnosis usually finds the varying slope", found_share, ".1%", above=0.5),
     ]
@@ -155,22 +109,19 @@ def slopes(raw: Tables) -> Finding:
         f"The diagnosis found a varying slope in {found['times']} of {found['data_sets']} data sets, and "
         f"raised a false alarm in {alarms['times']} of {alarms['data_sets']}."
     )
-    return Finding(
-        sentence, {"diagnosis": rates, "slopes": _means(raw["slopes"], "rows", "arm", "slope")}, claims
-    )
+    tables = {"diagnosis": rates, "slopes": over_seeds(raw["slopes"], "rows", "arm", "slope")}
+    return Summary(sentence, claims, tables=tables)
 
 
-def simulator(raw: Tables) -> Finding:
-    distances = raw["simulator"].set_index(["family", "repeat"])["wasserstein_rad"]
-    flow, diagonal = distances["flow"], distances["diagonal"]
-    claims = [
-        _under("With no likelihood, a flow recovers the angles: its Wasserstein distance", flow, _TOLERANCE),
-        claim_above(
-            "The flow is nearer the true angles than a Gaussian, in radians", diagonal - flow, 0, "+.3f"
-        ),
-    ]
+def simulator(raw: Tables) -> Summary:
+    runs = raw["simulator"]
+    flow, diagonal = (runs.loc[runs["family"] == name, "wasserstein_rad"] for name in ("flow", "diagonal"))
+    statement = "The flow is nearer the true angles than a Gaussian, in radians"
+    nearer = Comparison(statement, "wasserstein_rad", "flow", "diagonal", "lower", "+.3f", by="family")
+    recovers = _under("With no likelihood, a flow recovers the angles: its Wasserstein distance", flow)
+    claims = [recovers, *compare(runs, [nearer])]
     sentence = (
         f"With no likelihood, a flow comes within {flow.mean():.2f} radians of a two-peaked population, and "
         f"a Gaussian within {diagonal.mean():.2f}."
     )
-    return Finding(sentence, {"simulator": _means(raw["simulator"], "family")}, claims)
+    return Summary(sentence, claims, tables={"simulator": over_seeds(runs, "family")})

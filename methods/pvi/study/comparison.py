@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, judge, mean_of
+from hwbed.core.claims import check, judge, mean_of
+from hwbed.core.study import Summary
 from hwbed.methods.pvi.plan import WORST_SCORE
-from hwbed.methods.pvi.study.claims import Finding, Tables
+from hwbed.methods.pvi.study.claims import Tables
 
 _NAMED = 4
 
@@ -38,20 +39,16 @@ def _of_one(row: dict[Any, Any], parameters: pd.DataFrame) -> str:
     names = [
         each["parameter"] + ("" if np.isnan(each["sd"]) else f" (sd {each['sd']:.2g})")
         for each in flagged.head(_NAMED).to_dict("records")
-    ] + [f"{len(flagged) - _NAMED} more"] * (len(flagged) > _NAMED)
+    ]
+    if len(flagged) > _NAMED:
+        names.append(f"{len(flagged) - _NAMED} more")
     if not names:
         return f"{first} No parameter is shown to vary between rows."
     return f"{first} These vary between rows, or else the model lacks a curve or a tail: {', '.join(names)}."
 
 
-def _never_loses(claims: list[Claim]) -> Claim:
-    losses = sum(each.verdict == "fails" for each in claims)
-    measured = f"{losses} of {len(claims)} comparisons"
-    return check("The default fit never clearly loses to ordinary VI", "0", measured, holds=not losses)
-
-
-def regressions(raw: Tables) -> Finding:
-    """Repeats test different rows, so intervals are over the rows. One tested twice counts once."""
+def regressions(raw: Tables) -> Summary:
+    """Repeats test different rows, so intervals are over the rows. A row tested twice counts once."""
     chosen = raw["candidates"].query("chosen")
     values = raw["test_scores"].assign(value=lambda table: table["value"].clip(lower=WORST_SCORE))
     rows, claims = [], []
@@ -73,14 +70,15 @@ def regressions(raw: Tables) -> Finding:
     table = pd.DataFrame(rows).drop(columns="verdict", errors="ignore")
     parameters = _parameters(raw["parameters"])
     table = table[sorted(table, key=lambda column: str(column).startswith("gain"))]
+    wins, losses = (sum(each.verdict == verdict for each in claims) for verdict in ("holds", "fails"))
     if table["set"].nunique() == 1:
         sentence = _of_one(next(row for row in rows if row["arm"] != "vi"), parameters)
     else:
-        wins, losses = (sum(each.verdict == verdict for each in claims) for verdict in ("holds", "fails"))
         sentence = (
             f"On {table['set'].nunique()} regressions, PVI beats ordinary VI in {wins} of {len(claims)} "
             f"held-out comparisons, and loses {losses}."
         )
     if claims and "validation" not in chosen:  # The paper's protocol may lose, and that is a finding.
-        claims.append(_never_loses(claims))
-    return Finding(sentence, {"regressions": table, "regression_parameters": parameters}, claims)
+        statement = "The default fit never clearly loses to ordinary VI"
+        claims.append(check(statement, "0", f"{losses} of {len(claims)} comparisons", holds=not losses))
+    return Summary(sentence, claims, tables={"regressions": table, "regression_parameters": parameters})

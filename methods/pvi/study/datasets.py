@@ -9,12 +9,13 @@ import torch
 from scipy.special import expit
 from torch.distributions import Bernoulli, Distribution, LogNormal, Normal, Poisson
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, about
 from hwbed.core.io.code_setting import Code
 from hwbed.core.settings import require_distinct
 from hwbed.methods.pvi.model import Model, Theta
 from hwbed.methods.pvi.rows import Rows, read_rows
-from hwbed.methods.pvi.study.examples import FEATURES, Array, varying_slopes
+from hwbed.methods.pvi.study.examples import FEATURES, varying_slopes
 from hwbed.methods.pvi.study.settings import LEAST_ROWS, Pvi
 from hwbed.methods.shared.datasets import read_data
 
@@ -27,18 +28,17 @@ def regression(rows: Rows, likelihood: str) -> Model:
     assert not isinstance(x, dict)
     level, unit = (float(rows.y.mean()), float(rows.y.std()) or 1) if likelihood == "normal" else (0, 1)
     centre = x.mean(0)
-    priors: dict[str, Distribution] = {
-        "intercept": Normal(rows.y.new_tensor(level), rows.y.new_tensor(2 * _PRIOR_SD * unit))
-    }
+    intercept = Normal(rows.y.new_tensor(level), rows.y.new_tensor(2 * _PRIOR_SD * unit))
+    priors: dict[str, Distribution] = {"intercept": intercept}
     if rows.x is not None:
         priors["slopes"] = Normal(0, _PRIOR_SD * unit / x.std(0).where(x.std(0) > 0, 1))
     if likelihood == "normal":
         priors["noise"] = LogNormal(rows.y.new_tensor(unit).log(), 2)
 
     def outcome(theta: Theta, x: Any) -> Distribution:
-        mean = (
-            theta["intercept"] if x is None else theta["intercept"] + theta["slopes"][:, 0] @ (x - centre).T
-        )
+        mean = theta["intercept"]
+        if x is not None:
+            mean = mean + theta["slopes"][:, 0] @ (x - centre).T
         if likelihood == "normal":
             return Normal(mean, theta["noise"])
         return Bernoulli(logits=mean) if likelihood == "bernoulli" else Poisson(mean.exp())
@@ -48,10 +48,10 @@ def regression(rows: Rows, likelihood: str) -> Model:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    y: Array
+    y: Floats
     x: pd.DataFrame
     model: Code | str
-    """The user's, or the built-in regression's likelihood."""
+    """The user's model, or the name of the built-in regression's likelihood."""
 
     def rows(self, device: str) -> Rows:
         x = self.x if isinstance(self.model, Code) else self.x.to_numpy()
@@ -84,7 +84,7 @@ def shipped(name: str, rows: int, rng: np.random.Generator) -> Dataset:
     return Dataset(mean + noise * (np.exp(x[:, 1] / 2) if name == "uneven-noise" else 1), features, "normal")
 
 
-def _built_in(y: Array, likelihood: str | None) -> tuple[Array, str]:
+def _built_in(y: Floats, likelihood: str | None) -> tuple[Floats, str]:
     values = np.unique(y)
     likelihood = likelihood or ("bernoulli" if len(values) == 2 else "normal")
     if likelihood == "bernoulli":
@@ -96,7 +96,7 @@ def _built_in(y: Array, likelihood: str | None) -> tuple[Array, str]:
     return y, likelihood
 
 
-def users(settings: Pvi) -> Dataset:
+def users_table(settings: Pvi) -> Dataset:
     data, target = settings.data, settings.target
     assert data is not None and target is not None
     if len(data) < LEAST_ROWS:

@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.stats import chi2
 from torch import Tensor
 from torch.distributions import Binomial, Distribution, HalfNormal, Normal, Uniform
 
+from hwbed.core.arrays import Floats
 from hwbed.methods.pvi.model import Model, Theta
-
-Array = NDArray[np.float64]
 
 GAUSSIAN = Model({"mean": Normal(0.0, 1.0)}, likelihood=lambda theta, _: Normal(theta["mean"], 1.0))
 
@@ -55,15 +53,15 @@ def _image(theta: Theta, _: None) -> Tensor:
 HINGE = Model({"angle": Uniform(0.0, math.pi)}, simulator=_image)
 
 
-def hinge_angles(count: int, rng: np.random.Generator) -> Array:
+def hinge_angles(count: int, rng: np.random.Generator) -> Floats:
     """Return opening angles in radians: 60% of the molecules are closed, and the rest are open."""
     return np.where(rng.random(count) < 0.6, rng.normal(0.7, 0.1, count), rng.normal(1.9, 0.15, count))
 
 
-def standard_normal_at(share: float, rows: int, rng: np.random.Generator) -> Array:
+def standard_normal_at(share: float, rows: int, rng: np.random.Generator) -> Floats:
     """Return a sample whose variance is at this quantile. With a uniform `share`, it is exactly N(0, 1)."""
     y = rng.normal(size=rows)
-    centred: Array = (y - y.mean()) / y.std() * math.sqrt(chi2.ppf(share, rows - 1) / rows)
+    centred: Floats = (y - y.mean()) / y.std() * math.sqrt(chi2.ppf(share, rows - 1) / rows)
     return centred + float(y.mean())
 
 
@@ -71,7 +69,7 @@ FEATURES = ("x1", "x2", "x3")
 _GROUPS = 50
 
 
-def varying_slopes(rows: int, spread: float, rng: np.random.Generator) -> tuple[Array, Array]:
+def varying_slopes(rows: int, spread: float, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Return x and the mean of y. The first slope differs between unlabelled groups, with this sd."""
     x, offsets = rng.normal(size=(rows, len(FEATURES))), rng.normal(size=_GROUPS)
     offsets = spread * (offsets - offsets.mean()) / offsets.std()

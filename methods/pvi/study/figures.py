@@ -45,7 +45,7 @@ def _slopes(axes: Axes, runs: pd.DataFrame) -> None:
     means = runs.pivot_table("sd", "rows", ["arm", "slope"])
     axes.plot(means["log", "x1"], "o-", color=_PVI, label="PVI, varying")
     for arm, marks, colour, label in (("log", "o--", _PVI, "PVI, fixed"), ("vi", "s-", _VI, "VI, all")):
-        own = means.xs(arm, axis=1).drop(columns=["x1"] * (arm == "log"))
+        own = means.xs(arm, axis=1).drop(columns=["x1"] if arm == "log" else [])
         lines = axes.plot(own, marks, color=colour, fillstyle="none", lw=1)
         lines[0].set_label(label)
     axes.set(title="Three slopes, of which one varies", xlabel="Rows", ylabel="Mean fitted sd")
@@ -54,19 +54,15 @@ def _slopes(axes: Axes, runs: pd.DataFrame) -> None:
     plotting.log_scale(axes, "y")
 
 
-def _spreads(raw: Tables) -> list[Chart]:
-    panels = {"gaussian": _gaussian, "control": _control, "bias": _bias, "slopes": _slopes}
-    if not (names := [name for name in panels if name in raw]):
-        return []
+_SPREADS = {"gaussian": _gaussian, "control": _control, "bias": _bias, "slopes": _slopes}
+
+
+def _spreads(raw: Tables, names: list[str]) -> Chart:
     figure, grid = plotting.wrapped_panels(len(names))
     for axes, name in zip(grid, names, strict=True):
-        panels[name](axes, raw[name])
-        plotting.legend(
-            axes, loc="center" if name == "gaussian" else "lower right" if name == "bias" else "lower left"
-        )
-    return [
-        Chart("spreads", "The fitted spread of a mean, and of a regression's slopes, over seeds.", figure)
-    ]
+        _SPREADS[name](axes, raw[name])
+        plotting.legend(axes, loc={"gaussian": "center", "bias": "lower right"}.get(name, "lower left"))
+    return Chart("spreads", "The fitted spread of a mean, and of a regression's slopes, over seeds.", figure)
 
 
 def _golf(putts: pd.DataFrame) -> Chart:
@@ -74,9 +70,8 @@ def _golf(putts: pd.DataFrame) -> Chart:
     for axes, (model, own) in zip(grid[0], putts.groupby("model", sort=False), strict=True):
         for arm, colour, label in (("log", _PVI, "PVI"), ("vi", _VI, "ordinary VI")):
             band = own[own["arm"] == arm]
-            axes.fill_between(
-                band["feet"], band["low"], band["high"], color=colour, alpha=0.35, lw=0, label=label
-            )
+            style: dict[str, Any] = {"color": colour, "alpha": 0.35, "lw": 0, "label": label}
+            axes.fill_between(band["feet"], band["low"], band["high"], **style)
         axes.plot(band["feet"], band["holed"], "k.", label="observed")
         axes.set(title=f"The {model} model", xlabel="Distance (feet)", xticks=[2, 5, 10, 15, 20])
     grid[0, 0].set_ylabel("Putts holed")
@@ -94,9 +89,8 @@ def _angles(angles: pd.DataFrame) -> Chart:
         axes.plot(first["angle"], first[family], label=label, **plotting.line_style(index, markers=False))
     axes.set(xlabel="Opening angle (radians)", ylabel="Density")
     plotting.legend_above(figure)
-    return Chart(
-        "angles", "The population that CRPS recovers from images alone, with the first seed.", figure
-    )
+    caption = "The population that CRPS recovers from images alone, with the first seed."
+    return Chart("angles", caption, figure)
 
 
 def _regressions(scores: pd.DataFrame, parameters: pd.DataFrame) -> Chart:
@@ -111,24 +105,23 @@ def _regressions(scores: pd.DataFrame, parameters: pd.DataFrame) -> Chart:
         axes.errorbar(own["gain"], own["set"], xerr=own["gain_high"] - own["gain"], fmt="o", color=_PVI)
         axes.set(title=f"PVI by the {arm} score", xlabel="Gain over VI, a row")
         axes.margins(y=0.15)
+    caption = "Held-out scores, with 95% intervals over rows."
     if one:
-        grid[-1].barh(
-            shown["parameter"], shown["gain"], color=np.where(shown["heterogeneous"], _PVI, "#bbbbbb")
-        )
+        caption += " Blue bars are heterogeneous."
+        colours = np.where(shown["heterogeneous"], _PVI, "#bbbbbb")
+        grid[-1].barh(shown["parameter"], shown["gain"], color=colours)
         grid[-1].set(title="Loss from holding it fixed", xlabel="Score, a row")
     for axes in grid:
         axes.axvline(0, **_RULE)
         axes.yaxis.set_inverted(True)
         axes.xaxis.set_major_locator(MaxNLocator(3))
-    caption = "Held-out scores, with 95% intervals over rows." + " Blue bars are heterogeneous." * one
     return Chart("regressions", caption, figure)
 
 
 def charts(raw: Tables, tables: Tables) -> list[Chart]:
-    made = (
-        [_regressions(tables["regressions"], tables["regression_parameters"])]
-        if "regressions" in tables
-        else []
-    )
-    drawn = (draw(raw[name]) for name, draw in (("putts", _golf), ("angles", _angles)) if name in raw)
-    return [*made, *_spreads(raw), *drawn]
+    made = []
+    if "regressions" in tables:
+        made.append(_regressions(tables["regressions"], tables["regression_parameters"]))
+    if names := [name for name in _SPREADS if name in raw]:
+        made.append(_spreads(raw, names))
+    return made + [draw(raw[name]) for name, draw in (("putts", _golf), ("angles", _angles)) if name in raw]

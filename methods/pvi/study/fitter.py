@@ -24,9 +24,9 @@ class Fitter:
     budget: Budget
     context: Context
     total: int
-    """The fits to come."""
+    """How many fits the cell makes, for its progress."""
     unregularised_advice: str = "Give it more."
-    """For a fit with no regulariser that did not converge. The shipped experiments' have an optimum."""
+    """The advice when a fit with no regulariser does not converge. The shipped experiments have optima."""
     fits: list[Fit] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
@@ -58,13 +58,11 @@ class Fitter:
 
     def result(self, checks: Mapping[str, bool] | None = None, **tables: Any) -> Result:
         finite = all(draws.isfinite().all() for each in self.fits for draws in each.sample().values())
-        return Result(
-            {
-                "fits": len(self.fits),
-                "unconverged_fits": sum(not each.converged for each in self.fits),
-                "skipped_steps": sum(each.skipped_steps for each in self.fits),
-            },
-            {name: pd.DataFrame(rows) for name, rows in tables.items()},
-            checks={"Every fit's parameters are finite": finite, **(checks or {})},
-            warnings=list(dict.fromkeys(self.faults)),
-        )
+        metrics = {
+            "fits": len(self.fits),
+            "unconverged_fits": sum(not each.converged for each in self.fits),
+            "skipped_steps": sum(each.skipped_steps for each in self.fits),
+        }
+        frames = {name: pd.DataFrame(rows).reset_index(drop=True) for name, rows in tables.items()}
+        checks = {"Every fit's parameters are finite": finite, **(checks or {})}
+        return Result(metrics, frames, checks=checks, warnings=list(dict.fromkeys(self.faults)))

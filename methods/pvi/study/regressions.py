@@ -14,7 +14,7 @@ from hwbed.methods.pvi.model import Model
 from hwbed.methods.pvi.plan import AUTO, REGULARISERS, SCORES, SIMULATED
 from hwbed.methods.pvi.probe import probe
 from hwbed.methods.pvi.rows import Rows
-from hwbed.methods.pvi.study.datasets import Dataset, shipped, users
+from hwbed.methods.pvi.study.datasets import Dataset, shipped, users_table
 from hwbed.methods.pvi.study.fitter import Fitter
 from hwbed.methods.pvi.study.settings import Pvi, Regressions
 
@@ -42,7 +42,7 @@ def _allows(model: Model, rows: Rows, score: str) -> bool:
 class Regression:
     name: str
     given: Dataset | None
-    """The user's. A shipped set is made from the run's seed."""
+    """The user's table. A shipped set is made from the run's seed."""
     plan: Regressions
     scores: tuple[str, ...]
     regularisers: tuple[str, ...]
@@ -77,18 +77,18 @@ class Regression:
         return _Chosen(fits[best], fits[0], candidates)
 
     def run(self, context: Context) -> Result:
-        data, papers = self.dataset(context), self.plan.is_the_papers
+        data, by_paper = self.dataset(context), self.plan.uses_paper_protocol
         rows = data.rows(context.device)
         folds = (Context(context.seed).rng("folds").permutation(len(rows)) - context.repeat) % _FOLDS
         test, validation, train = (
             rows[torch.as_tensor(chosen, device=context.device)]
-            for chosen in (folds == 0, folds == 1, folds > (1 if papers else 0))
+            for chosen in (folds == 0, folds == 1, folds > (1 if by_paper else 0))
         )
         model = data.model_for(train)
-        total = len(self.scores) * (len(self._choices) if papers else 1) + 1
+        total = len(self.scores) * (len(self._choices) if by_paper else 1) + 1
         fitter = Fitter(self.name, self.plan, context, total, _MAY_OVERFIT)
         arms = {} if model.likelihood is None else {"vi": fitter("vi", model, train, family=self.plan.family)}
-        if papers:
+        if by_paper:
             chosen = [self._by_the_paper(fitter, score, model, train, validation) for score in self.scores]
         else:
             chosen = [self._by_default(fitter, score, model, train) for score in self.scores]
@@ -129,9 +129,8 @@ def _checked(name: str, data: Dataset, settings: Pvi) -> Regression:
         with about("regressions", "regularisers"):
             probe(model, rows, [None])
     possible = REGULARISERS if model.likelihood else ("prior",)
-    return Regression(
-        name, None if settings.data is None else data, plan, scores, plan.regularisers or possible
-    )
+    given = None if settings.data is None else data
+    return Regression(name, given, plan, scores, plan.regularisers or possible)
 
 
 def planned(settings: Pvi) -> list[Regression]:
@@ -140,7 +139,6 @@ def planned(settings: Pvi) -> list[Regression]:
     if plan.family == "flow":
         require_packages("the flow family needs one more package", "zuko")
     if settings.data is not None:
-        return [_checked(", ".join(settings.target or ()), users(settings), settings)]
-    return [
-        _checked(name, shipped(name, plan.rows, np.random.default_rng(0)), settings) for name in plan.sets
-    ]
+        return [_checked(", ".join(settings.target or ()), users_table(settings), settings)]
+    tables = {name: shipped(name, plan.rows, np.random.default_rng(0)) for name in plan.sets}
+    return [_checked(name, data, settings) for name, data in tables.items()]

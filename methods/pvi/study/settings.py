@@ -19,7 +19,7 @@ SETS = ("correct", "varying-slope", "heavy-tails", "uneven-noise", "varying-logi
 LEAST_ROWS = 50
 Rows = Annotated[Count, Field(ge=LEAST_ROWS)]
 Sizes = Annotated[Distinct[Annotated[Count, Field(ge=10)]], Field(min_length=2)]
-_PART_OF_A_TABLE = 0.6  # The least that is trained on
+_PART_OF_A_TABLE = 0.6  # The least share of a table's rows that is trained on
 
 
 class Budget(Settings):
@@ -30,7 +30,7 @@ class Budget(Settings):
     batch_size: Count = 256
     """Rows in a step."""
     learning_rate: Positive = 0.1
-    """Adam's, for the first third of the steps. It then falls to 0."""
+    """Adam's learning rate, for the first third of the steps. It then falls to 0."""
 
     def _needs(self, key: str, rows: int, draws: int, columns: int = 1) -> Iterator[Need]:
         """The rows are held as an array and a tensor. A step holds each draw's score of each row in its
@@ -54,7 +54,7 @@ class Gaussian(Fitting):
     rows: Rows = 2000
     """Observations. As many again are held out."""
     sd: Annotated[float, Field(gt=1, le=100)] = 2
-    """The data's."""
+    """The data's standard deviation."""
 
     def memory(self) -> Iterator[Need]:
         return self._needs("rows", self.rows, self.draws)
@@ -68,7 +68,7 @@ class Control(Fitting):
     sizes: Sizes = (20, 200, 2000)
     """Numbers of observations."""
     data_sets: Count = 3
-    """For each size. Their variances are a stratified sample, at the same quantiles for every size."""
+    """Data sets of each size. Their variances are a stratified sample, at the same quantiles in each size."""
 
     def memory(self) -> Iterator[Need]:
         return self._needs("sizes", max(self.sizes), self.draws)
@@ -82,7 +82,7 @@ class Bias(Budget):
     rows: Rows = 2000
     """Observations."""
     draws: Distinct[Count] = (1, 2, 5, 10, 100)
-    """Each gets a fit."""
+    """Numbers of draws in a step. Each gets a fit."""
 
     def memory(self) -> Iterator[Need]:
         return self._needs("rows", self.rows, max(self.draws))
@@ -92,7 +92,7 @@ class Golf(Fitting):
     """Fits logistic and geometric models to putts from 19 distances. It runs in the first repeat."""
 
     folds: Annotated[Count, Field(ge=2, le=19)] = 4
-    """Each holds out every so-manyth distance. With 19, one is left out at a time."""
+    """Cross-validation folds, which take the distances in turn. With 19, one is left out at a time."""
 
     def memory(self) -> Iterator[Need]:
         return self._needs("folds", 19, self.draws)
@@ -151,10 +151,10 @@ class Regressions(Budget):
     sets: Distinct[Annotated[str, one_of("set", *SETS)]] = SETS
     """What to fit when there is no `data`. All are generated but scikit-learn's diabetes."""
     rows: Rows = 5000
-    """In each generated set."""
+    """Rows in each generated set."""
 
     @property
-    def is_the_papers(self) -> bool:
+    def uses_paper_protocol(self) -> bool:
         return self.regularisers is not None or self.weights is not None
 
 
@@ -168,7 +168,7 @@ class Pvi(Workload):
     features: tuple[Column, ...] | None = None
     """Its columns to predict from. By default, all the others. Text becomes a 0/1 column a level."""
     likelihood: Annotated[str, one_of("likelihood", "normal", "bernoulli", "poisson")] | None = None
-    """The built-in regression's. By default, bernoulli for a target with two values and otherwise normal."""
+    """The built-in regression's likelihood. By default, bernoulli for a target of two values, else normal."""
     model: CodeSetting | None = None
     """A pvi.Model in place of that regression, as mine.py:model. Its x is a dict of the features' columns."""
     parts: Distinct[Annotated[str, one_of("part", *PARTS)]] = EXPERIMENTS
@@ -176,7 +176,7 @@ class Pvi(Workload):
     gaussian: Gaussian = Gaussian()
     """The misspecified Gaussian."""
     control: Control = Control()
-    """The well-specified one."""
+    """The well-specified Gaussian."""
     bias: Bias = Bias()
     """The bias of few draws."""
     golf: Golf = Golf()

@@ -1,12 +1,13 @@
 """The `pvi` study's answer and tables."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from hwbed.core.display.join_tables import joined_tables
-from hwbed.core.study import Outcome, Summary
+from hwbed.core.study import Outcome, Summary, joined_summaries
 from hwbed.methods.pvi.study import claims, comparison
+from hwbed.methods.shared.experiment.outcomes import by_part, labelled_tables
 
-_FINDINGS = {  # The conclusion takes them in this order.
+_PARTS = {  # The conclusion takes them in this order.
     "regressions": comparison.regressions,
     "gaussian": claims.gaussian,
     "slopes": claims.slopes,
@@ -31,20 +32,8 @@ _ASSUMPTIONS = (
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.pvi.study import figures
 
-    raw = joined_tables(
-        (name, {"repeat": each.repeat, "set": each.cell.labels["set"]}, table)
-        for each in outcomes
-        for name, table in each.result.tables.items()
-    )
-    ran = {each.cell.labels["part"] for each in outcomes}
-    found = {part: find(raw) for part, find in _FINDINGS.items() if part in ran}
-    tables = {name: table for each in found.values() for name, table in each.tables.items()}
-    sentences = [each.sentence for each in found.values()]
-    alone = "regressions" in found and tables["regressions"]["set"].nunique() == 1
-    return Summary(
-        " ".join(sentences[: 1 if alone else 3]),
-        claims=[claim for each in found.values() for claim in each.claims],
-        charts=figures.charts(raw, tables),
-        tables=tables,
-        assumptions=_ASSUMPTIONS,
-    )
+    raw = labelled_tables(outcomes)
+    parts = [_PARTS[name](raw) for name in by_part(outcomes, _PARTS)]
+    is_one_table = "test_scores" in raw and raw["test_scores"]["set"].nunique() == 1
+    whole = joined_summaries(" ".join(part.conclusion for part in parts[: 1 if is_one_table else 3]), parts)
+    return replace(whole, charts=figures.charts(raw, whole.tables), assumptions=_ASSUMPTIONS)

@@ -98,6 +98,7 @@ def test_claims_pair_arms_within_each_seed_and_point_the_right_way():
     runs = pd.DataFrame(
         {"arm": [arms.KSOS, arms.FOREST] * 3, "width": values, "worst_group_coverage": values}
     )
+    runs = runs.assign(repeat=[0, 0, 1, 1, 2, 2]).iloc[[0, 5, 2, 1, 4, 3]]  # The rows' order must not matter.
     assert claims.against("", runs, "width", arms.FOREST).verdict == "holds"
     assert claims.against("", runs, "worst_group_coverage", arms.FOREST).verdict == "fails"
     fits = pd.DataFrame({"arm": [arms.KSOS, arms.HSIC] * 8, "penalty": [math.inf, 1] * 8})

@@ -11,7 +11,7 @@ import hwbed
 from hwbed.core.study import Context
 from hwbed.methods.pvi import Fit
 from hwbed.methods.pvi.probe import probe
-from hwbed.methods.pvi.study import cells, claims, comparison, datasets
+from hwbed.methods.pvi.study import cells, cells_of, claims, comparison, datasets
 from hwbed.methods.pvi.study.settings import EXPERIMENTS, SETS, Gaussian, Pvi
 
 TINY = {"repeats": 1, "hardware": {"check": False, "gpus": ["h200-sxm"]}}
@@ -114,10 +114,10 @@ def test_your_simulator_on_your_table(folder):
 
 def test_the_built_in_regression_reads_text_and_repeats_test_other_rows(folder):
     given = {"data": folder / "mine.csv", "target": "cured", "features": ["dose", "site"]}
-    (cell,) = cells(Pvi.model_validate(given | {"regressions": {"steps": 1}}))
+    (cell,) = cells_of(Pvi.model_validate(given | {"regressions": {"steps": 1}}))
     assert cell.work.scores == ("log", "quadratic")
     plan = {"steps": 1, "scores": ["log"], "regularisers": ["prior"], "weights": [1]}
-    (cell,) = cells(Pvi.model_validate(given | {"regressions": plan}))
+    (cell,) = cells_of(Pvi.model_validate(given | {"regressions": plan}))
     first, second = (cell.work.run(Context(repeat=repeat)).tables for repeat in (0, 1))
     assert not set(first["test_scores"]["row"]) & set(second["test_scores"]["row"])
     assert "slope of site=q" in first["parameters"]["parameter"].tolist()
@@ -136,9 +136,10 @@ def test_the_answer_rests_on_rows_and_on_most_splits():
     }
     found = comparison.regressions({name: table.assign(set="y") for name, table in raw.items()})
     assert (
-        "beats ordinary VI in held-out log score: +0.2 a row (95% interval +0.15 to +0.25)" in found.sentence
+        "beats ordinary VI in held-out log score: +0.2 a row (95% interval +0.15 to +0.25)"
+        in found.conclusion
     )
-    assert found.sentence.endswith(": b (sd 0.5).") and found.claims[0].verdict == "holds"
+    assert found.conclusion.endswith(": b (sd 0.5).") and found.claims[0].verdict == "holds"
 
 
 @pytest.mark.parametrize(
