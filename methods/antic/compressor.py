@@ -10,15 +10,17 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from hwbed.core.arguments import require_count, require_number
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
-from hwbed.methods.antic import contents, corrections
+from hwbed.methods.antic import contents
 from hwbed.methods.antic.codec import Codec
 from hwbed.methods.antic.contents import Frame, Header, packed_weights
+from hwbed.methods.antic.corrections import LEAST_TOLERANCE, corrected, packed_corrections
 from hwbed.methods.antic.field import render
 from hwbed.methods.antic.fitting import Fit, fit, network_of, own_modes
 from hwbed.methods.antic.records import Writer
 from hwbed.methods.antic.selectors import Selector, Surge, Uniform, require_channel
-from hwbed.methods.antic.snapshots import Array, Channels, Grid, Scaling, as_time, checked_copy
+from hwbed.methods.antic.snapshots import Channels, Grid, Scaling, as_time, checked_copy
 from hwbed.methods.shared.torch_setup import usable_device
 
 _MOST_WEIGHT_BYTES_A_VALUE = 2  # Half of a float32, which leaves room for the corrections.
@@ -26,15 +28,6 @@ _MOST_WEIGHT_BYTES_A_VALUE = 2  # Half of a float32, which leaves room for the c
 
 class FitWarning(UserWarning):
     """A kept frame was stored with a large error."""
-
-
-def _checked_tolerance(tolerance: float | None) -> float | None:
-    if tolerance is None:
-        return None
-    require_number("tolerance", tolerance)
-    if not corrections.LEAST_TOLERANCE <= tolerance <= 1:
-        raise InputError(f"tolerance must be from {corrections.LEAST_TOLERANCE:g} to 1; got {tolerance}.")
-    return float(tolerance)
 
 
 class Compressor:
@@ -70,14 +63,18 @@ class Compressor:
         require_count("seed", seed, least=0)
         if warn_above is not None:
             require_number("warn_above", warn_above)
-        self._tolerance = _checked_tolerance(tolerance)
+        if tolerance is not None:
+            require_number("tolerance", tolerance)
+            if not LEAST_TOLERANCE <= tolerance <= 1:
+                raise InputError(f"tolerance must be from {LEAST_TOLERANCE:g} to 1; got {tolerance}.")
+        self._tolerance = None if tolerance is None else float(tolerance)
         self._codec, self._selector = codec or Codec(), selector or Uniform()
         self._channels, self._extents, self._warn_above = channels, extents, warn_above
         self._generator = torch.Generator(usable_device(device)).manual_seed(int(seed))
         self._rule = self._selector.start()
         self._header: Header | None = None
         self._fit: Fit | None = None
-        self._held: Array | None = None  # The last snapshot, unless it is written.
+        self._held: Floats | None = None  # The last snapshot, unless it is written.
         self._unwritten_times: list[float] = []
         self._last_time, self._seen, self._has_activity = -math.inf, 0, False
         self._poor_fit, self._closed = "", False
@@ -165,15 +162,14 @@ class Compressor:
         if self._header and self._held is not None:
             self._write(self._header, self._held, self._unwritten_times)
 
-    def _write(self, header: Header, values: Array, times: list[float]) -> None:
+    def _write(self, header: Header, values: Floats, times: list[float]) -> None:
         (scaling, targets), fitted = Scaling.of(values), self._fit
         outputs: NDArray[np.floating] = np.zeros_like(targets)
         weights = steps = b""
+        network_is_too_large = header.weight_bytes(contents.BASE) > _MOST_WEIGHT_BYTES_A_VALUE * values.size
         if not scaling.varies.any():
             kind = contents.CONSTANT
-        elif (
-            header.tolerance and header.weight_bytes(contents.BASE) > _MOST_WEIGHT_BYTES_A_VALUE * values.size
-        ):
+        elif header.tolerance and network_is_too_large:
             kind = contents.PLAIN
         else:
             with own_modes(self._generator.device):
@@ -183,8 +179,8 @@ class Compressor:
             kind = kind if fitted.change else contents.BASE
             weights = packed_weights(kind, fitted.change or fitted.weights, header)
         if header.tolerance and kind != contents.CONSTANT:
-            steps = corrections.pack((targets - outputs) * scaling.varies, header.grid, header.tolerance)
-            outputs = corrections.corrected(outputs, steps, header.grid, header.tolerance)
+            steps = packed_corrections((targets - outputs) * scaling.varies, header.grid, header.tolerance)
+            outputs = corrected(outputs, steps, header.grid, header.tolerance)
         misses = np.abs(outputs.clip(targets.min(0), targets.max(0)) - targets)
         error = np.sqrt(np.square(misses).mean(0))
         frame = Frame(kind, np.array(times), scaling, error, misses.max(0), weights, steps)
@@ -200,7 +196,7 @@ class Compressor:
             )
 
     def _warn(self) -> None:
-        """It comes last, so that a warning turned into an error leaves nothing half done."""
+        """Call this last, so that a warning turned into an error leaves nothing half done."""
         message, self._poor_fit = self._poor_fit, ""
         if message:
             warnings.warn(message, FitWarning, stacklevel=3)

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 from hwbed.core.arguments import require_count, require_number
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.antic.field import Network
-from hwbed.methods.antic.snapshots import Array, Grid, Scaling
+from hwbed.methods.antic.snapshots import Grid, Scaling
 
 HEADER, BASE, RESIDUAL, ADAPTER, CONSTANT, PLAIN, END = (bytes([letter]) for letter in b"HBRACPE")
 FRAME_KINDS = {BASE: "full", RESIDUAL: "low-rank", ADAPTER: "adapter", CONSTANT: "constant", PLAIN: "plain"}
@@ -75,12 +76,12 @@ class Header:
 @dataclass(frozen=True)
 class Frame:
     kind: bytes
-    times: Array
+    times: Floats
     """Of the snapshots skipped since the last frame, and then its own."""
     scaling: Scaling
-    error: Array
+    error: Floats
     """Each channel's root mean square error, over its standard deviation."""
-    max_error: Array
+    max_error: Floats
     """Its largest error, over the same."""
     weights: bytes
     corrections: bytes

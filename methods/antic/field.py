@@ -16,9 +16,6 @@ from torch.nn import functional
 
 Shapes = list[tuple[int, ...]]
 
-_POINTS_AT_ONCE = {"cpu": 2**12}
-_POINTS_AT_ONCE_ON_A_GPU = 2**18
-
 
 @dataclass(frozen=True)
 class Network:
@@ -53,7 +50,8 @@ class Network:
         device = generator.device
         zeros = [torch.zeros(s, dtype=torch.float32, device=device) for s in self.change_shapes(rank)]
         for factor in zeros[::2]:
-            factor.uniform_(-(reach := math.sqrt(6 / len(factor))), reach, generator=generator)
+            reach = math.sqrt(6 / len(factor))
+            factor.uniform_(-reach, reach, generator=generator)
         return zeros
 
 
@@ -88,7 +86,7 @@ def render(weights: Sequence[Tensor], shape: Sequence[int]) -> NDArray[np.float3
     """Return the outputs on the whole grid, as [point, channel]."""
     device, points = weights[0].device, math.prod(shape)
     outputs = np.empty((points, len(weights[-1])), np.float32)
-    at_once = _POINTS_AT_ONCE.get(device.type, _POINTS_AT_ONCE_ON_A_GPU)
+    at_once = 2**12 if device.type == "cpu" else 2**18
     for start in range(0, points, at_once):
         indices = torch.arange(start, min(start + at_once, points), device=device)
         outputs[start : start + at_once] = forward(weights, coordinates(indices, shape)).cpu().numpy()

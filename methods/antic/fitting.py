@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.methods.antic.codec import Codec
 from hwbed.methods.antic.field import Network, coordinates, forward, merged
-from hwbed.methods.antic.snapshots import Array, Grid
+from hwbed.methods.antic.snapshots import Grid
 from hwbed.methods.antic.soap import Soap
 
 _WARM_UP_SHARE = 0.1
@@ -41,12 +42,8 @@ def _full_precision() -> Iterator[None]:
 @contextmanager
 def own_modes(device: torch.device) -> Iterator[None]:
     """Undo a calling simulation's no_grad, inference_mode, autocast and TF32 or bfloat16 products."""
-    with (
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autocast(device.type, enabled=False),
-        _full_precision(),
-    ):
+    no_autocast = torch.autocast(device.type, enabled=False)
+    with torch.inference_mode(False), torch.enable_grad(), no_autocast, _full_precision():
         yield
 
 
@@ -61,7 +58,7 @@ class Training:
         self,
         codec: Codec,
         grid: Grid,
-        targets: Array,
+        targets: Floats,
         start: Sequence[Tensor],
         frozen: Sequence[Tensor],
         generator: torch.Generator,
@@ -109,7 +106,7 @@ class Fit:
     since_base: int = 0
 
 
-def fit(codec: Codec, grid: Grid, targets: Array, last: Fit | None, generator: torch.Generator) -> Fit:
+def fit(codec: Codec, grid: Grid, targets: Floats, last: Fit | None, generator: torch.Generator) -> Fit:
     network = network_of(codec, grid)
     if last is None or codec.update == "full" or last.since_base + 1 >= codec.base_every:
         start = last.weights if last else network.random_weights(codec.frequency_scale, generator)

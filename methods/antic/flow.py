@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from hwbed.core.arguments import require_count, require_number
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
-from hwbed.methods.antic.snapshots import Array, checked_copy
+from hwbed.methods.antic.snapshots import checked_copy
 from hwbed.methods.shared.torch_setup import usable_device
 
 _COURANT = 1.5  # A step times the fastest advective frequency. RK4 is stable up to 2.83.
@@ -56,7 +57,7 @@ class KolmogorovFlow:
         curl = -wavenumber * torch.cos(wavenumber * whole * (2 * math.pi / size))
         self._curl: Tensor = torch.fft.rfft2(curl[:, None].expand(size, size))
 
-    def random_vorticity(self, rng: np.random.Generator, *, speed: float = 5.0, peak: float = 4.0) -> Array:
+    def random_vorticity(self, rng: np.random.Generator, *, speed: float = 5.0, peak: float = 4.0) -> Floats:
         """Return a field whose energy peaks near the wavenumber `peak`, and whose top speed is `speed`."""
         require_number("speed", speed, zero=True)
         require_number("peak", peak)
@@ -65,13 +66,13 @@ class KolmogorovFlow:
         u, v = self._on_grid(self._operators[:2] * spectrum)
         return (self._on_grid(spectrum) * speed / torch.hypot(u, v).max()).cpu().numpy()
 
-    def snapshots(self, vorticity: ArrayLike, frames: int, interval: float) -> Iterator[tuple[float, Array]]:
+    def snapshots(self, vorticity: ArrayLike, frames: int, interval: float) -> Iterator[tuple[float, Floats]]:
         """Yield the time and ω, from the dealiased `vorticity` at time 0. A fast flow gets shorter steps."""
         require_count("frames", frames)
         require_number("interval", interval)
         return self._snapshots(self._spectrum(vorticity), frames, interval)
 
-    def _snapshots(self, spectrum: Tensor, frames: int, interval: float) -> Iterator[tuple[float, Array]]:
+    def _snapshots(self, spectrum: Tensor, frames: int, interval: float) -> Iterator[tuple[float, Floats]]:
         for frame in range(frames):
             left = interval if frame else 0.0
             while left > 0:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
 from hwbed.methods.antic.codec import Codec
@@ -17,7 +18,7 @@ from hwbed.methods.antic.reader import Reader
 from hwbed.methods.antic.records import partial_beside
 from hwbed.methods.antic.selectors import Selector
 from hwbed.methods.antic.series import Series
-from hwbed.methods.antic.snapshots import Array, rms
+from hwbed.methods.antic.snapshots import rms
 
 
 def _series(source: Series | str | Path) -> Series:
@@ -73,7 +74,7 @@ def compress(
             progress(done / len(series))
 
 
-def frame_errors(series: Series, decoded: Iterable[Array]) -> pd.DataFrame:
+def frame_errors(series: Series, decoded: Iterable[Floats]) -> pd.DataFrame:
     names = series.channels or ("0",)
     rows: list[tuple[Any, ...]] = []
     for (time, truth), guess in zip(series, decoded, strict=True):

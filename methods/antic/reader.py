@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.core.io.files import unreadable
 from hwbed.methods.antic import contents, corrections
@@ -19,10 +20,10 @@ from hwbed.methods.antic.contents import Frame, Header
 from hwbed.methods.antic.field import merged, render
 from hwbed.methods.antic.fitting import own_modes
 from hwbed.methods.antic.records import Damage, Record, scan
-from hwbed.methods.antic.snapshots import Array, Extents, as_time, between
+from hwbed.methods.antic.snapshots import Extents, as_time, between
 from hwbed.methods.shared.torch_setup import usable_device
 
-_TIME_ROUNDING = 1e-9  # Of the end's gap: 3 × 0.1 is a little past 0.3.
+_TIME_ROUNDING = 1e-9  # As a share of the first or last gap between times: 3 × 0.1 is a little past 0.3.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +34,8 @@ class _Entry:
     """The entry whose weights this one changes."""
     follows: bool
     """No frame is lost between the entry before and this one."""
-    error: float
-    max_error: float
+    row: tuple[float, str, int, float, float]
+    """Its row of `Reader.frames`."""
 
 
 class Reader:
@@ -45,11 +46,11 @@ class Reader:
     """
 
     shape: tuple[int, ...]
-    """Of a snapshot."""
+    """The shape of a snapshot."""
     channels: tuple[str, ...] | None
     extents: Extents | None
-    times: Array
-    """Of every snapshot, kept or skipped."""
+    times: Floats
+    """The time of every snapshot, kept or skipped."""
     tolerance: float | None
     """The bound on a kept frame's error at any point, over its channel's standard deviation."""
     complete: bool
@@ -61,7 +62,7 @@ class Reader:
         self._path, self._device = Path(path).expanduser().absolute(), usable_device(device)
         self._entries: list[_Entry] = []
         self._networks: dict[int, list[Tensor]] = {}
-        self._snapshots: dict[int, Array] = {}
+        self._snapshots: dict[int, Floats] = {}
         with self._open() as file:
             try:
                 self._header = self._index(file, salvage)
@@ -73,13 +74,10 @@ class Reader:
     @property
     def frames(self) -> pd.DataFrame:
         """A row for each kept frame. Errors are over the standard deviation, in the worst channel."""
-        rows = [
-            (e.time, contents.FRAME_KINDS[e.record.kind], e.record.length, e.error, e.max_error)
-            for e in self._entries
-        ]
+        rows = [entry.row for entry in self._entries]
         return pd.DataFrame(rows, columns=["time", "update", "bytes", "error", "max_error"])
 
-    def at(self, time: float) -> Array:
+    def at(self, time: float) -> Floats:
         """Return the float64 snapshot at any time in the run. Between kept frames it is interpolated."""
         entries, time = self._entries, as_time(time)
         nearest = min(max(time, entries[0].time), entries[-1].time)
@@ -99,7 +97,7 @@ class Reader:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __iter__(self) -> Iterator[tuple[float, Array]]:
+    def __iter__(self) -> Iterator[tuple[float, Floats]]:
         return ((time, self.at(time)) for time in self.times.tolist())
 
     def _open(self) -> BinaryIO:
@@ -136,7 +134,8 @@ class Reader:
                 continue
             times += frame.times[0 if follows and entries else -1 :].tolist()
             errors = float(frame.error.max()), float(frame.max_error.max())
-            entries.append(_Entry(record, times[-1], parents.get(frame.kind), follows, *errors))
+            row = (times[-1], contents.FRAME_KINDS[frame.kind], record.length, *errors)
+            entries.append(_Entry(record, times[-1], parents.get(frame.kind), follows, row))
             follows = True
             if frame.kind not in contents.WITHOUT_WEIGHTS:
                 parents[contents.RESIDUAL] = len(entries) - 1
@@ -169,7 +168,7 @@ class Reader:
         self._networks = {index: weights}
         return weights
 
-    def _snapshot(self, index: int) -> Array:
+    def _snapshot(self, index: int) -> Floats:
         if index not in self._snapshots:
             self._snapshots = {near: s for near, s in self._snapshots.items() if abs(near - index) == 1}
             frame, grid = self._frame(index), self._header.grid

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hwbed.core.errors import InputError
+from hwbed.core.settings import require_version
 
 _SIGNATURE = b"\x89ANTIC\r\n"
-_PREAMBLES = {version: _SIGNATURE + struct.pack("<I", version) for version in (1, 2)}
 _PREAMBLE_BYTES = len(_SIGNATURE) + 4
 _MARK = b"\xa7REC"
 _HEAD = struct.Struct("<4scIQI")  # mark, kind, number, the body's length, the body's CRC-32
@@ -64,9 +64,8 @@ def scan(file: BinaryIO) -> Iterator[tuple[Record, bytes] | Damage]:
     start = file.read(_PREAMBLE_BYTES)
     if not _SIGNATURE.startswith(start[: len(_SIGNATURE)]):
         raise InputError("this is not an ANTIC file.")
-    if not any(each.startswith(start) for each in _PREAMBLES.values()):
-        version = int.from_bytes(start[len(_SIGNATURE) :], "little")
-        raise InputError(f"this hwbed reads format version 1 or 2, not {version}. Upgrade hwbed.")
+    if version := start[len(_SIGNATURE) :]:  # The file may be cut short before it.
+        require_version(int.from_bytes(version, "little"), newest=2)
     offset, expected = _PREAMBLE_BYTES, 0
     while offset + _HEAD_BYTES <= size:
         file.seek(offset)
@@ -96,13 +95,13 @@ def partial_beside(path: Path) -> Path:
 
 
 class Writer:
-    """Appends records, each synced to disk. A file that it replaces is untouched until the first are."""
+    """Appends records, each synced to disk. An old file is replaced only when the first ones are written."""
 
     def __init__(self, path: Path, version: int, *, overwrite: bool) -> None:
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name a file.")
         self.path, self.size, self._count = path.resolve(), 0, 0
-        self._preamble = _PREAMBLES[version]
+        self._preamble = _SIGNATURE + struct.pack("<I", version)
         self._open_as = partial_beside(self.path) if overwrite else self.path
         try:
             self._file = self._open_as.open("xb", buffering=0)

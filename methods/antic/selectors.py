@@ -15,9 +15,10 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.core.settings import Count, NonNegative, Positive, Settings, Whole
-from hwbed.methods.antic.snapshots import Array, by_peak, rms
+from hwbed.methods.antic.snapshots import by_peak, rms
 
 _EPSILON = Fraction(1, 10**8)
 
@@ -27,7 +28,7 @@ class Keep(NamedTuple):
     current: bool
 
 
-Rule = Callable[[Array, float | None], Keep]
+Rule = Callable[[Floats, float | None], Keep]
 
 
 class Uniform(Settings):
@@ -37,6 +38,7 @@ class Uniform(Settings):
     """1 keeps them all."""
 
     def start(self) -> Rule:
+        """Return the rule for one run."""
         seen = count()
         return lambda values, activity: Keep(False, next(seen) % self.every == 0)
 
@@ -56,9 +58,10 @@ class Enstrophy(Settings):
     max_flux: NonNegative = 0.0
     """The paper uses the whole run's largest flux. One pass uses the largest so far, or this if larger."""
     channel: Whole | None = None
-    """The one to watch. By default each must pass."""
+    """The channel to watch. By default each must pass."""
 
     def start(self) -> Rule:
+        """Return the rule for one run."""
         return _EnstrophyRule(self)
 
 
@@ -69,17 +72,18 @@ class Surge(Settings):
     """
 
     history: Count = 60
-    """The values in the median. So many frames are kept at the start, to fill it."""
+    """How many recent activities the median covers. This many frames are kept at the start, to fill it."""
     factor: Positive = 1.55
     """A surge is activity above this times the median."""
     window: Count = 5
     """The gap between quiet kept frames, which enter the history."""
     patience: Count = 25
-    """A surge enters one value each time it has lasted this many frames."""
+    """During a surge, the activity of one frame in this many enters the history."""
     channel: Whole | None = None
-    """The one to watch. By default a surge in any counts."""
+    """The channel to watch. By default a surge in any counts."""
 
     def start(self) -> Rule:
+        """Return the rule for one run."""
         return _SurgeRule(self)
 
 
@@ -91,7 +95,7 @@ def require_channel(selector: Selector, channels: int) -> None:
         raise InputError(f"the selector watches channel {selector.channel}, but the last is {channels - 1}.")
 
 
-def _watched(values: Array, channel: int | None) -> Array:
+def _watched(values: Floats, channel: int | None) -> Floats:
     return values if channel is None else values[:, [channel]]
 
 
@@ -100,11 +104,11 @@ class _Seen:
     """One channel of one frame. Its enstrophy is a fraction, since a float's square can overflow."""
 
     enstrophy: Fraction
-    pattern: Array | None
+    pattern: Floats | None
     """With mean 0 and length 1. A constant field has none."""
 
 
-def _seen(values: Array) -> list[_Seen]:
+def _seen(values: Floats) -> list[_Seen]:
     peaks, units = by_peak(values)
     channels = []
     for peak, unit in zip(peaks, units.T, strict=True):
@@ -129,7 +133,7 @@ class _EnstrophyRule:
         self.fluxes: list[list[Fraction]] = []  # [frame since the anchor][channel]
         self.largest: list[Fraction] = []
 
-    def __call__(self, values: Array, activity: float | None) -> Keep:
+    def __call__(self, values: Floats, activity: float | None) -> Keep:
         previous, current = self.previous, _seen(_watched(values, self.plan.channel))
         self.previous = current
         if not previous:
@@ -161,10 +165,10 @@ class _EnstrophyRule:
 class _SurgeRule:
     def __init__(self, plan: Surge) -> None:
         self.plan = plan
-        self.history: deque[Array] = deque(maxlen=plan.history)
+        self.history: deque[Floats] = deque(maxlen=plan.history)
         self.gap = self.surging = 0
 
-    def __call__(self, values: Array, activity: float | None) -> Keep:
+    def __call__(self, values: Floats, activity: float | None) -> Keep:
         plan = self.plan
         level = rms(_watched(values, plan.channel)) if activity is None else np.array([activity])
         level /= 2  # A median adds two values.

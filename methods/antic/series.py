@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hwbed.core.arguments import require_number
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, require_packages, suggest
 from hwbed.core.io.files import unreadable
-from hwbed.methods.antic.snapshots import Array, Channels, Grid, checked_copy
+from hwbed.methods.antic.snapshots import Channels, Grid, checked_copy
 
 _TIME_NAMES = ("time", "times", "t")
 _NOT_PLAIN = ("scale_factor", "add_offset")
@@ -66,17 +67,17 @@ class Series:
             self.grid = Grid.of(array.shape[1:], channels, extents)
             self.times = _checked_times(np.arange(len(array)) if times is None else times, len(array))
             self.nbytes = int(array.size * array.dtype.itemsize)
-            """Of the values as they are stored, without any compression."""
+            """The size of the values as they are stored, without any compression."""
         self.shape, self.channels = self.grid.snapshot_shape, self.grid.channels
         self.extents = self.grid.extents
 
     def __len__(self) -> int:
         return len(self.times)
 
-    def __iter__(self) -> Iterator[tuple[float, Array]]:
+    def __iter__(self) -> Iterator[tuple[float, Floats]]:
         return zip(self.times.tolist(), self.read(range(len(self))), strict=True)
 
-    def read(self, frames: Iterable[int]) -> Iterator[Array]:
+    def read(self, frames: Iterable[int]) -> Iterator[Floats]:
         """Yield these snapshots in float64. One with a value that is NaN or missing raises `InputError`."""
         with self._opened() as load:
             for frame in frames:
@@ -118,9 +119,7 @@ def _fill(array: Any, name: str) -> Any:
 def _datasets(file: Any) -> dict[str, Any]:
     names: list[str] = []
     file.visit(names.append)
-    return {
-        name: file[name] for name in names if hasattr(file[name], "dtype") and hasattr(file[name], "dims")
-    }
+    return {name: file[name] for name in names if hasattr(file[name], "dims")}
 
 
 def _named(file: Any, name: str) -> Any:
@@ -134,7 +133,8 @@ def _only_field(file: Any) -> Any:
     if not fields:
         raise InputError("no dataset is [time, y, x]. If each step has its own, add them to a Compressor.")
     if len(fields) > 1:
-        raise InputError(f"name the `dataset`, one of: {', '.join(fields[:20])}{', …' * (len(fields) > 20)}.")
+        more = ", …" if len(fields) > 20 else ""
+        raise InputError(f"name the `dataset`, one of: {', '.join(fields[:20])}{more}.")
     return file[fields[0]]
 
 
@@ -152,7 +152,7 @@ def _ends(array: Any, axes: int) -> list[tuple[float, float]] | None:
     return None if any(each is None for each in found) else [(each[0], each[-1]) for each in found]
 
 
-def _checked_times(given: Any, frames: int) -> Array:
+def _checked_times(given: Any, frames: int) -> Floats:
     times = np.asarray(given)
     if times.shape != (frames,) or times.dtype.kind not in "iuf":
         raise InputError(f"expected {frames} numbers as times; got {times.dtype} of shape {times.shape}.")

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hwbed.core.arrays import Floats, Mask
 from hwbed.core.errors import InputError
 
-Array = NDArray[np.float64]
 Channels = bool | Sequence[str] | None
 Extents = tuple[tuple[float, float], ...]
 
@@ -27,7 +27,7 @@ def as_time(time: Any) -> float:
     return number
 
 
-def checked_copy(snapshot: Any) -> Array:
+def checked_copy(snapshot: Any) -> Floats:
     """Return finite float64 values that share no memory with the caller's array or tensor."""
     if hasattr(snapshot, "detach"):
         snapshot = snapshot.detach().cpu()
@@ -103,17 +103,17 @@ def _extents(given: ArrayLike, axes: int) -> Extents:
     return tuple((first, last) for first, last in ends.tolist())
 
 
-def by_peak(values: Array) -> tuple[Array, Array]:
+def by_peak(values: Floats) -> tuple[Floats, Floats]:
     """Take [point, channel]. Return each channel's largest magnitude (1 for zeros), and values over it."""
     peak = np.abs(values).max(0)
     peak[peak == 0] = 1
     return peak, values / peak
 
 
-def rms(values: Array) -> Array:
+def rms(values: Floats) -> Floats:
     """Take [point, channel], and return each channel's root mean square."""
     peak, unit = by_peak(values)
-    result: Array = peak * np.sqrt(np.square(unit).mean(0))
+    result: Floats = peak * np.sqrt(np.square(unit).mean(0))
     return result
 
 
@@ -124,13 +124,13 @@ class Scaling:
     `centre` and `spread` are in units of the channel's largest magnitude.
     """
 
-    low: Array
-    high: Array
-    centre: Array
-    spread: Array
+    low: Floats
+    high: Floats
+    centre: Floats
+    spread: Floats
 
     @classmethod
-    def of(cls, values: Array) -> tuple[Self, Array]:
+    def of(cls, values: Floats) -> tuple[Self, Floats]:
         """Take [point, channel], and return the scaling with the scaled values."""
         unit = by_peak(values)[1]
         centre = unit.mean(0)
@@ -140,20 +140,20 @@ class Scaling:
         return cls(values.min(0), values.max(0), centre, spread), unit
 
     @property
-    def varies(self) -> NDArray[np.bool_]:
+    def varies(self) -> Mask:
         return self.low < self.high
 
     @property
-    def peak(self) -> Array:
-        result: Array = np.maximum(np.abs(self.low), np.abs(self.high))
+    def peak(self) -> Floats:
+        result: Floats = np.maximum(np.abs(self.low), np.abs(self.high))
         return result
 
-    def restore(self, outputs: NDArray[Any]) -> Array:
+    def restore(self, outputs: NDArray[Any]) -> Floats:
         with np.errstate(over="ignore"):  # The clip mends it.
-            values: Array = self.peak * (self.centre + self.spread * outputs)
+            values: Floats = self.peak * (self.centre + self.spread * outputs)
         return values.clip(self.low, self.high, out=values)
 
 
-def between(before: Array, after: Array, share: float) -> Array:
+def between(before: Floats, after: Floats, share: float) -> Floats:
     """Interpolate linearly. A value that did not change comes back exactly."""
     return np.where(before == after, before, (1 - share) * before + share * after)

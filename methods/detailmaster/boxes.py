@@ -48,12 +48,8 @@ def as_box(values: Sequence[float]) -> Box:
 def whole_pixels(box: Box, size: tuple[int, int]) -> Box | None:
     """Return the pixels of the picture that the box touches, if there are any."""
     x1, y1, x2, y2 = (round(value, 6) for value in box)
-    inside = (
-        max(math.floor(x1), 0),
-        max(math.floor(y1), 0),
-        min(math.ceil(x2), size[0]),
-        min(math.ceil(y2), size[1]),
-    )
+    left, top = max(math.floor(x1), 0), max(math.floor(y1), 0)
+    inside = left, top, min(math.ceil(x2), size[0]), min(math.ceil(y2), size[1])
     return inside if area(inside) else None
 
 

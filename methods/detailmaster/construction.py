@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 UNREADABLE = "unreadable"
 _CLASS_TOKENS = 6
+_AS_LIST = "Give only short phrases, separated by commas."
 _PASSES = {"attributes": CLASSES, "locations": ("location",), "scene": (*SCENE, "relation")}
 _SCENE_WORDS = dict(zip(SCENE, ("background", "lighting", "style"), strict=True))
 
@@ -37,6 +38,8 @@ class Captioned(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Construction:
+    """The records that `construct` made, and the log of its decisions."""
+
     records: tuple[Record, ...] = field(repr=False)
     log: pd.DataFrame = field(repr=False)
     """A row for each decision: the picture, the step, what it was about, the outcome and the reply."""
@@ -75,28 +78,20 @@ class _Draft:
     def names(self, image: Image) -> list[str] | None:
         """If the list made from the picture is unreadable, try the caption alone."""
         for view, source in ((image, "image"), (None, "caption")):
-            (reply,) = self.ask(
-                view,
-                f"List the main things in the {source}, whether objects, animals or people. Give only short "
-                "phrases, separated by commas.",
-            )
+            request = f"List the main things in the {source}, whether objects, animals or people. {_AS_LIST}"
+            (reply,) = self.ask(view, request)
             if names := self.read("characters", source, reply, replies.phrases):
                 return names
         return None
 
     def of_character(self, image: Image, name: str) -> Iterator[Item]:
         crop = image.crop(self.boxes[name])
-        (listed,) = self.ask(
-            crop,
-            f"List the visible attributes of the {name}, such as its colour, shape and material. Give only "
-            "short phrases, separated by commas.",
-        )
+        request = f"List the visible attributes of the {name}, such as its colour, shape and material."
+        (listed,) = self.ask(crop, f"{request} {_AS_LIST}")
         question = f"Is the {name} an object, an animal or a person? Answer with one word."
         texts = self.read("attributes", name, listed, replies.phrases) or []
-        kind = self.read(
-            "class", name, self.panel.ask(crop, [question], _CLASS_TOKENS)[0], replies.character_class
-        )
-        if kind:
+        (reply,) = self.panel.ask(crop, [question], _CLASS_TOKENS)
+        if kind := self.read("class", name, reply, replies.character_class):
             yield from (Item(kind, name, text) for text in texts if text.casefold() != name.casefold())
         region = region_of(self.boxes[name], size=image.size)
         self.note("region", name, region or "none")
@@ -136,9 +131,8 @@ class _Draft:
         ]
         for item, reply in zip(items, self.panel.ask(None, asked, questions.ANSWER_TOKENS), strict=True):
             answer = replies.yes_or_no(reply)
-            self.note(
-                "check", statement(item), {True: "kept", False: "dropped", None: UNREADABLE}[answer], reply
-            )
+            outcome = {True: "kept", False: "dropped", None: UNREADABLE}[answer]
+            self.note("check", statement(item), outcome, reply)
             if answer:
                 yield item
 
@@ -242,8 +236,5 @@ def construct(
                 draft.note("filter", "", "kept")
                 records.append(as_record(_bare(source, dataset) | built, source.image_id))
             progress(done / len(captioned))
-    return Construction(
-        tuple(records),
-        pd.DataFrame(log, columns=["image", "step", "about", "outcome", "reply"]),
-        panel.reused,
-    )
+    decisions = pd.DataFrame(log, columns=["image", "step", "about", "outcome", "reply"])
+    return Construction(tuple(records), decisions, panel.reused)

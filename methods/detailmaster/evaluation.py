@@ -21,10 +21,11 @@ def in_order(items: pd.DataFrame, by: str) -> list[tuple[str, pd.DataFrame]]:
     """Split items by `kind` or by `dimension`, in the benchmark's order."""
     require_choice("grouping", by, ("kind", "dimension"))
     names = dict.fromkeys(DIMENSIONS if by == "kind" else DIMENSIONS.values())
-    return [(name, own) for name in names if len(own := items[items[by] == name])]
+    groups = dict(list(items.groupby(by)))
+    return [(name, groups[name]) for name in names if name in groups]
 
 
-def stacked(label: str, tables: Mapping[Any, pd.DataFrame]) -> pd.DataFrame:
+def joined_under(label: str, tables: Mapping[Any, pd.DataFrame]) -> pd.DataFrame:
     """Join tables, with their keys as a first column."""
     return joined_tables(("", {label: key}, table) for key, table in tables.items())[""]
 
@@ -76,10 +77,12 @@ def scores_by_length(items: pd.DataFrame, bins: int | Sequence[int], by: str) ->
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """The verdicts that `evaluate` reached, and the scores that they add up to."""
+
     items: pd.DataFrame = field(repr=False)
-    """A row an item. `passed` is missing where it could not be scored, and `reason` always says why."""
+    """A row for each item. `passed` is missing where it could not be scored, and `reason` always says why."""
     records: tuple[Record, ...] = field(repr=False)
-    """Those that the column `record` counts, from 0."""
+    """The records, which the column `record` of `items` numbers from 0."""
     reused: int = 0
     """The number of replies that the cache had from other runs."""
 

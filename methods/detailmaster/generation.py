@@ -62,9 +62,8 @@ def _manifest_in(folder: Path) -> Manifest | None:
     try:
         return validate(Manifest, read_json(file, lines=False))
     except InputError as error:
-        raise InputError(
-            f"{file} is not a manifest that can be added to. Choose another folder. {error}"
-        ) from error
+        problem = f"{file} is not a manifest that can be added to. Choose another folder."
+        raise InputError(f"{problem} {error}") from error
 
 
 def planned(
@@ -81,20 +80,19 @@ def planned(
     try:
         recipe = {"pipeline": name, "options": json.loads(json.dumps(dict(options)))}
     except TypeError as error:
-        raise InputError(
-            f"options are recorded with the pictures, so must be plain values: {error}."
-        ) from error
+        problem = "options are recorded with the pictures, so must be plain values"
+        raise InputError(f"{problem}: {error}.") from error
     recipe |= {} if seed is None else {"seed": int(seed)}
     recipe |= {} if dtype is None else {"dtype": dtype}
     digests = {key: _digest(prompt) for key, prompt in _prompts(records).items()}
     before = _manifest_in(folder)
-    if made := {stem(file.name) for file in files_in(folder)} if folder.exists() else set():
+    made = {stem(file.name) for file in files_in(folder)} if folder.exists() else set()
+    if made:
         if before is None:
             raise InputError(f"{folder} holds pictures that were not generated here. Choose another folder.")
         changed = [f"{key} {getattr(before, key)}" for key in recipe if getattr(before, key) != recipe[key]]
-        changed += [
-            f"another prompt for {k}" for k in digests if k in made and before.prompts.get(k) != digests[k]
-        ]
+        stale = [key for key in digests if key in made and before.prompts.get(key) != digests[key]]
+        changed += [f"another prompt for {key}" for key in stale]
         if changed:
             raise InputError(f"the pictures in {folder} were made with {changed[0]}. Choose another folder.")
         digests, recipe["revision"] = before.prompts | digests, before.revision
@@ -132,11 +130,8 @@ def _loading(source: str | Path) -> Iterator[Any]:
     import diffusers
     import transformers
 
-    showing = [
-        each.utils.logging
-        for each in (diffusers, transformers)
-        if each.utils.logging.is_progress_bar_enabled()
-    ]
+    loggings = (diffusers.utils.logging, transformers.utils.logging)
+    showing: list[Any] = [each for each in loggings if each.is_progress_bar_enabled()]
     for logging in showing:
         logging.disable_progress_bar()
     try:
@@ -154,14 +149,14 @@ def require_pipeline(source: str) -> None:
         pipelines.load_config(location.name, revision=location.revision)
 
 
+def _safe_options(source: Location) -> dict[str, Any]:
+    return {"revision": source.revision, "use_safetensors": True, "trust_remote_code": False}
+
+
 def _require_only_data(pipelines: Any, source: Location) -> None:
     folder = Path(source.name)
     if not folder.is_dir():
-        folder = Path(
-            pipelines.download(
-                source.name, revision=source.revision, use_safetensors=True, trust_remote_code=False
-            )
-        )
+        folder = Path(pipelines.download(source.name, **_safe_options(source)))
     parts = [folder / name for name, part in pipelines.load_config(folder).items() if isinstance(part, list)]
     for part in (folder, *filter(Path.is_dir, parts)):
         require_only_data(Location(str(part)))
@@ -175,13 +170,7 @@ def _loaded(source: Location, device: str | None, dtype: str | None) -> Any:
         # Older versions ignore its new name, `dtype`, and would load in float32.
         warnings.filterwarnings("ignore", "`torch_dtype` is deprecated")
         _require_only_data(pipelines, source)
-        pipeline = pipelines.from_pretrained(
-            source.name,
-            revision=source.revision,
-            torch_dtype=kind,
-            use_safetensors=True,
-            trust_remote_code=False,
-        )
+        pipeline = pipelines.from_pretrained(source.name, torch_dtype=kind, **_safe_options(source))
     pipeline.set_progress_bar_config(disable=True)
     return pipeline.to(device)
 
@@ -258,8 +247,7 @@ def generate(
             _require_options(pipeline, options)
             replace_text(folder / MANIFEST, manifest.model_dump_json(indent=1, exclude_none=True))
         for key, prompt in prompts.items():
-            rows.append(
-                (key, "kept" if key in made else _make(pipeline, prompt, folder / f"{key}.png", manifest))
-            )
+            status = "kept" if key in made else _make(pipeline, prompt, folder / f"{key}.png", manifest)
+            rows.append((key, status))
             progress(len(rows) / len(prompts))
     return pd.DataFrame(rows, columns=["image", "status"])

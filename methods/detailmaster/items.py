@@ -7,9 +7,8 @@ from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.detailmaster.records import CLASSES, SCENE, Record
 
 REPEATED_NAMES = ("all", "last")
-# The nine scores, each with its dimension. Presence belongs to none of the four.
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
-"""Of pictures."""
+# The nine scores, each with its dimension. Presence belongs to none of the four.
 DIMENSIONS = {
     "presence": "presence",
     **dict.fromkeys(CLASSES, "attributes"),

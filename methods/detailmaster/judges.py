@@ -12,7 +12,7 @@ from PIL.Image import Image
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
 from hwbed.methods.detailmaster.pictures import fingerprint
-from hwbed.methods.detailmaster.pretrained import Pretrained, device_and_dtype, require_finite
+from hwbed.methods.detailmaster.pretrained import Pretrained, require_finite
 from hwbed.methods.shared.language.model import end_tokens
 
 # For these, tests show that a shared picture gives the same replies as `generate`.
@@ -32,7 +32,7 @@ class _Read(NamedTuple):
 class VisionJudge:
     """Replies greedily. SmolVLM and Qwen2.5-VL read a picture once for all of its questions.
 
-    `tiles` lets SmolVLM split a picture into as many as 17 parts, each as dear as the whole.
+    `tiles` lets SmolVLM split a picture into as many as 17 parts, each as costly as the whole.
     """
 
     def __init__(
@@ -47,9 +47,8 @@ class VisionJudge:
         require_count("batch_size", batch_size)
         source = Pretrained(str(model))
         source.require_type("judge")
-        self._model, self._processor = source.with_processor(
-            "AutoModelForImageTextToText", *device_and_dtype(device, dtype, on_gpu="bfloat16")
-        )
+        kind = "AutoModelForImageTextToText"
+        self._model, self._processor = source.with_processor(kind, device, dtype, "bfloat16")
         if not getattr(self._processor, "chat_template", None):
             raise InputError(f"{model} has no chat template. Give an instruction-tuned model.")
         if hasattr(pixels := self._processor.image_processor, "do_image_splitting") and not tiles:
@@ -63,6 +62,7 @@ class VisionJudge:
 
     @torch.inference_mode()
     def ask(self, image: Image | None, questions: Sequence[str], max_tokens: int) -> list[str]:
+        """Answer each question on its own, in at most `max_tokens` tokens."""
         require_count("max_tokens", max_tokens)
         if image is not None:
             least = max(_LEAST_SIDE, max(image.size) // _LONGEST_RATIO)
@@ -73,15 +73,14 @@ class VisionJudge:
         mark = self._processor.image_token
         read = self._reading(image, chats[0].partition(mark)[0] + mark)
         rests = [chat.partition(mark)[2] for chat in chats]
-        starts = range(0, len(rests), self._batch_size)
-        return [
-            r for at in starts for r in self._continued(read, rests[at : at + self._batch_size], max_tokens)
-        ]
+        batches = (rests[at : at + self._batch_size] for at in range(0, len(rests), self._batch_size))
+        return [reply for batch in batches for reply in self._continued(read, batch, max_tokens)]
 
     def _chat(self, question: str, *, pictured: bool) -> str:
         for token in self._tokenizer.all_special_tokens:  # A caption may hold "<image>".
             question = question.replace(token, " ") if len(token) > 1 else question
-        content = [{"type": "image"}] * pictured + [{"type": "text", "text": question}]
+        text = {"type": "text", "text": question}
+        content = [{"type": "image"}, text] if pictured else [text]
         chat = [{"role": "user", "content": content}]
         return str(self._processor.apply_chat_template(chat, add_generation_prompt=True))
 

@@ -52,9 +52,9 @@ def _settled(
         rivals = {"the detector's crop is as alike or more": detected, "the judge's crop is more alike": told}
         return _most_alike(panel, image, name, rivals, floor)
     reason = "the detector's box" if rule == "detector" else f"the detector's box, as {NO_JUDGE_BOX}"
-    return (
-        _most_alike(panel, image, name, {reason: detected}, floor) if floor else Found(True, reason, detected)
-    )
+    if floor:
+        return _most_alike(panel, image, name, {reason: detected}, floor)
+    return Found(True, reason, detected)
 
 
 def locate(

@@ -67,9 +67,8 @@ class Panel:
             return float(reply)
 
         matcher: Any = self.matcher
-        return float(
-            self._replies("matcher", image, [name], lambda new: matcher.match(image, new), number)[0]
-        )
+        (similarity,) = self._replies("matcher", image, [name], lambda new: matcher.match(image, new), number)
+        return float(similarity)
 
     def _replies(
         self,

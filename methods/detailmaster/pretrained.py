@@ -42,10 +42,13 @@ class Pretrained(LanguageModel):
             need = " or ".join(types) or "vision-language"
             raise InputError(f"{self.source} is of type {config.model_type}. The {role} is a {need} model.")
 
-    def with_processor(self, kind: str, device: str, dtype: torch.dtype) -> tuple[Any, Any]:
+    def with_processor(
+        self, kind: str, device: str | None, dtype: str | None = None, on_gpu: str = "float32"
+    ) -> tuple[Any, Any]:
+        device, precision = device_and_dtype(device, dtype, on_gpu=on_gpu)
         with self._loading() as transformers:
             processor = self._part(transformers.AutoProcessor)
-            model = load_weights(getattr(transformers, kind), self.source, dtype)
+            model = load_weights(getattr(transformers, kind), self.source, precision)
         return model.to(device).eval(), processor
 
     def named(self, model: Any, *options: object) -> str:

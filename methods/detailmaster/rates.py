@@ -16,13 +16,13 @@ class Rate(NamedTuple):
     high: float
 
     def text(self) -> str:
-        return (
-            "unknown" if math.isnan(self.value) else f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
-        )
+        if math.isnan(self.value):
+            return "unknown"
+        return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
 
 
 def _totals(passed: "pd.Series[bool]", images: "pd.Series[str]") -> pd.DataFrame:
-    return passed.astype(float).groupby(images).agg(["sum", "count"])
+    return passed.astype(float).groupby(images).agg(["sum", "count"]).query("count > 0")
 
 
 def rate(passed: "pd.Series[bool]", images: "pd.Series[str]") -> Rate:
@@ -34,7 +34,7 @@ def rate(passed: "pd.Series[bool]", images: "pd.Series[str]") -> Rate:
     """
     from scipy.special import betaincinv, stdtrit
 
-    totals = _totals(passed, images).query("count > 0")
+    totals = _totals(passed, images)
     items, pictures = totals["count"].sum(), len(totals)
     if not items:
         return Rate(math.nan, math.nan, math.nan)
@@ -50,14 +50,14 @@ def rate(passed: "pd.Series[bool]", images: "pd.Series[str]") -> Rate:
 
 
 def gap(first: pd.DataFrame, second: pd.DataFrame) -> Evidence:
-    """Return the first's share of passes less the second's. It counts the side with fewer pictures.
+    """Return the first's share of passes less the second's. The sample size is the smaller side's pictures.
 
     The bootstrap draws pictures, so one that is on both sides is paired. Its percentiles are too close
     together with few pictures, so the interval is Student's, on its standard error.
     """
     from scipy.special import stdtrit
 
-    sides = [_totals(each["passed"], each["image"]).query("count > 0") for each in (first, second)]
+    sides = [_totals(each["passed"], each["image"]) for each in (first, second)]
     if not (pictures := min(map(len, sides))):
         return Evidence(math.nan, math.nan, math.nan, 0, "pictures")
     totals = pd.concat(sides, axis=1).sort_index().fillna(0).to_numpy(float)

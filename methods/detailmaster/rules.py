@@ -11,6 +11,8 @@ LOCATIONS = ("nearest", "judge", "regions")
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
+    """How `evaluate` scores, where the official code and its intent differ."""
+
     boxes: str = "similarity"
     """When the detector's and the judge's boxes have an IoU of 0.7 or less. `similarity` keeps the crop more
     like the name, as the official code intends. `official` calls the character absent, as that code does.

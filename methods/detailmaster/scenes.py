@@ -49,11 +49,12 @@ class Shape:
     @property
     def outline(self) -> list[tuple[float, float]]:
         (x, y), corners = self.centre, CORNERS[self.name]
-        turns = [2 * math.pi * (at + 0.5 * (self.name == "square")) / corners for at in range(corners)]
-        reaches = [self.radius * (0.42 if self.name == "star" and at % 2 else 1) for at in range(corners)]
-        return [
-            (x + r * math.sin(turn), y - r * math.cos(turn)) for r, turn in zip(reaches, turns, strict=True)
-        ]
+        points = []
+        for at in range(corners):
+            turn = 2 * math.pi * (at + 0.5 if self.name == "square" else at) / corners
+            reach = self.radius * (0.42 if self.name == "star" and at % 2 else 1)
+            points.append((x + reach * math.sin(turn), y - reach * math.cos(turn)))
+        return points
 
     @property
     def box(self) -> Box:
@@ -142,13 +143,9 @@ def random_scenes(count: int, shapes: int, seed: int) -> list[Scene]:
     looks = np.transpose([rng.permutation(count) % 2 for _ in LOOKS]).tolist()
     scenes = []
     for index in range(count):
-        names, colours, regions = (
-            rng.permutation(list(each)).tolist() for each in (CORNERS, COLOURS, _CENTRES)
-        )
-        made = tuple(
-            Shape(names[at], colours[at], regions[at], int(rng.integers(54, 67))) for at in range(shapes)
-        )
-        scenes.append(Scene(f"{seed}-{index}", made, tuple(looks[index])))
+        names, colours, regions = (rng.permutation(list(of)).tolist() for of in (CORNERS, COLOURS, _CENTRES))
+        made = [Shape(names[at], colours[at], regions[at], int(rng.integers(54, 67))) for at in range(shapes)]
+        scenes.append(Scene(f"{seed}-{index}", tuple(made), tuple(looks[index])))
     return scenes
 
 
@@ -156,9 +153,8 @@ def _altered(scene: Scene, rng: np.random.Generator, *, swap: bool) -> Scene:
     """Return a scene that differs in every statement. False words are drawn from the true ones' lists."""
     shapes = []
     for at, shape in enumerate(scene.shapes):
-        colours = (
-            [scene.shapes[at - 1].colour] if swap else [each for each in COLOURS if each != shape.colour]
-        )
+        others = [each for each in COLOURS if each != shape.colour]
+        colours = [scene.shapes[at - 1].colour] if swap else others
         regions = [name for name, to in _CENTRES.items() if math.dist(to, _CENTRES[shape.region]) > _FAR]
         colour, region = (str(rng.choice(each)) for each in (colours, regions))
         shapes.append(replace(shape, colour=colour, region=region))

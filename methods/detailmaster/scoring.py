@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,15 +11,8 @@ from PIL.Image import Image
 
 from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
-from hwbed.methods.detailmaster import questions, replies
-from hwbed.methods.detailmaster.boxes import (
-    REGIONS,
-    Box,
-    nearest_region,
-    normalised,
-    position_text,
-    region_of,
-)
+from hwbed.methods.detailmaster import boxes, questions, replies
+from hwbed.methods.detailmaster.boxes import REGIONS, Box, position_text
 from hwbed.methods.detailmaster.evaluation import Evaluation
 from hwbed.methods.detailmaster.items import DIMENSIONS, Item, characters_of, items_of, numbered
 from hwbed.methods.detailmaster.locating import NO_JUDGE_BOX, Found, locate
@@ -52,8 +46,8 @@ class _Question(NamedTuple):
 
 
 def _relation(item: Item, cast: Sequence[Found]) -> _Verdict | _Question:
-    if boxes := tuple(sorted({each.box for each in cast if each.box})):
-        return _Question(_View(drawn=boxes), questions.relation(item))
+    if drawn := tuple(sorted({each.box for each in cast if each.box})):
+        return _Question(_View(drawn=drawn), questions.relation(item))
     if unknown := [each for each in cast if each.present is None]:
         return _Verdict(None, unknown[0].reason)
     return _Verdict(False, "no character was found")
@@ -68,10 +62,10 @@ def _of_character(item: Item, found: Found, size: tuple[int, int], rules: Rules)
     if rules.location == "regions":
         if wanted is None:
             return _Verdict(None, "the position is none of the nine regions")
-        return _Verdict(region_of(found.box, size=size) == wanted, "the region rule")
+        return _Verdict(boxes.region_of(found.box, size=size) == wanted, "the region rule")
     if rules.location == "nearest" and wanted:
-        return _Verdict(nearest_region(found.box, size) == wanted, "the nearest region")
-    return _Question(_View(drawn=(found.box,)), questions.location(item, normalised(found.box, size)))
+        return _Verdict(boxes.nearest_region(found.box, size) == wanted, "the nearest region")
+    return _Question(_View(drawn=(found.box,)), questions.location(item, boxes.normalised(found.box, size)))
 
 
 def _answered(panel: Panel, image: Image, plans: Sequence[_Verdict | _Question]) -> list[_Verdict]:
@@ -111,14 +105,13 @@ def _verdicts(
 
 def _rows(panel: Panel, picture: Picture | None, work: _Work, rules: Rules) -> Iterator[dict[str, Any]]:
     found: dict[str, Found] = {}
-    try:
+    image, fault = None, "missing" if picture is None else "unreadable"
+    with suppress(InputError):
         image = None if picture is None else opened(picture)
-    except InputError:
-        verdicts = [_Verdict(None, "the picture is unreadable")] * len(work)
+    if image is None:
+        verdicts = [_Verdict(None, f"the picture is {fault}")] * len(work)
     else:
-        verdicts = [_Verdict(None, "the picture is missing")] * len(work)
-        if image is not None:
-            verdicts, found = _verdicts(panel, image, work, rules)
+        verdicts, found = _verdicts(panel, image, work, rules)
     cuts = getattr(panel.detector, "cuts", lambda name: False)
     for (index, record, item), verdict in zip(work, verdicts, strict=True):
         yield {

@@ -44,9 +44,8 @@ def accuracy_row(items: pd.DataFrame) -> dict[str, Any]:
 
 
 def accuracy(items: pd.DataFrame, by: str) -> pd.DataFrame:
-    return pd.DataFrame(
-        {by: name} | accuracy_row(own) for name, own in [*in_order(items, by), ("all", items)]
-    )
+    groups = [*in_order(items, by), ("all", items)]
+    return pd.DataFrame({by: name} | accuracy_row(own) for name, own in groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,16 +76,13 @@ def with_truth(
     for scene in scenes:
         records += prompts_for(scene, rng)
         by_key[records[-1].key] = scene
-    items = scored(
-        panel, records, {key: each.picture() for key, each in by_key.items()}, rules, progress
-    ).items
+    pictures = {key: scene.picture() for key, scene in by_key.items()}
+    items = scored(panel, records, pictures, rules, progress).items
     truths = {key: scene.truths() for key, scene in by_key.items()}
     boxes = {(key, shape.name): shape.box for key, scene in by_key.items() for shape in scene.shapes}
-    rows = items.to_dict("records")
-    items["truth"] = [
-        Item(row["kind"], row["character"], row["text"]) in truths[row["image"]] for row in rows
-    ]
-    real = [boxes.get((row["image"], row["character"])) for row in rows]
+    rows = items[["image", *Item._fields]].itertuples(index=False, name=None)
+    items["truth"] = [Item(*item) in truths[image] for image, *item in rows]
+    real = map(boxes.get, zip(items["image"], items["character"], strict=True))
     items["wrong_box"] = [
         box is not None and (true is None or iou(box, true) < _RIGHT_BOX)
         for box, true in zip(items["box"], real, strict=True)

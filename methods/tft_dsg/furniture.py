@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwbed.methods.tft_dsg.scans import Floats
+from hwbed.methods.tft_dsg.scans import Reals
 
 
 class _Surface(NamedTuple):
     area: float
-    at: Callable[[Floats, Floats], Floats]
+    at: Callable[[Reals, Reals], Reals]
     """Maps pairs of numbers from 0 to 1 to [3, n]."""
 
 
@@ -24,8 +24,8 @@ def _upright(start: tuple[float, float], end: tuple[float, float], low: float, h
     return _Surface(area, lambda u, v: np.stack([x + u * dx, y + u * dy, low + v * (high - low)]))
 
 
-def _turned(area: float, radius: Callable[[Floats], Floats], low: float, high: float) -> _Surface:
-    def at(u: Floats, v: Floats) -> Floats:
+def _turned(area: float, radius: Callable[[Reals], Reals], low: float, high: float) -> _Surface:
+    def at(u: Reals, v: Reals) -> Reals:
         rim = radius(v) * np.exp(2j * np.pi * u)
         return np.stack([rim.real, rim.imag, low + v * (high - low)])
 
@@ -62,7 +62,7 @@ _PIECES = {
 CLASSES = tuple(_PIECES)
 
 
-def _sampled(surfaces: list[_Surface], count: int, rng: np.random.Generator) -> Floats:
+def _sampled(surfaces: list[_Surface], count: int, rng: np.random.Generator) -> Reals:
     areas = np.cumsum([0, *(each.area for each in surfaces)])
     counts = np.diff((count * areas / areas[-1]).round().astype(int))
     return np.hstack([each.at(*rng.random((2, n))) for each, n in zip(surfaces, counts, strict=True)]).T
@@ -72,16 +72,16 @@ def area_of(name: str) -> float:
     return sum(each.area for each in _PIECES[name])
 
 
-def piece(name: str, count: int, rng: np.random.Generator) -> Floats:
+def piece(name: str, count: int, rng: np.random.Generator) -> Reals:
     """Return one of this class, stretched by up to 20% each way and turned at random."""
     points = _sampled(_PIECES[name], count, rng) * rng.uniform(0.8, 1.2, 3)
     flat = (points[:, 0] + 1j * points[:, 1]) * np.exp(2j * np.pi * rng.random())
     return np.column_stack([flat.real, flat.imag, points[:, 2]])
 
 
-def floor(side: float, count: int, rng: np.random.Generator) -> Floats:
+def floor(side: float, count: int, rng: np.random.Generator) -> Reals:
     return _sampled([_level(side, side, 0)], count, rng)
 
 
-def walls(side: float, count: int, rng: np.random.Generator) -> Floats:
+def walls(side: float, count: int, rng: np.random.Generator) -> Reals:
     return _sampled(_sides(side, side, 2.0), count, rng)

@@ -37,6 +37,10 @@ def _write_scan(folder: Path, scan: Scan, rng: np.random.Generator) -> None:
     """As in ScanNet, the stored points are askew until the alignment is applied."""
     import trimesh
 
+    try:
+        folder.mkdir(parents=True)
+    except OSError as error:
+        raise InputError(f"cannot make {folder}: {error.strerror}.") from error
     matrix = trimesh.transformations.rotation_matrix(2 * np.pi * rng.random(), [0, 0, 1])
     matrix[:3, 3] = rng.uniform(-3, 3, 3)
     askew = (scan.points - matrix[:3, 3]) @ matrix[:3, :3]
@@ -48,12 +52,12 @@ def _write_scan(folder: Path, scan: Scan, rng: np.random.Generator) -> None:
         parts = np.unique(segments[own]).tolist()
         groups.append({"id": int(name), "objectId": int(name), "segments": parts, "label": scan.labels[name]})
     replace_bytes(scannet.file_of(folder, scannet.CLOUD), cloud.export(file_type="ply"))
-    for ending, text in {
-        scannet.SEGMENTS: json.dumps({"sceneId": folder.name, "segIndices": segments.tolist()}),
-        scannet.AGGREGATION: json.dumps({"sceneId": f"scannet.{folder.name}", "segGroups": groups}),
-        scannet.FACTS: f"axisAlignment = {' '.join(f'{value:.9f}' for value in matrix.flat)}\n",
-    }.items():
-        replace_text(scannet.file_of(folder, ending), text)
+    segmentation = {"sceneId": folder.name, "segIndices": segments.tolist()}
+    aggregation = {"sceneId": f"scannet.{folder.name}", "segGroups": groups}
+    alignment = " ".join(f"{value:.9f}" for value in matrix.flat)
+    replace_text(scannet.file_of(folder, scannet.SEGMENTS), json.dumps(segmentation))
+    replace_text(scannet.file_of(folder, scannet.AGGREGATION), json.dumps(aggregation))
+    replace_text(scannet.file_of(folder, scannet.FACTS), f"axisAlignment = {alignment}\n")
 
 
 def _records(scan: Scan, references: list[Reference]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
@@ -83,14 +87,6 @@ def _records(scan: Scan, references: list[Reference]) -> Iterator[tuple[dict[str
         yield scanrefer, sr3d
 
 
-def _make_folder(path: Path) -> Path:
-    try:
-        path.mkdir(parents=True)
-    except OSError as error:
-        raise InputError(f"cannot make {path}: {error.strerror}.") from error
-    return path
-
-
 def write_scenes(
     folder: str | Path,
     *,
@@ -116,7 +112,7 @@ def write_scenes(
     rng, skews = np.random.default_rng(seed).spawn(2)
     records: dict[str, list[tuple[dict[str, Any], dict[str, Any]]]] = {"train": [], "val": []}
     for name, scan, said in scenes(train, test, points, sentences, rng):
-        _write_scan(_make_folder(folder / "scans" / name), scan, skews)
+        _write_scan(folder / "scans" / name, scan, skews)
         records["train"] += _records(scan, said.get("train", []))
         records["val"] += _records(scan, said.get("test", []))
     for part, own in records.items():

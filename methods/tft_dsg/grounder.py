@@ -9,32 +9,48 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import safetensors.torch
 import torch
-from numpy.typing import NDArray
 
 from hwbed.core.arguments import require_count, require_number
+from hwbed.core.arrays import Mask
 from hwbed.core.errors import InputError
 from hwbed.core.io.documents import Document
 from hwbed.core.io.files import on_the_client
 from hwbed.core.io.staging import replace_bytes
-from hwbed.core.settings import validate
+from hwbed.core.settings import FormatVersion2, Settings, validate
 from hwbed.core.study import unwatched
+from hwbed.methods.shared.tensor_files import read_tensors
 from hwbed.methods.shared.torch_setup import initialised_from, usable_device
-from hwbed.methods.tft_dsg import storage, training
+from hwbed.methods.tft_dsg import training
 from hwbed.methods.tft_dsg.network import GroundingNetwork
 from hwbed.methods.tft_dsg.options import TEXT_ENCODER, Design
 from hwbed.methods.tft_dsg.proposals import Proposals, overlaps_of, proposals_of, scale_for
-from hwbed.methods.tft_dsg.scans import Floats, Reference, Scan, listed, require_objects, require_scans
+from hwbed.methods.tft_dsg.scans import Reals, Reference, Scan, listed, require_objects, require_scans
 from hwbed.methods.tft_dsg.text import TextEncoder
 
 _BATCH = 64
+_KEY = "hwbed.tft_dsg"
+_FINGERPRINT = "text_fingerprint"
+"""The stored tensor by which a wrong text encoder is noticed."""
+
+
+class _Header(Settings):
+    """What a model's safetensors file holds as JSON, under the metadata key `_KEY`."""
+
+    format_version: FormatVersion2
+    text_encoder: str
+    design: Design
+    """Version 1 has no `scale`, and its lengths are as given."""
 
 
 @dataclass(frozen=True, eq=False)
 class Grounding:
-    box: Floats
+    """The object that a sentence means, as `Grounder.ground` finds it."""
+
+    box: Reals
     """[2, 3]: the lowest and the highest corner, in the scan's frame."""
-    mask: NDArray[np.bool]
+    mask: Mask
     """True at the object's points."""
     probability: float
     """The model's share for this proposal among the scan's. It cannot say that the object is absent."""
@@ -61,9 +77,8 @@ class Grounder:
             text_encoder = TextEncoder(text_encoder, device=device)
         self.text_encoder = text_encoder
         with self._seeded():
-            self._network = GroundingNetwork(checked, text_encoder.width).to(
-                usable_device(device or text_encoder.device)
-            )
+            network = GroundingNetwork(checked, text_encoder.width)
+        self._network = network.to(usable_device(device or text_encoder.device))
         self._is_pretrained = self._is_trained = False
 
     @property
@@ -188,31 +203,20 @@ class Grounder:
             scan = scans[each.scene_id]
             overlaps = overlaps_of(scan, own)
             boxes, masks = overlaps.boxes[each.object_id], overlaps.masks[each.object_id]
-            rows.append(
-                {
-                    "scene_id": each.scene_id,
-                    "object_id": each.object_id,
-                    "text": each.text,
-                    "kind": each.kind,
-                    "box_iou": boxes[best],
-                    "mask_iou": masks[best],
-                    "best_box_iou": boxes.max(),
-                    "best_mask_iou": masks.max(),
-                    "proposals": len(boxes),
-                    "same_class": sum(
-                        scan.labels[name] == scan.labels[each.object_id] for name in scan.objects
-                    ),
-                }
-            )
+            asked = {name: getattr(each, name) for name in ("scene_id", "object_id", "text", "kind")}
+            chosen = {"box_iou": boxes[best], "mask_iou": masks[best]}
+            ceiling = {"best_box_iou": boxes.max(), "best_mask_iou": masks.max(), "proposals": len(boxes)}
+            same_class = sum(scan.labels[name] == scan.labels[each.object_id] for name in scan.objects)
+            rows.append({**asked, **chosen, **ceiling, "same_class": same_class})
         return pd.DataFrame(rows)
 
     def _bytes(self) -> bytes:
         self._require_trained()
         source = on_the_client(self.text_encoder.source)
-        header = storage.Header(format_version=2, text_encoder=source, design=self._design)
-        return storage.encode(
-            header, self._network.state_dict() | {storage.FINGERPRINT: self.text_encoder._fingerprint}
-        )
+        header = _Header(format_version=2, text_encoder=source, design=self._design)
+        tensors = self._network.state_dict() | {_FINGERPRINT: self.text_encoder._fingerprint}
+        plain = {name: value.cpu().contiguous() for name, value in tensors.items()}
+        return safetensors.torch.save(plain, {_KEY: header.model_dump_json()})
 
     def save(self, path: str | Path) -> None:
         """Write a safetensors file. It names the text encoder, and does not hold it."""
@@ -229,9 +233,11 @@ class Grounder:
         device: str | None = None,
     ) -> Self:
         """Give `text_encoder` if the one that it was trained with has moved, or is loaded already."""
-        header, tensors = storage.read(Path(path))
+        header, tensors = read_tensors(Path(path), _KEY, _Header, "a saved Grounder")
+        if _FINGERPRINT not in tensors or not all(each.isfinite().all() for each in tensors.values()):
+            raise InputError("its weights are incomplete, or not finite.", where=str(path))
         model = cls(text_encoder or header.text_encoder, device=device, **header.design.model_dump())
-        then, now = tensors.pop(storage.FINGERPRINT), model.text_encoder._fingerprint
+        then, now = tensors.pop(_FINGERPRINT), model.text_encoder._fingerprint
         if then.shape != now.shape or (then - now).norm() > 0.01 * then.norm():
             message = f"it was trained with {header.text_encoder}, and {model.text_encoder.source} now"
             raise InputError(f"{message} gives other embeddings.", where=str(path))

@@ -1,17 +1,18 @@
 """Finds candidate objects in bare points, by geometry and colour. Nothing here is learned, or sees a label.
 
-The room's shell is removed. What is left is split into connected groups, and those again where the colour
-jumps. Both are proposed, so that a thing of two colours and two things that touch can each be found.
+The floor, ceiling and outer walls (the shell) are removed. The rest is split into connected groups, and those
+again where the colour jumps.
+Both are proposed, so that a thing of two colours and two things that touch can each be found.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from hwbed.core.arrays import Mask
 from hwbed.methods.tft_dsg.options import Grouping
-from hwbed.methods.tft_dsg.scans import Floats, Indices
+from hwbed.methods.tft_dsg.scans import Indices, Reals
 
 _NEIGHBOURS = 10
 _SHELL_DEPTH_M = 0.3
@@ -21,7 +22,7 @@ _SAME = 0.9
 """A part that is this much of its whole is not proposed again."""
 
 
-def _shell(points: Floats, thickness: float) -> NDArray[np.bool]:
+def _shell(points: Reals, thickness: float) -> Mask:
     """Mark the densest layer near each face of the cloud's box, if it is large enough to be the room's."""
     found = np.zeros(len(points), dtype=bool)
     ends = np.quantile(points, [0.002, 0.998], axis=0)  # A few stray points must not move a face.
@@ -45,7 +46,7 @@ def _components(count: int, starts: Indices, ends: Indices) -> Indices:
     return np.asarray(connected_components(graph, directed=False)[1], dtype=np.intp)
 
 
-def propose(points: Floats, colours: Floats, options: Grouping) -> list[Indices]:
+def propose(points: Reals, colours: Reals, options: Grouping) -> list[Indices]:
     """Return each proposal's points, the largest first. If nothing stands out, that is the whole cloud."""
     points = points - points.min(0)
     inside = np.flatnonzero(~_shell(points, options.shell))
@@ -60,10 +61,8 @@ def propose(points: Floats, colours: Floats, options: Grouping) -> list[Indices]
     starts, ranks = np.nonzero(distances < options.reach * np.median(distances[:, 6]))
     ends = neighbours[starts, ranks]
     alike = np.square(shades[starts] - shades[ends]).sum(1) < options.colour_step**2
-    wholes, parts = (
-        _components(len(places), starts, ends),
-        _components(len(places), starts[alike], ends[alike]),
-    )
+    wholes = _components(len(places), starts, ends)
+    parts = _components(len(places), starts[alike], ends[alike])
     whole_sizes, part_sizes = np.bincount(wholes), np.bincount(parts)
     part_sizes[parts[part_sizes[parts] >= _SAME * whole_sizes[wholes]]] = 0
     groups = [

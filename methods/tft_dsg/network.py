@@ -114,9 +114,8 @@ class GroundingNetwork(nn.Module):
         self.role, self.score = nn.Linear(width, len(ROLES)), _mlp(width, 2 * width, 1)
         self.layers = [_Layer(design) for _ in range(design.layers)]
         self.decoder = nn.ModuleList(self.layers)
-        self.tunings = nn.ModuleList(
-            TextAwareTuning(width, width) for _ in range(3 * (design.tuning != "none"))
-        )
+        levels = 0 if design.tuning == "none" else 3
+        self.tunings = nn.ModuleList(TextAwareTuning(width, width) for _ in range(levels))
 
     def _tuned(self, level: int, visual: Tensor, words: Tensor, mask: Tensor) -> Tensor:
         if self.design.tuning == "text-aware":

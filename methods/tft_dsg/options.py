@@ -13,7 +13,7 @@ TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 TUNINGS = ("text-aware", "text-free", "none")
 RELATIONS = ("spectral", "handcrafted", "none")
 LEAST_POINTS = 2000
-"""In a generated room."""
+"""The fewest points in a generated room."""
 SLABS = 4
 """A proposal's points are split by height into this many tokens."""
 
@@ -39,19 +39,19 @@ class Network(Settings):
     """The network's sizes."""
 
     width: Count = 32
-    """Of visual and text tokens."""
+    """The width of visual and text tokens."""
     heads: Count = 4
-    """In each attention of the decoder."""
+    """The heads in each attention of the decoder."""
     layers: Count = 1
-    """Of the decoder."""
+    """The decoder's layers."""
     points: Annotated[Count, Field(multiple_of=SLABS)] = 64
-    """Sampled from each proposal."""
+    """The points sampled from each proposal."""
     text_components: Count = 64
     """The text encoder's tokens are whitened, and this many of their principal components kept."""
     frequencies: Count = 32
     """DSG's rows of B."""
     sigma: Positive = 0.15
-    """Their spread at the start, in cycles a metre."""
+    """The frequencies' standard deviation at the start, in cycles a metre."""
     grouping: Grouping = Grouping()
     """How proposals are found."""
     scale: Positive | None = None

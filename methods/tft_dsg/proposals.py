@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from hwbed.core.errors import InputError
 from hwbed.methods.tft_dsg.grouping import propose
 from hwbed.methods.tft_dsg.options import Grouping, Network
-from hwbed.methods.tft_dsg.scans import Floats, Indices, Scan, box_iou, box_of
+from hwbed.methods.tft_dsg.scans import Indices, Reals, Scan, box_iou, box_of
 
 MATCH = 0.5
 """A proposal is an object if their masks overlap this much."""
@@ -23,11 +23,11 @@ _LARGEST_M = 50
 @dataclass(frozen=True, eq=False)
 class Proposals:
     members: list[Indices]
-    boxes: Floats
+    boxes: Reals
     """[proposals, 2, 3]"""
-    places: Floats
+    places: Reals
     """[proposals, 3]: each box's centre, from the middle of the floor."""
-    samples: Floats
+    samples: Reals
     """[proposals, points, 6], from the lowest up: the offset from the box's centre, and the colour."""
 
 
@@ -35,8 +35,8 @@ class Proposals:
 class Overlaps:
     """By object, its IoU with each proposal."""
 
-    boxes: dict[str, Floats]
-    masks: dict[str, Floats]
+    boxes: dict[str, Reals]
+    masks: dict[str, Reals]
     matched: list[str | None]
     """The object that each proposal is, if any."""
 
@@ -75,9 +75,8 @@ def proposals_of(scan: Scan, network: Network) -> Proposals:
         for own, box in zip(members, boxes, strict=True):
             ranks = (np.arange(network.points) + 0.5) * len(own) / network.points
             chosen = own[scan.points[own, 2].argsort(kind="stable")[ranks.astype(int)]]
-            samples.append(
-                np.hstack([scale * (scan.points[chosen] - box.mean(0)), scan.colours[chosen] - 0.5])
-            )
+            offsets = scale * (scan.points[chosen] - box.mean(0))
+            samples.append(np.hstack([offsets, scan.colours[chosen] - 0.5]))
         room = box_of(scan.points)
         places = scale * (boxes.mean(1) - [*room.mean(0)[:2], room[0, 2]])
         known[key] = Proposals(members, boxes, places.astype(np.float32), np.array(samples, np.float32))
@@ -96,6 +95,6 @@ def overlaps_of(scan: Scan, found: Proposals) -> Overlaps:
         masks = shared / (np.add.outer([*map(len, truths)], [*map(len, found.members)]) - shared)
         boxes = box_iou(np.stack([box_of(scan.points[own]) for own in truths])[:, None], found.boxes)
         matched = [names[column.argmax()] if column.max() >= MATCH else None for column in masks.T]
-        by_name = (dict(zip(names, each, strict=True)) for each in (boxes, masks))
-        _OVERLAPS[found] = Overlaps(next(by_name), next(by_name), matched)
+        box_ious, mask_ious = (dict(zip(names, each, strict=True)) for each in (boxes, masks))
+        _OVERLAPS[found] = Overlaps(box_ious, mask_ious, matched)
     return _OVERLAPS[found]

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from hwbed.methods.tft_dsg import furniture
 from hwbed.methods.tft_dsg.phrasing import Phrasing
-from hwbed.methods.tft_dsg.scans import Floats, Reference, Scan, box_of
+from hwbed.methods.tft_dsg.scans import Reals, Reference, Scan, box_of
 
 COLOURS = {
     "red": (0.8, 0.15, 0.15),
@@ -37,7 +37,7 @@ class Room:
     """Of the pieces, which are the scan's first objects. The floor and the walls follow."""
 
 
-def _pushed(piece: Floats, against: Floats, rng: np.random.Generator) -> Floats:
+def _pushed(piece: Reals, against: Reals, rng: np.random.Generator) -> Reals:
     """Slide a piece towards another, from a random side, until they touch."""
     angle = 2 * np.pi * rng.random()
     way = np.array([np.cos(angle), np.sin(angle), 0])
@@ -49,8 +49,8 @@ def _pushed(piece: Floats, against: Floats, rng: np.random.Generator) -> Floats:
     return np.asarray(piece)
 
 
-def _arranged(pieces: list[Floats], rng: np.random.Generator) -> list[Floats]:
-    placed: list[Floats] = []
+def _arranged(pieces: list[Reals], rng: np.random.Generator) -> list[Reals]:
+    placed: list[Reals] = []
     spots = np.empty((0, 2))
     for piece in pieces:
         while True:
@@ -103,9 +103,8 @@ def _facts(room: Room) -> dict[str, list[tuple[int, str, int | None]]]:
     facts["shape"] = [(at, "", None) for at in alone]
     for group in (group for group in groups if len(group) > 1):
         colours = [room.colours[at] for at in group]
-        facts["colour"] += [
-            (int(at), room.colours[at], None) for at in group if colours.count(room.colours[at]) == 1
-        ]
+        unique = [at for at in group if colours.count(room.colours[at]) == 1]
+        facts["colour"] += [(int(at), room.colours[at], None) for at in unique]
         for anchor in alone:
             delta = centres[group] - centres[anchor]
             for relation, way in DIRECTIONS.items():
@@ -130,7 +129,6 @@ def describe(
             text = phrasing.sentence(rng, labels[str(target)], colour=word)
         else:
             text = phrasing.sentence(rng, labels[str(target)], relation=word, anchor=labels[str(anchor)])
-        references.append(
-            Reference(scene_id, str(target), text, () if anchor is None else (str(anchor),), kind)
-        )
+        anchors = () if anchor is None else (str(anchor),)
+        references.append(Reference(scene_id, str(target), text, anchors, kind))
     return references

@@ -12,7 +12,7 @@ from hwbed.core.errors import InputError, require_packages
 from hwbed.core.io.documents import read_json
 from hwbed.core.io.files import read_text, unreadable
 from hwbed.core.io.tables.reader import Layout, read_table, value_text
-from hwbed.methods.tft_dsg.scans import Floats, Indices, Reference, Scan
+from hwbed.methods.tft_dsg.scans import Indices, Reals, Reference, Scan
 
 CLOUD, SEGMENTS = "_vh_clean_2.ply", "_vh_clean_2.0.010000.segs.json"
 AGGREGATION, FACTS = ".aggregation.json", ".txt"
@@ -42,25 +42,22 @@ def _cloud(path: Path) -> Scan:
         raise unreadable(path, error) from error
     except Exception as error:  # trimesh raises errors of many kinds for a damaged file.
         raise InputError(f"this is not a PLY file, or it is damaged ({error}).", where=str(path)) from error
+    if stored is None or not {"red", "green", "blue"} <= set(stored["properties"]):
+        raise InputError("it needs vertices with x, y, z, red, green and blue.", where=str(path))
+    if (count := len(loaded["vertices"])) != stored["length"]:
+        raise InputError(f"it is cut short, at {count:,} of {stored['length']:,} vertices.", where=str(path))
     try:
-        if stored is None or not {"red", "green", "blue"} <= set(stored["properties"]):
-            raise InputError("it needs vertices with x, y, z, red, green and blue.")
-        if len(loaded["vertices"]) != stored["length"]:
-            raise InputError(
-                f"it is cut short, at {len(loaded['vertices']):,} of {stored['length']:,} vertices."
-            )
         return Scan(loaded["vertices"], loaded["vertex_colors"][:, :3])
     except InputError as error:
         raise InputError(error.message, where=str(path)) from error
 
 
-def read_alignment(folder: Path) -> Floats:
+def read_alignment(folder: Path) -> Reals:
     path = file_of(folder, FACTS)
     line = re.search(r"^\s*axisAlignment\s*=(.*)$", read_text(path), re.MULTILINE)
     if not line:
-        raise InputError(
-            "there is no axisAlignment. To read the scan as it is, turn `align` off.", where=str(path)
-        )
+        problem = "there is no axisAlignment. To read the scan as it is, turn `align` off."
+        raise InputError(problem, where=str(path))
     try:
         matrix = np.array(line[1].split(), dtype=float).reshape(4, 4)
     except ValueError as error:
@@ -90,10 +87,8 @@ def read_groups(folder: Path) -> dict[str, tuple[str, NDArray[np.int64]]]:
             raise InputError(f"segGroups[{at}] needs a whole objectId and a label.", where=str(path))
         if name in found:
             raise InputError(f"there are two objects with the objectId {name}.", where=str(path))
-        found[name] = (
-            unicodedata.normalize("NFKC", _tidy(group["label"])).casefold().rstrip("."),
-            _whole_numbers(group.get("segments"), f"segGroups[{at}].segments", path),
-        )
+        label = unicodedata.normalize("NFKC", _tidy(group["label"])).casefold().rstrip(".")
+        found[name] = label, _whole_numbers(group.get("segments"), f"segGroups[{at}].segments", path)
     return found
 
 
@@ -105,9 +100,8 @@ def _objects(folder: Path, count: int) -> tuple[dict[str, Indices], dict[str, st
     objects = {name: np.flatnonzero(np.isin(segments, own)) for name, (_, own) in groups.items()}
     for name, members in objects.items():
         if not len(members):
-            raise InputError(
-                f"no vertex is in a segment of object {name}.", where=str(file_of(folder, AGGREGATION))
-            )
+            where = str(file_of(folder, AGGREGATION))
+            raise InputError(f"no vertex is in a segment of object {name}.", where=where)
     return objects, {name: label for name, (label, _) in groups.items()}
 
 
@@ -122,9 +116,8 @@ def read_scan(path: str | Path, *, align: bool = True) -> Scan:
     matrix = read_alignment(path) if align else np.eye(4)
     cloud = _cloud(file_of(path, CLOUD))
     objects, labels = _objects(path, len(cloud.points)) if file_of(path, AGGREGATION).exists() else ({}, {})
-    return Scan(
-        cloud.points @ matrix[:3, :3].T + matrix[:3, 3], cloud.colours, objects=objects, labels=labels
-    )
+    points = cloud.points @ matrix[:3, :3].T + matrix[:3, 3]
+    return Scan(points, cloud.colours, objects=objects, labels=labels)
 
 
 def read_references(path: str | Path) -> list[Reference]:
@@ -140,8 +133,6 @@ def read_references(path: str | Path) -> list[Reference]:
     for row, own in enumerate(anchors):
         if not all(map(str.isdecimal, own)):
             raise table.error("anchor_ids", row, f"must be like [3, 7]; got {columns['anchor_ids'][row]}.")
-    kinds = columns.get("coarse_reference_type", blank)
-    rows = zip(
-        columns[scene], map(str, table.counts(target)), columns[text], map(tuple, anchors), kinds, strict=True
-    )
+    kinds, targets = columns.get("coarse_reference_type", blank), map(str, table.counts(target))
+    rows = zip(columns[scene], targets, columns[text], map(tuple, anchors), kinds, strict=True)
     return [Reference(*row) for row in rows]

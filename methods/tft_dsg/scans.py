@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hwbed.core.errors import InputError
 
-Floats = NDArray[np.floating[Any]]
+Reals = NDArray[np.floating[Any]]  # float32 or float64
 Indices = NDArray[np.intp]
 
 
@@ -74,10 +74,8 @@ class Scan:
             raise InputError(f"object {min(unlabelled)} has no class in `labels`.")
         if proposals is not None and not len(proposals):
             raise InputError("proposals is empty. Leave it out, and the model finds its own.")
-        self.proposals = tuple(
-            _members(f"proposal {at}", own, count)
-            for at, own in enumerate(() if proposals is None else proposals)
-        )
+        given = () if proposals is None else proposals
+        self.proposals = tuple(_members(f"proposal {at}", own, count) for at, own in enumerate(given))
 
 
 @dataclass(frozen=True)
@@ -119,12 +117,12 @@ def require_objects(objects: Mapping[str, Mapping[str, Any]], references: Sequen
                 raise InputError(f"{each.scene_id} has no object {name!r}, which '{each.text}' needs.{hint}")
 
 
-def box_of(points: Floats) -> Floats:
+def box_of(points: Reals) -> Reals:
     """Return the lowest and the highest corner, as [2, 3]."""
     return np.stack([points.min(0), points.max(0)])
 
 
-def box_iou(first: ArrayLike, second: ArrayLike) -> Floats:
+def box_iou(first: ArrayLike, second: ArrayLike) -> Reals:
     """Return the volume overlap of axis-aligned boxes [..., 2, 3]: the lowest corner, then the highest."""
     a, b = np.asarray(first, dtype=float), np.asarray(second, dtype=float)
     for box in (a, b):

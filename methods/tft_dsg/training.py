@@ -30,19 +30,15 @@ class Questions:
         self, network: GroundingNetwork, found: Sequence[Proposals], words: Sequence[Tensor]
     ) -> None:
         self.device = network.words.weight.device
-        seen = {
-            each: (
-                network.encoder.first(torch.from_numpy(each.samples).to(self.device)),
-                torch.from_numpy(each.places),
-            )
-            for each in dict.fromkeys(found)
-        }
+        samples = {each: torch.from_numpy(each.samples) for each in dict.fromkeys(found)}
+        slabs = {each: network.encoder.first(own.to(self.device)) for each, own in samples.items()}
         whitened = {each: network.whitening(each) for each in dict.fromkeys(words)}
-        self._seen, self._words = [seen[each] for each in found], [whitened[each] for each in words]
+        self._slabs, self._words = [slabs[each] for each in found], [whitened[each] for each in words]
+        self._places = [torch.from_numpy(each.places) for each in found]
 
     def batch(self, rows: Sequence[int]) -> Batch:
-        slabs = pad_sequence([self._seen[row][0] for row in rows], batch_first=True)
-        places = _padded([self._seen[row][1] for row in rows], self.device)
+        slabs = pad_sequence([self._slabs[row] for row in rows], batch_first=True)
+        places = _padded([self._places[row] for row in rows], self.device)
         return Batch(slabs, *places, *_padded([self._words[row] for row in rows], self.device))
 
 
@@ -129,9 +125,8 @@ def _answer(scan: Scan, found: Proposals, reference: Reference) -> tuple[int, Te
     roles = {name: OF_THE_CLASS for name in scan.objects if scan.labels[name] == scan.labels[target]}
     roles |= dict.fromkeys(reference.anchor_ids, ANCHOR)
     best = int((overlaps.boxes[target] + overlaps.masks[target]).argmax())
-    return best, torch.tensor(
-        [OTHER if name is None else roles.get(name, OTHER) for name in overlaps.matched]
-    )
+    by_proposal = [OTHER if name is None else roles.get(name, OTHER) for name in overlaps.matched]
+    return best, torch.tensor(by_proposal)
 
 
 def grounding(
@@ -145,11 +140,10 @@ def grounding(
 ) -> Descent:
     """Nothing is rotated or mirrored, which would make "left" and "right" wrong."""
     found = [proposals_of(scans[each.scene_id], network.design) for each in references]
-    answers = {
-        row: answer
-        for row, each in enumerate(references)
-        if (answer := _answer(scans[each.scene_id], found[row], each))
-    }
+    answers = {}
+    for row, each in enumerate(references):
+        if answer := _answer(scans[each.scene_id], found[row], each):
+            answers[row] = answer
     if not answers:
         raise InputError("no proposal overlaps any target. Check the scans' units and axes, or the grouping.")
     questions, usable = Questions(network, found, words), list(answers)

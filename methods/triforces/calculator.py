@@ -29,9 +29,8 @@ class Calculator(calculator.Calculator):  # type: ignore[misc]
         super().__init__()
         if isinstance(model, Model) and network is not None:
             raise InputError("a Model has its network already. Give `network` only with a file.")
-        self._model = (copy.deepcopy(model) if isinstance(model, Model) else Model.load(model, network)).to(
-            dtype
-        )
+        own = copy.deepcopy(model) if isinstance(model, Model) else Model.load(model, network)
+        self._model = own.to(dtype)
         require_fitted(self._model)
 
     def _get_name(self) -> str:
@@ -43,6 +42,7 @@ class Calculator(calculator.Calculator):  # type: ignore[misc]
         properties: Sequence[str] = ("energy",),
         system_changes: Sequence[str] = tuple(calculator.all_changes),
     ) -> None:
+        """Fill `results`. ASE calls this when a property is asked for."""
         super().calculate(atoms, properties, system_changes)
         (found,) = predict(self._model, frames_of(self.atoms, self._model.architecture.cutoff))
         energy = float(found.energies.sum())

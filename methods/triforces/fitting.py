@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 import torch
 from ase.data import chemical_symbols
-from numpy.typing import NDArray
 from torch import Tensor
 
 from hwbed.core.arguments import require_count
-from hwbed.core.arrays import Floats
+from hwbed.core.arrays import Floats, Mask
 from hwbed.core.study import unwatched
 from hwbed.methods.triforces.descent import Descent
 from hwbed.methods.triforces.frames import ELEMENTS, Frame, Structures, element_counts, frames_of
@@ -22,7 +21,7 @@ from hwbed.methods.triforces.prediction import differentiated, predict
 
 
 def reference_energies(
-    frames: Sequence[Frame], predicted: Sequence[float] | None = None, new: NDArray[np.bool_] | None = None
+    frames: Sequence[Frame], predicted: Sequence[float] | None = None, new: Mask | None = None
 ) -> Floats:
     """Return the energy for each element that best explains, per atom, what `predicted` leaves.
 
@@ -79,9 +78,10 @@ def _losses(model: Model, plan: Training, frames: Sequence[Frame]) -> dict[str, 
         target = torch.from_numpy(labels).to(predicted)
         known = ~target.isnan()
         gaps = (predicted - target.nan_to_num()) * known
-        sizes = (
-            gaps.abs() if plan.loss == "l1" else torch.where(gaps.abs() < 1, gaps**2 / 2, gaps.abs() - 0.5)
-        )
+        if plan.loss == "l1":
+            sizes = gaps.abs()
+        else:
+            sizes = torch.where(gaps.abs() < 1, gaps**2 / 2, gaps.abs() - 0.5)
         return sizes.sum() / known.sum().clamp(min=1)
 
     if plan.force_weight and any(f.forces is not None for f in frames):

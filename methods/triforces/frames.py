@@ -96,15 +96,11 @@ def _frame(atoms: Any, place: str, reach: float) -> Frame:
         raise InputError(f"atom {odd[0]} has the atomic number {atoms.numbers[odd[0]]}, which is no element.")
     if len(odd := np.flatnonzero(~np.isfinite(atoms.positions).all(1))):
         raise InputError(f"the position of atom {odd[0]} is not finite.")
-    if any(abs(max(site.values()) - 1) > 1e-3 for site in _sites(atoms)):
+    occupancy = atoms.info.get("occupancy")  # From a CIF. ASE keeps only each site's commonest element.
+    sites = occupancy.values() if isinstance(occupancy, dict) else ()
+    if any(isinstance(site, dict) and abs(max(site.values()) - 1) > 1e-3 for site in sites):
         raise InputError("it has partly occupied sites. Make an ordered cell of it first.")
     return Frame(atoms.copy(), stored(atoms), place, reach, *neighbour_list(atoms, reach))
-
-
-def _sites(atoms: Any) -> list[dict[str, float]]:
-    """Return a CIF's occupancies. ASE keeps only each site's commonest element among the atoms."""
-    sites = atoms.info.get("occupancy")
-    return [site for site in sites.values() if isinstance(site, dict)] if isinstance(sites, dict) else []
 
 
 def _labelled(frame: Frame, keys: tuple[str, str], *, partial: bool) -> Frame:

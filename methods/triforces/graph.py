@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ class Graph:
 
     @cached_property
     def lengths(self) -> Tensor:
-        """[edges, 1]"""
+        """[edges, 1] in Å."""
         return self.vectors.square().sum(1, keepdim=True).sqrt()
 
     @cached_property
@@ -61,15 +61,12 @@ def graph_of(frames: Sequence[Frame], cutoff: float, like: Tensor) -> Graph:
     """Join frames, on the device and in the precision of `like`."""
     sizes = np.array([len(frame.atoms) for frame in frames])
     offsets = np.repeat(sizes.cumsum() - sizes, [len(frame.centres) for frame in frames])
-    numbers, structures, counts, centres, neighbours = (
-        torch.as_tensor(each, dtype=torch.int64, device=like.device)
-        for each in (
-            np.concatenate([frame.numbers for frame in frames]),
-            np.repeat(np.arange(len(frames)), sizes),
-            sizes,
-            np.concatenate([frame.centres for frame in frames]) + offsets,
-            np.concatenate([frame.neighbours for frame in frames]) + offsets,
-        )
-    )
+    numbers = np.concatenate([frame.numbers for frame in frames])
+    structures = np.repeat(np.arange(len(frames)), sizes)
+    centres = np.concatenate([frame.centres for frame in frames]) + offsets
+    neighbours = np.concatenate([frame.neighbours for frame in frames]) + offsets
+    whole = partial(torch.as_tensor, dtype=torch.int64, device=like.device)
+    atoms = whole(numbers), whole(structures), whole(sizes)
+    ends = whole(centres), whole(neighbours)
     vectors = torch.from_numpy(np.concatenate([frame.vectors for frame in frames])).to(like)
-    return Graph(numbers, structures, counts, centres, neighbours, vectors, cutoff)
+    return Graph(*atoms, *ends, vectors, cutoff)

@@ -96,14 +96,16 @@ class Model(nn.Module):
         self.to(usable_device(device))
 
     def get_extra_state(self) -> Tensor:
+        """Give `state_dict` the elements' reference energies."""
         return torch.tensor(self._references)
 
     def set_extra_state(self, state: Any) -> None:
+        """Take the reference energies from `load_state_dict`."""
         self._references = state.to("cpu", torch.float64).reshape(ELEMENTS).numpy().copy()
 
     @property
     def elements(self) -> list[str]:
-        """Those whose energies and forces it has been fitted to."""
+        """The elements whose energies and forces it has been fitted to."""
         return [chemical_symbols[number] for number in numbers_in(self.fitted)]
 
     @property
@@ -135,13 +137,8 @@ class Model(nn.Module):
         return energies
 
     def _bytes(self) -> bytes:
-        header = _Header(
-            format_version=2,
-            network=self._network,
-            streams=self.streams,
-            architecture=self.architecture,
-            local=self.local,
-        )
+        design = {"streams": self.streams, "architecture": self.architecture, "local": self.local}
+        header = _Header.model_validate({"format_version": 2, "network": self._network, **design})
         # Copies, since safetensors refuses tied weights.
         tensors = {name: value.cpu().contiguous().clone() for name, value in self.state_dict().items()}
         return save(tensors, {_KEY: header.model_dump_json()})
@@ -165,14 +162,9 @@ class Model(nn.Module):
             remedy = "Leave out `network`" if network else "Pass the same one as `network`"
             kind = "the shipped" if network else "its maker's"
             raise InputError(f"it was made with {kind} {header.network} network. {remedy}.", where=str(path))
+        design, chosen = header.architecture, network or header.network
         with at(str(path)):
-            model = cls(
-                network or header.network,
-                header.architecture,
-                streams=header.streams,
-                local=header.local,
-                device=device,
-            )
+            model = cls(chosen, design, streams=header.streams, local=header.local, device=device)
         try:
             model.to(tensors["head.1.bias"].dtype).load_state_dict(tensors)
         except (RuntimeError, KeyError, TypeError) as error:

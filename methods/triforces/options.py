@@ -17,24 +17,24 @@ class Architecture(Settings):
     """A model's sizes. The defaults suit a CPU, and the paper's are in the scenario `triforces-full`."""
 
     width: Annotated[Count, Field(le=8192)] = 32
-    """Of each stream, of the interaction network, and of the fused features."""
+    """The width of each stream, of the interaction network, and of the fused features."""
     cutoff: Annotated[Positive, Field(le=20)] = 4.0
     """In Å, for the interaction network and the structure stream alike."""
     blocks: Annotated[Count, Field(le=64)] = 1
     """The composition stream's attention blocks."""
     heads: Count = 4
-    """Their heads."""
+    """The heads in each attention block."""
     counts: Annotated[str, one_of("kind of count", "fraction", "gcd", "raw")] = "fraction"
     """An element's weight in attention: its fraction (ours), its count over the gcd, or its raw count.
     With raw counts and `local` off, a doubled cell does not have twice the energy."""
     channels: Annotated[Count, Field(le=64)] = 4
     """The structure stream's mixed radial functions."""
     degree: Annotated[Whole, Field(le=12)] = 2
-    """Its highest degree of spherical harmonic."""
+    """The structure stream's highest degree of spherical harmonic."""
     scales: Distinct[Share] = (1.0,)
-    """Its envelopes, as shares of the cutoff. Each gives a power spectrum."""
+    """The structure stream's envelopes, as shares of the cutoff. Each gives a power spectrum."""
     messages: Annotated[Whole, Field(le=64)] = 0
-    """Its message-passing layers."""
+    """The structure stream's message-passing layers."""
 
     @model_validator(mode="after")
     def _heads_divide_the_width(self) -> Self:
@@ -58,11 +58,11 @@ class Training(Settings):
     """Fitting energies per atom and forces, by Adam with a short warm-up and a cosine decay."""
 
     steps: Whole = 250
-    """The same for any number of structures."""
+    """Optimizer steps. They are the same for any number of structures."""
     batch: Count = 8
     """Structures in a step."""
     learning_rate: Positive = 0.005
-    """At its peak."""
+    """The peak of the schedule."""
     loss: Annotated[str, one_of("loss", "l1", "huber")] = "l1"
     """l1, or the paper's huber with δ = 1."""
     force_weight: NonNegative = 1.0
@@ -73,19 +73,19 @@ class Pretraining(Settings):
     """Learning without labels, from two corrupted views of each structure."""
 
     steps: Count = 250
-    """How many."""
+    """Optimizer steps."""
     batch: Annotated[Count, Field(ge=2)] = 12
-    """Structures in a step, before each is doubled."""
+    """Structures in a step, each of which gives two views."""
     learning_rate: Positive = 0.003
-    """At its peak."""
+    """The peak of the schedule."""
     noise: Annotated[Positive, Field(le=0.5)] = 0.3
     """In Å. A view's Gaussian noise has a σ between 0 and this. The released recipes have 0.05 and 0.3."""
     denoise_weight: NonNegative = 10.0
-    """Of predicting that noise."""
+    """The weight of the loss for predicting the noise."""
     mask_weight: NonNegative = 1.0
-    """Of predicting masked elements. At 0, none is masked."""
+    """The weight of the loss for predicting masked elements. At 0, none is masked."""
     jepa_weight: NonNegative = 0.1
-    """Of making the views agree, while SIGReg keeps the embeddings Gaussian."""
+    """The weight of the loss that makes the two views agree, while SIGReg keeps the embeddings Gaussian."""
     directions: Count = 32
     """SIGReg's random directions, drawn afresh at each step."""
 
@@ -96,5 +96,6 @@ class Pretraining(Settings):
         return self
 
     def unused(self) -> Iterator[tuple[Key, str]]:
+        """Yield the keys that are ignored without the JEPA loss."""
         if not self.jepa_weight:
             yield ("directions",), "`jepa_weight` is 0"

@@ -85,7 +85,6 @@ def check_physics(model: Model, atoms: Any, *, seed: int = 0) -> pd.DataFrame:
     atoms = frames_of([atoms], cutoff)[0].atoms
     atoms = _moved(atoms, shift=rng.normal(0, 0.02, (len(atoms), 3)))
     rows = [*_symmetries(calculator, atoms, rng), *_derivatives(calculator, atoms, rng)]
-    table = pd.DataFrame(
-        [*rows, _crossing(calculator, atoms, cutoff)], columns=["check", "error", "tolerance"]
-    )
+    rows.append(_crossing(calculator, atoms, cutoff))
+    table = pd.DataFrame(rows, columns=["check", "error", "tolerance"])
     return table.assign(holds=table["error"] <= table["tolerance"])

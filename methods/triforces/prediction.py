@@ -31,9 +31,8 @@ def differentiated(model: Model, graph: Graph, *, training: bool = False) -> tup
     with torch.enable_grad():
         graph.vectors.requires_grad_()
         energies = model(graph)
-        (slopes,) = torch.autograd.grad(
-            energies.sum(), graph.vectors, create_graph=training, materialize_grads=True
-        )
+        total = energies.sum()
+        (slopes,) = torch.autograd.grad(total, graph.vectors, create_graph=training, materialize_grads=True)
         return energies, graph.sum_edges(slopes).index_add(0, graph.neighbours, -slopes), slopes
 
 
@@ -43,7 +42,8 @@ def chunks(frames: Sequence[Frame]) -> Iterator[list[Frame]]:
     size = 0
     for frame in frames:
         chunk.append(frame)
-        if (size := size + len(frame.centres) + len(frame.atoms)) >= _EDGES_AT_ONCE:
+        size += len(frame.centres) + len(frame.atoms)
+        if size >= _EDGES_AT_ONCE:
             yield chunk
             chunk, size = [], 0
     if chunk:

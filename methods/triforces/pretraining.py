@@ -85,9 +85,8 @@ class _Objective(nn.Module):
         view, noise, masked = corrupted(clean, plan, self.rng)
         features = self.model._features(view)
         denoise = (self._noise(features, view) - noise).square().sum(1).mean()
-        mask = nn.functional.cross_entropy(
-            self.element(features[masked]), clean.numbers[masked], reduction="sum"
-        ) / masked.sum().clamp(min=1)
+        logits, elements = self.element(features[masked]), clean.numbers[masked]
+        mask = nn.functional.cross_entropy(logits, elements, reduction="sum") / masked.sum().clamp(min=1)
         jepa = (self._jepa(self.atom(features)) + self._jepa(self.structure(view.mean_atoms(features)))) / 2
         loss = plan.denoise_weight * denoise + plan.mask_weight * mask + plan.jepa_weight * jepa
         unlearned = noise.square().sum(1).mean()
@@ -100,7 +99,7 @@ def pretraining(model: Model, structures: Structures, plan: Pretraining, seed: i
         objective = _Objective(model, plan, rng).to(model._like)
     frames = frames_of(structures, model.architecture.cutoff + _SKIN_SIGMAS * plan.noise)
     model.seen |= torch.from_numpy(element_counts(frames).any(0)).to(model.seen)
-    model.fitted.fill_(False)  # The features move from under the energy's head.
+    model.fitted.fill_(False)  # The features change, so the energy head must be fitted again.
     return Descent(objective, objective, frames, plan, rng)
 
 

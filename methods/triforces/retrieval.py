@@ -36,9 +36,7 @@ def embed(model: Model, structures: Structures, *, by: str = "both") -> Floats:
 
 def nearest(library: Floats, queries: Floats, count: int) -> tuple[Indices, Floats]:
     """Return each query's best rows of the library and their cosines, both as [queries, count]."""
-    rows, asked = (
-        each / np.linalg.norm(each, axis=1, keepdims=True).clip(1e-300) for each in (library, queries)
-    )
+    rows, asked = (x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-300) for x in (library, queries))
     best = np.array([np.argsort(-(rows @ query), kind="stable")[:count].copy() for query in asked])
     return best, np.einsum("qcw,qw->qc", rows[best], asked)
 

@@ -35,9 +35,8 @@ class StructureStream(nn.Module):
         for scale in self.scales:
             weights = mixed * cosine_envelope(graph.lengths, scale * graph.cutoff)
             moments = graph.sum_edges(angular[:, :, None] * weights[:, None])  # [atoms, lm, channels]
-            spectra += [
-                c.mT @ c for c in torch.split(moments, [2 * n + 1 for n in range(self.degree + 1)], 1)
-            ]
+            by_degree = torch.split(moments, [2 * n + 1 for n in range(self.degree + 1)], 1)
+            spectra += [c.mT @ c for c in by_degree]
         return torch.stack(spectra, 1)
 
     def forward(self, graph: Graph) -> Tensor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +12,6 @@ from hwbed.methods.antic.snapshots import Grid
 from hwbed.methods.antic.study.settings import Antic, Data
 from hwbed.methods.antic.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study
-
-if TYPE_CHECKING:
-    from hwbed.methods.antic.fitting import Training
 
 
 def _grid(settings: Antic, context: Context) -> Grid:
@@ -40,7 +36,8 @@ def _require_usable(data: Data, settings: Antic) -> None:
 
 def cells_of(settings: Antic) -> list[Cell]:
     parts, data = settings.chosen, settings.data
-    require_packages("antic needs more packages", "torch", *("pysz", "zfpy") * ("codecs" in parts))
+    rivals = ("pysz", "zfpy") if "codecs" in parts else ()
+    require_packages("antic needs more packages", "torch", *rivals)
     from hwbed.methods.antic.study import cells
 
     with about("data"):
@@ -56,21 +53,14 @@ def cells_of(settings: Antic) -> list[Cell]:
         made.append(Cell(cells.WarmStart(settings), {"part": "warm", "flow": first}))
     if "selectors" in parts:
         for flow in [first] if data else [first, "burst"]:
-            made.append(
-                Cell(cells.Selection(settings, flow), {"part": "selectors", "flow": flow}, bool(data))
-            )
+            labels = {"part": "selectors", "flow": flow}
+            made.append(Cell(cells.Selection(settings, flow), labels, once=bool(data)))
     if "solver" in parts:
         made.append(Cell(cells.Solver(), {"part": "solver", "flow": None}, once=True))
     return made
 
 
-def _ten_steps(training: "Training") -> None:
-    """SOAP refreshes its bases once in ten."""
-    for _ in range(10):
-        training.step(1e-4)
-
-
-def steps(settings: Antic, context: Context) -> dict[str, Callable[[], object]]:
+def steps_of(settings: Antic, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.antic.field import render
     from hwbed.methods.antic.fitting import Training, network_of
     from hwbed.methods.shared.torch_setup import torch_generator
@@ -79,13 +69,16 @@ def steps(settings: Antic, context: Context) -> dict[str, Callable[[], object]]:
     network = network_of(codec, grid)
     weights = network.random_weights(codec.frequency_scale, generator)
     targets = context.rng("steps").standard_normal((grid.points, grid.outputs), np.float64)
-    made: dict[str, Callable[[], object]] = {
-        "ten full steps": partial(_ten_steps, Training(codec, grid, targets, weights, (), generator))
-    }
+
+    def ten_steps(training: Training) -> None:
+        for _ in range(10):  # SOAP refreshes its bases once in ten.
+            training.step(1e-4)
+
+    made = {"ten full steps": partial(ten_steps, Training(codec, grid, targets, weights, (), generator))}
     if ranks := [arm.rank for arm in settings.arms if arm.update != "full"]:
         training = Training(codec, grid, targets, network.no_change(ranks[0], generator), weights, generator)
-        made["ten low-rank steps"] = partial(_ten_steps, training)
-    return made | {"decoding a frame": partial(render, weights, grid.shape)}
+        made["ten low-rank steps"] = partial(ten_steps, training)
+    return {**made, "decoding a frame": partial(render, weights, grid.shape)}
 
 
-STUDY = workload_study(settings=Antic, cells=cells_of, summarize=summarize, steps=steps, one_thread=True)
+STUDY = workload_study(settings=Antic, cells=cells_of, summarize=summarize, steps=steps_of, one_thread=True)

@@ -5,19 +5,20 @@ ANTIC also gains from the likeness of successive frames, so both are tried on bl
 Channels stay apart, so a block has at most four axes, which is ZFP's limit.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import compress, islice, pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hwbed.core.arrays import Floats
 from hwbed.methods.antic.offline import frame_errors
 from hwbed.methods.antic.selectors import Selector
 from hwbed.methods.antic.series import Series
-from hwbed.methods.antic.snapshots import Array, Scaling, between
+from hwbed.methods.antic.snapshots import Scaling, between
 
 Single = NDArray[np.float32]
 
@@ -58,7 +59,7 @@ def selected(series: Series, selector: Selector) -> list[int]:
     rule, kept = selector.start(), {len(series) - 1}
     for frame, (_, snapshot) in enumerate(series):
         previous, current = rule(snapshot.reshape(-1, series.grid.outputs), None)
-        kept.update([frame - 1] * previous + [frame] * current)
+        kept.update(compress([frame - 1, frame], [previous, current]))
     return sorted(kept)
 
 
@@ -66,18 +67,13 @@ def evenly(frames: int, count: int) -> list[int]:
     return [round(place) for place in np.linspace(0, frames - 1, count)]
 
 
-def errors_of(series: Series, kept: Sequence[int], stored: Iterable[Array]) -> pd.DataFrame:
-    """Return every frame's errors, when the `kept` ones come back as `stored`."""
-
-    def decoded() -> Iterator[Array]:
-        snapshots, times = iter(stored), series.times
-        yield (before := next(snapshots))
-        for (start, end), after in zip(pairwise(kept), snapshots, strict=True):
-            for time in times[start + 1 : end + 1]:
-                yield between(before, after, (time - times[start]) / (times[end] - times[start]))
-            before = after
-
-    return frame_errors(series, decoded())
+def _interpolated(times: Floats, kept: Sequence[int], stored: Iterator[Floats]) -> Iterator[Floats]:
+    """Yield every frame, when the `kept` ones come back as `stored`."""
+    yield (before := next(stored))
+    for (start, end), after in zip(pairwise(kept), stored, strict=True):
+        for time in times[start + 1 : end + 1]:
+            yield between(before, after, (time - times[start]) / (times[end] - times[start]))
+        before = after
 
 
 def scores(series: Series, kept: int, size: int, errors: pd.DataFrame) -> dict[str, Any]:
@@ -94,7 +90,8 @@ def scores(series: Series, kept: int, size: int, errors: pd.DataFrame) -> dict[s
 
 def exact(series: Series, kept: Sequence[int]) -> dict[str, Any]:
     size = len(kept) * series.nbytes // len(series) + _TIME_BYTES * len(series)
-    return scores(series, len(kept), size, errors_of(series, kept, series.read(kept)))
+    errors = frame_errors(series, _interpolated(series.times, kept, series.read(kept)))
+    return scores(series, len(kept), size, errors)
 
 
 @dataclass
@@ -111,11 +108,11 @@ class Baseline:
         """`bound` is on each point's error, over its frame's standard deviation."""
         if bound not in self.tried:
             series, sizes = self.series, [_TIME_BYTES * len(self.series)]
-            errors = errors_of(series, self.kept, self._stored(bound, sizes))
+            errors = frame_errors(series, _interpolated(series.times, self.kept, self._stored(bound, sizes)))
             self.tried[bound] = {"bound": bound} | scores(series, len(self.kept), sum(sizes), errors)
         return self.tried[bound]
 
-    def _stored(self, bound: float, sizes: list[int]) -> Iterator[Array]:
+    def _stored(self, bound: float, sizes: list[int]) -> Iterator[Floats]:
         """Yield the kept frames as they decode, and append their bytes to `sizes`."""
         (codec, at_once), grid = CODECS[self.codec], self.series.grid
         scaled = (Scaling.of(each.reshape(-1, grid.outputs)) for each in self.series.read(self.kept))

@@ -18,7 +18,7 @@ from hwbed.methods.antic.offline import compare, compress
 from hwbed.methods.antic.reader import Reader
 from hwbed.methods.antic.selectors import Selector, Uniform
 from hwbed.methods.antic.series import Series
-from hwbed.methods.antic.snapshots import Array, Scaling, rms
+from hwbed.methods.antic.snapshots import Scaling, rms
 from hwbed.methods.antic.study import baselines, exact, sources
 from hwbed.methods.antic.study.baselines import CODECS, Baseline
 from hwbed.methods.antic.study.settings import Antic, Arm
@@ -31,10 +31,6 @@ _POOR_FIT = 0.1
 _STRIDES = (2, 4, 8, 16)
 _MOST_SHOWN_POINTS = 128
 _LARGEST_SQUARABLE = 1e150
-
-
-def _scaled(series: Series, *frames: int) -> list[Array]:
-    return [Scaling.of(each.reshape(-1, series.grid.outputs))[1] for each in series.read(frames)]
 
 
 def _decodes(series: Series, reader: Reader, kept: list[int]) -> bool:
@@ -128,7 +124,8 @@ class WarmStart:
         plan, rows = self.settings.warm, []
         codec = self.settings.codec_of(Arm())
         with sources.chosen(self.settings, context, frames=plan.gap + 1) as series:
-            grid, (earlier, later) = series.grid, _scaled(series, 0, plan.gap)
+            grid, snapshots = series.grid, series.read([0, plan.gap])
+            earlier, later = (Scaling.of(each.reshape(-1, grid.outputs))[1] for each in snapshots)
         base = fit(codec, grid, earlier, None, torch_generator(context, "network"))
         trials = list(product(("cold", "warm"), plan.learning_rates))
         for start, rate in trials:
@@ -148,11 +145,10 @@ class Selection:
 
     def run(self, context: Context) -> Result:
         settings, rows, marks = self.settings, [], []
-        source = (
-            sources.burst(settings.selectors, context)
-            if self.flow == "burst"
-            else sources.chosen(settings, context, frames=settings.selectors.frames, spin_up=0)
-        )
+        if self.flow == "burst":
+            source = sources.burst(settings.selectors, context)
+        else:
+            source = sources.chosen(settings, context, frames=settings.selectors.frames, spin_up=0)
         with source as series:
             outputs, watched = series.grid.outputs, settings.enstrophy.channel
             sizes = np.array([rms(each.reshape(-1, outputs))[watched or 0] for _, each in series])

@@ -5,18 +5,18 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hwbed.core.arrays import Floats
 from hwbed.methods.antic.flow import KolmogorovFlow
-from hwbed.methods.antic.snapshots import Array
 
 _SIZE = 32
 _Y, _X = np.mgrid[:_SIZE, :_SIZE] * (2 * math.pi / _SIZE)
 
 
-def _after(flow: KolmogorovFlow, start: Array, time: float) -> Array:
+def _after(flow: KolmogorovFlow, start: Floats, time: float) -> Floats:
     return list(flow.snapshots(start, 2, time))[1][1]
 
 
-def _miss(found: Array, exact: Array) -> float:
+def _miss(found: Floats, exact: Floats) -> float:
     return float(np.abs(found - exact).max() / np.abs(exact).max())
 
 

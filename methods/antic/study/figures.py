@@ -37,9 +37,8 @@ def rate_distortion(arms: pd.DataFrame, curves: pd.DataFrame) -> Chart:
 
 def frames(errors: pd.DataFrame, picture: pd.DataFrame) -> Chart:
     figure, grid = plotting.panels(1, 3, width=3.2, height=2.9)
-    truth, decoded = (
-        picture.pivot(index="y", columns="x", values=n).to_numpy() for n in ("truth", "decoded")
-    )
+    planes = picture.pivot(index="y", columns="x", values=["truth", "decoded"])
+    truth, decoded = planes["truth"].to_numpy(), planes["decoded"].to_numpy()
     reach = np.abs(decoded - truth).max()
     images = {
         "The last snapshot": (truth, {"cmap": "viridis"}),
@@ -61,9 +60,8 @@ def frames(errors: pd.DataFrame, picture: pd.DataFrame) -> Chart:
 
 def selections(activity: pd.DataFrame, kept: pd.DataFrame) -> Chart:
     flows = activity.groupby("flow", sort=False)
-    figure, grid = plotting.panels(
-        2, flows.ngroups, width=4.4, height=1.6, height_ratios=[2, 1], sharex="col"
-    )
+    count = flows.ngroups
+    figure, grid = plotting.panels(2, count, width=4.4, height=1.6, height_ratios=[2, 1], sharex="col")
     for (above, below), (flow, rows) in zip(grid.T, flows, strict=True):
         above.plot(rows["time"], rows["rms"], color="black")
         above.set(title="Your data" if flow == "yours" else f"The {flow} flow", ylabel="Root mean square")

@@ -26,7 +26,7 @@ class Data(Settings):
     file: FileSetting
     """npy or HDF5."""
     dataset: str | None = None
-    """Its name in an HDF5 file that has several."""
+    """The array's name, in an HDF5 file that has several."""
     times: str | None = None
     """The HDF5 dataset of times. By default, a dimension scale or one named time, times or t."""
     interval: Positive | None = None
@@ -53,7 +53,7 @@ class Flow(Settings):
     frames: Annotated[Count, Field(ge=2)] = 31
     """Snapshots."""
     interval: Positive = 0.025
-    """The time between them."""
+    """The time between snapshots."""
 
     def memory(self) -> Iterator[Need]:
         yield Need(("size",), _SOLVER_BYTES_A_POINT * self.size**2)
@@ -68,7 +68,7 @@ class Arm(Settings):
     update: Update = "full"
     """full, low-rank or adapter."""
     rank: Count = 8
-    """Of a low-rank or adapter update."""
+    """The rank of a low-rank or adapter update."""
     selector: Annotated[str, one_of("selector", *_SELECTORS)] = "enstrophy"
     """enstrophy, surge or uniform. Each has its own section."""
     tolerance: Annotated[Positive, Field(ge=1e-4, le=1)] | None = None
@@ -89,7 +89,7 @@ class Warm(Settings):
     """Fits one snapshot from random weights and from an earlier snapshot's, in `codec.steps` steps each."""
 
     gap: Count = 2
-    """Frames between the two."""
+    """Frames between the two snapshots."""
     learning_rates: Distinct[Positive] = (0.0025, 0.005, 0.01, 0.02, 0.04, 0.08)
     """Each start is judged at its best, on average over repeats."""
 
@@ -98,7 +98,7 @@ class Selectors(Settings):
     """Tries each selector against evenly spaced frames, as many as it kept. The kept frames are exact."""
 
     frames: Annotated[Count, Field(ge=3)] = 201
-    """Of `flow` from time 0, and of a quiet flow with one brief burst of force."""
+    """The number of snapshots: of `flow` from time 0, and of a quiet flow with one brief burst of force."""
     burst_size: _SIZE = 64
     """The quiet flow's points along each axis."""
 
@@ -110,7 +110,7 @@ class Antic(Workload):
     """ANTIC's neural compression beside SZ3 and ZFP: on Kolmogorov flow, or on your npy or HDF5 file."""
 
     parts: Distinct[Annotated[str, one_of("part", *_PARTS)]] | None = None
-    """Of codecs, warm, selectors and solver. By default all, or with `data`, codecs and selectors."""
+    """Any of codecs, warm, selectors and solver. By default all, or with `data`, codecs and selectors."""
     data: Data | None = None
     """Your file, in place of the flows."""
     flow: Flow = Flow()

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import resample
 
+from hwbed.core.arrays import Floats
 from hwbed.core.study import Context
 from hwbed.methods.antic.flow import KolmogorovFlow
 from hwbed.methods.antic.series import Series
-from hwbed.methods.antic.snapshots import Array
 from hwbed.methods.antic.study.settings import Antic, Data, Flow, Selectors
 
 
@@ -23,7 +23,7 @@ def own(data: Data, context: Context) -> Series:
 
 
 @contextmanager
-def _stored(snapshots: Iterable[Array], size: int, times: NDArray[np.floating]) -> Iterator[Series]:
+def _stored(snapshots: Iterable[Floats], size: int, times: NDArray[np.floating]) -> Iterator[Series]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "vorticity.npy")
         with path.open("wb") as file:
@@ -34,7 +34,7 @@ def _stored(snapshots: Iterable[Array], size: int, times: NDArray[np.floating]) 
         yield Series(path, times=times, extents=[(0, 2 * math.pi * (1 - 1 / size))] * 2)
 
 
-def _refined(snapshot: Array, size: int) -> Array:
+def _refined(snapshot: Floats, size: int) -> Floats:
     return snapshot if len(snapshot) == size else resample(resample(snapshot, size), size, axis=1)
 
 

@@ -1,9 +1,7 @@
 """The `antic` study's answer and tables. Each part gives a summary, and they are joined."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import product
-
-import pandas as pd
 
 from hwbed.core.claims import Claim
 from hwbed.core.study import Outcome, Summary, joined_summaries
@@ -21,10 +19,6 @@ _BYTES = (
 )
 
 
-def _table(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
-    return labelled(outcomes, name).drop(columns="part")
-
-
 def _tally(claims: Sequence[Claim]) -> str:
     verdicts = [each.verdict for each in claims]
     text = f"in {verdicts.count('holds')} of {len(verdicts)} comparisons"
@@ -36,8 +30,8 @@ def _tally(claims: Sequence[Claim]) -> str:
 def _codecs(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.antic.study import figures
 
-    settings, runs = outcomes[0].settings, _table(outcomes, "matched")
-    table, curves = over_seeds(runs, "arm", "codec"), _table(outcomes, "curves")
+    settings, runs = outcomes[0].settings, labelled(outcomes, "matched")
+    table, curves = over_seeds(runs, "arm", "codec"), labelled(outcomes, "curves")
     arms = table[table["codec"] == "ANTIC"]
     best = arms.sort_values("relative_l2").iloc[0]
     rivals = table[(table["arm"] == best["arm"]) & (table["codec"] != "ANTIC")].to_dict("records")
@@ -53,7 +47,7 @@ def _codecs(outcomes: Sequence[Outcome]) -> Summary:
         conclusion += f" ANTIC is shown to be smaller than a rival {_tally(sizes)}."
     charts = [figures.rate_distortion(arms, over_seeds(curves, "codec", "selector", "setting"))]
     if first := [each for each in outcomes if "picture" in each.result.tables]:
-        charts.append(figures.frames(_table(first, "frame_errors"), _table(first, "picture")))
+        charts.append(figures.frames(labelled(first, "frame_errors"), labelled(first, "picture")))
     counts = runs.groupby(["arm", "codec"]).size()
     unmatched = [
         f"With some seed, {codec} could not reach the error of '{arm}', and that seed is left out."
@@ -61,7 +55,7 @@ def _codecs(outcomes: Sequence[Outcome]) -> Summary:
         if codec != "exact" and counts.get((arm, codec), 0) < len(outcomes)
     ]
     return Summary(
-        conclusion + " Its files are under files/." * bool(settings.data),
+        f"{conclusion} Its files are under files/." if settings.data else conclusion,
         [*sizes, *of_updates(runs, settings.arms)],
         charts,
         {"codecs": table},
@@ -71,7 +65,7 @@ def _codecs(outcomes: Sequence[Outcome]) -> Summary:
 
 
 def _warm(outcomes: Sequence[Outcome]) -> Summary:
-    runs = _table(outcomes, "starts")
+    runs = labelled(outcomes, "starts")
     table = over_seeds(runs, "start", "learning_rate")
     best = table.loc[table.groupby("start")["error"].idxmin()]
     errors, rates = best.set_index("start")["error"], table["learning_rate"]
@@ -88,35 +82,25 @@ def _warm(outcomes: Sequence[Outcome]) -> Summary:
 def _selectors(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.antic.study import figures
 
-    runs = _table(outcomes, "selections")
-    table, first = (
-        over_seeds(runs, "flow", "selector"),
-        [o for o in outcomes if o.repeat == outcomes[0].repeat],
-    )
+    runs = labelled(outcomes, "selections")
+    first = [each for each in outcomes if each.repeat == outcomes[0].repeat]
     claims = list(of_selections(runs))
     return Summary(
         f"A selector is shown to beat evenly spaced frames {_tally(claims)}.",
         claims,
-        [figures.selections(_table(first, "activity"), _table(first, "kept"))],
-        {"selectors": table},
+        [figures.selections(labelled(first, "activity"), labelled(first, "kept"))],
+        {"selectors": over_seeds(runs, "flow", "selector")},
         assumptions=[_ERRORS],
     )
 
 
 def _solver(outcomes: Sequence[Outcome]) -> Summary:
-    checks = list(of_solver(_table(outcomes, "solver")))
+    checks = list(of_solver(labelled(outcomes, "solver")))
     passed = sum(each.verdict == "holds" for each in checks)
     return Summary(f"The solver passes {passed} of {len(checks)} analytic checks.", checks)
 
 
-_PARTS: dict[str, Callable[[Sequence[Outcome]], Summary]] = {
-    "codecs": _codecs,
-    "warm": _warm,
-    "selectors": _selectors,
-    "solver": _solver,
-}
-
-
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
-    parts = [_PARTS[name](own) for name, own in by_part(outcomes, _PARTS).items()]
+    makers = {"codecs": _codecs, "warm": _warm, "selectors": _selectors, "solver": _solver}
+    parts = [makers[name](own) for name, own in by_part(outcomes, makers).items()]
     return joined_summaries(" ".join(part.conclusion for part in parts[:3]), parts)

@@ -19,23 +19,25 @@ def cells_of(settings: DetailMaster) -> list[Cell]:
     if "audit" in settings.chosen:
         made.append(Cell(cells.Audit(settings), {"part": "audit"}, once=True))
     for index, images in enumerate(settings.images or ()):
+        scored = cells.Scored(settings, images)
         with about("images", index):
-            (scored := cells.Scored(settings, images)).check()
+            scored.check()
         made.append(Cell(scored, {"part": "evaluation", "pictures": images.folder.resolve().name}, once=True))
     if "validation" in settings.chosen:
         made.append(Cell(cells.Validated(settings), {"part": "validation"}))
     if "construction" in settings.chosen:
+        constructed = cells.Constructed(settings)
         with about("construction"):
-            (constructed := cells.Constructed(settings)).check()
+            constructed.check()
         made.append(Cell(constructed, {"part": "construction"}, once=True))
     cells.require_inputs(settings)
     return made
 
 
-def steps(settings: DetailMaster, context: Context) -> dict[str, Callable[[], object]]:
+def steps_of(settings: DetailMaster, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.detailmaster.study import cells
 
     return cells.steps(settings, context)
 
 
-STUDY = workload_study(settings=DetailMaster, cells=cells_of, summarize=summarize, steps=steps)
+STUDY = workload_study(settings=DetailMaster, cells=cells_of, summarize=summarize, steps=steps_of)

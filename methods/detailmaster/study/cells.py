@@ -9,10 +9,10 @@ from itertools import count
 import pandas as pd
 
 from hwbed.core.errors import about
-from hwbed.core.study import Context, Result
+from hwbed.core.study import Context, Result, unwatched
 from hwbed.methods.detailmaster import questions
 from hwbed.methods.detailmaster.construction import checked_sources, construct
-from hwbed.methods.detailmaster.evaluation import stacked, with_tokens
+from hwbed.methods.detailmaster.evaluation import joined_under, with_tokens
 from hwbed.methods.detailmaster.generation import generate, name_of, planned, require_pipeline
 from hwbed.methods.detailmaster.items import DIMENSIONS, Item, items_of, numbered
 from hwbed.methods.detailmaster.panel import convened, opened_store
@@ -58,17 +58,14 @@ class Audit:
 
     def run(self, context: Context) -> Result:
         records = list(numbered(inputs.records_of(self.settings, context)).values())
-        tokenizer = tokenizer_of(self.settings.tokenizer)
-        tables = {
-            window: audit(records, tokenizer=tokenizer, window=window) for window in self.settings.windows
-        }
-        table = stacked("window", tables)
+        tokenizer, windows = tokenizer_of(self.settings.tokenizer), self.settings.windows
+        audits = {window: audit(records, tokenizer=tokenizer, window=window) for window in windows}
+        table = joined_under("window", audits)
         tokens = pd.Series([len(token_ends(tokenizer, record.polished_prompt)) for record in records])
-        every, last = (
-            Counter(item.kind for record in records for item in items_of(record, repeated_names=rule))
-            for rule in ("all", "last")
-        )
-        styles = Counter(item.text for record in records for item in items_of(record) if item.kind == "style")
+        items = [item for record in records for item in items_of(record)]
+        every = Counter(item.kind for item in items)
+        last = Counter(item.kind for record in records for item in items_of(record, repeated_names="last"))
+        styles = Counter(item.text for item in items if item.kind == "style")
         counts = {
             "records": len(records),
             **{kind: every[kind] for kind in DIMENSIONS},
@@ -99,7 +96,7 @@ class Scored:
 
     def run(self, context: Context) -> Result:
         settings, images, warnings = self.settings, self.images, []
-        records, middle = inputs.records_of(settings, context), 0.5 * bool(images.pipeline)
+        records, middle = inputs.records_of(settings, context), 0.5 if images.pipeline else 0.0
         if images.pipeline:
             made = generate(
                 records,
@@ -114,9 +111,8 @@ class Scored:
             if withheld := (made["status"] == "withheld").sum():
                 warnings.append(f"The safety checker of {images.pipeline} withheld {withheld:,} pictures.")
         with convened(**inputs.models(settings, context.device), cache=settings.cache) as panel:
-            result = scored(
-                panel, records, images.folder, settings.rules.as_rules, _between(context, middle, 1)
-            )
+            rules, progress = settings.rules.as_rules, _between(context, middle, 1)
+            result = scored(panel, records, images.folder, rules, progress)
         warnings += [*bias_warnings(result.items), *_reuse_warnings(result.reused, settings)]
         items = with_tokens(result, settings.tokenizer)
         return Result({"unscorable": result.unscorable}, {"items": items}, warnings=warnings)
@@ -134,14 +130,10 @@ class Validated:
         with convened(**inputs.models(settings, context.device), cache=None) as panel:
             main = with_truth(panel, scenes, seed, rules, _between(context, 0, 0.9))
             tables = {"planted": with_tokens(main, settings.tokenizer)}
-            regions = with_truth(
-                panel, scenes, seed, replace(rules, location="regions"), lambda _: None
-            ).items
+            regions = with_truth(panel, scenes, seed, replace(rules, location="regions"), unwatched).items
             tables["planted_regions"] = regions[regions["kind"] == "location"]
             if few:
-                others = {
-                    b: with_truth(panel, few, seed, replace(rules, boxes=b), lambda _: None) for b in BOXES
-                }
+                others = {b: with_truth(panel, few, seed, replace(rules, boxes=b), unwatched) for b in BOXES}
                 tables["planted_rules"] = pd.concat(each.items.assign(boxes=b) for b, each in others.items())
         files = {f"shapes_{scene.name}.png": _png(scene) for scene in scenes}
         files["planted.json"] = records_text(main.records).encode()
@@ -183,10 +175,8 @@ class Constructed:
         kept = kept if scenes else kept.drop(columns="in_the_scene")
         files = {f"{own.dataset}_{scene.name}.png": _png(scene) for scene in scenes}
         files |= {"benchmark.json": records_text(built.records).encode()} if built.records else {}
-        tables, warnings = (
-            {"decisions": built.log, "annotations": kept},
-            _reuse_warnings(built.reused, self.settings),
-        )
+        tables = {"decisions": built.log, "annotations": kept}
+        warnings = _reuse_warnings(built.reused, self.settings)
         return Result({"records": len(built.records)}, tables, files, warnings=warnings)
 
 

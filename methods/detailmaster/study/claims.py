@@ -36,14 +36,11 @@ def more_passes(statement: str, first: pd.DataFrame, second: pd.DataFrame) -> Cl
 
 def better_than_chance(who: str, items: pd.DataFrame) -> dict[str, Claim]:
     """The gap is sensitivity + specificity − 1, which is 0 for any judge that ignores the picture."""
-    return {
-        name: more_passes(
-            f"{name.capitalize()}: {who} passes true statements more often than false ones",
-            own[own["truth"]],
-            own[~own["truth"]],
-        )
-        for name, own in in_order(items, "dimension")
-    }
+    claims = {}
+    for name, own in in_order(items, "dimension"):
+        statement = f"{name.capitalize()}: {who} passes true statements more often than false ones"
+        claims[name] = more_passes(statement, own[own["truth"]], own[~own["truth"]])
+    return claims
 
 
 def of_length(pictures: str, items: pd.DataFrame) -> Iterator[Claim]:
@@ -57,6 +54,5 @@ def of_pair(names: tuple[str, str], first: pd.DataFrame, second: pd.DataFrame) -
     """Compare two sets of pictures, on the items that both could score."""
     both = first["passed"].notna() & second["passed"].notna()
     for name, own in in_order(second[both], "dimension"):
-        yield more_passes(
-            f"{name.capitalize()}: {names[1]} scores higher than {names[0]}", own, first.loc[own.index]
-        )
+        statement = f"{name.capitalize()}: {names[1]} scores higher than {names[0]}"
+        yield more_passes(statement, own, first.loc[own.index])

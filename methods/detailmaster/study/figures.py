@@ -27,14 +27,12 @@ def _dots(axes: Any, rows: pd.DataFrame, value: str, prefix: str, index: int, of
 
 def accuracy(judge: pd.DataFrame, evaluator: pd.DataFrame) -> Chart:
     figure, grid = plotting.panels(1, 2, width=4.4, height=3)
-    for axes, title, rows in zip(
-        grid[0], ("The judge alone", "The whole evaluator"), (judge, evaluator), strict=True
-    ):
+    tables = {"The judge alone": judge, "The whole evaluator": evaluator}
+    for axes, (title, rows) in zip(grid[0], tables.items(), strict=True):
         for index, value in enumerate(("sensitivity", "specificity")):
             _dots(axes, rows, value, f"{value}_", index, 2, value)
-        names = [
-            f"{r['dimension']}\n{r['true_items']} true, {r['false_items']} false" for _, r in rows.iterrows()
-        ]
+        label = "{dimension}\n{true_items} true, {false_items} false"
+        names = [label.format_map(row) for _, row in rows.iterrows()]
         axes.set_yticks(range(len(rows)), names, fontsize=8)
         axes.set_title(title)
     plotting.legend_above(figure)

@@ -9,7 +9,10 @@ from hwbed.core.io.tables.reader import Layout, read_table, value_text
 from hwbed.core.io.user_code import digest_of
 from hwbed.core.study import Context
 from hwbed.methods.detailmaster.construction import Captioned
+from hwbed.methods.detailmaster.detectors import BlipMatcher, OwlDetector
+from hwbed.methods.detailmaster.judges import VisionJudge
 from hwbed.methods.detailmaster.panel import require_model
+from hwbed.methods.detailmaster.pretrained import Pretrained
 from hwbed.methods.detailmaster.records import Record, read_records
 from hwbed.methods.detailmaster.scenes import Scene, random_scenes
 from hwbed.methods.detailmaster.study.settings import Captions, DetailMaster
@@ -50,8 +53,6 @@ def require_models(settings: DetailMaster, *, named: bool) -> None:
                 if isinstance(chosen.model, Code):
                     require_model(role, chosen.model.load(), named=named)
                 else:
-                    from hwbed.methods.detailmaster.pretrained import Pretrained
-
                     Pretrained(chosen.model).require_type(role, *types)
 
 
@@ -68,9 +69,6 @@ class _FromFile:
 
 
 def models(settings: DetailMaster, device: str) -> dict[str, Any]:
-    from hwbed.methods.detailmaster.detectors import BlipMatcher, OwlDetector
-    from hwbed.methods.detailmaster.judges import VisionJudge
-
     loaded: dict[str, Any] = {"matcher": None}
     kinds: dict[str, Any] = {"detector": OwlDetector, "judge": VisionJudge, "matcher": BlipMatcher}
     for role, kind in kinds.items():

@@ -68,6 +68,7 @@ def _listed(value: Any) -> Any:
 
 PathSetting = Annotated[Path, PlainValidator(_path), PlainSerializer(str)]
 Source = Annotated[str, PlainValidator(_source)]
+SourceOrCode = Annotated[Any, PlainValidator(_source_or_code), PlainSerializer(str)]
 Dtype = Annotated[str, one_of("dtype", "float32", "bfloat16", "float16")]
 BoxRule = Annotated[str, one_of("rule", *BOXES)]
 
@@ -75,7 +76,7 @@ BoxRule = Annotated[str, one_of("rule", *BOXES)]
 class Model(Settings):
     shorthand = "model"
 
-    model: Annotated[Any, PlainValidator(_source_or_code), PlainSerializer(str)]
+    model: SourceOrCode
     """A Hugging Face id or folder; or your own object, as mine.py:name."""
 
     def unused(self) -> Iterator[tuple[Key, str]]:
@@ -86,7 +87,7 @@ class Model(Settings):
 class DetectorModel(Model):
     """An OWL-ViT model, or an object with `detect`."""
 
-    model: Annotated[Any, PlainValidator(_source_or_code), PlainSerializer(str)] = TOKENIZER
+    model: SourceOrCode = TOKENIZER
     """A Hugging Face id or folder; or your own object, as mine.py:name."""
     threshold: OpenShare = 0.05
     """The least score of a box."""
@@ -95,14 +96,12 @@ class DetectorModel(Model):
 class JudgeModel(Model):
     """A vision-language model, or an object with `ask`."""
 
-    model: Annotated[Any, PlainValidator(_source_or_code), PlainSerializer(str)] = (
-        "HuggingFaceTB/SmolVLM-256M-Instruct"
-    )
+    model: SourceOrCode = "HuggingFaceTB/SmolVLM-256M-Instruct"
     """A Hugging Face id or folder; or your own object, as mine.py:name."""
     dtype: Dtype | None = None
     """By default float32 on a CPU, and bfloat16 on a GPU."""
     tiles: bool = False
-    """Let SmolVLM split a picture into as many as 17 parts, each as dear as the whole."""
+    """Let SmolVLM split a picture into as many as 17 parts, each as costly as the whole."""
     batch_size: Count = 16
     """Questions answered together."""
 
@@ -117,7 +116,7 @@ class Images(Settings):
     pipeline: Source | None = None
     """A diffusers pipeline's id or folder. It makes the pictures that the folder lacks."""
     options: dict[str, Any] = Field(default_factory=dict)
-    """For each call of it, such as num_inference_steps and max_sequence_length."""
+    """Passed to each call of the pipeline, such as num_inference_steps and max_sequence_length."""
     dtype: Dtype | None = None
     """By default float32 on a CPU, and bfloat16 on a GPU."""
 
@@ -156,7 +155,7 @@ class Scenes(Settings):
     """Rendered pictures of two shapes, with true and false prompts."""
 
     scenes: Count = 12
-    """In each repeat. The judge reads about four views of each."""
+    """Scenes in each repeat. The judge reads about four views of each."""
     compared_scenes: Whole = 2
     """This many are also scored under each rule for `boxes`."""
 
@@ -173,9 +172,9 @@ class Captions(Settings):
     """A table with the columns image and caption; or file_name and text; or image_file and description.
     By default, rendered scenes of four shapes."""
     folder: PathSetting | None = None
-    """Where its pictures are. By default, beside it."""
+    """Where the pictures are. By default, beside the table of captions."""
     scenes: Count = 1
-    """How many to render."""
+    """How many scenes to render, if there are no `captions`."""
     dataset: str = "own"
     """The records' dataset_target."""
     characters: tuple[Count, Count] = (4, 8)
@@ -183,23 +182,18 @@ class Captions(Settings):
     boxes: BoxRule = "similarity"
     """As in `rules`."""
     max_tokens: Count = 1024
-    """In each reply, and so in the prompt."""
+    """The most tokens in each reply, and so in the prompt."""
 
     def unused(self) -> Iterator[tuple[Key, str]]:
-        yield (
-            (("scenes",), "there are `captions`")
-            if self.captions
-            else (("folder",), "there are no `captions`")
-        )
+        if self.captions:
+            yield ("scenes",), "there are `captions`"
+        else:
+            yield ("folder",), "there are no `captions`"
 
     @model_validator(mode="after")
-    def _has_a_range(self) -> Self:
+    def _checked_and_recorded(self, info: ValidationInfo) -> Self:
         if self.characters[0] > self.characters[1]:
             raise InputError("give the fewest first, and then the most.", key=("characters",))
-        return self
-
-    @model_validator(mode="after")
-    def _recorded(self, info: ValidationInfo) -> Self:
         if self.captions:
             Sources.of(info).record_folder(self.folder or self.captions.path.parent, *SUFFIXES)
         return self
@@ -209,7 +203,7 @@ class DetailMaster(Workload):
     """DetailMaster: scores pictures against long prompts, builds such prompts, and measures its evaluator."""
 
     parts: Distinct[Annotated[str, one_of("part", *PARTS)]] | None = None
-    """Of audit, evaluation, validation and construction. By default, `images` gives the first two, and
+    """Any of audit, evaluation, validation and construction. By default, `images` gives the first two, and
     `construction.captions` the last. With neither, all but evaluation run."""
     benchmark: FileSetting | None = None
     """The official JSON. By default, the prompts of 40 rendered scenes."""
@@ -240,9 +234,8 @@ class DetailMaster(Workload):
 
     @property
     def chosen(self) -> tuple[str, ...]:
-        own = ("audit", "evaluation") * bool(self.images) + ("construction",) * bool(
-            self.construction.captions
-        )
+        given = {"audit": self.images, "evaluation": self.images, "construction": self.construction.captions}
+        own = tuple(part for part, data in given.items() if data)
         return self.parts or own or ("audit", "validation", "construction")
 
     def unused(self) -> Iterator[tuple[Key, str]]:

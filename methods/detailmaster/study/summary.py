@@ -1,26 +1,19 @@
 """The `detailmaster` study's answer and tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from textwrap import wrap
 
 import pandas as pd
 
-from hwbed.core.claims import Claim
 from hwbed.core.study import Outcome, Summary, joined_summaries
-from hwbed.methods.detailmaster.evaluation import scores, scores_by_length, stacked
+from hwbed.methods.detailmaster.evaluation import joined_under, scores, scores_by_length
 from hwbed.methods.detailmaster.rates import Rate
-from hwbed.methods.detailmaster.study.claims import (
-    better_than_chance,
-    of_counts,
-    of_length,
-    of_pair,
-    of_regions,
-)
+from hwbed.methods.detailmaster.study import claims
 from hwbed.methods.detailmaster.study.settings import DetailMaster
 from hwbed.methods.detailmaster.truncation import mention
-from hwbed.methods.shared.experiment.outcomes import by_part
+from hwbed.methods.shared.experiment.outcomes import by_part, labelled
 
 _INTERVALS = (
     "Intervals are 95%, with the items of one picture taken together: Korn and Graubard's for a share, and a "
@@ -63,7 +56,7 @@ def _audit(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
         text += f", with {fits:,} of the {placed:,} relations stated word for word"
     return Summary(
         f"{text}.",
-        list(of_counts(settings.expected, counts)),
+        list(claims.of_counts(settings.expected, counts)),
         [figures.truncation(tables["truncation"], tables["lengths"]["tokens"])],
         {"window": tables["truncation"], "benchmark_counts": tables["counts"]},
         assumptions=[
@@ -79,27 +72,24 @@ def _evaluation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.detailmaster.study import figures
 
     sets = {each.cell.labels["pictures"]: each.result.tables["items"] for each in outcomes}
-    tables = {
-        "scores": stacked("pictures", {name: scores(items, "kind") for name, items in sets.items()}),
-        "dimensions": stacked("pictures", {name: scores(items, "dimension") for name, items in sets.items()}),
-        "by_length": stacked(
-            "pictures",
-            {name: scores_by_length(own, settings.length_bins, "dimension") for name, own in sets.items()},
-        ),
+    makers: dict[str, Callable[[pd.DataFrame], pd.DataFrame]] = {
+        "scores": lambda items: scores(items, "kind"),
+        "dimensions": lambda items: scores(items, "dimension"),
+        "by_length": lambda items: scores_by_length(items, settings.length_bins, "dimension"),
     }
-    claims: list[Claim] = []
+    tables = {
+        title: joined_under("pictures", {name: make(items) for name, items in sets.items()})
+        for title, make in makers.items()
+    }
     sentences = []
     for name, rows in tables["dimensions"].groupby("pictures", sort=False):
-        listed = ", ".join(
-            f"{r['dimension']} {Rate(r['score'], r['low'], r['high']).text()}" for _, r in rows.iterrows()
-        )
-        sentences.append(
-            f"{name} scores: {listed}; {sets[name]['passed'].isna().mean():.1%} of its items could not be "
-            "scored."
-        )
-        claims += of_length(str(name), sets[name])
+        rates = {row["dimension"]: Rate(*row[["score", "low", "high"]]) for _, row in rows.iterrows()}
+        listed = ", ".join(f"{dimension} {rate.text()}" for dimension, rate in rates.items())
+        unscorable = sets[name]["passed"].isna().mean()
+        sentences.append(f"{name} scores: {listed}; {unscorable:.1%} of its items could not be scored.")
+    verdicts = [claim for name, items in sets.items() for claim in claims.of_length(name, items)]
     for first, second in pairwise(sets):
-        claims += of_pair((first, second), sets[first], sets[second])
+        verdicts += claims.of_pair((first, second), sets[first], sets[second])
     warnings = [text for name, items in sets.items() for text in _coverage(name, items)]
     if "validation" not in settings.chosen:
         warnings.append(
@@ -109,7 +99,7 @@ def _evaluation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
     caption = "Scores by the prompt's length, with 95% intervals. Long prompts also differ in what they ask."
     return Summary(
         " ".join(sentences),
-        claims,
+        verdicts,
         [figures.nine_scores(tables["scores"]), figures.by_length(tables["by_length"], caption)],
         tables,
         warnings=warnings,
@@ -122,20 +112,15 @@ def _validation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.detailmaster.validation import accuracy, accuracy_row, distinct, of_judge
 
     def pooled(name: str) -> pd.DataFrame:
-        parts = [each.result.tables[name].assign(repeat=each.repeat) for each in outcomes]
-        items = pd.concat(parts, ignore_index=True)
+        items = labelled(outcomes, name)
         return items.assign(record=items.groupby(["repeat", "record"]).ngroup())
 
     items = pooled("planted")
     asked, stated = of_judge(items), distinct(items)
-    by_rule = pd.DataFrame(
-        [{"dimension": "location, by the regions"} | accuracy_row(distinct(pooled("planted_regions")))]
-    )
-    tables = {
-        "judge": accuracy(asked, "dimension"),
-        "evaluator": pd.concat([accuracy(stated, "dimension"), by_rule], ignore_index=True),
-    }
-    judged, whole = better_than_chance("the judge", asked), tables["judge"].iloc[-1]
+    by_regions = {"dimension": "location, by the regions"} | accuracy_row(distinct(pooled("planted_regions")))
+    evaluator = pd.concat([accuracy(stated, "dimension"), pd.DataFrame([by_regions])], ignore_index=True)
+    tables = {"judge": accuracy(asked, "dimension"), "evaluator": evaluator}
+    judged, whole = claims.better_than_chance("the judge", asked), tables["judge"].iloc[-1]
     sensitivity, specificity = (
         Rate(*whole[[n, f"{n}_low", f"{n}_high"]]).text() for n in ("sensitivity", "specificity")
     )
@@ -151,18 +136,15 @@ def _validation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
         rules = {rule: accuracy_row(distinct(own)) for rule, own in pooled("planted_rules").groupby("boxes")}
         tables["box_rules"] = pd.DataFrame({"boxes": rule} | row for rule, row in rules.items())
         if settings.rules.boxes != "official":
-            text += (
-                f", and {rules['official']['unscorable']:.0%} under 'official', on "
-                f"{rules['official']['images']} scenes"
-            )
+            official = rules["official"]
+            text += f", and {official['unscorable']:.0%} under 'official', on {official['images']} scenes"
     views = {"as scored": items, "the truth": items.assign(passed=items["truth"].astype("boolean"))}
-    lengths = {
-        name: scores_by_length(own, min(settings.length_bins, 2), "dimension") for name, own in views.items()
-    }
-    tables["scenes_by_length"] = stacked("pictures", lengths)
+    bins = min(settings.length_bins, 2)
+    lengths = {name: scores_by_length(own, bins, "dimension") for name, own in views.items()}
+    tables["scenes_by_length"] = joined_under("pictures", lengths)
     return Summary(
         f"{text}.",
-        [*judged.values(), *better_than_chance("the whole evaluator", stated).values()],
+        [*judged.values(), *claims.better_than_chance("the whole evaluator", stated).values()],
         [figures.accuracy(tables["judge"], tables["evaluator"])],
         tables,
         warnings=list(_coverage("the rendered scenes", stated)),
@@ -197,23 +179,14 @@ def _construction(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summar
             text += f"; the scene's answer key has {right.sum()} of its {len(right)} attributes and locations"
         first = details[details["image"] == details["image"].iloc[0]]
         lines = [f"  {r['kind']}: {r['text']} ({r['character'] or 'scene'})" for _, r in first.iterrows()]
-        listings = [
-            "\n".join(
-                [
-                    f"The prompt built for {first['image'].iloc[0]}:",
-                    *wrap(first["prompt"].iloc[0], 100),
-                    *lines,
-                ]
-            )
-        ]
+        heading = f"The prompt built for {first['image'].iloc[0]}:"
+        listings = ["\n".join([heading, *wrap(first["prompt"].iloc[0], 100), *lines])]
     dropped = pictures.loc[pictures["outcome"] == "dropped", "reply"].value_counts()
     return Summary(
         f"{text}.",
         tables={"construction": steps},
         listings=listings,
-        warnings=[
-            f"Construction dropped {count:,} of the pictures, as {why}." for why, count in dropped.items()
-        ],
+        warnings=[f"Construction dropped {n:,} of the pictures, as {why}." for why, n in dropped.items()],
         assumptions=[
             "Constructed annotations are model-labelled. They are checked against the prompt, and not "
             "against the picture. The records are in benchmark.json under files/, and every reply is in "
@@ -230,6 +203,6 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         "construction": _construction,
     }
     parts = [makers[name](outcomes[0].settings, own) for name, own in by_part(outcomes, makers).items()]
-    checks = Summary("", list(of_regions()))
+    checks = Summary("", list(claims.of_regions()))
     whole = joined_summaries(" ".join(part.conclusion for part in parts), [checks, *parts])
     return replace(whole, listings=[text for part in parts for text in part.listings])

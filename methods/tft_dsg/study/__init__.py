@@ -21,16 +21,15 @@ def cells_of(settings: TftDsg) -> list[Cell]:
     if "grounding" in settings.parts:
         made += [Cell(cells.Arm(shared, arm), {"part": "grounding", "arm": arm}) for arm in settings.arms]
     if "relations" in settings.parts:
-        made += [
-            Cell(cells.Relations(settings, each), {"part": "relations", "arm": each}) for each in FEATURES
-        ]
+        for features in FEATURES:
+            made.append(Cell(cells.Relations(settings, features), {"part": "relations", "arm": features}))
     return made
 
 
-def steps(settings: TftDsg, context: Context) -> dict[str, Callable[[], object]]:
+def steps_of(settings: TftDsg, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.tft_dsg.study.cells import training_step
 
     return {"a training step": training_step(settings, context)}
 
 
-STUDY = workload_study(settings=TftDsg, cells=cells_of, summarize=summarize, steps=steps, one_thread=True)
+STUDY = workload_study(settings=TftDsg, cells=cells_of, summarize=summarize, steps=steps_of, one_thread=True)

@@ -105,12 +105,9 @@ class Arm:
         if self.name == settings.arms[0] and not context.repeat:
             tables |= {"answers": main, **_examples(model, corpus)}
             files["model.safetensors"] = model._bytes()
-        metrics = _scores(main) | {
-            "trained_weights": sum(
-                each.numel() for each in model._network.parameters() if each.requires_grad
-            ),
-            "last_loss": np.mean(losses[-len(losses) // 10 :]),
-        }
+        weights = sum(each.numel() for each in model._network.parameters() if each.requires_grad)
+        last_loss = float(np.mean(losses[-len(losses) // 10 :]))
+        metrics = _scores(main) | {"trained_weights": weights, "last_loss": last_loss}
         encoders = (each._network.encoder.parameters() for each in (model, pretrained))
         return Result(metrics, tables, files, {_FROZEN: all(map(torch.equal, *encoders))})
 
@@ -123,9 +120,8 @@ class Relations:
     def run(self, context: Context) -> Result:
         table, rng = self.settings.relations, context.rng("relation scenes")
         with seeded(context, "relation weights"):
-            return Result(
-                relation_task.accuracies(self.features, table, rng, context.device, context.progress)
-            )
+            scores = relation_task.accuracies(self.features, table, rng, context.device, context.progress)
+        return Result(scores)
 
 
 def training_step(settings: TftDsg, context: Context) -> Callable[[], object]:

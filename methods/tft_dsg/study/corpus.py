@@ -44,9 +44,8 @@ def _split(data: Data, context: Context) -> tuple[list[Reference], list[Referenc
     if not train or not test:
         raise InputError(f"the split leaves {len(train):,} sentences to train on, and {len(test):,} to test.")
     if both := {_room(each.scene_id) for each in train} & {_room(each.scene_id) for each in test}:
-        raise InputError(
-            f"{min(both)} is in both training and test ({len(both):,} in all). Keep rooms apart."
-        )
+        problem = f"{min(both)} is in both training and test ({len(both):,} in all)."
+        raise InputError(f"{problem} Keep rooms apart.")
     return train, test
 
 
@@ -73,9 +72,8 @@ def corpus_of(settings: TftDsg, context: Context, *, most_scenes: int | None = N
         train, test = _split(data, context)
         names = list(dict.fromkeys(each.scene_id for each in (train if most_scenes else train + test)))
         scans = {name: scannet.read_scan(data.scans / name, align=data.align) for name in names[:most_scenes]}
-        return Corpus(
-            scans, [each for each in train if each.scene_id in scans], {} if most_scenes else {OWN: test}
-        )
+        train = [each for each in train if each.scene_id in scans]
+        return Corpus(scans, train, {} if most_scenes else {OWN: test})
     sizes, corpus = settings.generated, Corpus({}, [], {NEW_PHRASINGS: [], FAMILIAR: []})
     counts = (min(most_scenes, sizes.train), 0) if most_scenes else (sizes.train, sizes.test)
     parts = {"train": corpus.train, "test": corpus.tests[NEW_PHRASINGS], "familiar": corpus.tests[FAMILIAR]}

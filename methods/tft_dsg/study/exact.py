@@ -31,23 +31,19 @@ def _of_geometry() -> Iterator[Claim]:
     def change(moved: Tensor) -> Tensor:
         return torch.stack(geometry(moved)) - both
 
-    yield _zero(
-        "Swapping two objects keeps S, and flips the sign of A", s - s.swapaxes(0, 1), a + a.swapaxes(0, 1)
-    )
+    asymmetries = s - s.swapaxes(0, 1), a + a.swapaxes(0, 1)
+    yield _zero("Swapping two objects keeps S, and flips the sign of A", *asymmetries)
     yield _zero("S is 1 and A is 0 from an object to itself", s.diagonal() - 1, a.diagonal())
     yield _zero("S² + A² = 1", s**2 + a**2 - 1)
     yield _zero("Translating the scene changes neither", change(points + torch.tensor([5.0, -3, 2])))
     order = torch.randperm(7)
-    yield _zero(
-        "Permuting the objects permutes both",
-        torch.stack(geometry(points[order])) - both[:, order][:, :, order],
-    )
+    permuted = torch.stack(geometry(points[order]))
+    yield _zero("Permuting the objects permutes both", permuted - both[:, order][:, :, order])
     u, v = torch.randn(2, 1, 1, 32, dtype=torch.float64)
     direct = s @ u.flatten() + a @ v.flatten()
     yield _zero("The factored bias is u·S + v·A", geometry.bias(points[None], u, v) - direct)
-    tie = geometry.bias(
-        torch.stack([points[0], points[0] + points[1], points[0] - points[1]])[None], u, 0 * v
-    )
+    opposite = torch.stack([points[0], points[0] + points[1], points[0] - points[1]])
+    tie = geometry.bias(opposite[None], u, 0 * v)
     yield _zero("With cosines alone, candidates at +Δ and −Δ tie", tie[0, 0, 1, 0] - tie[0, 0, 2, 0])
     turn = torch.from_numpy(Rotation.from_rotvec([0.3, -0.5, 1.0]).as_matrix())
     gap = min(map(_gap, change(points @ turn.T)))

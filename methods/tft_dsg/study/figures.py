@@ -44,9 +44,8 @@ def accuracy(scores: pd.DataFrame) -> Chart:
         axes.axvline(rows["recall_50"].mean(), color="#555555", linestyle="--", lw=1, label="proposal recall")
         axes.set(title=f"{subset.capitalize()} ({rows['sentences'].iloc[0]:,})", xlabel="Acc@0.5 (%)")
     plotting.legend_above(figure)
-    caption = (
-        f"On {scores['split'].iloc[0]}, with the count of sentences. 'Multiple' has same-class distractors."
-    )
+    split = scores["split"].iloc[0]
+    caption = f"On {split}, with the count of sentences. 'Multiple' has same-class distractors."
     return Chart("accuracy", caption, figure)
 
 
@@ -73,7 +72,5 @@ def examples(points: pd.DataFrame, boxes: pd.DataFrame, arm: str) -> Chart:
         axes.set(title=title, aspect="equal", xlabel="x (m)", ylabel="y (m)", facecolor="#b9c2c9")
         axes.grid(visible=False)
     plotting.legend_above(figure)
-    caption = (
-        f"From above: the first sentence about each of the first test scenes, and the '{arm}' arm's box."
-    )
-    return Chart("examples", caption, figure)
+    caption = "From above: the first sentence about each of the first test scenes"
+    return Chart("examples", f"{caption}, and the '{arm}' arm's box.", figure)

@@ -48,9 +48,8 @@ class _Scorer(nn.Module):
             hidden: Tensor = self.mlp(delta)
             return hidden
         cos, sin = self.geometry._waves(delta)
-        return torch.cat(
-            {COSINE: [cos], SINE: [sin], BOTH: [cos, sin], TOO_FINE: [cos, sin]}[self.features], -1
-        )
+        waves = {COSINE: [cos], SINE: [sin], BOTH: [cos, sin], TOO_FINE: [cos, sin]}
+        return torch.cat(waves[self.features], -1)
 
     def forward(self, delta: Tensor, asked: Tensor) -> Tensor:
         return (self.encoded(delta) * self.relations[asked, None]).sum(-1)

@@ -44,9 +44,9 @@ class Data(Settings):
     test: FileSetting | None = None
     """Sentences about other rooms."""
     test_scenes: FileSetting | None = None
-    """Or the scenes to hold out, one a line, such as scannetv2_val.txt."""
+    """In place of `test`, the scenes to hold out, one a line, such as scannetv2_val.txt."""
     held_out: OpenShare = 0.2
-    """With neither, this share of the rooms is drawn."""
+    """Without `test` or `test_scenes`, this share of the rooms is held out at random."""
     align: bool = True
     """Apply each scan's axisAlignment."""
 
@@ -65,9 +65,9 @@ class Generated(Settings):
     test: Count = 100
     """Rooms to hold out. Each has `sentences` in held-out phrasings, and as many in training's."""
     points: Annotated[Count, Field(ge=LEAST_POINTS)] = 3000
-    """In a room."""
+    """Points in a room."""
     sentences: Count = 10
-    """About a room."""
+    """Sentences about a room."""
 
     def memory(self) -> Iterator[Need]:
         yield Need(("points",), 24 * self.points * (self.train + self.test))  # Places and colours.
@@ -77,13 +77,13 @@ class Training(Settings):
     """Every arm has the same budget, batches and frozen point encoder."""
 
     steps: Count = 500
-    """For each arm."""
+    """Training steps for each arm."""
     batch_size: Count = 32
     """Sentences in a step."""
     learning_rate: Positive = 0.025
     """Muon's peak. Lower it for a wider network."""
     pretraining_steps: Count = 300
-    """For the point encoder, on the training scenes' classes."""
+    """Steps for the point encoder, on the training scenes' classes."""
 
 
 class RelationTable(Settings):
@@ -92,9 +92,9 @@ class RelationTable(Settings):
     train: Annotated[Count, Field(ge=100)] = 20_000
     """Scenes drawn, before those with no clear winner are dropped."""
     test: Annotated[Count, Field(ge=100)] = 5000
-    """Likewise."""
+    """Test scenes drawn, before those with no clear winner are dropped."""
     steps: Count = 600
-    """Of Adam, on 128 scenes each."""
+    """Steps of Adam, on 128 scenes each."""
 
     def memory(self) -> Iterator[Need]:
         for name in ("train", "test"):
@@ -105,7 +105,7 @@ class TftDsg(Workload):
     """A 3D grounding model with and without text-aware tuning and spectral relations."""
 
     parts: Distinct[Annotated[str, one_of("part", *PARTS)]] = PARTS
-    """Of grounding and relations."""
+    """grounding, relations or both."""
     data: Data | None = None
     """Your own. By default the scenes are generated."""
     generated: Generated = Generated()
@@ -113,11 +113,11 @@ class TftDsg(Workload):
     text_encoder: LanguageModelSetting = Field(default=TEXT_ENCODER, validate_default=True)
     """A Hugging Face id, or a folder."""
     arms: Distinct[Annotated[str, one_of("arm", *ARMS)]] = tuple(ARMS)
-    """Of full; adapters and late-fusion, which lack TFT; no-dsg and handcrafted; and text-blind."""
+    """Any of: full; adapters and late-fusion, which lack TFT; no-dsg and handcrafted; and text-blind."""
     network: Network = Network()
-    """Its sizes."""
+    """The network's sizes."""
     training: Training = Training()
-    """Its budget."""
+    """The training budget."""
     relations: RelationTable = RelationTable()
     """The relation table."""
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from hwbed.core.claims import mean_of
-from hwbed.core.display.join_tables import joined_tables
 from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
 from hwbed.methods.shared.experiment.comparison import lead
-from hwbed.methods.shared.experiment.outcomes import by_part
+from hwbed.methods.shared.experiment.outcomes import by_part, labelled
 from hwbed.methods.tft_dsg.study import claims
 from hwbed.methods.tft_dsg.study.settings import BOTH, FULL, MLP, TftDsg
 
@@ -61,13 +60,10 @@ def _assumptions(settings: TftDsg) -> Iterator[str]:
 def _grounding(arms: Sequence[Outcome]) -> Summary:
     from hwbed.methods.tft_dsg.study import figures
 
-    keyed = (("", {"arm": o.cell.labels["arm"], "repeat": o.repeat}, o.result.tables["scores"]) for o in arms)
-    scores = joined_tables(keyed)[""]
+    scores = labelled(arms, "scores")
     main = scores[scores["split"] == scores["split"].iloc[0]]
-    whole, weights = (
-        main[main["subset"] == "all"],
-        metrics_table(arms).groupby("arm")["trained_weights"].first(),
-    )
+    whole = main[main["subset"] == "all"]
+    weights = metrics_table(arms).groupby("arm")["trained_weights"].first()
     columns = ["miou", "acc_25", "acc_50"]
     table = _means(scores[scores["subset"] == "all"], ["split", "arm"], columns)
     tables = {
@@ -77,8 +73,8 @@ def _grounding(arms: Sequence[Outcome]) -> Summary:
     }
     charts, files, recall = [figures.accuracy(main)], {}, whole["recall_25"].mean()
     if shown := next((each for each in arms if each.result.files), None):
-        drawn = (shown.result.tables[name] for name in ("example_points", "example_boxes"))
-        charts.append(figures.examples(next(drawn), next(drawn), shown.cell.labels["arm"]))
+        points, boxes = (shown.result.tables[name] for name in ("example_points", "example_boxes"))
+        charts.append(figures.examples(points, boxes, shown.cell.labels["arm"]))
         files = dict(shown.result.files)
     warning = (
         f"The proposals hold only {recall:.0f}% of the targets at IoU 0.25, so they limit every arm. "
@@ -90,7 +86,7 @@ def _grounding(arms: Sequence[Outcome]) -> Summary:
         charts,
         tables,
         files,
-        warnings=[warning] * bool(recall < _LOW_RECALL),
+        warnings=[warning] if recall < _LOW_RECALL else [],
         assumptions=list(_assumptions(arms[0].settings)),
     )
 
@@ -116,6 +112,5 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     cells.prepared.cache_clear()  # Every cell is done, and the scans may take gigabytes.
     makers = {"grounding": _grounding, "relations": _relations}
     parts = [makers[name](own) for name, own in by_part(outcomes, makers).items()]
-    return joined_summaries(
-        " ".join(part.conclusion for part in parts), [Summary("", exact.checks()), *parts]
-    )
+    checks = Summary("", exact.checks())
+    return joined_summaries(" ".join(part.conclusion for part in parts), [checks, *parts])

@@ -21,15 +21,14 @@ def _require_sizes(settings: Triforces) -> None:
         raise InputError(f"there are only {len(corpus.train)} structures to train on; got {most}.")
     tested = elements_in([frame for frames in corpus.tests.values() for frame in frames])
     # With as many structures as elements, a training set has them all.
-    if least < len(elements_in(corpus.train)) and any(
-        tested - elements_in(corpus.training_set(least, Context(repeat=draw))) for draw in range(_DRAWS_TRIED)
-    ):
+    draws = (corpus.training_set(least, Context(repeat=draw)) for draw in range(_DRAWS_TRIED))
+    if least < len(elements_in(corpus.train)) and any(tested - elements_in(draw) for draw in draws):
         raise InputError(f"{least} structures can miss some of the {len(tested)} tested elements. Use more.")
 
 
 def _require_usable(settings: Triforces, network: Code) -> None:
     try:
-        for step in steps(settings, Context(), most=2).values():
+        for step in steps_of(settings, Context(), most=2).values():
             step()
     except InputError:
         raise
@@ -37,14 +36,14 @@ def _require_usable(settings: Triforces, network: Code) -> None:
         raise InputError(f"{network.name} fails: {failure_in(network.path, error)}") from error
 
 
-def cells(settings: Triforces) -> list[Cell]:
+def cells_of(settings: Triforces) -> list[Cell]:
     require_packages("triforces needs more packages", "torch", "ase", "safetensors")
     from hwbed.methods.triforces.study import curves, probes, splits
 
     made, main = [], settings.network
     name = f"{main.path.name}:{main.name}" if isinstance(main, Code) else main
     if "curves" in settings.chosen:
-        splits.corpus_of(settings)
+        splits.corpus_of(settings)  # Faults in the data are raised here, so that `sizes` is not blamed.
         with about("sizes"):
             _require_sizes(settings)
         sizes, control = tuple(sorted(settings.sizes)), settings.control.network
@@ -64,7 +63,7 @@ def cells(settings: Triforces) -> list[Cell]:
     return made
 
 
-def steps(settings: Triforces, context: Context, most: int = 256) -> dict[str, Callable[[], object]]:
+def steps_of(settings: Triforces, context: Context, most: int = 256) -> dict[str, Callable[[], object]]:
     """Return training steps on batches from `most` structures."""
     from hwbed.methods.triforces.fitting import fitting
     from hwbed.methods.triforces.pretraining import pretraining
@@ -83,4 +82,6 @@ def steps(settings: Triforces, context: Context, most: int = 256) -> dict[str, C
     return made | {"pretraining": pretraining(model, frames, settings.pretraining, 0).step}
 
 
-STUDY = workload_study(settings=Triforces, cells=cells, summarize=summarize, steps=steps, one_thread=True)
+STUDY = workload_study(
+    settings=Triforces, cells=cells_of, summarize=summarize, steps=steps_of, one_thread=True
+)

@@ -1,11 +1,12 @@
 """The `triforces` study's checks and claims, judged from its tables. Arms are compared seed by seed."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import pandas as pd
 
 from hwbed.core.claims import Claim, all_of, check, claim, claim_above
-from hwbed.methods.shared.experiment.comparison import paired
+from hwbed.methods.shared.experiment.comparison import Comparison, compare, paired
 from hwbed.methods.triforces.options import SEARCHES, STREAMS
 
 ERRORS = {"energy": "energy_mae_mev_atom", "force": "force_mae_mev_a"}
@@ -37,7 +38,7 @@ _WORDS = {
 
 
 def of_physics(runs: pd.DataFrame, *, own_network: bool, raw_counts: bool) -> Iterator[Claim]:
-    """What the user chose to give up, or may have, is a claim. It does not fail the run."""
+    """What a user's network or raw counts may break is a claim, not a check, so it cannot fail the run."""
     for name, rows in runs.groupby("check", sort=False):
         judge = claim if own_network or (raw_counts and name == "doubled cell") else check
         measured = f"{rows['error'].max():.1e} (the worst of {len(rows)} trained models)"
@@ -45,20 +46,28 @@ def of_physics(runs: pd.DataFrame, *, own_network: bool, raw_counts: bool) -> It
         yield judge(_PHYSICS[str(name)], expected, measured, holds=bool(rows["holds"].all()))
 
 
-def gains(runs: pd.DataFrame, arm: str, rival: str, error: str) -> pd.Series:
+def ratios(runs: pd.DataFrame, measure: str, arm: str, rival: str, by: str = "arm") -> "pd.Series[float]":
+    """Return the arm's error over the rival's, for each seed."""
+    table = paired(runs, measure, arm, rival, by=by)
+    return table[arm] / table[rival]
+
+
+def gains(runs: pd.DataFrame, arm: str, rival: str, error: str) -> "pd.Series[float]":
     """Return, for each seed that has both arms, the share of the rival's error that the arm removes."""
-    table = paired(runs, ERRORS[error], arm, rival)
-    return (1 - table[arm] / table[rival]).dropna()
+    return (1 - ratios(runs, ERRORS[error], arm, rival)).dropna()
+
+
+def probe_ratios(runs: pd.DataFrame, features: str, rival: str) -> pd.DataFrame:
+    """Return one probe's error over another's, with a row for each seed and a column for each target."""
+    targets = runs.groupby("target", sort=False)
+    return pd.DataFrame({name: ratios(own, "mae", features, rival, by="features") for name, own in targets})
 
 
 def _compared(runs: pd.DataFrame, place: str, pairs: list[tuple[str, str]]) -> Iterator[Claim]:
-    for arm, rival in pairs:
-        for error in ERRORS:
-            if len(gain := gains(runs, arm, rival, error)):
-                statement = (
-                    f"{place}, the {error} error is lower with {_WORDS[arm]} than with {_WORDS[rival]}"
-                )
-                yield claim_above(statement, gain, 0, "+.0%")
+    for (arm, rival), error in product(pairs, ERRORS):
+        statement = f"{place}, the {error} error is lower with {_WORDS[arm]} than with {_WORDS[rival]}"
+        if len(gain := gains(runs, arm, rival, error)):
+            yield claim_above(statement, gain, 0, "+.0%")
 
 
 def of_curves(runs: pd.DataFrame, network: str) -> Iterator[Claim]:
@@ -87,30 +96,29 @@ def of_curves(runs: pd.DataFrame, network: str) -> Iterator[Claim]:
 
 def of_pretraining(trace: pd.DataFrame, place: str) -> Iterator[Claim]:
     last = trace[trace["step"] == trace["step"].max()]
-    statement = (
-        f"Pretraining for the {place} learns to denoise: the share of the noise's variance it explains"
-    )
+    measure = "the share of the noise's variance it explains"
+    statement = f"Pretraining for the {place} learns to denoise: {measure}"
     yield claim_above(statement, 1 - last["denoise"] / last["noise"], 0, "+.0%")
 
 
 def of_probes(runs: pd.DataFrame) -> Iterator[Claim]:
-    errors = runs.pivot(index=["repeat", "target"], columns="features", values="mae")
     for rival, words in PROBE_RIVALS.items():
-        gain = (1 - errors["pretrained"] / errors[rival]).groupby("repeat").median()
+        gain = (1 - probe_ratios(runs, "pretrained", rival)).median(axis=1)
         statement = f"Pretrained embeddings probe better than {words}: the median cut over targets"
         yield claim_above(statement, gain, 0, "+.0%")
 
 
 def of_retrieval(runs: pd.DataFrame) -> Iterator[Claim]:
-    scores = runs.set_index(["model", "by", "repeat"]).sort_index()
+    pretrained = runs[runs["model"] == "pretrained"]
     for by in SEARCHES:
-        score = scores[f"{by}_score"]
-        if score.isna().any():  # All the structures are alike in this.
+        score, search = f"{by}_score", f"Retrieval by {by}"
+        if runs[score].isna().any():  # All the structures are alike in this.
             continue
-        own, search = score["pretrained"][by], f"Retrieval by {by}"
-        yield claim_above(f"{search} beats chance", own, 0, ".2f")
-        yield claim_above(f"{search} is better after pretraining", own - score["untrained"][by], 0, "+.2f")
+        yield claim_above(f"{search} beats chance", pretrained.loc[pretrained["by"] == by, score], 0, ".2f")
+        statement = f"{search} is better after pretraining"
+        learned = Comparison(statement, score, "pretrained", "untrained", style="+.2f", by="model")
+        yield from compare(runs[runs["by"] == by], [learned])
         if by in STREAMS:
             (other,) = set(STREAMS) - {by}
             statement = f"{search} finds a nearer {by} than retrieval by {other} does"
-            yield claim_above(statement, own - score["pretrained"][other], 0, "+.2f")
+            yield from compare(pretrained, [Comparison(statement, score, by, other, style="+.2f", by="by")])

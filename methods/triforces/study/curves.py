@@ -88,7 +88,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Linear:
-    """The floor: an energy for each element, and no forces."""
+    """The simplest baseline: an energy for each element, and no forces."""
 
     settings: Triforces
 
@@ -101,7 +101,7 @@ class Linear:
             for name, frames in corpus.tests.items():
                 guesses = [Prediction(references[f.numbers], np.zeros(3), np.zeros((3, 3))) for f in frames]
                 rows.append({"structures": size, "set": name, **mean_errors(frames, guesses)})
-        copies = (
-            f"{corpus.copies} structures are copies of test structures, and were left out of all training."
-        )
-        return Result({}, {"errors": pd.DataFrame(rows)}, warnings=warnings + [copies] * bool(corpus.copies))
+        if corpus.copies:
+            copies = f"{corpus.copies} structures are copies of test structures"
+            warnings.append(f"{copies}, and were left out of all training.")
+        return Result({}, {"errors": pd.DataFrame(rows)}, warnings=warnings)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart
-from hwbed.methods.triforces.study.claims import ERRORS
+from hwbed.methods.triforces.study.claims import ERRORS, probe_ratios
 from hwbed.methods.triforces.study.settings import ARMS, LINEAR
 
 _UNITS = {"energy": "Energy MAE (meV/atom)", "force": "Force MAE (meV/Å)"}
@@ -37,10 +37,8 @@ def learning_curves(runs: pd.DataFrame, network: str, labels: str) -> Chart:
             plotting.log_scale(axes, "x", sizes)
             plotting.log_scale(axes, "y")
     plotting.legend_above(figure)
-    caption = (
-        f"Medians and ranges over seeds, against {labels}. Filled marks are around the network {network}."
-    )
-    return Chart("learning_curves", caption, figure)
+    marks = f"Filled marks are around the network {network}."
+    return Chart("learning_curves", f"Medians and ranges over seeds, against {labels}. {marks}", figure)
 
 
 def pretraining(trace: pd.DataFrame) -> Chart:
@@ -63,14 +61,11 @@ def pretraining(trace: pd.DataFrame) -> Chart:
 
 
 def probes(runs: pd.DataFrame) -> Chart:
-    errors = runs.pivot(index=["target", "repeat"], columns="features", values="mae")
     targets, names = list(runs["target"].unique()), list(runs["features"].unique()[2:])
     figure, grid = plotting.panels(1, 1, width=max(5.5, 0.85 * len(targets)))
     axes = grid[0, 0]
     for index, name in enumerate(names):
-        ratios = (
-            (errors[name] / errors["counts"]).groupby("target").agg(["median", "min", "max"]).loc[targets]
-        )
+        ratios = probe_ratios(runs, name, "counts").agg(["median", "min", "max"]).T
         x = np.arange(len(targets)) + 0.26 * (index - 1)
         axes.bar(x, ratios["median"], 0.24, color=plotting.COLOURS[index], label=name)
         axes.vlines(x, ratios["min"], ratios["max"], color="black", linewidth=0.8)

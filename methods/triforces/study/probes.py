@@ -81,4 +81,4 @@ class Probing:
             tables["probe_runs"] = _probes(data, {name: x for (name, by), x in found.items() if by == "both"})
         copies = f"{data.copies} structures are copies of held-out ones, and were left out of the probes."
         metrics = {"structures": len(data.library), "held_out": len(data.held_out)}
-        return Result(metrics, tables, warnings=[copies] * bool(data.copies))
+        return Result(metrics, tables, warnings=[copies] if data.copies else [])

@@ -46,7 +46,7 @@ class Data(Settings):
     test: FileSetting | None = None
     """By default, a share of `train`: whole trajectories at random, and the end of a long one."""
     held_out: OpenShare = 0.2
-    """That share."""
+    """The share of `train` that is held out, if there is no `test`."""
     transfer: FileSetting | None = None
     """A second test, of another kind of structure."""
     unlabelled: FileSetting | None = None
@@ -80,9 +80,9 @@ class Control(Settings):
     """Repeats some arms around a second network, at the largest size. Is a gain only that of angles?"""
 
     network: Annotated[str, one_of("network", *NETWORKS, "none")] = "angular"
-    """Or none. It is passed over if it is the main network."""
+    """The second network, or none. It is skipped if it is the main network."""
     arms: Distinct[Arm] = ("baseline", "both")
-    """As the main `arms`."""
+    """The arms to repeat, named as in the main `arms`."""
 
 
 class Probes(Settings):
@@ -133,8 +133,8 @@ class Triforces(Workload):
 
     @property
     def chosen(self) -> tuple[str, ...]:
-        given = ("curves",) * (self.data is not None) + ("probes",) * (self.probes.data is not None)
-        return self.parts or given or _PARTS
+        data = {"curves": self.data, "probes": self.probes.data}
+        return self.parts or tuple(part for part in _PARTS if data[part]) or _PARTS
 
     @property
     def control_arms(self) -> tuple[str, ...]:
@@ -162,8 +162,7 @@ class Triforces(Workload):
         if not probes:
             yield ("probes",), idle
             if "pretrained" not in (*self.arms, *self.control_arms):
-                yield from (
-                    (key, "no arm is pretrained") for key in [("pretraining",), ("data", "unlabelled")]
-                )
+                yield ("pretraining",), "no arm is pretrained"
+                yield ("data", "unlabelled"), "no arm is pretrained"
         if (self.data or not curves) and (self.probes.data or not probes):
             yield ("generated",), "your data replaces it"

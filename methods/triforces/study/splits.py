@@ -46,7 +46,7 @@ def without_copies(frames: Sequence[Frame], held: Sequence[Frame]) -> list[Frame
 
 
 def shuffled(frames: Sequence[Frame], rng: np.random.Generator) -> list[Frame]:
-    """Shuffle, but put first those that bring a new element, so that a short head has every element."""
+    """Shuffle, but put first those that bring a new element, so that the first few have every element."""
     first: list[Frame] = []
     rest: list[Frame] = []
     seen: set[int] = set()
@@ -129,9 +129,8 @@ def _corpus(data: Data | Generated, cutoff: float) -> Corpus:
         key = ("data", "unlabelled" if train else "train")
         raise InputError("all its structures are copies of test structures.", key=key)
     require_elements(held, elements_in(train), "no training structure has")
-    return Corpus(
-        train, unlabelled, tests, len(pool) - len(clean) + len(others or unlabelled) - len(unlabelled)
-    )
+    copies = len(pool) - len(clean) + len(others or unlabelled) - len(unlabelled)
+    return Corpus(train, unlabelled, tests, copies)
 
 
 def corpus_of(settings: Triforces) -> Corpus:

@@ -8,15 +8,7 @@ import pandas as pd
 from hwbed.core.io.code_setting import Code
 from hwbed.core.study import Outcome, Summary, joined_summaries
 from hwbed.methods.shared.experiment.outcomes import by_part, labelled_tables, over_seeds
-from hwbed.methods.triforces.study.claims import (
-    ERRORS,
-    PROBE_RIVALS,
-    of_curves,
-    of_physics,
-    of_pretraining,
-    of_probes,
-    of_retrieval,
-)
+from hwbed.methods.triforces.study import claims
 from hwbed.methods.triforces.study.settings import ARMS, LINEAR, Triforces
 
 _EMT = "The generated alloys are labelled by ASE's EMT potential. Those labels are not DFT."
@@ -24,7 +16,10 @@ _SEEDS = "The test structures are fixed, so intervals cover the seeds of trainin
 
 
 def _sentence(table: pd.DataFrame, labels: str) -> str:
-    arms, units = table.set_index("arm"), dict(zip(ERRORS.values(), ("meV/atom", "meV/Å"), strict=True))
+    arms, units = (
+        table.set_index("arm"),
+        dict(zip(claims.ERRORS.values(), ("meV/atom", "meV/Å"), strict=True)),
+    )
     named = [arm for arm in ("baseline", "matched", "both", "pretrained") if arm in arms.index]
     errors = [
         " and ".join(f"{arms[c][arm]:.1f} {unit}" for c, unit in units.items() if pd.notna(arms[c][arm]))
@@ -43,26 +38,25 @@ def _curves(outcomes: Sequence[Outcome]) -> Summary:
     if "physics" not in tables:
         return Summary("No model finished training.")
     runs, labels = tables["errors"], "your labels" if settings.data else "EMT's labels (not DFT)"
-    table = over_seeds(runs, "set", "network", "arm", "structures", statistic="median").sort_values(
-        "set", kind="stable"
-    )
+    medians = over_seeds(runs, "set", "network", "arm", "structures", statistic="median")
+    table = medians.sort_values("set", kind="stable")
     largest = table[(table["set"] == "test") & (table["structures"] == table["structures"].max())]
     own = isinstance(settings.network, Code)
     raw = settings.architecture.counts == "raw" and not settings.local
-    physics = list(of_physics(tables["physics"], own_network=own, raw_counts=raw))
+    physics = list(claims.of_physics(tables["physics"], own_network=own, raw_counts=raw))
     files = {name: content for each in outcomes for name, content in each.result.files.items()}
-    saved = f" model.safetensors is the first seed's '{settings.arms[-1]}'." * bool(files)
+    saved = f" model.safetensors is the first seed's '{settings.arms[-1]}'." if files else ""
     if files and "composition" in ARMS[settings.arms[-1]] and not settings.local:
         saved += " With `local: false`, as in the paper, its energies of distant parts do not add up."
     return Summary(
         _sentence(largest[largest["network"] == network], labels) + saved,
-        [*physics, *of_curves(runs, network)],
+        [*physics, *claims.of_curves(runs, network)],
         [figures.learning_curves(runs, network, labels)],
         {"arms": largest.drop(columns="set"), "learning_curves": table.drop(columns="cpu_seconds")},
         files,
         warnings=[f"This does not hold: {each.statement}." for each in physics if each.verdict == "fails"],
         assumptions=[
-            *[_EMT] * (settings.data is None),
+            *([] if settings.data else [_EMT]),
             _SEEDS,
             "Every arm has the same steps and learning rate, and pretraining comes on top. `parameters` "
             "leaves out the tables of elements. The arm 'linear' has an energy an element, and no forces.",
@@ -76,28 +70,27 @@ def _probes(outcomes: Sequence[Outcome]) -> Summary:
     settings: Triforces = outcomes[0].settings
     found = labelled_tables(outcomes)
     tables = {"retrieval": over_seeds(found["retrieval_runs"], "model", "by", statistic="median")}
-    claims, charts = list(of_retrieval(found["retrieval_runs"])), []
+    verdicts, charts = list(claims.of_retrieval(found["retrieval_runs"])), []
     scores = tables["retrieval"].query("by == 'both'").set_index("model")["both_score"]
-    text = (
-        f"Retrieval by both scores {scores['pretrained']:.2f} of 1, and {scores['untrained']:.2f} untrained."
-    )
+    trained, untrained = scores["pretrained"], scores["untrained"]
+    text = f"Retrieval by both scores {trained:.2f} of 1, and {untrained:.2f} untrained."
     if (runs := found.get("probe_runs")) is not None:
         errors = runs.pivot_table("mae", "target", "features", "median", sort=False)
         tables = {"probes": errors.rename_axis(columns=None).reset_index(), **tables}
-        probed = list(of_probes(runs))
-        claims, charts = [*probed, *claims], [figures.probes(runs)]
-        judged = zip(PROBE_RIVALS.values(), probed, strict=True)
+        probed = list(claims.of_probes(runs))
+        verdicts, charts = [*probed, *verdicts], [figures.probes(runs)]
+        judged = zip(claims.PROBE_RIVALS.values(), probed, strict=True)
         beaten = " and ".join(words for words, each in judged if each.verdict == "holds")
         text = f"Pretrained embeddings are shown to probe better than {beaten or 'no rival'}. {text}"
     assumptions = [
-        *[_EMT] * (settings.probes.data is None),
+        *([] if settings.probes.data else [_EMT]),
         _SEEDS,
         "A probe's error is its MAE, in the target's unit. Every probe also has the elements' counts and "
         "fractions, and `mean` predicts the mean.",
         "A retrieval score is 1 for the truly nearest structures and 0 for random ones. The truth is the L1 "
         "distance of element fractions, the distance of the mean distances to 12 neighbours, or their sum.",
     ]
-    return Summary(text, claims, charts, tables, assumptions=assumptions)
+    return Summary(text, verdicts, charts, tables, assumptions=assumptions)
 
 
 def _pretraining(outcomes: Sequence[Outcome]) -> Summary:
@@ -107,8 +100,8 @@ def _pretraining(outcomes: Sequence[Outcome]) -> Summary:
     if (trace := labelled_tables(main).get("pretraining")) is None:
         return Summary("")
     parts = trace.groupby("part", sort=False) if outcomes[0].settings.pretraining.denoise_weight else ()
-    claims = [claim for part, rows in parts for claim in of_pretraining(rows, str(part))]
-    return Summary("", claims, [figures.pretraining(trace)])
+    verdicts = [claim for part, rows in parts for claim in claims.of_pretraining(rows, str(part))]
+    return Summary("", verdicts, [figures.pretraining(trace)])
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
