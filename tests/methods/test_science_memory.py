@@ -2,7 +2,8 @@
 
 import pytest
 
-from hwbed import InputError, sweep
+from hwbed import InputError
+from hwbed.sweep import expand, read
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,6 @@ from hwbed import InputError, sweep
     ],
 )
 def test_a_size_that_cannot_fit_is_refused(study, sizes, key, monkeypatch):
-    monkeypatch.setattr(sweep, "machine_bytes", lambda: 8 * 10**9)
+    monkeypatch.setattr(expand, "machine_bytes", lambda: 8 * 10**9)
     with pytest.raises(InputError, match=f"{key}: a cell would need"):
-        sweep.read_sweep({"study": study}, sizes)
+        expand.expand(read.read({"study": study}, sizes))

@@ -18,6 +18,7 @@ import hwbed
 from hwbed.core.errors import InputError
 from hwbed.core.io.files import ROOT_VARIABLE
 from hwbed.methods import tft_dsg
+from hwbed.methods.shared.torch_setup import initialised_from
 from hwbed.methods.tft_dsg import generated, phrasing
 from hwbed.methods.tft_dsg.study.settings import ARMS, FEATURES
 
@@ -37,7 +38,8 @@ def tiny_text(tmp_path_factory):
     transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
     config = transformers.BertConfig(vocab_size=len(vocabulary), max_position_embeddings=40, **sizes)
-    transformers.BertForMaskedLM(config).save_pretrained(folder)  # It has no pooler, like RoBERTa.
+    with initialised_from(0):
+        transformers.BertForMaskedLM(config).save_pretrained(folder)  # It has no pooler, like RoBERTa.
     return str(folder)
 
 
