@@ -11,7 +11,7 @@ import getpass
 import hashlib
 import inspect
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -32,7 +32,17 @@ def _reach(function: FunctionType, found: dict[Any, str]) -> None:
         elif isinstance(value, int | float | tuple):
             found[function, name] = repr(value)
         elif hasattr(value, "_fields"):
-            found[function, name] = repr(getattr(value, "_fields", None))
+            found[function, name] = repr((value, getattr(value, "_fields", None)))
+
+
+def _classes(kind: Any) -> Iterator[str]:
+    """Name the classes in a signature, with their modules: a cache that names an old one cannot load."""
+    if hasattr(kind, "instance_class"):
+        yield repr(kind.instance_class)
+    inner = [*getattr(kind, "args", ()), *getattr(kind, "types", ()), *(kind if type(kind) is tuple else ())]
+    inner += [getattr(kind, name) for name in ("signature", "return_type") if hasattr(kind, name)]
+    for each in inner:
+        yield from _classes(each)
 
 
 @functools.cache
@@ -57,7 +67,7 @@ def compiled(
         if isinstance(helper, FunctionType) and helper is not function:
             _register(helper)
     sources = [Path(__file__).read_text(), inspect.getsource(extension) if extension else "", *found.values()]
-    digest = hashlib.sha256("\n".join(sources).encode()).hexdigest()[:16]
+    digest = hashlib.sha256("\n".join([*sources, *_classes(signature)]).encode()).hexdigest()[:16]
     renamed = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     renamed.__qualname__ = f"{function.__name__}_{digest}"
     with contextlib.ExitStack() as stack:

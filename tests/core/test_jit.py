@@ -22,3 +22,18 @@ def test_the_disk_cache_is_used_and_notices_edits_in_other_files(tmp_path):
     assert result(10, "+") == ["11", "1"]
     assert result(20, "+") == ["21", "0"]
     assert result(20, "-") == ["-19", "0"]
+
+
+def test_the_cache_survives_a_move_of_a_class_in_the_signature(tmp_path):
+    (tmp_path / "kernel.py").write_text("def first(pair):\n    return pair.a\n")
+    for home in ("old_home", "new_home"):
+        (module := tmp_path / f"{home}.py").write_text(
+            "import collections\nPair = collections.namedtuple('Pair', 'a b')"
+        )
+        code = (
+            f"import numba, kernel; from {home} import Pair; from hwbed.core.jit import compiled; "
+            "print(compiled(kernel.first, (numba.typeof(Pair(7, 1.0)),), allocates=False)(Pair(7, 1.0)))"
+        )
+        done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+        assert done.stdout == "7\n", done.stderr
+        module.unlink()

@@ -6,7 +6,7 @@ import pandas as pd
 
 from hwbed.core.claims import Claim, check, claim, claim_above, claim_between, undecided
 from hwbed.methods.antic.study.settings import Arm
-from hwbed.methods.shared.experiment.comparison import paired
+from hwbed.methods.shared.experiment.comparison import ratios
 
 _SIMILAR = 1.25  # The paper's low-rank errors are 1.11 and 1.26 times its full ones.
 
@@ -16,22 +16,17 @@ def of_solver(errors: pd.DataFrame) -> Iterator[Claim]:
         yield check(statement, f"an error under {limit:.0e}", f"{error:.1e}", holds=error < limit)
 
 
-def _ratios(runs: pd.DataFrame, measure: str, arm: str, rival: str, by: str = "arm") -> "pd.Series[float]":
-    table = paired(runs, measure, arm, rival, by=by)
-    return table[arm] / table[rival]
-
-
 def of_starts(best: pd.DataFrame) -> Claim:
     statement = "A warm start at least halves a cold start's error, at equal steps: cold over warm"
-    return claim_above(statement, _ratios(best, "error", "cold", "warm", by="start"), 2, ".2f")
+    return claim_above(statement, ratios(best, "error", "cold", "warm", by="start"), 2, ".2f")
 
 
 def of_sizes(matched: pd.DataFrame) -> Iterator[Claim]:
     for name, rows in matched.groupby("arm", sort=False):
         for rival in sorted(set(rows["codec"]) - {"ANTIC"}):
             statement = f"ANTIC ({name}) is smaller than {rival} at matched error: its bytes over ANTIC's"
-            ratios = _ratios(rows, "bytes", rival, "ANTIC", by="codec")
-            yield claim_above(statement, ratios.dropna(), 1, ".2f")
+            relative = ratios(rows, "bytes", rival, "ANTIC", by="codec")
+            yield claim_above(statement, relative.dropna(), 1, ".2f")
 
 
 def of_updates(matched: pd.DataFrame, arms: Sequence[Arm]) -> Iterator[Claim]:
@@ -40,14 +35,14 @@ def of_updates(matched: pd.DataFrame, arms: Sequence[Arm]) -> Iterator[Claim]:
         full, adapter = (arm.model_copy(update={"update": other}).name for other in ("full", "adapter"))
         if full in set(runs["arm"]):
             statement = f"Updates of rank {arm.rank} are about as accurate as full ones: the errors' ratio"
-            ratios = _ratios(runs, "relative_l2", arm.name, full)
-            yield claim_between(statement, f"under {_SIMILAR}", ratios, -float("inf"), _SIMILAR, ".2f")
+            relative = ratios(runs, "relative_l2", arm.name, full)
+            yield claim_between(statement, f"under {_SIMILAR}", relative, -float("inf"), _SIMILAR, ".2f")
         if adapter in set(runs["arm"]):
             statement = (
                 f"At rank {arm.rank}, the paper's successive changes beat the released code's one adapter: "
                 "the adapter's error over theirs"
             )
-            yield claim_above(statement, _ratios(runs, "relative_l2", adapter, arm.name), 1, ".2f")
+            yield claim_above(statement, ratios(runs, "relative_l2", adapter, arm.name), 1, ".2f")
 
 
 def of_selections(selections: pd.DataFrame) -> Iterator[Claim]:

@@ -54,3 +54,9 @@ def compare(runs: pd.DataFrame, comparisons: Iterable[Comparison]) -> Iterator[C
         if len(leads):
             judged = claim_above(comparison.statement, leads, 0, comparison.style, over=comparison.over)
             yield unless_by_chance(judged, leads) if comparison.is_count else judged
+
+
+def ratios(runs: pd.DataFrame, measure: str, arm: str, rival: str, by: str = "arm") -> "pd.Series[float]":
+    """Return the arm's value over the rival's, for each seed."""
+    table = paired(runs, measure, arm, rival, by=by)
+    return table[arm] / table[rival]

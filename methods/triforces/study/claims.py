@@ -6,7 +6,7 @@ from itertools import product
 import pandas as pd
 
 from hwbed.core.claims import Claim, all_of, check, claim, claim_above
-from hwbed.methods.shared.experiment.comparison import Comparison, compare, paired
+from hwbed.methods.shared.experiment.comparison import Comparison, compare, ratios
 from hwbed.methods.triforces.options import SEARCHES, STREAMS
 
 ERRORS = {"energy": "energy_mae_mev_atom", "force": "force_mae_mev_a"}
@@ -44,12 +44,6 @@ def of_physics(runs: pd.DataFrame, *, own_network: bool, raw_counts: bool) -> It
         measured = f"{rows['error'].max():.1e} (the worst of {len(rows)} trained models)"
         expected = f"within {rows['tolerance'].iloc[0]:g}"
         yield judge(_PHYSICS[str(name)], expected, measured, holds=bool(rows["holds"].all()))
-
-
-def ratios(runs: pd.DataFrame, measure: str, arm: str, rival: str, by: str = "arm") -> "pd.Series[float]":
-    """Return the arm's error over the rival's, for each seed."""
-    table = paired(runs, measure, arm, rival, by=by)
-    return table[arm] / table[rival]
 
 
 def gains(runs: pd.DataFrame, arm: str, rival: str, error: str) -> "pd.Series[float]":

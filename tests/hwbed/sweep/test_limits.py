@@ -117,8 +117,8 @@ def test_a_run_that_cannot_fit_is_refused_before_it_writes(requests, keys, messa
 
 @pytest.mark.usefixtures("eight_gb")
 def test_large_cells_take_turns_and_a_cluster_may_have_more_memory():
-    def read(requests, **options):
+    def laid_out(requests, **options):
         return expand.expand(read(SERVING | {"workload": TRAFFIC | {"requests": requests}}, {}), **options)
 
-    assert [read(requests).room_for_cells for requests in (6 * 10**7, 2 * 10**7)] == [1, 2]
-    assert len(read(10**8, is_local=False).planned) == 1
+    assert [laid_out(requests).room_for_cells for requests in (6 * 10**7, 2 * 10**7)] == [1, 2]
+    assert len(laid_out(10**8, is_local=False).planned) == 1

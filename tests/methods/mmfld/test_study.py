@@ -39,10 +39,14 @@ def breaks(x):
 
 @pytest.fixture(autouse=True)
 def few_draws(monkeypatch):
+    def forget():
+        for problem in (problems.ball, problems.box, problems.spectraplex):
+            problem.cache_clear()
+
     monkeypatch.setattr(problems, "_DRAWS", 2000)
+    forget()
     yield
-    for problem in (problems.ball, problems.box, problems.spectraplex):
-        problem.cache_clear()
+    forget()
 
 
 @pytest.fixture

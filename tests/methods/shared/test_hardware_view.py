@@ -290,4 +290,4 @@ def test_a_host_scalar_at_a_freed_tensors_address_is_no_kernel():
             torch.tensor(2.0).item()
 
     operations = sim.record_operations(step)
-    assert operations.query("operation == '_local_scalar_dense'")["kernels"].sum() == 0
+    assert operations.query("operation == '_local_scalar_dense'")["kernel"].tolist() == [False] * 200
