@@ -11,9 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.datasets import load_diabetes, load_wine
 
-from hwbed.core.arrays import Floats
+from hwbed.core.arrays import Floats, Mask
 from hwbed.methods import ace
-from hwbed.methods.ace.environment import Indices, Mask, States
+from hwbed.methods.ace.environment import Indices, States
 
 EVALUATIONS = 16_000
 SEEDS = range(3)

@@ -9,11 +9,10 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from hwbed.core.arguments import require_count
-from hwbed.core.arrays import Floats
+from hwbed.core.arrays import Floats, Mask
 from hwbed.core.errors import InputError
 
 States = NDArray[Any]
-Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
 _MAX_STEPS = 1000
@@ -105,7 +104,7 @@ class Space:
         if answer.dtype.kind not in "iubf":
             raise InputError(f"`{name}` must return an array of numbers; it gave {answer.dtype} values.")
         if answer.shape != shape:
-            hint = " It has no column for the stop." * (name == "backward_mask")
+            hint = " It has no column for the stop." if name == "backward_mask" else ""
             raise InputError(f"`{name}` must return the shape {list(shape)}; got {list(answer.shape)}.{hint}")
         return answer
 
@@ -122,9 +121,8 @@ class Space:
         with np.errstate(invalid="ignore"):
             kept = moved.astype(states.dtype)
         if (lost := (kept != moved).any(1)).any():
-            raise InputError(
-                f"`{name}` gave {shown(moved[lost][0])}, which `start`'s {kept.dtype} cannot hold."
-            )
+            state = shown(moved[lost][0])
+            raise InputError(f"`{name}` gave {state}, which `start`'s {kept.dtype} cannot hold.")
         return kept
 
     def _finite(self, name: str, states: States, values: NDArray[Any], remedy: str = "") -> None:

@@ -1,4 +1,4 @@
-"""The shipped environments: a hypergrid, bit sequences and a quadratic knapsack."""
+"""The shipped environments: a hypergrid, bit sequences and a knapsack. Each follows `Environment`."""
 
 from collections.abc import Hashable
 
@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hwbed.core.arguments import require_count, require_number
-from hwbed.core.arrays import Floats
+from hwbed.core.arrays import Floats, Mask
 from hwbed.core.errors import InputError
-from hwbed.methods.ace.environment import Indices, Mask, States
+from hwbed.methods.ace.environment import Indices, States
 
 
 def _set(states: States, columns: Indices, values: ArrayLike) -> States:
@@ -177,6 +177,7 @@ class Knapsack:
         self.start, self.max_steps = np.zeros(len(self.weights), dtype=np.int8), len(self.weights)
 
     def worth(self, states: States) -> Floats:
+        """Return each packing's total profit."""
         worth: Floats = ((states @ self.profits) * states).sum(1)
         return worth
 

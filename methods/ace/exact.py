@@ -15,7 +15,7 @@ _REWARDS_AT_ONCE = 4096
 
 
 class TooManyStates(InputError):
-    pass
+    """The environment is too large to list."""
 
 
 class Exact:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.core.arrays import Floats
+from hwbed.core.arrays import Floats, Mask
 from hwbed.core.errors import InputError
-from hwbed.methods.ace.environment import Indices, Mask, Space, States, shown
+from hwbed.methods.ace.environment import Indices, Space, States, shown
 
 _CHILDREN_AT_ONCE = 4096
 

@@ -11,6 +11,8 @@ METHODS = {
     "ace-paper": "the paper's ACE",
 }
 ONE_NETWORK = ("epsilon", "tb")
+LIFTED = ("ace", "tempered", "ace-even")
+"""The default and its ablations. They alone lift log Z, because the lift can cost a baseline modes."""
 BACKWARD_POLICIES = ("uniform", "learned")
 BYTES = ("00000000", "11111111", "11110000", "00001111", "00111100")
 PLACES = {"own": "your environment", "grid": "the grid", "bits": "bit sequences", "knapsack": "the knapsack"}

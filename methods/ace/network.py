@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, linear
 
+from hwbed.core.arrays import Mask
 from hwbed.core.errors import InputError
-from hwbed.methods.ace.environment import Indices, Mask, Space, shown
+from hwbed.methods.ace.environment import Indices, Space, shown
 from hwbed.methods.ace.walks import Logits, Trajectories
 
 
@@ -26,12 +27,9 @@ class Perceptron(nn.Module):
         super().__init__()
         self.layers: list[tuple[Tensor, Tensor]] = []  # A module's own containers are slow to read.
         for index, (inputs, outputs) in enumerate(pairwise(widths)):
-            weight, bias = (
-                nn.Parameter(
-                    torch.from_numpy(rng.uniform(-1, 1, shape) / math.sqrt(inputs)).float().to(device)
-                )
-                for shape in ((outputs, inputs), (outputs,))
-            )
+            shapes = (outputs, inputs), (outputs,)
+            drawn = [rng.uniform(-1, 1, shape) / math.sqrt(inputs) for shape in shapes]
+            weight, bias = (nn.Parameter(torch.from_numpy(each).float().to(device)) for each in drawn)
             self.register_parameter(f"weight_{index}", weight)
             self.register_parameter(f"bias_{index}", bias)
             self.layers.append((weight, bias))
@@ -55,7 +53,7 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.space, self.hidden, self.backward = space, tuple(map(int, hidden)), backward
-        outputs = space.stop + 1 + space.stop * (backward == "learned")
+        outputs = space.stop + 1 + (space.stop if backward == "learned" else 0)
         self.policy = Perceptron([space.inputs, *self.hidden, outputs], rng, device)
         self.log_z = nn.Parameter(torch.zeros((), dtype=torch.float64, device=device))
 
@@ -89,10 +87,8 @@ class Network(nn.Module):
         space, (states, places), arrived = self.space, walks.distinct(), walks.arrived.clip(0)
         allowed, parents = space.forward_mask(states).copy(), space.backward_mask(states).copy()
         parents[places[walks.arrived < 0], 0] = True  # The start gets one made-up parent, of probability 1.
-        for name, known in (
-            ("forward", allowed[places, walks.taken]),
-            ("backward", parents[places, arrived]),
-        ):
+        agreed = {"forward": allowed[places, walks.taken], "backward": parents[places, arrived]}
+        for name, known in agreed.items():
             if not known.all():
                 state = shown(walks.states[~known][0])
                 raise InputError(f"`{name}_mask` at {state} forbids a step that the other mask allows.")

@@ -36,7 +36,7 @@ def _shape(space: Space) -> dict[str, object]:
 
 
 class Sampler:
-    """Comes from `train` or `Sampler.load`."""
+    """A trained GFlowNet, from `train` or `Sampler.load`."""
 
     def __init__(self, network: Network) -> None:
         self._network = network

@@ -4,8 +4,8 @@ The canonical network draws half of the batch. The explorer draws the rest, with
 canonical P_B retraces each of its objects. The canonical loss is w·mean δ² on its own trajectories, plus
 (1 − w)·mean δ² on the retraced ones. Losses use the policies' probabilities, never the ε-mixed ones.
 
-Three things are ours, and ace-paper has none: the bounds on w, Huber's loss in place of δ², and the lift of
-log Z. The methods with one network keep δ².
+Two things are ours, and no baseline has either. One is the bounds on w. The other begins only if log Z falls
+far behind a sharp reward: from then on log Z is lifted, and Huber's loss replaces δ².
 """
 
 import math
@@ -23,17 +23,22 @@ from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.ace import explorers
 from hwbed.methods.ace.environment import Space, States
-from hwbed.methods.ace.names import BACKWARD_POLICIES, METHODS, ONE_NETWORK
+from hwbed.methods.ace.names import BACKWARD_POLICIES, LIFTED, METHODS, ONE_NETWORK
 from hwbed.methods.ace.network import Network
 from hwbed.methods.ace.walks import Trajectories, walker_for
 
-_MOST_LAG = 1.0
-"""How far log Z may be below its batch's lower bound, in nats. The slack is for the batch's noise."""
+_FAR_BEHIND_STEPS = 100
+"""log Z is far behind if Adam would need more steps than this to close its lag.
+
+A shorter lag is left alone: it makes the sampler imitate exploratory trajectories, and so find more modes.
+"""
+_LAG_AFTER_LIFT = 1.0
+"""In nats. The slack is for the batch's noise."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`train` says what each means."""
+    """The options of `train` that define an iteration."""
 
     method: str
     backward: str
@@ -64,7 +69,7 @@ class Trainer:
         first, second, third, self.rng = np.random.default_rng(seed).spawn(4)
         self.canonical = Network(space, recipe.hidden, recipe.backward, first, device)
         self.explorer, self.novelty = None, None
-        self.best_log_reward = -math.inf
+        self.best_log_reward, self.fell_behind = -math.inf, False
         if recipe.method not in ONE_NETWORK:
             self.explorer = Network(space, recipe.hidden, recipe.backward, second, device)
         networks = [each for each in (self.canonical, self.explorer) if each]
@@ -83,7 +88,7 @@ class Trainer:
         """Return each network's trajectories, and the `count` objects whose rewards `update` needs."""
         recipe, forward = self.recipe, self.walker.forward
         if self.explorer is None:
-            epsilon = recipe.epsilon * (recipe.method == "epsilon")
+            epsilon = recipe.epsilon if recipe.method == "epsilon" else 0
             drawn = [forward(self.canonical.forward_logits, count, self.rng, epsilon)]
         else:
             drawn = [
@@ -101,14 +106,19 @@ class Trainer:
                 assert network
                 network.log_z.sub_((network.log_flow(walks) - power * share).mean())
 
-    def _lift_log_z(self, own_residual: Tensor) -> None:
-        """On the sampler's own trajectories, log Z less the mean δ estimates a lower bound on log ΣR.
+    def _lift_log_z(self, lag: float) -> None:
+        """Keep log Z up with a sharp reward, from the first step at which it is far behind.
 
-        With a sharp reward that bound rises by tens of nats, far faster than Adam moves log Z. Left behind,
-        log Z makes every good object look under-sampled, whatever its probability.
+        `lag` is the mean of −δ on the sampler's own trajectories, so log Z + `lag` estimates a lower bound on
+        log ΣR. Far below that bound, log Z makes every good object look under-sampled.
         """
-        with torch.no_grad():
-            self.canonical.log_z.add_((-own_residual - _MOST_LAG).clamp(min=0))
+        if not self.fell_behind and lag > _FAR_BEHIND_STEPS * self.recipe.log_z_learning_rate:
+            self.fell_behind = True
+            # Adam's memory of the squared loss's large gradients would shrink its steps on Huber's loss.
+            for weight in self.canonical.parameters():
+                self.optimizer.state.pop(weight, None)
+        if self.fell_behind:
+            self.canonical.log_z.detach().add_(max(lag - _LAG_AFTER_LIFT, 0))
 
     def update(self, drawn: list[Trajectories], log_rewards: Floats) -> dict[str, Tensor]:
         """Take a step, and return what the trace shows of it. A loss that is not finite changes nothing."""
@@ -124,26 +134,25 @@ class Trainer:
         self.optimizer.zero_grad()
         torch.autograd.backward(total)
         self.optimizer.step()
-        own_residual = figures.pop("own_residual")
-        if self.recipe.method != "ace-paper":
-            self._lift_log_z(own_residual)
+        if self.recipe.method in LIFTED:
+            self._lift_log_z(figures["lag"].item())
+        figures.pop("lag", None)
         return figures
 
     def _mean_loss(self, residuals: Tensor) -> Tensor:
-        """Return the mean of δ², or of 2|δ| − 1 where |δ| > 1.
+        """Return the mean of δ². Once log Z has fallen behind, take 2|δ| − 1 where |δ| > 1.
 
-        An explorer's poor objects can have a δ of 100. Squared, they drown out the objects that matter.
+        With so sharp a reward, an explorer's poor objects can have a δ of 100, whose square drowns the rest.
         """
-        if self.recipe.method == "ace-paper":
+        if not self.fell_behind:
             return residuals.square().mean()
         return 2 * huber_loss(residuals, torch.zeros_like(residuals))
 
     def losses(self, drawn: list[Trajectories], log_rewards: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         canonical, explorer, recipe = self.canonical, self.explorer, self.recipe
         if explorer is None:
-            residuals = canonical.log_flow(drawn[0]) - log_rewards
-            loss = residuals.square().mean()
-            return loss, {"loss": loss.detach(), "own_residual": residuals.detach().mean()}
+            loss = (canonical.log_flow(drawn[0]) - log_rewards).square().mean()
+            return loss, {"loss": loss.detach()}
         self.best_log_reward = max(self.best_log_reward, log_rewards.max().item())
         own, explored = drawn
         half = len(own.objects)
@@ -161,17 +170,13 @@ class Trainer:
             target = target + explorers.teacher_log_bonus(known)
         elif recipe.method != "tempered":
             flagged = explorers.over_allocated(known, recipe.alpha)
+        log_zs = canonical.log_z, explorer.log_z
         if recipe.method in ("ace", "tempered"):
-            weight = explorers.bounded_weight(
-                canonical.log_z, explorer.log_z, self.best_log_reward, recipe.beta
-            )
+            weight = explorers.bounded_weight(*log_zs, self.best_log_reward, recipe.beta)
         elif recipe.method == "ace-paper":
-            weight = explorers.canonical_weight(canonical.log_z, explorer.log_z)
+            weight = explorers.canonical_weight(*log_zs)
         loss = weight * self._mean_loss(residuals[:half]) + (1 - weight) * self._mean_loss(residuals[half:])
         explorer_loss = explorers.divergent_balance(explorer.log_flow(explored) - target, flagged).mean()
         figures = {"loss": loss.detach(), "weight": weight, "flagged": flagged.double().mean()}
-        figures |= {
-            "explorer_log_z": explorer.log_z.detach(),
-            "own_residual": residuals[:half].detach().mean(),
-        }
+        figures |= {"explorer_log_z": explorer.log_z.detach(), "lag": -residuals[:half].detach().mean()}
         return loss + explorer_loss + distillation, figures

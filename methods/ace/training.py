@@ -23,6 +23,8 @@ from hwbed.methods.shared.torch_setup import usable_device
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """What `train` returns."""
+
     sampler: Sampler
     """The canonical network. The explorer is dropped."""
     trace: pd.DataFrame
@@ -41,40 +43,36 @@ class TrainingStopped(InputError):
 
 
 @dataclass
-class _Clock:
-    seconds: float = 0
-    cpu_seconds: float = 0
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        wall, cpu = time.perf_counter(), time.process_time()
-        yield
-        self.seconds += time.perf_counter() - wall
-        self.cpu_seconds += time.process_time() - cpu
-
-
-@dataclass
 class _Record:
     space: Space
     sampler: Sampler
-    clock: _Clock = field(default_factory=_Clock)
+    seconds: float = 0
+    cpu_seconds: float = 0
     objects: list[States] = field(default_factory=list)
     log_rewards: list[Floats] = field(default_factory=list)
     modes: set[Hashable] = field(default_factory=set)
     rows: list[dict[str, float]] = field(default_factory=list)
     traced: int = 0
+    """How many batches `modes` and `best` cover."""
     best: float = -math.inf
 
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        wall, cpu = time.perf_counter(), time.process_time()
+        yield
+        self.seconds += time.perf_counter() - wall
+        self.cpu_seconds += time.process_time() - cpu
+
     def trace(self, figures: Mapping[str, float]) -> None:
-        for objects, log_rewards in zip(
-            self.objects[self.traced :], self.log_rewards[self.traced :], strict=True
-        ):
-            self.modes |= self.space.modes(objects)
-            self.best = max(self.best, log_rewards.max())
+        for batch in range(self.traced, len(self.objects)):
+            self.modes |= self.space.modes(self.objects[batch])
+            self.best = max(self.best, self.log_rewards[batch].max())
         self.traced = len(self.objects)
-        row = {"evaluations": self.space.evaluations, **vars(self.clock), "log_z": self.sampler.log_z}
-        modes = {"modes": len(self.modes)} if self.space.has_modes else {}
-        self.rows.append({**row, "best_log_reward": self.best, **modes, **figures})
+        row: dict[str, float] = {"evaluations": self.space.evaluations, "seconds": self.seconds}
+        row |= {"cpu_seconds": self.cpu_seconds, "log_z": self.sampler.log_z, "best_log_reward": self.best}
+        if self.space.has_modes:
+            row["modes"] = len(self.modes)
+        self.rows.append({**row, **figures})
 
     def run(self) -> Run:
         objects = np.concatenate([self.space.start[None][:0], *self.objects])
@@ -111,7 +109,7 @@ def train(
     |---|---|
     | ace | Its own samples, and an explorer's that seeks R^`beta` only where Z·P(x) < `alpha`·R(x) |
     | tempered | The same, with an explorer that seeks R^`beta` everywhere |
-    | ace-paper | As ace, with squared losses and w = Z/(Z + Z′), which moves with the scale of R |
+    | ace-paper | As ace, with no lift of log Z, and w = Z/(Z + Z′), which moves with the scale of R |
     | ace-even | As ace, with both halves weighted alike. Ours |
     | teacher | The explorer seeks R^`beta` times the sampler's loss |
     | novelty | The explorer seeks R^`beta` plus `novelty_weight` times its trajectory's novelty |
@@ -120,7 +118,7 @@ def train(
 
     ace and tempered give their own samples the weight w, taken as if the best reward so far were 1 and kept
     between 0.2 and 0.8. So both halves always count, and multiplying R by a constant changes nothing.
-    Beside an explorer, the sampler has Huber's loss, except in ace-paper.
+    If log Z falls far behind a sharp reward, these two and ace-even lift it, and turn to Huber's loss.
 
     `backward` is "uniform" or "learned". The networks are on `device`, by default CUDA if there is one.
     Every `trace_every` iterations, and at the end, `observe` may add columns to the trace. Its time and that
@@ -141,7 +139,7 @@ def train(
     record, iterations = _Record(space, Sampler(trainer.canonical)), evaluations // batch
     try:
         for iteration in range(1, iterations + 1):
-            with record.clock.running():
+            with record.timed():
                 last = iteration == iterations
                 drawn, objects = trainer.draw(evaluations - space.evaluations if last else batch)
                 record.log_rewards.append(space.log_reward(objects))
@@ -154,9 +152,8 @@ def train(
                 record.trace({**{name: value.item() for name, value in figures.items()}, **observed})
             progress(iteration / iterations)
     except InputError as error:
-        stopped = TrainingStopped(
-            f"training stopped after {space.evaluations:,} evaluations: {error.message}"
-        )
+        message = f"training stopped after {space.evaluations:,} evaluations: {error.message}"
+        stopped = TrainingStopped(message)
         stopped.run = record.run()
         raise stopped from error
     return record.run()

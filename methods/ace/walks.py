@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hwbed.core.arrays import Floats
-from hwbed.methods.ace.environment import Indices, Mask, Space, States
+from hwbed.core.arrays import Floats, Mask
+from hwbed.methods.ace.environment import Indices, Space, States
 from hwbed.methods.ace.graph import Graph, enumerate_states
 
 Logits = Callable[[NDArray[np.float32]], NDArray[Any]]

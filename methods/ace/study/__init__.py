@@ -11,7 +11,8 @@ from hwbed.methods.shared.experiment.study import workload_study
 
 
 def cells_of(settings: Ace) -> list[Cell]:
-    require_packages("ace needs more packages", "torch", *["safetensors"] * ("own" in settings.chosen))
+    for_saving = ["safetensors"] if "own" in settings.chosen else []
+    require_packages("ace needs more packages", "torch", *for_saving)
     from hwbed.methods.ace.study import cells
 
     made = []
@@ -19,19 +20,16 @@ def cells_of(settings: Ace) -> list[Cell]:
         plan = getattr(settings, part)
         with about(part):
             exact = cells.checked_target(plan)
-        made += [
-            Cell(cells.Trained(plan, name, exact), {"part": part, "method": name}) for name in plan.methods
-        ]
+        for name in plan.methods:
+            made.append(Cell(cells.Trained(plan, name, exact), {"part": part, "method": name}))
     return made
 
 
-def steps(settings: Ace, context: Context) -> dict[str, Callable[[], object]]:
+def steps_of(settings: Ace, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.ace.study.cells import one_step
 
-    return {
-        f"ACE on {PLACES[part]}": one_step(getattr(settings, part), "ace", context)
-        for part in settings.chosen
-    }
+    plans = {PLACES[part]: getattr(settings, part) for part in settings.chosen}
+    return {f"ACE on {place}": one_step(plan, context) for place, plan in plans.items()}
 
 
-STUDY = workload_study(settings=Ace, cells=cells_of, summarize=summarize, steps=steps, one_thread=True)
+STUDY = workload_study(settings=Ace, cells=cells_of, summarize=summarize, steps=steps_of, one_thread=True)

@@ -36,19 +36,17 @@ def environment_of(plan: Training) -> Environment:
     if isinstance(plan, Grid):
         return Hypergrid(plan.side, plan.dimensions, floor=plan.floor)
     assert isinstance(plan, Bits | Packing)
-    rng = np.random.default_rng(plan.instance)
-    if isinstance(plan, Bits):
-        targets = random_targets(plan.length, plan.modes, rng)
-        return BitSequences(
-            targets, word=plan.word, radius=plan.radius, sharpness=plan.sharpness, offset=plan.offset
-        )
-    shape = {"density": plan.density, "goal": plan.goal, "sharpness": plan.sharpness, "offset": plan.offset}
-    return random_knapsack(plan.items, plan.capacity, rng=rng, **shape)
+    rng, shape = np.random.default_rng(plan.instance), {"sharpness": plan.sharpness, "offset": plan.offset}
+    if isinstance(plan, Packing):
+        shape |= {"density": plan.density, "goal": plan.goal}
+        return random_knapsack(plan.items, plan.capacity, rng=rng, **shape)
+    targets = random_targets(plan.length, plan.modes, rng)
+    return BitSequences(targets, word=plan.word, radius=plan.radius, **shape)
 
 
 def checked_target(plan: Training) -> Exact | None:
     """Refuse a faulty environment. Return its exact distribution, if it is small enough."""
-    with about(*["environment"] * isinstance(plan, Own)):
+    with about("environment") if isinstance(plan, Own) else about():
         environment = environment_of(plan)
         check_environment(environment)
         try:
@@ -57,9 +55,9 @@ def checked_target(plan: Training) -> Exact | None:
             return None
 
 
-def one_step(plan: Training, method: str, context: Context) -> Callable[[], object]:
-    """Return an iteration, for the hardware view."""
-    space, recipe = Space(environment_of(plan)), Recipe(method, **plan.recipe)
+def one_step(plan: Training, context: Context) -> Callable[[], object]:
+    """Return an iteration of ACE, for the hardware view."""
+    space, recipe = Space(environment_of(plan)), Recipe("ace", **plan.recipe)
     trainer = Trainer(space, recipe, seed_of(context, "training"), torch.device(context.device))
 
     def step() -> object:
@@ -70,6 +68,8 @@ def one_step(plan: Training, method: str, context: Context) -> Callable[[], obje
 
 
 class _Counted:
+    """Counts reward evaluations outside the trainer."""
+
     def __init__(self, environment: Environment) -> None:
         self._environment, self.evaluations = environment, 0
 

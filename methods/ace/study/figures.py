@@ -26,20 +26,18 @@ def _style(method: object) -> dict[str, Any]:
 
 
 def curves(part: str, trace: pd.DataFrame, place: str) -> Chart:
-    names = [
-        name for name in _TITLES if name in trace and (name != "best_log_reward" or "modes" not in trace)
-    ]
+    left_out = "best_log_reward" if "modes" in trace else None
+    names = [name for name in _TITLES if name in trace and name != left_out]
     views = [*((name, "evaluations") for name in names), (names[0], "cpu_seconds")]
     figure, panels = plotting.wrapped_panels(len(views), width=3.3, height=2.5)
     for method, rows in trace.groupby("method", sort=False):
-        points, style = rows.drop(columns="method").groupby("evaluations"), _style(method)
+        points, style = rows.drop(columns=["part", "method"]).groupby("evaluations"), _style(method)
         middle = points.median().reset_index()
         for axes, (name, x) in zip(panels, views, strict=True):
             axes.plot(middle[x], middle[name], **style)
             if x == "evaluations":
-                axes.fill_between(
-                    middle[x], points[name].min(), points[name].max(), color=style["color"], alpha=0.1, lw=0
-                )
+                least, most = points[name].min(), points[name].max()
+                axes.fill_between(middle[x], least, most, color=style["color"], alpha=0.1, lw=0)
     for axes, (name, x) in zip(panels, views, strict=True):
         axes.set(title=_TITLES[name], xlabel="Reward evaluations" if x == "evaluations" else "CPU seconds")
         axes.locator_params("x", nbins=4)
@@ -48,11 +46,8 @@ def curves(part: str, trace: pd.DataFrame, place: str) -> Chart:
             axes.set_ylim(0, 1.05 * trace[name].max() or 1)
             axes.locator_params("y", integer=name == "modes")
     plotting.legend_above(figure, 4)
-    return Chart(
-        f"{part}_training",
-        f"Training on {place}. Lines are medians over seeds, and bands their range.",
-        figure,
-    )
+    caption = f"Training on {place}. Lines are medians over seeds, and bands their range."
+    return Chart(f"{part}_training", caption, figure)
 
 
 def grid(part: str, cells: pd.DataFrame) -> Chart:

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import pandas as pd
 
-from hwbed.core.display.join_tables import joined_tables
 from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
 from hwbed.methods.ace.names import BEST_OBJECTS, DRAWS, METHODS, PLACES
 from hwbed.methods.ace.study.claims import best_method, main_measure, of_comparison, of_target
-from hwbed.methods.shared.experiment.outcomes import by_part
+from hwbed.methods.shared.experiment.outcomes import by_part, labelled
 
 _SHOWN = ("modes", "sampled_modes", "total_variation", "log_z_error", "top_log_reward", "weight")
 _WORDS = {
@@ -20,19 +19,14 @@ _WORDS = {
 _ASSUMPTIONS = (
     "Tables give medians over seeds, and the main measure's range. A claim gives the mean lead over "
     "seeds. Every method has the same networks, learning rates and seeds, and every explorer the same β.",
+    "If log Z falls far behind a sharp reward, only ace, tempered and ace-even lift it. Their lead over the "
+    "others may then come from the lift: compare ace with tempered, and ace-paper with the rest.",
     "An evaluation is one object given to the reward in training, repeats included. The environment's check "
     "and the exact distribution are not counted, and no method sees them. Times leave out the metrics.",
     f"`modes` were evaluated in training, by either network. `sampled_modes` are in {DRAWS:,} draws from the "
     f"trained sampler. `top_log_reward` is the mean of the best {BEST_OBJECTS} distinct objects. `weight` is "
     "w at the end: the share of the sampler's loss that is on its own samples.",
 )
-
-
-def _table(outcomes: Sequence[Outcome], name: str) -> pd.DataFrame:
-    having = (each for each in outcomes if name in each.result.tables)
-    return joined_tables((name, {"method": o.cell.labels["method"]}, o.result.tables[name]) for o in having)[
-        name
-    ]
 
 
 def _medians(runs: pd.DataFrame, measure: str) -> pd.DataFrame:
@@ -61,28 +55,24 @@ def _part(part: str, outcomes: Sequence[Outcome]) -> Summary:
         place = f"the {'×'.join([str(plan.side)] * plan.dimensions)} grid"
     files = next((each.result.files for each in outcomes if each.cell.labels["method"] == "ace"), {})
     if any(each.result.warnings for each in outcomes):
-        kept = " Its sampler and best objects so far are saved." * bool(files)
-        return Summary(
-            f"On {place}, a run stopped early, so nothing is compared: see the warnings.{kept}", files=files
-        )
+        text = f"On {place}, a run stopped early, so nothing is compared: see the warnings."
+        if files:
+            text += " Its sampler and best objects so far are saved."
+        return Summary(text, files=files)
     runs = metrics_table(outcomes)
     if runs.groupby("repeat")["method"].nunique().min() < len(plan.methods):
         return Summary(f"On {place}, some runs are missing, so nothing is compared.", files=files)
     measure, claims = main_measure(runs), list(of_comparison(runs, place))
-    charts = [figures.curves(part, _table(outcomes, "trace"), place)]
+    charts = [figures.curves(part, labelled(outcomes, "trace"), place)]
     if any("distribution" in each.result.tables for each in outcomes):
         draw = figures.grid if part == "grid" else figures.ranked
-        charts.insert(0, draw(part, _table(outcomes, "distribution")))
+        charts.insert(0, draw(part, labelled(outcomes, "distribution")))
         if part == "grid":
             claims.insert(0, of_target(runs, place))
-    saved = " sampler.safetensors is ACE's, and tables/best_objects.csv has the best objects." * bool(files)
-    return Summary(
-        _sentence(runs, place) + saved,
-        claims,
-        charts,
-        {part: _medians(runs, measure)},
-        files,
-    )
+    text = _sentence(runs, place)
+    if files:
+        text += " sampler.safetensors is ACE's, and tables/best_objects.csv has the best objects."
+    return Summary(text, claims, charts, {part: _medians(runs, measure)}, files)
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:

@@ -31,7 +31,7 @@ FAULTS = [
     ({"step": lambda s, a: s}, "no cycle"),
     ({"step": lambda s, a: None}, "array of numbers"),
     ({"step": lambda s, a: s + 0.5}, "cannot hold"),
-    ({"step": lambda s, a: s[99, 99]}, "`step` fails: IndexError.*test_ace_checks.py, line"),
+    ({"step": lambda s, a: s[99, 99]}, "`step` fails: IndexError.*test_checks.py, line"),
     ({"backward_mask": GOOD.forward_mask}, "no column for the stop"),
     ({"backward_mask": lambda s: s >= 0}, "gives the start a parent"),
     ({"backward_mask": lambda s: s > 1}, "no parent, and it is not the start"),

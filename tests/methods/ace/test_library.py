@@ -18,6 +18,8 @@ from hwbed.methods.ace.environment import Space
 from hwbed.methods.ace.names import METHODS
 from hwbed.methods.ace.network import Network
 from hwbed.methods.ace.study import instances
+from hwbed.methods.ace.study.cells import environment_of
+from hwbed.methods.ace.study.settings import Packing
 from hwbed.methods.ace.trainer import Recipe, Trainer
 from hwbed.methods.ace.walks import TableWalker, Trajectories, Walker, walker_for
 
@@ -106,15 +108,17 @@ def test_the_losses_at_known_points():
     assert rewards.tolist() == pytest.approx([2, 3])
 
 
+@pytest.mark.parametrize("fell_behind", [False, True])
 @pytest.mark.parametrize(
     ("method", "weight"),
     [("ace", 17.1 / 25.1), ("ace-paper", 17.1 / 18.1), ("ace-even", 0.5), ("teacher", 0.5)],
 )
-def test_the_canonical_loss_mixes_both_halves(method, weight):
+def test_the_canonical_loss_mixes_both_halves(method, weight, fell_behind):
     trainer = trainer_with_frozen_sampler((16, 1, 0.1), method)
+    trainer.fell_behind = fell_behind
     drawn, objects = trainer.draw(21)
     sizes = np.log([1, 16, 10])[objects[:, 0]]
-    squares = sizes**2 if method == "ace-paper" else np.where(sizes > 1, 2 * sizes - 1, sizes**2)
+    squares = np.where(fell_behind & (sizes > 1), 2 * sizes - 1, sizes**2)
     figures = trainer.losses(drawn, torch.from_numpy(Three().log_reward(objects)))[1]
     expected = weight * squares[:10].mean() + (1 - weight) * squares[10:].mean()
     assert figures["loss"].item() == pytest.approx(expected, rel=1e-5)
@@ -241,11 +245,32 @@ def test_both_samplers_stay_in_use_and_the_scale_of_the_reward_changes_nothing(m
         assert (run.objects == runs[1].objects).all()
 
 
-@pytest.mark.parametrize("method", ["ace", "tb"])
+@pytest.mark.parametrize("method", ["ace", "tempered"])
 def test_log_z_keeps_up_with_a_sharp_reward(method):
     environment = ace.BitSequences([[0, 1, 1, 0, 1, 0]], word=1, radius=0, sharpness=30)
     run = ace.train(environment, method=method, evaluations=3200, learning_rate=0.03, **QUICK)
     assert abs(run.sampler.log_z - ace.Exact(environment).log_z) < 5
+
+
+@pytest.mark.parametrize("lag", [9, 40])  # Adam closes 10 nats in 100 steps.
+@pytest.mark.parametrize("method", METHODS)
+def test_log_z_is_lifted_only_when_far_behind_and_never_in_a_baseline(method, lag):
+    trainer = trainer_with_frozen_sampler((16, 16, 1), method)
+    trainer.canonical.log_z.requires_grad_()  # Adam moves it by 0.1.
+    drawn, objects = trainer.draw(8)
+    trainer.update(drawn, trainer.space.log_reward(objects) + lag)
+    lifted = lag == 40 and method in ("ace", "tempered", "ace-even")
+    assert trainer.fell_behind == lifted
+    assert trainer.canonical.log_z.item() - math.log(33) == pytest.approx(39.1 if lifted else 0.1)
+
+
+def test_the_lift_leaves_the_studys_knapsack_alone():
+    plan = Packing()
+    trainer = Trainer(Space(environment_of(plan)), Recipe("ace", **plan.recipe), 0, CPU)
+    for _ in range(50):  # The lag peaks within these.
+        drawn, objects = trainer.draw(plan.batch)
+        trainer.update(drawn, trainer.space.log_reward(objects))
+    assert not trainer.fell_behind
 
 
 def test_an_explorer_with_nothing_left_to_find_still_counts():

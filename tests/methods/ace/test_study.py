@@ -126,6 +126,6 @@ def test_a_lead_is_judged_in_the_measures_direction(measure, scale, verdicts):
 
 @pytest.mark.parametrize(("key", "value"), [("hidden", [50_000, 50_000]), ("evaluations", 10**9)])
 def test_a_run_that_cannot_fit_in_memory_is_refused(key, value, monkeypatch):
-    monkeypatch.setattr("hwbed.sweep.machine_bytes", lambda: 8 * 10**9)
+    monkeypatch.setattr("hwbed.sweep.expand.machine_bytes", lambda: 8 * 10**9)
     with pytest.raises(hwbed.InputError, match=f"grid.{key}: a cell would need"):
         hwbed.run("ace", overrides={f"grid.{key}": value})

@@ -151,6 +151,6 @@ def test_falling_forwards_is_not_walking():
 
 @pytest.mark.parametrize(("key", "value"), [("training.width", 50_000), ("search", {"episodes": 10**6})])
 def test_a_run_that_cannot_fit_in_memory_is_refused(key, value, monkeypatch):
-    monkeypatch.setattr("hwbed.sweep.machine_bytes", lambda: 8 * 10**9)
+    monkeypatch.setattr("hwbed.sweep.expand.machine_bytes", lambda: 8 * 10**9)
     with pytest.raises(hwbed.InputError, match=f"{key}: a cell would need"):
         hwbed.run("eco-moe", overrides={key: value})
