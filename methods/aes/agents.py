@@ -1,7 +1,7 @@
 """Stable-Baselines3's SAC and PPO, with a `Scheduler` as their `ent_coef`.
 
 SB3's own `train` makes every update. Under the paper's rule, torch's hooks read the TD errors and set the
-coefficient as it goes, and draw no random numbers. The relative rule hears the newest experience before each
+coefficient as it goes, and draw no random numbers. The relative rule gets the newest TD errors before each
 round of training, and multiplies the temperature that the learner would have had anyway.
 """
 
@@ -30,7 +30,7 @@ _PPO_CONTINUOUS_BASE = 0.001
 
 
 def newest_transitions(agent: OffPolicyAlgorithm) -> Any:
-    """A drift shows in these at once. In a replayed batch it is drowned by the whole buffer's past."""
+    """Return the latest transitions. They show a drift at once, where a replayed batch would hide it."""
     buffer = agent.replay_buffer
     assert buffer
     steps = min(math.ceil(_NEWEST / buffer.n_envs), buffer.size(), max(buffer.buffer_size - 1, 1))
@@ -38,14 +38,15 @@ def newest_transitions(agent: OffPolicyAlgorithm) -> Any:
     return buffer._get_samples(places.repeat(buffer.n_envs), env=agent._vec_normalize_env)
 
 
-def later_weights(batch: Any, gamma: float) -> Tensor:
+def next_value_weights(batch: Any, gamma: float) -> Tensor:
     """Return what the next state's value counts for in each transition's target, as [batch, 1]."""
     discounts = getattr(batch, "discounts", None)  # Only a buffer of n-step returns has them.
     weights: Tensor = (1 - batch.dones) * (gamma if discounts is None else discounts)
     return weights
 
 
-def hear_round(scheduler: Scheduler, errors: Any, gradient_steps: int = _UPDATES_A_ROUND) -> None:
+def feed_errors(scheduler: Scheduler, errors: Any, gradient_steps: int = _UPDATES_A_ROUND) -> None:
+    """Update the schedule once for each gradient step of the coming round, up to a limit."""
     for _ in range(min(gradient_steps, _UPDATES_A_ROUND)):
         scheduler.update(errors)
 
@@ -77,6 +78,7 @@ class Scheduled(BaseAlgorithm):
 
     @property
     def temperature(self) -> float:
+        """The entropy's weight now, however it is set."""
         return float(self.ent_coef)
 
     @property
@@ -107,6 +109,7 @@ class Scheduled(BaseAlgorithm):
                 self.logger.record(f"aes/{name}", getattr(self.scheduler, name))
 
     def save(self, *arguments: Any, **options: Any) -> None:
+        """SB3's `save`, with the schedule inside the file."""
         if not (scheduler := self.scheduler):
             return super().save(*arguments, **options)
         vars(self).update(ent_coef=scheduler.temperature, aes_schedule=scheduler.state_dict())
@@ -142,6 +145,7 @@ class SAC(Scheduled, sb3.SAC):
 
     @property
     def temperature(self) -> float:
+        """The entropy's weight now, however it is set."""
         return float(self.ent_coef if self.log_ent_coef is None else self.log_ent_coef.detach().exp())
 
     @torch.no_grad()
@@ -150,12 +154,12 @@ class SAC(Scheduled, sb3.SAC):
         actions, log_chances = self.actor.action_log_prob(batch.next_observations)
         later = torch.cat(self.critic_target(batch.next_observations, actions), 1).amin(1, keepdim=True)
         soft_values = later - self.temperature * log_chances.reshape(-1, 1)
-        targets = batch.rewards + later_weights(batch, self.gamma) * soft_values
+        targets = batch.rewards + next_value_weights(batch, self.gamma) * soft_values
         return torch.cat(self.critic(batch.observations, batch.actions), 1) - targets
 
     @contextmanager
     def _tuning(self, scheduler: Scheduler) -> Iterator[None]:
-        """Lend SB3 a temperature to tune, and move the base as far as it moves that.
+        """Let SB3 tune a copy of the temperature for one round, then scale the base by the same factor.
 
         Between rounds the agent has a fixed coefficient, so its files are alike under every schedule.
         """
@@ -175,12 +179,13 @@ class SAC(Scheduled, sb3.SAC):
         return [*super()._excluded_save_params(), "_tuner"]
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
+        """SB3's round of gradient steps, under the schedule."""
         if self.log_ent_coef is None:
             self.ent_coef_tensor.fill_(self.temperature)
         if not (scheduler := self.scheduler):
             return super().train(gradient_steps, batch_size)
         if scheduler.is_relative:
-            hear_round(scheduler, self._newest_errors(), gradient_steps)
+            feed_errors(scheduler, self._newest_errors(), gradient_steps)
             self.ent_coef_tensor.fill_(scheduler.temperature)
             with self._tuning(scheduler) if scheduler.follows_learner else nullcontext():
                 super().train(gradient_steps, batch_size)
@@ -227,11 +232,12 @@ class PPO(Scheduled, sb3.PPO):
         return errors
 
     def train(self) -> None:
+        """SB3's epochs over one rollout, under the schedule."""
         if not (scheduler := self.scheduler):
             return super().train()
         errors = self._td_errors()
         if scheduler.is_relative:
-            hear_round(scheduler, errors)
+            feed_errors(scheduler, errors)
             super().train()
             return self._record_schedule()
 

@@ -48,11 +48,13 @@ class MultiGoal(gym.Env[NDArray[np.float32], NDArray[np.float32]]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[NDArray[np.float32], dict[str, Any]]:
+        """Start near the origin."""
         super().reset(seed=seed)
         self._taken, self._position = 0, complex(*self.np_random.normal(0, 0.1, 2))
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[NDArray[np.float32], float, bool, bool, dict[str, Any]]:
+        """Move by the action, clipped to ±1 on each axis."""
         numbers = np.ravel(action).tolist()
         if len(numbers) != 2 or math.isnan(sum(numbers)):
             raise InputError(f"an action must be two numbers; got {numbers}.")
@@ -61,7 +63,7 @@ class MultiGoal(gym.Env[NDArray[np.float32], NDArray[np.float32]]):
         self._position, self._taken = _clipped(moved.real, moved.imag, _BOUND), self._taken + 1
         distance = abs(self._to_goal())
         arrived = distance < 1
-        reward = _PRIZE * arrived - _ACTION_COST * abs(move) ** 2 - distance**2
+        reward = (_PRIZE if arrived else 0.0) - _ACTION_COST * abs(move) ** 2 - distance**2
         return self._observation(), reward, arrived, self._taken >= self._episode_steps, {}
 
     def near_optimal_action(self) -> NDArray[np.float32]:

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hwbed.core.arguments import require_count, require_number
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.io.staging import replace_text
 
@@ -36,7 +36,7 @@ _REACH = 4.0
 """The relative rule multiplies or divides its base by at most this."""
 
 
-def _flat(errors: Any) -> NDArray[np.float64]:
+def _flat(errors: Any) -> Floats:
     if hasattr(errors, "detach"):  # A torch tensor, on any device and of any precision.
         errors = errors.detach().cpu().double().numpy()
     try:
@@ -105,9 +105,8 @@ class Scheduler:
         if self._minimum > self._maximum:
             raise InputError(f"minimum must be at most maximum; got {minimum} and {maximum}.")
         if quantile > 1 or smoothing >= 1:
-            raise InputError(
-                f"quantile must be at most 1, and smoothing below 1; got {quantile} and {smoothing}."
-            )
+            given = f"{quantile} and {smoothing}"
+            raise InputError(f"quantile must be at most 1, and smoothing below 1; got {given}.")
         if window is not None:
             require_count("window", window)
         self._kappa = float(kappa) if kappa else None
@@ -149,9 +148,8 @@ class Scheduler:
     def _limits(self) -> tuple[float, float]:
         if self._kappa:
             return self._minimum, self._maximum
-        low, high = (
-            min(max(end, self._minimum), self._maximum) for end in (self._base / _REACH, self._base * _REACH)
-        )
+        ends = self._base / _REACH, self._base * _REACH
+        low, high = (min(max(end, self._minimum), self._maximum) for end in ends)
         return low, high
 
     @property
@@ -167,6 +165,7 @@ class Scheduler:
 
     @property
     def updates(self) -> int:
+        """How many times `update` has been called."""
         return self._updates
 
     @property
@@ -233,6 +232,7 @@ class Scheduler:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """Read a file that `save` wrote."""
         from hwbed.core.io.documents import read_json
 
         return cls._restored(read_json(Path(path), lines=False))

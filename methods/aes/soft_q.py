@@ -24,7 +24,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError
-from hwbed.methods.aes.agents import Scheduled, hear_round, later_weights, newest_transitions
+from hwbed.methods.aes.agents import Scheduled, feed_errors, newest_transitions, next_value_weights
 from hwbed.methods.aes.boltzmann import Bumps, Table
 from hwbed.methods.aes.scheduler import Scheduler
 
@@ -48,11 +48,8 @@ class SoftQPolicy(BasePolicy):
     ) -> None:
         require_count("bumps", bumps)
         super().__init__(observation_space, action_space, squash_output=isinstance(action_space, spaces.Box))
-        self.extractor = (
-            CombinedExtractor(observation_space)
-            if isinstance(observation_space, spaces.Dict)
-            else FlattenExtractor(observation_space)
-        )
+        extractor: Any = CombinedExtractor if isinstance(observation_space, spaces.Dict) else FlattenExtractor
+        self.extractor = extractor(observation_space)
         if isinstance(action_space, spaces.Discrete):
             outputs = int(action_space.n)
         else:
@@ -67,9 +64,8 @@ class SoftQPolicy(BasePolicy):
         self.optimizer = torch.optim.Adam(self.online.parameters(), lr_schedule(1), fused=True)
 
     def forward(self, observations: PyTorchObs, *, target: bool = False) -> Table | Bumps:
-        outputs = (self.target if target else self.online)(
-            self.extract_features(observations, self.extractor)
-        )
+        network = self.target if target else self.online
+        outputs = network(self.extract_features(observations, self.extractor))
         unit = float(self.unit) or 1.0
         if not self.squash_output:
             return Table(unit * outputs)
@@ -167,13 +163,16 @@ class SoftQ(Scheduled, OffPolicyAlgorithm):
 
     @property
     def temperature(self) -> float:
+        """The entropy's weight now, however it is set."""
         return math.exp(self.log_ent_coef.item()) if self.ent_coef == "auto" else float(self.ent_coef)
 
     def predict(self, *arguments: Any, **options: Any) -> Any:
+        """SB3's `predict`, at the current temperature."""
         self.policy.temperature = self.temperature
         return super().predict(*arguments, **options)
 
     def train(self, gradient_steps: int, batch_size: int) -> None:
+        """Take a round of gradient steps on replayed transitions."""
         assert self.replay_buffer
         self._update_learning_rate([self.policy.optimizer, self.ent_coef_optimizer])
         if not self.policy.unit:
@@ -184,7 +183,7 @@ class SoftQ(Scheduled, OffPolicyAlgorithm):
         if self.scheduler and self.scheduler.is_relative:
             with torch.no_grad():
                 taken, target = self._sides(newest_transitions(self))[1](self.temperature)
-            hear_round(self.scheduler, target - taken, gradient_steps)
+            feed_errors(self.scheduler, target - taken, gradient_steps)
         for _ in range(gradient_steps):
             self._update(self.replay_buffer.sample(batch_size, env=self._vec_normalize_env))
         self._n_updates += gradient_steps
@@ -196,7 +195,7 @@ class SoftQ(Scheduled, OffPolicyAlgorithm):
     def _sides(self, batch: Any) -> tuple[Table | Bumps, Callable[[float], tuple[Tensor, Tensor]]]:
         """Return the action values, and the two sides of the Bellman equation at any temperature."""
         values, later = self.policy(batch.observations), self.policy(batch.next_observations, target=True)
-        weights = later_weights(batch, self.gamma)[:, 0]
+        weights = next_value_weights(batch, self.gamma)[:, 0]
 
         def sides(temperature: float) -> tuple[Tensor, Tensor]:
             target = batch.rewards[:, 0] + weights * later.soft_value(temperature)

@@ -9,12 +9,10 @@ from xml.etree import ElementTree
 
 import mujoco
 import numpy as np
-from numpy.typing import NDArray
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.methods.eco_moe.plan import Task
-
-Array = NDArray[np.float64]
 
 START_RANGE_M = 8.0
 LAYOUT_FEATURES = 11
@@ -62,9 +60,8 @@ def on_ground(mjcf: str, task: Task) -> str:
     if (world := document.find("worldbody")) is None:
         world = ElementTree.SubElement(document, "worldbody")
     if floor is None:
-        floor = ElementTree.SubElement(
-            world, "geom", type="plane", size="0 0 1", contype="1", conaffinity="1"
-        )
+        plane = {"type": "plane", "size": "0 0 1", "contype": "1", "conaffinity": "1"}
+        floor = ElementTree.SubElement(world, "geom", plane)
     contact = ("class", "contype", "conaffinity", "condim", "friction", "solref", "solimp", "priority")
     for log in _logs(task.bump_height_m) if task.bump_height_m else ():
         ElementTree.SubElement(world, "geom", {k: v for k, v in floor.items() if k in contact} | log)
@@ -80,18 +77,18 @@ class Body:
     model: Any
     root: int
     substeps: int
-    pose: Array
+    pose: Floats
     """[nq]: how it starts, before it is lowered to the ground."""
-    upright: Array
+    upright: Floats
     """[3, 3]: the root's orientation at rest."""
-    forwards: Array
+    forwards: Floats
     """[nv]: the velocity that carries the whole robot along +x at 1 m/s."""
-    upwards: Array
+    upwards: Floats
     drop_m: float
     """How far above its start the MJCF has it."""
-    ranges: Array
+    ranges: Floats
     """[actuators, 2]: the lowest and highest control."""
-    layout: Array
+    layout: Floats
     """[actuators, LAYOUT_FEATURES]: where each actuator is in the body."""
     _spare: list[Any] = field(default_factory=list)
 
@@ -104,7 +101,7 @@ class Body:
         return self._spare[:count]
 
 
-def _translations(model: Any, data: Any, root: int) -> tuple[Array, Array]:
+def _translations(model: Any, data: Any, root: int) -> tuple[Floats, Floats]:
     moves, turns = np.zeros((2, 3, model.nv))
     mujoco.mj_jacBody(model, data, moves, turns, root)
     jacobian, wanted = np.vstack([moves, turns]), np.eye(6)[:, [0, 2]]
@@ -114,7 +111,7 @@ def _translations(model: Any, data: Any, root: int) -> tuple[Array, Array]:
     return velocities[:, 0].copy(), velocities[:, 1].copy()
 
 
-def _layout(model: Any, data: Any, root: int) -> Array:
+def _layout(model: Any, data: Any, root: int) -> Floats:
     layout = np.zeros((model.nu, LAYOUT_FEATURES))
     layout[:, 0] = np.linspace(-1, 1, model.nu)  # This alone tells apart actuators on tendons and sites.
     for actuator in np.flatnonzero(model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value):

@@ -13,11 +13,12 @@ import torch
 from torch import Generator, Tensor
 
 from hwbed.core.arguments import require_count
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.core.io.files import read_text
 from hwbed.core.io.staging import replace_bytes, replace_text
 from hwbed.core.settings import FormatVersion, Settings
-from hwbed.methods.eco_moe.bodies import Array, compile_body
+from hwbed.methods.eco_moe.bodies import compile_body
 from hwbed.methods.eco_moe.controller import FEATURES, LEVELS, Mixture, Networks
 from hwbed.methods.eco_moe.episodes import Episodes, run_episodes
 from hwbed.methods.eco_moe.plan import Task
@@ -35,13 +36,15 @@ class _Header(Settings):
 
 @dataclass(frozen=True)
 class Walk:
+    """What `Champion.walk` returns."""
+
     episodes: pd.DataFrame
     """A row for each seed: distance_m, second_half_m, fell, unstable, and the share of steps `dragging`."""
-    qpos: Array
+    qpos: Floats
     """[seeds, steps + 1, nq]: MuJoCo's positions, for the champion's `mjcf`."""
 
 
-def outcomes(episodes: Episodes) -> dict[str, Array]:
+def outcomes(episodes: Episodes) -> dict[str, Floats]:
     """Return each episode's figures, as [robots, episodes]. An unstable one has walked nowhere."""
     progress = np.where(episodes.unstable, 0, episodes.progress_m)
     return {
@@ -80,14 +83,16 @@ def _saved_mjcf(path: Path) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Champion:
+    """A robot with its controller, from `evolve`, `pretrain` or `Champion.load`."""
+
     mjcf: str
     """The body on its ground. MuJoCo loads it as it is."""
-    latent: Array
+    latent: Floats
     task: Task
     controller: Mixture
     """Internal. It is on the CPU."""
 
-    def routing(self, latents: Array | None = None) -> Array:
+    def routing(self, latents: Floats | None = None) -> Floats:
         """Return the gate's weights, [latents, experts]. By default, for the champion's own latent."""
         z = np.atleast_2d(self.latent if latents is None else latents)
         if z.shape[1:] != self.latent.shape:
@@ -131,6 +136,7 @@ class Champion:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """Read a file that `save` wrote."""
         header, tensors = read_tensors(Path(path), _KEY, _Header, "a champion's safetensors file")
         try:
             controller = _controller(tensors, len(header.latent))

@@ -8,9 +8,9 @@ import torch
 from numpy.typing import ArrayLike
 
 from hwbed.core.arguments import require_count, require_number
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
-from hwbed.methods.eco_moe.bodies import Array
 from hwbed.methods.eco_moe.champion import Champion
 from hwbed.methods.eco_moe.controller import FEATURES, LEVELS, Mixture, Networks
 from hwbed.methods.eco_moe.episodes import run_episodes
@@ -26,6 +26,8 @@ _GATE_DRAWS = 256
 
 @dataclass(frozen=True, eq=False)
 class Demo:
+    """A body for the search to resemble, and optionally an expert that already walks with it."""
+
     latent: ArrayLike
     expert: Champion | None = None
     """The expert that this champion uses most joins the mixture, frozen. `pretrain` makes one."""
@@ -55,11 +57,11 @@ def frozen_alone(demo: Demo) -> Champion | None:
     return replace(demo.expert, controller=Mixture(frozen, len(demo.expert.latent), torch.Generator()))
 
 
-def shaped(fitness: Array, frozen_weight: Array, bonus: float) -> Array:
+def shaped(fitness: Floats, frozen_weight: Floats, bonus: float) -> Floats:
     return fitness + bonus * frozen_weight * np.maximum(fitness, 0)
 
 
-def teach_gate(mixture: Mixture, latent: Array, generator: torch.Generator) -> None:
+def teach_gate(mixture: Mixture, latent: Floats, generator: torch.Generator) -> None:
     """Route the demo to the frozen expert, and typical latents evenly, by cross-entropy.
 
     With the demo alone, the bias would route every latent there, and the bonus would favour none.

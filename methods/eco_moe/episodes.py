@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hwbed.methods.eco_moe.bodies import LAYOUT_FEATURES, START_RANGE_M, Array, Body, quiet_mujoco
+from hwbed.core.arrays import Floats, Mask
+from hwbed.methods.eco_moe.bodies import LAYOUT_FEATURES, START_RANGE_M, Body, quiet_mujoco
 from hwbed.methods.eco_moe.controller import FEATURES, LEVELS, Policy
 from hwbed.methods.eco_moe.plan import Task
 
@@ -32,23 +33,23 @@ class Experience:
     actions: NDArray[np.int64]
     chances: NDArray[np.float32]
     """The probability that each action had."""
-    rewards: Array
-    running: NDArray[np.bool]
+    rewards: Floats
+    running: Mask
     """Whether the episode had not yet ended, in each state."""
-    actuated: NDArray[np.bool]
+    actuated: Mask
     """[robots, actuators]: false for padding."""
 
 
 @dataclass(frozen=True)
 class Episodes:
     experience: Experience
-    progress_m: Array
+    progress_m: Floats
     """[steps + 1, robots, episodes]: of the centre of mass, along x. It stays where an episode ended."""
-    unstable: NDArray[np.bool]
+    unstable: Mask
     """[robots, episodes]."""
-    dragging: Array
+    dragging: Floats
     """[robots, episodes]: the share of its steps with the root on the ground, if `watch` was set."""
-    qpos: Array
+    qpos: Floats
     """[steps + 1, episodes, nq]: of the first robot, if `watch` was set."""
 
 
@@ -86,7 +87,7 @@ class _Senses:
         self.at_rest = np.stack([body.upright.T for body in bodies])[:, None]
         self.counts = self.actuated.sum(1)[:, None, None]
 
-    def read(self, step: int, last_actions: Any, out: NDArray[np.float32]) -> tuple[Array, Array]:
+    def read(self, step: int, last_actions: Any, out: NDArray[np.float32]) -> tuple[Floats, Floats]:
         """Fill in the features. Return the centre of mass, and the cosine of the tilt."""
         raw = np.concatenate(self.views).reshape(*self.shape, -1)
         turn = raw[..., 3:12].reshape(*self.shape, 3, 3) @ self.at_rest
@@ -102,7 +103,7 @@ class _Senses:
         return raw[..., :3], turn[..., 2, 2]
 
 
-def _bounded(values: Array) -> Array:
+def _bounded(values: Floats) -> Floats:
     return np.fmax(np.fmin(values, _LIMIT), -_LIMIT)  # Unlike clip, these also remove NaN.
 
 
@@ -110,7 +111,7 @@ def _bounded(values: Array) -> Array:
 def run_episodes(
     policy: Policy,
     bodies: Sequence[Body],
-    latents: Array,
+    latents: Floats,
     task: Task,
     seeds: Sequence[int],
     *,

@@ -15,15 +15,15 @@ import torch
 from scipy.special import entr
 
 from hwbed.core.arguments import require_count
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.study import unwatched
-from hwbed.methods.eco_moe.bodies import Array
 from hwbed.methods.eco_moe.champion import Champion, outcomes
 from hwbed.methods.eco_moe.demo import Demo, shaped
 from hwbed.methods.eco_moe.episodes import Episodes
 from hwbed.methods.eco_moe.plan import CONTROLLERS, Search, Task, Training, or_default
 from hwbed.methods.eco_moe.population import Population
-from hwbed.methods.eco_moe.robots import Decoder, Robot, as_latent, decoded, require_some_body
+from hwbed.methods.eco_moe.robots import Decoder, Robot, as_latent, decoded, require_some_body, with_bodies
 from hwbed.methods.eco_moe.search import Strategy, ranks
 from hwbed.methods.eco_moe.streams import Streams
 
@@ -32,9 +32,11 @@ _CHAMPION_TRIALS = 8
 
 @dataclass(frozen=True)
 class Evolution:
+    """What `evolve` returns."""
+
     champion: Champion
-    """The fittest of the last generation that had a sound robot. With a demo, by shaped fitness."""
-    mean: Array
+    """The fittest robot of the last generation that had a stable one. With a demo, by shaped fitness."""
+    mean: Floats
     """The final mean of CMA-ES."""
     robots: pd.DataFrame
     """A row for each robot of each generation: its status, fitness, gate weights w_k and latent z_i."""
@@ -53,18 +55,14 @@ def require_fitting(controller: str, dimension: int, training: Training, demo: D
         raise InputError("a frozen expert needs a mixture of two or more experts.")
 
 
-def _credited(walked: Episodes) -> Array:
+def _credited(walked: Episodes) -> Floats:
     """Return each episode's distance, or NaN if it was unstable. A fall forfeits any gain."""
     distance = walked.progress_m[-1]
     distance = np.where(walked.experience.running[-1], distance, np.minimum(distance, 0))
     return np.where(walked.unstable, np.nan, distance)
 
 
-def _valid(robots: list[Robot]) -> list[Robot]:
-    return [robot for robot in robots if robot.body]
-
-
-def _table(robots: list[Robot], walked: Population, fitness: Array, bonus: float) -> pd.DataFrame:
+def _table(robots: list[Robot], walked: Population, fitness: Floats, bonus: float) -> pd.DataFrame:
     gates, places = walked.gates(), [robots.index(robot) for robot in walked.robots]
     figures: dict[str, Any] = {
         "actuators": [robot.body.model.nu for robot in walked.robots if robot.body],
@@ -129,8 +127,9 @@ def evolve(
         if generation and not fixed_bodies:
             new = [decoded(decoder, latent, task) for latent in strategy.ask()]
         # Where all new designs are invalid and there are no elites, the last robots go on training.
-        robots = new + ([e for e in elites if e not in new] if _valid(new + elites) else population.robots)
-        population.replace(_valid(robots))
+        kept = [e for e in elites if e not in new] if with_bodies(new + elites) else population.robots
+        robots = new + kept
+        population.replace(with_bodies(robots))
         distances = []
         for done in range(search.rounds):
             walked = population.practise(search.episodes)
@@ -159,7 +158,7 @@ def evolve(
 
     fresh["last generation"] = _judged(population, trials, new)
     if controller != "per-robot":
-        population.replace(_valid(first))
+        population.replace(with_bodies(first))
         fresh["first generation, final controller"] = _judged(population, trials, first)
     for who, refine in (("champion", 1), ("champion, a quarter of the time step", 4)):
         walks = champion.walk(champion_trials, refine=refine).episodes.drop(columns="seed")

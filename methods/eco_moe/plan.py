@@ -38,15 +38,15 @@ class Search(Settings):
     """CMA-ES over latents, from mean 0 and step size 1, which it never exceeds, within ±6."""
 
     generations: Count = 10
-    """How many."""
+    """How many generations to run."""
     population: Annotated[Count, Field(ge=4)] = 12
-    """New designs in each."""
+    """New designs in each generation."""
     elites: Whole = 2
     """The last generation's best, which also train the controller. CMA-ES does not see them again."""
     rounds: Count = 6
     """Times in a generation that every robot walks and PPO learns. The later half gives the fitness."""
     episodes: Count = 1
-    """A robot's, in each round."""
+    """A robot's episodes in each round."""
     trials: Count = 2
     """A robot's episodes when a generation is judged on fresh seeds. The champion gets 8 times as many."""
 
@@ -61,13 +61,13 @@ class Training(Settings):
     """The controller, and PPO."""
 
     experts: Count = 4
-    """K."""
+    """K, the number of experts in the mixture."""
     width: Count = 32
     """Of an expert's two hidden layers."""
     routing_weight: NonNegative = 0.01
-    """The routing loss's."""
+    """The weight of the routing loss."""
     learning_rate: Positive = 0.008
-    """AdamW's."""
+    """AdamW's learning rate."""
     updates: Count = 4
     """Gradient steps in each round."""
     batch: Count = 64
@@ -79,4 +79,4 @@ class Training(Settings):
     clip: OpenShare = 0.2
     """PPO's ε."""
     entropy_weight: NonNegative = 0.01
-    """Of the policy's entropy."""
+    """The weight of the policy's entropy."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from hwbed.methods.eco_moe.bodies import Array
+from hwbed.core.arrays import Floats
 from hwbed.methods.eco_moe.champion import Champion
 from hwbed.methods.eco_moe.controller import FEATURES, LEVELS, Mixture, Networks, PerRobot, matched_width
 from hwbed.methods.eco_moe.demo import Demo, teach_gate
@@ -37,11 +37,9 @@ class Population:
     ) -> None:
         self.task, self.plan, self.streams, self.dimension = task, plan, streams, dimension
         self.robots: list[Robot] = []
-        self.learner = self._learner(
-            self._separate(1)
-            if kind == "per-robot"
-            else _shared(kind, dimension, plan, demo, streams.weights)
-        )
+        separate = kind == "per-robot"
+        policy = self._separate(1) if separate else _shared(kind, dimension, plan, demo, streams.weights)
+        self.learner = self._learner(policy)
 
     def _separate(self, count: int) -> PerRobot:
         return PerRobot(Networks(count, FEATURES, self.plan.width, LEVELS, self.streams.weights))
@@ -50,7 +48,7 @@ class Population:
         return Learner(policy, self.dimension, self.plan, self.streams.weights, self.streams.device)
 
     @property
-    def latents(self) -> Array:
+    def latents(self) -> Floats:
         return np.array([robot.latent for robot in self.robots])
 
     @torch.no_grad()
@@ -73,7 +71,7 @@ class Population:
         self.learner.learn(walked.experience, self.latents, self.streams.batches)
         return walked
 
-    def gates(self) -> Array:
+    def gates(self) -> Floats:
         return self.learner.policy.gate(self.learner.tensor(self.latents)).detach().cpu().double().numpy()
 
     def champion(self, place: int) -> Champion:

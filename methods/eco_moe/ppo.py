@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from hwbed.methods.eco_moe.bodies import Array
+from hwbed.core.arrays import Floats, Mask
 from hwbed.methods.eco_moe.controller import FEATURES, Networks, PerRobot, Policy, routing_loss, with_latents
 from hwbed.methods.eco_moe.episodes import Experience
 from hwbed.methods.eco_moe.plan import Training
@@ -34,7 +34,7 @@ class Batch(NamedTuple):
     """[robots]: 0 for one whose every episode was unstable."""
 
 
-def advantages(rewards: Array, values: Array, running: NDArray[np.bool], plan: Training) -> Array:
+def advantages(rewards: Floats, values: Floats, running: Mask, plan: Training) -> Floats:
     """Generalised advantages. An episode that runs out of time goes on in the critic's last value."""
     errors = rewards + plan.discount * values[1:] * running[1:] - values[:-1]
     for step in reversed(range(len(errors) - 1)):
@@ -120,7 +120,7 @@ class Learner:
             each.mul_(scale[:, None, None] if self.separate else scale)
         self.optimizer.step()
 
-    def learn(self, seen: Experience, latents: Array, rng: np.random.Generator) -> None:
+    def learn(self, seen: Experience, latents: Floats, rng: np.random.Generator) -> None:
         z = self.tensor(latents)
         for batch in self.batches(seen, z, rng):
             self.step(batch, z)

@@ -6,23 +6,24 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
-from hwbed.methods.eco_moe.bodies import Array, Body, InvalidBody, compile_body, on_ground, within_ranges
+from hwbed.methods.eco_moe.bodies import Body, InvalidBody, compile_body, on_ground, within_ranges
 from hwbed.methods.eco_moe.plan import Task
 
-Decoder = Callable[[Array], str | None]
+Decoder = Callable[[Floats], str | None]
 """Takes a latent, and returns MJCF as text. It returns None, or raises, if the latent has no body."""
 
 
 @dataclass(frozen=True, eq=False)
 class Robot:
-    latent: Array
+    latent: Floats
     body: Body | None
     fault: str = ""
     """Why it has no body."""
 
 
-def decoded(decoder: Decoder, latent: Array, task: Task) -> Robot:
+def decoded(decoder: Decoder, latent: Floats, task: Task) -> Robot:
     try:
         mjcf = decoder(latent.copy())
     except Exception as error:  # One odd latent must not end a long run. It is counted, with its cause.
@@ -35,14 +36,16 @@ def decoded(decoder: Decoder, latent: Array, task: Task) -> Robot:
         return Robot(latent, None, error.message)
 
 
-def require_some_body(robots: list[Robot]) -> list[Robot]:
-    """Return the valid robots."""
-    if not (valid := [robot for robot in robots if robot.body]):
+def with_bodies(robots: list[Robot]) -> list[Robot]:
+    return [robot for robot in robots if robot.body]
+
+
+def require_some_body(robots: list[Robot]) -> None:
+    if not with_bodies(robots):
         raise InputError(f"none of the first latents has a valid body: {robots[0].fault}")
-    return valid
 
 
-def as_latent(values: ArrayLike) -> Array:
+def as_latent(values: ArrayLike) -> Floats:
     try:
         latent = np.array(values, dtype=float)
     except (TypeError, ValueError) as error:

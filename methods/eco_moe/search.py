@@ -6,18 +6,18 @@ from collections.abc import Sequence
 import cma
 import numpy as np
 
-from hwbed.methods.eco_moe.bodies import Array
+from hwbed.core.arrays import Floats
 
 BOUND = 6.0
 
 
-def ranks(fitness: Sequence[float]) -> Array:
+def ranks(fitness: Sequence[float]) -> Floats:
     """Return 0 for the fittest. NaN, which marks an invalid or unstable robot, ranks last."""
     return np.argsort(np.argsort(-np.nan_to_num(fitness, nan=-np.inf), kind="stable")).astype(float)
 
 
 class Strategy:
-    def __init__(self, start: Array, population: int, rng: np.random.Generator) -> None:
+    def __init__(self, start: Floats, population: int, rng: np.random.Generator) -> None:
         options = {
             "popsize": population,
             "bounds": [-BOUND, BOUND],
@@ -32,13 +32,13 @@ class Strategy:
             "signals_filename": "",
         }
         self._strategy = cma.CMAEvolutionStrategy(start, 1.0, options)
-        self._asked: list[Array] = []
+        self._asked: list[Floats] = []
 
     @property
-    def mean(self) -> Array:
+    def mean(self) -> Floats:
         return np.array(self._strategy.result.xfavorite)
 
-    def ask(self) -> Array:
+    def ask(self) -> Floats:
         self._asked = self._strategy.ask()
         return np.array(self._asked)
 

@@ -57,9 +57,8 @@ def walker(latent: ArrayLike) -> str:
     """Return the MJCF of a latent. A standard normal latent gives each gene a uniform value in its range."""
     genes = np.asarray(latent, dtype=float)
     if genes.shape != (len(GENES),) or not np.isfinite(genes).all():
-        raise InputError(
-            f"the walker takes {len(GENES)} finite numbers; got an array of shape {genes.shape}."
-        )
+        given = f"an array of shape {genes.shape}"
+        raise InputError(f"the walker takes {len(GENES)} finite numbers; got {given}.")
     low, high = np.array(list(GENES.values())).T
     count, torso, thigh, shin, taper, slant, bend, radius = low + ndtr(genes) * (high - low)
     legs, joints = [], []

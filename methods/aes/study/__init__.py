@@ -18,18 +18,16 @@ def cells_of(settings: Aes) -> list[Cell]:
     for drift in settings.drifts:
         labels = {"drift": drift, "arm": arms.YARDSTICK, "value": None}
         made.append(Cell(cells.Yardsticks(settings, drift), labels))
-        made += [
-            Cell(cells.Trained(settings, drift, each, updates), labels | each._asdict())
-            for each in arms.candidates(settings.learner)
-        ]
+        for each in arms.candidates(settings.learner):
+            made.append(Cell(cells.Trained(settings, drift, each, updates), labels | each._asdict()))
     return made
 
 
-def steps(settings: Aes, context: Context) -> dict[str, Callable[[], object]]:
+def steps_of(settings: Aes, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.aes.study.cells import one_update
 
     name = "an epoch of PPO" if settings.learner.name == "ppo" else "an update"
     return {name: one_update(settings, context)}
 
 
-STUDY = workload_study(settings=Aes, cells=cells_of, summarize=summarize, steps=steps, one_thread=True)
+STUDY = workload_study(settings=Aes, cells=cells_of, summarize=summarize, steps=steps_of, one_thread=True)

@@ -43,10 +43,9 @@ def checked_updates(settings: Aes) -> int:
     with tasks.failures_of(settings.task), _arena(settings, "abrupt", Context(), 1) as arena:
         env = arena.envs[0]
         observation = env.reset(seed=0)[0]
-        if (shape := getattr(observation, "shape", ())) != env.observation_space.shape:
-            message = (
-                f"an observation has the shape {shape}, but its space has {env.observation_space.shape}."
-            )
+        shape, expected = getattr(observation, "shape", ()), env.observation_space.shape
+        if shape != expected:
+            message = f"an observation has the shape {shape}, but its space has {expected}."
             raise InputError(message, key=("task",))
         for clock in (0, settings.rounds * 3 // 10):  # The level is +1, and then −1.
             arena.mean_return(tasks.yardsticks(env)["random"], clock)
@@ -54,10 +53,8 @@ def checked_updates(settings: Aes) -> int:
         updates = planned_updates(agent, settings.rounds)
     if not updates:
         option = "n_steps" if settings.learner.name == "ppo" else "learning_starts"
-        message = (
-            f"training would end before the first update. Raise this, or lower learner.options.{option}."
-        )
-        raise InputError(message, key=("task", "steps"))
+        remedy = f"Raise this, or lower learner.options.{option}."
+        raise InputError(f"training would end before the first update. {remedy}", key=("task", "steps"))
     return updates
 
 
@@ -66,7 +63,7 @@ class _Checkpoints(BaseCallback):
         super().__init__()
         self._due, self._agent, self._arena, self._context = settings.checkpoints, agent, arena, context
         self._settings, self._drift = settings, drift
-        self.rows: list[dict[str, float]] = []
+        self.rows: list[tuple[int, float, float, float]] = []
         self.frozen: list[float] = []
         """What the policy from just before the first change would return at each later checkpoint."""
 
@@ -74,14 +71,10 @@ class _Checkpoints(BaseCallback):
         if self.n_calls == self._due[len(self.rows)]:
             scheduler = self._agent.scheduler
             begun = not scheduler or scheduler.updates  # Until then, the temperature is only a placeholder.
-            self.rows.append(
-                {
-                    "step": self.num_timesteps,
-                    "return": self._arena.mean_return(_greedy(self._agent), self.n_calls),
-                    "temperature": self._agent.temperature if begun else math.nan,
-                    "smoothed_error": scheduler.smoothed_error if scheduler and begun else math.nan,
-                }
-            )
+            earned = self._arena.mean_return(_greedy(self._agent), self.n_calls)
+            temperature = self._agent.temperature if begun else math.nan
+            error = scheduler.smoothed_error if scheduler and begun else math.nan
+            self.rows.append((self.num_timesteps, earned, temperature, error))
             if len(self.rows) == self._settings.evaluation.checkpoints - 1:
                 play = partial(self._arena.mean_return, _greedy(self._agent))
                 self.frozen = _in_each_world(self._settings, self._drift, self._due[len(self.rows) :], play)
@@ -119,9 +112,8 @@ class Trained:
             "at_minimum": agent.scheduler.share_at_minimum if agent.scheduler else math.nan,
             "at_maximum": agent.scheduler.share_at_maximum if agent.scheduler else math.nan,
         }
-        return Result(
-            metrics, {"curves": curve.astype(float)}, checks={FINISHED: not faults}, warnings=faults
-        )
+        tables = {"curves": curve.astype(float)}
+        return Result(metrics, tables, checks={FINISHED: not faults}, warnings=faults)
 
 
 @dataclass(frozen=True)
@@ -134,15 +126,14 @@ class Yardsticks:
         with _arena(settings, self.drift, context) as arena:
             policies = tasks.yardsticks(arena.envs[0])
             for name, policy in policies.items():
-                returns[name] = _in_each_world(
-                    settings, self.drift, clocks, partial(arena.mean_return, policy)
-                )
+                play = partial(arena.mean_return, policy)
+                returns[name] = _in_each_world(settings, self.drift, clocks, play)
                 context.progress(len(returns) / len(policies))
         table = pd.DataFrame({"step": [clock * settings.learner.copies for clock in clocks], **returns})
         rows = table.melt("step", var_name="policy", value_name="return")
         unmoved = self.drift != "steady" and all(len(set(each)) == 1 for each in returns.values())
         warning = "The drift never changed a yardstick's return. See that the environment uses what drifts."
-        return Result({}, {"yardsticks": rows}, warnings=[warning] * unmoved)
+        return Result({}, {"yardsticks": rows}, warnings=[warning] if unmoved else [])
 
 
 def one_update(settings: Aes, context: Context) -> Callable[[], object]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from hwbed.core.claims import Claim, check, claim_above
 from hwbed.methods.aes.scheduler import Scheduler
 from hwbed.methods.aes.study.arms import AUTOMATIC, DEFAULT, FIXED, PAPER, TUNED, WINDOWED
-from hwbed.methods.shared.experiment.comparison import lead
+from hwbed.methods.shared.experiment.comparison import Comparison, compare, lead
 
 JUMPING = ("abrupt", "mixed")
 NAMES = {FIXED: "the best fixed temperature", AUTOMATIC: "automatic tuning"}
@@ -17,6 +18,12 @@ _RIVALS = (
     *((arm, rival) for arm in (DEFAULT, PAPER, TUNED) for rival in (AUTOMATIC, FIXED)),
     (WINDOWED, TUNED),
 )
+# For each measure: what the better arm does, which way is better, and how a lead is shown.
+_MEASURES: dict[str, tuple[str, Literal["higher", "lower"], str]] = {
+    "area": ("has more area than", "higher", "+,.1f"),
+    "drop": ("drops less than", "lower", "+,.1f"),
+    "recovery": ("recovers sooner than", "lower", "+.1%"),
+}
 
 
 def _last_temperature(proxies: list[float]) -> float:
@@ -62,16 +69,11 @@ def over_frozen(chosen: pd.DataFrame, drift: str) -> Claim:
 
 
 def of_arms(chosen: pd.DataFrame, drift: str) -> Iterator[Claim]:
-    measures = [("area", 1, "has more area than", "+,.1f")]
-    if drift in JUMPING:
-        measures += [
-            ("drop", -1, "drops less than", "+,.1f"),
-            ("recovery", -1, "recovers sooner than", "+.1%"),
-        ]
-    for measure, sign, words, style in measures:
+    for measure in _MEASURES if drift in JUMPING else ["area"]:
+        words, better, style = _MEASURES[measure]
         for arm, rival in _RIVALS:
-            if len(leads := sign * lead(chosen, measure, arm, rival) + 0.0):
-                yield claim_above(f"{under(drift)}, {arm} {words} {NAMES.get(rival, rival)}", leads, 0, style)
+            statement = f"{under(drift)}, {arm} {words} {NAMES.get(rival, rival)}"
+            yield from compare(chosen, [Comparison(statement, measure, arm, rival, better, style)])
 
 
 def of_control(drifting: pd.DataFrame, steady: pd.DataFrame, drift: str) -> Iterator[Claim]:

@@ -4,7 +4,7 @@ import copy
 import math
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -70,21 +70,18 @@ def agent_for(
     learner = settings.learner
     envs = DummyVecEnv([partial(tasks.make, settings.task, drift, settings.rounds)] * learner.copies)
     options: dict[str, Any] = {"buffer_size": settings.task.steps} if learner.name != "ppo" else {}
-    try:
-        with global_streams_kept():
-            try:
-                agent = _CLASSES[learner.name](
-                    "MlpPolicy",
-                    envs,
-                    ent_coef=_coefficient(settings, candidate, updates),  # type: ignore[arg-type]
-                    seed=int(context.rng("agent").integers(2**31)),
-                    device=context.device,
-                    **options | copy.deepcopy(learner.options),  # SB3 writes into `policy_kwargs`.
-                )
-            except (AssertionError, TypeError, ValueError) as error:
-                message = f"{LEARNERS[learner.name]} cannot be set up for {settings.task.label}: {error}"
-                raise InputError(message, key=("learner",)) from error
-            agent.set_logger(Logger(None, []))  # The usual one makes a folder.
-            yield agent
-    finally:
-        envs.close()
+    with closing(envs), global_streams_kept():
+        try:
+            agent = _CLASSES[learner.name](
+                "MlpPolicy",
+                envs,
+                ent_coef=_coefficient(settings, candidate, updates),  # type: ignore[arg-type]
+                seed=int(context.rng("agent").integers(2**31)),
+                device=context.device,
+                **options | copy.deepcopy(learner.options),  # SB3 writes into `policy_kwargs`.
+            )
+        except (AssertionError, TypeError, ValueError) as error:
+            message = f"{LEARNERS[learner.name]} cannot be set up for {settings.task.label}: {error}"
+            raise InputError(message, key=("learner",)) from error
+        agent.set_logger(Logger(None, []))  # The usual one makes a folder.
+        yield agent

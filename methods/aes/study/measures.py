@@ -5,14 +5,12 @@ No measure divides by a return, so all of them make sense for negative ones.
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from hwbed.core.arrays import Floats
 from hwbed.methods.aes.patterns import PHASES
 
-Curve = NDArray[np.float64]
 
-
-def after_changes(returns: Curve, floor: Curve, tolerance: float) -> dict[str, float]:
+def after_changes(returns: Floats, floor: Floats, tolerance: float) -> dict[str, float]:
     """Return means over the four changes. The curve has equally many checkpoints in each fifth of training.
 
     The last checkpoint of a fifth is just after its change, before any learning in the new world.

@@ -72,9 +72,8 @@ class Task(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.hook:
-            yield from (
-                ((name,), "the `hook` says what drifts, and how far") for name in ("parameter", "size")
-            )
+            for name in ("parameter", "size"):
+                yield (name,), "the `hook` says what drifts, and how far"
         if self.name == MULTI_GOAL:
             yield ("arguments",), f"{MULTI_GOAL} takes none"
 
@@ -162,8 +161,6 @@ class Aes(Workload):
     @model_validator(mode="after")
     def _has_time_for_its_checkpoints(self) -> Self:
         if self.task.steps < (least := PHASES * self.evaluation.checkpoints * self.learner.copies):
-            raise InputError(
-                f"this many checkpoints and copies need at least {least:,} steps; got {self.task.steps:,}.",
-                key=("task", "steps"),
-            )
+            message = f"this many checkpoints and copies need at least {least:,} steps"
+            raise InputError(f"{message}; got {self.task.steps:,}.", key=("task", "steps"))
         return self

@@ -8,17 +8,8 @@ import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above, mean_of
 from hwbed.core.study import Outcome, Summary
+from hwbed.methods.aes.study import claims
 from hwbed.methods.aes.study.arms import ARMS, AUTOMATIC, DEFAULT, FIXED, PAPER, TUNED, WINDOWED, YARDSTICK
-from hwbed.methods.aes.study.claims import (
-    JUMPING,
-    NAMES,
-    of_arms,
-    of_control,
-    of_scheduler,
-    over_frozen,
-    over_yardstick,
-    under,
-)
 from hwbed.methods.aes.study.measures import after_changes, at_best_value
 from hwbed.methods.aes.study.settings import LEARNERS, Aes
 from hwbed.methods.shared.experiment.comparison import lead
@@ -38,7 +29,7 @@ def _runs(trained: Sequence[Outcome], yardsticks: pd.DataFrame, tolerance: float
     for each in trained:
         drift = each.cell.labels["drift"]
         row = {**each.cell.labels, "repeat": each.repeat, **each.result.metrics}
-        if drift in (*JUMPING, "steady"):
+        if drift in (*claims.JUMPING, "steady"):
             curves, floor = each.result.tables["curves"], floors.xs((drift, each.repeat)).to_numpy()
             row |= after_changes(curves["return"].to_numpy(), floor, tolerance)
             frozen = after_changes(curves["frozen_return"].to_numpy(), floor, tolerance)
@@ -53,10 +44,8 @@ def _arm_rows(chosen: pd.DataFrame, yardsticks: pd.DataFrame) -> Iterator[dict[A
     every = pd.concat([chosen, played.rename(columns={"policy": "arm", "return": "area"})])
     for arm, own in every.groupby("arm", sort=False):
         area = mean_of(own["area"])
-        means = own.assign(area_margin=area.value - area.low)[
-            ["value", "area", "area_margin", "held_out_area", *_MEANS[1:]]
-        ]
-        yield {"arm": arm} | means.mean().to_dict()
+        columns = ["value", "area", "area_margin", "held_out_area", *_MEANS[1:]]
+        yield {"arm": arm} | own.assign(area_margin=area.value - area.low)[columns].mean().to_dict()
 
 
 def _warnings(settings: Aes, chosen: pd.DataFrame, against_random: Sequence[Claim]) -> Iterator[str]:
@@ -65,15 +54,11 @@ def _warnings(settings: Aes, chosen: pd.DataFrame, against_random: Sequence[Clai
         yield "Not every run clearly beats a random policy, so the comparison may mean little."
     if len(learner.fixed_grid) != len(learner.kappa_grid):
         yield "learner.temperatures and learner.kappas differ in length, so one side has had more tuning."
-    for arm, key, grid in (
-        (FIXED, "temperatures", learner.fixed_grid),
-        (TUNED, "kappas", learner.kappa_grid),
-        (WINDOWED, "kappas", learner.kappa_grid),
-    ):
-        best = chosen[chosen["arm"] == arm].groupby("drift", sort=False)["value"].first()
-        if len(grid) == 1:
-            continue
-        if ends := [f"{v:g} ({d})" for d, v in best.items() if v and v in (min(grid), max(grid))]:
+    grids = {"temperatures": learner.fixed_grid, "kappas": learner.kappa_grid}
+    for arm, key in ((FIXED, "temperatures"), (TUNED, "kappas"), (WINDOWED, "kappas")):
+        grid, best = grids[key], chosen[chosen["arm"] == arm].groupby("drift", sort=False)["value"].first()
+        ends = [f"{v:g} ({d})" for d, v in best.items() if v and v in (min(grid), max(grid))]
+        if ends and len(grid) > 1:
             yield f"For '{arm}' the best value is at an end of learner.{key}: {', '.join(ends)}."
 
 
@@ -83,15 +68,16 @@ def _capitalised(arm: str) -> str:
 
 def _conclusion(settings: Aes, drift: str, chosen: pd.DataFrame, table: pd.DataFrame) -> str:
     rows = table[table["drift"] == drift].set_index("arm")
-    areas = ", ".join(f"{'best ' * (arm == FIXED)}{arm} {area:,.1f}" for arm, area in rows["area"].items())
+    named = rows["area"].rename({FIXED: f"best {FIXED}"})
+    areas = ", ".join(f"{arm} {area:,.1f}" for arm, area in named.items())
     text = (
-        f"{under(drift)} on {settings.task.label}, with {LEARNERS[settings.learner.name]}, the mean "
+        f"{claims.under(drift)} on {settings.task.label}, with {LEARNERS[settings.learner.name]}, the mean "
         f"returns over training are: {areas}."
     )
     for arm, rival in ((TUNED, FIXED), (DEFAULT, AUTOMATIC)):
         if len(leads := lead(chosen[chosen["drift"] == drift], "area", arm, rival)):
             judged = claim_above(arm, leads, 0, "+,.1f")
-            words = f"{_VERDICTS[judged.verdict]} {NAMES[rival]}"
+            words = f"{_VERDICTS[judged.verdict]} {claims.NAMES[rival]}"
             text += f" {_capitalised(arm)} {words}: its lead is {judged.measured}."
     for arm in (DEFAULT, PAPER):
         if (share := rows["at_maximum"].get(arm, 0)) > _MOSTLY:
@@ -125,12 +111,8 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     settings: Aes = outcomes[0].settings
     played = [each for each in outcomes if each.cell.labels["arm"] == YARDSTICK]
     ready = {(each.cell.labels["drift"], each.repeat) for each in played}
-    trained = [
-        each
-        for each in outcomes
-        if math.isfinite(each.result.metrics.get("area", math.nan))
-        and (each.cell.labels["drift"], each.repeat) in ready
-    ]
+    finished = [each for each in outcomes if math.isfinite(each.result.metrics.get("area", math.nan))]
+    trained = [each for each in finished if (each.cell.labels["drift"], each.repeat) in ready]
     if not trained:
         return Summary("No run finished: see the warnings. tables/curves.csv has what they reached.")
     yardsticks = labelled(played, "yardsticks").drop(columns=["arm", "value"])
@@ -138,29 +120,26 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     chosen = pd.concat(at_best_value(own) for _, own in runs.groupby(["drift", "arm"], sort=False))
     chosen = chosen.sort_values("arm", key=lambda arms: arms.map(ARMS.index), kind="stable")
     drifts = [drift for drift in settings.drifts if drift in set(runs["drift"])]
-    claims, against_random, rows = list(of_scheduler()), [], []
+    judged, against_random, rows = list(claims.of_scheduler()), [], []
     for drift in drifts:
         own, own_runs, own_yardsticks = (each[each["drift"] == drift] for each in (chosen, runs, yardsticks))
-        floors = [over_yardstick(own_runs, own_yardsticks, drift, p) for p in ("random", "do-nothing")]
+        floors = [claims.over_yardstick(own_runs, own_yardsticks, drift, p) for p in ("random", "do-nothing")]
         against_random.append(floors[0])
-        claims += [*floors, *of_arms(own, drift)]
+        judged += [*floors, *claims.of_arms(own, drift)]
         if drift != "steady":
-            claims.append(over_frozen(own, drift))
-            claims += of_control(own, chosen[chosen["drift"] == "steady"], drift)
+            judged.append(claims.over_frozen(own, drift))
+            judged += claims.of_control(own, chosen[chosen["drift"] == "steady"], drift)
         rows += [{"drift": drift} | row for row in _arm_rows(own, own_yardsticks)]
     table = pd.DataFrame(rows)
     tuning = runs.groupby(["drift", "arm", "value"], sort=False, dropna=False)[_MEANS].mean().reset_index()
-    curves = (
-        labelled(trained, "curves")
-        .astype({"value": float})
-        .merge(chosen[["drift", "arm", "value", "repeat"]])
-    )
+    curves = labelled(trained, "curves").astype({"value": float})
+    curves = curves.merge(chosen[["drift", "arm", "value", "repeat"]])
     conclusion = _conclusion(settings, drifts[0], chosen, table)
     if stopped := len(outcomes) - len(played) - len(trained):
         conclusion += f" Runs that stopped early are left out ({stopped}), which flatters their arms."
     return Summary(
         conclusion,
-        claims,
+        judged,
         [figures.training(curves, yardsticks, drifts), figures.tuning(runs, drifts)],
         {"arms": table, "tuning": tuning},
         warnings=list(_warnings(settings, chosen, against_random)),

@@ -64,14 +64,14 @@ def _plain(task: Task) -> Env:
     return _Finite(env)
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | np.number | np.ndarray) and not isinstance(value, bool)
+
+
 def _scaling(env: Env, name: str, size: float) -> Callable[[Any, float], None]:
-    numbers = {
-        key: value
-        for key in dir(env.unwrapped)
-        if not key.startswith("np_random")
-        and isinstance(value := getattr(env.unwrapped, key, None), int | float | np.number | np.ndarray)
-        and not isinstance(value, bool)
-    }
+    keys = [key for key in dir(env.unwrapped) if not key.startswith("np_random")]
+    attributes: dict[str, Any] = {key: getattr(env.unwrapped, key, None) for key in keys}
+    numbers = {key: value for key, value in attributes.items() if _is_number(value)}
     if name not in numbers:
         public = [key for key in numbers if not key.startswith("_")]
         advice = suggest(name, public) if public else "It has none: give a `hook`."
@@ -121,10 +121,8 @@ class Arena:
                     del playing[env]
             if not playing:
                 return total / len(self.envs)
-        raise InputError(
-            f"an episode did not end in {_LONGEST_EPISODE:,} steps. Set a limit.",
-            key=("task", "episode_steps"),
-        )
+        message = f"an episode did not end in {_LONGEST_EPISODE:,} steps. Set a limit."
+        raise InputError(message, key=("task", "episode_steps"))
 
     def close(self) -> None:
         for env in self.envs:
@@ -147,5 +145,6 @@ def _near_optimal(envs: Sequence[Any], observations: Any) -> list[Any]:
 
 
 def yardsticks(env: Env) -> dict[str, Policy]:
+    """Return the reference policies, which do not learn."""
     known = {"near-optimal": _near_optimal} if hasattr(env.unwrapped, "near_optimal_action") else {}
     return {**known, "do-nothing": _do_nothing, "random": _random}

@@ -22,12 +22,12 @@ def cells_of(settings: EcoMoe) -> list[Cell]:
     return made if settings.decoder else [*made, Cell(bandit.Bandit(), {"part": "bandit"})]
 
 
-def steps(settings: EcoMoe, context: Context) -> dict[str, Callable[[], object]]:
+def steps_of(settings: EcoMoe, context: Context) -> dict[str, Callable[[], object]]:
     from hwbed.methods.eco_moe.study import cells
 
     return cells.steps(settings, context)
 
 
 STUDY = workload_study(
-    settings=EcoMoe, cells=cells_of, summarize=summarize, steps=steps, basis="simulated", one_thread=True
+    settings=EcoMoe, cells=cells_of, summarize=summarize, steps=steps_of, basis="simulated", one_thread=True
 )

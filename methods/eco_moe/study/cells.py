@@ -19,7 +19,7 @@ from hwbed.methods.eco_moe.demo import Demo, frozen_alone, pretrain
 from hwbed.methods.eco_moe.evolution import Evolution, evolve, require_fitting
 from hwbed.methods.eco_moe.plan import CONTROLLERS, Search, Task
 from hwbed.methods.eco_moe.population import Population
-from hwbed.methods.eco_moe.robots import Decoder, as_latent, decoded, require_some_body
+from hwbed.methods.eco_moe.robots import Decoder, as_latent, decoded, require_some_body, with_bodies
 from hwbed.methods.eco_moe.streams import Streams
 from hwbed.methods.eco_moe.study.settings import DEMO_ARMS, FROZEN_ARMS, EcoMoe
 from hwbed.methods.eco_moe.study.sketches import sketch
@@ -47,10 +47,9 @@ def _decoder(settings: EcoMoe) -> tuple[Decoder, int]:
 def _given_demo(settings: EcoMoe, context: Context) -> Demo:
     with about("demo", "expert"):
         expert = Champion.load(context.path(settings.demo.expert)) if settings.demo.expert else None
+    latent = expert.latent if expert and settings.demo_latent is None else settings.demo_latent or ()
     with about("demo"):
-        return Demo(
-            expert.latent if expert and settings.demo_latent is None else settings.demo_latent or (), expert
-        )
+        return Demo(latent, expert)
 
 
 def _sample(settings: EcoMoe, context: Context, count: int) -> Population:
@@ -59,10 +58,11 @@ def _sample(settings: EcoMoe, context: Context, count: int) -> Population:
     task = settings.task_on("flat" if settings.arms["flat"] else "rough")
     for _ in range(0, _PROBES, count):
         robots = [decoded(decoder, z, task) for z in streams.search.standard_normal((count, dimension))]
-        if any(robot.body for robot in robots):
+        if with_bodies(robots):
             break
+    require_some_body(robots)
     population = Population("mixture", dimension, task, settings.training, None, streams)
-    population.replace(require_some_body(robots))
+    population.replace(with_bodies(robots))
     return population
 
 
@@ -101,14 +101,12 @@ def _exported(champion: Champion) -> tuple[dict[str, bytes], Champion]:
 def _gait(champion: Champion, qpos: np.ndarray) -> pd.DataFrame:
     body, steps = compile_body(champion.mjcf, champion.task), len(qpos) - 1
     views = {"walk": range(0, steps + 1, -(-steps // 4)), "stride": range(steps // 2, steps + 1)[:7]}
-    frames = pd.concat(
-        [
-            sketch(body, qpos[step]).assign(view=view, time_s=round(step * champion.task.step_s, 6))
-            for view, shown in views.items()
-            for step in shown
-        ],
-        ignore_index=True,
-    )
+    sketches = [
+        sketch(body, qpos[step]).assign(view=view, time_s=round(step * champion.task.step_s, 6))
+        for view, shown in views.items()
+        for step in shown
+    ]
+    frames = pd.concat(sketches, ignore_index=True)
     robot = frames[frames["piece"] != "ground"]
     near = frames["x0"].between(robot["x0"].min() - 1, robot["x1"].max() + 1) & (frames["time_s"] == 0)
     return frames[(frames["piece"] != "ground") | near]
@@ -121,18 +119,15 @@ def _bodies(run: Evolution, decoder: Decoder, task: Task, demo: Demo | None) -> 
         name: valid[valid["generation"] == generation].filter(regex="^z_").to_numpy()[:_SKETCHED]
         for name, generation in ends.items()
     }
-    groups |= {"champion": run.champion.latent[None]} | (
-        {"demo": as_latent(demo.latent)[None]} if demo else {}
-    )
-    return pd.concat(
-        [
-            sketch(body).assign(group=name, place=place)
-            for name, latents in groups.items()
-            for place, latent in enumerate(latents)
-            if (body := decoded(decoder, latent, task).body)
-        ],
-        ignore_index=True,
-    )
+    groups["champion"] = run.champion.latent[None]
+    if demo:
+        groups["demo"] = as_latent(demo.latent)[None]
+    sketches = []
+    for name, latents in groups.items():
+        for place, latent in enumerate(latents):
+            if body := decoded(decoder, latent, task).body:
+                sketches.append(sketch(body).assign(group=name, place=place))
+    return pd.concat(sketches, ignore_index=True)
 
 
 def _metrics(run: Evolution, search: Search) -> dict[str, Any]:
@@ -160,8 +155,10 @@ def _metrics(run: Evolution, search: Search) -> dict[str, Any]:
 
 def _faults(robots: pd.DataFrame) -> list[str]:
     causes = robots.loc[robots["status"] == "invalid", "fault"].value_counts().index[:1]
-    unstable = ["Some simulations were unstable, and ranked last."] * any(robots["status"] == "unstable")
-    return [f"Some bodies were invalid, and ranked last. Most often, {cause}" for cause in causes] + unstable
+    faults = [f"Some bodies were invalid, and ranked last. Most often, {cause}" for cause in causes]
+    if any(robots["status"] == "unstable"):
+        faults.append("Some simulations were unstable, and ranked last.")
+    return faults
 
 
 @dataclass(frozen=True)
@@ -189,11 +186,8 @@ class Arm:
 
     def run(self, context: Context) -> Result:
         settings, (decoder, dimension) = self.settings, _decoder(self.settings)
-        task, search, training = (
-            settings.task_on(self.terrain),
-            settings.search_of(self.name),
-            settings.training,
-        )
+        task, training = settings.task_on(self.terrain), settings.training
+        search = settings.search_of(self.name)
         if self.name == "no-routing":
             training = training.model_copy(update={"routing_weight": 0.0})
         demo = self._demo(decoder, context) if self.name in DEMO_ARMS else None
@@ -219,11 +213,10 @@ class Arm:
         (files, loaded), walk = _exported(run.champion), run.champion.walk(_WALKS)
         median = walk.episodes["distance_m"].argsort()[len(_WALKS) // 2]
         weights = robots.filter(regex="^w_").dropna().sum(axis=1)
+        repeats = np.array_equal(loaded.walk(_WALKS).qpos, walk.qpos)
         checks = {
             "Every robot's gate weights sum to 1": bool(np.allclose(weights, 1, atol=1e-5)),
-            "An exported champion repeats its walk exactly": np.array_equal(
-                loaded.walk(_WALKS).qpos, walk.qpos
-            ),
+            "An exported champion repeats its walk exactly": repeats,
         }
         if demo and (given := frozen_alone(demo)):
             pairs = zip(given.controller.experts.parameters(), controller.expert(0).parameters(), strict=True)

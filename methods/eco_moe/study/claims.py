@@ -1,12 +1,12 @@
 """The `eco-moe` study's claims. Arms are compared seed by seed, on distances from fresh episodes."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above, claim_between
-from hwbed.methods.eco_moe.study.settings import DEMO_ARMS
-from hwbed.methods.shared.experiment.comparison import lead
+from hwbed.methods.shared.experiment.comparison import Comparison, compare, lead
 
 _RIVALS = {
     "single": "a parameter-matched single controller's",
@@ -29,6 +29,11 @@ def _above(statement: str, samples: pd.Series, bound: float = 0, style: str = "+
         yield claim_above(statement, samples, bound, style)
 
 
+def _beats(runs: pd.DataFrame, statement: str, measure: str, arm: str, rival: str) -> Iterator[Claim]:
+    better: Literal["higher", "lower"] = "lower" if measure == "from_demo" else "higher"
+    return compare(runs, [Comparison(statement, measure, arm, rival, better, "+.2f")])
+
+
 def of_bandit(returns: pd.Series) -> Claim:
     statement = "On the two-species bandit, the mixture nears the best return, 1"
     return claim_above(statement, returns, 0.9, ".3f")
@@ -41,8 +46,8 @@ def of_evolution(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
     last = f"{on} the mixture's last generation walks farther (m) than"
     yield from _above(f"{last} its first", own["last_m"] - own["first_m"])
     yield from _above(f"{last} its first under the final controller", own["last_m"] - own["first_retried_m"])
-    gain = lead(runs, "last_m", "mixture", "no-evolution")
-    yield from _above(f"{last} its first, trained for the whole run", gain)
+    statement = f"{last} its first, trained for the whole run"
+    yield from _beats(runs, statement, "last_m", "mixture", "no-evolution")
     whole = own["champion_m"].where(own["champion_m"] > 0, float("inf"))
     share = own["champion_second_half_m"] / whole
     statement = f"{on} champions walk, and do not just fall forwards: the second half's share of the distance"
@@ -57,27 +62,25 @@ def of_controllers(runs: pd.DataFrame, on: str, *, flat: bool) -> Iterator[Claim
         if flat and rival in ("single", "one-expert") and len(ahead):
             reach = _NO_GAIN * abs(runs.loc[runs["arm"] == rival, "champion_m"].mean())
             statement = f"{on} the mixture does not help: its champion's lead (m) over {name}"
-            yield claim_between(
-                statement, f"within ±{reach:.2f} ({_NO_GAIN:.0%})", ahead, -reach, reach, "+.2f"
-            )
+            expected = f"within ±{reach:.2f} ({_NO_GAIN:.0%})"
+            yield claim_between(statement, expected, ahead, -reach, reach, "+.2f")
         else:
-            yield from _above(f"{on} the mixture's champion walks farther (m) than {name}", ahead)
-    spread = lead(runs, "routing_spread", "mixture", "no-routing")
-    yield from _above(f"{on} the routing loss routes different bodies further apart", spread)
+            statement = f"{on} the mixture's champion walks farther (m) than {name}"
+            yield from _beats(runs, statement, "champion_m", "mixture", rival)
+    statement = f"{on} the routing loss routes different bodies further apart"
+    yield from _beats(runs, statement, "routing_spread", "mixture", "no-routing")
 
 
 def of_demo(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
-    for arm in DEMO_ARMS:
-        statement = f"{on} the search ends nearer the demo with {_DEMOS[arm]}"
-        yield from _above(statement, lead(runs, "from_demo", "mixture", arm))
+    for arm, name in _DEMOS.items():
+        statement = f"{on} the search ends nearer the demo with {name}"
+        yield from _beats(runs, statement, "from_demo", arm, "mixture")
     statement = f"{on} the frozen expert keeps the search nearer the demo than the start alone does"
-    yield from _above(statement, lead(runs, "from_demo", "demo-start", "demo"))
+    yield from _beats(runs, statement, "from_demo", "demo", "demo-start")
     statement = f"{on} the bonus keeps the search nearer the demo than the frozen expert does without it"
-    yield from _above(statement, lead(runs, "from_demo", "demo-unshaped", "demo-expert"))
-    statement = (
-        f"{on} the demo's start alone gives a champion that walks farther (m) than with the frozen expert"
-    )
-    yield from _above(statement, lead(runs, "champion_m", "demo-start", "demo"))
+    yield from _beats(runs, statement, "from_demo", "demo-expert", "demo-unshaped")
+    statement = "the demo's start alone gives a champion that walks farther (m) than with the frozen expert"
+    yield from _beats(runs, f"{on} {statement}", "champion_m", "demo-start", "demo")
 
 
 def of_terrain(runs: pd.DataFrame, terrain: str) -> Iterator[Claim]:

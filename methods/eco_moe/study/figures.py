@@ -41,9 +41,8 @@ def bodies(strokes: pd.DataFrame) -> Chart:
     run = _first(strokes, "terrain", "arm", "repeat")
     rows = {f"{name}\ngeneration": run[run["group"] == name].groupby("place") for name in ("first", "last")}
     shown = strokes[strokes["arm"].isin([run["arm"].iloc[0], *DEMO_ARMS])]
-    for (terrain, arm), own in shown.sort_values(
-        "arm", key=lambda a: a.isin(DEMO_ARMS), kind="stable"
-    ).groupby(["terrain", "arm"], sort=False):
+    demos_last = shown.sort_values("arm", key=lambda arms: arms.isin(DEMO_ARMS), kind="stable")
+    for (terrain, arm), own in demos_last.groupby(["terrain", "arm"], sort=False):
         if len(demo := own[own["group"] == "demo"]) and "the demo" not in rows:
             rows["the demo"] = _first(demo, "repeat").groupby("repeat")
         rows[f"champions:\n{arm}, {terrain}"] = own[own["group"] == "champion"].groupby("repeat")
@@ -54,11 +53,9 @@ def bodies(strokes: pd.DataFrame) -> Chart:
         axes.axhline(-row * height, color="#cccccc", lw=0.6)
         for place, (_, body) in zip(range(_MOST_BODIES), groups, strict=False):
             _draw(axes, body, (place + 0.5) * width, -row * height)
-    axes.set(
-        aspect="equal", anchor="E", xlim=(0, _MOST_BODIES * width), ylim=((0.9 - len(rows)) * height, height)
-    )
+    axes.set(xlim=(0, _MOST_BODIES * width), ylim=((0.9 - len(rows)) * height, height))
+    axes.set(aspect="equal", anchor="E", xlabel="Metres")
     axes.set_yticks((0.3 - np.arange(len(rows))) * height, list(rows))
-    axes.set_xlabel("Metres")
     axes.grid(visible=False)
     caption = "Bodies at rest, facing right: designs of the first run, and the champion of each seed."
     return Chart("bodies", caption, figure)
@@ -184,6 +181,5 @@ def charts(runs: pd.DataFrame, tables: Mapping[str, pd.DataFrame]) -> Iterator[C
         yield experts(plain if len(plain) else gated, tables["gate"])
     steered = robots["terrain"].isin(runs.loc[runs["arm"].isin(DEMO_ARMS), "terrain"])
     if steered.any():
-        yield steering(
-            robots[steered & robots["arm"].isin(["mixture", *DEMO_ARMS])], list(runs["arm"].unique())
-        )
+        shown = robots[steered & robots["arm"].isin(["mixture", *DEMO_ARMS])]
+        yield steering(shown, list(runs["arm"].unique()))

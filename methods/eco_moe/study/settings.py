@@ -9,16 +9,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 from hwbed.core.errors import InputError, Key
 from hwbed.core.io.code_setting import CodeSetting
 from hwbed.core.memory import Need
-from hwbed.core.settings import (
-    Count,
-    Distinct,
-    FileSetting,
-    NonNegative,
-    Positive,
-    Settings,
-    Sources,
-    one_of,
-)
+from hwbed.core.settings import Count, Distinct, FileSetting, NonNegative, Positive, Settings, Sources, one_of
 from hwbed.methods.eco_moe.plan import CONTROLLERS, Search, Task, Training
 from hwbed.methods.shared.experiment.settings import Workload
 
@@ -68,9 +59,9 @@ class Demonstration(Settings):
     expert: FileSetting | None = None
     """A champion's .safetensors file. By default an expert is trained on the demo's body."""
     rounds: Count = 30
-    """Of that training."""
+    """Rounds of PPO that train the default expert."""
     episodes: Count = 8
-    """In each of them."""
+    """Episodes in each of those rounds."""
     bonus: NonNegative = 1.0
     """α: a positive fitness f becomes f (1 + α w), where w is the frozen expert's gate weight."""
 
@@ -123,9 +114,8 @@ class EcoMoe(Workload):
         return any(arm in chosen for chosen in self.arms.values() for arm in arms)
 
     def task_on(self, terrain: str) -> Task:
-        return Task.model_validate(
-            self.task.model_dump() | ({"bump_height_m": 0.0} if terrain == "flat" else {})
-        )
+        changes = {"bump_height_m": 0.0} if terrain == "flat" else {}
+        return Task.model_validate(self.task.model_dump() | changes)
 
     def search_of(self, arm: str) -> Search:
         """Give the arms that walk fewer robots more rounds, so that none has fewer episodes."""
@@ -133,7 +123,8 @@ class EcoMoe(Workload):
         elites = search.elites
         generations = -(-search.generations // (self.per_robot_pace if arm == "per-robot" else 1))
         usual = search.generations * (search.population + elites) - elites
-        robots = generations * search.population + (generations - 1) * elites * (arm != "no-evolution")
+        carried = 0 if arm == "no-evolution" else (generations - 1) * elites
+        robots = generations * search.population + carried
         rounds = -(-search.rounds * usual // robots)
         return search.model_copy(update={"generations": generations, "rounds": rounds})
 

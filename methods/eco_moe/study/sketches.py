@@ -4,10 +4,11 @@ import mujoco
 import numpy as np
 import pandas as pd
 
-from hwbed.methods.eco_moe.bodies import Array, Body
+from hwbed.core.arrays import Floats
+from hwbed.methods.eco_moe.bodies import Body
 
 
-def sketch(body: Body, qpos: Array | None = None) -> pd.DataFrame:
+def sketch(body: Body, qpos: Floats | None = None) -> pd.DataFrame:
     """Return a stroke for each geom but the floor: exact for capsules and spheres, and inscribed otherwise.
 
     Without `qpos` the robot is at rest, with its root above the origin.

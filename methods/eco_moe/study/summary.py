@@ -5,19 +5,12 @@ from collections.abc import Sequence
 import pandas as pd
 
 from hwbed.core.claims import mean_of
-from hwbed.core.display.join_tables import joined_tables
 from hwbed.core.study import Outcome, Summary, metrics_table
 from hwbed.methods.eco_moe.study.claims import of_bandit, of_terrain
-from hwbed.methods.shared.experiment.outcomes import of_part
+from hwbed.methods.shared.experiment.outcomes import labelled_tables, of_part
 
 _WALKS = ["first_m", "first_retried_m", "last_m", "champion_m"]
-_CONDUCT = [
-    "champion_second_half_m",
-    "champion_refined_m",
-    "champion_fell",
-    "champion_dragging",
-    "peak_fitness_m",
-]
+_GAIT = ["champion_second_half_m", "champion_refined_m", "champion_fell", "champion_dragging"]
 _BUDGET = ["episodes", "parameters", "invalid", "unstable"]
 _ROUTING = ["gate_entropy", "top_expert_use", "routing_spread", "from_demo", "frozen_use", "expert_m"]
 _SLOW_M_S = 0.1
@@ -30,14 +23,13 @@ _ASSUMPTIONS = (
     "first_m and last_m are means over a generation's new designs, after that generation's training. "
     "first_retried_m is the first generation under the final controller. Only peak_fitness_m is from "
     "training episodes, in which a fall forfeits its distance.",
-    "champion_refined_m is at a quarter of MuJoCo's time step. "
-    "champion_fell is a share of episodes, and champion_dragging the share of steps with the root on the "
-    "ground. Invalid and unstable robots are totals over seeds. All else is a mean.",
-    "gate_entropy (nats), top_expert_use and frozen_use are over the last generation. "
-    "routing_spread is minus the final "
-    "gate's routing loss over the first generation, at most √2. from_demo is the distance in latent space "
-    "from CMA-ES's final mean. expert_m is the frozen expert's walk on its own body; its training is outside "
-    "the budget of episodes.",
+    "champion_refined_m is at a quarter of MuJoCo's time step. champion_fell is a share of episodes, and "
+    "champion_dragging the share of steps with the root on the ground. Invalid and unstable robots are "
+    "totals over seeds. All else is a mean.",
+    "gate_entropy (nats), top_expert_use and frozen_use are over the last generation. routing_spread is "
+    "minus the final gate's routing loss over the first generation, at most √2. from_demo is the distance in "
+    "latent space from CMA-ES's final mean. expert_m is the frozen expert's walk on its own body; its "
+    "training is outside the budget of episodes.",
 )
 
 
@@ -75,14 +67,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     runs, task = metrics_table(arms), arms[0].settings.task
     for terrain, own in runs.groupby("terrain", sort=False):
         claims += of_terrain(own, str(terrain))
-    tables = joined_tables(
-        (name, {**each.cell.labels, "repeat": each.repeat}, table)
-        for each in arms
-        for name, table in each.result.tables.items()
-    )
     distances = _distances(runs)
     seconds = task.steps * task.step_s
-    champions = _means(runs, _CONDUCT)
+    champions = _means(runs, [*_GAIT, "peak_fitness_m"])
     sentences = [_sentence(own, seconds) for _, own in distances.merge(champions).groupby("terrain")]
     overview = {
         "distances": distances,
@@ -92,12 +79,13 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     }
     first_arm = [each for each in arms if each.cell.labels == arms[0].cell.labels]
     best = max(first_arm, key=lambda each: each.result.metrics["champion_m"])
+    standing = runs["champion_second_half_m"].median() < _SLOW_M_S * seconds / 2
     return Summary(
         " ".join(sentences) + " champion.safetensors and champion.xml hold the first arm's best robot.",
         claims,
-        list(figures.charts(runs, tables)),
+        list(figures.charts(runs, labelled_tables(arms))),
         {name: table for name, table in overview.items() if len(table)},
         files=best.result.files,
-        warnings=[_STANDING] * bool(runs["champion_second_half_m"].median() < _SLOW_M_S * seconds / 2),
+        warnings=[_STANDING] if standing else [],
         assumptions=_ASSUMPTIONS,
     )

@@ -154,7 +154,7 @@ def test_the_window_is_a_share_of_the_updates_that_a_run_makes(plan, monkeypatch
     monkeypatch.setattr(cells, "_greedy", lambda agent: made.append(agent) or (lambda *_: np.zeros((1, 2))))
     task = {"steps": 12, "episode_steps": 1}
     settings = Aes(task=task, learner=plan | {"window": 1}, evaluation=TINY["evaluation"])
-    study.cells(settings)[-1].work.run(Context())
+    study.cells_of(settings)[-1].work.run(Context())
     state = made[-1].scheduler.state_dict()
     assert state["window"] == state["updates"] > 1
     cells.one_update(settings, Context())()
