@@ -154,7 +154,7 @@ class SAC(Scheduled, sb3.SAC):
         actions, log_chances = self.actor.action_log_prob(batch.next_observations)
         later = torch.cat(self.critic_target(batch.next_observations, actions), 1).amin(1, keepdim=True)
         soft_values = later - self.temperature * log_chances.reshape(-1, 1)
-        targets = batch.rewards + next_value_weights(batch, self.gamma) * soft_values
+        targets: Tensor = batch.rewards + next_value_weights(batch, self.gamma) * soft_values
         return torch.cat(self.critic(batch.observations, batch.actions), 1) - targets
 
     @contextmanager

@@ -117,7 +117,7 @@ _MISREADINGS: dict[str, Callable[[emu.Quantized], emu.Quantized]] = {
     _SWAPPED: lambda q: replace(q, payload=_swapped(q.payload)),
     _TYPE_BIT: lambda q: replace(q, scales=q.scales & 0x7F),
     "subnormal block scales are read as zero": lambda q: replace(
-        q, scales=np.where(q.scales & 0x7F >= 8, q.scales, 0)
+        q, scales=np.where(q.scales & 0x7F >= 8, q.scales, 0).astype(np.uint8)
     ),
 }
 

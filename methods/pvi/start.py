@@ -44,7 +44,7 @@ class _Posterior:
         if self.offsets is None:
             return self._exactly_at(vectors)
         values, gradients = torch.zeros_like(vectors[:, 0]), torch.zeros_like(vectors)
-        for offsets in self.offsets.split(max(_NUMBERS_AT_ONCE // vectors.numel(), 1)):
+        for offsets in torch.split(self.offsets, max(_NUMBERS_AT_ONCE // vectors.numel(), 1)):
             heights, slopes = self._exactly_at((offsets[:, None] + vectors).flatten(0, 1))
             values += heights.view(len(offsets), -1).sum(0)
             gradients += slopes.view(len(offsets), *vectors.shape).sum(0)

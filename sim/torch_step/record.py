@@ -88,7 +88,8 @@ def _flops(func: Any, given: Mapping[str, Any], call: tuple[Any, Any], output: A
 
 def _storages(tensors: Iterable[torch.Tensor]) -> set[StorageWeakRef]:
     """An address would not do, since a new tensor may get that of one that was freed."""
-    return {StorageWeakRef(each.untyped_storage()) for each in tensors if each.layout == torch.strided}
+    dense = (each for each in tensors if each.layout == torch.strided)
+    return {StorageWeakRef(each.untyped_storage()) for each in dense}  # type: ignore[no-untyped-call]
 
 
 class _Recorder(TorchDispatchMode):
