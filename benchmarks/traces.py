@@ -1,7 +1,8 @@
 """Reading traces of one and ten million rows, with the targets as ratios.
 
 The generated files have Poisson arrivals and random lengths: hwbed's columns with times in seconds,
-Azure's with dates, and those dates in quotes, as R writes them. Each reading has a process of its own.
+those with a remark and an empty line, Azure's with dates, and those dates in quotes, as R writes them.
+Each reading has a process of its own.
 Its time is CPU time, and its memory is how far the process's peak rises.
 pandas.read_csv reads the same file, with its dates.
 
@@ -26,6 +27,7 @@ from hwbed.sim import read_trace
 SMALL, LARGE = 10**6, 10**7
 HEADERS = {
     "seconds": "arrival_s,input_tokens,output_tokens",
+    "seconds and remarks": "arrival_s,input_tokens,output_tokens",
     "dates": "TIMESTAMP,ContextTokens,GeneratedTokens",
     "quoted dates": '"TIMESTAMP","ContextTokens","GeneratedTokens"',
 }
@@ -45,6 +47,8 @@ def write(path: Path, form: str, rows: int) -> None:
             inputs, outputs = (rng.integers(1, most, _BLOCK).tolist() for most in (8000, 1000))
             row = '"{}",{},{}\n' if "quoted" in form else "{},{},{}\n"
             file.writelines(map(row.format, times, inputs, outputs))
+        if form == "seconds and remarks":
+            file.write("# The log was closed.\n\n")
 
 
 def peak_bytes() -> int:

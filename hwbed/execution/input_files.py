@@ -1,7 +1,7 @@
 """The files that a run's cells may read."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +25,13 @@ def folder_files(sources: Sources) -> dict[Path, Stamp]:
     """Return the files in the recorded folders. They are known by size and time, not by a hash."""
     paths = (path for folder, endings in sources.folders.items() for path in _files_in(folder, endings))
     return {path: stamp for path in paths if path not in sources.files and (stamp := stamp_of(path))}
+
+
+def changed_folders(sources: Sources, stamps: Mapping[Path, Stamp]) -> list[Path]:
+    """Return the recorded folders in which one of these files has changed, unless cells write there."""
+    changed = [path for path, stamp in stamps.items() if stamp_of(path) != stamp]
+    read_only = [folder for folder in sources.folders if folder not in sources.written]
+    return [folder for folder in read_only if any(path.is_relative_to(folder) for path in changed)]
 
 
 def _files_in(folder: Path, endings: tuple[str, ...]) -> Iterator[Path]:

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.study import Result
-from hwbed.execution.input_files import folder_files
+from hwbed.execution.input_files import Stamp, changed_folders, folder_files
 from hwbed.execution.local import LocalWorkers, default_jobs
 from hwbed.execution.provenance import DEVICES, Provenance, code_digest
 from hwbed.execution.tasks import Answer, Failure
@@ -56,10 +56,13 @@ def execute(sweep: Sweep, placement: Placement, log: ResumeLog | None, progress:
     with _workers(sweep, placement) as workers:
         record = {"format_version": RESULTS_FORMAT_VERSION, **sweep.record(), **asdict(workers.provenance)}
         saved: dict[int, Result] = {}
+        stamps = folder_files(sweep.scenario.sources)
         if log:
-            record["digest"] = _digest(sweep, record)
+            record["digest"] = _digest(sweep, record, stamps)
             saved = log.open(record["digest"])
         answers, changed = _answers(sweep, workers, saved, log, progress)
+    if not workers.has_copies:  # Their stamps are in the digest, so no later run reuses the saved cells.
+        changed += changed_folders(sweep.scenario.sources, stamps)
     _raise_if_all_refused(sweep, answers)
     record |= asdict(workers.provenance) | workers.peaks.record() | {"resumed_cells": len(saved)}
     return Execution(answers, changed, workers.warnings, record)
@@ -78,14 +81,14 @@ def _workers(sweep: Sweep, placement: Placement) -> "AbstractContextManager[Loca
     return nullcontext(LocalWorkers(provenance, min(jobs, sweep.room_for_cells)))
 
 
-def _digest(sweep: Sweep, record: Mapping[str, Any]) -> str:
+def _digest(sweep: Sweep, record: Mapping[str, Any], stamps: Mapping[Path, Stamp]) -> str:
     """Hash all that the cells' results depend on. A processor's name counts only if they time or use it."""
-    study, folders = sweep.scenario.study, folder_files(sweep.scenario.sources)
+    study = sweep.scenario.study
     depends = {
         **{name: record[name] for name in ("scenario", "revisions", "device", "versions")},
         "device_name": record["device_name"] if study.uses_device or "measured" in study.basis else "",
         "inputs": [(str(file.path.resolve()), file.sha256) for file in sweep.cell_inputs],
-        "folders": [(str(path.resolve()), *stamp) for path, stamp in folders.items()],
+        "folders": [(str(path.resolve()), *stamp) for path, stamp in stamps.items()],
         "cells": [cell.labels for _, cell, _ in sweep.planned],
         "code": code_digest(study),
     }

@@ -35,11 +35,13 @@ def _has_results(record: Mapping[str, Any]) -> bool:
 
 
 def _is_setback(record: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
-    """Return whether a run has no results where the earlier had, or only part of what it had whole."""
+    """Return whether a run has no results where the earlier had, or failures where it had none.
+
+    A failed check is no setback. It is a whole result, such as that a kernel is wrong.
+    """
     if not _has_results(record):
         return _has_results(earlier)
-    same_scenario = all(to_json(earlier.get(key)) == to_json(record[key]) for key in ("scenario", "inputs"))
-    return same_scenario and bool(record["failures"]) and not earlier.get("failures")
+    return bool(record["failures"]) and not earlier.get("failures")
 
 
 def _is_remade(earlier: Mapping[str, Any], record: Mapping[str, Any]) -> bool:

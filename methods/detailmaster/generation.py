@@ -149,14 +149,11 @@ def require_pipeline(source: str) -> None:
         pipelines.load_config(location.name, revision=location.revision)
 
 
-def _safe_options(source: Location) -> dict[str, Any]:
-    return {"revision": source.revision, "use_safetensors": True, "trust_remote_code": False}
-
-
 def _require_only_data(pipelines: Any, source: Location) -> None:
     folder = Path(source.name)
     if not folder.is_dir():
-        folder = Path(pipelines.download(source.name, **_safe_options(source)))
+        safely = {"use_safetensors": True, "trust_remote_code": False}
+        folder = Path(pipelines.download(source.name, revision=source.revision, **safely))
     parts = [folder / name for name, part in pipelines.load_config(folder).items() if isinstance(part, list)]
     for part in (folder, *filter(Path.is_dir, parts)):
         require_only_data(Location(str(part)))
@@ -170,7 +167,13 @@ def _loaded(source: Location, device: str | None, dtype: str | None) -> Any:
         # Older versions ignore its new name, `dtype`, and would load in float32.
         warnings.filterwarnings("ignore", "`torch_dtype` is deprecated")
         _require_only_data(pipelines, source)
-        pipeline = pipelines.from_pretrained(source.name, torch_dtype=kind, **_safe_options(source))
+        pipeline = pipelines.from_pretrained(
+            source.name,
+            torch_dtype=kind,
+            revision=source.revision,
+            use_safetensors=True,
+            trust_remote_code=False,
+        )
     pipeline.set_progress_bar_config(disable=True)
     return pipeline.to(device)
 

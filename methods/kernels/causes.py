@@ -6,7 +6,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hwbed import emu
 from hwbed.emu.cuda.device import POISON
@@ -113,12 +113,15 @@ def _of_codes(
     return f"a tie is rounded {way}, or a reciprocal pushes it there. It should take the even code"
 
 
+def _masked(quantized: emu.Quantized, mask: ArrayLike) -> emu.Quantized:
+    scales: Any = quantized.scales & np.asarray(mask, np.uint8)
+    return replace(quantized, scales=scales)
+
+
 _MISREADINGS: dict[str, Callable[[emu.Quantized], emu.Quantized]] = {
     _SWAPPED: lambda q: replace(q, payload=_swapped(q.payload)),
-    _TYPE_BIT: lambda q: replace(q, scales=q.scales & 0x7F),
-    "subnormal block scales are read as zero": lambda q: replace(
-        q, scales=np.where(q.scales & 0x7F >= 8, q.scales, 0).astype(np.uint8)
-    ),
+    _TYPE_BIT: lambda q: _masked(q, 0x7F),
+    "subnormal block scales are read as zero": lambda q: _masked(q, np.where(q.scales & 0x7F >= 8, 0xFF, 0)),
 }
 
 

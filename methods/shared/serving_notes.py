@@ -72,6 +72,7 @@ def band_text(band: float) -> str:
 
 def failure_sentence(rows: pd.DataFrame) -> str:
     """Return what opens a conclusion if requests failed in any of these runs, whose figures omit them."""
+    rows = rows.dropna(subset="failed")  # Some cells simulate nothing.
     if not rows["failed"].any() or not rows["completed"].any():
         return ""
     sent = rows["failed"] + rows["completed"]

@@ -22,9 +22,11 @@ from numpy.typing import NDArray
 from hwbed.core.errors import InputError
 from hwbed.core.io.files import TextFile
 from hwbed.core.io.tables.number_column import is_number
-from hwbed.core.io.tables.text_column import BATCH_ROWS, arrow_texts, joined_texts
+from hwbed.core.io.tables.quotes import Shape, has_stray_quotes, strict_reader
+from hwbed.core.io.tables.text_column import BATCH_ROWS, joined_texts
 
 MOST_CELL_CHARACTERS = 10_000_000
+_REMARKS = ("# ", "```")
 _TOTALS = r"(?:grand |sub)?totals?:?|sum:?"
 _ODD_START = rf"^(?:$|[#`\x{{feff}}]|(?:{_TOTALS})$)"
 
@@ -60,33 +62,42 @@ class Delimited:
         return InputError(problem, where=f"{self.file.path}, line {line}")
 
     def _arrow_batches(self, types: Mapping[int, Any]) -> Iterator[Batch]:
-        names, line = [str(at) for at in range(len(self.header))], self.header_line + 1
+        names, line, rows = [str(at) for at in range(len(self.header))], self.header_line + 1, 0
         every_type = {name: types.get(at, pa.string()) for at, name in enumerate(names)}
+        remarks: list[int] = []
+
+        def skip_remark(row: Any) -> str:
+            if row.actual_columns > 1 or not row.text.startswith(_REMARKS) or "\n" in row.text:
+                return "error"
+            remarks.append(row.number)
+            return "skip"
+
         with self.file.arrow_stream() as raw:
             for batch in pyarrow.csv.open_csv(
                 raw,
                 pyarrow.csv.ReadOptions(use_threads=False, skip_rows=self.header_line, column_names=names),
-                pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(column_types=every_type, null_values=[]),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter, ignore_empty_lines=False, invalid_row_handler=skip_remark
+                ),
+                pyarrow.csv.ConvertOptions(column_types=every_type, null_values=[""]),
                 memory_pool=pa.system_memory_pool(),  # Arrow's own is slow to start.
             ):
                 for at in set(self.used) - set(types) if self.file.has_quotes else ():
                     if pc.any(pc.starts_with(pc.ascii_ltrim(batch[at], " "), '"')).as_py():
                         raise pa.ArrowInvalid("Arrow takes a quote after a space for text.")
-                yield np.arange(line, line + len(batch), dtype=np.int32), batch.columns
-                line += len(batch)
-        if line != self.file.lines + 1:
+                lines = np.arange(line, line + len(batch) + len(remarks), dtype=np.int32)
+                lines = np.setdiff1d(lines, remarks, assume_unique=True)[: len(batch)] if remarks else lines
+                line, rows = int(lines.max(initial=line - 1)) + 1, rows + len(batch)
+                yield _without_empty_rows(lines, batch)
+        if self.header_line + rows + len(remarks) != self.file.lines:
             raise pa.ArrowInvalid("A row spans lines.")
 
     def _lines(self) -> Iterator[str]:
         with self.file.text() as text:
             yield from itertools.islice(text, self.header_line, None)
 
-    def _reader(self, lines: Iterable[str]) -> Any:
-        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
-
     def _quoted_rows(self) -> Iterator[Row]:
-        reader, line = self._reader(self._lines()), self.header_line + 1
+        reader, line = strict_reader(self._lines(), self.delimiter), self.header_line + 1
         try:
             for row in reader:
                 yield line, row
@@ -97,55 +108,27 @@ class Delimited:
     def _line_rows(self) -> Iterator[Row]:
         """Take each line as a row. Quotes count only where they leave it whole."""
         for line, text in enumerate(self._lines(), self.header_line + 1):
-            row = self._split(text)
+            row = text.removesuffix("\n").split(self.delimiter)
             with suppress(csv.Error):
-                quoted = next(self._reader([text]))
+                quoted = next(strict_reader([text], self.delimiter))
                 if len(quoted) >= min(len(row), len(self.header)):
                     row = quoted
             yield line, row
 
-    def _split(self, text: str) -> list[str]:
-        return text.removesuffix("\n").split(self.delimiter)
-
     def _has_stray_quotes(self) -> bool:
-        """Return whether the file's writer left quotes in its text as they were.
-
-        A cell that starts with one then seems to run on to the next, over lines that are rows of their own.
-        """
-        ours, theirs = itertools.tee(self._lines())
-        reader, alike, others, read = self._reader(theirs), 0, 0, 0
-        while True:
-            try:
-                if next(reader, None) is None:
-                    return alike > others
-                is_valid = True
-            except csv.Error:
-                is_valid = False
-            first, *rest = itertools.islice(ours, reader.line_num - read)
-            read = reader.line_num
-            for text in filter(str.strip, rest if is_valid else [first, *rest]):
-                if self._is_row_like(text, first):
-                    alike += 1
-                else:
-                    others += 1
-
-    def _is_row_like(self, text: str, model: str) -> bool:
-        """Return whether two lines fill the header and have numbers in the same places, quotes aside."""
-        width = len(self.header)
-        cells, model_cells = self._split(text)[:width], self._split(model)[:width]
-        if len(cells) < width or len(model_cells) < width:
-            return False
-        pairs = [
-            (is_number(cell.strip()), is_number(other.strip()))
-            for cell, other in zip(cells, model_cells, strict=True)
-            if cell and other
-        ]
-        return all(a == b for a, b in pairs) and (self.delimiter == "\t" or (True, True) in pairs)
+        others = set(self.used) - set(self.numeric) if self.numeric else ()
+        shape = Shape(self.delimiter, len(self.header), self.numeric, others)
+        return has_stray_quotes(self._lines(), self.header_line + 1, shape, str(self.file.path))
 
     def _batches(self, rows: Iterator[Row]) -> Iterator[Batch]:
         while batch := list(itertools.islice(rows, BATCH_ROWS)):
-            columns = zip(*(self._fitted(*each) for each in batch), strict=True)
-            yield np.array([line for line, _ in batch], np.int32), list(map(arrow_texts, columns))
+            lines, cells = zip(*batch, strict=True)
+            if set(map(len, cells)) != {len(self.header)}:
+                cells = tuple(map(self._fitted, lines, cells))
+            yield (
+                np.array(lines, np.int32),
+                [pa.array(each, pa.string()) for each in zip(*cells, strict=True)],
+            )
 
     def _fitted(self, line: int, row: list[str]) -> list[str]:
         """Make a row as wide as the header. Extra delimiters may be in the text of an unused column."""
@@ -204,9 +187,22 @@ class Delimited:
 
     def _holds_values(self, row: list[str]) -> bool:
         filled = list(filter(None, row))
-        is_remark = len(filled) == 1 < len(row) and filled[0].startswith(("# ", "```"))
+        is_remark = len(filled) == 1 < len(row) and filled[0].startswith(_REMARKS)
         is_header = [row[0].lstrip("\ufeff"), *row[1:]] == [name.strip() for name in self.header]
         return bool(filled) and not is_remark and not is_header
+
+
+def _without_empty_rows(lines: NDArray[np.int32], batch: Any) -> Batch:
+    """Only a column of numbers has nulls. One in a row that has other values is a fault, to find as text."""
+    if any(column.null_count for column in batch.columns):
+        empty = np.array(
+            [pc.equal(each, "") if each.type == pa.string() else each.is_null() for each in batch.columns]
+        )
+        kept = ~empty.all(0)
+        lines, batch = lines[kept], batch.filter(kept)
+        if any(column.null_count for column in batch.columns):
+            raise pa.ArrowInvalid("A number is missing.")
+    return lines, batch.columns
 
 
 def _has_totals(

@@ -146,6 +146,27 @@ def test_a_file_in_a_recorded_folder_counts(monkeypatch):
         assert resumed() == reused
 
 
+def test_a_model_folder_that_changes_during_a_run_fails_it_and_displaces_no_results(monkeypatch):
+    class Modelled(toy_study.Toy):
+        @classmethod
+        def completed(cls, data, sources):
+            sources.record_folder(Path("model"))
+            return data
+
+    def progress(done, total):
+        if done == 2:
+            Path("model/weights").write_text("retrained")
+
+    monkeypatch.setattr(catalog, "load_study", lambda name: replace(toy_study.STUDY, settings=Modelled))
+    Path("model").mkdir()
+    Path("model/weights").write_text("first")
+    assert hwbed.run("toy.yaml", out="out").ok
+    results = hwbed.run("toy.yaml", out="out", overrides={"seed": 1}, progress=progress)
+    assert results.failures[0].startswith("model changed during the run")
+    assert results.folder.parent == Path("out/failed")
+    assert resumed(overrides={"seed": 1}) == 0
+
+
 def test_cells_after_an_input_changed_are_not_saved():
     def progress(done, total):
         if done == 2.5:

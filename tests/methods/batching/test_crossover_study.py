@@ -120,7 +120,8 @@ def test_a_users_own_gpu_model_and_trace(cli):
         *(f"--set={key}={json.dumps(value)}" for key, value in changes.items()),
     )
     assert done.status == 0
-    assert done.out.startswith(f"For own with {trace['input_tokens'][1:].mean():.0f} input")
+    assert re.match(r"(In \d+ of \d+ runs, up to )?1 of [\d,]+ requests failed, and the figures", done.out)
+    assert f"For own with {trace['input_tokens'][1:].mean():.0f} input" in done.out
     assert "1 of 1,000 requests failed" in done.out
     assert "qwen3-32b is left out" in done.out
 

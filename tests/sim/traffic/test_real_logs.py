@@ -1,5 +1,7 @@
 """Traces as real systems write them: coarse clocks, odd units, stray text and other formats."""
 
+import csv
+import itertools
 import json
 from pathlib import Path
 
@@ -179,8 +181,56 @@ def test_unescaped_text_in_an_unused_column_changes_no_request(prompts, delimite
     ]
     if comes_first:
         rows = [[f"{row[-1]}.", *row[:-1]] for row in rows]
-    traffic = read_trace(saved("".join(delimiter.join(row) + "\n" for row in rows)))
-    assert traffic.input_tokens.tolist() == [307 + 11 * n for n in range(len(prompts))]
+    lines = [delimiter.join(row) + "\n" for row in rows]
+    try:
+        traffic = read_trace(saved("".join(lines)))
+    except InputError as error:  # Only if it is also valid CSV of other rows.
+        assert "a quote here runs on" in str(error)
+        assert len(list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))) < len(
+            rows
+        )
+    else:
+        assert traffic.input_tokens.tolist() == [307 + 11 * n for n in range(len(prompts))]
+
+
+def log_with(prompts, order=("arrival_s", "prompt", "input_tokens", "output_tokens")):
+    rows = [
+        {"arrival_s": n, "input_tokens": 9, "output_tokens": 9, "prompt": prompts.get(n, "hi")}
+        for n in range(12)
+    ]
+    return pd.DataFrame(rows)[list(order)]
+
+
+def unescaped(frame):
+    return "\n".join([",".join(frame.columns), *(",".join(map(str, row)) for row in frame.to_numpy())])
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations([*HEADER.split(","), "prompt"])))
+def test_stray_quotes_beside_stray_commas_swallow_no_rows(order):
+    log = log_with({1: '"Hello, he said', 9: 'a screen of 27"'}, order)
+    assert read_trace(saved(unescaped(log))).arrival_s.tolist() == list(range(12))
+
+
+def test_a_proper_cell_of_lines_does_not_vouch_for_a_stray_quote():
+    log = log_with({0: '"one\ntwo\nthree"', 2: '"Hello', 9: '27"'})
+    with pytest.raises(InputError, match="line 6: a quote here runs on"):
+        read_trace(saved(unescaped(log)))
+
+
+@pytest.mark.parametrize("row", [3, 11])
+def test_a_table_inside_a_quoted_prompt_never_becomes_requests(row):
+    log = log_with({row: "Summarise:\n2021,340,12,north\n2022,410,15,south"}, [*HEADER.split(","), "prompt"])
+    with pytest.raises(InputError, match=f"line {row + 2}: a quote here runs on"):
+        read_trace(saved(log.to_csv(index=False)))
+
+
+def test_remarks_and_empty_rows_far_into_a_log_keep_the_lines_of_those_after():
+    rows = [HEADER, *(f"{n}.25,5,6" for n in range(200_000))]
+    for at in (150, 90_000, 90_001, 170_000):
+        rows[at : at + 1] = ["# rotated", "", rows[at]]
+    assert len(read_trace(saved("\n".join([*rows, "# closed", ""])))) == 200_000
+    with pytest.raises(InputError, match=f"line {len(rows) + 1}: input_tokens cannot be negative"):
+        read_trace(saved("\n".join([*rows, "9,-5,6"])))
 
 
 @pytest.mark.parametrize("delimiter", ",\t")
