@@ -60,9 +60,8 @@ class Shape:
         """Return whether these lines' times rise, as a log's rows' would."""
         rows = [cells for cells in map(self.cells, texts) if len(cells) >= self.width]
         for at in self.others:
-            from_left = [row[at].strip() for row in rows]
-            from_right = [row[at - self.width].strip() for row in rows]
-            times = _times(from_left) or _times(from_right)
+            is_after_text = {*range(at, self.width)} <= {*self.counts, *self.others}
+            times = _times([row[at - self.width if is_after_text else at].strip() for row in rows])
             if times and all(earlier < later for earlier, later in itertools.pairwise(times)):
                 return True
         return False
