@@ -63,7 +63,9 @@ def measure(reader: str, path: str, form: str, rows: int) -> tuple[float, int]:
     read = (
         read_trace(path)
         if reader == "hwbed"
-        else pd.read_csv(path, parse_dates=[0] if "dates" in form else None)
+        else pd.read_csv(
+            path, parse_dates=[0] if "dates" in form else None, comment="#" if "remarks" in form else None
+        )
     )
     assert len(read) == rows
     return time.process_time() - started, peak_bytes() - before

@@ -1,5 +1,6 @@
 """The base of every settings model, and validation whose errors name a file and line."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -129,11 +130,18 @@ class Settings(BaseModel):
             yield from (need._replace(key=(*prefix, *need.key)) for need in inner.memory())
 
     def _inner(self) -> Iterator[tuple[Key, "Settings"]]:
-        for name, value in vars(self).items():
+        for name in _nested_fields(type(self)):
+            value = getattr(self, name)
             if isinstance(value, Settings):
                 yield (name,), value
             elif isinstance(value, tuple):
                 yield from (((name, at), item) for at, item in enumerate(value) if isinstance(item, Settings))
+
+
+@functools.cache
+def _nested_fields(model: type[Settings]) -> list[str]:
+    """Every point of a sweep is walked, and few of its fields can hold settings."""
+    return [name for name, each in model.model_fields.items() if settings_in(each.annotation)]
 
 
 def settings_in(annotation: Any) -> type[Settings] | None:

@@ -17,6 +17,7 @@ from hwbed.core.study import Result
 
 _PLAIN = {type(None), bool, int, float, str}
 _NUMERIC = "biufcmM"
+_TEXT = pd.StringDtype(na_value=np.nan)
 
 
 def pack(result: Result) -> bytes:
@@ -30,6 +31,9 @@ def pack(result: Result) -> bytes:
         if type(value) is np.ndarray and value.dtype.kind in _NUMERIC:
             blobs.append(value.tobytes())
             return ["array", value.dtype.str, value.shape]
+        if isinstance(value, pd.DataFrame):
+            arrays = map(packed, column_arrays(value))
+            return ["table", packed_part(value.index), packed_part(value.columns), *arrays]
         if isinstance(value, np.generic) and value.dtype.kind in "biuf" and value.itemsize <= 8:
             return ["scalar", value.dtype.str, value.item()]
         if isinstance(value, str):
@@ -41,12 +45,6 @@ def pack(result: Result) -> bytes:
             return [type(value).__name__, *all_packed(value)]
         if isinstance(value, Mapping):
             return ["dict", *all_packed(value), *all_packed(value.values())]
-        if isinstance(value, pd.DataFrame):
-            return [
-                "table",
-                *map(packed_part, (value.index, value.columns)),
-                *map(packed, column_arrays(value)),
-            ]
         return packed_part(value)
 
     def all_packed(values: Iterable[Any]) -> list[Any]:
@@ -57,6 +55,10 @@ def pack(result: Result) -> bytes:
             return ["range", value.start, value.stop, value.step, packed(value.name)]
         if isinstance(value, pd.MultiIndex):
             return ["levels", *(packed(value.get_level_values(level)) for level in range(value.nlevels))]
+        if (
+            isinstance(value, pd.Index) and value.dtype == _TEXT and value.name is None
+        ):  # as most columns' names
+            return ["names", *value.tolist()]
         if isinstance(value, pd.Index):
             return ["index", packed(value.values), packed(value.name)]
         if isinstance(value, pd.Categorical):
@@ -111,6 +113,7 @@ _MAKERS: dict[str, Any] = {
     "range": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "levels": lambda *levels: pd.MultiIndex.from_arrays(levels),
     "index": lambda values, name: pd.Index(values, values.dtype, name=name, tupleize_cols=False),
+    "names": lambda *names: pd.Index(names, _TEXT),
     "categories": pd.Categorical.from_codes,
     "column": _column,
     "missing": lambda: pd.NA,

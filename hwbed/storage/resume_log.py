@@ -2,7 +2,7 @@
 
 A log's name is a digest of all that its cells depend on, so another run never opens it. Each cell is
 appended with its length and checksum, and so is there whole or not at all. SQLite has no checksums, and
-a commit for each cell would take a large sweep past its limit on overhead.
+a commit for each cell would add to a large sweep's overhead.
 """
 
 import os

@@ -50,7 +50,7 @@ class Lengths(Settings):
 
     @model_validator(mode="after")
     def _one_distribution(self) -> Self:
-        if sum(value is not None for _, value in self) != 1:
+        if sum(value is not None for value in vars(self).values()) != 1:
             raise InputError(f"give a number, or exactly one of: {', '.join(type(self).model_fields)}.")
         if self.uniform is not None and (len(self.uniform) != 2 or self.uniform[0] > self.uniform[1]):
             raise InputError(f"expected [least, most]; got {list(self.uniform)}.", key=("uniform",))
