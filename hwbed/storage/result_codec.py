@@ -17,7 +17,7 @@ from hwbed.core.study import Result
 
 _PLAIN = {type(None), bool, int, float, str}
 _NUMERIC = "biufcmM"
-_TEXT = pd.StringDtype(na_value=np.nan)
+_TEXT: Any = pd.StringDtype(na_value=np.nan)
 
 
 def pack(result: Result) -> bytes:
