@@ -2,20 +2,51 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from hwbed.core.errors import InputError, suggest
 from hwbed.core.settings import Count, NonNegative, Positive, Settings, Share, one_of
 
-STACKS = ("vllm-2025-12", "vllm-0.19")
-DEFAULT_STACK = STACKS[0]
-StackName = Annotated[str, one_of("stack", *STACKS)]
+MeasuredStack = Annotated[str, Field(pattern=r"^(vllm|sglang|trtllm)(-[\d.-]+)?$")]
 
 FLASH_2, FLASH_3, SEPARATE = KERNELS = ("flash-attention-2", "flash-attention-3", "separate")
 KernelName = Annotated[str, one_of("attention kernel", *KERNELS)]
 
-HOST_CONSTANTS = ("step_overhead_ms", "request_overhead_us", "eager_layer_us")
+FRONT_CONSTANTS = ("front_request_ms", "front_token_us", "front_latency_ms")
+HOST_CONSTANTS = (
+    "step_overhead_ms",
+    "request_overhead_us",
+    "eager_layer_us",
+    "compiled_layer_us",
+    *FRONT_CONSTANTS,
+)
 LINK_CONSTANTS = ("link_latency_us", "link_hop_us", "link_efficiency", "link_contention")
 MIXED_CONSTANTS = ("mixed_tile_rows", "mixed_setup_keys", "mixed_padding_ns", "uneven_context_cost")
+
+KERNEL_FORMATS = ("bf16", "fp8", "fp8-block", "fp4", "mxfp4", "unpacked")
+"""`mxfp4` and `unpacked` have 16-bit inputs: the first is gpt-oss's, and the second any other format's."""
+_KERNELS = (
+    *(f"{family}.{name}" for family in ("dense", "experts") for name in KERNEL_FORMATS),
+    *(f"attention.{kind}" for kind in ("grouped", "latent", "sparse")),
+    "recurrent",
+)
+SLOWDOWNS = (
+    *(f"{kernel}.{term}" for kernel in _KERNELS for term in ("read", "rate", "launch")),
+    *("fp8-kv.read", "fp8-kv.rate", "routing.bytes", "routing.skew"),
+    *("norms.launch", "norms.bytes", "sampler.bytes"),
+    *(f"{kind}.{term}" for kind in ("all-reduce", "exchange") for term in ("latency", "bytes")),
+    *("launches.experts", "launches.recurrent", "launches.piecewise", "host.async", "host.streaming"),
+)
+"""Factors on the terms of the step cost, which say how an engine's kernels differ from a GPU's plain ones."""
+
+
+def _known_slowdowns(given: dict[str, float]) -> dict[str, float]:
+    for name in given.keys() - set(SLOWDOWNS):
+        raise InputError(f"unknown slowdown. {suggest(name, SLOWDOWNS)}", key=(name,))
+    return given
+
+
+Slowdowns = Annotated[dict[str, Annotated[NonNegative, Field(le=1e6)]], AfterValidator(_known_slowdowns)]
 
 
 class Calibration(Settings):
@@ -79,14 +110,25 @@ class Calibration(Settings):
     link_contention: NonNegative | None = None
     """With n GPUs, that bandwidth is divided by (n / 2) to this power."""
 
-    stack: StackName | None = None
-    """The stack that the three host times below belong to. By default, any."""
+    slowdowns: dict[MeasuredStack, Slowdowns] | None = None
+    """By stack, factors such as experts.fp8.read: 1.2. Those left out are the ones fitted to public runs."""
+
+    stack: MeasuredStack | None = None
+    """The stack that the host times below belong to. By default, any."""
     step_overhead_ms: NonNegative | None = None
-    """Host time per step that the GPU waits for."""
+    """Host time per step that the GPU waits for, with the stack's default scheduling."""
     request_overhead_us: NonNegative | None = None
     """The same per request in the step: sampling and bookkeeping."""
     eager_layer_us: NonNegative | None = None
-    """Host time to launch one layer without CUDA graphs."""
+    """Host time to launch one layer under `enforce_eager`."""
+    compiled_layer_us: NonNegative | None = None
+    """The same otherwise, in a step that is too large for a CUDA graph."""
+    front_request_ms: NonNegative | None = None
+    """The API server's time for each request. It takes one at a time."""
+    front_token_us: NonNegative | None = None
+    """The same for each token of the prompt."""
+    front_latency_ms: NonNegative | None = None
+    """What the way to the engine and back adds to the first token, without keeping the server busy."""
 
 
 class Bands(Settings):
@@ -109,6 +151,12 @@ FEATURES = {
     "sliding": "sliding windows",
     "quantized": "quantized weights",
     "fp8-kv": "an FP8 KV cache",
+    "sparse": "sparse attention",
+    "recurrent": "recurrent layers",
+    "ranks": "data-parallel ranks",
+    "pipeline": "pipeline stages",
+    "hosts": "several hosts",
+    "speculation": "speculative decoding",
 }
 
 
@@ -124,12 +172,12 @@ class Reach(Settings):
     gpus: Count = 1
     """The most GPUs in whole steps or runs."""
     features: tuple[Annotated[str, one_of("feature", *FEATURES)], ...] = ()
-    """Which of moe, mla, sliding, quantized and fp8-kv whole steps or runs had."""
+    """What whole steps or runs had, such as moe, mla, sliding, quantized and fp8-kv."""
 
 
 class Coverage(Reach):
     """What was measured of whole models on this GPU under one stack. `hwbed calibrate` writes it."""
 
-    stack: StackName
+    stack: MeasuredStack
     holds_for: str
     """A digest of the speeds and constants that were fitted. With any others, this coverage lapses."""

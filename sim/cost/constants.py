@@ -1,10 +1,10 @@
-"""The constants of the step cost: a profile's own, then those typical of its generation."""
+"""The constants of the step cost: a profile's own, then those typical of its kin."""
 
 import functools
 import statistics
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
 from hwbed.core.hardware.calibration import (
     FLASH_2,
@@ -12,11 +12,15 @@ from hwbed.core.hardware.calibration import (
     HOST_CONSTANTS,
     LINK_CONSTANTS,
     MIXED_CONSTANTS,
-    SEPARATE,
+    SLOWDOWNS,
 )
-from hwbed.core.hardware.gpu import Gpu, load_gpu, shipped_gpus
+from hwbed.core.hardware.gpu import Gpu, measured_gpus
+from hwbed.sim.cost.factors import Effect, Kin, factors_of
+from hwbed.sim.stacks.stack import Stack, load_stack
 
-_SLOWEST_NVLINK_GB_S = 100
+_SLOWEST_FABRIC_GB_S = 100
+_MEASURED_UNDER = "vllm-2025-12"
+"""The stack whose attention kernels the shipped profiles' mixed constants belong to."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +57,53 @@ class Constants:
     link_hop_us: float = 0.0
     link_efficiency: float = 0.6
     link_contention: float = 0.0
-    # vLLM 0.19 plans a step while the last one runs, so the GPU need not wait for the host.
-    step_overhead_ms: float = 0.0
-    request_overhead_us: float = 0.0
-    eager_layer_us: float = 250.0
+    step_overhead_ms: float = 1.5
+    request_overhead_us: float = 6.0
+    eager_layer_us: float = 280.0
+    compiled_layer_us: float = 250.0
+    front_request_ms: float = 1.5
+    front_token_us: float = 2.0
+    front_latency_ms: float = 8.0
+    slowdowns: Mapping[str, float] = field(default_factory=dict)
+    """One that is left out is 1."""
+    asynchronous: bool = False
+    """The host times are those of a stack that plans each step while the last one runs."""
+
+    def slowdown(self, name: str) -> float:
+        return self.slowdowns.get(name, 1.0)
+
+    def slowdowns_of(self, kernel: str) -> tuple[float, float, float]:
+        """Return the factors on a kernel's reading, its arithmetic and its launch."""
+        return self.slowdown(f"{kernel}.read"), self.slowdown(f"{kernel}.rate"), self.slowdown(f"{kernel}.launch")
+
+    @property
+    def expert_skew(self) -> float:
+        return 0.5 * self.slowdown("routing.skew")
+
+    @property
+    def async_host_share(self) -> float:
+        """The share of the host's time that the GPU still waits for under asynchronous scheduling."""
+        return min(max(0.3 * self.slowdown("host.async"), 1e-3), 1.0)
+
+    @property
+    def streaming_share(self) -> float:
+        """The share of the host's time for a request that goes to streaming its token."""
+        return min(0.4 * self.slowdown("host.streaming"), 1.0)
+
+    def value(self, name: str) -> float:
+        return self.slowdown(name) if name in SLOWDOWNS else float(getattr(self, name))
+
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        """Return these constants with some replaced. The names may be those of slowdowns."""
+        slowdowns = {name: value for name, value in values.items() if name in SLOWDOWNS}
+        plain = {name: value for name, value in values.items() if name not in slowdowns}
+        return replace(self, **plain, slowdowns={**self.slowdowns, **slowdowns})
+
+    def as_calibration(self, stack: Stack) -> dict[str, Any]:
+        """Return the fields of a `Calibration` that gives exactly these constants."""
+        plain = {name: value for name, value in vars(self).items() if name != "asynchronous"}
+        slowdowns = {name: self.slowdown(name) for name in SLOWDOWNS}
+        return plain | {"stack": stack.name, "slowdowns": {stack.name: slowdowns}}
 
 
 def sustained(constants: Constants) -> Constants:
@@ -68,78 +115,104 @@ def sustained(constants: Constants) -> Constants:
     return replace(constants, **held)
 
 
-class Generation(NamedTuple):
-    """GPUs that run the same matrix and attention kernels."""
-
-    name: str
-    attention_kernel: str
-
-
-def generation(gpu: Gpu) -> Generation:
-    if gpu.compute_capability == 0:
-        return Generation("CPU", SEPARATE)
-    if 9 <= gpu.compute_capability < 10:
-        return Generation("Hopper", FLASH_3)
-    if 10 <= gpu.compute_capability < 12:  # vLLM runs FlashInfer here, with a kernel for each phase.
-        return Generation("data-centre Blackwell", SEPARATE)
-    return Generation("Ampere, Ada and RTX Blackwell", FLASH_2)
-
-
-def attention_kernel(gpu: Gpu) -> str:
-    return gpu.calibration.attention_kernel or generation(gpu).attention_kernel
+def attention_kernel(gpu: Gpu, stack: Stack, *, fp8_kv: bool = False, sinks: bool = False) -> str:
+    return gpu.calibration.attention_kernel or stack.attention_kernel(gpu, fp8_kv=fp8_kv, sinks=sinks)
 
 
 def l2_cache_bytes(gpu: Gpu) -> float:
-    usual_mb = {8.0: 40, 8.6: 6, 8.9: 72, 9.0: 50, 12.0: 96}.get(gpu.compute_capability, 50)
-    return (gpu.l2_cache_mb or usual_mb) * 2**20
+    return (gpu.l2_cache_mb or gpu.arch.l2_cache_mb) * 2**20
 
 
-@functools.cache
-def shipped_peers() -> tuple[Gpu, ...]:
-    """Return the shipped GPUs that have measurements of their own."""
-    gpus = map(load_gpu, shipped_gpus())
-    return tuple(gpu for gpu in gpus if gpu.measured_on == gpu.name)
+def same_release(name: str, stack: Stack) -> bool:
+    """A version and its month are two names of one release."""
+    other = load_stack(name)
+    return (other.engine, other.month) == (stack.engine, stack.month)
 
 
-def own_constants(gpu: Gpu, stack: str) -> dict[str, Any]:
-    """Return the constants that the profile itself gives for this stack."""
-    given = vars(gpu.calibration)
-    foreign = HOST_CONSTANTS if given["stack"] not in (None, stack) else ()
-    return {
-        name: value for name, value in given.items() if value is not None and name not in (*foreign, "stack")
-    }
+def own_constants(gpu: Gpu, stack: Stack) -> dict[str, Any]:
+    """Return the constants and slowdowns that the profile itself gives for this stack."""
+    given = gpu.calibration
+    foreign = () if given.stack is None or same_release(given.stack, stack) else HOST_CONSTANTS
+    left_out = {*foreign, "stack", "slowdowns"}
+    own = {name: value for name, value in vars(given).items() if value is not None and name not in left_out}
+    for name, slowdowns in (given.slowdowns or {}).items():
+        own |= slowdowns if same_release(name, stack) else {}
+    return own
 
 
-def _has_nvlink(gpu: Gpu) -> bool:
-    return gpu.link is not None and gpu.link.bandwidth_gb_s >= _SLOWEST_NVLINK_GB_S
+def has_fabric(gpu: Gpu) -> bool:
+    """Whether the GPUs have links of their own, such as NVLink, rather than PCIe."""
+    return gpu.link is not None and gpu.link.bandwidth_gb_s >= _SLOWEST_FABRIC_GB_S
 
 
-def _has_hbm(gpu: Gpu) -> bool:
-    return gpu.compute_capability in (7.0, 8.0) or 9 <= gpu.compute_capability < 11
+def kin_of(gpu: Gpu, stack: Stack) -> Kin:
+    return Kin(gpu.arch.vendor, gpu.arch.name, "fabric" if has_fabric(gpu) else "pcie", stack.engine, stack.month)
+
+
+def _generation(gpu: Gpu) -> str:
+    """Ampere, Ada and RTX Blackwell run the same matrix and attention kernels."""
+    return "mma" if gpu.arch.name in ("ampere", "ampere-rtx", "ada", "blackwell-rtx") else gpu.arch.name
 
 
 def _matching_traits(name: str) -> tuple[Callable[[Gpu], object], ...]:
     """Return what two GPUs must have in common for one's constant to serve the other, best match first."""
     if name in LINK_CONSTANTS:
-        return (_has_nvlink,)
-    if name in MIXED_CONSTANTS:
-        return (attention_kernel,)
+        return (has_fabric,)
     if name.endswith("bandwidth_efficiency"):
-        return (lambda gpu: (generation(gpu), _has_hbm(gpu))), generation, lambda gpu: None
-    return generation, lambda gpu: None
+        return (lambda gpu: (_generation(gpu), gpu.arch.hbm)), _generation, lambda gpu: None
+    return _generation, lambda gpu: None
 
 
-def constants(gpu: Gpu, stack: str, peers: Sequence[Gpu] | None = None) -> Constants:
-    """Fill in what the profile leaves out, with the median over comparable `peers`."""
-    kernel = attention_kernel(gpu)
-    tile_rows = 128.0 if kernel == FLASH_3 else 64.0
-    values: dict[str, Any] = {"attention_kernel": kernel, "mixed_tile_rows": tile_rows}
-    own = own_constants(gpu, stack)
-    measured = [(peer, own_constants(peer, stack)) for peer in (shipped_peers() if peers is None else peers)]
-    for name in {field.name for field in fields(Constants)} - own.keys() - {"attention_kernel"}:
-        for trait in _matching_traits(name):
-            alike = [its[name] for peer, its in measured if name in its and trait(peer) == trait(gpu)]
-            if alike:
-                values[name] = statistics.median(alike)
-                break
-    return Constants(**values | own)
+@functools.cache
+def shipped_peers() -> tuple[Gpu, ...]:
+    """Return the shipped GPUs that have measurements of their own."""
+    return tuple(measured_gpus())
+
+
+def _typical(gpu: Gpu, name: str, kernel: str, peers: Sequence[Gpu]) -> float | None:
+    known = [peer for peer in peers if getattr(peer.calibration, name) is not None]
+    if name in MIXED_CONSTANTS:
+        groups = [[peer for peer in known if attention_kernel(peer, load_stack(_MEASURED_UNDER)) == kernel]]
+    else:
+        groups = [[peer for peer in known if trait(peer) == trait(gpu)] for trait in _matching_traits(name)]
+    alike = next(filter(None, groups), None)
+    return statistics.median(getattr(peer.calibration, name) for peer in alike) if alike else None
+
+
+_OF_THE_GPU = {each.name for each in fields(Constants)} - {
+    *HOST_CONSTANTS,
+    *("attention_kernel", "slowdowns", "asynchronous"),
+}
+
+
+def plain_constants(gpu: Gpu, kernel: str, peers: Sequence[Gpu] | None = None) -> Constants:
+    """Return the constants of kernels timed alone: the profile's, or the median over comparable `peers`."""
+    values: dict[str, Any] = {"attention_kernel": kernel, "mixed_tile_rows": 128.0 if kernel == FLASH_3 else 64.0}
+    for name in _OF_THE_GPU:
+        value = getattr(gpu.calibration, name)
+        if value is None:
+            value = _typical(gpu, name, kernel, shipped_peers() if peers is None else peers)
+        if value is not None:
+            values[name] = value
+    return Constants(**values)
+
+
+def with_factors(plain: Constants, factors: Mapping[str, float], stack: Stack) -> Constants:
+    """Return a GPU's constants inside an engine. The factors on host times are for synchronous scheduling."""
+    values = {name: plain.value(name) * factor for name, factor in factors.items()}
+    found = plain.changed(values | {"asynchronous": stack.async_scheduling})
+    share = found.async_host_share if stack.async_scheduling else 1
+    return found.changed({name: share * found.value(name) for name in ("step_overhead_ms", "request_overhead_us")})
+
+
+def constants(
+    gpu: Gpu,
+    stack: Stack,
+    peers: Sequence[Gpu] | None = None,
+    *,
+    kernel: str | None = None,
+    effects: tuple[Effect, ...] | None = None,
+) -> Constants:
+    """Fill in what the profile leaves out, from comparable `peers` and from the fitted `effects`."""
+    plain = plain_constants(gpu, kernel or attention_kernel(gpu, stack), peers)
+    return with_factors(plain, factors_of(kin_of(gpu, stack), effects), stack).changed(own_constants(gpu, stack))

@@ -1,100 +1,37 @@
-"""The time of one engine step: the kernels of every layer, the links and the host.
+"""The time of one engine step, as a sum of named parts.
 
-Both engines run these functions, the fast one after compiling them. Like those of `kernels.py`,
-they also take arrays.
+`pricing.py` turns a model and a GPU into the seconds per unit of work that are used here.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from hwbed.core.hardware.gpu import Gpu
-from hwbed.core.models.model import Model, Weights
-from hwbed.sim.cost.constants import Constants, sustained
-from hwbed.sim.cost.kernels import (
-    AttentionCost,
-    Prefill,
-    Real,
-    all_reduce_rates,
-    attention_cost,
-    combined_seconds,
-    decode_attention_seconds,
-    matmul_rates,
-    mixed_attention_seconds,
-    routing_bytes,
-    small_kernel_bytes,
-    weight_bytes_per_s,
-)
+from hwbed.sim.cost.attention import AttentionCost, Reads, Shape, attention_seconds
+from hwbed.sim.cost.kernels import Real, combined_seconds
 
-SMALL_KERNELS = 5  # in a layer: two norms, the rotary embedding, the KV write and the activation
-_MATMULS = 4  # in a dense layer: QKV, output, gate and up, down
-_SAMPLER_BYTES_PER_LOGIT = 10  # read at 16 bits, written at 32, and read again
+MOST_KINDS = 12
+"""Of attention, of matrix formats and of experts, in one model."""
 
 
-class Layers(NamedTuple):
-    full: int
-    sliding: int
-    window: int
+class ProductCost(NamedTuple):
+    """The dense matrices of one format."""
 
-    @classmethod
-    def of(cls, model: Model) -> "Layers":
-        return cls(model.layers - model.sliding_layers, model.sliding_layers, model.window)
-
-
-def keys_held(layers: Layers, tokens: int) -> int:
-    """Return the keys of a sequence, which are also the keys that its last token attends to."""
-    return layers.full * tokens + layers.sliding * min(tokens, layers.window)
-
-
-def _pairs_up_to(layers: Layers, tokens: int) -> int:
-    inside = min(tokens, layers.window)
-    sliding = inside * (inside + 1) // 2 + (tokens - inside) * inside
-    return layers.full * (tokens * (tokens + 1) // 2) + layers.sliding * sliding
-
-
-def no_prefill() -> Prefill:
-    return Prefill(0, 0, 0, 0, 0, 0, 0)
-
-
-def with_chunk(prefill: Prefill, layers: Layers, start: int, tokens: int) -> Prefill:
-    """Add a chunk of `tokens` that follows `start` tokens already computed."""
-    keys = keys_held(layers, start + tokens)
-    pairs = _pairs_up_to(layers, start + tokens) - _pairs_up_to(layers, start)
-    return Prefill(
-        prefill.chunks + 1,
-        prefill.tokens + tokens,
-        max(prefill.longest, tokens),
-        prefill.keys + keys,
-        prefill.pairs + pairs,
-        max(prefill.most_keys, keys),
-        max(prefill.most_pairs, pairs),
-    )
-
-
-class Placement(NamedTuple):
-    """How a model is laid over GPUs and run."""
-
-    tensor: int = 1
-    data: int = 1
-    """Ranks that each hold the dense weights and serve their own requests, but share the experts."""
-    expert_parallel: bool = False
-    """Each GPU holds whole experts, not a slice of every one."""
-    kv_bytes: int = 2
-    eager: bool = False
-
-    @property
-    def gpus(self) -> int:
-        return self.tensor * self.data
+    read_s: float
+    token_s: float
 
 
 class ExpertCost(NamedTuple):
+    """The layers of experts that are alike."""
+
     read_s: float
-    """Of all the experts on one GPU. 0 for a dense model."""
+    """Of all the experts on one GPU."""
     token_s: float
     routing_s: float
-    miss_log: float
-    """The logarithm of the chance that a token passes over a given expert."""
+    miss: float
+    """The chance that a token passes over a given expert."""
+    skew: float
+    """The variance of the experts' popularity, whose mean is 1."""
     read_spread: float
     """Under expert parallelism a step waits for the busiest GPU. It reads `read_spread * sqrt(p * (1 - p))`
     more than the mean share p of its experts."""
@@ -102,130 +39,235 @@ class ExpertCost(NamedTuple):
     """The busiest GPU computes as if the step had `token_spread * sqrt(tokens)` more tokens."""
 
 
-class StepCost(NamedTuple):
-    """Seconds per unit of work, for one model on its GPUs."""
+class PassCost(NamedTuple):
+    """One forward pass, without its attention."""
 
-    layers: Layers
-    attention: AttentionCost
-    experts: ExpertCost
-    ranks: float
+    products: tuple[ProductCost, ...]
+    product_kinds: int
+    experts: tuple[ExpertCost, ...]
+    expert_kinds: int
     overlap: float
-    fixed_s: float
-    dense_read_s: float
-    dense_token_s: float
+    product_launch_s: float
+    expert_launch_s: float
     small_launch_s: float
     small_token_s: float
     head_read_s: float
     head_row_s: float
-    request_s: float
+    sampler_row_s: float
+    link_step_s: float
     link_token_s: float
-    least_s: float
+    link_row_s: float
+
+
+class RecurrentCost(NamedTuple):
+    launch_s: float
+    request_s: float
+    """Reading and writing one request's state."""
+    token_s: float
+    prefill_launch_s: float
+    serial_token_s: float
+    """A prompt's chunks of 64 tokens follow each other, however idle the GPU is."""
+
+
+class HostCost(NamedTuple):
+    step_s: float
+    request_s: float
+    hidden: float
+    """Under asynchronous scheduling, the host's whole time over the part that the GPU waits for. Else 0."""
+    launch_s: float
+    """Launching every kernel of a step, where there is no CUDA graph."""
+    piecewise_s: float
+    """The same where only attention is outside the graph."""
+    decode_graph_tokens: int
+    prefill_graph_tokens: int
+    pads_graphs: bool
+
+
+class FrontCost(NamedTuple):
+    """The API server, which takes one request at a time."""
+
+    request_s: float
+    token_s: float
+    latency_s: float
+    """What the way in and the way out add, without keeping the server busy."""
+
+
+class StepCost(NamedTuple):
+    """Seconds per unit of work, for one model on its GPUs."""
+
+    target: PassCost
+    draft: PassCost
+    draft_passes: int
+    attention: tuple[AttentionCost, ...]
+    attention_kinds: int
+    recurrent: RecurrentCost
+    host: HostCost
+    front: FrontCost
+    least_s: float = 0.0
     scale: float = 1.0
     """Stretches every step, to try the ends of an error band."""
 
 
-def _expert_seconds(cost: ExpertCost, tokens: Real, overlap: float) -> Real:
-    touched = 1 - np.exp(tokens * cost.miss_log)  # under uniform routing
-    touched = np.minimum(touched + cost.read_spread * np.sqrt(touched * (1 - touched)), 1.0)
-    load = tokens + cost.token_spread * np.sqrt(tokens)
-    return combined_seconds(touched * cost.read_s, load * cost.token_s, overlap) + tokens * cost.routing_s
+class Load(NamedTuple):
+    """A step's work. Data-parallel ranks step together, so each figure is that of the busiest."""
+
+    tokens: Real
+    all_tokens: Real
+    """Of all ranks, which share the experts."""
+    rows: Real
+    """The tokens that get logits."""
+    requests: Real
+    all_requests: Real
+    attention_s: Real
+    draft_attention_s: Real
+    recurrent_s: Real
 
 
-def batch_seconds(cost: StepCost, decodes: Real, keys: Real, prefill: Prefill, has_prefill: bool) -> Real:
-    """Time steps that all have a prefill, or all lack one."""
-    # Data-parallel ranks step together, at the pace of the busiest. Decodes spread evenly; a chunk cannot.
-    own_decodes = np.ceil(decodes / cost.ranks)
-    own_keys = keys * (own_decodes / np.maximum(decodes, 1))
+class Parts(NamedTuple):
+    """The seconds of a step."""
+
+    matrices: Real
+    experts: Real
+    attention: Real
+    recurrent: Real
+    norms: Real
+    links: Real
+    launches: Real
+    """What the GPU waits for its kernels to be launched."""
+    head: Real
+    drafter: Real
+    host: Real
+
+
+PART_TITLES = Parts(
+    "Dense matrices",
+    "Experts",
+    "Attention",
+    "Recurrent layers",
+    "Norms and activations",
+    "Links",
+    "Kernel launches",
+    "Head and sampling",
+    "Drafter",
+    "Host",
+)
+
+
+def load_of(cost: StepCost, shape: Shape, has_prefill: bool) -> Load:
+    """Return one rank's load, before any attention is added."""
+    own, tokens, requests = cost.recurrent, shape.decode_tokens + shape.tokens, shape.decodes + shape.chunks
+    recurrent_s = own.launch_s + (shape.decode_tokens + shape.chunks) * own.request_s
     if has_prefill:
-        own = Prefill(
-            np.maximum(prefill.chunks / cost.ranks, 1.0),
-            np.maximum(prefill.tokens / cost.ranks, prefill.longest),
-            prefill.longest,
-            np.maximum(prefill.keys / cost.ranks, prefill.most_keys),
-            np.maximum(prefill.pairs / cost.ranks, prefill.most_pairs),
-            prefill.most_keys,
-            prefill.most_pairs,
-        )
-        seconds = mixed_attention_seconds(cost.attention, own_decodes, own_keys, own)
-        requests, tokens = own_decodes + own.chunks, own_decodes + own.tokens
+        recurrent_s += own.prefill_launch_s + shape.tokens * own.token_s + shape.longest * own.serial_token_s
+    return Load(tokens, tokens, shape.decode_tokens + shape.chunks, requests, requests, 0.0, 0.0, recurrent_s)
+
+
+def with_attention(load: Load, cost: AttentionCost, shape: Shape, reads: Reads, has_prefill: bool) -> Load:
+    seconds = attention_seconds(cost, shape, reads, has_prefill)
+    own_s, draft_s = load.attention_s, load.draft_attention_s
+    if cost.draft_passes:
+        draft_s = draft_s + seconds
     else:
-        seconds = decode_attention_seconds(cost.attention, own_decodes, own_keys)
-        requests = tokens = own_decodes
-    seconds += cost.fixed_s + requests * cost.request_s + tokens * cost.link_token_s
-    seconds += combined_seconds(cost.dense_read_s, tokens * cost.dense_token_s, cost.overlap)
-    seconds += combined_seconds(cost.small_launch_s, tokens * cost.small_token_s, 1.0)
-    seconds += combined_seconds(cost.head_read_s, requests * cost.head_row_s, cost.overlap)
-    if cost.experts.read_s > 0:
-        seconds += _expert_seconds(cost.experts, decodes + prefill.tokens, cost.overlap)
-    return cost.scale * np.maximum(seconds, cost.least_s)
+        own_s = own_s + seconds
+    sizes = load.tokens, load.all_tokens, load.rows, load.requests, load.all_requests
+    return Load(sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], own_s, draft_s, load.recurrent_s)
 
 
-def step_seconds(cost: StepCost, decodes: int, keys: int, prefill: Prefill) -> float:
-    return float(batch_seconds(cost, decodes, keys, prefill, prefill.tokens > 0))
-
-
-def _expert_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placement) -> ExpertCost:
-    if not model.expert_count:
-        return ExpertCost(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-    gpus, count, chosen = placement.gpus, model.expert_count, model.experts_per_token
-    bytes_per_s = weight_bytes_per_s(gpu, constants)
-    flops_per_s = matmul_rates(gpu, constants, model.experts.arithmetic)[0] * constants.expert_efficiency
-    # The largest of n normal draws is about this many deviations above their mean (0.56 for two).
-    busiest = 0.85 * math.log(gpus) ** 0.8 if placement.expert_parallel else 0.0
-    visit_bytes = routing_bytes(model.hidden_size, model.expert_width / gpus)
-    return ExpertCost(
-        read_s=model.experts.bytes / gpus / bytes_per_s,
-        token_s=2 * model.active_expert_parameters / gpus / flops_per_s,
-        routing_s=model.expert_layers * chosen * visit_bytes / bytes_per_s,
-        miss_log=math.log(max(1 - chosen / count, 1e-300)),
-        read_spread=busiest * math.sqrt(gpus / count),
-        token_spread=busiest * math.sqrt(gpus / chosen),
+def busiest(one: Load, other: Load) -> Load:
+    return Load(
+        max(one.tokens, other.tokens),
+        one.all_tokens + other.all_tokens,
+        max(one.rows, other.rows),
+        max(one.requests, other.requests),
+        one.all_requests + other.all_requests,
+        max(one.attention_s, other.attention_s),
+        max(one.draft_attention_s, other.draft_attention_s),
+        max(one.recurrent_s, other.recurrent_s),
     )
 
 
-def _link_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placement) -> tuple[float, float]:
-    """Return the seconds per step and per token of the busiest rank. Activations travel at 16 bits."""
-    step_s = token_s = 0.0
-    if placement.tensor > 1:  # an all-reduce after attention, and one after the feed-forward block
-        latency_s, byte_s = all_reduce_rates(gpu, constants, placement.tensor)
-        step_s, token_s = 2 * model.layers * latency_s, 2 * model.layers * 2 * model.hidden_size * byte_s
-    if placement.data > 1:
-        # Each MoE layer does an all-gather and a reduce-scatter. Together they move one all-reduce's bytes.
-        latency_s, byte_s = all_reduce_rates(gpu, constants, placement.data)
-        step_s += 2 * model.expert_layers * latency_s
-        # Every rank is taken to be padded to the busiest one's tokens.
-        token_s += model.expert_layers * placement.data * 2 * model.hidden_size * byte_s
-    return step_s, token_s
+def graph_size(tokens: Real) -> Real:
+    """Return the next size that has a CUDA graph: 1, 2, 4, multiples of 8 to 256, and then of 16."""
+    multiple = 1.0 + 3.0 * (tokens > 2) + 4.0 * (tokens > 4) + 8.0 * (tokens > 256)
+    return np.ceil(tokens / multiple) * multiple
 
 
-def step_cost(gpu: Gpu, model: Model, constants: Constants, placement: Placement) -> StepCost:
-    constants = sustained(constants)
-    gpus, layers, bytes_per_s = placement.tensor, model.layers, weight_bytes_per_s(gpu, constants)
-    flops_per_s, launch_s = matmul_rates(gpu, constants, model.dense.arithmetic)
-    head = Weights(model.vocab_size * model.hidden_size)
-    attention = attention_cost(
-        gpu, constants, model.attention, layers=layers, gpus=gpus, kv_bytes=placement.kv_bytes
+def touched_share(cost: ExpertCost, tokens: Real) -> Real:
+    """Return the share of the experts that a step reads. Their popularity has a gamma distribution."""
+    draws = (tokens - 1) * -np.log(cost.miss)
+    return 1 - cost.miss * np.exp(-np.log1p(draws * cost.skew) / cost.skew)
+
+
+def _expert_seconds(cost: PassCost, tokens: Real) -> Real:
+    seconds = cost.expert_launch_s + 0.0 * tokens
+    for kind in range(cost.expert_kinds):
+        own = cost.experts[kind]
+        touched = touched_share(own, np.maximum(tokens, 1.0))
+        touched = np.minimum(touched + own.read_spread * np.sqrt(touched * (1 - touched)), 1.0)
+        work_s = (tokens + own.token_spread * np.sqrt(tokens)) * own.token_s
+        seconds += combined_seconds(touched * own.read_s, work_s, cost.overlap) + tokens * own.routing_s
+    return seconds
+
+
+def _pass_seconds(cost: PassCost, tokens: Real, all_tokens: Real, rows: Real) -> tuple[Real, ...]:
+    """Return the time of the matrices, the experts, the norms, the links and the head."""
+    matrices_s = cost.product_launch_s + 0.0 * tokens
+    for kind in range(cost.product_kinds):
+        own = cost.products[kind]
+        matrices_s += combined_seconds(own.read_s, tokens * own.token_s, cost.overlap)
+    return (
+        matrices_s,
+        _expert_seconds(cost, all_tokens),
+        combined_seconds(cost.small_launch_s, tokens * cost.small_token_s, 1.0),
+        cost.link_step_s + tokens * cost.link_token_s + rows * cost.link_row_s,
+        combined_seconds(cost.head_read_s, rows * cost.head_row_s, cost.overlap) + rows * cost.sampler_row_s,
     )
-    link_step_s, link_token_s = _link_cost(gpu, model, constants, placement)
-    # In a layer of experts, the router takes the place of the two feed-forward products.
-    launches_s = (_MATMULS * layers - model.expert_layers) * launch_s + attention.launch_s
-    launches_s += model.expert_layers * constants.expert_launch_us * 1e-6
-    dense_width = model.ffn_width * (1 - model.expert_layers / layers) / gpus
-    return StepCost(
-        layers=Layers.of(model),
-        attention=AttentionCost._make(map(float, attention)),
-        experts=_expert_cost(gpu, model, constants, placement),
-        ranks=float(placement.data),
-        overlap=float(constants.matmul_overlap),
-        fixed_s=constants.step_overhead_ms * 1e-3 + launches_s + link_step_s,
-        dense_read_s=model.dense.bytes / gpus / bytes_per_s,
-        dense_token_s=2 * model.dense.parameters / gpus / flops_per_s,
-        small_launch_s=SMALL_KERNELS * layers * constants.small_kernel_us * 1e-6,
-        small_token_s=layers * small_kernel_bytes(model.hidden_size, dense_width) / bytes_per_s,
-        head_read_s=head.bytes / gpus / bytes_per_s,
-        head_row_s=2 * head.parameters / gpus / matmul_rates(gpu, constants, "bf16")[0],
-        request_s=constants.request_overhead_us * 1e-6
-        + _SAMPLER_BYTES_PER_LOGIT * model.vocab_size / bytes_per_s,
-        link_token_s=link_token_s,
-        least_s=placement.eager * layers * constants.eager_layer_us * 1e-6,
+
+
+def _drafter_seconds(cost: StepCost, load: Load) -> Real:
+    """The first pass takes all the step's tokens, and each later one a token for each request."""
+    seconds = load.draft_attention_s + 0.0 * load.tokens
+    for number in range(min(cost.draft_passes, 2)):
+        tokens, all_tokens = (load.requests, load.all_requests) if number else (load.tokens, load.all_tokens)
+        for part_s in _pass_seconds(cost.draft, tokens, all_tokens, load.requests):
+            seconds += part_s * (cost.draft_passes - 1 if number else 1)
+    return seconds
+
+
+def step_parts(cost: StepCost, load: Load, has_prefill: bool) -> Parts:
+    host, tokens = cost.host, load.tokens
+    in_graph = tokens <= (host.prefill_graph_tokens if has_prefill else host.decode_graph_tokens)
+    if host.pads_graphs:
+        tokens = tokens + in_graph * (graph_size(tokens) - tokens)
+    matrices_s, experts_s, norms_s, links_s, head_s = _pass_seconds(
+        cost.target, tokens, load.all_tokens, load.rows
     )
+    drafter_s, host_s = _drafter_seconds(cost, load), host.step_s + load.requests * host.request_s
+    busy_s = matrices_s + experts_s + load.attention_s + load.recurrent_s + norms_s + links_s
+    busy_s = busy_s + head_s + drafter_s + host_s
+    # The GPU cannot finish before the host has launched its work, nor before the next step is planned.
+    launch_s = host.launch_s + in_graph * (has_prefill * host.piecewise_s - host.launch_s)
+    launches_s = np.maximum(np.maximum(launch_s, cost.least_s) - busy_s, 0.0)
+    host_s = host_s + np.maximum(host_s * host.hidden - busy_s - launches_s, 0.0)
+    return Parts(
+        matrices_s,
+        experts_s,
+        load.attention_s,
+        load.recurrent_s,
+        norms_s,
+        links_s,
+        launches_s,
+        head_s,
+        drafter_s,
+        host_s,
+    )
+
+
+def layer_seconds(parts: Parts) -> Real:
+    """Return what the stages of a pipeline share among them."""
+    mixers_s = parts.attention + parts.recurrent
+    return parts.matrices + parts.experts + mixers_s + parts.norms + parts.links + parts.launches
+
+
+def step_seconds(cost: StepCost, parts: Parts) -> Real:
+    return cost.scale * (layer_seconds(parts) + parts.head + parts.drafter + parts.host)

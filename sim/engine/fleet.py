@@ -6,11 +6,13 @@ from typing import Annotated, NamedTuple
 from hwbed.core.arguments import require_count, require_number
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.settings import one_of
-from hwbed.sim.cost.memory import Limits
-from hwbed.sim.cost.step import StepCost
+from hwbed.sim.cost.placement import stage_layers
+from hwbed.sim.cost.step import Parts, StepCost, layer_seconds, step_seconds
+from hwbed.sim.deployment import Deployment
+from hwbed.sim.engine.limits import Limits
 from hwbed.sim.engine.policy import Policy
 from hwbed.sim.engine.records import Records, Requests
-from hwbed.sim.traffic.prefixes import Prefixes
+from hwbed.sim.traffic.prefixes import Tree
 
 ROUTERS = ("round-robin", "least-loaded", "prefix-aware")
 ROUND_ROBIN, LEAST_LOADED, PREFIX_AWARE = range(3)
@@ -29,7 +31,9 @@ class Fleet:
     prefill_replicas: int = 0
     """How many of the replicas only prefill. They send the KV to the others, which decode."""
     transfer_gb_s: float | None = None
-    """The rate at which each GPU sends KV. By default that of its link."""
+    """The rate at which each GPU sends KV. By default its link's, or the network's past one host."""
+    prefill: Deployment | None = None
+    """What the replicas that prefill are, if their GPU or engine settings differ from the others'."""
 
     def __post_init__(self) -> None:
         require_count("replicas", self.replicas)
@@ -41,23 +45,47 @@ class Fleet:
             raise InputError("prefill_replicas must be less than replicas, so that some decode.")
         if self.transfer_gb_s is not None:
             require_number("transfer_gb_s", self.transfer_gb_s)
-            if not self.prefill_replicas:
-                raise InputError("transfer_gb_s would have no effect without prefill_replicas.")
+        if self.prefill is not None and not isinstance(self.prefill, Deployment):
+            raise InputError(f"prefill must be made by `deploy`; got {self.prefill!r}.")
+        for name in ("transfer_gb_s", "prefill"):
+            if getattr(self, name) is not None and not self.prefill_replicas:
+                raise InputError(f"{name} would have no effect without prefill_replicas.")
+
+
+class Pool(NamedTuple):
+    """Identical replicas behind one router."""
+
+    limits: Limits
+    cost: StepCost
+    replicas: int
+    caches: bool = False
+    """Only the first pool can have a prefix cache."""
+    hands_over: bool = False
+    """Its replicas only prefill, and the next pool decodes."""
+    receive_page_s: float = 0.0
+    """In that next pool, the time to fetch a page of KV."""
 
 
 class Job(NamedTuple):
-    """What either engine runs: requests through identical replicas, one for each of `records.totals`."""
+    """What either engine runs."""
 
     requests: Requests
-    limits: Limits
-    cost: StepCost
+    pools: tuple[Pool, ...]
     policy: Policy
     records: Records
     router: int
-    prefixes: Prefixes | None
+    tree: Tree | None
     """None where there is no prefix cache."""
-    receives: bool
-    """Prompts come with their KV, from replicas that prefilled them."""
+
+
+def stage_seconds(limits: Limits, cost: StepCost, parts: Parts, stage: int) -> float:
+    """Return how long a batch keeps one stage of a pipeline busy. The last also has the head and the host."""
+    if limits.stages == 1:
+        return step_seconds(cost, parts)  # type: ignore[no-any-return]
+    seconds = layer_seconds(parts) * stage_layers(limits.layers, limits.stages, stage) / limits.layers
+    if stage == limits.stages - 1:
+        seconds += parts.head + parts.drafter + parts.host
+    return cost.scale * seconds  # type: ignore[no-any-return]
 
 
 def may_take(load: int, least_load: int) -> bool:

@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.sim.cost.memory import Limits
 from hwbed.sim.cost.step import StepCost
+from hwbed.sim.engine.limits import Limits
 
 HISTORY = 512
 History = NDArray[np.int64]
@@ -26,11 +26,11 @@ History = NDArray[np.int64]
 State = NDArray[np.float64]
 
 NO_GATE = -1.0
-"""As a plan's gate, it leaves admission to vLLM's own rule."""
+"""As a plan's gate, it leaves admission to the stack's own rule."""
 
 
 class Server(NamedTuple):
-    """What a policy sees of its replica before a step, in counts of requests."""
+    """What a policy sees of its replica, or of its data-parallel rank, before a step, in counts of requests."""
 
     waiting: int
     decoding: int
@@ -55,7 +55,7 @@ class Plan(NamedTuple):
     gate: float
     """Start a request only if its whole prompt fits with this share of KV memory left free.
 
-    `NO_GATE` leaves admission to vLLM's own rule.
+    `NO_GATE` leaves admission to the stack's own rule.
     """
 
 
@@ -80,5 +80,5 @@ class Policy:
 def pages_to_admit(limits: Limits, gate: float, chunk_pages: int, prompt_pages: int) -> int:
     """Return how many pages must be free for a waiting request to start."""
     if gate >= 0:
-        return prompt_pages + int(gate * limits.pages)
+        return prompt_pages + int(gate * limits.memory.pages)
     return prompt_pages if limits.reserve_full_prompt else chunk_pages

@@ -48,15 +48,6 @@ class Prefixes:
         return part
 
 
-def path_of(prefixes: Prefixes, request: int) -> list[int]:
-    """Return a number for each of the request's ids. Equal numbers mean equal prompts up to there."""
-    node, path = int(prefixes._leaf[request]), []
-    while node:
-        path.append(node)
-        node = int(prefixes._parent[node])
-    return path[::-1]
-
-
 def unshared(count: int) -> Prefixes:
     return Prefixes([()])[np.zeros(count, np.int64)]
 
@@ -69,6 +60,41 @@ def require_fitting(prefixes: Prefixes, inputs: NDArray[np.int32]) -> None:
             f"a prompt of {inputs[row]:,} tokens has {counts[row]:,} prefix ids, too many at "
             f"{prefixes.tokens_per_id:,} tokens each. Set workload.tokens_per_hash_id, or `tokens_per_id`."
         )
+
+
+class Tree(NamedTuple):
+    """Which tokens requests have in common. Node 0 is the root, and a parent comes before its children."""
+
+    parent: Indices
+    end: Indices
+    """The tokens from the start of a prompt to the end of this node."""
+    leaf: Indices
+    """Each request's last node."""
+    tokens: NDArray[np.int32]
+    """How many of each request's tokens the tree may describe: its prompt, and in a conversation its answer."""
+
+    def path(self, request: int) -> list[int]:
+        node, path = int(self.leaf[request]), []
+        while node:
+            path.append(node)
+            node = int(self.parent[node])
+        return path[::-1]
+
+
+def tree_of(prefixes: Prefixes, inputs: NDArray[np.int32]) -> Tree:
+    return Tree(prefixes._parent, prefixes._depth * prefixes.tokens_per_id, prefixes._leaf, inputs)
+
+
+def with_turns(tree: Tree, previous_turn: NDArray[np.int32], outputs: NDArray[np.int32]) -> Tree:
+    """Give each request a node for all that it computes, which the next turn of its conversation follows."""
+    inputs, first = tree.tokens, len(tree.end)
+    begins = tree.leaf.copy()
+    while (too_long := tree.end[begins] >= inputs).any():  # An id may reach past the prompt's end.
+        begins[too_long] = tree.parent[begins[too_long]]
+    parent = np.where(previous_turn < 0, begins, first + previous_turn.astype(np.int64))
+    computed = inputs + outputs - 1
+    nodes = first + np.arange(len(inputs))
+    return Tree(np.concatenate([tree.parent, parent]), np.concatenate([tree.end, computed]), nodes, computed)
 
 
 class Pieces(NamedTuple):
@@ -84,16 +110,19 @@ class Pieces(NamedTuple):
     """Each request's last piece."""
 
 
-def pieces(prefixes: Prefixes, inputs: NDArray[np.int32], block_size: int) -> Pieces:
-    """A block belongs to the id that covers its last token."""
-    leaf, ends = prefixes._leaf, prefixes._depth * prefixes.tokens_per_id // block_size
-    shared, span = np.minimum(ends[leaf], inputs // block_size), int(ends.max()) + 1
+def pieces(tree: Tree, inputs: NDArray[np.int32], block_size: int) -> Pieces:
+    """A block belongs to the node that covers its last token."""
+    leaf, ends = tree.leaf, tree.end // block_size
+    if len(ends) == 1:
+        return Pieces(tree.parent, ends, np.zeros(len(leaf), np.int64))
+    shared, span = np.minimum(ends[leaf], tree.tokens // block_size), int(ends.max()) + 1
     own, whole = leaf * span + shared, np.arange(len(ends)) * span + ends
     # A prompt that is cached to its last token computes its last block again, so that is a piece too.
-    cuts = np.sort(np.concatenate([whole, own, own[shared * block_size == inputs] - 1]), kind="stable")
+    again = (shared * block_size == inputs) & (tree.tokens == inputs)
+    cuts = np.sort(np.concatenate([whole, own, own[again] - 1]), kind="stable")
     cuts = cuts[np.diff(cuts, prepend=-1) > 0]  # Far quicker than np.unique, as nearly all were in order.
     node, end = np.divmod(cuts, span)
     firsts = np.flatnonzero(np.diff(node, prepend=-1))
     parent = np.arange(len(cuts)) - 1
-    parent[firsts] = np.append(firsts[1:], len(cuts))[prefixes._parent] - 1
+    parent[firsts] = np.append(firsts[1:], len(cuts))[tree.parent] - 1
     return Pieces(parent, end, np.searchsorted(cuts, own))

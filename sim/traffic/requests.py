@@ -22,6 +22,10 @@ class Traffic:
     request; a request is sent once fewer than that many are in flight. With neither, every
     request is sent at time 0. `prefixes` says which prompts begin alike. `notes` say what was assumed in
     reading a trace, and join a run's warnings.
+
+    Requests with the same number under `conversation` are its turns. Each is sent `think_s` after the answer
+    to the last, whatever its `arrival_s`, and its prompt begins with the last one's prompt and answer.
+    `concurrency` then counts conversations.
     """
 
     input_tokens: NDArray[np.int32]
@@ -29,6 +33,8 @@ class Traffic:
     arrival_s: NDArray[np.float64] | None
     concurrency: NDArray[np.int32] | None
     prefixes: Prefixes | None
+    conversation: NDArray[np.int32] | None
+    think_s: NDArray[np.float64] | None
     notes: tuple[str, ...]
 
     def __init__(
@@ -39,6 +45,8 @@ class Traffic:
         arrival_s: ArrayLike | None = None,
         concurrency: ArrayLike | None = None,
         prefixes: Prefixes | None = None,
+        conversation: ArrayLike | None = None,
+        think_s: ArrayLike | None = None,
         notes: Sequence[str] = (),
     ) -> None:
         if np.ndim(input_tokens) != 1 or not (count := int(np.size(input_tokens))):
@@ -52,7 +60,11 @@ class Traffic:
             raise InputError("the times must be in order.", key=("arrival_s",))
         if prefixes is not None and not (isinstance(prefixes, Prefixes) and len(prefixes) == count):
             raise InputError(f"expected Prefixes, with ids for all {count:,} requests.", key=("prefixes",))
+        if think_s is not None and conversation is None:
+            raise InputError("it applies only with `conversation`.", key=("think_s",))
         vars(self).update(
+            conversation=None if conversation is None else _counts("conversation", conversation, count, 0),
+            think_s=None if think_s is None else _column("think_s", think_s, count, 0).astype(float),
             prefixes=prefixes,
             notes=tuple(notes),
             input_tokens=_counts("input_tokens", input_tokens, count, 0),
@@ -60,6 +72,28 @@ class Traffic:
             arrival_s=times,
             concurrency=None if concurrency is None else _counts("concurrency", concurrency, count, 1),
         )
+        if conversation is not None:
+            self._require_growing_prompts()
+
+    def previous_turns(self) -> NDArray[np.int32]:
+        """Return for each request the one whose answer it waits for, or -1."""
+        previous = np.full(len(self), -1, np.int32)
+        if self.conversation is not None:
+            order = np.argsort(self.conversation, kind="stable")
+            follows = np.diff(self.conversation[order]) == 0
+            previous[order[1:][follows]] = order[:-1][follows]
+        return previous
+
+    def _require_growing_prompts(self) -> None:
+        previous = self.previous_turns()
+        history = np.where(previous < 0, 0, (self.input_tokens + self.output_tokens)[previous])
+        if (short := self.input_tokens < history).any():
+            row = int(short.argmax())
+            raise InputError(
+                f"a turn's prompt holds the last prompt and its answer. Request {row} has "
+                f"{self.input_tokens[row]:,} tokens, and those were {history[row]:,}.",
+                key=("input_tokens",),
+            )
 
     def __len__(self) -> int:
         return len(self.input_tokens)
@@ -71,6 +105,8 @@ class Traffic:
             arrival_s=None if self.arrival_s is None else self.arrival_s[chosen],
             concurrency=None if self.concurrency is None else self.concurrency[chosen],
             prefixes=None if self.prefixes is None else self.prefixes[chosen],
+            conversation=None if self.conversation is None else self.conversation[chosen],
+            think_s=None if self.think_s is None else self.think_s[chosen],
             notes=self.notes,
         )
 

@@ -1,1 +1,1 @@
-"""The default engine: the reference's results, from code that numba compiles."""
+"""The default engine: the reference's rules on arrays, compiled. Its files mirror the reference's."""

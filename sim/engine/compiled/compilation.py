@@ -11,29 +11,33 @@ import numpy as np
 
 from hwbed.core.errors import InputError
 from hwbed.core.jit import checked, compiled
-from hwbed.sim.cost.kernels import AttentionCost
-from hwbed.sim.cost.memory import Limits
-from hwbed.sim.cost.step import ExpertCost, Layers, StepCost
-from hwbed.sim.engine.compiled.replica import FAILED
-from hwbed.sim.engine.compiled.router import advance, blank_fleet
+from hwbed.sim.cost.step import StepCost
+from hwbed.sim.engine.compiled.rank import FAILED
+from hwbed.sim.engine.compiled.replica import DONE, FULL, advance
+from hwbed.sim.engine.compiled.state import record_type
+from hwbed.sim.engine.compiled.world import World, blank_world, with_more_requests
 from hwbed.sim.engine.fleet import Job
-from hwbed.sim.engine.policy import Decide, History, Plan, Policy, Server, State, as_plan
-from hwbed.sim.engine.records import Requests, blank_records
+from hwbed.sim.engine.limits import Limits
+from hwbed.sim.engine.policy import Decide, History, Plan, Server, State, as_plan
+
+_EVENTS = 500_000  # Python sees Ctrl-C only between calls.
+_engine: list[Any] = []
 
 
 @functools.cache
-def _types() -> tuple[Any, Any]:
-    """Return the signatures of a policy and of the engine, which takes any policy as an argument."""
-    counts, layers, limits = np.ones(1, np.int32), Layers(0, 0, 0), Limits(1, 1, 1, 1, False)
-    requests = Requests(counts, counts, np.ones(1, np.int64), counts)
-    parts = [layers, *(part._make([0.0] * len(part._fields)) for part in (AttentionCost, ExpertCost))]
-    cost = StepCost._make([*parts, *[0.0] * (len(StepCost._fields) - len(parts))])
+def _contract() -> Any:
+    """Return the signature of a policy."""
     view, plan = Server(0, 0, 0, 0, 0, False), Plan(False, False, 0, 0.0)
-    job = Job(requests, limits, cost, Policy(lambda *_: plan), blank_records(requests, 2), 0, None, False)
-    given = map(numba.typeof, (view, limits, cost))
-    contract = numba.typeof(plan)(*given, numba.int64[:, ::1], numba.float64[::1])
-    fleet = numba.typeof(blank_fleet(job))
-    return contract, numba.void(fleet, numba.typeof(cost), numba.types.FunctionType(contract), numba.int64)
+    records = (numba.from_dtype(record_type(kind)) for kind in (Limits, StepCost))
+    return numba.typeof(plan)(numba.typeof(view), *records, numba.int64[:, ::1], numba.float64[::1])
+
+
+def _compiled_engine(world: World) -> Any:
+    """Every run's world has the same type, and the engine takes any policy as an argument."""
+    if not _engine:
+        signature = numba.int64(numba.typeof(world), numba.types.FunctionType(_contract()), numba.int64)
+        _engine.append(compiled(advance, signature, allocates=False))
+    return _engine[0]
 
 
 def _own_policy(decide: Decide, contract: Any) -> Any:
@@ -60,15 +64,19 @@ def _own_policy(decide: Decide, contract: Any) -> Any:
 
 @functools.lru_cache(maxsize=64)
 def _compiled_policy(decide: Decide) -> Any:
-    contract, shipped = _types()[0], decide.__module__.startswith("hwbed.")
+    contract, shipped = _contract(), decide.__module__.startswith("hwbed.")
     policy = compiled(decide, contract, allocates=True) if shipped else _own_policy(decide, contract)
     return numba.types.CompileResultWAP(policy.get_compile_result(contract))
 
 
 def serve(job: Job) -> Iterator[None]:
     """Fill the job's records, pausing now and then."""
-    fleet, policy = blank_fleet(job), _compiled_policy(job.policy.decide)
-    run_steps = compiled(advance, _types()[1], allocates=False)
-    while job.records.totals["completed"].sum() < len(job.requests.input_tokens):
-        run_steps(fleet, job.cost, policy, 2_000_000)  # Python sees Ctrl-C only between calls.
+    world, policy = blank_world(job), _compiled_policy(job.policy.decide)
+    while (status := _compiled_engine(world)(world, policy, _EVENTS)) != DONE:
+        if status == FULL:
+            world = with_more_requests(world)
         yield
+    pages = np.array([pool.limits.memory.pages for pool in job.pools])[world.replicas["pool"]]
+    owner = world.ranks["replica"]
+    np.add.at(job.records.totals["used_pages"], owner, pages[owner] - world.ranks["free_pages"])
+    yield

@@ -1,406 +1,169 @@
-"""A replica in the default engine: the reference's semantics, compiled, at a constant cost per step.
+"""A replica of the compiled engine, and the loop that runs the replicas and the clients in order of time."""
 
-Decoding requests all advance together, so no step visits them one by one:
+from hwbed.sim.cost.attention import Reads, Shape
+from hwbed.sim.cost.pages import pages_held
+from hwbed.sim.cost.step import Load, busiest, load_of, step_parts, with_attention
+from hwbed.sim.engine.compiled.clients import add_load, answer, discard, has_room, next_send, notify, route, send
+from hwbed.sim.engine.compiled.memory import free
+from hwbed.sim.engine.compiled.rank import commit, retire, schedule
+from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, Table, pop, push
+from hwbed.sim.engine.compiled.world import World, rank_of, set_wake
+from hwbed.sim.engine.fleet import stage_seconds
+from hwbed.sim.engine.policy import HISTORY, Decide
+from hwbed.sim.engine.records import Record, count_parts, later_ns, record_step
 
-- `tick` counts decode steps. A decoding request has computed `tick - origin` tokens.
-- The tick at which a request finishes, or outgrows the sliding window, is known when it starts decoding.
-  The request is filed under that tick in a ring buffer.
-- A request needs new pages once every `block_size` ticks, so `growth` holds the pages due at each residue.
-
-Admission is first come first served and preemption takes the newest, so running requests form a
-list with any unfinished prefill at its end, and preempted ones a stack ahead of the queue. Together
-they never outnumber the slots. Each keeps its slot until it finishes, so working memory does not grow
-with the traffic.
-
-In every function, `e` is a replica's `EngineState` and `s` is its counters.
-"""
-
-from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
-
-from hwbed.sim.cost.kernels import Prefill
-from hwbed.sim.cost.memory import Limits, pages_held
-from hwbed.sim.cost.step import Layers, StepCost, keys_held, no_prefill, step_seconds, with_chunk
-from hwbed.sim.engine.compiled.prefix_cache import Cache, evict_to, find, hold, publish, release
-from hwbed.sim.engine.fleet import Job
-from hwbed.sim.engine.policy import HISTORY, NO_GATE, Decide, History, Plan, Server, State, pages_to_admit
-from hwbed.sim.engine.records import (
-    Record,
-    Records,
-    Requests,
-    Step,
-    count_gaps,
-    int64_fields,
-    record_step,
-    step_duration_ns,
-)
-
-Slots = NDArray[np.int64]
-_NONE = -1
-FAILED = -(2**62)
-"""A plan's `admit` when the policy raised an error, which numba would otherwise print and ignore."""
-_COUNTERS = int64_fields(
-    "now_ns",
-    "tick",
-    "sent",  # in a closed loop
-    "arrived",
-    "next_new",  # the first request never admitted
-    "last_new",  # the last request routed here
-    "started",  # requests admitted at least once
-    "completed_before",  # requests that had completed before the latest step
-    "joined",  # requests that start in this step with received KV, and so cost a decode
-    "joined_keys",
-    "admissions",
-    "preempted_count",  # entries in `EngineState.preempted`
-    "free_slot_count",  # entries in `EngineState.free_slots`
-    "newest",  # the slot admitted last of those running
-    "decoding",
-    "prefilling",
-    "chunk",  # the tokens granted to the newest prefill in this step
-    "young",  # decoding requests still inside the sliding window
-    "keys",  # held by decoding requests
-    "fresh",  # requests that began decoding after the last decode step
-    "decoded_ns",  # when the last decode step ended
-    "free_pages",
-    "blocked",
-)
+DONE, PAUSED, FULL = range(3)
+"""Why `advance` returns. With FULL, it needs more request records."""
 
 
-_SLOT = int64_fields(
-    "request",
-    "prompt",  # the tokens to prefill: the input, and any output from before a preemption
-    "final",  # the tokens computed by the last output token, which itself takes no KV
-    "origin",  # while decoding, `tick` less the tokens computed; while prefilling, the tokens computed
-    "last_token_ns",  # as of the latest prefill or preemption; 0 before the first token
-    "next_due",  # the next slot under the same tick of `due`
-    "older",
-    "newer",
-)
+def _load(cost: Record, batch: Record) -> Load:
+    decodes, chunks, tokens = float(batch.decodes), float(batch.chunks), float(batch.tokens)
+    shape = Shape(decodes, float(batch.decode_tokens), chunks, tokens, float(batch.longest))
+    load = load_of(cost, shape, chunks > 0)
+    for kind in range(cost.attention_kinds):
+        own = batch.reads[kind]
+        reads = Reads(own.keys, own.squares, own.prefill_keys, own.pairs, own.most_keys)
+        load = with_attention(load, cost.attention[kind], shape, reads, chunks > 0)
+    return load
 
 
-class EngineState(NamedTuple):
-    requests: Requests
-    limits: Limits
-    layers: Layers
-    receives: bool
-    records: Records
-    cache: Cache
-    following: NDArray[np.int64]
-    """For each request, the next one routed to the same replica. Empty where there is only one."""
-    counters: NDArray[np.void]
-    history: History
-    slots: NDArray[np.void]
-    """The last slot is spare, and takes the writes to `_NONE` at the ends of the list."""
-    # Stacks of slots:
-    free_slots: Slots
-    preempted: Slots
-    prefilling: Slots
-    fresh: Slots
-    # Ring buffers, indexed by tick:
-    due: Slots
-    outgrow: NDArray[np.int64]
-    growth: NDArray[np.int64]
+def _describe(step: Record, rank: Record, pages: int, is_first: bool) -> None:
+    batch = rank.batch
+    if is_first:
+        step.exclusive = step.waiting = step.running = step.used_pages = step.decodes = 0
+        step.decode_tokens = step.contexts = step.chunks = step.prefill_tokens = step.prefill_keys = 0
+    step.exclusive |= batch.exclusive
+    step.waiting += rank.waiting.count + rank.loading.count
+    step.running += rank.running
+    step.used_pages += pages - rank.free_pages
+    step.decodes += batch.decodes
+    step.decode_tokens += batch.decode_tokens
+    step.contexts += batch.contexts
+    step.chunks += batch.chunks
+    step.prefill_tokens += batch.tokens
+    step.prefill_keys += batch.prefill_keys
 
 
-def _pages(e: EngineState, tokens: int) -> int:
-    return pages_held(e.layers, e.limits.block_size, tokens)
+def _flight(stages: Table, limits: Record, batch: int) -> Record:
+    return stages[batch % limits.stages if limits.stages > 1 else 0].step
 
 
-def _count_decoder(e: EngineState, s: Record, slot: Record, sign: int) -> None:
-    """Add a request to the sums over decoding requests, or with sign -1 take it out."""
-    computed = s["tick"] - slot["origin"]
-    young = computed < e.layers.window
-    s["decoding"] += sign
-    s["young"] += sign * young
-    s["keys"] += sign * keys_held(e.layers, computed)
-    e.growth[slot["origin"] & (len(e.growth) - 1)] += sign * (e.layers.full + e.layers.sliding * young)
-    if young and e.layers.window <= slot["final"]:
-        e.outgrow[(slot["origin"] + e.layers.window) & (len(e.due) - 1)] += sign
+def _launch(w: World, number: int, pool: Record, now_ns: int) -> None:
+    replica, stages, limits, cost = w.replicas[number], w.stages[number], pool.limits, pool.cost
+    step, load = _flight(stages, limits, replica.planned), Load(0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    for place in range(limits.ranks):
+        rank = w.ranks[replica.first_rank + place]
+        _describe(step, rank, limits.memory.pages, place == 0)
+        load = busiest(load, _load(cost, rank.batch))
+    parts = step_parts(cost, load, step.chunks > 0)
+    count_parts(w.records.part_seconds, parts, step.chunks > 0)
+    step.start_ns, end_ns = max(now_ns, stages[0].free_ns), now_ns
+    for stage in range(limits.stages):
+        end_ns = later_ns(max(end_ns, stages[stage].free_ns), stage_seconds(limits, cost, parts, stage))
+        stages[stage].free_ns = end_ns
+    step.end_ns, replica.planned_ns = end_ns, now_ns
+    replica.planned += 1
 
 
-def _stop_running(e: EngineState, s: Record, slot: Record, computed: int) -> None:
-    e.slots[slot["older"]]["newer"] = slot["newer"]
-    e.slots[slot["newer"]]["older"] = slot["older"]
-    if slot["newer"] == _NONE:
-        s["newest"] = slot["older"]
-    if len(e.cache.nodes):
-        evict_to(e.cache, s["free_pages"] // e.layers.full)
-        s["free_pages"] -= release(e.cache, slot["request"], computed // e.limits.block_size) * e.layers.full
-    s["free_pages"] += _pages(e, computed)
+def _fetch(w: World, r: Rank, now_ns: int) -> None:
+    """Time the transfers that a rank has just asked for. A request's twin is the record before its own."""
+    s, number = r.state, r.state.unfetched
+    while number != NONE:
+        request, source = w.requests[number], w.requests[number - 1]
+        sender = w.ranks[source.rank]
+        seconds = pages_held(r.pool.limits.memory, request.prompt, request.prompt) * r.pool.receive_page_s
+        end_ns = later_ns(max(now_ns, s.copy_free_ns, sender.send_free_ns), seconds)
+        s.copy_free_ns = sender.send_free_ns = request.ready_ns = source.ready_ns = end_ns
+        w.records.transfers[request.index]["received_ns"] = end_ns
+        push(sender.sending, w.requests, number - 1)
+        notify(w, sender.replica, sender.sending)
+        number = NONE if number == s.loading.last else request.next
+    s.unfetched = NONE
 
 
-def _receive(e: EngineState, s: Record, completed: int) -> None:
-    arrival_ns, count = e.requests.arrival_ns, len(e.requests.input_tokens)
-    if len(arrival_ns) == 0:
-        s["arrived"] = s["sent"]
-        while s["sent"] < count and s["sent"] - completed < e.requests.concurrency[s["sent"]]:
-            e.records.sent_ns[s["sent"]] = s["now_ns"]
-            s["sent"] += 1
-        if s["arrived"] == completed:
-            s["arrived"] = s["sent"]
-        return
-    if s["arrived"] == completed:
-        s["now_ns"] = max(s["now_ns"], arrival_ns[completed])
-    while s["arrived"] < count and arrival_ns[s["arrived"]] <= s["now_ns"]:
-        s["arrived"] += 1
-
-
-def _preempt_last(e: EngineState, s: Record) -> None:
-    victim = e.slots[s["newest"]]
-    e.preempted[s["preempted_count"]] = s["newest"]
-    s["preempted_count"] += 1
-    if s["prefilling"]:
-        s["prefilling"] = 0
-        computed = victim["origin"]
+def _finish(w: World, r: Rank, number: int, now_ns: int) -> None:
+    request, records, s = w.requests[number], w.records, r.state
+    history, row = w.histories[s.number], s.completed % HISTORY
+    history[row, 0], history[row, 1] = request.input_tokens, request.output_tokens
+    retire(r, request)
+    add_load(w, s, -1)
+    records.preemptions[request.index] += request.preemptions
+    if r.pool.caches:
+        records.cached_tokens[request.index] = request.cached_tokens
+    if len(records.replica):
+        records.replica[request.index] = s.replica
+    if r.pool.hands_over:
+        transfer = records.transfers[request.index]
+        transfer["replica"], transfer["prefilled_ns"] = s.replica, now_ns
+        route(w, 1, number + 1, now_ns)
     else:
-        computed = s["tick"] - victim["origin"]
-        _count_decoder(e, s, victim, -1)
-        # The newest request is the first under its tick.
-        e.due[(victim["origin"] + victim["final"]) & (len(e.due) - 1)] = victim["next_due"]
-        victim["prompt"] = computed + 1
-        if s["fresh"]:
-            s["fresh"] -= 1
+        answer(w, request, now_ns)
+        discard(w, number + 1 - len(w.pools))
+
+
+def _earlier(time_ns: int, queue: Record, requests: Table, after_ns: int) -> int:
+    if queue.count and after_ns < requests[queue.first].ready_ns < time_ns:
+        return int(requests[queue.first].ready_ns)
+    return time_ns
+
+
+def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
+    replica, stages = w.replicas[number], w.stages[number]
+    pool = w.pools[replica.pool].settings
+    limits, ranks = pool.limits, range(replica.first_rank, replica.first_rank + pool.limits.ranks)
+    ends = replica.planned > replica.committed and _flight(stages, limits, replica.committed).end_ns == now_ns
+    running = 0
+    for rank in ranks:
+        r = rank_of(w, rank)
+        while r.state.sending.count and w.requests[r.state.sending.first].ready_ns <= now_ns:
+            sent = pop(r.state.sending, w.requests)
+            free(r, w.requests[sent])
+            discard(w, sent)
+        if ends:
+            commit(r, now_ns)
+            while r.state.finished.count:
+                _finish(w, r, pop(r.state.finished, w.requests), now_ns)
+        running += r.state.running
+    seen_ns = now_ns
+    if ends:
+        totals, step = w.records.totals[number], _flight(stages, limits, replica.committed)
+        record_step(w.records.timeline[number], totals, step, totals["completed"] == len(w.records.finished_ns))
+        replica.committed += 1
+        if limits.async_scheduling and limits.stages == 1 and running:
+            seen_ns = replica.planned_ns
+    wake_ns, is_stalled = NEVER, False
+    while not is_stalled and replica.planned - replica.committed < limits.stages:
+        is_stalled = True
+        for rank in ranks:
+            r = rank_of(w, rank)
+            schedule(r, decide, w.histories[rank], w.states[rank], replica.planned, now_ns, seen_ns)
+            is_stalled &= r.state.batch.decodes + r.state.batch.chunks == 0
+            if r.state.unfetched != NONE:
+                _fetch(w, r, now_ns)
+        if not is_stalled:
+            _launch(w, number, pool, now_ns)
+    if replica.planned > replica.committed:
+        wake_ns = _flight(stages, limits, replica.committed).end_ns
+    if is_stalled:
+        for rank in ranks:
+            own = w.ranks[rank]
+            for queue in (own.incoming, own.loading, own.sending):
+                wake_ns = _earlier(wake_ns, queue, w.requests, now_ns)
+    set_wake(w.wakes, number, wake_ns)
+
+
+def advance(w: World, decide: Decide, events: int) -> int:
+    clients = w.clients[0]
+    for _ in range(events):
+        (send_ns, index), wake_ns = next_send(w, clients.now_ns), w.wakes[1, 0]
+        if wake_ns <= send_ns:
+            if wake_ns == NEVER:
+                return DONE
+            clients.now_ns = wake_ns
+            _act(w, decide, w.wakes[1, 1], wake_ns)
+        elif has_room(w):
+            clients.now_ns = send_ns
+            route(w, 0, send(w, index, send_ns), send_ns)
         else:
-            victim["last_token_ns"] = s["decoded_ns"]
-    _stop_running(e, s, victim, computed)
-    e.records.totals[0]["discarded_tokens"] += computed
-    e.records.preemptions[victim["request"]] += 1
-
-
-def _grant_decodes(e: EngineState, s: Record) -> None:
-    """Preempting until the sum fits evicts the same requests as allocating one by one."""
-    residue = s["tick"] & (len(e.growth) - 1)
-    while e.growth[residue] > s["free_pages"]:
-        _preempt_last(e, s)
-    s["free_pages"] -= e.growth[residue]
-
-
-def _continue_prefill(e: EngineState, s: Record, budget: int) -> Prefill:
-    start = e.slots[s["newest"]]["origin"]
-    s["chunk"] = min(e.slots[s["newest"]]["prompt"] - start, budget)
-    pages = _pages(e, start + s["chunk"]) - _pages(e, start)
-    if pages > s["free_pages"]:
-        _preempt_last(e, s)
-        return no_prefill()
-    s["free_pages"] -= pages
-    if len(e.cache.nodes):
-        publish(e.cache, e.slots[s["newest"]]["request"], (start + s["chunk"]) // e.limits.block_size)
-    return with_chunk(no_prefill(), e.layers, start, s["chunk"])
-
-
-def _start_next(e: EngineState, s: Record, start: int) -> None:
-    """Move the head of the queue to the end of the running list, with `start` tokens already computed."""
-    totals = e.records.totals[0]
-    totals["reused_tokens"] += start
-    if s["preempted_count"]:
-        s["preempted_count"] -= 1
-        number = e.preempted[s["preempted_count"]]
-        totals["resumed_tokens"] += start
-    else:
-        s["free_slot_count"] -= 1
-        number, request = e.free_slots[s["free_slot_count"]], s["next_new"]
-        s["next_new"] = e.following[request] if len(e.following) else request + 1
-        s["started"] += 1
-        slot = e.slots[number]
-        slot["request"], slot["prompt"], slot["last_token_ns"] = request, e.requests.input_tokens[request], 0
-        slot["final"] = slot["prompt"] + e.requests.output_tokens[request] - 1
-        if len(e.cache.nodes):
-            e.records.cached_tokens[request] = start
-    slot = e.slots[number]
-    slot["origin"], slot["older"], slot["newer"] = start, s["newest"], _NONE
-    e.slots[s["newest"]]["newer"] = number
-    s["newest"] = e.prefilling[s["prefilling"]] = number
-    s["prefilling"] += 1
-    s["admissions"] += 1
-
-
-def _admit_waiting(e: EngineState, s: Record, plan: Plan, budget: int, prefill: Prefill) -> Prefill:
-    running = s["decoding"] + s["prefilling"]
-    waiting = s["preempted_count"] + s["arrived"] - s["started"]
-    allowed = plan.admit if running else max(plan.admit, 1)
-    for _ in range(min(allowed, waiting, e.limits.max_num_seqs - running)):
-        left = budget - prefill.tokens - s["joined"]
-        if left == 0:
-            break
-        if s["preempted_count"]:
-            head = e.slots[e.preempted[s["preempted_count"] - 1]]
-            request, wanted = head["request"], head["prompt"]
-        else:
-            request, wanted = s["next_new"], e.requests.input_tokens[s["next_new"]]
-        received = e.receives and s["preempted_count"] == 0
-        start, shared, piece = wanted - 1 if received else 0, 0, 0
-        if len(e.cache.nodes):
-            evict_to(e.cache, s["free_pages"] // e.layers.full)
-            piece, hit, in_use = find(e.cache, request, (wanted - 1) // e.limits.block_size)
-            start, shared = hit * e.limits.block_size, in_use * e.layers.full
-        tokens = min(wanted - start, left)
-        pages = _pages(e, start + tokens) - shared
-        gate = plan.gate if s["decoding"] + s["prefilling"] else NO_GATE
-        if pages_to_admit(e.limits, gate, pages, _pages(e, wanted) - shared) > s["free_pages"]:
-            s["blocked"] = 1
-            break
-        _start_next(e, s, start)
-        s["free_pages"] -= pages
-        s["chunk"] = tokens
-        if len(e.cache.nodes):
-            hold(e.cache, request, piece)
-            publish(e.cache, request, (start + tokens) // e.limits.block_size)
-        if received:
-            s["joined"] += 1
-            s["joined_keys"] += keys_held(e.layers, wanted)
-        else:
-            prefill = with_chunk(prefill, e.layers, start, tokens)
-    return prefill
-
-
-def _choose(e: EngineState, s: Record, plan: Plan) -> tuple[int, Prefill]:
-    """Allocate for a step, and return its decodes and its prefill."""
-    preempted, prefill, decodes = s["preempted_count"], no_prefill(), 0
-    s["blocked"] = s["joined"] = s["joined_keys"] = 0
-    if plan.decode:
-        _grant_decodes(e, s)
-        decodes = s["decoding"]
-    if plan.prefill or s["decoding"] == 0:
-        budget = e.limits.max_num_batched_tokens - decodes
-        if s["prefilling"]:
-            prefill = _continue_prefill(e, s, budget)
-        if s["preempted_count"] == preempted:
-            prefill = _admit_waiting(e, s, plan, budget, prefill)
-    if decodes + prefill.tokens + s["joined"] == 0:
-        _grant_decodes(e, s)
-        decodes = s["decoding"]
-    return decodes, prefill
-
-
-def _finish(e: EngineState, s: Record, number: int) -> None:
-    totals, slot = e.records.totals[0], e.slots[number]
-    _stop_running(e, s, slot, slot["final"])
-    e.free_slots[s["free_slot_count"]] = number
-    s["free_slot_count"] += 1
-    request = slot["request"]
-    e.records.finished_ns[request] = s["now_ns"]
-    e.history[totals["completed"] % HISTORY, 0] = e.requests.input_tokens[request]
-    e.history[totals["completed"] % HISTORY, 1] = e.requests.output_tokens[request]
-    totals["completed"] += 1
-
-
-def _settle_decodes(e: EngineState, s: Record, keys: int) -> None:
-    if s["decoding"] > s["fresh"]:
-        count_gaps(e.records.gap_counts, s["now_ns"] - s["decoded_ns"], s["decoding"] - s["fresh"])
-    for index in range(s["fresh"]):
-        count_gaps(e.records.gap_counts, s["now_ns"] - e.slots[e.fresh[index]]["last_token_ns"], 1)
-    e.records.totals[0]["emitted_tokens"] += s["decoding"]
-    s["fresh"], s["decoded_ns"], s["keys"] = 0, s["now_ns"], keys
-    s["tick"] += 1
-    bucket = s["tick"] & (len(e.due) - 1)
-    if e.outgrow[bucket]:
-        s["young"] -= e.outgrow[bucket]
-        e.growth[(s["tick"] - e.layers.window) & (len(e.growth) - 1)] -= e.layers.sliding * e.outgrow[bucket]
-        e.outgrow[bucket] = 0
-    oldest = _NONE
-    while e.due[bucket] != _NONE:  # Reverse the list, to finish in order of admission.
-        number = e.due[bucket]
-        e.due[bucket] = e.slots[number]["next_due"]
-        e.slots[number]["next_due"] = oldest
-        oldest = number
-    while oldest != _NONE:
-        _count_decoder(e, s, e.slots[oldest], -1)
-        _finish(e, s, oldest)
-        oldest = e.slots[oldest]["next_due"]
-
-
-def _settle_prefills(e: EngineState, s: Record) -> None:
-    for index in range(s["prefilling"]):
-        number = e.prefilling[index]
-        slot = e.slots[number]
-        if number == s["newest"] and slot["origin"] + s["chunk"] < slot["prompt"]:
-            slot["origin"] += s["chunk"]  # Only the newest can have run out of budget.
-            e.prefilling[0] = number
-            return
-        s["prefilling"] -= 1
-        e.records.totals[0]["emitted_tokens"] += 1
-        if slot["last_token_ns"]:
-            count_gaps(e.records.gap_counts, s["now_ns"] - slot["last_token_ns"], 1)
-        else:
-            e.records.first_token_ns[slot["request"]] = s["now_ns"]
-        if slot["prompt"] == slot["final"]:
-            _finish(e, s, number)
-            continue
-        slot["origin"], slot["last_token_ns"] = s["tick"] - slot["prompt"], s["now_ns"]
-        _count_decoder(e, s, slot, 1)
-        bucket = (slot["origin"] + slot["final"]) & (len(e.due) - 1)
-        slot["next_due"] = e.due[bucket]
-        e.due[bucket] = e.fresh[s["fresh"]] = number
-        s["fresh"] += 1
-
-
-def run_steps(e: EngineState, cost: StepCost, decide: Decide, state: State, most: int, until_ns: int) -> int:
-    """Run the steps that start before `until_ns`, but at most `most`. Return how many ran."""
-    s, totals, count = e.counters[0], e.records.totals[0], len(e.requests.input_tokens)
-    steps, routed = 0, len(e.following) > 0
-    while (
-        steps < most and s["now_ns"] < until_ns and totals["completed"] < (s["arrived"] if routed else count)
-    ):
-        steps += 1
-        if not routed:
-            _receive(e, s, totals["completed"])
-        s["completed_before"] = totals["completed"]
-        in_flight = s["arrived"] - totals["completed"]
-        waiting = in_flight - s["decoding"] - s["prefilling"]
-        view = Server(
-            waiting, s["decoding"], s["prefilling"], s["admissions"], totals["completed"], s["blocked"] > 0
-        )
-        plan = decide(view, e.limits, cost, e.history, state)
-        if plan.admit == FAILED:
-            raise RuntimeError(
-                "the policy raised an error, or indexed past an array. The simpy backend shows where"
-            )
-        decodes, prefill = _choose(e, s, plan)
-
-        keys = s["keys"] + e.layers.full * decodes + e.layers.sliding * s["young"] if decodes else 0
-        batch, read = decodes + s["joined"], keys + s["joined_keys"]
-        start_ns, running = s["now_ns"], s["decoding"] + s["prefilling"]
-        s["now_ns"] += step_duration_ns(start_ns, step_seconds(cost, batch, read, prefill))
-        exclusive, pages = not (plan.decode and plan.prefill), e.limits.pages - s["free_pages"]
-        step = Step(
-            start_ns, s["now_ns"], exclusive, in_flight - running, running, pages, batch, read, prefill
-        )
-
-        if decodes:
-            _settle_decodes(e, s, keys)
-        if prefill.tokens + s["joined"]:
-            _settle_prefills(e, s)
-        record_step(e.records.timeline, totals, step, totals["completed"] == count)
-    totals["used_pages"] = e.limits.pages - s["free_pages"]
-    return steps
-
-
-def blank_engines(job: Job, cache: Cache) -> EngineState:
-    """Return the state of all replicas. The arrays from `counters` on have a row for each."""
-    requests, limits, records = job.requests, job.limits, job.records
-    count, replicas = len(requests.input_tokens), len(records.totals)
-    slots = min(limits.max_num_seqs, count)
-    ring = 1 << int(requests.output_tokens.max()).bit_length()
-    counters = np.zeros((replicas, 1), _COUNTERS)
-    counters["free_pages"], counters["free_slot_count"], counters["newest"] = limits.pages, slots, _NONE
-    return EngineState(
-        requests,
-        limits,
-        job.cost.layers,
-        job.receives,
-        records,
-        cache,
-        following=np.zeros(count * (replicas > 1), np.int64),
-        counters=counters,
-        history=np.zeros((replicas, HISTORY, 2), np.int64),
-        slots=np.zeros((replicas, slots + 1), _SLOT),
-        free_slots=np.tile(np.arange(slots, dtype=np.int64), (replicas, 1)),
-        preempted=np.empty((replicas, slots), np.int64),
-        prefilling=np.empty((replicas, slots), np.int64),
-        fresh=np.empty((replicas, slots), np.int64),
-        due=np.full((replicas, ring), _NONE, np.int64),
-        outgrow=np.zeros((replicas, ring), np.int64),
-        growth=np.zeros((replicas, limits.block_size), np.int64),
-    )
+            return FULL
+    return PAUSED

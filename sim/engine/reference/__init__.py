@@ -1,1 +1,1 @@
-"""The readable engine, in SimPy: the definition of every result. Start at `replica`."""
+"""The readable engine, in SimPy: the definition of every result. Start at `rank`, then read `replica`."""

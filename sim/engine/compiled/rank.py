@@ -1,0 +1,335 @@
+"""The compiled scheduler of one rank. Each function does what the reference's method of its name does."""
+
+from hwbed.sim.cost.attention import chunk_reads, keys_read
+from hwbed.sim.cost.pages import most_pages, pages_held
+
+from hwbed.sim.engine.compiled.memory import cpu_hit, evict, free, hit, missing, publish_chunk, share, take
+from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, pop, push, push_front
+from hwbed.sim.engine.compiled.wheel import computed_of, emit_turn, join, pages_due, take_off_newest, turn
+from hwbed.sim.engine.limits import accepted_drafts, output_pages, prefill_budget, share_after_preemption
+from hwbed.sim.engine.policy import NO_GATE, Decide, History, Plan, Server, State, pages_to_admit
+from hwbed.sim.engine.records import Record, count_gaps, later_ns
+
+FAILED = -(2**62)
+"""A plan's `admit` when the policy raised an error, which numba would otherwise print and ignore."""
+
+
+def _stop_running(r: Rank, request: Record) -> None:
+    s = r.state
+    if request.older == NONE:
+        s.oldest = request.newer
+    else:
+        r.requests[request.older].newer = request.newer
+    if request.newer == NONE:
+        s.newest = request.older
+    else:
+        r.requests[request.newer].older = request.older
+    s.running -= 1
+
+
+def _is_prefilling(r: Rank) -> bool:
+    if r.state.running == r.state.wheel.count:
+        return False
+    return bool(r.requests[r.state.newest].computed < r.requests[r.state.newest].prompt)
+
+
+def _preempt_last(r: Rank) -> None:
+    s, number = r.state, r.state.newest
+    victim = r.requests[number]
+    if victim.on_wheel:
+        take_off_newest(r, victim)
+    _stop_running(r, victim)
+    free(r, victim)
+    r.totals["discarded_tokens"] += victim.computed
+    victim.preemptions += 1
+    s.backlog += victim.input_tokens + victim.generated - max(victim.prompt - victim.computed, 0)
+    victim.prompt, victim.computed = victim.input_tokens + victim.generated, 0
+    push_front(s.waiting, r.requests, number)
+    s.batch.stopped = 1
+    if r.pool.limits.reserve.decay:
+        generated, asked, number = 0, 0, s.oldest
+        while number != NONE:
+            other = r.requests[number]
+            on_wheel = computed_of(r, other) - other.input_tokens + 1 - s.wheel.is_turning
+            generated += on_wheel if other.on_wheel else other.generated
+            asked, number = asked + other.output_tokens, other.newer
+        s.reserve_share = share_after_preemption(r.pool.limits.reserve, generated, s.running, asked)
+
+
+def _make_room(r: Rank, number: int, pages: int) -> bool:
+    """Preempt until the pages are free. With no request's `number`, they are those that the wheel needs."""
+    s = r.state
+    while (pages_due(r) if number == NONE else pages) > s.free_pages:
+        s.batch.stopped, newest = 1, s.newest
+        if r.requests[newest].batch >= s.committed:
+            return False
+        _preempt_last(r)
+        if newest == number:
+            return False
+    return True
+
+
+def _add_decode(r: Rank, computed: int, tokens: int) -> None:
+    batch, cost = r.state.batch, r.pool.cost
+    batch.decodes += 1
+    batch.decode_tokens += tokens
+    batch.contexts += computed + 1
+    for kind in range(cost.attention_kinds):
+        keys = keys_read(cost.attention[kind], computed + 1.0)
+        batch.reads[kind].keys += keys
+        batch.reads[kind].squares += keys * keys
+
+
+def _accept(r: Rank, request: Record, tokens: int) -> int:
+    most = min(tokens, request.final - request.computed) - 1
+    accepted: int = min(accepted_drafts(r.pool.limits.speculation, request.index, request.computed), most)
+    r.totals["drafted_steps"] += 1
+    r.totals["accepted_tokens"] += accepted
+    r.totals["rejected_tokens"] += tokens - 1 - accepted
+    return accepted
+
+
+def _walk_decodes(r: Rank) -> int:
+    s, limits, number, spent = r.state, r.pool.limits, r.state.oldest, 0
+    while number != NONE:
+        request = r.requests[number]
+        if request.computed >= request.prompt and request.batch < s.committed:
+            tokens = min(1 + limits.speculation.drafts, limits.max_num_batched_tokens - spent)
+            if tokens <= 0:
+                break
+            pages = missing(r, request, tokens + limits.speculation.lookahead)
+            if pages > s.free_pages and not _make_room(r, number, pages):
+                break
+            take(r, request, pages)
+            spent += tokens + limits.speculation.budget_tokens
+            _add_decode(r, request.computed, tokens)
+            request.computed += 1 + (_accept(r, request, tokens) if tokens > 1 else 0)
+            request.batch = s.batch.number
+        number = request.newer
+    return spent
+
+
+def _continue_decodes(r: Rank) -> int:
+    s, reserve = r.state, r.pool.limits.reserve
+    if not s.wheel.is_used:
+        spent = _walk_decodes(r)
+    else:  # Preempting until the sum fits evicts the same requests as allocating one by one.
+        if pages_due(r) > s.free_pages:
+            _make_room(r, NONE, 0)
+        spent = s.wheel.count
+        if spent:
+            turn(r)
+    if spent:
+        s.reserve_share = max(s.reserve_share - reserve.decay, reserve.floor)
+    return spent
+
+
+def _is_received(r: Rank, request: Record) -> bool:
+    return bool(r.pool.receive_page_s > 0 and request.generated == 0)
+
+
+def _add_chunk(r: Rank, request: Record, tokens: int) -> None:
+    batch, cost = r.state.batch, r.pool.cost
+    if _is_received(r, request):
+        _add_decode(r, request.computed, tokens)
+    else:
+        batch.chunks += 1
+        batch.tokens += tokens
+        batch.longest = max(batch.longest, tokens)
+        batch.prefill_keys += request.computed + tokens
+        for kind in range(cost.attention_kinds):
+            reads = batch.reads[kind]
+            keys, pairs = chunk_reads(cost.attention[kind], float(request.computed), float(tokens))
+            reads.prefill_keys += keys
+            reads.pairs += pairs
+            reads.most_keys = max(reads.most_keys, keys)
+    batch.budget -= tokens
+    r.state.backlog -= tokens
+    request.computed, request.batch = request.computed + tokens, batch.number
+    publish_chunk(r, request)
+
+
+def _continue_prefill(r: Rank) -> None:
+    number = r.state.newest
+    request = r.requests[number]
+    tokens = min(request.prompt - request.computed, r.state.batch.budget)
+    pages = missing(r, request, tokens)
+    if tokens > 0 and _make_room(r, number, pages):
+        take(r, request, pages)
+        _add_chunk(r, request, tokens)
+
+
+def _pages_needed(r: Rank, request: Record, plan: Plan, chunk_pages: int, shared: int) -> int:
+    s, limits = r.state, r.pool.limits
+    prompt_pages = most_pages(limits.memory, request.prompt) - shared
+    needed = pages_to_admit(limits, plan.gate if s.running else NO_GATE, chunk_pages, prompt_pages)
+    if limits.reserve.tokens == 0 or s.running + s.loading.count == 0:
+        return needed
+    own = prompt_pages + output_pages(limits, request.prompt, request.final)
+    if own > s.free_pages:
+        return own
+    later, number = 0, s.oldest if s.running else s.loading.first
+    for place in range(1, s.running + s.loading.count + 1):
+        other = r.requests[number]
+        later += output_pages(limits, max(computed_of(r, other), other.prompt), other.final)
+        number = other.newer if place < s.running else s.loading.first if place == s.running else other.next
+    return max(needed, own + int(s.reserve_share * later))
+
+
+def _start_loading(r: Rank, number: int, cached: int, tokens: int, now_ns: int) -> None:
+    """The replica times a transfer from another pool, once the rank has been scheduled."""
+    s, request, layout = r.state, r.requests[number], r.pool.limits.memory
+    request.loaded, request.ready_ns = tokens, NEVER
+    if not _is_received(r, request):
+        r.totals["loaded_tokens"] += tokens - cached
+        seconds = (tokens - cached) // layout.block_size * layout.load_block_s
+        s.copy_free_ns = request.ready_ns = later_ns(max(now_ns, s.copy_free_ns), seconds)
+    elif s.unfetched == NONE:
+        s.unfetched = number
+    push(s.loading, r.requests, number)
+
+
+def _start_running(r: Rank, number: int, start: int) -> None:
+    s, request = r.state, r.requests[number]
+    request.older, request.newer = s.newest, NONE
+    if s.running:
+        r.requests[s.newest].newer = number
+    else:
+        s.oldest = number
+    s.newest, request.computed = number, start
+    s.running += 1
+    s.admitted += 1
+    s.backlog -= start
+    r.totals["reused_tokens"] += start
+    if request.batch >= 0:
+        r.totals["resumed_tokens"] += start
+    else:
+        request.cached_tokens = start
+
+
+def _admit(r: Rank, plan: Plan, now_ns: int) -> None:
+    s, limits = r.state, r.pool.limits
+    allowed = plan.admit if s.running else max(plan.admit, 1)
+    while allowed > 0 and s.batch.budget > 0:
+        arrived = s.loading.count > 0 and r.requests[s.loading.first].ready_ns <= now_ns
+        if not arrived and (s.waiting.count == 0 or s.running + s.loading.count >= limits.max_num_seqs):
+            return
+        queue = s.loading if arrived else s.waiting
+        request = r.requests[queue.first]
+        piece, cached, shared = hit(r, request)
+        if arrived:
+            start = max(cached, request.loaded)
+        else:
+            start = max(cached, request.prompt - 1 if _is_received(r, request) else cpu_hit(r, request))
+        must_load, left = start > cached and not arrived, request.prompt - start
+        tokens = min(left, s.batch.budget)
+        if tokens < left <= limits.max_num_batched_tokens and not must_load and not limits.chunked_prefill:
+            return
+        pages = pages_held(limits.memory, start, start + tokens) - shared
+        if must_load:
+            pages, shared = most_pages(limits.memory, request.prompt), 0
+        if not arrived and _pages_needed(r, request, plan, pages, shared) > s.free_pages:
+            s.blocked = 1
+            return
+        number = pop(queue, r.requests)
+        if must_load:
+            _start_loading(r, number, cached, start, now_ns)
+            take(r, request, pages)
+            continue
+        take(r, request, -request.pages)
+        share(r, request, piece, shared)
+        take(r, request, pages)
+        _start_running(r, number, start)
+        _add_chunk(r, request, tokens)
+        allowed -= 1
+
+
+def _clear(r: Rank, number: int) -> None:
+    batch = r.state.batch
+    batch.number = number
+    batch.decodes = batch.decode_tokens = batch.contexts = batch.exclusive = batch.stopped = 0
+    batch.chunks = batch.tokens = batch.longest = batch.prefill_keys = 0
+    for kind in range(r.pool.cost.attention_kinds):
+        reads = batch.reads[kind]
+        reads.keys = reads.squares = reads.prefill_keys = reads.pairs = reads.most_keys = 0.0
+
+
+def schedule(
+    r: Rank, decide: Decide, history: History, state: State, number: int, now_ns: int, seen_ns: int
+) -> None:
+    s, batch = r.state, r.state.batch
+    while s.incoming.count and r.requests[s.incoming.first].ready_ns <= seen_ns:
+        s.backlog += r.requests[s.incoming.first].prompt
+        push(s.waiting, r.requests, pop(s.incoming, r.requests))
+    _clear(r, number)
+    waiting = s.waiting.count + s.loading.count
+    if waiting + s.running == 0:
+        return
+    prefilling = int(_is_prefilling(r))
+    view = Server(waiting, s.running - prefilling, prefilling, s.admitted, s.completed, s.blocked > 0)
+    plan = decide(view, r.pool.limits, r.pool.cost, history, state)
+    if plan.admit == FAILED:
+        raise RuntimeError("the policy raised an error, or indexed past an array. The simpy backend shows where")
+    batch.exclusive, s.blocked = not (plan.decode and plan.prefill), 0
+    # The second round makes progress where the plan left the batch empty. As a loop, it is compiled once.
+    for is_forced in range(2):
+        spent = _continue_decodes(r) if plan.decode or is_forced else 0
+        if is_forced:
+            admits = s.running == 0
+        else:
+            batch.budget = prefill_budget(r.pool.limits, spent, s.backlog)
+            admits = (plan.prefill or view.decoding == 0) and not batch.stopped
+            if admits and prefilling:
+                _continue_prefill(r)
+                admits = not batch.stopped
+        if admits and s.waiting.count + s.loading.count:
+            _admit(r, plan, now_ns)
+        if batch.decodes + batch.chunks:
+            break
+    evict(r)
+
+
+def _emit(r: Rank, request: Record, now_ns: int) -> None:
+    generated = request.computed - request.input_tokens + 1
+    r.totals["emitted_tokens"] += generated - request.generated
+    request.generated = generated
+    if request.streamed == 0:
+        request.first_token_ns = now_ns
+    elif generated - request.streamed >= r.pool.limits.stream_interval or request.computed == request.final:
+        count_gaps(r.gap_counts, now_ns - request.streamed_ns, 1)
+    else:
+        return
+    request.streamed, request.streamed_ns = generated, now_ns
+
+
+def commit(r: Rank, now_ns: int) -> None:
+    """End the oldest batch in flight, and put the requests that it finishes in the `finished` queue."""
+    s, walked = r.state, r.state.running - r.state.wheel.count
+    number = emit_turn(r, now_ns) if s.wheel.is_turning else NONE
+    while number != NONE:
+        following = r.requests[number].next
+        push(s.finished, r.requests, number)
+        number = following
+    number = s.newest if s.wheel.is_used else s.oldest
+    for _ in range(walked - 1 if s.wheel.is_used else 0):
+        number = r.requests[number].older
+    for _ in range(walked):
+        request = r.requests[number]
+        if request.batch == s.committed and request.computed >= request.prompt:
+            _emit(r, request, now_ns)
+            if request.computed == request.final:
+                push(s.finished, r.requests, number)
+            elif s.wheel.is_used:
+                join(r, number)
+        number = request.newer
+    s.committed += 1
+
+
+def retire(r: Rank, request: Record) -> None:
+    _stop_running(r, request)
+    if r.pool.hands_over:
+        take(r, request, missing(r, request, 0))
+    else:
+        free(r, request)
+    r.state.completed += 1
+    r.totals["completed"] += 1

@@ -1,0 +1,131 @@
+"""All the arrays of a compiled run, and the order in which its replicas act."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwbed.sim.engine.compiled import state, wheel
+from hwbed.sim.engine.compiled.prefix_cache import PIECE, blank_nodes
+from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, Table
+from hwbed.sim.engine.fleet import Job
+from hwbed.sim.engine.policy import HISTORY
+from hwbed.sim.engine.records import Counts, Records, Requests
+from hwbed.sim.traffic.prefixes import pieces
+
+_FIRST_REQUESTS = 1024
+Numbers = NDArray[np.int64]
+
+
+class World(NamedTuple):
+    traffic: Requests
+    records: Records
+    router: int
+    clients: Table
+    next_turn: Counts
+    replies: Numbers
+    """[conversations, 2]: a heap of times and requests."""
+    pools: Table
+    replicas: Table
+    stages: Table
+    ranks: Table
+    requests: Table
+    histories: Numbers
+    states: NDArray[np.float64]
+    wheels: NDArray[np.int32]
+    pieces: Table
+    leaf: Numbers
+    nodes: Table
+    lanes: int
+    loads: NDArray[np.int32]
+    """Each replica's unfinished requests, and then each rank's."""
+    wakes: Numbers
+    """[2 × leaves, 2]: a tournament of the replicas' times and numbers, whose winner is in row 1."""
+
+
+def rank_of(w: World, number: int) -> Rank:
+    own = w.ranks[number]
+    pool, totals = w.pools[w.replicas[own.replica].pool].settings, w.records.totals[own.replica]
+    return Rank(own, pool, totals, w.requests, w.pieces, w.nodes, w.lanes, w.wheels[number], w.records.gap_counts)
+
+
+def set_wake(wakes: Numbers, replica: int, time_ns: int) -> None:
+    place = len(wakes) // 2 + replica
+    wakes[place, 0] = time_ns
+    while place > 1:
+        left = place & ~1
+        winner = left + (wakes[left + 1, 0] < wakes[left, 0])
+        place >>= 1
+        wakes[place, 0], wakes[place, 1] = wakes[winner, 0], wakes[winner, 1]
+
+
+def _tables(job: Job, ring: int) -> tuple[Table, Table, Table]:
+    pools = np.zeros(len(job.pools), state.POOL)
+    counts = [pool.replicas for pool in job.pools]
+    pools["first_replica"][1:] = counts[:-1]
+    replicas = np.zeros(sum(counts), state.REPLICA)
+    replicas["pool"] = np.repeat(range(len(counts)), counts)
+    sizes = np.repeat([pool.limits.ranks for pool in job.pools], counts)
+    replicas["first_rank"] = np.cumsum(sizes) - sizes
+    ranks = np.zeros(sizes.sum(), state.RANK)
+    ranks["number"], ranks["replica"] = np.arange(len(ranks)), np.repeat(np.arange(len(sizes)), sizes)
+    ranks["oldest"] = ranks["newest"] = ranks["unfetched"] = NONE
+    ranks["wheel"]["ring_mask"], first = ring - 1, 0
+    for number, pool in enumerate(job.pools):
+        state.fill(pools[number]["settings"], pool)
+        own = ranks[first : (first := first + pool.replicas * pool.limits.ranks)]
+        own["free_pages"], own["reserve_share"] = pool.limits.memory.pages, pool.limits.reserve.start
+        own["wheel"]["is_used"] = wheel.suits(pool)
+    return pools, replicas, ranks
+
+
+def _cache(job: Job) -> tuple[Table, Numbers, Table, int]:
+    if job.tree is None:
+        return np.zeros(0, PIECE), np.zeros(0, np.int64), blank_nodes(0, 0, 0), 0
+    first = job.pools[0]
+    tree = pieces(job.tree, job.requests.input_tokens, first.limits.memory.block_size)
+    table = np.zeros(len(tree.end), PIECE)
+    table["parent"], table["end"] = tree.parent, tree.end
+    tiers = 2 if first.limits.memory.cpu_blocks else 1
+    lanes = tiers * first.replicas * first.limits.ranks
+    return table, tree.leaf, blank_nodes(len(table), lanes, tiers * len(tree.leaf)), lanes
+
+
+def blank_world(job: Job) -> World:
+    traffic, plain = job.requests, [pool for pool in job.pools if wheel.suits(pool)]
+    ring = 1 << int(traffic.output_tokens.max()).bit_length() if plain else 1
+    pools, replicas, ranks = _tables(job, ring)
+    clients = np.zeros(1, state.CLIENTS)
+    clients["free"] = NONE
+    next_turn, later = np.full(len(traffic.previous_turn), NONE, np.int32), traffic.previous_turn >= 0
+    next_turn[traffic.previous_turn[later]] = np.flatnonzero(later)
+    wakes = np.full((2 << (len(replicas) - 1).bit_length(), 2), NEVER)
+    wakes[len(wakes) // 2 :, 1] = np.arange(len(wakes) // 2)
+    block_size = max((pool.limits.memory.block_size for pool in plain), default=0)
+    return World(
+        traffic,
+        job.records,
+        job.router,
+        clients,
+        next_turn,
+        np.empty((len(later) - later.sum(), 2), np.int64),
+        pools,
+        replicas,
+        np.zeros((len(replicas), max(pool.limits.stages for pool in job.pools)), state.STAGE),
+        ranks,
+        np.empty(_FIRST_REQUESTS, state.REQUEST),
+        np.zeros((len(ranks), HISTORY, 2), np.int64),
+        np.tile(np.array(job.policy.initial_state, float), (len(ranks), 1)),
+        np.zeros((len(ranks), block_size + ring), np.int32),
+        *_cache(job),
+        np.zeros(len(replicas) + len(ranks), np.int32),
+        wakes,
+    )
+
+
+def with_more_requests(w: World) -> World:
+    """Make room for more unfinished requests. Memory so follows the queue, and not the whole traffic."""
+    most = len(w.pools) * (len(w.traffic.input_tokens) + 1)
+    requests = np.empty(min(4 * len(w.requests), most), state.REQUEST)
+    requests.view(np.uint8)[: w.requests.nbytes] = w.requests.view(np.uint8)
+    return w._replace(requests=requests)

@@ -1,0 +1,63 @@
+"""The owner of one rank's KV memory: its pages, its prefix cache, and the cache's tier on the CPU."""
+
+from dataclasses import replace
+
+from hwbed.sim.cost.pages import Memory, pages_held
+from hwbed.sim.engine.reference.prefix_cache import PrefixCache
+from hwbed.sim.engine.reference.request import Request
+
+
+class KvMemory:
+    def __init__(self, layout: Memory, caches: bool) -> None:
+        self.layout, self.caches, self.free_pages = layout, caches, layout.pages
+        self.cache, self.cpu_cache = PrefixCache(), PrefixCache()
+
+    def missing(self, request: Request, tokens: int) -> int:
+        """Return the pages that these further tokens take. It is negative where a window drops more."""
+        return pages_held(self.layout, request.computed, request.computed + tokens) - request.pages
+
+    def take(self, request: Request, pages: int) -> None:
+        request.pages += pages
+        self.free_pages -= pages
+
+    def evict(self) -> None:
+        """Cached blocks that no request uses count as free, so allocation has already taken their place."""
+        self.cache.evict_to(self.free_pages // self.layout.cached_block_pages)
+
+    def hit(self, request: Request) -> tuple[int, int]:
+        """Return the tokens that the cache has of a prompt, and the pages of those that others are using."""
+        self.evict()
+        keys = self.cache.leading(request.blocks)[: self._most_blocks(request)]
+        in_use = sum(key in self.cache.users for key in keys)
+        return len(keys) * self.layout.block_size, in_use * self.layout.block_pages
+
+    def cpu_hit(self, request: Request) -> int:
+        blocks = min(len(self.cpu_cache.leading(request.blocks)), self._most_blocks(request))
+        return blocks * self.layout.block_size
+
+    def _most_blocks(self, request: Request) -> int:
+        """The last token is always computed, for its logits."""
+        return (request.prompt - 1) // self.layout.block_size
+
+    def share(self, request: Request, pages: int) -> None:
+        request.pages = pages
+        if len(self.cache.leading(request.blocks)) > self._most_blocks(request):
+            request.blocks.shared.pop()  # The request computes its own copy of this block.
+
+    def publish(self, request: Request) -> None:
+        if self.caches:
+            self.cache.hold(request.blocks, request.computed // self.layout.block_size)
+
+    def store_prompt(self, request: Request) -> None:
+        if self.layout.cpu_blocks:
+            copy = replace(request.blocks, held=[])
+            self.cpu_cache.hold(copy, request.input_tokens // self.layout.block_size)
+            self.cpu_cache.release(copy)
+            self.cpu_cache.evict_to(self.layout.cpu_blocks)
+
+    def release(self, request: Request) -> None:
+        self.evict()
+        self.publish(request)
+        self.free_pages += request.pages - self.cache.release(request.blocks) * self.layout.block_pages
+        request.pages = 0
+        self.evict()
