@@ -1,10 +1,11 @@
 format_version: 1
 name: a100-sxm
 memory_gb: 80.0
+driver_memory_mib: 81154
 memory_bandwidth_gb_s: 2039.0
 tflops: {bf16: 312.0}
 compute_capability: 8.0
-link: {bandwidth_gb_s: 300.0}
+link: {bandwidth_gb_s: 300.0, between_nodes_gb_s: 25.0}
 calibration:
   weight_bandwidth_efficiency: 0.73
   matmul_efficiency: 0.825
@@ -25,6 +26,7 @@ calibration:
 measured_on: a100-sxm
 sources:
   memory_gb: NVIDIA aiconfigurator's system file
+  driver_memory_mib: recalled, not checked; nvidia-smi's 81,920 MiB less the driver's reserve
   memory_bandwidth_gb_s: NVIDIA aiconfigurator's system file
   tflops: NVIDIA aiconfigurator's system file
   compute_capability: Ampere, sm_80

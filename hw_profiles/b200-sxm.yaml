@@ -1,10 +1,11 @@
 format_version: 1
 name: b200-sxm
 memory_gb: 180.0
+driver_memory_mib: 182632
 memory_bandwidth_gb_s: 7700.0
 tflops: {bf16: 2250.0, fp8: 4500.0, fp4: 9000.0}
 compute_capability: 10.0
-link: {bandwidth_gb_s: 900.0}
+link: {bandwidth_gb_s: 900.0, between_nodes_gb_s: 100.0}
 calibration:
   weight_bandwidth_efficiency: 0.758
   matmul_efficiency: 0.736
@@ -27,6 +28,7 @@ calibration:
 measured_on: b200-sxm
 sources:
   memory_gb: NVIDIA aiconfigurator's system file
+  driver_memory_mib: recalled, not checked; nvidia-smi's 183,359 MiB less the driver's reserve
   memory_bandwidth_gb_s: NVIDIA aiconfigurator's system file
   tflops: NVIDIA aiconfigurator's system file
   compute_capability: Blackwell, sm_100

@@ -1,10 +1,11 @@
 format_version: 1
 name: h100-sxm
 memory_gb: 80.0
+driver_memory_mib: 81090
 memory_bandwidth_gb_s: 3350.0
 tflops: {bf16: 989.0, fp8: 1978.0}
 compute_capability: 9.0
-link: {bandwidth_gb_s: 450.0}
+link: {bandwidth_gb_s: 450.0, between_nodes_gb_s: 50.0}
 calibration:
   weight_bandwidth_efficiency: 0.881
   matmul_efficiency: 0.805
@@ -26,6 +27,7 @@ calibration:
 measured_on: h100-sxm
 sources:
   memory_gb: NVIDIA aiconfigurator's system file
+  driver_memory_mib: nvidia-smi's 81,559 MiB (read on a card), less a reserve that is recalled, not checked
   memory_bandwidth_gb_s: NVIDIA aiconfigurator's system file
   tflops: NVIDIA aiconfigurator's system file
   compute_capability: Hopper, sm_90

@@ -1,10 +1,11 @@
 format_version: 1
 name: h200-sxm
 memory_gb: 141.0
+driver_memory_mib: 143167
 memory_bandwidth_gb_s: 4800.0
 tflops: {bf16: 989.0, fp8: 1978.0}
 compute_capability: 9.0
-link: {bandwidth_gb_s: 450.0}
+link: {bandwidth_gb_s: 450.0, between_nodes_gb_s: 50.0}
 calibration:
   weight_bandwidth_efficiency: 0.926
   matmul_efficiency: 0.829
@@ -52,6 +53,7 @@ fitted_to:
 - b064ecc1c9ca
 sources:
   memory_gb: NVIDIA aiconfigurator's system file
+  driver_memory_mib: nvidia-smi's 143,771 MiB (read on a card), less a reserve that is recalled, not checked
   memory_bandwidth_gb_s: NVIDIA aiconfigurator's system file
   tflops: NVIDIA aiconfigurator's system file
   compute_capability: Hopper, sm_90

@@ -1,11 +1,12 @@
 format_version: 1
 name: l40s
 memory_gb: 48.0
+driver_memory_mib: 45460
 memory_bandwidth_gb_s: 864.0
 tflops: {bf16: 362.0, fp8: 733.0}
 compute_capability: 8.9
 l2_cache_mb: 96.0
-link: {bandwidth_gb_s: 32.0}
+link: {bandwidth_gb_s: 32.0, between_nodes_gb_s: 50.0}
 calibration:
   weight_bandwidth_efficiency: 0.83
   matmul_efficiency: 0.63
@@ -25,6 +26,7 @@ calibration:
 measured_on: l40s
 sources:
   memory_gb: third-party specification pages
+  driver_memory_mib: nvidia-smi's 46,068 MiB (NVIDIA aiconfigurator's system file), less a reserve that is recalled, not checked
   memory_bandwidth_gb_s: NVIDIA aiconfigurator's system file
   tflops: NVIDIA aiconfigurator's system file
   compute_capability: Ada, sm_89

@@ -1,11 +1,12 @@
 format_version: 1
 name: rtx-pro-6000-server
 memory_gb: 96.0
+driver_memory_mib: 97250
 memory_bandwidth_gb_s: 1597.0
 tflops: {bf16: 468.0, fp8: 936.0, fp4: 1871.0}
 compute_capability: 12.0
 l2_cache_mb: 128.0
-link: {bandwidth_gb_s: 64.0}
+link: {bandwidth_gb_s: 64.0, between_nodes_gb_s: 50.0}
 calibration:
   weight_bandwidth_efficiency: 0.963
   matmul_efficiency: 0.853
@@ -61,6 +62,7 @@ fitted_to:
 - 8043ecf6786d
 sources:
   memory_gb: NVIDIA aiconfigurator's system file
+  driver_memory_mib: nvidia-smi's 97,887 MiB (NVIDIA aiconfigurator's system file), less a reserve that is recalled, not checked
   memory_bandwidth_gb_s: third-party specification pages; the 1,792 often quoted is the Workstation Edition's
   tflops: an estimate, the Workstation Edition's rates scaled by clock
   compute_capability: Blackwell, sm_120

@@ -9,12 +9,16 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, ValidationInfo, model_validator
 
 from hwbed.core.errors import InputError, suggest
+from hwbed.core.hardware.architecture import ARCHITECTURES, Architecture, ArchitectureName, architecture_of
 from hwbed.core.hardware.calibration import Bands, Calibration, Coverage
 from hwbed.core.io.documents import SHORTHAND, Document, inline, read_yaml, yaml_text
 from hwbed.core.io.files import InputFile
-from hwbed.core.settings import FormatVersion, NonNegative, Positive, Settings, Sources, validate
+from hwbed.core.settings import Count, FormatVersion, NonNegative, Positive, Settings, Sources, validate
 
 Rate = Annotated[Positive, Field(ge=1e-3)]
+
+BYTES_PER_SOLD_GB = 0.99 * 2**30
+"""A card sold as N GB usually has N GiB, less the driver's share."""
 
 
 class Tflops(Settings):
@@ -28,7 +32,11 @@ class Tflops(Settings):
 
 class Link(Settings):
     bandwidth_gb_s: Rate
-    """Bandwidth to the other GPUs, each way."""
+    """Bandwidth to the other GPUs of the node, each way."""
+    gpus_per_node: Count = 8
+    """The GPUs that share that link: a host's, or the 72 of a GB200 rack."""
+    between_nodes_gb_s: Rate | None = None
+    """One GPU's share of the network between nodes, each way."""
 
 
 class Eager(Settings):
@@ -59,13 +67,17 @@ class Gpu(Settings):
     """What tables and figures call this GPU."""
     memory_gb: Positive
     """Memory as sold: 80 for an H100."""
+    driver_memory_mib: Annotated[Positive, Field(ge=1)] | None = None
+    """What a program gets: nvidia-smi's Total less Reserved. By default 0.99 GiB for each sold GB."""
     memory_bandwidth_gb_s: Rate
     """Peak memory bandwidth."""
     tflops: Tflops
-    compute_capability: NonNegative = Field(lt=30)
-    """9.0 for sm_90, and 0 for a CPU. It decides the generation, and so the kernels."""
+    architecture: ArchitectureName | None = None
+    """Such as hopper, blackwell or cdna3. It decides the kernels. Give this or `compute_capability`."""
+    compute_capability: NonNegative | None = Field(default=None, lt=30)
+    """9.0 for sm_90, and 0 for a CPU."""
     l2_cache_mb: Positive | None = None
-    """The L2 cache. By default the usual size for the compute capability."""
+    """The L2 cache. By default the usual size for the architecture."""
     link: Link | None = None
     """Needed for several GPUs."""
     calibration: Calibration = Calibration()
@@ -90,6 +102,48 @@ class Gpu(Settings):
             return handler(data)
         return Sources.of(info).once(f"gpu {data!r}", base, lambda: handler(data))
 
+    @model_validator(mode="after")
+    def _has_one_architecture(self) -> Self:
+        implied, names = architecture_of(self.compute_capability), ", ".join(ARCHITECTURES)
+        if self.architecture is None and self.compute_capability is None:
+            raise InputError(f"give `compute_capability`, or `architecture`: one of {names}.")
+        if self.architecture is None and implied is None:
+            raise InputError(
+                f"no GPU that hwbed knows has {self.compute_capability:g}. Write sm_90 as 9.0, or give "
+                f"the nearest `architecture`: one of {names}.",
+                key=("compute_capability",),
+            )
+        if implied and self.architecture not in (None, implied.name):
+            raise InputError(
+                f"{self.architecture} contradicts compute_capability {self.compute_capability}, which is "
+                f"{implied.name}. Keep one of the two.",
+                key=("architecture",),
+            )
+        return self
+
+    @property
+    def arch(self) -> Architecture:
+        """The architecture that the profile names, or else that of its compute capability."""
+        return architecture_of(self.compute_capability) or ARCHITECTURES[str(self.architecture)]
+
+    @property
+    def memory_bytes(self) -> float:
+        """The total that `torch.cuda.mem_get_info` gives, on which engines size their KV cache."""
+        if self.driver_memory_mib is None:
+            return self.memory_gb * BYTES_PER_SOLD_GB
+        return self.driver_memory_mib * 2**20
+
+    def _outdated_by(self, changes: dict[str, Any]) -> list[str]:
+        """Return the fields that would overrule or contradict these changes, if they were kept."""
+        outdated = []
+        if changes.get("memory_gb", self.memory_gb) != self.memory_gb:
+            outdated.append("driver_memory_mib")
+        if str(changes.get("architecture") or self.arch.name).lower() != self.arch.name:
+            outdated.append("compute_capability")
+        if changes.get("compute_capability") not in (None, self.compute_capability):
+            outdated.append("architecture")
+        return outdated
+
     @classmethod
     def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
         if "base" not in data:
@@ -100,6 +154,9 @@ class Gpu(Settings):
         base = base if isinstance(base, str) else str(base)
         profile = sources.once("gpu", base, lambda: _read_profile(base, sources))
         merged = profile.model_dump(exclude_none=True)
+        for key in profile._outdated_by(data):
+            merged.pop(key, None)
+            merged["sources"].pop(key, None)
         if data.keys() - {"base", "format_version"}:
             merged["name"] += " (modified)"
         for key, value in (data | {"base": base}).items():
@@ -110,7 +167,7 @@ class Gpu(Settings):
         """Return a what-if GPU with these constants or speeds."""
         constants = {name: changes.pop(name) for name in Calibration.model_fields if name in changes}
         changes["calibration"] = self.calibration.model_copy(update=constants)
-        return self.model_copy(update=changes)
+        return self.model_copy(update=dict.fromkeys(self._outdated_by(changes)) | changes)
 
 
 _NESTED = ("tflops", "link", "calibration", "eager", "sources")
@@ -119,6 +176,16 @@ _NESTED = ("tflops", "link", "calibration", "eager", "sources")
 def shipped_gpus() -> dict[str, Path]:
     folder = Path(str(resources.files("hwbed.hw_profiles")))
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+@functools.cache
+def measured_gpus() -> tuple[Gpu, ...]:
+    """Return the shipped GPUs that have measurements of their own. The others are not parsed."""
+    return tuple(
+        load_gpu(name)
+        for name, path in shipped_gpus().items()
+        if f"measured_on: {name}" in path.read_text(encoding="utf-8").splitlines()
+    )
 
 
 def _read_profile(name: str, sources: Sources) -> Gpu:

@@ -20,7 +20,6 @@ from hwbed.core.settings import Count, NonNegative, Positive, Settings, Share, v
 from hwbed.methods.moe.bound import require_top_k
 from hwbed.sim.cost.constants import Constants, constants
 from hwbed.sim.cost.kernels import Prefill, small_kernel_bytes
-from hwbed.sim.cost.memory import BYTES_PER_SOLD_GB
 from hwbed.sim.cost.step import Layers, no_prefill, with_chunk
 
 _HELD_BYTES = 4  # per parameter: a weight and its gradient, in BF16
@@ -156,7 +155,7 @@ class Job:
         sparse = attention + small_kernel_bytes(hidden, shared_width) + routed
         dense = attention + small_kernel_bytes(hidden, model.ffn_width)
         layers = [dense] * (model.layers - model.expert_layers) + [sparse] * model.expert_layers
-        usable = self.gpu.memory_gb * BYTES_PER_SOLD_GB * recipe.memory_utilization
+        usable = self.gpu.memory_bytes * recipe.memory_utilization
         counts = {None: range(model.layers + 1), False: [0], True: [model.layers]}[recipe.recompute]
         # A layer's activations come back only once those above it are gone.
         kept = {count: 2 * hidden * count + max(sum(layers[count:]), sparse) for count in counts}

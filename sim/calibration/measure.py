@@ -13,16 +13,17 @@ import pandas as pd
 import torch
 from torch.nn.functional import linear, scaled_dot_product_attention
 
+from hwbed.core.hardware.architecture import architecture_of
 from hwbed.core.hardware.calibration import FLASH_2, SEPARATE
-from hwbed.core.hardware.gpu import Gpu, Tflops
+from hwbed.core.hardware.gpu import BYTES_PER_SOLD_GB, Gpu, Tflops
 from hwbed.core.study import unwatched
 from hwbed.sim.calibration.eager import measure_eager, median_seconds
 from hwbed.sim.calibration.kernel_tables import attention_of, whole_prompts
 from hwbed.sim.cost.constants import generation
-from hwbed.sim.cost.memory import BYTES_PER_SOLD_GB
 
 HEADS, KV_HEADS, HEAD_DIM = 32, 8, 128  # as in Llama-3.1-8B and Qwen3-8B
 _PAGE = 256  # the smallest that FlashAttention 2 takes through torch
+_STAND_IN = "a stand-in for one that hwbed does not know"
 _HEADROOM = 1.15  # of the stand-in datasheet over the best measured rates
 
 Calls = list[Callable[[], object]]
@@ -192,6 +193,16 @@ class _Bench:
         yield from (("attention", partial(self.attention, *shape)) for shape in shapes)
 
 
+def _architecture(capability: float) -> tuple[str, str | float, str]:
+    """Return a profile's key, its value and its source. On ROCm an MI250 reports 9.0, as an H100 does."""
+    known, vendor = architecture_of(capability), "amd" if torch.version.hip else "nvidia"
+    if known is None or known.vendor != vendor:
+        return "architecture", "cdna3" if vendor == "amd" else "blackwell", _STAND_IN
+    if vendor == "amd":
+        return "architecture", known.name, "the driver"
+    return "compute_capability", capability, "the driver"
+
+
 def _identity(device: str) -> Gpu:
     figures: dict[str, Any] = {"name": f"cpu-{platform.machine()}", "memory_gb": 16, "compute_capability": 0}
     sources = {"memory_gb": "a placeholder; set it to this machine's"}
@@ -200,10 +211,12 @@ def _identity(device: str) -> Gpu:
         figures = {
             "name": card.name.removeprefix("NVIDIA ").lower().replace(" ", "-"),
             "memory_gb": round(card.total_memory / BYTES_PER_SOLD_GB, 1),
-            "compute_capability": card.major + card.minor / 10,
+            "driver_memory_mib": card.total_memory // 2**20,
             "l2_cache_mb": card.L2_cache_size / 2**20,
         }
-        sources = dict.fromkeys(["memory_gb", "compute_capability", "l2_cache_mb"], "the driver")
+        sources = dict.fromkeys(["memory_gb", "driver_memory_mib", "l2_cache_mb"], "the driver")
+        key, value, source = _architecture(card.major + card.minor / 10)
+        figures[key], sources[key] = value, source
     sources |= dict.fromkeys(
         ["memory_bandwidth_gb_s", "tflops"],
         f"{_HEADROOM} times the best rate that `hwbed measure` saw with torch {torch.__version__}",
@@ -216,6 +229,8 @@ def measure(device: str, *, quick: bool = False, progress: Callable[[float], Non
     """Time BF16 kernels on "cpu" or "cuda". A shape that does not fit in memory is left out, with a note."""
     gpu = _identity(device)
     bench = _Bench(device, SIZES["quick" if quick else device], gpu)
+    if gpu.sources.get("architecture") == _STAND_IN:
+        bench.notes.append(f"hwbed does not know this GPU's architecture, and takes it for {gpu.arch.title}.")
     jobs, rows = list(bench.jobs()), dict[str, list[dict[str, Any]]]()
     with torch.inference_mode():
         for done, (table, job) in enumerate(jobs, start=1):

@@ -10,7 +10,7 @@ import pandas as pd
 from hwbed.core.errors import InputError
 from hwbed.core.hardware.calibration import DEFAULT_STACK
 from hwbed.core.hardware.gpu import Gpu, load_gpu
-from hwbed.sim.cost.constants import constants, generation, sustained
+from hwbed.sim.cost.constants import constants, sustained
 from hwbed.sim.cost.kernels import Real, combined_seconds, matmul_rates, weight_bytes_per_s
 from hwbed.sim.torch_step.factorisations import FACTORISATIONS
 
@@ -54,17 +54,8 @@ class Estimate:
         return "compute" if self.compute_s > self.memory_s else "memory"
 
 
-def _slowdowns(gpu: Gpu) -> tuple[float, float]:
-    """Return BF16's peak over float32's and float64's, as usual in the GPU's class, without TF32."""
-    if gpu.compute_capability == 0:
-        return 1, 2
-    if 10 <= gpu.compute_capability < 12:
-        return 30, 60
-    return (16, 16) if gpu.compute_capability in (8.0, 9.0) else (4, 256)
-
-
 def _arithmetic_seconds(operations: pd.DataFrame, gpu: Gpu, bf16_per_s: float, bf16: bool) -> Real:
-    own, (single, double) = gpu.eager, _slowdowns(gpu)
+    own, single, double = gpu.eager, gpu.arch.bf16_over_fp32, gpu.arch.bf16_over_fp64
     rates = {"float64": own.fp64_tflops * 1e12 if own.fp64_tflops else bf16_per_s / double}
     if not bf16:
         rates["float32"] = own.fp32_tflops * 1e12 if own.fp32_tflops else bf16_per_s / single
@@ -103,7 +94,7 @@ def estimate_step(operations: pd.DataFrame, gpu: str | Path | Gpu, *, bf16: bool
     arithmetic_s = _arithmetic_seconds(operations, gpu, flops_per_s, bf16)
     traffic_s = _memory_seconds(operations, gpu, weight_bytes_per_s(gpu, fitted), bf16)
     operation_s = (gpu.eager.operation_us or OPERATION_US) * 1e-6
-    if generation(gpu).name == "CPU":  # Nothing overlaps or is launched: Python and the kernels take turns.
+    if gpu.arch.vendor == "cpu":  # Nothing overlaps or is launched: Python and the kernels take turns.
         kernels_s = work_s = combined_seconds(arithmetic_s, traffic_s, 0.0)
         seconds = kernels_s.sum() + len(operations) * operation_s
     else:

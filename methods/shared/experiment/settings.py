@@ -5,15 +5,25 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from hwbed.core.errors import Key
-from hwbed.core.hardware.gpu import Gpu, shipped_gpus
+from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.settings import Distinct, Settings
+
+USUAL_GPUS = (
+    "a100-sxm",
+    "b200-sxm",
+    "h100-sxm",
+    "h200-sxm",
+    "l40s",
+    "rtx-pro-6000-server",
+    "rtx-pro-6000-workstation",
+)
 
 
 class HardwareView(Settings):
     """Records the torch operations of a representative step, and estimates its time on GPUs."""
 
-    gpus: Distinct[Gpu] = Field(default_factory=lambda: tuple(shipped_gpus()), validate_default=True)
-    """Shipped names or profiles. By default, all that ship."""
+    gpus: Distinct[Gpu] = Field(default_factory=lambda: USUAL_GPUS, validate_default=True)
+    """Shipped names or profiles. By default, A100, H100, H200, B200, L40S and two RTX PRO 6000s."""
     check: bool | None = None
     """Also time the step here, and report the estimate's error on this machine. By default, unless `only`."""
     profile: Gpu | None = None

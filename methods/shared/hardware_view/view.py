@@ -31,9 +31,9 @@ class View:
         if (
             own
             and self.settings.hardware.is_checked
-            and (own.compute_capability == 0) != (context.device == "cpu")
+            and (own.arch.vendor == "cpu") != (context.device == "cpu")
         ):
-            kind = "GPU" if own.compute_capability else "CPU"
+            kind = "CPU" if own.arch.vendor == "cpu" else "GPU"
             raise InputError(
                 f"{own.name} is a {kind}, and this run is on the {context.device}. For an estimate on it, "
                 "list it under `gpus`.",

@@ -1,0 +1,15 @@
+format_version: 1
+name: mi300x
+memory_gb: 192
+driver_memory_mib: 196592
+memory_bandwidth_gb_s: 5300
+tflops: {bf16: 1307, fp8: 2615}
+architecture: cdna3
+link: {bandwidth_gb_s: 448, gpus_per_node: 8, between_nodes_gb_s: 50}
+sources:
+  memory_gb: InferenceX's table of GPU specifications
+  driver_memory_mib: what ROCm reports, recalled, not checked
+  memory_bandwidth_gb_s: InferenceX's table of GPU specifications
+  tflops: InferenceX's table of GPU specifications
+  architecture: gfx942
+  link: Infinity Fabric, 64 GB/s to each of seven; InferenceX's table of GPU specifications
