@@ -121,6 +121,17 @@ class Gpu(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _has_one_memory_size(self) -> Self:
+        """Otherwise a copied profile whose `memory_gb` was edited would silently keep its old size."""
+        if not 0.85 <= self.memory_bytes / (self.memory_gb * 2**30) <= 1.05:
+            raise InputError(
+                f"{self.driver_memory_mib:,g} MiB does not go with a memory_gb of {self.memory_gb:g}. "
+                "Change both, or leave this one out.",
+                key=("driver_memory_mib",),
+            )
+        return self
+
     @property
     def arch(self) -> Architecture:
         """The architecture that the profile names, or else that of its compute capability."""

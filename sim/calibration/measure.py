@@ -19,7 +19,7 @@ from hwbed.core.hardware.gpu import BYTES_PER_SOLD_GB, Gpu, Tflops
 from hwbed.core.study import unwatched
 from hwbed.sim.calibration.eager import measure_eager, median_seconds
 from hwbed.sim.calibration.kernel_tables import attention_of, whole_prompts
-from hwbed.sim.cost.constants import generation
+from hwbed.sim.stacks.stack import DEFAULT_STACK, load_stack
 
 HEADS, KV_HEADS, HEAD_DIM = 32, 8, 128  # as in Llama-3.1-8B and Qwen3-8B
 _PAGE = 256  # the smallest that FlashAttention 2 takes through torch
@@ -87,7 +87,7 @@ class _Bench:
     def __init__(self, device: str, sizes: Sizes, gpu: Gpu) -> None:
         self.device, self.sizes, self.notes = device, sizes, list[str]()
         # Only where vLLM runs FlashAttention 2 does torch have the kernel that serves its mixed batches.
-        self.fused = generation(gpu).attention_kernel == FLASH_2
+        self.fused = load_stack(DEFAULT_STACK).attention_kernel(gpu) == FLASH_2
 
     def tensor(self, *shape: int) -> torch.Tensor:
         """Random values, since zeros draw less power and so run faster."""

@@ -1,0 +1,342 @@
+# The names of the engines' flags. vLLM's are those of 0.8 to 0.36, and SGLang's those of 0.4 to 1.0.
+# TensorRT-LLM's are from NVIDIA aiconfigurator's templates, or recalled and not checked.
+#   same, opposite: another name for an `engine` key, or for its opposite
+#   related: what an `engine` key does in another form
+#   harmless: bears on neither speed nor memory once the server is up
+#   others: all the rest
+
+ours:
+  api_server_count async_scheduling block_size data_parallel_size dtype enable_chunked_prefill enable_expert_parallel
+  enable_prefix_caching enforce_eager gpu_memory_utilization kv_cache_dtype kv_cache_memory_bytes kv_cache_tokens
+  kv_offloading_size language_model_only max_model_len max_num_batched_tokens max_num_seqs pipeline_parallel_size
+  quantization scheduler_reserve_full_isl speculative_config stream_interval tensor_parallel_size
+
+vllm:
+  same:
+    tp: tensor_parallel_size
+    pp: pipeline_parallel_size
+    dp: data_parallel_size
+    ep: enable_expert_parallel
+    q: quantization
+    asc: api_server_count
+    kv_cache_memory: kv_cache_memory_bytes
+  opposite: {}
+  related:
+    spec_method: speculative_config
+    spec_model: speculative_config
+    spec_tokens: speculative_config
+    num_speculative_tokens: speculative_config
+    speculative_model: speculative_config
+    num_gpu_blocks_override: kv_cache_tokens
+  harmless:
+    aggregate_engine_logging all2all_timeout_seconds allow_credentials allow_deprecated_quantization allowed_headers
+    allowed_local_media_path allowed_media_domains allowed_methods allowed_origins anthropic_disabled_thinking_effort
+    api_key chat_template chat_template_content_format checkpoint_prepare_on_startup code_revision cohere_format
+    cohere_is_reasoning_model config_format cpu_distributed_timeout_seconds cudagraph_metrics custom_histogram_buckets
+    data_parallel_address data_parallel_coordinator_startup_timeout_seconds data_parallel_rpc_port
+    data_parallel_supervisor_port default_chat_template_kwargs device_ids disable_access_log_for_endpoints
+    disable_fastapi_docs disable_log_requests disable_log_stats disable_uvicorn_access_log distributed_timeout_seconds
+    download_dir dp_supervisor_probe_failure_threshold dp_supervisor_probe_interval_s dp_supervisor_probe_timeout_s
+    enable_auto_tool_choice enable_force_include_usage enable_log_deltas enable_log_outputs enable_log_requests
+    enable_mfu_metrics enable_offline_docs enable_per_request_metrics enable_prompt_token_ids
+    enable_prompt_tokens_details enable_reasoning enable_request_id_headers enable_server_load_tracking
+    enable_ssl_refresh enable_tokenizer_info_endpoint endpoint_plugin_stop_timeout exclude_tools_when_tool_choice_none
+    fail_on_environ_validation fingerprint_mode fingerprint_value grpc_port h11_max_header_count
+    h11_max_incomplete_event_size headless_client_handshake_address hf_token host ignore_patterns kv_cache_metrics
+    kv_cache_metrics_sample kv_events_config load_format log_config_file log_error_stack log_level logging_config
+    master_addr master_port max_log_len max_logprobs max_parallel_loading_workers max_tokenize_tokens
+    model_loader_extra_config node_rank otlp_traces_endpoint port pt_load_map_location reasoning_effort_map
+    reasoning_parser reasoning_parser_plugin response_role return_tokens_as_token_ids revision root_path
+    safetensors_load_strategy safetensors_prefetch_block_size safetensors_prefetch_num_threads seed served_model_name
+    show_hidden_metrics_for_version shuffle_safetensors_files shutdown_timeout sse_keep_alive_interval ssl_ca_certs
+    ssl_cert_reqs ssl_certfile ssl_ciphers ssl_keyfile swap_space tokenizer tokenizer_mode tokenizer_revision
+    tool_call_parser tool_parser_plugin tool_strict_level trust_remote_code trust_request_chat_template
+    trust_request_mm_kwargs uds use_tqdm_on_load uvicorn_log_level watchdog_config
+  others:
+    additional_config all2all_backend async_scheduling_depth attention_backend attention_config aux_output_config
+    cache_aware_admission_threshold cache_aware_admission_window calculate_kv_scales collect_detailed_traces
+    compilation_config config convert cp_kv_cache_interleave_size cpu_offload_gb cpu_offload_params cuda_graph_sizes
+    cudagraph_capture_sizes data_parallel_backend data_parallel_external_lb data_parallel_hybrid_lb
+    data_parallel_multi_port_external_lb data_parallel_rank data_parallel_size_local data_parallel_start_rank
+    dbo_decode_token_threshold dbo_prefill_token_threshold dbo_schedule dcp_comm_backend dcp_kv_cache_interleave_size
+    dcp_q_replicate decode_context_parallel_size default_mm_loras device diffusion_config disable_async_output_proc
+    disable_cascade_attn disable_chunked_mm_input disable_custom_all_reduce disable_hybrid_kv_cache_manager
+    disable_logprobs_during_spec_decoding disable_mm_preprocessor_cache disable_nccl_for_dp_synchronization
+    disable_sliding_window distributed_executor_backend dp_sync_interval ec_events_config ec_manager_config
+    ec_transfer_config elastic_ep_max_dp_size enable_batch_sharded_sampling enable_bf16x3_router_gemm
+    enable_cumem_allocator enable_dbo enable_elastic_ep enable_ep_weight_filter enable_eplb enable_extensible_kv_cache
+    enable_fault_tolerance enable_flash_late_interaction enable_flashinfer_autotune enable_hc_sp
+    enable_layerwise_nvtx_tracing enable_logging_iteration_details enable_lora enable_lora_bias
+    enable_lora_embedding_modules enable_mamba_cache_stochastic_rounding enable_mamba_fine_grained_prefix_cache
+    enable_mamba_shared_prefix_checkpoint enable_mixed_moe_lora_format enable_mm_embeds enable_moe_shared_loras
+    enable_multimodal_encoder_data_parallel enable_nccl_comm_suspend enable_prefill_hold enable_prompt_adapter
+    enable_prompt_embeds enable_return_routed_experts enable_scale_out enable_shm_tensor_arena enable_sleep_mode
+    enable_tower_connector_lora enable_trace_replay encoder_cache_size engram_config eplb_config eplb_log_balancedness
+    eplb_step_interval eplb_window_size expert_placement_strategy fault_tolerance_config fully_sharded_loras
+    gdn_prefill_backend generation_config grpc guided_decoding_backend guided_decoding_disable_additional_properties
+    guided_decoding_disable_any_whitespace guided_decoding_disable_fallback headless hf_config_path hf_overrides
+    interleave_mm_strings io_processor_plugin ir_op_priority jit_monitor_mode jit_monitor_verbose kda_decode_backend
+    kda_prefill_backend kernel_config kv_cache_dtype_skip_layers kv_offloading_backend kv_sharing_fast_prefill
+    kv_transfer_config limit_mm_per_prompt linear_backend logits_processor_pattern logits_processors logprobs_mode
+    long_lora_scaling_factors long_prefill_token_threshold long_prefill_token_threshold_adaptive lora_dtype
+    lora_extra_vocab_size lora_modules lora_split_k_reduction lora_target_modules mamba_backend mamba_block_size
+    mamba_cache_dtype mamba_cache_mode mamba_cache_philox_rounds mamba_prefill_backend mamba_ssm_cache_dtype
+    mamba_ssu_algorithm masked_token_ids max_async_kv_loads_per_step max_cpu_loras max_cudagraph_capture_size
+    max_expert_lora_rank max_long_partial_prefills max_lora_cls_labels max_lora_rank max_loras max_num_active_seqs
+    max_num_inflight_kv_loads max_num_partial_prefills max_num_queued_reqs max_num_queued_tokens
+    max_num_scheduled_tokens max_prompt_adapter_token max_prompt_adapters max_seq_len_to_capture media_io_kwargs
+    middleware mm_device_do_normalize mm_encoder_attn_backend mm_encoder_attn_dtype mm_encoder_fp8_scale_path
+    mm_encoder_fp8_scale_save_every_wrap mm_encoder_fp8_scale_save_margin mm_encoder_fp8_scale_save_path mm_encoder_only
+    mm_encoder_tp_mode mm_hasher_algorithm mm_ipc_gpu_memory_gb mm_processor_cache_gb mm_processor_cache_type
+    mm_processor_device mm_processor_kwargs mm_shm_cache_buffer_name mm_shm_cache_max_object_size_mb mm_tensor_ipc
+    mm_tensor_refs_config model_class_overrides model_impl model_share_config moe_backend monokernel
+    multi_step_stream_outputs ngram_prompt_lookup_max ngram_prompt_lookup_min nnodes num_lookahead_slots
+    num_redundant_experts num_scheduler_steps numa_bind numa_bind_cpus numa_bind_nodes offload_backend
+    offload_group_size offload_num_in_group offload_params offload_prefetch_step optimization_level
+    override_attention_dtype override_generation_config override_neuron_config override_pooler_config
+    per_request_spec_decode_metrics performance_mode pooler_config pp_microbatch_min_tokens preemption_mode
+    prefill_context_parallel_size prefill_hold_max_wait prefill_hold_ttft_weight prefill_schedule_interval
+    prefix_cache_retention_interval prefix_caching_hash_algo prefix_match_unit profiler_config
+    qlora_adapter_name_or_path quantization_config ray_workers_use_nsight reasoning_config release_weight_page_cache
+    renderer_num_workers replayssm_buffer_len return_sampling_mask rope_scaling rope_theta runner scheduler_cls
+    scheduler_delay_factor scheduling_policy skip_mm_profiling skip_tokenizer_init sleep_mode_backend
+    sleep_mode_offload_cudagraph sleep_preserve_parameter_names sparse_indexer_topk_backend
+    spec_decoding_acceptance_method specialize_active_lora speculative_disable_by_batch_size
+    speculative_disable_mqa_scorer speculative_draft_tensor_parallel_size speculative_max_model_len
+    speculative_model_quantization structured_outputs_config swa_bounded_replay task tokenizer_pool_extra_config
+    tokenizer_pool_size tokenizer_pool_type tokens_only tool_server typical_acceptance_sampler_posterior_alpha
+    typical_acceptance_sampler_posterior_threshold ubatch_size use_fp64_gumbel use_replayssm use_v2_block_manager
+    video_pruning_method video_pruning_rate watermark watermark_config weight_transfer_config worker_cls
+    worker_extension_cls
+
+sglang:
+  same:
+    tp: tensor_parallel_size
+    tp_size: tensor_parallel_size
+    pp_size: pipeline_parallel_size
+    dp: data_parallel_size
+    dp_size: data_parallel_size
+    mem_fraction_static: gpu_memory_utilization
+    max_running_requests: max_num_seqs
+    chunked_prefill_size: max_num_batched_tokens
+    context_length: max_model_len
+    max_total_tokens: kv_cache_tokens
+    page_size: block_size
+    disable_cuda_graph: enforce_eager
+    tokenizer_worker_num: api_server_count
+  opposite:
+    disable_radix_cache: enable_prefix_caching
+    disable_overlap_schedule: async_scheduling
+  related:
+    ep_size: enable_expert_parallel
+    expert_parallel_size: enable_expert_parallel
+    enable_ep_moe: enable_expert_parallel
+    enable_dp_attention: data_parallel_size
+    attn_dp_size: data_parallel_size
+    attention_data_parallel_size: data_parallel_size
+    enable_hierarchical_cache: kv_offloading_size
+    hicache_size: kv_offloading_size
+    speculative_algorithm: speculative_config
+    speculative_num_steps: speculative_config
+    speculative_num_draft_tokens: speculative_config
+    speculative_draft_model_path: speculative_config
+    speculative_draft_model: speculative_config
+  harmless:
+    admin_api_key allowed_media_domains api_key base_gpu_id bucket_e2e_request_latency bucket_inter_token_latency
+    bucket_time_to_first_token chat_template checkpoint_prepare_on_startup completion_template crash_dump_folder
+    decode_log_interval default_chat_template_kwargs dist_init_addr dist_timeout download_dir enable_cache_report
+    enable_forward_pass_metrics enable_http2 enable_metrics enable_metrics_for_all_schedulers enable_mfu_metrics
+    enable_request_time_stats_logging enable_response_store enable_ssl_refresh enable_trace export_metrics_to_file
+    export_metrics_to_file_dir extra_metric_labels fastapi_root_path file_storage_path forward_pass_metrics_ipc_name
+    forward_pass_metrics_worker_id gc_warning_threshold_secs generation_tokens_buckets gpu_id_step grpc_port
+    grpc_response_timeout_secs hf_chat_template_name host http2_initial_connection_window_size
+    http2_max_concurrent_streams incremental_streaming_output kv_events_config load_format load_publish_endpoint
+    load_snapshot_publish_interval log_level log_level_http log_requests log_requests_format log_requests_level
+    log_requests_target log_schedule_decisions model_loader_extra_config nccl_init_addr nccl_port node_rank
+    otlp_service_name otlp_traces_endpoint port prompt_tokens_buckets random_seed reasoning_parser
+    remote_instance_weight_loader_backend remote_instance_weight_loader_seed_instance_ip
+    remote_instance_weight_loader_seed_instance_service_port remote_instance_weight_loader_send_weights_group_ports
+    remote_instance_weight_loader_start_seed_via_transfer_engine return_input_ids return_output_ids revision
+    served_model_name show_time_cost sidecar sidecar_args skip_server_warmup soft_watchdog_timeout ssl_ca_certs
+    ssl_certfile ssl_keyfile ssl_keyfile_password stat_loggers stream_response_default_include_usage
+    tokenizer_metrics_allowed_custom_labels tokenizer_metrics_custom_labels_header tokenizer_mode tokenizer_path
+    tool_call_parser trace_modules trust_remote_code trust_request_chat_template uvicorn_access_log_exclude_prefixes
+    warmups watchdog_timeout weight_loader_disable_mmap weight_loader_drop_cache_after_load
+    weight_loader_prefetch_checkpoints weight_loader_prefetch_num_threads weight_version
+  others:
+    abort_on_priority_when_disabled allow_auto_truncate allow_local_media_files allow_private_media_hosts
+    allowed_local_media_paths asr_max_buffer_seconds asr_max_concurrent_sessions attention_backend
+    attention_context_parallel_size attn_cp_size aux_hidden_state_capture batch_notify_size bf16_gemm_backend
+    boundary_reduction c128_page_size checkpoint_engine_wait_weights_before_ready collect_tokens_histogram config
+    constrained_json_disable_any_whitespace constrained_json_max_whitespace_cnt constrained_json_whitespace_pattern
+    context_bucket cp_kv_layout cp_strategy cpu_offload_gb cuda_graph_backend_decode cuda_graph_backend_prefill
+    cuda_graph_bs cuda_graph_bs_decode cuda_graph_bs_prefill cuda_graph_config cuda_graph_max_bs
+    cuda_graph_max_bs_decode cuda_graph_max_bs_prefill cuda_graph_max_seq_len_prefill cuda_graph_persistence
+    cuda_graph_persistence_config cuda_graph_prefill_max_context custom_sigquit_handler custom_weight_loader
+    dcp_comm_backend dcp_replicate_q_proj dcp_size debug_cuda_graph debug_tensor_dump_inject
+    debug_tensor_dump_input_file debug_tensor_dump_layers debug_tensor_dump_output_folder debug_tensor_dump_prefill_only
+    decode_attention_backend decode_context_parallel_size decode_state_free_radix_default decoupled_spec_bind_endpoint
+    decoupled_spec_connect_endpoints decoupled_spec_rank decoupled_spec_role decrypted_config_file
+    decrypted_draft_config_file deepep_config deepep_dispatcher_output_dtype deepep_mode deepep_v2_mode
+    default_priority_value delete_ckpt_after_loading dense_dwdp_size detokenizer_worker_num device
+    device_lora_eviction_policy disable_aiter_allreduce_fusion_in_decode disable_aiter_allreduce_fusion_in_prefill
+    disable_attn_tp_gather disable_chunked_prefix_cache disable_cuda_graph_padding disable_custom_all_reduce
+    disable_decode_cuda_graph disable_disk_cache disable_fast_image_processor disable_flashinfer
+    disable_flashinfer_autotune disable_flashinfer_cutlass_moe_fp4_allgather disable_flashinfer_sampling
+    disable_hicache_numa_detect disable_hybrid_swa_memory disable_jump_forward disable_mamba_decode_tracking disable_mla
+    disable_multimodal disable_nan_detection disable_normalize_embedding disable_outlines_disk_cache
+    disable_overlap_cg_plan disable_piecewise_cuda_graph disable_prefill_cuda_graph disable_priority_preemption
+    disable_shared_experts_fusion disable_tokenizer_batch_decode disaggregation_bootstrap_port
+    disaggregation_decode_allocation_policy disaggregation_decode_dp disaggregation_decode_enable_fake_auto
+    disaggregation_decode_enable_offload_kvcache disaggregation_decode_enable_radix_cache
+    disaggregation_decode_extra_slots disaggregation_decode_first_token_stream
+    disaggregation_decode_host_receive_threshold disaggregation_decode_polling_interval
+    disaggregation_decode_radix_cache_prompt_only disaggregation_decode_retraction_backup disaggregation_decode_tp
+    disaggregation_enable_kv_checksum disaggregation_ib_device disaggregation_max_top_logprobs_num disaggregation_mode
+    disaggregation_prefill_pp disaggregation_transfer_backend dllm_algorithm dllm_algorithm_config dllm_block_size
+    dllm_fdfo ds_channel_config_path ds_heavy_channel_num ds_heavy_channel_type ds_heavy_token_num
+    ds_sparse_decode_threshold dsa_decode_backend dsa_paged_mqa_logits_backend dsa_prefill_backend dsa_prefill_cp_mode
+    dsa_topk_backend dsa_triton_union dsv4_attn_backend dsv4_prefill_backend dwdp_size
+    dynamic_batch_tokenizer_batch_size dynamic_batch_tokenizer_batch_timeout elastic_ep_backend elastic_ep_initial_size
+    elastic_ep_rejoin elastic_ep_retiree_lifecycle elastic_ep_reuse_cuda_graph elastic_ep_scale_timeout
+    enable_adaptive_dispatch_to_encoder enable_aiter_allreduce_fusion enable_amd_monokernel
+    enable_attn_tp_input_scattered enable_beta_spec enable_breakable_cuda_graph enable_broadcast_mm_inputs_process
+    enable_cp_decode_attn_tp enable_cp_tp_group_sharing enable_cudagraph_gc enable_custom_logit_processor
+    enable_decoder_swa_bounded_replay enable_deepep_moe enable_deepep_waterfill enable_deepseek_v4_fp4_indexer
+    enable_dense_mlp_attn_tp enable_deterministic_inference enable_double_sparsity
+    enable_dp_attention_local_control_broadcast enable_dp_lm_head enable_draft_weights_cpu_backup
+    enable_dsa_cache_layer_split enable_dsa_fp4_indexer enable_dsa_fused_indexer enable_dsa_prefill_context_parallel
+    enable_dynamic_batch_tokenizer enable_dynamic_chunking enable_elastic_expert_backup
+    enable_encoder_swa_bounded_replay enable_eplb enable_expert_distribution_metrics enable_flashindexer
+    enable_flashinfer_allreduce_fusion enable_flashinfer_autotune enable_flashinfer_cutedsl_moe
+    enable_flashinfer_cutlass_moe enable_flashinfer_mla enable_flashinfer_moe enable_flashinfer_mxfp4_moe
+    enable_flashinfer_trtllm_moe enable_flashmla enable_flashmla_prefill_token_packing enable_flexkv enable_fp32_lm_head
+    enable_fp4_indexer enable_fused_moe_sum_all_reduce enable_fused_qk_norm_rope enable_gdn_replayssm_spec
+    enable_hi_engram enable_hicache enable_hisparse enable_http_worker_reuseport enable_int8_mamba_checkpoint
+    enable_kv_cache_sharding enable_layernorm_sp enable_layerwise_nvtx_marker enable_lean_attention
+    enable_linear_replayssm enable_linear_replayssm_spec enable_linker_mla_dedup enable_lmcache enable_lora
+    enable_lora_overlap_loading enable_mamba_cache_stochastic_rounding enable_megamoe_for_layernorm_sp
+    enable_memory_saver enable_mis enable_mixed_chunk enable_mm_global_cache enable_mscclpp enable_multi_layer_eagle
+    enable_multimodal enable_nan_detection enable_nccl_nvls enable_nsa_prefill_context_parallel enable_nvidia_megakernel
+    enable_overlap_schedule enable_p2p_check enable_page_major_kv_layout enable_paged_experts enable_pd_role_switch
+    enable_pdmux enable_piecewise_cuda_graph enable_precise_embedding_interpolation enable_prefill_context_parallel
+    enable_prefill_cp enable_prefill_delayer enable_prefill_weight_versions enable_prefix_mm_cache
+    enable_priority_scheduling enable_profile_cuda_graph enable_quant_communications enable_return_aux_hidden_states
+    enable_return_hidden_states enable_return_indexer_topk enable_return_routed_experts enable_rocm_allreduce_fusion
+    enable_scattered_sconv enable_session_radix_cache enable_shared_experts_attn_tp enable_single_batch_overlap
+    enable_streaming_session enable_strict_thinking enable_symm_mem enable_tf32_matmul enable_token_space_processor
+    enable_tokenizer_batch_encode enable_torch_compile enable_torch_compile_debug_mode enable_torch_symm_mem
+    enable_tp_lm_head_all_to_all enable_triton_kernel_moe enable_two_batch_overlap enable_uniboost_gamma_ada
+    enable_unified_cache_external_linker enable_unified_memory enable_w4a4_mxfp4_megamoe enable_waterfill
+    enable_watermark enable_weights_cpu_backup encoder_bootstrap_port encoder_only encoder_register_urls
+    encoder_transfer_backend encoder_urls enforce_disable_flashinfer_allreduce_fusion enforce_piecewise_cuda_graph
+    enforce_shared_experts_fusion engine_info_bootstrap_port engram_config ep_dispatch_algorithm ep_join_mode
+    ep_join_rank_offset ep_num_redundant_experts eplb_algorithm eplb_min_rebalancing_utilization_threshold
+    eplb_rebalance_layers_per_chunk eplb_rebalance_num_iterations expert_balancedness_report_mode
+    expert_distribution_recorder_buffer_size expert_distribution_recorder_mode experts_shared_outer_loras
+    file_storage_pth flashinfer_a2a_dispatch_type flashinfer_allreduce_fusion_backend flashinfer_autotune_skip_ops
+    flashinfer_mla_disable_ragged flashinfer_mxfp4_moe_precision flexkv_config_file forward_hooks fp4_gemm_backend
+    fp4_gemm_runner_backend fp8_gemm_backend fp8_gemm_runner_backend fuseep_mode gated_launch_port
+    gc_freeze_on_idle_secs gc_threshold grammar_backend grpc_http_sidecar_port grpc_mode grpc_worker_threads
+    hi_engram_config hicache_host_memory_fraction hicache_host_memory_mode hicache_io_backend hicache_mem_layout
+    hicache_ratio hicache_storage_backend hicache_storage_backend_extra_config hicache_storage_head_partition
+    hicache_storage_key_scheme hicache_storage_layer_partition hicache_storage_prefetch_policy
+    hicache_storage_prefetch_retry_max_attempts hicache_storage_prefetch_retry_poll_interval hicache_write_policy
+    hierarchical_sparse_attention_extra_config hisparse_config hybrid_cache_checkpoints_level hybrid_kvcache_ratio
+    image_processor_backend impl indexer_kv_cache_dtype init_expert_location inkling2_loop_num_passes
+    inkling2_loop_share_cache inkling2_tool_call_author_name_mode int8_mamba_ckpt_size is_embedding
+    json_model_override_args kda_dwdp_size keep_mm_feature_on_device kt_amx_method kt_amx_weight_path kt_cpuinfer
+    kt_max_deferred_experts_per_token kt_method kt_num_gpu_experts kt_threadpool_count kt_weight_path kv_canary
+    kv_canary_real_data kv_canary_sweep_interval language_only layernorm_sp_min_tokens limit_mm_data_per_request
+    linear_attn_backend linear_attn_decode_backend linear_attn_prefill_backend linear_attn_verify_backend
+    linear_replayssm_cache_len lm_head_vp_size lmcache_config_file load_balance_method load_watch_interval lora_backend
+    lora_drain_wait_threshold lora_eviction_policy lora_paths lora_strict_loading lora_target_modules
+    lora_use_virtual_experts mamba_backend mamba_cache_philox_rounds mamba_full_memory_ratio mamba_max_states_per_path
+    mamba_radix_cache_strategy mamba_scheduler_strategy mamba_ssm_dtype mamba_track_interval max_device_loras
+    max_ep_size max_host_loras max_loaded_loras max_lora_chunk_size max_lora_rank max_loras_per_batch
+    max_mamba_cache_size max_micro_batch_size max_prefill_tokens max_queued_requests max_running_requests_cap
+    media_url_max_file_size_mb media_url_timeout min_free_slots_delay mlx_enable_sampling mm_attention_backend
+    mm_enable_dp_encoder mm_feature_transport mm_global_cache_backend mm_io_worker_num mm_max_concurrent_calls
+    mm_per_request_timeout mm_preprocess_cache_size_mb mm_process_config mm_processor_worker_num model_checksum
+    model_config_parser model_impl modelexpress_config modelopt_checkpoint_restore_path modelopt_checkpoint_save_path
+    modelopt_export_path modelopt_quant moe_a2a_backend moe_ascend_ops_config moe_data_parallel_size moe_dense_tp_size
+    moe_dp_size moe_runner_backend monokernel_backend mooncake_ib_device msprobe_dump_config
+    multi_item_scoring_delimiter n_share_experts_fusion nnodes nsa_decode nsa_decode_backend nsa_prefill
+    nsa_prefill_backend nsa_prefill_cp_mode num_continuous_decode_steps num_reserved_decode_tokens numa_node
+    offload_group_size offload_mode offload_num_in_group offload_prefetch_step oltp_traces_endpoint
+    optimistic_prefill_attempts optimistic_prefill_retries paged_experts_enable_disk paged_experts_host_memory_gb
+    paged_experts_num_resident pdlb_url pdmux_config_path piecewise_cuda_graph_compiler piecewise_cuda_graph_max_tokens
+    piecewise_cuda_graph_tokens ple_offload_backend ple_offload_dir ple_offload_embedding pp_async_batch_depth
+    pp_max_micro_batch_size pre_warm_nccl preferred_sampling_params prefill_attention_backend prefill_cp_mode
+    prefill_decode_interval prefill_decode_interval_min_bs prefill_delayer_fill_ratio
+    prefill_delayer_forward_passes_buckets prefill_delayer_kv_high_watermark prefill_delayer_max_delay_ms
+    prefill_delayer_max_delay_passes prefill_delayer_mode prefill_delayer_queue_min_ratio prefill_delayer_stall_ticks
+    prefill_delayer_token_usage_low_watermark prefill_delayer_ttft_ticks prefill_delayer_wait_seconds_buckets
+    prefill_kv_cache_dequant_dtype prefill_max_requests prefill_only_disable_kv_cache prefill_only_one_req
+    prefill_round_robin_balance priority_scheduling_preemption_threshold qsa_indexer_dtype quantization_param_path
+    quantize_and_serve radix_cache_backend radix_eviction_policy radix_eviction_policy_config record_nolora_graph
+    retraction_policy return_aux_hidden_state_layer_ids return_hidden_states return_hidden_states_mode
+    rl_on_policy_target rl_quant_profile sampling_backend sampling_defaults sampling_mask_max_tokens
+    schedule_conservativeness schedule_low_priority_values_first schedule_policy scheduler_recv_interval
+    shared_experts_dwdp_size shared_experts_tp_size shortest_prefill_aging_factor skip_tokenizer_init sleep_on_idle
+    sm_group_num spec_trace_dir speculative_accept_threshold_acc speculative_accept_threshold_single
+    speculative_adaptive speculative_adaptive_config speculative_attention_mode speculative_boundary_reduction
+    speculative_dflash_block_size speculative_dflash_draft_kv_ring speculative_dflash_draft_window_size
+    speculative_dfly_block_size speculative_domino_candidate_pool_size speculative_draft_attention_backend
+    speculative_draft_kv_cache_dtype speculative_draft_load_format speculative_draft_model_quantization
+    speculative_draft_model_revision speculative_draft_sink_size speculative_draft_window_size
+    speculative_dsa_topk_backend speculative_dspark_align_verify_tokens_to_graph_tier speculative_dspark_block_size
+    speculative_dspark_confidence_sts_path speculative_dspark_lm_head_dtype speculative_dspark_sps_table_path
+    speculative_eagle_topk speculative_enable_w4a4_mxfp4_megamoe speculative_moe_a2a_backend
+    speculative_moe_runner_backend speculative_ngram_branch_length speculative_ngram_capacity
+    speculative_ngram_external_corpus_max_tokens speculative_ngram_external_corpus_path
+    speculative_ngram_external_sam_budget speculative_ngram_match_type speculative_ngram_max_bfs_breadth
+    speculative_ngram_max_match_window_size speculative_ngram_max_trie_depth speculative_ngram_min_bfs_breadth
+    speculative_ngram_min_match_window_size speculative_skip_dp_mlp_sync speculative_token_map
+    speculative_use_block_verification speculative_use_rejection_sampling startup_weight_load_mode stream_output
+    strip_thinking_cache swa_full_tokens_ratio swa_prefix_tails tbo_token_distribution_threshold tokenizer_backend
+    tool_server torch_compile_max_bs torchao_config training_free_loop triton_attention_num_kv_splits
+    triton_attention_reduce_in_fp32 triton_attention_split_tile_size trust_mm_content_hashes uniboost_gamma
+    unified_cache_external_linker_backend unified_cache_external_linker_config uno_lora_path use_ray
+    uses_mamba_radix_cache watermark_algorithm watermark_config watermark_context_history_size watermark_context_window
+    watermark_default_enabled watermark_enforce_all watermark_key watermark_key_b watermark_keys
+    watermark_max_probability watermark_mixing_probability watermark_ngram_len watermark_num_candidates
+    watermark_skip_first_ngram_calls weight_cache_mode weight_cache_socket weight_cache_timeout weight_cache_transport
+
+trtllm:
+  same:
+    tp_size: tensor_parallel_size
+    pp_size: pipeline_parallel_size
+    max_batch_size: max_num_seqs
+    max_num_tokens: max_num_batched_tokens
+    max_seq_len: max_model_len
+    free_gpu_memory_fraction: gpu_memory_utilization
+    kv_cache_free_gpu_memory_fraction: gpu_memory_utilization
+    tokens_per_block: block_size
+    enable_block_reuse: enable_prefix_caching
+    kv_cache_config.free_gpu_memory_fraction: gpu_memory_utilization
+    kv_cache_config.tokens_per_block: block_size
+    kv_cache_config.enable_block_reuse: enable_prefix_caching
+    kv_cache_config.dtype: kv_cache_dtype
+    kv_cache_config.max_tokens: kv_cache_tokens
+  opposite:
+    disable_overlap_scheduler: async_scheduling
+  related:
+    ep_size: enable_expert_parallel
+    moe_expert_parallel_size: enable_expert_parallel
+    enable_attention_dp: data_parallel_size
+    host_cache_size: kv_offloading_size
+    kv_cache_config.host_cache_size: kv_offloading_size
+  harmless:
+    chat_template custom_tokenizer enable_iter_perf_stats fail_fast_on_attention_window_too_large host load_format
+    log_level metadata_server_config_file otlp_traces_endpoint port print_iter_log reasoning_parser return_perf_metrics
+    revision served_model_name tokenizer tokenizer_mode tokenizer_revision tool_parser trust_remote_code
+  others:
+    allreduce_strategy attention_dp_config attn_backend backend batch_wait_max_tokens_ratio batch_wait_timeout_iters
+    batch_wait_timeout_ms build_config cache_transceiver_config capacity_scheduler_policy cluster_size config
+    context_chunking_policy context_parallel_size cp_size cuda_graph_batch_sizes cuda_graph_config
+    cuda_graph_max_batch_size cuda_graph_padding_enabled enable_autotuner enable_lm_head_tp_in_adp enable_lora
+    enable_min_latency extra_llm_api_options gpus_per_node guided_decoding_backend kv_cache_config lora_config
+    max_attention_window max_beam_width max_input_len moe_backend moe_cluster_parallel_size moe_config
+    moe_tensor_parallel_size num_postprocess_workers peft_cache_config sampler_type scheduler_config server_role
+    skip_tokenizer_init sparse_attention_config torch_compile_config use_cuda_graph
