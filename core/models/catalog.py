@@ -64,4 +64,18 @@ def _setting(value: Any, info: ValidationInfo) -> Model:
     return sources.once("model", name, lambda: _find(name, sources))
 
 
-ModelSetting = Annotated[Model, PlainValidator(_setting), PlainSerializer(dataclasses.asdict)]
+def _summary(model: Model) -> dict[str, Any]:
+    """What a run records of a model. The digest changes with any part of the description."""
+    return {
+        "name": model.name,
+        "source": model.source,
+        "layers": model.layers,
+        "parameters": model.parameters,
+        "active_parameters": model.active_parameters,
+        "weight_bytes": model.weight_bytes,
+        "quantization": model.quantization,
+        "digest": model.digest,
+    }
+
+
+ModelSetting = Annotated[Model, PlainValidator(_setting), PlainSerializer(_summary)]

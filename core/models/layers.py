@@ -36,6 +36,8 @@ class Matrix:
     most_shards: int = 0
     """Past this many GPUs it is copied, and not split further, as KV heads are. 0 is no limit."""
     precision: Precision = BF16
+    quantizable: bool = True
+    """False for routers, and whatever else vLLM keeps at 16 bits under every method."""
 
     @property
     def parameters(self) -> int:

@@ -1,7 +1,9 @@
 """A language model, reduced to what its serving cost depends on: groups of layers, and a head."""
 
+import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from hwbed.core.models.layers import Attention, Experts, LayerGroup, Matrix
 
@@ -39,6 +41,11 @@ class Model:
     """What this description leaves out."""
     source: str = field(default="", compare=False)
     """What a scenario can give to find it again: its shipped name, its id, or its config's absolute path."""
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the whole description, wherever it was found."""
+        return hashlib.sha256(repr(replace(self, source="")).encode()).hexdigest()[:16]
 
     @property
     def layers(self) -> int:
@@ -78,12 +85,16 @@ class Model:
     def ffn_width(self) -> int:
         """The widest feed-forward activation of one token, over the experts that it visits."""
         layers = (group.layer for group in self.groups)
-        return max(it.mlp_width + (it.experts.chosen * it.experts.width if it.experts else 0) for it in layers)
+        return max(
+            it.mlp_width + (it.experts.chosen * it.experts.width if it.experts else 0) for it in layers
+        )
 
     @property
     def dense_parameters(self) -> int:
         """What every token passes through, but for the input tables and the head."""
-        return sum(group.count * group.layer.dense_parameters for group in self.groups) + self.small_parameters
+        return (
+            sum(group.count * group.layer.dense_parameters for group in self.groups) + self.small_parameters
+        )
 
     @property
     def expert_parameters(self) -> int:

@@ -1,12 +1,11 @@
-"""What a checkpoint's `quantization_config` means for bytes and arithmetic.
+"""The formats that weights are stored in, and a model with its layers in another."""
 
-Unquantized weights count as 16 bits whatever `torch_dtype` says, since vLLM serves them so.
-"""
-
-import dataclasses
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from hwbed.core.models.hf_config import Config
-from hwbed.core.models.model import Arithmetic, Model, Weights
+from hwbed.core.models.layers import BF16, Arithmetic, Layer, LayerGroup, Matrix, Precision
+from hwbed.core.models.model import Model
 
 
 def block_format_bits(block_size: int) -> float:
@@ -14,25 +13,77 @@ def block_format_bits(block_size: int) -> float:
     return 4 + 8 / block_size
 
 
-_MXFP4_BITS = block_format_bits(32)
 NVFP4_BITS = block_format_bits(16)
+
+FP8 = Precision("fp8", 8, "fp8")
+FP8_BLOCK = Precision("fp8", 8 + 32 / 128**2, "fp8", (128, 128))
+MXFP8 = Precision("mxfp8", 8 + 8 / 32, "fp8", (1, 32))
+INT8 = Precision("int8", 8, "int8")
+NVFP4 = Precision("nvfp4", NVFP4_BITS, "fp4", (1, 16))
+MXFP4 = Precision("mxfp4", block_format_bits(32))
+"""Weights alone, as in gpt-oss. vLLM pads a split that would cut a block."""
+INT4 = Precision("int4", 4 + (16 + 4) / 128, block=(1, 128))
+"""AWQ's: a scale and a zero point for each 128 inputs."""
+NF4 = Precision("nf4", 4 + 32 / 64)
+"""bitsandbytes': a 32-bit scale for each 64 values."""
+
+
+def grouped(layers: Iterable[tuple[int, Layer]]) -> tuple[LayerGroup, ...]:
+    """Gather equal layers, given each after its index."""
+    indices: dict[Layer, list[int]] = {}
+    for index, layer in layers:
+        indices.setdefault(layer, []).append(index)
+    groups = (LayerGroup(tuple(sorted(found)), layer) for layer, found in indices.items())
+    return tuple(sorted(groups, key=lambda group: group.indices))
+
+
+def stored_as(
+    layer: Layer, dense: Callable[[Matrix], Precision], routed: Callable[[Matrix], Precision]
+) -> Layer:
+    """Return the layer with a precision chosen for each quantizable matrix: its own, and its experts'."""
+
+    def stored(matrices: tuple[Matrix, ...], choose: Callable[[Matrix], Precision]) -> tuple[Matrix, ...]:
+        return tuple(replace(each, precision=choose(each)) if each.quantizable else each for each in matrices)
+
+    experts = layer.experts and replace(layer.experts, matrices=stored(layer.experts.matrices, routed))
+    return replace(layer, matrices=stored(layer.matrices, dense), experts=experts)
+
+
+def with_precision(model: Model, precision: Precision) -> Model:
+    """Return the model with every quantizable matrix of its layers in `precision`, and a 16-bit head."""
+
+    def stored(layer: Layer) -> Layer:
+        return stored_as(layer, lambda _: precision, lambda _: precision)
+
+    layers = [(group.indices, stored(group.layer)) for group in model.groups]
+    return replace(
+        model,
+        groups=grouped((index, layer) for indices, layer in layers for index in indices),
+        mtp=tuple(replace(group, layer=stored(group.layer)) for group in model.mtp),
+        head=replace(model.head, precision=BF16),
+        quantization="" if precision == BF16 else precision.name,
+        fp8_kv=model.fp8_kv and precision != BF16,
+    )
 
 
 def quantized(model: Model, arithmetic: Arithmetic, bits: float | None = None) -> Model:
     """Return the model with its layers multiplied in `arithmetic`, and by default stored in it too."""
-    bits = bits or {"bf16": 16, "fp8": 8, "fp4": NVFP4_BITS}[arithmetic]
-    dense, experts = (Weights(part.parameters, bits, arithmetic) for part in (model.dense, model.experts))
-    return dataclasses.replace(model, dense=dense, experts=experts)
+    precision = {"bf16": BF16, "fp8": FP8, "int8": INT8, "fp4": NVFP4}[arithmetic]
+    return with_precision(model, replace(precision, bits=bits or precision.bits))
 
 
-def stored_weights(quantization: Config | None, *, dense: int, experts: int) -> tuple[Weights, Weights]:
-    """Return the dense and the expert weights, given their parameter counts."""
-    if quantization is None:
-        return Weights(dense), Weights(experts)
-    if quantization.get("quant_method") == "mxfp4" and experts:
-        return Weights(dense), Weights(experts, _MXFP4_BITS)  # gpt-oss quantizes its experts alone
-    bits, arithmetic = _format(quantization)
-    return Weights(dense, bits, arithmetic), Weights(experts, bits, arithmetic)
+def as_stored(model: Model, config: Config | None) -> Model:
+    if config is None:
+        return model
+    method = config.get("quant_method")
+    if method == "mxfp4":
+        groups = (
+            replace(it, layer=stored_as(it.layer, lambda _: BF16, lambda _: MXFP4)) for it in model.groups
+        )
+        return replace(model, groups=tuple(groups), quantization=method)
+    bits, arithmetic = _format(config)
+    precision = {"fp8": FP8_BLOCK if config.get("weight_block_size") else FP8, "fp4": NVFP4}.get(arithmetic)
+    return replace(with_precision(model, precision or replace(INT4, bits=bits)), quantization=method)
 
 
 def _format(config: Config) -> tuple[float, Arithmetic]:
