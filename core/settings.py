@@ -106,13 +106,18 @@ class Settings(BaseModel):
                 keys = ", ".join(cls.model_fields)
                 raise InputError(f"expected a mapping with keys from {keys}; got {inline(data[SHORTHAND])}.")
             data = {cls.shorthand: data[SHORTHAND]} | {k: v for k, v in data.items() if k != SHORTHAND}
-        known = cls.model_fields
+        data, known = cls.spelled(data), cls.model_fields
         version = data.get("format_version") if "format_version" in known else None
         newer = isinstance(version, int) and version > 1  # Its version is the fault, not its new keys.
         for key in data:
             if key not in known and not newer:
                 raise unknown_key(key, known)
         return cls.completed({k: v for k, v in data.items() if v is not None}, Sources.of(info))
+
+    @classmethod
+    def spelled(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Return the data under this class's own keys; a subclass may know other programs' names for them."""
+        return data
 
     @classmethod
     def completed(cls, data: dict[str, Any], sources: "Sources") -> dict[str, Any]:

@@ -1,79 +1,36 @@
 """A model on GPUs under engine settings: everything about a server but its scheduling policy."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import Field, model_validator
-
-from hwbed.core.errors import InputError, Key
-from hwbed.core.hardware.calibration import (
-    DEFAULT_STACK,
-    HOST_CONSTANTS,
-    LINK_CONSTANTS,
-    MIXED_CONSTANTS,
-    SEPARATE,
-    StackName,
-)
+from hwbed.core.errors import Key
+from hwbed.core.hardware.calibration import HOST_CONSTANTS, LINK_CONSTANTS, MIXED_CONSTANTS, SEPARATE
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.documents import Document
 from hwbed.core.models.catalog import ModelSetting
-from hwbed.core.models.model import Arithmetic, Model
-from hwbed.core.models.precision import quantized
-from hwbed.core.settings import Count, Settings, Share, one_of, validate
-from hwbed.sim.cost.constants import attention_kernel, constants
-from hwbed.sim.cost.memory import Limits, gpu_bytes
-from hwbed.sim.cost.step import Placement, StepCost, step_cost
+from hwbed.core.models.model import Model
+from hwbed.core.settings import Settings, validate
+from hwbed.sim.cost.attention import slowdown_kind
+from hwbed.sim.cost.constants import Constants, attention_kernel, constants, same_release
+from hwbed.sim.cost.factors import Effect
+from hwbed.sim.cost.kernels import kernel_of
+from hwbed.sim.cost.placement import Execution, Placement
+from hwbed.sim.cost.pricing import step_cost
+from hwbed.sim.cost.step import StepCost
+from hwbed.sim.engine.limits import Limits, Reserve, Speculation
+from hwbed.sim.server.capacity import Capacity, Sizer
+from hwbed.sim.server.quantization import ONLINE, served_model
+from hwbed.sim.server.settings import Engine
+from hwbed.sim.server.sizing import GpuMemory
+from hwbed.sim.server.splits import require_even_heads, require_splittable
+from hwbed.sim.stacks.stack import DEFAULT_STACK, Stack, StackName, load_stack
 
-QUANTIZATIONS: dict[str, Arithmetic] = {"fp8": "fp8", "fp4": "fp4", "mixfp4": "fp4"}
 NO_CACHING: tuple[Key, str] = (
-    ("engine", "enable_prefix_caching"),
+    ("engine", "kv_offloading_size"),
     "this study takes only the requests' lengths",
 )
-
-
-class Engine(Settings):
-    """vLLM's engine arguments, with its defaults for a server."""
-
-    max_num_seqs: Count | None = Field(default=None, le=1_000_000)
-    """Slots. By default 1,024 from 70 GB of memory (not on A100), otherwise 256."""
-    max_num_batched_tokens: Count | None = None
-    """The token budget of a step. By default 8,192 from 70 GB (not on A100), otherwise 2,048."""
-    tensor_parallel_size: Count = 1
-    """GPUs that split every layer."""
-    enable_expert_parallel: bool = False
-    """Give each GPU whole experts, not a slice of every one."""
-    data_parallel_size: Count = Field(default=1, le=1024)
-    """For MoE models: ranks that share the experts and step together. Slots, budget and KV are per rank."""
-    quantization: Annotated[str, one_of("quantization", *QUANTIZATIONS)] | None = None
-    """fp8, fp4 (NVFP4) or mixfp4 (taken as fp4), for weights and activations. By default the config's."""
-    kv_cache_dtype: Annotated[str, one_of("KV type", "auto", "fp8")] = "auto"
-    """auto, which is 16 bits, or fp8."""
-    enforce_eager: bool = False
-    """Run without CUDA graphs, so that launching the kernels can set the pace."""
-    max_model_len: Count | None = Field(default=None, le=20_000_000)
-    """The longest request, input plus output. By default the model's own limit."""
-    gpu_memory_utilization: Share = 0.90
-    """The share of GPU memory that the engine may take."""
-    kv_cache_tokens: Count | None = None
-    """KV capacity, as vLLM logs it at start-up. By default derived from memory."""
-    block_size: Count = Field(default=16, le=4096)
-    """Tokens per KV block, a power of two."""
-    scheduler_reserve_full_isl: bool = False
-    """Admit a request only if its whole prompt fits in memory, not just its first chunk."""
-    enable_prefix_caching: bool = False
-    """Reuse the KV of prompts that begin alike. vLLM has it on by default, and hwbed off."""
-
-    @model_validator(mode="after")
-    def _power_of_two(self) -> Self:
-        if self.block_size & (self.block_size - 1):
-            raise InputError(f"must be a power of two; got {self.block_size}.", key=("block_size",))
-        return self
-
-    def unused(self) -> Iterator[tuple[Key, str]]:
-        if self.kv_cache_tokens:
-            yield ("gpu_memory_utilization",), "`kv_cache_tokens` gives the capacity"
 
 
 @dataclass(frozen=True)
@@ -83,17 +40,48 @@ class Deployment:
     gpu: Gpu
     model: Model
     stack: str
-    placement: Placement
+    """The engine and its release, such as vllm-0.36."""
     max_model_len: int
     kv_cache_tokens: int
+    """Of one rank, as the engine would log it."""
+    memory: GpuMemory
+    """One GPU's bytes, by part."""
+    prefix_caching: bool
+    notes: tuple[str, ...]
+    """What was assumed where the settings were silent."""
+    placement: Placement
+    execution: Execution
+    attention_kernel: str
+    page_bytes: int
     cost: StepCost
     limits: Limits
-    prefix_caching: bool = False
 
     @property
     def gpus(self) -> int:
         """The GPUs of one replica."""
         return self.placement.gpus
+
+    @property
+    def hosts(self) -> int:
+        """The hosts, or the racks with one link, that a replica takes."""
+        return -(-self.gpus // self.gpu.link.gpus_per_node) if self.gpu.link else 1
+
+
+def constants_of(
+    deployment: Deployment, peers: Sequence[Gpu] | None = None, effects: tuple[Effect, ...] | None = None
+) -> Constants:
+    stack, kernel = load_stack(deployment.stack), deployment.attention_kernel
+    return constants(deployment.gpu, stack, peers, kernel=kernel, effects=effects)
+
+
+def repriced(deployment: Deployment, given: Constants) -> Deployment:
+    """Return the same server with other constants."""
+    cost = step_cost(deployment.gpu, deployment.model, given, deployment.placement, deployment.execution)
+    return replace(deployment, cost=cost)
+
+
+def _or(given: bool | None, default: bool) -> bool:
+    return default if given is None else given
 
 
 class DeploymentSettings(Settings):
@@ -101,117 +89,147 @@ class DeploymentSettings(Settings):
     model: ModelSetting
     """A shipped name, a config.json or its folder, or a Hugging Face id."""
     stack: StackName = DEFAULT_STACK
-    """The vLLM release, which sets the host's overheads: vllm-2025-12 or vllm-0.19."""
+    """vllm, sglang or trtllm, for the newest release; or with a version or a month, as vllm-0.11."""
     engine: Engine = Engine()
+
+    @property
+    def rules(self) -> Stack:
+        return load_stack(self.stack)
+
+    @property
+    def served_model(self) -> Model:
+        return served_model(self.model, self.engine.quantization)
+
+    @property
+    def prefix_caching(self) -> bool:
+        recurrent = any(group.layer.recurrence for group in self.model.groups)
+        attends = any(True for _ in self.model.attentions())
+        default = self.rules.hybrid_prefix_caching and attends if recurrent else self.rules.enable_prefix_caching
+        return _or(self.engine.enable_prefix_caching, default or bool(self.engine.kv_offloading_size))
+
+    def with_engine(self, **changes: Any) -> Self:
+        return self.model_copy(update={"engine": self.engine.model_copy(update=changes)})
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
+        if not self.model.expert_count:
+            yield ("engine", "enable_expert_parallel"), f"{self.model.name} has no experts"
+        if self.gpu.base is not None:  # Only a change to a base profile is expected to have an effect.
+            yield from self._unused_figures()
+
+    def _unused_figures(self) -> Iterator[tuple[Key, str]]:
         engine, gpu, model = self.engine, self.gpu, self.served_model
-        if not model.expert_count:
-            yield ("engine", "enable_expert_parallel"), f"{model.name} has no experts"
-        if gpu.base is None:  # Only a change to a base profile is expected to have an effect.
-            return
         idle: dict[str, tuple[str, ...]] = {}
-        if engine.tensor_parallel_size * engine.data_parallel_size == 1:
+        if engine.tensor_parallel_size * engine.data_parallel_size * engine.pipeline_parallel_size == 1:
             yield ("gpu", "link"), "one GPU has no traffic on its link"
             idle["one GPU has no traffic on its link"] = LINK_CONSTANTS
-        if model.attention.latent or attention_kernel(gpu) == SEPARATE:
+        if self._kernel() == SEPARATE or all(slowdown_kind(each) != "grouped" for _, each in model.attentions()):
             mixed = (*MIXED_CONSTANTS, "resident_tiles", "interference")
             idle["attention runs prefill and decode apart"] = mixed
         if not model.expert_count:
             idle[f"{model.name} has no experts"] = ("expert_efficiency", "expert_launch_us")
         if not engine.enforce_eager:
             idle["it applies only with engine.enforce_eager"] = ("eager_layer_us",)
-        if gpu.calibration.stack not in (None, self.stack):
+        if gpu.calibration.stack and not same_release(gpu.calibration.stack, self.rules):
             why = f"this GPU's host times are for {gpu.calibration.stack}; set gpu.calibration.stack too"
             idle[why] = HOST_CONSTANTS
-        for arithmetic in {"fp8", "fp4"} - {model.dense.arithmetic, model.experts.arithmetic}:
+        used = {matrix.precision.arithmetic for matrix in model.matrices()}
+        used |= {kernel_of(gpu, matrix.precision).arithmetic for matrix in model.matrices()}
+        for arithmetic in {"fp8", "fp4"} - used:
             yield ("gpu", "tflops", arithmetic), f"{model.name} does no {arithmetic} arithmetic"
-            idle[f"{model.name} does no {arithmetic} arithmetic"] = (f"{arithmetic}_efficiency",)
+            if arithmetic == "fp4" or "int8" not in used:
+                idle[f"{model.name} does no {arithmetic} arithmetic"] = (f"{arithmetic}_efficiency",)
         yield from ((("gpu", "calibration", name), why) for why, names in idle.items() for name in names)
 
-    @property
-    def served_model(self) -> Model:
-        name = self.engine.quantization
-        return quantized(self.model, QUANTIZATIONS[name]) if name else self.model
+    def _kernel(self) -> str:
+        fp8_kv = self.engine.kv_bytes(self.model.fp8_kv) == 1
+        sinks = any(each.sinks for _, each in self.model.attentions())
+        return attention_kernel(self.gpu, self.rules, fp8_kv=fp8_kv, sinks=sinks)
+
+    def placement(self) -> Placement:
+        engine = self.engine
+        placement = Placement(
+            tensor=engine.tensor_parallel_size,
+            data=engine.data_parallel_size,
+            stages=engine.pipeline_parallel_size,
+            expert_parallel=engine.enable_expert_parallel,
+            kv_bytes=engine.kv_bytes(self.model.fp8_kv),
+        )
+        require_splittable(self.gpu, self.served_model, placement)
+        return placement
 
     def deployment(self) -> Deployment:
-        gpu, model, engine = self.gpu, self.served_model, self.engine
-        placement = self.placement()
-        large = gpu.memory_gb >= 70 and gpu.compute_capability != 8.0
-        slots = engine.max_num_seqs or (1024 if large else 256)
-        budget = engine.max_num_batched_tokens or max(8192 if large else 2048, slots)
-        if budget < slots and engine.max_num_seqs:
-            message = f"{budget:,} is less than max_num_seqs ({slots:,}), which vLLM refuses too."
-            raise InputError(message, key=("engine", "max_num_batched_tokens"))
-        slots, ranks = min(slots, budget), placement.data
-        if engine.enable_prefix_caching and (model.sliding_layers or ranks > 1):
-            cause = "data-parallel ranks" if ranks > 1 else f"{model.name}'s sliding windows"
-            raise InputError(f"this is not simulated with {cause}.", key=("engine", "enable_prefix_caching"))
-        blocks = self._kv_blocks(placement, slots, budget)
-        pages = (blocks - 1) * model.layers  # vLLM reserves one block.
-        whole_prompt = engine.scheduler_reserve_full_isl
+        gpu, model, engine, stack = self.gpu, self.served_model, self.engine, self.rules
+        placement, speculation = self.placement(), engine.speculative_config
+        drafter = speculation.drafter(model) if speculation else None
+        if speculation and speculation.model:
+            require_even_heads(speculation.model, placement.tensor)
+        capacity = Sizer(gpu, model, stack, engine, placement, drafter, self.prefix_caching).capacity()
+        limits, kernel = self._limits(placement, capacity), self._kernel()
+        execution = self._execution(limits)._replace(drafter=drafter)
         return Deployment(
             gpu=gpu,
             model=model,
-            stack=self.stack,
+            stack=stack.name,
+            max_model_len=capacity.max_model_len,
+            kv_cache_tokens=capacity.kv_cache_tokens,
+            memory=capacity.gpu_memory,
+            prefix_caching=self.prefix_caching,
+            notes=(*stack.notes, *model.notes, *capacity.notes, *self._notes()),
             placement=placement,
-            max_model_len=engine.max_model_len or model.max_length,
-            kv_cache_tokens=blocks * engine.block_size,
-            cost=step_cost(gpu, model, constants(gpu, self.stack), placement),
-            # Data-parallel ranks are simulated as one pool.
-            limits=Limits(ranks * slots, ranks * budget, engine.block_size, ranks * pages, whole_prompt),
-            prefix_caching=engine.enable_prefix_caching,
+            execution=execution,
+            attention_kernel=kernel,
+            page_bytes=capacity.page_bytes,
+            cost=step_cost(gpu, model, constants(gpu, stack, kernel=kernel), placement, execution),
+            limits=limits,
         )
 
-    def placement(self) -> Placement:
-        engine, model, attention = self.engine, self.model, self.model.attention
-        gpus, key = engine.tensor_parallel_size, ("engine", "tensor_parallel_size")
-        placement = Placement(
-            tensor=gpus,
-            data=engine.data_parallel_size,
-            expert_parallel=engine.enable_expert_parallel,
-            kv_bytes=1 if engine.kv_cache_dtype == "fp8" else 2,
-            eager=engine.enforce_eager,
-        )
-        if attention.query_heads % gpus or (attention.kv_heads % gpus and gpus % attention.kv_heads):
-            heads = f"{attention.query_heads} attention heads and {attention.kv_heads} KV heads"
-            raise InputError(f"{model.name}'s {heads} do not split evenly over {gpus} GPUs.", key=key)
-        if placement.data > 1 and not model.expert_count:
-            message = (
-                f"{model.name} has no experts, so its ranks are separate servers. Set `replicas` instead."
-            )
-            raise InputError(message, key=("engine", "data_parallel_size"))
-        if placement.expert_parallel and 0 < model.expert_count < placement.gpus:
-            message = f"{model.name} has {model.expert_count} experts, too few for {placement.gpus} GPUs."
-            raise InputError(message, key=("engine", "enable_expert_parallel"))
-        if placement.gpus > 1 and self.gpu.link is None:
-            message = f"{self.gpu.name} has no link. Add `link: {{bandwidth_gb_s: ...}}` to it."
-            raise InputError(message, key=key if gpus > 1 else ("engine", "data_parallel_size"))
-        return placement
+    def _notes(self) -> Iterator[str]:
+        name = self.engine.quantization
+        if name and name not in ONLINE and not self.model.quantization:
+            yield f"{self.model.name} is costed as {name}. A real server needs a checkpoint in that format."
+        if self.engine.speculative_config:
+            yield self.engine.speculative_config.note()
 
-    def _kv_blocks(self, placement: Placement, slots: int, budget: int) -> int:
-        engine, model, given = self.engine, self.served_model, self.engine.kv_cache_tokens
-        utilization = 1.0 if given else engine.gpu_memory_utilization
-        usable, weights, activations = gpu_bytes(self.gpu, model, placement, utilization, slots, budget)
-        block_bytes = engine.block_size * model.layers * model.key_bytes(placement.tensor, placement.kv_bytes)
-        room = int((usable - weights if given else usable - weights - activations) // block_bytes)
-        if room < 2:
-            remedy = "Lower engine.max_num_seqs, raise" if weights < usable else "Raise"
-            raise InputError(
-                f"{model.name} does not fit on {placement.gpus} × {self.gpu.name}: each GPU needs "
-                f"{weights / 2**30:.1f} GiB for weights and {activations / 2**30:.1f} GiB for "
-                f"activations, and has {usable / 2**30:.1f} GiB to use. "
-                f"{remedy} engine.tensor_parallel_size, set engine.quantization, or choose a larger GPU.",
-                key=("model",),
-            )
-        if given and not 2 <= given // engine.block_size <= room:
-            raise InputError(
-                f"must be from {2 * engine.block_size} (two blocks) to {room * engine.block_size:,}, which "
-                f"fills {self.gpu.name} beside {model.name}'s weights; got {given:,}.",
-                key=("engine", "kv_cache_tokens"),
-            )
-        return given // engine.block_size if given else room
+    def _limits(self, placement: Placement, capacity: Capacity) -> Limits:
+        engine, stack = self.engine, self.rules
+        chunked = _or(engine.enable_chunked_prefill, stack.enable_chunked_prefill)
+        decay = (stack.reserve_start - stack.reserve_floor) / stack.reserve_steps
+        return Limits(
+            max_num_seqs=capacity.max_num_seqs,
+            max_num_batched_tokens=capacity.max_num_batched_tokens,
+            memory=capacity.pool,
+            reserve_full_prompt=_or(engine.scheduler_reserve_full_isl, stack.scheduler_reserve_full_isl),
+            chunked_prefill=chunked,
+            prefill_first=stack.prefill_first,
+            reserve=Reserve(stack.reserved_output_tokens, stack.reserve_start, stack.reserve_floor, decay),
+            speculation=engine.speculative_config.rules() if engine.speculative_config else Speculation(),
+            ranks=placement.data,
+            stages=placement.stages,
+            layers=self.model.layers,
+            stage_tokens=stack.pipeline_least_tokens if chunked and placement.stages > 1 else 0,
+            async_scheduling=_or(engine.async_scheduling, stack.async_scheduling),
+            stream_interval=engine.stream_interval or stack.stream_interval,
+        )
+
+    def _execution(self, limits: Limits) -> Execution:
+        engine, stack = self.engine, self.rules
+        graphs = stack.graph_sizes(
+            self.gpu,
+            limits.max_num_seqs * (1 + limits.speculation.drafts),
+            engine.tensor_parallel_size * engine.data_parallel_size,
+            seqs_given=engine.max_num_seqs is not None,
+            latent=any(each.kind == "latent" for _, each in self.model.attentions()),
+        )
+        return Execution(
+            engine.enforce_eager,
+            *((0, 0) if engine.enforce_eager else graphs),
+            pads_graphs=stack.pads_graphs,
+            async_scheduling=limits.async_scheduling,
+            all_to_all=stack.all_to_all(self.gpu),
+            stream_interval=limits.stream_interval,
+            api_servers=engine.api_server_count,
+        )
 
 
 def deploy(

@@ -1,6 +1,5 @@
 """Runs traffic through a deployment, on either engine."""
 
-import bisect
 from collections.abc import Callable
 from importlib import import_module
 from typing import Annotated
@@ -11,18 +10,17 @@ from numpy.typing import NDArray
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.settings import one_of
 from hwbed.core.study import unwatched
-from hwbed.sim.cost.memory import pages_held
 from hwbed.sim.deployment import Deployment
-from hwbed.sim.engine.fleet import ROUTERS, Fleet, Job
-from hwbed.sim.engine.kv_transfer import hand_over
+from hwbed.sim.engine.fleet import ROUTERS, Fleet, Job, Pool
 from hwbed.sim.engine.policy import Policy
-from hwbed.sim.engine.records import Records, Requests, blank_records, chunks
+from hwbed.sim.engine.records import Requests, Times, blank_records, chunks
 from hwbed.sim.results.run import Run
-from hwbed.sim.traffic.prefixes import Prefixes, require_fitting, unshared
+from hwbed.sim.server.kv_layout import longest_request
+from hwbed.sim.traffic.prefixes import Tree, require_fitting, tree_of, unshared, with_turns
 from hwbed.sim.traffic.requests import Traffic
 
 _NO_COUNTS, _NO_TIMES = np.empty(0, np.int32), np.empty(0, np.int64)
-_ENGINES = {"numba": "hwbed.sim.engine.compiled.compilation", "simpy": "hwbed.sim.engine.reference.router"}
+_ENGINES = {"numba": "hwbed.sim.engine.compiled.compilation", "simpy": "hwbed.sim.engine.reference.clients"}
 Backend = Annotated[str, one_of("backend", *_ENGINES)]
 
 
@@ -46,61 +44,80 @@ def simulate(
     if timeline_rows < 2:
         raise InputError(f"timeline_rows must be at least 2; got {timeline_rows}.")
     fleet = Fleet() if fleet is None else fleet
-    require_possible(deployment, fleet, closed_loop=traffic.concurrency is not None)
-    served, failures = servable(deployment, traffic)
-    requests, prefixes = Requests(_NO_COUNTS, _NO_COUNTS, _NO_TIMES, _NO_COUNTS), None
+    pools = pools_of(deployment, fleet)
+    served, failures = servable(deployment, traffic, fleet)
+    requests, tree = Requests(_NO_COUNTS, _NO_COUNTS, _NO_TIMES, _NO_COUNTS, _NO_COUNTS, _NO_TIMES), None
     if served.any():
         kept = traffic[served] if failures else traffic
         requests = _requests(kept)
-        if deployment.prefix_caching:
-            prefixes = kept.prefixes or unshared(len(kept))
-            require_fitting(prefixes, kept.input_tokens)
-    count, router = len(requests.input_tokens), ROUTERS.index(fleet.router)
-
-    def stage(given: Requests, replicas: int, prefixes: Prefixes | None, receives: bool = False) -> Records:
-        records = blank_records(given, timeline_rows, replicas, caches=prefixes is not None)
-        job = Job(given, deployment.limits, deployment.cost, policy, records, router, prefixes, receives)
-        try:
-            for _ in import_module(_ENGINES[backend]).serve(job) if count else ():
-                done = int(records.totals["completed"].sum()) / count
-                progress((receives + done) / 2 if fleet.prefill_replicas else done)
-        except OverflowError as error:
-            raise InputError(f"{error}. Check the units of the GPU's figures.", key=("gpu",)) from error
-        return records
-
-    if not fleet.prefill_replicas:
-        return Run(deployment, traffic, served, failures, stage(requests, fleet.replicas, prefixes), fleet)
-    prompts = requests._replace(output_tokens=np.ones(count, np.int32))
-    prefills = stage(prompts, fleet.prefill_replicas, prefixes)
-    handover = hand_over(deployment, fleet, requests, prefills)
-    decodes = stage(handover.arriving(requests), fleet.replicas - fleet.prefill_replicas, None, receives=True)
-    return Run(deployment, traffic, served, failures, handover.as_sent(decodes), fleet, handover)
+        tree = _tree(kept, requests) if pools[0].caches else None
+    count = len(requests.input_tokens)
+    records = blank_records(
+        requests, timeline_rows, fleet.replicas, caches=pools[0].caches, transfers=len(pools) > 1
+    )
+    job = Job(requests, pools, policy, records, ROUTERS.index(fleet.router), tree)
+    try:
+        for _ in import_module(_ENGINES[backend]).serve(job) if count else ():
+            progress(int(records.totals["completed"].sum()) / count / len(pools))
+    except OverflowError as error:
+        raise InputError(f"{error}. Check the units of the GPU's figures.", key=("gpu",)) from error
+    return Run(deployment, traffic, served, failures, records, fleet)
 
 
-def require_possible(deployment: Deployment, fleet: Fleet, *, closed_loop: bool) -> None:
+def pools_of(deployment: Deployment, fleet: Fleet) -> tuple[Pool, ...]:
+    """Return the replicas that prefill, if some are set apart for it, and then those that answer."""
     if not isinstance(fleet, Fleet):
         raise InputError(f"fleet must be a Fleet, as Fleet(4) is; got {fleet!r}.")
-    if closed_loop and fleet.replicas > 1:
-        message = "several replicas need arrival times. Give a rate, or one replica its share of the clients."
-        raise InputError(message, key=("replicas",))
-    if fleet.prefill_replicas and not (fleet.transfer_gb_s or deployment.gpu.link):
-        message = f"{deployment.gpu.name} has no link to send KV over. Add one, or set transfer_gb_s."
-        raise InputError(message, key=("scheduler",))
+    if not fleet.prefill_replicas:
+        return (Pool(deployment.limits, deployment.cost, fleet.replicas, deployment.prefix_caching),)
+    first, decoders = fleet.prefill or deployment, fleet.replicas - fleet.prefill_replicas
+    shapes = {(each.model.kv_bytes(), each.model.parameters, each.placement.kv_bytes) for each in (first, deployment)}
+    if len(shapes) > 1:
+        raise InputError("the two pools must have the same model and KV type.", key=("scheduler", "prefill"))
+    # Every GPU moves its own share, so the side with the larger shares sets the pace.
+    senders, receivers = (each.placement.tensor * each.placement.stages for each in (first, deployment))
+    page_bytes = deployment.page_bytes / deployment.placement.stages * max(receivers / senders, 1)
+    page_s = page_bytes / (transfer_gb_s(deployment, fleet) * 1e9)
+    return (
+        Pool(first.limits, first.cost, fleet.prefill_replicas, first.prefix_caching, hands_over=True),
+        Pool(deployment.limits, deployment.cost, decoders, receive_page_s=page_s),
+    )
 
 
-def servable(deployment: Deployment, traffic: Traffic) -> tuple[NDArray[np.bool], dict[str, int]]:
+def transfer_gb_s(deployment: Deployment, fleet: Fleet) -> float:
+    """Return a GPU's rate for KV: over the link if the whole fleet fits one host, and else the network."""
+    if fleet.transfer_gb_s:
+        return fleet.transfer_gb_s
+    first = fleet.prefill or deployment
+    gpus = first.gpus * fleet.prefill_replicas + deployment.gpus * (fleet.replicas - fleet.prefill_replicas)
+    rates = []
+    for gpu in (first.gpu, deployment.gpu):
+        shares_a_host = gpu.link and gpus <= gpu.link.gpus_per_node and first.gpu == deployment.gpu
+        rate = gpu.link and (gpu.link.bandwidth_gb_s if shares_a_host else gpu.link.between_nodes_gb_s)
+        if not rate:
+            way = "network between its hosts" if gpu.link else "link"
+            raise InputError(f"{gpu.name} has no {way} to send KV over. Set transfer_gb_s.", key=("scheduler",))
+        rates.append(rate)
+    return min(rates)
+
+
+def servable(
+    deployment: Deployment, traffic: Traffic, fleet: Fleet | None = None
+) -> tuple[NDArray[np.bool], dict[str, int]]:
     """Return which requests the server accepts, and how many it refuses for each reason."""
     limit, room = deployment.max_model_len, _longest_in_memory(deployment)
+    longest_prompt = _longest_in_memory(fleet.prefill) - 1 if fleet and fleet.prefill else room
     served = np.ones(len(traffic), bool)
     inputs, outputs = traffic.input_tokens, traffic.output_tokens
-    if inputs.min() and outputs.min() and inputs.max() + outputs.max() <= min(limit, room):
+    if inputs.min() and outputs.min() and inputs.max() + outputs.max() <= min(limit, room, longest_prompt):
         return served, {}
     total, failures = inputs + outputs, {}
     for reason, refused in (
         ("no output tokens", outputs == 0),
         ("no input tokens", inputs == 0),
-        (f"more tokens than the model's limit of {limit:,} (engine.max_model_len)", total > limit),
+        (f"more tokens than the server's limit of {limit:,} (engine.max_model_len)", total > limit),
         (f"more tokens than the {room:,} that the KV memory can hold", total > room),
+        (f"a longer prompt than the {longest_prompt:,} that the prefill pool takes", inputs > longest_prompt),
     ):
         if count := int(np.count_nonzero(refused & served)):
             failures[reason] = count
@@ -109,18 +126,32 @@ def servable(deployment: Deployment, traffic: Traffic) -> tuple[NDArray[np.bool]
 
 
 def _longest_in_memory(deployment: Deployment) -> int:
-    layers, block_size = deployment.cost.layers, deployment.limits.block_size
-    pages = deployment.limits.pages // deployment.placement.data  # A request lives on one rank.
-    lengths = range(1, deployment.max_model_len + 1)
-    fitting = bisect.bisect_right(lengths, pages, key=lambda tokens: pages_held(layers, block_size, tokens))
-    return fitting + 1  # The last output token takes no KV.
+    """The last output token takes no KV, but the drafts that are checked beside the one before it do."""
+    memory, speculation = deployment.limits.memory, deployment.limits.speculation
+    ahead = speculation.drafts + speculation.lookahead
+    return longest_request(memory, memory.pages, deployment.max_model_len - 1 + ahead) + 1 - ahead
+
+
+def _nanoseconds(seconds: NDArray[np.float64] | None, count: int) -> Times:
+    times_ns = np.zeros(count, np.int64)
+    if seconds is not None:
+        for part in chunks(count):
+            times_ns[part] = seconds[part] * 1e9 + 0.5
+    return times_ns
 
 
 def _requests(traffic: Traffic) -> Requests:
+    count, turns = len(traffic), (_NO_COUNTS, _NO_TIMES)
+    if traffic.conversation is not None:
+        turns = traffic.previous_turns(), _nanoseconds(traffic.think_s, count)
     if traffic.concurrency is not None:
-        return Requests(traffic.input_tokens, traffic.output_tokens, _NO_TIMES, traffic.concurrency)
-    arrival_ns = np.zeros(len(traffic), np.int64)
-    if traffic.arrival_s is not None:
-        for part in chunks(len(traffic)):
-            arrival_ns[part] = traffic.arrival_s[part] * 1e9 + 0.5
-    return Requests(traffic.input_tokens, traffic.output_tokens, arrival_ns, _NO_COUNTS)
+        return Requests(traffic.input_tokens, traffic.output_tokens, _NO_TIMES, traffic.concurrency, *turns)
+    arrival_ns = _nanoseconds(traffic.arrival_s, count)
+    return Requests(traffic.input_tokens, traffic.output_tokens, arrival_ns, _NO_COUNTS, *turns)
+
+
+def _tree(traffic: Traffic, requests: Requests) -> Tree:
+    if traffic.prefixes is not None:
+        require_fitting(traffic.prefixes, traffic.input_tokens)
+    tree = tree_of(traffic.prefixes or unshared(len(traffic)), traffic.input_tokens)
+    return tree if traffic.conversation is None else with_turns(tree, requests.previous_turn, traffic.output_tokens)

@@ -14,7 +14,7 @@ from hwbed.methods.batching.theory import (
     safe_batch_size,
     threshold_correction,
 )
-from hwbed.sim.cost.memory import Limits
+from hwbed.sim.engine.limits import Limits
 from hwbed.sim.cost.probe import kv_tokens
 from hwbed.sim.cost.step import StepCost
 from hwbed.sim.engine.policy import HISTORY, History, Server, State
@@ -100,7 +100,7 @@ def update(server: Server, limits: Limits, cost: StepCost, history: History, sta
     slots = float(max(min(demand, batch_limit(limits, state)), 1))
     theta = best_threshold(cost_at(cost, state, slots), hazard, slots, state[THETA_MIN])
     state[THETA] += (1.0 if is_first else 0.3) * (theta - state[THETA])
-    capacity = kv_tokens(limits, cost, state[MEAN_INPUT] + state[MEAN_OUTPUT])
+    capacity = kv_tokens(limits.memory, state[MEAN_INPUT] + state[MEAN_OUTPUT])
     state[SAFE_BATCH] = largest_safe_batch(capacity, state[MEAN_INPUT], hazard.p0, state[THETA])
 
 

@@ -1,4 +1,4 @@
-"""The four scheduling policies. Each is written once, and runs in both engines."""
+"""The scheduling policies. Each is written once, and runs in both engines."""
 
 from hwbed.methods.batching.controller import (
     ADAPTIVE,
@@ -20,7 +20,7 @@ from hwbed.methods.batching.controller import (
     update_due,
 )
 from hwbed.methods.batching.theory import eb_advantage
-from hwbed.sim.cost.memory import Limits
+from hwbed.sim.engine.limits import Limits
 from hwbed.sim.cost.probe import kv_tokens
 from hwbed.sim.cost.step import StepCost
 from hwbed.sim.engine.policy import NO_GATE, History, Plan, Server, State
@@ -34,6 +34,11 @@ def mixed(server: Server, limits: Limits, cost: StepCost, history: History, stat
     return Plan(True, True, server.waiting, NO_GATE)
 
 
+def stacks_own(server: Server, limits: Limits, cost: StepCost, history: History, state: State) -> Plan:
+    """MB on vLLM and TensorRT-LLM. SGLang runs a prefill alone whenever it can form one."""
+    return Plan(not limits.prefill_first, True, server.waiting, NO_GATE)
+
+
 def prefill_first(server: Server, limits: Limits, cost: StepCost, history: History, state: State) -> Plan:
     """EB with k = 1, as in vLLM V0: prefill whenever a prompt fits above a 1% watermark."""
     return Plan(False, True, server.waiting, 0.01)
@@ -43,7 +48,7 @@ def exclusive(server: Server, limits: Limits, cost: StepCost, history: History, 
     """EB: decode until the share theta of the batch can be replaced, then prefill it all at once."""
     if update_due(server, state):
         update(server, limits, cost, history, state)
-    return _exclusive_plan(server, limits, cost, state)
+    return _exclusive_plan(server, limits, state)
 
 
 def hybrid(server: Server, limits: Limits, cost: StepCost, history: History, state: State) -> Plan:
@@ -57,7 +62,7 @@ def hybrid(server: Server, limits: Limits, cost: StepCost, history: History, sta
     if due or surge:
         _choose_mode(limits, cost, state)
     if state[EXCLUSIVE]:
-        return _exclusive_plan(server, limits, cost, state)
+        return _exclusive_plan(server, limits, state)
     return Plan(True, True, server.waiting, NO_GATE)
 
 
@@ -75,7 +80,7 @@ def _choose_mode(limits: Limits, cost: StepCost, state: State) -> None:
         state[COOLDOWN], state[FILLING], state[REACHED] = _EVALUATIONS_SKIPPED, 0.0, UNLIMITED
 
 
-def _exclusive_plan(server: Server, limits: Limits, cost: StepCost, state: State) -> Plan:
+def _exclusive_plan(server: Server, limits: Limits, state: State) -> Plan:
     running = server.decoding + server.prefilling
     if state[FILLING] and (server.blocked or server.waiting == 0 or server.admitted >= state[FILL_UNTIL]):
         state[FILLING] = 0.0
@@ -86,7 +91,7 @@ def _exclusive_plan(server: Server, limits: Limits, cost: StepCost, state: State
         return Plan(not server.prefilling, server.prefilling > 0, 0, NO_GATE)
     gate = 0.0
     if state[GATED]:  # Leave room for the batch to grow while it decodes.
-        capacity = kv_tokens(limits, cost, state[MEAN_INPUT] + state[MEAN_OUTPUT])
+        capacity = kv_tokens(limits.memory, state[MEAN_INPUT] + state[MEAN_OUTPUT])
         gate = min(max(0.5 * running * state[MEAN_OUTPUT] / capacity, 0.05), 0.6)
     return Plan(False, True, int(state[FILL_UNTIL]) - server.admitted, gate)
 

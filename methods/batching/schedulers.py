@@ -14,6 +14,7 @@ from hwbed.methods.batching.own_policy import own_name, own_policy, title_of
 from hwbed.sim.engine.policy import Policy
 
 _POLICIES = {
+    "default": policies.stacks_own,
     "mb": policies.mixed,
     "eb": policies.exclusive,
     "eb+": policies.hybrid,
@@ -58,8 +59,8 @@ class Scheduler(Threshold):
 
     shorthand: ClassVar[str] = "name"
 
-    name: Annotated[str, scheduler_name()] = "mb"
-    """mb, eb, eb+, prefill-first, or your own as mine.py:name."""
+    name: Annotated[str, scheduler_name()] = "default"
+    """default (the stack's own), mb, eb, eb+, prefill-first, or your own as mine.py:name."""
 
     @property
     def title(self) -> str:
@@ -77,7 +78,7 @@ class Scheduler(Threshold):
 
 
 def scheduler(name: str, **settings: float) -> Policy:
-    """Return "mb", "eb", "eb+", "prefill-first" or "mine.py:name".
+    """Return "default" (the stack's own), "mb", "eb", "eb+", "prefill-first" or "mine.py:name".
 
     Keywords are `theta`, `theta_min` and `delta`.
     """

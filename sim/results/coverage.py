@@ -6,7 +6,7 @@ from typing import Self
 
 from hwbed.core.hardware.calibration import FEATURES, Reach
 from hwbed.core.models.model import Model
-from hwbed.sim.cost.step import Placement
+from hwbed.sim.deployment import Deployment
 
 _SIZE_SLACK = 2  # A model this many times smaller or larger than a measured one still counts as covered.
 
@@ -20,19 +20,28 @@ class Extent:
     gpus: int = 1
     features: frozenset[str] = frozenset()
 
-    def of(self, model: Model, placement: Placement | None = None) -> Self:
-        """Add the model. Its features count only if it ran whole, and so has a placement."""
-        sized = replace(self, active_parameters_b=model.active_parameters / 1e9, gpus=1, features=frozenset())
-        if placement is None:
-            return sized
+    def of(self, model: Model) -> Self:
+        """Add the size of a model whose layers were timed alone."""
+        return replace(self, active_parameters_b=model.active_parameters / 1e9)
+
+    def of_server(self, server: Deployment) -> Self:
+        """Add a model that ran whole, with its features."""
+        model, placement = server.model, server.placement
+        attention = [each for _, each in model.attentions()]
         has = {
             "moe": model.expert_count > 0,
-            "mla": model.attention.latent,
-            "sliding": 0 < model.window < self.context_tokens,
-            "quantized": min(model.dense.bits, model.experts.bits) < 16,
+            "mla": any(each.kind == "latent" for each in attention),
+            "sliding": any(0 < each.window < self.context_tokens for each in attention),
+            "quantized": any(matrix.precision.bits < 16 for matrix in model.matrices()),
             "fp8-kv": placement.kv_bytes < 2,
+            "sparse": any(each.top_keys for each in attention),
+            "recurrent": any(group.layer.recurrence for group in model.groups),
+            "ranks": placement.data > 1,
+            "pipeline": placement.stages > 1,
+            "hosts": server.hosts > 1,
+            "speculation": server.limits.speculation.drafts > 0,
         }
-        return replace(sized, gpus=placement.gpus, features=frozenset(name for name in has if has[name]))
+        return replace(self.of(model), gpus=server.gpus, features=frozenset(filter(has.__getitem__, has)))
 
 
 def beyond(extent: Extent, coverage: Reach) -> Iterator[str]:

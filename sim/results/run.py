@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hwbed.sim.cost.step import PART_TITLES
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.engine.fleet import Fleet
-from hwbed.sim.engine.kv_transfer import Handover
-from hwbed.sim.engine.records import Records, chunks, gap_percentiles_ns, of_replica, replica_of_each
+from hwbed.sim.engine.records import Records, chunks, gap_percentiles_ns
 from hwbed.sim.results.coverage import Extent
 from hwbed.sim.results.trust import Trust, judge, never_checked
 from hwbed.sim.traffic.requests import Traffic
@@ -33,7 +33,6 @@ class Run:
     """How many requests were refused, by reason."""
     _records: Records
     fleet: Fleet
-    _handover: Handover | None = None
 
     @cached_property
     def _lengths(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
@@ -41,16 +40,16 @@ class Run:
         return self.traffic.input_tokens[chosen], self.traffic.output_tokens[chosen]
 
     @property
-    def _pools(self) -> list[Records]:
-        return [self._handover.prefills, self._records] if self._handover else [self._records]
+    def _prefiller(self) -> Deployment:
+        return self.fleet.prefill or self.deployment
 
     def _total(self, name: str) -> int:
         """Sum over the replicas that answer the clients."""
-        return int(self._records.totals[name].sum())
+        return int(self._records.totals[name][self.fleet.prefill_replicas :].sum())
 
     def _work(self, name: str) -> int:
         """Sum over all the replicas."""
-        return sum(int(pool.totals[name].sum()) for pool in self._pools)
+        return int(self._records.totals[name].sum())
 
     @property
     def _recomputed_tokens(self) -> int:
@@ -59,7 +58,7 @@ class Run:
     @property
     def peak_running(self) -> int:
         """The largest batch of any replica."""
-        return max(int(pool.totals["peak_running"].max()) for pool in self._pools)
+        return int(self._records.totals["peak_running"].max())
 
     @property
     def steps(self) -> int:
@@ -83,13 +82,12 @@ class Run:
         for part in chunks(len(inputs)):
             lengths = (inputs[part] + outputs[part]).astype(float)
             squares, tokens = squares + np.square(lengths).sum(), tokens + lengths.sum()
-        reached = Extent(int(squares / max(tokens, 1)), self.peak_running)
-        return reached.of(self.deployment.model, self.deployment.placement)
+        return Extent(int(squares / max(tokens, 1)), self.peak_running).of_server(self.deployment)
 
     def trust(self) -> Trust:
         """Return this result's basis and error bands, and a warning if it leaves the calibrated range."""
         trust = judge(self.deployment.gpu, self.deployment.stack, self.extent())
-        features = {"prefix hits": self._records.cached_tokens.any(), "KV transfer": self._handover}
+        features = {"prefix hits": self._records.cached_tokens.any(), "KV transfer": self.fleet.prefill_replicas}
         if unchecked := [name for name, used in features.items() if used]:
             trust.warnings.append(never_checked(unchecked))
         return trust
@@ -109,7 +107,7 @@ class Run:
         for name, end_ns in (("ttft", records.first_token_ns), ("e2el", records.finished_ns)):
             np.subtract(end_ns, records.sent_ns, out=scratch)
             keep(name, scratch.mean(), np.percentile(scratch, percents, overwrite_input=True))
-        if gaps := self._total("emitted_tokens") - len(outputs):
+        if gaps := int(records.gap_counts.sum()):
             np.subtract(records.finished_ns, records.first_token_ns, out=scratch)
             percentiles_ns = gap_percentiles_ns(records.gap_counts, np.array(percents, float))
             keep("itl", scratch.sum() / gaps, percentiles_ns)
@@ -142,8 +140,13 @@ class Run:
         for name, values in self._statistics_ms((50, 99)).items():
             keys = (f"{statistic}_{name}_ms" for statistic in ("mean", "median", "p99"))
             metrics.update(zip(keys, values, strict=True))
-        if self.deployment.prefix_caching:
+        if self._prefiller.prefix_caching:
             metrics["prefix_hit_rate"] = int(records.cached_tokens.sum()) / inputs if inputs else math.nan
+        if self._prefiller.limits.memory.cpu_blocks:
+            metrics["cpu_loaded_tokens"] = self._work("loaded_tokens")
+        if self.deployment.limits.speculation.drafts:
+            steps = self._work("drafted_steps")
+            metrics["spec_decode_acceptance_length"] = 1 + self._work("accepted_tokens") / steps if steps else math.nan
         return metrics | {
             "preemptions": int(records.preemptions.sum()),
             "recomputed_tokens": self._recomputed_tokens,
@@ -167,15 +170,16 @@ class Run:
         table["preemptions"] = np.zeros(len(table), np.int32)
         table.loc[self.served, "preemptions"] = records.preemptions
         more: dict[str, NDArray[Any]] = {}
-        if self.deployment.prefix_caching:
+        if self.traffic.conversation is not None:
+            table["conversation"] = self.traffic.conversation
+        if self._prefiller.prefix_caching:
             more["cached_tokens"] = records.cached_tokens
-        if self._handover:
-            prefills = self._handover.prefills
-            more["prefill_replica"] = replica_of_each(prefills)
-            more["prefilled_s"] = prefills.finished_ns / 1e9
-            more["received_s"] = self._handover.received_ns / 1e9
+        if self.fleet.prefill_replicas:
+            more["prefill_replica"] = records.transfers["replica"]
+            more["prefilled_s"] = records.transfers["prefilled_ns"] / 1e9
+            more["received_s"] = records.transfers["received_ns"] / 1e9
         if self.fleet.replicas > 1:
-            more["replica"] = self.fleet.prefill_replicas + replica_of_each(records)
+            more["replica"] = records.replica
         return table.join(pd.DataFrame(more, np.flatnonzero(self.served))) if more else table
 
     def _latencies_ms(self, until_ns: int = 2**62) -> dict[str, NDArray[np.float64]]:
@@ -198,11 +202,12 @@ class Run:
 
         A fleet's table has each `replica`'s steps in turn. Those that prefill come first.
         """
-        views = [of_replica(pool, number) for pool in self._pools for number in range(len(pool.totals))]
-        parts = [view.timeline[: view.totals["rows"][0]] for view in views]
-        rows = np.concatenate(parts)
+        parts = [own[:rows] for own, rows in zip(self._records.timeline, self._records.totals["rows"], strict=True)]
+        rows, prefillers = np.concatenate(parts), self.fleet.prefill_replicas
         table = pd.DataFrame({"start_s": rows["start_ns"] / 1e9, "end_s": rows["end_ns"] / 1e9})
-        table["kv_usage"] = rows["used_pages"] / self.deployment.limits.pages
+        servers = [self._prefiller] * prefillers + [self.deployment] * (len(parts) - prefillers)
+        pages = [each.limits.memory.pages * each.limits.ranks for each in servers]
+        table["kv_usage"] = rows["used_pages"] / np.repeat(pages, [len(part) for part in parts])
         for name in ("waiting", "running", "exclusive", "decodes", "prefill_tokens"):
             table[name] = rows[name]
         for name in ("steps", "completed", "emitted_tokens", "computed_tokens"):
@@ -212,21 +217,33 @@ class Run:
             table.insert(0, "replica", np.repeat(range(len(parts)), [len(part) for part in parts]))
         return table
 
+    def step_parts(self) -> pd.DataFrame:
+        """Return where the time of all steps went: a row for each part, with its seconds.
+
+        `decode_s` is of the steps that only decode, and `prefill_s` of those with a prefill.
+        """
+        decode_s, prefill_s = self._records.part_seconds * self.deployment.cost.scale
+        return pd.DataFrame({"part": PART_TITLES, "decode_s": decode_s, "prefill_s": prefill_s})
+
     def invariants(self) -> dict[str, bool]:
         """Compare the engine's own step-by-step counts with the traffic that it was given."""
         records, completed, first_ns = self._records, self._total("completed"), self._records.first_token_ns
         inputs, outputs = (int(lengths.sum()) for lengths in self._lengths)
         kept = self._work("computed_tokens") + self._work("reused_tokens") - self._work("discarded_tokens")
+        kept -= self._work("rejected_tokens")
+        limits, chunks_sent = self.deployment.limits, int(records.gap_counts.sum()) + completed
+        is_token_by_token = limits.stream_interval == 1 and not limits.speculation.drafts
         in_order = (records.sent_ns < first_ns) & (first_ns <= records.finished_ns)
         return {
             "Every request is completed or counted as failed": (
                 completed + sum(self.failures.values()) == len(self.traffic)
             ),
             "Every token is computed once, apart from recomputation, and every output is emitted": (
-                kept == len(self._pools) * inputs + outputs - completed
-                and self._total("emitted_tokens") == outputs == int(records.gap_counts.sum()) + completed
+                kept == (2 if self.fleet.prefill_replicas else 1) * inputs + outputs - completed
+                and self._total("emitted_tokens") == outputs
+                and (chunks_sent == outputs if is_token_by_token else chunks_sent <= outputs)
             ),
-            "Every KV block is returned": not any(pool.totals["used_pages"].any() for pool in self._pools),
+            "Every KV block is returned": not records.totals["used_pages"].any(),
             "Each request is sent, then starts, then finishes": bool(in_order.all()),
         }
 
@@ -241,6 +258,12 @@ class Run:
     def warnings(self) -> list[str]:
         """Return the traffic's notes, why requests failed, and whether preemption wasted much work."""
         warnings = [*self.traffic.notes, *self.failure_warnings()]
+        limits, inputs = self._prefiller.limits, self._lengths[0]
+        if not limits.chunked_prefill and inputs.max(initial=0) > limits.max_num_batched_tokens:
+            warnings.append(
+                f"Prompts over the token budget of {limits.max_num_batched_tokens:,} are computed in chunks. The "
+                "real server refuses them, unless enable_chunked_prefill is set or the budget is raised."
+            )
         if self._recomputed_tokens <= _MUCH_RECOMPUTED * self._work("computed_tokens"):
             return warnings
         waste = (

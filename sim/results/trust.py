@@ -10,7 +10,8 @@ from hwbed.core.hardware.calibration import Bands, Coverage, Reach
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.documents import read_yaml
 from hwbed.core.settings import Settings, validate
-from hwbed.sim.cost.constants import own_constants
+from hwbed.sim.cost.constants import own_constants, same_release
+from hwbed.sim.stacks.stack import load_stack
 from hwbed.sim.results.coverage import Extent, beyond
 
 CALIBRATED, CARRIED, DATASHEET = BASES = ("calibrated", "carried over", "datasheet only")
@@ -43,7 +44,7 @@ class Trust:
 
 def speed_digest(gpu: Gpu, stack: str, gpus: int) -> str:
     """Digest all in a profile that sets a step's time. Profiles store this, so it must never change."""
-    figures = own_constants(gpu, stack) | vars(gpu.tflops)
+    figures = own_constants(gpu, load_stack(stack)) | vars(gpu.tflops)
     figures |= {
         "memory_bandwidth_gb_s": gpu.memory_bandwidth_gb_s,
         "compute_capability": gpu.compute_capability,
@@ -60,7 +61,7 @@ def speed_digest(gpu: Gpu, stack: str, gpus: int) -> str:
 
 def coverage_of(gpu: Gpu, stack: str) -> Coverage | None:
     for coverage in gpu.coverage:
-        if coverage.stack == stack and coverage.holds_for == speed_digest(gpu, stack, coverage.gpus):
+        if same_release(coverage.stack, load_stack(stack)) and coverage.holds_for == speed_digest(gpu, stack, coverage.gpus):
             return coverage
     return None
 

@@ -7,7 +7,7 @@ from hwbed.sim.engine.compiled.clients import add_load, answer, discard, has_roo
 from hwbed.sim.engine.compiled.memory import free
 from hwbed.sim.engine.compiled.rank import commit, retire, schedule
 from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, Table, pop, push
-from hwbed.sim.engine.compiled.world import World, rank_of, set_wake
+from hwbed.sim.engine.compiled.world import World, set_wake
 from hwbed.sim.engine.fleet import stage_seconds
 from hwbed.sim.engine.policy import HISTORY, Decide
 from hwbed.sim.engine.records import Record, count_parts, later_ns, record_step
@@ -112,9 +112,9 @@ def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
     pool = w.pools[replica.pool].settings
     limits, ranks = pool.limits, range(replica.first_rank, replica.first_rank + pool.limits.ranks)
     ends = replica.planned > replica.committed and _flight(stages, limits, replica.committed).end_ns == now_ns
-    running = 0
-    for rank in ranks:
-        r = rank_of(w, rank)
+    totals, gaps, running = w.records.totals[number], w.records.gap_counts, 0
+    for rank in ranks:  # numba cannot return a tuple of records, so no function makes a `Rank`.
+        r = Rank(w.ranks[rank], pool, totals, w.requests, w.pieces, w.nodes, w.lanes, w.wheels[rank], gaps)
         while r.state.sending.count and w.requests[r.state.sending.first].ready_ns <= now_ns:
             sent = pop(r.state.sending, w.requests)
             free(r, w.requests[sent])
@@ -126,7 +126,7 @@ def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
         running += r.state.running
     seen_ns = now_ns
     if ends:
-        totals, step = w.records.totals[number], _flight(stages, limits, replica.committed)
+        step = _flight(stages, limits, replica.committed)
         record_step(w.records.timeline[number], totals, step, totals["completed"] == len(w.records.finished_ns))
         replica.committed += 1
         if limits.async_scheduling and limits.stages == 1 and running:
@@ -135,7 +135,7 @@ def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
     while not is_stalled and replica.planned - replica.committed < limits.stages:
         is_stalled = True
         for rank in ranks:
-            r = rank_of(w, rank)
+            r = Rank(w.ranks[rank], pool, totals, w.requests, w.pieces, w.nodes, w.lanes, w.wheels[rank], gaps)
             schedule(r, decide, w.histories[rank], w.states[rank], replica.planned, now_ns, seen_ns)
             is_stalled &= r.state.batch.decodes + r.state.batch.chunks == 0
             if r.state.unfetched != NONE:

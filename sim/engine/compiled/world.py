@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from hwbed.sim.engine.compiled import state, wheel
 from hwbed.sim.engine.compiled.prefix_cache import PIECE, blank_nodes
-from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, Table
+from hwbed.sim.engine.compiled.state import NEVER, NONE, Table
 from hwbed.sim.engine.fleet import Job
 from hwbed.sim.engine.policy import HISTORY
 from hwbed.sim.engine.records import Counts, Records, Requests
@@ -41,12 +41,6 @@ class World(NamedTuple):
     """Each replica's unfinished requests, and then each rank's."""
     wakes: Numbers
     """[2 × leaves, 2]: a tournament of the replicas' times and numbers, whose winner is in row 1."""
-
-
-def rank_of(w: World, number: int) -> Rank:
-    own = w.ranks[number]
-    pool, totals = w.pools[w.replicas[own.replica].pool].settings, w.records.totals[own.replica]
-    return Rank(own, pool, totals, w.requests, w.pieces, w.nodes, w.lanes, w.wheels[number], w.records.gap_counts)
 
 
 def set_wake(wakes: Numbers, replica: int, time_ns: int) -> None:

@@ -1,0 +1,191 @@
+"""What fits on a server: its batch, its KV capacity and its longest request."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from hwbed.core.errors import InputError
+from hwbed.core.hardware.gpu import Gpu
+from hwbed.core.models.model import Model
+from hwbed.sim.cost.pages import Memory, most_pages
+from hwbed.sim.cost.placement import Drafter, Placement, stage_layers
+from hwbed.sim.server import sizing
+from hwbed.sim.server.kv_layout import Layout, kv_layout, longest_request, pages_per_logged_token
+from hwbed.sim.server.settings import Engine
+from hwbed.sim.server.sizing import GIB, GpuMemory
+from hwbed.sim.stacks.stack import Stack
+
+_LENGTH = ("engine", "max_model_len")
+_PCIE_4 = ("turing", "ampere", "ampere-rtx", "ada")
+_PCIE_EFFICIENCY = 0.8
+
+
+class Capacity(NamedTuple):
+    max_num_seqs: int
+    max_num_batched_tokens: int
+    max_model_len: int
+    kv_cache_tokens: int
+    pool: Memory
+    page_bytes: int
+    gpu_memory: GpuMemory
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Sizer:
+    gpu: Gpu
+    model: Model
+    stack: Stack
+    engine: Engine
+    placement: Placement
+    drafter: Drafter | None
+    caches: bool
+
+    @property
+    def drafts(self) -> int:
+        return self.engine.speculative_config.num_speculative_tokens if self.engine.speculative_config else 0
+
+    @cached_property
+    def batch(self) -> tuple[int | None, int]:
+        """The slots, unless they follow from the KV capacity, and the token budget."""
+        engine, (slots, budget) = self.engine, self.stack.batch_defaults(self.gpu)
+        if self.stack.limits_span_ranks:
+            budget = max(budget // self.placement.data, 1)
+        slots = engine.max_num_seqs or slots
+        budget = engine.max_num_batched_tokens or max(budget, slots or 0)
+        if engine.max_num_seqs and budget < engine.max_num_seqs and self.stack.engine == "vllm":
+            problem = f"{budget:,} is less than max_num_seqs ({slots:,}), which vLLM refuses too."
+            raise InputError(problem, key=("engine", "max_num_batched_tokens"))
+        return slots and min(slots, budget), budget
+
+    @cached_property
+    def layout(self) -> Layout:
+        return kv_layout(
+            self.model,
+            self.drafter,
+            self.placement,
+            self.stack,
+            block_size=self.engine.block_size or self.stack.block_size,
+            step_tokens=self.batch[1] + self.drafts,
+            states=1 + self.caches + self.drafts,
+        )
+
+    @cached_property
+    def asked_length(self) -> int:
+        model, given = self.model, self.engine.max_model_len
+        limit = max(model.max_length, model.yarn_length if self.stack.yarn_extends else 0)
+        if given and given > limit and not self.engine.allow_long_max_model_len:
+            raise InputError(
+                f"{given:,} is more than {model.name}'s {limit:,}, so {self.stack.title} would not start. "
+                "Lower it, or set engine.allow_long_max_model_len if you extend the model's positions.",
+                key=_LENGTH,
+            )
+        return given or limit
+
+    def _share(self) -> float:
+        stack, placement = self.stack, self.placement
+        share = self.engine.gpu_memory_utilization or stack.gpu_memory_utilization
+        if share is None:
+            latent = any(each.kind == "latent" for _, each in self.model.attentions())
+            splits = placement.tensor, placement.stages, placement.data
+            share = stack.static_fraction(self.gpu, self.batch[1] * placement.data, *splits, latent=latent)
+        return share * stack.fraction_scale(self.gpu, self.asked_length)
+
+    def _tightest_stage(self) -> tuple[GpuMemory, float]:
+        """Return its memory, and its bytes of each page."""
+        model, placement, stack, (slots, budget) = self.model, self.placement, self.stack, self.batch
+        if self.engine.language_model_only:
+            model = replace(model, tower_parameters=0)
+        activations = sizing.activation_bytes(model, placement, stack, slots or 512, budget)
+        runtime = sizing.runtime_bytes(model, placement, stack, eager=self.engine.enforce_eager)
+        stages = []
+        for stage in range(placement.stages):
+            weights = sizing.weights_of(model, self.drafter, placement, stage)
+            share = stage_layers(model.layers, placement.stages, stage) / model.layers
+            memory = sizing.sized(self.gpu, stack, self._share(), weights, activations, runtime)
+            stages.append((memory, self.layout.page_bytes * share))
+        return min(stages, key=lambda each: each[0].kv_cache / each[1])
+
+    def _pages(self, memory: GpuMemory, page_bytes: float) -> int:
+        engine, layout = self.engine, self.layout.memory
+        least = most_pages(layout, 1) + self._spare_pages
+        if not (engine.kv_cache_tokens or engine.kv_cache_memory_bytes):
+            if memory.kv_cache < least * page_bytes:
+                raise self._too_large(memory)
+            return int(memory.kv_cache // page_bytes)
+        most = int((self.gpu.memory_bytes - memory.weights) // page_bytes)
+        if most < least:
+            raise self._too_large(memory)
+        key, given, unit = "kv_cache_memory_bytes", engine.kv_cache_memory_bytes or 0, page_bytes
+        if engine.kv_cache_tokens:
+            key, given = "kv_cache_tokens", engine.kv_cache_tokens
+            unit = 1 / pages_per_logged_token(layout, self.stack, self.asked_length)
+        if not least <= (pages := int(given / unit + 1e-6)) <= most:
+            raise InputError(
+                f"must be from {math.ceil(least * unit):,} to {int(most * unit):,}, which fills "
+                f"{self.gpu.name} beside {self.model.name}'s weights; got {given:,}.",
+                key=("engine", key),
+            )
+        return pages
+
+    @property
+    def _spare_pages(self) -> int:
+        """vLLM keeps one block back."""
+        layout = self.layout.memory
+        return layout.block_pages or min((window.pages for window in layout.windows), default=1)
+
+    def _too_large(self, memory: GpuMemory) -> InputError:
+        gpus, link, needed = self.placement.gpus, self.gpu.link, memory.weights + memory.activations
+        usable, remedies = needed + memory.runtime + memory.kv_cache, []
+        if memory.weights + memory.runtime < usable:
+            remedies.append("lower engine.max_num_seqs or max_num_batched_tokens")
+        if link and gpus >= link.gpus_per_node:
+            remedies.append("add a host with engine.pipeline_parallel_size")
+        else:
+            remedies.append("raise engine.tensor_parallel_size")
+        remedies += [] if self.model.quantization else ["set engine.quantization"]
+        return InputError(
+            f"{self.model.name} does not fit on {gpus} × {self.gpu.name}: each GPU needs "
+            f"{memory.weights / GIB:.1f} GiB for weights and {(memory.activations + memory.runtime) / GIB:.1f} "
+            f"GiB for activations and buffers, and has {usable / GIB:.1f} GiB to use. "
+            f"You could {', '.join(remedies)}, or choose a larger GPU.",
+            key=("model",),
+        )
+
+    def _length(self, pages: int) -> tuple[int, tuple[str, ...]]:
+        asked, stack = self.asked_length, self.stack
+        fitting = longest_request(self.layout.memory, pages, asked)
+        if fitting == asked:
+            return asked, ()
+        if self.engine.max_model_len and stack.refuses_long_max_model_len:
+            raise InputError(
+                f"{stack.title} would not start: one request of {asked:,} tokens does not fit the KV cache, "
+                f"which holds one of {fitting:,}. Lower it, leave it out, or free some memory.",
+                key=_LENGTH,
+            )
+        note = f"max_model_len is {fitting:,}, the longest request that fits the KV cache, and not {asked:,}."
+        if stack.refuses_long_max_model_len:
+            note += f" {stack.title} starts only if it is given that."
+        return fitting, (note,)
+
+    def _with_cpu_tier(self, pool: Memory) -> Memory:
+        """Each GPU copies its own share over its own PCIe link."""
+        if not (gib := self.engine.kv_offloading_size) or not self.caches:
+            return pool
+        block_bytes = pool.cached_block_pages * self.layout.page_bytes
+        blocks = int(gib * GIB / self.placement.tensor // block_bytes)
+        bytes_per_s = (32e9 if self.gpu.arch.name in _PCIE_4 else 64e9) * _PCIE_EFFICIENCY
+        return pool._replace(cpu_blocks=blocks, load_block_s=block_bytes / self.placement.stages / bytes_per_s)
+
+    def capacity(self) -> Capacity:
+        (slots, budget), (memory, page_bytes) = self.batch, self._tightest_stage()
+        layout, pages = self.layout.memory, self._pages(memory, page_bytes)
+        length, notes = self._length(pages)
+        tokens = int(pages / pages_per_logged_token(layout, self.stack, length) + 1e-6)
+        if not self.stack.logs_kv_by_length:
+            tokens -= tokens % layout.block_size
+        slots = slots or min(self.stack.derived_seqs(tokens, length), budget)
+        pool = self._with_cpu_tier(layout._replace(pages=pages - self._spare_pages))
+        memory = sizing.with_kv_cache(memory, pages * page_bytes)
+        return Capacity(slots, budget, length, tokens, pool, self.layout.page_bytes, memory, notes)

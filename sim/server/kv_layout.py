@@ -1,0 +1,82 @@
+"""How an engine lays a model's keys and states out in blocks, and the capacity that it logs."""
+
+import bisect
+import math
+from collections import Counter
+from typing import NamedTuple
+
+from hwbed.core.models.model import Model
+from hwbed.sim.cost.pages import Memory, Window, most_pages
+from hwbed.sim.cost.placement import Drafter, Placement
+from hwbed.sim.stacks.stack import Stack
+
+_FULL, _STATE = (0, False), (-1, False)
+_LEAST_LATENT_BLOCK = 128
+
+
+class Layout(NamedTuple):
+    memory: Memory
+    """With no pages yet."""
+    page_bytes: int
+    """On each GPU of a tensor-parallel group, over all stages."""
+
+
+def kv_layout(
+    model: Model,
+    drafter: Drafter | None,
+    placement: Placement,
+    stack: Stack,
+    *,
+    block_size: int,
+    step_tokens: int,
+    states: int,
+) -> Layout:
+    """`states` is how many copies of its recurrent state a request holds."""
+    layers, sizes, state_bytes = Counter[tuple[int, bool]](), Counter[tuple[int, bool]](), 0.0
+    widest, base, is_compressed = 0.0, block_size, False
+    for copies, each in [(1, model), *([(drafter.copies, drafter.model)] if drafter else [])]:
+        for group in each.groups:
+            count, kinds = copies * group.count, set()
+            for keys in (keys for keys in group.layer.attention if not keys.shared):
+                saves = stack.chunks_save_memory if keys.chunked else stack.windows_save_memory
+                # Compressed keys make sense only beside a window that is dropped.
+                is_compressed |= any(other.stride > 1 for other in group.layer.attention)
+                kinds.add(kind := (keys.window, keys.chunked) if keys.window and (saves or is_compressed) else _FULL)
+                token_bytes = keys.key_bytes(placement.tensor, placement.kv_bytes) / keys.stride
+                sizes[kind] += count * token_bytes  # type: ignore[assignment]
+                widest = max(widest, token_bytes)
+                base = max(base, _LEAST_LATENT_BLOCK) if keys.kind == "latent" else base
+            if own := group.layer.recurrence:
+                kinds.add(_STATE)
+                state_bytes = max(state_bytes, own.state_bytes / placement.tensor)
+            layers.update(dict.fromkeys(kinds, count))
+    if state_bytes and widest:  # The block grows until a layer's keys take as much as a layer's state.
+        block_size = base * math.ceil(state_bytes / widest / base)
+        state_bytes = block_size * widest
+    block_bytes = {kind: size * block_size for kind, size in sizes.items()} | {_STATE: layers[_STATE] * state_bytes}
+    padding = _padding(layers, stack) if stack.pads_kv_groups and not is_compressed else {}
+    whole = {kind: math.ceil(size * padding.get(kind, 1) - 1e-6) for kind, size in block_bytes.items()}
+    page_bytes = math.gcd(*whole.values()) or 1
+    pages = {kind: size // page_bytes for kind, size in whole.items()}
+    windows = tuple(Window(count, *kind) for kind, count in pages.items() if kind not in (_FULL, _STATE))
+    full, state, cached = pages.get(_FULL, 0), states * pages[_STATE], max(sum(pages.values()), 1)
+    return Layout(Memory(0, block_size, full, windows, len(windows), state, cached, step_tokens), page_bytes)
+
+
+def _padding(layers: Counter[tuple[int, bool]], stack: Stack) -> dict[tuple[int, bool], float]:
+    """vLLM puts the layers of each kind in groups of one size, and pads the last group."""
+    least, most = min(layers.values(), default=1), max(layers.values(), default=1)
+    size = most if most < stack.kv_group_slack * least else least
+    return {kind: math.ceil(count / size) * size / count for kind, count in layers.items()}
+
+
+def longest_request(memory: Memory, pages: int, limit: int) -> int:
+    """Return the most tokens of one request that these pages hold, up to `limit`."""
+    return bisect.bisect_right(range(1, limit + 1), pages, key=lambda tokens: most_pages(memory, tokens))
+
+
+def pages_per_logged_token(memory: Memory, stack: Stack, max_model_len: int) -> float:
+    """The logged size counts every layer as full, or in later releases requests of `max_model_len`."""
+    if stack.logs_kv_by_length and (memory.windows or memory.state_pages):
+        return most_pages(memory, max_model_len) / max_model_len
+    return memory.cached_block_pages / memory.block_size

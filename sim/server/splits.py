@@ -1,0 +1,75 @@
+"""Which splits of a model over GPUs the engines start."""
+
+from hwbed.core.errors import InputError
+from hwbed.core.hardware.gpu import Gpu
+from hwbed.core.models.layers import Matrix
+from hwbed.core.models.model import Model
+from hwbed.sim.cost.placement import Placement
+
+_TENSOR = ("engine", "tensor_parallel_size")
+_DATA = ("engine", "data_parallel_size")
+_STAGES = ("engine", "pipeline_parallel_size")
+
+
+def require_splittable(gpu: Gpu, model: Model, placement: Placement) -> None:
+    require_even_heads(model, placement.tensor)
+    if placement.data > 1 and not model.expert_count:
+        problem = f"{model.name} has no experts, so its ranks are separate servers. Set `replicas` instead."
+        raise InputError(problem, key=_DATA)
+    if placement.expert_parallel and 0 < model.expert_count < placement.stage_gpus:
+        problem = f"{model.name} has {model.expert_count} experts, too few for {placement.stage_gpus} GPUs."
+        raise InputError(problem, key=("engine", "enable_expert_parallel"))
+    if placement.stages > model.layers:
+        raise InputError(f"{model.name} has only {model.layers} layers.", key=_STAGES)
+    _require_whole_blocks(model, placement)
+    _require_links(gpu, placement)
+
+
+def require_even_heads(model: Model, gpus: int) -> None:
+    for _, each in model.attentions():
+        is_uneven = each.query_heads % gpus or (each.kv_heads % gpus and gpus % each.kv_heads)
+        if is_uneven and each.kind != "indexer":
+            heads = f"{each.query_heads} attention heads and {each.kv_heads} KV heads"
+            raise InputError(f"{model.name}'s {heads} do not split evenly over {gpus} GPUs.", key=_TENSOR)
+    for group in model.groups:
+        if (own := group.layer.recurrence) and own.heads % gpus:
+            problem = f"{model.name}'s {own.heads} recurrent heads do not split evenly over {gpus} GPUs."
+            raise InputError(problem, key=_TENSOR)
+
+
+def _cut_block(matrix: Matrix, gpus: int) -> str:
+    """Describe how the split cuts an FP8 block, if it does."""
+    shards, block = matrix.shards(gpus), matrix.precision.block
+    size, width = (matrix.outputs, block[0]) if matrix.split == "outputs" else (matrix.inputs, block[1])
+    if shards == 1 or min(block) == 1 or size % (shards * width) == 0:
+        return ""
+    return f"{matrix.name} leaves {size / shards:g} of its {size:,} to each, and its FP8 blocks are {width} wide"
+
+
+def _require_whole_blocks(model: Model, placement: Placement) -> None:
+    for group in model.groups:
+        for matrix in group.layer.matrices:
+            if cut := _cut_block(matrix, placement.tensor):
+                problem = f"{model.name} does not split over {placement.tensor} GPUs: {cut}. Use fewer."
+                raise InputError(problem, key=_TENSOR)
+    for _, experts in () if placement.expert_parallel else model.routed():
+        if cut := _cut_block(experts.matrices[-1], placement.stage_gpus):
+            raise InputError(
+                f"{model.name}'s experts do not split over {placement.stage_gpus} GPUs: {cut}. Set "
+                "engine.enable_expert_parallel, or use fewer GPUs.",
+                key=_TENSOR if placement.tensor > 1 else _DATA,
+            )
+
+
+def _require_links(gpu: Gpu, placement: Placement) -> None:
+    key = _TENSOR if placement.tensor > 1 else _DATA if placement.data > 1 else _STAGES
+    if placement.gpus == 1:
+        return
+    if gpu.link is None:
+        raise InputError(f"{gpu.name} has no link. Add `link: {{bandwidth_gb_s: ...}}` to it.", key=key)
+    if placement.gpus > gpu.link.gpus_per_node and gpu.link.between_nodes_gb_s is None:
+        raise InputError(
+            f"{placement.gpus} GPUs need several hosts of {gpu.link.gpus_per_node}, and {gpu.name} has no "
+            "network. Set gpu.link.between_nodes_gb_s, or gpu.link.gpus_per_node.",
+            key=key,
+        )
