@@ -1,7 +1,8 @@
 """Finds a model: by shipped name, as a `config.json` or its folder, or on the Hugging Face Hub."""
 
-import dataclasses
 import functools
+from contextlib import suppress
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,9 +13,12 @@ from hwbed.core.errors import InputError, suggest
 from hwbed.core.io.documents import Document, inline, read_json, read_yaml
 from hwbed.core.io.files import PathText
 from hwbed.core.models.from_config import model_from_config
-from hwbed.core.models.hub import as_named, fetch_file, is_hub_id
+from hwbed.core.models.hub import as_named, fetch_file, fetch_if_present, is_hub_id
 from hwbed.core.models.model import Model
 from hwbed.core.settings import Sources
+
+SIDECAR = "hf_quant_config.json"
+"""Where ModelOpt states the precision of a checkpoint whose config does not."""
 
 
 @functools.cache
@@ -37,22 +41,41 @@ def load_model(model: str | Path) -> Model:
 
 def _find(name: str, sources: Sources) -> Model:
     if name.lower() in _catalog().data:
-        return dataclasses.replace(
-            model_from_config(_catalog().part(name.lower()), name.lower()), source=name.lower()
-        )
+        return replace(model_from_config(_catalog().part(name.lower()), name.lower()), source=name.lower())
     path = sources.path(name)
     if path.is_dir():
         path /= "config.json"
     if path.exists() or path.suffix == ".json":
-        label = path.resolve().parent.name if path.name == "config.json" else path.stem
-        name = PathText(path.resolve())
-    elif is_hub_id(name):
-        path, label = fetch_file(name, "config.json"), as_named(name).name
-    else:
+        path = path.parent.resolve() / path.name  # In the Hub's cache, the file is a link out of its folder.
+        label = path.parent.name if path.name == "config.json" else path.stem
+        return replace(_read(path, _sidecar_beside(path), label, sources), source=PathText(path))
+    if not is_hub_id(name):
         problem = f"'{name}' is not a shipped model, a file, a folder or a Hugging Face id (owner/name)."
         raise InputError(f"{problem} {suggest(name, shipped_models())}")
-    sources.record(path)
-    return dataclasses.replace(model_from_config(read_json(path), label), source=name)
+    path, sidecar = fetch_file(name, "config.json"), fetch_if_present(name, SIDECAR)
+    model = _read(path, sidecar.path, as_named(name).name, sources)
+    if sidecar.certain or model.quantization:
+        return replace(model, source=name)
+    note = f"Hugging Face could not be asked whether {name} has an {SIDECAR}, so its weights count as 16-bit."
+    return replace(model, source=name, notes=(*model.notes, note))
+
+
+def _sidecar_beside(path: Path) -> Path | None:
+    """`NAME_config.json` goes with `NAME_hf_quant_config.json`, so that one folder can hold many models."""
+    sidecar = path.with_name(path.name.removesuffix("config.json") + SIDECAR)
+    return sidecar if sidecar.exists() else None
+
+
+def _read(config: Path, sidecar: Path | None, label: str, sources: Sources) -> Model:
+    def described(lines: bool) -> Model:
+        beside = read_json(sidecar, lines=lines) if sidecar else None
+        return model_from_config(read_json(config, lines=lines), label, beside)
+
+    for path in filter(None, (config, sidecar)):
+        sources.record(path)
+    with suppress(InputError):  # Finding each key's line is slow, and only an error needs it.
+        return described(lines=False)
+    return described(lines=True)
 
 
 def _setting(value: Any, info: ValidationInfo) -> Model:

@@ -92,6 +92,29 @@ def fetch_file(model_id: str, name: str) -> Path:
         return Path(hf_hub_download(location.name, name, revision=location.revision))
 
 
+class Sought(NamedTuple):
+    """A file that a model may lack."""
+
+    path: Path | None
+    certain: bool = True
+    """False when the Hub could not be asked, and the cache does not know either."""
+
+
+def fetch_if_present(model_id: str, name: str) -> Sought:
+    location = locate(model_id)
+    with _fetching(model_id, name):
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+        try:
+            return Sought(Path(hf_hub_download(location.name, name, revision=location.revision)))
+        except LocalEntryNotFoundError:
+            remembered = try_to_load_from_cache(location.name, name, revision=location.revision)
+            return Sought(None, certain=remembered is not None)
+        except EntryNotFoundError:
+            return Sought(None)
+
+
 def fetch_folder(model_id: str, patterns: Sequence[str]) -> Path:
     """Fetch the top-level files that match, and return the folder of the cache that holds them."""
     named = as_named(model_id)

@@ -21,6 +21,7 @@ class Precision:
 
 
 BF16 = Precision()
+FP32 = Precision("fp32", 32)
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Matrix:
     inputs: int
     outputs: int
     split: Literal["outputs", "inputs", "none"]
-    """What tensor parallelism divides. A block's first products split their outputs, and its last its inputs."""
+    """What tensor parallelism divides. A block's first products split outputs, and its last splits inputs."""
     fused: str = ""
     """Matrices of a layer with the same label run as one product: `qkv_proj`."""
     most_shards: int = 0

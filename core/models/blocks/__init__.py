@@ -1,0 +1,1 @@
+"""Describes the blocks of a layer from a config: attention, recurrence and feed-forward."""

@@ -1,0 +1,1 @@
+"""Reads the precision of each matrix from a checkpoint's quantization config, as vLLM does."""
