@@ -10,6 +10,7 @@ from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.files import InputFile
 from hwbed.core.io.tables.reader import Layout, Table, UnknownColumns, read_table
 from hwbed.serving.calibrate import bench, request_log
+from hwbed.serving.calibrate.results.files import read_results
 from hwbed.serving.calibrate.runs import RealRun, as_samples
 from hwbed.sim.calibration import kernel_tables, layer_tables, steps
 from hwbed.sim.calibration.samples import Samples
@@ -62,8 +63,8 @@ def read_runs(
     entry: Measurement, defaults: MeasuredServer, gpu: Gpu, notes: list[str]
 ) -> list[RealRun] | None:
     """Return a file's whole runs, or None if it holds measurements of another kind."""
-    if bench.is_bench_result(entry.file.path):
-        return list(bench.read_bench(entry, defaults, gpu, notes))
+    if (results := read_results(entry.file.path, notes, in_folder=entry.optional)) is not None:
+        return bench.real_runs(results, entry, defaults, gpu, notes)
     table = open_table(entry, defaults, gpu).table
     if table.layout != request_log.LAYOUT:
         return None
