@@ -104,7 +104,9 @@ class DeploymentSettings(Settings):
     def prefix_caching(self) -> bool:
         recurrent = any(group.layer.recurrence for group in self.model.groups)
         attends = any(True for _ in self.model.attentions())
-        default = self.rules.hybrid_prefix_caching and attends if recurrent else self.rules.enable_prefix_caching
+        default = (
+            self.rules.hybrid_prefix_caching and attends if recurrent else self.rules.enable_prefix_caching
+        )
         return _or(self.engine.enable_prefix_caching, default or bool(self.engine.kv_offloading_size))
 
     def with_engine(self, **changes: Any) -> Self:
@@ -123,7 +125,9 @@ class DeploymentSettings(Settings):
         if engine.tensor_parallel_size * engine.data_parallel_size * engine.pipeline_parallel_size == 1:
             yield ("gpu", "link"), "one GPU has no traffic on its link"
             idle["one GPU has no traffic on its link"] = LINK_CONSTANTS
-        if self._kernel() == SEPARATE or all(slowdown_kind(each) != "grouped" for _, each in model.attentions()):
+        if self._kernel() == SEPARATE or all(
+            slowdown_kind(each) != "grouped" for _, each in model.attentions()
+        ):
             mixed = (*MIXED_CONSTANTS, "resident_tiles", "interference")
             idle["attention runs prefill and decode apart"] = mixed
         if not model.expert_count:

@@ -71,7 +71,10 @@ def pools_of(deployment: Deployment, fleet: Fleet) -> tuple[Pool, ...]:
     if not fleet.prefill_replicas:
         return (Pool(deployment.limits, deployment.cost, fleet.replicas, deployment.prefix_caching),)
     first, decoders = fleet.prefill or deployment, fleet.replicas - fleet.prefill_replicas
-    shapes = {(each.model.kv_bytes(), each.model.parameters, each.placement.kv_bytes) for each in (first, deployment)}
+    shapes = {
+        (each.model.kv_bytes(), each.model.parameters, each.placement.kv_bytes)
+        for each in (first, deployment)
+    }
     if len(shapes) > 1:
         raise InputError("the two pools must have the same model and KV type.", key=("scheduler", "prefill"))
     # Every GPU moves its own share, so the side with the larger shares sets the pace.
@@ -96,7 +99,9 @@ def transfer_gb_s(deployment: Deployment, fleet: Fleet) -> float:
         rate = gpu.link and (gpu.link.bandwidth_gb_s if shares_a_host else gpu.link.between_nodes_gb_s)
         if not rate:
             way = "network between its hosts" if gpu.link else "link"
-            raise InputError(f"{gpu.name} has no {way} to send KV over. Set transfer_gb_s.", key=("scheduler",))
+            raise InputError(
+                f"{gpu.name} has no {way} to send KV over. Set transfer_gb_s.", key=("scheduler",)
+            )
         rates.append(rate)
     return min(rates)
 
@@ -154,4 +159,8 @@ def _tree(traffic: Traffic, requests: Requests) -> Tree:
     if traffic.prefixes is not None:
         require_fitting(traffic.prefixes, traffic.input_tokens)
     tree = tree_of(traffic.prefixes or unshared(len(traffic)), traffic.input_tokens)
-    return tree if traffic.conversation is None else with_turns(tree, requests.previous_turn, traffic.output_tokens)
+    return (
+        tree
+        if traffic.conversation is None
+        else with_turns(tree, requests.previous_turn, traffic.output_tokens)
+    )

@@ -14,9 +14,9 @@ from hwbed.methods.batching.theory import (
     safe_batch_size,
     threshold_correction,
 )
-from hwbed.sim.engine.limits import Limits
 from hwbed.sim.cost.probe import kv_tokens
 from hwbed.sim.cost.step import StepCost
+from hwbed.sim.engine.limits import Limits
 from hwbed.sim.engine.policy import HISTORY, History, Server, State
 
 ADAPTIVE = 0  # 1 if theta and the batch size are estimated

@@ -20,9 +20,9 @@ from hwbed.methods.batching.controller import (
     update_due,
 )
 from hwbed.methods.batching.theory import eb_advantage
-from hwbed.sim.engine.limits import Limits
 from hwbed.sim.cost.probe import kv_tokens
 from hwbed.sim.cost.step import StepCost
+from hwbed.sim.engine.limits import Limits
 from hwbed.sim.engine.policy import NO_GATE, History, Plan, Server, State
 
 _FEWEST_TO_SWITCH = 16

@@ -16,7 +16,9 @@ from hwbed.sim.cost.kernels import Real, combined_seconds
 _NO_LIMIT = 1e15
 _LEAST_SPARSE_HEADS = 64  # The sparse kernels pad a GPU's heads to this many.
 _UNEVEN_VARIANCE = 0.05  # The contexts count as fully uneven from this squared coefficient of variation.
-_LONE_READ_SPEEDUP = 3  # Our estimate of what one multiprocessor reads alone, over its share of the bandwidth.
+_LONE_READ_SPEEDUP = (
+    3  # Our estimate of what one multiprocessor reads alone, over its share of the bandwidth.
+)
 
 
 class AttentionCost(NamedTuple):

@@ -74,7 +74,11 @@ class Constants:
 
     def slowdowns_of(self, kernel: str) -> tuple[float, float, float]:
         """Return the factors on a kernel's reading, its arithmetic and its launch."""
-        return self.slowdown(f"{kernel}.read"), self.slowdown(f"{kernel}.rate"), self.slowdown(f"{kernel}.launch")
+        return (
+            self.slowdown(f"{kernel}.read"),
+            self.slowdown(f"{kernel}.rate"),
+            self.slowdown(f"{kernel}.launch"),
+        )
 
     @property
     def expert_skew(self) -> float:
@@ -146,7 +150,9 @@ def has_fabric(gpu: Gpu) -> bool:
 
 
 def kin_of(gpu: Gpu, stack: Stack) -> Kin:
-    return Kin(gpu.arch.vendor, gpu.arch.name, "fabric" if has_fabric(gpu) else "pcie", stack.engine, stack.month)
+    return Kin(
+        gpu.arch.vendor, gpu.arch.name, "fabric" if has_fabric(gpu) else "pcie", stack.engine, stack.month
+    )
 
 
 def _generation(gpu: Gpu) -> str:
@@ -187,7 +193,10 @@ _OF_THE_GPU = {each.name for each in fields(Constants)} - {
 
 def plain_constants(gpu: Gpu, kernel: str, peers: Sequence[Gpu] | None = None) -> Constants:
     """Return the constants of kernels timed alone: the profile's, or the median over comparable `peers`."""
-    values: dict[str, Any] = {"attention_kernel": kernel, "mixed_tile_rows": 128.0 if kernel == FLASH_3 else 64.0}
+    values: dict[str, Any] = {
+        "attention_kernel": kernel,
+        "mixed_tile_rows": 128.0 if kernel == FLASH_3 else 64.0,
+    }
     for name in _OF_THE_GPU:
         value = getattr(gpu.calibration, name)
         if value is None:
@@ -202,7 +211,9 @@ def with_factors(plain: Constants, factors: Mapping[str, float], stack: Stack) -
     values = {name: plain.value(name) * factor for name, factor in factors.items()}
     found = plain.changed(values | {"asynchronous": stack.async_scheduling})
     share = found.async_host_share if stack.async_scheduling else 1
-    return found.changed({name: share * found.value(name) for name in ("step_overhead_ms", "request_overhead_us")})
+    return found.changed(
+        {name: share * found.value(name) for name in ("step_overhead_ms", "request_overhead_us")}
+    )
 
 
 def constants(
@@ -215,4 +226,6 @@ def constants(
 ) -> Constants:
     """Fill in what the profile leaves out, from comparable `peers` and from the fitted `effects`."""
     plain = plain_constants(gpu, kernel or attention_kernel(gpu, stack), peers)
-    return with_factors(plain, factors_of(kin_of(gpu, stack), effects), stack).changed(own_constants(gpu, stack))
+    return with_factors(plain, factors_of(kin_of(gpu, stack), effects), stack).changed(
+        own_constants(gpu, stack)
+    )

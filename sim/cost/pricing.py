@@ -144,7 +144,10 @@ def pass_cost(
         small_token_s=small_bytes / bytes_per_s * constants.slowdown("norms.bytes"),
         head_read_s=head.bytes / gpus / bytes_per_s,
         head_row_s=2 * head.parameters / gpus / head_flops_per_s,
-        sampler_row_s=_SAMPLER_BYTES_PER_LOGIT * head.outputs / bytes_per_s * constants.slowdown("sampler.bytes"),
+        sampler_row_s=_SAMPLER_BYTES_PER_LOGIT
+        * head.outputs
+        / bytes_per_s
+        * constants.slowdown("sampler.bytes"),
         link_step_s=link_step_s,
         link_token_s=link_token_s,
         link_row_s=2 * head.outputs * logit_byte_s,
@@ -216,7 +219,9 @@ def step_cost(
     if drafter := execution.drafter:
         alone, passes = placement._replace(stages=1), drafter.passes
         draft = pass_cost(gpu, drafter.model, constants, alone, execution)
-        attention += [it._replace(draft_passes=passes) for it in _attention(gpu, drafter.model, constants, alone)]
+        attention += [
+            it._replace(draft_passes=passes) for it in _attention(gpu, drafter.model, constants, alone)
+        ]
     target = pass_cost(gpu, model, constants, placement, execution)
     if max(len(attention), target.expert_kinds, draft.expert_kinds) > MOST_KINDS:
         raise InputError(f"{model.name} has over {MOST_KINDS} kinds of attention or experts.", key=("model",))

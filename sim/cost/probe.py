@@ -22,7 +22,9 @@ def typical_load(
         each = keys_read(own, np.maximum(context, 1.0))
         keys, pairs = chunk_reads(own, start, length)
         chunks, squares = shape.tokens / length, shape.decodes * each * each * (1 + variance)
-        reads = Reads(shape.decodes * each, squares, chunks * keys, chunks * pairs, shape.longest / length * keys)
+        reads = Reads(
+            shape.decodes * each, squares, chunks * keys, chunks * pairs, shape.longest / length * keys
+        )
         load = with_attention(load, own, shape, reads, has_prefill)
     return load
 

@@ -87,7 +87,10 @@ class Run:
     def trust(self) -> Trust:
         """Return this result's basis and error bands, and a warning if it leaves the calibrated range."""
         trust = judge(self.deployment.gpu, self.deployment.stack, self.extent())
-        features = {"prefix hits": self._records.cached_tokens.any(), "KV transfer": self.fleet.prefill_replicas}
+        features = {
+            "prefix hits": self._records.cached_tokens.any(),
+            "KV transfer": self.fleet.prefill_replicas,
+        }
         if unchecked := [name for name, used in features.items() if used]:
             trust.warnings.append(never_checked(unchecked))
         return trust
@@ -146,7 +149,9 @@ class Run:
             metrics["cpu_loaded_tokens"] = self._work("loaded_tokens")
         if self.deployment.limits.speculation.drafts:
             steps = self._work("drafted_steps")
-            metrics["spec_decode_acceptance_length"] = 1 + self._work("accepted_tokens") / steps if steps else math.nan
+            metrics["spec_decode_acceptance_length"] = (
+                1 + self._work("accepted_tokens") / steps if steps else math.nan
+            )
         return metrics | {
             "preemptions": int(records.preemptions.sum()),
             "recomputed_tokens": self._recomputed_tokens,
@@ -202,7 +207,9 @@ class Run:
 
         A fleet's table has each `replica`'s steps in turn. Those that prefill come first.
         """
-        parts = [own[:rows] for own, rows in zip(self._records.timeline, self._records.totals["rows"], strict=True)]
+        parts = [
+            own[:rows] for own, rows in zip(self._records.timeline, self._records.totals["rows"], strict=True)
+        ]
         rows, prefillers = np.concatenate(parts), self.fleet.prefill_replicas
         table = pd.DataFrame({"start_s": rows["start_ns"] / 1e9, "end_s": rows["end_ns"] / 1e9})
         servers = [self._prefiller] * prefillers + [self.deployment] * (len(parts) - prefillers)

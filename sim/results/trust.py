@@ -11,8 +11,8 @@ from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.documents import read_yaml
 from hwbed.core.settings import Settings, validate
 from hwbed.sim.cost.constants import own_constants, same_release
-from hwbed.sim.stacks.stack import load_stack
 from hwbed.sim.results.coverage import Extent, beyond
+from hwbed.sim.stacks.stack import load_stack
 
 CALIBRATED, CARRIED, DATASHEET = BASES = ("calibrated", "carried over", "datasheet only")
 
@@ -61,7 +61,9 @@ def speed_digest(gpu: Gpu, stack: str, gpus: int) -> str:
 
 def coverage_of(gpu: Gpu, stack: str) -> Coverage | None:
     for coverage in gpu.coverage:
-        if same_release(coverage.stack, load_stack(stack)) and coverage.holds_for == speed_digest(gpu, stack, coverage.gpus):
+        if same_release(coverage.stack, load_stack(stack)) and coverage.holds_for == speed_digest(
+            gpu, stack, coverage.gpus
+        ):
             return coverage
     return None
 

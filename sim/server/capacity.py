@@ -176,7 +176,9 @@ class Sizer:
         block_bytes = pool.cached_block_pages * self.layout.page_bytes
         blocks = int(gib * GIB / self.placement.tensor // block_bytes)
         bytes_per_s = (32e9 if self.gpu.arch.name in _PCIE_4 else 64e9) * _PCIE_EFFICIENCY
-        return pool._replace(cpu_blocks=blocks, load_block_s=block_bytes / self.placement.stages / bytes_per_s)
+        return pool._replace(
+            cpu_blocks=blocks, load_block_s=block_bytes / self.placement.stages / bytes_per_s
+        )
 
     def capacity(self) -> Capacity:
         (slots, budget), (memory, page_bytes) = self.batch, self._tightest_stage()

@@ -41,7 +41,9 @@ def kv_layout(
                 saves = stack.chunks_save_memory if keys.chunked else stack.windows_save_memory
                 # Compressed keys make sense only beside a window that is dropped.
                 is_compressed |= any(other.stride > 1 for other in group.layer.attention)
-                kinds.add(kind := (keys.window, keys.chunked) if keys.window and (saves or is_compressed) else _FULL)
+                kinds.add(
+                    kind := (keys.window, keys.chunked) if keys.window and (saves or is_compressed) else _FULL
+                )
                 token_bytes = keys.key_bytes(placement.tensor, placement.kv_bytes) / keys.stride
                 sizes[kind] += count * token_bytes  # type: ignore[assignment]
                 widest = max(widest, token_bytes)
@@ -53,7 +55,9 @@ def kv_layout(
     if state_bytes and widest:  # The block grows until a layer's keys take as much as a layer's state.
         block_size = base * math.ceil(state_bytes / widest / base)
         state_bytes = block_size * widest
-    block_bytes = {kind: size * block_size for kind, size in sizes.items()} | {_STATE: layers[_STATE] * state_bytes}
+    block_bytes = {kind: size * block_size for kind, size in sizes.items()} | {
+        _STATE: layers[_STATE] * state_bytes
+    }
     padding = _padding(layers, stack) if stack.pads_kv_groups and not is_compressed else {}
     whole = {kind: math.ceil(size * padding.get(kind, 1) - 1e-6) for kind, size in block_bytes.items()}
     page_bytes = math.gcd(*whole.values()) or 1

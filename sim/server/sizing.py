@@ -104,13 +104,17 @@ def activation_bytes(model: Model, placement: Placement, stack: Stack, rows: int
 def runtime_bytes(model: Model, placement: Placement, stack: Stack, *, eager: bool) -> float:
     held = _LIBRARY_BYTES
     if placement.gpus > 1:
-        held += (_OLD_LINK_BYTES if stack.sampler_sorts else _LINK_BYTES) + stack.counts_link_buffers * _NCCL_BYTES
+        held += (
+            _OLD_LINK_BYTES if stack.sampler_sorts else _LINK_BYTES
+        ) + stack.counts_link_buffers * _NCCL_BYTES
     if stack.sizing != "estimated" and not eager:
         held += _GRAPH_BYTES_PER_LAYER * model.layers / placement.stages
     return held
 
 
-def sized(gpu: Gpu, stack: Stack, share: float, weights: Weights, activations: float, runtime: float) -> GpuMemory:
+def sized(
+    gpu: Gpu, stack: Stack, share: float, weights: Weights, activations: float, runtime: float
+) -> GpuMemory:
     """Apply the engine's rule, with `share` as its setting. The KV cache is negative if nothing is left."""
     total, resident = gpu.memory_bytes, sum(weights) + runtime
     if stack.sizing == "static-fraction":  # SGLang's share covers only the weights and the KV cache.
@@ -118,7 +122,9 @@ def sized(gpu: Gpu, stack: Stack, share: float, weights: Weights, activations: f
     elif stack.sizing == "free-fraction":  # TensorRT-LLM's is a share of what is left.
         kv = share * (total - _CONTEXT_BYTES - resident - activations)
     elif stack.sizing == "measured":
-        kv = min(share * total, total - _CONTEXT_BYTES - max(GIB, 0.75 * activations)) - resident - activations
+        kv = (
+            min(share * total, total - _CONTEXT_BYTES - max(GIB, 0.75 * activations)) - resident - activations
+        )
     else:
         kv = share * total - resident - activations
     return with_kv_cache(GpuMemory(*weights, activations, runtime, 0.0, total - resident - activations), kv)

@@ -17,13 +17,24 @@ from hwbed.sim.engine.limits import MOST_DRAFTS, Speculation
 _DRAFT_VOCABULARY = 32_000  # of the published EAGLE-3 heads
 _PUBLISHED: dict[str, tuple[tuple[float, ...], float, str]] = {
     # The rates by position, what each further one is multiplied by, and the source.
-    "mtp": ((0.815,), 0.6, "DeepSeek-R1's first position, as vLLM publishes it; later ones fall as EAGLE-3's do"),
+    "mtp": (
+        (0.815,),
+        0.6,
+        "DeepSeek-R1's first position, as vLLM publishes it; later ones fall as EAGLE-3's do",
+    ),
     "eagle": ((0.61, 0.28), 0.46, "Llama-3-8B on MT-Bench, as vLLM publishes it"),
     "eagle3": ((0.70, 0.48, 0.29), 0.6, "the mean of three models on MT-Bench, as vLLM publishes them"),
-    "ngram": ((0.44, 0.40, 0.38, 0.37, 0.36), 0.97, "edits of code, as vLLM publishes it; prose matches far less"),
+    "ngram": (
+        (0.44, 0.40, 0.38, 0.37, 0.36),
+        0.97,
+        "edits of code, as vLLM publishes it; prose matches far less",
+    ),
     "draft_model": ((0.7,), 0.7, "a round figure of ours, as it depends on the pair of models"),
 }
-_SPELLINGS = {"synthetic_acceptance_length": "acceptance_length", "synthetic_acceptance_rates": "acceptance_rates"}
+_SPELLINGS = {
+    "synthetic_acceptance_length": "acceptance_length",
+    "synthetic_acceptance_rates": "acceptance_rates",
+}
 _WITHOUT_EFFECT = ("prompt_lookup_min", "prompt_lookup_max", "rejection_sample_method")
 
 
@@ -79,7 +90,9 @@ class SpeculativeConfig(Settings):
         if (length := self.acceptance_length) is not None:
             return tuple(min(max(length - 1 - position, 0.0), 1.0) for position in positions)
         known, ratio, _ = _PUBLISHED[self.method]
-        return tuple(known[at] if at < len(known) else known[-1] * ratio ** (at + 1 - len(known)) for at in positions)
+        return tuple(
+            known[at] if at < len(known) else known[-1] * ratio ** (at + 1 - len(known)) for at in positions
+        )
 
     def note(self) -> str:
         length = f"Speculation ({self.method}) gives {1 + sum(self.rates()):.2f} tokens a step"

@@ -43,7 +43,9 @@ def _cut_block(matrix: Matrix, gpus: int) -> str:
     size, width = (matrix.outputs, block[0]) if matrix.split == "outputs" else (matrix.inputs, block[1])
     if shards == 1 or min(block) == 1 or size % (shards * width) == 0:
         return ""
-    return f"{matrix.name} leaves {size / shards:g} of its {size:,} to each, and its FP8 blocks are {width} wide"
+    return (
+        f"{matrix.name} leaves {size / shards:g} of its {size:,} to each, and its FP8 blocks are {width} wide"
+    )
 
 
 def _require_whole_blocks(model: Model, placement: Placement) -> None:

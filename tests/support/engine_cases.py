@@ -5,7 +5,9 @@ import dataclasses
 import numpy as np
 
 from hwbed import load_model, sim
+from hwbed.core.models.layers import LayerGroup, Recurrence
 from hwbed.methods import batching
+from hwbed.sim.cost.step import FrontCost
 from hwbed.sim.engine.policy import Plan, Policy
 
 
@@ -17,6 +19,7 @@ def erratic(server, limits, cost, history, state):
 
 
 POLICIES = {
+    "default": batching.scheduler("default"),
     "mb": batching.scheduler("mb"),
     "prefill-first": batching.scheduler("prefill-first"),
     "eb": batching.scheduler("eb"),
@@ -24,27 +27,51 @@ POLICIES = {
     "eb+": batching.scheduler("eb+", delta=0),
     "erratic": Policy(erratic, (1.0,)),
 }
-DENSE = load_model("qwen3-0.6b")
-MODELS = [
-    DENSE,
-    load_model("qwen3-30b-a3b"),
-    dataclasses.replace(DENSE, sliding_layers=20, window=24),
-    dataclasses.replace(DENSE, sliding_layers=28, window=37),
-]
+DENSE, ROUTED = load_model("qwen3-0.6b"), load_model("qwen3-30b-a3b")
+
+
+def reshaped(model, *kinds):
+    """Return the model with its layers in runs: a count, and then what changes in their attention.
+
+    `recurrence` replaces the attention.
+    """
+    layer, groups, first = model.groups[0].layer, [], 0
+    for count, changes in kinds:
+        if "recurrence" in changes:
+            own = dataclasses.replace(layer, attention=(), **changes)
+        else:
+            own = dataclasses.replace(layer, attention=(dataclasses.replace(layer.attention[0], **changes),))
+        groups.append(LayerGroup(tuple(range(first, first := first + count)), own))
+    return dataclasses.replace(model, groups=tuple(groups), mtp=(LayerGroup((0,), layer),))
+
+
+STATE = Recurrence("gated-delta", heads=8, state_bytes=10_000, flops_per_token=10**6, width=1024)
+MODELS = {
+    "dense": reshaped(DENSE, (28, {})),
+    "experts": reshaped(ROUTED, (48, {})),
+    "sliding": reshaped(DENSE, (8, {}), (20, {"window": 24})),
+    "all sliding": reshaped(DENSE, (28, {"window": 37})),
+    "chunked": reshaped(ROUTED, (12, {}), (24, {"window": 32, "chunked": True}), (12, {"window": 9})),
+    "sparse": reshaped(ROUTED, (48, {"top_keys": 20})),
+    "recurrent": reshaped(ROUTED, (12, {}), (36, {"recurrence": STATE})),
+}
 
 
 def assert_same_records(one, other):
-    for ours, theirs in zip(one._pools, other._pools, strict=True):
-        for name in ours._fields:
-            assert np.array_equal(getattr(ours, name), getattr(theirs, name)), name
+    ours, theirs = one._records, other._records
+    for name in set(ours._fields) - {"part_seconds"}:
+        assert np.array_equal(getattr(ours, name), getattr(theirs, name)), name
+    np.testing.assert_allclose(ours.part_seconds, theirs.part_seconds, rtol=1e-9, atol=1e-12)
 
 
 MB = batching.scheduler("mb")
 
 
-def one_second_steps(model="qwen3-0.6b", **engine):
-    deployment = sim.deploy("l40s", model, **engine)
-    return dataclasses.replace(deployment, cost=deployment.cost._replace(least_s=1 - 0.5e-9))
+def one_second_steps(model="qwen3-0.6b", *, gpu="l40s", stack="vllm-2025-12", **engine):
+    """Return a server whose every step takes a second, and whose front end takes two nanoseconds."""
+    deployment = sim.deploy(gpu, model, stack=stack, **engine)
+    cost = deployment.cost._replace(least_s=1 - 0.5e-9, front=FrontCost(0.0, 0.0, 0.0))
+    return dataclasses.replace(deployment, cost=cost)
 
 
 def steps(run):

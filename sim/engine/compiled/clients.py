@@ -24,7 +24,9 @@ def _pop_reply(clients: Record, replies: Numbers) -> None:
     time_ns, index, place = replies[clients.replies, 0], replies[clients.replies, 1], 0
     while 2 * place + 1 < clients.replies:
         child = 2 * place + 1
-        child += child + 1 < clients.replies and _is_before(replies, child + 1, replies[child, 0], replies[child, 1])
+        child += child + 1 < clients.replies and _is_before(
+            replies, child + 1, replies[child, 0], replies[child, 1]
+        )
         if not _is_before(replies, child, time_ns, index):
             break
         replies[place, 0], replies[place, 1], place = replies[child, 0], replies[child, 1], child
@@ -96,7 +98,10 @@ def _least(w: World, first: int, count: int) -> int:
 
 def _longest_hit(w: World, pool: Record, request: Record) -> int:
     """Return a rank. The deepest piece that any able rank has is where the longest hit ends."""
-    first, count = w.replicas[pool.first_replica].first_rank, pool.settings.replicas * pool.settings.limits.ranks
+    first, count = (
+        w.replicas[pool.first_replica].first_rank,
+        pool.settings.replicas * pool.settings.limits.ranks,
+    )
     loads = w.loads[len(w.replicas) + first :]
     chosen, most = _least(w, len(w.replicas) + first, count), 0
     least, piece = loads[chosen], request.piece if pool.settings.caches else 0

@@ -73,6 +73,8 @@ def free(r: Rank, request: Record) -> None:
     layout = r.pool.limits.memory
     evict(r)
     if r.pool.caches:
-        request.pages -= release(_gpu_cache(r), request, request.computed // layout.block_size) * layout.block_pages
+        request.pages -= (
+            release(_gpu_cache(r), request, request.computed // layout.block_size) * layout.block_pages
+        )
     take(r, request, -request.pages)
     evict(r)

@@ -2,7 +2,6 @@
 
 from hwbed.sim.cost.attention import chunk_reads, keys_read
 from hwbed.sim.cost.pages import most_pages, pages_held
-
 from hwbed.sim.engine.compiled.memory import cpu_hit, evict, free, hit, missing, publish_chunk, share, take
 from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, pop, push, push_front
 from hwbed.sim.engine.compiled.wheel import computed_of, emit_turn, join, pages_due, take_off_newest, turn
@@ -269,7 +268,9 @@ def schedule(
     view = Server(waiting, s.running - prefilling, prefilling, s.admitted, s.completed, s.blocked > 0)
     plan = decide(view, r.pool.limits, r.pool.cost, history, state)
     if plan.admit == FAILED:
-        raise RuntimeError("the policy raised an error, or indexed past an array. The simpy backend shows where")
+        raise RuntimeError(
+            "the policy raised an error, or indexed past an array. The simpy backend shows where"
+        )
     batch.exclusive, s.blocked = not (plan.decode and plan.prefill), 0
     # The second round makes progress where the plan left the batch empty. As a loop, it is compiled once.
     for is_forced in range(2):

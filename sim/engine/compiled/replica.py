@@ -3,7 +3,16 @@
 from hwbed.sim.cost.attention import Reads, Shape
 from hwbed.sim.cost.pages import pages_held
 from hwbed.sim.cost.step import Load, busiest, load_of, step_parts, with_attention
-from hwbed.sim.engine.compiled.clients import add_load, answer, discard, has_room, next_send, notify, route, send
+from hwbed.sim.engine.compiled.clients import (
+    add_load,
+    answer,
+    discard,
+    has_room,
+    next_send,
+    notify,
+    route,
+    send,
+)
 from hwbed.sim.engine.compiled.memory import free
 from hwbed.sim.engine.compiled.rank import commit, retire, schedule
 from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, Table, pop, push
@@ -127,7 +136,9 @@ def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
     seen_ns = now_ns
     if ends:
         step = _flight(stages, limits, replica.committed)
-        record_step(w.records.timeline[number], totals, step, totals["completed"] == len(w.records.finished_ns))
+        record_step(
+            w.records.timeline[number], totals, step, totals["completed"] == len(w.records.finished_ns)
+        )
         replica.committed += 1
         if limits.async_scheduling and limits.stages == 1 and running:
             seen_ns = replica.planned_ns
@@ -135,7 +146,9 @@ def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
     while not is_stalled and replica.planned - replica.committed < limits.stages:
         is_stalled = True
         for rank in ranks:
-            r = Rank(w.ranks[rank], pool, totals, w.requests, w.pieces, w.nodes, w.lanes, w.wheels[rank], gaps)
+            r = Rank(
+                w.ranks[rank], pool, totals, w.requests, w.pieces, w.nodes, w.lanes, w.wheels[rank], gaps
+            )
             schedule(r, decide, w.histories[rank], w.states[rank], replica.planned, now_ns, seen_ns)
             is_stalled &= r.state.batch.decodes + r.state.batch.chunks == 0
             if r.state.unfetched != NONE:

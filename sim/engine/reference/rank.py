@@ -34,7 +34,9 @@ class Batch:
 
 
 class Rank:
-    def __init__(self, job: Job, pool: Pool, totals: Record, fetch: Callable[[Request, int, float], int]) -> None:
+    def __init__(
+        self, job: Job, pool: Pool, totals: Record, fetch: Callable[[Request, int, float], int]
+    ) -> None:
         """`fetch` takes a request, the earliest start and the duration of its KV's transfer, and gives its end."""
         self.pool, self.limits, self.records, self.totals = pool, pool.limits, job.records, totals
         self.decide, self.state = job.policy.decide, np.array(job.policy.initial_state, float)
@@ -154,7 +156,9 @@ class Rank:
         if self.limits.reserve.decay:
             generated = sum(each.generated for each in self.running)
             asked = sum(each.output_tokens for each in self.running)
-            self.reserve_share = share_after_preemption(self.limits.reserve, generated, len(self.running), asked)
+            self.reserve_share = share_after_preemption(
+                self.limits.reserve, generated, len(self.running), asked
+            )
         return victim
 
     def is_received(self, request: Request) -> bool:
@@ -201,7 +205,9 @@ class Rank:
     def pages_needed(self, request: Request, plan: Plan, chunk_pages: int, shared: int) -> int:
         prompt_pages = most_pages(self.limits.memory, request.prompt) - shared
         others = [*self.running, *self.loading]
-        needed = pages_to_admit(self.limits, plan.gate if self.running else NO_GATE, chunk_pages, prompt_pages)
+        needed = pages_to_admit(
+            self.limits, plan.gate if self.running else NO_GATE, chunk_pages, prompt_pages
+        )
         if not self.limits.reserve.tokens or not others:
             return needed
         later = sum(output_pages(self.limits, max(it.computed, it.prompt), it.final) for it in others)

@@ -27,7 +27,10 @@ def _reads(cost: AttentionCost, batch: Batch) -> Reads:
 
 
 def _load(cost: StepCost, batch: Batch) -> Load:
-    decode_tokens, lengths = sum(tokens for _, tokens in batch.decodes), [tokens for _, tokens in batch.chunks]
+    decode_tokens, lengths = (
+        sum(tokens for _, tokens in batch.decodes),
+        [tokens for _, tokens in batch.chunks],
+    )
     shape = Shape(len(batch.decodes), decode_tokens, len(lengths), sum(lengths), max(lengths, default=0))
     load = load_of(cost, shape, bool(lengths))
     for kind in cost.attention:

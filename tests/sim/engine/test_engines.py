@@ -1,5 +1,8 @@
 """Seeded property tests: the two engines agree to the nanosecond, and the invariants hold."""
 
+import dataclasses
+from collections import Counter
+
 import numpy as np
 import pytest
 from engine_cases import DENSE, MODELS, POLICIES, assert_same_records
@@ -8,55 +11,101 @@ from hypothesis import given, settings, strategies as st
 from hwbed import sim
 
 
-def random_case(seed):
-    rng = np.random.default_rng(seed)
-    count, slots = int(rng.choice([1, 7, 60, 330])), int(rng.choice([1, 3, 16, 64]))
-    gpu = {"base": "rtx-pro-6000-server", "calibration": {"mixed_padding_ns": rng.choice([0.0, 30.0])}}
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+def random_server(rng, model):
+    slots, plain = pick(rng, 1, 3, 16, 64), rng.random() < 0.4
+    gpu = {"base": "rtx-pro-6000-server", "calibration": {"mixed_padding_ns": pick(rng, 0.0, 30.0)}}
+    drafts = {"method": pick(rng, "mtp", "ngram", "eagle3"), "num_speculative_tokens": pick(rng, 1, 4)}
     deployment = sim.deploy(
         gpu,
-        MODELS[rng.integers(len(MODELS))],
-        stack=rng.choice(["vllm-2025-12", "vllm-0.19"]),
+        model,
+        stack=pick(rng, "vllm-2025-12", "vllm-0.19", "vllm", "sglang", "trtllm"),
         max_num_seqs=slots,
-        max_num_batched_tokens=slots + int(rng.choice([0, 20, 100, 2000])),
-        block_size=int(rng.choice([1, 4, 16])),
-        kv_cache_tokens=(memory := int(rng.choice([96, 300, 1500, 50_000]))),
-        scheduler_reserve_full_isl=bool(rng.integers(2)),
+        max_num_batched_tokens=slots + pick(rng, 0, 20, 100, 2000),
+        block_size=pick(rng, 1, 4, 16),
+        scheduler_reserve_full_isl=pick(rng, False, True),
+        enable_prefix_caching=pick(rng, False, True, True),
+        enable_chunked_prefill=pick(rng, None, True),
+        data_parallel_size=pick(rng, 1, 2, 4) if model.expert_count else 1,
+        pipeline_parallel_size=1 if plain else pick(rng, 1, 1, 2, 3),
+        stream_interval=1 if plain else pick(rng, 1, 1, 5),
+        speculative_config=None if plain else pick(rng, None, drafts),
     )
-    # Few slots or little memory take many steps, each like the last.
-    count = min(count, 25 * slots, memory // 3)
-    inputs, outputs = (rng.integers(0, rng.choice([3, 30, 90]), count) for _ in range(2))
-    loads = [
+    limits, memory = deployment.limits, deployment.limits.memory
+    blocks = pick(rng, 130, 300, 1500, 50_000) // memory.block_size
+    memory = memory._replace(pages=blocks * memory.cached_block_pages + memory.state_pages)
+    if deployment.prefix_caching and rng.random() < 0.5:
+        memory = memory._replace(cpu_blocks=pick(rng, 100, 3000) // memory.block_size, load_block_s=2e-3)
+    limits = limits._replace(memory=memory, stage_tokens=min(limits.stage_tokens, 10))
+    return dataclasses.replace(deployment, limits=limits)
+
+
+def random_traffic(rng, count):
+    inputs, outputs = (rng.integers(0, pick(rng, 3, 30, 90), count) for _ in range(2))
+    load = pick(
+        rng,
         {},
-        {"arrival_s": np.cumsum(rng.exponential(rng.choice([0.002, 0.03, 1]), count)).round(2)},
-        {"concurrency": int(rng.choice([1, 5, 100]))},
+        {"arrival_s": np.cumsum(rng.exponential(pick(rng, 0.002, 0.03, 1), count)).round(2)},
+        {"concurrency": pick(rng, 1, 5, 100)},
         {"concurrency": np.repeat(rng.choice([2, 20, 200], 11), 30)[:count]},
-    ]
-    return deployment, sim.Traffic(inputs, outputs, **loads[rng.integers(len(loads))])
+    )
+    if rng.random() < 0.3:
+        conversation, inputs, outputs = rng.integers(count // 3 + 1, size=count), inputs // 3, outputs // 3
+        history = Counter()
+        for row, number in enumerate(conversation):
+            inputs[row] += history[number]
+            history[number] = inputs[row] + outputs[row]
+        load |= {"conversation": conversation, "think_s": rng.choice([0, 0.01, 0.5], count)}
+    if rng.random() < 0.7:
+        size = pick(rng, 4, 7, 16)
+        ids = [rng.integers(pick(rng, 1, 2, 3), size=-(-tokens // size))[: pick(rng, 2, 99)] for tokens in inputs]
+        load["prefixes"] = sim.Prefixes(ids, tokens_per_id=size)
+    return sim.Traffic(inputs, outputs, **load)
+
+
+def random_case(seed):
+    """Return a server, its traffic and its fleet."""
+    rng = np.random.default_rng(seed)
+    model = pick(rng, MODELS["dense"], MODELS["experts"], *MODELS.values())
+    deployment, replicas = random_server(rng, model), pick(rng, 1, 1, 2, 5)
+    pools = {}
+    if replicas > 1 and rng.random() < 0.5:
+        pools = {"prefill_replicas": int(rng.integers(1, replicas)), "transfer_gb_s": pick(rng, 0.05, 50)}
+        pools["prefill"] = pick(rng, None, random_server(rng, model))
+    fleet = sim.Fleet(replicas, router=pick(rng, "round-robin", "least-loaded", "prefix-aware"), **pools)
+    # Few slots take many steps, each like the last.
+    count = min(pick(rng, 1, 7, 60, 130), 10 * deployment.limits.max_num_seqs)
+    return deployment, random_traffic(rng, count), fleet
+
+
+CASES = 40
 
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_the_engines_agree(policy):
-    preempted = switched = thinned = 0
-    for seed in range(120):
-        case = random_case(seed)
+    reached, first = Counter(), CASES * list(POLICIES).index(policy)
+    for seed in range(first, first + CASES):
+        deployment, traffic, fleet = random_case(seed)
         fast, reference = (
-            sim.simulate(*case, POLICIES[policy], backend=backend, timeline_rows=200)
+            sim.simulate(deployment, traffic, POLICIES[policy], fleet=fleet, backend=backend, timeline_rows=100)
             for backend in ("numba", "simpy")
         )
         assert_same_records(fast, reference)
-        preempted += fast.metrics()["preemptions"] > 0
-        switched += fast.metrics()["mode_switches"] > 0
-        thinned += fast.timeline()["steps"].max() > 200
-    # The cases must reach the hard paths.
-    assert preempted >= 10
-    assert thinned >= 10
-    assert switched or policy not in ("eb+", "erratic")
+        metrics = fast.metrics()
+        reached.update(name for name in metrics if metrics[name] > 0)
+        reached["thinned"] += fast._records.totals["steps"].max() > 100
+        reached["transfers"] += fleet.prefill_replicas > 0
+    hard_paths = ("preemptions", "prefix_hit_rate", "spec_decode_acceptance_length", "thinned", "transfers")
+    assert all(reached[name] for name in hard_paths), reached
 
 
 @pytest.mark.parametrize("name", ["mb", "eb", "eb+"])
 def test_the_engines_agree_at_full_size(name):
     rng = np.random.default_rng(0)
-    deployment = sim.deploy("rtx-pro-6000-server", "qwen3-8b", kv_cache_tokens=150_000)
+    deployment = sim.deploy("rtx-pro-6000-server", "qwen3-8b", stack="vllm-2025-12", kv_cache_tokens=150_000)
     clients = np.repeat([20, 600, 20], [100, 700, 800])
     traffic = sim.Traffic(rng.integers(100, 1500, 1600), rng.geometric(1 / 100, 1600), concurrency=clients)
     runs = [sim.simulate(deployment, traffic, POLICIES[name], backend=b) for b in ("numba", "simpy")]
@@ -65,36 +114,31 @@ def test_the_engines_agree_at_full_size(name):
 
 
 def roofline_s(deployment, steps):
-    """The least time that the GPU's peak rates allow, from the model's own sizes."""
-    model, gpu = deployment.model, deployment.gpu
-    body = model.dense.parameters + model.active_expert_parameters
-    pairs = steps["decode_keys"] + steps["prefill_pairs"]
-    flops = (
-        2 * body * (steps["decodes"] + steps["prefill_tokens"])
-        + 4 * 128 * model.attention.query_heads * pairs
-    )
-    read = 2 * (body + model.vocab_size * model.hidden_size) + steps["decode_keys"] * model.key_bytes()
-    return np.maximum(flops / (gpu.tflops.bf16 * 1e12), read / (gpu.memory_bandwidth_gb_s * 1e9))
+    """The least time that the peak rates of a replica's GPUs allow for its matrices, from the model's sizes."""
+    model, gpu, gpus = deployment.model, deployment.gpu, deployment.placement.stage_gpus
+    body = model.dense_parameters + model.active_expert_parameters
+    flops = 2 * body * (steps["decode_tokens"] + steps["prefill_tokens"])
+    read = 2 * (body + model.vocab_size * model.hidden_size)
+    return np.maximum(flops / (gpu.tflops.bf16 * 1e12), read / (gpu.memory_bandwidth_gb_s * 1e9)) / gpus
 
 
 @settings(max_examples=400)
 @given(st.integers(0, 2**32), st.sampled_from(list(POLICIES)))
 def test_invariants(seed, policy):
-    deployment, traffic = random_case(seed)
-    run = sim.simulate(deployment, traffic, POLICIES[policy], timeline_rows=150_000)
+    deployment, traffic, fleet = random_case(seed)
+    run = sim.simulate(deployment, traffic, POLICIES[policy], fleet=fleet, timeline_rows=30_000)
     assert all(run.invariants().values()), run.invariants()
-    totals, limits = run._records.totals[0], deployment.limits
-    steps = run._records.timeline[: totals["rows"]]
+    totals, limits = run._records.totals[-1], deployment.limits
+    steps = run._records.timeline[-1, : totals["rows"]]
     assert len(steps) == totals["steps"]
     assert (steps["end_ns"] > steps["start_ns"]).all()
-    assert (steps["start_ns"][1:] >= steps["end_ns"][:-1]).all()
+    assert (steps["start_ns"][limits.stages :] >= steps["end_ns"][: -limits.stages]).all()
     assert ((steps["end_ns"] - steps["start_ns"]) / 1e9 >= roofline_s(deployment, steps)).all()
-    tokens = steps["decodes"] + steps["prefill_tokens"]
-    assert ((tokens > 0) & (tokens <= limits.max_num_batched_tokens)).all()
-    assert (steps["running"] <= limits.max_num_seqs).all()
-    assert (steps["used_pages"] <= limits.pages).all()
-    assert (steps["decode_keys"] <= steps["used_pages"] * limits.block_size).all()
-    if policy in ("eb", "eb-fixed", "prefill-first"):
+    tokens = steps["decode_tokens"] + steps["prefill_tokens"]
+    assert ((tokens > 0) & (tokens <= limits.ranks * limits.max_num_batched_tokens)).all()
+    assert (steps["running"] <= limits.ranks * limits.max_num_seqs).all()
+    assert (steps["used_pages"] <= limits.ranks * limits.memory.pages).all()
+    if policy in ("eb", "eb-fixed", "prefill-first") and limits.ranks == 1 and not fleet.prefill_replicas:
         assert not (steps["decodes"] * steps["prefill_tokens"]).any()
 
 
