@@ -2,21 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from hwbed.core.models.blocks import attention, feed_forward, latent, layer_types, recurrent, variations
 from hwbed.core.models.blocks.attention import grouped_attention
-from hwbed.core.models.blocks.family import FULL, LINEAR, SLIDING, Family, Mtp, Names, nothing
-
-_LLAMA = Family(
-    mixers={FULL: grouped_attention, SLIDING: grouped_attention},
-    feed_forward=feed_forward.dense_or_routed,
-    layer_type=layer_types.by_window,
-)
-
-
-def _like(family: Family, defaults: Mapping[str, Any] | None = None, **changes: Any) -> Family:
-    return replace(family, defaults={**family.defaults, **(defaults or {})}, **changes)
+from hwbed.core.models.blocks.family import FULL, LINEAR, SLIDING, Family, Mtp, Names
+from hwbed.core.models.mamba_families import MAMBA_FAMILIES
+from hwbed.core.models.usual_family import BIASED, FEED_FORWARD_NAMES, LLAMA, MIXTRAL_NAMES, TIED, W123, like
 
 
 def _sizes(layers: int, hidden: int, width: int, heads: int, vocab: int, positions: int) -> dict[str, int]:
@@ -30,18 +21,12 @@ def _sizes(layers: int, hidden: int, width: int, heads: int, vocab: int, positio
     }
 
 
-_TIED = {"tie_word_embeddings": True}
-_BIASED = {"attention_bias": True, "mlp_bias": True}
-_W123 = ("w1", "w3", "w2")
-_MIXTRAL_NAMES = Names(moe="block_sparse_moe", expert_projections=_W123)
-_FEED_FORWARD_NAMES = Names(mlp="feed_forward", moe="feed_forward", router="router", shared="shared_expert")
-
 # Ungated blocks and layer norms with biases
 
-_CLASSIC = _like(_LLAMA, _BIASED, gated=False, norm_bias=True)
-_GPT2 = _like(
+_CLASSIC = like(LLAMA, BIASED, gated=False, norm_bias=True)
+_GPT2 = like(
     _CLASSIC,
-    _TIED,
+    TIED,
     positions="learned",
     aliases={
         "num_hidden_layers": "n_layer",
@@ -52,9 +37,9 @@ _GPT2 = _like(
     },
     names=Names("transformer.h", "attn", "c_proj", projections=("", "c_fc", "c_proj")),
 )
-_STARCODER2 = _like(
+_STARCODER2 = like(
     _CLASSIC,
-    _TIED,
+    TIED,
     aliases={"attention_bias": "use_bias", "mlp_bias": "use_bias"},
     names=Names(projections=("", "c_fc", "c_proj")),
 )
@@ -62,18 +47,18 @@ _STARCODER2 = _like(
 # Qwen
 
 _NO_WINDOW = {"use_sliding_window": False, "max_window_layers": 28}
-_QWEN2 = _like(
-    _LLAMA,
+_QWEN2 = like(
+    LLAMA,
     _NO_WINDOW,
     nested_defaults=_sizes(32, 4096, 22016, 32, 151_936, 32_768),
     qkv_bias=True,
     output_bias=False,
     names=Names(shared="shared_expert"),
 )
-_QWEN3 = _like(_LLAMA, {**_NO_WINDOW, "head_dim": 128}, qk_norm="per head")
-_QWEN3_MOE = _like(_LLAMA, {"use_sliding_window": False}, qk_norm="per head")
-_QWEN3_NEXT = _like(
-    _LLAMA,
+_QWEN3 = like(LLAMA, {**_NO_WINDOW, "head_dim": 128}, qk_norm="per head")
+_QWEN3_MOE = like(LLAMA, {"use_sliding_window": False}, qk_norm="per head")
+_QWEN3_NEXT = like(
+    LLAMA,
     {
         "attn_output_gate": True,
         "full_attention_interval": 4,
@@ -90,9 +75,9 @@ _QWEN3_NEXT = _like(
 
 # Gemma
 
-_GEMMA = _like(_LLAMA, {**_TIED, "head_dim": 256})
-_GEMMA2 = _like(_GEMMA, {"sliding_window": 4096, "sliding_window_pattern": 2}, norms_per_layer=4)
-_GEMMA3 = _like(
+_GEMMA = like(LLAMA, {**TIED, "head_dim": 256})
+_GEMMA2 = like(_GEMMA, {"sliding_window": 4096, "sliding_window_pattern": 2}, norms_per_layer=4)
+_GEMMA3 = like(
     _GEMMA2,
     {
         "max_position_embeddings": 131_072,
@@ -109,22 +94,25 @@ _PER_LAYER_INPUTS = {
     "vocab_size_per_layer_input": 262_144,
     "sliding_window": 512,
 }
-_GEMMA3N = _like(
+_GEMMA3N = like(
     _GEMMA3,
     {
         **_PER_LAYER_INPUTS,
         "altup_num_inputs": 4,
         "laurel_rank": 64,
         "num_kv_shared_layers": 15,
+        "max_position_embeddings": 32_768,
+        "num_key_value_heads": 2,
+        "vocab_size": 262_400,
         "sliding_window_pattern": 5,
     },
     feed_forward=variations.gemma3n_feed_forward,
     layer_keys=variations.gemma3n_keys,
     extra_parameters=variations.gemma_extras,
 )
-_GEMMA4 = _like(
+_GEMMA4 = like(
     _GEMMA3,
-    {**_PER_LAYER_INPUTS, "global_head_dim": 512},
+    {**_PER_LAYER_INPUTS, "global_head_dim": 512, "vocab_size": 262_144},
     feed_forward=variations.gemma4_feed_forward,
     layer_keys=variations.gemma4_keys,
     extra_parameters=variations.gemma_extras,
@@ -134,27 +122,27 @@ _GEMMA4 = _like(
 
 # Latent attention
 
-_DEEPSEEK = _like(_LLAMA, mixers={FULL: latent.latent_attention}, layer_type=layer_types.all_full, mtp=Mtp())
-_DEEPSEEK_V32 = _like(
+_DEEPSEEK = like(LLAMA, mixers={FULL: latent.latent_attention}, layer_type=layer_types.all_full, mtp=Mtp())
+_DEEPSEEK_V32 = like(
     _DEEPSEEK,
     {"index_skip_topk_offset": 2},
     mixers=dict.fromkeys(
         (FULL, "indexed_attention", "deepseek_sparse_attention"), latent.sparse_latent_attention
     ),
 )
-_DEEPSEEK_V4 = _like(
-    _LLAMA,
+_DEEPSEEK_V4 = like(
+    LLAMA,
     {"expert_dtype": "fp4", "qk_rope_head_dim": 64},
     mixers=dict.fromkeys(
         (SLIDING, latent.SPARSE_COMPRESSED, latent.DENSE_COMPRESSED), latent.compressed_attention
     ),
     layer_type=latent.compressed_layer_type,
     extra_parameters=latent.hyper_connection_head,
-    names=Names("layers", moe="ffn", projections=_W123, expert_projections=_W123),
+    names=Names("layers", moe="ffn", projections=W123, expert_projections=W123),
     mtp=Mtp(kinds=(SLIDING,), quantizable=True),
     notes=("The tokens that wait in DeepSeek-V4's compressors take memory that is not counted.",),
 )
-_KIMI_LINEAR = _like(
+_KIMI_LINEAR = like(
     _DEEPSEEK,
     {"first_k_dense_replace": 1, "linear_conv_kernel_dim": 4, "linear_head_dim": 128, "linear_num_heads": 32},
     mixers={FULL: latent.latent_attention, LINEAR: recurrent.kda},
@@ -165,92 +153,16 @@ _KIMI_LINEAR = _like(
         "n_shared_experts": "num_shared_experts",
         "num_experts_per_tok": "num_experts_per_token",
     },
-    names=replace(_MIXTRAL_NAMES, latent=("routed_expert_down_proj", "routed_expert_up_proj")),
+    names=replace(MIXTRAL_NAMES, latent=("routed_expert_down_proj", "routed_expert_up_proj")),
     positions="none",
-)
-
-# Mamba and convolutions
-
-_MAMBA = {"mamba_conv_bias": True, "mamba_d_conv": 4, "mamba_expand": 2}
-_MAMBA2 = {**_MAMBA, "mamba_d_state": 256, "mamba_n_groups": 1, "mamba_n_heads": 128, "mamba_rms_norm": True}
-_BAMBA = _like(
-    _LLAMA,
-    _MAMBA2,
-    mixers={FULL: grouped_attention, LINEAR: recurrent.mamba2},
-    layer_type=layer_types.bamba,
-    names=_FEED_FORWARD_NAMES,
-)
-_FALCON_H1 = _like(
-    _BAMBA,
-    {"mamba_rms_norm": False},
-    mixers=dict.fromkeys((FULL, "hybrid"), variations.falcon_h1_mixer),
-    layer_type=layer_types.all_full,
-)
-_GRANITE_MOE = _like(
-    _LLAMA,
-    feed_forward=variations.granite_feed_forward,
-    names=Names(
-        moe="block_sparse_moe",
-        router="router.layer",
-        projections=("input_linear", "input_linear", "output_linear"),
-    ),
-)
-_JAMBA = _like(
-    _BAMBA,
-    {"mamba_d_state": 16},
-    mixers={FULL: grouped_attention, LINEAR: recurrent.mamba},
-    layer_type=layer_types.jamba,
-    layer_keys=variations.jamba_keys,
-    positions="none",
-)
-_LFM2 = _like(
-    _LLAMA,
-    {**_TIED, "conv_L_cache": 3},
-    mixers={FULL: grouped_attention, "conv": recurrent.short_convolution},
-    layer_type=layer_types.lfm2,
-    aliases={
-        "first_k_dense_replace": "num_dense_layers",
-        "intermediate_size": "block_ff_dim",
-        "tie_word_embeddings": "tie_embedding",
-    },
-    names=Names(
-        output="out_proj", mlp="feed_forward", moe="feed_forward", projections=_W123, expert_projections=_W123
-    ),
-    qk_norm="per head",
-)
-_NEMOTRON_H = _like(
-    _LLAMA,
-    {**_MAMBA2, "mamba_ssm_cache_dtype": "float32"},
-    mixers={
-        FULL: grouped_attention,
-        LINEAR: recurrent.mamba2,
-        "mlp": feed_forward.dense,
-        "moe": feed_forward.routed,
-    },
-    feed_forward=nothing,
-    layer_type=layer_types.nemotron_h,
-    aliases={
-        "layer_types": "layers_block_type",
-        "mamba_conv_bias": "use_conv_bias",
-        "mamba_d_conv": "conv_kernel",
-        "mamba_d_head": "mamba_head_dim",
-        "mamba_d_state": "ssm_state_size",
-        "mamba_n_groups": "n_groups",
-        "mamba_n_heads": "mamba_num_heads",
-        "shared_intermediate_size": "moe_shared_expert_intermediate_size",
-    },
-    names=Names("backbone.layers", "mixer", recurrence="mixer", mlp="mixer", moe="mixer"),
-    gated=False,
-    positions="none",
-    mtp=Mtp(kinds=(FULL, "moe"), split="outputs", quantizable=True),
 )
 
 # Others
 
-_COHERE = _like(_LLAMA, {**_TIED, "use_qk_norm": False}, norms_per_layer=1, qk_norm="whole")
-_ERNIE = _like(
-    _LLAMA,
-    _TIED,
+_COHERE = like(LLAMA, {**TIED, "use_qk_norm": False}, norms_per_layer=1, qk_norm="whole")
+_ERNIE = like(
+    LLAMA,
+    TIED,
     aliases={
         "attention_bias": "use_bias",
         "mlp_bias": "use_bias",
@@ -258,36 +170,34 @@ _ERNIE = _like(
         "num_experts_per_tok": "moe_k",
     },
 )
-_EXAONE4 = _like(_LLAMA, {"sliding_window": 4096, "sliding_window_pattern": 4}, qk_norm="per head")
-_GLM = _like(
-    _LLAMA, {"attention_bias": True, "head_dim": 128, "partial_rotary_factor": 0.5}, output_bias=False
-)
-_GLM4 = _like(_GLM, norms_per_layer=4)
-_GLM4_MOE = _like(
-    _LLAMA,
+_EXAONE4 = like(LLAMA, {"sliding_window": 4096, "sliding_window_pattern": 4}, qk_norm="per head")
+_GLM = like(LLAMA, {"attention_bias": True, "head_dim": 128, "partial_rotary_factor": 0.5}, output_bias=False)
+_GLM4 = like(_GLM, norms_per_layer=4)
+_GLM4_MOE = like(
+    LLAMA,
     {"partial_rotary_factor": 0.5, "use_qk_norm": False},
     output_bias=False,
     qk_norm="per head",
     mtp=Mtp(),
 )
-_GPT_OSS = _like(
-    _LLAMA,
-    {**_BIASED, "head_dim": 64, "sliding_window": 128, "sliding_window_pattern": 2},
+_GPT_OSS = like(
+    LLAMA,
+    {**BIASED, "head_dim": 64, "sliding_window": 128, "sliding_window_pattern": 2},
     aliases={"num_experts_per_tok": "experts_per_token"},
     names=Names(router="router"),
     attention_sinks=True,
     router_bias=True,
 )
-_HUNYUAN_MOE = _like(
-    _LLAMA,
+_HUNYUAN_MOE = like(
+    LLAMA,
     {"n_shared_experts": 1},
     layer_keys=variations.hunyuan_keys,
     aliases={"n_shared_experts": "num_shared_expert", "num_experts_per_tok": "moe_topk"},
     names=Names(router="gate.wg", shared="shared_mlp"),
     qk_norm="per head",
 )
-_LLAMA4 = _like(
-    _LLAMA,
+_LLAMA4 = like(
+    LLAMA,
     {
         "attention_chunk_size": 8192,
         "dense_intermediate_size": 16_384,
@@ -301,10 +211,10 @@ _LLAMA4 = _like(
         "decoder_sparse_step": "interleave_moe_layer_step",
         "dense_intermediate_size": "intermediate_size_mlp",
     },
-    names=_FEED_FORWARD_NAMES,
+    names=FEED_FORWARD_NAMES,
 )
-_MIMO_V2 = _like(
-    _LLAMA,
+_MIMO_V2 = like(
+    LLAMA,
     {"add_swa_attention_sink_bias": True, "first_k_dense_replace": 1, "num_nextn_predict_layers": 1},
     layer_type=layer_types.mimo_v2,
     layer_keys=variations.mimo_v2_keys,
@@ -312,8 +222,8 @@ _MIMO_V2 = _like(
     positions="two rotaries",
     mtp=Mtp(kinds=(SLIDING,), dense=True),
 )
-_MINIMAX_M3 = _like(
-    _LLAMA,
+_MINIMAX_M3 = like(
+    LLAMA,
     {
         "index_block_size": 128,
         "index_head_dim": 128,
@@ -326,18 +236,19 @@ _MINIMAX_M3 = _like(
         **dict.fromkeys(("indexed_attention", "minimax_m3_sparse"), attention.block_sparse_attention),
     },
     layer_type=layer_types.minimax_m3,
-    names=_MIXTRAL_NAMES,
+    names=MIXTRAL_NAMES,
     qk_norm="per head",
     mtp=Mtp("num_mtp_modules", ("indexed_attention",), quantizable=True),
+    notes=("MiniMax-M3's indexer is costed with all its heads on each GPU, though vLLM splits them.",),
 )
-_NEMOTRON_NAS = _like(
-    _LLAMA,
+_NEMOTRON_NAS = like(
+    LLAMA,
     mixers={FULL: variations.nas_attention},
     feed_forward=variations.nas_feed_forward,
     layer_type=layer_types.all_full,
 )
-_STEP = _like(
-    _LLAMA,
+_STEP = like(
+    LLAMA,
     {"first_k_dense_replace": 3, "use_head_wise_attn_gate": True},
     mixers=dict.fromkeys((FULL, SLIDING), attention.head_gated_attention),
     layer_type=layer_types.all_full,
@@ -354,27 +265,25 @@ _STEP = _like(
 )
 
 FAMILIES: Mapping[str, Family] = {
-    "apertus": _like(_LLAMA, gated=False, qk_norm="per head"),
-    "arcee": _like(_LLAMA, gated=False),
-    "bamba": _BAMBA,
+    "apertus": like(LLAMA, gated=False, qk_norm="per head"),
+    "arcee": like(LLAMA, gated=False),
     "cohere": _COHERE,
-    "cohere2": _like(_COHERE, {"sliding_window": 4096, "sliding_window_pattern": 4}),
-    "deepseek_ref": _like(_DEEPSEEK_V4, {"expert_dtype": "fp8"}),
+    "cohere2": like(_COHERE, {"sliding_window": 4096, "sliding_window_pattern": 4}),
+    "deepseek_ref": like(_DEEPSEEK_V4, {"expert_dtype": "fp8"}),
     "deepseek_v2": _DEEPSEEK,
     "deepseek_v3": _DEEPSEEK,
     "deepseek_v32": _DEEPSEEK_V32,
     "deepseek_v4": _DEEPSEEK_V4,
-    "dots1": _like(_LLAMA, {"max_window_layers": 62}, qk_norm="per head"),
-    "ernie4_5": _like(_ERNIE, {"head_dim": 128}),
-    "ernie4_5_moe": _like(
+    "dots1": like(LLAMA, {"max_window_layers": 62}, qk_norm="per head"),
+    "ernie4_5": like(_ERNIE, {"head_dim": 128}),
+    "ernie4_5_moe": like(
         _ERNIE,
         {"moe_layer_interval": 1, "moe_layer_start_index": 1},
         layer_keys=variations.ernie_keys,
         mtp=Mtp(dense=True),
     ),
     "exaone4": _EXAONE4,
-    "exaone_moe": _like(_EXAONE4, aliases={"n_shared_experts": "num_shared_experts"}, mtp=Mtp(dense=True)),
-    "falcon_h1": _FALCON_H1,
+    "exaone_moe": like(_EXAONE4, aliases={"n_shared_experts": "num_shared_experts"}, mtp=Mtp(dense=True)),
     "gemma": _GEMMA,
     "gemma2": _GEMMA2,
     "gemma3_text": _GEMMA3,
@@ -383,12 +292,12 @@ FAMILIES: Mapping[str, Family] = {
     "glm": _GLM,
     "glm4": _GLM4,
     "glm4_moe": _GLM4_MOE,
-    "glm4_moe_lite": _like(_DEEPSEEK, {"first_k_dense_replace": 1}),
+    "glm4_moe_lite": like(_DEEPSEEK, {"first_k_dense_replace": 1}),
     "glm4v_moe_text": _GLM4_MOE,
     "glm4v_text": _GLM4,
     "glm_moe_dsa": _DEEPSEEK_V32,
     "gpt2": _GPT2,
-    "gpt_neox": _like(
+    "gpt_neox": like(
         _CLASSIC,
         {"partial_rotary_factor": 0.25},
         aliases={"partial_rotary_factor": "rotary_pct"},
@@ -397,64 +306,48 @@ FAMILIES: Mapping[str, Family] = {
         ),
     ),
     "gpt_oss": _GPT_OSS,
-    "granite": _LLAMA,
-    "granitemoe": _GRANITE_MOE,
-    "granitemoehybrid": _like(
-        _GRANITE_MOE,
-        {**_MAMBA2, "shared_intermediate_size": 1024},
-        mixers=_BAMBA.mixers,
-        layer_type=layer_types.bamba,
-    ),
-    "granitemoeshared": _GRANITE_MOE,
-    "hunyuan_v1_dense": _like(_LLAMA, qk_norm="per head", feed_forward=feed_forward.dense),
+    "granite": LLAMA,
+    "hunyuan_v1_dense": like(LLAMA, qk_norm="per head", feed_forward=feed_forward.dense),
     "hunyuan_v1_moe": _HUNYUAN_MOE,
-    "internlm3": _LLAMA,
-    "jamba": _JAMBA,
+    "internlm3": LLAMA,
     "kimi_k2": _DEEPSEEK,
     "kimi_linear": _KIMI_LINEAR,
-    "lfm2": _like(
-        _LFM2,
-        {"block_auto_adjust_ff_dim": True, "block_ffn_dim_multiplier": 1.0, "block_multiple_of": 256},
-        layer_keys=variations.lfm2_keys,
-    ),
-    "lfm2_moe": _like(_LFM2, {"first_k_dense_replace": 2}),
-    "llama": _like(_LLAMA, nested_defaults=_sizes(32, 4096, 11008, 32, 32_000, 2048)),
+    "llama": like(LLAMA, nested_defaults=_sizes(32, 4096, 11008, 32, 32_000, 2048)),
     "llama4_text": _LLAMA4,
-    "mimo": _like(_QWEN2, mtp=Mtp(projection="input_proj")),
+    "mimo": like(_QWEN2, mtp=Mtp(projection="input_proj")),
     "mimo_v2": _MIMO_V2,
     "mimo_v2_flash": _MIMO_V2,
-    "minimax_m2": _like(_LLAMA, {"head_dim": 128}, names=_MIXTRAL_NAMES, qk_norm="whole"),
+    "minimax_m2": like(LLAMA, {"head_dim": 128}, names=MIXTRAL_NAMES, qk_norm="whole"),
     "minimax_m3": _MINIMAX_M3,
     "minimax_m3_vl": _MINIMAX_M3,
     "minimax_m3_vl_text": _MINIMAX_M3,
-    "ministral": _like(_LLAMA, {"sliding_window": 4096}),
-    "ministral3": _like(_LLAMA, {"head_dim": 128}),
-    "mistral": _like(
-        _LLAMA,
+    "ministral": like(LLAMA, {"sliding_window": 4096}),
+    "ministral3": like(LLAMA, {"head_dim": 128}),
+    "mistral": like(
+        LLAMA,
         {"sliding_window": 4096},
         nested_defaults={**_sizes(32, 4096, 14336, 32, 32_000, 131_072), "num_key_value_heads": 8},
     ),
     "mistral4": _DEEPSEEK,
-    "mixtral": _like(_LLAMA, names=_MIXTRAL_NAMES),
-    "nemotron": _like(_LLAMA, {"partial_rotary_factor": 0.5}, gated=False, norm_bias=True),
+    "mixtral": like(LLAMA, names=MIXTRAL_NAMES),
+    "nemotron": like(LLAMA, {"partial_rotary_factor": 0.5}, gated=False, norm_bias=True),
     "nemotron-nas": _NEMOTRON_NAS,
-    "nemotron_h": _NEMOTRON_H,
-    "olmo2": _like(_LLAMA, qk_norm="whole"),
-    "olmo3": _like(
-        _LLAMA,
+    "olmo2": like(LLAMA, qk_norm="whole"),
+    "olmo3": like(
+        LLAMA,
         {"sliding_window": 4096, "sliding_window_pattern": 4},
         qk_norm="whole",
         positions="two rotaries",
     ),
-    "olmoe": _like(_LLAMA, qk_norm="whole"),
-    "phi": _like(
+    "olmoe": like(LLAMA, qk_norm="whole"),
+    "phi": like(
         _CLASSIC,
         {"partial_rotary_factor": 0.5},
         norms_per_layer=1,
         names=Names(output="dense", projections=("", "fc1", "fc2")),
     ),
-    "phi3": _LLAMA,
-    "phimoe": _like(_LLAMA, names=_MIXTRAL_NAMES, norm_bias=True),
+    "phi3": LLAMA,
+    "phimoe": like(LLAMA, names=MIXTRAL_NAMES, norm_bias=True),
     "qwen2": _QWEN2,
     "qwen2_5_vl": _QWEN2,
     "qwen2_5_vl_text": _QWEN2,
@@ -468,10 +361,11 @@ FAMILIES: Mapping[str, Family] = {
     "qwen3_next": _QWEN3_NEXT,
     "qwen3_vl_moe_text": _QWEN3_MOE,
     "qwen3_vl_text": _QWEN3,
-    "seed_oss": _like(_LLAMA, {"attention_bias": True, "head_dim": 128}, output_bias=False),
-    "smollm3": _like(_LLAMA, {**_TIED, "use_sliding_window": False}),
-    "solar_open": _like(_LLAMA, {"head_dim": 128}),
+    "seed_oss": like(LLAMA, {"attention_bias": True, "head_dim": 128}, output_bias=False),
+    "smollm3": like(LLAMA, {**TIED, "use_sliding_window": False}),
+    "solar_open": like(LLAMA, {"head_dim": 128}),
     "starcoder2": _STARCODER2,
     "step3p5": _STEP,
     "step3p7": _STEP,
+    **MAMBA_FAMILIES,
 }

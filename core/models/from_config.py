@@ -16,7 +16,12 @@ from hwbed.core.models.towers import count_towers
 
 MOST_LAYERS = 1000
 _GENERATORS = ("CausalLM", "ConditionalGeneration", "LMHeadModel", "ChatModel")
-_DRAFTS = re.compile("eagle(?!2_5)|medusa|dflash|dspark|speculator|_assistant", re.IGNORECASE)
+_DRAFTS = re.compile("eagle|medusa|dflash|dspark|speculator|_assistant", re.IGNORECASE)
+_UNKNOWN_ATTENTION = {
+    "cross_attention_layers": "cross-attention layers",
+    "dsa_config": "this kind of sparse attention",
+    "use_cla": "keys that are shared across layers",
+}
 _OLD_LAYER_TYPES = {"attention": FULL, "mamba": LINEAR}
 
 
@@ -73,12 +78,14 @@ def _family(text: Config, outer: Config) -> Family:
     family = FAMILIES.get(kind) or FAMILIES.get(f"{kind}_text")
     if family is None:
         named = f"'{kind}'" + "".join(f" ({name})" for name in classes[:1])
-        raise text.error("model_type", f"cannot cost the architecture {named}. Known: {', '.join(FAMILIES)}.")
+        raise text.error(
+            "model_type", f"cannot cost the architecture {named}. Known: {', '.join(sorted(FAMILIES))}."
+        )
     if classes and not classes[0].endswith(_GENERATORS):
         raise outer.error("architectures", f"cannot cost {classes[0]}: it does not generate text.")
-    if text.get("cross_attention_layers") or text.get("use_cla"):
-        key = "use_cla" if text.get("use_cla") else "cross_attention_layers"
-        raise text.error(key, f"cannot cost '{kind}' with attention across layers or modalities.")
+    for key, what in _UNKNOWN_ATTENTION.items():
+        if text.get(key):
+            raise text.error(key, f"cannot cost '{kind}' with {what}.")
     return family
 
 

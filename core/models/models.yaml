@@ -1,6 +1,7 @@
 # The shipped models: their dimensions, under the key names of config.json.
 # Read from the copies of the publishers' configs in NVIDIA's aiconfigurator (commit 095f58a).
 # qwen3-4b has the dimensions that the authors of the EB paper give with their step measurements.
+# llama-4-scout's vision tower is not in that copy. We reconstructed it, and it fits the weights that vLLM logs.
 
 qwen3-0.6b:
   model_type: qwen3
@@ -191,3 +192,4 @@ llama-4-scout:
     max_position_embeddings: 10485760
     num_local_experts: 16
     num_experts_per_tok: 1
+  vision_config: {num_hidden_layers: 34, hidden_size: 1408, intermediate_size: 5632, image_size: 336, patch_size: 14}

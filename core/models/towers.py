@@ -62,11 +62,20 @@ def _gemma4(vision: Config, text: int) -> int:
     return hidden * (inputs + text) + vision.size("num_hidden_layers") * layer
 
 
+def _conformer_layer(hidden: int) -> int:
+    """Two feed-forward blocks, five attention matrices and a gated convolution."""
+    return (16 + 5 + 3) * hidden**2
+
+
 def _gemma4_audio(audio: Config, text: int) -> int:
-    """A conformer layer has two feed-forward blocks, five attention matrices and a gated convolution."""
     hidden, outputs = audio.size("hidden_size"), audio.size("output_proj_dims")
-    layers = audio.size("num_hidden_layers") * (16 + 5 + 3) * hidden**2
+    layers = audio.size("num_hidden_layers") * _conformer_layer(hidden)
     return hidden**2 + layers + _linear(hidden, outputs) + outputs * text
+
+
+def _gemma3n_audio(audio: Config, text: int) -> int:
+    hidden = audio.size("hidden_size")
+    return audio.size("conf_num_hidden_layers") * _conformer_layer(hidden) + hidden * (1024 + text)
 
 
 def _glm4v(vision: Config, text: int) -> int:
@@ -187,6 +196,7 @@ _VISION: Mapping[str, _Tower] = {
     "kimi_k25": _KIMI,
     "kimi_k3": _KIMI,
     "kimi_vl": _KIMI,
+    # The published checkpoints' sizes, which are not the defaults of transformers
     "llama4": _Tower(_llama4, {**_vit_sizes(34, 1408, 5632, 336, 14), **_LLAMA4_ADAPTER}, always=True),
     "llava": _Tower(_llava, _CLIP),
     "llava_next": _Tower(_llava, _CLIP),
@@ -202,6 +212,7 @@ _VISION: Mapping[str, _Tower] = {
     "step3p7": _Tower(_step, {**_vit_sizes(47, 1536, 8960, 728, 14), "mlp_ratio": 8960 / 1536}, always=True),
 }
 _AUDIO: Mapping[str, _Tower] = {
+    "gemma3n": _Tower(_gemma3n_audio, {"conf_num_hidden_layers": 12, "hidden_size": 1536}),
     "gemma4": _Tower(_gemma4_audio, {"hidden_size": 1024, "num_hidden_layers": 12, "output_proj_dims": 1536}),
 }
 

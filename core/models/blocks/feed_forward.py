@@ -57,6 +57,8 @@ def routed(site: Site) -> Layer:
 def has_experts(site: Site) -> bool:
     config, index = site.config, site.index
     if not config.size(*_EXPERT_COUNTS, otherwise=0):
+        if config.get("num_experts_per_tok") and all(config.get(key) is None for key in _EXPERT_COUNTS):
+            raise config.error("num_experts_per_tok", "the config does not say how many experts there are.")
         return False
     if site.is_mtp:
         return site.family.mtp is not None and not site.family.mtp.dense

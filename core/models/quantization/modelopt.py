@@ -42,7 +42,13 @@ def modelopt(whole: Config) -> Scheme:
         )
 
     cache = _kv_format(config)
-    notes = () if cache in ("", "NONE", "FP8") else (f"The checkpoint's {cache} KV cache is not simulated.",)
+    notes: tuple[str, ...] = (
+        () if cache in ("", "NONE", "FP8") else (f"The checkpoint's {cache} KV cache is not simulated.",)
+    )
+    if config.get(key) is None and not listed:
+        notes += (
+            "The checkpoint lists no modules that ModelOpt left out, so all but the head count as quantized.",
+        )
     return Scheme(method, precision, cache == "FP8", notes)
 
 

@@ -14,7 +14,7 @@ Matcher = Callable[[Module], bool]
 
 MOST_PATTERNS = 2000
 """Of those that must each be tried on every module of a layer."""
-MOST_REGEX_S = 1.0
+MOST_REGEX_S = 2.0
 _MOST_REGEX_CHARACTERS = _MOST_REPEATS = 100_000
 _LAYER = re.compile(r"layers\.\d+\.")
 _EXPERTS = re.compile(r".*?\bexperts\b")
@@ -34,16 +34,16 @@ def _any_pattern(config: Config, key: str, fits: Callable[[str, str], bool]) -> 
         found = _LAYER.search(name)
         return found[0] if found else ""
 
-    by_layer: dict[str, list[str]] = {"": []}
+    by_layer: dict[str, list[tuple[str, str]]] = {"": []}
     for pattern in dict.fromkeys(config.texts(key)):
         if pattern and not re.search(r"experts\.[1-9]", pattern):  # The first expert stands for all.
-            by_layer.setdefault(layer_in(pattern), []).append(pattern)
+            literal = max(re.split(r"[*?]|\[.*", pattern), key=len)
+            by_layer.setdefault(layer_in(pattern), []).append((literal, pattern))
     check_count(config, key, max(map(len, by_layer.values())))
 
     def matches(name: str) -> bool:
-        return any(
-            fits(name, pattern) for layer in {"", layer_in(name)} for pattern in by_layer.get(layer, ())
-        )
+        tried = (by_layer.get(layer, ()) for layer in {"", layer_in(name)})
+        return any(fits(name, pattern) for some in tried for literal, pattern in some if literal in name)
 
     return lambda module: any(map(matches, module.names))
 
@@ -64,7 +64,7 @@ def components(config: Config, key: str) -> Matcher:
     )
 
 
-def fits_wildcard(name: str, pattern: str) -> bool:
+def _fits_wildcard(name: str, pattern: str) -> bool:
     if "*" not in pattern[:-1] and "?" not in pattern and "[" not in pattern:  # as most are, and quicker
         return name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern
     return fnmatch.fnmatchcase(name, pattern)
@@ -72,7 +72,9 @@ def fits_wildcard(name: str, pattern: str) -> bool:
 
 def substrings_or_wildcards(config: Config, key: str) -> Matcher:
     named = exact(config, key)
-    fitting = _any_pattern(config, key, lambda name, pattern: pattern in name or fits_wildcard(name, pattern))
+    fitting = _any_pattern(
+        config, key, lambda name, pattern: pattern in name or _fits_wildcard(name, pattern)
+    )
     return lambda module: named(module) or fitting(module)
 
 
@@ -131,9 +133,17 @@ def _unrolled(pattern: str) -> int:
 
 
 def _literal_in(pattern: str) -> str:
-    """Return digits that any match must hold, so that a pattern for one layer is not tried on the others."""
-    found = re.match(r"(?:[\w^]|\\?\.\*?)*?layers\\?\.(\d+)\\?\.", pattern)
-    return found[1] if found and "|" not in pattern else ""
+    """Return text that any match must hold, or "" if that is hard to tell. It spares most tries."""
+    ungrouped = re.sub(r"\([^()]*\)", ".", pattern)
+    if "(?" in pattern or re.search(r"[|()\[{]|\\[^.dw]", ungrouped):
+        return ""
+    runs = [""]
+    for atom, repeat in re.findall(r"(\\.|.)([*+?]*)", ungrouped):
+        if repeat or atom in (".", "^", "$", r"\d", r"\w"):
+            runs.append("")
+        else:
+            runs[-1] += atom[-1]
+    return max(runs, key=len)
 
 
 def names_or_regexes(config: Config, key: str, budget: Budget) -> Matcher:

@@ -41,17 +41,10 @@ _HEAD = Module("head", ("lm_head", "language_model.lm_head", "head"))
 
 
 def as_stored(model: Model, outer: Config, text: Config, sidecar: Document | None, layers_name: str) -> Model:
-    """Apply the first that there is of the config's own quantization, the sidecar's, and the text model's."""
-    found = [
-        outer.section("quantization_config"),
-        Config(sidecar, {"quant_method": "modelopt"}) if sidecar else None,
-        text.section("quantization_config"),
-        outer.section("compression_config"),
-    ]
-    config = next((each for each in found if each is not None and each.written()), None)
+    config = _quantization_config(outer, text, sidecar)
     if config is None:
         return model
-    scheme = _scheme(replace(config, defaults={**config.defaults, "expert_dtype": text.text("expert_dtype")}))
+    scheme = _scheme(replace(config, defaults={"expert_dtype": text.text("expert_dtype")}))
     if scheme.method == "mxfp4" and not model.expert_layers:
         raise config.error("quant_method", "mxfp4 quantizes only experts, and this model has none.")
 
@@ -79,6 +72,24 @@ def as_stored(model: Model, outer: Config, text: Config, sidecar: Document | Non
         fp8_kv=scheme.fp8_kv,
         notes=model.notes + scheme.notes,
     )
+
+
+def _quantization_config(outer: Config, text: Config, sidecar: Document | None) -> Config | None:
+    beside = Config(sidecar, fixed={"quant_method": "modelopt"}) if sidecar else None
+    own, inner = outer.section("quantization_config"), text.section("quantization_config")
+    found = (
+        each for each in (own, beside, inner, outer.section("compression_config")) if each and each.written()
+    )
+    config = next(found, None)
+    if config is None:
+        return None
+    if beside and config.get("quant_algo") == "MIXED_PRECISION" and config.get("quantized_layers") is None:
+        return beside
+    if outer.get("model_type") == "kimi_k3" and config.get("format") == "mxfp4-pack-quantized":
+        return config.fixing(
+            quant_method="mxfp4"
+        )  # Its `ignore` misses some 16-bit matrices. vLLM does this too.
+    return config
 
 
 def _scheme(config: Config) -> Scheme:

@@ -1,31 +1,19 @@
 import json
+import pickle
 import sys
+from dataclasses import replace
+from pathlib import Path
 
+import pydantic
 import pytest
+from ruamel.yaml import YAML
+from small_configs import MLA, SMALL, load_small
 
 from hwbed import InputError, load_model
+from hwbed.core.models.catalog import ModelSetting
+from hwbed.core.models.precision import quantized
 
-SMALL = {
-    "num_hidden_layers": 6,
-    "hidden_size": 96,
-    "intermediate_size": 200,
-    "num_attention_heads": 6,
-    "num_key_value_heads": 2,
-    "vocab_size": 1000,
-    "max_position_embeddings": 512,
-}
-MLA = {
-    "num_key_value_heads": 6,
-    "kv_lora_rank": 24,
-    "qk_rope_head_dim": 8,
-    "qk_nope_head_dim": 20,
-    "v_head_dim": 12,
-    "n_routed_experts": 8,
-    "num_experts_per_tok": 2,
-    "moe_intermediate_size": 40,
-    "n_shared_experts": 2,
-    "first_k_dense_replace": 1,
-}
+COUNTS = YAML(typ="safe").load(Path(__file__).with_name("counts.yaml"))
 # Parameters and sliding layers of the same configs, built by transformers 5.27.1.
 BUILT = [
     ("llama", {}, 686304, 0),
@@ -102,15 +90,23 @@ PUBLISHED = {
 }
 
 
+# Families that transformers lacks: parameters, and whether they include the MTP layers.
+# DeepSeek-V4's are those of transformers for the same dimensions, and MiniMax-M3's those without its tower.
+# The others are recalled from the publishers' pages.
+ELSEWHERE = {
+    "MiniMaxAI--MiniMax-M3": (426.2e9, False),
+    "XiaomiMiMo--MiMo-7B-Base": (7.83e9, True),
+    "moonshotai--Kimi-K2-Instruct": (1.026e12, False),
+    "moonshotai--Kimi-K3": (2.78e12, False),
+    "nvidia--Llama-3_3-Nemotron-Super-49B-v1": (49.9e9, False),
+    "sgl-project--DeepSeek-V4-Flash-FP8": (COUNTS["folders"]["deepseek-ai--DeepSeek-V4-Flash"], False),
+    "sgl-project--DeepSeek-V4-Pro-FP8": (COUNTS["folders"]["deepseek-ai--DeepSeek-V4-Pro"], False),
+}
+
+
 @pytest.fixture
 def small(tmp_path):
-    def load(model_type="llama", **keys):
-        (tmp_path / "config.json").write_text(
-            json.dumps({"model_type": model_type, **SMALL, **keys}, indent=1)
-        )
-        return load_model(tmp_path)
-
-    return load
+    return lambda *model_type, **keys: load_small(tmp_path, *model_type, **keys)
 
 
 def assert_published(model, name):
@@ -129,18 +125,46 @@ def test_shipped_models(name):
     assert_published(load_model(name.removeprefix("Meta-").removesuffix("-v0.1")), name)
 
 
-def test_real_quantized_checkpoints(data):
-    deepseek, oss = (
-        load_model(data / f"model-configs/{name}.json") for name in ("DeepSeek-V3", "gpt-oss-120b")
-    )
-    assert (deepseek.dense.bits, deepseek.experts.arithmetic) == (8, "fp8")
-    assert (oss.dense.bits, oss.experts.bits) == (16, 4.25)
+@pytest.mark.parametrize(
+    ("name", "folder"),
+    [
+        ("deepseek-v3", "model-folders/deepseek-ai--DeepSeek-V3"),
+        ("gemma-3-27b", "startup_logs/configs/gemma-3-27b-it"),
+        ("gpt-oss-20b", "model-folders/openai--gpt-oss-20b"),
+        ("gpt-oss-120b", "model-folders/openai--gpt-oss-120b"),
+        ("llama-4-scout", "model-folders/meta-llama--Llama-4-Scout-17B-16E-Instruct"),
+        ("qwen3-235b-a22b", "model-folders/Qwen--Qwen3-235B-A22B"),
+        ("qwen3.5-35b-a3b", "model-folders/Qwen--Qwen3.5-35B-A3B"),
+    ],
+)
+def test_a_shipped_model_is_its_real_config(data, name, folder):
+    assert load_model(name) == replace(load_model(data / folder), name=name, notes=())
+
+
+def test_every_real_folder_has_its_size(data):
+    folders = [folder for folder in (data / "model-folders").iterdir() if folder.is_dir()]
+    assert {folder.name for folder in folders} == {*COUNTS["folders"], *ELSEWHERE}
+    for folder in folders:
+        model = load_model(folder)
+        expected, with_mtp = ELSEWHERE.get(folder.name) or (COUNTS["folders"][folder.name], False)
+        mtp = sum(group.layer.dense_parameters for group in model.mtp) if with_mtp else 0
+        # Where a config omits its tower, transformers builds a default one.
+        exact = folder.name not in ELSEWHERE and not any("usual size" in note for note in model.notes)
+        assert model.parameters + mtp == pytest.approx(expected, rel=0 if exact else 0.005), folder.name
+
+
+@pytest.mark.parametrize(("model_type", "keys", "parameters"), COUNTS["defaults"])
+def test_the_default_configs_of_transformers(tmp_path, model_type, keys, parameters):
+    config = pytest.importorskip("transformers").AutoConfig.for_model(model_type, **keys)
+    config.to_json_file(tmp_path / "config.json", use_diff=False)
+    assert load_model(tmp_path).parameters == pytest.approx(parameters, rel=1e-4)
 
 
 @pytest.mark.parametrize(("model_type", "keys", "parameters", "sliding"), BUILT)
 def test_families_agree_with_transformers(small, model_type, keys, parameters, sliding):
     model = small(model_type, **keys)
-    assert (model.parameters, model.sliding_layers) == (parameters, sliding)
+    assert model.parameters == parameters
+    assert sum(layers for layers, keys in model.attentions() if keys.window) == sliding
     torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
     config = transformers.AutoConfig.for_model(model_type, **SMALL | keys, pad_token_id=None)
     with torch.device("meta"):
@@ -148,40 +172,65 @@ def test_families_agree_with_transformers(small, model_type, keys, parameters, s
     assert built.num_parameters() == parameters
 
 
-def compressed(weights, activations=None):
-    group = {"weights": weights, "input_activations": activations}
-    return {"quant_method": "compressed-tensors", "config_groups": {"group_0": group}}
-
-
-FP4 = {"num_bits": 4, "type": "float", "group_size": 16}
-
-
-@pytest.mark.parametrize(
-    ("quantization", "bits", "arithmetic"),
-    [
-        ({"quant_method": "fp8"}, 8, "fp8"),
-        ({"quant_method": "awq", "bits": 4, "group_size": 128}, 4 + 20 / 128, "bf16"),
-        ({"quant_method": "gptq", "bits": 8, "group_size": -1}, 8, "bf16"),
-        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, 4.5, "fp4"),
-        (compressed(FP4), 4.5, "bf16"),
-        (compressed(FP4, FP4), 4.5, "fp4"),
-        (compressed({"num_bits": 8, "type": "float", "group_size": None}, {"num_bits": 8}), 8, "fp8"),
-    ],
-)
-def test_quantization(small, quantization, bits, arithmetic):
-    dense = small(quantization_config=quantization).dense
-    assert (dense.bits, dense.arithmetic) == (bits, arithmetic)
-
-
 def test_an_uncounted_vision_tower_is_disclosed(small):
-    model = small("llava", text_config={"model_type": "llama", **SMALL}, vision_config={})
+    model = small("unheard_of", text_config={"model_type": "llama", **SMALL}, vision_config={})
     assert model.parameters == small().parameters
     assert "vision tower" in model.notes[0]
 
 
-def test_yarn_extends_the_length(small):
-    rope = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512}
-    assert small(rope_scaling=rope).max_length == 2048
+def test_a_text_config_omits_the_sizes_that_are_its_defaults(small):
+    clip = {
+        "hidden_size": 1024,
+        "image_size": 336,
+        "intermediate_size": 4096,
+        "num_hidden_layers": 24,
+        "patch_size": 14,
+    }
+    model = small("llava", text_config={"model_type": "llama"}, vision_config=clip)
+    assert model.parameters == pytest.approx(7_062_902_784, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "rope", "longest", "yarn", "table_positions"),
+    [
+        ("llama", None, 512, 0, 512),
+        (
+            "llama",
+            {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512},
+            512,
+            2048,
+            2048,
+        ),
+        ("llama", {"type": "linear", "factor": 2}, 1024, 0, 1024),
+        (
+            "llama",
+            {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 64},
+            512,
+            0,
+            512,
+        ),
+        ("gemma3_text", {"rope_type": "linear", "factor": 8.0}, 512, 0, 8 * 512 + 512),
+        ("qwen2_vl", {"type": "mrope", "mrope_section": [2, 3, 3]}, 512, 0, 4 * 512),
+        ("gpt2", None, 512, 0, 0),
+    ],
+)
+def test_lengths_and_rotary_tables(small, model_type, rope, longest, yarn, table_positions):
+    for key in ("rope_scaling", "rope_parameters"):
+        model = small(model_type, head_dim=16, **{key: rope})
+        assert (model.max_length, model.yarn_length, model.rope_bytes) == (
+            longest,
+            yarn,
+            table_positions * 16 * 2,
+        )
+
+
+def test_a_model_is_a_value_with_a_short_record():
+    model = load_model("deepseek-v3")
+    assert {model} == {pickle.loads(pickle.dumps(model))}
+    record = pydantic.TypeAdapter(ModelSetting).dump_python
+    assert len(json.dumps(record(model))) < 400
+    assert record(model)["digest"] == record(replace(model, source="elsewhere"))["digest"]
+    assert record(model)["digest"] != record(quantized(model, "fp8"))["digest"]
 
 
 @pytest.mark.parametrize(
@@ -193,7 +242,14 @@ def test_yarn_extends_the_length(small):
         ),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"layer_types": ["linear_attention"] * 6}, "linear_attention"),
-        ({"quantization_config": {"quant_method": "aqlm"}}, "aqlm"),
+        ({"layer_types": ["full_attention"] * 5}, "5 entries for 6 layers"),
+        ({"model_type": "nemotron_h", "hybrid_override_pattern": "M*M*MX"}, "of the type 'X'"),
+        ({"model_type": "bamba"}, "no attention"),
+        ({"architectures": ["LlamaForCausalLMEagle3"]}, "draft model"),
+        ({"draft_vocab_size": 32000}, "draft model"),
+        ({"num_hidden_layers": 10**9}, "limit of 1,000"),
+        ({"vocab_size": 10**400}, "at most"),
+        ({"num_experts_per_tok": 2}, "how many experts"),
         ({"hidden_size": None}, "hidden_size: this is required"),
         ({"hidden_size": -4}, "line 4: hidden_size: expected a positive"),
         ({"num_key_value_heads": 4}, "does not divide"),
@@ -215,8 +271,13 @@ def test_a_hub_id_loads_the_config_that_the_client_fetches(tmp_path, monkeypatch
         "vocab_size": 50257,
     }
     (tmp_path / "config.json").write_text(json.dumps(gpt2))
-    served = {("distilbert/distilgpt2", "config.json"): tmp_path / "config.json"}
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *request, revision: served[request])
+
+    def download(model_id, name, revision):
+        if (model_id, name) != ("distilbert/distilgpt2", "config.json"):
+            raise pytest.importorskip("huggingface_hub.errors").EntryNotFoundError(name)
+        return tmp_path / name
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     assert load_model("distilbert/distilgpt2").parameters == 81_912_576
     with pytest.raises(InputError, match="could not be fetched"):
         load_model("distilbert/absent")
