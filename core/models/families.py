@@ -258,7 +258,7 @@ _STEP = like(
         "num_key_value_heads": "num_attention_groups",
         "shared_intermediate_size": "share_expert_dim",
     },
-    names=Names(moe="moe", shared="share_expert"),
+    names=Names(moe="moe", shared="share_expert", shared_within_moe=False),
     qk_norm="per head",
     positions="two rotaries",
     mtp=Mtp(kinds=(SLIDING,), dense=True),

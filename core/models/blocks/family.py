@@ -27,6 +27,7 @@ class Names:
     moe: str = "mlp"
     router: str = "gate"
     shared: str = "shared_experts"
+    shared_within_moe: bool = True
     latent: tuple[str, str] = ("fc1_latent_proj", "fc2_latent_proj")
     """The products into and out of the smaller space that some experts work in."""
     projections: tuple[str, str, str] = ("gate_proj", "up_proj", "down_proj")

@@ -45,7 +45,8 @@ def routed(site: Site) -> Layer:
         matrices.append(Matrix(f"{inside}shared_expert_gate", hidden, 1, "none", quantizable=False))
     shared_width = config.size("shared_expert_intermediate_size", "shared_intermediate_size", otherwise=0)
     shared_width = shared_width or config.size("n_shared_experts", otherwise=0) * width
-    shared = mlp(site, inside + names.shared, shared_width) if shared_width else NOTHING
+    shared_module = inside + names.shared if names.shared_within_moe else names.shared
+    shared = mlp(site, shared_module, shared_width) if shared_width else NOTHING
 
     small = count if site.family.router_bias else 0
     if config.flag("latent_moe_use_norm"):
