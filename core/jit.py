@@ -20,6 +20,8 @@ import numba
 from filelock import FileLock
 from numba.extending import register_jitable
 
+from hwbed.core.jit_helpers import HelperCompiler
+
 
 def _reach(function: FunctionType, found: dict[Any, str]) -> None:
     """Collect the functions and constants that `function` uses, each with its source or value."""
@@ -46,26 +48,33 @@ def _classes(kind: Any) -> Iterator[str]:
 
 
 @functools.cache
-def _register(helper: FunctionType) -> None:
-    register_jitable(forceinline=True, no_cfunc_wrapper=True)(helper)
+def _register(helper: FunctionType, at_once: bool) -> None:
+    pipeline = {"pipeline_class": HelperCompiler} if at_once else {}
+    register_jitable(forceinline=True, no_cfunc_wrapper=True, **pipeline)(helper)
 
 
 @functools.cache
 def compiled(
-    function: Callable[..., Any], signature: Any, *, allocates: bool, extension: ModuleType | None = None
+    function: Callable[..., Any],
+    signature: Any,
+    *,
+    allocates: bool,
+    extension: ModuleType | None = None,
+    at_once: bool = False,
 ) -> Any:
     """Return `function` compiled for `signature`.
 
     Code that makes no arrays should say `allocates=False`, which drops the reference counting
     that would otherwise surround each use of an array. `extension` is a module of numba types or
-    intrinsics that the code uses.
+    intrinsics that the code uses. `at_once` optimises the helpers only as part of the whole, which is far
+    quicker for a large tree of them.
     """
     assert isinstance(function, FunctionType)
     found: dict[Any, str] = {}
     _reach(function, found)
     for helper in found:
         if isinstance(helper, FunctionType) and helper is not function:
-            _register(helper)
+            _register(helper, at_once)
     sources = [Path(__file__).read_text(), inspect.getsource(extension) if extension else "", *found.values()]
     digest = hashlib.sha256("\n".join([*sources, *_classes(signature)]).encode()).hexdigest()[:16]
     renamed = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)

@@ -109,9 +109,10 @@ def _longest_hit(w: World, pool: Record, request: Record) -> int:
         nodes = w.nodes[piece * w.lanes :]
         for rank in range(count):
             cached = nodes[rank].cached
-            if cached and cached >= most and may_take(loads[rank], least):
-                if cached > most or loads[rank] < loads[chosen]:
-                    chosen, most = rank, cached
+            if cached == 0 or not may_take(loads[rank], least):
+                continue
+            if cached > most or (cached == most and loads[rank] < loads[chosen]):
+                chosen, most = rank, cached
         piece = w.pieces[piece].parent
     return int(first + chosen)
 

@@ -36,7 +36,7 @@ def _compiled_engine(world: World) -> Any:
     """Every run's world has the same type, and the engine takes any policy as an argument."""
     if not _engine:
         signature = numba.int64(numba.typeof(world), numba.types.FunctionType(_contract()), numba.int64)
-        _engine.append(compiled(advance, signature, allocates=False))
+        _engine.append(compiled(advance, signature, allocates=False, at_once=True))
     return _engine[0]
 
 
@@ -65,7 +65,8 @@ def _own_policy(decide: Decide, contract: Any) -> Any:
 @functools.lru_cache(maxsize=64)
 def _compiled_policy(decide: Decide) -> Any:
     contract, shipped = _contract(), decide.__module__.startswith("hwbed.")
-    policy = compiled(decide, contract, allocates=True) if shipped else _own_policy(decide, contract)
+    policy = (
+        compiled(decide, contract, allocates=True, at_once=True) if shipped else _own_policy(decide, contract))
     return numba.types.CompileResultWAP(policy.get_compile_result(contract))
 
 

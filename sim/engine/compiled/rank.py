@@ -220,7 +220,8 @@ def _admit(r: Rank, plan: Plan, now_ns: int) -> None:
             start = max(cached, request.loaded)
         else:
             start = max(cached, request.prompt - 1 if _is_received(r, request) else cpu_hit(r, request))
-        must_load, left = start > cached and not arrived, request.prompt - start
+        must_load = not arrived and (start > cached or _is_received(r, request))
+        left = request.prompt - start
         tokens = min(left, s.batch.budget)
         if tokens < left <= limits.max_num_batched_tokens and not must_load and not limits.chunked_prefill:
             return

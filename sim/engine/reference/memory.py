@@ -49,7 +49,7 @@ class KvMemory:
             self.cache.hold(request.blocks, request.computed // self.layout.block_size)
 
     def store_prompt(self, request: Request) -> None:
-        if self.layout.cpu_blocks:
+        if self.caches and self.layout.cpu_blocks:
             copy = replace(request.blocks, held=[])
             self.cpu_cache.hold(copy, request.input_tokens // self.layout.block_size)
             self.cpu_cache.release(copy)

@@ -176,7 +176,8 @@ class Rank:
             request = queue[0]
             hit, shared = self.memory.hit(request)
             start = max(hit, request.loaded if arrived else self.stored_elsewhere(request))
-            must_load, left = start > hit and not arrived, request.prompt - start
+            must_load = not arrived and (start > hit or self.is_received(request))
+            left = request.prompt - start
             tokens = min(left, batch.budget)
             is_cut = tokens < left <= self.limits.max_num_batched_tokens
             if is_cut and not must_load and not self.limits.chunked_prefill:

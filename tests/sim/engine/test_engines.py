@@ -16,7 +16,7 @@ def pick(rng, *choices):
 
 
 def random_server(rng, model):
-    slots, plain = pick(rng, 1, 3, 16, 64), rng.random() < 0.4
+    slots, plain = pick(rng, 1, 3, 16, 64, 64), rng.random() < 0.4
     gpu = {"base": "rtx-pro-6000-server", "calibration": {"mixed_padding_ns": pick(rng, 0.0, 30.0)}}
     drafts = {"method": pick(rng, "mtp", "ngram", "eagle3"), "num_speculative_tokens": pick(rng, 1, 4)}
     deployment = sim.deploy(
@@ -35,21 +35,21 @@ def random_server(rng, model):
         speculative_config=None if plain else pick(rng, None, drafts),
     )
     limits, memory = deployment.limits, deployment.limits.memory
-    blocks = pick(rng, 130, 300, 1500, 50_000) // memory.block_size
+    blocks = pick(rng, 100, 130, 300, 50_000) // memory.block_size
     memory = memory._replace(pages=blocks * memory.cached_block_pages + memory.state_pages)
     if deployment.prefix_caching and rng.random() < 0.5:
-        memory = memory._replace(cpu_blocks=pick(rng, 100, 3000) // memory.block_size, load_block_s=2e-3)
+        memory = memory._replace(cpu_blocks=pick(rng, 200, 3000) // memory.block_size, load_block_s=2e-3)
     limits = limits._replace(memory=memory, stage_tokens=min(limits.stage_tokens, 10))
     return dataclasses.replace(deployment, limits=limits)
 
 
 def random_traffic(rng, count):
-    inputs, outputs = (rng.integers(0, pick(rng, 3, 30, 90), count) for _ in range(2))
+    inputs, outputs = (rng.integers(0, pick(rng, 3, 30, 90, 90), count) for _ in range(2))
     load = pick(
         rng,
         {},
         {"arrival_s": np.cumsum(rng.exponential(pick(rng, 0.002, 0.03, 1), count)).round(2)},
-        {"concurrency": pick(rng, 1, 5, 100)},
+        {"concurrency": pick(rng, 1, 5, 100, 100)},
         {"concurrency": np.repeat(rng.choice([2, 20, 200], 11), 30)[:count]},
     )
     if rng.random() < 0.3:
@@ -77,7 +77,7 @@ def random_case(seed):
         pools["prefill"] = pick(rng, None, random_server(rng, model))
     fleet = sim.Fleet(replicas, router=pick(rng, "round-robin", "least-loaded", "prefix-aware"), **pools)
     # Few slots take many steps, each like the last.
-    count = min(pick(rng, 1, 7, 60, 130), 10 * deployment.limits.max_num_seqs)
+    count = min(pick(rng, 3, 60, 130), 10 * deployment.limits.max_num_seqs)
     return deployment, random_traffic(rng, count), fleet
 
 

@@ -1,0 +1,35 @@
+"""Lets numba optimise a tree of functions once, as a whole.
+
+Numba optimises each function together with all that it calls, and makes machine code of it, although only
+the outermost one is ever run. For the serving engine that was five sixths of the time to compile.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+
+
+class _UnbuiltLibrary(JITCodeLibrary):
+    """Holds a function's LLVM code for its callers to link."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+    @property
+    def codegen(self) -> Any:
+        """With no machine code, there is no variable in it to point at the function's Python environment."""
+        return SimpleNamespace(set_env=lambda name, environment: None)
+
+
+class HelperCompiler(Compiler):
+    def __init__(self, typing_context: Any, target: Any, library: Any, *others: Any) -> None:
+        super().__init__(typing_context, target, _UnbuiltLibrary(target.codegen(), "helper"), *others)
