@@ -7,7 +7,8 @@ import pandas as pd
 from hwbed.core.study import Metric
 from hwbed.sim.cost.constants import attention_kernel
 from hwbed.sim.deployment import Deployment
-from hwbed.sim.results.trust import BASES, provenance
+from hwbed.sim.results.calibrated import provenance
+from hwbed.sim.results.trust import BASES
 
 _MOST_LISTED = 12
 

@@ -8,8 +8,8 @@ from hwbed.core.arrays import Floats
 from hwbed.core.hardware.calibration import Bands, Coverage
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.sim.calibration.samples import RUN, WHOLE, Samples
+from hwbed.sim.results.calibrated import coverage_of, speed_digest
 from hwbed.sim.results.coverage import Extent
-from hwbed.sim.results.trust import coverage_of, speed_digest
 
 POOR_FIT = 0.25
 _LEAST_WORKLOADS = 4  # With fewer, the host, the weights and the KV cache cannot be told apart.

@@ -66,7 +66,8 @@ def _own_policy(decide: Decide, contract: Any) -> Any:
 def _compiled_policy(decide: Decide) -> Any:
     contract, shipped = _contract(), decide.__module__.startswith("hwbed.")
     policy = (
-        compiled(decide, contract, allocates=True, at_once=True) if shipped else _own_policy(decide, contract))
+        compiled(decide, contract, allocates=True, at_once=True) if shipped else _own_policy(decide, contract)
+    )
     return numba.types.CompileResultWAP(policy.get_compile_result(contract))
 
 

@@ -61,7 +61,9 @@ def random_traffic(rng, count):
         load |= {"conversation": conversation, "think_s": rng.choice([0, 0.01, 0.5], count)}
     if rng.random() < 0.7:
         size = pick(rng, 4, 7, 16)
-        ids = [rng.integers(pick(rng, 1, 2, 3), size=-(-tokens // size))[: pick(rng, 2, 99)] for tokens in inputs]
+        ids = [
+            rng.integers(pick(rng, 1, 2, 3), size=-(-tokens // size))[: pick(rng, 2, 99)] for tokens in inputs
+        ]
         load["prefixes"] = sim.Prefixes(ids, tokens_per_id=size)
     return sim.Traffic(inputs, outputs, **load)
 
@@ -90,7 +92,9 @@ def test_the_engines_agree(policy):
     for seed in range(first, first + CASES):
         deployment, traffic, fleet = random_case(seed)
         fast, reference = (
-            sim.simulate(deployment, traffic, POLICIES[policy], fleet=fleet, backend=backend, timeline_rows=100)
+            sim.simulate(
+                deployment, traffic, POLICIES[policy], fleet=fleet, backend=backend, timeline_rows=100
+            )
             for backend in ("numba", "simpy")
         )
         assert_same_records(fast, reference)
