@@ -49,7 +49,7 @@ def _classes(kind: Any) -> Iterator[str]:
 
 @functools.cache
 def _register(helper: FunctionType, at_once: bool) -> None:
-    pipeline = {"pipeline_class": HelperCompiler} if at_once else {}
+    pipeline = {"pipeline_class": HelperCompiler, "error_model": "numpy"} if at_once else {}
     register_jitable(forceinline=True, no_cfunc_wrapper=True, **pipeline)(helper)
 
 
@@ -67,7 +67,7 @@ def compiled(
     Code that makes no arrays should say `allocates=False`, which drops the reference counting
     that would otherwise surround each use of an array. `extension` is a module of numba types or
     intrinsics that the code uses. `at_once` optimises the helpers only as part of the whole, which is far
-    quicker for a large tree of them.
+    quicker for a large tree of them. They then do not check for division by zero.
     """
     assert isinstance(function, FunctionType)
     found: dict[Any, str] = {}

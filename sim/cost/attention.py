@@ -13,7 +13,7 @@ from hwbed.core.models.layers import Attention
 from hwbed.sim.cost.constants import Constants, l2_cache_bytes
 from hwbed.sim.cost.kernels import Real, combined_seconds
 
-_NO_LIMIT = 1e15
+NO_LIMIT = 1e15
 _LEAST_SPARSE_HEADS = 64  # The sparse kernels pad a GPU's heads to this many.
 _UNEVEN_VARIANCE = 0.05  # The contexts count as fully uneven from this squared coefficient of variation.
 _LONE_READ_SPEEDUP = (
@@ -127,7 +127,7 @@ def attention_cost(
     tiles = query_heads if unpacked else kv_heads
     one_tile_s = constants.mixed_tile_rows * prefill_pair_s / query_heads
     return AttentionCost(
-        span=float(attention.window or attention.top_keys * attention.stride or _NO_LIMIT),
+        span=float(attention.window or attention.top_keys * attention.stride or NO_LIMIT),
         chunked=attention.chunked,
         gathered=attention.top_keys > 0,
         draft_passes=0,

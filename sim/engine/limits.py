@@ -5,7 +5,7 @@ from typing import NamedTuple
 from hwbed.sim.cost.pages import Memory, most_pages
 
 MOST_DRAFTS = 64
-_PRIME = 2**31 - 1
+_MASK = 2**32 - 1
 
 
 class Reserve(NamedTuple):
@@ -53,12 +53,12 @@ class Limits(NamedTuple):
 
 def accepted_drafts(speculation: Speculation, request: int, position: int) -> int:
     """Draw from a hash of the request and its position, so that no scheduler or engine changes the luck."""
-    state = (request % _PRIME * 1_103_515_245 + position * 48_271 + 12_345) % _PRIME
-    for _ in range(3):
-        state = (state * state + 1_013_904_223) % _PRIME
+    state = (request * 1_103_515_245 + position * 48_271 + 12_345) & _MASK
+    for multiplier in (0x7FEB352D, 0x46CA68B):
+        state = ((state ^ (state >> 16)) * multiplier) & _MASK
     accepted = 0
-    while accepted < speculation.drafts and speculation.rates[accepted] * _PRIME > state:
-        accepted += 1
+    for place in range(speculation.drafts):
+        accepted += speculation.rates[place] * (_MASK + 1) > state
     return accepted
 
 

@@ -20,6 +20,20 @@ def missing(r: Rank, request: Record, tokens: int) -> int:
     return pages
 
 
+def steady_until(r: Rank, computed: int, tokens: int) -> int:
+    """Return the most tokens computed at which a step of `tokens` more holds the same pages as now."""
+    layout = r.pool.limits.memory
+    size = layout.block_size
+    last: int = (computed + tokens + size - 1) // size * size - tokens
+    for kind in range(layout.window_kinds):
+        span = layout.windows[kind].tokens
+        if layout.windows[kind].chunked:
+            last = min(last, (computed // span + 1) * span - 1)
+        else:
+            last = min(last, (max(computed - span + 1, 0) // size + 1) * size + span - 2)
+    return last
+
+
 def take(r: Rank, request: Record, pages: int) -> None:
     request.pages += pages
     r.state.free_pages -= pages

@@ -1,9 +1,19 @@
 """The compiled scheduler of one rank. Each function does what the reference's method of its name does."""
 
-from hwbed.sim.cost.attention import chunk_reads, keys_read
+from hwbed.sim.cost.attention import NO_LIMIT, chunk_reads, keys_read
 from hwbed.sim.cost.pages import most_pages, pages_held
-from hwbed.sim.engine.compiled.memory import cpu_hit, evict, free, hit, missing, publish_chunk, share, take
-from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, pop, push, push_front
+from hwbed.sim.engine.compiled.memory import (
+    cpu_hit,
+    evict,
+    free,
+    hit,
+    missing,
+    publish_chunk,
+    share,
+    steady_until,
+    take,
+)
+from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, drop_last, move_front, pop, push, push_front
 from hwbed.sim.engine.compiled.wheel import computed_of, emit_turn, join, pages_due, take_off_newest, turn
 from hwbed.sim.engine.limits import accepted_drafts, output_pages, prefill_budget, share_after_preemption
 from hwbed.sim.engine.policy import NO_GATE, Decide, History, Plan, Server, State, pages_to_admit
@@ -37,6 +47,8 @@ def _preempt_last(r: Rank) -> None:
     victim = r.requests[number]
     if victim.on_wheel:
         take_off_newest(r, victim)
+    elif victim.computed >= victim.prompt:
+        drop_last(s.ready, r.requests)
     _stop_running(r, victim)
     free(r, victim)
     r.totals["discarded_tokens"] += victim.computed
@@ -68,43 +80,66 @@ def _make_room(r: Rank, number: int, pages: int) -> bool:
     return True
 
 
-def _add_decode(r: Rank, computed: int, tokens: int) -> None:
+def _add_limited_reads(r: Rank, context: int) -> None:
     batch, cost = r.state.batch, r.pool.cost
-    batch.decodes += 1
-    batch.decode_tokens += tokens
-    batch.contexts += computed + 1
     for kind in range(cost.attention_kinds):
-        keys = keys_read(cost.attention[kind], computed + 1.0)
-        batch.reads[kind].keys += keys
-        batch.reads[kind].squares += keys * keys
+        if cost.attention[kind].span < NO_LIMIT:
+            keys = keys_read(cost.attention[kind], float(context))
+            batch.reads[kind].keys += keys
+            batch.reads[kind].squares += keys * keys
 
 
-def _accept(r: Rank, request: Record, tokens: int) -> int:
-    most = min(tokens, request.final - request.computed) - 1
-    accepted: int = min(accepted_drafts(r.pool.limits.speculation, request.index, request.computed), most)
-    r.totals["drafted_steps"] += 1
-    r.totals["accepted_tokens"] += accepted
-    r.totals["rejected_tokens"] += tokens - 1 - accepted
-    return accepted
+def _add_decodes(r: Rank, count: int, tokens: int, contexts: int, squares: int) -> None:
+    """The layers that read every key need only these sums."""
+    batch, cost = r.state.batch, r.pool.cost
+    batch.decodes += count
+    batch.decode_tokens += tokens
+    batch.contexts += contexts
+    for kind in range(cost.attention_kinds):
+        if cost.attention[kind].span >= NO_LIMIT:
+            batch.reads[kind].keys += contexts
+            batch.reads[kind].squares += squares
+
+
+def _allocate_decode(r: Rank, number: int, tokens: int) -> bool:
+    request, speculation = r.requests[number], r.pool.limits.speculation
+    pages = missing(r, request, tokens + speculation.lookahead)
+    if not _make_room(r, number, pages):
+        return False
+    take(r, request, pages)
+    is_whole = tokens > speculation.drafts
+    request.steady_until = (
+        steady_until(r, request.computed, tokens + speculation.lookahead) if is_whole else -1
+    )
+    return True
 
 
 def _walk_decodes(r: Rank) -> int:
-    s, limits, number, spent = r.state, r.pool.limits, r.state.oldest, 0
-    while number != NONE:
-        request = r.requests[number]
-        if request.computed >= request.prompt and request.batch < s.committed:
-            tokens = min(1 + limits.speculation.drafts, limits.max_num_batched_tokens - spent)
-            if tokens <= 0:
-                break
-            pages = missing(r, request, tokens + limits.speculation.lookahead)
-            if pages > s.free_pages and not _make_room(r, number, pages):
-                break
-            take(r, request, pages)
-            spent += tokens + limits.speculation.budget_tokens
-            _add_decode(r, request.computed, tokens)
-            request.computed += 1 + (_accept(r, request, tokens) if tokens > 1 else 0)
-            request.batch = s.batch.number
-        number = request.newer
+    """This loop is most of a run's time, so its sums are kept in local variables."""
+    s, speculation, budget = r.state, r.pool.limits.speculation, r.pool.limits.max_num_batched_tokens
+    whole, batch, is_limited = 1 + speculation.drafts, s.batch.number, s.has_limited_reads
+    number, last = s.ready.first, NONE
+    count = spent = checked = contexts = squares = drafted = accepted = 0
+    while count < s.ready.count and spent < budget:
+        request, tokens = r.requests[number], min(whole, budget - spent)
+        computed, kept = request.computed, 0
+        if (computed > request.steady_until or tokens < whole) and not _allocate_decode(r, number, tokens):
+            break
+        if is_limited:
+            _add_limited_reads(r, computed + 1)
+        if tokens > 1:
+            most = min(tokens, request.final - computed) - 1
+            kept, drafted = min(accepted_drafts(speculation, request.index, computed), most), drafted + 1
+        request.computed, request.batch = computed + 1 + kept, batch
+        count, checked, accepted = count + 1, checked + tokens, accepted + kept
+        contexts, squares = contexts + computed + 1, squares + (computed + 1) * (computed + 1)
+        last, number, spent = number, request.next, spent + tokens + speculation.budget_tokens
+    if count:
+        move_front(s.ready, s.flying, r.requests, last, count)
+        _add_decodes(r, count, checked, contexts, squares)
+        r.totals["drafted_steps"] += drafted
+        r.totals["accepted_tokens"] += accepted
+        r.totals["rejected_tokens"] += checked - count - accepted
     return spent
 
 
@@ -127,10 +162,12 @@ def _is_received(r: Rank, request: Record) -> bool:
     return bool(r.pool.receive_page_s > 0 and request.generated == 0)
 
 
-def _add_chunk(r: Rank, request: Record, tokens: int) -> None:
-    batch, cost = r.state.batch, r.pool.cost
+def _add_chunk(r: Rank, number: int, tokens: int) -> None:
+    batch, cost, request = r.state.batch, r.pool.cost, r.requests[number]
     if _is_received(r, request):
-        _add_decode(r, request.computed, tokens)
+        context = request.computed + 1
+        _add_limited_reads(r, context)
+        _add_decodes(r, 1, tokens, context, context * context)
     else:
         batch.chunks += 1
         batch.tokens += tokens
@@ -146,6 +183,8 @@ def _add_chunk(r: Rank, request: Record, tokens: int) -> None:
     r.state.backlog -= tokens
     request.computed, request.batch = request.computed + tokens, batch.number
     publish_chunk(r, request)
+    if request.computed >= request.prompt:
+        push(r.state.flying, r.requests, number)
 
 
 def _continue_prefill(r: Rank) -> None:
@@ -155,7 +194,7 @@ def _continue_prefill(r: Rank) -> None:
     pages = missing(r, request, tokens)
     if tokens > 0 and _make_room(r, number, pages):
         take(r, request, pages)
-        _add_chunk(r, request, tokens)
+        _add_chunk(r, number, tokens)
 
 
 def _pages_needed(r: Rank, request: Record, plan: Plan, chunk_pages: int, shared: int) -> int:
@@ -195,7 +234,7 @@ def _start_running(r: Rank, number: int, start: int) -> None:
         r.requests[s.newest].newer = number
     else:
         s.oldest = number
-    s.newest, request.computed = number, start
+    s.newest, request.computed, request.order, request.steady_until = number, start, s.admitted, -1
     s.running += 1
     s.admitted += 1
     s.backlog -= start
@@ -240,7 +279,7 @@ def _admit(r: Rank, plan: Plan, now_ns: int) -> None:
         share(r, request, piece, shared)
         take(r, request, pages)
         _start_running(r, number, start)
-        _add_chunk(r, request, tokens)
+        _add_chunk(r, number, tokens)
         allowed -= 1
 
 
@@ -291,39 +330,64 @@ def schedule(
     evict(r)
 
 
-def _emit(r: Rank, request: Record, now_ns: int) -> None:
-    generated = request.computed - request.input_tokens + 1
-    r.totals["emitted_tokens"] += generated - request.generated
-    request.generated = generated
-    if request.streamed == 0:
-        request.first_token_ns = now_ns
-    elif generated - request.streamed >= r.pool.limits.stream_interval or request.computed == request.final:
-        count_gaps(r.gap_counts, now_ns - request.streamed_ns, 1)
-    else:
+def _make_ready(r: Rank, number: int, after: int) -> None:
+    """Put a request in its place in the ready queue, which is not the last and is somewhere past `after`."""
+    ready, request = r.state.ready, r.requests[number]
+    if after == NONE and request.order < r.requests[ready.first].order:
+        push_front(ready, r.requests, number)
         return
-    request.streamed, request.streamed_ns = generated, now_ns
+    after = ready.first if after == NONE else after
+    while r.requests[r.requests[after].next].order < request.order:
+        after = r.requests[after].next
+    request.next, r.requests[after].next = r.requests[after].next, number
+    ready.count += 1
+
+
+def _land(r: Rank, now_ns: int) -> None:
+    """Emit the tokens of the oldest batch. Neighbours mostly have the same gap, so gaps are counted in runs."""
+    s, interval, batch = r.state, r.pool.limits.stream_interval, r.state.committed
+    number, left, placed = s.flying.first, s.flying.count, NONE
+    newest_ready = r.requests[s.ready.last].order if s.ready.count else -1
+    emitted = run = run_ns = 0
+    while left and r.requests[number].batch == batch:
+        request = r.requests[number]
+        generated, following = request.computed - request.input_tokens + 1, request.next
+        is_finished = request.computed == request.final
+        emitted, request.generated = emitted + generated - request.generated, generated
+        if request.streamed == 0:
+            request.first_token_ns, request.streamed, request.streamed_ns = now_ns, generated, now_ns
+        elif generated - request.streamed >= interval or is_finished:
+            if run and request.streamed_ns != run_ns:
+                count_gaps(r.gap_counts, now_ns - run_ns, run)
+                run = 0
+            run, run_ns = run + 1, request.streamed_ns
+            request.streamed, request.streamed_ns = generated, now_ns
+        if is_finished:
+            push(s.finished, r.requests, number)
+        elif s.wheel.is_used:
+            join(r, number)
+        elif request.order > newest_ready:
+            push(s.ready, r.requests, number)
+        else:
+            _make_ready(r, number, placed)
+            placed = number
+        number, left = following, left - 1
+    s.flying.first, s.flying.count = number, left
+    r.totals["emitted_tokens"] += emitted
+    if run:
+        count_gaps(r.gap_counts, now_ns - run_ns, run)
 
 
 def commit(r: Rank, now_ns: int) -> None:
     """End the oldest batch in flight, and put the requests that it finishes in the `finished` queue."""
-    s, walked = r.state, r.state.running - r.state.wheel.count
+    s = r.state
     number = emit_turn(r, now_ns) if s.wheel.is_turning else NONE
     while number != NONE:
         following = r.requests[number].next
         push(s.finished, r.requests, number)
         number = following
-    number = s.newest if s.wheel.is_used else s.oldest
-    for _ in range(walked - 1 if s.wheel.is_used else 0):
-        number = r.requests[number].older
-    for _ in range(walked):
-        request = r.requests[number]
-        if request.batch == s.committed and request.computed >= request.prompt:
-            _emit(r, request, now_ns)
-            if request.computed == request.final:
-                push(s.finished, r.requests, number)
-            elif s.wheel.is_used:
-                join(r, number)
-        number = request.newer
+    if s.flying.count:
+        _land(r, now_ns)
     s.committed += 1
 
 

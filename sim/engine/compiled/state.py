@@ -49,10 +49,14 @@ def _fields(whole: str, short: str = "", **others: Any) -> np.dtype[Any]:
 REQUEST = _fields(
     "pages batch streamed_ns ready_ns first_token_ns computed",
     "index input_tokens output_tokens final prompt generated streamed loaded preemptions cached_tokens "
-    "piece rank holders next older newer on_wheel",
+    "steady_until order piece rank holders next older newer on_wheel",
 )
-"""The reference's `Request`. `piece` is its last in the prefix tree, and `holders` counts the pools that need it.
-`next` links it into a queue or the wheel, and `older` and `newer` into the running list."""
+"""The reference's `Request`, and more.
+
+It needs no other pages while `computed` is at most `steady_until`. `order` is its place in order of
+admission, `piece` its last in the prefix tree, and `holders` counts the pools that need it. `next` links it
+into a queue or the wheel, and `older` and `newer` into the running list.
+"""
 
 _QUEUE = _fields("first last count")
 _BATCH = _fields(
@@ -62,12 +66,13 @@ _BATCH = _fields(
 _WHEEL = _fields("is_used ring_mask tick count keys squares fresh is_turning turned_ns")
 RANK = _fields(
     "number replica oldest newest running free_pages backlog admitted completed committed blocked "
-    "front_free_ns copy_free_ns send_free_ns unfetched",
-    **dict.fromkeys(("incoming", "waiting", "loading", "sending", "finished"), _QUEUE),
+    "front_free_ns copy_free_ns send_free_ns unfetched has_limited_reads",
+    **dict.fromkeys(("incoming", "waiting", "loading", "sending", "ready", "flying", "finished"), _QUEUE),
     wheel=_WHEEL,
     reserve_share=np.float64,
     batch=_BATCH,
 )
+"""A decoding request is on the wheel, or `ready` for a batch, or `flying` in one, in order of admission."""
 REPLICA = _fields("pool first_rank next_rank planned committed planned_ns")
 STAGE = _fields("free_ns", step=STEP)
 """A replica has one for each stage. They also hold the ring of its batches in flight."""
@@ -113,3 +118,19 @@ def pop(queue: Record, requests: Table) -> int:
     queue.first = requests[number].next
     queue.count -= 1
     return number
+
+
+def drop_last(queue: Record, requests: Table) -> None:
+    queue.count -= 1
+    queue.last = queue.first
+    for _ in range(queue.count - 1):
+        queue.last = requests[queue.last].next
+
+
+def move_front(source: Record, target: Record, requests: Table, last: int, count: int) -> None:
+    """Move the first `count` requests, which end with `last`, to the end of another queue."""
+    push(target, requests, source.first)
+    target.last = last
+    target.count += count - 1
+    source.first = requests[last].next
+    source.count -= count

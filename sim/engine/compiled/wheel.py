@@ -7,17 +7,16 @@ plus the wheel's `tick`. It is filed under the tick at which it finishes. It nee
 Every other case walks the running list, in `rank.py`.
 """
 
+from hwbed.sim.cost.attention import NO_LIMIT
 from hwbed.sim.cost.pages import pages_held
 from hwbed.sim.engine.compiled.state import NONE, Rank
 from hwbed.sim.engine.fleet import Pool
 from hwbed.sim.engine.records import Record, count_gaps
 
-_LONGEST = 1e12
-
 
 def suits(pool: Pool) -> bool:
     limits, size = pool.limits, pool.limits.memory.block_size
-    is_full = not limits.memory.windows and all(kind.span > _LONGEST for kind in pool.cost.attention)
+    is_full = not limits.memory.windows and all(kind.span >= NO_LIMIT for kind in pool.cost.attention)
     is_one_token = limits.stages == limits.stream_interval == 1 and not limits.speculation.drafts
     return is_full and is_one_token and not size & (size - 1)
 

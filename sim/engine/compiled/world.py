@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hwbed.sim.cost.attention import NO_LIMIT
 from hwbed.sim.engine.compiled import state, wheel
 from hwbed.sim.engine.compiled.prefix_cache import PIECE, blank_nodes
 from hwbed.sim.engine.compiled.state import NEVER, NONE, Table
@@ -69,6 +70,7 @@ def _tables(job: Job, ring: int) -> tuple[Table, Table, Table]:
         state.fill(pools[number]["settings"], pool)
         own = ranks[first : (first := first + pool.replicas * pool.limits.ranks)]
         own["free_pages"], own["reserve_share"] = pool.limits.memory.pages, pool.limits.reserve.start
+        own["has_limited_reads"] = any(kind.span < NO_LIMIT for kind in pool.cost.attention)
         own["wheel"]["is_used"] = wheel.suits(pool)
     return pools, replicas, ranks
 
