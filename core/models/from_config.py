@@ -58,6 +58,7 @@ def model_from_config(document: Document, name: str, sidecar: Document | None = 
         mtp=_mtp(config, family),
         yarn_length=yarn_length(config),
         notes=(*family.notes, *tower_notes),
+        model_type=config.text("model_type"),
     )
     return as_stored(model, outer, config, sidecar, family.names.layers)
 

@@ -39,6 +39,8 @@ class Model:
     """The length that YaRN's factor gives, which older releases of vLLM take in place of `max_length`."""
     notes: tuple[str, ...] = ()
     """What this description leaves out."""
+    model_type: str = ""
+    """The config's, by which an engine may choose a default."""
     source: str = field(default="", compare=False)
     """What a scenario can give to find it again: its shipped name, its id, or its config's absolute path."""
 

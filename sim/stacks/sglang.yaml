@@ -32,6 +32,8 @@
    "graph_tiers": [[0, 8, 8], [20, 16, 80], [35, 32, 160], [60, 256, 512], [160, 512, 512]]}
 - {"version": "0.5.4", "month": "2025-10", "hybrid_prefix_caching": true}
 - {"version": "0.5.5", "month": "2025-11", "amd_fraction_scale": 0.85,
+   "fp8_kv_by_default": [["deepseek_v32", "blackwell"], ["deepseek_v32", "blackwell-rtx"],
+                         ["glm_moe_dsa", "blackwell"], ["glm_moe_dsa", "blackwell-rtx"]],
    "graph_tiers": [[0, 8, 8], [20, 24, 80], [35, 32, 160], [60, 256, 512], [160, 512, 512]]}
 - {"version": "0.5.6", "month": "2025-12"}
 - {"version": "0.5.7", "month": "2026-01"}
@@ -47,6 +49,7 @@
    "graph_tiers": [[0, 8, 8], [20, 48, 160], [35, 32, 160], [60, 256, 512], [160, 512, 512]]}
 - {"version": "0.5.21", "month": "2026-10"}
 - {"version": "0.5.23", "month": "2026-10", "latent_graph_tokens": 8192}
-- {"version": "1.0", "month": "2026-12", "graphs_cover_given_seqs": true,
+# This release refines the experts' blocks. Earlier ones were not read for it.
+- {"version": "1.0", "month": "2026-12", "graphs_cover_given_seqs": true, "refines_expert_blocks": true,
    "batch_tiers": [[0, null, 2048], [20, null, 4096], [60, null, 8192], [160, null, 16384]],
    "graph_tiers": [[0, 8, 8], [20, 128, 160], [60, 256, 512], [160, 512, 512]]}

@@ -79,12 +79,24 @@ class Stack:
     """The trial run sorts the vocabulary for every slot, which more than doubles its peak memory."""
     counts_link_buffers: bool
     """The buffers that NCCL allocates as it starts count against the memory that the engine may use."""
+    counts_context: bool = False
+    """So does the CUDA context."""
+    triton_keeps_scales: bool = False
+    """Under Triton's MXFP4 kernels, the checkpoint's scales stay in memory beside their rearranged copy."""
+    triton_input_tile: int = 64
+    """Those kernels round each matrix's inputs up to a multiple of this."""
+    refines_expert_blocks: bool = False
+    """A split may cut the experts' FP8 blocks, whose scales are then repeated on a finer grid."""
+    fp8_kv_by_default: tuple[tuple[str, str], ...] = ()
+    """The pairs of a model type and a GPU architecture for which `kv_cache_dtype: auto` means FP8."""
     refuses_long_max_model_len: bool
     """Start-up fails if one request of that length does not fit. Other engines shorten it."""
     yarn_extends: bool
     """The default length is YaRN's factor times the original length."""
     logs_kv_by_length: bool
     """The logged KV size is `max_model_len` times the requests of that length that fit."""
+    counts_batches_in_flight: bool = False
+    """At start-up a sliding layer is given room for the token budget of every batch in flight."""
     windows_save_memory: bool
     chunks_save_memory: bool
     pads_kv_groups: bool
