@@ -145,10 +145,18 @@ class DeploymentSettings(Settings):
                 idle[f"{model.name} does no {arithmetic} arithmetic"] = (f"{arithmetic}_efficiency",)
         yield from ((("gpu", "calibration", name), why) for why, names in idle.items() for name in names)
 
+    @property
+    def _kv_bytes(self) -> int:
+        engine_asks_fp8 = (self.model.model_type, self.gpu.arch.name) in self.rules.fp8_kv_by_default
+        return self.engine.kv_bytes(self.model.fp8_kv or engine_asks_fp8)
+
+    @property
+    def _async_scheduling(self) -> bool:
+        return _or(self.engine.async_scheduling, self.rules.async_scheduling)
+
     def _kernel(self) -> str:
-        fp8_kv = self.engine.kv_bytes(self.model.fp8_kv) == 1
         sinks = any(each.sinks for _, each in self.model.attentions())
-        return attention_kernel(self.gpu, self.rules, fp8_kv=fp8_kv, sinks=sinks)
+        return attention_kernel(self.gpu, self.rules, fp8_kv=self._kv_bytes == 1, sinks=sinks)
 
     def placement(self) -> Placement:
         engine = self.engine
@@ -157,9 +165,9 @@ class DeploymentSettings(Settings):
             data=engine.data_parallel_size,
             stages=engine.pipeline_parallel_size,
             expert_parallel=engine.enable_expert_parallel,
-            kv_bytes=engine.kv_bytes(self.model.fp8_kv),
+            kv_bytes=self._kv_bytes,
         )
-        require_splittable(self.gpu, self.served_model, placement)
+        require_splittable(self.gpu, self.served_model, self.rules, placement)
         return placement
 
     def deployment(self) -> Deployment:
@@ -168,7 +176,10 @@ class DeploymentSettings(Settings):
         drafter = speculation.drafter(model) if speculation else None
         if speculation and speculation.model:
             require_even_heads(speculation.model, placement.tensor)
-        capacity = Sizer(gpu, model, stack, engine, placement, drafter, self.prefix_caching).capacity()
+        sizer = Sizer(
+            gpu, model, stack, engine, placement, drafter, self.prefix_caching, self._async_scheduling
+        )
+        capacity = sizer.capacity()
         limits, kernel = self._limits(placement, capacity), self._kernel()
         execution = self._execution(limits)._replace(drafter=drafter)
         return Deployment(
@@ -212,7 +223,7 @@ class DeploymentSettings(Settings):
             stages=placement.stages,
             layers=self.model.layers,
             stage_tokens=stack.pipeline_least_tokens if chunked and placement.stages > 1 else 0,
-            async_scheduling=_or(engine.async_scheduling, stack.async_scheduling),
+            async_scheduling=self._async_scheduling,
             stream_interval=engine.stream_interval or stack.stream_interval,
         )
 

@@ -1,5 +1,6 @@
 """What fits on a server: its batch, its KV capacity and its longest request."""
 
+import bisect
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ from hwbed.core.models.model import Model
 from hwbed.sim.cost.pages import Memory, most_pages
 from hwbed.sim.cost.placement import Drafter, Placement, stage_layers
 from hwbed.sim.server import sizing
-from hwbed.sim.server.kv_layout import Layout, kv_layout, longest_request, pages_per_logged_token
+from hwbed.sim.server.kv_layout import Layout, kv_layout, start_up_pages
 from hwbed.sim.server.settings import Engine
 from hwbed.sim.server.sizing import GIB, GpuMemory
 from hwbed.sim.stacks.stack import Stack
@@ -41,6 +42,7 @@ class Sizer:
     placement: Placement
     drafter: Drafter | None
     caches: bool
+    async_scheduling: bool
 
     @property
     def drafts(self) -> int:
@@ -62,6 +64,7 @@ class Sizer:
     @cached_property
     def layout(self) -> Layout:
         return kv_layout(
+            self.gpu,
             self.model,
             self.drafter,
             self.placement,
@@ -83,6 +86,20 @@ class Sizer:
             )
         return given or limit
 
+    def _request_pages(self, tokens: int) -> int:
+        """Return what the engine counts, as it starts, for one request of this length."""
+        if self.stack.engine != "vllm":
+            return most_pages(self.layout.memory, tokens)
+        batches = self.placement.stages + self.async_scheduling if self.stack.counts_batches_in_flight else 1
+        return start_up_pages(self.layout.memory, tokens, batches * self.batch[1])
+
+    def _pages_per_logged_token(self, length: int) -> float:
+        """The logged size counts every layer as full, or in later releases requests of `max_model_len`."""
+        layout = self.layout.memory
+        if self.stack.logs_kv_by_length and (layout.windows or layout.state_pages):
+            return self._request_pages(length) / length
+        return layout.cached_block_pages / layout.block_size
+
     def _share(self) -> float:
         stack, placement = self.stack, self.placement
         share = self.engine.gpu_memory_utilization or stack.gpu_memory_utilization
@@ -97,19 +114,19 @@ class Sizer:
         model, placement, stack, (slots, budget) = self.model, self.placement, self.stack, self.batch
         if self.engine.language_model_only:
             model = replace(model, tower_parameters=0)
-        activations = sizing.activation_bytes(model, placement, stack, slots or 512, budget)
+        activations = sizing.activation_bytes(self.gpu, model, placement, stack, slots or 512, budget)
         runtime = sizing.runtime_bytes(model, placement, stack, eager=self.engine.enforce_eager)
         stages = []
         for stage in range(placement.stages):
-            weights = sizing.weights_of(model, self.drafter, placement, stage)
+            weights = sizing.weights_of(self.gpu, stack, model, self.drafter, placement, stage)
             share = stage_layers(model.layers, placement.stages, stage) / model.layers
             memory = sizing.sized(self.gpu, stack, self._share(), weights, activations, runtime)
             stages.append((memory, self.layout.page_bytes * share))
         return min(stages, key=lambda each: each[0].kv_cache / each[1])
 
     def _pages(self, memory: GpuMemory, page_bytes: float) -> int:
-        engine, layout = self.engine, self.layout.memory
-        least = most_pages(layout, 1) + self._spare_pages
+        engine = self.engine
+        least = self._request_pages(1) + self._spare_pages
         if not (engine.kv_cache_tokens or engine.kv_cache_memory_bytes):
             if memory.kv_cache < least * page_bytes:
                 raise self._too_large(memory)
@@ -120,7 +137,7 @@ class Sizer:
         key, given, unit = "kv_cache_memory_bytes", engine.kv_cache_memory_bytes or 0, page_bytes
         if engine.kv_cache_tokens:
             key, given = "kv_cache_tokens", engine.kv_cache_tokens
-            unit = 1 / pages_per_logged_token(layout, self.stack, self.asked_length)
+            unit = 1 / self._pages_per_logged_token(min(self.asked_length, given))
         if not least <= (pages := int(given / unit + 1e-6)) <= most:
             raise InputError(
                 f"must be from {math.ceil(least * unit):,} to {int(most * unit):,}, which fills "
@@ -136,8 +153,8 @@ class Sizer:
         return layout.block_pages or min((window.pages for window in layout.windows), default=1)
 
     def _too_large(self, memory: GpuMemory) -> InputError:
-        gpus, link, needed = self.placement.gpus, self.gpu.link, memory.weights + memory.activations
-        usable, remedies = needed + memory.runtime + memory.kv_cache, []
+        gpus, link, working = self.placement.gpus, self.gpu.link, memory.activations + memory.runtime
+        usable, remedies = memory.weights + working + memory.kv_cache, []
         if memory.weights + memory.runtime < usable:
             remedies.append("lower engine.max_num_seqs or max_num_batched_tokens")
         if link and gpus >= link.gpus_per_node:
@@ -147,15 +164,15 @@ class Sizer:
         remedies += [] if self.model.quantization else ["set engine.quantization"]
         return InputError(
             f"{self.model.name} does not fit on {gpus} × {self.gpu.name}: each GPU needs "
-            f"{memory.weights / GIB:.1f} GiB for weights and {(memory.activations + memory.runtime) / GIB:.1f} "
-            f"GiB for activations and buffers, and has {usable / GIB:.1f} GiB to use. "
+            f"{memory.weights / GIB:.1f} GiB for weights and {working / GIB:.1f} GiB for activations and "
+            f"buffers, and has {usable / GIB:.1f} GiB to use. "
             f"You could {', '.join(remedies)}, or choose a larger GPU.",
             key=("model",),
         )
 
     def _length(self, pages: int) -> tuple[int, tuple[str, ...]]:
         asked, stack = self.asked_length, self.stack
-        fitting = longest_request(self.layout.memory, pages, asked)
+        fitting = bisect.bisect_right(range(1, asked + 1), pages, key=self._request_pages)
         if fitting == asked:
             return asked, ()
         if self.engine.max_model_len and stack.refuses_long_max_model_len:
@@ -184,7 +201,7 @@ class Sizer:
         (slots, budget), (memory, page_bytes) = self.batch, self._tightest_stage()
         layout, pages = self.layout.memory, self._pages(memory, page_bytes)
         length, notes = self._length(pages)
-        tokens = int(pages / pages_per_logged_token(layout, self.stack, length) + 1e-6)
+        tokens = int(pages / self._pages_per_logged_token(length) + 1e-6)
         if not self.stack.logs_kv_by_length:
             tokens -= tokens % layout.block_size
         slots = slots or min(self.stack.derived_seqs(tokens, length), budget)

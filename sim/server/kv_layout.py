@@ -3,8 +3,10 @@
 import bisect
 import math
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
+from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.models.model import Model
 from hwbed.sim.cost.pages import Memory, Window, most_pages
 from hwbed.sim.cost.placement import Drafter, Placement
@@ -12,6 +14,8 @@ from hwbed.sim.stacks.stack import Stack
 
 _FULL, _STATE = (0, False), (-1, False)
 _LEAST_LATENT_BLOCK = 128
+_PLAIN_FP8_ARCHITECTURES = ("blackwell", "cdna3", "cdna4")
+"""Their kernels for sparse attention read FP8 keys that have no scales of their own."""
 
 
 class Layout(NamedTuple):
@@ -22,6 +26,7 @@ class Layout(NamedTuple):
 
 
 def kv_layout(
+    gpu: Gpu,
     model: Model,
     drafter: Drafter | None,
     placement: Placement,
@@ -34,6 +39,7 @@ def kv_layout(
     """`states` is how many copies of its recurrent state a request holds."""
     layers, sizes, state_bytes = Counter[tuple[int, bool]](), Counter[tuple[int, bool]](), 0.0
     widest, base, is_compressed = 0.0, block_size, False
+    is_plain = gpu.arch.name in _PLAIN_FP8_ARCHITECTURES
     for copies, each in [(1, model), *([(drafter.copies, drafter.model)] if drafter else [])]:
         for group in each.groups:
             count, kinds = copies * group.count, set()
@@ -44,7 +50,8 @@ def kv_layout(
                 kinds.add(
                     kind := (keys.window, keys.chunked) if keys.window and (saves or is_compressed) else _FULL
                 )
-                token_bytes = keys.key_bytes(placement.tensor, placement.kv_bytes) / keys.stride
+                stored = replace(keys, fp8_bytes=0) if keys.fp8_bytes and is_plain else keys
+                token_bytes = stored.key_bytes(placement.tensor, placement.kv_bytes) / keys.stride
                 sizes[kind] += count * token_bytes  # type: ignore[assignment]
                 widest = max(widest, token_bytes)
                 base = max(base, _LEAST_LATENT_BLOCK) if keys.kind == "latent" else base
@@ -79,8 +86,13 @@ def longest_request(memory: Memory, pages: int, limit: int) -> int:
     return bisect.bisect_right(range(1, limit + 1), pages, key=lambda tokens: most_pages(memory, tokens))
 
 
-def pages_per_logged_token(memory: Memory, stack: Stack, max_model_len: int) -> float:
-    """The logged size counts every layer as full, or in later releases requests of `max_model_len`."""
-    if stack.logs_kv_by_length and (memory.windows or memory.state_pages):
-        return most_pages(memory, max_model_len) / max_model_len
-    return memory.cached_block_pages / memory.block_size
+def start_up_pages(memory: Memory, tokens: int, in_flight: int) -> int:
+    """Return vLLM's bound on one request's pages, with `in_flight` tokens scheduled and not yet done."""
+    pages = memory.state_pages + memory.block_pages * math.ceil(tokens / memory.block_size)
+    for window in memory.windows:
+        if window.chunked:
+            blocks = math.ceil(min(window.tokens + in_flight, tokens) / memory.block_size)
+        else:  # A sliding window may start within a block.
+            blocks = math.ceil(min(window.tokens - 1 + in_flight, tokens) / memory.block_size) + 1
+        pages += window.pages * blocks
+    return pages

@@ -7,31 +7,42 @@ from hwbed.core.models import precision
 from hwbed.core.models.layers import Precision
 from hwbed.core.models.model import Model
 
+_AWQ, _GPTQ = ("awq", "auto_awq", "awq_marlin"), ("gptq", "auto_gptq", "gptq_marlin")
+_FP8 = ("fp8", "fp8_per_tensor", "fp8_per_channel", "fbgemm_fp8", "modelopt", "modelopt_fp8", "w8a8_fp8")
+_LAYOUTS = ("compressed-tensors", "quark", "modelopt_mixed", "modelopt_int8", "w4afp8", "deepseek_v4_fp8")
 QUANTIZATIONS: dict[str, Precision | None] = {
-    **dict.fromkeys(("fp8", "fp8_per_tensor", "fbgemm_fp8", "modelopt"), precision.FP8),
+    **dict.fromkeys(_FP8, precision.FP8),
     "fp8_per_block": precision.FP8_BLOCK,
+    **dict.fromkeys(("mxfp8", "modelopt_mxfp8"), precision.MXFP8),
     **dict.fromkeys(("fp4", "nvfp4", "modelopt_fp4", "mixfp4"), precision.NVFP4),
-    **dict.fromkeys(("awq", "awq_marlin", "gptq", "gptq_marlin", "moe_wna16"), precision.INT4),
-    "mxfp4": precision.MXFP4,
-    "int8": precision.INT8,
+    **dict.fromkeys((*_AWQ, *_GPTQ, "marlin", "moe_wna16"), precision.INT4),
+    **dict.fromkeys(("mxfp4", "gpt_oss_mxfp4"), precision.MXFP4),
+    **dict.fromkeys(("int8", "w8a8_int8"), precision.INT8),
     "bitsandbytes": precision.NF4,
-    **dict.fromkeys(("compressed-tensors", "quark", "modelopt_mixed"), None),
+    **dict.fromkeys(_LAYOUTS, None),
 }
 """What each makes of a 16-bit model. Those with None name a checkpoint's layout, and no one format."""
-ONLINE = ("fp8", "fp8_per_tensor", "fp8_per_block", "bitsandbytes")
+ONLINE = ("fp8", "fp8_per_tensor", "fp8_per_channel", "fp8_per_block", "mxfp8", "mxfp4", "bitsandbytes")
 """The engines quantize a 16-bit checkpoint to these as they load it."""
-_SAME_METHODS = (
-    {"awq", "awq_marlin", "moe_wna16"},
-    {"gptq", "gptq_marlin", "moe_wna16"},
-    {"modelopt", "modelopt_fp4", "modelopt_mixed"},
-)
+_OTHER_NAMES = {
+    "awq": (*_AWQ, "marlin", "moe_wna16"),
+    "gptq": (*_GPTQ, "marlin", "moe_wna16"),
+    "mxfp4": ("gpt_oss_mxfp4",),
+    "fp8": ("deepseek_v4_fp8",),
+    "modelopt": ("fp8",),
+    "modelopt_mxfp8": ("mxfp8",),
+    "compressed-tensors": ("w8a8_fp8", "w8a8_int8"),
+}
+"""For a checkpoint's method, the names under which the engines load it unchanged."""
 
 
 def is_its_own(model: Model, name: str) -> bool:
     """Say whether the name only repeats the checkpoint's method."""
     if name in ("fp4", "nvfp4"):
         return any(matrix.precision.name == "nvfp4" for matrix in model.matrices())
-    return name == model.quantization or any({name, model.quantization} <= same for same in _SAME_METHODS)
+    if name.startswith("modelopt") and model.quantization.startswith("modelopt"):
+        return True  # The checkpoint's own config decides which of them it is.
+    return name == model.quantization or name in _OTHER_NAMES.get(model.quantization, ())
 
 
 @functools.lru_cache(maxsize=64)
@@ -45,7 +56,7 @@ def served_model(model: Model, name: str | None) -> Model:
         return model
     if model.quantization:
         raise InputError(
-            f"{model.name} is already quantized with {model.quantization}, and the engines refuse a second "
+            f"{model.name} is already quantized with {model.quantization}, and cannot take a second "
             "quantization. Leave this out, or start from the 16-bit checkpoint.",
             key=("engine", "quantization"),
         )

@@ -50,7 +50,7 @@ class Engine(Settings):
     pipeline_parallel_size: Count = Field(default=1, le=1024)
     """Stages, each with a run of the layers on GPUs of its own."""
     data_parallel_size: Count = Field(default=1, le=1024)
-    """For MoE models: ranks that share the experts and step together. Each has its own queue and KV memory."""
+    """For MoE models: ranks that share the experts and step together. Each has its own queue and KV."""
     enable_expert_parallel: bool = False
     """Give each GPU whole experts, not a slice of every one."""
     quantization: Annotated[str, one_of("quantization", *QUANTIZATIONS)] | None = None
@@ -58,7 +58,7 @@ class Engine(Settings):
     dtype: Annotated[str, one_of("dtype", "auto", *_16_BITS), BeforeValidator(_dtype)] = "auto"
     """auto, bfloat16 or float16, which all cost the same."""
     kv_cache_dtype: Annotated[str, one_of("KV type", "auto", *_FP8_KV, *_16_BITS)] = "auto"
-    """fp8, in any of its spellings, or bfloat16. auto is the checkpoint's, and otherwise 16 bits."""
+    """fp8, in any of its spellings, or bfloat16. auto is the checkpoint's or the engine's, mostly 16 bits."""
     enforce_eager: bool = False
     """Run without CUDA graphs, so that launching the kernels can set the pace."""
     max_model_len: HumanCount | None = Field(default=None, le=20_000_000)
@@ -83,7 +83,7 @@ class Engine(Settings):
     enable_chunked_prefill: bool | None = None
     """Split a prompt over steps to fill the budget. Otherwise it waits until it fits whole."""
     async_scheduling: bool | None = None
-    """Plan each step while the last one runs. That hides most host time, and a request waits a step longer."""
+    """Plan each step while the last one runs. It hides most host time; a request waits a step longer."""
     stream_interval: Count | None = Field(default=None, le=1_000_000)
     """After the first token, a request's output is streamed in chunks of this many."""
     api_server_count: Count = Field(default=1, le=1024)
@@ -110,8 +110,8 @@ class Engine(Settings):
         """Return the keys that were set."""
         return {name: getattr(self, name) for name in self.model_fields_set}
 
-    def kv_bytes(self, checkpoint_asks_fp8: bool) -> int:
-        is_fp8 = checkpoint_asks_fp8 if self.kv_cache_dtype == "auto" else self.kv_cache_dtype in _FP8_KV
+    def kv_bytes(self, auto_is_fp8: bool) -> int:
+        is_fp8 = auto_is_fp8 if self.kv_cache_dtype == "auto" else self.kv_cache_dtype in _FP8_KV
         return 1 if is_fp8 else 2
 
     def unused(self) -> Iterator[tuple[Key, str]]:

@@ -6,9 +6,9 @@ The figures for activations and buffers are fitted to vLLM's start-up logs. `doc
 from typing import NamedTuple
 
 from hwbed.core.hardware.gpu import Gpu
-from hwbed.core.models.layers import Experts, Layer
 from hwbed.core.models.model import Model
 from hwbed.sim.cost.placement import Drafter, Placement, stage_layers
+from hwbed.sim.server.resident import dense_bytes, expert_bytes, runs_triton_mxfp4
 from hwbed.sim.stacks.stack import Stack
 
 GIB = 2**30
@@ -58,34 +58,32 @@ MEMORY_TITLES = (
 )
 
 
-def _expert_bytes(experts: Experts, placement: Placement) -> float:
-    if placement.expert_parallel:
-        return experts.bytes / experts.count * -(-experts.count // placement.stage_gpus)
-    return experts.bytes / placement.stage_gpus
-
-
-def _dense_bytes(layer: Layer, gpus: int) -> float:
-    return sum(matrix.bytes / matrix.shards(gpus) for matrix in layer.matrices) + 2 * layer.small_parameters
-
-
-def weights_of(model: Model, drafter: Drafter | None, placement: Placement, stage: int = 0) -> Weights:
+def weights_of(
+    gpu: Gpu, stack: Stack, model: Model, drafter: Drafter | None, placement: Placement, stage: int = 0
+) -> Weights:
     counts = [stage_layers(model.layers, placement.stages, each) for each in range(stage + 1)]
     own, gpus = range(sum(counts[:-1]), sum(counts)), placement.tensor
     matrices = experts = 0.0
     for group in model.groups:
         count = sum(index in own for index in group.indices) if placement.stages > 1 else group.count
-        matrices += count * _dense_bytes(group.layer, gpus)
-        experts += count * _expert_bytes(group.layer.experts, placement) if group.layer.experts else 0
+        matrices += count * dense_bytes(group.layer, gpus)
+        experts += (
+            count * expert_bytes(gpu, stack, group.layer.experts, placement) if group.layer.experts else 0
+        )
     is_first, is_last = stage == 0, stage == placement.stages - 1
     tables = 2 * (model.table_parameters + model.tower_parameters) if is_first else 0
     head = model.head.bytes if is_last and not (model.tied_head and is_first) else 0
     drafting = 0.0
     if drafter and is_last:
-        drafting = drafter.copies * sum(weights_of(drafter.model, None, placement._replace(stages=1)))
+        drafting = drafter.copies * sum(
+            weights_of(gpu, stack, drafter.model, None, placement._replace(stages=1))
+        )
     return Weights(matrices, experts, (tables + head) / gpus + model.rope_bytes, drafting)
 
 
-def activation_bytes(model: Model, placement: Placement, stack: Stack, rows: int, budget: int) -> float:
+def activation_bytes(
+    gpu: Gpu, model: Model, placement: Placement, stack: Stack, rows: int, budget: int
+) -> float:
     """Return the peak of a trial step with the whole token budget, which then samples for `rows` tokens."""
     per_logit = _SORTING_BYTES_PER_LOGIT if stack.sampler_sorts else _SAMPLING_BYTES_PER_LOGIT
     width = max(group.layer.mlp_width for group in model.groups) / placement.tensor
@@ -93,20 +91,23 @@ def activation_bytes(model: Model, placement: Placement, stack: Stack, rows: int
     # Latent attention expands a long context into every head's keys and values, a workspace at a time.
     expanded = (each.prefill_flops_per_pair for _, each in model.attentions() if each.kind == "latent")
     forward += _LATENT_WORKSPACE_TOKENS * max(expanded, default=0) / placement.tensor
-    routed = 0.0
+    workspace = 0.0  # The experts keep theirs while the sampler runs, but for Triton's MXFP4 kernels.
     for _, experts in model.routed():
         own = experts.width / (1 if placement.expert_parallel else placement.stage_gpus)
         visits = budget * placement.data * experts.chosen
-        routed = max(routed, 2 * visits * (max(2 * own, experts.token_width) + own))
-    return max(per_logit * model.vocab_size * rows, forward) + routed
+        routed = 2 * visits * (max(2 * own, experts.token_width) + own)
+        if runs_triton_mxfp4(gpu, experts):
+            forward = max(forward, routed)
+        else:
+            workspace = max(workspace, routed)
+    return max(per_logit * model.vocab_size * rows, forward) + workspace
 
 
 def runtime_bytes(model: Model, placement: Placement, stack: Stack, *, eager: bool) -> float:
-    held = _LIBRARY_BYTES
+    held = _LIBRARY_BYTES + (_CONTEXT_BYTES if stack.counts_context else 0)
     if placement.gpus > 1:
-        held += (
-            _OLD_LINK_BYTES if stack.sampler_sorts else _LINK_BYTES
-        ) + stack.counts_link_buffers * _NCCL_BYTES
+        held += _OLD_LINK_BYTES if stack.sampler_sorts else _LINK_BYTES
+        held += _NCCL_BYTES if stack.counts_link_buffers else 0
     if stack.sizing != "estimated" and not eager:
         held += _GRAPH_BYTES_PER_LAYER * model.layers / placement.stages
     return held
@@ -122,9 +123,8 @@ def sized(
     elif stack.sizing == "free-fraction":  # TensorRT-LLM's is a share of what is left.
         kv = share * (total - _CONTEXT_BYTES - resident - activations)
     elif stack.sizing == "measured":
-        kv = (
-            min(share * total, total - _CONTEXT_BYTES - max(GIB, 0.75 * activations)) - resident - activations
-        )
+        margin = max(2 * GIB if gpu.arch.vendor == "amd" else GIB, 0.75 * activations)
+        kv = min(share * total, total - _CONTEXT_BYTES - margin) - resident - activations
     else:
         kv = share * total - resident - activations
     return with_kv_cache(GpuMemory(*weights, activations, runtime, 0.0, total - resident - activations), kv)

@@ -48,7 +48,7 @@ class SpeculativeConfig(Settings):
     model: ModelSetting | None = None
     """For draft_model, the small model. An EAGLE head is taken to be one layer of the target's size."""
     acceptance_length: float | None = Field(default=None, ge=1)
-    """The mean tokens that a step gives a request, as `vllm bench serve` reports. By default a published one."""
+    """The mean tokens that a step gives a request, as `vllm bench serve` reports. By default published."""
     acceptance_rates: tuple[Annotated[NonNegative, Field(le=1)], ...] | None = None
     """In its place, the share of drafts that are accepted through each position."""
 

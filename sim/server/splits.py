@@ -5,13 +5,16 @@ from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.models.layers import Matrix
 from hwbed.core.models.model import Model
 from hwbed.sim.cost.placement import Placement
+from hwbed.sim.stacks.stack import Stack
 
 _TENSOR = ("engine", "tensor_parallel_size")
 _DATA = ("engine", "data_parallel_size")
 _STAGES = ("engine", "pipeline_parallel_size")
+_FINEST_BLOCK = 32
+"""The experts' kernels can repeat a block's scale over narrower blocks, down to this width."""
 
 
-def require_splittable(gpu: Gpu, model: Model, placement: Placement) -> None:
+def require_splittable(gpu: Gpu, model: Model, stack: Stack, placement: Placement) -> None:
     require_even_heads(model, placement.tensor)
     if placement.data > 1 and not model.expert_count:
         problem = f"{model.name} has no experts, so its ranks are separate servers. Set `replicas` instead."
@@ -21,7 +24,7 @@ def require_splittable(gpu: Gpu, model: Model, placement: Placement) -> None:
         raise InputError(problem, key=("engine", "enable_expert_parallel"))
     if placement.stages > model.layers:
         raise InputError(f"{model.name} has only {model.layers} layers.", key=_STAGES)
-    _require_whole_blocks(model, placement)
+    _require_whole_blocks(model, stack, placement)
     _require_links(gpu, placement)
 
 
@@ -37,28 +40,34 @@ def require_even_heads(model: Model, gpus: int) -> None:
             raise InputError(problem, key=_TENSOR)
 
 
-def _cut_block(matrix: Matrix, gpus: int) -> str:
-    """Describe how the split cuts an FP8 block, if it does."""
-    shards, block = matrix.shards(gpus), matrix.precision.block
-    size, width = (matrix.outputs, block[0]) if matrix.split == "outputs" else (matrix.inputs, block[1])
-    if shards == 1 or min(block) == 1 or size % (shards * width) == 0:
+def _cut_block(matrix: Matrix, gpus: int, *, refined: bool = False) -> str:
+    """Describe how the split cuts an FP8 block or a group of integers, if it does."""
+    shards, precision = matrix.shards(gpus), matrix.precision
+    (outputs, inputs), is_integer = precision.block, precision.name.startswith("int")
+    size, width = (matrix.outputs, outputs) if matrix.split == "outputs" else (matrix.inputs, inputs)
+    least = min(width, _FINEST_BLOCK) if refined else width
+    if shards == 1 or least == 1 or size % (shards * least) == 0:
         return ""
-    return (
-        f"{matrix.name} leaves {size / shards:g} of its {size:,} to each, and its FP8 blocks are {width} wide"
-    )
+    # Other small formats are padded. Groups that do not divide the whole matrix cannot be the checkpoint's.
+    if outputs == 1 and (not is_integer or size % width):
+        return ""
+    kind = f"{precision.name.upper()} {'groups' if is_integer else 'blocks'}"
+    return f"{matrix.name} leaves {size / shards:g} of its {size:,} to each, and its {kind} are {width} wide"
 
 
-def _require_whole_blocks(model: Model, placement: Placement) -> None:
+def _require_whole_blocks(model: Model, stack: Stack, placement: Placement) -> None:
     for group in model.groups:
         for matrix in group.layer.matrices:
             if cut := _cut_block(matrix, placement.tensor):
                 problem = f"{model.name} does not split over {placement.tensor} GPUs: {cut}. Use fewer."
                 raise InputError(problem, key=_TENSOR)
     for _, experts in () if placement.expert_parallel else model.routed():
-        if cut := _cut_block(experts.matrices[-1], placement.stage_gpus):
+        last = experts.matrices[-1]
+        refined = stack.refines_expert_blocks or last.precision.name.startswith("int")
+        if cut := _cut_block(last, placement.stage_gpus, refined=refined):
             raise InputError(
-                f"{model.name}'s experts do not split over {placement.stage_gpus} GPUs: {cut}. Set "
-                "engine.enable_expert_parallel, or use fewer GPUs.",
+                f"{stack.title} does not split {model.name}'s experts over {placement.stage_gpus} GPUs: "
+                f"{cut}. Set engine.enable_expert_parallel, or use fewer GPUs.",
                 key=_TENSOR if placement.tensor > 1 else _DATA,
             )
 
