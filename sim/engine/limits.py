@@ -37,7 +37,7 @@ class Limits(NamedTuple):
     memory: Memory
     reserve_full_prompt: bool = False
     chunked_prefill: bool = True
-    """Otherwise a prompt waits until it fits whole in a step, unless it is too long for any step."""
+    """Otherwise a prompt waits until it fits whole in a step, unless the decodes alone leave it no room."""
     prefill_first: bool = False
     """The stack's own scheduler runs a prefill alone whenever it can."""
     reserve: Reserve = Reserve()

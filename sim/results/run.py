@@ -270,10 +270,12 @@ class Run:
         """Return the traffic's notes, why requests failed, and whether preemption wasted much work."""
         warnings = [*self.traffic.notes, *self.failure_warnings()]
         limits, inputs = self._prefiller.limits, self._lengths[0]
-        if not limits.chunked_prefill and inputs.max(initial=0) > limits.max_num_batched_tokens:
+        room = limits.max_num_batched_tokens - self.peak_running // limits.ranks + 1
+        if not limits.chunked_prefill and inputs.max(initial=0) > room:
             warnings.append(
-                f"Prompts over the token budget of {limits.max_num_batched_tokens:,} are computed in chunks. The "
-                "real server refuses them, unless enable_chunked_prefill is set or the budget is raised."
+                f"Some prompts do not fit the token budget of {limits.max_num_batched_tokens:,} beside the decodes, "
+                "and are computed in chunks. The real server refuses or starves them, unless you set "
+                "enable_chunked_prefill or raise the budget."
             )
         if self._recomputed_tokens <= _MUCH_RECOMPUTED * self._work("computed_tokens"):
             return warnings

@@ -262,7 +262,7 @@ def _admit(r: Rank, plan: Plan, now_ns: int) -> None:
         must_load = not arrived and (start > cached or _is_received(r, request))
         left = request.prompt - start
         tokens = min(left, s.batch.budget)
-        if tokens < left <= limits.max_num_batched_tokens and not must_load and not limits.chunked_prefill:
+        if tokens < left <= s.batch.whole_budget and not must_load and not limits.chunked_prefill:
             return
         pages = pages_held(limits.memory, start, start + tokens) - shared
         if must_load:
@@ -318,7 +318,7 @@ def schedule(
         if is_forced:
             admits = s.running == 0
         else:
-            batch.budget = prefill_budget(r.pool.limits, spent, s.backlog)
+            batch.budget = batch.whole_budget = prefill_budget(r.pool.limits, spent, s.backlog)
             admits = (plan.prefill or view.decoding == 0) and not batch.stopped
             if admits and prefilling:
                 _continue_prefill(r)

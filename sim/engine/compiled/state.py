@@ -60,7 +60,7 @@ into a queue or the wheel, and `older` and `newer` into the running list.
 
 _QUEUE = _fields("first last count")
 _BATCH = _fields(
-    "number decodes decode_tokens contexts chunks tokens longest prefill_keys budget exclusive stopped",
+    "number decodes decode_tokens contexts chunks tokens longest prefill_keys whole_budget budget exclusive stopped",
     reads=(record_type(Reads), (MOST_KINDS,)),
 )
 _WHEEL = _fields("is_used ring_mask tick count keys squares fresh is_turning turned_ns")

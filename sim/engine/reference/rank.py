@@ -24,6 +24,8 @@ class Batch:
     decodes: list[tuple[int, int]] = field(default_factory=list)
     """For each request, the tokens computed before and those scheduled now."""
     chunks: list[tuple[int, int]] = field(default_factory=list)
+    whole_budget: int = 0
+    """What the decodes leave for prompts."""
     budget: int = 0
     exclusive: bool = False
     stopped: bool = False
@@ -75,7 +77,7 @@ class Rank:
         plan = as_plan(self.decide(view, self.limits, self.pool.cost, self.history, self.state))
         batch.exclusive, self.blocked = not (plan.decode and plan.prefill), False
         spent = self.continue_decodes(batch) if plan.decode else 0
-        batch.budget = prefill_budget(self.limits, spent, self.backlog_tokens())
+        batch.budget = batch.whole_budget = prefill_budget(self.limits, spent, self.backlog_tokens())
         if (plan.prefill or not decoding) and not batch.stopped:
             self.continue_prefill(batch)
             if not batch.stopped:
@@ -179,7 +181,7 @@ class Rank:
             must_load = not arrived and (start > hit or self.is_received(request))
             left = request.prompt - start
             tokens = min(left, batch.budget)
-            is_cut = tokens < left <= self.limits.max_num_batched_tokens
+            is_cut = tokens < left <= batch.whole_budget
             if is_cut and not must_load and not self.limits.chunked_prefill:
                 return
             pages = pages_held(self.limits.memory, start, start + tokens) - shared
