@@ -16,7 +16,7 @@ _MODELLED = re.compile(r"(vllm|sglang|trtllm)(-|$)")
 def real_runs(
     results: Iterable[BenchResult], entry: Measurement, defaults: MeasuredServer, gpu: Gpu, notes: list[str]
 ) -> list[RealRun]:
-    user_gave_stack = entry.stack is not None or "stack" in defaults.model_fields_set
+    user_gave_stack = bool(entry.stack or defaults.stack)
     runs = []
     for result in results:
         stack = None if result.stack_is_presumed and user_gave_stack else result.stack

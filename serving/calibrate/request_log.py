@@ -5,9 +5,8 @@ import numpy as np
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.documents import Document
 from hwbed.core.io.tables.reader import Layout, Table
-from hwbed.serving.calibrate.runs import RealRun, check_run, known_keys, recorded_server
+from hwbed.serving.calibrate.runs import RealRun, check_run, recorded_server
 from hwbed.sim.calibration.settings import MeasuredServer, Measurement, metadata_near
-from hwbed.sim.deployment import Engine
 from hwbed.sim.traffic.requests import Traffic
 
 _TIMES = ("queued_ts", "first_token_ts", "last_token_ts")
@@ -40,8 +39,7 @@ def read_log(
     engine, model_id = metadata.get("engine_kwargs"), metadata.get("model")
     with Document({}, {(): where}).blamed():
         keys = engine if isinstance(engine, dict) else {}
-        recorded = known_keys(Engine, keys, f"engine_kwargs beside {where}")
-        server = recorded_server(entry, defaults, gpu, model_id and str(model_id), recorded, notes)
+        server = recorded_server(entry, defaults, gpu, model_id and str(model_id), keys, notes)
         traffic = Traffic(inputs[order], outputs[order], arrival_s=sent[order] - sent.min())
         run = RealRun(f"{table.path.resolve().parent.name}/{table.path.name}", server, traffic, measured)
         check_run(run, notes)

@@ -19,6 +19,8 @@ class Calibrate(MeasuredServer):
     """By default the published ones of a shipped GPU, from the folder that HWBED_DATA names."""
     start: Annotated[str, one_of("start", "profile", "datasheet")] = "profile"
     """profile keeps the GPU's constants where the data says nothing; datasheet discards them first."""
+    slowdowns: Annotated[str, one_of("slowdowns", "fitted", "neutral")] = "fitted"
+    """fitted blames a miss in steps or runs on their stack. neutral blames the GPU's own constants."""
     name: str | None = None
     """The new profile's name. By default the GPU's, with -calibrated."""
 

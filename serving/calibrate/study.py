@@ -16,6 +16,7 @@ from hwbed.sim.calibration.fit import FOLDS, KNOBS, Fit, fit
 from hwbed.sim.calibration.profile import calibrated, stack_of, uncalibrated
 from hwbed.sim.calibration.samples import RUN, Samples
 from hwbed.sim.cost.constants import Constants, constants, own_constants, shipped_peers
+from hwbed.sim.stacks.stack import DEFAULT_STACK, load_stack
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,10 @@ def peers_without(gpu: Gpu) -> list[Gpu]:
 def calibrate(settings: Calibrate, context: Context, *, validate: bool = True) -> Calibrated:
     data, notes = read_measurements(settings.measurements, settings, settings.gpu)
     gpu = uncalibrated(settings.gpu) if settings.start == "datasheet" else settings.gpu
-    stack = stack_of(data, gpu, settings.stack)
-    start = constants(gpu, stack, peers_without(settings.gpu) if settings.start == "datasheet" else None)
+    stack = stack_of(data, gpu, settings.stack or DEFAULT_STACK)
+    start = constants(
+        gpu, load_stack(stack), peers_without(settings.gpu) if settings.start == "datasheet" else None
+    )
     found = fit(gpu, start, data, validate=validate, progress=context.progress)
     if not found.determined:
         raise InputError("these measurements determine no constant. Add more.", key=("measurements",))
@@ -79,7 +82,7 @@ def run(settings: Calibrate, context: Context) -> Result:
 
 
 def _constants(done: Calibrated) -> pd.DataFrame:
-    own, rows = own_constants(done.gpu, done.stack), []
+    own, rows = own_constants(done.gpu, load_stack(done.stack)), []
     for name in KNOBS:
         entangled = name in done.found.entangled
         why = "too weak or too like another" if entangled else "no measurement depends on it"

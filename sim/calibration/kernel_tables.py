@@ -1,21 +1,26 @@
 """Kernels timed alone, with their shapes in the table: aiconfigurator's and `hwbed measure`'s."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from hwbed.core.arrays import Floats
 from hwbed.core.hardware.gpu import Gpu
-from hwbed.core.models.model import Arithmetic, Attention
+from hwbed.core.models.layers import Arithmetic, Attention
 from hwbed.core.models.precision import NVFP4_BITS
 from hwbed.sim.calibration import samples
 from hwbed.sim.calibration.samples import Samples, columns, groups_of, thinned
 from hwbed.sim.calibration.source import Source
 from hwbed.sim.cost import kernels
-from hwbed.sim.cost.constants import Constants, l2_cache_bytes
-from hwbed.sim.cost.kernels import Prefill, Real
+from hwbed.sim.cost.attention import Reads, Shape, attention_cost, attention_seconds
+from hwbed.sim.cost.collectives import all_reduce_rates
+from hwbed.sim.cost.constants import MEASURED_UNDER, Constants, attention_kernel, l2_cache_bytes
+from hwbed.sim.cost.kernels import Real
 from hwbed.sim.results.coverage import Extent
+from hwbed.sim.stacks.stack import load_stack
 
 _FORMATS: dict[str, tuple[Arithmetic, float]] = {  # with bytes per weight
     "bfloat16": ("bf16", 2),
@@ -24,6 +29,17 @@ _FORMATS: dict[str, tuple[Arithmetic, float]] = {  # with bytes per weight
     "nvfp4": ("fp4", NVFP4_BITS / 8),
 }
 _LARGEST_STEP = 16384
+
+
+class Prefill(NamedTuple):
+    """The prefill chunks of each row, in one layer."""
+
+    chunks: Real = 0.0
+    tokens: Real = 0.0
+    longest: Real = 0.0
+    keys: Real = 0.0
+    pairs: Real = 0.0
+    most_keys: Real = 0.0
 
 
 def _preferring(rows: pd.DataFrame, wanted: "pd.Series[bool]") -> pd.DataFrame:
@@ -110,25 +126,33 @@ def attention_samples(
     *,
     gpus: int = 1,
     apart: bool = False,
+    stack: str | None = None,
 ) -> Samples:
     """Return one layer's attention over equal contexts. `apart` means a kernel for each phase."""
 
+    chunks = prefill or Prefill()
+    shape = Shape(decodes, decodes, chunks.chunks, chunks.tokens, chunks.longest)
+    reads = Reads(decodes * context, decodes * context**2, chunks.keys, chunks.pairs, chunks.most_keys)
+
     def predict(gpu: Gpu, constants: Constants) -> Real:
-        cost = kernels.attention_cost(gpu, constants, attention, layers=1, gpus=gpus)._replace(unevenness=1.0)
-        if prefill is None:
-            return cost.launch_s + kernels.decode_attention_seconds(cost, decodes, decodes * context)
+        kernel = attention_kernel(gpu, load_stack(stack or MEASURED_UNDER))
+        plain = replace(constants, slowdowns={}, attention_kernel=kernel)
+        # Among equal contexts, none is left to run alone.
+        cost = attention_cost(gpu, plain, attention, layers=1, gpus=gpus)._replace(unsplit_decodes=0)
         if apart:
             cost = cost._replace(interference=0.0, launch_s=2 * cost.launch_s)
-        return cost.launch_s + kernels.mixed_attention_seconds(cost, decodes, decodes * context, prefill)
+        return attention_seconds(cost, shape, reads, prefill is not None)
 
     kind = samples.DECODE if prefill is None else samples.MIXED if decodes.any() else samples.PREFILL
     longest = max(context.max(), prefill.most_keys.max() if prefill else 0)
-    return Samples(kind, seconds, predict, groups, extent=Extent(int(longest), int(decodes.max())))
+    return Samples(
+        kind, seconds, predict, groups, extent=Extent(int(longest), int(decodes.max())), stack=stack
+    )
 
 
 def whole_prompts(count: Real, tokens: Real, cached: Real = 0) -> Prefill:
     keys, pairs = cached + tokens, tokens * (cached + (tokens + 1) / 2)
-    return Prefill(count, count * tokens, tokens, count * keys, count * pairs, keys, pairs)
+    return Prefill(count, count * tokens, tokens, count * keys, count * pairs, keys)
 
 
 def read_attention(source: Source) -> Iterator[Samples]:
@@ -226,7 +250,7 @@ def read_all_reduces(source: Source) -> Iterator[Samples]:
     gpus, elements, latency_ms = columns(rows, "num_gpus", "message_size", "latency_ms")
 
     def predict(gpu: Gpu, constants: Constants) -> Real:
-        latency_s, byte_s = kernels.all_reduce_rates(gpu, constants, gpus)
+        latency_s, byte_s = all_reduce_rates(gpu, constants, gpus)
         return latency_s + 2 * elements * byte_s
 
     yield Samples(samples.ALL_REDUCE, latency_ms / 1e3, predict, groups_of(rows, "message_size"))

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hwbed.core.hardware.calibration import SEPARATE
+from hwbed.core.hardware.calibration import SEPARATE, SLOWDOWNS
 from hwbed.core.hardware.gpu import Gpu
+from hwbed.core.models.layers import Attention
 from hwbed.sim.calibration import samples
 from hwbed.sim.calibration.kernel_tables import (
     attention_of,
@@ -19,6 +20,7 @@ from hwbed.sim.calibration.kernel_tables import (
 )
 from hwbed.sim.calibration.samples import Samples, columns, groups_of, thinned
 from hwbed.sim.calibration.source import Source
+from hwbed.sim.cost.attention import slowdown_kind
 from hwbed.sim.cost.constants import Constants
 from hwbed.sim.cost.kernels import Real, small_kernel_bytes
 
@@ -26,32 +28,51 @@ _SMALL_LAYERS = {"layernorm": 2, "rotary_emb": 1, "act_fn": 1}  # with the calls
 _FEWEST_UNEVEN = 16
 
 
+def _terms(kernel: str) -> tuple[str, ...]:
+    return tuple(name for name in SLOWDOWNS if name.startswith(f"{kernel}."))
+
+
+def _attention(source: Source) -> Attention:
+    """Return the model's attention. A table has no column that would tell several kinds apart."""
+    model = source.server().model
+    kinds = {replace(each, window=0, chunked=False) for _, each in model.attentions()}
+    if len(kinds) != 1:
+        problem = f"this times one kind of attention layer, and {model.name} has {len(kinds)}."
+        raise source.error(problem, skippable=True)
+    return kinds.pop()
+
+
 def read_layers(source: Source) -> Iterator[Samples]:
     """Read the times of a block's layers by tokens, or of the output head by sequences."""
     server = source.server()
     model, gpus = server.model, server.engine.tensor_parallel_size
     rows = source.rows(positive=("tokens", "sequences", "time_us")).rename(columns={"sequences": "tokens"})
-    head_size = model.attention.kv_elements_per_head // 2
-    query, key = model.attention.query_heads * head_size, max(model.attention.kv_heads, gpus) * head_size
+    attention = _attention(source)
+    head_size = attention.kv_elements_per_head // 2
+    query, key = attention.query_heads * head_size, max(attention.kv_heads, gpus) * head_size
     widths = {
         "qkv_proj": query + 2 * key,
         "o_proj": query,
         "gate_up_proj": 2 * model.ffn_width,
         "down_proj": model.ffn_width,
     }
-    widths = ({} if model.attention.latent else widths) | {"lm_head": model.vocab_size}
+    widths = ({} if attention.kind == "latent" else widths) | {"lm_head": model.vocab_size}
     products = rows[rows["layer"].isin(list(widths))]
     if len(products):
         tokens, time_us = columns(products, "tokens", "time_us")
         weights = products["layer"].map(widths).to_numpy(float) * model.hidden_size / gpus
         found = matmul_samples(time_us / 1e6, tokens, weights, "bf16", 2, np.log2(tokens).astype(int))
         # A step's time is their sum, so a large product counts for more than a small one.
-        yield replace(found, weights=weights, stack=server.stack, extent=found.extent.of(model))
+        found = replace(found, weights=weights, extent=found.extent.of(model))
+        yield replace(found, stack=server.stack, kernels=_terms("dense.bf16"))
     small = rows[rows["layer"].isin(list(_SMALL_LAYERS))].pivot_table("time_us", "tokens", "layer").dropna()
     if "layernorm" in small and len(small):
         calls = np.array([_SMALL_LAYERS[name] for name in small.columns])
         moved = small_kernel_bytes(model.hidden_size, model.ffn_width / gpus if "act_fn" in small else 0.0)
-        yield small_samples(small.to_numpy() @ calls / 1e6, small.index.to_numpy(float) * moved, calls.sum())
+        found = small_samples(
+            small.to_numpy() @ calls / 1e6, small.index.to_numpy(float) * moved, calls.sum()
+        )
+        yield replace(found, stack=server.stack, kernels=_terms("norms"))
 
 
 def read_batches(source: Source) -> Iterator[Samples]:
@@ -66,7 +87,7 @@ def read_batches(source: Source) -> Iterator[Samples]:
             attention, gpus, stack = attention_of(part), 1, None
         else:
             server = source.server()
-            attention, gpus, stack = server.model.attention, server.engine.tensor_parallel_size, server.stack
+            attention, gpus, stack = _attention(source), server.engine.tensor_parallel_size, server.stack
         chunk, cached, decodes, context, time_us = columns(
             part, "prefill_chunk", "kv_prefill", "n_decode", "kv_decode", "time_us"
         )
@@ -74,9 +95,17 @@ def read_batches(source: Source) -> Iterator[Samples]:
         groups = groups_of(part, "prefill_chunk", "n_decode")
         two_kernels = bool(is_apart and has_decodes)
         found = attention_samples(
-            time_us / 1e6, attention, decodes, context, prefill, groups, gpus=gpus, apart=two_kernels
+            time_us / 1e6,
+            attention,
+            decodes,
+            context,
+            prefill,
+            groups,
+            gpus=gpus,
+            apart=two_kernels,
+            stack=stack,
         )
-        yield replace(found, stack=stack)
+        yield replace(found, kernels=_terms(f"attention.{slowdown_kind(attention)}") if stack else ())
 
 
 def read_uneven_batches(source: Source) -> Iterator[Samples]:

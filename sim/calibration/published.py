@@ -15,6 +15,7 @@ _KERNEL_TABLES = (
 )
 MEASURED_GPUS = ("a100-sxm", "b200-sxm", "h100-sxm", "h200-sxm", "l40s", "rtx-pro-6000-server")
 AUTHORS_LABELS = {"h200-sxm": "H200", "rtx-pro-6000-server": "RTXPRO6000"}
+AUTHORS_STACK = "vllm-2025-12"
 GRID_SERIES = {"h200-sxm": "results", "rtx-pro-6000-server": "results_surfi2"}
 FITTED_TRACES = (("MB", 512, 512), ("MB", 1024, 128), ("EB", 1024, 128))
 """Scheduler, mean input and mean output. All have the budget and the slots below."""
@@ -35,7 +36,13 @@ def kernel_tables(data: Path) -> list[dict[str, Any]]:
 
 def step_grid(data: Path, gpu: str) -> dict[str, Any]:
     file, select = data / "eb_authors/step_grid_qwen3_4b.csv", {"series": GRID_SERIES[gpu]}
-    return {"file": file, "model": "qwen3-4b", "engine": {"enforce_eager": True}, "select": select}
+    return {
+        "file": file,
+        "model": "qwen3-4b",
+        "engine": {"enforce_eager": True},
+        "select": select,
+        "stack": AUTHORS_STACK,
+    }
 
 
 def recipe(gpu: Any) -> dict[str, Any]:
@@ -47,13 +54,27 @@ def recipe(gpu: Any) -> dict[str, Any]:
     files = kernel_tables(data)
     if gpu in AUTHORS_LABELS:
         files.append(step_grid(data, gpu))
+        engine = {"max_num_seqs": FITTED_SLOTS, "max_num_batched_tokens": FITTED_BUDGET}
         for scheduler, inputs, outputs in FITTED_TRACES:
             workload = f"in{inputs}_out{outputs}_B{FITTED_BUDGET}_N{FITTED_SLOTS}"
             name = f"{AUTHORS_LABELS[gpu]}_{scheduler}_{workload}.csv"
-            files.append({"file": data / "eb_authors/step_traces" / name, "model": "qwen3-8b"})
+            files.append(
+                {
+                    "file": data / "eb_authors/step_traces" / name,
+                    "model": "qwen3-8b",
+                    "stack": AUTHORS_STACK,
+                    "engine": engine,
+                }
+            )
     if gpu == "rtx-pro-6000-server":
         layers = sorted((data / "llmservingsim/profiles/RTXPRO6000").glob("*/tp*/*.csv"))
         if not layers:
             raise InputError(f"{data} has no llmservingsim/profiles/RTXPRO6000; see docs/accuracy.md.")
         files += [{"file": file, "stack": "vllm-0.19"} for file in layers]
-    return {"measurements": files, "start": "datasheet", "name": gpu}
+    return {
+        "measurements": files,
+        "start": "datasheet",
+        "name": gpu,
+        "stack": AUTHORS_STACK,
+        "slowdowns": "neutral",
+    }

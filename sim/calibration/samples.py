@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.files import InputFile
 from hwbed.sim.cost.constants import Constants
 from hwbed.sim.cost.kernels import Real
+from hwbed.sim.deployment import Deployment, repriced
 from hwbed.sim.results.coverage import Extent
 
 Counts = NDArray[np.int64]
@@ -58,11 +59,21 @@ class Samples:
     """For a run, the metric in each row."""
     workload: tuple[float, ...] = ()
     """For a run, its rough shape. Reruns of one shape are no test of each other."""
+    deployment: Deployment | None = None
+    """For whole steps and runs, the server. A table has none, and its predictions ignore slowdowns."""
+    kernels: tuple[str, ...] = ()
+    """For a table timed inside a stack, the slowdowns that are therefore 1 there."""
 
     @property
     def digest(self) -> str:
         """The same for every copy of these measurements, however it was saved."""
         return hashlib.sha256(self.measured_s.astype("<f4").tobytes()).hexdigest()[:12]
+
+
+def served_with(deployment: Deployment, gpu: Gpu, constants: Constants) -> Deployment:
+    """Return a measured server under other constants. It keeps the attention kernel of its model and KV."""
+    own = replace(constants, attention_kernel=deployment.attention_kernel)
+    return repriced(replace(deployment, gpu=gpu), own)
 
 
 def thinned(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """A file of measurements as a scenario names it, and the server that it was taken on."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from hwbed.core.errors import InputError
-from hwbed.core.hardware.calibration import DEFAULT_STACK, StackName
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.documents import read_json, read_yaml
 from hwbed.core.io.files import read_text
@@ -16,7 +16,9 @@ from hwbed.core.io.tables.reader import DecimalMark
 from hwbed.core.models.catalog import ModelSetting
 from hwbed.core.models.model import Model
 from hwbed.core.settings import CallerText, FileSetting, Settings, Sources
-from hwbed.sim.deployment import DeploymentSettings, Engine
+from hwbed.sim.deployment import DeploymentSettings
+from hwbed.sim.server.settings import Engine
+from hwbed.sim.stacks.stack import DEFAULT_STACK, StackName, load_stack
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".gz")
 _MODEL_FILE, _LENGTHS_FILE = "model_config.json", "request_lengths.csv"
@@ -47,11 +49,11 @@ class Measurement(Settings):
     shorthand: ClassVar[str] = "file"
 
     file: FileSetting
-    """A kernel table, timed steps, a request log, or a result of `vllm bench serve`."""
+    """A kernel table, timed steps, a request log, or a benchmark tool's result."""
     model: ModelSetting | None = None
     """By default a model_config.json beside the file or one folder up, the study's, or the file's own id."""
     stack: StackName | None = None
-    """By default vllm-0.19 if a meta.json or meta.yaml nearby records that or later, else the study's."""
+    """By default the vLLM that a meta.json or meta.yaml nearby records, the study's, or the file's own."""
     engine: Engine = Engine()
     """Keys that differ from the study's. A folder named tp2 sets tensor_parallel_size."""
     lengths: FileSetting | None = None
@@ -71,8 +73,9 @@ class Measurement(Settings):
         for path in filter(None, (_near(file, name) for name in _METADATA)):
             sources.record(path)
         found: dict[str, Any] = {"model": _near(file, _MODEL_FILE), "lengths": _near(file, _LENGTHS_FILE)}
-        if release(str(metadata_near(file).get("vllm_version"))) >= [0, 19]:
-            found["stack"] = "vllm-0.19"
+        if version := release(str(metadata_near(file).get("vllm_version")))[:2]:
+            with contextlib.suppress(InputError):  # A build from source has no release's number.
+                found["stack"] = load_stack("vllm-" + ".".join(map(str, version))).name
         split = re.fullmatch(r"tp(\d+)", file.resolve().parent.name)
         if split and isinstance(data.get("engine", {}), dict):
             data = data | {"engine": {"tensor_parallel_size": int(split[1])} | data.get("engine", {})}
@@ -115,19 +118,23 @@ class MeasuredServer(Settings):
 
     model: ModelSetting | None = None
     """The model of steps and runs."""
-    stack: StackName = DEFAULT_STACK
-    """The vLLM release of steps and runs: vllm-2025-12, or vllm-0.19 if it schedules asynchronously."""
+    stack: StackName | None = None
+    """Their engine and release, such as vllm-0.19 or sglang. By default a file's own, else the newest vLLM."""
     engine: Engine = Engine()
 
     def under(
-        self, entry: Measurement, gpu: Gpu, model: Model | None = None, engine: Engine | None = None
+        self,
+        entry: Measurement,
+        gpu: Gpu,
+        model: Model | None = None,
+        engine: Engine | None = None,
+        stack: str | None = None,
     ) -> DeploymentSettings:
-        """Return one file's server. `model` and `engine` are what the file itself records."""
+        """Return one file's server. `model`, `engine` and `stack` are what the file itself records."""
         if (chosen := entry.model or self.model or model) is None:
             raise InputError("its model is unknown. Give --model, or `model`.", where=str(entry.file.path))
-        keys: dict[str, Any] = {}
-        for layer in (self.engine, engine or Engine(), entry.engine):
-            keys |= layer.model_dump(exclude_unset=True)
+        keys = (engine or Engine()).given() | self.engine.given() | entry.engine.given()
+        name = load_stack(entry.stack or self.stack or stack or DEFAULT_STACK).name
         return DeploymentSettings.model_construct(
-            gpu=gpu, model=chosen, stack=entry.stack or self.stack, engine=Engine(**keys)
+            gpu=gpu, model=chosen, stack=name, engine=Engine().model_copy(update=keys)
         )

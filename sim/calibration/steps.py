@@ -10,11 +10,12 @@ from hwbed.core.arrays import Floats
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.tables.reader import Layout, read_table
 from hwbed.sim.calibration import samples
-from hwbed.sim.calibration.samples import Kind, Samples, columns, groups_of, thinned
+from hwbed.sim.calibration.samples import Kind, Samples, columns, groups_of, served_with, thinned
 from hwbed.sim.calibration.source import Source
+from hwbed.sim.cost.attention import Shape
 from hwbed.sim.cost.constants import Constants
-from hwbed.sim.cost.kernels import Prefill
-from hwbed.sim.cost.step import Layers, batch_seconds, keys_held, no_prefill, step_cost, with_chunk
+from hwbed.sim.cost.probe import typical_load
+from hwbed.sim.cost.step import step_parts, step_seconds
 from hwbed.sim.results.coverage import Extent
 
 _LENGTHS = Layout("request lengths", ("input_tokens", "output_tokens"), ("mean_in",))
@@ -22,28 +23,34 @@ _IDLE_OVER_MEDIAN = 50
 
 
 def _samples(source: Source, kind: Kind, steps: pd.DataFrame) -> Samples:
-    """`steps` has seconds, decodes and their mean context, and prefill tokens, chunks, longest and prompt."""
-    server = source.server()
-    model, placement = server.served_model, server.placement()
-    layers = Layers.of(model)
-    decodes, tokens, chunks, longest, seconds = columns(
-        steps, "decodes", "tokens", "chunks", "longest", "seconds"
-    )
-    keys = decodes * [keys_held(layers, context) for context in steps["context"]]
-    mixed = tokens > 0
-    prompts = [with_chunk(no_prefill(), layers, 0, prompt) for prompt in steps["prompt"][mixed]]
-    per_token = np.array([(one.keys / one.tokens, one.pairs / one.tokens) for one in prompts]).reshape(-1, 2)
-    sums, most = tokens[mixed] * per_token.T, longest[mixed] * per_token.T
-    prefill = Prefill(chunks[mixed], tokens[mixed], longest[mixed], *sums, *most)
+    """`steps` has seconds; decodes, context and variance; and prefill tokens, chunks, longest and prompt."""
+    server = source.server().deployment()
+    if server.placement.stages > 1 or server.limits.speculation.drafts:
+        problem = "its columns cannot describe the steps of a pipeline or of speculation. Give whole runs."
+        raise source.error(problem, skippable=True)
+    ranks, mixed, groups = server.placement.data, (steps["tokens"] > 0).to_numpy(), []
+    for has_prefill, rows in ((False, ~mixed), (True, mixed)):
+        decodes, tokens, chunks, longest, context, variance, prompt = columns(
+            steps[rows], "decodes", "tokens", "chunks", "longest", "context", "variance", "prompt"
+        )
+        # Ranks step at the pace of the busiest. Decodes spread evenly over them, and a chunk cannot.
+        own_decodes, own_chunks = np.ceil(decodes / ranks), np.maximum(chunks / ranks, 1) * has_prefill
+        shape = Shape(own_decodes, own_decodes, own_chunks, np.maximum(tokens / ranks, longest), longest)
+        groups.append((has_prefill, rows, shape, context, variance, np.fmax(prompt, 1), decodes + tokens))
 
     def predict(gpu: Gpu, constants: Constants) -> Floats:
-        cost = step_cost(gpu, model, constants, placement)
-        predicted: Floats = batch_seconds(cost, decodes, keys, no_prefill(), False)
-        predicted[mixed] = batch_seconds(cost, decodes[mixed], keys[mixed], prefill, True)
+        cost, predicted = served_with(server, gpu, constants).cost, np.empty(len(steps))
+        for has_prefill, rows, shape, context, variance, prompt, all_tokens in groups:
+            load = typical_load(cost, shape, context, variance, 0.0, prompt, has_prefill)
+            parts = step_parts(cost, load._replace(all_tokens=all_tokens), has_prefill)
+            predicted[rows] = step_seconds(cost, parts)
         return predicted
 
-    extent = Extent(int(steps[["context", "prompt"]].to_numpy().max()), int(decodes.max()))
-    return Samples(kind, seconds, predict, extent=extent.of(model, placement), stack=server.stack)
+    extent = Extent(int(steps[["context", "prompt"]].to_numpy().max()), int(steps["decodes"].max()))
+    (seconds,) = columns(steps, "seconds")
+    return Samples(
+        kind, seconds, predict, extent=extent.of_server(server), stack=server.stack, deployment=server
+    )
 
 
 def grid_steps(source: Source) -> pd.DataFrame:
@@ -51,7 +58,8 @@ def grid_steps(source: Source) -> pd.DataFrame:
     rows = rows[rows["n_decode"] + rows["prefill_tokens"] > 0]
     tokens = rows["prefill_tokens"]
     steps = {"seconds": rows["mean_ms"] / 1e3, "decodes": rows["n_decode"], "context": rows["decode_ctx"]}
-    return pd.DataFrame(steps | {"tokens": tokens, "chunks": 1, "longest": tokens, "prompt": tokens})
+    prefill = {"tokens": tokens, "chunks": 1, "longest": tokens, "prompt": tokens}
+    return pd.DataFrame(steps | prefill | {"variance": 0.0})
 
 
 def read_grid(source: Source) -> Iterator[Samples]:
@@ -72,11 +80,13 @@ def read_trace(source: Source) -> Iterator[Samples]:
     admitted_at = np.repeat(np.arange(len(rows)), rows["num_new_reqs"].to_numpy(int))[-len(inputs) :]
     by_step = pd.DataFrame({"sum": inputs, "squares": inputs * inputs, "max": inputs}).groupby(admitted_at)
     prompts = by_step.agg({"sum": "sum", "squares": "sum", "max": "max"}).reindex(range(len(rows))).ffill()
+    context, variance = _contexts(decodes, admitted_at, inputs, outputs)
     steps = pd.DataFrame(
         {
             "seconds": rows["seconds"].to_numpy(),
             "decodes": decodes,
-            "context": _mean_contexts(decodes, admitted_at, inputs, outputs),
+            "context": context,
+            "variance": variance,
             "tokens": tokens,
             "chunks": np.maximum(scheduled - decodes, 1),
             "longest": np.minimum(prompts["max"], tokens),
@@ -115,8 +125,13 @@ def _lengths(source: Source, rows: pd.DataFrame) -> tuple[Floats, Floats]:
     )
 
 
-def _mean_contexts(decodes: Floats, admitted_at: samples.Counts, inputs: Floats, outputs: Floats) -> Floats:
-    """Let each request decode at every decode step after its admission. Preemption is ignored."""
+def _contexts(
+    decodes: Floats, admitted_at: samples.Counts, inputs: Floats, outputs: Floats
+) -> tuple[Floats, Floats]:
+    """Return each step's mean context, and the variance over the mean's square.
+
+    Each request decodes at every decode step after its admission. Preemption is ignored.
+    """
     tick = np.cumsum(decodes > 0)
     first = tick[admitted_at] + 1
     stop = first + outputs.astype(int) - 1
@@ -125,6 +140,7 @@ def _mean_contexts(decodes: Floats, admitted_at: samples.Counts, inputs: Floats,
     def running_sum(values: Floats) -> Floats:
         return np.cumsum(np.bincount(first, values, size) - np.bincount(stop, values, size))[tick]
 
-    count = running_sum(np.ones(len(inputs)))
-    contexts = (running_sum(inputs + 1 - first) + count * tick) / np.maximum(count, 1)
-    return np.where(count > 0, contexts, inputs.mean() + outputs.mean())
+    count, offsets = running_sum(np.ones(len(inputs))), inputs + 1 - first  # A context is its offset + tick.
+    mean, mean_square = (running_sum(offsets**power) / np.maximum(count, 1) for power in (1, 2))
+    contexts = np.where(count > 0, mean + tick, inputs.mean() + outputs.mean())
+    return contexts, np.maximum(mean_square - mean**2, 0) / contexts**2

@@ -19,7 +19,7 @@ from hwbed.sim.cost.factors import Effect, Kin, factors_of
 from hwbed.sim.stacks.stack import Stack, load_stack
 
 _SLOWEST_FABRIC_GB_S = 100
-_MEASURED_UNDER = "vllm-2025-12"
+MEASURED_UNDER = "vllm-2025-12"
 """The stack whose attention kernels the shipped profiles' mixed constants belong to."""
 
 
@@ -178,7 +178,7 @@ def shipped_peers() -> tuple[Gpu, ...]:
 def _typical(gpu: Gpu, name: str, kernel: str, peers: Sequence[Gpu]) -> float | None:
     known = [peer for peer in peers if getattr(peer.calibration, name) is not None]
     if name in MIXED_CONSTANTS:
-        groups = [[peer for peer in known if attention_kernel(peer, load_stack(_MEASURED_UNDER)) == kernel]]
+        groups = [[peer for peer in known if attention_kernel(peer, load_stack(MEASURED_UNDER)) == kernel]]
     else:
         groups = [[peer for peer in known if trait(peer) == trait(gpu)] for trait in _matching_traits(name)]
     alike = next(filter(None, groups), None)
