@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 name: a100-40gb
 memory_gb: 40
 driver_memory_mib: 40442

@@ -1,7 +1,7 @@
-format_version: 1
+format_version: 2
 name: a100-sxm
 memory_gb: 80.0
-driver_memory_mib: 81154
+driver_memory_mib: 81154.0
 memory_bandwidth_gb_s: 2039.0
 tflops: {bf16: 312.0}
 compute_capability: 8.0

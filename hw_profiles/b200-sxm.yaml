@@ -1,7 +1,7 @@
-format_version: 1
+format_version: 2
 name: b200-sxm
 memory_gb: 180.0
-driver_memory_mib: 182632
+driver_memory_mib: 182632.0
 memory_bandwidth_gb_s: 7700.0
 tflops: {bf16: 2250.0, fp8: 4500.0, fp4: 9000.0}
 compute_capability: 10.0

@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 base: b200-sxm
 name: b300-sxm
 memory_gb: 270

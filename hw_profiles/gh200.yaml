@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 base: h100-sxm
 name: gh200
 memory_gb: 96

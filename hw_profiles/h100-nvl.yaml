@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 base: h100-sxm
 name: h100-nvl
 memory_gb: 94

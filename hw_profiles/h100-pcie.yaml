@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 name: h100-pcie
 memory_gb: 80
 driver_memory_mib: 81090

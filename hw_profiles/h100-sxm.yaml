@@ -1,7 +1,7 @@
-format_version: 1
+format_version: 2
 name: h100-sxm
 memory_gb: 80.0
-driver_memory_mib: 81090
+driver_memory_mib: 81090.0
 memory_bandwidth_gb_s: 3350.0
 tflops: {bf16: 989.0, fp8: 1978.0}
 compute_capability: 9.0

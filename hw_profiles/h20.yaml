@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 name: h20
 memory_gb: 96
 driver_memory_mib: 97280

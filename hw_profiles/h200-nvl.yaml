@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 base: h200-sxm
 name: h200-nvl
 memory_gb: 141

@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 name: l4
 memory_gb: 24
 driver_memory_mib: 22563

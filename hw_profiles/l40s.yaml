@@ -1,7 +1,7 @@
-format_version: 1
+format_version: 2
 name: l40s
 memory_gb: 48.0
-driver_memory_mib: 45460
+driver_memory_mib: 45460.0
 memory_bandwidth_gb_s: 864.0
 tflops: {bf16: 362.0, fp8: 733.0}
 compute_capability: 8.9
@@ -12,7 +12,7 @@ calibration:
   matmul_efficiency: 0.63
   fp8_efficiency: 0.414
   matmul_overlap: 0.808
-  quantize_launch_us: 0.0785
+  quantize_launch_us: 0.0811
   expert_efficiency: 1.0
   kv_bandwidth_efficiency: 0.819
   attention_efficiency: 0.521

@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 name: mi300x
 memory_gb: 192
 driver_memory_mib: 196592

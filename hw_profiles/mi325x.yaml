@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 name: mi325x
 memory_gb: 256
 driver_memory_mib: 262128

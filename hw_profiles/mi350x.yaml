@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 name: mi350x
 memory_gb: 288
 driver_memory_mib: 294896

@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 name: rtx-5090
 memory_gb: 32
 driver_memory_mib: 32110

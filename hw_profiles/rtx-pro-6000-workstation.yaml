@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 base: rtx-pro-6000-server
 name: rtx-pro-6000-workstation
 memory_gb: 96

@@ -1,6 +1,6 @@
 """The measured part of a GPU profile: the constants of the step cost, and what they rest on."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field
 
@@ -40,13 +40,17 @@ SLOWDOWNS = (
 """Factors on the terms of the step cost, which say how an engine's kernels differ from a GPU's plain ones."""
 
 
-def _known_slowdowns(given: dict[str, float]) -> dict[str, float]:
-    for name in given.keys() - set(SLOWDOWNS):
-        raise InputError(f"unknown slowdown. {suggest(name, SLOWDOWNS)}", key=(name,))
-    return given
+def _known(kind: str, names: tuple[str, ...]) -> AfterValidator:
+    def check(given: dict[str, float]) -> dict[str, float]:
+        for name in given.keys() - set(names):
+            raise InputError(f"unknown {kind}. {suggest(name, names)}", key=(name,))
+        return given
+
+    return AfterValidator(check)
 
 
-Slowdowns = Annotated[dict[str, Annotated[NonNegative, Field(le=1e6)]], AfterValidator(_known_slowdowns)]
+Slowdowns = Annotated[dict[str, Annotated[NonNegative, Field(le=1e6)]], _known("slowdown", SLOWDOWNS)]
+HostTimes = Annotated[dict[str, NonNegative], _known("host time", HOST_CONSTANTS)]
 
 
 class Calibration(Settings):
@@ -112,6 +116,8 @@ class Calibration(Settings):
 
     slowdowns: dict[MeasuredStack, Slowdowns] | None = None
     """By stack, factors such as experts.fp8.read: 1.2. Those left out are the ones fitted to public runs."""
+    host_times: dict[MeasuredStack, HostTimes] | None = None
+    """By stack, host times under the names below. For `stack` itself, those below come first."""
 
     stack: MeasuredStack | None = None
     """The stack that the host times below belong to. By default, any."""
@@ -181,3 +187,5 @@ class Coverage(Reach):
     stack: MeasuredStack
     holds_for: str
     """A digest of the speeds and constants that were fitted. With any others, this coverage lapses."""
+    cost_version: Literal[1, 2] = 1
+    """Of the step cost that was fitted. Version 1 had no slowdowns and no front end."""

@@ -13,7 +13,16 @@ from hwbed.core.hardware.architecture import ARCHITECTURES, Architecture, Archit
 from hwbed.core.hardware.calibration import Bands, Calibration, Coverage
 from hwbed.core.io.documents import SHORTHAND, Document, inline, read_yaml, yaml_text
 from hwbed.core.io.files import InputFile
-from hwbed.core.settings import Count, FormatVersion, NonNegative, Positive, Settings, Sources, validate
+from hwbed.core.settings import (
+    Count,
+    FormatVersion2,
+    NonNegative,
+    Positive,
+    Settings,
+    Sources,
+    one_of,
+    validate,
+)
 
 Rate = Annotated[Positive, Field(ge=1e-3)]
 
@@ -59,7 +68,7 @@ class Gpu(Settings):
 
     shorthand: ClassVar[str] = "base"
 
-    format_version: FormatVersion = 1
+    format_version: FormatVersion2 = 1
     """The version of the profile format."""
     base: str | None = None
     """A shipped name or a profile's path, which supplies the fields left out."""
@@ -87,7 +96,11 @@ class Gpu(Settings):
     coverage: tuple[Coverage, ...] = ()
     """The stacks and ranges that this GPU is calibrated for."""
     held_out_errors: Bands = Bands()
-    """The worst on the steps and runs that were fitted. A result's band is never narrower."""
+    """The worst on vLLM's steps and runs that were fitted. A result's band is never narrower."""
+    held_out_errors_by_engine: dict[Annotated[str, one_of("engine", "sglang", "trtllm")], Bands] = Field(
+        default_factory=dict
+    )
+    """The same on another engine's, for that engine's results only."""
     fitted_to: tuple[str, ...] = ()
     """A digest of the times in each of those."""
     sources: dict[str, str] = Field(default_factory=dict)

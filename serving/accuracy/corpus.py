@@ -53,7 +53,9 @@ class PublicRun:
         if effects is not None:
             server = repriced(server, constants_of(server, effects=effects))
         if effects is not None and fleet.prefill:
-            fleet = replace(fleet, prefill=repriced(fleet.prefill, constants_of(fleet.prefill, effects=effects)))
+            fleet = replace(
+                fleet, prefill=repriced(fleet.prefill, constants_of(fleet.prefill, effects=effects))
+            )
         return simulate(server, self.traffic, scheduler("default"), fleet=fleet, timeline_rows=timeline_rows)
 
     def simulated(self, run: Run) -> dict[str, float]:
@@ -147,7 +149,10 @@ def public_run(row: Any, data: Path) -> PublicRun:
     if row.disaggregated:
         (prefillers, first), (decoders, second) = _pool(row.prefill_layout), _pool(row.decode_layout)
         prefill = deploy(row.gpu, model, stack=row.stack, **keys | first)
-        keys, fleet = keys | second, Fleet(prefillers + decoders, prefill_replicas=prefillers, prefill=prefill)
+        keys, fleet = (
+            keys | second,
+            Fleet(prefillers + decoders, prefill_replicas=prefillers, prefill=prefill),
+        )
     medians = bool(pd.isna(row.mean_tpot_ms))
     columns = [f"{name.replace('mean', 'median' if medians else 'mean')}_ms" for name in METRICS[1:]]
     figures = (getattr(row, column, np.nan) for column in ("output_throughput", *columns))

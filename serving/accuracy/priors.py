@@ -34,7 +34,9 @@ def _kernel_patterns() -> Iterator[tuple[str, float]]:
 
 def priors(kins: Iterable[Kin]) -> list[Prior]:
     kins = set(kins)
-    engines, architectures = (sorted({getattr(kin, name) for kin in kins}) for name in ("engine", "architecture"))
+    engines, architectures = (
+        sorted({getattr(kin, name) for kin in kins}) for name in ("engine", "architecture")
+    )
     pairs = sorted({(kin.architecture, kin.engine) for kin in kins})
     found: dict[Effect, float] = {}
     for pattern, doubt in (*_kernel_patterns(), *((name, 0.3) for name in _LINKS)):

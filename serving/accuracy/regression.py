@@ -31,7 +31,11 @@ class Problem(NamedTuple):
 
 
 def problem_of(
-    runs: Sequence[Linearised], kins: Sequence[Kin], families: Sequence[int], priors: Sequence[Prior], at: Floats
+    runs: Sequence[Linearised],
+    kins: Sequence[Kin],
+    families: Sequence[int],
+    priors: Sequence[Prior],
+    at: Floats,
 ) -> Problem:
     """`at` has the logarithms of the factors that the runs were replayed with."""
     covers = np.array([[name in matching(effect.constants) for effect, _ in priors] for name in FITTED])
@@ -40,7 +44,9 @@ def problem_of(
     targets = design @ at - np.concatenate([run.misses for run in runs])
     known, doubts = np.isfinite(targets), np.array([doubt for _, doubt in priors])
     metrics = np.tile(np.arange(len(_NOISE)), len(runs))
-    return Problem((design * doubts)[known], targets[known], np.repeat(families, len(_NOISE))[known], metrics[known])
+    return Problem(
+        (design * doubts)[known], targets[known], np.repeat(families, len(_NOISE))[known], metrics[known]
+    )
 
 
 def solve(problem: Problem, priors: Sequence[Prior], kept: NDArray[np.bool]) -> Floats:
@@ -65,4 +71,6 @@ def solve(problem: Problem, priors: Sequence[Prior], kept: NDArray[np.bool]) -> 
 def effects_of(priors: Sequence[Prior], logarithms: Floats) -> tuple[Effect, ...]:
     """Leave out the factors that barely differ from 1."""
     pairs = zip(priors, logarithms, strict=True)
-    return tuple(it._replace(factor=round(float(np.exp(log)), 3)) for (it, _), log in pairs if abs(log) >= _SMALLEST)
+    return tuple(
+        it._replace(factor=round(float(np.exp(log)), 3)) for (it, _), log in pairs if abs(log) >= _SMALLEST
+    )

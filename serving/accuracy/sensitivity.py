@@ -101,7 +101,10 @@ def linearised(public: PublicRun, effects: tuple[Effect, ...]) -> Linearised:
     run, slopes = public.replay(effects, _TIMELINE_ROWS), np.zeros((len(FITTED_METRICS), len(FITTED)))
     server, stack, misses = run.deployment, load_stack(run.deployment.stack), _log_times(public, run)
     samples = _sampled_steps(run)
-    plain, factors = plain_constants(server.gpu, server.attention_kernel), factors_of(kin_of(server.gpu, stack), effects)
+    plain, factors = (
+        plain_constants(server.gpu, server.attention_kernel),
+        factors_of(kin_of(server.gpu, stack), effects),
+    )
     before = [each.seconds(server.cost) for each in samples]
     for name in _may_matter(server):
         nudged = {**factors, name: factors[name] * np.exp(_NUDGE)}
@@ -112,11 +115,15 @@ def linearised(public: PublicRun, effects: tuple[Effect, ...]) -> Linearised:
     # The front end is a queue, so it takes a second replay. Whatever share it does not have is the GPU's.
     front, growth = server.cost.front, np.exp(_FRONT_NUDGE)
     slower = front._replace(request_s=front.request_s * growth, token_s=front.token_s * growth)
-    again = simulate(replace(server, cost=server.cost._replace(front=slower)), public.traffic, scheduler("default"))
+    again = simulate(
+        replace(server, cost=server.cost._replace(front=slower)), public.traffic, scheduler("default")
+    )
     queue_share = np.clip(np.nan_to_num(_log_times(public, again) - misses) / _FRONT_NUDGE, 0, 1)
     token_s = front.token_s * public.traffic.input_tokens.mean()
     metrics, is_free = run.metrics(), run.sampled_steps()["waiting"].mean() < 1
-    latency_share = is_free * 1e3 * front.latency_s / np.array([metrics["mean_e2el_ms"], np.inf, metrics["mean_ttft_ms"]])
+    latency_share = (
+        is_free * 1e3 * front.latency_s / np.array([metrics["mean_e2el_ms"], np.inf, metrics["mean_ttft_ms"]])
+    )
     slopes *= np.maximum(1 - queue_share - latency_share, 0)[:, None]
     slopes[:, FITTED.index("front_request_ms")] = queue_share * front.request_s / (front.request_s + token_s)
     slopes[:, FITTED.index("front_token_us")] = queue_share * token_s / (front.request_s + token_s)

@@ -1,8 +1,9 @@
 """Whole runs of a real server: replaying one, and fitting to one."""
 
+import functools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from hwbed.sim.calibration.samples import Samples, served_with
 from hwbed.sim.calibration.settings import MeasuredServer, Measurement
 from hwbed.sim.calibration.source import Unusable
 from hwbed.sim.cost.constants import Constants
+from hwbed.sim.cost.step import StepCost
 from hwbed.sim.deployment import DeploymentSettings
 from hwbed.sim.engine.policy import Policy
 from hwbed.sim.results.run import Run
@@ -29,8 +31,14 @@ from hwbed.sim.simulation import servable, simulate
 from hwbed.sim.stacks.stack import ENGINES, load_stack, releases
 from hwbed.sim.traffic.requests import Traffic
 
-# How much each metric counts in a fit. TTFT swings with how the requests happen to bunch.
-_FITTED = {"throughput": 1.0, "mean_tpot": 1.0, "mean_ttft": 0.1}
+# What a fit takes, the first of each that a run has, and how much it counts. TTFT swings with how the
+# requests happen to bunch.
+_FITTED = {
+    ("throughput",): 1.0,
+    ("mean_tpot", "median_tpot", "mean_e2el"): 1.0,
+    ("mean_ttft", "median_ttft"): 0.1,
+}
+_SKETCH_ROUNDS, _LEAST_SKETCHED = 3, 16
 _TUNING_MARKS = r"^meta-|(-instruct(-2507)?)?(-v0\.1)?$"
 _IDEAL = {
     name: float(name.endswith(("efficiency", "overlap", "clock")))
@@ -54,6 +62,8 @@ class RealRun:
 
     def past_roofline(self) -> bool:
         """Say if it beat a server at peak rates, with no overhead, no idle time and an FP8 KV cache."""
+        if "request_throughput" not in self.measured:
+            return False
         server = self.server.with_engine(kv_cache_dtype="fp8").deployment()
         server = served_with(server, server.gpu, Constants().changed(_IDEAL))
         real = self.traffic
@@ -119,9 +129,9 @@ def _speculation(
     given = {name: getattr(config, name) for name in config.model_fields_set} if config else {}
     given = {name: value for name, value in given.items() if value is not None}
     keys = dict(recorded)
-    if rates := keys.get("acceptance_rates"):
-        if given.get("num_speculative_tokens", len(rates)) != len(rates):
-            keys["acceptance_length"] = 1 + sum(keys.pop("acceptance_rates"))
+    rates = keys.get("acceptance_rates")
+    if rates and given.get("num_speculative_tokens", len(rates)) != len(rates):
+        keys["acceptance_length"] = 1 + sum(keys.pop("acceptance_rates"))
     if given.keys() & {"acceptance_length", "acceptance_rates"}:
         keys = {key: value for key, value in keys.items() if not key.startswith("acceptance")}
     keys |= given
@@ -170,25 +180,40 @@ def _seconds(metrics: Mapping[str, float], name: str) -> float:
 
 def as_samples(run: RealRun, replayed: Run) -> Samples:
     deployment, simulated = replayed.deployment, replayed.metrics()
-    names = tuple(
-        name
-        for name in _FITTED
-        if name == "throughput" or (f"{name}_ms" in run.measured and simulated[f"{name}_ms"] > 0)
+    known = {
+        key.removesuffix("_ms").removeprefix("request_") for key in run.measured if simulated.get(key, 0) > 0
+    }
+    weights = {
+        next(name for name in choices if name in known): weight
+        for choices, weight in _FITTED.items()
+        if known.intersection(choices)
+    }
+    names = tuple(weights)
+    if not names:
+        raise Unusable("it has neither a throughput nor a latency to fit.", where=run.label)
+
+    def predictor(traffic: Traffic) -> Callable[[Gpu, Constants], Floats]:
+        @functools.lru_cache(maxsize=4)
+        def replay(cost: StepCost) -> Floats:
+            metrics = simulate(replace(deployment, cost=cost), traffic, run.policy, timeline_rows=2).metrics()
+            return np.array([_seconds(metrics, name) for name in names])
+
+        return lambda gpu, constants: replay(served_with(deployment, gpu, constants).cost).copy()
+
+    # A closed loop settles within a few rounds. A queue that grows throughout a run does not.
+    clients = run.traffic.concurrency
+    sketched = (
+        len(run.traffic) if clients is None else max(_SKETCH_ROUNDS * int(clients.max()), _LEAST_SKETCHED)
     )
-
-    def predict(gpu: Gpu, constants: Constants) -> Floats:
-        changed = served_with(deployment, gpu, constants)
-        metrics = simulate(changed, run.traffic, run.policy, timeline_rows=2).metrics()
-        return np.array([_seconds(metrics, name) for name in names])
-
     extent = replayed.extent()
     lengths = run.traffic.input_tokens.mean(), run.traffic.output_tokens.mean()
     shape = (extent.active_parameters_b, extent.gpus, extent.decodes, *lengths)
     return Samples(
         samples.RUN,
         np.array([_seconds(run.measured, name) for name in names]),
-        predict,
-        weights=np.array([_FITTED[name] for name in names]),
+        predictor(run.traffic),
+        sketch_s=predictor(run.traffic[:sketched]) if 2 * sketched < len(run.traffic) else None,
+        weights=np.array(list(weights.values())),
         extent=extent,
         stack=deployment.stack,
         labels=names,

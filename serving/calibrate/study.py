@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.errors import InputError
+from hwbed.core.hardware.calibration import SLOWDOWNS
 from hwbed.core.hardware.gpu import Gpu, profile_text
 from hwbed.core.study import Context, Outcome, Result, Study, Summary
 from hwbed.serving.calibrate.readers import read_measurements
 from hwbed.serving.calibrate.settings import Calibrate
 from hwbed.sim.calibration.evidence import POOR_FIT
-from hwbed.sim.calibration.fit import FOLDS, KNOBS, Fit, fit
-from hwbed.sim.calibration.profile import calibrated, stack_of, uncalibrated
+from hwbed.sim.calibration.fit import FOLDS, Fit, fit
+from hwbed.sim.calibration.knobs import KNOBS, STACK_KNOBS
+from hwbed.sim.calibration.profile import calibrated, stack_of, uncalibrated, with_timed_kernels
 from hwbed.sim.calibration.samples import RUN, Samples
-from hwbed.sim.cost.constants import Constants, constants, own_constants, shipped_peers
+from hwbed.sim.cost.constants import Constants, constants, own_constants, same_release, shipped_peers
 from hwbed.sim.stacks.stack import DEFAULT_STACK, load_stack
 
 
@@ -37,14 +39,16 @@ def calibrate(settings: Calibrate, context: Context, *, validate: bool = True) -
     data, notes = read_measurements(settings.measurements, settings, settings.gpu)
     gpu = uncalibrated(settings.gpu) if settings.start == "datasheet" else settings.gpu
     stack = stack_of(data, gpu, settings.stack or DEFAULT_STACK)
+    peers = peers_without(settings.gpu) if settings.start == "datasheet" else None
+    neutral = settings.slowdowns == "neutral"
     start = constants(
-        gpu, load_stack(stack), peers_without(settings.gpu) if settings.start == "datasheet" else None
+        with_timed_kernels(gpu, data), load_stack(stack), peers, effects=() if neutral else None
     )
-    found = fit(gpu, start, data, validate=validate, progress=context.progress)
+    found = fit(gpu, start, data, neutral=neutral, validate=validate, progress=context.progress)
     if not found.determined:
         raise InputError("these measurements determine no constant. Add more.", key=("measurements",))
     name = settings.name or f"{gpu.name.removesuffix('-calibrated')}-calibrated"
-    profile = calibrated(gpu, name, stack, data, found, notes)
+    profile = calibrated(gpu, name, stack, data, found, notes, neutral=neutral)
     return Calibrated(profile, start, found, data, stack, notes)
 
 
@@ -77,18 +81,29 @@ def run(settings: Calibrate, context: Context) -> Result:
         },
         tables={"residuals": residuals, "constants": table},
         files={"profile.yaml": profile_text(done.gpu).encode()},
-        warnings=[*done.notes, *limits],
+        warnings=[*done.notes, *limits, *_other_release(done)],
     )
+
+
+def _other_release(done: Calibrated) -> list[str]:
+    if not any(part.deployment for part in done.data) or same_release(DEFAULT_STACK, load_stack(done.stack)):
+        return []
+    return [f"The slowdowns and host times are for {done.stack}. Set `stack: {done.stack}` to use them."]
 
 
 def _constants(done: Calibrated) -> pd.DataFrame:
     own, rows = own_constants(done.gpu, load_stack(done.stack)), []
     for name in KNOBS:
         entangled = name in done.found.entangled
+        start = done.start.value(name)
+        if name in SLOWDOWNS and not entangled and name not in done.found.determined:
+            continue  # There are dozens, for kernels that no measurement ran.
         why = "too weak or too like another" if entangled else "no measurement depends on it"
         kept = "the profile's" if name in own else "typical"
+        if entangled and name in STACK_KNOBS:
+            kept = f"stored for {done.stack}"
         status = "fitted" if name in done.found.determined else f"undetermined ({why}): {kept}"
-        rows.append((name, getattr(done.start, name), own.get(name, getattr(done.start, name)), status))
+        rows.append((name, start, own.get(name, start), status))
     return pd.DataFrame(rows, columns=["constant", "start", "value", "status"])
 
 
@@ -129,8 +144,10 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
             ),
         ],
         assumptions=[
-            "Use the result with `gpu: profile.yaml` in a scenario. An undetermined constant keeps the "
-            "starting profile's value, or is left out and takes the one typical of the GPU's generation.",
+            "Use the result with `gpu: profile.yaml` in a scenario. An undetermined constant of the GPU "
+            "keeps the starting profile's value, or is left out and takes the one typical of its generation.",
+            "Slowdowns and host times that the steps and runs depend on are stored, for their stack only. "
+            "Those that cannot be told apart share the miss.",
             f"Held-out errors come from {FOLDS} more fits, each blind to a third of the shapes, traces and "
             "workloads. The profile is fitted to all.",
             "Tables are cut to the shapes of real models where they have any, and to a fixed sample of "

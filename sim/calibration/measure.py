@@ -222,7 +222,7 @@ def _identity(device: str) -> Gpu:
         f"{_HEADROOM} times the best rate that `hwbed measure` saw with torch {torch.__version__}",
     )
     sources["eager"] = f"measured by `hwbed measure` with {torch.get_num_threads()} threads"
-    return Gpu(**figures, memory_bandwidth_gb_s=1, tflops=Tflops(bf16=1), sources=sources)
+    return Gpu(**figures, format_version=2, memory_bandwidth_gb_s=1, tflops=Tflops(bf16=1), sources=sources)
 
 
 def measure(device: str, *, quick: bool = False, progress: Callable[[float], None] = unwatched) -> Measured:

@@ -59,6 +59,8 @@ class Samples:
     """For a run, the metric in each row."""
     workload: tuple[float, ...] = ()
     """For a run, its rough shape. Reruns of one shape are no test of each other."""
+    sketch_s: Callable[[Gpu, Constants], Real] | None = None
+    """For a long run, the predictions for its first part, which are quicker and move alike."""
     deployment: Deployment | None = None
     """For whole steps and runs, the server. A table has none, and its predictions ignore slowdowns."""
     kernels: tuple[str, ...] = ()

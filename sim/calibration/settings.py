@@ -119,7 +119,7 @@ class MeasuredServer(Settings):
     model: ModelSetting | None = None
     """The model of steps and runs."""
     stack: StackName | None = None
-    """Their engine and release, such as vllm-0.19 or sglang. By default a file's own, else the newest vLLM."""
+    """Their engine and release, as vllm-0.19 or sglang. By default a file's own, else the newest vLLM."""
     engine: Engine = Engine()
 
     def under(

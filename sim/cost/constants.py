@@ -16,6 +16,7 @@ from hwbed.core.hardware.calibration import (
 )
 from hwbed.core.hardware.gpu import Gpu, measured_gpus
 from hwbed.sim.cost.factors import Effect, Kin, factors_of
+from hwbed.sim.cost.version_1 import implied_constants
 from hwbed.sim.stacks.stack import Stack, load_stack
 
 _SLOWEST_FABRIC_GB_S = 100
@@ -130,18 +131,27 @@ def l2_cache_bytes(gpu: Gpu) -> float:
 def same_release(name: str, stack: Stack) -> bool:
     """A version and its month are two names of one release."""
     other = load_stack(name)
-    return (other.engine, other.month) == (stack.engine, stack.month)
+    return other.engine == stack.engine and (other.month == stack.month or other.version == stack.version)
+
+
+def given_constants(gpu: Gpu, stack: Stack) -> dict[str, Any]:
+    """Return the constants and slowdowns that are written in the profile for this stack."""
+    given, own = gpu.calibration, dict[str, Any]()
+    for name, values in (*(given.slowdowns or {}).items(), *(given.host_times or {}).items()):
+        own |= values if same_release(name, stack) else {}
+    foreign = () if given.stack is None or same_release(given.stack, stack) else HOST_CONSTANTS
+    left_out = {*foreign, "stack", "slowdowns", "host_times"}
+    return own | {
+        name: value for name, value in vars(given).items() if value is not None and name not in left_out
+    }
 
 
 def own_constants(gpu: Gpu, stack: Stack) -> dict[str, Any]:
-    """Return the constants and slowdowns that the profile itself gives for this stack."""
-    given = gpu.calibration
-    foreign = () if given.stack is None or same_release(given.stack, stack) else HOST_CONSTANTS
-    left_out = {*foreign, "stack", "slowdowns"}
-    own = {name: value for name, value in vars(given).items() if value is not None and name not in left_out}
-    for name, slowdowns in (given.slowdowns or {}).items():
-        own |= slowdowns if same_release(name, stack) else {}
-    return own
+    """Return those, and what a version 1 calibration for this stack took for granted."""
+    for coverage in gpu.coverage:
+        if coverage.cost_version == 1 and same_release(coverage.stack, stack):
+            return implied_constants(gpu, coverage) | given_constants(gpu, stack)
+    return given_constants(gpu, stack)
 
 
 def has_fabric(gpu: Gpu) -> bool:
