@@ -9,7 +9,7 @@ from hwbed.core.hardware.calibration import Bands, Reach
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.documents import read_yaml
 from hwbed.core.settings import Settings, validate
-from hwbed.sim.results.calibrated import coverage_of
+from hwbed.sim.results.calibrated import coverage_of, least_bands
 from hwbed.sim.results.coverage import Extent, beyond
 
 CALIBRATED, CARRIED, DATASHEET = BASES = ("calibrated", "carried over", "datasheet only")
@@ -53,7 +53,7 @@ def never_checked(features: list[str]) -> str:
 
 def judge(gpu: Gpu, stack: str, extent: Extent) -> Trust:
     basis, coverage, warnings = basis_of(gpu, stack, extent), coverage_of(gpu, stack), []
-    bands = held_out().bands[basis].at_least(gpu.held_out_errors)
+    bands = held_out().bands[basis].at_least(least_bands(gpu, stack))
     if coverage and basis != CALIBRATED:
         reasons = " and ".join(beyond(extent, coverage))
         warnings.append(
