@@ -179,9 +179,15 @@ def _seconds(metrics: Mapping[str, float], name: str) -> float:
 
 
 def as_samples(run: RealRun, replayed: Run) -> Samples:
+    with Document({}, {(): run.label}).blamed():
+        return run_samples(replayed, run.measured, run.policy)
+
+
+def run_samples(replayed: Run, measured: Mapping[str, float], policy: Policy) -> Samples:
+    """Return what a fit takes of a real run, given one replay of it."""
     deployment, simulated = replayed.deployment, replayed.metrics()
     known = {
-        key.removesuffix("_ms").removeprefix("request_") for key in run.measured if simulated.get(key, 0) > 0
+        key.removesuffix("_ms").removeprefix("request_") for key in measured if simulated.get(key, 0) > 0
     }
     weights = {
         next(name for name in choices if name in known): weight
@@ -190,29 +196,31 @@ def as_samples(run: RealRun, replayed: Run) -> Samples:
     }
     names = tuple(weights)
     if not names:
-        raise Unusable("it has neither a throughput nor a latency to fit.", where=run.label)
+        raise Unusable("it has neither a throughput nor a latency to fit.")
 
     def predictor(traffic: Traffic) -> Callable[[Gpu, Constants], Floats]:
         @functools.lru_cache(maxsize=4)
         def replay(cost: StepCost) -> Floats:
-            metrics = simulate(replace(deployment, cost=cost), traffic, run.policy, timeline_rows=2).metrics()
+            metrics = simulate(replace(deployment, cost=cost), traffic, policy, timeline_rows=2).metrics()
             return np.array([_seconds(metrics, name) for name in names])
 
         return lambda gpu, constants: replay(served_with(deployment, gpu, constants).cost).copy()
 
     # A closed loop settles within a few rounds. A queue that grows throughout a run does not.
-    clients = run.traffic.concurrency
+    clients = replayed.traffic.concurrency
     sketched = (
-        len(run.traffic) if clients is None else max(_SKETCH_ROUNDS * int(clients.max()), _LEAST_SKETCHED)
+        len(replayed.traffic)
+        if clients is None
+        else max(_SKETCH_ROUNDS * int(clients.max()), _LEAST_SKETCHED)
     )
     extent = replayed.extent()
-    lengths = run.traffic.input_tokens.mean(), run.traffic.output_tokens.mean()
+    lengths = replayed.traffic.input_tokens.mean(), replayed.traffic.output_tokens.mean()
     shape = (extent.active_parameters_b, extent.gpus, extent.decodes, *lengths)
     return Samples(
         samples.RUN,
-        np.array([_seconds(run.measured, name) for name in names]),
-        predictor(run.traffic),
-        sketch_s=predictor(run.traffic[:sketched]) if 2 * sketched < len(run.traffic) else None,
+        np.array([_seconds(measured, name) for name in names]),
+        predictor(replayed.traffic),
+        sketch_s=predictor(replayed.traffic[:sketched]) if 2 * sketched < len(replayed.traffic) else None,
         weights=np.array(list(weights.values())),
         extent=extent,
         stack=deployment.stack,

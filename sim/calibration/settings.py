@@ -16,6 +16,7 @@ from hwbed.core.io.tables.reader import DecimalMark
 from hwbed.core.models.catalog import ModelSetting
 from hwbed.core.models.model import Model
 from hwbed.core.settings import CallerText, FileSetting, Settings, Sources
+from hwbed.sim.calibration.companions import companions
 from hwbed.sim.deployment import DeploymentSettings
 from hwbed.sim.server.settings import Engine
 from hwbed.sim.stacks.stack import DEFAULT_STACK, StackName, load_stack
@@ -70,7 +71,7 @@ class Measurement(Settings):
         if not isinstance(data.get("file"), str | Path):
             return data
         file = sources.path(data["file"])
-        for path in filter(None, (_near(file, name) for name in _METADATA)):
+        for path in filter(None, (*companions(file), *(_near(file, name) for name in _METADATA))):
             sources.record(path)
         found: dict[str, Any] = {"model": _near(file, _MODEL_FILE), "lengths": _near(file, _LENGTHS_FILE)}
         if version := release(str(metadata_near(file).get("vllm_version")))[:2]:

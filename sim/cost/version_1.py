@@ -1,4 +1,4 @@
-"""What a calibration in a version 1 profile took for granted, and where its fit no longer holds.
+"""What a calibration in a version 1 profile took for granted.
 
 Those profiles have no slowdowns and no front end: their GPU constants carry the whole fit.
 """

@@ -2,9 +2,9 @@
 
 import hashlib
 
-from hwbed.core.hardware.calibration import Bands, Coverage
+from hwbed.core.hardware.calibration import FEATURES, FLASH_2, Bands, Coverage
 from hwbed.core.hardware.gpu import Gpu
-from hwbed.sim.cost.constants import given_constants, same_release
+from hwbed.sim.cost.constants import attention_kernel, given_constants, has_fabric, same_release
 from hwbed.sim.stacks.stack import load_stack
 
 
@@ -32,13 +32,36 @@ def speed_digest(gpu: Gpu, stack: str, gpus: int, cost_version: int = 2) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def coverage_of(gpu: Gpu, stack: str) -> Coverage | None:
-    for coverage in gpu.coverage:
-        if same_release(coverage.stack, load_stack(stack)) and coverage.holds_for == speed_digest(
-            gpu, stack, coverage.gpus, coverage.cost_version
-        ):
-            return coverage
+def _as_fitted(gpu: Gpu, stack: str) -> Coverage | None:
+    """Return the stack's coverage, if the profile's speeds and constants are still those that were fitted."""
+    for each in gpu.coverage:
+        digest = speed_digest(gpu, stack, each.gpus, each.cost_version)
+        if same_release(each.stack, load_stack(stack)) and each.holds_for == digest:
+            return each
     return None
+
+
+def _still_valid(gpu: Gpu, coverage: Coverage) -> tuple[Coverage | None, list[str]]:
+    """Return the part of a coverage where today's step cost gives what was fitted, and what differs."""
+    if coverage.cost_version > 1:
+        return coverage, []
+    rules = load_stack(coverage.stack)
+    if rules.async_scheduling:  # A request now waits a step longer for its first token.
+        return None, ["asynchronous scheduling"]
+    changed = {"moe", "mla"}
+    if attention_kernel(gpu, rules) == FLASH_2 != attention_kernel(gpu, rules, fp8_kv=True):
+        changed.add("fp8-kv")
+    lost = [FEATURES[name] for name in coverage.features if name in changed]
+    gpus = min(coverage.gpus, gpu.link.gpus_per_node) if gpu.link and has_fabric(gpu) else 1
+    if gpus < coverage.gpus:
+        lost.append("traffic between hosts" if has_fabric(gpu) else "traffic over PCIe")
+    features = tuple(name for name in coverage.features if name not in changed)
+    return coverage.model_copy(update={"features": features, "gpus": gpus}), lost
+
+
+def coverage_of(gpu: Gpu, stack: str) -> Coverage | None:
+    coverage = _as_fitted(gpu, stack)
+    return _still_valid(gpu, coverage)[0] if coverage else None
 
 
 def least_bands(gpu: Gpu, stack: str) -> Bands:
@@ -49,7 +72,12 @@ def least_bands(gpu: Gpu, stack: str) -> Bands:
 
 def provenance(gpu: Gpu, stack: str) -> str:
     """Say where a GPU's constants come from, in words that follow its name."""
-    if coverage_of(gpu, stack):
+    if fitted := _as_fitted(gpu, stack):
+        if lost := _still_valid(gpu, fitted)[1]:
+            return (
+                f"was calibrated for {stack} by an earlier hwbed, which timed {' and '.join(lost)} differently. "
+                "Such results count as carried over until you calibrate it again"
+            )
         return f"is calibrated for {stack}"
     if others := [each.stack for each in gpu.coverage if coverage_of(gpu, each.stack)]:
         return f"is calibrated for {others[0]}, and carried over to {stack}"

@@ -10,6 +10,7 @@ from hwbed.core.io.json_text import json_records
 from hwbed.core.settings import Whole
 from hwbed.serving.calibrate.results.load import Sent
 from hwbed.serving.calibrate.results.record import Fields, Origin, Record, Tokens
+from hwbed.sim.calibration.companions import requests_beside
 
 REMEDY = "keep beside it the profile_export.jsonl that AIPerf writes with --export-level records."
 
@@ -44,8 +45,7 @@ def _is_counted(record: Record) -> bool:
 
 def beside(summary: Origin, count: int, mean_output: float, notes: list[str]) -> Sent | None:
     """Return the requests of a summary, if the file beside it has the same run."""
-    prefix = summary.path.name.partition(".json")[0].removesuffix("_aiperf")
-    path = summary.path.with_name(f"{prefix}.jsonl")
+    path = requests_beside(summary.path)
     if path == summary.path or not path.is_file():
         return None
     rows = []

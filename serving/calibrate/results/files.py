@@ -10,6 +10,7 @@ from hwbed.core.io.json_text import is_json, json_records
 from hwbed.core.io.tables.binary import is_parquet, is_workbook
 from hwbed.serving.calibrate.results import aiperf, aiperf_requests, guidellm, inference_perf, sglang, vllm
 from hwbed.serving.calibrate.results.record import BenchResult, Origin, Record
+from hwbed.sim.calibration.companions import stages_of
 from hwbed.sim.calibration.source import Unusable
 
 Reader = Callable[[Record, Origin], BenchResult]
@@ -48,7 +49,7 @@ def read_results(path: Path, notes: list[str], *, in_folder: bool = False) -> li
         raise Unusable(problem, where=str(path))
     if not (_reader(first) or guidellm.benchmarks(first)):
         return None
-    if inference_perf.recognises(first) and (stages := inference_perf.stages_of(path)):
+    if inference_perf.recognises(first) and (stages := stages_of(path)):
         return (
             []
             if in_folder

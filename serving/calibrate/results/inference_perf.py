@@ -4,6 +4,7 @@ Times are in seconds. Its `constant` load draws exponential gaps, as its `poisso
 the server are in the `config.yaml` that it writes beside the reports.
 """
 
+import math
 import re
 from pathlib import Path
 
@@ -26,10 +27,10 @@ from hwbed.serving.calibrate.results.record import (
     note_cache_hits,
     note_failures,
 )
+from hwbed.sim.calibration.companions import config_beside
 from hwbed.sim.calibration.source import Unusable
 
 MARKS = ("load_summary", "end_time")
-_SUMMARY = "summary_lifecycle_metrics"
 _PER_STAGE = (
     "inference-perf writes it to stage_N_lifecycle_metrics.json, with "
     "report.request_lifecycle.per_stage: true."
@@ -105,16 +106,6 @@ def is_request(record: Record) -> bool:
     return {"start_time", "end_time", "info", "error"} <= record.keys()
 
 
-def stages_of(path: Path) -> list[Path]:
-    """Return the stages' reports beside a summary, which mixes their loads."""
-    prefix, is_summary, suffix = path.name.partition(_SUMMARY)
-    if not is_summary:
-        return []
-    name = re.compile(rf"{re.escape(prefix)}stage_(\d+)_lifecycle_metrics{re.escape(suffix)}")
-    matches = {each: name.fullmatch(each.name) for each in path.parent.iterdir()}
-    return [each for _, each in sorted((int(match[1]), each) for each, match in matches.items() if match)]
-
-
 def read(record: Record, origin: Origin) -> BenchResult:
     if not record["load_summary"]:
         raise Unusable(f"it holds the server's Prometheus metrics, and not the load. {_PER_STAGE}")
@@ -127,7 +118,14 @@ def read(record: Record, origin: Origin) -> BenchResult:
         raise none_completed()
     if done.count is None:
         raise lacking("successes.count", _PER_STAGE)
-    if not done.throughput.requests_per_sec:
+    stage, served = _stage(report.load_summary, config.load, origin.path), done.throughput.requests_per_sec
+    if not (served or stage.rate or stage.concurrency or report.load_summary.achieved_rate):
+        raise Unusable(
+            f"it has {done.count:,} requests, but not how fast they were sent or served. A replay needs "
+            f"load_summary.requested_rate or successes.throughput.requests_per_sec. {_PER_STAGE}"
+        )
+    is_late = report.load_summary.schedule_delay.get("mean", 0) > _LATE_S and not stage.concurrency
+    if is_late and not served:
         raise lacking("successes.throughput.requests_per_sec", _PER_STAGE)
     note_failures(label, done.count, done.count + report.failures.count, notes)
     note_cache_hits(
@@ -136,7 +134,7 @@ def read(record: Record, origin: Origin) -> BenchResult:
     inputs = _spread("prompt_len", done.prompt_tokens, done.prompt_len)
     outputs = _spread("output_len", done.output_tokens, done.output_len)
     sent = Sent(*redrawn(inputs, outputs, done.count, label, "", notes))
-    measured = {"request_throughput": done.throughput.requests_per_sec}
+    measured = {"request_throughput": served} if served else {}
     measured |= _latency("ttft", done.latency.time_to_first_token)
     scale = _tpot_scale(done, outputs.mean)
     measured |= {key: ms * scale for key, ms in _latency("tpot", done.latency.time_per_output_token).items()}
@@ -145,10 +143,11 @@ def read(record: Record, origin: Origin) -> BenchResult:
         notes.append(f"{label} has no time_to_first_token. Run it with api.streaming: true.")
     if config.server.type == "mock":
         raise Unusable("its server was a mock, so it is no measurement.")
-    stage = _stage(report.load_summary, config.load, origin.path)
+    if not measured:
+        raise lacking("successes.latency", _PER_STAGE)
     if stage.concurrency:
         load = Load(stage.concurrency)
-    elif report.load_summary.schedule_delay.get("mean", 0) > _LATE_S:
+    elif is_late:
         load = Load(max(round(min(in_flight(sent, measured), done.count)), 1))
         notes.append(
             f"{label} sent its requests late, so it is replayed as a closed loop of {load.concurrency:,}."
@@ -175,8 +174,7 @@ def read(record: Record, origin: Origin) -> BenchResult:
 
 
 def _config(report: Path) -> _Config:
-    prefix = re.sub(r"(summary|stage_\d+)_lifecycle_metrics.*", "", report.name)
-    path = report.with_name(f"{'' if prefix == report.name else prefix}config.yaml")
+    path = config_beside(report)
     # Another program's config.yaml may lie in the same folder.
     if not path.is_file() or not re.search(r"(?m)^load:", read_text(path)):
         return _Config()
@@ -229,7 +227,7 @@ def _tpot_scale(done: _Successes, mean_output: float) -> float:
     token_s = (whole_s - first_s) / (mean_output - 1)
     if 0 < 1.1 * token_s < chunk_s and abs(reported_s - chunk_s) < abs(reported_s - token_s):
         return token_s / chunk_s
-    counted = done.throughput.output_tokens_per_sec / done.throughput.requests_per_sec
+    counted = done.throughput.output_tokens_per_sec / (done.throughput.requests_per_sec or math.inf)
     return (counted - 1) / (mean_output - 1) if counted > 1 else 1.0
 
 

@@ -72,7 +72,8 @@ class Load:
     def _clients_paused(self, sent: Sent, measured: Mapping[str, float]) -> bool:
         """Whether clients waited between requests, as between turns. In a short run, the tail looks alike."""
         clients = self.concurrency or 1
-        if len(sent.inputs) < 20 * clients or not measured.keys() & {"mean_e2el_ms", "mean_tpot_ms"}:
+        is_timed = "request_throughput" in measured and measured.keys() & {"mean_e2el_ms", "mean_tpot_ms"}
+        if len(sent.inputs) < 20 * clients or not is_timed:
             return False
         return in_flight(sent, measured) < 0.5 * clients
 
