@@ -55,18 +55,34 @@ def as_samples(run: PublicRun) -> Samples:
     return run_samples(run.replay(), known, scheduler("default"))
 
 
+def picked(rows: pd.DataFrame, count: int, data: Path) -> tuple[list[PublicRun], pd.DataFrame]:
+    """Return evenly spaced runs of those that hwbed accepts, and the rows that are left."""
+    runs: dict[str, PublicRun] = {}
+    while len(rows):
+        chosen = evenly_spaced(rows, count)
+        try:
+            for row in chosen.itertuples():
+                runs[row.run_id] = runs.get(row.run_id) or public_run(row, data)
+        except InputError:
+            print(f"{row.run_id} is left out: hwbed refuses it.")
+            rows = rows.drop(row.Index)
+        else:
+            return [runs[name] for name in chosen["run_id"]], rows.drop(chosen.index)
+    return [], rows
+
+
 def scores(rows: pd.DataFrame, data: Path, effects: tuple[Effect, ...] | None) -> Iterator[dict[str, Any]]:
     """Yield each scored run's errors, before the fit and with the profile that it writes."""
-    chosen = evenly_spaced(rows, FITTED)
-    runs = [public_run(row, data) for row in chosen.itertuples()]
+    runs, others = picked(rows, FITTED, data)
+    if others.empty:
+        return
     gpu, stack = runs[0].deployment.gpu, runs[0].deployment.stack
     samples = [as_samples(run) for run in runs]
     found = fit(gpu, constants(gpu, load_stack(stack), effects=effects), samples, validate=False)
     profile = calibrated(gpu, gpu.name, stack, samples, found, [])
-    for row in evenly_spaced(rows.drop(chosen.index), SCORED).itertuples():
-        run = public_run(row, data)
+    for run in picked(others, SCORED, data)[0]:
         after = replace(run, deployment=replace(run.deployment, gpu=profile))
-        errors = {"engine": row.engine}
+        errors = {"engine": load_stack(stack).engine}
         for when, each in (("before", run), ("after", after)):
             simulated = each.simulated(each.replay(effects))
             errors |= {f"{name} {when}": abs(simulated[name] / run.measured[name] - 1) for name in METRICS}
@@ -82,10 +98,7 @@ def main() -> int:
         sys.exit("error: this needs HWBED_DATA. docs/accuracy.md says how to lay it out.")
     rows, started = [], time.process_time()
     for name, runs in list(families(data))[options.first :: options.every]:
-        try:
-            rows += [{"family": name, **errors} for errors in scores(runs, data, shipped_effects())]
-        except InputError as error:
-            print(f"{name} is left out: {error}")
+        rows += [{"family": name, **errors} for errors in scores(runs, data, shipped_effects())]
     errors = pd.DataFrame(rows)
     table = pd.concat([errors.assign(engine="all"), errors]).groupby("engine")
     medians = 100 * table.median(numeric_only=True).sort_index(axis=1, ascending=False)

@@ -75,8 +75,8 @@ def provenance(gpu: Gpu, stack: str) -> str:
     if fitted := _as_fitted(gpu, stack):
         if lost := _still_valid(gpu, fitted)[1]:
             return (
-                f"was calibrated for {stack} by an earlier hwbed, which timed {' and '.join(lost)} differently. "
-                "Such results count as carried over until you calibrate it again"
+                f"was calibrated for {stack} by an earlier hwbed, which timed {' and '.join(lost)} "
+                "differently. Such results count as carried over until you calibrate it again"
             )
         return f"is calibrated for {stack}"
     if others := [each.stack for each in gpu.coverage if coverage_of(gpu, each.stack)]:
