@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 import pandas as pd
 
 from hwbed.core.study import Metric
-from hwbed.sim.cost.constants import attention_kernel
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.results.calibrated import provenance
 from hwbed.sim.results.trust import BASES
 
 _MOST_LISTED = 12
+_FASTEST_PCIE_GB_S = 64
 
 
 def assumptions(deployments: Iterable[Deployment], *, list_servers: bool = True) -> list[str]:
@@ -22,7 +22,7 @@ def assumptions(deployments: Iterable[Deployment], *, list_servers: bool = True)
         "Step times come from FLOPs, bytes and constants fitted to kernel and step measurements. A band is "
         "the error that 90% of held-out real runs on the same basis stay within (`hwbed run accuracy`). Two "
         "results closer than their band are a tie.",
-        "The engine follows vLLM V1, without speculative decoding or network delay.",
+        "Latencies include the server's front end, and no network between the client and the server.",
         *dict.fromkeys(note for deployment in deployments for note in _notes(deployment)),
         *servers,
     ]
@@ -30,19 +30,18 @@ def assumptions(deployments: Iterable[Deployment], *, list_servers: bool = True)
 
 def _notes(deployment: Deployment) -> Iterator[str]:
     gpu, model = deployment.gpu, deployment.model
+    yield f"The engine follows the rules and defaults of {deployment.stack}."
     yield f"{gpu.name} {provenance(gpu, deployment.stack)}."
-    yield from model.notes
+    yield from deployment.notes
     if model.expert_count:
         yield "Tokens choose their experts uniformly, so a step reads as many experts as it can."
     if deployment.max_model_len > model.max_length:
         yield f"{model.name} is taken to be extended past its own {model.max_length:,} tokens."
-    if deployment.gpus > 1:
+    if deployment.gpus > 1 and gpu.link and gpu.link.bandwidth_gb_s <= _FASTEST_PCIE_GB_S:
         yield (
             "The link is as fast as in the measured host. Another PCIe host can be half as fast: set "
             "gpu.link."
         )
-    if deployment.placement.data > 1:
-        yield "Data-parallel ranks are simulated as one pool of slots, token budget and KV memory."
 
 
 def fleet_notes(*, has_router: bool, has_pd: bool) -> Iterator[str]:
@@ -50,19 +49,20 @@ def fleet_notes(*, has_router: bool, has_pd: bool) -> Iterator[str]:
         yield "The router takes no time, and knows every replica's load and cache exactly."
     if has_pd:
         yield (
-            "Under pd, a prefill replica sends one prompt's KV at a time, and frees it at once. The first "
+            "Under pd, a prefill replica holds a prompt's KV until a decode replica has fetched it. The first "
             "token comes from the decode replica, as in vLLM."
         )
 
 
 def _describe(deployment: Deployment) -> str:
     gpu, limits = deployment.gpu, deployment.limits
+    ranks = f"{limits.ranks} ranks, each with " if limits.ranks > 1 else ""
     return (
         f"{deployment.model.name} on {deployment.gpus} × {gpu.name} ({gpu.memory_bandwidth_gb_s:,.0f} GB/s, "
-        f"{gpu.tflops.bf16:,.0f} BF16 TFLOP/s): {limits.max_num_seqs:,} slots, "
+        f"{gpu.tflops.bf16:,.0f} BF16 TFLOP/s): {ranks}{limits.max_num_seqs:,} slots, "
         f"{limits.max_num_batched_tokens:,} tokens a step, {deployment.kv_cache_tokens:,} tokens of KV "
         f"memory, {'with' if deployment.prefix_caching else 'no'} prefix caching; "
-        f"{deployment.stack} with the attention kernel {attention_kernel(gpu)}."
+        f"{deployment.stack} with the attention kernel {deployment.attention_kernel}."
     )
 
 

@@ -16,7 +16,7 @@ from hwbed.serving.simulate.targets import Targets
 from hwbed.sim import Deployment, Fleet, Policy, Run, Traffic, simulate
 from hwbed.sim.deployment import DeploymentSettings, Engine
 from hwbed.sim.engine.fleet import MOST_REPLICAS, Router
-from hwbed.sim.simulation import Backend, require_possible
+from hwbed.sim.simulation import Backend, pools_of
 from hwbed.sim.traffic.workload import Workload
 
 _SAVED_BYTES = {"requests": (330, 90), "bench": (360, 45)}
@@ -26,15 +26,15 @@ _SAVED_BYTES = {"requests": (330, 90), "bench": (360, 45)}
 class FleetScheduler(Scheduler):
     """A name, or `name` with settings."""
 
-    name: Annotated[str, scheduler_name("pd")] = "mb"
-    """mb, eb, eb+, prefill-first, your own as mine.py:name, or pd: prefill and decode on separate GPUs."""
+    name: Annotated[str, scheduler_name("pd")] = "default"
+    """default (the stack's own), mb, eb, eb+, prefill-first, mine.py:name, or pd: prefill on separate GPUs."""
     prefill_share: OpenShare = 0.5
     """Under pd, the share of the replicas that prefill. Each side gets at least one."""
     transfer_gb_s: Rate | None = None
     """Under pd, the rate at which a GPU sends KV. By default its link's. Between hosts, the network's."""
 
     def policy(self) -> Policy:
-        return self.policy_for("mb" if self.name == "pd" else self.name)
+        return self.policy_for("default" if self.name == "pd" else self.name)
 
     def fleet(self, replicas: int, router: str) -> Fleet:
         if self.name != "pd":
@@ -51,7 +51,7 @@ class FleetScheduler(Scheduler):
 
 
 def unused_prefixes(engine: Engine, router: str | None) -> Iterator[tuple[Key, str]]:
-    if not engine.enable_prefix_caching:
+    if engine.enable_prefix_caching is False:
         reason = "engine.enable_prefix_caching is off"
         yield from ((("workload", key), reason) for key in ("shared_prefix", "tokens_per_hash_id"))
         if router == "prefix-aware":
@@ -65,7 +65,7 @@ class Serving(DeploymentSettings):
     """numba, or simpy: the readable reference, which gives the same results slowly."""
     scheduler: FleetScheduler = FleetScheduler()
     replicas: Count = Field(default=1, le=MOST_REPLICAS)
-    """Copies of the server. More than one need arrival times."""
+    """Copies of the server."""
     router: Router = "least-loaded"
     """round-robin, least-loaded or prefix-aware."""
     workload: Workload
@@ -92,7 +92,7 @@ class Serving(DeploymentSettings):
 
     def checked_deployment(self) -> Deployment:
         deployment = self.deployment()
-        require_possible(deployment, self.fleet(), closed_loop=self.workload.is_closed_loop)
+        pools_of(deployment, self.fleet())
         return deployment
 
     def serve(
