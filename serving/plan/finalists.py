@@ -52,7 +52,8 @@ def _sustainable_rate(trial: Trial, run: Run, trials: Trials) -> float:
 
     def meets(speed: float) -> bool:
         lengths = run.traffic.input_tokens, run.traffic.output_tokens
-        faster = Traffic(*lengths, arrival_s=np.asarray(arrival_s) / speed, prefixes=run.traffic.prefixes)
+        same = {name: getattr(run.traffic, name) for name in ("prefixes", "conversation", "think_s")}
+        faster = Traffic(*lengths, arrival_s=np.asarray(arrival_s) / speed, **same)
         return trials.judged(trial.shape, trial.replicas, serving.serve(faster)).meets
 
     high = trials.capacity(trial.shape, run) / offered

@@ -9,6 +9,7 @@ from hwbed.core.scenario import expand, read_common
 from hwbed.core.settings import Sources
 from hwbed.core.study import Cell, Context, Metric, Result, Study
 from hwbed.serving.plan import finalists, winner
+from hwbed.serving.plan.launch import launch_script
 from hwbed.serving.plan.search import search
 from hwbed.serving.plan.settings import Plan
 from hwbed.serving.plan.summary import summarize
@@ -65,14 +66,14 @@ def run(settings: Plan, context: Context) -> Result:
         same = _reproduces(text, best.run, context)
         checks["winner.yaml gives every request the times that the plan found"] = same
         if not context.repeat:  # The scenario draws the first repeat's traffic.
-            files = {"winner.yaml": text.encode(), "vllm-serve.sh": winner.vllm_command(serving).encode()}
+            longest = int((trials.possible.input_tokens + trials.possible.output_tokens).max())
+            script = launch_script(serving, longest)
+            files = {"winner.yaml": text.encode(), f"{serving.rules.engine}-serve.sh": script.encode()}
     warnings = [f"{name} is left out: {cause}" for name, cause in left_out.items()]
     if len(traffic) < _FEWEST_REQUESTS:
         warnings.append(f"With {len(traffic):,} requests, a high percentile rests on a handful. Give more.")
-    if traffic.prefixes and not serving.engine.enable_prefix_caching:
-        warnings.append(
-            "The plan has no prefix caching: it is off, or the model has sliding windows or ranks."
-        )
+    if settings.workload.has_prefixes() and not settings.caches:
+        warnings.append("Some prompts begin alike, but the plan has engine.enable_prefix_caching off.")
     sizes = {
         "offered_rate": trials.offered_rate,
         "requests": len(traffic),

@@ -8,9 +8,11 @@ import pandas as pd
 from hwbed.core.display.number_text import plain_number
 from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metrics_table
 from hwbed.methods.shared.serving_notes import assumptions, band_text, fleet_notes
-from hwbed.serving.plan.settings import Plan
+from hwbed.serving.plan.settings import Plan, Shape
 from hwbed.serving.plan.trials import OVERLOAD, REFUSED, described
 from hwbed.serving.simulate.targets import in_words, lost_to_failures
+from hwbed.sim import Deployment
+from hwbed.sim.stacks.stack import load_stack
 
 _SHOWN = {
     "cost_per_hour": "cost/h",
@@ -40,7 +42,8 @@ def _no_winner(best: Mapping[str, Any], candidates: pd.DataFrame, plan: Plan) ->
             "engine.max_model_len, or take those requests out of the workload."
         )
     if best["binding"] == REFUSED:
-        return f"{head} None has the KV memory for the longest requests."
+        budget = " and the token budget" if plan.engine.enable_chunked_prefill is False else ""
+        return f"{head} None has the KV memory{budget} for the longest requests."
     if best["binding"] == OVERLOAD:
         return (
             f"{head} The closest is {described(best)}. Its latencies pass only because the traffic ends: "
@@ -78,8 +81,14 @@ def _winner(best: Mapping[str, Any], finalists: pd.DataFrame, plan: Plan) -> str
     if not best["in_stock_vllm"]:
         stock = finalists.query("in_stock_vllm and meets_targets").head(1).to_dict("records")
         other = "".join(f", where {described(row)} costs {row['cost_per_hour']:,.2f}" for row in stock)
-        sentences.append(f"The winner is not in stock vLLM{other}.")
+        sentences.append(f"The winner is not in stock {load_stack(plan.stack).title}{other}.")
     return " ".join(sentences)
+
+
+def _server(shapes: Sequence[Shape], row: Mapping[Any, Any]) -> Deployment:
+    """Return a finalist's server, whose notes, such as on its longest request, are its own."""
+    same = (shape for shape in shapes if shape.choices().items() <= row.items())
+    return next(same).serving.deployment()
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -120,8 +129,11 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     )
     if not plan.search.exhaustive:
         searched += " The search takes it that more replicas never do worse; search.exhaustive does not."
+    if plan.model.quantization:
+        searched += f" {plan.model.name} is quantized already, so no other format is tried."
     has_pd = any(candidates["prefill_replicas"])
-    firsts = {shape.offer.name: shape for shape in reversed(plan.shapes()[0])}
+    shapes = plan.shapes()[0]
+    servers = (_server(shapes, row) for row in finalists.drop_duplicates("gpu").to_dict("records"))
     return Summary(
         conclusion + first_point_note(points),
         charts=charts(candidates, finalists.assign(deployment=names), plan.targets),
@@ -132,7 +144,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         assumptions=[
             searched,
             *_METHOD,
-            *assumptions((shape.serving.deployment() for shape in firsts.values()), list_servers=False),
+            *assumptions(servers, list_servers=False),
             *fleet_notes(has_router=candidates["replicas"].max() > 1, has_pd=has_pd),
         ],
         plotted=[each for each in outcomes if each.result.metrics["meets_targets"]],
