@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -14,8 +14,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
-K = TypeVar("K")
-V = TypeVar("V")
+from hwbed.core.display.spread import spread as spread
 
 # Okabe and Ito's palette, which survives colour blindness. Markers and dashes survive greyscale.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -82,14 +81,6 @@ def titled_rows(titles: Sequence[str], columns: int, *, width: float) -> tuple[F
         row[0].set_title(title, loc="left", pad=9).set_in_layout(False)  # It may run over the next panels.
         row[0].set_title(" ", pad=9)  # This keeps its height free.
     return figure, {title: list(row) for title, row in zip(titles, grid, strict=True)}
-
-
-def spread(items: Mapping[K, V], most: int) -> dict[K, V]:
-    """Return at most `most` of the items, evenly spaced, with the first and the last."""
-    keys = list(items)
-    if len(keys) > most:
-        keys = [keys[round(index * (len(keys) - 1) / (most - 1))] for index in range(most)]
-    return {key: items[key] for key in keys}
 
 
 def _entries(axes: Axes) -> Iterator[tuple[str, Any]]:

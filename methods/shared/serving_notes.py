@@ -8,6 +8,7 @@ from hwbed.core.study import Metric
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.results.calibrated import provenance
 from hwbed.sim.results.trust import BASES
+from hwbed.sim.stacks.stack import load_stack
 
 _MOST_LISTED = 12
 _FASTEST_PCIE_GB_S = 64
@@ -30,12 +31,12 @@ def assumptions(deployments: Iterable[Deployment], *, list_servers: bool = True)
 
 def _notes(deployment: Deployment) -> Iterator[str]:
     gpu, model = deployment.gpu, deployment.model
-    yield f"The engine follows the rules and defaults of {deployment.stack}."
+    yield f"The engine follows the rules and defaults of {load_stack(deployment.stack).title}."
     yield f"{gpu.name} {provenance(gpu, deployment.stack)}."
     yield from deployment.notes
     if model.expert_count:
-        yield "Tokens choose their experts uniformly, so a step reads as many experts as it can."
-    if deployment.max_model_len > model.max_length:
+        yield "Some experts are more popular than others, by one fitted spread for every model and text."
+    if deployment.max_model_len > max(model.max_length, model.yarn_length):
         yield f"{model.name} is taken to be extended past its own {model.max_length:,} tokens."
     if deployment.gpus > 1 and gpu.link and gpu.link.bandwidth_gb_s <= _FASTEST_PCIE_GB_S:
         yield (
@@ -49,8 +50,8 @@ def fleet_notes(*, has_router: bool, has_pd: bool) -> Iterator[str]:
         yield "The router takes no time, and knows every replica's load and cache exactly."
     if has_pd:
         yield (
-            "Under pd, a prefill replica holds a prompt's KV until a decode replica has fetched it. The first "
-            "token comes from the decode replica, as in vLLM."
+            "Under pd, a prefill replica holds a prompt's KV until a decode replica has fetched it. The "
+            "first token comes from the decode replica, as in vLLM."
         )
 
 

@@ -12,11 +12,27 @@ from hwbed.sim import Run
 
 MOST_STEPS = 100_000
 MOST_REQUESTS = 50_000
+_REQUEST_ARGUMENTS = ("input_tokens", "output_tokens", "conversation")
 
 
 def requests_csv(run: Run) -> bytes:
     table = run.requests().join(run.request_latencies())
     return csv_bytes(table.reset_index(names="request"))
+
+
+def _speculation(run: Run) -> dict[str, float]:
+    steps, accepted, rejected = (
+        run._work(name) for name in ("drafted_steps", "accepted_tokens", "rejected_tokens")
+    )
+    if not steps:
+        return {}
+    return {
+        "spec_decode_acceptance_rate": 100 * accepted / (accepted + rejected),
+        "spec_decode_num_drafts": steps,
+        "spec_decode_draft_tokens": accepted + rejected,
+        "spec_decode_accepted_tokens": accepted,
+        "spec_decode_verified_tokens": accepted + rejected,
+    }
 
 
 def bench_json(run: Run, settings: Serving, metrics: Mapping[str, Any]) -> bytes:
@@ -31,6 +47,7 @@ def bench_json(run: Run, settings: Serving, metrics: Mapping[str, Any]) -> bytes
         "max_concurrency": workload.concurrency,
         "request_goodput": None,
         **metrics,
+        **_speculation(run),
         **{f"std_{name}": deviation for name, deviation in latencies.std(ddof=0).items()},
     }
     result = {name: None if pd.isna(value) else value for name, value in result.items()}
@@ -45,8 +62,13 @@ def bench_json(run: Run, settings: Serving, metrics: Mapping[str, Any]) -> bytes
 
 
 def _step_events(run: Run) -> Iterator[dict[str, Any]]:
+    """A pipeline's batches overlap, which those on one track must not. So it gets a track for each stage."""
+    fleet = run.fleet
     for row in run.timeline().to_dict("records"):
-        place = {"pid": row.get("replica", 0) + 1, "tid": 1, "ts": round(row["start_s"] * 1e6)}
+        replica = row.get("replica", 0)
+        server = fleet.prefill if fleet.prefill and replica < fleet.prefill_replicas else run.deployment
+        track = (row["steps"] - 1) % server.limits.stages + 1
+        place = {"pid": replica + 1, "tid": track, "ts": round(row["start_s"] * 1e6)}
         kind = "decode" if not row["prefill_tokens"] else "mixed" if row["decodes"] else "prefill"
         sizes = {name: row[name] for name in ("decodes", "prefill_tokens")}
         yield place | {"ph": "X", "name": kind, "dur": round(row["end_s"] * 1e6) - place["ts"], "args": sizes}
@@ -59,7 +81,7 @@ def _request_events(run: Run) -> Iterator[dict[str, Any]]:
     for number, row in zip(table.index.tolist(), table.to_dict("records"), strict=True):
         place = {"pid": int(row.get("replica", 0)) + 1, "tid": 1, "cat": "request", "id": number}
         place |= {"name": "request"}
-        sizes = {"request": number} | {name: row[name] for name in ("input_tokens", "output_tokens")}
+        sizes = {"request": number} | {name: row[name] for name in _REQUEST_ARGUMENTS if name in row}
         yield place | {"ph": "b", "ts": round(row["sent_s"] * 1e6), "args": sizes}
         yield place | {"ph": "n", "ts": round(row["first_token_s"] * 1e6), "name": "first token"}
         yield place | {"ph": "e", "ts": round(row["finished_s"] * 1e6)}

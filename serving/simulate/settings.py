@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from hwbed.core.errors import InputError, Key
-from hwbed.core.hardware.gpu import Rate
+from hwbed.core.hardware.gpu import Gpu, Rate
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, Distinct, OpenShare, one_of
+from hwbed.core.settings import Count, Distinct, OpenShare, Settings, one_of
 from hwbed.core.study import unwatched
 from hwbed.methods.batching.schedulers import Scheduler, scheduler_name
 from hwbed.serving.simulate.targets import Targets
@@ -23,15 +23,25 @@ _SAVED_BYTES = {"requests": (330, 90), "bench": (360, 45)}
 """For each request, as measured: the memory that writing the file takes, and the file's size."""
 
 
+class PrefillPool(Settings):
+    """Under pd, what the replicas that prefill have of their own."""
+
+    gpu: Gpu | None = None
+    """By default the scenario's."""
+    engine: Engine = Engine()
+    """These keys replace the scenario's, and the others are kept."""
+
+
 class FleetScheduler(Scheduler):
     """A name, or `name` with settings."""
 
     name: Annotated[str, scheduler_name("pd")] = "default"
-    """default (the stack's own), mb, eb, eb+, prefill-first, mine.py:name, or pd: prefill on separate GPUs."""
+    """default (the stack's own), mb, eb, eb+, prefill-first, mine.py:name, or pd: prefill on GPUs apart."""
     prefill_share: OpenShare = 0.5
     """Under pd, the share of the replicas that prefill. Each side gets at least one."""
     transfer_gb_s: Rate | None = None
-    """Under pd, the rate at which a GPU sends KV. By default its link's. Between hosts, the network's."""
+    """Under pd, the rate at which a GPU sends KV. By default its link's, or the network's past one host."""
+    prefill: PrefillPool | None = None
 
     def policy(self) -> Policy:
         return self.policy_for("default" if self.name == "pd" else self.name)
@@ -47,15 +57,24 @@ class FleetScheduler(Scheduler):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if self.name != "pd":
-            yield from (((key,), "it applies only to pd") for key in ("prefill_share", "transfer_gb_s"))
+            yield from (
+                ((key,), "it applies only to pd") for key in ("prefill_share", "transfer_gb_s", "prefill")
+            )
 
 
-def unused_prefixes(engine: Engine, router: str | None) -> Iterator[tuple[Key, str]]:
-    if engine.enable_prefix_caching is False:
-        reason = "engine.enable_prefix_caching is off"
-        yield from ((("workload", key), reason) for key in ("shared_prefix", "tokens_per_hash_id"))
-        if router == "prefix-aware":
-            yield ("router",), reason
+def unused_prefixes(workload: Workload, router: str | None, *, caches: bool) -> Iterator[tuple[Key, str]]:
+    if caches:
+        return
+    reason = "engine.enable_prefix_caching is off"
+    yield ("workload", "tokens_per_hash_id"), reason
+    if workload.trace or not workload.conversation:  # Otherwise it lengthens the prompts.
+        yield ("workload", "shared_prefix"), reason
+    if router == "prefix-aware":
+        yield ("router",), reason
+
+
+def _stretched(deployment: Deployment, stretch: float) -> Deployment:
+    return replace(deployment, cost=deployment.cost._replace(scale=stretch))
 
 
 class Serving(DeploymentSettings):
@@ -77,8 +96,12 @@ class Serving(DeploymentSettings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         sends = self.scheduler.name == "pd" and not self.scheduler.transfer_gb_s
         yield from (each for each in super().unused() if not (sends and each[0] == ("gpu", "link")))
-        yield from unused_prefixes(self.engine, self.router)
-        if self.replicas == 1:
+        prefiller = self.prefiller()
+        yield from unused_prefixes(self.workload, self.router, caches=prefiller.prefix_caching)
+        if self.scheduler.prefill:
+            own = (each for each in DeploymentSettings.unused(prefiller) if each[0][0] == "engine")
+            yield from ((("scheduler", "prefill", *key), why) for key, why in own)
+        if self.replicas * self.engine.data_parallel_size == 1:
             yield ("router",), "there is one replica"
 
     def memory(self) -> Iterator[Need]:
@@ -87,8 +110,20 @@ class Serving(DeploymentSettings):
             working, kept = (size * self.workload.request_count() for size in _SAVED_BYTES[name])
             yield Need(("save",), working, kept)
 
+    def prefiller(self) -> DeploymentSettings:
+        """Return the settings of the replicas that compute the prompts."""
+        if self.scheduler.name != "pd" or (own := self.scheduler.prefill) is None:
+            return self
+        return self.with_engine(**own.engine.given()).model_copy(update={"gpu": own.gpu or self.gpu})
+
     def fleet(self) -> Fleet:
-        return self.scheduler.fleet(self.replicas, self.router)
+        fleet = self.scheduler.fleet(self.replicas, self.router)
+        if (prefiller := self.prefiller()) is self:
+            return fleet
+        try:
+            return replace(fleet, prefill=prefiller.deployment())
+        except InputError as error:
+            raise InputError(f"in the prefill pool, {error.message}", key=("scheduler", "prefill")) from None
 
     def checked_deployment(self) -> Deployment:
         deployment = self.deployment()
@@ -104,11 +139,12 @@ class Serving(DeploymentSettings):
         progress: Callable[[float], None] = unwatched,
     ) -> Run:
         """`stretch` multiplies every step's time."""
-        deployment = self.deployment()
-        deployment = replace(deployment, cost=deployment.cost._replace(scale=stretch))
+        deployment, fleet = _stretched(self.deployment(), stretch), self.fleet()
+        if fleet.prefill:
+            fleet = replace(fleet, prefill=_stretched(fleet.prefill, stretch))
         options: dict[str, Any] = {
             "backend": self.backend,
             "timeline_rows": timeline_rows,
             "progress": progress,
         }
-        return simulate(deployment, traffic, self.scheduler.policy(), fleet=self.fleet(), **options)
+        return simulate(deployment, traffic, self.scheduler.policy(), fleet=fleet, **options)

@@ -1,24 +1,28 @@
 """The `serving` study's one cell."""
 
+from dataclasses import replace
 from typing import Any
 
 from hwbed.core.study import Cell, Context, Metric, Result, Study
 from hwbed.methods.shared.serving_notes import P99_TPOT, THROUGHPUT
 from hwbed.serving.simulate import exports, targets
+from hwbed.serving.simulate.breakdown import memory_table
 from hwbed.serving.simulate.settings import Serving
 from hwbed.serving.simulate.summary import summarize
 from hwbed.sim import Run
 from hwbed.sim.results.load import judge_load
+from hwbed.sim.results.trust import Trust
 
 _PERCENTILES = (*range(0, 99), 99, 99.5, 99.9, 100)
 _TIMELINE_ROWS = 2**18
 """For all of a sweep's cells together, so that their table stays small enough to open."""
 _UNCACHED = (
-    "The trace says which prompts begin alike, but engine.enable_prefix_caching is off. vLLM has it on."
+    "Some prompts begin alike, but {stack} has no prefix caching for this model by default. Set "
+    "engine.enable_prefix_caching."
 )
 _UNSHARED = (
     "No prompts are known to begin alike, so the prefix cache helps only after a preemption. Give a trace "
-    "with hash_ids, or workload.shared_prefix."
+    "with hash_ids, workload.shared_prefix or workload.conversation."
 )
 
 
@@ -41,11 +45,37 @@ def _saved(settings: Serving, served: Run, metrics: dict[str, Any]) -> tuple[dic
     return files, warnings
 
 
+def _cache_warnings(settings: Serving) -> list[str]:
+    """Speak only where the user asks for a cache that the traffic cannot use, or a default takes one away."""
+    prefiller, has_prefixes = settings.prefiller(), settings.workload.has_prefixes()
+    engine = prefiller.engine
+    if has_prefixes and not prefiller.prefix_caching and engine.enable_prefix_caching is None:
+        return [_UNCACHED.format(stack=settings.rules.title)]
+    relies_on_it = engine.kv_offloading_size or settings.router == "prefix-aware"
+    return [_UNSHARED] if relies_on_it and not has_prefixes else []
+
+
+def _trust(served: Run) -> Trust:
+    """Of two different pools, the less certain one sets the bands."""
+    if served.fleet.prefill is None:
+        return served.trust()
+    pools = served.trust(), replace(served, deployment=served.fleet.prefill).trust()
+    warnings = dict.fromkeys(warning for each in pools for warning in each.warnings)
+    return replace(max(pools, key=lambda each: each.bands.throughput), warnings=list(warnings))
+
+
+def _size(served: Run) -> dict[str, int]:
+    server, fleet = served.deployment, served.fleet
+    gpus = (fleet.replicas - fleet.prefill_replicas) * server.gpus
+    gpus += fleet.prefill_replicas * (fleet.prefill or server).gpus
+    return {"gpus": gpus, "kv_cache_tokens": server.kv_cache_tokens, "max_model_len": server.max_model_len}
+
+
 def run(settings: Serving, context: Context) -> Result:
     traffic = settings.workload.traffic(context)
     rows = min(512, 8192 // settings.replicas, max(_TIMELINE_ROWS // context.cells, 32))
     served = settings.serve(traffic, timeline_rows=rows, progress=context.progress)
-    trust = served.trust()
+    trust = _trust(served)
     load = judge_load(served, settings.scheduler.policy(), settings.backend, trust.bands.throughput)
     metrics: dict[str, Any] = served.metrics()
     if settings.targets:
@@ -54,19 +84,20 @@ def run(settings: Serving, context: Context) -> Result:
         values = targets.judged(served, settings.targets) if served.failures else metrics
         metrics["meets_targets"] = max(targets.shares(values, settings.targets).values()) <= 1
     metrics |= {"saturated_request_throughput": load.capacity_per_s, "overloaded": load.overloaded}
-    metrics |= trust.columns()
+    metrics |= _size(served) | trust.columns()
     files, notes = _saved(settings, served, metrics)
-    caches, has_prefixes = settings.engine.enable_prefix_caching, traffic.prefixes is not None
-    if caches and not has_prefixes:
-        notes.append(_UNSHARED)
-    elif has_prefixes and not caches and not settings.workload.shared_prefix:
-        notes.append(_UNCACHED)
+    tables = {
+        "percentiles": served.percentiles(_PERCENTILES),
+        "timeline": served.timeline(),
+        "step_parts": served.step_parts(),
+        "memory": memory_table(served),
+    }
     return Result(
         metrics,
-        {"percentiles": served.percentiles(_PERCENTILES), "timeline": served.timeline()},
+        tables,
         files,
         served.invariants(),
-        [*served.warnings(), *load.warnings, *trust.warnings, *notes],
+        [*served.warnings(), *load.warnings, *trust.warnings, *notes, *_cache_warnings(settings)],
     )
 
 
@@ -77,7 +108,7 @@ STUDY = Study(
     summarize=summarize,
     basis="simulated",
     rivals="scheduler",
-    result_bytes=45_000,  # as measured on a sweep of 10,000 cells
+    result_bytes=55_000,  # 45,000 as measured on a sweep of 10,000 cells, and two small tables
     metrics=(
         THROUGHPUT,
         Metric("mean_e2el_ms", "Mean end-to-end latency (ms)", higher_is_better=False, band="mean_e2el_band"),

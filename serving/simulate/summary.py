@@ -1,7 +1,7 @@
 """The conclusion, table and figures of a `serving` run."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,9 @@ from hwbed.core.display.number_text import plain_number
 from hwbed.core.study import Outcome, Summary, by_point, describe, metrics_table
 from hwbed.core.winners import leading_rivals, rival_key
 from hwbed.methods.shared.serving_notes import assumptions, failure_sentence, fleet_notes, trust_sentence
+from hwbed.serving.simulate import breakdown
+from hwbed.serving.simulate.settings import Serving
+from hwbed.sim.deployment import Deployment, DeploymentSettings
 from hwbed.sim.results.trust import BASES
 
 _SHOWN = {
@@ -21,8 +24,11 @@ _SHOWN = {
     "mean_tpot_ms": "mean TPOT ms",
     "p99_tpot_ms": "p99 TPOT ms",
     "prefix_hit_rate": "prefix hits",
+    "spec_decode_acceptance_length": "tokens a step",
     "request_goodput": "goodput req/s",
     "meets_targets": "meets targets",
+    "gpus": "GPUs",
+    "kv_cache_tokens": "KV tokens",
     "failed": "failed",
     "overloaded": "overloaded",
     "basis": "basis",
@@ -32,7 +38,7 @@ _BANDS = {"throughput": "throughput", "mean_tpot": "mean TPOT", "p99_ttft": "p99
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
-    from hwbed.serving.simulate.figures import charts
+    from hwbed.serving.simulate import breakdown_figures, figures
 
     swept = list(outcomes[0].swept)
     rows = metrics_table(outcomes)
@@ -49,6 +55,13 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     firsts = [group[0] for group in by_point(outcomes).values()]
     shown = means.reindex(columns=[*swept, *_SHOWN]).dropna(axis=1, how="all")
     shown["throughput_band"] = 100 * means["throughput_band"]
+    shown[["gpus", "kv_cache_tokens"]] = shown[["gpus", "kv_cache_tokens"]].astype(int)
+    if not any(outcome.settings.workload.has_prefixes() for outcome in firsts):
+        shown = shown.drop(columns="prefix_hit_rate", errors="ignore")
+    step_time, gpu_memory = breakdown.step_time(firsts), breakdown.gpu_memory(firsts)
+    tables = {"overview": shown.rename(columns=_SHOWN), "gpu_memory_gib": gpu_memory}
+    if not step_time.empty:
+        tables["step_time_percent"] = step_time if swept else step_time.drop(columns="cell")
     fleets = fleet_notes(
         has_router=any(outcome.settings.replicas > 1 for outcome in firsts),
         has_pd=any(outcome.settings.scheduler.name == "pd" for outcome in firsts),
@@ -56,10 +69,17 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     answer = failure_sentence(rows) + _conclusion(means, swept, outcomes[0]) + _targets(means)
     return Summary(
         conclusion=f"{answer} {trust_sentence(means, _BANDS)}",
-        charts=charts(firsts),
-        tables={"overview": shown.rename(columns=_SHOWN)},
-        assumptions=[*assumptions(outcome.settings.deployment() for outcome in firsts), *fleets],
+        charts=[*figures.charts(firsts), *breakdown_figures.charts(step_time, gpu_memory, len(firsts))],
+        tables=tables,
+        assumptions=[*assumptions(_deployments(firsts)), *fleets],
     )
+
+
+def _deployments(outcomes: Sequence[Outcome]) -> Iterator[Deployment]:
+    for outcome in outcomes:
+        yield outcome.settings.deployment()
+        if outcome.settings.prefiller() is not outcome.settings:
+            yield outcome.settings.prefiller().deployment()
 
 
 def _targets(means: pd.DataFrame) -> str:
@@ -71,6 +91,19 @@ def _targets(means: pd.DataFrame) -> str:
     return f" It {'meets' if met.all() else 'misses'} the targets."
 
 
+def _hardware(settings: Serving) -> str:
+    def servers(own: DeploymentSettings, count: int) -> str:
+        gpus = own.placement().gpus
+        replica = f"{gpus} × {own.gpu.name}" if gpus > 1 else own.gpu.name
+        return f"{count} replicas of {replica}" if count > 1 else replica
+
+    if (prefiller := settings.prefiller()) is settings:
+        return servers(settings, settings.replicas)
+    prefills = settings.fleet().prefill_replicas
+    decoders = servers(settings, settings.replicas - prefills)
+    return f"{servers(prefiller, prefills)} for prefill and {decoders} for decode"
+
+
 def _conclusion(means: pd.DataFrame, swept: list[str], first: Outcome) -> str:
     overloaded, count = int(means["overloaded"].sum()), len(means)
     if not (means["completed"] > 0).any():
@@ -79,9 +112,10 @@ def _conclusion(means: pd.DataFrame, swept: list[str], first: Outcome) -> str:
         row, settings = means.iloc[0], first.settings
         tpot_ms = row["p99_tpot_ms"]
         tpot = "" if pd.isna(tpot_ms) else f" and a p99 TPOT of {plain_number(tpot_ms)} ms"
-        replicas = f"{settings.replicas} replicas of " if settings.replicas > 1 else ""
+        scheduler = "" if settings.scheduler.name == "default" else f" with {settings.scheduler.title}"
         return (
-            f"{settings.model.name} on {replicas}{settings.gpu.name} under {settings.scheduler.title} "
+            f"{settings.model.name} on {_hardware(settings)} "
+            f"under {settings.rules.title}{scheduler} "
             f"{'is overloaded: it serves' if overloaded else 'serves'} "
             f"{plain_number(row['request_throughput'])} requests a second, with a p99 TTFT of "
             f"{plain_number(row['p99_ttft_ms'])} ms{tpot}."

@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from hwbed.core.display.number_text import plain_number
 from hwbed.sim import Deployment, Fleet, Run, Traffic, simulate
 from hwbed.sim.engine.policy import Policy
+from hwbed.sim.results.conversation_capacity import conversation_capacity
 
 _FEWEST_SAMPLED = 4000
 _BATCHES_SAMPLED = 8
 _MOST_SAMPLED = 200_000
 _MOST_PACES = 12
 _SMALLEST_BACKLOG = 50
+_FEWEST_LIFETIMES = 3
 _UNSTEADY = "Latency percentiles therefore depend on how long the traffic lasts."
 _QUEUED = "There are more clients than the server runs at once (`peak_running`), so TTFT includes queueing."
 _NEAR = (
@@ -43,26 +45,65 @@ def judge_load(run: Run, policy: Policy, backend: str, band: float) -> Load:
     if not run.served.any():
         return Load(math.nan, False, [])
     traffic = run.traffic[run.served]
+    batches = (run.fleet.replicas - run.fleet.prefill_replicas) * run.peak_running
     if traffic.concurrency is not None:
-        clients = min(int(traffic.concurrency.max()), len(traffic))
-        return Load(math.nan, False, [_QUEUED] if clients > 1.25 * run.peak_running else [])
+        clients: float = min(int(traffic.concurrency.max()), len(traffic))
+        if traffic.conversation is not None:  # Those that think are not at the server.
+            clients = run.request_latencies()["e2el_ms"].sum() / 1e3 / run.duration_s
+        return Load(math.nan, False, [_QUEUED] if clients > 1.25 * batches else [])
     capacity = saturated_rate(run.deployment, traffic, policy, backend, fleet=run.fleet)
-    if len(traffic) == 1:
+    starts_s = start_times(traffic)
+    if len(starts_s) == 1:
         return Load(capacity, False, [])
-    if traffic.arrival_s is None or not np.ptp(traffic.arrival_s):
+    if traffic.arrival_s is None or not np.ptp(starts_s):
         return Load(capacity, True, [_FLOOD])
-    if (offered := offered_rate(traffic.arrival_s)) >= capacity:
-        cause = f"{plain_number(offered)} requests arrive a second, more than the server finishes"
-        warning = f"Overloaded: {cause} with a full queue (`saturated_request_throughput`). {_UNSTEADY}"
-        return Load(capacity, True, [warning])
-    backlog = _backlog(traffic, traffic.arrival_s, capacity)
-    if np.percentile(backlog, 99) > max(run.fleet.replicas * run.peak_running / 2, _SMALLEST_BACKLOG):
+    if (offered := offered_rate(traffic)) >= capacity:
+        rate = plain_number(offered)
+        cause = f"{rate} requests arrive a second, more than the server finishes with a full queue"
+        if traffic.conversation is not None:
+            cause = f"the conversations bring {rate} turns a second, more than the server sustains"
+        return Load(capacity, True, [f"Overloaded: {cause} (`saturated_request_throughput`). {_UNSTEADY}"])
+    backlog = _backlog(traffic, traffic.arrival_s, capacity) if traffic.conversation is None else _queue(run)
+    if np.percentile(backlog, 99) > max(batches / 2, _SMALLEST_BACKLOG):
         return Load(capacity, True, [_PEAKS])
-    return Load(capacity, False, [_NEAR] if offered * (1 + band) >= capacity else [])
+    near = [_NEAR] if offered * (1 + band) >= capacity else []
+    return Load(capacity, False, near + _too_brief(run, float(np.ptp(starts_s))))
 
 
-def offered_rate(arrival_s: NDArray[np.float64]) -> float:
-    return float((len(arrival_s) - 1) / np.ptp(arrival_s))
+def start_times(traffic: Traffic) -> NDArray[np.float64]:
+    """Return when each conversation starts. A request outside any is one by itself."""
+    times_s = np.zeros(len(traffic)) if traffic.arrival_s is None else traffic.arrival_s
+    return times_s if traffic.conversation is None else times_s[traffic.previous_turns() < 0]
+
+
+def offered_rate(traffic: Traffic) -> float:
+    """Return the mean requests a second. For conversations, that is their rate times their mean turns."""
+    starts_s = start_times(traffic)
+    return float((len(starts_s) - 1) / np.ptp(starts_s) * (len(traffic) / len(starts_s)))
+
+
+def _too_brief(run: Run, span_s: float) -> list[str]:
+    if run.traffic.conversation is None:
+        return []
+    turns = run.requests().groupby("conversation")
+    lifetime_s = float((turns["finished_s"].max() - turns["sent_s"].min()).mean())
+    if span_s >= _FEWEST_LIFETIMES * lifetime_s:
+        return []
+    return [
+        f"A conversation lasts {plain_number(lifetime_s)} s, and new ones start for only "
+        f"{plain_number(span_s)} s. The load is below its steady level for much of the run, so latencies "
+        "read too low. Raise workload.requests."
+    ]
+
+
+def _queue(run: Run) -> NDArray[np.float64]:
+    """Return how many requests had no first token yet, as each was sent.
+
+    A slow answer puts off the next turn, so the times of sending alone would hide an overload.
+    """
+    table = run.requests()[run.served]
+    sent_s, started_s = (np.sort(table[name].to_numpy()) for name in ("sent_s", "first_token_s"))
+    return np.arange(len(sent_s), dtype=float) - np.searchsorted(started_s, sent_s)
 
 
 def _backlog(traffic: Traffic, arrival_s: NDArray[np.float64], capacity_per_s: float) -> NDArray[np.float64]:
@@ -85,9 +126,12 @@ def saturated_rate(
     fleet: Fleet | None = None,
 ) -> float:
     """Return the requests a second that the servers finish when their queues never empty."""
-    fleet, prefixes = fleet or Fleet(), traffic.prefixes if deployment.prefix_caching else None
-    together = fleet if fleet.prefill_replicas else Fleet()  # Identical replicas need only one run.
-    slots = deployment.limits.max_num_seqs
+    fleet = fleet or Fleet()
+    if traffic.conversation is not None:
+        return conversation_capacity(deployment, traffic, policy, backend, fleet)
+    prefixes = traffic.prefixes if (fleet.prefill or deployment).prefix_caching else None
+    together = fleet if fleet.prefill_replicas else Fleet(router=fleet.router)  # One replica stands for all.
+    slots = deployment.limits.max_num_seqs * deployment.limits.ranks
     per_replica = max(_FEWEST_SAMPLED, _BATCHES_SAMPLED * min(slots, 16_384))
     count = min(together.replicas * per_replica, _MOST_SAMPLED)
     # Steps of the golden ratio sample the whole trace evenly, and in no order of its own.
@@ -108,7 +152,8 @@ def saturated_rate(
 
     rate = served(together, math.inf) * fleet.replicas / together.replicas
     # Sent all at once, requests are routed before any cache is warm. So raise the rate until queues grow.
-    for _ in range(_MOST_PACES if prefixes and fleet.replicas > 1 and fleet.router == "prefix-aware" else 0):
+    caches = fleet.replicas * deployment.limits.ranks
+    for _ in range(_MOST_PACES if prefixes and caches > 1 and fleet.router == "prefix-aware" else 0):
         pace = 1.5 * rate
         if (rate := served(fleet, pace)) < 0.9 * pace:
             break

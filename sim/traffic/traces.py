@@ -31,6 +31,7 @@ from hwbed.core.io.tables.reader import (
 )
 from hwbed.core.settings import FileSetting, Settings, Sources, one_of, validate
 from hwbed.sim.traffic import clocks, time_columns
+from hwbed.sim.traffic.conversations import recorded_conversations
 from hwbed.sim.traffic.prefixes import Prefixes
 from hwbed.sim.traffic.requests import LATEST_S, Traffic
 from hwbed.sim.traffic.time_columns import UNITS_S
@@ -39,6 +40,7 @@ _IDS = "hash_ids"
 _MISSING = {"nan", "na", "n/a", "#n/a", "<na>", "null", "none", "nil", "-", "--", "?", ".", "...", "\\n"}
 _NO_TIMES = "none"
 _UNIX = "Unix time"
+_AIPERF_LENGTHS = ("input_sequence_length.value", "output_sequence_length.value")
 
 
 class _Format(NamedTuple):
@@ -61,6 +63,7 @@ _FORMATS = {
     _layout("BurstGPT", ("Request tokens", "Response tokens"), "Timestamp"): _Format("s"),
     _layout("Vidur", ("num_prefill_tokens", "num_decode_tokens"), "arrived_at"): _Format("s"),
     _layout("OpenAI", ("prompt_tokens", "completion_tokens"), "created"): _Format(_UNIX),
+    _layout("AIPerf", _AIPERF_LENGTHS, "request_start_ns"): _Format("ns"),
 }
 _BAILIAN = _Format("s", tokens_per_id=16)
 """Alibaba's traces have Mooncake's columns, and are told by their `parent_chat_id`."""
@@ -88,6 +91,8 @@ class _Reading(Settings):
     """For numbers such as 1.234: point or comma. The other is then the thousands mark."""
     time_zone: Annotated[str, AfterValidator(_known_zone)] | None = None
     """For local times that cross a change of the clocks, such as Europe/Berlin. UTC takes them as written."""
+    conversation_column: str | None = None
+    """A column of conversation or session ids, whose requests are then turns. It replaces `hash_ids`."""
     keep_bursts: bool = False
     """Send requests that share a time at one instant. By default they are spread over the clock's tick."""
 
@@ -127,9 +132,17 @@ class Recorded:
     traffic: Traffic
     tick_s: float = 0.0
     """The step of a clock that is too coarse to replay as it is."""
+    conversations: NDArray[np.int64] | None = None
+    """A number for each request's conversation, or -1 if it has none."""
 
     def replayed(self, rng: np.random.Generator, count: int | None = None) -> Traffic:
-        """Return the first `count` requests, spread within their ticks."""
+        """Return the first `count` requests, spread within their ticks, and grouped by any conversations."""
+        first = self._spread(rng, count)
+        return (
+            first if self.conversations is None else recorded_conversations(first, self.conversations[:count])
+        )
+
+    def _spread(self, rng: np.random.Generator, count: int | None) -> Traffic:
         first, times = self.traffic[:count], self.traffic.arrival_s
         if not self.tick_s or times is None:
             return first
@@ -159,6 +172,7 @@ def read_trace(
     date_order: str | None = None,
     decimal_mark: str | None = None,
     time_zone: str | None = None,
+    conversation_column: str | None = None,
     keep_bursts: bool = False,
     seed: int = 0,
 ) -> Traffic:
@@ -177,6 +191,7 @@ def read_trace(
         "date_order": date_order,
         "decimal_mark": decimal_mark,
         "time_zone": time_zone,
+        "conversation_column": conversation_column,
         "keep_bursts": keep_bursts,
     }
     recorded = _read(Path(path), validate(_Reading, Document(given)), timed=True)
@@ -196,16 +211,17 @@ class _Times(NamedTuple):
 
 
 def _read(path: Path, reading: _Reading, *, timed: bool) -> Recorded:
-    inputs, outputs, clock, prefixes = _columns(path, reading, timed)  # The file's text is freed here.
+    inputs, outputs, clock, prefixes, labels = _columns(path, reading, timed)  # This frees the file's text.
     times = None if clock is None else clock.since_first_s
     if times is not None and (times[1:] < times[:-1]).any():
         order = np.argsort(times, kind="stable")
         inputs, outputs, times = inputs[order], outputs[order], times[order]
         prefixes = prefixes and prefixes[order]
+        labels = None if labels is None else labels[order]
     traffic = Traffic(inputs, outputs, arrival_s=times if timed else None, prefixes=prefixes)
     if clock is None or traffic.arrival_s is None or reading.keep_bursts:
-        return Recorded(traffic)
-    return Recorded(traffic, clocks.tick_of(traffic.arrival_s, clock.origin_s))
+        return Recorded(traffic, conversations=labels)
+    return Recorded(traffic, clocks.tick_of(traffic.arrival_s, clock.origin_s), labels)
 
 
 def _formats(reading: _Reading) -> dict[Layout, _Format]:
@@ -217,19 +233,22 @@ def _formats(reading: _Reading) -> dict[Layout, _Format]:
 
 def _columns(
     path: Path, reading: _Reading, timed: bool
-) -> tuple[NDArray[np.int32], NDArray[np.int32], _Times | None, Prefixes | None]:
+) -> tuple[NDArray[np.int32], NDArray[np.int32], _Times | None, Prefixes | None, NDArray[np.int64] | None]:
     chosen: list[str] = []
+    labelled: list[str] = []
     names: set[str] = set()
 
-    def other_time_column(layout: Layout, first: Mapping[str, str]) -> list[str]:
+    def other_columns(layout: Layout, first: Mapping[str, str]) -> list[str]:
         chosen[:] = _other_time_column(layout, first, reading.time_column, timed)
         names.update(map(plain_name, first))
-        return chosen
+        if reading.conversation_column is not None:
+            labelled[:] = [_conversation_column(first, reading.conversation_column)]
+        return [*chosen, *labelled]
 
     has_mark = reading.decimal_mark is not None
     formats = {replace(layout, is_all_text=has_mark): kind for layout, kind in _formats(reading).items()}
     try:
-        table = read_table(path, list(formats), other_time_column)
+        table = read_table(path, list(formats), other_columns)
     except UnknownColumns as error:
         remedy = "Name any other two, as in `trace: {file: FILE, input_column: in, output_column: out}`."
         message = error.message if reading.input_column else f"{error.message} {remedy}"
@@ -244,9 +263,32 @@ def _columns(
     elif unused := [name for name in ("time_unit", "date_order", "time_zone") if getattr(reading, name)]:
         remedy = "Name one in `time_column`, or remove the setting."
         raise InputError(f"`{unused[0]}` is set, and there is no time column. {remedy}", where=str(path))
+    if labelled:
+        return inputs, outputs, times, None, _labels(table, labelled[0])
     if _IDS not in table.columns:
-        return inputs, outputs, times, None
-    return inputs, outputs, times, Prefixes(map(_ids, table.columns[_IDS]), tokens_per_id=kind.tokens_per_id)
+        return inputs, outputs, times, None, None
+    prefixes = Prefixes(map(_ids, table.columns[_IDS]), tokens_per_id=kind.tokens_per_id)
+    return inputs, outputs, times, prefixes, None
+
+
+def _conversation_column(first: Mapping[str, str], named: str) -> str:
+    """The name may be the end of a nested column's, as session_num is of metadata.session_num."""
+    alike = [name for name in first if plain_name(name) == plain_name(named)]
+    nested = [name for name in first if plain_name(name.rpartition(".")[2]) == plain_name(named)]
+    found = [named] if named in first else alike or nested
+    if not found:
+        raise InputError(f"`conversation_column` is '{named}', and there is none. {suggest(named, first)}")
+    if len(found) > 1:
+        raise InputError(f"`conversation_column` could be {' or '.join(found)}. Give the whole name.")
+    return found[0]
+
+
+def _labels(table: Table, column: str) -> NDArray[np.int64]:
+    """A mark for a missing value is -1. As an id, it would join unrelated requests."""
+    if column not in table.columns:  # A JSON file's column of nulls is dropped.
+        return np.full(len(table.lines), -1)
+    texts = table.texts(column).str.strip()
+    return np.asarray(pd.factorize(texts.mask(texts.str.lower().isin({"", *_MISSING})))[0], np.int64)
 
 
 def _remedy(setting: str, *choices: str) -> str:

@@ -12,6 +12,7 @@ from hwbed.core.errors import InputError, Key
 from hwbed.core.memory import Need
 from hwbed.core.settings import Count, Positive, Settings
 from hwbed.core.study import Context
+from hwbed.sim.traffic.conversations import Conversation, drawn_conversations, first_turns, whole_prompts
 from hwbed.sim.traffic.lengths import Lengths
 from hwbed.sim.traffic.prefixes import Prefixes
 from hwbed.sim.traffic.requests import LATEST_S, Traffic
@@ -20,6 +21,8 @@ from hwbed.sim.traffic.traces import Recorded, Trace, recorded_trace
 MOST_REQUESTS = 100_000_000
 REQUEST_BYTES = 90
 """What simulating takes for each request, as measured on three million."""
+TURN_BYTES = 400
+"""The same for a turn, which has its own place in the prefix cache's tree."""
 _LENGTHS = ("input_tokens", "output_tokens")
 
 
@@ -48,9 +51,9 @@ class SharedPrefix(Settings):
     shorthand: ClassVar[str] = "tokens"
 
     tokens: Count
-    """How much of each prompt is a system prompt. It is part of the input, not added to it."""
+    """How much of each prompt is a system prompt. It is part of the input, but added to a conversation's."""
     count: Count = Field(default=1, le=1_000_000)
-    """How many different ones there are. Each request draws one."""
+    """How many different ones there are. Each request, or each conversation, draws one."""
 
 
 class Workload(Phase):
@@ -66,6 +69,8 @@ class Workload(Phase):
     """Makes prompts begin alike, for prefix caching. It replaces a trace's `hash_ids`."""
     tokens_per_hash_id: Count | None = None
     """The tokens that each of a trace's `hash_ids` stands for: 512, or 16 in a Bailian trace."""
+    conversation: Conversation | None = None
+    """`input_tokens` is then what a turn adds, and `rate` and `concurrency` count conversations."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -86,6 +91,11 @@ class Workload(Phase):
             raise InputError(f"more than {MOST_REQUESTS:,} requests in all.", key=("phases",))
         if (span_s := sum((p.requests or 0) / p.rate for p in phases if p.rate)) > LATEST_S:
             raise InputError(f"the requests would span {span_s:.3g} s; the limit is 1e9.", key=("rate",))
+        if self.conversation and not self.trace and self.conversation.turns is None:
+            raise InputError("this is required, and missing.", key=("conversation", "turns"))
+        if self.conversation and self.trace and not self.trace.conversation_column:
+            remedy = "Name its column of ids, as in `trace: {file: FILE, conversation_column: session_id}`."
+            raise InputError(f"the trace must say which requests are turns. {remedy}", key=("conversation",))
         return self
 
     def _filled_phases(self) -> list[Phase]:
@@ -108,7 +118,9 @@ class Workload(Phase):
                 yield from (((*prefix, name), "the trace gives the lengths") for name in _LENGTHS)
             if first.rate is None:
                 yield (*prefix, "burstiness"), "it applies only with `rate`"
-        if not self.trace or self.shared_prefix:
+        if self.trace:
+            yield ("conversation", "turns"), "the trace gives the turns"
+        if not self.trace or self.shared_prefix or self.trace.conversation_column:
             yield ("tokens_per_hash_id",), "it applies only to a trace's `hash_ids`"
         if not self._replays_times:
             for key in (("speedup",), ("trace", "time_unit"), ("trace", "keep_bursts")):
@@ -119,7 +131,8 @@ class Workload(Phase):
                 yield (name,), "every phase sets its own"
 
     def memory(self) -> Iterator[Need]:
-        yield Need(("phases" if self.phases else "requests",), REQUEST_BYTES * self.request_count())
+        size = TURN_BYTES if self.has_conversations else REQUEST_BYTES
+        yield Need(("phases" if self.phases else "requests",), size * self.request_count())
 
     def request_count(self) -> int:
         asked = sum(phase.requests or 0 for phase in self._filled_phases())
@@ -130,6 +143,10 @@ class Workload(Phase):
         return self._filled_phases()[0].concurrency is not None
 
     @property
+    def has_conversations(self) -> bool:
+        return bool(self.conversation or (self.trace and self.trace.conversation_column))
+
+    @property
     def _replays_times(self) -> bool:
         first = self._filled_phases()[0]
         return bool(self.trace) and not (first.rate or first.concurrency)
@@ -138,7 +155,10 @@ class Workload(Phase):
         return recorded_trace(trace, timed=self._replays_times)
 
     def has_prefixes(self) -> bool:
-        return bool(self.shared_prefix or (self.trace and self._recorded(self.trace).traffic.prefixes))
+        """Say whether any prompts are known to begin alike."""
+        return self.has_conversations or bool(
+            self.shared_prefix or (self.trace and self._recorded(self.trace).traffic.prefixes)
+        )
 
     def phase_sizes(self) -> list[int]:
         """Return the number of requests in each phase, after checking the trace against them."""
@@ -159,26 +179,50 @@ class Workload(Phase):
         """Draw the requests. Lengths and arrivals have streams of their own, so either can vary alone."""
         sizes = self.phase_sizes()
         phases = list(zip(self._filled_phases(), sizes, strict=True))
-        arrival_s = prefixes = None
-        notes: tuple[str, ...] = ()
-        if self.trace is not None:
-            context.path(self.trace.file)
-            trace = self._recorded(self.trace).replayed(context.rng("ticks"), sum(sizes))
-            inputs, outputs, notes = trace.input_tokens, trace.output_tokens, trace.notes
-            arrival_s = None if trace.arrival_s is None else trace.arrival_s / (self.speedup or 1)
-            if prefixes := copy.copy(trace.prefixes):
-                prefixes.tokens_per_id = self.tokens_per_hash_id or prefixes.tokens_per_id
-        else:
-            inputs, outputs = (_lengths(phases, name, context.rng(name)) for name in _LENGTHS)
+        drawn = (
+            self._generated(phases, context) if self.trace is None else self._replayed(self.trace, context)
+        )
+        conversation, count = drawn.conversation, len(drawn)
+        arrival_s, think_s, prefixes, clients = drawn.arrival_s, drawn.think_s, drawn.prefixes, None
+        if self.speedup:
+            arrival_s, think_s = (
+                None if each is None else each / self.speedup for each in (arrival_s, think_s)
+            )
+        if self.conversation and self.conversation.think_s:
+            think_s = self.conversation.think_s.sample(count, context.rng("think_s"))
         if shared := self.shared_prefix:
             kinds = Prefixes(([kind] for kind in range(shared.count)), tokens_per_id=shared.tokens)
-            prefixes = kinds[context.rng("prefixes").integers(shared.count, size=len(inputs))]
-        if phases[0][0].concurrency is not None:
+            chosen = context.rng("prefixes").integers(shared.count, size=count)
+            prefixes = kinds[chosen if conversation is None else chosen[conversation]]
+        elif prefixes := copy.copy(prefixes):
+            prefixes.tokens_per_id = self.tokens_per_hash_id or prefixes.tokens_per_id
+        if self.is_closed_loop:
             clients = np.repeat(np.array([phase.concurrency for phase, _ in phases], np.int32), sizes)
-            return Traffic(inputs, outputs, concurrency=clients, prefixes=prefixes)
-        if phases[0][0].rate is not None:
-            arrival_s = _arrivals(phases, context.rng("arrivals"))
-        return Traffic(inputs, outputs, arrival_s=arrival_s, prefixes=prefixes, notes=notes)
+        elif phases[0][0].rate is not None:
+            arrival_s = _arrivals(phases, conversation, context.rng("arrivals"))
+        return Traffic(
+            drawn.input_tokens,
+            drawn.output_tokens,
+            arrival_s=arrival_s,
+            concurrency=clients,
+            prefixes=prefixes,
+            conversation=conversation,
+            think_s=think_s,
+            notes=drawn.notes,
+        )
+
+    def _replayed(self, trace: Trace, context: Context) -> Traffic:
+        context.path(trace.file)
+        return self._recorded(trace).replayed(context.rng("ticks"), sum(self.phase_sizes()))
+
+    def _generated(self, phases: list[tuple[Phase, int]], context: Context) -> Traffic:
+        inputs, outputs = (_lengths(phases, name, context.rng(name)) for name in _LENGTHS)
+        if self.conversation is None or self.conversation.turns is None:
+            return Traffic(inputs, outputs)
+        conversation = drawn_conversations(self.conversation.turns, self.phase_sizes(), context.rng("turns"))
+        system_tokens = self.shared_prefix.tokens if self.shared_prefix else 0
+        prompts = whole_prompts(inputs, outputs, conversation, system_tokens)
+        return Traffic(prompts, outputs, conversation=conversation)
 
 
 def _lengths(phases: list[tuple[Phase, int]], name: str, rng: np.random.Generator) -> NDArray[np.int32]:
@@ -186,7 +230,18 @@ def _lengths(phases: list[tuple[Phase, int]], name: str, rng: np.random.Generato
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _arrivals(phases: list[tuple[Phase, int]], rng: np.random.Generator) -> NDArray[np.float64]:
+def _arrivals(
+    phases: list[tuple[Phase, int]], conversation: NDArray[np.int32] | None, rng: np.random.Generator
+) -> NDArray[np.float64]:
+    """Return each request's time. Every turn has the time at which its conversation starts."""
+    if conversation is None:
+        return _starts(phases, rng)
+    opens = np.split(first_turns(conversation), np.cumsum([size for _, size in phases])[:-1])
+    opened = [(phase, int(own.sum())) for (phase, _), own in zip(phases, opens, strict=True) if own.any()]
+    return _starts(opened, rng)[conversation]
+
+
+def _starts(phases: list[tuple[Phase, int]], rng: np.random.Generator) -> NDArray[np.float64]:
     """Draw gamma gaps, rescaled so that each phase lasts requests / rate, as `vllm bench serve` does."""
     gaps_s, start = np.empty(sum(size for _, size in phases)), 0
     for phase, size in phases:
