@@ -83,7 +83,7 @@ def pools_of(deployment: Deployment, fleet: Fleet) -> tuple[Pool, ...]:
     page_s = page_bytes / (transfer_gb_s(deployment, fleet) * 1e9)
     return (
         Pool(first.limits, first.cost, fleet.prefill_replicas, first.prefix_caching, hands_over=True),
-        Pool(deployment.limits, deployment.cost, decoders, receive_page_s=page_s),
+        Pool(deployment.limits._replace(only_decodes=True), deployment.cost, decoders, receive_page_s=page_s),
     )
 
 

@@ -49,6 +49,8 @@ class Limits(NamedTuple):
     """A pipeline spreads its waiting prompts over the stages, in steps of at least this many tokens."""
     async_scheduling: bool = False
     stream_interval: int = 1
+    only_decodes: bool = False
+    """Another pool has computed its prompts."""
 
 
 def accepted_drafts(speculation: Speculation, request: int, position: int) -> int:
@@ -67,6 +69,11 @@ def prefill_budget(limits: Limits, decode_tokens: int, backlog_tokens: int) -> i
     if limits.stage_tokens:
         return min(budget, max(limits.stage_tokens, (backlog_tokens + limits.stages - 1) // limits.stages))
     return budget
+
+
+def most_decodes(limits: Limits, decoding: int, exclusive: bool) -> int:
+    """A pause for prefills would merge a pipeline's batches into one. They stay apart, as in SGLang."""
+    return (decoding + limits.stages - 1) // limits.stages if exclusive else decoding
 
 
 def output_pages(limits: Limits, length: int, final: int) -> int:

@@ -41,6 +41,12 @@ class Server(NamedTuple):
     completed: int
     blocked: bool
     """Lack of memory, or the plan's gate, stopped admission in the last step."""
+    loading: int = 0
+    """Those of the waiting that hold memory already, for KV that is copied from the CPU or another pool."""
+    used_pages: int = 0
+    """Of `limits.memory.pages`."""
+    after_prefill: bool = False
+    """The replica's last step had a prefill, on any of its ranks."""
 
 
 class Plan(NamedTuple):

@@ -5,7 +5,13 @@ from hwbed.sim.cost.pages import most_pages, pages_held
 from hwbed.sim.engine.compiled.memory import cpu_hit, evict, free, hit, missing, publish_chunk, share, take
 from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, pop, push, push_front
 from hwbed.sim.engine.compiled.wheel import computed_of, emit_turn, join, pages_due, take_off_newest, turn
-from hwbed.sim.engine.limits import accepted_drafts, output_pages, prefill_budget, share_after_preemption
+from hwbed.sim.engine.limits import (
+    accepted_drafts,
+    most_decodes,
+    output_pages,
+    prefill_budget,
+    share_after_preemption,
+)
 from hwbed.sim.engine.policy import NO_GATE, Decide, History, Plan, Server, State, pages_to_admit
 from hwbed.sim.engine.records import Record, count_gaps, later_ns
 
@@ -94,7 +100,7 @@ def _walk_decodes(r: Rank) -> int:
         request = r.requests[number]
         if request.computed >= request.prompt and request.batch < s.committed:
             tokens = min(1 + limits.speculation.drafts, limits.max_num_batched_tokens - spent)
-            if tokens <= 0:
+            if tokens <= 0 or s.batch.decodes == s.batch.most_decodes:
                 break
             pages = missing(r, request, tokens + limits.speculation.lookahead)
             if pages > s.free_pages and not _make_room(r, number, pages):
@@ -255,24 +261,36 @@ def _clear(r: Rank, number: int) -> None:
 
 
 def schedule(
-    r: Rank, decide: Decide, history: History, state: State, number: int, now_ns: int, seen_ns: int
+    r: Rank, decide: Decide, history: History, state: State, replica: Record, now_ns: int, seen_ns: int
 ) -> None:
     s, batch = r.state, r.state.batch
     while s.incoming.count and r.requests[s.incoming.first].ready_ns <= seen_ns:
         s.backlog += r.requests[s.incoming.first].prompt
         push(s.waiting, r.requests, pop(s.incoming, r.requests))
-    _clear(r, number)
+    _clear(r, replica.planned)
     waiting = s.waiting.count + s.loading.count
     if waiting + s.running == 0:
         return
     prefilling = int(_is_prefilling(r))
-    view = Server(waiting, s.running - prefilling, prefilling, s.admitted, s.completed, s.blocked > 0)
+    used_pages = r.pool.limits.memory.pages - s.free_pages
+    view = Server(
+        waiting,
+        s.running - prefilling,
+        prefilling,
+        s.admitted,
+        s.completed,
+        s.blocked > 0,
+        s.loading.count,
+        used_pages,
+        replica.after_prefill > 0,
+    )
     plan = decide(view, r.pool.limits, r.pool.cost, history, state)
     if plan.admit == FAILED:
         raise RuntimeError(
             "the policy raised an error, or indexed past an array. The simpy backend shows where"
         )
     batch.exclusive, s.blocked = not (plan.decode and plan.prefill), 0
+    batch.most_decodes = most_decodes(r.pool.limits, view.decoding, batch.exclusive > 0)
     # The second round makes progress where the plan left the batch empty. As a loop, it is compiled once.
     for is_forced in range(2):
         spent = _continue_decodes(r) if plan.decode or is_forced else 0

@@ -72,6 +72,7 @@ def _launch(w: World, number: int, pool: Record, now_ns: int) -> None:
         stages[stage].free_ns = end_ns
     step.end_ns, replica.planned_ns = end_ns, now_ns
     replica.planned += 1
+    replica.after_prefill = step.chunks > 0
 
 
 def _fetch(w: World, r: Rank, now_ns: int) -> None:
@@ -149,7 +150,7 @@ def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
             r = Rank(
                 w.ranks[rank], pool, totals, w.requests, w.pieces, w.nodes, w.lanes, w.wheels[rank], gaps
             )
-            schedule(r, decide, w.histories[rank], w.states[rank], replica.planned, now_ns, seen_ns)
+            schedule(r, decide, w.histories[rank], w.states[rank], replica, now_ns, seen_ns)
             is_stalled &= r.state.batch.decodes + r.state.batch.chunks == 0
             if r.state.unfetched != NONE:
                 _fetch(w, r, now_ns)

@@ -56,7 +56,8 @@ REQUEST = _fields(
 
 _QUEUE = _fields("first last count")
 _BATCH = _fields(
-    "number decodes decode_tokens contexts chunks tokens longest prefill_keys budget exclusive stopped",
+    "number decodes decode_tokens contexts chunks tokens longest prefill_keys budget exclusive stopped "
+    "most_decodes",
     reads=(record_type(Reads), (MOST_KINDS,)),
 )
 _WHEEL = _fields("is_used ring_mask tick count keys squares fresh is_turning turned_ns")
@@ -68,7 +69,7 @@ RANK = _fields(
     reserve_share=np.float64,
     batch=_BATCH,
 )
-REPLICA = _fields("pool first_rank next_rank planned committed planned_ns")
+REPLICA = _fields("pool first_rank next_rank planned committed planned_ns after_prefill")
 STAGE = _fields("free_ns", step=STEP)
 """A replica has one for each stage. They also hold the ring of its batches in flight."""
 POOL = _fields("first_replica routed", settings=record_type(Pool))

@@ -11,7 +11,13 @@ import numpy as np
 
 from hwbed.sim.cost.pages import most_pages, pages_held
 from hwbed.sim.engine.fleet import Job, Pool
-from hwbed.sim.engine.limits import accepted_drafts, output_pages, prefill_budget, share_after_preemption
+from hwbed.sim.engine.limits import (
+    accepted_drafts,
+    most_decodes,
+    output_pages,
+    prefill_budget,
+    share_after_preemption,
+)
 from hwbed.sim.engine.policy import HISTORY, NO_GATE, Plan, Server, as_plan, pages_to_admit
 from hwbed.sim.engine.records import Record, count_gaps, later_ns
 from hwbed.sim.engine.reference.memory import KvMemory
@@ -25,6 +31,7 @@ class Batch:
     """For each request, the tokens computed before and those scheduled now."""
     chunks: list[tuple[int, int]] = field(default_factory=list)
     budget: int = 0
+    most_decodes: int = 0
     exclusive: bool = False
     stopped: bool = False
     """Memory ran out among the running requests."""
@@ -62,7 +69,7 @@ class Rank:
         request.ready_ns = later_ns(self.front_free_ns, front.latency_s)
         self.incoming.append(request)
 
-    def schedule(self, number: int, now_ns: int, seen_ns: int) -> Batch:
+    def schedule(self, number: int, now_ns: int, seen_ns: int, after_prefill: bool) -> Batch:
         """Plan batch `number`, among the requests that had reached the engine by `seen_ns`."""
         while self.incoming and self.incoming[0].ready_ns <= seen_ns:
             self.waiting.append(self.incoming.popleft())
@@ -71,9 +78,21 @@ class Rank:
             return batch
         decoding = sum(request.decoding for request in self.running)
         prefilling = len(self.running) - decoding
-        view = Server(waiting, decoding, prefilling, self.admitted, self.completed, self.blocked)
+        used_pages = self.limits.memory.pages - self.memory.free_pages
+        view = Server(
+            waiting,
+            decoding,
+            prefilling,
+            self.admitted,
+            self.completed,
+            self.blocked,
+            len(self.loading),
+            used_pages,
+            after_prefill,
+        )
         plan = as_plan(self.decide(view, self.limits, self.pool.cost, self.history, self.state))
         batch.exclusive, self.blocked = not (plan.decode and plan.prefill), False
+        batch.most_decodes = most_decodes(self.limits, decoding, batch.exclusive)
         spent = self.continue_decodes(batch) if plan.decode else 0
         batch.budget = prefill_budget(self.limits, spent, self.backlog_tokens())
         if (plan.prefill or not decoding) and not batch.stopped:
@@ -103,7 +122,9 @@ class Rank:
             if not request.decoding or self.is_in_flight(request):
                 continue
             tokens = min(1 + speculation.drafts, self.limits.max_num_batched_tokens - spent)
-            if tokens <= 0 or not self.allocate(batch, request, tokens + speculation.lookahead):
+            if tokens <= 0 or len(batch.decodes) == batch.most_decodes:
+                break
+            if not self.allocate(batch, request, tokens + speculation.lookahead):
                 break
             spent += tokens + speculation.budget_tokens
             batch.decodes.append((request.computed, tokens))

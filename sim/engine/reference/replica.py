@@ -54,7 +54,7 @@ class Replica:
         self.flights: deque[Record] = deque()
         self.stage_free_ns = [0] * pool.limits.stages
         self.planned = self.planned_ns = self.next_rank = 0
-        self.woke_ns = -1
+        self.woke_ns, self.after_prefill = -1, False
 
     @property
     def load(self) -> int:
@@ -83,7 +83,9 @@ class Replica:
                 if limits.async_scheduling and limits.stages == 1 and any(it.running for it in self.ranks):
                     seen_ns = self.planned_ns  # This step was planned as the last one began.
             while len(self.flights) < len(self.stage_free_ns):
-                batches = [rank.schedule(self.planned, now_ns, seen_ns) for rank in self.ranks]
+                batches = [
+                    rank.schedule(self.planned, now_ns, seen_ns, self.after_prefill) for rank in self.ranks
+                ]
                 if not any(batches):
                     break
                 self.launch(batches, now_ns)
@@ -91,7 +93,7 @@ class Replica:
     def launch(self, batches: list[Batch], now_ns: int) -> None:
         """Time a batch. The ranks step together, and each stage of a pipeline takes one batch at a time."""
         limits, cost = self.pool.limits, self.pool.cost
-        has_prefill = any(batch.chunks for batch in batches)
+        self.after_prefill = has_prefill = any(batch.chunks for batch in batches)
         parts = step_parts(cost, functools.reduce(busiest, (_load(cost, it) for it in batches)), has_prefill)
         count_parts(self.records.part_seconds, parts, has_prefill)
         step, end_ns = self.describe(batches), now_ns
