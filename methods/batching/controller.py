@@ -6,6 +6,7 @@ Its memory is the policy's state array, whose slots are named here.
 import numpy as np
 
 from hwbed.methods.batching.hazard import Hazard, rising_hazard
+from hwbed.methods.batching.kv_room import kv_room
 from hwbed.methods.batching.probe import probe_cost
 from hwbed.methods.batching.theory import (
     LinearCost,
@@ -14,7 +15,6 @@ from hwbed.methods.batching.theory import (
     safe_batch_size,
     threshold_correction,
 )
-from hwbed.sim.cost.probe import kv_tokens
 from hwbed.sim.cost.step import StepCost
 from hwbed.sim.engine.limits import Limits
 from hwbed.sim.engine.policy import HISTORY, History, Server, State
@@ -34,13 +34,15 @@ REACHED = 11  # the batch at which memory ended the last fill
 DEMAND = 12  # smoothed requests in flight
 EXCLUSIVE = 13  # 1 while EB+ runs EB
 COOLDOWN = 14  # evaluations that EB+ still skips after a switch
-STATE_SIZE = 15
+JOINED = 15  # 1 once this rank has filled in the ranks' current run of prefills
+STATE_SIZE = 16
 
 UNLIMITED = 1e18
 _UPDATE_EVERY = 100
 _WINDOW = 500
 _THETA_MAX = 0.8
 _OVERFLOW_CHANCE = 0.01
+_FEWEST_TO_MEASURE = 8
 
 
 def initial_state(*, theta: float | None, theta_min: float, delta: float) -> tuple[float, ...]:
@@ -52,13 +54,19 @@ def initial_state(*, theta: float | None, theta_min: float, delta: float) -> tup
     return tuple(state)
 
 
+def usable_slots(limits: Limits) -> int:
+    """Return the most requests that can decode at once. Their drafts count against the token budget."""
+    each = 1 + limits.speculation.drafts + limits.speculation.budget_tokens
+    return min(limits.max_num_seqs, limits.stages * max(limits.max_num_batched_tokens // each, 1))
+
+
 def batch_limit(limits: Limits, state: State) -> int:
-    return int(min(float(limits.max_num_seqs), state[SAFE_BATCH]))
+    return int(min(float(usable_slots(limits)), state[SAFE_BATCH]))
 
 
-def cost_at(cost: StepCost, state: State, slots: float) -> LinearCost:
+def cost_at(limits: Limits, cost: StepCost, state: State, slots: float) -> LinearCost:
     mean_input, mean_output = state[MEAN_INPUT], state[MEAN_OUTPUT]
-    return probe_cost(cost, mean_input, mean_output, slots, mean_input + mean_output / 2)
+    return probe_cost(limits, cost, mean_input, mean_output, slots, mean_input + mean_output / 2)
 
 
 def best_threshold(linear: LinearCost, hazard: Hazard, slots: float, theta_min: float) -> float:
@@ -98,10 +106,12 @@ def update(server: Server, limits: Limits, cost: StepCost, history: History, sta
     hazard = rising_hazard(recent_outputs(history, server.completed))
     demand = server.waiting + server.decoding + server.prefilling
     slots = float(max(min(demand, batch_limit(limits, state)), 1))
-    theta = best_threshold(cost_at(cost, state, slots), hazard, slots, state[THETA_MIN])
+    theta = best_threshold(cost_at(limits, cost, state, slots), hazard, slots, state[THETA_MIN])
     state[THETA] += (1.0 if is_first else 0.3) * (theta - state[THETA])
-    capacity = kv_tokens(limits.memory, state[MEAN_INPUT] + state[MEAN_OUTPUT])
-    state[SAFE_BATCH] = largest_safe_batch(capacity, state[MEAN_INPUT], hazard.p0, state[THETA])
+    capacity, start = kv_room(limits.memory, state[MEAN_INPUT], state[MEAN_OUTPUT])
+    if server.decoding >= _FEWEST_TO_MEASURE:  # Requests that share a prefix take less than their inputs.
+        start = min(start, capacity * server.used_pages / limits.memory.pages / server.decoding)
+    state[SAFE_BATCH] = largest_safe_batch(capacity, max(start, 1.0), hazard.p0, state[THETA])
 
 
 def recent_outputs(history: History, completed: int) -> History:

@@ -1,4 +1,7 @@
-"""The scheduling policies. Each is written once, and runs in both engines."""
+"""The scheduling policies. Each is written once, and runs in both engines.
+
+A pool that only decodes has no phases to keep apart, so there they are all MB.
+"""
 
 from hwbed.methods.batching.controller import (
     ADAPTIVE,
@@ -9,6 +12,7 @@ from hwbed.methods.batching.controller import (
     FILL_UNTIL,
     FILLING,
     GATED,
+    JOINED,
     MEAN_INPUT,
     MEAN_OUTPUT,
     REACHED,
@@ -19,14 +23,15 @@ from hwbed.methods.batching.controller import (
     update,
     update_due,
 )
+from hwbed.methods.batching.kv_room import kv_room
 from hwbed.methods.batching.theory import eb_advantage
-from hwbed.sim.cost.probe import kv_tokens
 from hwbed.sim.cost.step import StepCost
 from hwbed.sim.engine.limits import Limits
 from hwbed.sim.engine.policy import NO_GATE, History, Plan, Server, State
 
 _FEWEST_TO_SWITCH = 16
 _EVALUATIONS_SKIPPED = 3
+_CLOSED = 1.0  # a gate that no new request passes
 
 
 def mixed(server: Server, limits: Limits, cost: StepCost, history: History, state: State) -> Plan:
@@ -36,11 +41,13 @@ def mixed(server: Server, limits: Limits, cost: StepCost, history: History, stat
 
 def stacks_own(server: Server, limits: Limits, cost: StepCost, history: History, state: State) -> Plan:
     """MB on vLLM and TensorRT-LLM. SGLang runs a prefill alone whenever it can form one."""
-    return Plan(not limits.prefill_first, True, server.waiting, NO_GATE)
+    return Plan(limits.only_decodes or not limits.prefill_first, True, server.waiting, NO_GATE)
 
 
 def prefill_first(server: Server, limits: Limits, cost: StepCost, history: History, state: State) -> Plan:
     """EB with k = 1, as in vLLM V0: prefill whenever a prompt fits above a 1% watermark."""
+    if limits.only_decodes:
+        return Plan(True, True, server.waiting, NO_GATE)
     return Plan(False, True, server.waiting, 0.01)
 
 
@@ -73,7 +80,7 @@ def _choose_mode(limits: Limits, cost: StepCost, state: State) -> None:
     if state[DEMAND] < _FEWEST_TO_SWITCH:
         return
     slots = min(state[DEMAND], float(batch_limit(limits, state)))
-    linear = cost_at(cost, state, slots)
+    linear = cost_at(limits, cost, state, slots)
     advantage = eb_advantage(linear, state[MEAN_INPUT], state[MEAN_OUTPUT], slots, state[THETA])
     if advantage < -3 * state[DELTA] if state[EXCLUSIVE] else advantage > state[DELTA]:
         state[EXCLUSIVE] = 1 - state[EXCLUSIVE]
@@ -81,22 +88,33 @@ def _choose_mode(limits: Limits, cost: StepCost, state: State) -> None:
 
 
 def _exclusive_plan(server: Server, limits: Limits, state: State) -> Plan:
-    running = server.decoding + server.prefilling
+    if limits.only_decodes:
+        return Plan(True, True, server.waiting, NO_GATE)
+    held = server.decoding + server.prefilling + server.loading
     if state[FILLING] and (server.blocked or server.waiting == 0 or server.admitted >= state[FILL_UNTIL]):
         state[FILLING] = 0.0
-        state[REACHED] = running if server.blocked else UNLIMITED
+        state[REACHED] = held if server.blocked else UNLIMITED
+    if not server.after_prefill:
+        state[JOINED] = 0.0
+    if not state[FILLING] and server.loading:
+        # The fill gave these their memory, so each starts as its KV arrives. The engine decodes in between.
+        return Plan(False, True, server.loading, _CLOSED)
     if not state[FILLING] and not server.prefilling:
-        _start_fill_if_due(server, batch_limit(limits, state), state)
+        _start_fill_if_due(server, limits, state)
     if not state[FILLING]:
         return Plan(not server.prefilling, server.prefilling > 0, 0, NO_GATE)
-    gate = 0.0
+    gate, admit = 0.0, int(state[FILL_UNTIL]) - server.admitted
     if state[GATED]:  # Leave room for the batch to grow while it decodes.
-        capacity = kv_tokens(limits.memory, state[MEAN_INPUT] + state[MEAN_OUTPUT])
-        gate = min(max(0.5 * running * state[MEAN_OUTPUT] / capacity, 0.05), 0.6)
-    return Plan(False, True, int(state[FILL_UNTIL]) - server.admitted, gate)
+        capacity = kv_room(limits.memory, state[MEAN_INPUT], state[MEAN_OUTPUT]).capacity
+        gate = min(max(0.5 * held * state[MEAN_OUTPUT] / capacity, 0.05), 0.6)
+    if limits.ranks > 1 and not server.after_prefill:
+        admit = 1  # A short first step tells the other ranks to join.
+    state[JOINED] = 1.0
+    return Plan(False, True, admit, gate)
 
 
-def _start_fill_if_due(server: Server, limit: int, state: State) -> None:
+def _start_fill_if_due(server: Server, limits: Limits, state: State) -> None:
+    limit = batch_limit(limits, state)
     if server.decoding == 0:
         state[FILLING], state[FILL_UNTIL], state[GATED] = 1.0, server.admitted + limit, state[ADAPTIVE]
         return
@@ -104,6 +122,8 @@ def _start_fill_if_due(server: Server, limit: int, state: State) -> None:
     slots = int(min(float(limit), state[REACHED]))
     threshold = max(int(state[THETA] * slots), 1)
     ready = min(server.waiting, slots - server.decoding)
-    if ready > 0 and ready * (slots - threshold) >= server.decoding * threshold:
+    # Every rank waits for any rank's prefill, so they all fill when one does.
+    joins = limits.ranks > 1 and server.after_prefill and not state[JOINED]
+    if ready > 0 and (joins or ready * (slots - threshold) >= server.decoding * threshold):
         state[FILLING], state[GATED] = 1.0, 1.0
         state[FILL_UNTIL] = server.admitted + min(server.waiting, limit - server.decoding)

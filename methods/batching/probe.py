@@ -1,40 +1,108 @@
-"""Finds the closed forms' α and β by timing a few steps of the step cost. This part is ours."""
+"""Finds the closed forms' α and β by timing a few steps of the step cost. This part is ours.
+
+The closed forms know one server whose every step gives each request a token. Other servers are put in
+those terms. Speculation divides a decode's costs by the tokens that it gives. In a pipeline, a token for
+everyone takes a batch for each stage, at the pace of the slowest stage. Ranks are all taken to be as full.
+"""
 
 import math
 
 from hwbed.core.errors import InputError
 from hwbed.methods.batching.theory import LinearCost
-from hwbed.sim.cost.probe import probe_step
-from hwbed.sim.cost.step import StepCost
+from hwbed.sim.cost.attention import Shape
+from hwbed.sim.cost.probe import typical_load
+from hwbed.sim.cost.step import Load, StepCost, step_parts
 from hwbed.sim.deployment import Deployment
+from hwbed.sim.engine.fleet import stage_seconds
+from hwbed.sim.engine.limits import Limits
 
 # The paper calibrates on prefills of these sizes.
 _SMALL_PREFILL, _LARGE_PREFILL = 256.0, 4096.0
 _LEAST_ALPHA_S = 1e-9
+_NEARLY_NORMAL = 30.0  # A Poisson distribution's mean
+
+
+def tokens_per_decode(limits: Limits) -> float:
+    tokens = 1.0
+    for position in range(limits.speculation.drafts):
+        tokens += limits.speculation.rates[position]
+    return tokens
+
+
+def batch_seconds(
+    limits: Limits,
+    cost: StepCost,
+    decodes: float,
+    context: float,
+    prefill_tokens: float,
+    prompt: float,
+    mean_prefill_tokens: float,
+) -> float:
+    """Return how long a batch keeps the server from another.
+
+    Each rank has these decodes. The busiest has `prefill_tokens`, from prompts of one length.
+    """
+    whole, tokens = float(int(decodes + 0.5)), float(int(prefill_tokens + 0.5))
+    length = float(max(int(min(prompt, tokens)), 1))
+    chunks = max(float(int(tokens / length + 0.5)), 1.0) if tokens else 0.0
+    shape = Shape(whole, whole * (1 + limits.speculation.drafts), chunks, tokens, min(length, tokens))
+    one = typical_load(cost, shape, float(int(context)), 0.0, 0.0, length, tokens > 0)
+    all_tokens = limits.ranks * (one.tokens - prefill_tokens + mean_prefill_tokens)
+    load = Load(
+        one.tokens,
+        all_tokens,
+        one.rows,
+        one.requests,
+        limits.ranks * one.requests,
+        one.attention_s,
+        one.draft_attention_s,
+        one.recurrent_s,
+    )
+    parts, slowest_s = step_parts(cost, load, tokens > 0), 0.0
+    for stage in range(limits.stages):
+        slowest_s = max(slowest_s, stage_seconds(limits, cost, parts, stage))
+    return float(slowest_s)
+
+
+def busiest_starts(starts: float, ranks: int) -> float:
+    """Return the mean of the largest of the ranks' Poisson counts, whose own mean is `starts`."""
+    if ranks == 1:
+        return starts
+    if starts > _NEARLY_NORMAL:
+        return starts + 0.85 * math.log(ranks) ** 0.8 * math.sqrt(starts)
+    largest, chance, at_most = 0.0, math.exp(-starts), 0.0
+    for count in range(3 * int(_NEARLY_NORMAL)):
+        at_most += chance
+        largest += 1 - min(at_most, 1.0) ** ranks
+        chance *= starts / (count + 1)
+    return largest
 
 
 def probe_cost(
-    cost: StepCost, mean_input: float, mean_output: float, slots: float, context: float
+    limits: Limits, cost: StepCost, mean_input: float, mean_output: float, slots: float, context: float
 ) -> LinearCost:
-    small = probe_step(cost, 0.0, 0.0, _SMALL_PREFILL, mean_input)
-    large = probe_step(cost, 0.0, 0.0, _LARGE_PREFILL, mean_input)
+    small = batch_seconds(limits, cost, 0.0, 0.0, _SMALL_PREFILL, mean_input, _SMALL_PREFILL)
+    large = batch_seconds(limits, cost, 0.0, 0.0, _LARGE_PREFILL, mean_input, _LARGE_PREFILL)
     beta_prefill = (large - small) / (_LARGE_PREFILL - _SMALL_PREFILL)
     alpha_prefill = max(small - beta_prefill * _SMALL_PREFILL, _LEAST_ALPHA_S)
 
-    batch = float(max(int(slots + 0.5), 2))
+    in_batch, tokens = slots / limits.stages, tokens_per_decode(limits)
+    batch = float(max(int(in_batch + 0.5), 2))
     half = float(int(batch / 2))
-    decode_s = probe_step(cost, batch, context, 0.0, 0.0)
-    beta_decode = (decode_s - probe_step(cost, half, context, 0.0, 0.0)) / (batch - half)
-    alpha_decode = max(decode_s - beta_decode * batch, _LEAST_ALPHA_S)
+    decode_s = batch_seconds(limits, cost, batch, context, 0.0, 0.0, 0.0)
+    request_s = (decode_s - batch_seconds(limits, cost, half, context, 0.0, 0.0, 0.0)) / (batch - half)
+    step_s = max(decode_s - request_s * batch, _LEAST_ALPHA_S)
+    alpha_decode, beta_decode = limits.stages * step_s / tokens, request_s / tokens
 
-    # Under MB, a step carries a prefill only if a request ended in the step before. Counting every
-    # step as mixed would overstate interference at low concurrency several times over.
-    starts = slots / mean_output
-    mixed_share = -math.expm1(-starts)
-    prompts = starts / mixed_share  # in a step that has any
-    others = max(slots - prompts, 0.0)
-    mixed_s = probe_step(cost, others, context, prompts * mean_input, mean_input)
-    added_s = mixed_s - (alpha_decode + beta_decode * others)
+    # Under MB, a step carries a prefill only if a request ended in the step before, on any rank. Counting
+    # every step as mixed would overstate interference at low concurrency several times over.
+    starts = in_batch * min(tokens / mean_output, 1.0)
+    mixed_share = -math.expm1(-starts * limits.ranks)
+    prompts = starts / mixed_share  # on the mean rank, in a step that has any
+    most_tokens = busiest_starts(starts, limits.ranks) / mixed_share * mean_input
+    others = max(in_batch - prompts, 0.0)
+    mixed_s = batch_seconds(limits, cost, others, context, most_tokens, mean_input, prompts * mean_input)
+    added_s = mixed_s - (step_s + request_s * others)
     beta_mixed = (added_s / prompts + beta_decode * mean_output) / (mean_input + mean_output)
     return LinearCost(alpha_prefill, beta_prefill, alpha_decode, beta_decode, alpha_decode, beta_mixed)
 
@@ -49,9 +117,11 @@ def linear_cost(
 ) -> LinearCost:
     """Linearise a deployment's step cost around a batch of `slots` requests.
 
-    `context` is the mean context of a decode, by default `mean_input + mean_output / 2`.
+    `context` is the mean context of a decode, by default `mean_input + mean_output / 2`. A decode's costs are
+    for each output token, also under speculation. With data-parallel ranks, `slots` and the throughputs that
+    follow are those of one rank.
     """
     if not all(1 <= value < math.inf for value in (mean_input, mean_output, slots)):
         raise InputError("mean_input, mean_output and slots must each be at least 1.")
     context = mean_input + mean_output / 2 if context is None else context
-    return probe_cost(deployment.cost, mean_input, mean_output, slots, context)
+    return probe_cost(deployment.limits, deployment.cost, mean_input, mean_output, slots, context)
