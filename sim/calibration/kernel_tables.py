@@ -196,15 +196,19 @@ def expert_samples(
     weight_bytes: float = 2,
 ) -> Samples:
     """Return one layer of experts. Visits and touched experts are counted over all GPUs."""
-    weights = 3 * hidden * width / gpus
 
     def predict(gpu: Gpu, constants: Constants) -> Real:
-        bytes_per_s = kernels.weight_bytes_per_s(gpu, constants)
-        flops_per_s = kernels.matmul_rates(gpu, constants, arithmetic)[0] * constants.expert_efficiency
-        read_s, compute_s = touched * weights * weight_bytes / bytes_per_s, 2 * visits * weights / flops_per_s
-        routing_s = visits * kernels.routing_bytes(hidden, width / gpus) / bytes_per_s
-        products_s = kernels.combined_seconds(read_s, compute_s, constants.matmul_overlap)
-        return constants.expert_launch_us * 1e-6 + routing_s + products_s
+        return kernels.expert_layer_seconds(
+            gpu,
+            constants,
+            visits,
+            touched,
+            hidden=hidden,
+            width=width,
+            gpus=gpus,
+            arithmetic=arithmetic,
+            weight_bytes=weight_bytes,
+        )
 
     return Samples(samples.EXPERTS, seconds, predict, groups)
 

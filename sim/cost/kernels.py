@@ -71,3 +71,24 @@ def small_kernel_bytes(hidden: Real, ffn_width: Real, norms: int = 2) -> Real:
 def routing_bytes(hidden: Real, expert_width: Real) -> Real:
     """Return what a token moves for each expert that it visits: written out, cleared and summed."""
     return 2 * 3 * (hidden + expert_width)
+
+
+def expert_layer_seconds(
+    gpu: Gpu,
+    constants: Constants,
+    visits: Real,
+    touched: Real,
+    *,
+    hidden: Real,
+    width: Real,
+    gpus: Real = 1,
+    arithmetic: Arithmetic = "bf16",
+    weight_bytes: float = 2,
+) -> Real:
+    """Time one layer of gated experts alone. Visits and touched experts are counted over all `gpus`."""
+    weights, bytes_per_s = 3 * hidden * width / gpus, weight_bytes_per_s(gpu, constants)
+    flops_per_s = matmul_rates(gpu, constants, arithmetic)[0] * constants.expert_efficiency
+    read_s, compute_s = touched * weights * weight_bytes / bytes_per_s, 2 * visits * weights / flops_per_s
+    routing_s = visits * routing_bytes(hidden, width / gpus) / bytes_per_s
+    products_s = combined_seconds(read_s, compute_s, constants.matmul_overlap)
+    return constants.expert_launch_us * 1e-6 + routing_s + products_s
