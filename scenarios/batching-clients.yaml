@@ -2,6 +2,7 @@
 study: serving
 seed: 0
 model: qwen3-8b
+stack: vllm-2025-12
 engine:
   max_num_seqs: 2048
   max_num_batched_tokens: 18432

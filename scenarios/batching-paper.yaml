@@ -2,3 +2,4 @@
 study: batching-paper
 seed: 0
 repeats: 3
+stack: vllm-2025-12

@@ -4,6 +4,7 @@ seed: 0
 repeats: 3
 gpu: rtx-pro-6000-server
 model: qwen3-8b
+stack: vllm-2025-12
 workload:
   requests: 10000
   input_tokens: {lognormal: {mean: 1000, sigma: 0.8}}

@@ -1,6 +1,6 @@
 """EB and EB+ with their defaults, on the lengths of two real traces, beside MB. Simulated. Needs HWBED_DATA.
 
-Qwen3-8B serves each trace's first 4,000 requests that fit it, in a closed loop. The figures are gains in
+Qwen3-8B on the newest vLLM serves each trace's first 4,000 requests that fit it, in a closed loop. The figures are gains in
 throughput over MB.
 """
 
@@ -19,7 +19,7 @@ if __name__ == "__main__":
     rows = {}
     for name, gpu, clients in itertools.product(TRACES, ("h200-sxm", "rtx-pro-6000-server"), (16, 512)):
         trace = sim.read_trace(Path(os.environ["HWBED_DATA"], "traces", TRACES[name]))
-        server = sim.deploy(gpu, "qwen3-8b", scheduler_reserve_full_isl=True)
+        server = sim.deploy(gpu, "qwen3-8b")
         trace = trace[trace.input_tokens + trace.output_tokens <= server.max_model_len][:4000]
         traffic = sim.Traffic(trace.input_tokens, trace.output_tokens, concurrency=clients)
         rates = {

@@ -1,12 +1,8 @@
-"""One layer of experts: where its tokens go, and how long its kernel takes."""
+"""One layer of experts: where its tokens go."""
 
 import numpy as np
 
 from hwbed.core.arrays import Floats
-from hwbed.core.hardware.gpu import Gpu
-from hwbed.sim.calibration.kernel_tables import expert_samples
-from hwbed.sim.cost.constants import Constants
-from hwbed.sim.cost.kernels import Real
 
 
 def visit_chances(popularity: Floats, k: int) -> Floats:
@@ -30,13 +26,3 @@ def by_gpu(visits: Floats, gpus: int) -> tuple[Floats, Floats]:
     """Return the visits to each GPU, and how many of its experts have any: [..., gpus] each."""
     held = visits.reshape(*visits.shape[:-1], gpus, -1)
     return held.sum(-1), (held > 0).sum(-1).astype(float)
-
-
-def expert_seconds(
-    gpu: Gpu, constants: Constants, visits: Real, touched: Real, *, hidden: Real, width: Real, gpus: Real = 1
-) -> Floats:
-    """Return a forward pass in BF16, by the formula that `hwbed calibrate` fits. `gpus` share it evenly."""
-    layer = expert_samples(
-        np.empty(0), visits=visits, touched=touched, hidden=hidden, width=width, gpus=gpus, groups=None
-    )
-    return np.asarray(layer.predict_s(gpu, constants))

@@ -1,6 +1,7 @@
 """A training job: a model on its GPUs, with the FLOPs and the memory of a step at each K."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -10,23 +11,29 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from hwbed.core.errors import InputError
-from hwbed.core.hardware.calibration import DEFAULT_STACK
 from hwbed.core.hardware.gpu import Gpu, load_gpu
 from hwbed.core.io.documents import Document
 from hwbed.core.models.catalog import load_model
+from hwbed.core.models.layers import Attention, Layer
 from hwbed.core.models.model import Model
 from hwbed.core.models.precision import quantized
 from hwbed.core.settings import Count, NonNegative, Positive, Settings, Share, validate
 from hwbed.methods.moe.bound import require_top_k
-from hwbed.sim.cost.constants import Constants, constants
-from hwbed.sim.cost.kernels import Prefill, small_kernel_bytes
-from hwbed.sim.cost.step import Layers, no_prefill, with_chunk
+from hwbed.sim.cost.attention import AttentionCost, attention_cost, chunk_reads
+from hwbed.sim.cost.constants import Constants, attention_kernel, plain_constants, sustained
+from hwbed.sim.cost.kernels import small_kernel_bytes
+from hwbed.sim.stacks.stack import load_stack
 
 _HELD_BYTES = 4  # per parameter: a weight and its gradient, in BF16
 _ADAM_BYTES = 12  # a master weight and two moments, in float32
 _LOGIT_BYTES = 6  # in BF16, and in float32 for the loss
 _MOST_GPUS = 65_536
-NODE_GPUS = 8
+_KERNELS_OF = "vllm-2025-12"  # whose attention kernels the shipped profiles were measured with
+
+
+def kernel_constants(gpu: Gpu, peers: Sequence[Gpu] | None = None) -> Constants:
+    """Return the constants of kernels timed alone, without the factors of any serving engine."""
+    return plain_constants(gpu, attention_kernel(gpu, load_stack(_KERNELS_OF)), peers)
 
 
 class Recipe(Settings):
@@ -112,32 +119,32 @@ class Job:
     @property
     def dense_parameters(self) -> int:
         """The parameters outside the routed experts, which every GPU holds."""
-        return self.model.dense.parameters + self.model.embedding_parameters
+        return self.model.dense_parameters + self.model.embedding_parameters
 
     @cached_property
     def constants(self) -> Constants:
         """The GPU's constants for the kernel costs."""
-        return constants(self.gpu, DEFAULT_STACK)
+        return kernel_constants(self.gpu)
 
-    @cached_property
-    def prefill(self) -> Prefill:
-        """The attention work of one GPU's pass."""
-        one = with_chunk(no_prefill(), Layers.of(self.model), 0, self.recipe.sequence_tokens)
-        sums = ("chunks", "tokens", "keys", "pairs")
-        return one._replace(**{name: getattr(one, name) * self.recipe.micro_batch for name in sums})
+    def attentions(self) -> Iterator[tuple[int, Attention, AttentionCost]]:
+        """Yield each kind of attention, with its number of layers and their cost."""
+        for layers, each in self.model.attentions():
+            yield layers, each, attention_cost(self.gpu, sustained(self.constants), each, layers=layers)
 
     @property
     def fixed_cost(self) -> float:
         """c: a token's FLOPs outside the routed experts, in units of one expert in every layer."""
         model = self.model
-        attention = self.prefill.pairs * model.attention.prefill_flops_per_pair / self.pass_tokens
-        products = 2 * (model.dense.parameters + model.vocab_size * model.hidden_size)
-        return float((attention + products) / (2 * model.experts.parameters / model.expert_count))
+        attention, tokens = 0.0, self.recipe.sequence_tokens
+        for layers, each, cost in self.attentions():
+            attention += layers * chunk_reads(cost, 0, tokens)[1] * each.prefill_flops_per_pair / tokens
+        products = 2 * (model.dense_parameters + model.vocab_size * model.hidden_size)
+        return float((attention + products) / (2 * model.expert_parameters / model.expert_count))
 
     def flops(self, k: int) -> float:
         """Return a step's FLOPs: a forward pass, twice that backward, and no recomputation."""
         require_top_k(k, self.model.expert_count)
-        expert = 2 * self.model.experts.parameters / self.model.expert_count
+        expert = 2 * self.model.expert_parameters / self.model.expert_count
         return 3 * self.step_tokens * expert * (self.fixed_cost + k)
 
     def memory(self, k: int) -> Memory:
@@ -146,22 +153,26 @@ class Job:
         require_top_k(k, model.expert_count)
         if not isinstance(k, Integral):
             raise InputError(f"K must be a whole number; got {k!r}.")
-        state = _HELD_BYTES * (self.dense_parameters + model.experts.parameters / self.group)
-        state += _ADAM_BYTES * (self.dense_parameters + model.experts.parameters) / self.gpus
-        # What the backward pass needs of a token in a layer. Attention keeps Q, K, V and its output.
-        attention = model.attention.prefill_flops_per_pair + model.key_bytes()
-        shared_width = max(model.ffn_width - model.experts_per_token * model.expert_width, 0)
-        routed = k * 2 * (2 * hidden + 3 * model.expert_width)
-        sparse = attention + small_kernel_bytes(hidden, shared_width) + routed
-        dense = attention + small_kernel_bytes(hidden, model.ffn_width)
-        layers = [dense] * (model.layers - model.expert_layers) + [sparse] * model.expert_layers
+        state = _HELD_BYTES * (self.dense_parameters + model.expert_parameters / self.group)
+        state += _ADAM_BYTES * (self.dense_parameters + model.expert_parameters) / self.gpus
+        by_index = {
+            index: self._kept_bytes(group.layer, k) for group in model.groups for index in group.indices
+        }
+        layers = [by_index[index] for index in sorted(by_index)]
         usable = self.gpu.memory_bytes * recipe.memory_utilization
         counts = {None: range(model.layers + 1), False: [0], True: [model.layers]}[recipe.recompute]
         # A layer's activations come back only once those above it are gone.
-        kept = {count: 2 * hidden * count + max(sum(layers[count:]), sparse) for count in counts}
+        kept = {count: 2 * hidden * count + max(sum(layers[count:]), *layers) for count in counts}
         logits = _LOGIT_BYTES * model.vocab_size
         plans = [Memory(usable, state, self.pass_tokens * (held + logits), n) for n, held in kept.items()]
         return next((plan for plan in plans if plan.fits), plans[-1])
+
+    def _kept_bytes(self, layer: Layer, k: int) -> float:
+        """Return what the backward pass needs of a token. Attention keeps Q, K, V and its output."""
+        hidden = self.model.hidden_size
+        attention = sum(each.prefill_flops_per_pair + each.key_bytes() for each in layer.attention)
+        routed = k * 2 * (2 * hidden + 3 * layer.experts.width) if layer.experts else 0
+        return float(attention + small_kernel_bytes(hidden, layer.mlp_width) + routed)
 
     def require_fit(self, k: int) -> Memory:
         """Return `memory(k)`, or raise `InputError` if it does not fit."""
@@ -182,10 +193,28 @@ class Job:
         return memory
 
 
+def _not_costed(model: Model) -> Iterator[str]:
+    """Name the parts for which we know neither the backward pass nor what it keeps."""
+    for group in model.groups:
+        if recurrence := group.layer.recurrence:
+            yield f"recurrent layers ({recurrence.kind})"
+    for _, each in model.attentions():
+        if each.top_keys or each.kind == "indexer" or each.stride > 1:
+            yield "sparse attention"
+    if len({(each.count, each.width) for _, each in model.routed()}) > 1:
+        yield "experts that differ between layers"
+    for _, each in model.routed():
+        if sum(matrix.parameters for matrix in each.matrices) != 3 * model.hidden_size * each.width:
+            yield "experts that have no gate, or work in a smaller space"
+
+
 def planned_job(gpu: Gpu, model: Model, gpus: int, recipe: Recipe) -> Job:
     """Check that the parts go together. An error has the study's key, unless it is about the GPUs."""
     if not model.expert_count:
         raise InputError(f"{model.name} has no routed experts, so it has no K to choose.", key=("model",))
+    if features := list(dict.fromkeys(_not_costed(model))):
+        problem = f"{model.name} has {' and '.join(features)}, whose training this study cannot cost."
+        raise InputError(f"{problem} Choose a model with plain attention and gated experts.", key=("model",))
     if not isinstance(gpus, Integral) or not 1 <= gpus <= _MOST_GPUS:
         raise InputError(f"gpus must be a whole number from 1 to {_MOST_GPUS:,}; got {gpus}.")
     if gpus > 1 and gpu.link is None:

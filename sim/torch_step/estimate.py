@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.errors import InputError
-from hwbed.core.hardware.calibration import DEFAULT_STACK
+from hwbed.core.hardware.calibration import SEPARATE
 from hwbed.core.hardware.gpu import Gpu, load_gpu
-from hwbed.sim.cost.constants import constants, sustained
+from hwbed.sim.cost.constants import plain_constants, sustained
 from hwbed.sim.cost.kernels import Real, combined_seconds, matmul_rates, weight_bytes_per_s
 from hwbed.sim.torch_step.factorisations import FACTORISATIONS
 
@@ -89,7 +89,7 @@ def estimate_step(operations: pd.DataFrame, gpu: str | Path | Gpu, *, bf16: bool
     if not isinstance(operations, pd.DataFrame) or not COLUMNS.keys() <= set(operations):
         raise InputError(f"expected a table from record_operations, with the columns {', '.join(COLUMNS)}.")
     gpu = gpu if isinstance(gpu, Gpu) else load_gpu(gpu)
-    fitted = sustained(constants(gpu, DEFAULT_STACK))
+    fitted = sustained(plain_constants(gpu, SEPARATE))  # No constant of mixed attention is used.
     flops_per_s, launch_s = matmul_rates(gpu, fitted, "bf16")
     arithmetic_s = _arithmetic_seconds(operations, gpu, flops_per_s, bf16)
     traffic_s = _memory_seconds(operations, gpu, weight_bytes_per_s(gpu, fitted), bf16)

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from hwbed.core.errors import InputError, Key, about, suggest
-from hwbed.core.hardware.calibration import DEFAULT_STACK, StackName
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.models.catalog import ModelSetting
 from hwbed.core.settings import Count, NonNegative, Positive, Settings
@@ -20,8 +19,10 @@ from hwbed.methods.admission.study.episode import Episode, Estimates, Market
 from hwbed.methods.admission.study.usage import Usage
 from hwbed.methods.batching import Scheduler
 from hwbed.sim import Deployment, Traffic, simulate
-from hwbed.sim.deployment import NO_CACHING, DeploymentSettings, Engine
+from hwbed.sim.deployment import NO_CACHING, DeploymentSettings
+from hwbed.sim.server.settings import Engine
 from hwbed.sim.simulation import servable
+from hwbed.sim.stacks.stack import DEFAULT_STACK, StackName
 
 _GUESSES = 32
 _SHORT = (
@@ -32,7 +33,7 @@ _SHORT = (
 
 class Configuration(Settings):
     name: str | None = None
-    """By default its GPU, precision, tensor parallelism and scheduler."""
+    """By default its GPU, precision, parallelism, speculation and scheduler."""
     gpu: Gpu
     engine: Engine = Engine()
     scheduler: Scheduler = Scheduler()
@@ -45,9 +46,15 @@ class Configuration(Settings):
 
     @property
     def title(self) -> str:
-        tensor = self.engine.tensor_parallel_size
-        split = f"tp{tensor}" if tensor > 1 else ""
-        parts = (self.gpu.name, self.engine.quantization, split, self.scheduler.title)
+        engine = self.engine
+        sizes = {
+            "tp": engine.tensor_parallel_size,
+            "pp": engine.pipeline_parallel_size,
+            "dp": engine.data_parallel_size,
+        }
+        splits = (f"{kind}{size}" for kind, size in sizes.items() if size > 1)
+        drafter = engine.speculative_config and engine.speculative_config.method
+        parts = (self.gpu.name, engine.quantization, *splits, drafter, self.scheduler.title)
         return self.name or " ".join(filter(None, parts))
 
 
@@ -73,7 +80,7 @@ class Serving(Settings):
     model: ModelSetting
     """A shipped name, a config.json or its folder, or a Hugging Face id."""
     stack: StackName = DEFAULT_STACK
-    """The vLLM release: vllm-2025-12 or vllm-0.19."""
+    """vllm, sglang or trtllm, for the newest release; or with a version or a month, as vllm-0.11."""
     configurations: tuple[Configuration, ...] = Field(min_length=1, max_length=64)
     budget: dict[str, Pool]
     """By the name of a GPU."""

@@ -9,13 +9,15 @@ from pydantic import Field
 from hwbed.core.errors import Key
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.models.catalog import ModelSetting
-from hwbed.core.models.model import Arithmetic, Model
+from hwbed.core.models.layers import Arithmetic
+from hwbed.core.models.model import Model
 from hwbed.core.models.precision import quantized
 from hwbed.core.settings import Distinct, Settings
 from hwbed.core.study import Context, Result
 from hwbed.methods.batching import scheduler
 from hwbed.methods.shared.closed_loop import Clients, RequestLengths
-from hwbed.sim.deployment import NO_CACHING, Deployment, DeploymentSettings, Engine
+from hwbed.sim.deployment import NO_CACHING, Deployment, DeploymentSettings
+from hwbed.sim.server.settings import Engine
 from hwbed.sim.simulation import simulate
 from hwbed.sim.traffic.requests import Traffic
 
@@ -53,7 +55,7 @@ class Served:
     def run(self, context: Context) -> Result:
         lengths = self.lengths.draw(context)
         traffic = Traffic(lengths.input_tokens, lengths.output_tokens, concurrency=self.concurrency)
-        served = simulate(self.deployment, traffic, scheduler("mb"), progress=context.progress)
+        served = simulate(self.deployment, traffic, scheduler("default"), progress=context.progress)
         metrics, trust = served.metrics(), served.trust()
         return Result(
             {"output_throughput": metrics["output_throughput"], **trust.columns()},

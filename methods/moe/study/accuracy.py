@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.arrays import Floats
-from hwbed.core.hardware.calibration import DEFAULT_STACK, Calibration
+from hwbed.core.hardware.calibration import Calibration
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.tables.reader import Layout, plain_name, read_table
-from hwbed.methods.moe.experts import by_gpu, draw_visits, expert_seconds
+from hwbed.methods.moe.experts import by_gpu, draw_visits
+from hwbed.methods.moe.job import kernel_constants
 from hwbed.methods.moe.logs import positive
 from hwbed.sim.calibration.samples import columns
-from hwbed.sim.cost.constants import Constants, constants, shipped_peers, sustained
+from hwbed.sim.cost.constants import Constants, shipped_peers, sustained
+from hwbed.sim.cost.kernels import expert_layer_seconds
 
 _SIZES = ("num_tokens", "hidden_size", "inter_size", "topk", "num_experts", "moe_tp_size", "moe_ep_size")
 _NAMES = ("gpu", "moe_dtype", "distribution")
@@ -71,14 +73,14 @@ def _predicted_ms(rows: pd.DataFrame, busiest: Floats, gpu: Gpu, own: Constants,
     if in_step:
         split, own = np.ones_like(split), sustained(own)
     visits, touched = split * busiest
-    seconds = expert_seconds(gpu, own, visits, touched, hidden=hidden, width=width, gpus=split * slices)
+    seconds = expert_layer_seconds(gpu, own, visits, touched, hidden=hidden, width=width, gpus=split * slices)
     return np.asarray(1e3 * seconds.mean(0))
 
 
 def kernel_errors(rows: pd.DataFrame, gpu: Gpu, rng: np.random.Generator) -> pd.DataFrame:
     """Score one GPU's rows with its own constants, and with constants that never saw this GPU."""
     others = [peer for peer in shipped_peers() if peer.name not in (gpu.name, gpu.measured_on)]
-    borrowed = constants(gpu.model_copy(update={"calibration": Calibration()}), DEFAULT_STACK, others)
+    borrowed = kernel_constants(gpu.model_copy(update={"calibration": Calibration()}), others)
     balanced, busiest = (rows["distribution"] == "balanced").to_numpy(), _busiest(rows, rng)
     subsets = {
         "all": np.ones(len(rows), bool),
@@ -88,7 +90,7 @@ def kernel_errors(rows: pd.DataFrame, gpu: Gpu, rng: np.random.Generator) -> pd.
     }
 
     def scores() -> Iterator[dict[str, object]]:
-        fitted = constants(gpu, DEFAULT_STACK)
+        fitted = kernel_constants(gpu)
         for source, own in ((OWN, fitted), (LEFT_OUT, borrowed), (IN_STEP, fitted)):
             predicted_ms = _predicted_ms(rows, busiest, gpu, own, in_step=source == IN_STEP)
             errors = 100 * (predicted_ms / rows["latency_ms"].to_numpy() - 1)

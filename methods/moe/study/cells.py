@@ -42,7 +42,8 @@ class Simulated:
         kept = {name: getattr(job.constants, name) for name in LINK_CONSTANTS}
         for index, link in enumerate(links):
             context.progress(index / len(links))
-            relinked = replace(job, gpu=job.gpu.changed(link=Link(bandwidth_gb_s=link), **kept))
+            own = (job.gpu.link or Link(bandwidth_gb_s=link)).model_copy(update={"bandwidth_gb_s": link})
+            relinked = replace(job, gpu=job.gpu.changed(link=own, **kept))
             for k in self.ks:
                 step = simulate_step(relinked, k, seed)
                 grid += [

@@ -11,7 +11,6 @@ from hwbed.core.io.csv_writer import csv_bytes
 from hwbed.core.study import Basis, Outcome, Summary, by_point, first_point_note
 from hwbed.methods.moe.bound import Bound
 from hwbed.methods.moe.fit import Fit, noise_ratio
-from hwbed.methods.moe.job import NODE_GPUS
 from hwbed.methods.moe.study.choice import Choice
 from hwbed.methods.moe.study.claims import claims
 from hwbed.methods.moe.study.tables import span, tables
@@ -95,8 +94,9 @@ def _warnings(choice: Choice) -> Iterator[str]:
             yield f"On {name}, K* is at an end of `ks`. One beyond may be better."
         if offer.by_k["recomputed_layers"].loc[offer.k :].head(2).any():
             yield f"On {name}, a K near K* recomputes layers, so K* rests on an estimate of memory."
-        if job.gpus > NODE_GPUS:
-            yield f"{name} is taken to have its link between every pair. Links between nodes are slower."
+        link = job.gpu.link
+        if link and job.gpus > link.gpus_per_node and not link.between_nodes_gb_s:
+            yield f"{name} is taken to have its link between every pair. Give link.between_nodes_gb_s."
         if job.gpu.measured_on is None:
             yield f"{job.gpu.name} has only its datasheet, so its kernels are timed like similar GPUs'."
         if not offer.cluster.price:

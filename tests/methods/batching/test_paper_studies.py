@@ -20,15 +20,21 @@ def test_shapley_values_are_the_mean_over_every_order():
     assert attribution.shapley(values) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("swap", SWAPS)
-def test_a_mixture_is_the_same_from_either_side(swap):
+@pytest.mark.parametrize(("stack", "gpu"), [(STACK, "l40s"), ("sglang", "mi300x")])
+def test_a_mixture_is_the_same_from_either_side(stack, gpu):
     """So no figure of a GPU escapes the four factors."""
-    a, b, rest = load_gpu("h200-sxm"), load_gpu("l40s"), set(FACTORS) - set(swap)
-    one, other = (
-        sim.deploy(gpu, "qwen3-8b", max_num_seqs=256, max_num_batched_tokens=4096)
-        for gpu in (attribution.swapped(a, b, swap, STACK), attribution.swapped(b, a, rest, STACK))
-    )
-    assert (one.cost, one.limits) == (other.cost, other.limits)
+
+    def served(on):
+        return sim.deploy(on, "qwen3-8b", stack=stack)
+
+    slowed = {"slowdowns": {stack: {"dense.bf16.read": 1.5, "dense.bf16.rate": 1.25}}}
+    a, b = served("h200-sxm"), served(load_gpu(gpu, calibration=slowed))
+    for swap in SWAPS:
+        one = served(attribution.swapped(a, b, swap))
+        other = served(attribution.swapped(b, a, set(FACTORS) - set(swap)))
+        assert (one.cost, one.limits) == (other.cost, other.limits), swap
+    read_s, token_s = served(attribution.swapped(a, b, ["bandwidth"])).cost.target.products[0]
+    assert (read_s, token_s) == (b.cost.target.products[0].read_s, a.cost.target.products[0].token_s)
 
 
 @pytest.mark.parametrize(

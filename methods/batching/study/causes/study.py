@@ -41,10 +41,9 @@ def _name(swap: Sequence[str]) -> str:
 
 def cells(settings: Causes) -> list[Cell]:
     require_servable(settings)
-    first, second = settings.gpus
+    first, second = map(settings.deployment, settings.gpus)
     variants: list[tuple[dict[str, Any], Gpu]] = [
-        ({"gpu": first.name, "swapped": _name(swap)}, swapped(first, second, swap, settings.stack))
-        for swap in SWAPS
+        ({"gpu": first.gpu.name, "swapped": _name(swap)}, swapped(first, second, swap)) for swap in SWAPS
     ]
     for gpu, bandwidth, scale in itertools.product(
         settings.gpus, settings.memory_bandwidths_gb_s, settings.interference

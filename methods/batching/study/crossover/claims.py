@@ -9,6 +9,7 @@ import pandas as pd
 from hwbed.core.study import Outcome, metrics_table
 from hwbed.core.winners import Change, winner_changes
 from hwbed.methods.batching.study.crossover.settings import Crossover
+from hwbed.sim.stacks.stack import load_stack
 
 _AXES = {
     "clients": ["concurrency"],
@@ -24,6 +25,8 @@ class Findings:
         self.outcomes = outcomes
         self.settings: Crossover = outcomes[0].settings
         self.gpus = [gpu.name for gpu in self.settings.gpus]
+        stack = load_stack(self.settings.stack)
+        self.stack, self.own_scheduler = stack.name, "default" if stack.prefill_first else "mb"
         self.fewest, self.most = min(self.settings.concurrency), max(self.settings.concurrency)
 
     @cached_property

@@ -13,7 +13,14 @@ from hwbed.core.study import Chart
 from hwbed.methods.batching.study.crossover.claims import Findings
 from hwbed.methods.batching.study.crossover.gain_plots import GAIN, SIGNED, decode_share_axis, gain_maps
 
-_NAMES = {"mb": "MB", "eb": "EB", "eb+": "EB+", "prefill-first": "Prefill first", "tie": "tie"}
+_NAMES = {
+    "mb": "MB",
+    "eb": "EB",
+    "eb+": "EB+",
+    "prefill-first": "Prefill first",
+    "default": "The stack's own",
+    "tie": "tie",
+}
 _WINDOWS = 30
 
 

@@ -7,15 +7,17 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from hwbed.core.errors import InputError, Key
-from hwbed.core.hardware.calibration import DEFAULT_STACK, StackName
 from hwbed.core.hardware.gpu import Gpu, Rate
 from hwbed.core.models.catalog import ModelSetting
 from hwbed.core.models.model import Model
 from hwbed.core.settings import Count, OpenShare, Settings, require_distinct
 from hwbed.methods.batching.own_policy import OwnPolicy
 from hwbed.methods.batching.schedulers import Threshold
+from hwbed.methods.batching.study import PAPER_STACK
 from hwbed.methods.shared.closed_loop import Clients, RequestLengths
-from hwbed.sim.deployment import NO_CACHING, Deployment, DeploymentSettings, Engine
+from hwbed.sim.deployment import NO_CACHING, Deployment, DeploymentSettings
+from hwbed.sim.server.settings import Engine
+from hwbed.sim.stacks.stack import StackName, load_stack
 from hwbed.sim.traffic.lengths import whole_lengths
 from hwbed.sim.traffic.requests import Traffic
 from hwbed.sim.traffic.workload import MOST_REQUESTS
@@ -58,8 +60,8 @@ class EbAgainstMb(Settings):
     gpus: tuple[Gpu, ...] = Field(min_length=1, max_length=12)
     model: ModelSetting
     """A shipped name, a config.json or its folder, or a Hugging Face id."""
-    stack: StackName = DEFAULT_STACK
-    """The vLLM release, which sets the host's overheads: vllm-2025-12 or vllm-0.19."""
+    stack: StackName = PAPER_STACK
+    """By default the vLLM that the paper ran. vllm, sglang and trtllm are the newest releases."""
     engine: EvenEngine = EvenEngine()
     scheduler: Threshold = Threshold()
     workload: RequestLengths = RequestLengths()
@@ -129,6 +131,11 @@ class Crossover(EbAgainstMb):
     @property
     def models_by_size(self) -> list[Model]:
         return sorted({self.model, *self.models}, key=lambda model: (model.parameters, model.name))
+
+    @property
+    def other_rivals(self) -> tuple[str, ...]:
+        """The stack's own scheduler, unless that is MB, and the user's."""
+        return ("default", *self.policies) if load_stack(self.stack).prefill_first else self.policies
 
     def sized_deployments(self, gpu: Gpu) -> tuple[list[Deployment], list[str]]:
         """Return each model's deployments on `gpu` at a few slot counts, and why any model has none.

@@ -73,7 +73,9 @@ def _cells_of(gpu: Gpu, settings: Crossover) -> Iterator[Cell]:
             yield Cell(work, labels | {"scheduler": title_of(scheduler)})
 
     for clients in settings.concurrency:
-        yield from panel("clients", ("mb", "eb", "eb+", "prefill-first", *settings.policies), usual, clients)
+        yield from panel(
+            "clients", ("mb", "eb", "eb+", "prefill-first", *settings.other_rivals), usual, clients
+        )
     for clients in settings.concurrency:
         for share in settings.decode_shares:
             yield from panel("map", ("mb", "eb"), usual, clients, share)
@@ -82,7 +84,7 @@ def _cells_of(gpu: Gpu, settings: Crossover) -> Iterator[Cell]:
         yield from panel("bandwidth", ("mb", "eb"), settings.deployment(changed), most)
     for deployment in settings.sized_deployments(gpu)[0]:
         yield from panel("model", ("mb", "eb"), deployment, most)
-    yield from panel("shift", ("mb", "eb", "eb+", *settings.policies), usual)
+    yield from panel("shift", ("mb", "eb", "eb+", *settings.other_rivals), usual)
     yield from panel("formulas", (), usual)
 
 

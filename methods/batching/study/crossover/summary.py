@@ -24,10 +24,13 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     first = next(iter(findings.values()))
     scope = first_point_note(findings)
     rows = pd.concat(found.rows("clients", gpu) for found in findings.values() for gpu in found.gpus)
-    answer = failure_sentence(metrics_table(outcomes)) + _conclusion(first) + scope
+    if list(outcomes[0].swept) == ["stack"]:
+        answer = _by_stack(list(findings.values()))
+    else:
+        answer = _conclusion(first) + scope + _across_the_sweep(list(findings.values()))
     trust = trust_sentence(rows, {"throughput": "throughput"})
     return Summary(
-        conclusion=f"{answer}{_across_the_sweep(list(findings.values()))} {trust}",
+        conclusion=f"{failure_sentence(metrics_table(outcomes))}{answer} {trust}",
         claims=[
             dataclasses.replace(claim, statement=f"{claim.statement} ({name})" if name else claim.statement)
             for name, found in findings.items()
@@ -51,16 +54,56 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     )
 
 
+def _listed(parts: Sequence[str]) -> str:
+    return ", and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def _verdicts(found: Findings) -> str:
+    best_first = sorted(found.gpus, key=lambda gpu: -found.gains("clients", gpu).mean(axis=1).max())
+    return _listed([_verdict(found, gpu) for gpu in best_first])
+
+
 def _conclusion(found: Findings) -> str:
     mean_input, mean_output = found.mean_lengths
-    best_first = sorted(found.gpus, key=lambda gpu: -found.gains("clients", gpu).mean(axis=1).max())
-    verdicts = [_verdict(found, gpu) for gpu in best_first]
-    listed = ", and ".join(filter(None, [", ".join(verdicts[:-1]), verdicts[-1]]))
     return (
         f"For {found.settings.model.name} with {mean_input:,.0f} input and {mean_output:,.0f} output tokens "
-        f"a request on {found.settings.stack}, exclusive batching (EB) "
-        f"{listed.replace(' MB ', ' mixed batching (MB) ', 1)}."
+        f"a request on {found.stack}, exclusive batching (EB) "
+        f"{_verdicts(found).replace(' MB ', ' mixed batching (MB) ', 1)}.{_against_its_own(found)}"
     )
+
+
+def _against(found: Findings, scheduler: str, rival: Findings, gpus: Sequence[str]) -> str:
+    """Set a scheduler against a stack's own, at the most clients."""
+    parts = []
+    for gpu in gpus:
+        gain = (
+            found.by_clients(gpu)[scheduler].iloc[-1] / rival.by_clients(gpu)[rival.own_scheduler].iloc[-1]
+            - 1
+        )
+        band = max(found.bands(gpu).iloc[-1], rival.bands(gpu).iloc[-1])
+        verdict = "ties" if is_tie(gain, band) else "wins" if gain > 0 else "loses"
+        parts.append(f"{verdict} on {gpu} ({round(100 * gain):+d}%)")
+    return " and ".join(parts)
+
+
+def _against_its_own(found: Findings) -> str:
+    if found.own_scheduler == "mb":
+        return ""
+    eb, hybrid = (_against(found, name, found, found.gpus) for name in ("eb", "eb+"))
+    return (
+        f" Against {found.stack}'s own scheduler, which prefills first, at {found.most:,} clients "
+        f"EB {eb}, and EB+ {hybrid}."
+    )
+
+
+def _by_stack(findings: Sequence[Findings]) -> str:
+    first, *others = findings
+    sentences = [_conclusion(first)]
+    for found in others:
+        sentences.append(f"On {found.stack}, EB {_verdicts(found)}.{_against_its_own(found)}")
+        across = _against(first, "eb", found, first.gpus)
+        sentences.append(f"EB on {first.stack}, against {found.stack} as it comes, {across}.")
+    return " ".join(sentences)
 
 
 def _verdict(found: Findings, gpu: str) -> str:

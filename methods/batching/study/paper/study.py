@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, claim, claim_gain, judge, mean_of, undecided
-from hwbed.core.hardware.calibration import DEFAULT_STACK, StackName
 from hwbed.core.settings import Settings
 from hwbed.core.study import Cell, Context, Outcome, Result, Study, Summary, by_point, metrics_table
 from hwbed.core.winners import is_tie
 from hwbed.methods.batching.schedulers import Scheduler
+from hwbed.methods.batching.study import PAPER_STACK
 from hwbed.methods.batching.study.paper.experiments import (
     DEARER_SHARES,
     H200,
@@ -24,6 +24,7 @@ from hwbed.methods.batching.study.paper.slopes import SHARES, first_dearer_share
 from hwbed.methods.shared.serving_notes import assumptions, trust_sentence
 from hwbed.sim import deploy, simulate
 from hwbed.sim.cost.probe import probe_step
+from hwbed.sim.stacks.stack import StackName
 
 _STEP_TOKENS, _STEP_CONTEXT = (640, 1280, 2560), 32
 _LOOSE = "direction only"
@@ -33,8 +34,8 @@ _PUBLISHED_TIE = 0.02  # The authors' own reruns differ by more than this.
 class Paper(Settings):
     """Repeat the experiments of the EB paper, and report each finding beside its published figure."""
 
-    stack: StackName = DEFAULT_STACK
-    """The vLLM release: vllm-2025-12, which the paper ran, or vllm-0.19."""
+    stack: StackName = PAPER_STACK
+    """By default the vLLM that the paper ran. vllm, sglang and trtllm are the newest releases."""
 
 
 @dataclass(frozen=True)

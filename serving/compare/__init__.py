@@ -1,0 +1,1 @@
+"""The `compare` study: which of several servers wins, and where along one setting that changes."""

@@ -1,0 +1,76 @@
+"""The options' results along the axis: who leads where, and where their lines cross."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from hwbed.core.study import Metric, Outcome, metrics_table
+from hwbed.core.winners import Change, leading_rivals, winner_changes
+from hwbed.serving.compare.settings import METRICS
+
+_STEPS_BETWEEN = 64
+_LOGARITHMIC_FROM = 10
+
+
+def difference_band(rows: pd.DataFrame, metric: Metric) -> float:
+    """Return the gap within which these options, at one value of the axis, are a tie."""
+    return float(rows[metric.band].max())
+
+
+class Stretch(NamedTuple):
+    start: float
+    end: float
+    leaders: tuple[str, ...]
+    """One wins, and several tie."""
+
+
+@dataclass(frozen=True)
+class Contest:
+    results: pd.DataFrame
+    """A row for each value of the axis, in order, and a column for each option."""
+    bands: "pd.Series[float]"
+    metric: Metric
+
+    @classmethod
+    def of(cls, outcomes: Sequence[Outcome]) -> Self:
+        """Average over the repeats. A value at which any option has no result is left out."""
+        rows, settings = metrics_table(outcomes), outcomes[0].settings
+        metric = METRICS[settings.metric]
+        rows = rows[rows[metric.name] > 0]
+        means = rows.groupby(["value", "option"])[metric.name].mean().unstack("option")
+        results = means.reindex(columns=list(settings.options)).dropna()
+        bands = [difference_band(rows[rows["value"] == value], metric) for value in results.index]
+        return cls(results, pd.Series(bands, results.index, float), metric)
+
+    @property
+    def is_logarithmic(self) -> bool:
+        return bool(0 < _LOGARITHMIC_FROM * self.results.index[0] <= self.results.index[-1])
+
+    def stretches(self) -> list[Stretch]:
+        """Divide the axis by who is within the band of the best, interpolating between its values."""
+        known = np.arange(len(self.results))
+        places = np.linspace(0, known[-1], _STEPS_BETWEEN * known[-1] + 1)
+        values = self.results.index.to_numpy(float)
+        if self.is_logarithmic:
+            values = np.exp(np.interp(places, known, np.log(values)))
+        else:
+            values = np.interp(places, known, values)
+        results = np.exp([np.interp(places, known, np.log(own)) for _, own in self.results.items()]).T
+        bands = np.interp(places, known, self.bands)[:, None]
+        leading = leading_rivals(results, self.metric.higher_is_better, bands)
+        found, start = [], 0
+        for flags, run in itertools.groupby(leading.tolist()):
+            end = start + len(list(run))
+            leaders = tuple(itertools.compress(self.results.columns, flags))
+            found.append(Stretch(values[start], values[min(end, len(values) - 1)], leaders))
+            start = end
+        return found
+
+    def crossings(self) -> list[Change]:
+        """Return where the best simulated result passes to another option, whatever the band."""
+        changes = winner_changes(self.results, self.metric.higher_is_better, log=self.is_logarithmic)
+        return [change for change in changes if change.before in self.results.columns]

@@ -1,0 +1,25 @@
+"""The cells of the `compare` study: a run of the `serving` study for each option and value."""
+
+from dataclasses import replace
+
+from hwbed.core.study import Cell, Context, Result, Study
+from hwbed.serving.compare.settings import Compare
+from hwbed.serving.compare.summary import summarize
+from hwbed.serving.simulate.settings import Serving
+from hwbed.serving.simulate.study import STUDY as SERVING
+
+
+def cells(settings: Compare) -> list[Cell]:
+    made = []
+    for option, value, serving in settings.variants:
+        with settings.blamed(option):
+            (cell,) = SERVING.cells(serving)
+        made.append(Cell(cell.work, {"option": option, "value": value}))
+    return made
+
+
+def run(settings: Serving, context: Context) -> Result:
+    return replace(SERVING.run(settings, context), tables={})
+
+
+STUDY = Study(settings=Compare, cells=cells, run=run, summarize=summarize, basis="simulated")
