@@ -153,10 +153,16 @@ class Sizer:
         return layout.block_pages or min((window.pages for window in layout.windows), default=1)
 
     def _too_large(self, memory: GpuMemory) -> InputError:
-        gpus, link, working = self.placement.gpus, self.gpu.link, memory.activations + memory.runtime
-        usable, remedies = memory.weights + working + memory.kv_cache, []
+        gpus, link = self.placement.gpus, self.gpu.link
+        usable, remedies = self._share() * self.gpu.memory_bytes, []
+        if self.stack.sizing == "free-fraction":
+            usable, working = self.gpu.memory_bytes, memory.activations + memory.runtime
+        else:  # This takes in any margin that the engine leaves.
+            working = max(usable - memory.weights - memory.kv_cache, 0)
         if memory.weights + memory.runtime < usable:
             remedies.append("lower engine.max_num_seqs or max_num_batched_tokens")
+        if self.engine.gpu_memory_utilization and memory.weights + working < self.gpu.memory_bytes:
+            remedies.append("raise engine.gpu_memory_utilization")
         if link and gpus >= link.gpus_per_node:
             remedies.append("add a host with engine.pipeline_parallel_size")
         else:

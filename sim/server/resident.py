@@ -20,9 +20,15 @@ def dense_bytes(layer: Layer, gpus: int) -> float:
     return held
 
 
-def runs_triton_mxfp4(gpu: Gpu, experts: Experts) -> bool:
+def _runs_triton_mxfp4(gpu: Gpu, experts: Experts) -> bool:
     """Hopper runs gpt-oss, whose experts have biases, on OpenAI's Triton kernels."""
     return experts.matrices[-1].precision.name == "mxfp4" and experts.biases > 0 and gpu.arch.name == "hopper"
+
+
+def keeps_workspace(gpu: Gpu, experts: Experts) -> bool:
+    """Say whether the experts' buffers outlive a layer. Those of Triton's and TensorRT-LLM's FP4 do not."""
+    is_fp4 = experts.matrices[-1].precision.name in ("nvfp4", "mxfp4")
+    return not (_runs_triton_mxfp4(gpu, experts) or (is_fp4 and gpu.arch.name == "blackwell"))
 
 
 def _round_up(size: float, multiple: int) -> float:
@@ -32,7 +38,7 @@ def _round_up(size: float, multiple: int) -> float:
 def _mxfp4_growth(gpu: Gpu, stack: Stack, experts: Experts, width: float) -> float:
     """The kernels round the hidden size, and an expert's width on one GPU, up to their tiles."""
     hidden = experts.token_width
-    if not runs_triton_mxfp4(gpu, experts):
+    if not _runs_triton_mxfp4(gpu, experts):
         width_tile = 256 if gpu.arch.vendor == "amd" and experts.biases else 128
         return _round_up(hidden, 256) * _round_up(width, width_tile) / (hidden * width)
     tile, first_products = stack.triton_input_tile, len(experts.matrices) - 1

@@ -10,10 +10,19 @@ from hwbed.core.errors import InputError, Key
 from hwbed.core.settings import Count, Positive, Settings, Share, one_of
 from hwbed.sim.server.quantization import QUANTIZATIONS
 from hwbed.sim.server.speculation import SpeculativeConfig
+from hwbed.sim.server.unsimulated import real_values
 from hwbed.sim.stacks.flags import human_count, real_flag
 
 _FP8_KV = ("fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc", "fp8_ds_mla")
 _16_BITS = ("bfloat16", "float16", "half", "bf16", "fp16")
+_REAL_KV_TYPES = real_values(
+    "KV type", "nvfp4", "fp4_", "int8", "int4", "turboquant", "octave", "fp8_per_token"
+)
+_REAL_QUANTIZATIONS = real_values(
+    "quantization",
+    *("gguf", "torchao", "inc", "humming", "online", "experts_int8", "int8_per_channel", "inkling"),
+    *("nvfp4_", "mxfp4_", "lut_b_moe"),
+)
 
 
 def _count(value: Any) -> Any:
@@ -31,7 +40,7 @@ def _json(value: Any) -> Any:
         return value
     try:
         return json.loads(value)
-    except ValueError:
+    except (ValueError, RecursionError):
         raise InputError("expected a mapping, such as {method: mtp, num_speculative_tokens: 1}.") from None
 
 
@@ -53,11 +62,11 @@ class Engine(Settings):
     """For MoE models: ranks that share the experts and step together. Each has its own queue and KV."""
     enable_expert_parallel: bool = False
     """Give each GPU whole experts, not a slice of every one."""
-    quantization: Annotated[str, one_of("quantization", *QUANTIZATIONS)] | None = None
+    quantization: Annotated[str, one_of("quantization", *QUANTIZATIONS), _REAL_QUANTIZATIONS] | None = None
     """Such as fp8, fp4, awq or mixfp4, for a 16-bit model. A quantized checkpoint keeps its own."""
     dtype: Annotated[str, one_of("dtype", "auto", *_16_BITS), BeforeValidator(_dtype)] = "auto"
     """auto, bfloat16 or float16, which all cost the same."""
-    kv_cache_dtype: Annotated[str, one_of("KV type", "auto", *_FP8_KV, *_16_BITS)] = "auto"
+    kv_cache_dtype: Annotated[str, one_of("KV type", "auto", *_FP8_KV, *_16_BITS), _REAL_KV_TYPES] = "auto"
     """fp8, in any of its spellings, or bfloat16. auto is the checkpoint's or the engine's, mostly 16 bits."""
     enforce_eager: bool = False
     """Run without CUDA graphs, so that launching the kernels can set the pace."""
@@ -70,7 +79,7 @@ class Engine(Settings):
     free_gpu_memory_fraction."""
     kv_cache_tokens: HumanCount | None = None
     """A rank's KV capacity, as the engine logs it at start-up. By default derived from memory."""
-    kv_cache_memory_bytes: Annotated[int, BeforeValidator(_count), Field(ge=1)] | None = None
+    kv_cache_memory_bytes: Annotated[int, BeforeValidator(_count), Field(ge=1, le=10**15)] | None = None
     """In its place, the KV memory on each GPU."""
     block_size: Count | None = Field(default=None, le=4096)
     """Tokens per KV block, a power of two. Recurrent layers raise it."""

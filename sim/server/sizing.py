@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.models.model import Model
 from hwbed.sim.cost.placement import Drafter, Placement, stage_layers
-from hwbed.sim.server.resident import dense_bytes, expert_bytes, runs_triton_mxfp4
+from hwbed.sim.server.resident import dense_bytes, expert_bytes, keeps_workspace
 from hwbed.sim.stacks.stack import Stack
 
 GIB = 2**30
@@ -91,15 +91,15 @@ def activation_bytes(
     # Latent attention expands a long context into every head's keys and values, a workspace at a time.
     expanded = (each.prefill_flops_per_pair for _, each in model.attentions() if each.kind == "latent")
     forward += _LATENT_WORKSPACE_TOKENS * max(expanded, default=0) / placement.tensor
-    workspace = 0.0  # The experts keep theirs while the sampler runs, but for Triton's MXFP4 kernels.
+    workspace = 0.0
     for _, experts in model.routed():
         own = experts.width / (1 if placement.expert_parallel else placement.stage_gpus)
         visits = budget * placement.data * experts.chosen
         routed = 2 * visits * (max(2 * own, experts.token_width) + own)
-        if runs_triton_mxfp4(gpu, experts):
-            forward = max(forward, routed)
-        else:
+        if keeps_workspace(gpu, experts):
             workspace = max(workspace, routed)
+        else:
+            forward = max(forward, routed)
     return max(per_logit * model.vocab_size * rows, forward) + workspace
 
 

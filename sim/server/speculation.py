@@ -13,6 +13,7 @@ from hwbed.core.models.model import Model
 from hwbed.core.settings import Count, NonNegative, Settings, one_of
 from hwbed.sim.cost.placement import Drafter
 from hwbed.sim.engine.limits import MOST_DRAFTS, Speculation
+from hwbed.sim.server.unsimulated import real_values
 
 _DRAFT_VOCABULARY = 32_000  # of the published EAGLE-3 heads
 _PUBLISHED: dict[str, tuple[tuple[float, ...], float, str]] = {
@@ -35,13 +36,19 @@ _SPELLINGS = {
     "synthetic_acceptance_length": "acceptance_length",
     "synthetic_acceptance_rates": "acceptance_rates",
 }
-_WITHOUT_EFFECT = ("prompt_lookup_min", "prompt_lookup_max", "rejection_sample_method")
+_WITHOUT_EFFECT = ("prompt_lookup_min", "prompt_lookup_max", "rejection_sample_method", "revision")
+_REAL_METHODS = real_values("method", "medusa", "mlp_speculator", "suffix", "dflash", "dfly", "dspark")
+_REAL_KEYS = (
+    *("draft_tensor_parallel_size", "num_speculative_tokens_per_batch_size", "parallel_drafting"),
+    *("quantization", "kv_cache_dtype", "max_model_len", "enforce_eager", "attention_backend", "moe_backend"),
+    *("draft_sample_method", "disable_padded_drafter_batch", "disable_by_batch_size"),
+)
 
 
 class SpeculativeConfig(Settings):
     """vLLM's --speculative-config, with the acceptance that your text reaches."""
 
-    method: Annotated[str, one_of("method", *_PUBLISHED)]
+    method: Annotated[str, one_of("method", *_PUBLISHED), _REAL_METHODS]
     """mtp, eagle, eagle3, draft_model or ngram."""
     num_speculative_tokens: Count = Field(default=1, le=MOST_DRAFTS)
     """The tokens drafted for each request in a step."""
@@ -55,12 +62,17 @@ class SpeculativeConfig(Settings):
     @classmethod
     def spelled(cls, data: dict[str, Any]) -> dict[str, Any]:
         """As in vLLM, a missing method follows from the drafter's name."""
+        for key in _REAL_KEYS:
+            if key in data:
+                raise InputError("this is a real key of vLLM, which hwbed does not simulate.", key=(key,))
         data = {_SPELLINGS.get(key, key): value for key, value in data.items() if key not in _WITHOUT_EFFECT}
         name = str(data.get("model", "")).lower()
         implied = next((each for each in ("eagle3", "eagle", "ngram") if each in name), "draft_model")
         method = str(data.get("method") or (implied if name else "")).lower()
         if method.endswith("_mtp") or method == "nextn":
             method = "mtp"
+        if method == "ngram_gpu":
+            method = "ngram"
         if method in _PUBLISHED and method != "draft_model":
             data.pop("model", None)
         return data | ({"method": method} if method else {})
@@ -113,6 +125,12 @@ class SpeculativeConfig(Settings):
         if self.method == "ngram":
             return None
         if self.model is not None:
+            if self.model.vocab_size != target.vocab_size:
+                raise InputError(
+                    f"{self.model.name} has a vocabulary of {self.model.vocab_size:,} and {target.name} of "
+                    f"{target.vocab_size:,}. vLLM needs them to be the same.",
+                    key=("engine", "speculative_config", "model"),
+                )
             return Drafter(self.model, drafts)
         bare = replace(target, table_parameters=0, tower_parameters=0, rope_bytes=0, tied_head=True, mtp=())
         if self.method == "mtp":

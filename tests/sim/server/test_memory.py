@@ -45,6 +45,12 @@ def test_keys_that_serve_as_values_are_held_twice(data):
     assert server.memory.matrices - stored == pytest.approx(5 * 2816 * 2 * 512 * 2)
 
 
+def test_kimi_starts_on_four_ranks_with_its_attention_at_16_bits(data):
+    engine = {"data_parallel_size": 4, "enable_expert_parallel": True, "gpu_memory_utilization": 0.92}
+    server = sim.deploy("b200-sxm", data / "model-folders/nvidia--Kimi-K2.5-NVFP4", **engine)
+    assert server.memory.weights / GIB == pytest.approx(152, rel=0.02)
+
+
 def test_early_vllm_counts_the_cuda_context():
     before, after = (sim.deploy("l40s", "qwen3-8b", stack=name).memory for name in ("vllm-0.9", "vllm-0.9.1"))
     assert after.kv_cache - before.kv_cache == pytest.approx(GIB / 2, rel=0.01)
