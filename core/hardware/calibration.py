@@ -32,7 +32,7 @@ _KERNELS = (
 )
 SLOWDOWNS = (
     *(f"{kernel}.{term}" for kernel in _KERNELS for term in ("read", "rate", "launch")),
-    *("fp8-kv.read", "fp8-kv.rate", "routing.bytes", "routing.skew"),
+    *("fp8-kv.read", "fp8-kv.rate", "routing.bytes", "routing.foreign", "routing.skew"),
     *("norms.launch", "norms.bytes", "sampler.bytes"),
     *(f"{kind}.{term}" for kind in ("all-reduce", "exchange") for term in ("latency", "bytes")),
     *("launches.experts", "launches.recurrent", "launches.piecewise", "host.async", "host.streaming"),

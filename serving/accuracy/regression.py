@@ -1,4 +1,4 @@
-"""Finds the factors that best explain the runs, once their slopes are known."""
+"""Finds the factors that best explain some measurements, once their slopes are known."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,69 +8,64 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 
 from hwbed.core.arrays import Floats
-from hwbed.serving.accuracy.priors import Prior
-from hwbed.serving.accuracy.sensitivity import Linearised
 from hwbed.sim.cost.factors import FITTED, Effect, Kin, matching
 
-_NOISE = np.array([0.07, 0.07, 0.2])
-"""What the model is expected to miss a run by, in each fitted metric, beyond its family's own offset."""
-_FAMILY_OFFSETS = np.array([0.08, 0.08, 0.2])
-"""What a family's host and flags add to all its runs. The fit allows for these, and keeps none."""
+_DEGREES = 2
+"""Of Student's distribution, which the misses are taken to follow. Many runs have a flag that we lack."""
 _REWEIGHTINGS = 6
 _SMALLEST = 0.005
 
 
+class Evidence(NamedTuple):
+    """Measurements of one kin, as some factors predict them."""
+
+    kin: Kin
+    misses: Floats
+    """The logarithms of the predicted times over the measured ones."""
+    slopes: Floats
+    """[misses, FITTED]: of those, against the logarithm of each constant."""
+    noise: Floats
+
+
+class Priors(NamedTuple):
+    """The factors that may be found. Means and doubts are of their logarithms, before any measurement."""
+
+    effects: tuple[Effect, ...]
+    means: Floats
+    doubts: Floats
+
+    def with_factors(self, logarithms: Floats) -> tuple[Effect, ...]:
+        """Leave out the factors that barely differ from 1."""
+        kept = np.flatnonzero(np.abs(logarithms) >= _SMALLEST)
+        return tuple(self.effects[at]._replace(factor=float(f"{np.exp(logarithms[at]):.4g}")) for at in kept)
+
+
 class Problem(NamedTuple):
-    """A row for each measured metric of each run."""
-
     design: Floats
-    """[rows, priors]: the slope against each prior's logarithm, times its doubt."""
+    """[measurements, effects]"""
     targets: Floats
-    families: NDArray[np.int64]
-    metrics: NDArray[np.int64]
+    """What the factors' distance from their means must explain."""
+    noise: Floats
 
 
-def problem_of(
-    runs: Sequence[Linearised],
-    kins: Sequence[Kin],
-    families: Sequence[int],
-    priors: Sequence[Prior],
-    at: Floats,
-) -> Problem:
-    """`at` has the logarithms of the factors that the runs were replayed with."""
-    covers = np.array([[name in matching(effect.constants) for effect, _ in priors] for name in FITTED])
-    powers = {kin: np.array([effect.power(kin) for effect, _ in priors]) for kin in set(kins)}
-    design = np.concatenate([run.slopes @ covers * powers[kin] for run, kin in zip(runs, kins, strict=True)])
-    targets = design @ at - np.concatenate([run.misses for run in runs])
-    known, doubts = np.isfinite(targets), np.array([doubt for _, doubt in priors])
-    metrics = np.tile(np.arange(len(_NOISE)), len(runs))
-    return Problem(
-        (design * doubts)[known], targets[known], np.repeat(families, len(_NOISE))[known], metrics[known]
-    )
+def problem_of(evidence: Sequence[Evidence], priors: Priors, at: Floats) -> Problem:
+    """`at` has the logarithms of the factors that the evidence was predicted with."""
+    covers = np.array([[name in matching(effect.constants) for effect in priors.effects] for name in FITTED], float)
+    powers = {kin: [effect.power(kin) for effect in priors.effects] for kin in {each.kin for each in evidence}}
+    design = np.concatenate([each.slopes @ covers * powers[each.kin] for each in evidence])
+    targets = design @ (at - priors.means) - np.concatenate([each.misses for each in evidence])
+    return Problem(design, targets, np.concatenate([each.noise for each in evidence]))
 
 
-def solve(problem: Problem, priors: Sequence[Prior], kept: NDArray[np.bool]) -> Floats:
-    """Return each prior's logarithm, by ridge regression with Student's weights, so that outliers pull little."""
-    design, targets, families, metrics = (column[kept] for column in problem)
-    # Throughput and TPOT share one offset, and TTFT has another.
-    groups = np.unique(2 * families + (metrics == 2), return_inverse=True)[1]
-    offsets = np.eye(groups.max() + 1)[groups] * _FAMILY_OFFSETS[metrics, None]
+def solve(problem: Problem, priors: Priors, kept: NDArray[np.bool] | slice = slice(None)) -> Floats:
+    """Return each factor's logarithm, by ridge regression in which outliers pull little."""
+    design, targets, noise = (column[kept] for column in problem)
     used = np.flatnonzero(design.any(0))
-    design, noise = np.hstack([design[:, used], offsets]), _NOISE[metrics]
-    weights = 1 / noise
+    design, weights = design[:, used] * priors.doubts[used], 1 / noise
     for _ in range(_REWEIGHTINGS):
         scaled = design * weights[:, None]
-        normal = scaled.T @ scaled + np.eye(design.shape[1])
-        found = cho_solve(cho_factor(normal), scaled.T @ (targets * weights))
-        weights = np.sqrt(4 / (3 + ((targets - design @ found) / noise) ** 2)) / noise
-    logarithms = np.zeros(len(priors))
-    logarithms[used] = found[: len(used)]
-    return logarithms * [doubt for _, doubt in priors]
-
-
-def effects_of(priors: Sequence[Prior], logarithms: Floats) -> tuple[Effect, ...]:
-    """Leave out the factors that barely differ from 1."""
-    pairs = zip(priors, logarithms, strict=True)
-    return tuple(
-        it._replace(factor=round(float(np.exp(log)), 3)) for (it, _), log in pairs if abs(log) >= _SMALLEST
-    )
+        found = cho_solve(cho_factor(scaled.T @ scaled + np.eye(len(used))), scaled.T @ (targets * weights))
+        weights = np.sqrt((_DEGREES + 1) / (_DEGREES + ((targets - design @ found) / noise) ** 2)) / noise
+    logarithms = priors.means.copy()
+    logarithms[used] += found * priors.doubts[used]
+    return logarithms

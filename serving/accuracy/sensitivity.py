@@ -12,6 +12,7 @@ import numpy as np
 from hwbed.core.arrays import Floats
 from hwbed.methods.batching import scheduler
 from hwbed.serving.accuracy.corpus import METRICS, PublicRun
+from hwbed.serving.accuracy.regression import Evidence
 from hwbed.sim import Deployment, Run, simulate
 from hwbed.sim.cost.attention import Shape, slowdown_kind
 from hwbed.sim.cost.constants import kin_of, plain_constants, with_factors
@@ -23,16 +24,11 @@ from hwbed.sim.deployment import repriced
 from hwbed.sim.stacks.stack import load_stack
 
 FITTED_METRICS = METRICS[:3]
+_NOISE = np.array([0.07, 0.07, 0.2])
+"""What the model is expected to miss a run by, in each of those."""
 _TIMELINE_ROWS = 4096
 _SAMPLED = 96
 _NUDGE, _FRONT_NUDGE = 0.05, 0.3
-
-
-class Linearised(NamedTuple):
-    misses: Floats
-    """For each fitted metric, the logarithm of the simulated time over the measured one. NaN if unknown."""
-    slopes: Floats
-    """[metrics, factors]: of those, against the logarithm of each factor."""
 
 
 class _Steps(NamedTuple):
@@ -97,7 +93,7 @@ def _log_times(public: PublicRun, run: Run) -> Floats:
     return np.log([simulated[name] / public.measured[name] for name in FITTED_METRICS]) * [-1, 1, 1]
 
 
-def linearised(public: PublicRun, effects: tuple[Effect, ...]) -> Linearised:
+def linearised(public: PublicRun, effects: tuple[Effect, ...]) -> Evidence:
     run, slopes = public.replay(effects, _TIMELINE_ROWS), np.zeros((len(FITTED_METRICS), len(FITTED)))
     server, stack, misses = run.deployment, load_stack(run.deployment.stack), _log_times(public, run)
     samples = _sampled_steps(run)
@@ -128,4 +124,5 @@ def linearised(public: PublicRun, effects: tuple[Effect, ...]) -> Linearised:
     slopes[:, FITTED.index("front_request_ms")] = queue_share * front.request_s / (front.request_s + token_s)
     slopes[:, FITTED.index("front_token_us")] = queue_share * token_s / (front.request_s + token_s)
     slopes[:, FITTED.index("front_latency_ms")] = latency_share
-    return Linearised(misses, slopes)
+    known = np.isfinite(misses)
+    return Evidence(kin_of(server.gpu, stack), misses[known], slopes[known], _NOISE[known])

@@ -138,7 +138,7 @@ def attention_samples(
         kernel = attention_kernel(gpu, load_stack(stack or MEASURED_UNDER))
         plain = replace(constants, slowdowns={}, attention_kernel=kernel)
         # Among equal contexts, none is left to run alone.
-        cost = attention_cost(gpu, plain, attention, layers=1, gpus=gpus)._replace(unsplit_decodes=0)
+        cost = attention_cost(gpu, plain, attention, layers=1, gpus=gpus)
         if apart:
             cost = cost._replace(interference=0.0, launch_s=2 * cost.launch_s)
         return attention_seconds(cost, shape, reads, prefill is not None)

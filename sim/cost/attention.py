@@ -37,8 +37,9 @@ class AttentionCost(NamedTuple):
     unevenness: Real
     decode_pair_s: Real
     decode_setup_s: Real
+    always_splits: bool
     unsplit_decodes: Real
-    """From this many decodes on, the kernel no longer splits a long context. 0 if it always does."""
+    """Otherwise, from this many decodes on the kernel no longer splits a long context."""
     prefill_pair_s: Real
     prefill_setup_s: Real
     interference: Real
@@ -110,6 +111,8 @@ def attention_cost(
     read, rate, launch = constants.slowdowns_of(f"attention.{slowdown_kind(attention)}")
     if kv_bytes == 1:
         read, rate = read * constants.slowdown("fp8-kv.read"), rate * constants.slowdown("fp8-kv.rate")
+    read = max(read, constants.kv_bandwidth_efficiency)  # Never past the peak. FP8 doubles the peak rate.
+    rate = max(rate, constants.attention_efficiency * (0.5 if attention.kind == "indexer" else kv_bytes / 2))
     split: Real = 1 if attention.kind == "indexer" else gpus
     if attention.top_keys and attention.kind == "latent":
         split = attention.query_heads / max(attention.query_heads / gpus, _LEAST_SPARSE_HEADS)
@@ -136,7 +139,8 @@ def attention_cost(
         unevenness=constants.uneven_context_cost,
         decode_pair_s=keys * attention.decode_flops_per_pair / flops_per_s,
         decode_setup_s=layers * kv_heads * constants.decode_setup_ns * 1e-9,
-        unsplit_decodes=unpacked * constants.resident_tiles / kv_heads,
+        always_splits=not unpacked,
+        unsplit_decodes=constants.resident_tiles / kv_heads,
         prefill_pair_s=prefill_pair_s,
         prefill_setup_s=constants.prefill_setup_keys * prefill_pair_s,
         interference=0.0 if apart else constants.interference,
@@ -158,7 +162,7 @@ def _long_context(reads: Reads) -> Real:
 def decode_seconds(cost: AttentionCost, decodes: Real, queries: Real, reads: Reads) -> Real:
     """Return the time of decodes alone, without the launch. Each reads its keys once for all its queries."""
     streaming_s = reads.keys * np.maximum(cost.key_read_s, queries * cost.decode_pair_s)
-    if cost.unsplit_decodes > 0:
+    if not cost.always_splits:
         lone_s = _long_context(reads) * cost.key_read_s * np.minimum(decodes, cost.unsplit_decodes)
         streaming_s = np.maximum(streaming_s, lone_s / _LONE_READ_SPEEDUP)
     return combined_seconds(streaming_s, decodes * cost.decode_setup_s, 0.5)

@@ -63,6 +63,45 @@ def kernel_of(gpu: Gpu, precision: Precision) -> Kernel:
     return Kernel("fp8-block" if precision.block[1] > 1 else "fp8", arithmetic)
 
 
+class Rates(NamedTuple):
+    bytes_per_s: float
+    flops_per_s: float
+    launch_s: float
+
+
+def _slowed(gpu: Gpu, constants: Constants, family: str, kernel: Kernel, plain: Rates) -> Rates:
+    """No factor takes a kernel past the GPU's peak rates."""
+    read, rate, launch = constants.slowdowns_of(f"{family}.{kernel.format}")
+    peak = (_peak_tflops(gpu, kernel.arithmetic) or gpu.tflops.bf16) * 1e12
+    return Rates(
+        plain.bytes_per_s / max(read, constants.weight_bandwidth_efficiency),
+        plain.flops_per_s / max(rate, plain.flops_per_s / peak),
+        plain.launch_s * launch,
+    )
+
+
+def dense_rates(gpu: Gpu, constants: Constants, kernel: Kernel) -> Rates:
+    plain = Rates(weight_bytes_per_s(gpu, constants), *matmul_rates(gpu, constants, kernel.arithmetic))
+    return _slowed(gpu, constants, "dense", kernel, plain)
+
+
+def expert_rates(gpu: Gpu, constants: Constants, kernel: Kernel) -> Rates:
+    flops_per_s = matmul_rates(gpu, constants, kernel.arithmetic)[0] * constants.expert_efficiency
+    plain = Rates(weight_bytes_per_s(gpu, constants), flops_per_s, constants.expert_launch_us * 1e-6)
+    return _slowed(gpu, constants, "experts", kernel, plain)
+
+
+def routing_seconds(gpu: Gpu, constants: Constants, hidden: Real, width: Real, own_share: Real) -> Real:
+    """Return one GPU's time for each visit of a token to an expert. `width` is its share of the expert's.
+
+    Under expert parallelism only `own_share` of the visits are to its experts. Some kernels clear and sum a
+    row for the others too.
+    """
+    own = routing_bytes(hidden * own_share, width) * constants.slowdown("routing.bytes")
+    foreign = routing_bytes(hidden * (1 - own_share), 0) * constants.slowdown("routing.foreign")
+    return (own + foreign) / weight_bytes_per_s(gpu, constants)
+
+
 def small_kernel_bytes(hidden: Real, ffn_width: Real, norms: int = 2) -> Real:
     """Return what a layer's norms and its activation move for one token, at 16 bits."""
     return 2 * (2 * norms * hidden + 3 * ffn_width)

@@ -14,9 +14,11 @@ from hwbed.sim.cost import collectives
 from hwbed.sim.cost.attention import AttentionCost, attention_cost
 from hwbed.sim.cost.constants import Constants, sustained
 from hwbed.sim.cost.kernels import (
+    dense_rates,
+    expert_rates,
     kernel_of,
     matmul_rates,
-    routing_bytes,
+    routing_seconds,
     small_kernel_bytes,
     weight_bytes_per_s,
 )
@@ -52,16 +54,15 @@ def _small_kernels(layer: Layer) -> int:
 def _products(gpu: Gpu, model: Model, constants: Constants, gpus: int) -> tuple[list[ProductCost], float]:
     """Return the dense matrices by format, and the time of launching them."""
     totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    launches_s, bytes_per_s = 0.0, weight_bytes_per_s(gpu, constants)
+    launches_s = 0.0
     for group in model.groups:
         launches = {}
         for matrix in group.layer.matrices:
             kernel, share = kernel_of(gpu, matrix.precision), group.count / matrix.shards(gpus)
-            flops_per_s, launch_s = matmul_rates(gpu, constants, kernel.arithmetic)
-            read, rate, launch = constants.slowdowns_of(f"dense.{kernel.format}")
-            totals[kernel.format][0] += share * matrix.bytes / bytes_per_s * read
-            totals[kernel.format][1] += share * 2 * matrix.parameters / flops_per_s * rate
-            launches[matrix.fused or matrix.name] = launch_s * launch
+            rates = dense_rates(gpu, constants, kernel)
+            totals[kernel.format][0] += share * matrix.bytes / rates.bytes_per_s
+            totals[kernel.format][1] += share * 2 * matrix.parameters / rates.flops_per_s
+            launches[matrix.fused or matrix.name] = rates.launch_s
         launches_s += group.count * sum(launches.values())
     return [ProductCost(*each) for each in totals.values()], launches_s
 
@@ -69,24 +70,22 @@ def _products(gpu: Gpu, model: Model, constants: Constants, gpus: int) -> tuple[
 def _expert_cost(
     gpu: Gpu, experts: Experts, layers: int, constants: Constants, placement: Placement
 ) -> tuple[ExpertCost, float]:
-    gpus, kernel = placement.stage_gpus, kernel_of(gpu, experts.matrices[0].precision)
-    read, rate, launch = constants.slowdowns_of(f"experts.{kernel.format}")
-    bytes_per_s = weight_bytes_per_s(gpu, constants)
-    flops_per_s = matmul_rates(gpu, constants, kernel.arithmetic)[0] * constants.expert_efficiency / rate
+    gpus = placement.stage_gpus
+    rates = expert_rates(gpu, constants, kernel_of(gpu, experts.matrices[0].precision))
     # The largest of n normal draws is about this many deviations above their mean (0.56 for two).
     busiest = 0.85 * math.log(gpus) ** 0.8 if placement.expert_parallel else 0.0
-    # A GPU with whole experts sees only its own visits. One with slices sees every visit's whole token.
-    visit_bytes = routing_bytes(experts.token_width / (gpus if busiest else 1), experts.width / gpus)
+    own_share = 1 / gpus if placement.expert_parallel else 1.0
+    visit_s = routing_seconds(gpu, constants, experts.token_width, experts.width / gpus, own_share)
     cost = ExpertCost(
-        read_s=layers * experts.bytes / gpus / bytes_per_s * read,
-        token_s=layers * 2 * experts.parameters * experts.chosen / experts.count / gpus / flops_per_s,
-        routing_s=layers * experts.chosen * visit_bytes / bytes_per_s * constants.slowdown("routing.bytes"),
+        read_s=layers * experts.bytes / gpus / rates.bytes_per_s,
+        token_s=layers * 2 * experts.parameters * experts.chosen / experts.count / gpus / rates.flops_per_s,
+        routing_s=layers * experts.chosen * visit_s,
         miss=max(1 - experts.chosen / experts.count, 1e-12),
         skew=max(constants.expert_skew, 1e-9),
         read_spread=busiest * math.sqrt(gpus / experts.count),
         token_spread=busiest * math.sqrt(gpus / experts.chosen),
     )
-    return cost, layers * constants.expert_launch_us * 1e-6 * launch
+    return cost, layers * rates.launch_s
 
 
 def _links(
