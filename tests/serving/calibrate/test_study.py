@@ -9,8 +9,14 @@ import torch
 
 import hwbed
 from hwbed import InputError, load_gpu, sim
+from hwbed.core.hardware.calibration import SLOWDOWNS
+from hwbed.core.io.documents import Document
+from hwbed.core.settings import validate
 from hwbed.methods.batching import scheduler
+from hwbed.serving.calibrate.readers import read_measurements
+from hwbed.serving.calibrate.settings import Calibrate
 from hwbed.sim.calibration import measure
+from hwbed.sim.cost.constants import Constants
 
 DATASHEET = (
     "name: mine\nmemory_gb: 48\nmemory_bandwidth_gb_s: 1000\ntflops: {bf16: 400}\ncompute_capability: "
@@ -58,6 +64,18 @@ def test_known_constants_are_recovered_and_the_others_are_named(cli, folder):
     errors = pd.read_csv("results/calibration/tables/median_errors.csv")
     assert (errors["held out %"] < 3).all()
     assert (errors["before %"] > 10).all()
+
+
+def test_tables_ignore_slowdowns(folder):
+    (folder / "attention.csv").write_text(
+        "batch_size,isl,step,num_heads,num_key_value_heads,latency_ms\n8,1,4000,32,8,0.2\n1,2048,0,32,8,0.2\n"
+    )
+    settings = validate(Calibrate, Document({"gpu": folder / "gpu.yaml", "measurements": [folder]}))
+    parts = read_measurements(settings.measurements, settings, settings.gpu)[0]
+    slowed = Constants(slowdowns=dict.fromkeys(SLOWDOWNS, 2.0))
+    assert len(parts) == 4
+    for part in parts:
+        assert (part.predict_s(settings.gpu, slowed) == part.predict_s(settings.gpu, Constants())).all()
 
 
 def test_a_held_out_row_has_no_say_in_its_own_prediction(folder):
@@ -109,7 +127,7 @@ def test_a_step_trace_gives_the_hosts_overhead(tmp_path):
     rng, real = np.random.default_rng(0), load_gpu("h200-sxm", calibration={"step_overhead_ms": 6})
     inputs, outputs = rng.integers(200, 2000, 600), rng.integers(50, 300, 600)
     run = sim.simulate(
-        sim.deploy(real, "qwen3-8b", max_num_batched_tokens=10**6),
+        sim.deploy(real, "qwen3-8b", stack="vllm-2025-12", max_num_batched_tokens=10**5),
         sim.Traffic(inputs, outputs, concurrency=100),
         scheduler("mb"),
         timeline_rows=10**5,
@@ -126,7 +144,13 @@ def test_a_step_trace_gives_the_hosts_overhead(tmp_path):
     )
     pd.DataFrame({"input_tokens": inputs, "output_tokens": outputs}).to_csv(tmp_path / "request_lengths.csv")
     results = hwbed.run(
-        {"study": "calibration", "gpu": "h200-sxm", "model": "qwen3-8b", "measurements": [tmp_path]}
+        {
+            "study": "calibration",
+            "gpu": "h200-sxm",
+            "model": "qwen3-8b",
+            "stack": "vllm-2025-12",
+            "measurements": [tmp_path],
+        }
     )
     assert results.tables["constants"].set_index("constant")["value"]["step_overhead_ms"] == pytest.approx(
         6, rel=0.05

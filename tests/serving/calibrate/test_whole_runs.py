@@ -8,12 +8,14 @@ import pytest
 import hwbed
 from hwbed import InputError, load_gpu, sim
 from hwbed.methods.batching import scheduler
+from hwbed.sim.cost.factors import Effect
+from hwbed.sim.deployment import constants_of, repriced
 
 SHAPES = [(200, 200, 2), (2000, 30, 32), (500, 300, 128), (1000, 100, 16)]
-SLOW = {"base": "h100-sxm", "calibration": {"step_overhead_ms": 5, "sustained_clock": 0.65}}
+SLOW = {"base": "h100-sxm", "calibration": {"step_overhead_ms": 3, "sustained_clock": 0.65}}
 
 
-def bench_result(gpu, inputs, outputs, detailed=True, **load):
+def bench_result(gpu, inputs, outputs, detailed=True, stack="vllm", **load):
     """Return what `vllm bench serve --save-result` would write for a simulated server."""
     rng = np.random.default_rng(inputs)
     count = min(300, 10 * load.get("max_concurrency", 30))  # A fit replays each run hundreds of times.
@@ -22,7 +24,7 @@ def bench_result(gpu, inputs, outputs, detailed=True, **load):
         np.cumsum(rng.exponential(1 / load["request_rate"], count)) if "request_rate" in load else None
     )
     traffic = sim.Traffic(*lengths, arrival_s=arrival_s, concurrency=load.get("max_concurrency"))
-    run = sim.simulate(sim.deploy(gpu, "llama-3.1-8b"), traffic, scheduler("mb"))
+    run = sim.simulate(sim.deploy(gpu, "llama-3.1-8b", stack=stack), traffic, scheduler("default"))
     result = (
         {"model_id": "meta-llama/Llama-3.1-8B-Instruct", "request_rate": "inf", "max_concurrency": None}
         | load
@@ -90,7 +92,7 @@ def test_reruns_of_one_workload_neither_calibrate_nor_test_each_other(tmp_path):
 
 
 def test_too_few_workloads_are_named(tmp_path):
-    near = {"base": "h100-sxm", "calibration": {"step_overhead_ms": 3}}
+    near = {"base": "h100-sxm", "calibration": {"sustained_clock": 0.9}}
     results, profile = fit(tmp_path, [bench_result(near, i, o, max_concurrency=c) for i, o, c in SHAPES[:3]])
     assert any("too few to count as calibrated" in warning for warning in results.warnings)
     assert trust(profile).basis == "carried over"
@@ -115,13 +117,35 @@ def test_refitting_a_profile_in_place_keeps_it_and_says_what_it_had_seen(tmp_pat
     assert any("already fitted to 4 of these" in warning for warning in results.warnings)
 
 
-def test_fitting_another_stack_says_what_the_first_loses(tmp_path):
-    slow = SLOW | {"base": "h200-sxm"}
-    runs = [bench_result(slow, i, o, max_concurrency=c) for i, o, c in SHAPES]
-    results, profile = fit(tmp_path, runs, "h200-sxm", stack="vllm-0.19")
-    assert (trust(profile, stack="vllm-0.19").basis, trust(profile).basis) == ("calibrated", "carried over")
-    assert any("under vllm-2025-12 now count as carried over" in warning for warning in results.warnings)
-    assert any("in place of those for vllm-2025-12" in warning for warning in results.warnings)
+@pytest.mark.parametrize(("stack", "backend"), [("vllm-0.19", "vllm"), ("sglang-0.5", "sglang")])
+def test_fitting_another_stack_leaves_the_first_as_it_was(tmp_path, stack, backend):
+    slow = {"base": "h200-sxm", "calibration": {"sustained_clock": 0.6, "kv_bandwidth_efficiency": 0.7}}
+    runs = [json.loads(bench_result(slow, i, o, stack=stack, max_concurrency=c)) for i, o, c in SHAPES]
+    if backend == "sglang":  # A run that no fit explains must not widen vLLM's bands either.
+        odd = json.loads(bench_result(slow, 100, 50, stack=stack, max_concurrency=8))
+        runs = [run | {"mean_e2e_latency_ms": 1} for run in (*runs, odd | {"duration": 2 * odd["duration"]})]
+    lines = [json.dumps(run | {"backend": backend}) for run in runs]
+    profile = fit(tmp_path, lines, "h200-sxm", stack=stack, model="llama-3.1-8b")[1]
+    before, after = (sim.deploy(gpu, "llama-3.1-8b", stack="vllm-2025-12") for gpu in ("h200-sxm", profile))
+    assert after.cost == before.cost
+    assert after.gpu.coverage[0] == before.gpu.coverage[0]
+    assert trust(profile, stack=stack).basis == trust(profile, stack="vllm-2025-12").basis == "calibrated"
+    if backend == "sglang":
+        assert trust(profile, stack=stack).bands.throughput > 0.8
+        assert all(
+            trust(profile, stack=name) == trust("h200-sxm", stack=name) for name in ("vllm", before.stack)
+        )
+
+
+def test_new_public_factors_cannot_change_what_was_calibrated(tmp_path):
+    profile = fit(tmp_path, [bench_result(SLOW, i, o, max_concurrency=c) for i, o, c in SHAPES])[1]
+    measured, unmeasured = (sim.deploy(profile, "llama-3.1-8b", quantization=name) for name in (None, "fp8"))
+    for server, is_same in ((measured, True), (unmeasured, False)):
+        refitted = repriced(server, constants_of(server, effects=(Effect("*", factor=1.5),)))
+        assert (refitted.cost == server.cost) == is_same
+    gpu = measured.gpu
+    assert gpu.format_version == 2
+    assert gpu.calibration.matmul_efficiency == load_gpu("h100-sxm").calibration.matmul_efficiency
 
 
 def rescored(folder, result, **keys):
