@@ -126,7 +126,7 @@ def test_a_change_keeps_the_other_fields_and_shows_in_the_name():
     ("text", "message"),
     [
         (PROFILE.replace("864", "-1"), r"mine.yaml, line 3: memory_bandwidth_gb_s: must be greater"),
-        (PROFILE + "format_version: 2\n", "line 6.*Upgrade"),
+        (PROFILE + "format_version: 3\n", "line 6.*Upgrade"),
         (PROFILE.replace("8.9", "9.1"), "line 5: compute_capability: no GPU that hwbed knows has 9.1"),
         (PROFILE.replace("compute_capability: 8.9", ""), "give `compute_capability`, or `architecture`"),
         (PROFILE + "architecture: cdna3\n", "line 6: architecture: cdna3 contradicts"),
@@ -149,7 +149,11 @@ def test_engine_defaults_are_vllms(gpu, defaults):
 
 def test_kv_capacity_reproduces_the_vllm_log_that_it_was_fitted_to():
     deployment = sim.deploy(
-        "rtx-pro-6000-server", "qwen3-8b", max_num_seqs=2048, max_num_batched_tokens=18432
+        "rtx-pro-6000-server",
+        "qwen3-8b",
+        stack="vllm-2025-12",
+        max_num_seqs=2048,
+        max_num_batched_tokens=18432,
     )
     assert deployment.kv_cache_tokens == pytest.approx(429_184, rel=0.005)
 
@@ -162,5 +166,5 @@ def test_more_memory_all_goes_to_the_kv_cache():
 
 
 def test_kv_heads_are_replicated_once_gpus_outnumber_them():
-    model = sim.deploy("h200-sxm", "qwen3-30b-a3b").model
-    assert [model.key_bytes(gpus) for gpus in (1, 2, 4, 8)] == [2048, 1024, 512, 512]
+    ((_, attention),) = sim.deploy("h200-sxm", "qwen3-30b-a3b").model.attentions()
+    assert [attention.key_bytes(gpus) for gpus in (1, 2, 4, 8)] == [2048, 1024, 512, 512]

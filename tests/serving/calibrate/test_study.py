@@ -68,7 +68,7 @@ def test_known_constants_are_recovered_and_the_others_are_named(cli, folder):
 
 def test_tables_ignore_slowdowns(folder):
     (folder / "attention.csv").write_text(
-        "batch_size,isl,step,num_heads,num_key_value_heads,latency_ms\n8,1,4000,32,8,0.2\n1,2048,0,32,8,0.2\n"
+        "batch_size,isl,step,num_heads,num_key_value_heads,latency_ms\n8,1,4000,32,8,0.2\n1,2048,0,32,8,0.3\n"
     )
     settings = validate(Calibrate, Document({"gpu": folder / "gpu.yaml", "measurements": [folder]}))
     parts = read_measurements(settings.measurements, settings, settings.gpu)[0]

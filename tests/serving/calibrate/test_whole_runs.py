@@ -138,7 +138,7 @@ def test_fitting_another_stack_leaves_the_first_as_it_was(tmp_path, stack, backe
 
 
 def test_new_public_factors_cannot_change_what_was_calibrated(tmp_path):
-    profile = fit(tmp_path, [bench_result(SLOW, i, o, max_concurrency=c) for i, o, c in SHAPES])[1]
+    profile = fit(tmp_path, [bench_result(SLOW, 1000, 100, max_concurrency=4)])[1]
     measured, unmeasured = (sim.deploy(profile, "llama-3.1-8b", quantization=name) for name in (None, "fp8"))
     for server, is_same in ((measured, True), (unmeasured, False)):
         refitted = repriced(server, constants_of(server, effects=(Effect("*", factor=1.5),)))

@@ -1,4 +1,4 @@
-"""Whether a calibration holds. The first release fitted the profiles in version_1/, and gave their figures."""
+"""Whether a calibration holds. The first release fitted the profiles in version_1/ and gave the figures."""
 
 from pathlib import Path
 

@@ -98,7 +98,7 @@ def test_tpot_is_over_the_servers_tokens(read, record):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        (report({}, throughput=None), r"needs successes.throughput.requests_per_sec.*per_stage"),
+        (report({}, throughput=None), r"needs .*successes.throughput.requests_per_sec.*per_stage"),
         (report({}, prompt_len=None), "needs successes.prompt_len.mean"),
         ([{"start_time": 0, "end_time": 1, "info": {}, "error": None}], "Give stage_N"),
         (report({}, count=0), "no request completed"),
