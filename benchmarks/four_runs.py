@@ -1,7 +1,7 @@
 """How far four of a family's public runs cut the error on its others.
 
 A family is a model's shape, a GPU and an engine. A fit is for one release, so each family keeps the runs of
-its commonest one, on a single server and with a TPOT. It needs eight of those. Four, evenly spaced in the
+its commonest one, that the corpus scores and that have a TPOT. It needs eight of those. Four, evenly spaced in the
 corpus's order, go to the fit of `hwbed calibrate`, and up to eight evenly spaced others are scored.
 """
 
@@ -35,10 +35,8 @@ METRICS = ("mean_tpot", "throughput", "mean_ttft")
 
 def families(data: Path) -> Iterator[tuple[str, pd.DataFrame]]:
     rows = read_corpus(data)
-    rows = rows[
-        rows[["mean_tpot_ms", "median_tpot_ms"]].notna().any(axis=1) & ~rows["disaggregated"].astype(bool)
-    ]
-    for name, family in rows.groupby("family"):
+    rows = rows[rows[["mean_tpot_ms", "median_tpot_ms"]].notna().any(axis=1)]
+    for name, family in rows[rows["scored"] == 1].groupby("family"):
         release = family[family["stack"] == family["stack"].mode()[0]]
         if len(release) >= 2 * FITTED:
             yield str(name), release

@@ -34,9 +34,9 @@ from hwbed.sim.traffic.requests import Traffic
 # What a fit takes, the first of each that a run has, and how much it counts. TTFT swings with how the
 # requests happen to bunch.
 _FITTED = {
-    ("throughput",): 1.0,
+    ("throughput",): 0.5,
     ("mean_tpot", "median_tpot", "mean_e2el"): 1.0,
-    ("mean_ttft", "median_ttft"): 0.1,
+    ("mean_ttft", "median_ttft"): 0.03,
 }
 _SKETCH_ROUNDS, _LEAST_SKETCHED = 3, 16
 _TUNING_MARKS = r"^meta-|(-instruct(-2507)?)?(-v0\.1)?$"

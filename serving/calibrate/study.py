@@ -29,6 +29,7 @@ class Calibrated:
     data: list[Samples]
     stack: str
     notes: list[str]
+    neutral: bool
 
 
 def peers_without(gpu: Gpu) -> list[Gpu]:
@@ -49,7 +50,7 @@ def calibrate(settings: Calibrate, context: Context, *, validate: bool = True) -
         raise InputError("these measurements determine no constant. Add more.", key=("measurements",))
     name = settings.name or f"{gpu.name.removesuffix('-calibrated')}-calibrated"
     profile = calibrated(gpu, name, stack, data, found, notes, neutral=neutral)
-    return Calibrated(profile, start, found, data, stack, notes)
+    return Calibrated(profile, start, found, data, stack, notes, neutral)
 
 
 def run(settings: Calibrate, context: Context) -> Result:
@@ -93,12 +94,15 @@ def _other_release(done: Calibrated) -> list[str]:
 
 def _constants(done: Calibrated) -> pd.DataFrame:
     own, rows = own_constants(done.gpu, load_stack(done.stack)), []
+    fits_the_gpu = done.neutral or any(part.deployment is None for part in done.data)
     for name in KNOBS:
         entangled = name in done.found.entangled
         start = done.start.value(name)
+        if name not in STACK_KNOBS and not (fits_the_gpu or entangled or name in done.found.determined):
+            continue
         if name in SLOWDOWNS and not entangled and name not in done.found.determined:
             continue  # There are dozens, for kernels that no measurement ran.
-        why = "too weak or too like another" if entangled else "no measurement depends on it"
+        why = "too weak or too like another" if entangled else "no measurement bears on it"
         kept = "the profile's" if name in own else "typical"
         if entangled and name in STACK_KNOBS:
             kept = f"stored for {done.stack}"

@@ -81,6 +81,7 @@ def _misses(part: Samples, predicted_s: Floats) -> Bands:
     else:  # The median passes over the pauses of an idle server.
         median = np.quantile(misses, 0.5, weights=part.weights, method="inverted_cdf")
         by_metric = dict.fromkeys(("throughput", "mean_tpot", "mean_ttft"), median)
+    by_metric.setdefault("mean_tpot", by_metric.get("mean_e2el", 0))
     # No percentile is fitted. Their bands must not be narrower than the means'.
     by_metric["mean_e2el"] = max(by_metric.get(name, 0) for name in ("throughput", "mean_tpot", "mean_e2el"))
     by_metric |= {f"p99_{name}": by_metric.get(f"mean_{name}", 0) for name in ("ttft", "tpot")}

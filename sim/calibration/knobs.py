@@ -1,7 +1,6 @@
 """What a fit may change, and how far it trusts each starting value."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import numpy as np
@@ -56,21 +55,18 @@ _HOST_KNOBS = {
     "front_token_us": Knob(1.0, 0.7),
     "front_latency_ms": Knob(5.0, 1.0),
 }
-_SLOWDOWN_DOUBTS = {"read": 0.15, "rate": 0.2}  # Other terms are known less well than these.
+_SLOWDOWN_DOUBTS = {"read": 0.1, "rate": 0.15}  # Other terms are known less well than these.
 STACK_KNOBS = {name: _HOST_KNOBS[name] for name in HOST_CONSTANTS} | {
-    name: Knob(0.05, _SLOWDOWN_DOUBTS.get(name.rpartition(".")[2], 0.4), 0.0, 1e3) for name in SLOWDOWNS
+    name: Knob(0.05, _SLOWDOWN_DOUBTS.get(name.rpartition(".")[2], 0.6), 0.0, 1e3) for name in SLOWDOWNS
 }
 """A profile holds these for each stack."""
 KNOBS = GPU_KNOBS | STACK_KNOBS
 
-_SHARED_DOUBTS = {"*.*": 0.1}
-"""Slowdowns that tend to be off together, with how far. A few runs then move them all alike."""
+_SHARED_DOUBT = 0.3
+"""How far all the slowdowns may be off together. A few runs move them alike, before any moves alone."""
 
 
 def spread(names: Sequence[str]) -> Floats:
     """Return the covariance of the starting values' errors, on the fit's scale."""
-    covariance = np.diag([KNOBS[name].doubt ** 2 for name in names])
-    for patterns, doubt in _SHARED_DOUBTS.items():
-        member = np.array([any(fnmatchcase(name, each) for each in patterns.split()) for name in names])
-        covariance += doubt**2 * np.outer(member, member)
-    return covariance
+    shared = _SHARED_DOUBT * np.array([name in SLOWDOWNS for name in names])
+    return np.asarray(np.diag([KNOBS[name].doubt ** 2 for name in names]) + np.outer(shared, shared))
