@@ -87,9 +87,9 @@ def unknown_key(key: str, known: Iterable[str]) -> InputError:
 
 
 class Settings(BaseModel):
-    """Frozen settings that refuse unknown keys. A field's docstring is its user documentation."""
+    """Frozen settings that refuse unknown keys. A field's docstring is what `hwbed show` prints."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     shorthand: ClassVar[str] = ""
     """The field that a bare value stands for, as `eb` stands for `{name: eb}`."""

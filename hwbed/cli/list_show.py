@@ -1,7 +1,10 @@
 """The text of `hwbed list` and `hwbed show`."""
 
+import ast
 import inspect
+import itertools
 import json
+import textwrap
 import typing
 from collections.abc import Iterator
 from typing import Any
@@ -66,6 +69,23 @@ def show(name: str) -> str:
     return "\n".join(parts)
 
 
+def field_docs(model: type[Settings]) -> dict[str, str]:
+    """Return the docstring under each field. Pydantic can read them too, but then every command waits."""
+    docs: dict[str, str] = {}
+    for each in reversed(model.__mro__):
+        if not issubclass(each, Settings):
+            continue
+        try:
+            (definition,) = ast.parse(textwrap.dedent(inspect.getsource(each))).body
+        except (OSError, TypeError, SyntaxError):  # A plug-in may come without its source.
+            continue
+        for statement, following in itertools.pairwise([*ast.iter_child_nodes(definition), None]):
+            match statement, following:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    docs[name] = inspect.cleandoc(text)
+    return docs
+
+
 def _first_line(text: str | None) -> str:
     return inspect.cleandoc(text or "").partition("\n")[0]
 
@@ -81,7 +101,7 @@ def _one_line(value: Any) -> str:
 
 
 def _settings(model: type[Settings], prefix: str, seen: dict[type, str]) -> Iterator[str]:
-    indent = "  " * prefix.count(".")
+    indent, docs = "  " * prefix.count("."), field_docs(model)
     for name, field in model.model_fields.items():
         inner = settings_in(field.annotation)
         default = None if field.is_required() else _plain(field.get_default(call_default_factory=True))
@@ -92,7 +112,9 @@ def _settings(model: type[Settings], prefix: str, seen: dict[type, str]) -> Iter
             if default in (None, {}, [])
             else f" {_one_line(default)}"
         )
-        about = (field.description or (_first_line(inner.__doc__) if inner else "")).replace("\n", " ")
+        about = (
+            field.description or docs.get(name) or (_first_line(inner.__doc__) if inner else "")
+        ).replace("\n", " ")
         if inner and typing.get_origin(field.annotation) is tuple:
             about = f"A list. {about}"
         if inner in seen:
