@@ -11,6 +11,7 @@ python3 run.py bench [ARGS]       run the simulator's speed benchmark
 python3 run.py bench-emu [ARGS]   run the emulator's; ARGS go to pytest
 python3 run.py bench-admission    run the admission gate's
 python3 run.py bench-sweep [ARGS] run the sweep runner's
+python3 run.py bench-startup      time a warm `hwbed run serving` against the released commit
 python3 run.py bench-traces       run the trace reader's
 python3 run.py bench-defaults NAME  try a method's defaults on real data, beside its baseline
 python3 run.py gpu                run the GPU tests and the kernels' benchmark
@@ -108,7 +109,7 @@ def main(command: str = "--help", *rest: str) -> None:
         if name not in trials:
             sys.exit(f"Name one of: {', '.join(sorted(trials))}.")
         call(PYTHON, "-P", trials[name], *rest[1:])
-    elif command in ("gpu", "bench-admission", "bench-sweep", "bench-traces"):
+    elif command in ("gpu", "bench-admission", "bench-sweep", "bench-startup", "bench-traces"):
         call(PYTHON, f"benchmarks/{command.removeprefix('bench-')}.py", *rest)
     else:
         arguments = ("run", "crossover") if command == "demo" else (command,)

@@ -13,19 +13,30 @@ import inspect
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numba
+import numba.experimental.function_type  # It lets one compiled function be passed to another.
 from filelock import FileLock
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 from hwbed.core.jit_helpers import HelperCompiler
 
 
+def _instructions(code: CodeType) -> tuple[Any, ...]:
+    """Return what a function does. That is far quicker to get than its source, and ignores comments."""
+    constants = [_instructions(each) if isinstance(each, CodeType) else each for each in code.co_consts]
+    constants = [sorted(map(repr, each)) if isinstance(each, frozenset) else each for each in constants]
+    names = code.co_names, code.co_varnames, code.co_freevars
+    return code.co_code, code.co_exceptiontable, code.co_argcount, constants, names
+
+
 def _reach(function: FunctionType, found: dict[Any, str]) -> None:
-    """Collect the functions and constants that `function` uses, each with its source or value."""
-    found[function] = inspect.getsource(function)
+    """Collect the functions and constants that `function` uses, each with its code or value."""
+    found[function] = repr((function.__qualname__, function.__defaults__, _instructions(function.__code__)))
     used = {name: function.__globals__.get(name) for name in function.__code__.co_names}
     for name, value in (used | dict(inspect.getclosurevars(function).nonlocals)).items():
         if isinstance(value, FunctionType):
@@ -45,6 +56,24 @@ def _classes(kind: Any) -> Iterator[str]:
     inner += [getattr(kind, name) for name in ("signature", "return_type") if hasattr(kind, name)]
     for each in inner:
         yield from _classes(each)
+
+
+class _QuickCache(FunctionCache):
+    """Numba prepares to compile before it looks in its cache, which imports SciPy and takes half a second."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
+def _quickly_cached(function: FunctionType, signature: Any, *, allocates: bool) -> Any:
+    dispatcher = numba.njit(nogil=True, _nrt=allocates)(function)
+    if dispatcher is not function:  # NUMBA_DISABLE_JIT leaves it as it is.
+        dispatcher._cache = _QuickCache(function)
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+    return dispatcher
 
 
 @functools.cache
@@ -67,7 +96,8 @@ def compiled(
     Code that makes no arrays should say `allocates=False`, which drops the reference counting
     that would otherwise surround each use of an array. `extension` is a module of numba types or
     intrinsics that the code uses. `at_once` optimises the helpers only as part of the whole, which is far
-    quicker for a large tree of them.
+    quicker for a large tree of them, and loads the result without numba's libraries: keep such code to
+    numbers and arrays.
     """
     assert isinstance(function, FunctionType)
     found: dict[Any, str] = {}
@@ -88,6 +118,8 @@ def compiled(
         with contextlib.suppress(
             OSError, RuntimeError
         ):  # No folder for the cache is writable, or it is full.
+            if at_once:
+                return _quickly_cached(renamed, signature, allocates=allocates)
             return numba.njit(signature, cache=True, nogil=True, _nrt=allocates)(renamed)
     return numba.njit(signature, nogil=True, _nrt=allocates)(renamed)
 

@@ -215,3 +215,5 @@ class Study:
     """Whether such cells each keep to one core, so that on a CPU the default is a worker for each."""
     result_bytes: float = 2000
     """The least memory that a run holds for each cell until it ends, whatever the settings."""
+    forks: bool = False
+    """Whether a lone cell may run in a fork of this process, which meanwhile loads what draws the report."""

@@ -4,6 +4,7 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hwbed.core.collector import loading
 from hwbed.core.errors import InputError, suggest
 
 if TYPE_CHECKING:
@@ -18,7 +19,8 @@ def load_study(name: str) -> "Study":
     known = studies()
     if name not in known:
         raise InputError(f"unknown study '{name}'. {suggest(name, known)}", key=("study",))
-    study: Study = known[name].load()
+    with loading():
+        study: Study = known[name].load()
     return study
 
 

@@ -1,5 +1,7 @@
 """The `hwbed` command. Each command imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import shlex
 import sys
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from hwbed.core.collector import loading
 from hwbed.core.errors import InputError
 
 app = typer.Typer(
@@ -191,16 +194,17 @@ def validate(
 
 
 def _run(scenario: str | dict[str, Any], overrides: list[str] | None, out: Path, **options: Any) -> None:
-    import hwbed
-    from hwbed.cli import terminal
-    from hwbed.core.scenario import parse_override
+    with loading():
+        from hwbed.cli import terminal
+        from hwbed.core.scenario import parse_override
+        from hwbed.sweep.run import run as run_scenario
 
     keys = dict(map(parse_override, overrides or []))
     try:
         with terminal.progress_bar(
             "Waiting for a worker" if options.get("cluster") else "Reading"
         ) as progress:
-            results = hwbed.run(scenario, out=out, overrides=keys, progress=progress, **options)
+            results = run_scenario(scenario, out=out, overrides=keys, progress=progress, **options)
     except KeyboardInterrupt as stop:
         print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
         raise typer.Exit(130) from None
@@ -211,6 +215,7 @@ def _run(scenario: str | dict[str, Any], overrides: list[str] | None, out: Path,
 def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # A legacy code page lacks some of our signs.
+    atexit.register(gc.freeze)  # Collecting every module on the way out takes half a second.
     try:
         app(prog_name="hwbed")
     except InputError as error:

@@ -78,7 +78,9 @@ def _workers(sweep: Sweep, placement: Placement) -> "AbstractContextManager[Loca
     provenance = Provenance.here(study, placement.device)
     shares_cores = not study.uses_device or (study.one_thread and provenance.device == "cpu")
     jobs = placement.jobs or (default_jobs() if shares_cores else 1)
-    return nullcontext(LocalWorkers(provenance, min(jobs, sweep.room_for_cells)))
+    return nullcontext(
+        LocalWorkers(provenance, min(jobs, sweep.room_for_cells), forks=study.forks and jobs > 1)
+    )
 
 
 def _digest(sweep: Sweep, record: Mapping[str, Any], stamps: Mapping[Path, Stamp]) -> str:

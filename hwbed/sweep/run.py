@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from hwbed.execution.local import default_jobs
 from hwbed.results import Results
 from hwbed.storage.result_folder import locked
 from hwbed.sweep.execute import Placement, Progress, execute
@@ -41,7 +42,7 @@ def run(
         execution = execute(sweep, placement, folder.resume_log if folder else None, progress)
         with _collector_frozen():
             results = summarize(sweep, execution, wall_time_s=time.monotonic() - started)
-            return store(results, folder) if folder else results
+            return store(results, folder, jobs or default_jobs()) if folder else results
 
 
 @contextmanager

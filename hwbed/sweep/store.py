@@ -1,7 +1,6 @@
 """Stage 5: write the results' files, and decide what becomes of the run that was in the folder."""
 
 import hashlib
-import io
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,9 +13,9 @@ from hwbed.results import ALL_FAILED, NOT_SUMMARIZED, Results
 from hwbed.storage.result_folder import RECORD, ResultFolder
 
 
-def store(results: Results, folder: ResultFolder) -> Results:
+def store(results: Results, folder: ResultFolder, jobs: int = 1) -> Results:
     """Write the results, and return them with the place that they went to."""
-    contents, record = _files(results)
+    contents, record = _files(results, jobs)
     path, earlier, notices = folder.path, folder.record, []
     if earlier and _is_setback(record, earlier):
         aside = folder.write_failed(contents)
@@ -57,11 +56,14 @@ def _is_remade(earlier: Mapping[str, Any], record: Mapping[str, Any]) -> bool:
     return bool(data.items() <= record["sha256"].items())
 
 
-def _files(results: Results) -> tuple[dict[str, bytes], dict[str, Any]]:
+def _files(results: Results, jobs: int) -> tuple[dict[str, bytes], dict[str, Any]]:
     """Return each file's content, and what run.json holds."""
+    from hwbed.report.images import images
+
     tables = {"summary.csv": results.summary, "claims.csv": results.claims}
     tables |= {f"tables/{name}.csv": table for name, table in (results.overview | results.tables).items()}
-    contents = {name: csv_bytes(table) for name, table in tables.items()} | results.files | _images(results)
+    contents = {name: csv_bytes(table) for name, table in tables.items()} | results.files
+    contents |= images(results, jobs)
     pictures = [contents[f"figures/{chart.name}.png"] for chart in results.charts]
     contents["report.html"] = render(results, pictures).encode()
     record = results.record | {
@@ -75,18 +77,3 @@ def _files(results: Results) -> tuple[dict[str, bytes], dict[str, Any]]:
     }
     contents[RECORD] = to_json(record, indent=1)
     return contents, record
-
-
-def _images(results: Results) -> dict[str, bytes]:
-    from hwbed.core.display import plotting
-
-    images = {}
-    with plotting.style():
-        for chart in results.charts:
-            plotting.stamp(chart.figure, results.basis_of(chart.name))
-            plotting.settle(chart.figure)
-            for kind, metadata in (("png", None), ("svg", {"Date": None})):
-                buffer = io.BytesIO()
-                chart.figure.savefig(buffer, format=kind, metadata=metadata)
-                images[f"figures/{chart.name}.{kind}"] = buffer.getvalue()
-    return images

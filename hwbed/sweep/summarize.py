@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from hwbed.core.claims import Claim, check
+from hwbed.core.collector import loading
 from hwbed.core.display.join_tables import joined_tables
 from hwbed.core.scenario import shadowed
 from hwbed.core.study import Outcome, Result, Study, Summary, describe, metrics_table
@@ -68,8 +69,9 @@ def summarize(sweep: Sweep, execution: Execution, wall_time_s: float) -> Results
 
 
 def _study_summary(study: Study, outcomes: Sequence[Outcome]) -> Summary:
-    from hwbed.core.display import plotting
-    from hwbed.report.sweep_plots import with_sweep_plots
+    with loading():
+        from hwbed.core.display import plotting
+        from hwbed.report.sweep_plots import with_sweep_plots
 
     with plotting.style():
         return with_sweep_plots(study.summarize(outcomes), study, outcomes)

@@ -29,7 +29,7 @@ class Trial:
     values: dict[str, float]
     """The targets' metrics, over all requests. One is infinite if too many of them failed."""
     refused: int
-    """Requests that the model allows, but that this server's memory, or a budget with no chunks, cannot hold."""
+    """Requests that the model allows, but that this server's memory, or an unchunked budget, cannot hold."""
     duration_s: float
     load: float = math.nan
     """The mean rate over the saturated rate. Found only if the latencies pass, as they can in overload."""

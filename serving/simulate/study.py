@@ -1,8 +1,11 @@
 """The `serving` study's one cell."""
 
+import functools
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
+from hwbed.core.collector import loading
 from hwbed.core.study import Cell, Context, Metric, Result, Study
 from hwbed.methods.shared.serving_notes import P99_TPOT, THROUGHPUT
 from hwbed.serving.simulate import exports, targets
@@ -71,7 +74,15 @@ def _size(served: Run) -> dict[str, int]:
     return {"gpus": gpus, "kv_cache_tokens": server.kv_cache_tokens, "max_model_len": server.max_model_len}
 
 
+@functools.cache
+def _load_compiler() -> None:
+    with loading():
+        import_module("hwbed.sim.engine.compiled.compilation")
+
+
 def run(settings: Serving, context: Context) -> Result:
+    if settings.backend == "numba":
+        _load_compiler()
     traffic = settings.workload.traffic(context)
     rows = min(512, 8192 // settings.replicas, max(_TIMELINE_ROWS // context.cells, 32))
     served = settings.serve(traffic, timeline_rows=rows, progress=context.progress)
@@ -108,6 +119,7 @@ STUDY = Study(
     summarize=summarize,
     basis="simulated",
     rivals="scheduler",
+    forks=True,
     result_bytes=55_000,  # 45,000 as measured on a sweep of 10,000 cells, and two small tables
     metrics=(
         THROUGHPUT,
