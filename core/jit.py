@@ -78,7 +78,7 @@ def _quickly_cached(function: FunctionType, signature: Any, *, allocates: bool) 
 
 @functools.cache
 def _register(helper: FunctionType, at_once: bool) -> None:
-    pipeline = {"pipeline_class": HelperCompiler} if at_once else {}
+    pipeline = {"pipeline_class": HelperCompiler, "error_model": "numpy"} if at_once else {}
     register_jitable(forceinline=True, no_cfunc_wrapper=True, **pipeline)(helper)
 
 
@@ -96,8 +96,8 @@ def compiled(
     Code that makes no arrays should say `allocates=False`, which drops the reference counting
     that would otherwise surround each use of an array. `extension` is a module of numba types or
     intrinsics that the code uses. `at_once` optimises the helpers only as part of the whole, which is far
-    quicker for a large tree of them, and loads the result without numba's libraries: keep such code to
-    numbers and arrays.
+    quicker for a large tree of them. They then do not check for division by zero, and the result is loaded
+    without numba's libraries, so keep such code to numbers and arrays.
     """
     assert isinstance(function, FunctionType)
     found: dict[Any, str] = {}
