@@ -7,10 +7,12 @@ import math
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TextIO
+
+from bs4.dammit import UnicodeDammit
 
 from hwbed.core.errors import InputError
 
@@ -28,21 +30,16 @@ _NOT_TEXT = {
 }
 
 
-def _decoded(content: bytes) -> tuple[str, str]:
-    """Return the text and its encoding."""
-    if b"\0" not in content:  # Nearly every file is UTF-8, and the detector is slow to import.
-        with suppress(UnicodeDecodeError):
-            return content.decode("utf-8-sig"), "utf-8"
-    from bs4.dammit import UnicodeDammit
-
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", OTHER_ENCODING])
-    return decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+def _decoded(content: bytes) -> UnicodeDammit:
+    markup: Any = content or ""  # Empty bytes would log a false warning.
+    return UnicodeDammit(markup, user_encodings=["utf-8", "cp1252", OTHER_ENCODING])
 
 
 def read_text(path: Path, *, most_bytes: int = MOST_TEXT_BYTES) -> str:
     """Read UTF-8, UTF-16 or Windows-1252 text, gzipped or not, with line ends turned into `\\n`."""
-    text, encoding = _decoded(b"".join(_blocks(path, most_bytes)))
-    if encoding == OTHER_ENCODING or "\0" in text:
+    decoded = _decoded(b"".join(_blocks(path, most_bytes)))
+    text = decoded.unicode_markup or ""
+    if decoded.original_encoding == OTHER_ENCODING or "\0" in text:
         raise InputError(NOT_UTF8, where=str(path))
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -73,7 +70,7 @@ class TextFile:
             del sample[(sample.rfind(b"\n") + 1) // 2 * 2 :]  # so that it ends on a whole character
         if not block.endswith((b"\n", b"\r")):
             lines += 1
-        return cls(path, _decoded(bytes(sample))[1], has_quotes, lines)
+        return cls(path, _decoded(bytes(sample)).original_encoding or "utf-8", has_quotes, lines)
 
     def arrow_stream(self) -> Any:
         """Arrow reads ahead in threads of its own, so it gets no Python file."""
