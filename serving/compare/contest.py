@@ -12,7 +12,7 @@ from hwbed.core.study import Metric, Outcome, metrics_table
 from hwbed.core.winners import Change, leading_rivals, winner_changes
 from hwbed.serving.compare.settings import METRICS
 
-_STEPS_BETWEEN = 64
+_STEPS_BETWEEN = 512
 _LOGARITHMIC_FROM = 10
 
 
@@ -26,6 +26,8 @@ class Stretch(NamedTuple):
     end: float
     leaders: tuple[str, ...]
     """One wins, and several tie."""
+    share: float
+    """Of the axis's steps."""
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,19 @@ class Contest:
         for flags, run in itertools.groupby(leading.tolist()):
             end = start + len(list(run))
             leaders = tuple(itertools.compress(self.results.columns, flags))
-            found.append(Stretch(values[start], values[min(end, len(values) - 1)], leaders))
+            found.append(
+                Stretch(
+                    values[start], values[min(end, len(values) - 1)], leaders, (end - start) / len(values)
+                )
+            )
             start = end
         return found
 
+    def never_passed(self) -> list[str]:
+        """Return the options that have the best simulated result at every value, whatever the band."""
+        leading = leading_rivals(self.results.to_numpy(float), self.metric.higher_is_better, 0.0)
+        return list(self.results.columns[leading.all(axis=0)])
+
     def crossings(self) -> list[Change]:
         """Return where the best simulated result passes to another option, whatever the band."""
-        changes = winner_changes(self.results, self.metric.higher_is_better, log=self.is_logarithmic)
-        return [change for change in changes if change.before in self.results.columns]
+        return winner_changes(self.results, self.metric.higher_is_better, log=self.is_logarithmic)

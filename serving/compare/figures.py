@@ -4,13 +4,14 @@ from collections.abc import Mapping
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart
 from hwbed.serving.compare.contest import Contest
 
 _MOST_PANELS = 12
+_RATIOS = (0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 30, 100)
 
 
 def charts(contests: Mapping[str, Contest], axis: str) -> list[Chart]:
@@ -25,7 +26,7 @@ def charts(contests: Mapping[str, Contest], axis: str) -> list[Chart]:
 
 
 def _figure(contests: Mapping[str, Contest], axis: str, *, relative: bool) -> Figure:
-    figure, panels = plotting.wrapped_panels(len(contests), width=3.9, height=2.8)
+    figure, panels = plotting.wrapped_panels(len(contests), width=3.9, height=2.8, sharey=relative)
     for axes, (title, contest) in zip(panels, contests.items(), strict=True):
         results, label = contest.results, contest.metric.label
         if relative:
@@ -37,12 +38,18 @@ def _figure(contests: Mapping[str, Contest], axis: str, *, relative: bool) -> Fi
         if contest.is_logarithmic:
             plotting.log_scale(axes, "x", list(results.index))
         if relative:
-            plotting.log_scale(axes, "y")
+            axes.set_yscale("log")
+            axes.yaxis.set_major_locator(FixedLocator(_RATIOS))
+            axes.yaxis.set_minor_locator(NullLocator())
             axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"×{value:g}"))
         else:
             axes.set_ylim(bottom=0)
             plotting.plain_ticks(axes.yaxis)
+    low, high = panels[0].get_ylim()
+    for axes, contest in zip(panels, contests.values(), strict=True):
         _mark(axes, contest)
+    if relative:  # The panels share one scale, which needs room for the marks only once.
+        panels[0].set_ylim(min(low, 0.7), 1.25 * max(high, 1.3))
     figure.supylabel(label, fontsize=9)
     plotting.legend_above(figure)
     return figure
@@ -52,4 +59,4 @@ def _mark(axes: Axes, contest: Contest) -> None:
     for each in contest.stretches():
         if len(each.leaders) > 1:
             axes.axvspan(each.start, each.end, color="#000000", alpha=0.07, linewidth=0, label="tie")
-    plotting.mark_changes(axes, {each.at: f"{each.before} → {each.after}" for each in contest.crossings()})
+    plotting.mark_changes(axes, {each.at: f"{each.after} moves ahead" for each in contest.crossings()})

@@ -11,6 +11,7 @@ from hwbed.methods.shared.serving_notes import assumptions, failure_sentence, tr
 from hwbed.serving.compare.contest import Contest, Stretch
 
 _MOST_STATED = 6
+_SLIVER = 0.02  # A stretch of less of the axis is only in the table.
 
 
 def _rounded(value: float) -> str:
@@ -26,17 +27,16 @@ def _stretch_text(stretch: Stretch, *, is_first: bool, is_last: bool) -> str:
 
 
 def answer(contest: Contest) -> str:
-    stretches = contest.stretches()
-    # A stretch too narrow to show in two digits says nothing.
-    shown = [each for each in stretches[1:-1] if _rounded(each.start) != _rounded(each.end)]
-    shown = [stretches[0], *shown, stretches[-1]] if len(stretches) > 1 else stretches
+    """Say who wins where, and then where the simulated lines cross."""
+    first, *later = contest.stretches()
+    shown = [first, *(each for each in later if each.share > _SLIVER or each is later[-1])]
     verdicts = ", ".join(
-        _stretch_text(each, is_first=each is shown[0], is_last=each is shown[-1]) for each in shown
+        _stretch_text(each, is_first=each is first, is_last=each is shown[-1]) for each in shown
     )
-    crossings = [
-        f"{each.after} passes {each.before} at about {_rounded(each.at)}" for each in contest.crossings()
-    ]
-    return f"{verdicts} ({'; '.join(crossings)})" if crossings else verdicts
+    remarks = [f"{each.after} moves ahead at about {_rounded(each.at)}" for each in contest.crossings()]
+    if any(len(each.leaders) > 1 for each in shown) and len(ahead := contest.never_passed()) == 1:
+        remarks = [f"{ahead[0]} stays ahead"]
+    return f"{verdicts} ({'; '.join(remarks)})" if remarks else verdicts
 
 
 def _titles(points: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -49,13 +49,13 @@ def _titles(points: Sequence[Mapping[str, Any]]) -> list[str]:
 def _conclusion(contests: Mapping[str, Contest], axis: str) -> str:
     first = next(iter(contests.values()))
     low, high = first.results.index[[0, -1]]
-    opening = f"By {first.metric.name}, as {axis} goes from {low:,.10g} to {high:,.10g}"
+    opening = f"by {first.metric.name}, as {axis} goes from {low:,.10g} to {high:,.10g}"
     if "" in contests:
-        return f"{opening}, {answer(first)}."
-    stated = [f"With {title}, {answer(each)}." for title, each in list(contests.items())[:_MOST_STATED]]
+        return f"Judged {opening}, {answer(first)}."
+    stated = [f"With {title}: {answer(each)}." for title, each in list(contests.items())[:_MOST_STATED]]
     if len(contests) > _MOST_STATED:
         stated.append(f"The table of winners has the other {len(contests) - _MOST_STATED:,}.")
-    return f"{opening}: {' '.join(stated)}"
+    return f"The options are judged {opening}. {' '.join(stated)}"
 
 
 def _tables(
@@ -67,7 +67,11 @@ def _tables(
     ]
     yield "winners", swept, pd.DataFrame(stretches, columns=["from", "to", "best"])
     if crossings := contest.crossings():
-        yield "crossings", swept, pd.DataFrame(crossings).round({"at": 3})
+        yield (
+            "crossings",
+            swept,
+            pd.DataFrame([(float(f"{it.at:.4g}"), it.after) for it in crossings], columns=["at", "ahead"]),
+        )
     results = contest.results.add_suffix(f": {contest.metric.name}").rename_axis(columns=None)
     yield "results", swept, results.assign(**{"band %": (100 * contest.bands).round(1)}).reset_index()
 

@@ -42,7 +42,7 @@ class Server(NamedTuple):
     blocked: bool
     """Lack of memory, or the plan's gate, stopped admission in the last step."""
     loading: int = 0
-    """Those of the waiting that hold memory already, for KV that is copied from the CPU or another pool."""
+    """Those of the waiting that already hold memory, for KV that comes from the CPU or another pool."""
     used_pages: int = 0
     """Of `limits.memory.pages`."""
     after_prefill: bool = False

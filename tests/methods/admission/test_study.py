@@ -52,10 +52,10 @@ def test_serving_with_what_breaks_the_theory(tmp_path):
     rows = results.summary.set_index("policy")
     ratio, delayed = rows["ratio"], f"{LEARNER}, switching delay"
     assert results.ok and len(rows) == 10 and (rows["fullest_budget_share"] <= 1).all()
-    assert ratio[LEARNER] > ratio["only h200-sxm mb"] > ratio[delayed] < ratio[f"{delayed}, dwelling"]
+    assert ratio[LEARNER] > ratio["only h200-sxm default"] > ratio[delayed] < ratio[f"{delayed}, dwelling"]
     assert rows["lost_share"][delayed] > 0.5 and rows["lost_share"][LEARNER] == 0
     assert ratio[f"{LEARNER}, unknown lengths"] != ratio[LEARNER]
-    assert rows["p99_ttft_ms"]["random"] > rows["p99_ttft_ms"]["only h200-sxm mb"] > 0
+    assert rows["p99_ttft_ms"]["random"] > rows["p99_ttft_ms"]["only h200-sxm default"] > 0
     assert "an hour" in results.conclusion and "With unknown lengths it earns" in results.conclusion
 
 
@@ -113,7 +113,7 @@ def test_bad_tables(table_run, text, setting, message):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("serving.model=llama-3.1-70b", "serving.configurations.0: llama-3.1-70b does not fit"),
+        ("serving.model=qwen3-235b-a22b", "serving.configurations.0: qwen3-235b-a22b does not fit"),
         ("serving.budget.h200-sxm.gpus=-1", "must be greater than 0"),
         ("serving.budget.h200={gpus: 1}", "Did you mean 'h200-sxm'?"),
         ("serving.configurations.1={gpu: l40s}", "l40s needs one"),

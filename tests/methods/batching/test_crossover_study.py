@@ -148,15 +148,38 @@ def test_the_repeats_of_a_trace_differ(tmp_path):
 
 def test_a_swept_crossover_plots_the_sweep():
     results = hwbed.run(
-        "crossover", overrides=SMALL | {"models": [], "sweep.stack": ["vllm-2025-12", "vllm-0.19"]}
+        "crossover", overrides=SMALL | {"models": [], "sweep.model": ["qwen3-8b", "llama-3.1-8b"]}
     )
     assert results.ok
     assert "from somewhere between 16 and 512 clients" in results.conclusion
     assert "Over the sweep" in results.conclusion
-    assert results.charts[0].name == "sweep_stack"
-    assert results.overview["tokens_per_second"]["stack"].nunique() == 2
+    assert results.charts[0].name == "sweep_model"
+    assert results.overview["tokens_per_second"]["model"].nunique() == 2
 
 
 def test_scaling_to_a_decode_share_keeps_the_total():
     scaled = at_decode_share(Traffic([100, 500, 300], [50, 250, 0]), 0.75)
     assert (scaled.input_tokens.tolist(), scaled.output_tokens.tolist()) == ([33, 167, 100], [150, 750, 0])
+
+
+def test_eb_meets_each_stacks_own_scheduler():
+    results = hwbed.run("crossover-today", overrides=SMALL | {"gpus": ["l40s"], "workload.requests": 800})
+    table = results.overview["tokens_per_second"].set_index(["stack", "clients"])
+    assert results.ok and table["default"]["vllm"].isna().all()  # There it is MB.
+    gain = round(100 * (table["eb"]["vllm", 512] / table["default"]["sglang", 512] - 1))
+    assert re.search(
+        rf"against sglang-[\d.]+ as it comes, \w+ on l40s \({re.escape(f'{gain:+d}')}%", results.conclusion
+    )
+    assert "own scheduler, which prefills first" in results.conclusion
+
+
+def test_any_model_and_engine_can_be_mapped():
+    engine = {
+        "data_parallel_size": 2,
+        "pipeline_parallel_size": 2,
+        "speculative_config": {"method": "ngram", "num_speculative_tokens": 2},
+    }
+    changes = {"gpus": ["h200-sxm"], "model": "qwen3.5-35b-a3b", "models": ["qwen3-8b"], "stack": "trtllm"}
+    results = hwbed.run("crossover", overrides=SMALL | changes | {"engine": engine, "workload.requests": 800})
+    assert results.ok and np.isfinite(results.tables["closed_form"]["eb_gain"]).all()
+    assert any("qwen3-8b is left out" in warning for warning in results.warnings)

@@ -9,7 +9,13 @@ from hwbed.sim.engine.policy import HISTORY, Server
 
 @pytest.fixture(scope="module")
 def rtx():
-    return sim.deploy("rtx-pro-6000-server", "qwen3-8b", max_num_seqs=2048, max_num_batched_tokens=18432)
+    return sim.deploy(
+        "rtx-pro-6000-server",
+        "qwen3-8b",
+        stack="vllm-2025-12",
+        max_num_seqs=2048,
+        max_num_batched_tokens=18432,
+    )
 
 
 def traffic(clients, seed=0):
@@ -53,7 +59,11 @@ def settled(deployment, outputs, **settings):
     for done, output in enumerate(outputs, start=1):
         history[(done - 1) % HISTORY] = 700, output
         policy.decide(
-            Server(1000, 500, 0, 0, done, False), deployment.limits, deployment.cost, history, state
+            Server(1000, 500, 0, 0, done, False, used_pages=deployment.limits.memory.pages),
+            deployment.limits,
+            deployment.cost,
+            history,
+            state,
         )
     return state
 
@@ -64,8 +74,9 @@ def test_the_controller_settles_on_the_closed_forms(rtx):
     theta = batching.optimal_threshold(batching.linear_cost(rtx, 700, 200, slots), 1 / 200)
     assert state[[controller.MEAN_INPUT, controller.MEAN_OUTPUT]] == pytest.approx([700, 200])
     assert state[controller.THETA] == pytest.approx(theta, rel=1e-3)
+    held = 700 + 16 / 2  # A request's last block is half empty.
     assert slots == pytest.approx(
-        batching.paper_safe_batch_size(rtx.kv_cache_tokens, 700, 1 / 200, theta), abs=1
+        batching.paper_safe_batch_size(rtx.kv_cache_tokens, held, 1 / 200, theta), abs=1
     )
 
 

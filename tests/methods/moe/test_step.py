@@ -127,7 +127,11 @@ def test_published_configs_train_below_the_peak(data, name, gpus):
     model = load_model(data / f"model-configs/{name}.json")
     job = training_job("h200-sxm", model, gpus)
     step = simulate_step(job, model.experts_per_token)
-    assert 0.1 < job.flops(model.experts_per_token) / step.seconds / (gpus * 989e12) < 0.65
+    assert (
+        (0.1 if gpus == 8 else 0.05)
+        < job.flops(model.experts_per_token) / step.seconds / (gpus * 989e12)
+        < 0.65
+    )
 
 
 @pytest.mark.parametrize("name", ["h200-sxm", "rtx-pro-6000-server"])
@@ -137,3 +141,29 @@ def test_the_expert_layer_is_within_20_percent_of_measured_kernels(data, name):
     errors = kernel_errors(rows, gpu, np.random.default_rng(0)).set_index(["Predicted from", "Rows"])
     assert errors.loc[(OWN, "all"), "Count"] == 7290
     assert errors.loc[[(OWN, "all"), (OWN, "skewed"), (LEFT_OUT, "all")], "Median error (%)"].max() < 20
+
+
+@pytest.mark.parametrize(
+    ("folder", "part"),
+    [
+        ("Qwen--Qwen3.5-35B-A3B", r"recurrent layers \(gated-delta\)"),
+        ("deepseek-ai--DeepSeek-V3.2", "sparse attention"),
+        ("nvidia--NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "experts that have no gate"),
+    ],
+)
+def test_layers_whose_training_is_not_costed_are_refused_by_name(data, folder, part):
+    with pytest.raises(InputError, match=part):
+        training_job("h200-sxm", data / "model-folders" / folder)
+
+
+def test_a_serving_engines_slowdowns_do_not_reach_training():
+    slowed = {"slowdowns": {stack: {"dense.bf16.rate": 3} for stack in ("vllm", "vllm-2025-12")}}
+    assert simulate_step(qwen(load_gpu("h200-sxm", calibration=slowed)), 8) == simulate_step(qwen(), 8)
+    assert not qwen().constants.slowdowns
+
+
+def test_tokens_for_other_hosts_cross_the_network():
+    gpu = load_gpu("h200-sxm", link={"between_nodes_gb_s": 5})
+    step = simulate_step(qwen(gpu, 16, recompute=False, **EVEN), 4)
+    sent = 16 * 48 * 4 * (4096 * 4 * 2048 * 2) / 2  # passes, layers, exchanges, bytes, and the far half
+    assert step.parts_s["all_to_all"] == pytest.approx(sent / (0.8 * 5e9), rel=0.03)

@@ -15,6 +15,7 @@ from hwbed.methods.shared.serving_notes import assumptions, band_text, failure_s
 _LOW_BANDWIDTH_GB_S = 2000
 _CLEAR_GAP = 0.02
 _FINE_GRID = 2.5
+_MOST_STACKS_STATED = 3
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -24,7 +25,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     first = next(iter(findings.values()))
     scope = first_point_note(findings)
     rows = pd.concat(found.rows("clients", gpu) for found in findings.values() for gpu in found.gpus)
-    if list(outcomes[0].swept) == ["stack"]:
+    if list(outcomes[0].swept) == ["stack"] and len(findings) <= _MOST_STACKS_STATED:
         answer = _by_stack(list(findings.values()))
     else:
         answer = _conclusion(first) + scope + _across_the_sweep(list(findings.values()))
