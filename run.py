@@ -110,7 +110,14 @@ def main(command: str = "--help", *rest: str) -> None:
         if name not in trials:
             sys.exit(f"Name one of: {', '.join(sorted(trials))}.")
         call(PYTHON, "-P", trials[name], *rest[1:])
-    elif command in ("gpu", "bench-admission", "bench-sweep", "bench-startup", "bench-traces", "bench-four-runs"):
+    elif command in (
+        "gpu",
+        "bench-admission",
+        "bench-sweep",
+        "bench-startup",
+        "bench-traces",
+        "bench-four-runs",
+    ):
         call(PYTHON, f"benchmarks/{command.removeprefix('bench-').replace('-', '_')}.py", *rest)
     else:
         arguments = ("run", "crossover") if command == "demo" else (command,)

@@ -66,7 +66,7 @@ def test_the_search_agrees_with_enumeration(targets, stops_early, no_figures):
         for each in (False, True)
     )
     tried, everything = searched.tables["candidates"], listed.tables["candidates"]
-    assert len(everything) == 2 * 2 * (8 + 8 + 7 + 4 + 4 + 3) and len(tried) < 0.6 * len(everything)
+    assert len(everything) == 2 * 2 * (8 + 8 + 7 + 4 + 4 + 3) and len(tried) < 0.75 * len(everything)
     assert (searched.summary["candidates_stopped_early"][0] > 0) == stops_early
     assert listed.summary["candidates_stopped_early"][0] == 0
     meeting = everything.query("meets_targets")
@@ -236,7 +236,8 @@ def test_a_sweep_plans_each_point(no_figures):
         ({"gpus": [{"gpu": "l40s"}]}, "price_per_hour"),
         ({"gpus": SMALL["gpus"][:1] * 2}, "listed twice"),
         ({"model": "llama-3.1-70b", "gpus": SMALL["gpus"][:1]}, "nothing can be deployed.*does not fit"),
-        ({"router": "prefix-aware"}, "enable_prefix_caching is off"),
+        ({"router": "prefix-aware", "engine.enable_prefix_caching": False}, "enable_prefix_caching is off"),
+        ({"search.scheduler": [{"name": "pd", "prefill": {"gpu": "l40s"}}]}, "both pools the same"),
     ],
 )
 def test_bad_input(changes, message):

@@ -10,7 +10,7 @@ from checkout import ROOT
 import hwbed
 from hwbed import InputError, sim
 from hwbed.methods import batching
-from hwbed.serving.simulate import exports, figures
+from hwbed.serving.simulate import breakdown_figures, exports, figures
 
 PATIENT = f"{ROOT}/examples/policies/patient.py:decide"
 SMALL = {"workload.requests": 300, "workload.rate": 60}
@@ -24,7 +24,8 @@ def serving(changes, **options):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(figures, "charts", lambda *_: [])
+    for module in (figures, breakdown_figures):
+        monkeypatch.setattr(module, "charts", lambda *_: [])
 
 
 def test_pd_and_a_users_policy_compete_in_a_sweep():
@@ -41,15 +42,15 @@ def test_pd_and_a_users_policy_compete_in_a_sweep():
 def test_a_fleets_capacity_is_its_replicas_or_its_links(no_figures):
     one, three = serving({"sweep.replicas": [1, 3]}).summary["saturated_request_throughput"]
     assert three == pytest.approx(3 * one)
-    slow = {"replicas": 2, "scheduler": {"name": "pd", "transfer_gb_s": 1}, "workload.input_tokens": 1000}
+    slow = {"replicas": 2, "scheduler": {"name": "pd", "transfer_gb_s": 1}, "workload.input_tokens": 1024}
     row = serving(slow).summary.iloc[0]
     assert row["overloaded"]
-    assert row["saturated_request_throughput"] == pytest.approx(1e9 / (1000 * 36 * 2 * 8 * 128 * 2), rel=1e-3)
+    assert row["saturated_request_throughput"] == pytest.approx(1e9 / (1024 * 36 * 2 * 8 * 128 * 2), rel=1e-3)
 
 
 def test_a_shared_prefix_misses_once_for_each_replica_that_sees_it(no_figures):
     changes = {"workload.input_tokens": 1000, "workload.shared_prefix": {"tokens": 800, "count": 4}}
-    changes |= {"engine.enable_prefix_caching": True, "replicas": 2, "workload.rate": 0.1}
+    changes |= {"engine.block_size": 16, "replicas": 2, "workload.rate": 0.1}
     rates = serving(changes | {"sweep.router": ["round-robin", "prefix-aware"]}).summary["prefix_hit_rate"]
     assert rates.tolist() == pytest.approx([0.8 * (300 - 8) / 300, 0.8 * (300 - 4) / 300])
 
@@ -69,9 +70,14 @@ def test_capacity_counts_what_a_prefix_aware_router_gains(no_figures):
     assert row["median_ttft_ms"] < 100 and row["saturated_request_throughput"] > 100
 
 
-def test_a_study_that_drops_prefixes_refuses_the_cache():
-    with pytest.raises(InputError, match="takes only the requests' lengths"):
-        hwbed.run("crossover", overrides={"engine.enable_prefix_caching": True})
+def test_the_cache_is_spoken_of_only_where_it_surprises(no_figures):
+    def warned(changes):
+        return [line for line in serving(changes).warnings if "begin alike" in line]
+
+    assert not warned({"engine.enable_prefix_caching": True})
+    assert "No prompts are known" in warned({"engine.kv_offloading_size": 8})[0]
+    hybrid = {"model": "qwen3.5-35b-a3b", "stack": "trtllm", "workload.conversation.turns": 2}
+    assert "TensorRT-LLM 1.4 has no prefix caching" in warned(hybrid | {"workload.rate": 1})[0]
 
 
 @pytest.fixture(scope="module")
@@ -186,8 +192,11 @@ def test_a_users_policy_cannot_write_past_its_state(mine):
         ({"scheduler": "pd"}, "`replicas` of 2 or more"),
         ({"scheduler.prefill_share": 0.3}, "only to pd"),
         ({"router": "round-robin"}, "one replica"),
-        ({"workload.shared_prefix": 100}, "enable_prefix_caching is off"),
-        ({"replicas": 2, "workload.rate": None, "workload.concurrency": 8}, "need arrival times"),
+        (
+            {"workload.shared_prefix": 100, "engine.enable_prefix_caching": False},
+            "enable_prefix_caching is off",
+        ),
+        ({"scheduler.prefill.gpu": "l40s"}, "only to pd"),
         ({"save": ["perfetto"]}, "unknown file"),
     ],
 )

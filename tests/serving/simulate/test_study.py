@@ -44,6 +44,7 @@ def test_a_short_peak_in_a_long_quiet_run_is_flagged():
 
 def test_thrashing_is_pointed_out_with_its_remedy():
     long = {"workload__input_tokens": 30_000, "workload__requests": 200, "workload__concurrency": 40}
+    long |= {"stack": "vllm-2025-12", "engine__enable_prefix_caching": False}
     assert any("scheduler_reserve_full_isl: true" in warning for warning in run(**long).warnings)
     assert not any(
         "preemption" in line for line in run(**long, engine__scheduler_reserve_full_isl=True).warnings
@@ -83,7 +84,13 @@ def test_a_sweep_marks_where_the_winner_changes():
     change = results.overview["winner_changes"].query("metric == 'total_token_throughput'").iloc[-1]
     assert (change["setting"], change["from"], change["to"]) == ("gpu = rtx-pro-6000-server", "mb", "eb")
     assert 32 < change["at"] < 512
-    assert [chart.name for chart in results.charts] == ["sweep_workload_concurrency", "latency", "load"]
+    assert [chart.name for chart in results.charts] == [
+        "sweep_workload_concurrency",
+        "latency",
+        "load",
+        "step_parts",
+        "memory",
+    ]
     marks = [text for axes in results.charts[0].figure.axes for text in axes.texts]
     assert len(marks) == len(results.overview["winner_changes"])
     assert results.summary["total_output_tokens"].nunique() == 1  # Every cell saw the same requests.
