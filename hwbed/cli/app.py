@@ -68,7 +68,7 @@ def calibrate(
     files: Annotated[
         list[Path] | None,
         typer.Argument(
-            help="Files or folders: kernel tables, timed steps, `vllm bench serve` results.",
+            help="Files or folders: kernel tables, timed steps, load generators' results.",
             show_default="those published, under HWBED_DATA",
         ),
     ] = None,
@@ -85,8 +85,8 @@ def calibrate(
     stack: Annotated[
         str | None,
         typer.Option(
-            help="Their vLLM release: vllm-2025-12 or vllm-0.19. For a later one, give vllm-0.19.",
-            show_default="vllm-2025-12",
+            help="Their engine and release, such as vllm-0.19 or sglang.",
+            show_default="as the files say, or the newest vLLM",
         ),
     ] = None,
     overrides: _Overrides = None,

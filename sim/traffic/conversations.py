@@ -97,6 +97,10 @@ def recorded_conversations(trace: Traffic, labels: NDArray[np.int64]) -> Traffic
     if trace.arrival_s is not None:
         arrival_s = trace.arrival_s[opener[grouped]]
         think_s = np.where(opens, 0.0, np.diff(trace.arrival_s[order], prepend=0.0))[grouped]
+    if not follows.any():
+        notes.append(
+            "No two of the trace's requests share an id in `conversation_column`, so none is a turn."
+        )
     if shrinks.any():
         notes.append(
             f"{shrinks.sum():,} of the trace's {follows.sum():,} later turns are shorter than the last "

@@ -45,8 +45,8 @@ def points(text, **overrides):
         ),
         (GOOD.replace("qwen3-8b", "qwen-8b"), "line 3: model: 'qwen-8b' is not a shipped model"),
         (
-            GOOD.replace("qwen3-8b", "llama-3.1-70b"),
-            "line 3: model: llama-3.1-70b does not fit on 1 × h200-sxm",
+            GOOD.replace("qwen3-8b", "qwen3-235b-a22b"),
+            "line 3: model: qwen3-235b-a22b does not fit on 1 × h200-sxm",
         ),
         (
             GOOD.replace("100", "-100"),
@@ -68,7 +68,7 @@ def points(text, **overrides):
             GOOD + "engine: {max_num_seqs: 64, max_num_batched_tokens: 32}",
             "line 9: engine.max_num_batched_tokens",
         ),
-        (GOOD + "engine: {kv_cache_tokens: 1e7}", "line 9: engine.kv_cache_tokens: must be from 32"),
+        (GOOD + "engine: {kv_cache_tokens: 1e7}", "line 9: engine.kv_cache_tokens: must be from 128"),
         (GOOD + "engine: {tensor_parallel_size: 3}", "line 9: engine.tensor_parallel_size: qwen3-8b's 32"),
         (GOOD + "engine.max_num_seqs: 3", "line 9: engine.max_num_seqs: unknown key. Nest it"),
         (GOOD.replace("100", "[1, 5]"), "line 6: workload.input_tokens: expected a number or a distribution"),
@@ -186,7 +186,7 @@ def test_what_show_prints_is_a_valid_scenario(cli, name):
 
 
 def test_show_documents_settings_and_list_names_everything(cli):
-    assert "gpu_memory_utilization: 0.9" in cli("show", "serving").out
+    assert "tensor_parallel_size: 1" in cli("show", "serving").out
     assert max(map(len, cli("show", "mixfp4").out.splitlines())) < 250  # no default is a whole profile
     listed = cli("list").out
     assert all(name in listed for name in ("batching-rate", "crossover", "l40s", "mixtral-8x7b"))

@@ -105,6 +105,7 @@ def test_a_traces_ids_make_turns_where_prompts_grow(tmp_path):
     assert traffic.think_s == pytest.approx([0, 3.503, 0, 0, 0, 0, 1.001])
     assert "1 of the trace's 3 later turns" in traffic.notes[0]
     assert sim.read_trace(path).conversation is None
+    assert "No two" in sim.read_trace(path, conversation_column="arrival_s").notes[0]
     trace = {"file": path, "conversation_column": "session_id"}
     assert drawn(trace=trace, speedup=2).think_s[1] == pytest.approx(3.503 / 2)
     paced = drawn(trace=trace, rate=1, requests=4, conversation={"think_s": 9})
