@@ -22,7 +22,7 @@ MOST_REQUESTS = 100_000_000
 REQUEST_BYTES = 90
 """What simulating takes for each request, as measured on three million."""
 TURN_BYTES = 400
-"""The same for a turn, which has its own place in the prefix cache's tree."""
+"""Our estimate for a turn, which has its own place in the prefix cache's tree."""
 _LENGTHS = ("input_tokens", "output_tokens")
 
 
