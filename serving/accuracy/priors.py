@@ -16,7 +16,7 @@ _LINKS = ("all-reduce.latency", "all-reduce.bytes", "exchange.latency", "exchang
 _HOST = ("step_overhead_ms", "request_overhead_us", "compiled_layer_us", "host.async", "launches.piecewise")
 _EVERYWHERE = ("routing.skew", "launches.experts", "launches.recurrent", "host.streaming")
 H = dict(read=0.6, rate=1, launch=1.5, all=.1, dense=.1, experts=.25, attention=.2, dense_format=.15, expert_format=.25, special=.25, small=.2, routing=.3, links=.3,
- everyone=1, amd=1.5, engine=.7, architecture=.7, pair=.4, format_pair=.4, trend=.7, pcie=.5, host=.6, host_engine=.5, host_trend=.3, host_amd=.3, front=.6, front_engine=.5, misc=.5, mean=.7, mean_launch=.4, mean_links=.7, mean_attention=.7, mean_dense=.7)
+ everyone=1, amd=1.5, engine=.7, architecture=.7, pair=.4, format_pair=.4, trend=.7, pcie=.5, host=.6, host_engine=.5, host_trend=.3, host_amd=.3, front=.6, front_engine=.5, misc=.5, all_engine=.5, mean=.7, mean_launch=.4, mean_links=.7, mean_attention=.7, mean_dense=.7)
 
 
 def _kernel_patterns() -> Iterator[tuple[str, float]]:
@@ -43,6 +43,12 @@ def priors(kins: Iterable[Kin], start: Iterable[Effect] = ()) -> Priors:
     pairs = sorted({(kin.architecture, kin.engine) for kin in kins})
     found: dict[Effect, float] = {}
     for pattern, doubt in _kernel_patterns():
+        pattern = pattern.replace("dense.*.", "dense.[!b]*.")
+        if pattern.startswith("*."):
+            found |= {Effect(pattern, architecture=name): doubt for name in architectures if name not in ("hopper", "blackwell-rtx")}
+            found[Effect(pattern, vendor="amd")] = H["amd"] * doubt
+            found |= {Effect(pattern, engine=name): H["all_engine"] * doubt for name in engines if name != "vllm"}
+            continue
         found[Effect(pattern)] = H["everyone"] * doubt
         found[Effect(pattern, vendor="amd")] = H["amd"] * doubt
         found |= {Effect(pattern, engine=name): H["engine"] * doubt for name in engines}

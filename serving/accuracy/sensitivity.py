@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hwbed.core.arrays import Floats
 from hwbed.methods.batching import scheduler
@@ -48,13 +49,21 @@ class _Steps(NamedTuple):
         return np.asarray(step_seconds(cost, step_parts(cost, load, self.has_prefill)))
 
 
+def _under_way(times_s: Floats, starts_s: ArrayLike, ends_s: ArrayLike, weights: ArrayLike) -> Floats:
+    """Sum the weights of the requests that are between their start and their end at each time."""
+    edges_s, changes = np.concatenate([starts_s, ends_s]), np.concatenate([weights, np.negative(weights)])
+    order = np.argsort(edges_s)
+    levels = np.append(0, np.cumsum(changes[order]))
+    return np.asarray(np.maximum(levels[np.searchsorted(edges_s[order], times_s)], 0))
+
+
 def _sampled_steps(run: Run) -> list[_Steps]:
     rows, ranks = run.sampled_steps(), run.deployment.limits.ranks
     span = np.diff(rows["end_ns"], prepend=rows["start_ns"][0]).astype(float)
-    # A request also waits for the step that is under way as it arrives.
-    arrivals = len(run.traffic) * (rows["end_ns"] - rows["start_ns"]) / span.sum()
-    in_flight = rows["running"] - rows["chunks"], rows["waiting"] + rows["chunks"] + arrivals
-    weights = span * np.array([np.ones(len(rows)), *in_flight])
+    middle_s, requests = (rows["start_ns"] + rows["end_ns"]) / 2e9, run.requests()
+    decoding = _under_way(middle_s, requests["first_token_s"], requests["finished_s"], 1 / requests["output_tokens"])
+    waiting = _under_way(middle_s, requests["sent_s"], requests["first_token_s"], np.ones(len(requests)))
+    weights = span * np.array([np.ones(len(rows)), decoding, waiting])
     weights /= np.maximum(weights.sum(1, keepdims=True), 1e-9)
     samples = []
     for has_prefill in (False, True):
@@ -114,9 +123,9 @@ def linearised(public: PublicRun, effects: tuple[Effect, ...]) -> Evidence:
     again = simulate(
         replace(server, cost=server.cost._replace(front=slower)), public.traffic, scheduler("default")
     )
-    queue_share = np.clip(np.nan_to_num(_log_times(public, again) - misses) / _FRONT_NUDGE, 0, 1)
-    token_s = front.token_s * public.traffic.input_tokens.mean()
-    metrics, is_free = run.metrics(), run.sampled_steps()["waiting"].mean() < 1
+    queue_share = np.clip(np.nan_to_num(_log_times(public, again) - misses) / _FRONT_NUDGE, -1, 1)
+    clients, token_s = public.traffic.concurrency, front.token_s * public.traffic.input_tokens.mean()
+    metrics, is_free = run.metrics(), clients is not None and run.peak_running >= 0.8 * clients.max()
     latency_share = (
         is_free * 1e3 * front.latency_s / np.array([metrics["mean_e2el_ms"], np.inf, metrics["mean_ttft_ms"]])
     )
