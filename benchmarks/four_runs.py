@@ -1,8 +1,8 @@
 """How far four of a family's public runs cut the error on its others.
 
 A family is a model's shape, a GPU and an engine. A fit is for one release, so each family keeps the runs of
-its commonest one, that the corpus scores and that have a TPOT. It needs eight of those. Four, evenly spaced in the
-corpus's order, go to the fit of `hwbed calibrate`, and up to eight evenly spaced others are scored.
+its commonest one that the corpus scores and that have a TPOT. It needs eight of those. Four, evenly spaced in
+the corpus's order, go to the fit of `hwbed calibrate`, and up to eight evenly spaced others are scored.
 """
 
 import argparse
@@ -91,6 +91,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--every", type=int, default=1, help="take every nth family")
     parser.add_argument("--first", type=int, default=0, help="and begin with this one")
+    parser.add_argument("--save", type=Path, help="write each scored run's errors to this CSV file")
     options = parser.parse_args()
     if (data := data_folder()) is None:
         sys.exit("error: this needs HWBED_DATA. docs/accuracy.md says how to lay it out.")
@@ -98,12 +99,16 @@ def main() -> int:
     for name, runs in list(families(data))[options.first :: options.every]:
         rows += [{"family": name, **errors} for errors in scores(runs, data, shipped_effects())]
     errors = pd.DataFrame(rows)
+    if options.save:
+        errors.to_csv(options.save, index=False)
     table = pd.concat([errors.assign(engine="all"), errors]).groupby("engine")
     medians = 100 * table.median(numeric_only=True).sort_index(axis=1, ascending=False)
     print("Median errors in %, simulated against measured")
     print(medians.round(1).assign(runs=table.size(), families=table["family"].nunique()).to_string())
     median, tail = np.nanquantile(errors["mean_tpot after"], [0.5, 0.9])
     print(f"TPOT: {median:.1%} at the median (target {TARGET:.0%}), and {tail:.1%} at the 90th percentile.")
+    if shipped_effects():
+        print("The start was not blind: the shipped factors were fitted to these families too.")
     print(f"{time.process_time() - started:.0f} s of CPU.")
     return int(median > TARGET)
 

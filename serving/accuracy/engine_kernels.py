@@ -52,7 +52,9 @@ class Table(NamedTuple):
 
     def evidence(self, effects: tuple[Effect, ...]) -> Evidence:
         factors = factors_of(self.kin, effects)
-        constants = plain_constants(self.gpu, SEPARATE).changed({it: factors[it] for it in FITTED if "." in it})
+        constants = plain_constants(self.gpu, SEPARATE).changed(
+            {it: factors[it] for it in FITTED if "." in it}
+        )
         predicted_s = self.predict_s(constants)
         nudged = (constants.changed({name: constants.value(name) * np.exp(_NUDGE)}) for name in FITTED)
         slopes = np.column_stack([np.log(self.predict_s(each) / predicted_s) for each in nudged]) / _NUDGE
@@ -71,8 +73,13 @@ def _products(gpu: Gpu, rows: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, Pred
     for name, part in rows[is_layer & rows["gemm_dtype"].isin(list(_PRECISIONS))].groupby("gemm_dtype"):
         part, stored = _sample(part, part["m"]), _PRECISIONS[str(name)]
 
-        def predict(constants: Constants, part: pd.DataFrame = part, stored: precision.Precision = stored) -> Real:
-            (m, n, k), rates = columns(part, *"mnk"), kernels.dense_rates(gpu, constants, kernels.kernel_of(gpu, stored))
+        def predict(
+            constants: Constants, part: pd.DataFrame = part, stored: precision.Precision = stored
+        ) -> Real:
+            (m, n, k), rates = (
+                columns(part, *"mnk"),
+                kernels.dense_rates(gpu, constants, kernels.kernel_of(gpu, stored)),
+            )
             read_s, work_s = n * k * stored.bits / 8 / rates.bytes_per_s, 2 * m * n * k / rates.flops_per_s
             return rates.launch_s + kernels.combined_seconds(read_s, work_s, constants.matmul_overlap)
 
@@ -85,18 +92,26 @@ def _experts(gpu: Gpu, rows: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, Predi
     is_usual = (slices * groups <= 8) & ((slices == 1) | (groups == 1)) & (rows["num_experts"] >= 32)
     is_known = (rows["distribution"] == "balanced") & (rows["num_tokens"] * rows["topk"] >= 2 * groups)
     # Engines multiply MXFP4 by 8-bit activations wherever the GPU can.
-    unused = "w4a16_mxfp4" if kernels.kernel_of(gpu, precision.MXFP4).arithmetic == "fp8" else "w4a8_mxfp4_mxfp8"
+    unused = (
+        "w4a16_mxfp4" if kernels.kernel_of(gpu, precision.MXFP4).arithmetic == "fp8" else "w4a8_mxfp4_mxfp8"
+    )
     formats = rows["moe_dtype"].isin(list(_PRECISIONS.keys() - {unused}))
-    for name, part in rows[is_usual & is_known & formats & (rows["num_tokens"] <= _LARGEST_STEP)].groupby("moe_dtype"):
+    for name, part in rows[is_usual & is_known & formats & (rows["num_tokens"] <= _LARGEST_STEP)].groupby(
+        "moe_dtype"
+    ):
         part, stored = _sample(part, part["num_tokens"]), _PRECISIONS[str(name)]
 
-        def predict(constants: Constants, part: pd.DataFrame = part, stored: precision.Precision = stored) -> Real:
+        def predict(
+            constants: Constants, part: pd.DataFrame = part, stored: precision.Precision = stored
+        ) -> Real:
             names = "num_tokens topk num_experts hidden_size inter_size moe_tp_size moe_ep_size"
             tokens, chosen, count, hidden, width, slices, groups = columns(part, *names.split())
             rates = kernels.expert_rates(gpu, constants, kernels.kernel_of(gpu, stored))
             visits, weights = tokens * chosen, 3 * hidden * width / slices / groups
             read_s = np.minimum(visits, count) * weights * stored.bits / 8 / rates.bytes_per_s
-            work_s = kernels.combined_seconds(read_s, 2 * visits * weights / rates.flops_per_s, constants.matmul_overlap)
+            work_s = kernels.combined_seconds(
+                read_s, 2 * visits * weights / rates.flops_per_s, constants.matmul_overlap
+            )
             visit_s = kernels.routing_seconds(gpu, constants, hidden, width / slices / groups, 1 / groups)
             return rates.launch_s + work_s + visits * visit_s
 
@@ -118,11 +133,19 @@ def _attention(gpu: Gpu, rows: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, Pre
     for kv_type, part in rows[is_real].groupby("kv_cache_dtype"):
         part = _sample(part, tokens)
 
-        def predict(constants: Constants, part: pd.DataFrame = part, kv_bytes: int = 2 - (kv_type == "fp8")) -> Real:
+        def predict(
+            constants: Constants, part: pd.DataFrame = part, kv_bytes: int = 2 - (kv_type == "fp8")
+        ) -> Real:
             names = "batch_size isl step num_heads num_key_value_heads head_dim"
             batch, length, step, heads, kv_heads, size = columns(part, *names.split())
             pair_flops = (640 * heads, 2176 * heads) if is_latent else (4 * heads * size,) * 2
-            figures: list[Real] = [heads, kv_heads, 2 * size, *pair_flops, "latent" if is_latent else "grouped"]
+            figures: list[Real] = [
+                heads,
+                kv_heads,
+                2 * size,
+                *pair_flops,
+                "latent" if is_latent else "grouped",
+            ]
             cost = attention_cost(gpu, constants, Attention(*figures), layers=1, kv_bytes=kv_bytes)
             if has_prefill:
                 reads = Reads(0.0, 0.0, batch * length, batch * length * (length + 1) / 2, length)
@@ -151,7 +174,9 @@ _READERS = {
     "gemm": _products,
     "moe": _experts,
     "custom_allreduce": _all_reduces,
-    **dict.fromkeys(("context_attention", "generation_attention", "context_mla", "generation_mla"), _attention),
+    **dict.fromkeys(
+        ("context_attention", "generation_attention", "context_mla", "generation_mla"), _attention
+    ),
 }
 
 

@@ -15,8 +15,41 @@ from hwbed.sim.cost.factors import Effect, Kin
 _LINKS = ("all-reduce.latency", "all-reduce.bytes", "exchange.latency", "exchange.bytes")
 _HOST = ("step_overhead_ms", "request_overhead_us", "compiled_layer_us", "host.async", "launches.piecewise")
 _EVERYWHERE = ("routing.skew", "launches.experts", "launches.recurrent", "host.streaming")
-H = dict(read=0.6, rate=1, launch=1.5, all=.1, dense=.1, experts=.25, attention=.2, dense_format=.15, expert_format=.25, special=.25, small=.2, routing=.3, links=.3,
- everyone=1, amd=1.5, engine=.7, architecture=.7, pair=.4, format_pair=.4, trend=.7, pcie=.5, host=.6, host_engine=.5, host_trend=.3, host_amd=.3, front=.6, front_engine=.5, misc=.5, mean=.7, mean_launch=.4, mean_links=.7, mean_attention=.7, mean_dense=.7)
+H = dict(
+    read=0.6,
+    rate=1,
+    launch=1.5,
+    all=0.1,
+    dense=0.1,
+    experts=0.25,
+    attention=0.2,
+    dense_format=0.15,
+    expert_format=0.25,
+    special=0.25,
+    small=0.2,
+    routing=0.3,
+    links=0.3,
+    everyone=1,
+    amd=1.5,
+    engine=0.7,
+    architecture=0.7,
+    pair=0.4,
+    format_pair=0.4,
+    trend=0.7,
+    pcie=0.5,
+    host=0.6,
+    host_engine=0.5,
+    host_trend=0.3,
+    host_amd=0.3,
+    front=0.6,
+    front_engine=0.5,
+    misc=0.5,
+    mean=0.7,
+    mean_launch=0.4,
+    mean_links=0.7,
+    mean_attention=0.7,
+    mean_dense=0.7,
+)
 
 
 def _kernel_patterns() -> Iterator[tuple[str, float]]:
@@ -32,14 +65,19 @@ def _kernel_patterns() -> Iterator[tuple[str, float]]:
             yield f"experts.{name}.{term}", H["expert_format"] * scale * (0.5 if name == "bf16" else 1)
         for kernel in ("attention.latent", "attention.sparse", "recurrent"):
             yield f"{kernel}.{term}", H["special"] * scale
-    yield from ((name, H["small"]) for name in ("fp8-kv.read", "fp8-kv.rate", "norms.launch", "norms.bytes", "sampler.bytes"))
+    yield from (
+        (name, H["small"])
+        for name in ("fp8-kv.read", "fp8-kv.rate", "norms.launch", "norms.bytes", "sampler.bytes")
+    )
     yield from ((name, H["routing"]) for name in ("routing.bytes", "routing.foreign"))
     yield from ((name, H["links"]) for name in _LINKS)
 
 
 def priors(kins: Iterable[Kin], start: Iterable[Effect] = ()) -> Priors:
     kins = set(kins)
-    engines, architectures = (sorted({getattr(kin, name) for kin in kins}) for name in ("engine", "architecture"))
+    engines, architectures = (
+        sorted({getattr(kin, name) for kin in kins}) for name in ("engine", "architecture")
+    )
     pairs = sorted({(kin.architecture, kin.engine) for kin in kins})
     found: dict[Effect, float] = {}
     for pattern, doubt in _kernel_patterns():
@@ -48,7 +86,10 @@ def priors(kins: Iterable[Kin], start: Iterable[Effect] = ()) -> Priors:
         found |= {Effect(pattern, engine=name): H["engine"] * doubt for name in engines}
         found |= {Effect(pattern, architecture=name): H["architecture"] * doubt for name in architectures}
         wide = "*" in pattern or pattern in _LINKS
-        found |= {Effect(pattern, architecture=one, engine=other): H["pair" if wide else "format_pair"] * doubt for one, other in pairs}
+        found |= {
+            Effect(pattern, architecture=one, engine=other): H["pair" if wide else "format_pair"] * doubt
+            for one, other in pairs
+        }
         if wide:
             found |= {Effect(pattern, engine=name, per_year=True): H["trend"] * doubt for name in engines}
     found |= {Effect(name, link="pcie"): H["pcie"] for name in _LINKS}
@@ -59,6 +100,20 @@ def priors(kins: Iterable[Kin], start: Iterable[Effect] = ()) -> Priors:
         found |= {Effect(name, engine=engine): H[f"{kind}_engine"] for engine in engines}
         found |= {Effect(name, engine=engine, per_year=True): H["host_trend"] for engine in engines}
     found |= {Effect(name): H["misc"] for name in _EVERYWHERE}
-    means = {effect._replace(factor=1.0): H["mean_launch" if "launch" in effect.constants else "mean_links" if "all-red" in effect.constants else "mean_attention" if effect.constants.startswith(("att","fp8-kv")) else "mean_dense" if effect.constants.startswith("dense") else "mean"] * np.log(effect.factor) for effect in start}
+    means = {
+        effect._replace(factor=1.0): H[
+            "mean_launch"
+            if "launch" in effect.constants
+            else "mean_links"
+            if "all-red" in effect.constants
+            else "mean_attention"
+            if effect.constants.startswith(("att", "fp8-kv"))
+            else "mean_dense"
+            if effect.constants.startswith("dense")
+            else "mean"
+        ]
+        * np.log(effect.factor)
+        for effect in start
+    }
     effects = tuple(found | dict.fromkeys(means.keys() - found.keys()))
     return Priors(effects, *(np.array([each.get(it, 0.0) for it in effects]) for each in (means, found)))

@@ -50,8 +50,12 @@ class Problem(NamedTuple):
 
 def problem_of(evidence: Sequence[Evidence], priors: Priors, at: Floats) -> Problem:
     """`at` has the logarithms of the factors that the evidence was predicted with."""
-    covers = np.array([[name in matching(effect.constants) for effect in priors.effects] for name in FITTED], float)
-    powers = {kin: [effect.power(kin) for effect in priors.effects] for kin in {each.kin for each in evidence}}
+    covers = np.array(
+        [[name in matching(effect.constants) for effect in priors.effects] for name in FITTED], float
+    )
+    powers = {
+        kin: [effect.power(kin) for effect in priors.effects] for kin in {each.kin for each in evidence}
+    }
     design = np.concatenate([each.slopes @ covers * powers[each.kin] for each in evidence])
     targets = design @ (at - priors.means) - np.concatenate([each.misses for each in evidence])
     return Problem(design, targets, np.concatenate([each.noise for each in evidence]))
