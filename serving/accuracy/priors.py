@@ -33,7 +33,7 @@ def _kernel_patterns() -> Iterator[tuple[str, float]]:
         for kernel in ("attention.latent", "attention.sparse", "recurrent"):
             yield f"{kernel}.{term}", H["special"] * scale
     yield from ((name, H["small"]) for name in ("fp8-kv.read", "fp8-kv.rate", "norms.launch", "norms.bytes", "sampler.bytes"))
-    yield from ((name, H["routing"]) for name in ("routing.bytes", "routing.foreign"))
+    yield from ((name, H["routing"]) for name in ("routing.bytes", "routing.foreign", "routing.tile"))
     yield from ((name, H["links"]) for name in _LINKS)
 
 

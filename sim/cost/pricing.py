@@ -42,6 +42,7 @@ _ATTENTION_KERNELS = {"grouped": 2, "latent": 8, "indexer": 8}
 _RECURRENT_SHARE_OF_PEAK = {"kda": 0.09}
 _RECURRENT_PREFILL_LAUNCH_S = 20e-6
 _RECURRENT_SERIAL_TOKEN_S = 1.8e-6 / 64
+_PADDED_ROWS = 8  # for each expert that has tokens: half of the smallest tile
 _NO_PASS = PassCost((), 0, (), 0, *[0.0] * 11)
 
 
@@ -76,9 +77,13 @@ def _expert_cost(
     busiest = 0.85 * math.log(gpus) ** 0.8 if placement.expert_parallel else 0.0
     own_share = 1 / gpus if placement.expert_parallel else 1.0
     visit_s = routing_seconds(gpu, constants, experts.token_width, experts.width / gpus, own_share)
+    row_s = layers * 2 * experts.parameters / experts.count / gpus / rates.flops_per_s
+    # Popular experts make their GPU the busiest, however large the step.
+    imbalance = min(1 + busiest * math.sqrt(constants.expert_skew * gpus / experts.count), gpus)
     cost = ExpertCost(
         read_s=layers * experts.bytes / gpus / rates.bytes_per_s,
-        token_s=layers * 2 * experts.parameters * experts.chosen / experts.count / gpus / rates.flops_per_s,
+        token_s=row_s * experts.chosen * imbalance,
+        tile_s=row_s * experts.count * _PADDED_ROWS * constants.slowdown("routing.tile"),
         routing_s=layers * experts.chosen * visit_s,
         miss=max(1 - experts.chosen / experts.count, 1e-12),
         skew=max(constants.expert_skew, 1e-9),

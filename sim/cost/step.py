@@ -27,6 +27,8 @@ class ExpertCost(NamedTuple):
     read_s: float
     """Of all the experts on one GPU."""
     token_s: float
+    tile_s: float
+    """An expert's tokens are padded to whole tiles. This is the time of that, if every expert has some."""
     routing_s: float
     miss: float
     """The chance that a token passes over a given expert."""
@@ -204,7 +206,7 @@ def _expert_seconds(cost: PassCost, tokens: Real) -> Real:
         own = cost.experts[kind]
         touched = touched_share(own, np.maximum(tokens, 1.0))
         touched = np.minimum(touched + own.read_spread * np.sqrt(touched * (1 - touched)), 1.0)
-        work_s = (tokens + own.token_spread * np.sqrt(tokens)) * own.token_s
+        work_s = (tokens + own.token_spread * np.sqrt(tokens)) * own.token_s + touched * own.tile_s
         seconds += combined_seconds(touched * own.read_s, work_s, cost.overlap) + tokens * own.routing_s
     return seconds
 

@@ -20,7 +20,7 @@ def implied_constants(gpu: Gpu, coverage: Coverage) -> dict[str, float]:
     touched += ["attention.latent."] if "mla" in has else []
     touched += ["fp8-kv."] if "fp8-kv" in has else []
     touched += ["all-reduce.", "exchange."] if coverage.gpus > 1 else []
-    implied = {name: float(name != "routing.skew") for name in SLOWDOWNS if name.startswith(tuple(touched))}
+    implied = {name: float(name not in ("routing.skew", "routing.tile")) for name in SLOWDOWNS if name.startswith(tuple(touched))}
     step_ms, request_us, eager_us = (*_HOST_TIMES.get(gpu.arch.name, _OTHER_HOST_TIMES), 286.0)
     if coverage.stack == "vllm-0.19":
         step_ms, request_us, eager_us = 0.0, 0.0, 250.0
