@@ -91,10 +91,10 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     if not contests:
         problem = f"Nothing can be compared: fewer than two values have {settings.metric} for every option."
         return Summary(failure_sentence(rows) + problem, plotted=())
-    servers = {each.option: each.settings for each in settings.variants}
-    deployments = {option: serving.deployment() for option, serving in servers.items()}
-    gpus = {option: deployments[option].gpus * serving.replicas for option, serving in servers.items()}
-    if len(set(gpus.values())) > 1:
+    sizes = rows.groupby([*outcomes[0].swept, "value"])
+    uneven = [own for _, own in sizes if own["gpus"].nunique() > 1]
+    if uneven:
+        gpus = dict(zip(uneven[0]["option"], uneven[0]["gpus"], strict=True))
         counts = ", ".join(f"{option} {count:,}" for option, count in gpus.items())
         warnings.append(
             f"The options differ in their number of GPUs ({counts}), and results are not per GPU."
