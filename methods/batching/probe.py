@@ -19,6 +19,7 @@ from hwbed.sim.engine.limits import Limits
 # The paper calibrates on prefills of these sizes.
 _SMALL_PREFILL, _LARGE_PREFILL = 256.0, 4096.0
 _LEAST_ALPHA_S = 1e-9
+_CONTEXT_VARIANCE = 0.05  # over the mean squared. A batch's contexts differ, which slows a mixed step.
 _NEARLY_NORMAL = 30.0  # A Poisson distribution's mean
 
 
@@ -46,7 +47,7 @@ def batch_seconds(
     length = float(max(int(min(prompt, tokens)), 1))
     chunks = max(float(int(tokens / length + 0.5)), 1.0) if tokens else 0.0
     shape = Shape(whole, whole * (1 + limits.speculation.drafts), chunks, tokens, min(length, tokens))
-    one = typical_load(cost, shape, float(int(context)), 0.0, 0.0, length, tokens > 0)
+    one = typical_load(cost, shape, float(int(context)), _CONTEXT_VARIANCE, 0.0, length, tokens > 0)
     all_tokens = limits.ranks * (one.tokens - prefill_tokens + mean_prefill_tokens)
     load = Load(
         one.tokens,
