@@ -67,11 +67,45 @@ def assert_same_records(one, other):
 MB = batching.scheduler("mb")
 
 
+# Every duration is rounded up to the next nanosecond, so minus one is no time. Requests that are sent
+# together then reach the engine together, a nanosecond later.
+NO_FRONT_END = FrontCost(-1e-9, 0.0, 0.0)
+
+
 def one_second_steps(model="qwen3-0.6b", *, gpu="l40s", stack="vllm-2025-12", **engine):
-    """Return a server whose every step takes a second, and whose front end takes two nanoseconds."""
-    deployment = sim.deploy(gpu, model, stack=stack, **engine)
-    cost = deployment.cost._replace(least_s=1 - 0.5e-9, front=FrontCost(0.0, 0.0, 0.0))
+    """Return a server whose every step takes a second. It caches prefixes only if asked to."""
+    deployment = sim.deploy(gpu, model, stack=stack, **{"enable_prefix_caching": False} | engine)
+    cost = deployment.cost._replace(least_s=1 - 0.5e-9, front=NO_FRONT_END)
     return dataclasses.replace(deployment, cost=cost)
+
+
+def _free(cost):
+    return cost._replace(**{name: 0.0 for name in cost._fields if name.endswith("_s")})
+
+
+def linear_steps(*, layers_s=1.0, token_s=0.0, head_s=0.0, front=NO_FRONT_END, **server):
+    """Return a server whose layers take `layers_s`, and `token_s` for each token, and whose head `head_s`."""
+    deployment = one_second_steps(**server)
+    cost = deployment.cost
+    target = _free(cost.target)._replace(
+        product_kinds=0, expert_kinds=0, product_launch_s=layers_s, link_token_s=token_s, head_read_s=head_s
+    )
+    attention = tuple(_free(kind) for kind in cost.attention)
+    cost = _free(cost)._replace(target=target, attention=attention, host=_free(cost.host), front=front)
+    return dataclasses.replace(deployment, cost=cost)
+
+
+def times(run, event):
+    """Return when each request had an event, such as first_token, to the microsecond."""
+    return run.requests()[f"{event}_s"].round(6).tolist()
+
+
+def hits(run):
+    return run.requests()["cached_tokens"].tolist()
+
+
+def used_pages(run):
+    return (run.timeline()["kv_usage"] * run.deployment.limits.memory.pages).round().tolist()
 
 
 def steps(run):

@@ -89,7 +89,7 @@ def test_a_split_may_cut_the_experts_integer_groups_but_no_others():
         ("qwen3-8b", {"block_size": 48}, "power of two"),
         ("qwen3-8b", {"kv_cache_tokens": 10**9}, "must be from"),
         ("qwen3-8b", {"kv_cache_memory_bytes": 10**400}, "less than or equal"),
-        ("qwen3-8b", {"max_num_seqs": 10**6}, r"has 79.2 GiB to use. You could lower engine.max_num_seqs"),
+        ("qwen3-8b", {"max_num_seqs": 10**6}, r"has 139.8 GiB to use. You could lower engine.max_num_seqs"),
         ("qwen3-8b", {"gpu_memory_utilization": 0.1}, "raise engine.gpu_memory_utilization"),
         ("qwen3-8b", {"kv_cache_dtype": "nvfp4"}, "a real KV type"),
         ("qwen3-8b", {"quantization": "gguf"}, "a real quantization"),
