@@ -60,7 +60,8 @@ into a queue or the wheel, and `older` and `newer` into the running list.
 
 _QUEUE = _fields("first last count")
 _BATCH = _fields(
-    "number decodes decode_tokens contexts chunks tokens longest prefill_keys budget exclusive stopped",
+    "number decodes decode_tokens contexts chunks tokens longest prefill_keys whole_budget budget exclusive "
+    "stopped most_decodes",
     reads=(record_type(Reads), (MOST_KINDS,)),
 )
 _WHEEL = _fields("is_used ring_mask tick count keys squares fresh is_turning turned_ns")
@@ -73,7 +74,7 @@ RANK = _fields(
     batch=_BATCH,
 )
 """A decoding request is on the wheel, or `ready` for a batch, or `flying` in one, in order of admission."""
-REPLICA = _fields("pool first_rank next_rank planned committed planned_ns")
+REPLICA = _fields("pool first_rank next_rank planned committed planned_ns after_prefill")
 STAGE = _fields("free_ns", step=STEP)
 """A replica has one for each stage. They also hold the ring of its batches in flight."""
 POOL = _fields("first_replica routed", settings=record_type(Pool))
