@@ -17,7 +17,11 @@ TOKEN_BYTES = 28 * 2 * 8 * 128 * 2  # of Qwen3-0.6B's KV
 def test_routers(prompts, router, expected):
     # The second request ends just as the third arrives.
     run = prompts(
-        [9] * 4, [9, 1, 9, 1], [0, 0, 1 + 1e-9, 1.5], ["ab", "cd", "ef", "cd"], fleet=sim.Fleet(2, router=router)
+        [9] * 4,
+        [9, 1, 9, 1],
+        [0, 0, 1 + 1e-9, 1.5],
+        ["ab", "cd", "ef", "cd"],
+        fleet=sim.Fleet(2, router=router),
     )
     assert run.requests()["replica"].tolist() == expected
 

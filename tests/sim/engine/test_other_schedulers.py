@@ -57,14 +57,26 @@ def test_trtllm_never_evicts(serve, model, drafts):
     assert serve(traffic, **engine).metrics()["preemptions"] > 0  # vLLM does, on the same memory.
 
 
+def test_trtllm_sets_room_aside_for_drafts_too(serve):
+    # Each request ends with 19 tokens of KV, and 3 drafts and their lookahead take 6 more.
+    drafting = {"method": "eagle", "num_speculative_tokens": 3, "acceptance_length": 1}
+    for room, first_token_s in [(50, 1), (49, 11)]:
+        run = serve(
+            sim.Traffic([10, 10], 10), kv_cache_tokens=room + 1, speculative_config=drafting, **TRTLLM
+        )
+        assert (times(run, "first_token"), run.metrics()["preemptions"]) == ([1, first_token_s], 0)
+
+
 def test_trtllm_keeps_a_prompt_whole(serve):
-    traffic = sim.Traffic([6, 6, 10], [3, 1, 1])
-    # The third prompt fits only once no decode takes a token of the budget.
-    assert steps(serve(traffic, max_num_batched_tokens=10, **TRTLLM)) == [(0, 6), (1, 6), (1, 0), (0, 10)]
-    assert steps(serve(traffic, max_num_batched_tokens=10, enable_chunked_prefill=True, **TRTLLM))[0] == (
-        0,
-        10,
-    )
+    traffic, engine = sim.Traffic([6, 6, 9], [3, 1, 1]), TRTLLM | {"max_num_batched_tokens": 10}
+    assert steps(serve(traffic, **engine)) == [(0, 6), (1, 6), (1, 9)]
+    assert steps(serve(traffic, enable_chunked_prefill=True, **engine))[0] == (0, 10)
+
+
+def test_a_prompt_that_the_decodes_leave_no_room_for_is_chunked_even_so(serve):
+    """This departs from TensorRT-LLM, where it would wait until the decodes had finished."""
+    traffic = sim.Traffic([1, 10], [4, 1], arrival_s=[0, 0.5])
+    assert steps(serve(traffic, max_num_batched_tokens=10, **TRTLLM)) == [(0, 1), (1, 9), (1, 1), (1, 0)]
 
 
 def test_a_prompt_that_trtllm_would_refuse_is_named(serve):
