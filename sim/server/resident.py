@@ -5,6 +5,8 @@ from hwbed.core.models.layers import Experts, Layer
 from hwbed.sim.cost.placement import Placement
 from hwbed.sim.stacks.stack import Stack
 
+LATENT_EXPANSION = "kv_b_proj"
+"""The matrix that expands a latent vector into every head's key and value."""
 _MXFP4_SCALE_SHARE = 1 / 17  # A scale byte follows each 16 bytes of values.
 
 
@@ -12,7 +14,7 @@ def dense_bytes(layer: Layer, gpus: int) -> float:
     by_name = {matrix.name.rpartition(".")[2]: matrix for matrix in layer.matrices}
     held = sum(matrix.bytes / matrix.shards(gpus) for matrix in layer.matrices) + 2 * layer.small_parameters
     # Latent attention absorbs this matrix into a decode's queries and outputs, and needs it at 16 bits.
-    if (expansion := by_name.get("kv_b_proj")) and expansion.precision.bits < 16:
+    if (expansion := by_name.get(LATENT_EXPANSION)) and expansion.precision.bits < 16:
         held += 2 * expansion.parameters / expansion.shards(gpus)
     # Where keys and values share their weights, the fused product still has a place for each.
     if (keys := by_name.get("k_proj")) and "v_proj" not in by_name:

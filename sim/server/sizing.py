@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.models.model import Model
 from hwbed.sim.cost.placement import Drafter, Placement, stage_layers
-from hwbed.sim.server.resident import dense_bytes, expert_bytes, keeps_workspace
+from hwbed.sim.server.resident import LATENT_EXPANSION, dense_bytes, expert_bytes, keeps_workspace
 from hwbed.sim.stacks.stack import Stack
 
 GIB = 2**30
@@ -89,8 +89,10 @@ def activation_bytes(
     width = max(group.layer.mlp_width for group in model.groups) / placement.tensor
     forward = 2 * budget * (4 * model.hidden_size + 3 * width)
     # Latent attention expands a long context into every head's keys and values, a workspace at a time.
-    expanded = (each.prefill_flops_per_pair for _, each in model.attentions() if each.kind == "latent")
-    forward += _LATENT_WORKSPACE_TOKENS * max(expanded, default=0) / placement.tensor
+    expanded = (matrix.outputs for matrix in model.matrices() if matrix.name.endswith(LATENT_EXPANSION))
+    forward += 2 * _LATENT_WORKSPACE_TOKENS * max(expanded, default=0) / placement.tensor
+    if placement.data > 1:  # The experts take the tokens of every rank.
+        forward += 2 * budget * placement.data * model.hidden_size
     workspace = 0.0
     for _, experts in model.routed():
         own = experts.width / (1 if placement.expert_parallel else placement.stage_gpus)

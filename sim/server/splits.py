@@ -57,7 +57,8 @@ def _cut_block(matrix: Matrix, gpus: int, *, refined: bool = False) -> str:
 
 def _require_whole_blocks(model: Model, stack: Stack, placement: Placement) -> None:
     for group in model.groups:
-        for matrix in group.layer.matrices:
+        # vLLM lets the matrices of a fused product end within a block.
+        for matrix in (each for each in group.layer.matrices if not each.fused):
             if cut := _cut_block(matrix, placement.tensor):
                 problem = f"{model.name} does not split over {placement.tensor} GPUs: {cut}. Use fewer."
                 raise InputError(problem, key=_TENSOR)

@@ -51,6 +51,16 @@ def test_kimi_starts_on_four_ranks_with_its_attention_at_16_bits(data):
     assert server.memory.weights / GIB == pytest.approx(152, rel=0.02)
 
 
+def test_sparse_attention_adds_nothing_to_the_activations(data):
+    engine = {"data_parallel_size": 8, "enable_expert_parallel": True}
+    dense, sparse = (
+        sim.deploy("h200-sxm", data / f"model-folders/deepseek-ai--DeepSeek-{name}", **engine)
+        for name in ("V3", "V3.2")
+    )
+    assert sparse.memory.activations == dense.memory.activations
+    assert sparse.max_model_len == 163_840
+
+
 def test_early_vllm_counts_the_cuda_context():
     before, after = (sim.deploy("l40s", "qwen3-8b", stack=name).memory for name in ("vllm-0.9", "vllm-0.9.1"))
     assert after.kv_cache - before.kv_cache == pytest.approx(GIB / 2, rel=0.01)

@@ -68,6 +68,11 @@ def test_no_release_cuts_a_dense_matrixs_blocks(data):
         sim.deploy("gb200", data / "model-folders/Qwen--Qwen3-32B-FP8", tensor_parallel_size=16)
 
 
+def test_keys_that_are_fused_with_queries_may_end_within_a_block(data):
+    server = sim.deploy("h200-sxm", data / "model-folders/XiaomiMiMo--MiMo-V2-Flash", tensor_parallel_size=4)
+    assert server.gpus == 4  # Its keys are 192 wide.
+
+
 def test_a_split_may_cut_the_experts_integer_groups_but_no_others():
     assert sim.deploy("h200-sxm", "qwen3-30b-a3b", quantization="awq", tensor_parallel_size=8).gpus == 8
     with pytest.raises(InputError, match="down_proj leaves 1216 of its 9,728 to each, and its INT4 groups"):
