@@ -68,6 +68,11 @@ def test_no_release_cuts_a_dense_matrixs_blocks(data):
         sim.deploy("gb200", data / "model-folders/Qwen--Qwen3-32B-FP8", tensor_parallel_size=16)
 
 
+def test_keys_that_are_fused_with_queries_may_end_within_a_block(data):
+    server = sim.deploy("h200-sxm", data / "model-folders/XiaomiMiMo--MiMo-V2-Flash", tensor_parallel_size=4)
+    assert server.gpus == 4  # Its keys are 192 wide.
+
+
 def test_a_split_may_cut_the_experts_integer_groups_but_no_others():
     assert sim.deploy("h200-sxm", "qwen3-30b-a3b", quantization="awq", tensor_parallel_size=8).gpus == 8
     with pytest.raises(InputError, match="down_proj leaves 1216 of its 9,728 to each, and its INT4 groups"):
@@ -89,7 +94,7 @@ def test_a_split_may_cut_the_experts_integer_groups_but_no_others():
         ("qwen3-8b", {"block_size": 48}, "power of two"),
         ("qwen3-8b", {"kv_cache_tokens": 10**9}, "must be from"),
         ("qwen3-8b", {"kv_cache_memory_bytes": 10**400}, "less than or equal"),
-        ("qwen3-8b", {"max_num_seqs": 10**6}, r"has 79.2 GiB to use. You could lower engine.max_num_seqs"),
+        ("qwen3-8b", {"max_num_seqs": 10**6}, r"has 139.8 GiB to use. You could lower engine.max_num_seqs"),
         ("qwen3-8b", {"gpu_memory_utilization": 0.1}, "raise engine.gpu_memory_utilization"),
         ("qwen3-8b", {"kv_cache_dtype": "nvfp4"}, "a real KV type"),
         ("qwen3-8b", {"quantization": "gguf"}, "a real quantization"),
