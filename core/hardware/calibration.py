@@ -35,6 +35,7 @@ SLOWDOWNS = (
     *("fp8-kv.read", "fp8-kv.rate", "routing.bytes", "routing.foreign", "routing.tile", "routing.skew"),
     *("norms.launch", "norms.bytes", "sampler.bytes"),
     *(f"{kind}.{term}" for kind in ("all-reduce", "exchange") for term in ("latency", "bytes")),
+    *("all-reduce.ramp", "all-reduce.switch"),
     *("launches.experts", "launches.recurrent", "launches.piecewise", "host.async", "host.streaming"),
 )
 """Factors on the terms of the step cost, which say how an engine's kernels differ from a GPU's plain ones."""

@@ -12,9 +12,9 @@ from hwbed.core.hardware.calibration import FRONT_CONSTANTS, KERNEL_FORMATS
 from hwbed.serving.accuracy.regression import Priors
 from hwbed.sim.cost.factors import Effect, Kin
 
-_LINKS = ("all-reduce.latency", "all-reduce.bytes", "exchange.latency", "exchange.bytes")
+_LINKS = ("all-reduce.latency", "all-reduce.bytes", "all-reduce.ramp", "exchange.latency", "exchange.bytes")
 _HOST = ("step_overhead_ms", "request_overhead_us", "compiled_layer_us", "host.async", "launches.piecewise")
-_EVERYWHERE = ("routing.skew", "launches.experts", "launches.recurrent", "host.streaming")
+_EVERYWHERE = ("routing.skew", "launches.experts", "launches.recurrent", "host.streaming", "all-reduce.switch")
 H = dict(read=0.6, rate=1, launch=1.5, all=.1, dense=.1, experts=.25, attention=.2, dense_format=.15, expert_format=.25, special=.25, small=.2, routing=.3, links=.3,
  everyone=1, amd=1.5, engine=.7, architecture=.7, pair=.4, format_pair=.4, trend=.7, pcie=.5, host=.6, host_engine=.5, host_trend=.3, host_amd=.3, front=.6, front_engine=.5, misc=.5, all_engine=.5, mean=.7, mean_launch=.4, mean_links=.7, mean_attention=.7, mean_dense=.7)
 
@@ -65,6 +65,7 @@ def priors(kins: Iterable[Kin], start: Iterable[Effect] = ()) -> Priors:
         found |= {Effect(name, engine=engine): H[f"{kind}_engine"] for engine in engines}
         found |= {Effect(name, engine=engine, per_year=True): H["host_trend"] for engine in engines}
     found |= {Effect(name): H["misc"] for name in _EVERYWHERE}
+    found[Effect("recurrent.rate")] = found[Effect("launches.recurrent")] = 0.8
     means = {effect._replace(factor=1.0): H["mean_launch" if "launch" in effect.constants else "mean_links" if "all-red" in effect.constants else "mean_attention" if effect.constants.startswith(("att","fp8-kv")) else "mean_dense" if effect.constants.startswith("dense") else "mean"] * np.log(effect.factor) for effect in start}
     effects = tuple(found | dict.fromkeys(means.keys() - found.keys()))
     return Priors(effects, *(np.array([each.get(it, 0.0) for it in effects]) for each in (means, found)))

@@ -4,13 +4,16 @@ import math
 from typing import NamedTuple
 
 from hwbed.core.hardware.gpu import Gpu
-from hwbed.sim.cost.constants import Constants
+from hwbed.sim.cost.constants import Constants, has_fabric
 from hwbed.sim.cost.kernels import Real
 
 _NETWORK_LATENCY_S = 15e-6  # Our estimate, for one RDMA hop of a collective.
 _NETWORK_EFFICIENCY = 0.8
 # NCCL's all-gather, reduce-scatter and all-to-all, and TensorRT-LLM's dispatch, in aiconfigurator's tables.
 _EXCHANGE_LATENCY_S = 12e-6
+# vLLM's all-reduce in the same tables. On eight H200, a large message crosses the link 1.2 times, not 1.75.
+_IN_SWITCH_PASSES = 1.2
+RAMP_BYTES = 2 * 2**20
 
 
 class Transfer(NamedTuple):
@@ -53,6 +56,23 @@ def all_reduce(gpu: Gpu, constants: Constants, gpus: int, stride: int = 1) -> Tr
         latency_s += 2 * math.log2(hosts) * _NETWORK_LATENCY_S
         byte_s += 2 * (hosts - 1) / hosts / near / _network_bytes_per_s(gpu)
     return Transfer(latency_s, byte_s)
+
+
+def in_switch_share(gpu: Gpu, constants: Constants, gpus: int) -> float:
+    """Return what is left of a large all-reduce's bytes where NVSwitch adds the values up itself."""
+    if gpu.arch.name not in ("hopper", "blackwell") or not has_fabric(gpu):
+        return 1.0
+    saved = max(1 - _IN_SWITCH_PASSES / (2 * (gpus - 1) / gpus), 0)
+    return 1 - saved * min(constants.slowdown("all-reduce.switch"), 1.5)
+
+
+def ramp_seconds(gpu: Gpu, constants: Constants, gpus: int) -> float:
+    """Return the most that one all-reduce loses because its first bytes do not fill the link."""
+    near = _within_a_host(gpu, gpus, 1)
+    if near == 1:
+        return 0.0
+    byte_s: float = all_reduce_rates(gpu, constants, near).byte_s
+    return RAMP_BYTES * byte_s * constants.slowdown("all-reduce.ramp") * (1 - 1 / (near - 1))
 
 
 def all_gather(gpu: Gpu, constants: Constants, gpus: int, stride: int = 1) -> Transfer:

@@ -43,7 +43,8 @@ _RECURRENT_SHARE_OF_PEAK = {"kda": 0.09}
 _RECURRENT_PREFILL_LAUNCH_S = 20e-6
 _RECURRENT_SERIAL_TOKEN_S = 1.8e-6 / 64
 _PADDED_ROWS = 8  # for each expert that has tokens: half of the smallest tile
-_NO_PASS = PassCost((), 0, (), 0, *[0.0] * 11)
+_RECURRENT_LAUNCHES = 8  # The host's time to launch such a layer's prefill, over that of attention.
+_NO_PASS = PassCost((), 0, (), 0, *[0.0] * 12, 1.0)
 
 
 def _small_kernels(layer: Layer) -> int:
@@ -93,14 +94,18 @@ def _expert_cost(
     return cost, layers * rates.launch_s
 
 
+def _blocks(model: Model) -> int:
+    return sum(group.count * group.layer.blocks for group in model.groups)
+
+
 def _links(
     gpu: Gpu, model: Model, constants: Constants, placement: Placement, execution: Execution
 ) -> Iterator[tuple[str, collectives.Transfer, float, float]]:
     """Yield each kind of transfer with its count in a step, and its bytes for a token of the busiest rank."""
     tensor, token_bytes = placement.tensor, 2 * model.hidden_size
     if tensor > 1:  # An all-reduce ends each block.
-        blocks = sum(group.count * group.layer.blocks for group in model.groups)
-        yield "all-reduce", collectives.all_reduce(gpu, constants, tensor), blocks, token_bytes
+        share = collectives.in_switch_share(gpu, constants, tensor)
+        yield "all-reduce", collectives.all_reduce(gpu, constants, tensor), _blocks(model), token_bytes * share
     for layers, experts in model.routed() if placement.data > 1 else ():
         if execution.all_to_all and placement.expert_parallel:  # A token goes once to each GPU that it needs.
             gpus = placement.stage_gpus
@@ -155,6 +160,8 @@ def pass_cost(
         link_step_s=link_step_s,
         link_token_s=link_token_s,
         link_row_s=2 * head.outputs * logit_byte_s,
+        link_ramp_s=_blocks(model) * collectives.ramp_seconds(gpu, constants, gpus) if gpus > 1 else 0.0,
+        ramp_tokens=collectives.RAMP_BYTES / (2 * model.hidden_size),
     )
 
 
@@ -195,12 +202,12 @@ def _host(model: Model, constants: Constants, execution: Execution) -> HostCost:
     launch_us = model.layers * constants.eager_layer_us
     piecewise_us = 0.0
     if not execution.eager:
-        launch_us = 0.0
+        launch_us, recurrent_launches = 0.0, _RECURRENT_LAUNCHES * constants.slowdown("launches.recurrent")
         for group in model.groups:
             layer, one_us = group.layer, group.count * constants.compiled_layer_us
             launch_us += one_us * (1 + constants.slowdown("launches.experts") * bool(layer.experts))
             # Attention stays outside a graph, and so do the many kernels of other mixers.
-            mixers = len(layer.attention) + constants.slowdown("launches.recurrent") * bool(layer.recurrence)
+            mixers = len(layer.attention) + recurrent_launches * bool(layer.recurrence)
             launch_us += one_us * max(mixers - 1, 0)
             piecewise_us += one_us * mixers * constants.slowdown("launches.piecewise") / 2
     return HostCost(

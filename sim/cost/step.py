@@ -59,6 +59,9 @@ class PassCost(NamedTuple):
     link_step_s: float
     link_token_s: float
     link_row_s: float
+    link_ramp_s: float
+    """Small messages do not fill the link. A step loses up to this much, and half of it at `ramp_tokens`."""
+    ramp_tokens: float
 
 
 class RecurrentCost(NamedTuple):
@@ -217,11 +220,12 @@ def _pass_seconds(cost: PassCost, tokens: Real, all_tokens: Real, rows: Real) ->
     for kind in range(cost.product_kinds):
         own = cost.products[kind]
         matrices_s += combined_seconds(own.read_s, tokens * own.token_s, cost.overlap)
+    ramp_s = cost.link_ramp_s * tokens / (tokens + cost.ramp_tokens)
     return (
         matrices_s,
         _expert_seconds(cost, all_tokens),
         combined_seconds(cost.small_launch_s, tokens * cost.small_token_s, 1.0),
-        cost.link_step_s + tokens * cost.link_token_s + rows * cost.link_row_s,
+        cost.link_step_s + ramp_s + tokens * cost.link_token_s + rows * cost.link_row_s,
         combined_seconds(cost.head_read_s, rows * cost.head_row_s, cost.overlap) + rows * cost.sampler_row_s,
     )
 

@@ -9,6 +9,7 @@ from hwbed.core.hardware.gpu import Gpu
 _HOST_TIMES = {"hopper": (1.19, 3.98), "blackwell": (1.695, 6.0), "cpu": (1.695, 6.0)}
 """Per step and per request, as version 1 took them from the two GPUs that had any."""
 _OTHER_HOST_TIMES = (2.2, 8.02)
+_LATER_TERMS = ("routing.skew", "routing.tile", "all-reduce.ramp", "all-reduce.switch")
 
 
 def implied_constants(gpu: Gpu, coverage: Coverage) -> dict[str, float]:
@@ -20,7 +21,7 @@ def implied_constants(gpu: Gpu, coverage: Coverage) -> dict[str, float]:
     touched += ["attention.latent."] if "mla" in has else []
     touched += ["fp8-kv."] if "fp8-kv" in has else []
     touched += ["all-reduce.", "exchange."] if coverage.gpus > 1 else []
-    implied = {name: float(name not in ("routing.skew", "routing.tile")) for name in SLOWDOWNS if name.startswith(tuple(touched))}
+    implied = {name: float(name not in _LATER_TERMS) for name in SLOWDOWNS if name.startswith(tuple(touched))}
     step_ms, request_us, eager_us = (*_HOST_TIMES.get(gpu.arch.name, _OTHER_HOST_TIMES), 286.0)
     if coverage.stack == "vllm-0.19":
         step_ms, request_us, eager_us = 0.0, 0.0, 250.0
