@@ -14,6 +14,7 @@ python3 run.py bench-sweep [ARGS] run the sweep runner's
 python3 run.py bench-startup      time a warm `hwbed run serving` against the released commit
 python3 run.py bench-traces       run the trace reader's
 python3 run.py bench-four-runs    calibrate on four runs of each public family, and score its others
+python3 run.py bench-aiconfigurator  score NVIDIA's AIConfigurator on the public runs
 python3 run.py bench-defaults NAME  try a method's defaults on real data, beside its baseline
 python3 run.py gpu                run the GPU tests and the kernels' benchmark
 python3 run.py ARGS...            hwbed ARGS...
@@ -104,6 +105,8 @@ def main(command: str = "--help", *rest: str) -> None:
         call(PYTHON, ROOT / "benchmarks/speed.py", *rest, cwd=Path.cwd())
     elif command == "bench-emu":
         call(PYTHON, "-m", "pytest", "-q", "benchmarks/emulator", *rest)
+    elif command == "bench-aiconfigurator":
+        call(PYTHON, "benchmarks/aiconfigurator_errors.py", *rest)
     elif command == "bench-defaults":
         trials = {path.stem.replace("_", "-"): path for path in ROOT.glob("benchmarks/defaults/*.py")}
         name = rest[0].replace("_", "-") if rest else ""
