@@ -3,9 +3,11 @@
 A family is a model's shape, a GPU and an engine. A fit is for one release, so each family keeps the runs of
 its commonest one that the corpus scores and that have a TPOT. It needs eight of those. Four, evenly spaced in
 the corpus's order, go to the fit of `hwbed calibrate`, and up to eight evenly spaced others are scored.
+The fit starts from factors that were fitted without the family.
 """
 
 import argparse
+import pickle
 import sys
 import time
 from collections.abc import Iterator
@@ -15,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from refit import BLIND
 
 from hwbed.core.errors import InputError
 from hwbed.methods.batching import scheduler
@@ -25,7 +28,7 @@ from hwbed.sim.calibration.profile import calibrated
 from hwbed.sim.calibration.published import data_folder
 from hwbed.sim.calibration.samples import Samples
 from hwbed.sim.cost.constants import constants
-from hwbed.sim.cost.factors import Effect, shipped_effects
+from hwbed.sim.cost.factors import Effect
 from hwbed.sim.stacks.stack import load_stack
 
 FITTED, SCORED = 4, 8
@@ -95,9 +98,11 @@ def main() -> int:
     options = parser.parse_args()
     if (data := data_folder()) is None:
         sys.exit("error: this needs HWBED_DATA. docs/accuracy.md says how to lay it out.")
-    rows, started = [], time.process_time()
+    if not BLIND.is_file():
+        sys.exit("error: run `python3 run.py reference factors` first, for the factors that start each fit.")
+    blind, rows, started = pickle.loads(BLIND.read_bytes()), [], time.process_time()
     for name, runs in list(families(data))[options.first :: options.every]:
-        rows += [{"family": name, **errors} for errors in scores(runs, data, shipped_effects())]
+        rows += [{"family": name, **errors} for errors in scores(runs, data, blind[name])]
     errors = pd.DataFrame(rows)
     if options.save:
         errors.to_csv(options.save, index=False)
@@ -107,8 +112,6 @@ def main() -> int:
     print(medians.round(1).assign(runs=table.size(), families=table["family"].nunique()).to_string())
     median, tail = np.nanquantile(errors["mean_tpot after"], [0.5, 0.9])
     print(f"TPOT: {median:.1%} at the median (target {TARGET:.0%}), and {tail:.1%} at the 90th percentile.")
-    if shipped_effects():
-        print("The start was not blind: the shipped factors were fitted to these families too.")
     print(f"{time.process_time() - started:.0f} s of CPU.")
     return int(median > TARGET)
 

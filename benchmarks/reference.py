@@ -11,6 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import refit
+
 import hwbed
 from hwbed import catalog
 from hwbed.serving.accuracy.summary import STORED
@@ -75,7 +77,7 @@ REAL_DATA: dict[str, dict[str, object]] = {
     },
     "trm": {"mismatch.prompts": Path("gsm8k/test.jsonl")},
 }
-NEED_DATA = ("profiles", "accuracy", "moe-top-k", *REAL_DATA)
+NEED_DATA = ("profiles", "factors", "accuracy", "moe-top-k", *REAL_DATA)
 
 
 def overrides(name: str) -> dict[str, object]:
@@ -92,6 +94,11 @@ def remake_profiles() -> bool:
         if not results.ok:
             return False
         (ROOT / "hw_profiles" / f"{gpu}.yaml").write_bytes(results.files["profile.yaml"])
+    return True
+
+
+def remake_factors() -> bool:
+    refit.remake(Path(os.environ["HWBED_DATA"]))
     return True
 
 
@@ -129,7 +136,8 @@ def main(names: list[str]) -> int:
             print(f"error: {name} {cause}.", file=sys.stderr)
             return 2
     if len(names) == 1:
-        return 0 if (remake_profiles() if names == ["profiles"] else remake(names[0])) else 1
+        remakers = {"profiles": remake_profiles, "factors": remake_factors}
+        return 0 if (remakers[names[0]]() if names[0] in remakers else remake(names[0])) else 1
     # A process each, so that every one loads what those before it wrote.
     chosen = names or [name for name in possible if not name.endswith("-full")]
     return max(subprocess.call([sys.executable, __file__, name]) for name in chosen)

@@ -20,9 +20,9 @@ def assumptions(deployments: Iterable[Deployment], *, list_servers: bool = True)
     if len(servers) > _MOST_LISTED:
         servers[_MOST_LISTED:] = [f"run.json has the other {len(servers) - _MOST_LISTED:,} servers."]
     return [
-        "Step times come from FLOPs, bytes and constants fitted to kernel and step measurements. A band is "
-        "the error that 90% of held-out real runs on the same basis stay within (`hwbed run accuracy`). Two "
-        "results closer than their band are a tie.",
+        "Step times come from FLOPs, bytes and constants fitted to measurements. A band is the error that 90% "
+        "of real runs like this one stay within, when they are left out of the fit (`hwbed run accuracy`). "
+        "Two results closer than their band are a tie. On one GPU, the narrower band of their difference counts.",
         "Latencies include the server's front end, and no network between the client and the server.",
         *dict.fromkeys(note for deployment in deployments for note in _notes(deployment)),
         *servers,
@@ -96,6 +96,9 @@ def trust_sentence(rows: pd.DataFrame, metrics: Mapping[str, str]) -> str:
 
 
 THROUGHPUT = Metric(
-    "total_token_throughput", "Total tokens per second", higher_is_better=True, band="throughput_band"
+    "total_token_throughput",
+    "Total tokens per second",
+    higher_is_better=True,
+    band="throughput_difference_band",
 )
-P99_TPOT = Metric("p99_tpot_ms", "p99 TPOT (ms)", higher_is_better=False, band="p99_tpot_band")
+P99_TPOT = Metric("p99_tpot_ms", "p99 TPOT (ms)", higher_is_better=False, band="p99_tpot_difference_band")

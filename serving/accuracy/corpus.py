@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,11 @@ from hwbed.methods.batching import scheduler
 from hwbed.sim import Deployment, Fleet, Run, Traffic, deploy, simulate
 from hwbed.sim.cost.factors import Effect
 from hwbed.sim.deployment import constants_of, repriced
+from hwbed.sim.simulation import pools_of, servable
 
 METRICS = ("throughput", "mean_tpot", "mean_ttft", "mean_e2el", "p99_tpot", "p99_ttft")
 """Under the names of their bands. Throughput is in output tokens a second, and the others in ms."""
+MOST_OF_A_FAMILY = 8
 _MOST_REQUESTS = 3000
 _ROUNDS = 10  # requests for each client, where a source does not say
 _PRECISIONS = {
@@ -31,6 +33,7 @@ _PRECISIONS = {
     "nvfp4": precision.NVFP4,
     "mxfp4": precision.NVFP4,  # Of weights and activations, in all layers. Only gpt-oss's is of experts alone.
     "int4": precision.INT4,
+    "int8-weights": replace(precision.INT8, arithmetic="bf16"),
 }
 
 
@@ -159,3 +162,15 @@ def public_run(row: Any, data: Path) -> PublicRun:
     measured = dict(zip(METRICS, figures, strict=True))
     server = deploy(row.gpu, model, stack=row.stack, **keys)
     return PublicRun(row.run_id, row.family, server, _traffic(row), measured, medians, fleet)
+
+
+def accepted(rows: pd.DataFrame, data: Path) -> Iterator[tuple[Any, PublicRun]]:
+    """Yield the rows that hwbed can serve whole, each with its run."""
+    for row in rows.itertuples():
+        try:
+            run = public_run(row, data)
+            pools_of(run.deployment, run.fleet)
+        except InputError:
+            continue
+        if not servable(run.deployment, run.traffic, run.fleet)[1]:
+            yield row, run

@@ -23,7 +23,6 @@ from hwbed.serving.accuracy.regression import Evidence
 from hwbed.sim.calibration.samples import columns
 from hwbed.sim.cost import kernels
 from hwbed.sim.cost.attention import Reads, Shape, attention_cost, attention_seconds
-from hwbed.sim.cost.collectives import all_reduce_rates
 from hwbed.sim.cost.constants import Constants, kin_of, l2_cache_bytes, plain_constants
 from hwbed.sim.cost.factors import FITTED, Effect, Kin, factors_of
 from hwbed.sim.cost.kernels import Real
@@ -40,7 +39,7 @@ _PRECISIONS = {
     "w4a16_mxfp4": precision.MXFP4,
     "w4a8_mxfp4_mxfp8": precision.MXFP4,
 }
-_ROWS, _LARGEST_STEP, _NOISE, _NUDGE = 48, 16_384, 0.2, 0.05
+_ROWS, _LARGEST_STEP, _NOISE, _NUDGE = 16, 16_384, 0.2, 0.05
 Predict = Callable[[Constants], Real]
 
 
@@ -156,24 +155,9 @@ def _attention(gpu: Gpu, rows: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, Pre
         yield part, predict
 
 
-def _all_reduces(gpu: Gpu, rows: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, Predict]]:
-    is_eager = rows["kernel_source"].str.contains("eager")
-    rows = rows[~is_eager & rows["message_size"].between(2**13, 2**27) & rows["num_gpus"].between(2, 8)]
-    part = _sample(rows, rows["message_size"]) if len(rows) else rows
-
-    def predict(constants: Constants) -> Real:
-        gpus, elements = columns(part, "num_gpus", "message_size")
-        latency_s, byte_s = all_reduce_rates(gpu, constants, gpus)
-        latency_s *= constants.slowdown("all-reduce.latency")
-        return latency_s + 2 * elements * byte_s * constants.slowdown("all-reduce.bytes")
-
-    yield from [(part, predict)] if len(part) else []
-
-
 _READERS = {
     "gemm": _products,
     "moe": _experts,
-    "custom_allreduce": _all_reduces,
     **dict.fromkeys(
         ("context_attention", "generation_attention", "context_mla", "generation_mla"), _attention
     ),

@@ -10,7 +10,8 @@ from matplotlib.ticker import PercentFormatter
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart
 from hwbed.methods.batching.study.crossover.gain_plots import decode_share_axis
-from hwbed.serving.accuracy.scoring import PROFILES
+from hwbed.serving.accuracy.public_tables import MEANS
+from hwbed.sim.stacks.stack import ENGINES
 
 _LABELS = {"throughput": "Requests per second", "mean_tpot": "Mean TPOT (ms)", "mean_ttft": "Mean TTFT (ms)"}
 _RING: dict[str, Any] = {"s": 50, "facecolors": "none", "edgecolors": "black", "linewidths": 0.7, "zorder": 5}
@@ -40,7 +41,9 @@ def predicted(runs: pd.DataFrame) -> Chart:
         top.set(title=_LABELS[metric], ylabel="Simulated")
         bottom.set(xlabel="Measured", ylabel="Simulated over measured")
     plotting.legend_above(figure, 6)
-    return Chart("predicted_against_measured", "Every real run. On the line, the simulator is exact.", figure)
+    return Chart(
+        "predicted_against_measured", "Each replayed run. On the line, the simulator is exact.", figure
+    )
 
 
 def gains(pairs: pd.DataFrame) -> Chart:
@@ -55,23 +58,22 @@ def gains(pairs: pd.DataFrame) -> Chart:
     return Chart("gains", "Pairs of runs that differ only in their scheduler.", figure)
 
 
-def by_family(errors: pd.DataFrame) -> Chart:
-    stars = errors["past roofline"].map(lambda count: " *" if count else "")
-    names = errors["set"] + ": " + errors["family"] + stars
-    figure, grid = plotting.panels(1, 2, width=5.2, height=0.27 * names.nunique() + 0.6, sharey=True)
-    for axes, metric in zip(grid[0], ("throughput", "TPOT"), strict=True):
-        for index, profile in enumerate(PROFILES):
-            own, style = errors["profile"] == profile, plotting.line_style(index) | {"linestyle": ""}
-            axes.plot(errors[f"{metric} mean %"][own].clip(lower=0.2), names[own], label=profile, **style)
+def public(runs: pd.DataFrame) -> Chart:
+    runs = runs[runs["sampled"]]
+    figure, grid = plotting.panels(1, len(MEANS), width=3.6, height=3.2, sharey=True)
+    for axes, (metric, label) in zip(grid[0], MEANS.items(), strict=True):
+        known = runs.dropna(subset=metric)
+        for index, (engine, rows) in enumerate(known.groupby("engine")):
+            _points(axes, 100 * rows[f"{metric}_band"], rows[metric], index, ENGINES[str(engine)])
+        bands = np.geomspace(known[f"{metric}_band"].min(), known[f"{metric}_band"].max())
+        axes.fill_between(100 * bands, 1 / (1 + bands), 1 + bands, color="#dddddd", linewidth=0, label="band")
         plotting.log_scale(axes, "x")
-        axes.set_xlabel(f"Mean {metric} error (%)")
-    grid[0, 0].invert_yaxis()
+        axes.set(title=label[0].upper() + label[1:], xlabel="The run's band (%)")
+    plotting.ratio_scale(grid[0, 0], runs[list(MEANS)].stack().dropna().to_numpy())
+    grid[0, 0].set_ylabel("Simulated over measured")
     plotting.legend_above(figure)
-    caption = (
-        "The error with the shipped profile, with only the GPU's kernel tables, and with only its "
-        "datasheet. A star marks a family with a run faster than the roofline."
-    )
-    return Chart("errors_by_basis", caption, figure)
+    caption = "Public runs, each with its family left out of the fit. Nine in ten should lie in the grey."
+    return Chart("public_runs", caption, figure)
 
 
 def slopes(table: pd.DataFrame) -> Chart:

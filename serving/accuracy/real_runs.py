@@ -1,4 +1,4 @@
-"""The published vLLM runs, each as a server, its traffic and what was measured."""
+"""The vLLM runs on the two calibrated GPUs, each as a server, its traffic and what was measured."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -24,8 +24,6 @@ from hwbed.sim.traffic.requests import Traffic
 
 _GPUS = {label: name for name, label in AUTHORS_LABELS.items()}
 _MEASURED = ("request_throughput", "mean_ttft_ms", "mean_tpot_ms", "p99_ttft_ms", "p99_tpot_ms")
-_DENSE_MODELS = ("qwen3-32b", "llama-3.1-8b", "llama-3.1-70b")
-_ROUNDS = 10  # requests per client, where the source does not say
 
 
 @dataclass(frozen=True)
@@ -134,36 +132,9 @@ def request_logs(data: Path) -> Iterator[Published]:
         yield Published(replace(run, label=model), f"{gpu.name}, {model}")
 
 
-def dense(data: Path) -> Iterator[Published]:
-    """These record neither their token budget, KV type nor spread of lengths, so they are loose checks."""
-    sources = Sources()
-    for row in _rows(data / "aiconfigurator/e2e_vllm_dense.csv"):
-        gpu = row.system.replace("_", "-")
-        model = next(name for name in _DENSE_MODELS if name in row.model_path.lower())
-        precision = None if pd.isna(row.precision) else row.precision
-        # vLLM 0.12 is of December 2025. The rows with no version are dated April 2026.
-        stack = "vllm-0.19" if pd.isna(row.backend_version) else "vllm-2025-12"
-        server = _server(
-            sources, gpu, model, stack, tensor_parallel_size=int(row.tp_size), quantization=precision
-        )
-        clients = int(row.batch_size if pd.isna(row.concurrency) else row.concurrency)
-        traffic = Traffic(np.full(_ROUNDS * clients, row.isl), row.osl, concurrency=clients)
-        e2el_ms = row.silicon_ttft_ms + (row.osl - 1) * row.silicon_tpot_ms
-        measured = {
-            "request_throughput": 1e3 * clients / e2el_ms,  # by Little's law
-            "mean_ttft_ms": row.silicon_ttft_ms,
-            "mean_tpot_ms": row.silicon_tpot_ms,
-            "mean_e2el_ms": e2el_ms,
-        }
-        family = f"{gpu}, {model} {precision or 'bf16'}"
-        label = f"{family}, TP {row.tp_size:.0f}, {row.isl}/{row.osl}, {clients} clients"
-        yield Published(RealRun(label, server, traffic, measured), family)
-
-
 SETS: dict[str, Callable[[Path], Iterator[Published]]] = {
     "e2e_grid": grid,
     "e2e_k_sweep": thresholds,
     "e2e_concurrency": concurrency,
     "request_logs": request_logs,
-    "e2e_vllm_dense": dense,
 }

@@ -10,9 +10,10 @@ from scipy.linalg import cho_factor, cho_solve
 from hwbed.core.arrays import Floats
 from hwbed.sim.cost.factors import FITTED, Effect, Kin, matching
 
-_DEGREES = 2
+_DEGREES = 1.5
 """Of Student's distribution, which the misses are taken to follow. Many runs have a flag that we lack."""
-_REWEIGHTINGS = 6
+_REWEIGHTINGS = 4
+_FIRST_NOISE = 0.1
 _SMALLEST = 0.005
 
 
@@ -64,12 +65,10 @@ def problem_of(evidence: Sequence[Evidence], priors: Priors, at: Floats) -> Prob
 def solve(problem: Problem, priors: Priors, kept: NDArray[np.bool] | slice = slice(None)) -> Floats:
     """Return each factor's logarithm, by ridge regression in which outliers pull little."""
     design, targets, noise = (column[kept] for column in problem)
-    used = np.flatnonzero(design.any(0))
-    design, weights = design[:, used] * priors.doubts[used], 1 / noise
+    design = design * priors.doubts
+    # There are fewer measurements than factors, so the system is solved for the measurements.
+    covariance, variances = design @ design.T, np.maximum(noise, _FIRST_NOISE) ** 2
     for _ in range(_REWEIGHTINGS):
-        scaled = design * weights[:, None]
-        found = cho_solve(cho_factor(scaled.T @ scaled + np.eye(len(used))), scaled.T @ (targets * weights))
-        weights = np.sqrt((_DEGREES + 1) / (_DEGREES + ((targets - design @ found) / noise) ** 2)) / noise
-    logarithms = priors.means.copy()
-    logarithms[used] += found * priors.doubts[used]
-    return logarithms
+        pulls = cho_solve(cho_factor(covariance + np.diag(variances)), targets)
+        variances = (_DEGREES * noise**2 + (variances * pulls) ** 2) / (_DEGREES + 1)
+    return np.asarray(priors.means + priors.doubts * (design.T @ pulls))

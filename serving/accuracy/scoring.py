@@ -1,6 +1,5 @@
-"""Replays real runs and kernel tables under each basis, withholding the data that the basis lacks."""
+"""Replays real runs, and predicts kernel tables with each GPU left out."""
 
-import functools
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -9,24 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hwbed.core.hardware.gpu import Gpu, load_gpu
 from hwbed.core.io.documents import Document
 from hwbed.core.settings import validate
-from hwbed.core.study import Context
 from hwbed.methods.batching.study.paper.slopes import slopes_by_share
 from hwbed.serving.accuracy.real_runs import Published
 from hwbed.serving.calibrate.readers import open_table, read_measurements
 from hwbed.serving.calibrate.runs import RealRun
 from hwbed.serving.calibrate.settings import Calibrate
-from hwbed.serving.calibrate.study import calibrate, peers_without
+from hwbed.serving.calibrate.study import peers_without
 from hwbed.sim.calibration.profile import uncalibrated
 from hwbed.sim.calibration.published import kernel_tables, step_grid
 from hwbed.sim.calibration.steps import grid_steps
-from hwbed.sim.cost.constants import constants
+from hwbed.sim.cost.constants import MEASURED_UNDER, constants
 from hwbed.sim.results.run import Run
-from hwbed.sim.results.trust import basis_of
+from hwbed.sim.stacks.stack import load_stack
 
-SHIPPED, KERNELS_ONLY, DATASHEET_ONLY = PROFILES = ("shipped", "kernel tables only", "datasheet only")
 METRICS = {
     "throughput": "request_throughput",
     "mean_tpot": "mean_tpot_ms",
@@ -42,49 +38,30 @@ def _fitting(gpu: str, measurements: list[dict[str, Any]]) -> Calibrate:
     return validate(Calibrate, Document({"gpu": gpu, "measurements": measurements, "start": "datasheet"}))
 
 
-@functools.cache
-def _profile(name: str, stack: str, profile: str, data: Path) -> Gpu:
-    """Return a shipped GPU as it would be known from less data. Other GPUs supply the rest."""
-    gpu = load_gpu(name)
-    if profile == SHIPPED or (profile == KERNELS_ONLY and not gpu.coverage):
-        return gpu
-    known = uncalibrated(gpu)
-    if profile == KERNELS_ONLY:
-        known = calibrate(_fitting(name, kernel_tables(data)), Context(), validate=False).gpu
-    return known.changed(**asdict(constants(known, stack, peers_without(gpu))))
-
-
 def score(run: RealRun, replayed: Run) -> dict[str, Any]:
     metrics, extent = replayed.metrics(), replayed.extent()
-    basis = basis_of(replayed.deployment.gpu, run.server.stack, extent)
-    row: dict[str, Any] = {"run": run.label, "basis": basis}
+    row: dict[str, Any] = {"run": run.label, "basis": replayed.trust().basis}
     for name, key in METRICS.items():
         row |= {f"measured_{name}": run.measured.get(key, np.nan), f"simulated_{name}": metrics[key]}
     return row | asdict(extent) | {"features": " ".join(sorted(extent.features))}
 
 
-def score_published(runs: Iterable[Published], data: Path) -> pd.DataFrame:
-    """Return a row per run and profile."""
-    rows = []
-    for each in runs:
-        server = each.run.server
-        labels = {key: getattr(each, key) for key in ("family", "setting", "scheduler")}
-        labels["past_roofline"] = each.run.past_roofline()
-        for profile in PROFILES:
-            row = score(each.run, each.run.replay(_profile(server.gpu.name, server.stack, profile, data)))
-            rows.append({"profile": profile, "fitted": each.fitted and profile == SHIPPED, **labels, **row})
-    return pd.DataFrame(rows)
+def score_published(runs: Iterable[Published]) -> pd.DataFrame:
+    names = ("family", "fitted", "setting", "scheduler")
+    return pd.DataFrame(
+        {name: getattr(each, name) for name in names} | score(each.run, each.run.replay()) for each in runs
+    )
 
 
 def kernel_errors(name: str, data: Path) -> pd.DataFrame:
     """Return a GPU's median errors on its kernel tables: as fitted, and as left out of all fitting."""
-    settings = _fitting(name, kernel_tables(data))
-    parts = read_measurements(settings.measurements, settings, settings.gpu)[0]
-    errors = {}
-    for label, profile in (("fitted", SHIPPED), ("left out", DATASHEET_ONLY)):
-        gpu = _profile(name, settings.stack, profile, data)
+    settings, stack = _fitting(name, kernel_tables(data)), load_stack(MEASURED_UNDER)
+    gpu, errors = settings.gpu, {}
+    parts = read_measurements(settings.measurements, settings, gpu)[0]
+    blind = constants(uncalibrated(gpu), stack, peers_without(gpu))
+    for label, known in (("fitted", constants(gpu, stack)), ("left out", blind)):
         errors[label] = np.concatenate(
-            [abs(part.predict_s(gpu, constants(gpu, settings.stack)) / part.measured_s - 1) for part in parts]
+            [abs(part.predict_s(gpu, known) / part.measured_s - 1) for part in parts]
         )
     kinds = pd.Index([part.kind.name for part in parts for _ in part.measured_s], name="kind")
     return pd.DataFrame(errors, kinds).groupby("kind", sort=False).median().reset_index().assign(gpu=name)
@@ -95,7 +72,7 @@ def grid_slopes(name: str, data: Path) -> pd.DataFrame:
     settings = _fitting(name, [step_grid(data, name)])
     gpu, steps = settings.gpu, grid_steps(open_table(settings.measurements[0], settings, settings.gpu))
     (part,) = read_measurements(settings.measurements, settings, gpu)[0]
-    simulated_s = part.predict_s(gpu, constants(gpu, settings.stack))
+    simulated_s = part.predict_s(gpu, constants(gpu, load_stack(MEASURED_UNDER)))
     slopes = {
         "measured_us": slopes_by_share(steps["decodes"], steps["tokens"], part.measured_s),
         "simulated_us": slopes_by_share(steps["decodes"], steps["tokens"], simulated_s),

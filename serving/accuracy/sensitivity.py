@@ -25,7 +25,7 @@ from hwbed.sim.deployment import repriced
 from hwbed.sim.stacks.stack import load_stack
 
 FITTED_METRICS = METRICS[:3]
-_NOISE = np.array([0.07, 0.07, 0.2])
+_NOISE = np.array([0.04, 0.04, 0.4])
 """What the model is expected to miss a run by, in each of those."""
 _TIMELINE_ROWS = 4096
 _SAMPLED = 96
@@ -61,7 +61,9 @@ def _sampled_steps(run: Run) -> list[_Steps]:
     rows, ranks = run.sampled_steps(), run.deployment.limits.ranks
     span = np.diff(rows["end_ns"], prepend=rows["start_ns"][0]).astype(float)
     middle_s, requests = (rows["start_ns"] + rows["end_ns"]) / 2e9, run.requests()
-    decoding = _under_way(middle_s, requests["first_token_s"], requests["finished_s"], 1 / requests["output_tokens"])
+    decoding = _under_way(
+        middle_s, requests["first_token_s"], requests["finished_s"], 1 / requests["output_tokens"]
+    )
     waiting = _under_way(middle_s, requests["sent_s"], requests["first_token_s"], np.ones(len(requests)))
     weights = span * np.array([np.ones(len(rows)), decoding, waiting])
     weights /= np.maximum(weights.sum(1, keepdims=True), 1e-9)
@@ -102,7 +104,7 @@ def _log_times(public: PublicRun, run: Run) -> Floats:
     return np.log([simulated[name] / public.measured[name] for name in FITTED_METRICS]) * [-1, 1, 1]
 
 
-def linearised(public: PublicRun, effects: tuple[Effect, ...]) -> Evidence:
+def linearised(public: PublicRun, effects: tuple[Effect, ...], noise: float = 1.0) -> Evidence:
     run, slopes = public.replay(effects, _TIMELINE_ROWS), np.zeros((len(FITTED_METRICS), len(FITTED)))
     server, stack, misses = run.deployment, load_stack(run.deployment.stack), _log_times(public, run)
     samples = _sampled_steps(run)
@@ -134,4 +136,4 @@ def linearised(public: PublicRun, effects: tuple[Effect, ...]) -> Evidence:
     slopes[:, FITTED.index("front_token_us")] = queue_share * token_s / (front.request_s + token_s)
     slopes[:, FITTED.index("front_latency_ms")] = latency_share
     known = np.isfinite(misses)
-    return Evidence(kin_of(server.gpu, stack), misses[known], slopes[known], _NOISE[known])
+    return Evidence(kin_of(server.gpu, stack), misses[known], slopes[known], noise * _NOISE[known])

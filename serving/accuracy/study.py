@@ -21,15 +21,15 @@ from hwbed.sim.calibration.published import GRID_SERIES, MEASURED_GPUS, data_fol
 from hwbed.sim.calibration.settings import MeasuredServer, Measurement, with_folders_opened
 from hwbed.sim.calibration.source import Unusable
 
-_WHOLE_RUNS = "a result of `vllm bench serve --save-result`, or a request log"
+_WHOLE_RUNS = "a benchmark's result, such as that of `vllm bench serve --save-result`, or a request log"
 _FOLDERS = ("eb_authors", "llmservingsim", "aiconfigurator")
 
 
 class Accuracy(MeasuredServer):
-    """Compare the simulator with real vLLM runs: the published ones under HWBED_DATA, or your own."""
+    """Compare the simulator with real runs: the published ones under HWBED_DATA, or your own."""
 
     runs: tuple[Measurement, ...] = ()
-    """Your own `vllm bench serve` results or request logs, as files or folders, in place of the published."""
+    """Your own benchmark results or request logs, as files or folders, in place of the published."""
     gpu: Gpu | None = None
     """The GPU of your runs: a shipped name, or a profile."""
 
@@ -84,8 +84,7 @@ def run(work: Accuracy | Part | None, context: Context) -> Result:
     if isinstance(work, Accuracy):
         return _own_runs(work)
     if work.kind == "runs":
-        table = score_published(SETS[work.name](work.data), work.data)
-        table.insert(0, "number", table.groupby("profile").cumcount())
+        table = score_published(SETS[work.name](work.data))
         table.insert(0, "set", work.name)
     else:
         table = (kernel_errors if work.kind == "kernels" else grid_slopes)(work.name, work.data)

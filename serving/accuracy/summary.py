@@ -1,7 +1,6 @@
 """The conclusion, tables and claims of an accuracy run."""
 
 from collections.abc import Iterator, Sequence
-from importlib import resources
 
 import pandas as pd
 
@@ -10,21 +9,19 @@ from hwbed.core.io.documents import yaml_text
 from hwbed.core.study import Outcome, Summary
 from hwbed.methods.batching.study.paper.slopes import first_dearer_share
 from hwbed.methods.shared.experiment.outcomes import stacked
-from hwbed.serving.accuracy.bands import LEVEL, band_table, error, held_out_bands, miss, winners
-from hwbed.serving.accuracy.scoring import METRICS, SHIPPED
+from hwbed.serving.accuracy.bands import band_table, calibrated_bands_of, error, miss, winners
+from hwbed.serving.accuracy.held_out import LEVEL
+from hwbed.serving.accuracy.public_tables import MEANS, error_table, public_claims, rival_table, stored
+from hwbed.serving.accuracy.scoring import METRICS
 
-STORED = ("by_set", "bands", "by_family", "kernels_left_out")
-_MEANS = {"throughput": "throughput", "mean_tpot": "TPOT", "mean_ttft": "TTFT"}
+STORED = ("by_set", "calibrated_bands", "kernels_left_out")
 _CLEAR_GAP = 0.05
 _ASSUMPTIONS = (
-    "The shipped profiles are fitted to kernel tables, a step grid and six step traces, and to no whole "
+    "Each family of public runs (a model's shape, a GPU and an engine) was replayed with factors and bands "
+    "that were fitted without it. That takes minutes, so those errors are the ones that the last refit stored.",
+    f"An error is the larger of simulated and measured over the smaller, less 1. A band should hold {LEVEL:.0%}.",
+    "The two calibrated profiles are fitted to kernel tables, a step grid and six step traces, and to no whole "
     "run. The six runs that those traces come from count as fitted.",
-    f"A band is the error that {LEVEL:.0%} of held-out runs stay within, with each family of one GPU and "
-    "model weighted alike. For the other bases, every run is replayed with its GPU's steps, or all its "
-    "measurements, withheld.",
-    "e2e_vllm_dense does not record its token budget, KV type or spread of lengths, so its TTFT sets no "
-    "band. Its throughput is derived from its latencies. A family with a run faster than the roofline sets "
-    "no band either.",
 )
 
 
@@ -39,12 +36,13 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
             charts=[figures.predicted(runs.assign(set="your runs"))],
             tables={"your_runs": _own_table(runs, list(outcomes[0].swept))},
         )
+    public = {"public_runs": error_table(), "beside_aiconfigurator": rival_table(), "pairs": stored("pairs")}
+    charts = [figures.public(stored("held_out"))]
     if outcomes[0].cell.work is None:
-        tables = {name: _stored(name) for name in STORED}
+        tables = public | {name: stored(name) for name in STORED}
         return Summary(
-            "Stored reference figures, since HWBED_DATA is not set and nothing was replayed: "
-            f"{_headline(tables['by_set'])}",
-            charts=[figures.by_family(tables["by_family"])],
+            f"Stored reference figures, since HWBED_DATA is not set and nothing was replayed: {_headline(tables)}",
+            charts=charts,
             tables=tables,
             warnings=[
                 "To replay the real runs, set HWBED_DATA as docs/accuracy.md describes. To score your own, "
@@ -53,54 +51,34 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
             assumptions=_ASSUMPTIONS,
         )
     runs, slopes, kernels = (stacked(firsts, name) for name in ("runs", "slopes", "kernels"))
-    shipped, gains = runs[runs["profile"] == SHIPPED], winners(runs)
-    kernels = kernels.set_index(["gpu", "kind"]).mul(100).round(1).add_suffix(" %")
-    tables = {
-        "by_set": _errors(shipped, ["set"]),
-        "bands": band_table(runs),
-        "by_family": _errors(runs, ["profile", "set", "family"]),
-        "kernels_left_out": kernels.reset_index(),
-    }
-    bands = yaml_text(held_out_bands(runs).model_dump(exclude_defaults=True, mode="json"))
+    gains, kernels = winners(runs), kernels.set_index(["gpu", "kind"]).mul(100).round(1).add_suffix(" %")
+    tables = public | dict(zip(STORED, (_errors(runs), band_table(runs), kernels.reset_index()), strict=True))
+    bands = yaml_text(calibrated_bands_of(runs).model_dump(mode="json"))
     header = "# Written by `python3 run.py reference accuracy`. docs/accuracy.md gives the method.\n"
     return Summary(
-        f"Replayed: {_headline(tables['by_set'])}",
-        claims=list(_claims(shipped, gains, slopes)),
-        charts=[
-            figures.predicted(shipped),
-            figures.gains(gains),
-            figures.by_family(tables["by_family"]),
-            figures.slopes(slopes),
-        ],
+        f"Replayed: {_headline(tables)}",
+        claims=[*public_claims(), *_claims(runs, gains, slopes)],
+        charts=[*charts, figures.predicted(runs), figures.gains(gains), figures.slopes(slopes)],
         tables=tables,
         files={"bands.yaml": (header + bands).encode()},
         assumptions=_ASSUMPTIONS,
     )
 
 
-def _stored(name: str) -> pd.DataFrame:
-    with (resources.files("hwbed.serving.accuracy") / f"{name}.csv").open(encoding="utf-8") as file:
-        return pd.read_csv(file)
-
-
-def _errors(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    groups = [runs[key] for key in keys]
-    table = runs.groupby(groups, sort=False).agg(
-        **{"runs": ("run", "size"), "fitted": ("fitted", "sum"), "past roofline": ("past_roofline", "sum")}
-    )
-    for metric, label in _MEANS.items():
-        errors = (100 * error(runs, metric)).abs().groupby(groups, sort=False)
+def _errors(runs: pd.DataFrame) -> pd.DataFrame:
+    table = runs.groupby("set", sort=False).agg(runs=("run", "size"), fitted=("fitted", "sum"))
+    for metric, label in MEANS.items():
+        errors = (100 * error(runs, metric)).abs().groupby(runs["set"], sort=False)
         table[f"{label} mean %"], table[f"{label} worst %"] = errors.mean().round(1), errors.max().round(1)
     return table.reset_index()
 
 
-def _headline(by_set: pd.DataFrame) -> str:
-    grid, dense = (by_set[by_set["set"] == name].iloc[0] for name in ("e2e_grid", "e2e_vllm_dense"))
+def _headline(tables: dict[str, pd.DataFrame]) -> str:
+    grid, public = tables["by_set"].iloc[0], tables["public_runs"].iloc[0]
     return (
         f"on {grid['runs']} runs of calibrated GPUs, throughput is off by {grid['throughput mean %']}% on "
-        f"average and {grid['throughput worst %']}% at worst. "
-        f"On {dense['runs']} loosely described runs of other GPUs, models and precisions, it is off by "
-        f"{dense['throughput mean %']}% on average."
+        f"average. On {public['runs']} public runs of other set-ups, each held out, the median error is "
+        f"{public['throughput error %']:.0f}% in throughput and {public['TPOT error %']:.0f}% in TPOT."
     )
 
 
@@ -144,7 +122,7 @@ def _own_table(runs: pd.DataFrame, swept: list[str]) -> pd.DataFrame:
 
 
 def _own_conclusion(runs: pd.DataFrame) -> str:
-    means = {label: error(runs, metric).abs().mean() for metric, label in _MEANS.items()}
+    means = {label: error(runs, metric).abs().mean() for metric, label in MEANS.items()}
     errors = ", ".join(f"{label} {value:.1%}" for label, value in means.items() if pd.notna(value))
     inside = _inside(runs, "throughput").sum()
     text = f"Mean errors on your {len(runs)} run(s): {errors}. Throughput is inside its band in {inside}."

@@ -18,7 +18,8 @@ _LOGARITHMIC_FROM = 10
 
 def difference_band(rows: pd.DataFrame, metric: Metric) -> float:
     """Return the gap within which these options, at one value of the axis, are a tie."""
-    return float(rows[metric.band].max())
+    is_one_gpu = rows["gpu"].nunique() == 1
+    return float(rows[metric.band.replace("_band", "_difference_band") if is_one_gpu else metric.band].max())
 
 
 class Stretch(NamedTuple):

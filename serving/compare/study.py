@@ -19,7 +19,8 @@ def cells(settings: Compare) -> list[Cell]:
 
 
 def run(settings: Serving, context: Context) -> Result:
-    return replace(SERVING.run(settings, context), tables={})
+    result = SERVING.run(settings, context)
+    return replace(result, metrics={**result.metrics, "gpu": settings.gpu.name}, tables={})
 
 
 STUDY = Study(settings=Compare, cells=cells, run=run, summarize=summarize, basis="simulated")

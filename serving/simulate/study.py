@@ -58,15 +58,6 @@ def _cache_warnings(settings: Serving) -> list[str]:
     return [_UNSHARED] if relies_on_it and not has_prefixes else []
 
 
-def _trust(served: Run) -> Trust:
-    """Of two different pools, the less certain one sets the bands."""
-    if served.fleet.prefill is None:
-        return served.trust()
-    pools = served.trust(), replace(served, deployment=served.fleet.prefill).trust()
-    warnings = dict.fromkeys(warning for each in pools for warning in each.warnings)
-    return replace(max(pools, key=lambda each: each.bands.throughput), warnings=list(warnings))
-
-
 def _size(served: Run) -> dict[str, int]:
     server, fleet = served.deployment, served.fleet
     gpus = (fleet.replicas - fleet.prefill_replicas) * server.gpus
@@ -86,7 +77,7 @@ def run(settings: Serving, context: Context) -> Result:
     traffic = settings.workload.traffic(context)
     rows = min(512, 8192 // settings.replicas, max(_TIMELINE_ROWS // context.cells, 32))
     served = settings.serve(traffic, timeline_rows=rows, progress=context.progress)
-    trust = _trust(served)
+    trust = served.trust()
     load = judge_load(served, settings.scheduler.policy(), settings.backend, trust.bands.throughput)
     metrics: dict[str, Any] = served.metrics()
     if settings.targets:
@@ -123,8 +114,13 @@ STUDY = Study(
     result_bytes=55_000,  # 45,000 as measured on a sweep of 10,000 cells, and two small tables
     metrics=(
         THROUGHPUT,
-        Metric("mean_e2el_ms", "Mean end-to-end latency (ms)", higher_is_better=False, band="mean_e2el_band"),
-        Metric("p99_ttft_ms", "p99 TTFT (ms)", higher_is_better=False, band="p99_ttft_band"),
+        Metric(
+            "mean_e2el_ms",
+            "Mean end-to-end latency (ms)",
+            higher_is_better=False,
+            band="mean_e2el_difference_band",
+        ),
+        Metric("p99_ttft_ms", "p99 TTFT (ms)", higher_is_better=False, band="p99_ttft_difference_band"),
         P99_TPOT,
     ),
 )

@@ -149,7 +149,9 @@ def _compare_schedulers(means: pd.DataFrame, rivals: str, others: list[str]) -> 
             columns[name][rows] for name in (rivals, "request_throughput", "mean_e2el_ms", "overloaded")
         )
         paced = columns["closed_loop"][rows].all() or overloaded.all()
-        rate_band, delay_band = (columns[name][rows].max() for name in ("throughput_band", "mean_e2el_band"))
+        rate_band, delay_band = (
+            columns[name][rows].max() for name in ("throughput_difference_band", "mean_e2el_difference_band")
+        )
         by_rate = bool(paced or (overloaded.any() and rates.max() > (1 + rate_band) * rates.min()))
         values, band = (rates, rate_band) if by_rate else (delays, delay_band)
         measures.add("throughput" if by_rate else "mean latency")

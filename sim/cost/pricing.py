@@ -105,7 +105,12 @@ def _links(
     tensor, token_bytes = placement.tensor, 2 * model.hidden_size
     if tensor > 1:  # An all-reduce ends each block.
         share = collectives.in_switch_share(gpu, constants, tensor)
-        yield "all-reduce", collectives.all_reduce(gpu, constants, tensor), _blocks(model), token_bytes * share
+        yield (
+            "all-reduce",
+            collectives.all_reduce(gpu, constants, tensor),
+            _blocks(model),
+            token_bytes * share,
+        )
     for layers, experts in model.routed() if placement.data > 1 else ():
         if execution.all_to_all and placement.expert_parallel:  # A token goes once to each GPU that it needs.
             gpus = placement.stage_gpus

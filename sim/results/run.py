@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hwbed.sim.cost.step import PART_TITLES
+from hwbed.sim.cost.step import PART_TITLES, Parts
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.engine.fleet import Fleet
 from hwbed.sim.engine.records import Records, chunks, gap_percentiles_ns
 from hwbed.sim.results.coverage import Extent
 from hwbed.sim.results.trust import Trust, judge, never_checked
+from hwbed.sim.results.widths import Traits, kinds_of, rarities, shipped_widths
+from hwbed.sim.stacks.stack import load_stack
 from hwbed.sim.traffic.requests import Traffic
 
 _MUCH_RECOMPUTED = 0.1
@@ -84,9 +86,38 @@ class Run:
             squares, tokens = squares + np.square(lengths).sum(), tokens + lengths.sum()
         return Extent(int(squares / max(tokens, 1)), self.peak_running).of_server(self.deployment)
 
+    def traits(self, server: Deployment, families: Mapping[str, int] | None = None) -> Traits:
+        """Return what the error grows with, given the public runs' `families` of each kind. Not public."""
+        records, (inputs, outputs), front = self._records, self._lengths, server.cost.front
+        seconds = records.part_seconds.sum(0)
+        shares, count = Parts._make(seconds / max(seconds.sum(), 1e-12)), max(len(inputs), 1)
+        front_s = (count * front.request_s + inputs.sum() * front.token_s) / server.limits.ranks
+        sent_ns = records.sent_ns.sum(dtype=float)
+        ttft_ns, e2el_ns = (
+            times.sum(dtype=float) - sent_ns for times in (records.first_token_ns, records.finished_ns)
+        )
+        clients, engine = self.traffic.concurrency, load_stack(server.stack).engine
+        return Traits(
+            *rarities(kinds_of(server), shipped_widths().families if families is None else families),
+            experts=float(shares.experts),
+            links=float(shares.links),
+            recurrent=float(shares.recurrent),
+            host=float(shares.host + shares.launches),
+            front=min(float(front_s) / self.fleet.replicas / max(self.duration_s, 1e-9), 1.0),
+            waiting=float(ttft_ns / max(e2el_ns, 1)),
+            lockstep=float(
+                clients is not None and clients.max() > 1 and len(outputs) > 1 and not np.ptp(outputs)
+            ),
+            sglang=float(engine == "sglang"),
+            trtllm=float(engine == "trtllm"),
+        )
+
     def trust(self) -> Trust:
         """Return this result's basis and error bands, and a warning if it leaves the calibrated range."""
-        trust = judge(self.deployment.gpu, self.deployment.stack, self.extent())
+        pools = [self.deployment, *([self.fleet.prefill] if self.fleet.prefill else [])]
+        extent = self.extent()
+        trusts = [judge(each, extent.of_server(each), self.traits(each)) for each in pools]
+        trust = max(trusts, key=lambda each: each.bands.throughput)  # Of two pools, the less certain one.
         features = {
             "prefix hits": self._records.cached_tokens.any(),
             "KV transfer": self.fleet.prefill_replicas,

@@ -1,4 +1,4 @@
-"""How far to trust a serving result: its basis, and the error band that held-out runs give that basis."""
+"""How far to trust a serving result: its basis, and the error bands that held-out runs give it."""
 
 import functools
 from dataclasses import dataclass
@@ -6,63 +6,82 @@ from importlib import resources
 from pathlib import Path
 
 from hwbed.core.hardware.calibration import Bands, Reach
-from hwbed.core.hardware.gpu import Gpu
+from hwbed.core.hardware.gpu import Gpu, load_gpu, shipped_gpus
 from hwbed.core.io.documents import read_yaml
-from hwbed.core.settings import Settings, validate
-from hwbed.sim.results.calibrated import coverage_of, least_bands
+from hwbed.core.settings import validate
+from hwbed.sim.deployment import Deployment
+from hwbed.sim.results.calibrated import coverage_of, least_bands, speed_digest
 from hwbed.sim.results.coverage import Extent, beyond
+from hwbed.sim.results.widths import Traits, bands_of, shipped_widths
 
-CALIBRATED, CARRIED, DATASHEET = BASES = ("calibrated", "carried over", "datasheet only")
-
-
-class HeldOut(Settings):
-    """What the accuracy study found, as `bands.yaml` stores it."""
-
-    bands: dict[str, Bands]
-    """By basis."""
-    checked: Reach
-    """The sizes and features that the real runs cover, all together."""
+CALIBRATED, PUBLIC, CARRIED, DATASHEET = BASES = (
+    "calibrated",
+    "public runs",
+    "carried over",
+    "datasheet only",
+)
+_FEWEST_FAMILIES = 3
 
 
 @functools.cache
-def held_out() -> HeldOut:
-    return validate(HeldOut, read_yaml(Path(str(resources.files("hwbed.sim.results") / "bands.yaml"))))
+def calibrated_bands() -> Bands:
+    """Return what the accuracy study found on runs that the calibrated profiles were not fitted to."""
+    return validate(Bands, read_yaml(Path(str(resources.files("hwbed.sim.results") / "bands.yaml"))))
 
 
 @dataclass(frozen=True)
 class Trust:
     basis: str
-    """"calibrated", "carried over" or "datasheet only"."""
+    """"calibrated", "public runs", "carried over" or "datasheet only"."""
     bands: Bands
     warnings: list[str]
+    difference_bands: Bands
+    """The same for the ratio of this result to another on the same GPU, which shares much of its error."""
 
     def columns(self) -> dict[str, str | float]:
-        return {"basis": self.basis} | {f"{metric}_band": band for metric, band in self.bands}
+        bands = {f"{metric}_band": band for metric, band in self.bands}
+        differences = {f"{metric}_difference_band": band for metric, band in self.difference_bands}
+        return {"basis": self.basis, **bands, **differences}
 
 
-def basis_of(gpu: Gpu, stack: str, extent: Extent) -> str:
-    coverage = coverage_of(gpu, stack)
+@functools.cache
+def _shipped_digest(name: str, stack: str) -> str:
+    return speed_digest(load_gpu(name), stack, 2)
+
+
+def _ran_in_public(gpu: Gpu, stack: str) -> bool:
+    """Say whether public runs were on this GPU, and its speeds are still those that they were replayed with."""
+    name = (gpu.base or gpu.name).lower()
+    if name not in shipped_widths().gpus or name not in shipped_gpus():
+        return False
+    return speed_digest(gpu, stack, 2) == _shipped_digest(name, stack)
+
+
+def basis_of(server: Deployment, extent: Extent, traits: Traits) -> str:
+    gpu, coverage = server.gpu, coverage_of(server.gpu, server.stack)
     if coverage and not any(beyond(extent, coverage)):
         return CALIBRATED
-    return CARRIED if gpu.measured_on or coverage else DATASHEET
+    if not _ran_in_public(gpu, server.stack):
+        return CARRIED if gpu.measured_on or coverage else DATASHEET
+    return PUBLIC if traits.rarest <= 1 / (1 + _FEWEST_FAMILIES) else CARRIED
 
 
 def never_checked(features: list[str]) -> str:
     return f"No real run behind the error band had {' or '.join(features)}, so the error may be larger."
 
 
-def judge(gpu: Gpu, stack: str, extent: Extent) -> Trust:
-    basis, coverage, warnings = basis_of(gpu, stack, extent), coverage_of(gpu, stack), []
-    bands = held_out().bands[basis].at_least(least_bands(gpu, stack))
-    if coverage and basis != CALIBRATED:
+def judge(server: Deployment, extent: Extent, traits: Traits) -> Trust:
+    gpu, stack, basis = server.gpu, server.stack, basis_of(server, extent, traits)
+    least, warnings = calibrated_bands().at_least(least_bands(gpu, stack)), []
+    if basis == CALIBRATED:
+        return Trust(basis, least, warnings, least)
+    if coverage := coverage_of(gpu, stack):
         reasons = " and ".join(beyond(extent, coverage))
         warnings.append(
-            f"This leaves the range that {gpu.name} is calibrated for, with {reasons}. It gets the wider "
-            "band of a carried-over result."
+            f"This leaves the range that {gpu.name} is calibrated for, with {reasons}. It gets a wider band."
         )
-    if basis != CALIBRATED:
-        unchecked = ["a CPU"] if gpu.arch.vendor == "cpu" else []
-        unchecked += beyond(extent, held_out().checked)
-        if unchecked:
-            warnings.append(never_checked(unchecked))
-    return Trust(basis, bands, warnings)
+    unchecked = ["a CPU"] if gpu.arch.vendor == "cpu" else []
+    if unchecked := [*unchecked, *beyond(extent, Reach.model_construct(**shipped_widths().reach))]:
+        warnings.append(never_checked(unchecked))
+    bands, differences = bands_of(server, traits, is_datasheet=basis == DATASHEET)
+    return Trust(basis, bands.at_least(least), warnings, differences.at_least(calibrated_bands()))

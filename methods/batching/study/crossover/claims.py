@@ -62,7 +62,7 @@ class Findings:
 
     def bands(self, gpu: str) -> "pd.Series[float]":
         """Return the throughput's error band at each number of clients."""
-        return self.rows("clients", gpu).groupby("concurrency")["throughput_band"].max()
+        return self.rows("clients", gpu).groupby("concurrency")["throughput_difference_band"].max()
 
     def tables(self, name: str, **labels: Any) -> list[pd.DataFrame]:
         """Return a table of the cell with these labels, from each repeat."""

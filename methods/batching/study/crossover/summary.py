@@ -11,6 +11,7 @@ from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metri
 from hwbed.core.winners import TIE, is_tie
 from hwbed.methods.batching.study.crossover.claims import Findings
 from hwbed.methods.shared.serving_notes import assumptions, band_text, failure_sentence, trust_sentence
+from hwbed.sim.results.trust import CALIBRATED
 
 _LOW_BANDWIDTH_GB_S = 2000
 _CLEAR_GAP = 0.02
@@ -164,8 +165,8 @@ def _warnings(found: Findings) -> Iterator[str]:
             )
         yield from found.settings.sized_deployments(gpu)[1]
     sized = pd.concat(found.rows("model", gpu) for gpu in found.gpus)
-    usual = {gpu: found.bands(gpu).max() for gpu in found.gpus}
-    if len(wider := sized[sized["throughput_band"] > sized["gpu"].map(usual)]):
+    exact = [gpu for gpu in found.gpus if (found.rows("clients", gpu)["basis"] == CALIBRATED).any()]
+    if len(wider := sized[sized["gpu"].isin(exact) & (sized["basis"] != CALIBRATED)]):
         yield (
             f"In the model-size figure, {', '.join(wider['model'].unique())} leave the calibrated range. "
             f"Their throughput is known to {band_text(wider['throughput_band'].max())}."
@@ -224,5 +225,8 @@ def _hybrid_claims(found: Findings, gpu: str) -> Iterator[Claim]:
         shortfall = throughput["eb+"] / throughput[["mb", "eb"]].max(axis=1) - 1
         statement = f"{gpu}: EB+ is within 3% of the better of MB and EB {when}"
         worst = shortfall.groupby("repeat").min()
-        judged, band = claim_above(statement, worst, -0.03), found.rows(panel, gpu)["throughput_band"].max()
+        judged, band = (
+            claim_above(statement, worst, -0.03),
+            found.rows(panel, gpu)["throughput_difference_band"].max(),
+        )
         yield unless_tied(judged, worst.mean(), band) if judged.verdict == "fails" else judged
