@@ -4,7 +4,8 @@ Llama-3.1-8B on one H100, 512 tokens in and 256 out, Poisson arrivals at 30 a se
 2,048 tokens and 256 slots. Our times cover drawing the traffic, simulating it and computing every
 metric. Each time is the median CPU time of several calls after a warm-up, in a process of its own.
 
-A fleet gives that load to each of 64 replicas. With HWBED_DATA, a plan for the Azure trace is timed too.
+A fleet gives that load to each of 64 or 1,000 replicas. The job also runs with speculation, with a pipeline,
+and on eight ranks of an MoE model. With HWBED_DATA, a plan for the Azure trace is timed too.
 
 The first run installs DynoSim (about 720 MB) under build/. Run it on an otherwise idle machine.
 """
@@ -22,32 +23,54 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import nvidia_tools
+import startup
+
 HERE = Path(__file__).resolve().parent
 ENGINE = {"max_num_seqs": 256, "max_num_batched_tokens": 2048}
 SERVER = {"gpu": "h100-sxm", "model": "llama-3.1-8b", "stack": "vllm-0.19"}
 WORKLOAD = {"input_tokens": 512, "output_tokens": 256, "rate": 30}
 REQUESTS = 10_000
-REPLICAS = 64
+REPLICAS, MANY_REPLICAS, FLEET_REQUESTS = 64, 1000, 640_000
 ROUTERS = ("round-robin", "least-loaded", "prefix-aware")
 
 
+FEATURES = {
+    "speculation": {"speculative_config": {"method": "eagle3", "num_speculative_tokens": 3}},
+    "two stages": {"pipeline_parallel_size": 2},
+    "four stages": {"pipeline_parallel_size": 4},
+    "eight ranks": {"model": "qwen3-30b-a3b", "data_parallel_size": 8},
+}
+
+
 def warmed_job(
-    backend: str, scheduler: str, replicas: int = 1, router: str = ROUTERS[0]
+    backend: str, scheduler: str, replicas: int = 1, router: str = ROUTERS[0], **changes: object
 ) -> Callable[[int], float]:
-    """Return a function from a number of requests to the CPU seconds that they take."""
+    """Return a function from a number of requests to the CPU seconds that they take.
+
+    It uses only the public API, so that it also runs on the released commit.
+    """
+    import numpy as np
+
     from hwbed import sim
-    from hwbed.core.study import Context
     from hwbed.methods import batching
-    from hwbed.sim.traffic.workload import Workload
 
     caches, policy = router == "prefix-aware", batching.scheduler(scheduler)
-    deployment = sim.deploy(**SERVER, **ENGINE, enable_prefix_caching=caches)
-    fleet, workload = sim.Fleet(replicas, router=router), WORKLOAD | {"rate": replicas * WORKLOAD["rate"]}
-    workload |= {"shared_prefix": {"tokens": 256, "count": 1000}} if caches else {}
+    deployment = sim.deploy(**SERVER | ENGINE | changes, enable_prefix_caching=caches)
+    fleet, kinds = (
+        sim.Fleet(replicas, router=router),
+        sim.Prefixes([[n] for n in range(1000)], tokens_per_id=256),
+    )
 
     def cpu_seconds(count: int) -> float:
-        started = time.process_time()
-        traffic = Workload(requests=count, **workload).traffic(Context())
+        started, rng = time.process_time(), np.random.default_rng(0)
+        arrival_s = rng.exponential(1 / (replicas * WORKLOAD["rate"]), count)
+        traffic = sim.Traffic(
+            np.full(count, WORKLOAD["input_tokens"], np.int32),
+            np.full(count, WORKLOAD["output_tokens"], np.int32),
+            arrival_s=np.cumsum(arrival_s, out=arrival_s),
+            prefixes=kinds[rng.integers(len(kinds), size=count)] if caches else None,
+        )
         metrics = sim.simulate(deployment, traffic, policy, fleet=fleet, backend=backend).metrics()
         assert metrics["completed"] == count
         return time.process_time() - started
@@ -56,15 +79,15 @@ def warmed_job(
     return cpu_seconds
 
 
-def time_engine(backend: str, scheduler: str, requests: int, calls: int) -> float:
-    job = warmed_job(backend, scheduler)
+def time_engine(backend: str, scheduler: str, requests: int, calls: int, feature: str = "") -> float:
+    job = warmed_job(backend, scheduler, **FEATURES.get(feature, {}))
     return statistics.median(job(requests) for _ in range(calls))
 
 
-def time_fleet(router: str, calls: int) -> float:
-    """Return the time for each 10,000 requests, when every one of 64 replicas has the job's load."""
-    job = warmed_job("numba", "mb", REPLICAS, router)
-    return statistics.median(job(REPLICAS * REQUESTS) for _ in range(calls)) / REPLICAS
+def time_fleet(router: str, replicas: int, calls: int) -> float:
+    """Return the time for each 10,000 requests, when every replica has the job's load."""
+    job = warmed_job("numba", "mb", replicas, router)
+    return statistics.median(job(FLEET_REQUESTS) for _ in range(calls)) * REQUESTS / FLEET_REQUESTS
 
 
 def time_plan(trace: str) -> tuple[float, int, int]:
@@ -113,22 +136,24 @@ def last_line_of(*command: object, **environment: str):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def apart(function, *arguments: object):
-    return last_line_of(sys.executable, __file__, "--call", json.dumps([function.__name__, *arguments]))
+def apart(function, *arguments: object, **environment: str):
+    call = json.dumps([function.__name__, *arguments])
+    return last_line_of(sys.executable, __file__, "--call", call, **environment)
 
 
-def dynosim_seconds(environment: Path) -> float:
-    python = environment / "bin/python"
-    if not (environment / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        # Other pairs of versions fail on a schema mismatch.
-        for packages in (
-            ["aiconfigurator==0.12.0"],
-            ["--no-deps", "ai-dynamo==1.5.0", "ai-dynamo-runtime==1.5.0"],
-        ):
-            subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
-        (environment / "ready").touch()
-    return last_line_of(python, HERE / "dynosim_job.py", HF_HUB_OFFLINE="1", OTEL_SDK_DISABLED="true")
+def dynosim_seconds() -> float:
+    return last_line_of(nvidia_tools.installed_python(), HERE / "dynosim_job.py", **nvidia_tools.OFFLINE)
+
+
+def over_the_release(rounds: int) -> float:
+    """Return the plain job's speed over that of the released commit, timing the two in turn."""
+    with tempfile.TemporaryDirectory() as folder:
+        then, job = (
+            str(startup.commit_as_package(startup.RELEASED, Path(folder))),
+            ("numba", "mb", REQUESTS, 101),
+        )
+        ratios = (apart(time_engine, *job, PYTHONPATH=then) / apart(time_engine, *job) for _ in range(rounds))
+        return statistics.median(ratios)
 
 
 def main() -> int:
@@ -146,10 +171,12 @@ def main() -> int:
     seconds = {
         f"numba, {name}": apart(time_engine, "numba", name, REQUESTS, 101) for name in ("mb", "eb", "eb+")
     }
-    seconds |= {f"fleet, {router}": apart(time_fleet, router, 5) for router in ROUTERS}
+    seconds |= {f"fleet, {router}": apart(time_fleet, router, REPLICAS, 5) for router in ROUTERS}
+    seconds |= {f"1,000, {router}": apart(time_fleet, router, MANY_REPLICAS, 3) for router in ROUTERS[1:]}
+    seconds |= {name: apart(time_engine, "numba", "mb", REQUESTS, 21, name) for name in FEATURES}
     seconds["SimPy, mb"] = apart(time_engine, "simpy", "mb", REQUESTS, 3)
     if not options.without_dynosim:
-        seconds["DynoSim"] = dynosim_seconds(HERE.parent / "build/dynosim")
+        seconds["DynoSim"] = dynosim_seconds()
     rounds = apart(time_scaling, 11)
     million, ten_million = map(statistics.median, zip(*rounds, strict=True))
     ratios = [large / small for small, large in rounds]
@@ -166,6 +193,13 @@ def main() -> int:
     if "DynoSim" in seconds:
         slowest = max(seconds[f"fleet, {router}"] for router in ROUTERS)
         targets.append(("The slowest fleet over DynoSim", seconds["DynoSim"] / slowest, "at least", 20))
+        targets += [
+            (f"Over DynoSim, with {name}", seconds["DynoSim"] / seconds[name], "at least", 30)
+            for name in FEATURES
+        ]
+    targets.append(("Times the speed of the release", over_the_release(5), "at least", 0.8))
+    routers = seconds["1,000, prefix-aware"] / seconds["1,000, least-loaded"]
+    targets.append(("Prefix-aware over least-loaded", routers, "at most", 5))
     if data := os.environ.get("HWBED_DATA"):
         trace = Path(data, "traces/AzureLLMInferenceTrace_conv.csv").resolve()
         spent, configurations, simulated = apart(time_plan, str(trace))
@@ -176,7 +210,7 @@ def main() -> int:
     targets.append(("Time for ten million over a million", statistics.median(ratios), "at most", 12))
     met = [value >= bound if side == "at least" else value <= bound for _, value, side, bound in targets]
     for (what, value, side, bound), good in zip(targets, met, strict=True):
-        print(f"{what:<38}{value:>9,.1f}  ({side} {bound}: {'met' if good else 'MISSED'})")
+        print(f"{what:<38}{value:>9,.2f}  ({side} {bound}: {'met' if good else 'MISSED'})")
     return 0 if all(met) else 1
 
 

@@ -39,6 +39,15 @@ def lay_out(source: Path, target: Path) -> None:
     (record / "entry_points.txt").write_text(f"[hwbed.studies]\nserving = {points['serving']}\n")
 
 
+def commit_as_package(commit: str, folder: Path) -> Path:
+    """Return a folder to put on PYTHONPATH, to import that commit's hwbed."""
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, stdout=subprocess.PIPE, check=True)
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder / "source", filter="data")
+    lay_out(folder / "source", folder / "then")
+    return folder / "then"
+
+
 def timed(package: Path) -> tuple[float, float]:
     """Return the wall seconds of one run, and the CPU seconds of all its processes."""
     environment = os.environ | {"PYTHONPATH": str(package)}
@@ -56,13 +65,10 @@ def main() -> None:
     parser.add_argument("--against", default=RELEASED, help="the commit to compare with")
     parser.add_argument("--rounds", type=int, default=7)
     asked = parser.parse_args()
-    archive = subprocess.run(["git", "archive", asked.against], cwd=ROOT, stdout=subprocess.PIPE, check=True)
     with tempfile.TemporaryDirectory() as folder:
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(Path(folder, "source"), filter="data")
-        packages = {asked.against: Path(folder, "then"), "now": Path(folder, "now")}
-        for source, package in zip((Path(folder, "source"), ROOT), packages.values(), strict=True):
-            lay_out(source, package)
+        packages = {asked.against: commit_as_package(asked.against, Path(folder)), "now": Path(folder, "now")}
+        lay_out(ROOT, packages["now"])
+        for package in packages.values():
             timed(package)
         rounds = [[timed(package) for package in packages.values()] for _ in range(asked.rounds)]
     for name, runs in zip(packages, zip(*rounds, strict=True), strict=True):

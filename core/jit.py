@@ -23,7 +23,7 @@ from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
-from hwbed.core.jit_helpers import HelperCompiler
+from hwbed.core.jit_helpers import HelperCompiler, without_loop_vectorizer
 
 
 def _instructions(code: CodeType) -> tuple[Any, ...]:
@@ -71,7 +71,8 @@ def _quickly_cached(function: FunctionType, signature: Any, *, allocates: bool) 
     dispatcher = numba.njit(nogil=True, _nrt=allocates)(function)
     if dispatcher is not function:  # NUMBA_DISABLE_JIT leaves it as it is.
         dispatcher._cache = _QuickCache(function)
-        dispatcher.compile(signature)
+        with without_loop_vectorizer():
+            dispatcher.compile(signature)
         dispatcher.disable_compile()
     return dispatcher
 

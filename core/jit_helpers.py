@@ -4,9 +4,12 @@ Numba optimises each function together with all that it calls, and makes machine
 the outermost one is ever run. For the serving engine that was five sixths of the time to compile.
 """
 
+import contextlib
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
+from numba.core import config
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
@@ -33,3 +36,13 @@ class _UnbuiltLibrary(JITCodeLibrary):
 class HelperCompiler(Compiler):
     def __init__(self, typing_context: Any, target: Any, library: Any, *others: Any) -> None:
         super().__init__(typing_context, target, _UnbuiltLibrary(target.codegen(), "helper"), *others)
+
+
+@contextlib.contextmanager
+def without_loop_vectorizer() -> Iterator[None]:
+    """The engine's loops mostly turn once or twice. Vectorizing them doubles its code and its time to compile."""
+    before, config.LOOP_VECTORIZE = config.LOOP_VECTORIZE, 0
+    try:
+        yield
+    finally:
+        config.LOOP_VECTORIZE = before

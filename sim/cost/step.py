@@ -220,7 +220,7 @@ def _pass_seconds(cost: PassCost, tokens: Real, all_tokens: Real, rows: Real) ->
     for kind in range(cost.product_kinds):
         own = cost.products[kind]
         matrices_s += combined_seconds(own.read_s, tokens * own.token_s, cost.overlap)
-    ramp_s = cost.link_ramp_s * tokens / (tokens + cost.ramp_tokens)
+    ramp_s = cost.link_ramp_s * tokens / (tokens + cost.ramp_tokens) if cost.link_ramp_s else 0.0
     return (
         matrices_s,
         _expert_seconds(cost, all_tokens),

@@ -124,17 +124,25 @@ def later_ns(now_ns: int, seconds: float) -> int:
 
 
 def count_parts(part_seconds: NDArray[np.float64], parts: Parts, has_prefill: bool) -> None:
-    for part in range(len(parts)):
-        part_seconds[int(has_prefill), part] += parts[part]
+    row = part_seconds[int(has_prefill)]
+    for part, seconds in enumerate(parts):
+        row[part] += seconds
 
 
 def count_gaps(gap_counts: NDArray[np.int64], gap_ns: int, count: int) -> None:
     gap_counts[(np.float64(gap_ns).view(np.int64) >> _GAP_SHIFT) - _FIRST_GAP_BIN] += count
 
 
-def gap_percentiles_ns(gap_counts: NDArray[np.int64], percents: NDArray[np.float64]) -> NDArray[np.float64]:
+def filled_gap_bins(gap_counts: NDArray[np.int64], longest_ns: int) -> NDArray[np.intp]:
+    """Most of the histogram has never been touched, and reading it would cost more than a short run."""
+    last = (np.float64(max(longest_ns, 1)).view(np.int64) >> _GAP_SHIFT) - _FIRST_GAP_BIN
+    return np.flatnonzero(gap_counts[: last + 1] != 0)
+
+
+def gap_percentiles_ns(
+    gap_counts: NDArray[np.int64], bins: NDArray[np.intp], percents: NDArray[np.float64]
+) -> NDArray[np.float64]:
     """Interpolate as `np.percentile` does, with each gap at its bin's middle: within 0.025%."""
-    bins = np.flatnonzero(gap_counts != 0)
     middles = (((bins + _FIRST_GAP_BIN) << _GAP_SHIFT) + (1 << (_GAP_SHIFT - 1))).view(np.float64)
     ranks = np.cumsum(gap_counts[bins])
     position = percents / 100 * (ranks[-1] - 1)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hwbed.sim.cost.step import PART_TITLES, Parts
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.engine.fleet import Fleet
-from hwbed.sim.engine.records import Records, chunks, gap_percentiles_ns
+from hwbed.sim.engine.records import Records, chunks, filled_gap_bins, gap_percentiles_ns
 from hwbed.sim.results.coverage import Extent
 from hwbed.sim.results.trust import Trust, judge, never_checked
 from hwbed.sim.results.widths import Traits, kinds_of, rarities, shipped_widths
@@ -141,9 +141,10 @@ class Run:
         for name, end_ns in (("ttft", records.first_token_ns), ("e2el", records.finished_ns)):
             np.subtract(end_ns, records.sent_ns, out=scratch)
             keep(name, scratch.mean(), np.percentile(scratch, percents, overwrite_input=True))
-        if gaps := int(records.gap_counts.sum()):
-            np.subtract(records.finished_ns, records.first_token_ns, out=scratch)
-            percentiles_ns = gap_percentiles_ns(records.gap_counts, np.array(percents, float))
+        np.subtract(records.finished_ns, records.first_token_ns, out=scratch)
+        bins = filled_gap_bins(records.gap_counts, int(scratch.max()))
+        if gaps := int(records.gap_counts[bins].sum()):
+            percentiles_ns = gap_percentiles_ns(records.gap_counts, bins, np.array(percents, float))
             keep("itl", scratch.sum() / gaps, percentiles_ns)
             if outputs.min() == 1:  # Such requests have no TPOT.
                 scratch, outputs = scratch[outputs > 1], outputs[outputs > 1]

@@ -1,5 +1,7 @@
 """The compiled scheduler of one rank. Each function does what the reference's method of its name does."""
 
+import numpy as np
+
 from hwbed.sim.cost.attention import NO_LIMIT, chunk_reads, keys_read
 from hwbed.sim.cost.pages import most_pages, pages_held
 from hwbed.sim.engine.compiled.memory import (
@@ -121,13 +123,13 @@ def _allocate_decode(r: Rank, number: int, tokens: int) -> bool:
 
 
 def _walk_decodes(r: Rank) -> int:
-    """This loop is most of a run's time, so its sums are kept in local variables."""
+    """This loop is most of a run's time, so its sums are local, and its indices unsigned and so unchecked."""
     s, speculation, budget = r.state, r.pool.limits.speculation, r.pool.limits.max_num_batched_tokens
     whole, batch, is_limited = 1 + speculation.drafts, s.batch.number, s.has_limited_reads
     number, last = s.ready.first, NONE
     count = spent = checked = contexts = squares = drafted = accepted = 0
     while count < min(s.ready.count, s.batch.most_decodes) and spent < budget:
-        request, tokens = r.requests[number], min(whole, budget - spent)
+        request, tokens = r.requests[np.uint32(number)], min(whole, budget - spent)
         computed, kept = request.computed, 0
         if (computed > request.steady_until or tokens < whole) and not _allocate_decode(r, number, tokens):
             break
@@ -348,52 +350,57 @@ def schedule(
     evict(r)
 
 
-def _make_ready(r: Rank, number: int, after: int) -> None:
-    """Put a request in its place in the ready queue, which is not the last and is somewhere past `after`."""
-    ready, request = r.state.ready, r.requests[number]
-    if after == NONE and request.order < r.requests[ready.first].order:
-        push_front(ready, r.requests, number)
-        return
-    after = ready.first if after == NONE else after
-    while r.requests[r.requests[after].next].order < request.order:
-        after = r.requests[after].next
-    request.next, r.requests[after].next = r.requests[after].next, number
-    ready.count += 1
+def _merge_ready(r: Rank, number: int, last: int, count: int) -> None:
+    """Merge a chain of requests into the ready queue. Both are in order of admission."""
+    ready = r.state.ready
+    other, other_last, left = ready.first, ready.last, ready.count
+    ready.count = 0
+    while count and left:
+        if r.requests[number].order < r.requests[other].order:
+            push(ready, r.requests, number)
+            number, count = r.requests[number].next, count - 1
+        else:
+            push(ready, r.requests, other)
+            other, left = r.requests[other].next, left - 1
+    push(ready, r.requests, number if count else other)
+    ready.last = last if count else other_last
+    ready.count += count + left - 1
 
 
 def _land(r: Rank, now_ns: int) -> None:
-    """Emit the tokens of the oldest batch. Neighbours mostly have the same gap, so gaps are counted in runs."""
+    """Emit the oldest batch's tokens. Neighbours mostly have the same gap, so gaps are counted in runs."""
     s, interval, batch = r.state, r.pool.limits.stream_interval, r.state.committed
-    number, left, placed = s.flying.first, s.flying.count, NONE
-    newest_ready = r.requests[s.ready.last].order if s.ready.count else -1
-    emitted = run = run_ns = 0
-    while left and r.requests[number].batch == batch:
-        request = r.requests[number]
+    number, left, first, last = s.flying.first, s.flying.count, NONE, NONE
+    emitted = run = run_ns = count = 0
+    while left and r.requests[np.uint32(number)].batch == batch:
+        request = r.requests[np.uint32(number)]
         generated, following = request.computed - request.input_tokens + 1, request.next
         is_finished = request.computed == request.final
         emitted, request.generated = emitted + generated - request.generated, generated
         if request.streamed == 0:
             request.first_token_ns, request.streamed, request.streamed_ns = now_ns, generated, now_ns
         elif generated - request.streamed >= interval or is_finished:
-            if run and request.streamed_ns != run_ns:
-                count_gaps(r.gap_counts, now_ns - run_ns, run)
-                run = 0
-            run, run_ns = run + 1, request.streamed_ns
+            if request.streamed_ns != run_ns:
+                if run:
+                    count_gaps(r.gap_counts, now_ns - run_ns, run)
+                run, run_ns = 0, request.streamed_ns
+            run += 1
             request.streamed, request.streamed_ns = generated, now_ns
         if is_finished:
             push(s.finished, r.requests, number)
         elif s.wheel.is_used:
             join(r, number)
-        elif request.order > newest_ready:
-            push(s.ready, r.requests, number)
         else:
-            _make_ready(r, number, placed)
-            placed = number
+            if count:
+                r.requests[np.uint32(last)].next = number
+            first, last, count = first if count else number, number, count + 1
         number, left = following, left - 1
     s.flying.first, s.flying.count = number, left
     r.totals["emitted_tokens"] += emitted
     if run:
         count_gaps(r.gap_counts, now_ns - run_ns, run)
+    if count:
+        _merge_ready(r, first, last, count)
 
 
 def commit(r: Rank, now_ns: int) -> None:

@@ -1,5 +1,6 @@
 """All the arrays of a compiled run, and the order in which its replicas act."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,9 @@ from hwbed.sim.cost.attention import NO_LIMIT
 from hwbed.sim.engine.compiled import state, wheel
 from hwbed.sim.engine.compiled.prefix_cache import PIECE, blank_nodes
 from hwbed.sim.engine.compiled.state import NEVER, NONE, Table
-from hwbed.sim.engine.fleet import Job
+from hwbed.sim.engine.fleet import Job, Pool
 from hwbed.sim.engine.policy import HISTORY
-from hwbed.sim.engine.records import Counts, Records, Requests
+from hwbed.sim.engine.records import Counts, Record, Records, Requests
 from hwbed.sim.traffic.prefixes import pieces
 
 _FIRST_REQUESTS = 1024
@@ -54,6 +55,14 @@ def set_wake(wakes: Numbers, replica: int, time_ns: int) -> None:
         wakes[place, 0], wakes[place, 1] = wakes[winner, 0], wakes[winner, 1]
 
 
+@functools.lru_cache(maxsize=16)
+def _as_record(pool: Pool) -> Record:
+    """A study often runs one server several times."""
+    record = np.zeros(1, state.record_type(Pool))[0]
+    state.fill(record, pool)
+    return record
+
+
 def _tables(job: Job, ring: int) -> tuple[Table, Table, Table]:
     pools = np.zeros(len(job.pools), state.POOL)
     counts = [pool.replicas for pool in job.pools]
@@ -67,7 +76,7 @@ def _tables(job: Job, ring: int) -> tuple[Table, Table, Table]:
     ranks["oldest"] = ranks["newest"] = ranks["unfetched"] = NONE
     ranks["wheel"]["ring_mask"], first = ring - 1, 0
     for number, pool in enumerate(job.pools):
-        state.fill(pools[number]["settings"], pool)
+        pools["settings"][number] = _as_record(pool)
         own = ranks[first : (first := first + pool.replicas * pool.limits.ranks)]
         own["free_pages"], own["reserve_share"] = pool.limits.memory.pages, pool.limits.reserve.start
         own["has_limited_reads"] = any(kind.span < NO_LIMIT for kind in pool.cost.attention)
