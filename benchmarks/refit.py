@@ -35,8 +35,6 @@ def remake(data: Path) -> None:
     pd.DataFrame(fitted.effects).to_csv(ROOT / "sim/cost/factors.csv", index=False)
     runs, families = held_out.held_out_runs(data, lambda name: blind.setdefault(name, fitted.without(name)))
     BLIND.write_bytes(pickle.dumps(blind))
-    runs.to_pickle("/tmp/held.pkl")
-    pickle.dump(families, open("/tmp/fams.pkl", "wb"))
     runs = held_out.with_bands(runs)
     pairs = held_out.pairs_of(runs)
     widths = held_out.widths_of(runs, families, pairs)

@@ -10,7 +10,7 @@ calibration:
   weight_bandwidth_efficiency: 0.881
   matmul_efficiency: 0.805
   fp8_efficiency: 0.545
-  matmul_overlap: 0.724
+  matmul_overlap: 0.725
   matmul_launch_us: 3.82
   quantize_launch_us: 2.23
   expert_efficiency: 0.81

@@ -31,7 +31,7 @@ _PRECISIONS = {
     "bf16": BF16,
     "fp8": precision.FP8,
     "nvfp4": precision.NVFP4,
-    "mxfp4": precision.NVFP4,  # Of weights and activations, in all layers. Only gpt-oss's is of experts alone.
+    "mxfp4": precision.NVFP4,  # Of weights and activations in all layers, unlike gpt-oss's.
     "int4": precision.INT4,
     "int8-weights": replace(precision.INT8, arithmetic="bf16"),
 }

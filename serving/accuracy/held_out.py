@@ -29,7 +29,8 @@ CLEAR_GAP = 0.2
 _WORKLOAD = ["source", "config", "engine", "input_tokens", "output_tokens", "concurrency", "speculative"]
 _CHOICES = ["gpu", "tp", "pp", "dp", "ep", "weights"]
 _SMOOTHING, _RIDGE = 0.1, 0.5
-_EITHER_WAY = ("sglang", "trtllm")
+_LEAST_WEIGHTS = {"rarest": 0.3}
+"""Few held-out runs are of an unseen kind, so the data alone would not widen the bands of those enough."""
 
 
 def _kind(run: PublicRun) -> str:
@@ -64,7 +65,7 @@ def _rows(data: Path) -> pd.DataFrame:
 def held_out_runs(
     data: Path, without: Callable[[str], tuple[Effect, ...]]
 ) -> tuple[pd.DataFrame, Counter[str]]:
-    """Return a row for each run, with simulated over measured in each metric, and the families of each kind."""
+    """Return each run's simulated over measured in each metric, and how many families have each kind."""
     runs = list(accepted(_rows(data), data))
     kinds: dict[str, set[str]] = {}
     for row, run in runs:
@@ -85,7 +86,7 @@ def held_out_runs(
 
 
 def _width_weights(runs: pd.DataFrame, metric: str) -> list[float]:
-    """Fit the 90th percentile of the errors' logarithms. No trait but the engine may narrow a band."""
+    """Fit the 90th percentile of the errors' logarithms. No trait may narrow a band."""
     runs = runs.dropna(subset=metric)
     errors = np.log(np.abs(np.log(runs[metric].to_numpy())) + 1e-3)
     design = np.column_stack([np.ones(len(runs)), runs[list(Traits._fields)]])
@@ -95,7 +96,7 @@ def _width_weights(runs: pd.DataFrame, metric: str) -> list[float]:
         pinball = _SMOOTHING * (LEVEL * gaps + np.logaddexp(0, -gaps)).sum()
         return pinball + _RIDGE * slopes @ slopes / 2, design.T @ (expit(-gaps) - LEVEL) + _RIDGE * slopes
 
-    bounds = [(None, None), *((None if name in _EITHER_WAY else 0, None) for name in Traits._fields)]
+    bounds = [(None, None), *((_LEAST_WEIGHTS.get(name, 0), None) for name in Traits._fields)]
     found = minimize(loss, np.zeros(design.shape[1]), jac=True, bounds=bounds, method="L-BFGS-B")
     return [round(float(weight), 3) for weight in found.x]
 

@@ -18,9 +18,14 @@ _TERMS = {"read": 0.3, "rate": 0.7, "launch": 0.75}
 _LINKS = ("all-reduce.latency", "all-reduce.bytes", "all-reduce.ramp", "exchange.latency", "exchange.bytes")
 _HOST = ("step_overhead_ms", "request_overhead_us", "compiled_layer_us", "host.async", "launches.piecewise")
 _SAME_EVERYWHERE = (
-    *("routing.skew", "recurrent.rate", "launches.experts", "launches.recurrent"),
-    *("host.streaming", "all-reduce.switch"),
+    "routing.skew",
+    "recurrent.rate",
+    "launches.experts",
+    "host.streaming",
+    "all-reduce.switch",
 )
+_PREFILL_ATTENTION = 0.15
+"""The runs' prompts are mostly short, so with more doubt this rate would stand in for other causes."""
 _MEASURED_WHOLE = ("hopper", "blackwell-rtx")
 """Architectures whose 16-bit products were timed inside whole steps, so that no factor may move them."""
 _LARGEST_DOUBT = 0.8
@@ -90,6 +95,10 @@ def run_priors(kins: Iterable[Kin], from_kernels: Iterable[Effect]) -> Priors:
             doubts[Effect(name, engine=engine, per_year=True)] = 0.3
     doubts |= {Effect(name, link="pcie"): 0.5 for name in _LINKS}
     doubts |= {Effect(name): _LARGEST_DOUBT for name in _SAME_EVERYWHERE}
+    doubts |= {Effect("launches.recurrent"): 0.3, Effect("launches.recurrent", engine="vllm"): _LARGEST_DOUBT}
+    for effect, doubt in doubts.items():
+        if effect.constants == "attention.*.rate" and effect.vendor != "amd":
+            doubts[effect] = min(doubt, _PREFILL_ATTENTION)
     return _priors(
         doubts, {each._replace(factor=1.0): _KERNEL_SHARE * np.log(each.factor) for each in from_kernels}
     )

@@ -18,10 +18,11 @@ STORED = ("by_set", "calibrated_bands", "kernels_left_out")
 _CLEAR_GAP = 0.05
 _ASSUMPTIONS = (
     "Each family of public runs (a model's shape, a GPU and an engine) was replayed with factors and bands "
-    "that were fitted without it. That takes minutes, so those errors are the ones that the last refit stored.",
-    f"An error is the larger of simulated and measured over the smaller, less 1. A band should hold {LEVEL:.0%}.",
-    "The two calibrated profiles are fitted to kernel tables, a step grid and six step traces, and to no whole "
-    "run. The six runs that those traces come from count as fitted.",
+    "that were fitted without it. That takes minutes, so those errors are stored ones.",
+    "A public run's error is the larger of simulated and measured over the smaller, less 1. "
+    f"A band should hold {LEVEL:.0%} of runs.",
+    "The two calibrated profiles are fitted to kernel tables, a step grid and six step traces, and to no "
+    "whole run. The six runs that those traces come from count as fitted.",
 )
 
 
@@ -41,7 +42,8 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     if outcomes[0].cell.work is None:
         tables = public | {name: stored(name) for name in STORED}
         return Summary(
-            f"Stored reference figures, since HWBED_DATA is not set and nothing was replayed: {_headline(tables)}",
+            "Stored reference figures, since HWBED_DATA is not set and nothing was replayed: "
+            + _headline(tables),
             charts=charts,
             tables=tables,
             warnings=[

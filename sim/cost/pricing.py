@@ -207,12 +207,14 @@ def _host(model: Model, constants: Constants, execution: Execution) -> HostCost:
     launch_us = model.layers * constants.eager_layer_us
     piecewise_us = 0.0
     if not execution.eager:
-        launch_us, recurrent_launches = 0.0, _RECURRENT_LAUNCHES * constants.slowdown("launches.recurrent")
+        launch_us = 0.0
         for group in model.groups:
             layer, one_us = group.layer, group.count * constants.compiled_layer_us
             launch_us += one_us * (1 + constants.slowdown("launches.experts") * bool(layer.experts))
             # Attention stays outside a graph, and so do the many kernels of other mixers.
-            mixers = len(layer.attention) + recurrent_launches * bool(layer.recurrence)
+            mixers = len(layer.attention) + _RECURRENT_LAUNCHES * float(bool(layer.recurrence))
+            if layer.recurrence and layer.recurrence.kind in ("gated-delta", "kda"):  # Triton launches these.
+                mixers += _RECURRENT_LAUNCHES * (constants.slowdown("launches.recurrent") - 1)
             launch_us += one_us * max(mixers - 1, 0)
             piecewise_us += one_us * mixers * constants.slowdown("launches.piecewise") / 2
     return HostCost(

@@ -16,8 +16,7 @@ from hwbed.sim.engine.fleet import Fleet
 from hwbed.sim.engine.records import Records, chunks, filled_gap_bins, gap_percentiles_ns
 from hwbed.sim.results.coverage import Extent
 from hwbed.sim.results.trust import Trust, judge, never_checked
-from hwbed.sim.results.widths import Traits, kinds_of, rarities, shipped_widths
-from hwbed.sim.stacks.stack import load_stack
+from hwbed.sim.results.widths import Traits, kinds_of, rarest, shipped_widths, shortness
 from hwbed.sim.traffic.requests import Traffic
 
 _MUCH_RECOMPUTED = 0.1
@@ -88,28 +87,21 @@ class Run:
 
     def traits(self, server: Deployment, families: Mapping[str, int] | None = None) -> Traits:
         """Return what the error grows with, given the public runs' `families` of each kind. Not public."""
-        records, (inputs, outputs), front = self._records, self._lengths, server.cost.front
-        seconds = records.part_seconds.sum(0)
-        shares, count = Parts._make(seconds / max(seconds.sum(), 1e-12)), max(len(inputs), 1)
-        front_s = (count * front.request_s + inputs.sum() * front.token_s) / server.limits.ranks
+        records, (inputs, outputs), clients = self._records, self._lengths, self.traffic.concurrency
+        seconds, count = records.part_seconds.sum(0), max(len(inputs), 1)
         sent_ns = records.sent_ns.sum(dtype=float)
         ttft_ns, e2el_ns = (
             times.sum(dtype=float) - sent_ns for times in (records.first_token_ns, records.finished_ns)
         )
-        clients, engine = self.traffic.concurrency, load_stack(server.stack).engine
         return Traits(
-            *rarities(kinds_of(server), shipped_widths().families if families is None else families),
-            experts=float(shares.experts),
-            links=float(shares.links),
-            recurrent=float(shares.recurrent),
-            host=float(shares.host + shares.launches),
-            front=min(float(front_s) / self.fleet.replicas / max(self.duration_s, 1e-9), 1.0),
+            rarest=rarest(kinds_of(server), shipped_widths().families if families is None else families),
+            experts=float(Parts._make(seconds).experts / max(seconds.sum(), 1e-12)),
+            short_outputs=shortness(outputs.sum() / count, 1000, 4),
+            short_requests=shortness((inputs.sum() + outputs.sum()) / count, 2000, 125),
             waiting=float(ttft_ns / max(e2el_ns, 1)),
             lockstep=float(
                 clients is not None and clients.max() > 1 and len(outputs) > 1 and not np.ptp(outputs)
             ),
-            sglang=float(engine == "sglang"),
-            trtllm=float(engine == "trtllm"),
         )
 
     def trust(self) -> Trust:
@@ -305,9 +297,9 @@ class Run:
         room = limits.max_num_batched_tokens - self.peak_running // limits.ranks + 1
         if not limits.chunked_prefill and inputs.max(initial=0) > room:
             warnings.append(
-                f"Some prompts do not fit the token budget of {limits.max_num_batched_tokens:,} beside the decodes, "
-                "and are computed in chunks. The real server refuses or starves them, unless you set "
-                "enable_chunked_prefill or raise the budget."
+                f"Some prompts do not fit the token budget of {limits.max_num_batched_tokens:,} beside the "
+                "decodes, and are computed in chunks. The real server refuses or starves them, unless you "
+                "set enable_chunked_prefill or raise the budget."
             )
         if self._recomputed_tokens <= _MUCH_RECOMPUTED * self._work("computed_tokens"):
             return warnings

@@ -1,4 +1,4 @@
-"""How wide a result's bands are: wider the further it is from the public runs, and the more rests on the host.
+"""How wide a result's bands are: wider for rare set-ups, short requests and long queues.
 
 `widths.json` holds the weights, which are fitted to the errors on families that were left out of the fit.
 """
@@ -28,21 +28,16 @@ class Traits(NamedTuple):
 
     rarest: float
     """1 / (1 + n), where n families ran the rarest of its kinds."""
-    rarity: float
-    """The mean of that over its kinds."""
     experts: float
-    """This and the next three are shares of the steps' time."""
-    links: float
-    recurrent: float
-    host: float
-    front: float
-    """The share of the time that the API server is busy."""
+    """Their share of the steps' time."""
+    short_outputs: float
+    """0 from 1,000 output tokens a request, and 1 at four."""
+    short_requests: float
+    """0 from 2,000 tokens a request, and 1 at 125. The host's time counts for most in those."""
     waiting: float
     """Mean TTFT over mean end-to-end latency."""
     lockstep: float
     """1 for a closed loop of equal requests, whose waves a real server's small differences may break up."""
-    sglang: float
-    trtllm: float
 
 
 class Widths(NamedTuple):
@@ -82,9 +77,13 @@ def kinds_of(server: Deployment) -> set[str]:
     return kinds | {f"{gpu.arch.name} {engine}"} | {name for name, used in layouts.items() if used}
 
 
-def rarities(kinds: set[str], families: Mapping[str, int]) -> tuple[float, float]:
-    each = [1 / (1 + families.get(kind, 0)) for kind in sorted(kinds)]
-    return max(each), sum(each) / len(each)
+def rarest(kinds: set[str], families: Mapping[str, int]) -> float:
+    return 1 / (1 + min(families.get(kind, 0) for kind in kinds))
+
+
+def shortness(tokens: float, long: float, short: float) -> float:
+    """Return where a length is between `long`, which is 0, and `short`, which is 1, on a log scale."""
+    return math.log(long / min(max(tokens, short), long)) / math.log(long / short)
 
 
 def log_width(weights: list[float], traits: Traits) -> float:

@@ -13,7 +13,7 @@ from hwbed.serving.accuracy import real_runs
 from hwbed.serving.accuracy.bands import error, winners
 from hwbed.serving.accuracy.summary import STORED
 from hwbed.sim.calibration.published import MEASURED_GPUS
-from hwbed.sim.results.trust import held_out
+from hwbed.sim.results.trust import calibrated_bands
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def accuracy(data):
 
 @pytest.fixture(scope="module")
 def runs(accuracy):
-    return dict(list(accuracy.tables["runs"].query("profile == 'shipped'").groupby("set")))
+    return dict(list(accuracy.tables["runs"].groupby("set")))
 
 
 def test_the_grid(runs):
@@ -64,8 +64,7 @@ def test_the_step_grids_slope_passes_pure_decodes_where_the_paper_says(accuracy,
 
 def test_the_shipped_bands_and_tables_are_those_of_a_fresh_run(accuracy, tmp_path):
     (tmp_path / "bands.yaml").write_bytes(accuracy.files["bands.yaml"])
-    for basis, bands in read_yaml(tmp_path / "bands.yaml").data["bands"].items():
-        assert bands == pytest.approx(dict(held_out().bands[basis]), rel=0.05)
+    assert read_yaml(tmp_path / "bands.yaml").data == pytest.approx(dict(calibrated_bands()), rel=0.05)
     stored = (resources.files("hwbed.serving.accuracy") / f"{STORED[0]}.csv").read_text()
     pd.testing.assert_frame_equal(accuracy.overview[STORED[0]], pd.read_csv(io.StringIO(stored)), atol=0.11)
 
@@ -75,8 +74,10 @@ def test_a_shipped_profile_is_reproduced_from_no_whole_run(data, name, tmp_path)
     results = hwbed.run({"study": "calibration", "gpu": name}, out=tmp_path)
     shipped, fresh = hwbed.load_gpu(name), hwbed.load_gpu(tmp_path / "profile.yaml")
     ours, theirs = (
-        gpu.calibration.model_dump(exclude_none=True, exclude={"stack"}) for gpu in (fresh, shipped)
+        gpu.calibration.model_dump(exclude_none=True, exclude={"stack", "slowdowns"})
+        for gpu in (fresh, shipped)
     )
+    assert fresh.calibration.slowdowns == shipped.calibration.slowdowns
     assert ours == pytest.approx(theirs, rel=0.02, abs=0.002)
     assert fresh.fitted_to == shipped.fitted_to
     for ours, theirs in zip(fresh.coverage, shipped.coverage, strict=True):

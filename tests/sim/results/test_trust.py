@@ -14,7 +14,8 @@ from hwbed.methods.batching import scheduler
 from hwbed.serving.accuracy.bands import band_table
 from hwbed.serving.accuracy.scoring import METRICS
 from hwbed.sim.cost.constants import constants
-from hwbed.sim.results.trust import BASES, held_out, speed_digest
+from hwbed.sim.results.calibrated import speed_digest
+from hwbed.sim.stacks.stack import load_stack
 
 DATASHEET = {
     "name": "mine",
@@ -25,9 +26,9 @@ DATASHEET = {
 }
 
 
-def trust(gpu="h200-sxm", model="qwen3-8b", inputs=500, **engine):
-    traffic = sim.Traffic([inputs] * 20, [50] * 20, concurrency=4)
-    return sim.simulate(sim.deploy(gpu, model, **engine), traffic, scheduler("mb")).trust()
+def trust(gpu="h200-sxm", model="qwen3-8b", inputs=500, outputs=50, stack="vllm-2025-12", **engine):
+    traffic = sim.Traffic([inputs] * 20, [outputs] * 20, concurrency=4)
+    return sim.simulate(sim.deploy(gpu, model, stack=stack, **engine), traffic, scheduler("mb")).trust()
 
 
 @pytest.mark.parametrize(
@@ -35,27 +36,23 @@ def trust(gpu="h200-sxm", model="qwen3-8b", inputs=500, **engine):
     [
         ({}, "calibrated", ""),
         ({"gpu": {"base": "h200-sxm", "name": "ours", "memory_gb": 100}}, "calibrated", ""),
-        ({"stack": "vllm-0.19"}, "carried over", ""),
-        ({"gpu": "h100-sxm"}, "carried over", ""),
+        ({"stack": "vllm"}, "public runs", ""),
+        ({"gpu": "h100-sxm"}, "public runs", ""),
+        ({"gpu": "mi300x"}, "public runs", ""),
         ({"gpu": "rtx-pro-6000-workstation"}, "carried over", ""),
         ({"gpu": {"base": "h200-sxm", "memory_bandwidth_gb_s": 2400}}, "carried over", ""),
         ({"gpu": DATASHEET}, "datasheet only", ""),
-        ({"model": "qwen3-30b-a3b"}, "carried over", "with routed experts"),
-        ({"model": "qwen3-32b"}, "carried over", "a model far from"),
-        ({"tensor_parallel_size": 2}, "carried over", "with several GPUs"),
+        ({"model": "qwen3-30b-a3b"}, "public runs", "with routed experts"),
+        ({"model": "qwen3-32b"}, "public runs", "a model far from"),
+        ({"tensor_parallel_size": 2}, "public runs", "with several GPUs"),
         ({"gpu": "h100-sxm", "tensor_parallel_size": 16}, "carried over", "more than 8 GPUs"),
-        ({"inputs": 12_000}, "carried over", "contexts over 8,192"),
-        (
-            {"gpu": "h100-sxm", "kv_cache_dtype": "fp8"},
-            "carried over",
-            "No real run behind the error band had an FP8",
-        ),
+        ({"inputs": 12_000}, "public runs", "contexts over 8,192"),
     ],
 )
 def test_the_basis_and_the_range(changes, basis, warning):
     found = trust(**changes)
     assert found.basis == basis
-    assert dict(found.bands) == pytest.approx(dict(held_out().bands[basis]), abs=0.003)
+    assert (found.bands.throughput < 0.1) == (basis == "calibrated")
     assert warning in found.warnings[0] if warning else not found.warnings
 
 
@@ -70,18 +67,29 @@ def test_a_copied_profile_stays_calibrated_until_its_speed_is_edited(tmp_path):
 def test_the_digest_that_profiles_store_never_changes():
     text = b"bf16=362.0 compute_capability=8.9 matmul_launch_us=4.0 memory_bandwidth_gb_s=864.0"
     gpu = Gpu(**DATASHEET, calibration={"matmul_launch_us": 4})
-    assert speed_digest(gpu, "vllm-0.19", 1) == hashlib.sha256(text).hexdigest()[:12]
+    assert speed_digest(gpu, "vllm-0.19", 1, cost_version=1) == hashlib.sha256(text).hexdigest()[:12]
 
 
 def test_knowing_less_never_narrows_a_band():
-    bands = pd.DataFrame([dict(held_out().bands[basis]) for basis in BASES])
-    assert (bands > 0).all(axis=None)
-    assert (bands.diff().iloc[1:] >= 0).all(axis=None)
+    found = [trust(), trust("h100-sxm"), trust("h100-sxm", tensor_parallel_size=16)]
+    bands = pd.DataFrame([dict(each.bands) for each in found])[["throughput", "mean_tpot"]]
+    assert (bands.diff().iloc[1:] > 0).all(axis=None)
+    assert trust(DATASHEET).bands.throughput > trust("l40s").bands.throughput
+
+
+def test_a_release_after_the_last_measured_one_has_a_wider_band():
+    assert trust("h100-sxm", stack="vllm").bands.mean_tpot > trust("h100-sxm").bands.mean_tpot
+
+
+def test_a_difference_has_no_wider_band_than_the_result():
+    found = trust("h100-sxm")
+    assert all(0 < band <= dict(found.bands)[metric] for metric, band in found.difference_bands)
 
 
 def test_a_datasheet_takes_the_constants_of_its_own_generation():
     hopper, ada = (
-        constants(Gpu(**DATASHEET | {"compute_capability": sm}), "vllm-2025-12") for sm in (9.0, 8.9)
+        constants(Gpu(**DATASHEET | {"compute_capability": sm}), load_stack("vllm-2025-12"), effects=())
+        for sm in (9.0, 8.9)
     )
     assert (hopper.attention_kernel, ada.attention_kernel) == ("flash-attention-3", "flash-attention-2")
     measured = [load_gpu(name).calibration.matmul_efficiency for name in ("h100-sxm", "h200-sxm")]
@@ -104,6 +112,7 @@ def test_schedulers_closer_than_the_band_tie(gpu, words):
             "study": "serving",
             "gpu": gpu,
             "model": "qwen3-8b",
+            "stack": "vllm-2025-12",
             "workload": workload,
             "sweep": {"scheduler": ["mb", "eb"]},
         }
@@ -124,18 +133,9 @@ def test_a_gain_inside_the_band_settles_no_claim(gain, verdict):
 def test_a_band_is_the_90th_percentile_of_known_errors_and_ignores_fitted_runs():
     rng, count = np.random.default_rng(0), 6000
     runs = pd.DataFrame(
-        {"number": range(count), "basis": np.resize(BASES, count), "family": rng.choice(list("abcd"), count)}
+        {"number": range(count), "basis": "calibrated", "family": rng.choice(list("abcd"), count)}
     )
-    runs = runs.assign(
-        set="s",
-        fitted=runs["number"] < 600,
-        past_roofline=False,
-        features="",
-        context_tokens=1,
-        decodes=1,
-        gpus=1,
-        active_parameters_b=1,
-    )
+    runs = runs.assign(set="s", fitted=runs["number"] < 600)
     for metric in METRICS:
         runs[f"measured_{metric}"] = 1.0
         runs[f"simulated_{metric}"] = np.where(runs["fitted"], 9, np.exp(rng.normal(0, 0.05, count)))
