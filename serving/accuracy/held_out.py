@@ -56,6 +56,7 @@ def _rows(data: Path) -> pd.DataFrame:
     rows["sampled"] = rows.index.isin(evenly_spaced(rows.query("scored == 1"), MOST_OF_A_FAMILY).index)
     has_pools = rows["prefill_layout"].str.contains("workers", na=False) & (rows["disaggregated"] == 1)
     is_sound = rows["caution"].isna() & rows["config"].notna() & rows["stack"].notna()
+    is_sound &= rows["concurrency"].notna() | rows["requests"].notna()
     others = rows[
         (rows["scored"] == 0) & is_sound & (has_pools | rows["speculative"].str.contains(":", na=False))
     ]
@@ -87,7 +88,7 @@ def held_out_runs(
 
 def _width_weights(runs: pd.DataFrame, metric: str) -> list[float]:
     """Fit the 90th percentile of the errors' logarithms. No trait may narrow a band."""
-    runs = runs.dropna(subset=metric)
+    runs = runs[runs["sampled"] | (runs["pools"] > 0)].dropna(subset=metric)
     errors = np.log(np.abs(np.log(runs[metric].to_numpy())) + 1e-3)
     design = np.column_stack([np.ones(len(runs)), runs[list(Traits._fields)]])
 
@@ -102,13 +103,10 @@ def _width_weights(runs: pd.DataFrame, metric: str) -> list[float]:
 
 
 def with_bands(runs: pd.DataFrame) -> pd.DataFrame:
-    """Give each run the bands that the sampled runs of the other families give."""
+    """Give each run the bands that the other families give."""
     parts = []
     for family, own in runs.groupby("family"):
-        others, traits = (
-            runs[runs["sampled"] & (runs["family"] != family)],
-            own[list(Traits._fields)].to_numpy(),
-        )
+        others, traits = runs[runs["family"] != family], own[list(Traits._fields)].to_numpy()
         for metric in METRICS:
             weights = _width_weights(others, metric)
             own[f"{metric}_band"] = np.expm1([log_width(weights, Traits._make(each)) for each in traits])
@@ -184,7 +182,7 @@ def widths_of(runs: pd.DataFrame, families: Counter[str], pairs: pd.DataFrame) -
     }
     return Widths(
         families=dict(sorted(families.items())),
-        weights={metric: _width_weights(sampled, metric) for metric in METRICS},
+        weights={metric: _width_weights(runs, metric) for metric in METRICS},
         difference={metric: min(_difference_share(pairs, metric), 1.0) for metric in METRICS},
         gpus=sorted(sampled["gpu"].unique()),
         reach=reach,

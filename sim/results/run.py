@@ -88,14 +88,13 @@ class Run:
     def traits(self, server: Deployment, families: Mapping[str, int] | None = None) -> Traits:
         """Return what the error grows with, given the public runs' `families` of each kind. Not public."""
         records, (inputs, outputs), clients = self._records, self._lengths, self.traffic.concurrency
-        seconds, count = records.part_seconds.sum(0), max(len(inputs), 1)
-        sent_ns = records.sent_ns.sum(dtype=float)
+        count, sent_ns = max(len(inputs), 1), records.sent_ns.sum(dtype=float)
         ttft_ns, e2el_ns = (
             times.sum(dtype=float) - sent_ns for times in (records.first_token_ns, records.finished_ns)
         )
         return Traits(
             rarest=rarest(kinds_of(server), shipped_widths().families if families is None else families),
-            experts=float(Parts._make(seconds).experts / max(seconds.sum(), 1e-12)),
+            pools=float(self.fleet.prefill_replicas > 0),
             short_outputs=shortness(outputs.sum() / count, 1000, 4),
             short_requests=shortness((inputs.sum() + outputs.sum()) / count, 2000, 125),
             waiting=float(ttft_ns / max(e2el_ns, 1)),
@@ -110,12 +109,8 @@ class Run:
         extent = self.extent()
         trusts = [judge(each, extent.of_server(each), self.traits(each)) for each in pools]
         trust = max(trusts, key=lambda each: each.bands.throughput)  # Of two pools, the less certain one.
-        features = {
-            "prefix hits": self._records.cached_tokens.any(),
-            "KV transfer": self.fleet.prefill_replicas,
-        }
-        if unchecked := [name for name, used in features.items() if used]:
-            trust.warnings.append(never_checked(unchecked))
+        if self._records.cached_tokens.any():
+            trust.warnings.append(never_checked(["prefix hits"]))
         return trust
 
     def _statistics_ms(self, percents: Sequence[float]) -> dict[str, list[float]]:

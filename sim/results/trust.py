@@ -57,13 +57,17 @@ def _ran_in_public(gpu: Gpu, stack: str) -> bool:
     return speed_digest(gpu, stack, 2) == _shipped_digest(name, stack)
 
 
+def _outside(extent: Extent, traits: Traits, coverage: Reach) -> list[str]:
+    return [*beyond(extent, coverage), *(["KV transfer between pools"] if traits.pools else [])]
+
+
 def basis_of(server: Deployment, extent: Extent, traits: Traits) -> str:
     gpu, coverage = server.gpu, coverage_of(server.gpu, server.stack)
-    if coverage and not any(beyond(extent, coverage)):
+    if coverage and not any(_outside(extent, traits, coverage)):
         return CALIBRATED
     if not _ran_in_public(gpu, server.stack):
         return CARRIED if gpu.measured_on or coverage else DATASHEET
-    return PUBLIC if traits.rarest <= 1 / (1 + _FEWEST_FAMILIES) else CARRIED
+    return PUBLIC if traits.rarest <= 1 / (1 + _FEWEST_FAMILIES) and not traits.pools else CARRIED
 
 
 def never_checked(features: list[str]) -> str:
@@ -76,7 +80,7 @@ def judge(server: Deployment, extent: Extent, traits: Traits) -> Trust:
     if basis == CALIBRATED:
         return Trust(basis, least, warnings, least)
     if coverage := coverage_of(gpu, stack):
-        reasons = " and ".join(beyond(extent, coverage))
+        reasons = " and ".join(_outside(extent, traits, coverage))
         warnings.append(
             f"This leaves the range that {gpu.name} is calibrated for, with {reasons}. It gets a wider band."
         )

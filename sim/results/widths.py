@@ -19,6 +19,8 @@ from hwbed.sim.stacks.stack import load_stack
 
 _DRIFT_PER_YEAR = 0.2
 """Our estimate of how far an engine's speed moves in a year past its last measured release."""
+_WIDEST = math.log(8)
+"""The traits multiply, and at their extremes would pass nearly every error that was seen."""
 _UNMEASURED_GPU = 0.15
 """What a datasheet alone adds. It is about the error on kernel tables with each GPU left out."""
 
@@ -28,8 +30,8 @@ class Traits(NamedTuple):
 
     rarest: float
     """1 / (1 + n), where n families ran the rarest of its kinds."""
-    experts: float
-    """Their share of the steps' time."""
+    pools: float
+    """1 where prefill and decode run on different replicas."""
     short_outputs: float
     """0 from 1,000 output tokens a request, and 1 at four."""
     short_requests: float
@@ -87,9 +89,8 @@ def shortness(tokens: float, long: float, short: float) -> float:
 
 
 def log_width(weights: list[float], traits: Traits) -> float:
-    return math.exp(
-        weights[0] + sum(weight * trait for weight, trait in zip(weights[1:], traits, strict=True))
-    )
+    added = sum(weight * trait for weight, trait in zip(weights[1:], traits, strict=True))
+    return min(math.exp(weights[0] + added), _WIDEST)
 
 
 def bands_of(server: Deployment, traits: Traits, *, is_datasheet: bool) -> tuple[Bands, Bands]:

@@ -81,9 +81,9 @@ def test_a_fit_finds_a_planted_factor_despite_an_outlier():
 def test_bands_from_other_families_follow_a_known_spread():
     rng, count = np.random.default_rng(0), 3000
     runs = pd.DataFrame(dict.fromkeys(Traits._fields, np.zeros(count)))
-    runs = runs.assign(family=rng.choice(list("abc"), count), sampled=True, experts=rng.integers(0, 2, count))
+    runs = runs.assign(family=rng.choice(list("abc"), count), sampled=True, lockstep=rng.integers(0, 2, count))
     runs = with_bands(
-        runs.assign(**{name: np.exp(rng.normal(0, 0.1 + 0.2 * runs["experts"])) for name in METRICS})
+        runs.assign(**{name: np.exp(rng.normal(0, 0.1 + 0.2 * runs["lockstep"])) for name in METRICS})
     )
-    widths = np.log1p(runs.groupby("experts")["throughput_band"].mean())
+    widths = np.log1p(runs.groupby("lockstep")["throughput_band"].mean())
     assert widths.tolist() == pytest.approx([0.1645, 0.4935], rel=0.1)

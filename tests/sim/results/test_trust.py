@@ -77,6 +77,14 @@ def test_knowing_less_never_narrows_a_band():
     assert trust(DATASHEET).bands.throughput > trust("l40s").bands.throughput
 
 
+def test_separate_pools_are_never_calibrated():
+    server = sim.deploy("h200-sxm", "qwen3-8b", stack="vllm-2025-12")
+    traffic, fleet = sim.Traffic([500] * 20, [50] * 20, concurrency=4), sim.Fleet(2, prefill_replicas=1)
+    found = sim.simulate(server, traffic, scheduler("mb"), fleet=fleet).trust()
+    assert found.basis == "carried over"
+    assert found.bands.throughput > trust("h100-sxm").bands.throughput
+
+
 def test_a_release_after_the_last_measured_one_has_a_wider_band():
     assert trust("h100-sxm", stack="vllm").bands.mean_tpot > trust("h100-sxm").bands.mean_tpot
 
