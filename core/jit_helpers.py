@@ -40,7 +40,7 @@ class HelperCompiler(Compiler):
 
 @contextlib.contextmanager
 def without_loop_vectorizer() -> Iterator[None]:
-    """The engine's loops mostly turn once or twice. Vectorizing them doubles its code and its time to compile."""
+    """The engine's loops mostly turn once or twice. Vectorizing them doubles its code and compile time."""
     before, config.LOOP_VECTORIZE = config.LOOP_VECTORIZE, 0
     try:
         yield

@@ -1,7 +1,7 @@
 """EB and EB+ with their defaults, on the lengths of two real traces, beside MB. Simulated. Needs HWBED_DATA.
 
-Qwen3-8B on the newest vLLM serves each trace's first 4,000 requests that fit it, in a closed loop. The figures are gains in
-throughput over MB.
+Qwen3-8B on the newest vLLM serves each trace's first 4,000 requests that fit it, in a closed loop.
+The figures are gains in throughput over MB.
 """
 
 import itertools

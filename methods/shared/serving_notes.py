@@ -20,9 +20,10 @@ def assumptions(deployments: Iterable[Deployment], *, list_servers: bool = True)
     if len(servers) > _MOST_LISTED:
         servers[_MOST_LISTED:] = [f"run.json has the other {len(servers) - _MOST_LISTED:,} servers."]
     return [
-        "Step times come from FLOPs, bytes and constants fitted to measurements. A band is the error that 90% "
-        "of real runs like this one stay within, when they are left out of the fit (`hwbed run accuracy`). "
-        "Two results closer than their band are a tie. On one GPU, the narrower band of their difference counts.",
+        "Step times come from FLOPs, bytes and constants fitted to measurements. A band is the error that "
+        "90% of real runs like this one stay within, when they are left out of the fit "
+        "(`hwbed run accuracy`). Two results closer than their band are a tie. On one GPU, the narrower "
+        "band of their difference counts.",
         "Latencies include the server's front end, and no network between the client and the server.",
         *dict.fromkeys(note for deployment in deployments for note in _notes(deployment)),
         *servers,

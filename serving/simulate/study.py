@@ -1,7 +1,6 @@
 """The `serving` study's one cell."""
 
 import functools
-from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -14,7 +13,6 @@ from hwbed.serving.simulate.settings import Serving
 from hwbed.serving.simulate.summary import summarize
 from hwbed.sim import Run
 from hwbed.sim.results.load import judge_load
-from hwbed.sim.results.trust import Trust
 
 _PERCENTILES = (*range(0, 99), 99, 99.5, 99.9, 100)
 _TIMELINE_ROWS = 2**18

@@ -77,7 +77,7 @@ def most_decodes(limits: Limits, decoding: int, exclusive: bool) -> int:
 
 
 def output_pages(limits: Limits, length: int, final: int) -> int:
-    """Return what admission counts for the rest of a request's output, and for the drafts of its last step."""
+    """Return what admission counts for the rest of a request's output, and for its last step's drafts."""
     ahead = limits.speculation.drafts + limits.speculation.lookahead
     end = min(final, length + limits.reserve.tokens) + ahead
     return most_pages(limits.memory, end) - most_pages(limits.memory, length)

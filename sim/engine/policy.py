@@ -30,7 +30,7 @@ NO_GATE = -1.0
 
 
 class Server(NamedTuple):
-    """What a policy sees of its replica, or of its data-parallel rank, before a step, in counts of requests."""
+    """What a policy sees of its replica or data-parallel rank before a step, in counts of requests."""
 
     waiting: int
     decoding: int

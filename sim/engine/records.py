@@ -58,7 +58,7 @@ _STEP_FIELDS = ("start_ns", "end_ns", "waiting", "running", "used_pages", "exclu
 _BATCH_FIELDS = ("decodes", "decode_tokens", "contexts", "chunks", "prefill_tokens", "prefill_keys")
 TIMELINE = int64_fields(*_STEP_FIELDS, *_BATCH_FIELDS, *_RUNNING_TOTALS)
 STEP = int64_fields(*_STEP_FIELDS, *_BATCH_FIELDS)
-"""A step of all a replica's ranks. `contexts` sums the decodes' lengths, and `prefill_keys` the chunks' ends."""
+"""A step of all a replica's ranks. `contexts` sums decodes' lengths, and `prefill_keys` chunks' ends."""
 TRANSFER = int64_fields("replica", "prefilled_ns", "received_ns")
 
 _CHUNK = 1 << 15

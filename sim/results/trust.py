@@ -50,7 +50,7 @@ def _shipped_digest(name: str, stack: str) -> str:
 
 
 def _ran_in_public(gpu: Gpu, stack: str) -> bool:
-    """Say whether public runs were on this GPU, and its speeds are still those that they were replayed with."""
+    """Say whether public runs were on this GPU, and it still has the speeds they were replayed with."""
     name = (gpu.base or gpu.name).lower()
     if name not in shipped_widths().gpus or name not in shipped_gpus():
         return False

@@ -71,7 +71,7 @@ class Tree(NamedTuple):
     leaf: Indices
     """Each request's last node."""
     tokens: NDArray[np.int32]
-    """How many of each request's tokens the tree may describe: its prompt, and in a conversation its answer."""
+    """How many of a request's tokens the tree may describe: its prompt, and in a conversation its answer."""
 
     def path(self, request: int) -> list[int]:
         node, path = int(self.leaf[request]), []

@@ -52,7 +52,7 @@ def has_room(w: World) -> bool:
 
 
 def discard(w: World, first: int) -> None:
-    """Note that a pool is done with a request. Its records lie together, and are reused after the last pool."""
+    """Note that a pool is done with a request. Its adjacent records are reused after the last pool."""
     w.requests[first].holders -= 1
     if w.requests[first].holders == 0:
         w.requests[first].next, w.clients[0].free = w.clients[0].free, first

@@ -46,7 +46,7 @@ class Rank:
     def __init__(
         self, job: Job, pool: Pool, totals: Record, fetch: Callable[[Request, int, float], int]
     ) -> None:
-        """`fetch` takes a request, the earliest start and the duration of its KV's transfer, and gives its end."""
+        """`fetch` takes a request and its KV transfer's earliest start and duration, and gives the end."""
         self.pool, self.limits, self.records, self.totals = pool, pool.limits, job.records, totals
         self.decide, self.state = job.policy.decide, np.array(job.policy.initial_state, float)
         self.memory, self.fetch = KvMemory(pool.limits.memory, pool.caches), fetch
@@ -188,7 +188,7 @@ class Rank:
         return self.pool.receive_page_s > 0 and not request.generated
 
     def admit(self, batch: Batch, plan: Plan, now_ns: int) -> None:
-        """Start requests, first come first served. One whose KV has arrived already has its slot and pages."""
+        """Start requests, first come first served. One whose KV has arrived has its slot and pages."""
         allowed = plan.admit if self.running else max(plan.admit, 1)
         while allowed > 0 and batch.budget > 0:
             arrived = bool(self.loading) and self.loading[0].ready_ns <= now_ns

@@ -1,4 +1,4 @@
-"""A replica of the readable engine: its ranks schedule a batch, the step cost times it, and they commit it."""
+"""A replica of the readable engine: ranks schedule a batch, the step cost times it, and they commit it."""
 
 import functools
 from collections import deque
@@ -61,7 +61,7 @@ class Replica:
         return sum(rank.load for rank in self.ranks)
 
     def wake_ns(self) -> int | None:
-        """A replica acts when a batch ends. With room for another, it also acts when a request or KV arrives."""
+        """A replica acts when a batch ends. With room for another, also when a request or KV arrives."""
         times = [int(self.flights[0]["end_ns"])] if self.flights else []
         if len(self.flights) < len(self.stage_free_ns):
             queues = (queue for it in self.ranks for queue in (it.incoming, it.loading, it.sending) if queue)

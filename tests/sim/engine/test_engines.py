@@ -118,7 +118,7 @@ def test_the_engines_agree_at_full_size(name):
 
 
 def roofline_s(deployment, steps):
-    """The least time that the peak rates of a replica's GPUs allow for its matrices, from the model's sizes."""
+    """The least time that a replica's peak rates allow for its matrices, from the model's sizes."""
     model, gpu, gpus = deployment.model, deployment.gpu, deployment.placement.stage_gpus
     body = model.dense_parameters + model.active_expert_parameters
     flops = 2 * body * (steps["decode_tokens"] + steps["prefill_tokens"])
