@@ -58,7 +58,7 @@ def _classes(kind: Any) -> Iterator[str]:
         yield from _classes(each)
 
 
-class _QuickCache(FunctionCache):
+class _QuickCache(FunctionCache):  # type: ignore[misc]  # numba is untyped
     """Numba prepares to compile before it looks in its cache, which imports SciPy and takes half a second."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

@@ -14,7 +14,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 
-class _UnbuiltLibrary(JITCodeLibrary):
+class _UnbuiltLibrary(JITCodeLibrary):  # type: ignore[misc]  # numba is untyped
     """Holds a function's LLVM code for its callers to link."""
 
     def _optimize_final_module(self) -> None:
@@ -33,7 +33,7 @@ class _UnbuiltLibrary(JITCodeLibrary):
         return SimpleNamespace(set_env=lambda name, environment: None)
 
 
-class HelperCompiler(Compiler):
+class HelperCompiler(Compiler):  # type: ignore[misc]  # numba is untyped
     def __init__(self, typing_context: Any, target: Any, library: Any, *others: Any) -> None:
         super().__init__(typing_context, target, _UnbuiltLibrary(target.codegen(), "helper"), *others)
 

@@ -160,7 +160,7 @@ def _step(vision: Config, text: int) -> int:
 
 
 class _Tower(NamedTuple):
-    count: Callable[[Config, int], int]
+    parameters: Callable[[Config, int], int]
     """Takes the tower's config and the language model's hidden size."""
     defaults: Mapping[str, Any]
     always: bool = False
@@ -225,7 +225,7 @@ def count_towers(outer: Config, text_hidden: int) -> tuple[int, list[str]]:
         stated = outer.get(key) is not None
         if tower is not None and (stated or tower.always):
             defaults = _PIXTRAL if outer.part(key).get("model_type") == "pixtral" else tower.defaults
-            parameters += tower.count(outer.part(key, defaults), text_hidden)
+            parameters += tower.parameters(outer.part(key, defaults), text_hidden)
             if not stated:
                 notes.append(f"The config has no {key}, so the {sense} tower has the family's usual size.")
         elif stated:

@@ -70,7 +70,7 @@ def busiest_starts(starts: float, ranks: int) -> float:
     if ranks == 1:
         return starts
     if starts > _NEARLY_NORMAL:
-        return starts + 0.85 * math.log(ranks) ** 0.8 * math.sqrt(starts)
+        return starts + 0.85 * math.pow(math.log(ranks), 0.8) * math.sqrt(starts)
     largest, chance, at_most = 0.0, math.exp(-starts), 0.0
     for count in range(3 * int(_NEARLY_NORMAL)):
         at_most += chance

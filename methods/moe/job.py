@@ -203,8 +203,8 @@ def _not_costed(model: Model) -> Iterator[str]:
             yield "sparse attention"
     if len({(each.count, each.width) for _, each in model.routed()}) > 1:
         yield "experts that differ between layers"
-    for _, each in model.routed():
-        if sum(matrix.parameters for matrix in each.matrices) != 3 * model.hidden_size * each.width:
+    for _, experts in model.routed():
+        if sum(matrix.parameters for matrix in experts.matrices) != 3 * model.hidden_size * experts.width:
             yield "experts that have no gate, or work in a smaller space"
 
 

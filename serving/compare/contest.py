@@ -80,7 +80,7 @@ class Contest:
     def never_passed(self) -> list[str]:
         """Return the options that have the best simulated result at every value, whatever the band."""
         leading = leading_rivals(self.results.to_numpy(float), self.metric.higher_is_better, 0.0)
-        return list(self.results.columns[leading.all(axis=0)])
+        return [name for name, leads in zip(self.results.columns, leading.T, strict=True) if leads.all()]
 
     def crossings(self) -> list[Change]:
         """Return where the best simulated result passes to another option, whatever the band."""

@@ -80,7 +80,8 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.serving.compare.figures import charts
 
     groups, rows, warnings = list(by_point(outcomes).values()), metrics_table(outcomes), []
-    settings, contests, tables = outcomes[0].settings, {}, []
+    settings, contests = outcomes[0].settings, {}
+    tables: list[tuple[str, Mapping[str, Any], pd.DataFrame]] = []
     for title, group in zip(_titles([group[0].swept for group in groups]), groups, strict=True):
         contest = Contest.of(group)
         if len(contest.results) < len(group[0].settings.axis.values):

@@ -54,8 +54,8 @@ def _step_bars(table: pd.DataFrame) -> Figure:
         if is_sweep and len(own):
             names.append(kind.capitalize())
             rows.append(-1)
-        for row, share in own[SHARE].items():
-            name = own["cell"][row] if is_sweep else kind.capitalize()
+        titles = list(own["cell"]) if is_sweep else [kind.capitalize()] * len(own)
+        for name, share in zip(titles, own[SHARE], strict=True):
             names.append(textwrap.fill(f"{name} ({share:.0f}%)", _NAME_WIDTH))
         rows += list(own.index)
     parts = table.drop(columns=["cell", "steps", SHARE], errors="ignore").reindex(rows, fill_value=0.0)

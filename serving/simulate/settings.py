@@ -14,8 +14,9 @@ from hwbed.core.study import unwatched
 from hwbed.methods.batching.schedulers import Scheduler, scheduler_name
 from hwbed.serving.simulate.targets import Targets
 from hwbed.sim import Deployment, Fleet, Policy, Run, Traffic, simulate
-from hwbed.sim.deployment import DeploymentSettings, Engine
+from hwbed.sim.deployment import DeploymentSettings
 from hwbed.sim.engine.fleet import MOST_REPLICAS, Router
+from hwbed.sim.server.settings import Engine
 from hwbed.sim.simulation import Backend, pools_of
 from hwbed.sim.traffic.workload import Workload
 

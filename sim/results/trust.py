@@ -72,7 +72,8 @@ def never_checked(features: list[str]) -> str:
 
 def judge(server: Deployment, extent: Extent, traits: Traits) -> Trust:
     gpu, stack, basis = server.gpu, server.stack, basis_of(server, extent, traits)
-    least, warnings = calibrated_bands().at_least(least_bands(gpu, stack)), []
+    least = calibrated_bands().at_least(least_bands(gpu, stack))
+    warnings: list[str] = []
     if basis == CALIBRATED:
         return Trust(basis, least, warnings, least)
     if coverage := coverage_of(gpu, stack):

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from hwbed.core.errors import Key
 from hwbed.core.io.documents import Document
 from hwbed.core.models.blocks.attention import grouped_attention, shares_keys
 from hwbed.core.models.blocks.family import FULL, NOTHING, SLIDING, Site, joined
@@ -140,7 +141,7 @@ def mimo_v2_keys(site: Site) -> dict[str, Any]:
 def _nas_block(site: Site, name: str) -> Config:
     """Return the part of `block_configs` for one block of a layer."""
     entry = site.config.of_layer("block_configs", site.index)
-    place = {(): site.config.document.place(("block_configs", site.index))}
+    place: dict[Key, str] = {(): site.config.document.place(("block_configs", site.index))}
     if not isinstance(entry, dict):
         raise site.config.error("block_configs", "expected a mapping for each layer.")
     return Config(Document(entry, place)).part(name)

@@ -53,7 +53,7 @@ class Configuration(Settings):
             "dp": engine.data_parallel_size,
         }
         splits = (f"{kind}{size}" for kind, size in sizes.items() if size > 1)
-        drafter = engine.speculative_config and engine.speculative_config.method
+        drafter = engine.speculative_config.method if engine.speculative_config else None
         parts = (self.gpu.name, engine.quantization, *splits, drafter, self.scheduler.title)
         return self.name or " ".join(filter(None, parts))
 

@@ -106,7 +106,7 @@ class _Strategy(Fields):
 
 
 class _Backend(Fields):
-    model: str = Field("", validation_alias=AliasChoices("model", "backend_model"))
+    model: str = Field(default="", validation_alias=AliasChoices("model", "backend_model"))
     kind: str = ""
 
 

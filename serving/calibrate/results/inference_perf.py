@@ -68,8 +68,10 @@ class _Failures(Fields):
 
 
 class _Stage(Fields):
-    rate: Positive | None = Field(None, validation_alias=AliasChoices("rate", "requested_rate"))
-    concurrency: Count | None = Field(None, validation_alias=AliasChoices("concurrency", "concurrency_level"))
+    rate: Positive | None = Field(default=None, validation_alias=AliasChoices("rate", "requested_rate"))
+    concurrency: Count | None = Field(
+        default=None, validation_alias=AliasChoices("concurrency", "concurrency_level")
+    )
 
 
 class _Sending(_Stage):

@@ -83,7 +83,8 @@ class Load:
             raise InputError(f"at a rate of {rate:g}, the requests would span over 30 years.")
         gaps = Context().rng("arrivals").standard_gamma(min(self.burstiness, EVEN), count)
         gaps += 1e-100  # never all zero
-        return np.maximum(np.cumsum(gaps * (count / rate / gaps.sum())) - self.head_start_s, 0)
+        times_s: Floats = np.cumsum(gaps * (count / rate / gaps.sum()))
+        return np.maximum(times_s - self.head_start_s, 0)
 
 
 def in_flight(sent: Sent, measured: Mapping[str, float]) -> float:

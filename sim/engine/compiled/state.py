@@ -41,7 +41,7 @@ def fill(record: Any, value: Any) -> None:
             record[name][: len(item)] = list(item)
 
 
-def _fields(whole: str, short: str = "", **others: Any) -> np.dtype[Any]:
+def _fields(whole: str, short: str = "", /, **others: Any) -> np.dtype[Any]:
     numbers = [(name, np.int64) for name in whole.split()] + [(name, np.int32) for name in short.split()]
     return np.dtype([*others.items(), *numbers], align=True)
 

@@ -58,7 +58,7 @@ class Clients:
     def sender(self) -> Process:
         while True:
             time_ns, index = self.next_send() or (None, -1)
-            if not self.sleeper.is_due(time_ns):
+            if time_ns is None or not self.sleeper.is_due(time_ns):
                 yield self.sleeper.sleep(time_ns)
                 continue
             if self.openers and index == self.openers[0]:
