@@ -59,11 +59,16 @@ def all_reduce(gpu: Gpu, constants: Constants, gpus: int, stride: int = 1) -> Tr
 
 
 def in_switch_share(gpu: Gpu, constants: Constants, gpus: int) -> float:
-    """Return what is left of a large all-reduce's bytes where NVSwitch adds the values up itself."""
-    if gpu.arch.name not in ("hopper", "blackwell") or not has_fabric(gpu):
+    """Return what is left of a large all-reduce's time where NVSwitch adds the values up itself.
+
+    The switch is within a host, so it saves nothing on the network.
+    """
+    near = _within_a_host(gpu, gpus, 1)
+    if near == 1 or gpu.arch.name not in ("hopper", "blackwell") or not has_fabric(gpu):
         return 1.0
-    saved = max(1 - _IN_SWITCH_PASSES / (2 * (gpus - 1) / gpus), 0)
-    return 1 - saved * min(constants.slowdown("all-reduce.switch"), 1.5)
+    saved = max(1 - _IN_SWITCH_PASSES / (2 * (near - 1) / near), 0)
+    on_link: float = all_reduce_rates(gpu, constants, near).byte_s / all_reduce(gpu, constants, gpus).byte_s
+    return 1 - on_link * saved * min(constants.slowdown("all-reduce.switch"), 1.5)
 
 
 def ramp_seconds(gpu: Gpu, constants: Constants, gpus: int) -> float:

@@ -10,6 +10,7 @@ from hwbed.sim.deployment import repriced
 _NUMBERS = (name for name, value in vars(Constants()).items() if isinstance(value, float))
 _IDEAL = {name: float(name.endswith(("efficiency", "overlap", "clock"))) for name in _NUMBERS}
 _IDEAL |= {"attention_kernel": "separate", "mixed_tile_rows": 1.0, "resident_tiles": 1.0, "routing.skew": 0.0}
+_IDEAL |= {"all-reduce.ramp": 0.0, "all-reduce.switch": 0.0}  # a plain ring, which any message fills
 H200_BYTES_PER_S, H200_FLOPS_PER_S = 4800e9, 989e12
 
 

@@ -5,10 +5,8 @@ from ideal_gpu import H200_BYTES_PER_S, ideal, parts
 
 from hwbed.sim.cost.probe import probe_step
 
-LINK, NETWORK = (
-    450e9,
-    0.8 * 50e9,
-)  # An H200's, in bytes a second. The network reaches four fifths of its rate.
+# An H200's, in bytes a second. The network reaches four fifths of its rate.
+LINK, NETWORK = 450e9, 0.8 * 50e9
 
 
 def token_s(server):
@@ -27,6 +25,27 @@ def test_tensor_parallelism_splits_the_work_and_pays_for_the_link():
 def test_an_all_reduce_over_two_hosts_sends_an_eighth_over_the_network():
     byte_s = 2 * 7 / 8 / LINK + 2 * 1 / 2 / 8 / NETWORK
     assert token_s(ideal(tensor_parallel_size=16)) == pytest.approx(2 * 36 * 8192 * byte_s)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "gpus", "byte_s"),
+    [
+        ("h200-sxm", 2, 1 / LINK),
+        ("h200-sxm", 8, 1.2 / LINK),
+        ("h200-sxm", 16, 1.2 / LINK + 2 * 1 / 2 / 8 / NETWORK),
+        ("a100-sxm", 8, 2 * 7 / 8 / 300e9),
+    ],
+)
+def test_a_switch_that_reduces_saves_passes_over_the_link_and_none_over_the_network(gpu, gpus, byte_s):
+    server = ideal(gpu=gpu, changes={"all-reduce.switch": 1.0}, tensor_parallel_size=gpus)
+    assert token_s(server) == pytest.approx(2 * 36 * 8192 * byte_s)
+
+
+def test_the_ramp_costs_a_large_message_a_fixed_time_and_one_of_2_mib_half_of_that():
+    plain, ramped = (ideal(changes={"all-reduce.ramp": on}, tensor_parallel_size=8) for on in (0.0, 1.0))
+    half_s, whole_s = (parts(ramped, prompt=n).links - parts(plain, prompt=n).links for n in (256, 32_768))
+    assert whole_s == pytest.approx(2 * 36 * 2**21 * 2 * 7 / 8 / LINK * 6 / 7, rel=0.01)
+    assert half_s == pytest.approx(whole_s / 2, rel=0.01)
 
 
 def test_a_rack_keeps_it_on_the_link():

@@ -83,7 +83,10 @@ def test_expert_parallelism_waits_for_the_gpu_with_the_most_experts_to_read(gpus
     rng = np.random.default_rng(0)
     draws = (np.unique(rng.random((tokens, 128)).argsort()[:, :8]) for _ in range(2000))
     busiest = np.mean([np.bincount(touched % gpus).max() for touched in draws])
-    server = ideal("qwen3-30b-a3b", tensor_parallel_size=gpus, enable_expert_parallel=True)
+    only_reads = dict.fromkeys(("routing.bytes", "routing.foreign", "routing.tile"), 0.0)
+    server = ideal(
+        "qwen3-30b-a3b", changes=only_reads, tensor_parallel_size=gpus, enable_expert_parallel=True
+    )
     assert parts(server, tokens).experts * H200_BYTES_PER_S / EXPERT_BYTES == pytest.approx(busiest, rel=0.04)
 
 

@@ -132,7 +132,8 @@ def test_a_bailian_trace_counts_seconds_and_16_tokens_to_an_id():
         for n in range(4)
     ]
     assert read_trace(saved("\n".join(map(json.dumps, rows)))).arrival_s.tolist() == [0, 1.5, 3, 4.5]
-    assert served("log", engine={"enable_prefix_caching": True}).summary["prefix_hit_rate"][0] == 3 / 8
+    engine = {"enable_prefix_caching": True, "block_size": 16}  # The 32 shared tokens fill no block of 64.
+    assert served("log", engine=engine).summary["prefix_hit_rate"][0] == 3 / 8
 
 
 @pytest.mark.parametrize("newest_first", [False, True])
