@@ -51,10 +51,11 @@ def _shipped_digest(name: str, stack: str) -> str:
 
 def _ran_in_public(gpu: Gpu, stack: str) -> bool:
     """Say whether public runs were on this GPU, and it still has the speeds they were replayed with."""
-    name = (gpu.base or gpu.name).lower()
-    if name not in shipped_widths().gpus or name not in shipped_gpus():
-        return False
-    return speed_digest(gpu, stack, 2) == _shipped_digest(name, stack)
+    name, shipped = (gpu.base or gpu.name).lower(), set(shipped_gpus())
+    # A fit renames a profile, and may leave its speeds under other stacks as they were.
+    origins = shipped if gpu.fitted_to and name not in shipped else shipped & {name}
+    digest = speed_digest(gpu, stack, 2)
+    return any(digest == _shipped_digest(each, stack) for each in shipped_widths().gpus if each in origins)
 
 
 def basis_of(server: Deployment, extent: Extent, traits: Traits) -> str:

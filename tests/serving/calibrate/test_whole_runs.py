@@ -65,7 +65,7 @@ def test_fitting_result_files_predicts_others_and_marks_its_own(cli, tmp_path):
         score(tmp_path / "other", gpu).overview["your_runs"].iloc[0] for gpu in ("h100-sxm", profile)
     )
     assert abs(after["throughput error %"]) < 3 < 20 < before["throughput error %"]
-    assert (before["basis"], after["basis"], after["fitted"]) == ("carried over", "calibrated", False)
+    assert (before["basis"], after["basis"], after["fitted"]) == ("public runs", "calibrated", False)
     assert "fitted to 4 of them" in score(tmp_path / "fit", profile).conclusion
 
 

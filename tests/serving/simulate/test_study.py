@@ -25,8 +25,11 @@ def test_overload_is_flagged_exactly_where_latency_depends_on_the_length(schedul
     delays = results.summary.pivot(index="workload.rate", columns="workload.requests", values="p99_e2el_ms")
     assert (delays[40_000] > 1.5 * delays[10_000]).tolist() == [False, False, True]
     assert results.summary["overloaded"].tolist() == [False] * 4 + [True] * 2
-    assert results.warnings
-    assert all("Overloaded: 60 requests arrive a second" in warning for warning in results.warnings)
+    (overloaded,) = (text for text in results.warnings if "within the error band" not in text)
+    assert "Overloaded: 60 requests arrive a second" in overloaded
+    cells = results.summary[~results.summary["overloaded"]]
+    is_near = cells["workload.rate"] * (1 + cells["throughput_band"]) >= cells["saturated_request_throughput"]
+    assert len(results.warnings) == 1 + is_near.any()
     capacity, reached = results.summary.iloc[-1][["saturated_request_throughput", "request_throughput"]]
     assert capacity == pytest.approx(reached, rel=0.04)
 
