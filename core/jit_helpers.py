@@ -14,7 +14,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 
-class _UnbuiltLibrary(JITCodeLibrary):
+class _UnbuiltLibrary(JITCodeLibrary):  # type: ignore[misc]  # numba is untyped
     """Holds a function's LLVM code for its callers to link."""
 
     def _optimize_final_module(self) -> None:
@@ -33,14 +33,14 @@ class _UnbuiltLibrary(JITCodeLibrary):
         return SimpleNamespace(set_env=lambda name, environment: None)
 
 
-class HelperCompiler(Compiler):
+class HelperCompiler(Compiler):  # type: ignore[misc]  # numba is untyped
     def __init__(self, typing_context: Any, target: Any, library: Any, *others: Any) -> None:
         super().__init__(typing_context, target, _UnbuiltLibrary(target.codegen(), "helper"), *others)
 
 
 @contextlib.contextmanager
 def without_loop_vectorizer() -> Iterator[None]:
-    """The engine's loops mostly turn once or twice. Vectorizing them doubles its code and its time to compile."""
+    """The engine's loops mostly turn once or twice. Vectorizing them doubles its code and compile time."""
     before, config.LOOP_VECTORIZE = config.LOOP_VECTORIZE, 0
     try:
         yield

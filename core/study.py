@@ -150,6 +150,8 @@ class Metric:
     higher_is_better: bool
     band: str = ""
     """The column that holds its relative error. Rivals closer than that are a tie."""
+    scheduler_band: str = ""
+    """The narrower one that counts where the rivals are schedulers."""
 
 
 @dataclass(frozen=True)

@@ -138,8 +138,8 @@ def pairs_of(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _difference_share(pairs: pd.DataFrame, metric: str) -> float:
-    """Give each family the same weight, since a few have most of the pairs."""
-    pairs = pairs[pairs["differs in"] != "GPU"].dropna(subset=metric)
+    """Give each family the same weight. Two GPUs or two precisions share too little of their errors."""
+    pairs = pairs[pairs["differs in"] == "parallelism"].dropna(subset=metric)
     shares, weights = (
         pairs[metric].abs() / pairs[f"{metric}_width"],
         1 / pairs.groupby("family")[metric].transform("size"),
@@ -155,11 +155,12 @@ def pair_table(pairs: pd.DataFrame) -> pd.DataFrame:
         shares = pairs["family"].map(
             {name: _difference_share(its, "mean_tpot") for name, its in blind.items()}
         )
+        shares = shares.where(pairs["differs in"] == "parallelism", 1.0)
         inside = (pairs["mean_tpot"].abs() <= shares * pairs["mean_tpot_width"])[pairs["mean_tpot"].notna()]
         for way, own in (*pairs.groupby("differs in"), ("any", pairs)):
             clear = own[own["gap"].abs() > np.log1p(CLEAR_GAP)]
             right = (clear["gap"] * clear["simulated_gap"] > 0).mean()
-            held = np.nan if way in ("GPU", "any") else inside.reindex(own.index).dropna().mean()
+            held = inside.reindex(own.index).dropna().mean()
             yield {
                 "differs in": way,
                 "clear pairs": len(clear),

@@ -1,7 +1,6 @@
 """The `serving` study's one cell."""
 
 import functools
-from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -14,7 +13,6 @@ from hwbed.serving.simulate.settings import Serving
 from hwbed.serving.simulate.summary import summarize
 from hwbed.sim import Run
 from hwbed.sim.results.load import judge_load
-from hwbed.sim.results.trust import Trust
 
 _PERCENTILES = (*range(0, 99), 99, 99.5, 99.9, 100)
 _TIMELINE_ROWS = 2**18
@@ -118,9 +116,16 @@ STUDY = Study(
             "mean_e2el_ms",
             "Mean end-to-end latency (ms)",
             higher_is_better=False,
-            band="mean_e2el_difference_band",
+            band="mean_e2el_band",
+            scheduler_band="mean_e2el_difference_band",
         ),
-        Metric("p99_ttft_ms", "p99 TTFT (ms)", higher_is_better=False, band="p99_ttft_difference_band"),
+        Metric(
+            "p99_ttft_ms",
+            "p99 TTFT (ms)",
+            higher_is_better=False,
+            band="p99_ttft_band",
+            scheduler_band="p99_ttft_difference_band",
+        ),
         P99_TPOT,
     ),
 )

@@ -36,7 +36,7 @@ class Trust:
     bands: Bands
     warnings: list[str]
     difference_bands: Bands
-    """The same for the ratio of this result to another on the same GPU, which shares much of its error."""
+    """The same for its ratio to a result of the same GPU, stack and precision, which shares some error."""
 
     def columns(self) -> dict[str, str | float]:
         bands = {f"{metric}_band": band for metric, band in self.bands}
@@ -50,11 +50,12 @@ def _shipped_digest(name: str, stack: str) -> str:
 
 
 def _ran_in_public(gpu: Gpu, stack: str) -> bool:
-    """Say whether public runs were on this GPU, with the speeds that it still has."""
-    name = (gpu.base or gpu.name).lower()
-    if name not in shipped_widths().gpus or name not in shipped_gpus():
-        return False
-    return speed_digest(gpu, stack, 2) == _shipped_digest(name, stack)
+    """Say whether public runs were on this GPU, and it still has the speeds they were replayed with."""
+    name, shipped = (gpu.base or gpu.name).lower(), set(shipped_gpus())
+    # A fit renames a profile, and may leave its speeds under other stacks as they were.
+    origins = shipped if gpu.fitted_to and name not in shipped else shipped & {name}
+    digest = speed_digest(gpu, stack, 2)
+    return any(digest == _shipped_digest(each, stack) for each in shipped_widths().gpus if each in origins)
 
 
 def _outside(extent: Extent, traits: Traits, coverage: Reach) -> list[str]:
@@ -76,7 +77,8 @@ def never_checked(features: list[str]) -> str:
 
 def judge(server: Deployment, extent: Extent, traits: Traits) -> Trust:
     gpu, stack, basis = server.gpu, server.stack, basis_of(server, extent, traits)
-    least, warnings = calibrated_bands().at_least(least_bands(gpu, stack)), []
+    least = calibrated_bands().at_least(least_bands(gpu, stack))
+    warnings: list[str] = []
     if basis == CALIBRATED:
         return Trust(basis, least, warnings, least)
     if coverage := coverage_of(gpu, stack):
