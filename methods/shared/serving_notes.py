@@ -22,8 +22,8 @@ def assumptions(deployments: Iterable[Deployment], *, list_servers: bool = True)
     return [
         "Step times come from FLOPs, bytes and constants fitted to measurements. A band is the error that "
         "90% of real runs like this one stay within, when they are left out of the fit "
-        "(`hwbed run accuracy`). Two results closer than their band are a tie. Between schedulers, the narrower "
-        "band of their difference counts.",
+        "(`hwbed run accuracy`). Two results closer than their band are a tie. Between schedulers, the "
+        "narrower band of their difference counts.",
         "Latencies include the server's front end, and no network between the client and the server.",
         *dict.fromkeys(note for deployment in deployments for note in _notes(deployment)),
         *servers,

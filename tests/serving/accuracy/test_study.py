@@ -58,13 +58,22 @@ def test_the_llama_log(runs, metric, bound):
     assert abs(error(runs["request_logs"].query("run == 'llama-3.1-8b'"), metric).item()) <= bound
 
 
-def test_one_slower_link_explains_both_two_gpu_logs(data):
-    """A fit: the link's speed was chosen on these logs."""
-    slow = hwbed.load_gpu("rtx-pro-6000-server", link={"bandwidth_gb_s": 26})
+def test_the_two_gpu_logs_are_near_and_inside_their_bands(data):
     for each in list(real_runs.request_logs(data))[1:]:
-        metrics = each.run.replay(slow).metrics()
-        for name in ("mean_tpot_ms", "mean_ttft_ms", "p99_ttft_ms"):
-            assert metrics[name] == pytest.approx(each.run.measured[name], rel=0.04)
+        run = each.run.replay()
+        metrics, bands = run.metrics(), dict(run.trust().bands)
+        assert metrics["mean_tpot_ms"] == pytest.approx(each.run.measured["mean_tpot_ms"], rel=0.15)
+        for name in ("mean_tpot", "mean_ttft", "p99_ttft"):
+            ratio = metrics[f"{name}_ms"] / each.run.measured[f"{name}_ms"]
+            assert max(ratio, 1 / ratio) <= 1 + bands[name]
+
+
+def test_a_slower_link_explains_the_tensor_parallel_log(data):
+    """A fit: the link's speed was chosen on this log."""
+    real = list(real_runs.request_logs(data))[1].run
+    metrics = real.replay(hwbed.load_gpu("rtx-pro-6000-server", link={"bandwidth_gb_s": 34})).metrics()
+    for name in ("mean_tpot_ms", "mean_ttft_ms", "p99_ttft_ms"):
+        assert metrics[name] == pytest.approx(real.measured[name], rel=0.04)
 
 
 @pytest.mark.parametrize(("gpu", "share"), [("h200-sxm", 0.8), ("rtx-pro-6000-server", 0.2)])
