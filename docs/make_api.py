@@ -13,6 +13,7 @@ DOCS = Path(__file__).resolve().parent
 ROOT = DOCS.parent
 INTERNAL = {
     "Deployment": {"cost", "limits"},
+    "Run": {"traits", "sampled_steps"},
     "Validation": {"records"},
     "Oracle": {"plan"},
     "Champion": {"controller"},

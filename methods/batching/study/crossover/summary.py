@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above, claim_gain, unless_tied
@@ -117,9 +118,10 @@ def _verdict(found: Findings, gpu: str) -> str:
     if wins.all():
         return f"beats MB on {gpu} at every load tried ({last})"
     first_win = gains.index[wins].min()
-    if (gains[gains.index > first_win] <= TIE).any():
+    if not wins.iloc[-1] or (gains[gains.index > first_win] <= TIE).any():
+        last += ", a tie" if np.asarray(ties)[-1] else ""
         winning = " and ".join(f"{clients:,.0f}" for clients in gains.index[wins])
-        return f"beats MB on {gpu} at {winning} clients (by up to {gains.max():.0%}; {last})"
+        return f"beats MB on {gpu} at {winning} clients (by up to {gains[wins].max():.0%}; {last})"
     crossings = [change.at for change in found.changes(gpu) if change.after == "eb" and change.at < first_win]
     if not crossings:
         return f"beats MB on {gpu} from {first_win:,.0f} clients ({last})"
