@@ -29,7 +29,8 @@ CLEAR_GAP = 0.2
 _WORKLOAD = ["source", "config", "engine", "input_tokens", "output_tokens", "concurrency", "speculative"]
 _CHOICES = ["gpu", "tp", "pp", "dp", "ep", "weights"]
 _SMOOTHING, _RIDGE = 0.1, 0.5
-_EITHER_WAY = ("sglang", "trtllm")
+_LEAST_WEIGHTS = {"rarest": 0.3}
+"""Few held-out runs are of an unseen kind, so the data alone would not widen the bands of those enough."""
 
 
 def _kind(run: PublicRun) -> str:
@@ -55,6 +56,7 @@ def _rows(data: Path) -> pd.DataFrame:
     rows["sampled"] = rows.index.isin(evenly_spaced(rows.query("scored == 1"), MOST_OF_A_FAMILY).index)
     has_pools = rows["prefill_layout"].str.contains("workers", na=False) & (rows["disaggregated"] == 1)
     is_sound = rows["caution"].isna() & rows["config"].notna() & rows["stack"].notna()
+    is_sound &= rows["concurrency"].notna() | rows["requests"].notna()
     others = rows[
         (rows["scored"] == 0) & is_sound & (has_pools | rows["speculative"].str.contains(":", na=False))
     ]
@@ -64,7 +66,7 @@ def _rows(data: Path) -> pd.DataFrame:
 def held_out_runs(
     data: Path, without: Callable[[str], tuple[Effect, ...]]
 ) -> tuple[pd.DataFrame, Counter[str]]:
-    """Return a row for each run, with simulated over measured in each metric, and the families of each kind."""
+    """Return each run's simulated over measured in each metric, and how many families have each kind."""
     runs = list(accepted(_rows(data), data))
     kinds: dict[str, set[str]] = {}
     for row, run in runs:
@@ -85,8 +87,8 @@ def held_out_runs(
 
 
 def _width_weights(runs: pd.DataFrame, metric: str) -> list[float]:
-    """Fit the 90th percentile of the errors' logarithms. No trait but the engine may narrow a band."""
-    runs = runs.dropna(subset=metric)
+    """Fit the 90th percentile of the errors' logarithms. No trait may narrow a band."""
+    runs = runs[runs["sampled"] | (runs["pools"] > 0)].dropna(subset=metric)
     errors = np.log(np.abs(np.log(runs[metric].to_numpy())) + 1e-3)
     design = np.column_stack([np.ones(len(runs)), runs[list(Traits._fields)]])
 
@@ -95,19 +97,16 @@ def _width_weights(runs: pd.DataFrame, metric: str) -> list[float]:
         pinball = _SMOOTHING * (LEVEL * gaps + np.logaddexp(0, -gaps)).sum()
         return pinball + _RIDGE * slopes @ slopes / 2, design.T @ (expit(-gaps) - LEVEL) + _RIDGE * slopes
 
-    bounds = [(None, None), *((None if name in _EITHER_WAY else 0, None) for name in Traits._fields)]
+    bounds = [(None, None), *((_LEAST_WEIGHTS.get(name, 0), None) for name in Traits._fields)]
     found = minimize(loss, np.zeros(design.shape[1]), jac=True, bounds=bounds, method="L-BFGS-B")
     return [round(float(weight), 3) for weight in found.x]
 
 
 def with_bands(runs: pd.DataFrame) -> pd.DataFrame:
-    """Give each run the bands that the sampled runs of the other families give."""
+    """Give each run the bands that the other families give."""
     parts = []
     for family, own in runs.groupby("family"):
-        others, traits = (
-            runs[runs["sampled"] & (runs["family"] != family)],
-            own[list(Traits._fields)].to_numpy(),
-        )
+        others, traits = runs[runs["family"] != family], own[list(Traits._fields)].to_numpy()
         for metric in METRICS:
             weights = _width_weights(others, metric)
             own[f"{metric}_band"] = np.expm1([log_width(weights, Traits._make(each)) for each in traits])
@@ -183,7 +182,7 @@ def widths_of(runs: pd.DataFrame, families: Counter[str], pairs: pd.DataFrame) -
     }
     return Widths(
         families=dict(sorted(families.items())),
-        weights={metric: _width_weights(sampled, metric) for metric in METRICS},
+        weights={metric: _width_weights(runs, metric) for metric in METRICS},
         difference={metric: min(_difference_share(pairs, metric), 1.0) for metric in METRICS},
         gpus=sorted(sampled["gpu"].unique()),
         reach=reach,

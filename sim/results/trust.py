@@ -50,7 +50,7 @@ def _shipped_digest(name: str, stack: str) -> str:
 
 
 def _ran_in_public(gpu: Gpu, stack: str) -> bool:
-    """Say whether public runs were on this GPU, and it still has the speeds they were replayed with."""
+    """Say whether public runs were on this GPU, with the speeds that it still has."""
     name, shipped = (gpu.base or gpu.name).lower(), set(shipped_gpus())
     # A fit renames a profile, and may leave its speeds under other stacks as they were.
     origins = shipped if gpu.fitted_to and name not in shipped else shipped & {name}
@@ -58,13 +58,17 @@ def _ran_in_public(gpu: Gpu, stack: str) -> bool:
     return any(digest == _shipped_digest(each, stack) for each in shipped_widths().gpus if each in origins)
 
 
+def _outside(extent: Extent, traits: Traits, coverage: Reach) -> list[str]:
+    return [*beyond(extent, coverage), *(["KV transfer between pools"] if traits.pools else [])]
+
+
 def basis_of(server: Deployment, extent: Extent, traits: Traits) -> str:
     gpu, coverage = server.gpu, coverage_of(server.gpu, server.stack)
-    if coverage and not any(beyond(extent, coverage)):
+    if coverage and not any(_outside(extent, traits, coverage)):
         return CALIBRATED
     if not _ran_in_public(gpu, server.stack):
         return CARRIED if gpu.measured_on or coverage else DATASHEET
-    return PUBLIC if traits.rarest <= 1 / (1 + _FEWEST_FAMILIES) else CARRIED
+    return PUBLIC if traits.rarest <= 1 / (1 + _FEWEST_FAMILIES) and not traits.pools else CARRIED
 
 
 def never_checked(features: list[str]) -> str:
@@ -78,7 +82,7 @@ def judge(server: Deployment, extent: Extent, traits: Traits) -> Trust:
     if basis == CALIBRATED:
         return Trust(basis, least, warnings, least)
     if coverage := coverage_of(gpu, stack):
-        reasons = " and ".join(beyond(extent, coverage))
+        reasons = " and ".join(_outside(extent, traits, coverage))
         warnings.append(
             f"This leaves the range that {gpu.name} is calibrated for, with {reasons}. It gets a wider band."
         )
