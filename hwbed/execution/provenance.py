@@ -24,7 +24,7 @@ _OWN_PACKAGES = (
     *(f"hwbed.{name}" for name in ("serving", "methods", "sim", "emu", "core", "hw_profiles")),
 )
 """In a checkout, each is a folder of its own. In an install, the first holds the others."""
-_CODE = (".py", ".pyi", ".yaml", ".csv", ".cu", ".cuh")
+_CODE = (".py", ".pyi", ".yaml", ".csv", ".json", ".cu", ".cuh")
 
 
 @dataclass(frozen=True)
