@@ -38,13 +38,19 @@ def with_prefixes(kinds, tokens, clients):
 
 
 @pytest.mark.parametrize(
-    ("model", "engine"),
-    [("qwen3-8b", EAGLE), ("qwen3-8b", {"pipeline_parallel_size": 2}), ("qwen3-30b-a3b", RANKS)],
+    ("model", "engine", "margin"),
+    [
+        ("qwen3-8b", EAGLE, {}),
+        ("qwen3-30b-a3b", RANKS, {}),
+        # The closed form gives MB equal batches in a pipeline, so it sees only a part of EB's gain.
+        ("qwen3-8b", {"pipeline_parallel_size": 2}, {"delta": 0}),
+    ],
 )
-def test_eb_escapes_strong_interference_and_the_hybrid_follows(model, engine):
+def test_eb_escapes_strong_interference_and_the_hybrid_follows(model, engine, margin):
     server = sim.deploy({"base": RTX, "calibration": {"interference": 3}}, model, **engine)
-    mb, eb, hybrid = (rate(serve(server, name)) for name in ("mb", "eb", "eb+"))
-    assert eb > 1.3 * mb and hybrid > 0.85 * eb
+    mb, eb = (rate(serve(server, name)) for name in ("mb", "eb"))
+    assert eb > 1.3 * mb
+    assert rate(serve(server, "eb+", **margin)) > 0.85 * eb
 
 
 @pytest.mark.parametrize(
@@ -58,7 +64,9 @@ def test_eb_escapes_strong_interference_and_the_hybrid_follows(model, engine):
     ],
 )
 def test_the_closed_form_gives_mbs_throughput(model, engine, clients):
-    server = sim.deploy("h200-sxm", model, **engine)
+    # The host's launches put a jump in a step's time at the largest CUDA graph, which no line can follow.
+    gpu = {"base": "h200-sxm", "calibration": {"host_times": {"vllm": {"compiled_layer_us": 0}}}}
+    server = sim.deploy(gpu, model, **engine)
     ranks = server.limits.ranks
     workload = INPUTS.mean(), OUTPUTS.mean(), clients / ranks
     predicted = ranks * batching.mb_throughput(batching.linear_cost(server, *workload), *workload)
@@ -83,7 +91,8 @@ def test_ranks_fill_together():
 @pytest.mark.parametrize(("stack", "name"), [("vllm", "eb"), ("sglang", "default")])
 def test_a_pause_for_prefills_leaves_a_pipelines_batches_apart(stack, name):
     server = sim.deploy("h200-sxm", "qwen3-8b", stack=stack, pipeline_parallel_size=4)
-    assert serve(server, name, 256).timeline()["decodes"].max() == 256 / 4
+    # A few of the clients are always in the front end. Merged batches would hold twice as many or more.
+    assert 0.9 * 256 / 4 < serve(server, name, 256).timeline()["decodes"].max() <= 256 / 4
 
 
 def test_requests_that_share_a_prefix_all_fit_the_safe_batch():
