@@ -81,7 +81,8 @@ class _Grid:
         return combined.to_numpy(float).reshape(self.shape)
 
     def ties(self, metric: Metric) -> NDArray[np.float64]:
-        bands = self.of(metric.band, "max") if metric.band else np.full(self.shape, TIE)
+        column = ((self.lines or self.key) == "scheduler" and metric.scheduler_band) or metric.band
+        bands = self.of(column, "max") if column else np.full(self.shape, TIE)
         ties: NDArray[np.float64] = np.fmax.reduce(bands, axis=2)
         return ties
 

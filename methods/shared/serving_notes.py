@@ -22,7 +22,7 @@ def assumptions(deployments: Iterable[Deployment], *, list_servers: bool = True)
     return [
         "Step times come from FLOPs, bytes and constants fitted to measurements. A band is the error that "
         "90% of real runs like this one stay within, when they are left out of the fit "
-        "(`hwbed run accuracy`). Two results closer than their band are a tie. On one GPU, the narrower "
+        "(`hwbed run accuracy`). Two results closer than their band are a tie. Between schedulers, the narrower "
         "band of their difference counts.",
         "Latencies include the server's front end, and no network between the client and the server.",
         *dict.fromkeys(note for deployment in deployments for note in _notes(deployment)),
@@ -100,6 +100,13 @@ THROUGHPUT = Metric(
     "total_token_throughput",
     "Total tokens per second",
     higher_is_better=True,
-    band="throughput_difference_band",
+    band="throughput_band",
+    scheduler_band="throughput_difference_band",
 )
-P99_TPOT = Metric("p99_tpot_ms", "p99 TPOT (ms)", higher_is_better=False, band="p99_tpot_difference_band")
+P99_TPOT = Metric(
+    "p99_tpot_ms",
+    "p99 TPOT (ms)",
+    higher_is_better=False,
+    band="p99_tpot_band",
+    scheduler_band="p99_tpot_difference_band",
+)

@@ -20,7 +20,10 @@ def cells(settings: Compare) -> list[Cell]:
 
 def run(settings: Serving, context: Context) -> Result:
     result = SERVING.run(settings, context)
-    return replace(result, metrics={**result.metrics, "gpu": settings.gpu.name}, tables={})
+    server = settings.deployment()
+    precisions = sorted({matrix.precision.name for matrix in server.model.matrices()})
+    kernels = [server.gpu.name, server.stack, server.model.name, *precisions, settings.engine.kv_cache_dtype]
+    return replace(result, metrics={**result.metrics, "kernels": " ".join(kernels)}, tables={})
 
 
 STUDY = Study(settings=Compare, cells=cells, run=run, summarize=summarize, basis="simulated")

@@ -116,9 +116,16 @@ STUDY = Study(
             "mean_e2el_ms",
             "Mean end-to-end latency (ms)",
             higher_is_better=False,
-            band="mean_e2el_difference_band",
+            band="mean_e2el_band",
+            scheduler_band="mean_e2el_difference_band",
         ),
-        Metric("p99_ttft_ms", "p99 TTFT (ms)", higher_is_better=False, band="p99_ttft_difference_band"),
+        Metric(
+            "p99_ttft_ms",
+            "p99 TTFT (ms)",
+            higher_is_better=False,
+            band="p99_ttft_band",
+            scheduler_band="p99_ttft_difference_band",
+        ),
         P99_TPOT,
     ),
 )

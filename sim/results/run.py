@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hwbed.sim.cost.step import PART_TITLES, Parts
+from hwbed.sim.cost.step import PART_TITLES
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.engine.fleet import Fleet
 from hwbed.sim.engine.records import Records, chunks, filled_gap_bins, gap_percentiles_ns

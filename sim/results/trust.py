@@ -36,7 +36,7 @@ class Trust:
     bands: Bands
     warnings: list[str]
     difference_bands: Bands
-    """The same for the ratio of this result to another on the same GPU, which shares much of its error."""
+    """The same for its ratio to a result of the same GPU, stack and precision, which shares some error."""
 
     def columns(self) -> dict[str, str | float]:
         bands = {f"{metric}_band": band for metric, band in self.bands}
@@ -50,7 +50,7 @@ def _shipped_digest(name: str, stack: str) -> str:
 
 
 def _ran_in_public(gpu: Gpu, stack: str) -> bool:
-    """Say whether public runs were on this GPU, with the speeds that it still has."""
+    """Say whether public runs were on this GPU, and it still has the speeds they were replayed with."""
     name, shipped = (gpu.base or gpu.name).lower(), set(shipped_gpus())
     # A fit renames a profile, and may leave its speeds under other stacks as they were.
     origins = shipped if gpu.fitted_to and name not in shipped else shipped & {name}

@@ -81,7 +81,9 @@ def test_a_fit_finds_a_planted_factor_despite_an_outlier():
 def test_bands_from_other_families_follow_a_known_spread():
     rng, count = np.random.default_rng(0), 3000
     runs = pd.DataFrame(dict.fromkeys(Traits._fields, np.zeros(count)))
-    runs = runs.assign(family=rng.choice(list("abc"), count), sampled=True, lockstep=rng.integers(0, 2, count))
+    runs = runs.assign(
+        family=rng.choice(list("abc"), count), sampled=True, lockstep=rng.integers(0, 2, count)
+    )
     runs = with_bands(
         runs.assign(**{name: np.exp(rng.normal(0, 0.1 + 0.2 * runs["lockstep"])) for name in METRICS})
     )

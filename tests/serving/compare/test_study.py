@@ -4,7 +4,7 @@ import pytest
 
 import hwbed
 from hwbed import InputError
-from hwbed.serving.compare.contest import Contest
+from hwbed.serving.compare.contest import Contest, difference_band
 from hwbed.serving.compare.settings import METRICS
 from hwbed.serving.compare.summary import answer
 
@@ -70,6 +70,20 @@ def test_a_metric_that_no_run_has_is_said_so():
 def test_bad_input_names_the_key_as_it_was_written(changes, message):
     with pytest.raises(InputError, match=message):
         hwbed.run(SMALL, overrides=changes)
+
+
+def test_only_options_with_the_same_kernels_get_the_band_of_their_difference():
+    def band(second):
+        scenario = SMALL | {"options": {"a": {}, "b": second}, "sweep": {"gpu": ["h100-sxm"]}}
+        results = hwbed.run({key: value for key, value in scenario.items() if key != "gpu"})
+        assert results.ok
+        rows = results.summary
+        return difference_band(rows, METRICS["output_throughput"]), rows["throughput_band"].max()
+
+    narrow, whole = band({"engine": {"tensor_parallel_size": 2}})
+    assert narrow < whole
+    mixed, whole = band({"engine": {"quantization": "fp8"}})
+    assert mixed == whole
 
 
 def test_speculation_stops_paying_sooner_when_fewer_drafts_are_accepted():
