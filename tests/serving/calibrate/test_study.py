@@ -162,7 +162,8 @@ def test_without_the_data_accuracy_shows_stored_figures_and_says_so(monkeypatch)
     monkeypatch.delenv("HWBED_DATA", raising=False)
     results = hwbed.run("accuracy")
     assert results.conclusion.startswith("Stored reference figures")
-    assert results.overview["by_set"]["runs"].sum() == 562
+    assert results.overview["by_set"]["runs"].tolist() == [160, 54, 6, 3]
+    assert {"public_runs", "beside_aiconfigurator", "pairs"} <= results.overview.keys()
 
 
 def test_measure_then_calibrate_then_simulate_on_the_cpu(cli, tmp_path):

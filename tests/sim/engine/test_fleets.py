@@ -48,7 +48,7 @@ def test_kv_queues_for_the_link_and_the_decode_replica_answers(serve):
     assert events == [[1, 1], [3.5, 5], [4.5, 6.5], [6.5, 6.5]]
     timeline = run.timeline().groupby("replica")[["decodes", "prefill_tokens"]].sum()
     assert timeline.to_numpy().tolist() == [[0, 30], [4, 0]]
-    assert "KV transfer" in " ".join(run.trust().warnings)
+    assert run.traits(run.deployment).pools == 1  # So it gets the band of separate pools.
 
 
 def test_each_pool_has_its_own_gpu_and_settings(serve):
