@@ -126,7 +126,7 @@ def _lengths(spread: str, mean: float, count: int, rng: np.random.Generator) -> 
         lengths = rng.lognormal(0, 1.1, count)
         for _ in range(20):
             lengths = np.clip(lengths * mean / lengths.mean(), 4, 1024)
-    return np.maximum(np.rint(lengths), 1).astype(np.int64)
+    return np.asarray(np.maximum(np.rint(lengths), 1), np.int64)
 
 
 def _traffic(row: Any) -> Traffic:

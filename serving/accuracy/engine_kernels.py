@@ -18,7 +18,7 @@ from hwbed.core.arrays import Floats
 from hwbed.core.hardware.calibration import SEPARATE
 from hwbed.core.hardware.gpu import Gpu, load_gpu
 from hwbed.core.models import precision
-from hwbed.core.models.layers import BF16, Attention
+from hwbed.core.models.layers import BF16, Attention, Precision
 from hwbed.serving.accuracy.regression import Evidence
 from hwbed.sim.calibration.samples import columns
 from hwbed.sim.cost import kernels
@@ -62,7 +62,7 @@ class Table(NamedTuple):
 
 def _sample(rows: pd.DataFrame, size: "pd.Series[float]") -> pd.DataFrame:
     """Give each doubling of the size the same say."""
-    doubling = np.log2(size[rows.index]).round()
+    doubling = pd.Series(np.log2(size[rows.index]), rows.index).round()
     weights = 1 / doubling.map(doubling.value_counts())
     return rows.sample(min(_ROWS, len(rows)), weights=weights, random_state=0, replace=True)
 
@@ -72,9 +72,7 @@ def _products(gpu: Gpu, rows: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, Pred
     for name, part in rows[is_layer & rows["gemm_dtype"].isin(list(_PRECISIONS))].groupby("gemm_dtype"):
         part, stored = _sample(part, part["m"]), _PRECISIONS[str(name)]
 
-        def predict(
-            constants: Constants, part: pd.DataFrame = part, stored: precision.Precision = stored
-        ) -> Real:
+        def predict(constants: Constants, part: pd.DataFrame = part, stored: Precision = stored) -> Real:
             (m, n, k), rates = (
                 columns(part, *"mnk"),
                 kernels.dense_rates(gpu, constants, kernels.kernel_of(gpu, stored)),
@@ -100,9 +98,7 @@ def _experts(gpu: Gpu, rows: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, Predi
     ):
         part, stored = _sample(part, part["num_tokens"]), _PRECISIONS[str(name)]
 
-        def predict(
-            constants: Constants, part: pd.DataFrame = part, stored: precision.Precision = stored
-        ) -> Real:
+        def predict(constants: Constants, part: pd.DataFrame = part, stored: Precision = stored) -> Real:
             names = "num_tokens topk num_experts hidden_size inter_size moe_tp_size moe_ep_size"
             tokens, chosen, count, hidden, width, slices, groups = columns(part, *names.split())
             rates = kernels.expert_rates(gpu, constants, kernels.kernel_of(gpu, stored))

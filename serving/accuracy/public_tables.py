@@ -58,8 +58,9 @@ def rival_table() -> pd.DataFrame:
 
 def public_claims() -> Iterator[Claim]:
     table, pairs = error_table().set_index("runs of"), stored("pairs").set_index("differs in")
+    overall = table.iloc[0].to_dict()
     for metric, label in MEANS.items():
-        error, inside, band = (table.loc["all", f"{label} {name} %"] for name in ("error", "inside", "band"))
+        error, inside, band = (overall[f"{label} {name} %"] for name in ("error", "inside", "band"))
         most = 100 * _MOST_ERROR[metric]
         yield claim(
             f"Public runs: median {label} error", f"at most {most:.0f}%", f"{error}%", holds=error <= most
@@ -67,11 +68,11 @@ def public_claims() -> Iterator[Claim]:
         yield claim(
             f"Public runs: {label} inside its band", "85% to 95%", f"{inside}%", holds=85 <= inside <= 95
         )
-        least = table.loc[["vllm", "sglang", "trtllm", "nvidia", "amd"], f"{label} inside %"].min()
+        least = table[f"{label} inside %"].loc[["vllm", "sglang", "trtllm", "nvidia", "amd"]].min()
         statement = f"Public runs: {label} inside its band, for the worst engine or vendor"
         yield claim(statement, "at least 75%", f"{least}%", holds=least >= 75)
         if metric != "mean_ttft":
             yield claim(f"Public runs: median {label} band", "at most 45%", f"{band}%", holds=band <= 45)
-    named = pairs.loc["any", "faster named %"]
+    named = pairs["faster named %"]["any"]
     statement = "Public runs: the faster of two that differ by over 20% is named"
     yield claim(statement, "at least 95%", f"{named}%", holds=named >= 95)

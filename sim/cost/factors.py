@@ -17,6 +17,9 @@ FITTED = (*SLOWDOWNS, *(name for name in HOST_CONSTANTS if name != "eager_layer_
 _ORIGIN = "2025-12"
 _MEASURED_MONTHS = "2025-08", "2026-04"
 """Nearly all the public runs lie between these. A trend is not carried past them."""
+LAST_COLD_MONTH = "2026-05"
+"""In the public runs, which end here, delta-rule layers take some 25 ms each to launch. We take that for
+compiling on first use. The newest vLLM warms those kernels up, so later releases do not inherit it."""
 
 
 class Kin(NamedTuple):
@@ -45,6 +48,8 @@ class Effect(NamedTuple):
         for name in ("vendor", "architecture", "link", "engine"):
             if getattr(self, name) not in ("", getattr(kin, name)):
                 return 0.0
+        if self.constants == "launches.recurrent" and kin.month > LAST_COLD_MONTH:
+            return 0.0
         return years_between(_ORIGIN, measured_month(kin.month)) if self.per_year else 1.0
 
 

@@ -44,7 +44,7 @@ _RECURRENT_PREFILL_LAUNCH_S = 20e-6
 _RECURRENT_SERIAL_TOKEN_S = 1.8e-6 / 64
 _PADDED_ROWS = 8  # for each expert that has tokens: half of the smallest tile
 _RECURRENT_LAUNCHES = 8  # The host's time to launch such a layer's prefill, over that of attention.
-_NO_PASS = PassCost((), 0, (), 0, *[0.0] * 12, 1.0)
+_NO_PASS = PassCost._make([(), 0, (), 0, *[0.0] * 12, 1.0])
 
 
 def _small_kernels(layer: Layer) -> int:

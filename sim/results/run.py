@@ -245,7 +245,7 @@ class Run:
 
     def sampled_steps(self) -> NDArray[np.void]:
         """Return the last replica's timeline as the engine wrote it, with each step's shape. Not public."""
-        return self._records.timeline[-1, : self._records.totals["rows"][-1]]  # type: ignore[no-any-return]
+        return self._records.timeline[-1, : self._records.totals["rows"][-1]]
 
     def step_parts(self) -> pd.DataFrame:
         """Return where the time of all steps went: a row for each part, with its seconds.

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from hwbed.core.hardware.calibration import Bands
 from hwbed.sim.cost.attention import slowdown_kind
-from hwbed.sim.cost.factors import measured_month, years_between
+from hwbed.sim.cost.factors import LAST_COLD_MONTH, measured_month, years_between
 from hwbed.sim.cost.kernels import kernel_of
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.stacks.stack import load_stack
@@ -72,7 +72,8 @@ def kinds_of(server: Deployment) -> set[str]:
     kernels = {f"dense.{kernel_of(gpu, matrix.precision).format}" for matrix in dense}
     kernels |= {f"experts.{kernel_of(gpu, each.matrices[0].precision).format}" for _, each in model.routed()}
     kernels |= {f"attention.{slowdown_kind(each)}" for _, each in model.attentions()}
-    kernels |= {"recurrent" for group in model.groups if group.layer.recurrence}
+    recurrent = "recurrent" if load_stack(server.stack).month <= LAST_COLD_MONTH else "warm recurrent"
+    kernels |= {recurrent for group in model.groups if group.layer.recurrence}
     layouts = {"ranks": placement.data > 1, "pipeline": placement.stages > 1, "hosts": server.hosts > 1}
     layouts["speculation"] = server.limits.speculation.drafts > 0
     kinds = {f"{owner} {kernel}" for owner in (gpu.arch.name, engine) for kernel in kernels}

@@ -109,8 +109,8 @@ def _assumptions(point: Point) -> Iterator[str]:
     if served := point.part("serving"):
         yield (
             f"Served weights take {settings.served_bits:g} bits, under mixed "
-            "batching. W4A16 multiplies in BF16 and is taken to unpack for free, so its gain is an upper "
-            "bound. W4A4 is simulated only on GPUs with FP4 tensor cores."
+            "batching. W4A16 multiplies in BF16 and is timed as the engine's weight-only kernels are. "
+            "W4A4 is simulated only on GPUs with FP4 tensor cores."
         )
         caveats = labelled(served, "caveats").drop_duplicates(["served_model", "caveat"])
         yield from (f"{row.served_model!s}: {row.caveat!s}" for row in caveats.itertuples())

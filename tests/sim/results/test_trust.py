@@ -39,7 +39,7 @@ def trust(gpu="h200-sxm", model="qwen3-8b", inputs=500, outputs=50, stack="vllm-
         ({"stack": "vllm"}, "public runs", ""),
         ({"gpu": "h100-sxm"}, "public runs", ""),
         ({"gpu": "mi300x"}, "carried over", ""),
-        ({"gpu": "h100-pcie"}, "carried over", ""),
+        ({"gpu": "h100-nvl"}, "carried over", ""),
         ({"gpu": {"base": "h200-sxm", "memory_bandwidth_gb_s": 2400}}, "carried over", ""),
         ({"gpu": DATASHEET}, "datasheet only", ""),
         ({"model": "qwen3-30b-a3b"}, "public runs", "with routed experts"),
@@ -75,6 +75,16 @@ def test_knowing_less_never_narrows_a_band():
     bands = pd.DataFrame([dict(each.bands) for each in found])[["throughput", "mean_tpot"]]
     assert (bands.diff().iloc[1:] > 0).all(axis=None)
     assert trust(DATASHEET).bands.throughput > trust("l40s").bands.throughput
+
+
+def test_the_newest_vllm_does_not_inherit_the_cold_start_of_delta_rule_layers():
+    traffic = sim.Traffic(np.arange(400, 800), np.arange(400, 0, -1), concurrency=128)
+    hybrid, plain = (
+        sim.simulate(sim.deploy("h200-sxm", model), traffic, scheduler("mb"))
+        for model in ("qwen3.5-35b-a3b", "qwen3-30b-a3b")
+    )
+    assert hybrid.duration_s < 3 * plain.duration_s
+    assert hybrid.trust().basis == "carried over"
 
 
 def test_separate_pools_are_never_calibrated():
