@@ -125,7 +125,7 @@ def _chart(grid: _Grid, metrics: Sequence[Metric]) -> tuple[Chart, list[dict[str
         spans = (mean, grid.of(metric.name, "min"), grid.of(metric.name, "max"))
         for title, n in shown.items():
             grid.draw(strips[title][column], metric, [span[n] for span in spans], ties[n], changes.get(n, []))
-    plotting.legend_above(figure, 4)
+    plotting.legend_above(figure, min(len(metrics), 4))
     name = f"sweep_{re.sub(r'[^A-Za-z0-9]+', '_', grid.key)}"
     return Chart(name, _caption(grid, metrics), figure), [row for n in sorted(found) for row in found[n]]
 
