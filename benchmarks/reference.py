@@ -11,8 +11,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import refit
-
 import hwbed
 from hwbed import catalog
 from hwbed.serving.accuracy.summary import STORED
@@ -98,6 +96,8 @@ def remake_profiles() -> bool:
 
 
 def remake_factors() -> bool:
+    import refit
+
     refit.remake(Path(os.environ["HWBED_DATA"]))
     return True
 
