@@ -62,11 +62,8 @@ def _outside(extent: Extent, traits: Traits, coverage: Reach) -> list[str]:
     return [*beyond(extent, coverage), *(["KV transfer between pools"] if traits.pools else [])]
 
 
-def basis_of(server: Deployment, extent: Extent, traits: Traits) -> str:
-    gpu, coverage = server.gpu, coverage_of(server.gpu, server.stack)
-    if coverage and not any(_outside(extent, traits, coverage)):
-        return CALIBRATED
-    if not _ran_in_public(gpu, server.stack):
+def _uncalibrated_basis(gpu: Gpu, stack: str, traits: Traits, coverage: Reach | None) -> str:
+    if not _ran_in_public(gpu, stack):
         return CARRIED if gpu.measured_on or coverage else DATASHEET
     return PUBLIC if traits.rarest <= 1 / (1 + _FEWEST_FAMILIES) and not traits.pools else CARRIED
 
@@ -76,18 +73,19 @@ def never_checked(features: list[str]) -> str:
 
 
 def judge(server: Deployment, extent: Extent, traits: Traits) -> Trust:
-    gpu, stack, basis = server.gpu, server.stack, basis_of(server, extent, traits)
+    gpu, stack = server.gpu, server.stack
     least = calibrated_bands().at_least(least_bands(gpu, stack))
     warnings: list[str] = []
-    if basis == CALIBRATED:
-        return Trust(basis, least, warnings, least)
     if coverage := coverage_of(gpu, stack):
         reasons = " and ".join(_outside(extent, traits, coverage))
+        if not reasons:
+            return Trust(CALIBRATED, least, warnings, least)
         warnings.append(
             f"This leaves the range that {gpu.name} is calibrated for, with {reasons}. It gets a wider band."
         )
     unchecked = ["a CPU"] if gpu.arch.vendor == "cpu" else []
     if unchecked := [*unchecked, *beyond(extent, Reach.model_construct(**shipped_widths().reach))]:
         warnings.append(never_checked(unchecked))
+    basis = _uncalibrated_basis(gpu, stack, traits, coverage)
     bands, differences = bands_of(server, traits, is_datasheet=basis == DATASHEET)
     return Trust(basis, bands.at_least(least), warnings, differences.at_least(calibrated_bands()))
