@@ -176,6 +176,10 @@ class Summary:
     """The cell labels that tell those outcomes apart. Plots average over any other."""
     bases: Mapping[str, Basis] = field(default_factory=dict)
     """By name, the charts and tables whose basis is not the study's."""
+    headline: str = ""
+    """One short sentence that opens the report, before the conclusion's detail."""
+    card: Mapping[str, str] = field(default_factory=dict)
+    """The few figures that a decision rests on, as text under their labels. They follow the headline."""
 
 
 def joined_summaries(conclusion: str, parts: Sequence[Summary]) -> Summary:
