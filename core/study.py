@@ -159,7 +159,7 @@ class Summary:
     """What a study makes of all its outcomes."""
 
     conclusion: str
-    """The answer, in a sentence or two."""
+    """The answer, in a few sentences. It opens the report if there is no headline."""
     claims: Sequence[Claim] = ()
     charts: Sequence[Chart] = ()
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
@@ -180,12 +180,15 @@ class Summary:
     """One short sentence that opens the report, before the conclusion's detail."""
     card: Mapping[str, str] = field(default_factory=dict)
     """The few figures that a decision rests on, as text under their labels. They follow the headline."""
+    checks_are_the_answer: bool = False
+    """Whether the headline itself reports a failed check. If not, the front puts a warning in its place."""
 
 
-def joined_summaries(conclusion: str, parts: Sequence[Summary]) -> Summary:
+def joined_summaries(conclusion: str, parts: Sequence[Summary], headline: str = "") -> Summary:
     """Put the parts of a study under one conclusion."""
     return Summary(
         conclusion,
+        headline=headline,
         claims=[claim for part in parts for claim in part.claims],
         charts=[chart for part in parts for chart in part.charts],
         tables={name: table for part in parts for name, table in part.tables.items()},

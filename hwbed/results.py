@@ -17,7 +17,12 @@ NOT_SUMMARIZED = "The results could not be summarized; summary.csv has every cel
 class Results:
     """A finished run: its answer, tables and figures, and any failures."""
 
+    headline: str
+    """The short sentence that opens the report. It is the conclusion, for a study that gives no other."""
+    card: dict[str, str]
+    """The few figures that a decision rests on, as text under their labels. Most studies have none."""
     conclusion: str
+    """The answer in detail."""
     basis: Basis
     """Whether the figures are simulated, emulated or measured."""
     summary: pd.DataFrame = field(repr=False)
@@ -45,6 +50,11 @@ class Results:
 
     def basis_of(self, name: str) -> Basis:
         return self.bases.get(name, self.basis)
+
+    @property
+    def swept(self) -> list[str]:
+        """The keys that the scenario sweeps."""
+        return list(self.record["scenario"].get("sweep") or ())
 
     @property
     def ok(self) -> bool:

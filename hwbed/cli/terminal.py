@@ -1,23 +1,28 @@
 """What `hwbed` prints."""
 
+import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
-from rich import box, progress
+from rich import progress
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
+from hwbed.cli.layout import Column, labelled_lines, table_blocks, wrap
+from hwbed.core.display.headings import heading
 from hwbed.report.page import cell_text
 from hwbed.results import Results
 
 if TYPE_CHECKING:
     from hwbed.methods.kernels import Validation
 
+WIDTH = 100
+_NARROWEST = 20
 _MOST_ROWS = 30
 _MOST_NOTICES = 6
 _VERDICTS = {"fails": "failed", "inconclusive": "inconclusive"}
@@ -54,76 +59,123 @@ def share_bar(doing: str) -> Iterator[Callable[[float], None]]:
         yield lambda done: update(100 * done, 100)
 
 
-def _console() -> Console:
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 200  # so that a log keeps its tables whole
-    return console
+class _Screen:
+    """Standard output, at most 100 columns wide. In a file or a pipe, each sentence keeps to one line."""
+
+    def __init__(self) -> None:
+        self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+        is_known = self._console.is_terminal or os.environ.get("COLUMNS", "").isdigit()
+        self.width = max(min(self._console.width, WIDTH), _NARROWEST) if is_known else WIDTH
+
+    def line(self, text: str | Text = "", style: str = "") -> None:
+        """Print the text as it is."""
+        self._console.print(text, style=style)
+
+    def prose(self, text: str, style: str = "", *, title: str = "", title_style: str = "") -> None:
+        lines = wrap(title + text, self.width) if self._console.is_terminal else [title + text]
+        wrapped = Text("\n".join(lines), style=style)
+        wrapped.stylize(title_style, 0, len(title))
+        self.line(wrapped)
+
+    def notices(self, title: str, lines: Sequence[str], colour: str) -> None:
+        for line in lines[:_MOST_NOTICES]:
+            self.prose(line, title=f"{title}: ", title_style=colour)
+        if len(lines) > _MOST_NOTICES:
+            self.prose(f"{title}s: run.json has {len(lines) - _MOST_NOTICES:,} more.", colour)
+
+    def card(self, entries: Mapping[str, str]) -> None:
+        lines = labelled_lines([(label, str(text)) for label, text in entries.items()], self.width - 4)
+        inside = min(max(cell_len(label + text) for label, text in lines), self.width - 4)
+        self.line(f"╭{'─' * (inside + 2)}╮", "dim")
+        for label, text in lines:
+            fill = " " * (inside - cell_len(label + text))
+            self.line(Text.assemble(("│ ", "dim"), label, (text, "bold"), fill, (" │", "dim")))
+        self.line(f"╰{'─' * (inside + 2)}╯", "dim")
+
+    def table(self, frame: pd.DataFrame, as_typed: Collection[str] = (), most: int = _MOST_ROWS) -> None:
+        """`as_typed` names the columns whose headings are the user's keys."""
+        shown = frame.head(most)
+        columns = [
+            Column(
+                str(name) if name in as_typed else heading(str(name)),
+                [cell_text(value) for value in values],
+                pd.api.types.is_numeric_dtype(values),
+            )
+            for name, values in shown.items()
+        ]
+        for block in table_blocks(columns, _key_count(columns), self.width) if columns else ():
+            self.line()
+            self.line("\n".join(block.headings), "bold")
+            self.line(block.rule, "dim")
+            self.line("\n".join(block.rows))
+        if len(frame) > most:
+            self.prose(f"{len(frame) - most:,} more rows are in tables/", "dim")
+        self.line()
+
+
+def _key_count(columns: Sequence[Column]) -> int:
+    """Return how many of the first columns it takes to tell the rows apart."""
+    for count in range(1, len(columns)):
+        rows = list(zip(*(column.cells for column in columns[:count]), strict=True))
+        if len(set(rows)) == len(rows):
+            return count
+    return len(columns)
 
 
 def print_results(results: Results) -> None:
-    console, folder = _console(), results.folder or Path()
+    screen, folder = _Screen(), results.folder or Path()
     basis = results.basis.capitalize() + (", unless it says otherwise" if results.bases else "")
-    console.print(f"{results.conclusion} ({basis}.)", style="bold", soft_wrap=True)
-    _notices(console, "Failure", results.failures, "red")
-    _notices(console, "Warning", results.warnings, "yellow")
-    for table in list(results.overview.values())[:1]:
-        console.print(_table(table))
+    screen.prose(f" ({basis}.)", title=results.headline, title_style="bold")
+    if results.card:
+        screen.line()
+        screen.card(results.card)
+    if results.conclusion not in ("", results.headline):
+        screen.line()
+        screen.prose(results.conclusion)
+    if results.failures or results.warnings:
+        screen.line()
+    screen.notices("Failure", results.failures, "red")
+    screen.notices("Warning", results.warnings, "yellow")
+    if results.overview:
+        screen.table(next(iter(results.overview.values())), results.swept)
+    else:
+        screen.line()
     for text in results.listings[:_MOST_NOTICES]:
-        console.print(text, end="\n\n", soft_wrap=True)
+        screen.line(text.rstrip("\n") + "\n")
     for kind, claims in results.claims.groupby("kind"):
         counts = Counter(claims["verdict"])
         others = "".join(f", {counts[key]} {word}" for key, word in _VERDICTS.items() if counts[key])
-        console.print(f"{str(kind).capitalize()}s: {counts['holds']} of {len(claims)} hold{others}.")
+        screen.prose(f"{str(kind).capitalize()}s: {counts['holds']} of {len(claims)} hold{others}.")
         for claim in claims[claims["verdict"] == "fails"].head(_MOST_NOTICES).itertuples():
-            console.print(f"  fails: {claim.statement}; got {claim.measured}", soft_wrap=True)
+            screen.prose(f"{claim.statement}; got {claim.measured}", title="  fails: ", title_style="red")
     for name in results.files:
         if "/" not in name:
-            console.print(f"Wrote {folder / name}", soft_wrap=True)
+            screen.line(f"Wrote {folder / name}")
     if resumed := results.record["resumed_cells"]:
-        console.print(f"Resumed: {resumed:,} of {len(results.summary):,} cells were saved earlier.")
+        screen.prose(f"Resumed: {resumed:,} of {len(results.summary):,} cells were saved earlier.")
     for notice in results.notices:
-        console.print(notice, style="yellow", soft_wrap=True)
-    console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)
-
-
-def _notices(console: Console, title: str, lines: Sequence[str], colour: str) -> None:
-    for line in lines[:_MOST_NOTICES]:
-        console.print(Text.assemble((f"{title}: ", colour), line), soft_wrap=True)
-    if len(lines) > _MOST_NOTICES:
-        console.print(f"{title}s: run.json has {len(lines) - _MOST_NOTICES:,} more.", style=colour)
+        screen.line(notice, "yellow")
+    screen.line(f"Report: {folder / 'report.html'}")
 
 
 def print_validation(validation: "Validation", *, with_traffic: bool) -> None:
-    console, table = _console(), validation.table
-    console.print(_table(table.rename(columns={"backend": "back end", "architecture": "arch"}), len(table)))
+    screen, table = _Screen(), validation.table
+    screen.table(table.rename(columns={"backend": "back end", "architecture": "arch"}), most=len(table))
     for finding in validation.findings:
-        console.print(finding, end="\n\n", soft_wrap=True)
+        screen.line(f"{finding}\n")
     for row in validation.traffic.itertuples() if with_traffic else ():
-        console.print(
+        screen.prose(
             f"Emulated traffic of {row.kernel} at {row.sizes}: {row.sectors:,} sectors of {row.operand}, "
-            f"{row.moved_over_least:.2f} times the least, and {row.bank_conflicts:,} bank conflicts.",
-            soft_wrap=True,
+            f"{row.moved_over_least:.2f} times the least, and {row.bank_conflicts:,} bank conflicts."
         )
     for warning in validation.warnings:
-        _notices(console, "Warning", [warning], "yellow")
-    console.print(validation.conclusion, style="bold", soft_wrap=True)
-
-
-def _table(frame: pd.DataFrame, most: int = _MOST_ROWS) -> Table:
-    more = f"{len(frame) - most:,} more rows are in tables/" if len(frame) > most else None
-    table = Table(box=box.SIMPLE_HEAD, caption=more, padding=(0, 0, 0, 1))
-    for name in frame.columns:
-        numeric = pd.api.types.is_numeric_dtype(frame[name])
-        table.add_column(Text(name), justify="right" if numeric else "left", overflow="fold")
-    for row in frame.head(most).itertuples(index=False):
-        table.add_row(*(Text(cell_text(value)) for value in row))
-    return table
+        screen.notices("Warning", [warning], "yellow")
+    screen.prose(validation.conclusion, "bold")
 
 
 def print_listing(listing: Mapping[str, Mapping[str, str]]) -> None:
-    console = _console()
+    screen = _Screen()
     for kind, entries in listing.items():
-        console.print(kind, style="bold")
-        for name, about in entries.items():
-            console.print(f"  {name:<31}{about}", soft_wrap=True)
+        screen.line(kind, "bold")
+        for name, about in labelled_lines(list(entries.items()), screen.width - 2):
+            screen.line(f"  {name}{about}")

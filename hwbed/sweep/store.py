@@ -69,6 +69,8 @@ def _files(results: Results, jobs: int) -> tuple[dict[str, bytes], dict[str, Any
     record = results.record | {
         "basis": results.basis,
         "bases": results.bases,
+        "headline": results.headline,
+        "card": results.card,
         "conclusion": results.conclusion,
         "warnings": results.warnings,
         "failures": results.failures,

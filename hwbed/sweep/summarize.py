@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import pandas as pd
@@ -45,7 +45,11 @@ def summarize(sweep: Sweep, execution: Execution, wall_time_s: float) -> Results
         summary = Summary(NOT_SUMMARIZED)
     warnings = [*shadowed(sweep.scenario.document, sweep.scenario.common), *execution.warnings]
     claims = [*_checks(finished), *summary.claims]
+    if summary.headline and (doubt := _doubt(summary, claims, len(failed), len(rows), failures)):
+        summary = replace(summary, headline=doubt, card={})
     return Results(
+        headline=summary.headline or summary.conclusion,
+        card=dict(summary.card),
         conclusion=summary.conclusion,
         basis=study.basis,
         bases=dict(summary.bases),
@@ -66,6 +70,18 @@ def summarize(sweep: Sweep, execution: Execution, wall_time_s: float) -> Results
         | {"wall_time_s": round(wall_time_s, 3), "finished_cells": len(finished)}
         | {"tracebacks": list({fault.message: fault.details for fault in faults if fault.details}.values())},
     )
+
+
+def _doubt(summary: Summary, claims: Sequence[Claim], failed: int, cells: int, failures: list[str]) -> str:
+    """Return the headline of a run that cannot bear the study's own, or nothing if it can."""
+    if failed:
+        return f"{failed:,} of this run's {cells:,} parts failed, so its results are incomplete."
+    if failures:
+        return "An input file changed during the run, so do not rely on its results."
+    checks = [claim.verdict for claim in claims if claim.kind == "check"]
+    if summary.checks_are_the_answer or set(checks) <= {"holds"}:
+        return ""
+    return "This run did not pass its own checks, so do not rely on its results."
 
 
 def _study_summary(study: Study, outcomes: Sequence[Outcome]) -> Summary:
