@@ -1,6 +1,7 @@
 """The error that every fault in a user's input becomes."""
 
 import difflib
+import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -58,6 +59,10 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     choices = list(choices)
     folded = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(str(word).lower(), folded, n=1)
+    if family := re.match(r"[a-z]+\d+(?=[ _-])", str(word).lower()):  # "H100 80GB" is no a100-40gb.
+        own = [choice for choice in folded if choice.startswith(f"{family[0]}-")]
+        if own and not set(nearest) & set(own):
+            return f"Choose from: {', '.join(folded[choice] for choice in own)}."
     return f"Did you mean '{folded[nearest[0]]}'?" if nearest else f"Choose from: {', '.join(choices)}."
 
 

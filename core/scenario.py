@@ -13,6 +13,7 @@ from pydantic import Field
 
 from hwbed.core.errors import InputError, Key, suggest
 from hwbed.core.io.documents import SHORTHAND, Document, inline, parse_yaml
+from hwbed.core.remedies import remedied
 from hwbed.core.settings import (
     CallerText,
     Count,
@@ -23,6 +24,7 @@ from hwbed.core.settings import (
     settings_in,
     unknown_key,
     validate,
+    why_unused,
 )
 
 MOST_POINTS = 100_000
@@ -127,7 +129,8 @@ def expand(document: Document, common: Common, model: type[Settings], sources: S
     with document.blamed():
         for key in base.data:
             if key not in model.model_fields:
-                raise unknown_key(key, [*model.model_fields, *Common.model_fields])
+                unknown = unknown_key(key, [*model.model_fields, *Common.model_fields])
+                raise InputError(remedied(unknown, base.data, model, common.study), key=unknown.key)
         axes = {name: _axis(document, name) for name, values in common.sweep.items() if values is not None}
         if (size := math.prod(map(len, axes.values()))) > MOST_POINTS:
             raise InputError(f"{size:,} combinations; the limit is {MOST_POINTS:,}.", key=("sweep",))
@@ -146,7 +149,11 @@ def expand(document: Document, common: Common, model: type[Settings], sources: S
         chosen = dict(zip(axes, indices, strict=True))
         point = documents[tuple(chosen[name] for name in order)]
         swept = {name: labels[name][index] for name, index in chosen.items()}
-        points.append(Point(swept, validate(model, point, sources), point))
+        try:
+            points.append(Point(swept, validate(model, point, sources), point))
+        except InputError as error:
+            error.message = remedied(error, point.data, model, common.study)
+            raise
     _refuse_unused(points)
     return points
 
@@ -218,7 +225,7 @@ def _refuse_unused(points: Sequence[Point]) -> None:
     for key, index in first_giving.items():
         if key not in used:
             key = next(each for each in ignored(index) if each in first_giving and each not in used)
-            message = f"no cell uses this setting: {ignored(index)[key]}. Remove it."
+            message = f"no cell uses this setting: {why_unused(ignored(index)[key])}"
             raise InputError(message, where=points[first_giving[key]].document.place(key), key=key)
 
 

@@ -1,10 +1,11 @@
 """The base of every settings model, and validation whose errors name a file and line."""
 
 import functools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -24,8 +25,14 @@ from hwbed.core.io.documents import SHORTHAND, Document, inline
 from hwbed.core.io.files import InputFile, parquet_files
 from hwbed.core.memory import Need
 
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
 T = TypeVar("T")
 MOST_COUNT = 2_000_000_000
+UNKNOWN_KEY = "unknown key."
+MISSING = "this is required, and missing."
+_WITH_UNIT = re.compile(r"\d[\d,. ]*[^\d,. ].*|\d{1,3}(,\d{3})+")
 
 
 def _not_boolean(value: Any) -> Any:
@@ -83,7 +90,25 @@ def one_of(what: str, *choices: str) -> BeforeValidator:
 
 def unknown_key(key: str, known: Iterable[str]) -> InputError:
     nest = "Nest it: only `sweep` and --set take keys with dots."
-    return InputError(f"unknown key. {nest if '.' in key else suggest(key, known)}", key=(key,))
+    return InputError(f"{UNKNOWN_KEY} {nest if '.' in key else suggest(key, known)}", key=(key,))
+
+
+class Because(str):
+    """A reason that `Settings.unused` gives, with the change that would put the setting to use."""
+
+    remedy: str
+
+    def __new__(cls, reason: str, remedy: str = "") -> Self:
+        made = super().__new__(cls, reason)
+        made.remedy = remedy
+        return made
+
+
+def why_unused(reason: str) -> str:
+    """Return the reason as a sentence, and then its remedy."""
+    if isinstance(reason, Because):
+        return f"{reason}. To use it, {reason.remedy}; otherwise remove it."
+    return f"{reason}. Remove it."
 
 
 class Settings(BaseModel):
@@ -125,7 +150,10 @@ class Settings(BaseModel):
         return data
 
     def unused(self) -> Iterator[tuple[Key, str]]:
-        """Yield each key that these settings would ignore if it were given, with the reason."""
+        """Yield each key that these settings would ignore if it were given, with the reason.
+
+        The error tells the user to remove the key. A reason that is a `Because` names another remedy first.
+        """
         for prefix, inner in self._inner():
             yield from (((*prefix, *key), why) for key, why in inner.unused())
 
@@ -232,10 +260,23 @@ def validate(model: type[S], document: Document, sources: Sources | None = None)
             raise cause
         key, message = (*key, *cause.key), cause.message
     elif fault["type"] == "missing":
-        message = "this is required, and missing."
+        message = MISSING
     elif fault["type"] == "tuple_type":
         message = f"expected a list, such as [{inline(fault['input'])}]."
     else:
         rule = fault["msg"].replace("Input should", "must").replace("Tuple should", "the list must")
-        message = f"{rule.replace(' after validation', '')}; got {inline(fault['input'])}."
+        rule = re.sub(r" after validation|, unable to .*|, got .*", "", rule)
+        message = f"{rule}; got {inline(fault['input'])}.{_remedy(fault)}"
     raise InputError(message, where=document.place(key), key=key)
+
+
+def _remedy(fault: "ErrorDetails") -> str:
+    given, context = fault["input"], fault.get("ctx", {})
+    if fault["type"] == "bool_parsing":
+        return " Write true or false."
+    if fault["type"] in ("float_parsing", "int_parsing") and _WITH_UNIT.fullmatch(str(given)):
+        return " Write the whole figure in digits, with no unit or thousands mark."
+    is_share = 1 in (context.get("le"), context.get("lt"))
+    if is_share and isinstance(given, int | float) and 2 <= given < 100:
+        return f" For {given:g}%, write {given / 100:g}."
+    return ""

@@ -152,6 +152,8 @@ class Metric:
     """The column that holds its relative error. Rivals closer than that are a tie."""
     scheduler_band: str = ""
     """The narrower one that counts where the rivals are schedulers."""
+    overloaded: str = ""
+    """The column that flags overloaded runs. Plots mark them, and they lose to any rival that keeps up."""
 
 
 @dataclass(frozen=True)
@@ -184,11 +186,11 @@ class Summary:
     """Whether the headline itself reports a failed check. If not, the front puts a warning in its place."""
 
 
-def joined_summaries(conclusion: str, parts: Sequence[Summary], headline: str = "") -> Summary:
-    """Put the parts of a study under one conclusion."""
+def joined_summaries(conclusion: str, parts: Sequence[Summary]) -> Summary:
+    """Put the parts of a study under one conclusion, and the first headline that they have."""
     return Summary(
         conclusion,
-        headline=headline,
+        headline=next((part.headline for part in parts if part.headline), ""),
         claims=[claim for part in parts for claim in part.claims],
         charts=[chart for part in parts for chart in part.charts],
         tables={name: table for part in parts for name, table in part.tables.items()},

@@ -36,6 +36,21 @@ def leading_rivals(values: NDArray[np.float64], higher_is_better: bool, tie: Any
     return leading
 
 
+def barred_leaders(
+    values: NDArray[np.float64], overloaded: NDArray[np.bool], higher_is_better: bool, tie: Any
+) -> NDArray[np.bool]:
+    """Mark the overloaded rivals, along the last axis, that would lead or tie with one that keeps up.
+
+    An overloaded server can have the lowest latency per token, by leaving requests in its queue.
+    """
+    keeping_up = np.where(overloaded, np.nan, values)
+    best = (np.fmax if higher_is_better else np.fmin).reduce(keeping_up, axis=-1, keepdims=True)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        is_better = values > best if higher_is_better else values < best
+        barred: NDArray[np.bool] = overloaded & (is_better | is_tie(values / best - 1, tie))
+    return barred
+
+
 def leaders(values: "pd.Series[Any]", higher_is_better: bool, tie: float = TIE) -> list[Any]:
     """Return the rivals that tie with the best, in their given order."""
     return list(values.index[leading_rivals(values.to_numpy(float), higher_is_better, tie)])

@@ -11,7 +11,7 @@ from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.documents import Document
 from hwbed.core.models.catalog import ModelSetting
 from hwbed.core.models.model import Model
-from hwbed.core.settings import Settings, validate
+from hwbed.core.settings import Because, Settings, validate
 from hwbed.sim.cost.attention import slowdown_kind
 from hwbed.sim.cost.constants import Constants, attention_kernel, constants, same_release
 from hwbed.sim.cost.factors import Effect
@@ -29,7 +29,7 @@ from hwbed.sim.stacks.stack import DEFAULT_STACK, Stack, StackName, load_stack
 
 NO_CACHING: tuple[Key, str] = (
     ("engine", "kv_offloading_size"),
-    "this study takes only the requests' lengths",
+    Because("this study takes only the requests' lengths", "run the serving study, which has a prefix cache"),
 )
 
 
@@ -115,7 +115,8 @@ class DeploymentSettings(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if not self.model.expert_count:
-            yield ("engine", "enable_expert_parallel"), f"{self.model.name} has no experts"
+            why = Because(f"{self.model.name} has no experts", "choose a mixture-of-experts model")
+            yield ("engine", "enable_expert_parallel"), why
         if self.gpu.base is not None:  # Only a change to a base profile is expected to have an effect.
             yield from self._unused_figures()
 
@@ -123,8 +124,9 @@ class DeploymentSettings(Settings):
         engine, gpu, model = self.engine, self.gpu, self.served_model
         idle: dict[str, tuple[str, ...]] = {}
         if engine.tensor_parallel_size * engine.data_parallel_size * engine.pipeline_parallel_size == 1:
-            yield ("gpu", "link"), "one GPU has no traffic on its link"
-            idle["one GPU has no traffic on its link"] = LINK_CONSTANTS
+            alone = Because("one GPU has no traffic on its link", "raise engine.tensor_parallel_size")
+            yield ("gpu", "link"), alone
+            idle[alone] = LINK_CONSTANTS
         if self._kernel() == SEPARATE or all(
             slowdown_kind(each) != "grouped" for _, each in model.attentions()
         ):
@@ -133,16 +135,21 @@ class DeploymentSettings(Settings):
         if not model.expert_count:
             idle[f"{model.name} has no experts"] = ("expert_efficiency", "expert_launch_us")
         if not engine.enforce_eager:
-            idle["it applies only with engine.enforce_eager"] = ("eager_layer_us",)
+            idle[Because("it applies only with engine.enforce_eager", "set engine.enforce_eager to true")] = (
+                "eager_layer_us",
+            )
         if gpu.calibration.stack and not same_release(gpu.calibration.stack, self.rules):
-            why = f"this GPU's host times are for {gpu.calibration.stack}; set gpu.calibration.stack too"
-            idle[why] = HOST_CONSTANTS
+            why = f"this GPU's host times are for {gpu.calibration.stack}"
+            idle[Because(why, "set gpu.calibration.stack too")] = HOST_CONSTANTS
         used = {matrix.precision.arithmetic for matrix in model.matrices()}
         used |= {kernel_of(gpu, matrix.precision).arithmetic for matrix in model.matrices()}
         for arithmetic in {"fp8", "fp4"} - used:
-            yield ("gpu", "tflops", arithmetic), f"{model.name} does no {arithmetic} arithmetic"
+            lacking = Because(
+                f"{model.name} does no {arithmetic} arithmetic", "set engine.quantization to such a format"
+            )
+            yield ("gpu", "tflops", arithmetic), lacking
             if arithmetic == "fp4" or "int8" not in used:
-                idle[f"{model.name} does no {arithmetic} arithmetic"] = (f"{arithmetic}_efficiency",)
+                idle[lacking] = (f"{arithmetic}_efficiency",)
         yield from ((("gpu", "calibration", name), why) for why, names in idle.items() for name in names)
 
     @property

@@ -4,6 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import readable
 import toy_runs
 from hypothesis import settings
 
@@ -39,6 +40,23 @@ def pytest_runtest_setup():
     # numba shares OpenMP with torch, and its first parallel kernel gives both every core.
     if "PYTEST_XDIST_WORKER" in os.environ and "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def every_report_reads_well():
+    """Each run of a shipped study, in any test, must open with a headline and fit a terminal."""
+    from hwbed.sweep import run
+
+    summarize = run.summarize
+
+    def checked(*arguments, **options):
+        results = summarize(*arguments, **options)
+        readable.require(results)
+        return results
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(run, "summarize", checked)
+        yield
 
 
 @pytest.fixture(scope="session")

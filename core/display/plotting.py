@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -133,6 +134,14 @@ def ratio_scale(axes: Axes, ratios: NDArray[np.float64]) -> None:
     axes.set_yticks([1 / tick, 1, tick], [f"÷{tick:g}", "1", f"×{tick:g}"])
     axes.yaxis.set_minor_locator(NullLocator())
     axes.axhline(1, color="#555555", linewidth=0.8)
+
+
+def mark_overloaded(axes: Axes, lines: pd.DataFrame, overloaded: pd.DataFrame) -> None:
+    """Ring the points of overloaded runs. Both tables have a row for each x, and a column for each line."""
+    rows, columns = overloaded.to_numpy(bool).nonzero()
+    if len(rows):
+        x, y = lines.index[rows], lines.to_numpy()[rows, columns]
+        axes.scatter(x, y, s=75, facecolors="none", edgecolors="#b00020", zorder=4, label="overloaded")
 
 
 def mark_changes(axes: Axes, labels: Mapping[float, str]) -> None:

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from hwbed.cli.layout import Column, labelled_lines, table_blocks, wrap
-from hwbed.core.display.headings import heading
+from hwbed.core.display.headings import column_heading
 from hwbed.report.page import cell_text
 from hwbed.results import Results
 
@@ -92,25 +92,29 @@ class _Screen:
             self.line(Text.assemble(("│ ", "dim"), label, (text, "bold"), fill, (" │", "dim")))
         self.line(f"╰{'─' * (inside + 2)}╯", "dim")
 
-    def table(self, frame: pd.DataFrame, as_typed: Collection[str] = (), most: int = _MOST_ROWS) -> None:
-        """`as_typed` names the columns whose headings are the user's keys."""
-        shown = frame.head(most)
-        columns = [
-            Column(
-                str(name) if name in as_typed else heading(str(name)),
-                [cell_text(value) for value in values],
-                pd.api.types.is_numeric_dtype(values),
-            )
-            for name, values in shown.items()
-        ]
-        for block in table_blocks(columns, _key_count(columns), self.width) if columns else ():
-            self.line()
-            self.line("\n".join(block.headings), "bold")
-            self.line(block.rule, "dim")
-            self.line("\n".join(block.rows))
+    def table(self, frame: pd.DataFrame, swept: Collection[str] = (), most: int = _MOST_ROWS) -> None:
+        for line, style in table_lines(frame.head(most), swept, self.width):
+            self.line(line, style)
         if len(frame) > most:
             self.prose(f"{len(frame) - most:,} more rows are in tables/", "dim")
         self.line()
+
+
+def table_lines(frame: pd.DataFrame, swept: Collection[str], width: int) -> Iterator[tuple[str, str]]:
+    """Yield each line with its style. Swept keys stay as the user typed them."""
+    columns = [
+        Column(
+            str(name) if name in swept else column_heading(str(name)),
+            [cell_text(value) for value in values],
+            pd.api.types.is_numeric_dtype(values),
+        )
+        for name, values in frame.items()
+    ]
+    for block in table_blocks(columns, _key_count(columns), width) if columns else ():
+        yield "", ""
+        yield from ((line, "bold") for line in block.headings)
+        yield block.rule, "dim"
+        yield from ((line, "") for line in block.rows)
 
 
 def _key_count(columns: Sequence[Column]) -> int:

@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from hwbed.core.display.headings import column_heading, title
 from hwbed.core.display.number_text import plain_number
 from hwbed.core.io.documents import inline
 from hwbed.results import Results
@@ -31,6 +32,8 @@ def render(results: Results, pictures: Sequence[bytes]) -> str:
     """Return the page, given a PNG for each chart."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["cell"] = cell_text
+    environment.filters["heading"] = lambda name: name if name in results.swept else column_heading(str(name))
+    environment.filters["table_title"] = title
     environment.filters["inline"] = inline
     environment.filters["numeric"] = pd.api.types.is_numeric_dtype
     template = environment.from_string(

@@ -1,5 +1,6 @@
 """Plots a study's metrics against each swept key, and marks where the winner changes."""
 
+import itertools
 import math
 import re
 import textwrap
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart, Metric, Outcome, Study, Summary, describe, metrics_table
-from hwbed.core.winners import TIE, Change, changes_by_table, leaders, rival_key
+from hwbed.core.winners import TIE, Change, barred_leaders, changes_by_table, leaders, rival_key
 
 _MOST_ROWS = 6
 _MOST_LINES = 8
@@ -86,17 +87,28 @@ class _Grid:
         ties: NDArray[np.float64] = np.fmax.reduce(bands, axis=2)
         return ties
 
+    def overloaded(self, metric: Metric) -> NDArray[np.bool]:
+        return self.of(metric.overloaded, "max") > 0 if metric.overloaded else np.zeros(self.shape, bool)
+
     def draw(
-        self, axes: Axes, metric: Metric, spans: Iterable[Any], ties: Any, changes: list[Change] | None
+        self,
+        axes: Axes,
+        metric: Metric,
+        spans: Iterable[Any],
+        ties: Any,
+        changes: list[Change] | None,
+        overloaded: Any = False,
     ) -> None:
         """`spans` are the middle, low and high values. With no `changes`, no winner is marked."""
         drawn = list(plotting.spread(dict.fromkeys(self.names), _MOST_LINES))
         tables = [pd.DataFrame(span, self.values, self.names)[drawn] for span in spans]
+        flags = pd.DataFrame(overloaded, self.values, self.names)[drawn]
         if self.numeric:
+            plotting.mark_overloaded(axes, tables[0], flags)
             _draw_lines(axes, *tables, lines=self.lines, changes=changes or [], log=self.log)
         else:
             marked = None if changes is None else pd.Series(ties)
-            _draw_bars(axes, *tables, lines=self.lines, higher_is_better=metric.higher_is_better, ties=marked)
+            _draw_bars(axes, *tables, lines=self.lines, metric=metric, ties=marked, overloaded=flags)
         axes.set(xlabel=self.key, ylabel=metric.label)
 
 
@@ -108,9 +120,12 @@ def _chart(grid: _Grid, metrics: Sequence[Metric]) -> tuple[Chart, list[dict[str
     found: dict[int, list[dict[str, Any]]] = {}
     for column, metric in enumerate(metrics):
         mean, ties, changes = grid.of(metric.name, "mean"), grid.ties(metric), {}
+        overloaded = grid.overloaded(metric)
         if grid.numeric and grid.lines:
             numbers, rivals = list(grid.values), list(grid.names)
-            changes = changes_by_table(mean, numbers, rivals, metric.higher_is_better, grid.log, ties)
+            barred = barred_leaders(mean, overloaded, metric.higher_is_better, ties[..., None])
+            standing = np.where(barred, np.nan, mean)
+            changes = changes_by_table(standing, numbers, rivals, metric.higher_is_better, grid.log, ties)
         for setting, listed in changes.items():
             place = {"setting": titles[setting], "metric": metric.name, "key": grid.key}
             found.setdefault(setting, []).extend(
@@ -124,7 +139,8 @@ def _chart(grid: _Grid, metrics: Sequence[Metric]) -> tuple[Chart, list[dict[str
             continue
         spans = (mean, grid.of(metric.name, "min"), grid.of(metric.name, "max"))
         for title, n in shown.items():
-            grid.draw(strips[title][column], metric, [span[n] for span in spans], ties[n], changes.get(n, []))
+            own = [span[n] for span in spans]
+            grid.draw(strips[title][column], metric, own, ties[n], changes.get(n, []), overloaded[n])
     plotting.legend_above(figure, min(len(metrics), 4))
     name = f"sweep_{re.sub(r'[^A-Za-z0-9]+', '_', grid.key)}"
     return Chart(name, _caption(grid, metrics), figure), [row for n in sorted(found) for row in found[n]]
@@ -141,6 +157,8 @@ def _caption(grid: _Grid, metrics: Sequence[Metric]) -> str:
         marks = "Dotted lines mark where the winner changes" if grid.numeric else "Stars mark the winners"
         within = "the error band" if any(metric.band for metric in metrics) else f"{TIE:.0%}"
         caption += f". {marks}; a gap within {within} is a tie." if grid.lines or not grid.numeric else "."
+        if any(grid.overloaded(metric).any() for metric in metrics):
+            caption += " An overloaded run has a red ring or hatching, and loses to any that keeps up."
         caption += " Shading and whiskers span the repeats." if grid.rows["repeat"].nunique() > 1 else ""
     some = _MOST_ROWS < settings <= _MOST_SETTINGS or lines > _MOST_LINES
     return caption + " Only some settings are drawn; summary.csv has all." * some
@@ -183,10 +201,16 @@ def _draw_bars(
     high: pd.DataFrame,
     *,
     lines: str,
-    higher_is_better: bool,
+    metric: Metric,
     ties: "pd.Series[float] | None",
+    overloaded: pd.DataFrame,
 ) -> None:
-    width = 0.8 / len(mean.columns)
+    width, higher_is_better = 0.8 / len(mean.columns), metric.higher_is_better
+    standing = mean.mask(overloaded)
+    if lines:  # Where all are overloaded, the best of them still wins.
+        standing = mean.mask(overloaded & ~overloaded.to_numpy().all(axis=1, keepdims=True))
+    elif overloaded.all(axis=None):
+        standing = mean
     for index, name in enumerate(mean.columns):
         x = np.arange(len(mean)) - 0.4 + width * (index + 0.5)
         spread = np.clip([mean[name] - low[name], high[name] - mean[name]], 0, None)
@@ -194,15 +218,17 @@ def _draw_bars(
         bars = axes.bar(
             x, mean[name], width * 0.92, yerr=spread, color=plotting.line_style(index)["color"], label=label
         )
+        for bar in itertools.compress(bars, overloaded[name]):
+            bar.set(hatch="///", edgecolor="white", linewidth=0)
         if ties is None:
             continue
         if lines:
             wins = [
                 name in leaders(row, higher_is_better, tie)
-                for (_, row), tie in zip(mean.iterrows(), ties, strict=True)
+                for (_, row), tie in zip(standing.iterrows(), ties, strict=True)
             ]
         else:
-            wins = list(mean.index.isin(leaders(mean[name], higher_is_better, ties.max())))
+            wins = list(mean.index.isin(leaders(standing[name], higher_is_better, ties.max())))
         axes.bar_label(bars, ["★" if won else "" for won in wins], fontsize=8)
     names = [textwrap.fill(str(name), 24) for name in mean.index]
     crowded = sum(min(len(name), 24) for name in names) > 30

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from hwbed.core.errors import Key
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, NonNegative, Positive, Settings, one_of
+from hwbed.core.settings import Because, Count, NonNegative, Positive, Settings, one_of
 
 Update = Annotated[str, one_of("update", "full", "low-rank", "adapter")]
 
@@ -54,4 +54,4 @@ class Codec(Settings):
         """Yield the keys that full updates ignore."""
         if self.update == "full":
             for name in ("rank", "base_every", "low_rank_learning_rate"):
-                yield (name,), "every update is full"
+                yield (name,), Because("every update is full", "set `update` to low-rank or adapter")

@@ -7,7 +7,7 @@ from pydantic import PlainValidator, ValidationInfo
 
 from hwbed.core.errors import InputError, Key, suggest
 from hwbed.core.io.documents import Document, inline
-from hwbed.core.settings import NonNegative, OpenShare, Settings, validate
+from hwbed.core.settings import Because, NonNegative, OpenShare, Settings, validate
 from hwbed.methods.batching import policies
 from hwbed.methods.batching.controller import initial_state
 from hwbed.methods.batching.own_policy import own_name, own_policy, title_of
@@ -51,7 +51,7 @@ class Threshold(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.theta is not None:
-            yield ("theta_min",), "`theta` fixes the threshold"
+            yield ("theta_min",), Because("`theta` fixes the threshold", "remove `theta`")
 
 
 class Scheduler(Threshold):
@@ -72,9 +72,12 @@ class Scheduler(Threshold):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if self.name not in ("eb", "eb+"):
-            yield from (((key,), "only eb and eb+ have a threshold") for key in ("theta", "theta_min"))
+            yield from (
+                ((key,), Because("only eb and eb+ have a threshold", "set scheduler.name to eb or eb+"))
+                for key in ("theta", "theta_min")
+            )
         if self.name != "eb+":
-            yield ("delta",), "only eb+ switches modes"
+            yield ("delta",), Because("only eb+ switches modes", "set scheduler.name to eb+")
 
 
 def scheduler(name: str, **settings: float) -> Policy:

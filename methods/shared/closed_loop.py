@@ -7,7 +7,7 @@ from pydantic import Field
 
 from hwbed.core.errors import InputError, Key
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, Settings
+from hwbed.core.settings import Because, Count, Settings
 from hwbed.core.study import Context
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.simulation import servable
@@ -32,7 +32,7 @@ class RequestLengths(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.trace:
             for name in ("input_tokens", "output_tokens"):
-                yield (name,), "the trace gives the lengths"
+                yield (name,), Because("the trace gives the lengths", "remove `trace`")
 
     def memory(self) -> Iterator[Need]:
         yield Need(("requests",), REQUEST_BYTES * (self.requests or 0))

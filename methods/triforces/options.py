@@ -6,7 +6,17 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from hwbed.core.errors import InputError, Key
-from hwbed.core.settings import Count, Distinct, NonNegative, Positive, Settings, Share, Whole, one_of
+from hwbed.core.settings import (
+    Because,
+    Count,
+    Distinct,
+    NonNegative,
+    Positive,
+    Settings,
+    Share,
+    Whole,
+    one_of,
+)
 
 NETWORKS = ("distance", "angular")
 STREAMS = ("composition", "structure")
@@ -98,4 +108,4 @@ class Pretraining(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         """Yield the keys that are ignored without the JEPA loss."""
         if not self.jepa_weight:
-            yield ("directions",), "`jepa_weight` is 0"
+            yield ("directions",), Because("`jepa_weight` is 0", "raise `jepa_weight`")

@@ -10,7 +10,7 @@ from pydantic import model_validator
 
 from hwbed.core.errors import InputError, Key
 from hwbed.core.hardware.gpu import Gpu
-from hwbed.core.settings import Sources
+from hwbed.core.settings import Because, Sources
 from hwbed.core.study import Cell, Context, Result, Study
 from hwbed.serving.accuracy.real_runs import SETS
 from hwbed.serving.accuracy.scoring import grid_slopes, kernel_errors, score, score_published
@@ -50,7 +50,13 @@ class Accuracy(MeasuredServer):
         yield from super().unused()
         if not self.runs:
             for key in ("gpu", "model", "stack", "engine"):
-                yield (key,), "it describes your own `runs`, and none is given"
+                yield (
+                    (key,),
+                    Because(
+                        "it describes your own `runs`, and none is given",
+                        "list your benchmark results under `runs`",
+                    ),
+                )
 
 
 @dataclass(frozen=True)

@@ -34,16 +34,22 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         runs = pd.concat([o.result.tables["runs"].assign(**o.swept) for o in firsts], ignore_index=True)
         return Summary(
             _own_conclusion(runs),
+            headline=_own_headline(runs),
             charts=[figures.predicted(runs.assign(set="your runs"))],
             tables={"your_runs": _own_table(runs, list(outcomes[0].swept))},
         )
     public = {"public_runs": error_table(), "beside_aiconfigurator": rival_table(), "pairs": stored("pairs")}
     charts = [figures.public(stored("held_out"))]
+    typical = public["public_runs"].iloc[0]["throughput error %"]
+    headline = (
+        f"On public runs left out of its fit, the simulator's throughput is typically {typical:.0f}% off."
+    )
     if outcomes[0].cell.work is None:
         tables = public | {name: stored(name) for name in STORED}
         return Summary(
             "Stored reference figures, since HWBED_DATA is not set and nothing was replayed: "
             + _headline(tables),
+            headline=headline,
             charts=charts,
             tables=tables,
             warnings=[
@@ -59,6 +65,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     header = "# Written by `python3 run.py reference accuracy`. docs/accuracy.md gives the method.\n"
     return Summary(
         f"Replayed: {_headline(tables)}",
+        headline=headline,
         claims=[*public_claims(), *_claims(runs, gains, slopes)],
         charts=[*charts, figures.predicted(runs), figures.gains(gains), figures.slopes(slopes)],
         tables=tables,
@@ -121,6 +128,14 @@ def _own_table(runs: pd.DataFrame, swept: list[str]) -> pd.DataFrame:
         if runs[f"measured_{metric}"].notna().any():
             table[f"{metric.replace('_', ' ')} error %"] = (100 * error(runs, metric)).round(1)
     return table.assign(**{"throughput in band": _inside(runs, "throughput")})
+
+
+def _own_headline(runs: pd.DataFrame) -> str:
+    worst = error(runs, "throughput").abs().max()
+    if pd.isna(worst):
+        return "The simulator's throughput could not be compared with your runs."
+    fitted = ", but it was fitted to some of that data" if runs["fitted"].any() else ""
+    return f"On your runs, the simulator's throughput is at worst {worst:.1%} off{fitted}."
 
 
 def _own_conclusion(runs: pd.DataFrame) -> str:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from hwbed.core.display.headlines import over_sweep
 from hwbed.core.errors import InputError
 from hwbed.core.hardware.calibration import SLOWDOWNS
 from hwbed.core.hardware.gpu import Gpu, profile_text
-from hwbed.core.study import Context, Outcome, Result, Study, Summary
+from hwbed.core.study import Context, Outcome, Result, Study, Summary, by_point, describe
 from hwbed.serving.calibrate.readers import read_measurements
 from hwbed.serving.calibrate.settings import Calibrate
 from hwbed.sim.calibration.evidence import POOR_FIT
@@ -130,7 +131,11 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     span = f"{low:.1f}%" if np.isclose(low, high) else f"{low:.1f}% to {high:.1f}%, by kind of measurement"
     fits = len(outcomes)
     scope = f" This is the first of {fits} fits; files/ has each profile." if fits > 1 else ""
+    headline = f"The fitted GPU profile is typically within {high:.1f}% of measurements that it has not seen."
+    if pd.isna(high):
+        headline = "The GPU profile is fitted, but the measurements are too few to test it."
     return Summary(
+        headline=over_sweep({describe(outcomes[0].swept): headline}, len(by_point(outcomes))),
         conclusion=(
             f"{len(residuals):,} measurements of {outcomes[0].settings.gpu.name} determine "
             f"{len(table) - len(undetermined)} of {len(table)} constants. The median held-out error is "

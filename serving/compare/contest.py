@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from hwbed.core.arrays import Floats
 from hwbed.core.study import Metric, Outcome, metrics_table
-from hwbed.core.winners import Change, leading_rivals, winner_changes
+from hwbed.core.winners import Change, barred_leaders, leading_rivals, winner_changes
 from hwbed.serving.compare.settings import METRICS
 
 _STEPS_BETWEEN = 512
@@ -37,6 +38,10 @@ class Contest:
     """A row for each value of the axis, in order, and a column for each option."""
     bands: "pd.Series[float]"
     metric: Metric
+    overloaded: pd.DataFrame | None = None
+    """Laid out as `results`: whether any repeat was overloaded."""
+    missed: pd.DataFrame | None = None
+    """Likewise, whether any missed its targets. None if there are no targets."""
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> Self:
@@ -47,7 +52,28 @@ class Contest:
         means = rows.groupby(["value", "option"])[metric.name].mean().unstack("option")
         results = means.reindex(columns=list(settings.options)).dropna()
         bands = [difference_band(rows[rows["value"] == value], metric) for value in results.index]
-        return cls(results, pd.Series(bands, results.index, float), metric)
+
+        def in_any(flags: "pd.Series[bool]") -> pd.DataFrame:
+            table = flags.groupby([rows["value"], rows["option"]]).any().unstack("option")
+            return table.reindex_like(results).eq(True)
+
+        missed = in_any(rows["meets_targets"].eq(False)) if "meets_targets" in rows else None
+        return cls(
+            results, pd.Series(bands, results.index, float), metric, in_any(rows["overloaded"]), missed
+        )
+
+    def _standing(self, results: Floats, places: Floats, bands: Any) -> Floats:
+        """Blank each overloaded option where it would lead one that keeps up, by the nearest value run."""
+        if self.overloaded is None:
+            return results
+        overloaded = self.overloaded.to_numpy(bool)[places.round().astype(int)]
+        return np.where(
+            barred_leaders(results, overloaded, self.metric.higher_is_better, bands), np.nan, results
+        )
+
+    def _known_standing(self) -> Floats:
+        places = np.arange(len(self.results), dtype=float)
+        return self._standing(self.results.to_numpy(float), places, self.bands.to_numpy()[:, None])
 
     @property
     def is_logarithmic(self) -> bool:
@@ -64,7 +90,7 @@ class Contest:
             values = np.interp(places, known, values)
         results = np.exp([np.interp(places, known, np.log(own)) for _, own in self.results.items()]).T
         bands = np.interp(places, known, self.bands)[:, None]
-        leading = leading_rivals(results, self.metric.higher_is_better, bands)
+        leading = leading_rivals(self._standing(results, places, bands), self.metric.higher_is_better, bands)
         found, start = [], 0
         for flags, run in itertools.groupby(leading.tolist()):
             end = start + len(list(run))
@@ -79,9 +105,11 @@ class Contest:
 
     def never_passed(self) -> list[str]:
         """Return the options that have the best simulated result at every value, whatever the band."""
-        leading = leading_rivals(self.results.to_numpy(float), self.metric.higher_is_better, 0.0)
+        leading = leading_rivals(self._known_standing(), self.metric.higher_is_better, 0.0)
         return [name for name, leads in zip(self.results.columns, leading.T, strict=True) if leads.all()]
 
     def crossings(self) -> list[Change]:
         """Return where the best simulated result passes to another option, whatever the band."""
-        return winner_changes(self.results, self.metric.higher_is_better, log=self.is_logarithmic)
+        changes = winner_changes(self.results, self.metric.higher_is_better, log=self.is_logarithmic)
+        barred = pd.DataFrame(np.isnan(self._known_standing()), self.results.index, self.results.columns)
+        return [each for each in changes if not barred[each.after].loc[each.at :].head(1).any()]

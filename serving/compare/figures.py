@@ -33,6 +33,8 @@ def _figure(contests: Mapping[str, Contest], axis: str, *, relative: bool) -> Fi
             results, label = results.div(results.iloc[:, 0], axis=0), f"{label}, over {results.columns[0]}'s"
         for index, (option, own) in enumerate(results.items()):
             axes.plot(own, label=option, **plotting.line_style(index))
+        if contest.overloaded is not None:
+            plotting.mark_overloaded(axes, results, contest.overloaded)
         axes.set_title(title, fontsize=8.5)
         axes.set(xlabel=axis)
         if contest.is_logarithmic:

@@ -9,7 +9,7 @@ from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 from hwbed.core.errors import InputError, Key
 from hwbed.core.io.documents import Document
 from hwbed.core.memory import Need
-from hwbed.core.settings import Distinct, NonNegative, Settings, Sources, one_of, validate
+from hwbed.core.settings import Because, Distinct, NonNegative, Settings, Sources, one_of, validate
 from hwbed.core.study import Metric
 from hwbed.serving.simulate.settings import Serving
 
@@ -115,12 +115,18 @@ class Compare(Serving):
         ignored = {option: self._ignored_by(option) for option in self.options}
         for option, reasons in ignored.items():
             yield from ((("options", option, *key), reason) for key, reason in reasons.items())
-            yield ("options", option, *self._axis_key), "the axis sets it"
-        yield self._axis_key, "the axis sets it"
+            yield (
+                ("options", option, *self._axis_key),
+                Because("the axis sets it", "add its value to axis.values"),
+            )
+        yield self._axis_key, Because("the axis sets it", "add its value to axis.values")
         first = next(iter(self.options))
         for key in self._changes(first):
             if all(key in self._changes(option) for option in self.options):
-                yield key, "every option sets its own"
+                yield (
+                    key,
+                    Because("every option sets its own", "take it out of the options that should share it"),
+                )
         for key, reason in ignored[first].items():
             if all(key in reasons for reasons in ignored.values()):
                 yield key, reason

@@ -1,10 +1,12 @@
 """The conclusion and tables of the `compare` study."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
+from hwbed.core.display.headings import column_heading
+from hwbed.core.display.headlines import fitting, listed, qualified
 from hwbed.core.display.join_tables import joined_tables
 from hwbed.core.study import Outcome, Summary, by_point, metrics_table
 from hwbed.methods.shared.serving_notes import assumptions, failure_sentence, trust_sentence
@@ -37,6 +39,52 @@ def answer(contest: Contest) -> str:
     if any(len(each.leaders) > 1 for each in shown) and len(ahead := contest.never_passed()) == 1:
         remarks = [f"{ahead[0]} stays ahead"]
     return f"{verdicts} ({'; '.join(remarks)})" if remarks else verdicts
+
+
+def _headline(contests: Sequence[Contest], axis: str, rows: pd.DataFrame) -> str:
+    leaders = [stretch.leaders for contest in contests for stretch in contest.stretches()]
+    winners = list(dict.fromkeys(each[0] for each in leaders if len(each) == 1))
+    measure = "throughput" if contests[0].metric.higher_is_better else "latency"
+    if len({contest.metric.higher_is_better for contest in contests}) > 1:
+        measure = "result"
+    if not winners:
+        sentences = [f"No option has a clearly better {measure} than all the others."]
+    elif len(winners) > 1:
+        cause = column_heading(axis.rpartition(".")[2]) if len(contests) == 1 else "settings"
+        depends = f"The best option for {measure} depends on the {cause}"
+        sentences = [f"{depends}: {listed(winners)} each win somewhere.", f"{depends}."]
+        sentences.append("The best option depends on the settings.")
+    else:
+        if set(leaders) == {(winners[0],)}:
+            verdict = f"has the best {measure} over the whole range tried"
+        elif all(winners[0] in each for each in leaders):
+            verdict = f"is best or tied for {measure} over the whole range tried"
+        else:
+            verdict = f"wins on {measure} in part of the range, and no other wins outright"
+        sentences = [f"The option '{winners[0]}' {verdict}.", f"One option {verdict}."]
+    faults = {
+        "are overloaded": rows["overloaded"].any(),
+        "miss your targets": "meets_targets" in rows and rows["meets_targets"].eq(False).any(),
+        "drop requests": rows["failed"].any(),
+    }
+    found = [words for words, happens in faults.items() if happens]
+    remark = f"; some runs {found[0]}" if found else ""
+    return fitting(*(qualified(each, remark) for each in sentences))
+
+
+def _faults(contests: Collection[Contest]) -> str:
+    """Say which options are overloaded, and which miss the targets, at how many of the values run."""
+    text = ""
+    for words, tables in (
+        ("Overloaded, and so behind any option that keeps up", [each.overloaded for each in contests]),
+        ("Missing the targets", [each.missed for each in contests]),
+    ):
+        if known := [table for table in tables if table is not None]:
+            flags = pd.concat(known)
+            counts = flags.eq(True).sum()
+            named = [f"{name} at {count:,}" for name, count in counts.items() if count]
+            text += f" {words}: {listed(named)} of {len(flags):,} values." if named else ""
+    return text
 
 
 def _titles(points: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -73,7 +121,11 @@ def _tables(
             pd.DataFrame([(float(f"{it.at:.4g}"), it.after) for it in crossings], columns=["at", "ahead"]),
         )
     results = contest.results.add_suffix(f": {contest.metric.name}").rename_axis(columns=None)
-    yield "results", swept, results.assign(**{"band %": (100 * contest.bands).round(1)}).reset_index()
+    results["band %"] = (100 * contest.bands).round(1)
+    for name, flags in (("overloaded", contest.overloaded), ("misses targets", contest.missed)):
+        if flags is not None and flags.any(axis=None):
+            results[name] = [", ".join(flags.columns[row]) or None for row in flags.to_numpy(bool)]
+    yield "results", swept, results.reset_index()
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -91,7 +143,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
             tables += _tables(contest, group[0].swept)
     if not contests:
         problem = f"Nothing can be compared: fewer than two values have {settings.metric} for every option."
-        return Summary(failure_sentence(rows) + problem, plotted=())
+        return Summary(
+            failure_sentence(rows) + problem, plotted=(), headline="The options could not be compared."
+        )
     sizes = rows.groupby([*outcomes[0].swept, "value"])
     uneven = [own for _, own in sizes if own["gpus"].nunique() > 1]
     if uneven:
@@ -102,8 +156,10 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         )
     metric = next(iter(contests.values())).metric
     trust = trust_sentence(rows, {metric.band.removesuffix("_band"): metric.name})
+    verdicts = _conclusion(contests, settings.axis.key) + _faults(contests.values())
     return Summary(
-        conclusion=f"{failure_sentence(rows)}{_conclusion(contests, settings.axis.key)} {trust}",
+        headline=_headline(list(contests.values()), settings.axis.key, rows),
+        conclusion=f"{failure_sentence(rows)}{verdicts} {trust}",
         charts=charts(contests, settings.axis.key),
         tables=joined_tables(tables),
         warnings=list(dict.fromkeys(warnings)),

@@ -9,7 +9,7 @@ from pydantic import Field
 from hwbed.core.errors import InputError, Key
 from hwbed.core.hardware.gpu import Gpu, Rate
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, Distinct, OpenShare, Settings, one_of
+from hwbed.core.settings import Because, Count, Distinct, OpenShare, Settings, one_of
 from hwbed.core.study import unwatched
 from hwbed.methods.batching.schedulers import Scheduler, scheduler_name
 from hwbed.serving.simulate.targets import Targets
@@ -51,7 +51,7 @@ class FleetScheduler(Scheduler):
         if self.name != "pd":
             return Fleet(replicas, router=router)
         if replicas < 2:
-            raise InputError("pd needs `replicas` of 2 or more.", key=("scheduler",))
+            raise InputError("pd needs `replicas` of 2 or more. Set `replicas: 2`.", key=("scheduler",))
         prefills = min(max(int(self.prefill_share * replicas + 0.5), 1), replicas - 1)
         return Fleet(replicas, router=router, prefill_replicas=prefills, transfer_gb_s=self.transfer_gb_s)
 
@@ -59,14 +59,15 @@ class FleetScheduler(Scheduler):
         yield from super().unused()
         if self.name != "pd":
             yield from (
-                ((key,), "it applies only to pd") for key in ("prefill_share", "transfer_gb_s", "prefill")
+                ((key,), Because("it applies only to pd", "set scheduler.name to pd"))
+                for key in ("prefill_share", "transfer_gb_s", "prefill")
             )
 
 
 def unused_prefixes(workload: Workload, router: str | None, *, caches: bool) -> Iterator[tuple[Key, str]]:
     if caches:
         return
-    reason = "engine.enable_prefix_caching is off"
+    reason = Because("engine.enable_prefix_caching is off", "set engine.enable_prefix_caching to true")
     yield ("workload", "tokens_per_hash_id"), reason
     if workload.trace or not workload.conversation:  # Otherwise it lengthens the prompts.
         yield ("workload", "shared_prefix"), reason
@@ -90,7 +91,8 @@ class Serving(DeploymentSettings):
     """round-robin, least-loaded or prefix-aware."""
     workload: Workload
     targets: Targets = Field(default_factory=dict)
-    """Limits such as p99_ttft_ms: 500. The summary gains their metrics, `meets_targets` and goodput."""
+    """Limits such as p99_ttft_ms: 500. The summary gains their metrics, goodput and `meets_targets`,
+    which an overloaded server never does."""
     save: Distinct[Annotated[str, one_of("file", "requests", "bench", "timeline")]] | None = None
     """Files for each cell, of: requests (a row each), bench (as vllm bench serve), timeline (Perfetto)."""
 
@@ -103,7 +105,7 @@ class Serving(DeploymentSettings):
             own = (each for each in DeploymentSettings.unused(prefiller) if each[0][0] == "engine")
             yield from ((("scheduler", "prefill", *key), why) for key, why in own)
         if self.replicas * self.engine.data_parallel_size == 1:
-            yield ("router",), "there is one replica"
+            yield ("router",), Because("there is one replica", "set `replicas` to 2 or more")
 
     def memory(self) -> Iterator[Need]:
         yield from super().memory()

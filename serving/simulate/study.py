@@ -1,8 +1,12 @@
 """The `serving` study's one cell."""
 
 import functools
+import math
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
+
+import numpy as np
 
 from hwbed.core.collector import loading
 from hwbed.core.study import Cell, Context, Metric, Result, Study
@@ -12,7 +16,7 @@ from hwbed.serving.simulate.breakdown import memory_table
 from hwbed.serving.simulate.settings import Serving
 from hwbed.serving.simulate.summary import summarize
 from hwbed.sim import Run
-from hwbed.sim.results.load import judge_load
+from hwbed.sim.results.load import judge_load, offered_rate, start_times
 
 _PERCENTILES = (*range(0, 99), 99, 99.5, 99.9, 100)
 _TIMELINE_ROWS = 2**18
@@ -69,12 +73,28 @@ def _load_compiler() -> None:
         import_module("hwbed.sim.engine.compiled.compilation")
 
 
-def run(settings: Serving, context: Context) -> Result:
+def simulated(settings: Serving, context: Context) -> Run:
     if settings.backend == "numba":
         _load_compiler()
     traffic = settings.workload.traffic(context)
     rows = min(512, 8192 // settings.replicas, max(_TIMELINE_ROWS // context.cells, 32))
-    served = settings.serve(traffic, timeline_rows=rows, progress=context.progress)
+    return settings.serve(traffic, timeline_rows=rows, progress=context.progress)
+
+
+def run(settings: Serving, context: Context) -> Result:
+    return result_of(simulated(settings, context), settings)
+
+
+def _offered_rate(served: Run) -> float:
+    """Return the requests a second: infinite if they come at once, and NaN if clients set the pace."""
+    traffic = served.traffic[served.served] if served.served.any() else served.traffic
+    starts_s = start_times(traffic)
+    if traffic.concurrency is not None or len(starts_s) == 1:
+        return math.nan
+    return offered_rate(traffic) if np.ptp(starts_s) else math.inf
+
+
+def result_of(served: Run, settings: Serving) -> Result:
     trust = served.trust()
     load = judge_load(served, settings.scheduler.policy(), settings.backend, trust.bands.throughput)
     metrics: dict[str, Any] = served.metrics()
@@ -82,7 +102,9 @@ def run(settings: Serving, context: Context) -> Result:
         metrics |= targets.reached(served, settings.targets)
         metrics["request_goodput"] = targets.goodput(served, settings.targets)
         values = targets.judged(served, settings.targets) if served.failures else metrics
-        metrics["meets_targets"] = max(targets.shares(values, settings.targets).values()) <= 1
+        is_in_time = max(targets.shares(values, settings.targets).values()) <= 1
+        # An overloaded server's queue grows, so it is in time only because the traffic stopped.
+        metrics["meets_targets"] = is_in_time and not load.overloaded
     metrics |= {"saturated_request_throughput": load.capacity_per_s, "overloaded": load.overloaded}
     metrics |= _size(served) | trust.columns()
     files, notes = _saved(settings, served, metrics)
@@ -98,6 +120,7 @@ def run(settings: Serving, context: Context) -> Result:
         files,
         served.invariants(),
         [*served.warnings(), *load.warnings, *trust.warnings, *notes, *_cache_warnings(settings)],
+        details={"offered_per_s": _offered_rate(served)},
     )
 
 
@@ -118,6 +141,7 @@ STUDY = Study(
             higher_is_better=False,
             band="mean_e2el_band",
             scheduler_band="mean_e2el_difference_band",
+            overloaded="overloaded",
         ),
         Metric(
             "p99_ttft_ms",
@@ -125,7 +149,8 @@ STUDY = Study(
             higher_is_better=False,
             band="p99_ttft_band",
             scheduler_band="p99_ttft_difference_band",
+            overloaded="overloaded",
         ),
-        P99_TPOT,
+        replace(P99_TPOT, overloaded="overloaded"),
     ),
 )

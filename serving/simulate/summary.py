@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from hwbed.core.display.number_text import plain_number
 from hwbed.core.study import Outcome, Summary, by_point, describe, metrics_table
-from hwbed.core.winners import leading_rivals, rival_key
+from hwbed.core.winners import barred_leaders, leading_rivals, rival_key
 from hwbed.methods.shared.serving_notes import assumptions, failure_sentence, fleet_notes, trust_sentence
-from hwbed.serving.simulate import breakdown
+from hwbed.serving.simulate import breakdown, opening, targets
 from hwbed.serving.simulate.settings import Serving
 from hwbed.sim.deployment import Deployment, DeploymentSettings
 from hwbed.sim.results.trust import BASES
@@ -34,6 +35,8 @@ _SHOWN = {
     "basis": "basis",
     "throughput_band": "throughput ±%",
 }
+_FLAGS = ["overloaded", "closed_loop", "all_at_once", "near_capacity"]
+"""A point of the sweep has one of these if any of its repeats does."""
 _BANDS = {"throughput": "throughput", "mean_tpot": "mean TPOT", "p99_ttft": "p99 TTFT"}
 
 
@@ -43,12 +46,16 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     swept = list(outcomes[0].swept)
     rows = metrics_table(outcomes)
     rows["closed_loop"] = rows["saturated_request_throughput"].isna()
+    offered = pd.Series([outcome.result.details.get("offered_per_s") for outcome in outcomes], dtype=float)
+    rows["all_at_once"] = np.isinf(offered)
+    rows["load"] = offered.mask(rows["all_at_once"]) / rows["saturated_request_throughput"]
+    rows["near_capacity"] = rows["load"] * (1 + rows["throughput_band"]) >= 1
     points = rows.groupby(swept or (lambda _: 0), sort=False)
     means = points.mean(numeric_only=True)
     means["basis"] = points["basis"].agg(lambda bases: max(bases, key=BASES.index))
     bands = [str(name) for name in rows if str(name).endswith("_band")]
     means[bands] = points[bands].max()
-    means[["overloaded", "closed_loop"]] = means[["overloaded", "closed_loop"]] > 0
+    means[_FLAGS] = means[_FLAGS] > 0
     if "meets_targets" in rows:
         means["meets_targets"] = points["meets_targets"].all()
     means = means.reset_index(drop=not swept)
@@ -66,8 +73,15 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         has_router=any(outcome.settings.replicas > 1 for outcome in firsts),
         has_pd=any(outcome.settings.scheduler.name == "pd" for outcome in firsts),
     )
-    answer = failure_sentence(rows) + _conclusion(means, swept, outcomes[0]) + _targets(means)
+    settings, standings = outcomes[0].settings, _standings(means[means["completed"] > 0], swept)
+    if len(means) == 1:
+        headline, verdict = opening.of_one(means, settings), _targets_of_one(means, rows, settings)
+    else:
+        headline, verdict = opening.of_sweep(means, standings.wins, standings.contests), _targets(means)
+    answer = failure_sentence(rows) + _conclusion(means, swept, settings, standings.text) + verdict
     return Summary(
+        headline=headline,
+        card=opening.card(means),
         conclusion=f"{answer} {trust_sentence(means, _BANDS)}",
         charts=[*figures.charts(firsts), *breakdown_figures.charts(step_time, gpu_memory, len(firsts))],
         tables=tables,
@@ -86,9 +100,25 @@ def _targets(means: pd.DataFrame) -> str:
     if "meets_targets" not in means:
         return ""
     met = means["meets_targets"]
-    if len(met) > 1:
-        return f" The targets are met in {met.sum():,} of {len(met):,} cells."
-    return f" It {'meets' if met.all() else 'misses'} the targets."
+    remark = "; an overloaded one counts as a miss" if means["overloaded"].any() else ""
+    return f" The targets are met in {met.sum():,} of {len(met):,} cells{remark}."
+
+
+def _targets_of_one(means: pd.DataFrame, repeats: pd.DataFrame, settings: Serving) -> str:
+    row, limits = means.iloc[0], settings.targets
+    if not limits:
+        return ""
+    if row["overloaded"]:
+        return " Its latency depends on how long the overload lasts, so it misses the targets."
+    values = repeats[list(limits)].max()
+    shares = targets.shares(values.to_dict(), limits)
+    name = max(shares, key=shares.__getitem__)
+    worst = " in the worst repeat" if len(repeats) > 1 else ""
+    figure = f"{targets.in_words(name)} is {plain_number(values[name])} ms{worst}"
+    figure += f", against a limit of {limits[name]:,.10g}"
+    if row["meets_targets"]:
+        return f" It meets the targets: {figure}." if shares[name] else " It meets the targets."
+    return f" It misses the targets: {figure if shares[name] > 1 else 'a failed request counts as late'}."
 
 
 def _hardware(settings: Serving) -> str:
@@ -104,12 +134,12 @@ def _hardware(settings: Serving) -> str:
     return f"{servers(prefiller, prefills)} for prefill and {decoders} for decode"
 
 
-def _conclusion(means: pd.DataFrame, swept: list[str], first: Outcome) -> str:
+def _conclusion(means: pd.DataFrame, swept: list[str], settings: Serving, of_schedulers: str) -> str:
     overloaded, count = int(means["overloaded"].sum()), len(means)
     if not (means["completed"] > 0).any():
         return "No request could be served; the warnings say why."
     if count == 1:
-        row, settings = means.iloc[0], first.settings
+        row = means.iloc[0]
         tpot_ms = row["p99_tpot_ms"]
         tpot = "" if pd.isna(tpot_ms) else f" and a p99 TPOT of {plain_number(tpot_ms)} ms"
         scheduler = "" if settings.scheduler.name == "default" else f" with {settings.scheduler.title}"
@@ -121,10 +151,8 @@ def _conclusion(means: pd.DataFrame, swept: list[str], first: Outcome) -> str:
             f"{plain_number(row['p99_ttft_ms'])} ms{tpot}."
         )
     means = means[means["completed"] > 0]
-    rivals = rival_key("scheduler", swept)
-    if rivals and means[rivals].nunique() > 1:
-        sentence = _compare_schedulers(means, rivals, [key for key in swept if key != rivals])
-    else:
+    sentence = of_schedulers
+    if not sentence:
         quickest = describe(means.nsmallest(1, "p99_ttft_ms")[swept].to_dict("records")[0])
         rates, delays = means["request_throughput"], means["p99_ttft_ms"]
         sentence = (
@@ -137,11 +165,22 @@ def _conclusion(means: pd.DataFrame, swept: list[str], first: Outcome) -> str:
     return sentence
 
 
-def _compare_schedulers(means: pd.DataFrame, rivals: str, others: list[str]) -> str:
-    """Compare by throughput where the server sets the pace, and by latency where the traffic does."""
+class _Standings(NamedTuple):
+    text: str
+    wins: Counter[Any]
+    """For each scheduler, the contests in which it is best or tied."""
+    contests: int
+
+
+def _standings(means: pd.DataFrame, swept: list[str]) -> _Standings:
+    """Compare schedulers by throughput where the server sets the pace, and elsewhere by latency."""
+    rivals = rival_key("scheduler", swept)
+    if not rivals or means[rivals].nunique() < 2:
+        return _Standings("", Counter(), 0)
+    others = [key for key in swept if key != rivals]
     wins = Counter(dict.fromkeys(means[rivals], 0))
     widest, sentence = 1.0, "The schedulers tie, being closer than the error band"
-    measures = set()
+    measures, has_barred = set(), False
     groups = means.groupby(others or (lambda _: 0), sort=False)
     columns = {name: means[name].to_numpy() for name in means}  # A sweep may have thousands of groups.
     for rows in sorted(np.asarray(each).tolist() for each in groups.indices.values()):
@@ -155,6 +194,8 @@ def _compare_schedulers(means: pd.DataFrame, rivals: str, others: list[str]) -> 
         by_rate = bool(paced or (overloaded.any() and rates.max() > (1 + rate_band) * rates.min()))
         values, band = (rates, rate_band) if by_rate else (delays, delay_band)
         measures.add("throughput" if by_rate else "mean latency")
+        standing = ~barred_leaders(values, overloaded, by_rate, band)
+        names, values, has_barred = names[standing], values[standing], has_barred or not standing.all()
         best = names[leading_rivals(values, by_rate, band)].tolist()
         wins.update(best)
         if (ratio := values.max() / values.min()) > max(widest, 1 + band):
@@ -165,8 +206,11 @@ def _compare_schedulers(means: pd.DataFrame, rivals: str, others: list[str]) -> 
             sentence = f"{' and '.join(map(str, best))} {verb}, with {gap} than {worst}"
             where = describe(means.iloc[rows[0]][others].to_dict())
             sentence = f"The scheduler matters most at {where}: {sentence}" if others else f"Here {sentence}"
+    if has_barred:
+        sentence = f"{sentence}, of those that keep up" if widest > 1 else "The schedulers that keep up lead"
     if not others:
-        return f"{sentence}."
+        return _Standings(f"{sentence}.", wins, 1)
     tally = ", ".join(f"{name} in {count:,}" for name, count in wins.most_common())
     judged = " or ".join(sorted(measures))
-    return f"{sentence}. Best or tied on {judged}, of {groups.ngroups:,} settings: {tally}."
+    text = f"{sentence}. Best or tied on {judged}, of {groups.ngroups:,} settings: {tally}."
+    return _Standings(text, wins, groups.ngroups)

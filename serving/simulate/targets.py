@@ -10,6 +10,7 @@ from pydantic import BeforeValidator
 from hwbed.core.errors import InputError
 from hwbed.core.io.documents import inline
 from hwbed.core.settings import Positive
+from hwbed.core.winners import is_tie
 from hwbed.sim.results.run import LATENCIES, Run
 
 _NAME = re.compile(rf"(mean|median|p[1-9]\d?(?:\.\d+)?)_({'|'.join(LATENCIES)})_ms")
@@ -87,6 +88,17 @@ def _statistics(run: Run, parts: Mapping[str, tuple[float | None, str]]) -> dict
 def shares(values: Mapping[str, float], targets: Mapping[str, float]) -> dict[str, float]:
     """Return each value over its target. A latency that no request has (NaN) counts as 0."""
     return {name: values[name] / limit if values[name] > 0 else 0.0 for name, limit in targets.items()}
+
+
+def is_close(row: Mapping[Any, Any], name: str, limit: float) -> bool:
+    """Return whether a run's metric is within its error band of the limit.
+
+    A percentile that has no band of its own takes the wider of the mean's and the p99's.
+    """
+    latency = _parts(name)[1].replace("itl", "tpot")
+    bands = [row.get(f"{statistic}_{latency}_band", 0) for statistic in ("mean", "p99")]
+    band = row.get(name.removesuffix("ms") + "band", max(bands))
+    return bool(is_tie(row[name] / limit - 1, band))
 
 
 def goodput(run: Run, targets: Mapping[str, float]) -> float:

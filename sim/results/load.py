@@ -20,8 +20,8 @@ _FEWEST_LIFETIMES = 3
 _UNSTEADY = "Latency percentiles therefore depend on how long the traffic lasts."
 _QUEUED = "There are more clients than the server runs at once (`peak_running`), so TTFT includes queueing."
 _NEAR = (
-    "The rate is within the error band of this server's capacity. The real one may be overloaded, and its "
-    "latency far outside the band."
+    "The rate is within the error band of this server's capacity. The real one may not keep up, and its "
+    "latency may be far outside the band."
 )
 _PEAKS = (
     "Overloaded at its peaks: the mean rate fits, but over 1% of requests arrive behind more than half a "

@@ -58,6 +58,7 @@ class Sizer:
         budget = engine.max_num_batched_tokens or max(budget, slots or 0)
         if engine.max_num_seqs and budget < engine.max_num_seqs and self.stack.engine == "vllm":
             problem = f"{budget:,} is less than max_num_seqs ({slots:,}), which vLLM refuses too."
+            problem += " Raise it, or lower engine.max_num_seqs."
             raise InputError(problem, key=("engine", "max_num_batched_tokens"))
         return slots and min(slots, budget), budget
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from hwbed.core.errors import InputError, Key
-from hwbed.core.settings import Count, Positive, Settings, Share, one_of
+from hwbed.core.settings import Because, Count, Positive, Settings, Share, one_of
 from hwbed.sim.server.quantization import QUANTIZATIONS
 from hwbed.sim.server.speculation import SpeculativeConfig
 from hwbed.sim.server.unsimulated import real_values
@@ -126,10 +126,28 @@ class Engine(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if self.kv_cache_tokens:
-            yield ("kv_cache_memory_bytes",), "`kv_cache_tokens` gives the capacity"
+            yield (
+                ("kv_cache_memory_bytes",),
+                Because("`kv_cache_tokens` gives the capacity", "remove engine.kv_cache_tokens"),
+            )
         if self.kv_cache_tokens or self.kv_cache_memory_bytes:
-            yield ("gpu_memory_utilization",), "the KV capacity is given"
+            yield (
+                ("gpu_memory_utilization",),
+                Because(
+                    "the KV capacity is given",
+                    "remove engine.kv_cache_tokens and engine.kv_cache_memory_bytes",
+                ),
+            )
         if self.enable_prefix_caching is False:
-            yield ("kv_offloading_size",), "it is a tier of the prefix cache, which is off"
+            yield (
+                ("kv_offloading_size",),
+                Because(
+                    "it is a tier of the prefix cache, which is off",
+                    "set engine.enable_prefix_caching to true",
+                ),
+            )
         if not self.max_model_len:
-            yield ("allow_long_max_model_len",), "no `max_model_len` is given"
+            yield (
+                ("allow_long_max_model_len",),
+                Because("no `max_model_len` is given", "set engine.max_model_len"),
+            )

@@ -10,7 +10,7 @@ from hwbed.core.errors import InputError, Key
 from hwbed.core.models.catalog import ModelSetting
 from hwbed.core.models.layers import Attention, Layer, LayerGroup, Matrix
 from hwbed.core.models.model import Model
-from hwbed.core.settings import Count, NonNegative, Settings, one_of
+from hwbed.core.settings import Because, Count, NonNegative, Settings, one_of
 from hwbed.sim.cost.placement import Drafter
 from hwbed.sim.engine.limits import MOST_DRAFTS, Speculation
 from hwbed.sim.server.unsimulated import real_values
@@ -92,7 +92,7 @@ class SpeculativeConfig(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.acceptance_rates is not None:
-            yield ("acceptance_length",), "`acceptance_rates` gives it"
+            yield ("acceptance_length",), Because("`acceptance_rates` gives it", "remove `acceptance_rates`")
 
     def rates(self) -> tuple[float, ...]:
         """A length is met by mixing the two nearest whole ones, as in vLLM's synthetic sampler."""

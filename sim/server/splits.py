@@ -23,7 +23,7 @@ def require_splittable(gpu: Gpu, model: Model, stack: Stack, placement: Placemen
         problem = f"{model.name} has {model.expert_count} experts, too few for {placement.stage_gpus} GPUs."
         raise InputError(problem, key=("engine", "enable_expert_parallel"))
     if placement.stages > model.layers:
-        raise InputError(f"{model.name} has only {model.layers} layers.", key=_STAGES)
+        raise InputError(f"{model.name} has only {model.layers} layers. Use fewer stages.", key=_STAGES)
     _require_whole_blocks(model, stack, placement)
     _require_links(gpu, placement)
 
@@ -33,7 +33,9 @@ def require_even_heads(model: Model, gpus: int) -> None:
         is_uneven = each.query_heads % gpus or (each.kv_heads % gpus and gpus % each.kv_heads)
         if is_uneven and each.kind != "indexer":
             heads = f"{each.query_heads} attention heads and {each.kv_heads} KV heads"
-            raise InputError(f"{model.name}'s {heads} do not split evenly over {gpus} GPUs.", key=_TENSOR)
+            remedy = "Choose a size that divides them, or add GPUs by `replicas`."
+            problem = f"{model.name}'s {heads} do not split evenly over {gpus} GPUs. {remedy}"
+            raise InputError(problem, key=_TENSOR)
     for group in model.groups:
         if (own := group.layer.recurrence) and own.heads % gpus:
             problem = f"{model.name}'s {own.heads} recurrent heads do not split evenly over {gpus} GPUs."

@@ -13,7 +13,8 @@ def real_values(what: str, *beginnings: str) -> BeforeValidator:
 
     def check(value: Any) -> Any:
         if str(value).lower().startswith(beginnings):
-            raise InputError(f"'{inline(value)}' is a real {what}, which hwbed does not simulate.")
+            remedy = "Choose the nearest that `hwbed show serving` lists."
+            raise InputError(f"'{inline(value)}' is a real {what}, which hwbed does not simulate. {remedy}")
         return value
 
     return BeforeValidator(check)

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from hwbed.core.errors import InputError, Key
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, Positive, Settings
+from hwbed.core.settings import Because, Count, Positive, Settings
 from hwbed.core.study import Context
 from hwbed.sim.traffic.conversations import Conversation, drawn_conversations, first_turns, whole_prompts
 from hwbed.sim.traffic.lengths import Lengths
@@ -115,20 +115,41 @@ class Workload(Phase):
         first = self._filled_phases()[0]
         for prefix in [(), *(("phases", index) for index in range(len(self.phases)))]:
             if self.trace:
-                yield from (((*prefix, name), "the trace gives the lengths") for name in _LENGTHS)
+                yield from (
+                    ((*prefix, name), Because("the trace gives the lengths", "remove `trace`"))
+                    for name in _LENGTHS
+                )
             if first.rate is None:
-                yield (*prefix, "burstiness"), "it applies only with `rate`"
+                yield (
+                    (*prefix, "burstiness"),
+                    Because("it applies only with `rate`", "set `rate`, in place of any `concurrency`"),
+                )
         if self.trace:
-            yield ("conversation", "turns"), "the trace gives the turns"
+            yield ("conversation", "turns"), Because("the trace gives the turns", "remove `trace`")
         if not self.trace or self.shared_prefix or self.trace.conversation_column:
-            yield ("tokens_per_hash_id",), "it applies only to a trace's `hash_ids`"
+            yield (
+                ("tokens_per_hash_id",),
+                Because(
+                    "it applies only to a trace's `hash_ids`",
+                    "give such a trace, with no `shared_prefix` or `conversation_column`",
+                ),
+            )
         if not self._replays_times:
             for key in (("speedup",), ("trace", "time_unit"), ("trace", "keep_bursts")):
-                yield key, "it applies only to a trace's own arrival times"
+                yield (
+                    key,
+                    Because(
+                        "it applies only to a trace's own arrival times",
+                        "give a `trace` with times, and neither `rate` nor `concurrency`",
+                    ),
+                )
         for name in Phase.model_fields if self.phases else ():
             rivals = ("rate", "concurrency") if name in ("rate", "concurrency") else (name,)
             if all(any(getattr(phase, rival) is not None for rival in rivals) for phase in self.phases):
-                yield (name,), "every phase sets its own"
+                yield (
+                    (name,),
+                    Because("every phase sets its own", "take it out of the phases that should share it"),
+                )
 
     def memory(self) -> Iterator[Need]:
         size = TURN_BYTES if self.has_conversations else REQUEST_BYTES

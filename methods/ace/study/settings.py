@@ -10,6 +10,7 @@ from hwbed.core.errors import InputError, Key
 from hwbed.core.io.code_setting import CodeSetting
 from hwbed.core.memory import Need
 from hwbed.core.settings import (
+    Because,
     Count,
     Distinct,
     NonNegative,
@@ -79,7 +80,7 @@ class Training(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if "novelty" not in self.baselines:
-            yield ("novelty_weight",), "`baselines` has no novelty"
+            yield ("novelty_weight",), Because("`baselines` has no novelty", "add novelty to `baselines`")
 
     def memory(self) -> Iterator[Need]:
         yield Need(("evaluations",), _EVALUATION_BYTES * self.evaluations)
@@ -188,4 +189,10 @@ class Ace(Workload):
         yield from super().unused()
         for name in PLACES:
             if name not in self.chosen:
-                yield (name,), f"the parts that run are {', '.join(self.chosen)} (see `parts`)"
+                yield (
+                    (name,),
+                    Because(
+                        f"the parts that run are {', '.join(self.chosen)} (see `parts`)",
+                        f"add {name} to `parts`",
+                    ),
+                )

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from hwbed.core.display.headlines import Finding
 from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
 from hwbed.methods.ace.names import BEST_OBJECTS, DRAWS, METHODS, PLACES
 from hwbed.methods.ace.study.claims import best_method, main_measure, of_comparison, of_target
@@ -26,6 +27,9 @@ _ASSUMPTIONS = (
     f"`modes` were evaluated in training, by either network. `sampled_modes` are in {DRAWS:,} draws from the "
     f"trained sampler. `top_log_reward` is the mean of the best {BEST_OBJECTS} distinct objects. `weight` is "
     "w at the end: the share of the sampler's loss that is on its own samples.",
+)
+_FINDING = Finding(
+    "ACE", "explore", "better than other ways to train a sampler", r", ACE (ends at|finds) (?!.*paper's ACE)"
 )
 
 
@@ -78,4 +82,4 @@ def _part(part: str, outcomes: Sequence[Outcome]) -> Summary:
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     parts = [_part(name, own) for name, own in by_part(outcomes, PLACES).items()]
     whole = joined_summaries(" ".join(part.conclusion for part in parts), parts)
-    return replace(whole, assumptions=_ASSUMPTIONS)
+    return replace(whole, headline=_FINDING.headline(whole.claims), assumptions=_ASSUMPTIONS)

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from hwbed.core.errors import InputError, Key, about, suggest
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.models.catalog import ModelSetting
-from hwbed.core.settings import Count, NonNegative, Positive, Settings
+from hwbed.core.settings import Because, Count, NonNegative, Positive, Settings
 from hwbed.core.study import Result
 from hwbed.methods.admission.saddle import Reals, Samples
 from hwbed.methods.admission.study.episode import Episode, Estimates, Market
@@ -111,7 +111,7 @@ class Serving(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if not self.switching_delay_s:
-            yield ("dwell",), "there is no `switching_delay_s`"
+            yield ("dwell",), Because("there is no `switching_delay_s`", "set `switching_delay_s`")
 
     def deployments(self) -> list[Deployment]:
         made = []

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from hwbed.core.errors import InputError, Key
-from hwbed.core.settings import Count, Distinct, NonNegative, Settings, Sources
+from hwbed.core.settings import Because, Count, Distinct, NonNegative, Settings, Sources
 from hwbed.methods.admission.study.environments import Horizon, Linear, Orthogonal, RequestTable
 from hwbed.methods.admission.study.serving import Serving
 from hwbed.sim.deployment import NO_CACHING
@@ -70,7 +70,10 @@ class Admission(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if self.table or self.orthogonal:
-            yield ("workload",), "only serving and linear have requests of tokens"
+            yield (
+                ("workload",),
+                Because("only serving and linear have requests of tokens", "give `serving` or `linear`"),
+            )
         yield from ((("workload", name), NO_CACHING[1]) for name in ("shared_prefix", "tokens_per_hash_id"))
         for name in ("concurrency", "rate", "speedup", "burstiness") if self.linear else ():
-            yield ("workload", name), "linear has no clock"
+            yield ("workload", name), Because("linear has no clock", "give `serving` in place of `linear`")

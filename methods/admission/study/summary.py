@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above
+from hwbed.core.display.headlines import Finding, over_sweep
 from hwbed.core.display.number_text import plain_number
 from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metrics_table
 from hwbed.methods.admission.study.cells import Contest
@@ -23,6 +24,7 @@ _OF_SERVING = (
     "Latencies come from a whole server for each configuration, even if those outnumber the budget's GPUs.",
     "Revenue is at the scenario's prices. The shipped ones are examples.",
 )
+_FINDING = Finding("learning how to serve requests", "earn", "more than the best fixed set-up", "best fixed")
 
 
 def _slopes(rows: pd.DataFrame) -> Iterator[tuple[dict[str, object], Claim]]:
@@ -108,6 +110,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     return Summary(
         _conclusion(means, parts["mixture"], len(settings.serving.budget) if settings.serving else 1)
         + first_point_note(points),
+        headline=over_sweep({next(iter(points)): _FINDING.headline(claims)}, len(points)),
         claims=claims,
         charts=charts,
         tables=tables,

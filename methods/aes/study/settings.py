@@ -10,7 +10,17 @@ from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, Valida
 from hwbed.core.errors import InputError, Key
 from hwbed.core.io.code_setting import Code, CodeSetting
 from hwbed.core.io.documents import inline
-from hwbed.core.settings import Count, Distinct, NonNegative, OpenShare, Positive, Settings, Share, one_of
+from hwbed.core.settings import (
+    Because,
+    Count,
+    Distinct,
+    NonNegative,
+    OpenShare,
+    Positive,
+    Settings,
+    Share,
+    one_of,
+)
 from hwbed.methods.aes.patterns import PATTERNS, PHASES
 from hwbed.methods.aes.scheduler import OFF_POLICY_MAXIMUM, PPO_MAXIMUM
 from hwbed.methods.shared.experiment.settings import Workload
@@ -73,9 +83,9 @@ class Task(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.hook:
             for name in ("parameter", "size"):
-                yield (name,), "the `hook` says what drifts, and how far"
+                yield (name,), Because("the `hook` says what drifts, and how far", "remove `hook`")
         if self.name == MULTI_GOAL:
-            yield ("arguments",), f"{MULTI_GOAL} takes none"
+            yield ("arguments",), Because(f"{MULTI_GOAL} takes none", "set task.name to a Gymnasium task")
 
 
 class Learner(Settings):

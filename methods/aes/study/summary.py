@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above, mean_of
+from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.study import Outcome, Summary
 from hwbed.methods.aes.study import claims
 from hwbed.methods.aes.study.arms import ARMS, AUTOMATIC, DEFAULT, FIXED, PAPER, TUNED, WINDOWED, YARDSTICK
@@ -21,6 +22,11 @@ _MEANS = [
 ]
 _MOSTLY = 0.9
 _VERDICTS = {"holds": "beats", "fails": "loses to", "inconclusive": "cannot be told from"}
+_BEATS_A_RIVAL = "(default|the paper's|tuned) AES has more area than"
+_FINDINGS = (
+    Finding("AES", "learn", "a changing task better than the usual methods", f"^Under .*, {_BEATS_A_RIVAL}"),
+    Finding("AES", "learn", "an unchanging task better than the usual methods", f", {_BEATS_A_RIVAL}"),
+)
 
 
 def _runs(trained: Sequence[Outcome], yardsticks: pd.DataFrame, tolerance: float) -> pd.DataFrame:
@@ -142,6 +148,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         judged,
         [figures.training(curves, yardsticks, drifts), figures.tuning(runs, drifts)],
         {"arms": table, "tuning": tuning},
+        headline=first_finding(judged, _FINDINGS),
         warnings=list(_warnings(settings, chosen, against_random)),
         assumptions=_assumptions(settings),
     )

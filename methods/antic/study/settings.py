@@ -7,7 +7,7 @@ from pydantic import Field
 
 from hwbed.core.errors import Key
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, Distinct, FileSetting, NonNegative, Positive, Settings, one_of
+from hwbed.core.settings import Because, Count, Distinct, FileSetting, NonNegative, Positive, Settings, one_of
 from hwbed.methods.antic.codec import Codec, Update
 from hwbed.methods.antic.selectors import Enstrophy, Selector, Surge, Uniform
 from hwbed.methods.shared.experiment.settings import Workload
@@ -82,7 +82,7 @@ class Arm(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.update == "full":
-            yield ("rank",), "the update is full"
+            yield ("rank",), Because("the update is full", "set `update` to low-rank or adapter")
 
 
 class Warm(Settings):
@@ -151,13 +151,28 @@ class Antic(Workload):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from ((key, why) for key, why in super().unused() if key[0] != "codec")
-        yield from ((("codec", name), "each of `arms` sets it") for name in ("update", "rank"))
-        parts, why = self.chosen, f"the parts that run are {', '.join(self.chosen)} (see `parts`)"
+        yield from (
+            (("codec", name), Because("each of `arms` sets it", "move it into `arms`"))
+            for name in ("update", "rank")
+        )
+        parts, why = (
+            self.chosen,
+            Because(
+                f"the parts that run are {', '.join(self.chosen)} (see `parts`)", "add its part to `parts`"
+            ),
+        )
         for name, part in (("arms", "codecs"), ("bounds", "codecs"), ("warm",) * 2, ("selectors",) * 2):
             if part not in parts:
                 yield (name,), why
         used = {arm.selector for arm in self.arms if "codecs" in parts}
         used |= {"enstrophy", "surge"} if "selectors" in parts else set()
-        yield from (((name,), "nothing that runs selects by it") for name in _SELECTORS if name not in used)
+        yield from (
+            ((name,), Because("nothing that runs selects by it", f"give one of `arms` the selector {name}"))
+            for name in _SELECTORS
+            if name not in used
+        )
         if self.data:
-            yield from (((name,), "`data` replaces the flows") for name in ("flow", "selectors"))
+            yield from (
+                ((name,), Because("`data` replaces the flows", "remove `data`"))
+                for name in ("flow", "selectors")
+            )

@@ -1,9 +1,11 @@
 """The `antic` study's answer and tables. Each part gives a summary, and they are joined."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 
 from hwbed.core.claims import Claim
+from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.study import Outcome, Summary, joined_summaries
 from hwbed.methods.antic.study.claims import of_selections, of_sizes, of_solver, of_starts, of_updates
 from hwbed.methods.shared.experiment.outcomes import by_part, labelled, over_seeds
@@ -16,6 +18,11 @@ _BYTES = (
     "ANTIC's bytes are its file's size. SZ3 and ZFP compress each kept frame alone, or eight in a block, and "
     "are charged their streams, the times and the scalings. "
     "A matched row is the smallest found that is no less accurate."
+)
+_FINDINGS = (
+    Finding("ANTIC", "make", "smaller files than standard compressors", "is smaller than"),
+    Finding("choosing which frames to keep", "beat", "keeping evenly spaced ones", "evenly spaced frames"),
+    Finding("reusing the last frame's network", "cut", "the error by half or more", "^A warm start"),
 )
 
 
@@ -103,4 +110,5 @@ def _solver(outcomes: Sequence[Outcome]) -> Summary:
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     makers = {"codecs": _codecs, "warm": _warm, "selectors": _selectors, "solver": _solver}
     parts = [makers[name](own) for name, own in by_part(outcomes, makers).items()]
-    return joined_summaries(" ".join(part.conclusion for part in parts[:3]), parts)
+    whole = joined_summaries(" ".join(part.conclusion for part in parts[:3]), parts)
+    return replace(whole, headline=first_finding(whole.claims, _FINDINGS))

@@ -21,6 +21,7 @@ from hwbed.core.io.files import PathText
 from hwbed.core.memory import Need
 from hwbed.core.models.hub import is_hub_id
 from hwbed.core.settings import (
+    Because,
     Count,
     Distinct,
     FileSetting,
@@ -81,7 +82,11 @@ class Model(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if isinstance(self.model, Code):
-            yield from (((key,), "the model is your own object") for key, _ in self if key != "model")
+            yield from (
+                ((key,), Because("the model is your own object", "set it in that object"))
+                for key, _ in self
+                if key != "model"
+            )
 
 
 class DetectorModel(Model):
@@ -122,7 +127,9 @@ class Images(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if not self.pipeline:
-            yield from (((key,), "there is no `pipeline`") for key in ("options", "dtype"))
+            yield from (
+                ((key,), Because("there is no `pipeline`", "set `pipeline`")) for key in ("options", "dtype")
+            )
 
     @model_validator(mode="after")
     def _recorded(self, info: ValidationInfo) -> Self:
@@ -186,9 +193,9 @@ class Captions(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.captions:
-            yield ("scenes",), "there are `captions`"
+            yield ("scenes",), Because("there are `captions`", "remove `captions`")
         else:
-            yield ("folder",), "there are no `captions`"
+            yield ("folder",), Because("there are no `captions`", "set `captions`")
 
     @model_validator(mode="after")
     def _checked_and_recorded(self, info: ValidationInfo) -> Self:
@@ -242,11 +249,14 @@ class DetailMaster(Workload):
         yield from super().unused()
         for key, part in (("images", "evaluation"), ("expected", "audit")):
             if part not in self.chosen:
-                yield (key,), f"`parts` has no {part}"
+                yield (key,), Because(f"`parts` has no {part}", f"add {part} to `parts`")
         if "construction" not in self.chosen:
-            yield ("construction", "captions"), "`parts` has no construction"
+            yield (
+                ("construction", "captions"),
+                Because("`parts` has no construction", "add construction to `parts`"),
+            )
         if not {"audit", "evaluation"} & set(self.chosen):
-            yield ("benchmark",), "`parts` has no audit or evaluation"
+            yield ("benchmark",), Because("`parts` has no audit or evaluation", "add one of them to `parts`")
 
     @model_validator(mode="after")
     def _has_its_pictures(self) -> Self:

@@ -7,6 +7,7 @@ from textwrap import wrap
 
 import pandas as pd
 
+from hwbed.core.display.headlines import Finding, counted
 from hwbed.core.study import Outcome, Summary, joined_summaries
 from hwbed.methods.detailmaster.evaluation import joined_under, scores, scores_by_length
 from hwbed.methods.detailmaster.rates import Rate
@@ -23,6 +24,7 @@ _UNSCORABLE = (
     "An item is unscorable if its picture is missing or unreadable, or a reply that it needs cannot be read. "
     "No score counts it. `if_unscorable_fail` counts it as a failure, and `if_unscorable_pass` as a pass."
 )
+_JUDGE = Finding("the model that judges pictures", "beat", "guessing")
 
 
 def _coverage(name: str, items: pd.DataFrame) -> Iterator[str]:
@@ -59,6 +61,7 @@ def _audit(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
         list(claims.of_counts(settings.expected, counts)),
         [figures.truncation(tables["truncation"], tables["lengths"]["tokens"])],
         {"window": tables["truncation"], "benchmark_counts": tables["counts"]},
+        headline=f"A model that reads only {window} tokens sees {counts['kept_percent']}% of these prompts.",
         assumptions=[
             f"Lengths are in the tokens of {settings.tokenizer}, without special ones. An annotation is "
             "`placed` if the prompt has it word for word, and `fits` if its first mention ends inside the "
@@ -66,6 +69,13 @@ def _audit(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
             "flatters them."
         ],
     )
+
+
+def _of_scores(sets: Sequence["pd.Series[bool]"]) -> str:
+    if not (shares := [passed.mean() for passed in sets if len(passed)]):
+        return "None of the pictures could be scored."
+    span = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (min(shares), max(shares))))
+    return f"By a model's judgement, the pictures show {span} of the requested details that it could score."
 
 
 def _evaluation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
@@ -102,6 +112,7 @@ def _evaluation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
         verdicts,
         [figures.nine_scores(tables["scores"]), figures.by_length(tables["by_length"], caption)],
         tables,
+        headline=_of_scores([items["passed"].dropna() for items in sets.values()]),
         warnings=warnings,
         assumptions=[_INTERVALS, _UNSCORABLE, "`among_found` is the score on characters that were found."],
     )
@@ -147,6 +158,7 @@ def _validation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
         [*judged.values(), *claims.better_than_chance("the whole evaluator", stated).values()],
         [figures.accuracy(tables["judge"], tables["evaluator"])],
         tables,
+        headline=_JUDGE.headline(judged.values()),
         warnings=list(_coverage("the rendered scenes", stated)),
         assumptions=[
             "Sensitivity is the share of true statements passed, and specificity that of false ones failed. "
@@ -184,6 +196,8 @@ def _construction(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summar
     dropped = pictures.loc[pictures["outcome"] == "dropped", "reply"].value_counts()
     return Summary(
         f"{text}.",
+        headline=f"A model wrote test prompts for {counted(result.metrics['records'], 'picture')}; "
+        "read them before use.",
         tables={"construction": steps},
         listings=listings,
         warnings=[f"Construction dropped {n:,} of the pictures, as {why}." for why, n in dropped.items()],

@@ -9,7 +9,17 @@ from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 from hwbed.core.errors import InputError, Key
 from hwbed.core.io.code_setting import CodeSetting
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, Distinct, FileSetting, NonNegative, Positive, Settings, Sources, one_of
+from hwbed.core.settings import (
+    Because,
+    Count,
+    Distinct,
+    FileSetting,
+    NonNegative,
+    Positive,
+    Settings,
+    Sources,
+    one_of,
+)
 from hwbed.methods.eco_moe.plan import CONTROLLERS, Search, Task, Training
 from hwbed.methods.shared.experiment.settings import Workload
 
@@ -145,15 +155,18 @@ class EcoMoe(Workload):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if not self.decoder:
-            yield ("dimension",), "there is no `decoder`"
+            yield ("dimension",), Because("there is no `decoder`", "set `decoder`")
         if not self.arms["rough"]:
-            yield ("task", "bump_height_m"), "nothing runs on `rough` ground"
+            yield (
+                ("task", "bump_height_m"),
+                Because("nothing runs on `rough` ground", "list some arms under `rough`"),
+            )
         if not self.runs("per-robot"):
-            yield ("per_robot_pace",), "the per-robot arm does not run"
+            yield ("per_robot_pace",), Because("the per-robot arm does not run", "add per-robot to the arms")
         if not self.runs(*DEMO_ARMS):
-            yield ("demo",), "no demo arm runs"
+            yield ("demo",), Because("no demo arm runs", "add demo to the arms")
         for name in ("rounds", "episodes") if self.demo.expert or not self.runs(*FROZEN_ARMS) else ():
-            yield ("demo", name), "no expert is trained"
+            yield ("demo", name), Because("no expert is trained", "add demo to the arms, with no demo.expert")
         if not self.runs(*FROZEN_ARMS):
             for name in ("bonus", "expert") if self.demo.latent else ("bonus",):
-                yield ("demo", name), "no arm has a frozen expert"
+                yield ("demo", name), Because("no arm has a frozen expert", "add demo to the arms")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from hwbed.core.claims import mean_of
+from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.study import Outcome, Summary, metrics_table
 from hwbed.methods.eco_moe.study.claims import of_bandit, of_terrain
 from hwbed.methods.shared.experiment.outcomes import labelled_tables, of_part
@@ -30,6 +31,16 @@ _ASSUMPTIONS = (
     "minus the final gate's routing loss over the first generation, at most √2. from_demo is the distance in "
     "latent space from CMA-ES's final mean. expert_m is the frozen expert's walk on its own body; its "
     "training is outside the budget of episodes.",
+)
+_SHARED = "a shared team of controllers"
+_FINDINGS = (
+    Finding(
+        _SHARED, "move", "robots farther over rough ground than a single one", r"\(m\) than (a par|one ex)"
+    ),
+    Finding(
+        _SHARED, "move", "robots farther than one controller for each", "than that of a policy per robot"
+    ),
+    Finding("the last generation of robots", "walk", "farther than the first", "than its first$"),
 )
 
 
@@ -85,6 +96,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         claims,
         list(figures.charts(runs, labelled_tables(arms))),
         {name: table for name, table in overview.items() if len(table)},
+        headline=first_finding(claims, _FINDINGS),
         files=best.result.files,
         warnings=[_STANDING] if standing else [],
         assumptions=_ASSUMPTIONS,

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from hwbed.core.errors import Key
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, Distinct, Positive, Whole, one_of
+from hwbed.core.settings import Because, Count, Distinct, Positive, Whole, one_of
 from hwbed.methods.shared.language.model import LanguageModelSetting
 from hwbed.methods.shared.language.records import RecordsSetting
 from hwbed.methods.shared.language.settings import LanguageWorkload
@@ -90,7 +90,7 @@ class EtfLora(LanguageWorkload):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if not self.accuracy:
-            yield ("accuracy_batch",), "`accuracy` is off"
+            yield ("accuracy_batch",), Because("`accuracy` is off", "turn `accuracy` on")
 
     def memory(self) -> Iterator[Need]:
         yield from super().memory()

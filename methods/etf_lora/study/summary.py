@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from hwbed.core.claims import Claim, mean_of
+from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.study import Chart, Outcome, Summary, metrics_table
 from hwbed.methods.etf_lora.study import claims
 from hwbed.methods.etf_lora.study.settings import ARMS, UNTRAINED, EtfLora
@@ -19,6 +20,14 @@ _ASSUMPTIONS = (
     "The paper's O(1/T) rate has conditions that we do not know, so its slope is reported and not judged.",
 )
 _ONE_RATE = "All arms share one learning rate, so those of different norms get no verdict. Give several."
+_START = "ETF-LoRA's start"
+_FINDINGS = (
+    Finding(
+        _START, "fine-tune", "better than a random one of equal scale", "^A frame .* beats a Gaussian .*loss"
+    ),
+    Finding(_START, "fine-tune", "better than the usual ones", "^A frame .* beats .*loss"),
+    Finding(_START, "capture", "more of the training signal than a random one", "^A frame captures more"),
+)
 
 
 def _curves(outcomes: Sequence[Outcome], best: pd.DataFrame) -> pd.DataFrame:
@@ -99,6 +108,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         charts += [figures.capture(draws, best), figures.coherence(sizes)]
     return Summary(
         " ".join(sentences),
+        headline=first_finding(judged, _FINDINGS),
         claims=judged,
         charts=charts,
         tables=tables,

@@ -6,7 +6,16 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from hwbed.core.errors import Key
-from hwbed.core.settings import Count, Distinct, NonNegative, OpenShare, Settings, Share, require_distinct
+from hwbed.core.settings import (
+    Because,
+    Count,
+    Distinct,
+    NonNegative,
+    OpenShare,
+    Settings,
+    Share,
+    require_distinct,
+)
 from hwbed.emu.settings import FormatName
 from hwbed.methods.shared.language.records import RecordsSetting
 from hwbed.methods.shared.language.settings import LanguageWorkload
@@ -28,7 +37,7 @@ class Decoding(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if not self.temperature:
-            yield ("top_p",), "a temperature of 0 is greedy"
+            yield ("top_p",), Because("a temperature of 0 is greedy", "raise `temperature`")
 
 
 class LongContext(Settings):
@@ -50,7 +59,10 @@ class LongContext(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if not self.filler_tokens:
-            yield from (((name,), "`filler_tokens` is empty") for name in ("prompts", "new_tokens"))
+            yield from (
+                ((name,), Because("`filler_tokens` is empty", "list some `filler_tokens`"))
+                for name in ("prompts", "new_tokens")
+            )
 
 
 class Overhead(Settings):
@@ -68,7 +80,9 @@ class Overhead(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         if not self.batch_sizes:
             names = ("rounds", "prompt_tokens", "decode_steps")
-            yield from (((name,), "`batch_sizes` is empty") for name in names)
+            yield from (
+                ((name,), Because("`batch_sizes` is empty", "list some `batch_sizes`")) for name in names
+            )
 
 
 _DECODINGS: Any = ({}, {"temperature": 0.6}, {"temperature": 0})

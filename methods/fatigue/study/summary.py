@@ -6,10 +6,21 @@ from typing import Any
 
 import pandas as pd
 
+from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.study import Outcome, Summary
 from hwbed.methods.fatigue.index import preset_text
 from hwbed.methods.fatigue.study import alerts, detection, stress
 from hwbed.methods.fatigue.study.point import HUMAN, Point
+
+_FINDINGS = (
+    Finding(
+        "the fatigue index",
+        "spot",
+        "repetitive replies better than a simpler signal",
+        "published index beats",
+    ),
+    Finding("the fatigue alert", "stay", "mostly quiet on human writing", "alert is off for most"),
+)
 
 
 def _times_as_long(row: Mapping[Any, Any]) -> str:
@@ -107,13 +118,15 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         "detection": detection.detection_table(measures),
     }
     calibrated = point.presets.get("calibrated")
+    claims = [
+        *detection.detection_claims(point, measures),
+        *alerts.alert_claims(point),
+        *stress.stress_claims(point, contrasts),
+    ]
     return Summary(
         conclusion=" ".join(_conclusion(point, measures)),
-        claims=[
-            *detection.detection_claims(point, measures),
-            *alerts.alert_claims(point),
-            *stress.stress_claims(point, contrasts),
-        ],
+        headline=first_finding(claims, _FINDINGS),
+        claims=claims,
         charts=list(charts(point, measures, contrasts)),
         tables={title: table for title, table in tables.items() if len(table)},
         files={"preset.json": preset_text(calibrated).encode()} if calibrated else {},

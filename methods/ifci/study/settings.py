@@ -8,7 +8,17 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from hwbed.core.errors import InputError, Key, about, require_choice
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, Distinct, FileSetting, NonNegative, OpenShare, Settings, Whole, one_of
+from hwbed.core.settings import (
+    Because,
+    Count,
+    Distinct,
+    FileSetting,
+    NonNegative,
+    OpenShare,
+    Settings,
+    Whole,
+    one_of,
+)
 from hwbed.methods.ifci.design import Design
 from hwbed.methods.ifci.discovery import MAX_CANDIDATES, MAX_TESTS
 from hwbed.methods.ifci.graphs import Admg
@@ -177,4 +187,10 @@ class Ifci(Settings):
         users |= {name: {"data", "graph", "trials"} for name in ("max_tests", "max_candidates")}
         for name, parts in users.items():
             if not parts & set(self.chosen):
-                yield (name,), f"the parts that run are {', '.join(self.chosen)}"
+                yield (
+                    (name,),
+                    Because(
+                        f"the parts that run are {', '.join(self.chosen)}",
+                        f"add {' or '.join(sorted(parts))} to `parts`",
+                    ),
+                )

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from hwbed.core.claims import Claim
+from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.study import Basis, Chart, Outcome, Summary
 from hwbed.methods.ifci.result import Discovery
 from hwbed.methods.ifci.stages import STAGES
@@ -26,14 +27,30 @@ _ENDINGS = {
     "capped": "the enumeration stopped at its cap, so more may be compelled",
     "empty": "no graph fits all the tests, so its marks are in doubt",
 }
+_EXTENDED = "the extended method"
+_FINDINGS = (
+    Finding(
+        _EXTENDED, "find", "causes in simulated data more accurately than I-FCI", "rules gave a lower SHD"
+    ),
+    Finding(_EXTENDED, "settle", "causes that I-FCI leaves open, given unlimited data", "complete classes"),
+)
 
 
 def _counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number or 'no'} {noun}s"
 
 
+def _of_graph(found: Discovery, *, is_data: bool) -> str:
+    links = f"{_counted(len(found.edges()), 'link')} between the variables"
+    if found.status == "empty":
+        return f"The tests suggest {links}, but contradict each other, so cause and effect are in doubt."
+    return (
+        f"Your data suggests {links}." if is_data else f"Unlimited data from this graph would show {links}."
+    )
+
+
 def _graphs(outcomes: Sequence[Outcome]) -> Summary:
-    sentences, charts, listings, tables, files = [], [], [], {}, {}
+    sentences, charts, listings, tables, files, headlines = [], [], [], {}, {}, {}
     for each in outcomes:
         if not each.result.details:
             continue
@@ -44,6 +61,7 @@ def _graphs(outcomes: Sequence[Outcome]) -> Summary:
         if part == "data" or settings.graph or len(outcomes) == 1:
             edges, added = _counted(len(found.edges()), "edge"), _counted(len(found.compelled()), "mark")
             sentences.append(f"{subject} has {edges}, with {added} beyond I-FCI's; {_ENDINGS[found.status]}.")
+            headlines[part] = _of_graph(found, is_data=part == "data")
         caption = f"{subject}. Coloured halves hold the marks that I-FCI left as circles."
         charts.append(Chart(f"{part}_pag", caption, found.draw()))
         listings.append(f"{subject}:\n{replace(found, warnings=())}")
@@ -51,7 +69,8 @@ def _graphs(outcomes: Sequence[Outcome]) -> Summary:
         files[f"{part}.dot"] = found.to_dot().encode()
         if part == "data" and each.cell.work.known:
             tables["known_graph"] = scoring.against_known(found, each.cell.work.known)
-    return Summary(" ".join(sentences), charts=charts, listings=listings, tables=tables, files=files)
+    whole = Summary(" ".join(sentences), charts=charts, listings=listings, tables=tables, files=files)
+    return replace(whole, headline=headlines.get("data") or next(iter(headlines.values()), ""))
 
 
 def _of_classes(table: pd.DataFrame) -> str:
@@ -107,4 +126,5 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     }
     conclusion = " ".join(filter(None, sentences))
     whole = Summary(conclusion, claims, charts, tables, assumptions=_ASSUMPTIONS, bases=bases)
-    return replace(whole, files=graphs.files, listings=graphs.listings)
+    headline = graphs.headline or first_finding(claims, _FINDINGS)
+    return replace(whole, headline=headline, files=graphs.files, listings=graphs.listings)

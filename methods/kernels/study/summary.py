@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, check
+from hwbed.core.display.headlines import counted
 from hwbed.core.study import Basis, Chart, Outcome, Summary
 from hwbed.methods.kernels.validation import Validation
 from hwbed.methods.shared.experiment.outcomes import stacked
@@ -37,6 +38,19 @@ def _checks(found: Validation, ours: Sequence[Outcome], resources: pd.DataFrame)
             statement = f"{operation} moves little more than its large operand's bytes, in whole sectors"
             holds = moved.max() <= _MOST_MOVED
             yield check(statement, f"at most {_MOST_MOVED} times", f"{moved.max():.3f} times", holds=holds)
+
+
+def _headline(found: Validation, checks: Sequence[Claim]) -> str:
+    table = found.table
+    count, wrong = table["kernel"].nunique(), table.loc[table["result"] != "ok", "kernel"].nunique()
+    if wrong:
+        which = "The kernel" if count == 1 else f"{wrong:,} of {counted(count, 'kernel')}"
+        return f"{which} gave wrong results or could not run safely."
+    which = "The kernel" if count == 1 else f"All {count:,} kernels"
+    where = "" if found.gpu_ran or "python" in set(table["backend"]) else ", though no GPU ran"
+    if any(each.verdict != "holds" for each in checks):
+        where = ", but a check of efficiency failed"
+    return f"{which} gave the right results in every test{where}."
 
 
 def _chart(traffic: pd.DataFrame) -> Chart:
@@ -78,9 +92,12 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     bases: dict[str, Basis] = {"registers": "compiled"} if ours else {}
     if found.gpu_ran:
         bases["kernels"] = "emulated and measured" if len(found.traffic) else "measured"
+    checks = list(_checks(found, ours, resources))
     return Summary(
         found.conclusion,
-        claims=list(_checks(found, ours, resources)),
+        headline=_headline(found, checks),
+        checks_are_the_answer=True,
+        claims=checks,
         charts=[_chart(found.traffic)] if len(found.traffic) else [],
         tables={name: table for name, table in tables.items() if len(table)},
         listings=found.findings,

@@ -9,6 +9,7 @@ from hwbed.core.errors import InputError, Key
 from hwbed.core.io.code_setting import CodeSetting
 from hwbed.core.memory import Need
 from hwbed.core.settings import (
+    Because,
     Count,
     Distinct,
     NonNegative,
@@ -118,13 +119,16 @@ class KsosConformal(Workload):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if self.data is not None:
-            yield ("benchmark",), "`data` replaces the benchmark"
+            yield ("benchmark",), Because("`data` replaces the benchmark", "remove `data`")
             return
         for name in ("target", "columns"):
-            yield (name,), "there is no `data`"
+            yield (name,), Because("there is no `data`", "set `data` to your table")
         if self.benchmark.tables == ():
-            yield ("most_rows",), "there is no table"
+            yield ("most_rows",), Because("there is no table", "set `data`, or list benchmark.tables")
         if not self.benchmark.noises:
-            yield ("benchmark", "train_rows"), "there are no `noises`"
+            yield ("benchmark", "train_rows"), Because("there are no `noises`", "list some benchmark.noises")
             if not self.benchmark.large_rows:
-                yield ("benchmark", "held_out_rows"), "there are no `noises`"
+                yield (
+                    ("benchmark", "held_out_rows"),
+                    Because("there are no `noises`", "list some benchmark.noises"),
+                )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from hwbed.core.display.headlines import Finding
 from hwbed.core.display.number_text import plain_number
 from hwbed.core.study import Outcome, Summary
 from hwbed.methods.ksos.study import arms, claims
@@ -29,6 +30,10 @@ _WORDS = {
     "worst_group_coverage": ("covers its worst group better", "covers its worst group worse"),
     "width": ("is narrower", "is wider"),
 }
+_ON_ONE = Finding("kSoS", "give", "better prediction ranges than its best rival on this problem")
+_ON_MANY = Finding(
+    "kSoS", "give", "better prediction ranges than simpler methods", "score than .*(constant|forest)$"
+)
 
 
 def _choices(fits: pd.DataFrame) -> pd.DataFrame:
@@ -47,7 +52,8 @@ def _sizes(problems: Sequence[Problem], alpha: float) -> str:
     return f"Rows to fit, calibrate and test: {'; '.join(parts)}."
 
 
-def _of_one(problem: str, runs: pd.DataFrame, means: pd.DataFrame) -> str:
+def _of_one(problem: str, runs: pd.DataFrame, means: pd.DataFrame) -> tuple[str, str]:
+    """Return the headline and the conclusion."""
     rows = {row["arm"]: row for row in means.to_dict("records")}
     rival = min((arm for arm in rows if arms.KSOS not in arm), key=lambda arm: rows[arm]["interval_score"])
     own, other = (
@@ -55,9 +61,10 @@ def _of_one(problem: str, runs: pd.DataFrame, means: pd.DataFrame) -> str:
         f"({row['worst_group_coverage']:.1%} in the worst group)"
         for row in (rows[arms.KSOS], rows[rival])
     )
-    verdict = claims.against(problem, runs, "interval_score", rival).verdict
-    advice = {"holds": "use kSoS", "fails": f"use {rival}"}.get(verdict, "this run cannot tell them apart")
-    return (
+    judged = claims.against(problem, runs, "interval_score", rival)
+    choices = {"holds": "use kSoS", "fails": f"use {rival}"}
+    advice = choices.get(judged.verdict, "this run cannot tell them apart")
+    return _ON_ONE.headline([judged]), (
         f"On {problem}, kSoS intervals are {own}. The best rival's ({rival}) are {other}. "
         f"By interval score, {advice}."
     )
@@ -103,7 +110,10 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     charts = [figures.comparison(runs, alpha)]
     if "examples" in joined:
         charts.append(figures.examples(joined["examples"]))
-    answer = _of_many(runs, means, alpha) if len(problems) > 1 else _of_one(next(iter(problems)), runs, means)
+    if len(problems) > 1:
+        headline, answer = _ON_MANY.headline(judged), _of_many(runs, means, alpha)
+    else:
+        headline, answer = _of_one(next(iter(problems)), runs, means)
     tables = {"comparison": means, "choices": _choices(fits)}
     assumptions = (_sizes(list(problems.values()), alpha), *_ASSUMPTIONS)
-    return Summary(answer, judged, charts, tables, assumptions=assumptions)
+    return Summary(answer, judged, charts, tables, assumptions=assumptions, headline=headline)

@@ -12,7 +12,7 @@ from hwbed.core.models.catalog import ModelSetting
 from hwbed.core.models.layers import Arithmetic
 from hwbed.core.models.model import Model
 from hwbed.core.models.precision import quantized
-from hwbed.core.settings import Distinct, Settings
+from hwbed.core.settings import Because, Distinct, Settings
 from hwbed.core.study import Context, Result
 from hwbed.methods.batching import scheduler
 from hwbed.methods.shared.closed_loop import Clients, RequestLengths
@@ -38,7 +38,7 @@ class Serving(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
-        yield ("engine", "quantization"), "`schemes` sets it"
+        yield ("engine", "quantization"), Because("`schemes` sets it", "choose it by `schemes`")
         yield NO_CACHING
 
     def deployment(self, gpu: Gpu, model: Model, scheme: str, bits: float) -> Deployment:

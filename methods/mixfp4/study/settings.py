@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from hwbed import emu
 from hwbed.core.errors import Key
-from hwbed.core.settings import Count, Distinct, FileSetting, Settings, one_of
+from hwbed.core.settings import Because, Count, Distinct, FileSetting, Settings, one_of
 from hwbed.emu.settings import FormatName
 from hwbed.methods.mixfp4.study.serving import Serving
 from hwbed.methods.shared.language.model import LanguageModelSetting
@@ -59,7 +59,7 @@ class MixFp4(Settings):
         yield from super().unused()
         for name, users in _USERS.items():
             if not set(users) & set(self.parts):
-                yield (name,), f"`parts` has no {' or '.join(users)}"
+                yield (name,), Because(f"`parts` has no {' or '.join(users)}", "add such a part to `parts`")
 
     @property
     def served_bits(self) -> float:

@@ -1,12 +1,13 @@
 """The `mixfp4` study's conclusion, claims and assumptions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above, judge, mean_of, undecided
+from hwbed.core.display.headlines import Finding, over_sweep
 from hwbed.core.study import Basis, Outcome, Summary, by_point, first_point_note
 from hwbed.methods.mixfp4.study.distributions import PAPER_CROSSOVER
 from hwbed.methods.mixfp4.study.serving import UNQUANTIZED
@@ -17,6 +18,7 @@ from hwbed.methods.shared.serving_notes import assumptions, trust_sentence
 _CROSSOVER_TOLERANCE = 0.05
 _PAPER_RIVALS = ("nvfp4", "nvint4", "4over6")
 _NO_HARDWARE = "No shipping tensor core decodes E1M2"
+_FINDING = Finding("MixFP4", "keep", "more of this model's quality at 4 bits than NVFP4", "than nvfp4")
 
 
 def _perplexity_claims(point: Point) -> Iterator[Claim]:
@@ -48,6 +50,20 @@ def _crest_claim(point: Point) -> Iterator[Claim]:
     statement = "On Gaussian blocks, integers beat E2M1 up to the crest factor that the paper's model gives"
     expected = f"{PAPER_CROSSOVER:.3f}, within {_CROSSOVER_TOLERANCE:.0%}"
     yield judge(statement, mean_of(found, "tensors"), ".3f", above=least, below=most, expected=expected)
+
+
+def _span(changes: Collection[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{change:+.0%}" for change in (min(changes), max(changes))))
+
+
+def _headline(point: Point) -> str:
+    if judged := _FINDING.headline(_perplexity_claims(point)):
+        return judged
+    if changes := [change.mean for change in point.changes.values()]:
+        return f"Rounding to 4 bits changes this model's perplexity, a measure of error, by {_span(changes)}."
+    if len(point.gains):
+        return f"Serving at 4 bits changes simulated throughput by {_span(list(point.gains['gain']))}."
+    return "This run compares 4-bit formats on random numbers, and gives no verdict on a real model."
 
 
 def _conclusion(point: Point) -> Iterator[str]:
@@ -153,6 +169,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     bases: dict[str, Basis] = {"serving_gain": "simulated", "cost_and_gain": "emulated and simulated"}
     evaluated = of_part(outcomes, "perplexity")
     return Summary(
+        headline=over_sweep({name: _headline(point) for name, point in points.items()}),
         conclusion=" ".join(_conclusion(first)) + first_point_note(points),
         claims=claims,
         charts=list(charts(first)),

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from hwbed.core.errors import InputError, Key
 from hwbed.core.io.code_setting import CodeSetting
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, Distinct, NonNegative, OpenShare, Positive, Settings, one_of
+from hwbed.core.settings import Because, Count, Distinct, NonNegative, OpenShare, Positive, Settings, one_of
 from hwbed.methods.mmfld.names import SCHEMES
 from hwbed.methods.shared.datasets import Column, DataSetting
 from hwbed.methods.shared.experiment.settings import Workload
@@ -68,7 +68,7 @@ class Own(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         for name in (*_DOMAIN_KEYS["ball"], *_DOMAIN_KEYS["box"]):
             if name not in _DOMAIN_KEYS[self.domain]:
-                yield (name,), f"a {self.domain} does not take it"
+                yield (name,), Because(f"a {self.domain} does not take it", "change `domain`")
 
     def memory(self) -> Iterator[Need]:
         size = len(self.lower or ()) if self.domain == "box" else self.dimension or 0
@@ -143,9 +143,9 @@ class Comparison(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         for name, domain in (("barriers", "simplex"), ("order", "spectraplex"), ("matrices", "spectraplex")):
             if domain not in self.domains:
-                yield (name,), f"`domains` has no {domain}"
+                yield (name,), Because(f"`domains` has no {domain}", f"add {domain} to `domains`")
         if self.domains == ("spectraplex",):
-            yield ("particles",), "the spectraplex takes `matrices`"
+            yield ("particles",), Because("the spectraplex takes `matrices`", "give its value as `matrices`")
 
     def memory(self) -> Iterator[Need]:
         if "spectraplex" in self.domains:
@@ -190,9 +190,14 @@ class Network(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.data is None:
-            yield from (((name,), "there is no `data`") for name in ("label", "features"))
+            yield from (
+                ((name,), Because("there is no `data`", "set `data` to your table"))
+                for name in ("label", "features")
+            )
         else:
-            yield from (((name,), "`data` replaces XOR") for name in ("rows", "noise"))
+            yield from (
+                ((name,), Because("`data` replaces XOR", "remove `data`")) for name in ("rows", "noise")
+            )
 
     def memory(self) -> Iterator[Need]:
         rows = self.rows if self.data is None else len(self.data)
@@ -234,4 +239,10 @@ class Mmfld(Workload):
         yield from super().unused()
         for name in ("own", *_SHIPPED):
             if name not in self.chosen:
-                yield (name,), f"the parts that run are {', '.join(self.chosen)} (see `parts`)"
+                yield (
+                    (name,),
+                    Because(
+                        f"the parts that run are {', '.join(self.chosen)} (see `parts`)",
+                        f"add {name} to `parts`",
+                    ),
+                )

@@ -1,10 +1,12 @@
 """The `mmfld` study's answer and tables. Each part gives a summary, and they are joined."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
 from hwbed.methods.mmfld.names import SCHEMES
 from hwbed.methods.mmfld.study import claims, figures, problems
@@ -13,6 +15,14 @@ from hwbed.methods.shared.experiment.outcomes import by_part, labelled, over_see
 _DISTANCE = (
     "A distance is the largest Kolmogorov-Smirnov distance over coordinates and the margin to the boundary. "
     "Sampling alone gives about 1.2/√N against an exact law. `value` is F, without the entropy."
+)
+_OWN = Finding("the solution to your problem", "look", "settled")
+_FINDINGS = (
+    Finding(
+        "our method", "solve", "bounded problems more exactly than the usual one", r"\(ours\) ends nearer"
+    ),
+    Finding("the method", "reach", "the known answer to the paper's problem", "reach the exact mean"),
+    Finding("our method", "train", "a network better than the usual one", r"\(ours\) lowers"),
 )
 
 
@@ -61,6 +71,7 @@ def _own(outcomes: Sequence[Outcome]) -> Summary:
         judged,
         [figures.own(labelled(outcomes[:1], "trace"), particles)],
         {"coordinates": spread.rename_axis("coordinate").reset_index()},
+        headline=_OWN.headline(judged) or "Your problem is not solved yet.",
         assumptions=[_DISTANCE],
     )
 
@@ -155,4 +166,5 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     grouped = by_part(outcomes, _PARTS)
     parts = [_PARTS[name](own) for name, own in grouped.items()]
     concluding = parts[: 2 if "own" in grouped else 3]
-    return joined_summaries(" ".join(part.conclusion for part in concluding), parts)
+    whole = joined_summaries(" ".join(part.conclusion for part in concluding), parts)
+    return replace(whole, headline=whole.headline or first_finding(whole.claims, _FINDINGS))

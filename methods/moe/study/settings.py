@@ -12,7 +12,17 @@ from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.files import read_text
 from hwbed.core.io.tables.reader import DecimalMark
 from hwbed.core.models.catalog import ModelSetting
-from hwbed.core.settings import Count, Distinct, FileSetting, NonNegative, Positive, Settings, Sources, one_of
+from hwbed.core.settings import (
+    Because,
+    Count,
+    Distinct,
+    FileSetting,
+    NonNegative,
+    Positive,
+    Settings,
+    Sources,
+    one_of,
+)
 from hwbed.methods.moe.fit import QUANTITIES, RATES
 from hwbed.methods.moe.job import Recipe
 from hwbed.sim.calibration.published import data_folder
@@ -103,7 +113,10 @@ class Training(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.task != "language":
-            yield from (((name,), "the task is not language") for name in ("layers", "context", "text"))
+            yield from (
+                ((name,), Because("the task is not language", "set `task` to language"))
+                for name in ("layers", "context", "text")
+            )
 
     @property
     def fixed_cost(self) -> float:
@@ -161,9 +174,9 @@ class MoeTopK(Settings):
         yield from super().unused()
         if self.constants:
             for name in ("logs", "training", "fit_to", "fit_rates"):
-                yield (name,), "`constants` are given"
+                yield (name,), Because("`constants` are given", "remove `constants`")
         elif self.logs:
-            yield ("training",), "`logs` are given"
+            yield ("training",), Because("`logs` are given", "remove `logs`")
 
     @property
     def candidates(self) -> list[int]:

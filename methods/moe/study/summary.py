@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hwbed.core.display.headlines import counted, fitting, over_sweep
 from hwbed.core.display.join_tables import joined_tables
 from hwbed.core.display.number_text import plain_number
 from hwbed.core.io.csv_writer import csv_bytes
@@ -17,6 +18,15 @@ from hwbed.methods.moe.study.tables import span, tables
 
 _FAR = 3
 _POOR_FIT = 0.2
+
+
+def _headline(choice: Choice) -> str:
+    fit, experts = choice.fit, counted(choice.fastest.k, "expert")
+    if fit and (fit.misfit or not fit.knows_k):
+        return "These runs do not settle how many experts a token to train with."
+    rests_on = "assumed constants" if not fit else "your logs" if choice.settings.logs else "a toy model"
+    advice = f"trains fastest with about {experts} a token, by a theory that rests on {rests_on}."
+    return fitting(f"{choice.settings.model.name} {advice}", f"This model {advice}")
 
 
 def _conclusion(choice: Choice) -> Iterator[str]:
@@ -167,6 +177,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         runs = first.chosen_runs[first.settings.fit_rates].drop_duplicates(["k", "steps", "seed"])
         files["fitted_runs.csv"] = csv_bytes(runs.assign(experts=first.settings.fitted_experts))
     return Summary(
+        headline=over_sweep({name: _headline(choice) for name, choice in choices.items()}),
         conclusion=" ".join(_conclusion(first)) + first_point_note(choices),
         claims=[
             replace(each, statement=f"{each.statement} ({name})" if name else each.statement)

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from hwbed.core.errors import Key, about
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, NonNegative, OpenShare, Positive, Settings, Share
+from hwbed.core.settings import Because, Count, NonNegative, OpenShare, Positive, Settings, Share
 from hwbed.methods.pearl.accounting import rho_of
 from hwbed.methods.pearl.mechanism import SHARES, Plan, Thresholds
 from hwbed.methods.pearl.prompts import TEMPLATE, checked_template
@@ -95,7 +95,7 @@ class Pearl(LanguageWorkload):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if not self.documents:
-            yield ("questions",), "there are no `documents`"
+            yield ("questions",), Because("there are no `documents`", "set `documents`")
 
     def memory(self) -> Iterator[Need]:
         """A private token needs a KV cache for every shard's passage."""

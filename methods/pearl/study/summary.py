@@ -6,6 +6,7 @@ from functools import partial
 import pandas as pd
 
 from hwbed.core.claims import Claim, check, claim_above, undecided, unless_by_chance
+from hwbed.core.display.headlines import Finding, qualified
 from hwbed.core.study import Outcome, Summary, metrics_table
 from hwbed.methods.pearl.study import arms
 from hwbed.methods.pearl.study.arms import DRAFT, MEANS, NO_REFILL, NON_PRIVATE, PEARL, RANDOM, WHOLE
@@ -61,6 +62,7 @@ _COMPARISONS = (
         rival=NO_REFILL,
     ),
 )
+_FINDING = Finding("PEARL", "leak", "one-off secrets less than an open system", "leaks a unique identifier")
 
 
 def _judged(comparison: Comparison, answers: pd.DataFrame) -> Claim:
@@ -149,9 +151,11 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
             f" Asked in other words, it leaks the repeated one in {leaked[PEARL]:.0%} "
             f"({leaked[MEANS]:.0%} with no redaction of spans)."
         )
+    right = means["fact_accuracy"][PEARL]
     informative = means.loc[NON_PRIVATE].drop("unsupported_words").min() >= 0.5
     return Summary(
         conclusion,
+        headline=qualified(_FINDING.headline(claims), f"; {right:.0%} of its answers are right"),
         claims=claims,
         charts=[figures.arms(scores), figures.gaps(found["public_gaps"], sentences, rows)],
         tables=tables,

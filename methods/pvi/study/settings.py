@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from hwbed.core.errors import InputError, Key
 from hwbed.core.io.code_setting import CodeSetting
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, Distinct, Positive, Settings, Sources, one_of
+from hwbed.core.settings import Because, Count, Distinct, Positive, Settings, Sources, one_of
 from hwbed.methods.pvi.plan import AUTO, DRAWS, FAMILIES, REGULARISERS, SCORES
 from hwbed.methods.shared.datasets import Column, DataSetting
 from hwbed.methods.shared.experiment.settings import Workload
@@ -211,14 +211,17 @@ class Pvi(Workload):
         yield from super().unused()
         for part in PARTS:
             if part not in self.parts:
-                yield (part,), "it is not in `parts`"
+                yield (part,), Because("it is not in `parts`", f"add {part} to `parts`")
         if "regressions" not in self.parts:
-            yield ("data",), "regressions is not in `parts`"
+            yield ("data",), Because("regressions is not in `parts`", "add regressions to `parts`")
         for name in ("target", "features", "likelihood", "model") if self.data is None else ():
-            yield (name,), "there is no `data`"
+            yield (name,), Because("there is no `data`", "set `data` to your table")
         for name in () if self.data is None else ("sets", "rows"):
-            yield ("regressions", name), "`data` replaces the shipped sets"
+            yield ("regressions", name), Because("`data` replaces the shipped sets", "remove `data`")
         if self.regressions.sets == ("diabetes",):
-            yield ("regressions", "rows"), "no set is generated"
+            yield (
+                ("regressions", "rows"),
+                Because("no set is generated", "add a generated one to regressions.sets"),
+            )
         if self.model is not None:
-            yield ("likelihood",), "`model` replaces the built-in regression"
+            yield ("likelihood",), Because("`model` replaces the built-in regression", "remove `model`")

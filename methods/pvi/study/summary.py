@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.study import Outcome, Summary, joined_summaries
 from hwbed.methods.pvi.study import claims, comparison
 from hwbed.methods.shared.experiment.outcomes import by_part, labelled_tables
@@ -27,6 +28,12 @@ _ASSUMPTIONS = (
     "parameter must be flagged in most splits.",
     "Rows are taken to be independent. With clustered rows or a time series, intervals are too narrow.",
 )
+_FINDINGS = (
+    Finding("PVI", "predict", "new data better than the usual method", "score beats VI's"),
+    Finding(
+        "our diagnosis", "find", "an effect that varies between rows more often than not", "usually finds"
+    ),
+)
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -36,4 +43,5 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     parts = [_PARTS[name](raw) for name in by_part(outcomes, _PARTS)]
     is_one_table = "test_scores" in raw and raw["test_scores"]["set"].nunique() == 1
     whole = joined_summaries(" ".join(part.conclusion for part in parts[: 1 if is_one_table else 3]), parts)
-    return replace(whole, charts=figures.charts(raw, whole.tables), assumptions=_ASSUMPTIONS)
+    headline, charts = first_finding(whole.claims, _FINDINGS), figures.charts(raw, whole.tables)
+    return replace(whole, headline=headline, charts=charts, assumptions=_ASSUMPTIONS)

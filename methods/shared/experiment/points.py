@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from hwbed.core.display.headlines import over_sweep, tally
 from hwbed.core.display.join_tables import joined_tables
 from hwbed.core.study import Outcome, Summary, by_point, first_point_note
 
@@ -32,6 +33,7 @@ def over_points(summarize: Callable[[Sequence[Outcome]], Summary], outcomes: Seq
 
     return replace(
         first,
+        headline=over_sweep({name: own.headline or tally(own.claims) for name, own in each.items()}),
         conclusion=first.conclusion + first_point_note(points),
         claims=[
             replace(claim, statement=labelled(claim.statement, name))

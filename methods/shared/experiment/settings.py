@@ -6,7 +6,7 @@ from pydantic import Field
 
 from hwbed.core.errors import Key
 from hwbed.core.hardware.gpu import Gpu
-from hwbed.core.settings import Distinct, Settings
+from hwbed.core.settings import Because, Distinct, Settings
 
 USUAL_GPUS = (
     "a100-sxm",
@@ -37,7 +37,7 @@ class HardwareView(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if not self.is_checked:
-            yield ("profile",), "`check` is off"
+            yield ("profile",), Because("`check` is off", "set hardware.check to true")
 
 
 class Workload(Settings):

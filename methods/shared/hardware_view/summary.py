@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hwbed.core.display.headlines import counted, fitting, over_sweep
 from hwbed.core.display.number_text import plain_number
 from hwbed.core.study import Basis, Chart, Outcome, Summary, describe
 from hwbed.methods.shared.experiment.points import under_swept
@@ -36,6 +37,18 @@ def _sentence(view: Outcome) -> str:
     return f"{text}."
 
 
+def _headline(view: Outcome) -> str:
+    estimates = view.result.tables["hardware_view"]
+    rows = estimates[estimates["step"] == estimates["step"].iloc[0]]
+    time = f"{plain_number(rows['estimated_ms'].min())} ms"
+    gpu = rows["gpu"].iloc[rows["estimated_ms"].argmin()]
+    others = f", and no less on the other {counted(len(rows) - 1, 'GPU')}" if len(rows) > 1 else ""
+    return fitting(
+        f"One step of this method is estimated to take {time} on {gpu}{others}.",
+        f"One step of this method is estimated to take {time} at best.",
+    )
+
+
 def _chart(view: Outcome) -> Chart:
     from hwbed.core.display import plotting
 
@@ -67,6 +80,7 @@ def with_hardware_view(summary: Summary, views: Sequence[Outcome]) -> Summary:
     tables["hardware_view"] = tables["hardware_view"].drop(columns=[f"{part}_ms" for part in _PARTS])
     return replace(
         summary,
+        headline=summary.headline or over_sweep({describe(view.swept): _headline(view) for view in views}),
         conclusion=f"{summary.conclusion} {_sentence(views[0])}".strip(),
         charts=[*summary.charts, _chart(views[0])],
         tables={**summary.tables, **{name: table for name, table in tables.items() if name in _BASES}},

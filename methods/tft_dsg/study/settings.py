@@ -9,7 +9,17 @@ from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo
 from hwbed.core.errors import InputError, Key
 from hwbed.core.io.documents import inline
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, Distinct, FileSetting, OpenShare, Positive, Settings, Sources, one_of
+from hwbed.core.settings import (
+    Because,
+    Count,
+    Distinct,
+    FileSetting,
+    OpenShare,
+    Positive,
+    Settings,
+    Sources,
+    one_of,
+)
 from hwbed.methods.shared.experiment.settings import Workload
 from hwbed.methods.shared.language.model import LanguageModelSetting
 from hwbed.methods.tft_dsg.options import LEAST_POINTS, TEXT_ENCODER, Network
@@ -52,9 +62,9 @@ class Data(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.test:
-            yield ("test_scenes",), "`test` is given"
+            yield ("test_scenes",), Because("`test` is given", "remove `test`")
         if self.test or self.test_scenes:
-            yield ("held_out",), "the test scenes are given"
+            yield ("held_out",), Because("the test scenes are given", "remove `test` and `test_scenes`")
 
 
 class Generated(Settings):
@@ -124,8 +134,8 @@ class TftDsg(Workload):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if self.data:
-            yield ("generated",), "`data` is given"
+            yield ("generated",), Because("`data` is given", "remove `data`")
         if "grounding" not in self.parts:
-            yield ("arms",), "`parts` leaves out grounding"
+            yield ("arms",), Because("`parts` leaves out grounding", "add grounding to `parts`")
         if "relations" not in self.parts:
-            yield ("relations",), "`parts` leaves it out"
+            yield ("relations",), Because("`parts` leaves it out", "add relations to `parts`")

@@ -1,10 +1,12 @@
 """The `tft-dsg` study's answer and tables."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
 from hwbed.core.claims import mean_of
+from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
 from hwbed.methods.shared.experiment.comparison import lead
 from hwbed.methods.shared.experiment.outcomes import by_part, labelled
@@ -13,6 +15,11 @@ from hwbed.methods.tft_dsg.study.settings import BOTH, FULL, MLP, TftDsg
 
 _LOW_RECALL = 70
 _CEILINGS = ["sentences", "proposals", "recall_25", "recall_50", "best_miou", "class_chance"]
+_FINDINGS = (
+    Finding("the full model", "find", "described objects better than simpler ones", "^The full model beats"),
+    Finding("the full model", "find", "described objects better than one that cannot read", "clearly beats"),
+    Finding("DSG", "tell", "how objects are placed better than its rivals", "^On the relation task"),
+)
 
 
 def _margin(values: "pd.Series[float]") -> float:
@@ -113,4 +120,5 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     makers = {"grounding": _grounding, "relations": _relations}
     parts = [makers[name](own) for name, own in by_part(outcomes, makers).items()]
     checks = Summary("", exact.checks())
-    return joined_summaries(" ".join(part.conclusion for part in parts), [checks, *parts])
+    whole = joined_summaries(" ".join(part.conclusion for part in parts), [checks, *parts])
+    return replace(whole, headline=first_finding(whole.claims, _FINDINGS))

@@ -8,7 +8,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, Valida
 from hwbed.core.errors import InputError, Key, suggest
 from hwbed.core.io.code_setting import Code, CodeSetting
 from hwbed.core.memory import Need
-from hwbed.core.settings import Count, Distinct, FileSetting, OpenShare, Settings, one_of
+from hwbed.core.settings import Because, Count, Distinct, FileSetting, OpenShare, Settings, one_of
 from hwbed.methods.shared.experiment.settings import Workload
 from hwbed.methods.triforces.options import NETWORKS, STREAMS, Architecture, Labels, Pretraining, Training
 
@@ -56,7 +56,7 @@ class Data(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.test:
-            yield ("held_out",), "there is a `test` file"
+            yield ("held_out",), Because("there is a `test` file", "remove `test`")
 
 
 class Generated(Settings):
@@ -99,7 +99,7 @@ class Probes(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.data is None:
-            yield ("targets",), "there is no `data`"
+            yield ("targets",), Because("there is no `data`", "set probes.data")
 
 
 class Triforces(Workload):
@@ -156,13 +156,13 @@ class Triforces(Workload):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         curves, probes = (part in self.chosen for part in _PARTS)
-        idle = f"only the part {self.chosen[0]} runs (see `parts`)"
+        idle = Because(f"only the part {self.chosen[0]} runs (see `parts`)", "list both parts")
         if not curves:
             yield from (((name,), idle) for name in ("data", "arms", "sizes", "control", "local", "training"))
         if not probes:
             yield ("probes",), idle
             if "pretrained" not in (*self.arms, *self.control_arms):
-                yield ("pretraining",), "no arm is pretrained"
-                yield ("data", "unlabelled"), "no arm is pretrained"
+                yield ("pretraining",), Because("no arm is pretrained", "add pretrained to `arms`")
+                yield ("data", "unlabelled"), Because("no arm is pretrained", "add pretrained to `arms`")
         if (self.data or not curves) and (self.probes.data or not probes):
-            yield ("generated",), "your data replaces it"
+            yield ("generated",), Because("your data replaces it", "remove `data`")

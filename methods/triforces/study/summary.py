@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.io.code_setting import Code
 from hwbed.core.study import Outcome, Summary, joined_summaries
 from hwbed.methods.shared.experiment.outcomes import by_part, labelled_tables, over_seeds
@@ -13,6 +14,13 @@ from hwbed.methods.triforces.study.settings import ARMS, LINEAR, Triforces
 
 _EMT = "The generated alloys are labelled by ASE's EMT potential. Those labels are not DFT."
 _SEEDS = "The test structures are fixed, so intervals cover the seeds of training and not the choice of test."
+_BETTER = "atoms' energies and forces better than a plain network"
+_FINDINGS = (
+    Finding("TriForces", "predict", _BETTER, "lower with both streams than"),
+    Finding("TriForces", "predict", _BETTER, "lower with .* than with the baseline"),
+    Finding("pretraining", "give", "more useful descriptions of materials than its rivals", "probe better"),
+    Finding("pretraining", "help", "to find similar materials", "is better after pretraining"),
+)
 
 
 def _sentence(table: pd.DataFrame, labels: str) -> str:
@@ -108,4 +116,5 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     makers = {"curves": _curves, "probes": _probes}
     parts = [*(makers[name](own) for name, own in by_part(outcomes, makers).items()), _pretraining(outcomes)]
     whole = joined_summaries(" ".join(part.conclusion for part in parts).strip(), parts)
-    return replace(whole, tables={name: table.reset_index(drop=True) for name, table in whole.tables.items()})
+    tables = {name: table.reset_index(drop=True) for name, table in whole.tables.items()}
+    return replace(whole, headline=first_finding(whole.claims, _FINDINGS), tables=tables)

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from hwbed.core.errors import InputError, Key, suggest
 from hwbed.core.memory import Need
 from hwbed.core.settings import (
+    Because,
     Count,
     Distinct,
     NonNegative,
@@ -92,7 +93,7 @@ class Arm(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         for name, loss in (("max_kl", "trm"), ("mean_kl", "trm"), ("sampled", "trm"), ("clip", "ppo")):
             if self.loss != loss:
-                yield (name,), f"only the {loss} loss has it"
+                yield (name,), Because(f"only the {loss} loss has it", f"set `loss` to {loss}")
 
 
 class Rollout(Settings):
@@ -197,9 +198,9 @@ class Training(Settings):
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if self.policy != "small":
-            yield ("width",), "only the small policy has it"
+            yield ("width",), Because("only the small policy has it", "set `policy` to small")
         for name in ("task", "size") if self.problems else ():
-            yield (name,), "`problems` replaces the task"
+            yield (name,), Because("`problems` replaces the task", "remove `problems`")
 
 
 class Trm(LanguageWorkload):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from hwbed.core.claims import Claim, mean_of
+from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.study import Basis, Chart, Outcome, Summary
 from hwbed.methods.shared.experiment.outcomes import labelled_tables
 from hwbed.methods.trm.bounds import NAMES
@@ -22,6 +23,12 @@ _ASSUMPTIONS = (
 )
 _BASES: dict[str, Basis] = {"bounds": "measured", "mismatch": "emulated"}
 _SHOWN = ("format", "length", "mean_tokens", "mean_kl", "median_max_kl", "max_kl")
+_FINDINGS = (
+    Finding(
+        "trust region masking", "train", "a model better than the usual method", "ends above PPO clipping"
+    ),
+    Finding("the paper's error bound", "say", "something useful about this model", "is not vacuous"),
+)
 
 
 def bounds_table(pairs: pd.DataFrame) -> pd.DataFrame:
@@ -109,4 +116,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         charts.append(figures.bounds(pairs))
         claims[:0] = of_bounds(tables["bounds"])
     bases = {name: basis for name, basis in _BASES.items() if name in tables}
-    return Summary(" ".join(sentences), claims, charts, tables, assumptions=_ASSUMPTIONS, bases=bases)
+    headline = first_finding(claims, _FINDINGS)
+    if pairs is not None and not headline:  # If a bound is violated, a check fails, and the front says so.
+        headline = "The paper's error bounds hold on every small example tried."
+    return Summary(
+        " ".join(sentences), claims, charts, tables, assumptions=_ASSUMPTIONS, bases=bases, headline=headline
+    )

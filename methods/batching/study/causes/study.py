@@ -10,7 +10,8 @@ from typing import Any
 import pandas as pd
 from pydantic import Field
 
-from hwbed.core.claims import claim_above
+from hwbed.core.claims import Claim, claim_above
+from hwbed.core.display.headlines import over_sweep
 from hwbed.core.hardware.gpu import Gpu, Rate
 from hwbed.core.settings import NonNegative
 from hwbed.core.study import Cell, Outcome, Study, Summary, by_point, first_point_note, metrics_table
@@ -85,18 +86,32 @@ class Split:
         }
         return pd.DataFrame(columns).rename_axis("factor")
 
+    def is_close(self) -> bool:
+        """Return whether EB's gains on the two GPUs are within the error band of each other."""
+        before, after = self.gains.mean()[[_name(()), _name(FACTORS)]]
+        ends = self.rows[self.rows["swapped"].isin([_name(()), _name(FACTORS)])]
+        return bool(is_tie((1 + after) / (1 + before) - 1, ends["throughput_band"].max()))
+
+    def headline(self, judged: Claim) -> str:
+        if self.is_close():
+            return "Exclusive batching pays about as well on one of these GPUs as on the other."
+        reason = "the main reason why exclusive batching suits one GPU better"
+        return {
+            "holds": f"Memory bandwidth is {reason}.",
+            "fails": f"Memory bandwidth is not {reason}.",
+            "inconclusive": f"This run cannot tell whether memory bandwidth is {reason}.",
+        }[judged.verdict]
+
     def conclusion(self) -> str:
         (first, second), effects = self.settings.gpus, self.effects.mean()
         before, after = self.gains.mean()[[_name(()), _name(FACTORS)]]
         largest_first = effects.abs().sort_values(ascending=False).index
         parts = ", ".join(f"{factor} {100 * effects[factor]:+.0f}" for factor in largest_first)
-        ends = self.rows[self.rows["swapped"].isin([_name(()), _name(FACTORS)])]
-        close = is_tie((1 + after) / (1 + before) - 1, ends["throughput_band"].max())
         return (
             f"At {self.settings.concurrency:,} clients, EB's gain over MB goes from {before:+.0%} on "
             f"{first.name} to {after:+.0%} on {second.name}"
-            f"{', which is within the error band' if close else ''}. In points, the change is due to: "
-            f"{parts}."
+            f"{', which is within the error band' if self.is_close() else ''}. In points, the change is due "
+            f"to: {parts}."
         )
 
 
@@ -104,12 +119,13 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.batching.study.causes import figures
 
     splits = {name: Split(group) for name, group in by_point(outcomes).items()}
-    claims, tables = [], []
+    claims, tables, headlines = [], [], {}
     for name, split in splits.items():
         effects = split.effects if split.effects.sum(axis=1).mean() >= 0 else -split.effects
         lead = effects["bandwidth"] - effects.drop(columns="bandwidth").max(axis=1)
         statement = "Memory bandwidth explains more of the difference than any other factor"
         claims.append(claim_above(f"{statement} ({name})" if name else statement, lead, 0))
+        headlines[name] = split.headline(claims[-1])
         swept = {key: split.rows[key].iloc[0] for key in outcomes[0].swept}
         tables.append(split.table().mul(100).round(1).add_suffix(", points").reset_index().assign(**swept))
     first = next(iter(splits.values()))
@@ -117,6 +133,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     gpus = [gpu.name for gpu in first.settings.gpus]
     maps = _gains(first.rows, "gpu", "interference", "memory_bandwidth_gb_s")
     return Summary(
+        headline=over_sweep(headlines),
         conclusion=f"{first.conclusion()}{scope} {trust_sentence(first.rows, {'throughput': 'throughput'})}",
         claims=claims,
         charts=[

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, claim_above, claim_gain, unless_tied
+from hwbed.core.display.headlines import fitting, listed, over_sweep, qualified
 from hwbed.core.display.join_tables import joined_tables
 from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metrics_table
 from hwbed.core.winners import TIE, is_tie
@@ -33,6 +34,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         answer = _conclusion(first) + scope + _across_the_sweep(list(findings.values()))
     trust = trust_sentence(rows, {"throughput": "throughput"})
     return Summary(
+        headline=over_sweep({name: _headline(found) for name, found in findings.items()}),
         conclusion=f"{failure_sentence(metrics_table(outcomes))}{answer} {trust}",
         claims=[
             dataclasses.replace(claim, statement=f"{claim.statement} ({name})" if name else claim.statement)
@@ -55,6 +57,28 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         plotted=[outcome for found in findings.values() for outcome in found.at_most_clients()],
         plotted_labels=("gpu", "scheduler"),
     )
+
+
+def _headline(found: Findings) -> str:
+    ahead, shown = [], []
+    for gpu in found.gpus:
+        gains, bands = found.gains("clients", gpu), found.bands(gpu)
+        leading = gains[gains.mean(axis=1) > bands]
+        if len(leading):
+            ahead.append(gpu)
+        if any(claim_above("", own, 0).verdict == "holds" for _, own in leading.iterrows()):
+            shown.append(gpu)
+    if not ahead:
+        sentences = ["Exclusive batching is not clearly faster than mixed batching at any load tried."]
+    else:
+        lead = f"Exclusive batching {'beats' if shown else 'seems to beat'} mixed batching at some loads on"
+        winners, others = shown or ahead, [gpu for gpu in found.gpus if gpu not in ahead]
+        named = f"{lead} {listed(winners)}"
+        sentences = [f"{named}, but not on {listed(others)}."] if others else []
+        sentences += [f"{named}.", f"{lead} {len(winners)} of {len(found.gpus)} GPUs."]
+    if any(each.result.metrics.get("failed") for each in found.outcomes):
+        sentences = [qualified(each, "; some requests failed") for each in sentences]
+    return fitting(*sentences)
 
 
 def _listed(parts: Sequence[str]) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, claim, claim_gain, judge, mean_of, undecided
+from hwbed.core.display.headlines import tally
 from hwbed.core.settings import Settings
 from hwbed.core.study import Cell, Context, Outcome, Result, Study, Summary, by_point, metrics_table
 from hwbed.core.winners import is_tie
@@ -158,6 +159,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     exact = table["traffic"] == "as published"
     percent = {name: (100 * table.pop(name)).round(1) for name in ("published", "simulated", "band")}
     return Summary(
+        headline=tally(claims, "the exclusive batching paper's findings"),
         conclusion=(
             f"Of the EB paper's findings on published traffic, {_tally(claims, loose=False)}. The "
             f"simulated gain over MB is within {points[exact].max():.0f} points of the paper's. "
