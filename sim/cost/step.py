@@ -241,6 +241,11 @@ def _drafter_seconds(cost: StepCost, load: Load) -> Real:
 
 
 def step_parts(cost: StepCost, load: Load, has_prefill: bool) -> Parts:
+    return with_waits(cost, work_parts(cost, load, has_prefill), load.attention_s)
+
+
+def work_parts(cost: StepCost, load: Load, has_prefill: bool) -> Parts:
+    """Return the parts that the contexts do not change. `launches` is all the host's time to launch."""
     host, tokens = cost.host, load.tokens
     in_graph = tokens <= (host.prefill_graph_tokens if has_prefill else host.decode_graph_tokens)
     if host.pads_graphs:
@@ -249,23 +254,21 @@ def step_parts(cost: StepCost, load: Load, has_prefill: bool) -> Parts:
         cost.target, tokens, load.all_tokens, load.rows
     )
     drafter_s, host_s = _drafter_seconds(cost, load), host.step_s + load.requests * host.request_s
-    busy_s = matrices_s + experts_s + load.attention_s + load.recurrent_s + norms_s + links_s
-    busy_s = busy_s + head_s + drafter_s + host_s
-    # The GPU cannot finish before the host has launched its work, nor before the next step is planned.
     launch_s = host.launch_s + in_graph * (has_prefill * host.piecewise_s - host.launch_s)
-    launches_s = np.maximum(np.maximum(launch_s, cost.least_s) - busy_s, 0.0)
-    host_s = host_s + np.maximum(host_s * host.hidden - busy_s - launches_s, 0.0)
     return Parts(
-        matrices_s,
-        experts_s,
-        load.attention_s,
-        load.recurrent_s,
-        norms_s,
-        links_s,
-        launches_s,
-        head_s,
-        drafter_s,
-        host_s,
+        matrices_s, experts_s, 0.0, load.recurrent_s, norms_s, links_s, launch_s, head_s, drafter_s, host_s
+    )
+
+
+def with_waits(cost: StepCost, work: Parts, attention_s: Real) -> Parts:
+    """The GPU cannot finish before the host has launched its work, nor before the next step is planned."""
+    matrices_s, experts_s, _, recurrent_s, norms_s, links_s, launch_s, head_s, drafter_s, host_s = work
+    busy_s = matrices_s + experts_s + attention_s + recurrent_s + norms_s + links_s
+    busy_s = busy_s + head_s + drafter_s + host_s
+    wait_s = np.maximum(np.maximum(launch_s, cost.least_s) - busy_s, 0.0)
+    host_s = host_s + np.maximum(host_s * cost.host.hidden - busy_s - wait_s, 0.0)
+    return Parts(
+        matrices_s, experts_s, attention_s, recurrent_s, norms_s, links_s, wait_s, head_s, drafter_s, host_s
     )
 
 

@@ -53,14 +53,18 @@ class Limits(NamedTuple):
     """Another pool has computed its prompts."""
 
 
-def accepted_drafts(speculation: Speculation, request: int, position: int) -> int:
-    """Draw from a hash of the request and its position, so that no scheduler or engine changes the luck."""
+def luck(request: int, position: int) -> int:
+    """Draw 32 bits from a hash, so that no scheduler or engine changes a request's luck."""
     state = (request * 1_103_515_245 + position * 48_271 + 12_345) & _MASK
     for multiplier in (0x7FEB352D, 0x46CA68B):
         state = ((state ^ (state >> 16)) * multiplier) & _MASK
+    return state
+
+
+def accepted_drafts(speculation: Speculation, draw: int) -> int:
     accepted = 0
-    for place in range(speculation.drafts):
-        accepted += speculation.rates[place] * (_MASK + 1) > state
+    while accepted < speculation.drafts and speculation.rates[accepted] * (_MASK + 1) > draw:
+        accepted += 1
     return accepted
 
 

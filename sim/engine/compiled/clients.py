@@ -76,7 +76,8 @@ def send(w: World, index: int, now_ns: int) -> int:
         clients.free = w.requests[first].next
     for pool in range(len(w.pools)):
         it = w.requests[first + pool]
-        it.index, it.batch, it.piece = index, -1, w.leaf[index] if len(w.leaf) else 0
+        it.batch = it.streamed_ns = -1
+        it.index, it.piece = index, w.leaf[index] if len(w.leaf) else 0
         it.prompt = it.input_tokens = traffic.input_tokens[index]
         it.output_tokens = traffic.output_tokens[index] if pool == len(w.pools) - 1 else 1
         it.final = it.input_tokens + it.output_tokens - 1
@@ -140,8 +141,9 @@ def add_load(w: World, rank: Record, change: int) -> None:
 def notify(w: World, number: int, queue: Record) -> None:
     """Wake a replica for a request that has just joined one of its queues, if that is the queue's first."""
     replica, time_ns = w.replicas[number], w.requests[queue.first].ready_ns
+    wake_ns = w.wakes[len(w.wakes) // 2 + number, 0]
     has_room = replica.planned - replica.committed < w.pools[replica.pool].settings.limits.stages
-    if queue.count == 1 and has_room and time_ns < w.wakes[len(w.wakes) // 2 + number, 0]:
+    if queue.count == 1 and (has_room or replica.quiet_steps) and time_ns < wake_ns:
         set_wake(w.wakes, number, time_ns)
 
 

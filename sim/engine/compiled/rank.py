@@ -1,8 +1,6 @@
 """The compiled scheduler of one rank. Each function does what the reference's method of its name does."""
 
-import numpy as np
-
-from hwbed.sim.cost.attention import NO_LIMIT, chunk_reads, keys_read
+from hwbed.sim.cost.attention import chunk_reads
 from hwbed.sim.cost.pages import most_pages, pages_held
 from hwbed.sim.engine.compiled.memory import (
     cpu_hit,
@@ -15,17 +13,17 @@ from hwbed.sim.engine.compiled.memory import (
     steady_until,
     take,
 )
-from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, drop_last, move_front, pop, push, push_front
-from hwbed.sim.engine.compiled.wheel import computed_of, emit_turn, join, pages_due, take_off_newest, turn
+from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, drop_last, pop, push, push_front
+from hwbed.sim.engine.compiled.walk import UNSTEADY, add_decodes, land, sweep
+from hwbed.sim.engine.compiled.wheel import computed_of, emit_turn, pages_due, take_off_newest, turn
 from hwbed.sim.engine.limits import (
-    accepted_drafts,
     most_decodes,
     output_pages,
     prefill_budget,
     share_after_preemption,
 )
 from hwbed.sim.engine.policy import NO_GATE, Decide, History, Plan, Server, State, pages_to_admit
-from hwbed.sim.engine.records import Record, count_gaps, later_ns
+from hwbed.sim.engine.records import Record, later_ns
 
 FAILED = -(2**62)
 """A plan's `admit` when the policy raised an error, which numba would otherwise print and ignore."""
@@ -88,71 +86,35 @@ def _make_room(r: Rank, number: int, pages: int) -> bool:
     return True
 
 
-def _add_limited_reads(r: Rank, context: int) -> None:
-    batch, cost = r.state.batch, r.pool.cost
-    for kind in range(cost.attention_kinds):
-        if cost.attention[kind].span < NO_LIMIT:
-            keys = keys_read(cost.attention[kind], float(context))
-            batch.reads[kind].keys += keys
-            batch.reads[kind].squares += keys * keys
-
-
-def _add_decodes(r: Rank, count: int, tokens: int, contexts: int, squares: int) -> None:
-    """The layers that read every key need only these sums."""
-    batch, cost = r.state.batch, r.pool.cost
-    batch.decodes += count
-    batch.decode_tokens += tokens
-    batch.contexts += contexts
-    for kind in range(cost.attention_kinds):
-        if cost.attention[kind].span >= NO_LIMIT:
-            batch.reads[kind].keys += contexts
-            batch.reads[kind].squares += squares
-
-
-def _allocate_decode(r: Rank, number: int, tokens: int) -> bool:
-    request, speculation = r.requests[number], r.pool.limits.speculation
-    pages = missing(r, request, tokens + speculation.lookahead)
-    if not _make_room(r, number, pages):
-        return False
-    take(r, request, pages)
-    is_whole = tokens > speculation.drafts
-    request.steady_until = (
-        steady_until(r, request.computed, tokens + speculation.lookahead) if is_whole else -1
-    )
-    return True
-
-
 def _walk_decodes(r: Rank) -> int:
-    """This loop is most of a run's time, so its sums are local, and its indices unsigned and so unchecked."""
+    """Find the first ready request its pages, sweep up all those that follow it easily, and repeat."""
     s, speculation, budget = r.state, r.pool.limits.speculation, r.pool.limits.max_num_batched_tokens
-    whole, batch, is_limited = 1 + speculation.drafts, s.batch.number, s.has_limited_reads
-    number, last = s.ready.first, NONE
-    count = spent = checked = contexts = squares = drafted = accepted = 0
-    while count < min(s.ready.count, s.batch.most_decodes) and spent < budget:
-        request, tokens = r.requests[np.uint32(number)], min(whole, budget - spent)
-        computed, kept = request.computed, 0
-        if (computed > request.steady_until or tokens < whole) and not _allocate_decode(r, number, tokens):
-            break
-        if is_limited:
-            _add_limited_reads(r, computed + 1)
-        if tokens > 1:
-            most = min(tokens, request.final - computed) - 1
-            kept, drafted = min(accepted_drafts(speculation, request.index, computed), most), drafted + 1
-        request.computed, request.batch = computed + 1 + kept, batch
-        count, checked, accepted = count + 1, checked + tokens, accepted + kept
-        contexts, squares = contexts + computed + 1, squares + (computed + 1) * (computed + 1)
-        last, number, spent = number, request.next, spent + tokens + speculation.budget_tokens
-    if count:
-        move_front(s.ready, s.flying, r.requests, last, count)
-        _add_decodes(r, count, checked, contexts, squares)
-        r.totals["drafted_steps"] += drafted
-        r.totals["accepted_tokens"] += accepted
-        r.totals["rejected_tokens"] += checked - count - accepted
+    whole, spent = 1 + speculation.drafts, 0
+    while s.ready.count and s.batch.decodes < s.batch.most_decodes and spent < budget:
+        number, tokens = s.ready.first, min(whole, budget - spent)
+        request, each = r.requests[number], tokens + speculation.budget_tokens
+        if request.computed > request.steady_until or tokens < whole:
+            pages = missing(r, request, tokens + speculation.lookahead)
+            if not _make_room(r, number, pages):
+                break
+            take(r, request, pages)
+            request.steady_until = steady_until(r, request.computed, tokens + speculation.lookahead)
+        most = min(s.ready.count, s.batch.most_decodes - s.batch.decodes)
+        if spent + most * each > budget:
+            most = min(most, (budget - spent - tokens) // each + 1)
+        spent += each * sweep(r, most, tokens)
+        if tokens < whole:
+            request.steady_until = UNSTEADY
     return spent
 
 
+def spend_reserve(r: Rank) -> None:
+    reserve = r.pool.limits.reserve
+    r.state.reserve_share = max(r.state.reserve_share - reserve.decay, reserve.floor)
+
+
 def _continue_decodes(r: Rank) -> int:
-    s, reserve = r.state, r.pool.limits.reserve
+    s = r.state
     if not s.wheel.is_used:
         spent = _walk_decodes(r)
     else:  # Preempting until the sum fits evicts the same requests as allocating one by one.
@@ -162,7 +124,7 @@ def _continue_decodes(r: Rank) -> int:
         if spent:
             turn(r)
     if spent:
-        s.reserve_share = max(s.reserve_share - reserve.decay, reserve.floor)
+        spend_reserve(r)
     return spent
 
 
@@ -174,8 +136,7 @@ def _add_chunk(r: Rank, number: int, tokens: int) -> None:
     batch, cost, request = r.state.batch, r.pool.cost, r.requests[number]
     if _is_received(r, request):
         context = request.computed + 1
-        _add_limited_reads(r, context)
-        _add_decodes(r, 1, tokens, context, context * context)
+        add_decodes(r, number, 1, tokens, context, context * context)
     else:
         batch.chunks += 1
         batch.tokens += tokens
@@ -242,7 +203,7 @@ def _start_running(r: Rank, number: int, start: int) -> None:
         r.requests[s.newest].newer = number
     else:
         s.oldest = number
-    s.newest, request.computed, request.order, request.steady_until = number, start, s.admitted, -1
+    s.newest, request.computed, request.order, request.steady_until = number, start, s.admitted, UNSTEADY
     s.running += 1
     s.admitted += 1
     s.backlog -= start
@@ -301,6 +262,30 @@ def _clear(r: Rank, number: int) -> None:
         reads.keys = reads.squares = reads.prefill_keys = reads.pairs = reads.most_keys = 0.0
 
 
+def ask_policy(
+    r: Rank, decide: Decide, history: History, state: State, prefilling: int, after_prefill: bool
+) -> Plan:
+    s = r.state
+    view = Server(
+        s.waiting.count + s.loading.count,
+        s.running - prefilling,
+        prefilling,
+        s.admitted,
+        s.completed,
+        s.blocked > 0,
+        s.loading.count,
+        r.pool.limits.memory.pages - s.free_pages,
+        after_prefill,
+    )
+    plan = decide(view, r.pool.limits, r.pool.cost, history, state)
+    if plan.admit == FAILED:
+        raise RuntimeError(
+            "the policy raised an error, or indexed past an array. The simpy backend shows where"
+        )
+    s.batch.exclusive, s.blocked = not (plan.decode and plan.prefill), 0
+    return plan
+
+
 def schedule(
     r: Rank, decide: Decide, history: History, state: State, replica: Record, now_ns: int, seen_ns: int
 ) -> None:
@@ -309,29 +294,12 @@ def schedule(
         s.backlog += r.requests[s.incoming.first].prompt
         push(s.waiting, r.requests, pop(s.incoming, r.requests))
     _clear(r, replica.planned)
-    waiting = s.waiting.count + s.loading.count
-    if waiting + s.running == 0:
+    if s.waiting.count + s.loading.count + s.running == 0:
         return
     prefilling = int(_is_prefilling(r))
-    used_pages = r.pool.limits.memory.pages - s.free_pages
-    view = Server(
-        waiting,
-        s.running - prefilling,
-        prefilling,
-        s.admitted,
-        s.completed,
-        s.blocked > 0,
-        s.loading.count,
-        used_pages,
-        replica.after_prefill > 0,
-    )
-    plan = decide(view, r.pool.limits, r.pool.cost, history, state)
-    if plan.admit == FAILED:
-        raise RuntimeError(
-            "the policy raised an error, or indexed past an array. The simpy backend shows where"
-        )
-    batch.exclusive, s.blocked = not (plan.decode and plan.prefill), 0
-    batch.most_decodes = most_decodes(r.pool.limits, view.decoding, batch.exclusive > 0)
+    plan = ask_policy(r, decide, history, state, prefilling, replica.after_prefill > 0)
+    decoding = s.running - prefilling
+    batch.most_decodes = most_decodes(r.pool.limits, decoding, batch.exclusive > 0)
     # The second round makes progress where the plan left the batch empty. As a loop, it is compiled once.
     for is_forced in range(2):
         spent = _continue_decodes(r) if plan.decode or is_forced else 0
@@ -339,7 +307,7 @@ def schedule(
             admits = s.running == 0
         else:
             batch.budget = batch.whole_budget = prefill_budget(r.pool.limits, spent, s.backlog)
-            admits = (plan.prefill or view.decoding == 0) and not batch.stopped
+            admits = (plan.prefill or decoding == 0) and not batch.stopped
             if admits and prefilling:
                 _continue_prefill(r)
                 admits = not batch.stopped
@@ -348,59 +316,6 @@ def schedule(
         if batch.decodes + batch.chunks:
             break
     evict(r)
-
-
-def _merge_ready(r: Rank, number: int, last: int, count: int) -> None:
-    """Merge a chain of requests into the ready queue. Both are in order of admission."""
-    ready = r.state.ready
-    other, other_last, left = ready.first, ready.last, ready.count
-    ready.count = 0
-    while count and left:
-        if r.requests[number].order < r.requests[other].order:
-            push(ready, r.requests, number)
-            number, count = r.requests[number].next, count - 1
-        else:
-            push(ready, r.requests, other)
-            other, left = r.requests[other].next, left - 1
-    push(ready, r.requests, number if count else other)
-    ready.last = last if count else other_last
-    ready.count += count + left - 1
-
-
-def _land(r: Rank, now_ns: int) -> None:
-    """Emit the oldest batch's tokens. Neighbours mostly have the same gap, so gaps are counted in runs."""
-    s, interval, batch = r.state, r.pool.limits.stream_interval, r.state.committed
-    number, left, first, last = s.flying.first, s.flying.count, NONE, NONE
-    emitted = run = run_ns = count = 0
-    while left and r.requests[np.uint32(number)].batch == batch:
-        request = r.requests[np.uint32(number)]
-        generated, following = request.computed - request.input_tokens + 1, request.next
-        is_finished = request.computed == request.final
-        emitted, request.generated = emitted + generated - request.generated, generated
-        if request.streamed == 0:
-            request.first_token_ns, request.streamed, request.streamed_ns = now_ns, generated, now_ns
-        elif generated - request.streamed >= interval or is_finished:
-            if request.streamed_ns != run_ns:
-                if run:
-                    count_gaps(r.gap_counts, now_ns - run_ns, run)
-                run, run_ns = 0, request.streamed_ns
-            run += 1
-            request.streamed, request.streamed_ns = generated, now_ns
-        if is_finished:
-            push(s.finished, r.requests, number)
-        elif s.wheel.is_used:
-            join(r, number)
-        else:
-            if count:
-                r.requests[np.uint32(last)].next = number
-            first, last, count = first if count else number, number, count + 1
-        number, left = following, left - 1
-    s.flying.first, s.flying.count = number, left
-    r.totals["emitted_tokens"] += emitted
-    if run:
-        count_gaps(r.gap_counts, now_ns - run_ns, run)
-    if count:
-        _merge_ready(r, first, last, count)
 
 
 def commit(r: Rank, now_ns: int) -> None:
@@ -412,7 +327,7 @@ def commit(r: Rank, now_ns: int) -> None:
         push(s.finished, r.requests, number)
         number = following
     if s.flying.count:
-        _land(r, now_ns)
+        land(r, now_ns)
     s.committed += 1
 
 

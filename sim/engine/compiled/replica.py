@@ -1,8 +1,6 @@
 """A replica of the compiled engine, and the loop that runs the replicas and the clients in order of time."""
 
-from hwbed.sim.cost.attention import Reads, Shape
 from hwbed.sim.cost.pages import pages_held
-from hwbed.sim.cost.step import Load, busiest, load_of, step_parts, with_attention
 from hwbed.sim.engine.compiled.clients import (
     add_load,
     answer,
@@ -13,66 +11,17 @@ from hwbed.sim.engine.compiled.clients import (
     route,
     send,
 )
+from hwbed.sim.engine.compiled.coasting import coast, start_coasting
 from hwbed.sim.engine.compiled.memory import free
 from hwbed.sim.engine.compiled.rank import commit, retire, schedule
 from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, Table, pop, push
+from hwbed.sim.engine.compiled.timing import flight, launch
 from hwbed.sim.engine.compiled.world import World, set_wake
-from hwbed.sim.engine.fleet import stage_seconds
 from hwbed.sim.engine.policy import HISTORY, Decide
-from hwbed.sim.engine.records import Record, count_parts, later_ns, record_step
+from hwbed.sim.engine.records import Record, later_ns, record_step
 
 DONE, PAUSED, FULL = range(3)
 """Why `advance` returns. With FULL, it needs more request records."""
-
-
-def _load(cost: Record, batch: Record) -> Load:
-    decodes, chunks, tokens = float(batch.decodes), float(batch.chunks), float(batch.tokens)
-    shape = Shape(decodes, float(batch.decode_tokens), chunks, tokens, float(batch.longest))
-    load = load_of(cost, shape, chunks > 0)
-    for kind in range(cost.attention_kinds):
-        own = batch.reads[kind]
-        reads = Reads(own.keys, own.squares, own.prefill_keys, own.pairs, own.most_keys)
-        load = with_attention(load, cost.attention[kind], shape, reads, chunks > 0)
-    return load
-
-
-def _describe(step: Record, rank: Record, pages: int, is_first: bool) -> None:
-    batch = rank.batch
-    if is_first:
-        step.exclusive = step.waiting = step.running = step.used_pages = step.decodes = 0
-        step.decode_tokens = step.contexts = step.chunks = step.prefill_tokens = step.prefill_keys = 0
-    step.exclusive |= batch.exclusive
-    step.waiting += rank.waiting.count + rank.loading.count
-    step.running += rank.running
-    step.used_pages += pages - rank.free_pages
-    step.decodes += batch.decodes
-    step.decode_tokens += batch.decode_tokens
-    step.contexts += batch.contexts
-    step.chunks += batch.chunks
-    step.prefill_tokens += batch.tokens
-    step.prefill_keys += batch.prefill_keys
-
-
-def _flight(stages: Table, limits: Record, batch: int) -> Record:
-    return stages[batch % limits.stages if limits.stages > 1 else 0].step
-
-
-def _launch(w: World, number: int, pool: Record, now_ns: int) -> None:
-    replica, stages, limits, cost = w.replicas[number], w.stages[number], pool.limits, pool.cost
-    step, load = _flight(stages, limits, replica.planned), Load(0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-    for place in range(limits.ranks):
-        rank = w.ranks[replica.first_rank + place]
-        _describe(step, rank, limits.memory.pages, place == 0)
-        load = busiest(load, _load(cost, rank.batch))
-    parts = step_parts(cost, load, step.chunks > 0)
-    count_parts(w.records.part_seconds, parts, step.chunks > 0)
-    step.start_ns, end_ns = max(now_ns, stages[0].free_ns), now_ns
-    for stage in range(limits.stages):
-        end_ns = later_ns(max(end_ns, stages[stage].free_ns), stage_seconds(limits, cost, parts, stage))
-        stages[stage].free_ns = end_ns
-    step.end_ns, replica.planned_ns = end_ns, now_ns
-    replica.planned += 1
-    replica.after_prefill = step.chunks > 0
 
 
 def _fetch(w: World, r: Rank, now_ns: int) -> None:
@@ -121,10 +70,15 @@ def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
     replica, stages = w.replicas[number], w.stages[number]
     pool = w.pools[replica.pool].settings
     limits, ranks = pool.limits, range(replica.first_rank, replica.first_rank + pool.limits.ranks)
-    ends = replica.planned > replica.committed and _flight(stages, limits, replica.committed).end_ns == now_ns
     totals, gaps, running = w.records.totals[number], w.records.gap_counts, 0
-    for rank in ranks:  # numba cannot return a tuple of records, so no function makes a `Rank`.
-        r = Rank(w.ranks[rank], pool, totals, w.requests, w.pieces, w.nodes, w.lanes, w.wheels[rank], gaps)
+    # numba cannot return a tuple of records, so no function makes a `Rank`.
+    shared, rank = (w.requests, w.pieces, w.nodes, w.lanes, gaps, w.acceptance), replica.first_rank
+    first = Rank(w.ranks[rank], w.wheels[rank], pool, totals, *shared)
+    if replica.quiet_steps:
+        coast(w, first, decide, now_ns)
+    ends = replica.planned > replica.committed and flight(stages, limits, replica.committed).end_ns == now_ns
+    for rank in ranks:
+        r = Rank(w.ranks[rank], w.wheels[rank], pool, totals, *shared)
         while r.state.sending.count and w.requests[r.state.sending.first].ready_ns <= now_ns:
             sent = pop(r.state.sending, w.requests)
             free(r, w.requests[sent])
@@ -136,7 +90,7 @@ def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
         running += r.state.running
     seen_ns = now_ns
     if ends:
-        step = _flight(stages, limits, replica.committed)
+        step = flight(stages, limits, replica.committed)
         record_step(
             w.records.timeline[number], totals, step, totals["completed"] == len(w.records.finished_ns)
         )
@@ -147,17 +101,16 @@ def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
     while not is_stalled and replica.planned - replica.committed < limits.stages:
         is_stalled = True
         for rank in ranks:
-            r = Rank(
-                w.ranks[rank], pool, totals, w.requests, w.pieces, w.nodes, w.lanes, w.wheels[rank], gaps
-            )
+            r = Rank(w.ranks[rank], w.wheels[rank], pool, totals, *shared)
             schedule(r, decide, w.histories[rank], w.states[rank], replica, now_ns, seen_ns)
             is_stalled &= r.state.batch.decodes + r.state.batch.chunks == 0
             if r.state.unfetched != NONE:
                 _fetch(w, r, now_ns)
         if not is_stalled:
-            _launch(w, number, pool, now_ns)
+            launch(w, number, pool, now_ns)
     if replica.planned > replica.committed:
-        wake_ns = _flight(stages, limits, replica.committed).end_ns
+        wake_ns = flight(stages, limits, replica.committed).end_ns
+        wake_ns += start_coasting(w, first)
     if is_stalled:
         for rank in ranks:
             own = w.ranks[rank]

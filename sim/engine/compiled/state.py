@@ -67,14 +67,17 @@ _BATCH = _fields(
 _WHEEL = _fields("is_used ring_mask tick count keys squares fresh is_turning turned_ns")
 RANK = _fields(
     "number replica oldest newest running free_pages backlog admitted completed committed blocked "
-    "front_free_ns copy_free_ns send_free_ns unfetched has_limited_reads",
+    "front_free_ns copy_free_ns send_free_ns unfetched",
     **dict.fromkeys(("incoming", "waiting", "loading", "sending", "ready", "flying", "finished"), _QUEUE),
     wheel=_WHEEL,
     reserve_share=np.float64,
     batch=_BATCH,
 )
 """A decoding request is on the wheel, or `ready` for a batch, or `flying` in one, in order of admission."""
-REPLICA = _fields("pool first_rank next_rank planned committed planned_ns after_prefill")
+REPLICA = _fields(
+    "pool first_rank next_rank planned committed planned_ns after_prefill quiet_steps least_step_ns"
+)
+"""The last two are for `coasting.py`."""
 STAGE = _fields("free_ns", step=STEP)
 """A replica has one for each stage. They also hold the ring of its batches in flight."""
 POOL = _fields("first_replica routed", settings=record_type(Pool))
@@ -86,6 +89,7 @@ class Rank(NamedTuple):
     """All that one rank's scheduler reaches."""
 
     state: Record
+    wheel: NDArray[np.int32]
     pool: Record
     totals: Record
     requests: Table
@@ -93,8 +97,8 @@ class Rank(NamedTuple):
     pieces: Table
     nodes: Table
     lanes: int
-    wheel: NDArray[np.int32]
     gap_counts: NDArray[np.int64]
+    acceptance: NDArray[np.int8]
 
 
 def push(queue: Record, requests: Table, number: int) -> None:

@@ -4,7 +4,7 @@ They all advance together, so no step has to visit them. A request on the wheel 
 plus the wheel's `tick`. It is filed under the tick at which it finishes. It needs a new block once every
 `block_size` ticks, so the wheel also counts the requests that need one at each residue.
 
-Every other case walks the running list, in `rank.py`.
+Every other case visits each request, in `walk.py`.
 """
 
 from hwbed.sim.cost.attention import NO_LIMIT
@@ -76,6 +76,14 @@ def take_off_newest(r: Rank, request: Record) -> None:
 def pages_due(r: Rank) -> int:
     pages: int = r.wheel[_growth(r, r.state.wheel.tick)] * r.pool.limits.memory.block_pages
     return pages
+
+
+def turns_to_a_finish(r: Rank, most: int) -> int:
+    """Return how many turns, from the one under way, finish no request."""
+    turns = 0
+    while turns < most and r.wheel[_due(r, r.state.wheel.tick + turns)] == 0:
+        turns += 1
+    return turns
 
 
 def turn(r: Rank) -> None:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.sim.cost.attention import NO_LIMIT
 from hwbed.sim.engine.compiled import state, wheel
 from hwbed.sim.engine.compiled.prefix_cache import PIECE, blank_nodes
 from hwbed.sim.engine.compiled.state import NEVER, NONE, Table
+from hwbed.sim.engine.compiled.walk import acceptance_table
 from hwbed.sim.engine.fleet import Job, Pool
 from hwbed.sim.engine.policy import HISTORY
 from hwbed.sim.engine.records import Counts, Record, Records, Requests
@@ -35,6 +35,8 @@ class World(NamedTuple):
     histories: Numbers
     states: NDArray[np.float64]
     wheels: NDArray[np.int32]
+    acceptance: NDArray[np.int8]
+    """Of the last pool. One that only prefills checks no drafts."""
     pieces: Table
     leaf: Numbers
     nodes: Table
@@ -79,7 +81,6 @@ def _tables(job: Job, ring: int) -> tuple[Table, Table, Table]:
         pools["settings"][number] = _as_record(pool)
         own = ranks[first : (first := first + pool.replicas * pool.limits.ranks)]
         own["free_pages"], own["reserve_share"] = pool.limits.memory.pages, pool.limits.reserve.start
-        own["has_limited_reads"] = any(kind.span < NO_LIMIT for kind in pool.cost.attention)
         own["wheel"]["is_used"] = wheel.suits(pool)
     return pools, replicas, ranks
 
@@ -122,6 +123,7 @@ def blank_world(job: Job) -> World:
         np.zeros((len(ranks), HISTORY, 2), np.int64),
         np.tile(np.array(job.policy.initial_state, float), (len(ranks), 1)),
         np.zeros((len(ranks), block_size + ring), np.int32),
+        acceptance_table(job.pools[-1].limits.speculation),
         *_cache(job),
         np.zeros(len(replicas) + len(ranks), np.int32),
         wakes,

@@ -13,6 +13,7 @@ from hwbed.sim.cost.pages import most_pages, pages_held
 from hwbed.sim.engine.fleet import Job, Pool
 from hwbed.sim.engine.limits import (
     accepted_drafts,
+    luck,
     most_decodes,
     output_pages,
     prefill_budget,
@@ -133,7 +134,7 @@ class Rank:
             accepted = 0
             if tokens > 1:
                 most = min(tokens, request.final - request.computed) - 1
-                accepted = min(accepted_drafts(speculation, request.index, request.computed), most)
+                accepted = min(accepted_drafts(speculation, luck(request.index, request.computed)), most)
                 self.totals["drafted_steps"] += 1
                 self.totals["accepted_tokens"] += accepted
                 self.totals["rejected_tokens"] += tokens - 1 - accepted
