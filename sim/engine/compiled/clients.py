@@ -76,12 +76,12 @@ def send(w: World, index: int, now_ns: int) -> int:
         clients.free = w.requests[first].next
     for pool in range(len(w.pools)):
         it = w.requests[first + pool]
-        it.batch = it.streamed_ns = -1
+        it.batch = it.streamed_ns = it.wheel = NONE
         it.index, it.piece = index, w.leaf[index] if len(w.leaf) else 0
         it.prompt = it.input_tokens = traffic.input_tokens[index]
         it.output_tokens = traffic.output_tokens[index] if pool == len(w.pools) - 1 else 1
         it.final = it.input_tokens + it.output_tokens - 1
-        it.pages = it.computed = it.generated = it.streamed = it.preemptions = it.on_wheel = 0
+        it.pages = it.computed = it.generated = it.streamed = it.preemptions = 0
     w.requests[first].holders = len(w.pools)
     return first
 

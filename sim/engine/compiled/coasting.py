@@ -9,7 +9,7 @@ from hwbed.sim.engine.compiled.memory import evict
 from hwbed.sim.engine.compiled.rank import ask_policy, spend_reserve
 from hwbed.sim.engine.compiled.state import Rank
 from hwbed.sim.engine.compiled.timing import batch_load
-from hwbed.sim.engine.compiled.wheel import emit_turn, turn, turns_to_a_finish
+from hwbed.sim.engine.compiled.wheel import emit_turn, resting, turn, turns_to_a_finish
 from hwbed.sim.engine.compiled.world import World
 from hwbed.sim.engine.fleet import PREFIX_AWARE
 from hwbed.sim.engine.policy import Decide
@@ -23,9 +23,11 @@ def start_coasting(w: World, r: Rank) -> int:
     """Return how long the replica may sleep after the step under way has ended."""
     s, layout, replica = r.state, r.pool.limits.memory, w.replicas[r.state.replica]
     queued = s.incoming.count + s.waiting.count + s.loading.count + s.flying.count + s.batch.chunks
-    if queued or not s.wheel.is_turning or s.wheel.count < s.running or r.pool.limits.ranks > 1:
+    if queued or r.pool.limits.ranks * r.pool.limits.stages > 1 or resting(r).count < s.running:
         return 0
-    steps, room = turns_to_a_finish(r, _MOST_STEPS), s.free_pages
+    if resting(r).batch < s.committed:
+        return 0
+    steps, room = turns_to_a_finish(r, resting(r), _MOST_STEPS), s.free_pages
     if w.router == PREFIX_AWARE and r.pool.caches:  # The router would see an eviction.
         room -= r.nodes[s.number].cached * layout.cached_block_pages
     if steps < _FEWEST_STEPS or s.running * (steps // layout.block_size + 1) * layout.block_pages > room:
@@ -42,9 +44,10 @@ def coast(w: World, r: Rank, decide: Decide, until_ns: int) -> None:
     work = work_parts(cost, batch_load(cost, s.batch), False)
     while steps < replica.quiet_steps and step.end_ns < until_ns:
         now_ns = step.end_ns
-        emit_turn(r, now_ns)
+        emit_turn(r, s.resting, now_ns)
         record_step(timeline, r.totals, step, False)
         ask_policy(r, decide, history, state, 0, False)  # With nothing to prefill, every plan decodes.
+        s.batch.number += 1
         turn(r)
         spend_reserve(r)
         parts = with_waits(cost, work, batch_load(cost, s.batch).attention_s)

@@ -20,7 +20,7 @@ from hwbed.sim.engine.fleet import Job
 from hwbed.sim.engine.limits import Limits
 from hwbed.sim.engine.policy import Decide, History, Plan, Server, State, as_plan
 
-_EVENTS = 500_000  # Python sees Ctrl-C only between calls.
+_EVENTS = 200_000  # Python sees Ctrl-C only between calls.
 _engine: list[Any] = []
 
 
@@ -33,10 +33,13 @@ def _contract() -> Any:
 
 
 def _compiled_engine(world: World) -> Any:
-    """Every run's world has the same type, and the engine takes any policy as an argument."""
+    """Every run's world has the same type, and the engine takes any policy as an argument.
+
+    This is its entry point itself: numba's check of the arguments' types takes as long as a short run.
+    """
     if not _engine:
         signature = numba.int64(numba.typeof(world), numba.types.FunctionType(_contract()), numba.int64)
-        _engine.append(compiled(advance, signature, allocates=False, at_once=True))
+        _engine.append(compiled(advance, signature, allocates=False, at_once=True).get_overload(signature))
     return _engine[0]
 
 

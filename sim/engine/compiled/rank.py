@@ -13,9 +13,19 @@ from hwbed.sim.engine.compiled.memory import (
     steady_until,
     take,
 )
-from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, drop_last, pop, push, push_front
-from hwbed.sim.engine.compiled.walk import UNSTEADY, add_decodes, land, sweep
-from hwbed.sim.engine.compiled.wheel import computed_of, emit_turn, pages_due, take_off_newest, turn
+from hwbed.sim.engine.compiled.state import NEVER, NONE, UNSTEADY, Rank, drop_last, pop, push, push_front
+from hwbed.sim.engine.compiled.walk import add_decodes, land, sweep
+from hwbed.sim.engine.compiled.wheel import (
+    computed_of,
+    dissolve,
+    generated_of,
+    is_in_flight,
+    land_wheel,
+    pages_due,
+    ready_count,
+    take_off_newest,
+    turn,
+)
 from hwbed.sim.engine.limits import (
     most_decodes,
     output_pages,
@@ -43,15 +53,16 @@ def _stop_running(r: Rank, request: Record) -> None:
 
 
 def _is_prefilling(r: Rank) -> bool:
-    if r.state.running == r.state.wheel.count:
+    if r.state.running == 0:
         return False
-    return bool(r.requests[r.state.newest].computed < r.requests[r.state.newest].prompt)
+    newest = r.requests[r.state.newest]
+    return bool(newest.wheel == NONE and newest.computed < newest.prompt)
 
 
 def _preempt_last(r: Rank) -> None:
     s, number = r.state, r.state.newest
     victim = r.requests[number]
-    if victim.on_wheel:
+    if victim.wheel != NONE:
         take_off_newest(r, victim)
     elif victim.computed >= victim.prompt:
         drop_last(s.ready, r.requests)
@@ -67,8 +78,7 @@ def _preempt_last(r: Rank) -> None:
         generated, asked, number = 0, 0, s.oldest
         while number != NONE:
             other = r.requests[number]
-            on_wheel = computed_of(r, other) - other.input_tokens + 1 - s.wheel.is_turning
-            generated += on_wheel if other.on_wheel else other.generated
+            generated += generated_of(r, other)
             asked, number = asked + other.output_tokens, other.newer
         s.reserve_share = share_after_preemption(r.pool.limits.reserve, generated, s.running, asked)
 
@@ -78,7 +88,7 @@ def _make_room(r: Rank, number: int, pages: int) -> bool:
     s = r.state
     while (pages_due(r) if number == NONE else pages) > s.free_pages:
         s.batch.stopped, newest = 1, s.newest
-        if r.requests[newest].batch >= s.committed:
+        if is_in_flight(r, r.requests[newest]):
             return False
         _preempt_last(r)
         if newest == number:
@@ -114,15 +124,17 @@ def spend_reserve(r: Rank) -> None:
 
 
 def _continue_decodes(r: Rank) -> int:
-    s = r.state
-    if not s.wheel.is_used:
+    s, spent = r.state, ready_count(r)
+    if spent:
+        fits = s.ready.count == 0 and spent <= min(s.batch.most_decodes, r.pool.limits.max_num_batched_tokens)
+        # Preempting until the sum fits evicts the same requests as allocating one by one.
+        if not (fits and _make_room(r, NONE, 0)):
+            dissolve(r)
+        spent = ready_count(r)
+    if spent:
+        turn(r)
+    elif s.ready.count:
         spent = _walk_decodes(r)
-    else:  # Preempting until the sum fits evicts the same requests as allocating one by one.
-        if pages_due(r) > s.free_pages:
-            _make_room(r, NONE, 0)
-        spent = s.wheel.count
-        if spent:
-            turn(r)
     if spent:
         spend_reserve(r)
     return spent
@@ -321,11 +333,8 @@ def schedule(
 def commit(r: Rank, now_ns: int) -> None:
     """End the oldest batch in flight, and put the requests that it finishes in the `finished` queue."""
     s = r.state
-    number = emit_turn(r, now_ns) if s.wheel.is_turning else NONE
-    while number != NONE:
-        following = r.requests[number].next
-        push(s.finished, r.requests, number)
-        number = following
+    if s.uses_wheels:
+        land_wheel(r, now_ns)
     if s.flying.count:
         land(r, now_ns)
     s.committed += 1

@@ -72,13 +72,16 @@ def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
     limits, ranks = pool.limits, range(replica.first_rank, replica.first_rank + pool.limits.ranks)
     totals, gaps, running = w.records.totals[number], w.records.gap_counts, 0
     # numba cannot return a tuple of records, so no function makes a `Rank`.
-    shared, rank = (w.requests, w.pieces, w.nodes, w.lanes, gaps, w.acceptance), replica.first_rank
-    first = Rank(w.ranks[rank], w.wheels[rank], pool, totals, *shared)
+    shared, rank = (
+        (w.requests, w.pieces, w.nodes, w.lanes, w.wheels, w.slots, gaps, w.acceptance),
+        replica.first_rank,
+    )
+    first = Rank(w.ranks[rank], pool, totals, *shared)
     if replica.quiet_steps:
         coast(w, first, decide, now_ns)
     ends = replica.planned > replica.committed and flight(stages, limits, replica.committed).end_ns == now_ns
     for rank in ranks:
-        r = Rank(w.ranks[rank], w.wheels[rank], pool, totals, *shared)
+        r = Rank(w.ranks[rank], pool, totals, *shared)
         while r.state.sending.count and w.requests[r.state.sending.first].ready_ns <= now_ns:
             sent = pop(r.state.sending, w.requests)
             free(r, w.requests[sent])
@@ -101,7 +104,7 @@ def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
     while not is_stalled and replica.planned - replica.committed < limits.stages:
         is_stalled = True
         for rank in ranks:
-            r = Rank(w.ranks[rank], w.wheels[rank], pool, totals, *shared)
+            r = Rank(w.ranks[rank], pool, totals, *shared)
             schedule(r, decide, w.histories[rank], w.states[rank], replica, now_ns, seen_ns)
             is_stalled &= r.state.batch.decodes + r.state.batch.chunks == 0
             if r.state.unfetched != NONE:

@@ -16,6 +16,7 @@ from hwbed.sim.engine.records import STEP, Record
 Table = NDArray[np.void]
 NONE = -1
 NEVER = 2**63 - 1
+UNSTEADY = -(2**31)
 _SCALARS = {int: np.int64, bool: np.bool, float: np.float64, Any: np.float64}
 
 
@@ -49,13 +50,13 @@ def _fields(whole: str, short: str = "", /, **others: Any) -> np.dtype[Any]:
 REQUEST = _fields(
     "pages batch streamed_ns ready_ns first_token_ns computed",
     "index input_tokens output_tokens final prompt generated streamed loaded preemptions cached_tokens "
-    "steady_until order piece rank holders next older newer on_wheel",
+    "steady_until order piece rank holders next older newer wheel",
 )
 """The reference's `Request`, and more.
 
-It needs no other pages while `computed` is at most `steady_until`. `order` is its place in order of
-admission, `piece` its last in the prefix tree, and `holders` counts the pools that need it. `next` links it
-into a queue or the wheel, and `older` and `newer` into the running list.
+It needs no other pages while `computed` is at most `steady_until`, which is UNSTEADY until that is known.
+`order` is its place in order of admission, `piece` its last in the prefix tree, and `holders` counts the
+pools that need it. `next` links it into a queue or its `wheel`, and `older` and `newer` among the running.
 """
 
 _QUEUE = _fields("first last count")
@@ -64,16 +65,15 @@ _BATCH = _fields(
     "stopped most_decodes",
     reads=(record_type(Reads), (MOST_KINDS,)),
 )
-_WHEEL = _fields("is_used ring_mask tick count keys squares fresh is_turning turned_ns")
+WHEEL = _fields("first_slot tick count keys squares fresh newest_order batch turned_ns")
 RANK = _fields(
     "number replica oldest newest running free_pages backlog admitted completed committed blocked "
-    "front_free_ns copy_free_ns send_free_ns unfetched",
+    "front_free_ns copy_free_ns send_free_ns unfetched uses_wheels ring_mask first_wheel resting",
     **dict.fromkeys(("incoming", "waiting", "loading", "sending", "ready", "flying", "finished"), _QUEUE),
-    wheel=_WHEEL,
     reserve_share=np.float64,
     batch=_BATCH,
 )
-"""A decoding request is on the wheel, or `ready` for a batch, or `flying` in one, in order of admission."""
+"""A decoding request is on a wheel, or `ready` for a batch, or `flying` in one, in order of admission."""
 REPLICA = _fields(
     "pool first_rank next_rank planned committed planned_ns after_prefill quiet_steps least_step_ns"
 )
@@ -89,7 +89,6 @@ class Rank(NamedTuple):
     """All that one rank's scheduler reaches."""
 
     state: Record
-    wheel: NDArray[np.int32]
     pool: Record
     totals: Record
     requests: Table
@@ -97,6 +96,8 @@ class Rank(NamedTuple):
     pieces: Table
     nodes: Table
     lanes: int
+    wheels: Table
+    slots: NDArray[np.int32]
     gap_counts: NDArray[np.int64]
     acceptance: NDArray[np.int8]
 
@@ -139,3 +140,19 @@ def move_front(source: Record, target: Record, requests: Table, last: int, count
     target.count += count - 1
     source.first = requests[last].next
     source.count -= count
+
+
+def merge(queue: Record, requests: Table, number: int, last: int, count: int) -> None:
+    """Merge a chain of requests into a queue. Both are in order of admission."""
+    other, other_last, left = queue.first, queue.last, queue.count
+    queue.count = 0
+    while count and left:
+        if requests[number].order < requests[other].order:
+            push(queue, requests, number)
+            number, count = requests[number].next, count - 1
+        else:
+            push(queue, requests, other)
+            other, left = requests[other].next, left - 1
+    push(queue, requests, number if count else other)
+    queue.last = last if count else other_last
+    queue.count += count + left - 1

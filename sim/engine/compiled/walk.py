@@ -4,20 +4,21 @@ These loops are most of such a run's time. So each handles only the usual reques
 sums are local, and its indices are unsigned and so unchecked.
 """
 
+import functools
+
 import numpy as np
 from numpy.typing import NDArray
 
 from hwbed.sim.cost.attention import NO_LIMIT, keys_read
-from hwbed.sim.engine.compiled.state import NONE, Rank, move_front, push
+from hwbed.sim.engine.compiled.state import NONE, Rank, merge, move_front, push
 from hwbed.sim.engine.compiled.wheel import join
 from hwbed.sim.engine.limits import Speculation, accepted_drafts, luck
 from hwbed.sim.engine.records import count_gaps
 
-UNSTEADY = -(2**31)
-"""A request's `steady_until` while its pages have to be worked out in full."""
 _RANGES, _RANGE_BITS = 512, 23
 
 
+@functools.lru_cache(maxsize=16)
 def acceptance_table(speculation: Speculation) -> NDArray[np.int8]:
     """Return the drafts accepted in each range of draws, or -1 where the draw's low bits matter."""
     edges = np.arange(_RANGES + 1)[:, None] / _RANGES
@@ -87,23 +88,6 @@ def sweep(r: Rank, most: int, tokens: int) -> int:
     return count
 
 
-def _merge_ready(r: Rank, number: int, last: int, count: int) -> None:
-    """Merge a chain of requests into the ready queue. Both are in order of admission."""
-    ready = r.state.ready
-    other, other_last, left = ready.first, ready.last, ready.count
-    ready.count = 0
-    while count and left:
-        if r.requests[number].order < r.requests[other].order:
-            push(ready, r.requests, number)
-            number, count = r.requests[number].next, count - 1
-        else:
-            push(ready, r.requests, other)
-            other, left = r.requests[other].next, left - 1
-    push(ready, r.requests, number if count else other)
-    ready.last = last if count else other_last
-    ready.count += count + left - 1
-
-
 def _emit_alike(r: Rank, now_ns: int) -> tuple[int, int]:
     """Stream the leading requests in flight that have one gap and go on. Return the last, and their count."""
     flying, batch = r.state.flying, r.state.committed
@@ -139,23 +123,23 @@ def _emit(r: Rank, number: int, now_ns: int) -> None:
 def land(r: Rank, now_ns: int) -> None:
     """Emit the oldest batch's tokens. Where every token is streamed, `streamed` only says that one was."""
     s, first, last, count = r.state, NONE, NONE, 0
-    streams_all = r.pool.limits.stream_interval == 1 and not s.wheel.is_used
+    # A pipeline splits its decodes anew in each exclusive step, which would dissolve a wheel at once.
+    may_join = s.uses_wheels and (r.pool.limits.stages == 1 or not s.batch.exclusive) and s.ready.count == 0
     while s.flying.count and r.requests[s.flying.first].batch == s.committed:
         number = s.flying.first
         request, end, run = r.requests[number], number, 1
         is_finished = request.computed == request.final
-        if streams_all and request.streamed and not is_finished:
+        if r.pool.limits.stream_interval == 1 and request.streamed and not (is_finished or may_join):
             end, run = _emit_alike(r, now_ns)
         else:
             _emit(r, number, now_ns)
         s.flying.first, s.flying.count = r.requests[end].next, s.flying.count - run
         if is_finished:
             push(s.finished, r.requests, number)
-        elif s.wheel.is_used:
-            join(r, number)
-        else:
+        elif not (may_join and join(r, number)):
+            may_join = False
             if count:
                 r.requests[last].next = number
             first, last, count = first if count else number, end, count + run
     if count:
-        _merge_ready(r, first, last, count)
+        merge(s.ready, r.requests, first, last, count)

@@ -34,7 +34,9 @@ class World(NamedTuple):
     requests: Table
     histories: Numbers
     states: NDArray[np.float64]
-    wheels: NDArray[np.int32]
+    wheels: Table
+    slots: NDArray[np.int32]
+    """The wheels' counts and rings."""
     acceptance: NDArray[np.int8]
     """Of the last pool. One that only prefills checks no drafts."""
     pieces: Table
@@ -65,7 +67,7 @@ def _as_record(pool: Pool) -> Record:
     return record
 
 
-def _tables(job: Job, ring: int) -> tuple[Table, Table, Table]:
+def _tables(job: Job, ring: int, stages: int) -> tuple[Table, Table, Table]:
     pools = np.zeros(len(job.pools), state.POOL)
     counts = [pool.replicas for pool in job.pools]
     pools["first_replica"][1:] = counts[:-1]
@@ -76,12 +78,13 @@ def _tables(job: Job, ring: int) -> tuple[Table, Table, Table]:
     ranks = np.zeros(sizes.sum(), state.RANK)
     ranks["number"], ranks["replica"] = np.arange(len(ranks)), np.repeat(np.arange(len(sizes)), sizes)
     ranks["oldest"] = ranks["newest"] = ranks["unfetched"] = NONE
-    ranks["wheel"]["ring_mask"], first = ring - 1, 0
+    ranks["first_wheel"] = ranks["resting"] = ranks["number"] * stages
+    ranks["ring_mask"], first = ring - 1, 0
     for number, pool in enumerate(job.pools):
         pools["settings"][number] = _as_record(pool)
         own = ranks[first : (first := first + pool.replicas * pool.limits.ranks)]
         own["free_pages"], own["reserve_share"] = pool.limits.memory.pages, pool.limits.reserve.start
-        own["wheel"]["is_used"] = wheel.suits(pool)
+        own["uses_wheels"] = wheel.suits(pool)
     return pools, replicas, ranks
 
 
@@ -100,14 +103,17 @@ def _cache(job: Job) -> tuple[Table, Numbers, Table, int]:
 def blank_world(job: Job) -> World:
     traffic, plain = job.requests, [pool for pool in job.pools if wheel.suits(pool)]
     ring = 1 << int(traffic.output_tokens.max()).bit_length() if plain else 1
-    pools, replicas, ranks = _tables(job, ring)
+    stages = max(pool.limits.stages for pool in job.pools)
+    pools, replicas, ranks = _tables(job, ring, stages)
     clients = np.zeros(1, state.CLIENTS)
     clients["free"] = NONE
     next_turn, later = np.full(len(traffic.previous_turn), NONE, np.int32), traffic.previous_turn >= 0
     next_turn[traffic.previous_turn[later]] = np.flatnonzero(later)
     wakes = np.full((2 << (len(replicas) - 1).bit_length(), 2), NEVER)
     wakes[len(wakes) // 2 :, 1] = np.arange(len(wakes) // 2)
-    block_size = max((pool.limits.memory.block_size for pool in plain), default=0)
+    slots = ring + max((pool.limits.memory.block_size for pool in plain), default=0)
+    wheels = np.zeros(len(ranks) * stages, state.WHEEL)
+    wheels["first_slot"], wheels["batch"] = np.arange(len(wheels)) * slots, NONE
     return World(
         traffic,
         job.records,
@@ -117,12 +123,13 @@ def blank_world(job: Job) -> World:
         np.empty((len(later) - later.sum(), 2), np.int64),
         pools,
         replicas,
-        np.zeros((len(replicas), max(pool.limits.stages for pool in job.pools)), state.STAGE),
+        np.zeros((len(replicas), stages), state.STAGE),
         ranks,
         np.empty(_FIRST_REQUESTS, state.REQUEST),
         np.zeros((len(ranks), HISTORY, 2), np.int64),
         np.tile(np.array(job.policy.initial_state, float), (len(ranks), 1)),
-        np.zeros((len(ranks), block_size + ring), np.int32),
+        wheels,
+        np.zeros(len(wheels) * slots, np.int32),
         acceptance_table(job.pools[-1].limits.speculation),
         *_cache(job),
         np.zeros(len(replicas) + len(ranks), np.int32),
