@@ -11,6 +11,8 @@ workload:
 targets:
   p99_ttft_ms: 500
   p99_tpot_ms: 40
+confidence: 0.9
+currency: USD
 gpus:  # These prices are examples. Give your own, and drop `example`.
   - {gpu: l40s, price_per_hour: 1.0, example: true}
   - {gpu: a100-sxm, price_per_hour: 1.6, example: true}

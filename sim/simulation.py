@@ -155,6 +155,21 @@ def _requests(traffic: Traffic) -> Requests:
     return Requests(traffic.input_tokens, traffic.output_tokens, arrival_ns, _NO_COUNTS, *turns)
 
 
+def unshared_tokens(traffic: Traffic) -> NDArray[np.int32]:
+    """Return each prompt's tokens that no earlier request had. No prefix cache can spare it those."""
+    tree, count = _tree(traffic, _requests(traffic)), len(traffic)
+    first_user, nodes, users = np.full(len(tree.end), count), tree.leaf, np.arange(count)
+    while len(nodes):
+        is_first = users < first_user[nodes]
+        nodes, users = nodes[is_first], users[is_first]
+        np.minimum.at(first_user, nodes, users)
+        nodes = tree.parent[nodes]
+    nodes = tree.leaf.copy()
+    while (is_own := (first_user[nodes] == np.arange(count)) & (nodes > 0)).any():
+        nodes[is_own] = tree.parent[nodes[is_own]]
+    return np.maximum(traffic.input_tokens - tree.end[nodes], 1).astype(np.int32)
+
+
 def _tree(traffic: Traffic, requests: Requests) -> Tree:
     if traffic.prefixes is not None:
         require_fitting(traffic.prefixes, traffic.input_tokens)

@@ -1,78 +1,69 @@
-"""Cost against latency, and the finalists across their error bands."""
+"""The finalists' costs and chances, the frontier of their GPUs, and the replicas by hour."""
 
 from collections.abc import Mapping
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart
-from hwbed.serving.simulate.targets import in_words
+from hwbed.serving.frontier.curve import PER_GPU, PER_USER
+from hwbed.serving.frontier.figure import CAPTION, frontier_figure
+from hwbed.serving.plan.answer import percent
+from hwbed.serving.plan.decision import RECOMMENDED
+from hwbed.serving.plan.settings import Plan
 
-_STRAIN = "Worst metric over its target"
 _VERDICTS = {"safe": plotting.COLOURS[2], "marginal": plotting.COLOURS[4], "failing": plotting.COLOURS[1]}
-_HIGHEST_SHOWN = 20
+_GREY = "#555555"
 
 
-def charts(candidates: pd.DataFrame, finalists: pd.DataFrame, targets: Mapping[str, float]) -> list[Chart]:
-    served, finalists = (table[np.isfinite(table["strain"])] for table in (candidates, finalists))
-    if served.empty:
-        return []
-    return [
-        Chart(
-            "frontier",
-            "The candidates simulated, less those far over a target. Filled ones meet every target. The line "
-            "is the best found for the money, and the ring marks the answer.",
-            _frontier(served, finalists.iloc[0], targets),
-        ),
-        Chart(
-            "finalists",
-            "Each finalist, with step times from the fast end of its band to the slow.",
-            _bands(finalists),
-        ),
-    ]
+def charts(best: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], plan: Plan) -> list[Chart]:
+    caption = "Each finalist's cost, and its chance of meeting the targets. The dashed line is `confidence`."
+    made = [Chart("finalists", caption, _finalists(tables["finalist_details"], plan))]
+    if "hour_details" in tables:
+        caption = "The replicas that each hour needs, under the fixed fleet's, and the traffic."
+        made.append(Chart("hours", caption, _hours(tables["hour_details"], best["replicas"])))
+    if "frontier" in tables:
+        planned = (best[PER_USER], best[PER_GPU]) if best["role"] == RECOMMENDED else None
+        figure = frontier_figure(tables["frontier"], planned)
+        made.append(Chart("frontier", f"The finalists' layouts, on your lengths. {CAPTION}", figure))
+    return made
 
 
-def _panel(axes: Axes, rows: pd.DataFrame, column: str, limit: float, best: pd.Series) -> None:
-    gpus = sorted(rows["gpu"].unique())
-    rows = rows[rows[column] > 0]
-    for (gpu, meets), own in rows.groupby(["gpu", "meets_targets"]):
-        style = plotting.line_style(gpus.index(gpu))
-        style.update(linestyle="", markersize=3.5, markeredgewidth=0.5)
-        if not meets:
-            style.update(markerfacecolor="none", alpha=0.6)
-        axes.plot(own["cost_per_hour"], own[column], label=gpu, **style)
-    frontier = rows.groupby("cost_per_hour")[column].min().cummin()
-    axes.step(frontier.index, frontier, where="post", color="black", linewidth=1)
-    axes.plot(best["cost_per_hour"], best[column], "o", markersize=10, markerfacecolor="none", color="black")
-    axes.axhline(limit, color="#555555", linewidth=0.8, linestyle="--", label="Target")
-    axes.set_xlabel("Cost per hour")
-    plotting.log_scale(axes, "y")
-
-
-def _frontier(rows: pd.DataFrame, best: pd.Series, targets: Mapping[str, float]) -> Figure:
-    limits = {"strain": 1.0, **targets} if len(targets) > 1 else dict(targets)
-    figure, panels = plotting.wrapped_panels(len(limits), width=3.6, height=3.2, sharex=True)
-    rows = rows[rows["strain"] <= _HIGHEST_SHOWN * max(best["strain"], 1)]
-    for axes, (column, limit) in zip(panels, limits.items(), strict=True):
-        _panel(axes, rows, column, limit, best)
-        axes.set_ylabel(_STRAIN if column == "strain" else f"{in_words(column)} (ms)")
-    plotting.legend_above(figure, 6)
+def _finalists(finalists: pd.DataFrame, plan: Plan) -> Figure:
+    figure, (costs, chances) = plotting.wrapped_panels(
+        2, width=4.6, height=0.5 + 0.32 * len(finalists), sharey=True
+    )
+    for verdict, own in finalists.groupby("verdict", sort=False):
+        style = {"color": _VERDICTS[str(verdict)], "height": 0.6}
+        bars = costs.barh(own.index, own["cost_per_hour"], label=str(verdict).capitalize(), **style)
+        costs.bar_label(bars, own["cost_per_hour"].map(plan.money), padding=3, fontsize=8)
+        bars = chances.barh(own.index, 100 * own["chance"], **style)
+        chances.bar_label(bars, own["chance"].map(percent), padding=3, fontsize=8)
+    chances.axvline(100 * plan.confidence, color=_GREY, linewidth=0.8, linestyle="--", zorder=0)
+    names = [f"{place}. {name}" for place, name in enumerate(finalists["deployment"], start=1)]
+    costs.set_yticks(range(len(names)), names, fontsize=8)
+    costs.set(
+        xlabel="Cost an hour", xlim=(0, 1.3 * finalists["cost_per_hour"].max()), ylim=(len(names) - 0.5, -0.5)
+    )
+    chances.set(xlabel="Chance of meeting the targets (%)", xlim=(0, 112), xticks=range(0, 101, 25))
+    for axes in (costs, chances):
+        axes.grid(False, axis="y")
+    plotting.legend_above(figure)
     return figure
 
 
-def _bands(finalists: pd.DataFrame) -> Figure:
-    figure, (axes,) = plotting.wrapped_panels(1, width=9, height=0.6 + 0.3 * len(finalists))
-    for place, row in enumerate(finalists.to_dict("records")):
-        strains = np.maximum([row["strain_if_fast"], row["strain"], row["strain_if_slow"]], 1e-3)
-        colour = _VERDICTS[row["verdict"]]
-        axes.plot(strains, [place] * 3, "o-", markevery=[1], color=colour, label=row["verdict"].capitalize())
-    names = [f"{row['deployment']}: {row['cost_per_hour']:,.2f}/h" for row in finalists.to_dict("records")]
-    axes.axvline(1, color="#555555", linewidth=0.8, linestyle="--")
-    axes.set_yticks(range(len(names)), names, fontsize=8)
-    axes.set(xlabel=_STRAIN, ylim=(len(names) - 0.5, -0.5))
-    plotting.log_scale(axes, "x")
+def _hours(hours: pd.DataFrame, fixed: int) -> Figure:
+    figure, grid = plotting.panels(2, 1, width=8.5, height=1.7, sharex=True)
+    (replicas, traffic), edges = grid.flat, [0, *hours["hours"].cumsum()]
+    replicas.stairs(hours["replicas"], edges, fill=True, color=plotting.COLOURS[0], label="By the hour")
+    replicas.axhline(fixed, color=_GREY, linewidth=1, linestyle="--", label="Fixed fleet")
+    replicas.set(ylabel="Replicas", ylim=(0, 1.1 * fixed))
+    replicas.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    traffic.stairs(hours["requests_per_s"], edges, color=_GREY, baseline=None)
+    traffic.set(xlabel="Hour", ylabel="Requests a second", xlim=(0, edges[-1]))
+    traffic.set_ylim(bottom=0)
     plotting.legend_above(figure)
     return figure

@@ -1,119 +1,112 @@
-"""Picks the candidates worth a closer look, and finds how much each can take."""
+"""A candidate's row in the tables, and what more is found out about a finalist."""
 
+import json
 import math
-from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from hwbed.serving.plan.search import Bracket
-from hwbed.serving.plan.trials import Trial, Trials, described
+from hwbed.serving.plan.search import is_stock
+from hwbed.serving.plan.space import Candidate
+from hwbed.serving.plan.trials import Trials, sameness, serve
+from hwbed.serving.search.labels import described, hosts_of, server_keys
 from hwbed.serving.simulate import targets
-from hwbed.sim import Run, Traffic
+from hwbed.sim import Run
 
-_NEAR_MISSES = 2
-_HALVINGS = 8
+HOURS_A_MONTH = 730
+_RATE_PRECISION = 1.02
+_FIRST_STEP = 0.85
 _SLOWEST = 1 / 64
 
 
-def _firsts(trials: Iterable[Trial], kind: Callable[[Trial], Hashable]) -> list[Trial]:
-    firsts: dict[Hashable, Trial] = {}
-    for trial in trials:
-        firsts.setdefault(kind(trial), trial)
-    return list(firsts.values())
+def candidate_row(candidate: Candidate, trials: Trials) -> dict[str, Any]:
+    serving, trial, offer = candidate.serving, trials.of(candidate), candidate.shape.layout.offer
+    engine, server, speculation = (
+        serving.engine,
+        candidate.shape.layout.server,
+        serving.engine.speculative_config,
+    )
+    shares = trials.shares(candidate)
+    return {
+        "deployment": described(serving),
+        "gpu": offer.name,
+        "stack": serving.stack,
+        "replicas": candidate.replicas,
+        "gpus_in_all": candidate.gpus,
+        "gpus_rented": offer.rented(candidate.gpus),
+        "hosts_a_replica": hosts_of(serving.gpu, server.gpus),
+        "tensor_parallel_size": engine.tensor_parallel_size,
+        "pipeline_parallel_size": engine.pipeline_parallel_size,
+        "data_parallel_size": engine.data_parallel_size,
+        "enable_expert_parallel": engine.enable_expert_parallel,
+        "quantization": engine.quantization or "none",
+        "kv_cache_dtype": engine.kv_cache_dtype,
+        "speculation": f"{speculation.method} {speculation.num_speculative_tokens}"
+        if speculation
+        else "none",
+        "enable_prefix_caching": server.prefix_caching,
+        "scheduler": serving.scheduler.title,
+        "prefill_replicas": serving.scheduler.prefill_replicas(candidate.replicas),
+        "max_num_batched_tokens": engine.max_num_batched_tokens,
+        "max_num_seqs": engine.max_num_seqs,
+        "cost_per_hour": candidate.cost,
+        **trial.values,
+        "refused": trial.refused,
+        "strain": max(shares.values()),
+        "binding": max(shares, key=shares.__getitem__),
+        "meets_targets": max(shares.values()) <= 1,
+        "chance": trials.chances.get(sameness(candidate), math.nan),
+    }
 
 
-def _family(trial: Trial) -> Hashable:
-    """Candidates that differ only in token budget, slots or replicas count as one choice."""
-    serving = trial.shape.serving
-    return serving.gpu.name, trial.shape.gpus, serving.engine.quantization, serving.scheduler.name
-
-
-def choose(made: list[Trial], count: int) -> list[Trial]:
-    """Return the cheapest that meet the targets and each GPU's best, then the nearest cheaper misses."""
-    # EB+ that never leaves MB, or slots that never fill, only repeat a candidate.
-    ranked = sorted(made, key=lambda trial: trial.rank)
-    made = _firsts(ranked, lambda trial: (trial.shape.offer.name, trial.cost, trial.strain, trial.duration_s))
-    meeting = [trial for trial in made if trial.meets]
-    chosen = {*_firsts(meeting, _family)[:count], *_firsts(meeting, lambda trial: trial.shape.offer.name)}
-    cheapest = meeting[0].cost if meeting else math.inf
-    missing = sorted((trial for trial in made if trial.cost < cheapest), key=lambda t: (t.strain, t.cost))
-    misses = _firsts(missing, _family)[: _NEAR_MISSES if meeting else count]
-    return [trial for trial in meeting if trial in chosen] + misses
-
-
-def _sustainable_rate(trial: Trial, run: Run, trials: Trials) -> float:
-    """Return the highest mean rate at which the same traffic, replayed faster or slower, meets the targets.
+def _fastest_speed(candidate: Candidate, trials: Trials) -> float:
+    """Return how much faster the same traffic can come, and still meet the targets as simulated.
 
     A short trace can meet them while its queue grows, so the rate is at most the saturated one.
     """
-    serving, arrival_s, offered = trial.shape.at(trial.replicas), run.traffic.arrival_s, trials.offered_rate
+    draw, trial = trials.draws[0], trials.of(candidate)
+    if trial.is_hopeless:
+        return 0.0
 
     def meets(speed: float) -> bool:
-        lengths = run.traffic.input_tokens, run.traffic.output_tokens
-        same = {name: getattr(run.traffic, name) for name in ("prefixes", "conversation", "think_s")}
-        faster = Traffic(*lengths, arrival_s=np.asarray(arrival_s) / speed, **same)
-        return trials.judged(trial.shape, trial.replicas, serving.serve(faster)).meets
+        return trials.judged(candidate, draw.faster(speed), bands=trial.bands).is_within(trials.limits)
 
-    high = trials.capacity(trial.shape, run) / offered
-    if meets(high):
-        return high * offered
-    low, high = (1.0, high) if trial.meets and high > 1 else (min(high, 1) * _SLOWEST, min(high, 1))
-    if not meets(low):
+    least = 1.0 if max(trials.shares(candidate).values()) <= 1 else _SLOWEST
+    low = high = trials.capacity(candidate) / draw.rate
+    step = _FIRST_STEP
+    while low > least and not meets(low):
+        low, high, step = max(low * step, least), low, step * step
+    if low == _SLOWEST and not meets(low):
         return 0.0
-    for _ in range(_HALVINGS):
+    while high > low * _RATE_PRECISION:
         middle = math.sqrt(low * high)
         low, high = (middle, high) if meets(middle) else (low, middle)
-    return low * offered
+    return low
 
 
 @dataclass(frozen=True)
 class Finalist:
-    trial: Trial
+    candidate: Candidate
     run: Run
-    slow: Trial
-    fast: Trial
-    safe: Trial | None
-    """The same shape, with the fewest replicas that are safe."""
-    sustainable_rate: float
-
-    @property
-    def verdict(self) -> str:
-        meeting = [each.meets for each in (self.slow, self.trial, self.fast)]
-        return "safe" if all(meeting) else "marginal" if any(meeting) else "failing"
-
-    def row(self) -> dict[str, Any]:
-        trial, metrics = self.trial, self.run.metrics()
-        spent, outputs = trial.cost * trial.duration_s / 3600, metrics["total_output_tokens"]
-        tokens = metrics["total_input_tokens"] + outputs
-        return {
-            "verdict": self.verdict,
-            **trial.row(),
-            "strain_if_slow": self.slow.strain,
-            "strain_if_fast": self.fast.strain,
-            "safe_deployment": described(self.safe.row()) if self.safe else None,
-            "safe_cost_per_hour": self.safe.cost if self.safe else math.nan,
-            "cost_per_million_tokens": 1e6 * spent / tokens if tokens else math.nan,
-            "cost_per_million_output_tokens": 1e6 * spent / outputs if tokens else math.nan,
-            "sustainable_rate": self.sustainable_rate,
-            "request_goodput": targets.goodput(self.run, trial.shape.serving.targets),
-            "in_stock_vllm": trial.is_stock,
-            **self.run.trust().columns(),
-        }
+    row: dict[str, Any]
 
 
-def examine(trial: Trial, trials: Trials) -> Finalist:
-    """Rerun with step times at both ends of the throughput's band, since one is the other's inverse."""
-    shape, run = trial.shape, trial.shape.at(trial.replicas).serve(trials.traffic)
-    stretch = 1 + run.trust().bands.throughput
-    slow, fast = (trials.stretched(shape, trial.replicas, each) for each in (stretch, 1 / stretch))
-    if trial.is_hopeless:
-        return Finalist(trial, run, slow, fast, None, 0.0)
-    safe = Bracket(trial.replicas - 1, shape.most)
-    safe.tell(trial.replicas, trial.meets and slow.meets)
-    while replicas := safe.next():
-        meets = trials.of(shape, replicas).meets and trials.stretched(shape, replicas, stretch).meets
-        safe.tell(replicas, meets)
-    grown = trials.of(shape, safe.enough) if safe.enough else None
-    return Finalist(trial, run, slow, fast, grown, _sustainable_rate(trial, run, trials))
+def examine(candidate: Candidate, role: str, trials: Trials) -> Finalist:
+    chance, run = trials.chance(candidate), serve(candidate, trials.draws[0].traffic)
+    row, metrics, speed = candidate_row(candidate, trials), run.metrics(), _fastest_speed(candidate, trials)
+    spent, outputs = candidate.cost * run.duration_s / 3600, metrics["total_output_tokens"]
+    tokens, rate = metrics["total_input_tokens"] + outputs, trials.draws[0].rate
+    verdict = "marginal" if row["meets_targets"] else "failing"
+    more = {
+        "cost_per_month": HOURS_A_MONTH * candidate.cost,
+        "cost_per_million_tokens": 1e6 * spent / tokens if tokens else math.nan,
+        "cost_per_million_output_tokens": 1e6 * spent / outputs if tokens else math.nan,
+        "load": math.nan if row["refused"] else rate / trials.capacity(candidate),
+        "sustainable_rate": speed * rate,
+        "headroom": speed - 1,
+        "request_goodput": targets.goodput(run, trials.limits),
+        "in_stock_vllm": is_stock(candidate),
+        **run.trust().columns(),
+        "scenario": json.dumps(server_keys(candidate.serving)),
+    }
+    head = {"role": role, "verdict": "safe" if chance >= trials.confidence else verdict}
+    return Finalist(candidate, run, head | row | more)

@@ -1,94 +1,92 @@
-"""The `plan` study's answer and tables."""
+"""The `plan` study's report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from hwbed.core.display.number_text import plain_number
 from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metrics_table
-from hwbed.methods.shared.serving_notes import assumptions, band_text, fleet_notes
-from hwbed.serving.plan.settings import Plan, Shape
-from hwbed.serving.plan.trials import OVERLOAD, REFUSED, described
-from hwbed.serving.simulate.targets import in_words, lost_to_failures
-from hwbed.sim import Deployment
-from hwbed.sim.stacks.stack import load_stack
+from hwbed.methods.shared.serving_notes import band_text, fleet_notes
+from hwbed.serving.plan import answer
+from hwbed.serving.plan.decision import RECOMMENDED
+from hwbed.serving.plan.files import SETTLE
+from hwbed.serving.plan.settings import Plan
+from hwbed.serving.simulate.targets import in_words
 
-_SHOWN = {
-    "cost_per_hour": "cost/h",
-    "cost_per_million_tokens": "cost/M tokens",
-    "sustainable_rate": "sustains req/s",
-    "safe_cost_per_hour": "cost/h to be safe",
-}
-_METHOD = (
-    "A candidate's strain is its worst metric over that metric's target, or its overload if it cannot keep "
-    "up with the mean rate. Finalists are rerun with every step "
-    "slower, and faster, by their throughput's error band. Safe ones meet the targets in all three runs, "
-    "failing ones in none, and the rest are marginal. The band is the simulator's error, not the traffic's.",
-    "The sustainable rate replays the same traffic faster or slower until a target is missed, and is at most "
-    "the saturated rate. Cost per token is at the traffic as given, and counts input and output.",
-)
+_COSTS = {"cost_per_hour": "cost/h", "cost_per_million_tokens": "cost/M tokens"}
 
 
-def _standing(row: Mapping[Any, Any], plan: Plan, name: str) -> str:
-    return f"{in_words(name)} is {plain_number(row[name])} ms against {plain_number(plan.targets[name])}"
+def _finalists(details: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+    words = {name: f"{in_words(name)} ms" for name in plan.targets}
+    table = details[["deployment", "role", "verdict", "chance", "cost_per_hour", *plan.targets]]
+    table = table.assign(
+        chance=details["chance"].map(answer.percent), headroom=details["headroom"].map("{:.0%}".format)
+    )
+    table.insert(0, "no.", range(1, len(table) + 1))
+    return table.rename(columns=_COSTS | words)
 
 
-def _no_winner(best: Mapping[str, Any], candidates: pd.DataFrame, plan: Plan) -> str:
-    head = f"No deployment of up to {plan.search.max_gpus} GPUs meets the targets."
-    if lost := lost_to_failures(plan.targets, 1 - best["requests_left_out"] / best["requests"]):
-        return (
-            f"{head} A request that fails misses its target, so the {in_words(lost[0])} cannot be met. Raise "
-            "engine.max_model_len, or take those requests out of the workload."
-        )
-    if best["binding"] == REFUSED:
-        budget = " and the token budget" if plan.engine.enable_chunked_prefill is False else ""
-        return f"{head} None has the KV memory{budget} for the longest requests."
-    if best["binding"] == OVERLOAD:
-        return (
-            f"{head} The closest is {described(best)}. Its latencies pass only because the traffic ends: "
-            f"requests come {best['load'] - 1:.0%} faster than it serves them."
-        )
-    served = candidates[candidates["refused"] == 0]
-    never = [in_words(name) for name, limit in plan.targets.items() if served[name].min() > limit]
-    cause = "Each can be met, but not all at once."
-    if never:
-        cause = f"No candidate reaches the {' or the '.join(never)}."
-    chance = " It would meet them at the fast end of its error band." if best["verdict"] == "marginal" else ""
-    return (
-        f"{head} {cause} The closest is {described(best)}, whose {_standing(best, plan, best['binding'])}: "
-        f"{best['strain'] - 1:.0%} over.{chance}"
+def _changes(changes: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "change": changes["change"],
+            "deployment": changes["deployment"].replace("", "nothing cheaper"),
+            "cost/h": changes["cost_per_hour"],
+            "saves": changes["saving"].map("{:.0%}".format, na_action="ignore").fillna(""),
+            "to choose it, under search": changes["search"],
+        }
     )
 
 
-def _winner(best: Mapping[str, Any], finalists: pd.DataFrame, plan: Plan) -> str:
-    money = "an hour, at example prices" if any(offer.example for offer in plan.gpus) else "an hour"
-    sentences = [
-        f"For {plan.model.name} at {plain_number(best['offered_rate'])} requests a second, the cheapest "
-        f"deployment that meets the targets is {described(best)}: {best['cost_per_hour']:,.2f} {money}, or "
-        f"{plain_number(best['cost_per_million_tokens'])} a million tokens.",
-        f"Its {_standing(best, plan, best['binding'])}, and it sustains "
-        f"{plain_number(best['sustainable_rate'])} requests a second.",
-        f"It is {best['verdict']} with step times {band_text(best['throughput_band'])} ({best['basis']}).",
-    ]
-    if best["verdict"] != "safe":
-        safe = finalists.dropna(subset="safe_deployment").sort_values("safe_cost_per_hour", kind="stable")
-        if safe.empty:
-            sentences.append("No finalist can be made safe within search.max_gpus.")
-        else:
-            name, cost = safe.iloc[0][["safe_deployment", "safe_cost_per_hour"]]
-            sentences.append(f"The cheapest safe finalist is {name}, at {cost:,.2f}.")
-    if not best["in_stock_vllm"]:
-        stock = finalists.query("in_stock_vllm and meets_targets").head(1).to_dict("records")
-        other = "".join(f", where {described(row)} costs {row['cost_per_hour']:,.2f}" for row in stock)
-        sentences.append(f"The winner is not in stock {load_stack(plan.stack).title}{other}.")
-    return " ".join(sentences)
+def _plans(outcomes: Sequence[Outcome]) -> pd.DataFrame:
+    rows = metrics_table(outcomes)
+    rows["chance"] = rows["chance"].map(answer.percent)
+    return rows[[*outcomes[0].keys, "deployment", "meets_targets", "verdict", "chance", *_COSTS]].rename(
+        columns=_COSTS
+    )
 
 
-def _server(shapes: Sequence[Shape], row: Mapping[Any, Any]) -> Deployment:
-    """Return a finalist's server, whose notes, such as on its longest request, are its own."""
-    same = (shape for shape in shapes if shape.choices().items() <= row.items())
-    return next(same).serving.deployment()
+def _warnings(best: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
+    if best["role"] != RECOMMENDED:
+        return
+    if best["quantization"] != "none" or best["kv_cache_dtype"].startswith("fp8"):
+        yield "The recommended deployment is quantized, as you allowed. A plan does not judge the model's answers."
+    if "hour_details" in tables and len(short := tables["hour_details"].query("not is_enough")):
+        yield (
+            f"Your targets are met over the whole traffic. In hour {', '.join(map(str, short['hour'][:24]))} alone, even "
+            "the whole fleet lacks that chance. To hold them in every hour, plan on the busiest."
+        )
+
+
+def _method(best: Mapping[str, Any], plan: Plan, has_hours: bool) -> Iterator[str]:
+    yield (
+        "A chance counts the simulator's error: each metric must have room for its own, and the fleet must hold "
+        f"with a server that is slower throughout. Here throughput's band is {band_text(best['throughput_band'])} "
+        f"({best['basis']}). It counts the traffic's randomness over {best['draws']} draws, and takes the rate and "
+        f"the lengths as you gave them. Safe means a chance of {answer.percent(plan.confidence)} or more. Marginal "
+        "means less, though the targets are met as simulated."
+    )
+    yield (
+        "Headroom is how much faster the same traffic can come before a simulated metric misses its target. The "
+        "cost of a token is at the traffic as given, and counts input and output. A month has 730 hours."
+    )
+    searched = (
+        f"The search covered {best['configurations']:,} configurations, each with any number of replicas. "
+        f"{best['candidates_simulated']:,} candidates were simulated in full (tables/candidates.csv), and "
+        f"{best['candidates_stopped_early']:,} in part."
+    )
+    if not plan.search.exhaustive:
+        searched += (
+            " The others cost more, or could not be fast enough. More replicas are taken never to do worse."
+        )
+    yield searched
+    if plan.model.quantization:
+        yield f"{plan.model.name} is quantized already. To price another format, give a checkpoint in it."
+    if has_hours:
+        yield (
+            f"By the hour, a replica is paid for {plan.startup_minutes:g} minutes before it serves (startup_minutes). "
+            "Each hour is simulated alone, from an empty cache, and the hours repeat."
+        )
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -97,55 +95,37 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     points = by_point(outcomes)
     repeats = next(iter(points.values()))
     plan, result = repeats[0].settings, repeats[0].result
-    finalists, candidates = result.tables["finalist_details"], result.tables["candidates"]
-    best = {**result.metrics, **{name: finalists[name].iloc[0] for name in plan.targets}}
-    meets = best["meets_targets"]
-    conclusion = _winner(best, finalists, plan) if meets else _no_winner(best, candidates, plan)
-    if best["requests_left_out"]:
-        conclusion = (
-            f"{best['requests_left_out']:,} of {best['requests']:,} requests fail on any deployment, being "
-            f"empty or over {plan.longest:,} tokens. {conclusion}"
-        )
+    details, candidates = result.tables["finalist_details"], result.tables["candidates"]
+    best = {**result.metrics, **{name: details[name].iloc[0] for name in plan.targets}}
+    conclusion = answer.conclusion(best, result.tables, plan)
     if len(repeats) > 1:
-        same = sum(described(each.result.metrics) == described(best) for each in repeats)
+        same = sum(each.result.metrics["deployment"] == best["deployment"] for each in repeats)
         conclusion += f" {same} of {len(repeats)} repeats give this answer."
-    names = pd.Series([described(row) for row in finalists.to_dict("records")], name="deployment")
-    shown = finalists[["verdict", *plan.targets, *_SHOWN]]
-    words = {name: f"{in_words(name)} ms" for name in plan.targets}
-    tables = {"finalists": pd.concat([names, shown.rename(columns=_SHOWN | words)], axis=1)}
+    tables = {"finalists": _finalists(details, plan)}
+    if "changes" in result.tables:
+        tables["what_a_change_would_save"] = _changes(result.tables["changes"])
+    if has_hours := "hour_details" in result.tables:
+        tables["replicas_by_hour"] = result.tables["hour_details"][
+            ["hour", "requests_per_s", "replicas", "cost"]
+        ]
     if len(outcomes) > 1:
-        rows = metrics_table(outcomes)
-        rows["deployment"] = [described(each.result.metrics) for each in outcomes]
-        columns = [*outcomes[0].keys, "deployment", "meets_targets", "verdict", *_SHOWN]
-        tables["plans"] = rows[columns].rename(columns=_SHOWN)
-    quantized = (
-        f"The winner is in {best['quantization']}, and a plan does not judge the model's answers. Check "
-        "them, or set search.quantization to [none]."
-    )
-    searched = (
-        f"Of {best['configurations']:,} configurations, each with any number of replicas, "
-        f"{best['candidates_simulated']:,} candidates were simulated in full (tables/candidates.csv). "
-        f"{best['candidates_stopped_early']:,} more were stopped once they were sure to miss."
-    )
-    if not plan.search.exhaustive:
-        searched += " The search takes it that more replicas never do worse; search.exhaustive does not."
-    if plan.model.quantization:
-        searched += f" {plan.model.name} is quantized already, so no other format is tried."
-    has_pd = any(candidates["prefill_replicas"])
-    shapes = plan.shapes()[0]
-    servers = (_server(shapes, row) for row in finalists.drop_duplicates("gpu").to_dict("records"))
+        tables["plans"] = _plans(outcomes)
+    shown = [*(details["script"][:1] if result.files else ()), SETTLE]
     return Summary(
         conclusion + first_point_note(points),
-        charts=charts(candidates, finalists.assign(deployment=names), plan.targets),
+        headline=answer.headline(best, plan),
+        card=answer.card(best, plan),
+        charts=charts(best, result.tables, plan),
         tables=tables,
         files=result.files,
-        listings=[content.decode() for name, content in result.files.items() if name.endswith(".sh")],
-        warnings=[quantized] if meets and best["quantization"] != "none" else [],
+        listings=[result.files[name].decode() for name in shown if name in result.files],
+        warnings=list(_warnings(best, result.tables)),
         assumptions=[
-            searched,
-            *_METHOD,
-            *assumptions(servers, list_servers=False),
-            *fleet_notes(has_router=candidates["replicas"].max() > 1, has_pd=has_pd),
+            *_method(best, plan, has_hours),
+            *result.details["assumptions"],
+            *fleet_notes(
+                has_router=candidates["replicas"].max() > 1, has_pd=any(details["prefill_replicas"])
+            ),
         ],
-        plotted=[each for each in outcomes if each.result.metrics["meets_targets"]],
+        plotted=[each for each in outcomes if each.result.metrics["role"] == RECOMMENDED],
     )

@@ -1,175 +1,174 @@
-"""Simulates candidates on one stream of traffic, each at most once."""
+"""Simulates candidates, each way at most once, and finds their chances of meeting the targets."""
 
 import math
-from collections.abc import Mapping
+import statistics
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-from hwbed.serving.plan.settings import Shape
+from hwbed.core.hardware.calibration import Bands
+from hwbed.serving.plan.draws import Draw
+from hwbed.serving.plan.errors import band_of, worse_by
+from hwbed.serving.plan.space import Candidate
 from hwbed.serving.simulate import targets
-from hwbed.serving.simulate.settings import Serving
-from hwbed.sim import Run, Traffic
-from hwbed.sim.results.load import offered_rate, saturated_rate
+from hwbed.sim import Run, Traffic, simulate
+from hwbed.sim.cost.step import FrontCost
+from hwbed.sim.results.load import overload, saturated_rate
 
 REFUSED = "refused requests"
 OVERLOAD = "overload"
-_SCREENED_PART = 8
+EVEN = 0.5
+"""At this chance the simulator has no error."""
+_OVERLOAD_AT_PEAKS = 1.01
+"""What stands for the load of a fleet that keeps up only on average."""
+_PERCENTS = (1, *range(5, 80, 5), 80, 82, 84, 86, 88, *range(90, 100))
 
 
-def has_stock_scheduler(serving: Serving) -> bool:
-    """Every engine can mix the phases, and keep them on separate GPUs."""
-    name = serving.scheduler.name
-    return name in ("default", "mb", "pd") or (name == "prefill-first" and serving.rules.prefill_first)
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Trial:
-    shape: Shape
-    replicas: int
+    """What a run of all the traffic gave."""
+
     values: dict[str, float]
     """The targets' metrics, over all requests. One is infinite if too many of them failed."""
     refused: int
     """Requests that the model allows, but that this server's memory, or an unchunked budget, cannot hold."""
-    duration_s: float
-    load: float = math.nan
-    """The mean rate over the saturated rate. Found only if the latencies pass, as they can in overload."""
-
-    @property
-    def cost(self) -> float:
-        return self.shape.cost(self.replicas)
+    bands: Bands
+    is_overloaded: bool = False
+    """It is asked only where the latencies pass, as they can in overload if the traffic ends in time."""
 
     @property
     def is_hopeless(self) -> bool:
         """It fails requests, which more replicas would fail too."""
         return bool(self.refused) or math.inf in self.values.values()
 
-    @property
-    def _shares(self) -> dict[str, float]:
-        if self.refused:
-            return {REFUSED: math.inf}
-        shares = targets.shares(self.values, self.shape.serving.targets)
-        return shares | ({OVERLOAD: self.load} if self.load > 1 else {})
-
-    @property
-    def strain(self) -> float:
-        """The largest of the metrics, each over its target."""
-        return max(self._shares.values())
-
-    @property
-    def binding(self) -> str:
-        return max(self._shares, key=self._shares.__getitem__)
-
-    @property
-    def meets(self) -> bool:
-        return self.strain <= 1
-
-    @property
-    def is_stock(self) -> bool:
-        serving = self.shape.serving
-        return has_stock_scheduler(serving) and serving.engine.quantization != "mixfp4"
-
-    @property
-    def rank(self) -> tuple[float, bool, float]:
-        """At equal cost, the stock engine comes first, and then the most room under the targets."""
-        return self.cost, not self.is_stock, self.strain
-
-    def row(self) -> dict[str, Any]:
-        serving = self.shape.at(self.replicas)
-        return {
-            "gpu": serving.gpu.name,
-            "replicas": self.replicas,
-            "tensor_parallel_size": serving.engine.tensor_parallel_size,
-            "pipeline_parallel_size": serving.engine.pipeline_parallel_size,
-            "data_parallel_size": serving.engine.data_parallel_size,
-            "gpus_in_all": self.replicas * self.shape.gpus,
-            "quantization": serving.engine.quantization or "none",
-            "scheduler": serving.scheduler.title,
-            "prefill_replicas": serving.fleet().prefill_replicas,
-            "max_num_batched_tokens": serving.engine.max_num_batched_tokens,
-            "max_num_seqs": serving.engine.max_num_seqs,
-            "cost_per_hour": self.cost,
-            **self.values,
-            "load": self.load,
-            "refused": self.refused,
-            "strain": self.strain,
-            "binding": self.binding,
-            "meets_targets": self.meets,
-        }
+    def is_within(self, limits: Mapping[str, float]) -> bool:
+        is_in_time = max(targets.shares(self.values, limits).values()) <= 1
+        return is_in_time and not (self.refused or self.is_overloaded)
 
 
-def described(row: Mapping[Any, Any]) -> str:
-    prefills, scheduler = row["prefill_replicas"], "" if row["scheduler"] == "default" else row["scheduler"]
-    splits = {
-        "TP": row["tensor_parallel_size"],
-        "PP": row["pipeline_parallel_size"],
-        "DP": row["data_parallel_size"],
-    }
-    parts = [
-        *(f"{name} {size}" for name, size in splits.items() if size > 1),
-        "" if row["quantization"] == "none" else row["quantization"],
-        f"pd {prefills}+{row['replicas'] - prefills}" if prefills else scheduler,
-        f"budget {row['max_num_batched_tokens']:,}",
-        f"{row['max_num_seqs']:,} slots",
-    ]
-    return f"{row['replicas']} × {row['gpu']} ({', '.join(filter(None, parts))})"
+def tightened(limits: Mapping[str, float], bands: Bands, level: float) -> dict[str, float]:
+    """Return what simulated metrics may reach, for the real ones to be within their limits at `level`."""
+    return {name: limit / worse_by(band_of(bands, name), level) for name, limit in limits.items()}
 
 
-def _candidate(shape: Shape, replicas: int) -> object:
+def serve(candidate: Candidate, traffic: Traffic, stretch: float = 1.0) -> Run:
+    """`stretch` multiplies every time that the server takes."""
+    server, serving = candidate.shape.server, candidate.shape.serving
+    assert server is not None
+    if stretch != 1:
+        front = FrontCost._make(stretch * seconds for seconds in server.cost.front)
+        server = replace(server, cost=server.cost._replace(scale=stretch, front=front))
+    fleet = serving.scheduler.fleet(candidate.replicas, serving.router)
+    return simulate(server, traffic, serving.scheduler.policy(), fleet=fleet, timeline_rows=2)
+
+
+def sameness(candidate: Candidate) -> object:
     """Several shares of prefill can give the same split of a small fleet."""
-    serving = shape.at(replicas)
-    return shape.offer.name, serving.engine, serving.scheduler.policy(), serving.fleet()
+    (scheduler, *sizes), shape = candidate.shape.tuning, candidate.shape
+    if not shape.has_pools:
+        return candidate
+    return shape.layout, *sizes, scheduler.fleet(candidate.replicas, shape.layout.serving.router)
 
 
-@dataclass
+@dataclass(eq=False)
 class Trials:
-    traffic: Traffic
-    possible: Traffic
-    """The traffic without the requests that no deployment of the model would serve."""
-    made: dict[object, Trial] = field(default_factory=dict)
-    """The trials that ran in full, with step times not stretched."""
+    draws: Sequence[Draw]
+    """The first is the traffic as it was given."""
+    limits: Mapping[str, float]
+    confidence: float
+    tick: Callable[[], None] = lambda: None
+    """Called after each simulation."""
+    tried: dict[object, Candidate] = field(default_factory=dict)
+    """The candidates that ran in full."""
+    chances: dict[object, float] = field(default_factory=dict)
     invariants: dict[str, bool] = field(default_factory=dict)
-    stopped: list[Trial] = field(default_factory=list)
-    """The trials that were stopped early, with their figures on the start of the traffic."""
-    _screened: dict[object, bool] = field(default_factory=dict)
+    _made: dict[object, Trial] = field(default_factory=dict)
+    _capacities: dict[object, float] = field(default_factory=dict)
 
     @property
-    def offered_rate(self) -> float:
-        return offered_rate(self.possible)
+    def levels(self) -> list[float]:
+        """The chances that a candidate is tested at."""
+        return sorted({self.confidence, *(percent / 100 for percent in _PERCENTS)})
 
-    def judged(self, shape: Shape, replicas: int, run: Run) -> Trial:
+    def judged(
+        self, candidate: Candidate, draw: Draw, stretch: float = 1.0, bands: Bands | None = None
+    ) -> Trial:
+        run = serve(candidate, draw.traffic, stretch)
+        self.tick()
         for statement, holds in run.invariants().items():
             self.invariants[statement] = holds and self.invariants.get(statement, True)
-        refused = sum(run.failures.values()) - (len(self.traffic) - len(self.possible))
+        refused = sum(run.failures.values()) - (len(draw.traffic) - len(draw.possible))
         if not (limits := run.deployment.limits).chunked_prefill:
             refused += int((run.traffic.input_tokens[run.served] > limits.max_num_batched_tokens).sum())
-        return Trial(shape, replicas, targets.judged(run, shape.serving.targets), refused, run.duration_s)
+        trial = Trial(targets.judged(run, self.limits), refused, bands or run.trust().bands)
+        if trial.is_within(self.limits) and overload(run, self.capacity(candidate) / stretch):
+            return replace(trial, is_overloaded=True)
+        return trial
 
-    def stretched(self, shape: Shape, replicas: int, stretch: float) -> Trial:
-        run = shape.at(replicas).serve(self.traffic, stretch=stretch)
-        trial = self.judged(shape, replicas, run)
-        return replace(trial, load=self.offered_rate / self.capacity(shape, run)) if trial.meets else trial
+    def of(self, candidate: Candidate, draw: int = 0, stretch: float = 1.0) -> Trial:
+        """The bands are always those of the plain run."""
+        if (key := (sameness(candidate), draw, stretch)) not in self._made:
+            self.tried.setdefault(key[0], candidate)
+            bands = None if (draw, stretch) == (0, 1) else self.of(candidate).bands
+            self._made[key] = self.judged(candidate, self.draws[draw], stretch, bands)
+        return self._made[key]
 
-    def capacity(self, shape: Shape, run: Run) -> float:
-        policy = shape.serving.scheduler.policy()
-        return saturated_rate(run.deployment, self.possible, policy, fleet=run.fleet)
+    def capacity(self, candidate: Candidate) -> float:
+        """Return the requests a second that it finishes with a full queue."""
+        shape, traffic = candidate.shape, self.draws[0].possible
+        assert shape.server is not None
+        one_stands_for_all = not (shape.has_pools or traffic.prefixes or traffic.conversation is not None)
+        tried = Candidate(shape, 1) if one_stands_for_all else candidate
+        if (key := sameness(tried)) not in self._capacities:
+            scheduler = shape.tuning.scheduler
+            fleet = scheduler.fleet(tried.replicas, shape.serving.router)
+            self._capacities[key] = saturated_rate(shape.server, traffic, scheduler.policy(), fleet=fleet)
+        return self._capacities[key] * candidate.replicas / tried.replicas
 
-    def of(self, shape: Shape, replicas: int) -> Trial:
-        if (key := _candidate(shape, replicas)) not in self.made:
-            self.made[key] = self.stretched(shape, replicas, 1.0)
-        return replace(self.made[key], shape=shape)
+    def shares(self, candidate: Candidate) -> dict[str, float]:
+        """Return each simulated metric over its target, and the load of a fleet that is overloaded."""
+        trial = self.of(candidate)
+        if trial.refused:
+            return {REFUSED: math.inf}
+        shares = targets.shares(trial.values, self.limits)
+        if trial.is_overloaded:
+            shares[OVERLOAD] = max(self.draws[0].rate / self.capacity(candidate), _OVERLOAD_AT_PEAKS)
+        return shares
 
-    def fails_early(self, shape: Shape, replicas: int, slack: float = 1.0) -> bool:
-        """Whether the start of the traffic proves a miss, even of targets `slack` times as loose.
+    def _has_room(self, candidate: Candidate, level: float, draw: int) -> bool:
+        trial = self.of(candidate, draw)
+        return level < EVEN or trial.is_within(tightened(self.limits, trial.bands, level))
 
-        Until the next request comes, a run of the start is the same as a run of the whole.
+    def holds(self, candidate: Candidate, level: float, draw: int = 0) -> bool:
+        """Say whether it meets the targets, if the simulator errs as it does at most with the chance `level`.
+
+        Each metric must have room for its own error. And a server that is slower throughout, by the error
+        in throughput, must meet the targets and keep up.
         """
-        assert self.traffic.arrival_s is not None
-        limits = {name: slack * limit for name, limit in shape.serving.targets.items()}
-        if (key := (_candidate(shape, replicas), *limits.items())) in self._screened:
-            return self._screened[key]
-        count = -(-len(self.traffic) // _SCREENED_PART)
-        run, until_s = shape.at(replicas).serve(self.traffic[:count]), self.traffic.arrival_s[count]
-        if missed := targets.missed_already(run, until_s, len(self.traffic), limits):
-            self.stopped.append(Trial(shape, replicas, targets.reached(run, limits), 0, run.duration_s))
-        self._screened[key] = missed
-        return missed
+        if candidate.shape.server is None or not self._has_room(candidate, level, draw):
+            return False
+        stretch = worse_by(self.of(candidate).bands.throughput, level)
+        return self.of(candidate, draw, stretch).is_within(self.limits)
+
+    def _highest_level(self, candidate: Candidate, draw: int) -> float:
+        if self.of(candidate, draw).is_hopeless:
+            return 0.0
+        levels = [0.0, *(each for each in self.levels if self._has_room(candidate, each, draw))]
+        # The top is tried first, since it often holds. Then come the levels that decide a verdict.
+        first = [levels.index(each) for each in (levels[-1], self.confidence, EVEN) if each in levels]
+        holding, failing = 0, len(levels)
+        while failing - holding > 1:
+            place = next((each for each in first if holding < each < failing), (holding + failing) // 2)
+            holding, failing = (
+                (place, failing) if self.holds(candidate, levels[place], draw) else (holding, place)
+            )
+        return levels[holding]
+
+    def chance(self, candidate: Candidate) -> float:
+        """Return its chance on the traffic as given, or its mean over all the draws if that is lower."""
+        if (key := sameness(candidate)) not in self.chances:
+            found = [self._highest_level(candidate, draw) for draw in range(len(self.draws))]
+            self.chances[key] = round(min(found[0], statistics.fmean(found)), 9)
+        return self.chances[key]
+
+    def reaches(self, candidate: Candidate, level: float) -> bool:
+        return self.holds(candidate, level) and self.chance(candidate) >= level

@@ -47,12 +47,15 @@ class FleetScheduler(Scheduler):
     def policy(self) -> Policy:
         return self.policy_for("default" if self.name == "pd" else self.name)
 
+    def prefill_replicas(self, replicas: int) -> int:
+        return min(max(int(self.prefill_share * replicas + 0.5), 1), replicas - 1) if self.name == "pd" else 0
+
     def fleet(self, replicas: int, router: str) -> Fleet:
         if self.name != "pd":
             return Fleet(replicas, router=router)
         if replicas < 2:
             raise InputError("pd needs `replicas` of 2 or more. Set `replicas: 2`.", key=("scheduler",))
-        prefills = min(max(int(self.prefill_share * replicas + 0.5), 1), replicas - 1)
+        prefills = self.prefill_replicas(replicas)
         return Fleet(replicas, router=router, prefill_replicas=prefills, transfer_gb_s=self.transfer_gb_s)
 
     def unused(self) -> Iterator[tuple[Key, str]]:
@@ -73,10 +76,6 @@ def unused_prefixes(workload: Workload, router: str | None, *, caches: bool) -> 
         yield ("workload", "shared_prefix"), reason
     if router == "prefix-aware":
         yield ("router",), reason
-
-
-def _stretched(deployment: Deployment, stretch: float) -> Deployment:
-    return replace(deployment, cost=deployment.cost._replace(scale=stretch))
 
 
 class Serving(DeploymentSettings):
@@ -137,17 +136,12 @@ class Serving(DeploymentSettings):
         self,
         traffic: Traffic,
         *,
-        stretch: float = 1.0,
         timeline_rows: int = 2,
         progress: Callable[[float], None] = unwatched,
     ) -> Run:
-        """`stretch` multiplies every step's time."""
-        deployment, fleet = _stretched(self.deployment(), stretch), self.fleet()
-        if fleet.prefill:
-            fleet = replace(fleet, prefill=_stretched(fleet.prefill, stretch))
         options: dict[str, Any] = {
             "backend": self.backend,
             "timeline_rows": timeline_rows,
             "progress": progress,
         }
-        return simulate(deployment, traffic, self.scheduler.policy(), fleet=fleet, **options)
+        return simulate(self.deployment(), traffic, self.scheduler.policy(), fleet=self.fleet(), **options)

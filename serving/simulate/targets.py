@@ -37,27 +37,15 @@ def in_words(name: str) -> str:
     return f"{statistic} {latency.upper()}"
 
 
-def _parts(name: str) -> tuple[float | None, str]:
+def parts_of(name: str) -> tuple[float | None, str]:
     """Return a target's percentile, or None for a mean, and its latency."""
     statistic, latency, _ = name.replace("median", "p50").split("_")
     return None if statistic == "mean" else float(statistic[1:]), latency
 
 
-def missed_already(run: Run, until_s: float, requests: int, targets: Mapping[str, float]) -> bool:
-    """Whether so many are late by `until_s` that a percentile over all `requests` must miss its target."""
-    latencies = run._latencies_ms(int(until_s * 1e9) - 1)
-    for name, limit in targets.items():
-        percent, latency = _parts(name)
-        if percent and latency in latencies:
-            late = (latencies[latency] > limit).sum()
-            if late > requests * (1 - percent / 100) + 2:
-                return True
-    return False
-
-
 def reached(run: Run, targets: Mapping[str, float]) -> dict[str, float]:
     """Return each target's metric over the requests that were served."""
-    return _statistics(run, {name: _parts(name) for name in targets})
+    return _statistics(run, {name: parts_of(name) for name in targets})
 
 
 def judged(run: Run, targets: Mapping[str, float]) -> dict[str, float]:
@@ -65,7 +53,7 @@ def judged(run: Run, targets: Mapping[str, float]) -> dict[str, float]:
     served_share = float(run.served.mean())
     lost, parts = lost_to_failures(targets, served_share), {}
     for name in targets:
-        percent, latency = _parts(name)
+        percent, latency = parts_of(name)
         if name not in lost:
             parts[name] = (percent and min(percent / served_share, 100), latency)
     return dict.fromkeys(targets, math.inf) | _statistics(run, parts)
@@ -73,7 +61,7 @@ def judged(run: Run, targets: Mapping[str, float]) -> dict[str, float]:
 
 def lost_to_failures(targets: Iterable[str], served_share: float) -> list[str]:
     """Return the targets that no speed can meet, when only this share of the requests is served."""
-    return [name for name in targets if (_parts(name)[0] or 100) > 100 * served_share + 1e-9]
+    return [name for name in targets if (parts_of(name)[0] or 100) > 100 * served_share + 1e-9]
 
 
 def _statistics(run: Run, parts: Mapping[str, tuple[float | None, str]]) -> dict[str, float]:
@@ -95,7 +83,7 @@ def is_close(row: Mapping[Any, Any], name: str, limit: float) -> bool:
 
     A percentile that has no band of its own takes the wider of the mean's and the p99's.
     """
-    latency = _parts(name)[1].replace("itl", "tpot")
+    latency = parts_of(name)[1].replace("itl", "tpot")
     bands = [row.get(f"{statistic}_{latency}_band", 0) for statistic in ("mean", "p99")]
     band = row.get(name.removesuffix("ms") + "band", max(bands))
     return bool(is_tie(row[name] / limit - 1, band))

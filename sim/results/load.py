@@ -45,29 +45,40 @@ def judge_load(run: Run, policy: Policy, backend: str, band: float) -> Load:
     if not run.served.any():
         return Load(math.nan, False, [])
     traffic = run.traffic[run.served]
-    batches = (run.fleet.replicas - run.fleet.prefill_replicas) * run.peak_running
     if traffic.concurrency is not None:
         clients: float = min(int(traffic.concurrency.max()), len(traffic))
         if traffic.conversation is not None:  # Those that think are not at the server.
             clients = run.request_latencies()["e2el_ms"].sum() / 1e3 / run.duration_s
-        return Load(math.nan, False, [_QUEUED] if clients > 1.25 * batches else [])
+        return Load(math.nan, False, [_QUEUED] if clients > 1.25 * _batches(run) else [])
     capacity = saturated_rate(run.deployment, traffic, policy, backend, fleet=run.fleet)
-    starts_s = start_times(traffic)
-    if len(starts_s) == 1:
+    if cause := overload(run, capacity):
+        return Load(capacity, True, [cause])
+    if len(starts_s := start_times(traffic)) == 1:
         return Load(capacity, False, [])
+    near = [_NEAR] if offered_rate(traffic) * (1 + band) >= capacity else []
+    return Load(capacity, False, near + _too_brief(run, float(np.ptp(starts_s))))
+
+
+def _batches(run: Run) -> int:
+    return (run.fleet.replicas - run.fleet.prefill_replicas) * run.peak_running
+
+
+def overload(run: Run, capacity_per_s: float) -> str:
+    """Return how an open loop overloads servers of this capacity, or nothing if it does not."""
+    traffic = run.traffic[run.served] if run.failures else run.traffic
+    if len(starts_s := start_times(traffic)) == 1:
+        return ""
     if traffic.arrival_s is None or not np.ptp(starts_s):
-        return Load(capacity, True, [_FLOOD])
-    if (offered := offered_rate(traffic)) >= capacity:
+        return _FLOOD
+    if (offered := offered_rate(traffic)) >= capacity_per_s:
         rate = plain_number(offered)
         cause = f"{rate} requests arrive a second, more than the server finishes with a full queue"
         if traffic.conversation is not None:
             cause = f"the conversations bring {rate} turns a second, more than the server sustains"
-        return Load(capacity, True, [f"Overloaded: {cause} (`saturated_request_throughput`). {_UNSTEADY}"])
-    backlog = _backlog(traffic, traffic.arrival_s, capacity) if traffic.conversation is None else _queue(run)
-    if np.percentile(backlog, 99) > max(batches / 2, _SMALLEST_BACKLOG):
-        return Load(capacity, True, [_PEAKS])
-    near = [_NEAR] if offered * (1 + band) >= capacity else []
-    return Load(capacity, False, near + _too_brief(run, float(np.ptp(starts_s))))
+        return f"Overloaded: {cause} (`saturated_request_throughput`). {_UNSTEADY}"
+    is_talk = traffic.conversation is not None
+    backlog = _queue(run) if is_talk else _backlog(traffic, traffic.arrival_s, capacity_per_s)
+    return _PEAKS if np.percentile(backlog, 99) > max(_batches(run) / 2, _SMALLEST_BACKLOG) else ""
 
 
 def start_times(traffic: Traffic) -> NDArray[np.float64]:
