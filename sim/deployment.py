@@ -1,5 +1,6 @@
 """A model on GPUs under engine settings: everything about a server but its scheduling policy."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,10 +22,11 @@ from hwbed.sim.cost.pricing import step_cost
 from hwbed.sim.cost.step import StepCost
 from hwbed.sim.engine.limits import Limits, Reserve, Speculation
 from hwbed.sim.server.capacity import Capacity, Sizer
-from hwbed.sim.server.quantization import ONLINE, served_model
+from hwbed.sim.server.quantization import checkpoint_needed, served_model
 from hwbed.sim.server.settings import Engine
 from hwbed.sim.server.sizing import GpuMemory
 from hwbed.sim.server.splits import require_even_heads, require_splittable
+from hwbed.sim.server.support import Asked, require_supported, schedules_ahead
 from hwbed.sim.stacks.stack import DEFAULT_STACK, Stack, StackName, load_stack
 
 NO_CACHING: tuple[Key, str] = (
@@ -72,6 +74,25 @@ def constants_of(
 ) -> Constants:
     stack, kernel = load_stack(deployment.stack), deployment.attention_kernel
     return constants(deployment.gpu, stack, peers, kernel=kernel, effects=effects)
+
+
+class _Same:
+    """Keys a cache by which GPU it is, since a profile is frozen but cannot be hashed."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+
+    def __hash__(self) -> int:
+        return id(self.gpu)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.gpu is self.gpu
+
+
+@functools.lru_cache(maxsize=128)
+def _shipped_constants(same: _Same, stack: str, kernel: str) -> Constants:
+    """A plan deploys thousands of settings on each GPU, and all have the same constants."""
+    return constants(same.gpu, load_stack(stack), kernel=kernel)
 
 
 def repriced(deployment: Deployment, given: Constants) -> Deployment:
@@ -150,21 +171,18 @@ class DeploymentSettings(Settings):
         engine_asks_fp8 = (self.model.model_type, self.gpu.arch.name) in self.rules.fp8_kv_by_default
         return self.engine.kv_bytes(self.model.fp8_kv or engine_asks_fp8)
 
-    @property
-    def _async_scheduling(self) -> bool:
-        return _or(self.engine.async_scheduling, self.rules.async_scheduling)
-
     def _kernel(self) -> str:
         sinks = any(each.sinks for _, each in self.model.attentions())
         return attention_kernel(self.gpu, self.rules, fp8_kv=self._kv_bytes == 1, sinks=sinks)
 
     def placement(self) -> Placement:
         engine = self.engine
+        stage_gpus = engine.tensor_parallel_size * engine.data_parallel_size
         placement = Placement(
             tensor=engine.tensor_parallel_size,
             data=engine.data_parallel_size,
             stages=engine.pipeline_parallel_size,
-            expert_parallel=engine.enable_expert_parallel,
+            expert_parallel=engine.enable_expert_parallel and stage_gpus > 1,
             kv_bytes=self._kv_bytes,
         )
         require_splittable(self.gpu, self.served_model, self.rules, placement)
@@ -173,14 +191,16 @@ class DeploymentSettings(Settings):
     def deployment(self) -> Deployment:
         gpu, model, engine, stack = self.gpu, self.served_model, self.engine, self.rules
         placement, speculation = self.placement(), engine.speculative_config
+        asked = Asked(gpu, model, engine, placement)
+        require_supported(stack, asked)
+        is_async = schedules_ahead(stack, asked)
         drafter = speculation.drafter(model) if speculation else None
         if speculation and speculation.model:
             require_even_heads(speculation.model, placement.tensor)
-        sizer = Sizer(
-            gpu, model, stack, engine, placement, drafter, self.prefix_caching, self._async_scheduling
-        )
-        capacity = sizer.capacity()
-        limits, kernel = self._limits(placement, capacity), self._kernel()
+        capacity = Sizer(
+            gpu, model, stack, engine, placement, drafter, self.prefix_caching, is_async
+        ).capacity()
+        limits, kernel = self._limits(placement, capacity, is_async), self._kernel()
         execution = self._execution(limits)._replace(drafter=drafter)
         return Deployment(
             gpu=gpu,
@@ -195,18 +215,19 @@ class DeploymentSettings(Settings):
             execution=execution,
             attention_kernel=kernel,
             page_bytes=capacity.page_bytes,
-            cost=step_cost(gpu, model, constants(gpu, stack, kernel=kernel), placement, execution),
+            cost=step_cost(
+                gpu, model, _shipped_constants(_Same(gpu), stack.name, kernel), placement, execution
+            ),
             limits=limits,
         )
 
     def _notes(self) -> Iterator[str]:
-        name = self.engine.quantization
-        if name and name not in ONLINE and not self.model.quantization:
-            yield f"{self.model.name} is costed as {name}. A real server needs a checkpoint in that format."
+        if needed := checkpoint_needed(self.gpu, self.model, self.rules, self.engine.quantization):
+            yield f"{self.model.name} is costed as {needed}. A real server needs a checkpoint in that format."
         if self.engine.speculative_config:
             yield self.engine.speculative_config.note()
 
-    def _limits(self, placement: Placement, capacity: Capacity) -> Limits:
+    def _limits(self, placement: Placement, capacity: Capacity, is_async: bool) -> Limits:
         engine, stack = self.engine, self.rules
         chunked = _or(engine.enable_chunked_prefill, stack.enable_chunked_prefill)
         decay = (stack.reserve_start - stack.reserve_floor) / stack.reserve_steps
@@ -223,7 +244,7 @@ class DeploymentSettings(Settings):
             stages=placement.stages,
             layers=self.model.layers,
             stage_tokens=stack.pipeline_least_tokens if chunked and placement.stages > 1 else 0,
-            async_scheduling=self._async_scheduling,
+            async_scheduling=is_async,
             stream_interval=engine.stream_interval or stack.stream_interval,
         )
 

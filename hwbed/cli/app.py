@@ -63,6 +63,30 @@ def run(
     _run(scenario, overrides, folder, jobs=jobs, device=device, cluster=cluster)
 
 
+@app.command("import", context_settings={"ignore_unknown_options": True})
+def import_(
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(help="The command in quotes, or a file that has it.", show_default="standard input"),
+    ] = None,
+    gpu: Annotated[
+        str | None, typer.Option(help="A shipped name, or a profile.", show_default="h100-sxm, if it fits")
+    ] = None,
+    as_model: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Simulate this model in place of the command's.")
+    ] = None,
+) -> None:
+    """Print the scenario for a vLLM, SGLang or TensorRT-LLM command. It is parsed, and never run."""
+    from hwbed.cli.importing import command_text
+    from hwbed.serving.commands import import_command
+
+    text, folder = command_text(command or [])
+    imported = import_command(text, gpu, model=as_model, folder=folder)
+    print(imported.text(), end="")
+    if imported.problem:
+        raise InputError(f"this scenario would not run: {imported.problem}")
+
+
 @app.command()
 def calibrate(
     files: Annotated[

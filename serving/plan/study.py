@@ -8,8 +8,8 @@ from hwbed.core.io.documents import parse_yaml
 from hwbed.core.scenario import expand, read_common
 from hwbed.core.settings import Sources
 from hwbed.core.study import Cell, Context, Metric, Result, Study
+from hwbed.serving.commands import launch_script
 from hwbed.serving.plan import finalists, winner
-from hwbed.serving.plan.launch import launch_script
 from hwbed.serving.plan.search import search
 from hwbed.serving.plan.settings import Plan
 from hwbed.serving.plan.summary import summarize

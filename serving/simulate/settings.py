@@ -17,6 +17,7 @@ from hwbed.sim import Deployment, Fleet, Policy, Run, Traffic, simulate
 from hwbed.sim.deployment import DeploymentSettings
 from hwbed.sim.engine.fleet import MOST_REPLICAS, Router
 from hwbed.sim.server.settings import Engine
+from hwbed.sim.server.support import require_transferable
 from hwbed.sim.simulation import Backend, pools_of
 from hwbed.sim.traffic.workload import Workload
 
@@ -127,8 +128,10 @@ class Serving(DeploymentSettings):
             raise InputError(f"in the prefill pool, {error.message}", key=("scheduler", "prefill")) from None
 
     def checked_deployment(self) -> Deployment:
-        deployment = self.deployment()
-        pools_of(deployment, self.fleet())
+        deployment, fleet = self.deployment(), self.fleet()
+        pools_of(deployment, fleet)
+        if fleet.prefill_replicas:
+            require_transferable(self.rules, (fleet.prefill or deployment).placement, deployment.placement)
         return deployment
 
     def serve(

@@ -55,11 +55,23 @@ class Sizer:
         if self.stack.limits_span_ranks:
             budget = max(budget // self.placement.data, 1)
         slots = engine.max_num_seqs or slots
-        budget = engine.max_num_batched_tokens or max(budget, slots or 0)
+        whole_prompt = self.asked_length if self._takes_requests_whole else 0
+        budget = engine.max_num_batched_tokens or max(budget, slots or 0, whole_prompt)
         if engine.max_num_seqs and budget < engine.max_num_seqs and self.stack.engine == "vllm":
             problem = f"{budget:,} is less than max_num_seqs ({slots:,}), which vLLM refuses too."
             raise InputError(problem, key=("engine", "max_num_batched_tokens"))
+        is_paged = self.stack.engine == "sglang" and engine.enable_chunked_prefill is not False
+        if is_paged and budget % (engine.block_size or 1):
+            problem = (
+                f"{self.stack.title} needs a multiple of block_size ({engine.block_size}); got {budget:,}."
+            )
+            raise InputError(problem, key=("engine", "max_num_batched_tokens"))
         return slots and min(slots, budget), budget
+
+    @property
+    def _takes_requests_whole(self) -> bool:
+        """Without chunks, vLLM starts only if one step can hold a request of `max_model_len`."""
+        return self.stack.engine == "vllm" and self.engine.enable_chunked_prefill is False
 
     @cached_property
     def layout(self) -> Layout:
@@ -84,6 +96,14 @@ class Sizer:
                 "Lower it, or set engine.allow_long_max_model_len if you extend the model's positions.",
                 key=_LENGTH,
             )
+        if self._takes_requests_whole and (budget := self.engine.max_num_batched_tokens):
+            if given and given > budget:
+                raise InputError(
+                    f"without chunked prefill, {self.stack.title} starts only if max_num_batched_tokens "
+                    f"({budget:,}) holds this many. Lower it, raise that, or enable chunked prefill.",
+                    key=_LENGTH,
+                )
+            limit = min(limit, budget)
         return given or limit
 
     def _request_pages(self, tokens: int) -> int:
@@ -106,7 +126,8 @@ class Sizer:
         if share is None:
             latent = any(each.kind == "latent" for _, each in self.model.attentions())
             splits = placement.tensor, placement.stages, placement.data
-            share = stack.static_fraction(self.gpu, self.batch[1] * placement.data, *splits, latent=latent)
+            chunk, slots = self.batch[1] * placement.data, self.engine.max_num_seqs
+            share = stack.static_fraction(self.gpu, chunk, *splits, latent=latent, given_seqs=slots)
         return share * stack.fraction_scale(self.gpu, self.asked_length)
 
     def _tightest_stage(self) -> tuple[GpuMemory, float]:
@@ -159,9 +180,13 @@ class Sizer:
             usable, working = self.gpu.memory_bytes, memory.activations + memory.runtime
         else:  # This takes in any margin that the engine leaves.
             working = max(usable - memory.weights - memory.kv_cache, 0)
-        if memory.weights + memory.runtime < usable:
+        derives_share = not (self.engine.gpu_memory_utilization or self.stack.gpu_memory_utilization)
+        could_fit = memory.weights + memory.runtime < (self.gpu.memory_bytes if derives_share else usable)
+        if could_fit:
             remedies.append("lower engine.max_num_seqs or max_num_batched_tokens")
-        if self.engine.gpu_memory_utilization and memory.weights + working < self.gpu.memory_bytes:
+        if (
+            self.engine.gpu_memory_utilization or derives_share
+        ) and memory.weights + working < self.gpu.memory_bytes:
             remedies.append("raise engine.gpu_memory_utilization")
         if link and gpus >= link.gpus_per_node:
             remedies.append("add a host with engine.pipeline_parallel_size")

@@ -3,9 +3,11 @@
 import functools
 
 from hwbed.core.errors import InputError
+from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.models import precision
 from hwbed.core.models.layers import Precision
 from hwbed.core.models.model import Model
+from hwbed.sim.stacks.stack import Stack
 
 _AWQ, _GPTQ = ("awq", "auto_awq", "awq_marlin"), ("gptq", "auto_gptq", "gptq_marlin")
 _FP8 = ("fp8", "fp8_per_tensor", "fp8_per_channel", "fbgemm_fp8", "modelopt", "modelopt_fp8", "w8a8_fp8")
@@ -22,8 +24,15 @@ QUANTIZATIONS: dict[str, Precision | None] = {
     **dict.fromkeys(_LAYOUTS, None),
 }
 """What each makes of a 16-bit model. Those with None name a checkpoint's layout, and no one format."""
-ONLINE = ("fp8", "fp8_per_tensor", "fp8_per_channel", "fp8_per_block", "mxfp8", "mxfp4", "bitsandbytes")
-"""The engines quantize a 16-bit checkpoint to these as they load it."""
+_ONLINE: dict[str, dict[str, str]] = {
+    "vllm": {
+        **{"fp8": "0.8", "bitsandbytes": "0.8", "mxfp8": "0.19", "fp8_per_tensor": "0.20"},
+        **{"fp8_per_block": "0.20", "fp8_per_channel": "0.24", "mxfp4": "0.28"},
+    },
+    "sglang": {"fp8": "0.4"},
+    "trtllm": {},
+}
+"""What each engine quantizes a 16-bit checkpoint to as it loads it, and from which release."""
 _OTHER_NAMES = {
     "awq": (*_AWQ, "marlin", "moe_wna16"),
     "gptq": (*_GPTQ, "marlin", "moe_wna16"),
@@ -43,6 +52,20 @@ def is_its_own(model: Model, name: str) -> bool:
     if name.startswith("modelopt") and model.quantization.startswith("modelopt"):
         return True  # The checkpoint's own config decides which of them it is.
     return name == model.quantization or name in _OTHER_NAMES.get(model.quantization, ())
+
+
+def checkpoint_needed(gpu: Gpu, model: Model, stack: Stack, name: str | None) -> str:
+    """Return the format of the checkpoint that a real server needs, or "" if it can load the model's own."""
+    is_fp4 = name in ("fp4", "nvfp4", "modelopt_fp4")
+    if gpu.arch.vendor == "amd" and (is_fp4 or is_its_own(model, "nvfp4")):
+        return "MXFP4"  # AMD's FP4 arithmetic has no other format.
+    if name is None or model.quantization:
+        return ""
+    since = _ONLINE[stack.engine].get(name)
+    was_removed = name == "bitsandbytes" and stack.reaches("0.28")
+    if since and stack.reaches(since) and not was_removed:
+        return ""
+    return "NVFP4" if is_fp4 else name
 
 
 @functools.lru_cache(maxsize=64)

@@ -2,7 +2,7 @@
 
 from hwbed.core.errors import InputError
 from hwbed.core.hardware.gpu import Gpu
-from hwbed.core.models.layers import Matrix
+from hwbed.core.models.layers import Matrix, Precision
 from hwbed.core.models.model import Model
 from hwbed.sim.cost.placement import Placement
 from hwbed.sim.stacks.stack import Stack
@@ -10,6 +10,7 @@ from hwbed.sim.stacks.stack import Stack
 _TENSOR = ("engine", "tensor_parallel_size")
 _DATA = ("engine", "data_parallel_size")
 _STAGES = ("engine", "pipeline_parallel_size")
+_MOST_ON_A_MACHINE, _ON_A_TRAY = 16, 4
 _FINEST_BLOCK = 32
 """The experts' kernels can repeat a block's scale over narrower blocks, down to this width."""
 
@@ -26,6 +27,7 @@ def require_splittable(gpu: Gpu, model: Model, stack: Stack, placement: Placemen
         raise InputError(f"{model.name} has only {model.layers} layers.", key=_STAGES)
     _require_whole_blocks(model, stack, placement)
     _require_links(gpu, placement)
+    _require_even_hosts(gpu, stack, placement)
 
 
 def require_even_heads(model: Model, gpus: int) -> None:
@@ -40,7 +42,14 @@ def require_even_heads(model: Model, gpus: int) -> None:
             raise InputError(problem, key=_TENSOR)
 
 
-def _cut_block(matrix: Matrix, gpus: int, *, refined: bool = False) -> str:
+def _has_those_groups(model: Model, precision: Precision) -> bool:
+    """Groups that do not divide every whole matrix cannot be a real checkpoint's, so its own are unknown."""
+    return all(
+        each.inputs % precision.block[1] == 0 for each in model.matrices() if each.precision == precision
+    )
+
+
+def _cut_block(model: Model, matrix: Matrix, gpus: int, *, refined: bool = False) -> str:
     """Describe how the split cuts an FP8 block or a group of integers, if it does."""
     shards, precision = matrix.shards(gpus), matrix.precision
     (outputs, inputs), is_integer = precision.block, precision.name.startswith("int")
@@ -48,8 +57,7 @@ def _cut_block(matrix: Matrix, gpus: int, *, refined: bool = False) -> str:
     least = min(width, _FINEST_BLOCK) if refined else width
     if shards == 1 or least == 1 or size % (shards * least) == 0:
         return ""
-    # Other small formats are padded. Groups that do not divide the whole matrix cannot be the checkpoint's.
-    if outputs == 1 and (not is_integer or size % width):
+    if outputs == 1 and not (is_integer and _has_those_groups(model, precision)):  # Others are padded.
         return ""
     kind = f"{precision.name.upper()} {'groups' if is_integer else 'blocks'}"
     return f"{matrix.name} leaves {size / shards:g} of its {size:,} to each, and its {kind} are {width} wide"
@@ -59,18 +67,39 @@ def _require_whole_blocks(model: Model, stack: Stack, placement: Placement) -> N
     for group in model.groups:
         # vLLM lets the matrices of a fused product end within a block.
         for matrix in (each for each in group.layer.matrices if not each.fused):
-            if cut := _cut_block(matrix, placement.tensor):
+            if cut := _cut_block(model, matrix, placement.tensor):
                 problem = f"{model.name} does not split over {placement.tensor} GPUs: {cut}. Use fewer."
                 raise InputError(problem, key=_TENSOR)
     for _, experts in () if placement.expert_parallel else model.routed():
         last = experts.matrices[-1]
         refined = stack.refines_expert_blocks or last.precision.name.startswith("int")
-        if cut := _cut_block(last, placement.stage_gpus, refined=refined):
+        if cut := _cut_block(model, last, placement.stage_gpus, refined=refined):
             raise InputError(
                 f"{stack.title} does not split {model.name}'s experts over {placement.stage_gpus} GPUs: "
                 f"{cut}. Set engine.enable_expert_parallel, or use fewer GPUs.",
                 key=_TENSOR if placement.tensor > 1 else _DATA,
             )
+
+
+def machines(gpu: Gpu, gpus: int) -> int:
+    """Return how many computers hold these GPUs. A rack with one link is made of trays of four."""
+    linked = gpu.link.gpus_per_node if gpu.link else gpus
+    return -(-gpus // (linked if linked <= _MOST_ON_A_MACHINE else _ON_A_TRAY))
+
+
+def _require_even_hosts(gpu: Gpu, stack: Stack, placement: Placement) -> None:
+    hosts = machines(gpu, placement.gpus)
+    if hosts == 1 or stack.engine == "trtllm":  # MPI starts a process for each GPU, wherever it is.
+        return
+    # vLLM deals whole ranks out to the hosts, or whole hosts to the ranks. SGLang does so with stages.
+    parts, name = (placement.data, "ranks") if stack.engine == "vllm" else (placement.stages, "stages")
+    if placement.gpus % hosts or max(parts, hosts) % min(parts, hosts):
+        what = f"{placement.gpus} GPUs" if placement.gpus % hosts else f"{parts} {name}"
+        raise InputError(
+            f"{stack.title} gives every host an equal share, and {what} do not divide among {hosts} hosts. "
+            "Choose a split that fills whole hosts.",
+            key=_STAGES if placement.stages > 1 else _DATA if placement.data > 1 else _TENSOR,
+        )
 
 
 def _require_links(gpu: Gpu, placement: Placement) -> None:

@@ -1,5 +1,6 @@
 """Tells an engine's real flags from typos, and reads values as the engines spell them."""
 
+import difflib
 import functools
 import re
 from importlib import resources
@@ -87,6 +88,11 @@ def affects_speed(key: str) -> bool:
     """Say whether a flag may bear on a running server's speed or memory. An unknown one may."""
     flag, _ = _find(key)
     return flag is None or flag.kind != "harmless"
+
+
+def nearest_flag(key: str) -> str | None:
+    """Return the real flag that a typo is closest to, if any is close."""
+    return next(iter(difflib.get_close_matches(_plain(key), _flags(), n=1, cutoff=0.8)), None)
 
 
 def human_count(value: Any) -> int:

@@ -39,6 +39,8 @@ class Stack:
     title: str
     version: str
     """The listed release whose rules these are: 0.13 for `vllm-2025-12`."""
+    release: tuple[int, ...]
+    """The numbers of the version in the name, which may come between two listed ones, or else of that."""
     month: str
     """The month in the name, or else that release's."""
     notes: tuple[str, ...]
@@ -120,6 +122,10 @@ class Stack:
     flash_3_architectures: tuple[str, ...]
     all_to_all_architectures: tuple[str, ...]
 
+    def reaches(self, version: str) -> bool:
+        """Say whether this is that release or a later one."""
+        return self.release >= _numbers(version)
+
     def batch_defaults(self, gpu: Gpu) -> tuple[int | None, int]:
         """Return `max_num_seqs` and `max_num_batched_tokens`. For None, see `derived_seqs`."""
         capability = gpu.compute_capability or gpu.arch.compute_capabilities[0]
@@ -141,6 +147,7 @@ class Stack:
         data: int = 1,
         *,
         latent: bool = False,
+        given_seqs: int | None = None,
     ) -> float:
         """Return SGLang's default share of memory for weights and KV. The chunk is that of all ranks."""
         memory_mib, gpus = gpu.memory_bytes / 2**20, tensor * data * pipeline
@@ -148,7 +155,10 @@ class Stack:
             return static_fraction.by_gpus(tensor * data)
         if self.fraction_rule == "by-memory":
             return static_fraction.by_memory(memory_mib, gpus, data)
-        graphs_mib = static_fraction.decode_graphs_mib(self._graph_tokens(gpu, tensor * data), data)
+        decodes = given_seqs if self.graphs_cover_given_seqs else None
+        graphs_mib = static_fraction.decode_graphs_mib(
+            decodes or self._graph_tokens(gpu, tensor * data), data
+        )
         if self._graphs_whole_chunks(gpu):
             graphs_mib += static_fraction.prefill_graphs_mib(chunk_tokens, latent)
         return static_fraction.by_chunk(memory_mib, gpus, chunk_tokens, graphs_mib)
@@ -271,6 +281,7 @@ def load_stack(name: str) -> Stack:
         "name": f"{engine}-{label}",
         "engine": engine,
         "title": full_title,
+        "release": _numbers(version or rules["version"]),
         "month": month or rules["month"],
     }
     return Stack(**rules, notes=(note,) if is_later else ())

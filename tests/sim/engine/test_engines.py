@@ -1,5 +1,6 @@
 """Seeded property tests: the two engines agree to the nanosecond, and the invariants hold."""
 
+import contextlib
 import dataclasses
 from collections import Counter
 
@@ -8,7 +9,7 @@ import pytest
 from engine_cases import DENSE, MODELS, POLICIES, assert_same_records
 from hypothesis import given, settings, strategies as st
 
-from hwbed import sim
+from hwbed import InputError, sim
 
 
 def pick(rng, *choices):
@@ -16,6 +17,12 @@ def pick(rng, *choices):
 
 
 def random_server(rng, model):
+    while True:
+        with contextlib.suppress(InputError):  # The engines refuse some mixes of speculation and splits.
+            return any_server(rng, model)
+
+
+def any_server(rng, model):
     slots, plain = pick(rng, 1, 3, 16, 64, 64), rng.random() < 0.4
     gpu = {"base": "rtx-pro-6000-server", "calibration": {"mixed_padding_ns": pick(rng, 0.0, 30.0)}}
     drafts = {"method": pick(rng, "mtp", "ngram", "eagle3"), "num_speculative_tokens": pick(rng, 1, 4)}

@@ -1,0 +1,5 @@
+"""The engines' commands: scripts that start and benchmark a deployment, and scenarios from pasted ones."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

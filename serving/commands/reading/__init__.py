@@ -1,0 +1,1 @@
+"""Reads pasted commands as text. Nothing here runs them."""

@@ -1,0 +1,1 @@
+"""Writes the command that starts one replica, on each engine."""
