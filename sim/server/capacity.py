@@ -59,6 +59,7 @@ class Sizer:
         budget = engine.max_num_batched_tokens or max(budget, slots or 0, whole_prompt)
         if engine.max_num_seqs and budget < engine.max_num_seqs and self.stack.engine == "vllm":
             problem = f"{budget:,} is less than max_num_seqs ({slots:,}), which vLLM refuses too."
+            problem += " Raise it, or lower engine.max_num_seqs."
             raise InputError(problem, key=("engine", "max_num_batched_tokens"))
         is_paged = self.stack.engine == "sglang" and engine.enable_chunked_prefill is not False
         if is_paged and budget % (engine.block_size or 1):
