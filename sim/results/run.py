@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hwbed.core.errors import InputError
 from hwbed.sim.cost.step import PART_TITLES
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.engine.fleet import Fleet
 from hwbed.sim.engine.records import Records, chunks, filled_gap_bins, gap_percentiles_ns
 from hwbed.sim.results.coverage import Extent
+from hwbed.sim.results.percentiles import percentiles_in_place
 from hwbed.sim.results.trust import Trust, judge, never_checked
 from hwbed.sim.results.widths import Traits, kinds_of, rarest, shipped_widths, shortness
 from hwbed.sim.traffic.requests import Traffic
@@ -71,7 +73,7 @@ class Run:
         """From the first request sent to the last token."""
         return self._duration_ns / 1e9
 
-    @property
+    @cached_property
     def _duration_ns(self) -> int:
         records = self._records
         return int(records.finished_ns.max() - records.sent_ns[0]) if len(records.sent_ns) else 0
@@ -85,15 +87,15 @@ class Run:
             squares, tokens = squares + np.square(lengths).sum(), tokens + lengths.sum()
         return Extent(int(squares / max(tokens, 1)), self.peak_running).of_server(self.deployment)
 
-    def traits(self, server: Deployment, families: Mapping[str, int] | None = None) -> Traits:
-        """Return what the error grows with, given the public runs' `families` of each kind. Not public."""
+    @cached_property
+    def _traffic_traits(self) -> Traits:
         records, (inputs, outputs), clients = self._records, self._lengths, self.traffic.concurrency
         count, sent_ns = max(len(inputs), 1), records.sent_ns.sum(dtype=float)
         ttft_ns, e2el_ns = (
             times.sum(dtype=float) - sent_ns for times in (records.first_token_ns, records.finished_ns)
         )
         return Traits(
-            rarest=rarest(kinds_of(server), shipped_widths().families if families is None else families),
+            rarest=0.0,
             pools=float(self.fleet.prefill_replicas > 0),
             short_outputs=shortness(outputs.sum() / count, 1000, 4),
             short_requests=shortness((inputs.sum() + outputs.sum()) / count, 2000, 125),
@@ -102,6 +104,11 @@ class Run:
                 clients is not None and clients.max() > 1 and len(outputs) > 1 and not np.ptp(outputs)
             ),
         )
+
+    def traits(self, server: Deployment, families: Mapping[str, int] | None = None) -> Traits:
+        """Return what the error grows with, given the public runs' `families` of each kind. Not public."""
+        families = shipped_widths().families if families is None else families
+        return self._traffic_traits._replace(rarest=rarest(kinds_of(server), families))
 
     def trust(self) -> Trust:
         """Return this result's basis and error bands, and a warning if it leaves the calibrated range."""
@@ -127,7 +134,7 @@ class Run:
         scratch = np.empty(len(outputs))
         for name, end_ns in (("ttft", records.first_token_ns), ("e2el", records.finished_ns)):
             np.subtract(end_ns, records.sent_ns, out=scratch)
-            keep(name, scratch.mean(), np.percentile(scratch, percents, overwrite_input=True))
+            keep(name, scratch.sum() / len(scratch), percentiles_in_place(scratch, percents))
         np.subtract(records.finished_ns, records.first_token_ns, out=scratch)
         bins = filled_gap_bins(records.gap_counts, int(scratch.max()))
         if gaps := int(records.gap_counts[bins].sum()):
@@ -137,7 +144,7 @@ class Run:
                 scratch, outputs = scratch[outputs > 1], outputs[outputs > 1]
             for part in chunks(len(outputs)):
                 scratch[part] /= outputs[part] - 1
-            keep("tpot", scratch.mean(), np.percentile(scratch, percents, overwrite_input=True))
+            keep("tpot", scratch.sum() / len(scratch), percentiles_in_place(scratch, percents))
         return found
 
     def metrics(self) -> dict[str, float]:
@@ -180,6 +187,8 @@ class Run:
 
     def percentiles(self, percents: Sequence[float]) -> pd.DataFrame:
         """Return a row per percentile, with the four latencies in milliseconds."""
+        if not all(0 <= percent <= 100 for percent in percents):
+            raise InputError(f"percentiles must be from 0 to 100; got {list(percents)}.")
         columns = {f"{name}_ms": values[1:] for name, values in self._statistics_ms(percents).items()}
         return pd.DataFrame({"percentile": percents, **columns})
 

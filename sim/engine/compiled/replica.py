@@ -46,7 +46,8 @@ def _finish(w: World, r: Rank, number: int, now_ns: int) -> None:
     history[row, 0], history[row, 1] = request.input_tokens, request.output_tokens
     retire(r, request)
     add_load(w, s, -1)
-    records.preemptions[request.index] += request.preemptions
+    if request.preemptions:  # Zeros that are never written take no memory.
+        records.preemptions[request.index] += request.preemptions
     if r.pool.caches:
         records.cached_tokens[request.index] = request.cached_tokens
     if len(records.replica):
