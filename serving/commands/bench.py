@@ -55,9 +55,12 @@ def _calibration(serving: Serving) -> str:
 
 
 def bench_script(
-    serving: Serving, *, input_tokens: int, output_tokens: int, concurrencies: Sequence[int]
+    serving: Serving, *, input_tokens: int, output_tokens: int, concurrencies: Sequence[int], launch: str = ""
 ) -> str:
-    """Return a bash script that benchmarks one replica at each concurrency, for `hwbed calibrate` to read."""
+    """Return a bash script that benchmarks one replica at each concurrency, for `hwbed calibrate` to read.
+
+    `launch` is the path of the script that starts the replica, if that does not have its usual name.
+    """
     require_count("input_tokens", input_tokens)
     require_count("output_tokens", output_tokens)
     if not len(concurrencies):
@@ -65,7 +68,9 @@ def bench_script(
     for clients in concurrencies:
         require_count("each of concurrencies", clients)
     stack, alone = serving.rules, " alone" if serving.scheduler.name == "pd" else ""
-    notes = [f"Start one replica with `{script_name(serving)}{alone}`, and run this on its first host."]
+    notes = [
+        f"Start one replica with `{launch or script_name(serving)}{alone}`, and run this on its first host."
+    ]
     if stack.engine == "trtllm":
         notes.append("The client is vLLM's: `pip install vllm`, in an environment of its own.")
     model, is_sglang = served_checkpoint(serving, notes), stack.engine == "sglang"

@@ -117,8 +117,8 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     points, speeds = pd.concat(parts, ignore_index=True), settings.tokens_per_s_per_user
     table = _table(points, speeds)
     return Summary(
-        f"These are output tokens of {settings.model.name}, each GPU in its best layout. Two GPUs tie if they "
-        f"are within the error band, and prices are not counted.{first_point_note(swept)}",
+        f"These are output tokens of {settings.model.name}, each GPU in its best layout. Two GPUs tie if "
+        f"they are within the error band, and prices are not counted.{first_point_note(swept)}",
         headline=_headline(points, speeds[0]),
         charts=[Chart("frontier", CAPTION, frontier_figure(points))],
         tables={"at_each_speed": table} if len(table) else {},

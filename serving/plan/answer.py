@@ -39,7 +39,8 @@ def headline(best: Row, plan: Plan) -> str:
     rent = f"{best['gpus_rented']} × {best['gpu']} for {plan.money(best['cost_per_hour'])} an hour"
     if best["verdict"] == "safe":
         return f"Rent {rent}: its chance of meeting your targets is {percent(best['chance'])}."
-    return f"Nothing has a {percent(plan.confidence)} chance of meeting your targets; {rent} has {percent(best['chance'])}."
+    wanted, reached = percent(plan.confidence), percent(best["chance"])
+    return f"Nothing reaches a chance of {wanted} of meeting your targets; {rent} has {reached}."
 
 
 def card(best: Row, plan: Plan) -> dict[str, str]:
@@ -48,8 +49,9 @@ def card(best: Row, plan: Plan) -> dict[str, str]:
     each, idle = best["gpus_in_all"] // best["replicas"], best["gpus_rented"] - best["gpus_in_all"]
     hosts = f" on {best['hosts_a_replica']} hosts" if best["hosts_a_replica"] > 1 else ""
     example = " (example prices)" if any(offer.example for offer in plan.gpus) else ""
+    replicas = f"{_counted(best['replicas'], 'replica')} of {_counted(each, 'GPU')}{hosts}"
     return {
-        "Rent": f"{best['gpu']}, as {_counted(best['replicas'], 'replica')} of {_counted(each, 'GPU')}{hosts}",
+        "Rent": f"{best['gpu']}, as {replicas}",
         "GPUs in all": f"{best['gpus_rented']}" + (f", of which {idle} idle" if idle else ""),
         "An hour": plan.money(best["cost_per_hour"]) + example,
         "A month": plan.money(best["cost_per_month"]),
@@ -70,7 +72,8 @@ def _no_winner(best: Row, candidates: pd.DataFrame, plan: Plan) -> str:
         return f"None has the KV memory{budget} for the longest requests."
     closest = f"The closest is {best['deployment']}"
     if best["binding"] == OVERLOAD:
-        return f"{closest}. It is overloaded, and its latencies pass only because the traffic ends. Raise search.max_gpus."
+        cause = "It is overloaded, and its latencies pass only because the traffic ends."
+        return f"{closest}. {cause} Raise search.max_gpus."
     if best["meets_targets"]:
         return f"{closest}. It meets them on this traffic, but not on most other draws of it."
     served = candidates.query("refused == 0 and change == ''")
@@ -87,15 +90,15 @@ def _no_winner(best: Row, candidates: pd.DataFrame, plan: Plan) -> str:
 def _winner(best: Row, finalists: pd.DataFrame, plan: Plan) -> Iterator[str]:
     engine = load_stack(best["stack"]).title
     yield (
-        f"This serves {plan.model.name} at {plain_number(best['offered_rate'])} requests a second, on {engine}, as "
-        f"{best['deployment']}. As simulated, its {_standing(best, plan, best['binding'])}."
+        f"This serves {plan.model.name} at {plain_number(best['offered_rate'])} requests a second, on "
+        f"{engine}, as {best['deployment']}. As simulated, its {_standing(best, plan, best['binding'])}."
     )
     if not best["in_stock_vllm"]:
         yield f"It is not in stock {engine}."
     for row in finalists[finalists["role"] == MIGHT_WORK].to_dict("records"):
         yield (
-            f"The cheapest that might work is {row['deployment']}, at {plan.money(row['cost_per_hour'])} an hour, "
-            f"with a chance of {percent(row['chance'])}. To find out, run {SETTLE} against one replica of it."
+            f"The cheapest that might work is {row['deployment']}, at {plan.money(row['cost_per_hour'])} an "
+            f"hour, with a chance of {percent(row['chance'])}. To find out, run {SETTLE} on one replica."
         )
     if best["verdict"] != "safe" and MIGHT_WORK not in finalists["role"].tolist():
         yield f"To be surer, run {SETTLE} against one replica, and plan again with the calibrated profile."

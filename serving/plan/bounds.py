@@ -3,6 +3,7 @@
 Every estimate here errs towards too few, so that the search can pass over smaller fleets unsimulated.
 """
 
+import bisect
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ from hwbed.sim.cost.attention import Shape as StepShape
 from hwbed.sim.cost.kernels import Real
 from hwbed.sim.cost.probe import kv_tokens, typical_load
 from hwbed.sim.cost.step import step_parts, step_seconds
-from hwbed.sim.results.load import start_times
+from hwbed.sim.results.load import offered_rate, start_times
 from hwbed.sim.results.trust import judge
 from hwbed.sim.simulation import unshared_tokens
 
@@ -34,7 +35,9 @@ _ROOM_SLACK = 1.3
 """So many more requests may run than the KV memory holds at their mean length."""
 _TAIL_PERCENT = 95
 """A target on TPOT from this percentile on must be met by the mean step too."""
-_REQUESTS_A_STEP = 2.0 ** np.arange(-20, 14, 0.25)
+_PEAK_FACTORS = tuple(1.03**power for power in range(200))
+_LONGEST_COUNTED, _LATE_SLACK = 98, 2
+_REQUESTS_A_STEP = 2.0 ** np.arange(-20, 14, 0.125)
 
 
 class Lengths(NamedTuple):
@@ -67,6 +70,24 @@ def _step_s(server: Deployment, lengths: Lengths, decodes: Real, tokens: Real, s
     ranks = server.limits.ranks
     load = load._replace(all_tokens=load.tokens * ranks, all_requests=load.requests * ranks)
     return step_seconds(cost, step_parts(cost, load, has_prefill))
+
+
+def _peak_factor(traffic: Traffic, prompts: NDArray[np.int32], wait_s: float, percent: float) -> float:
+    """Return how far above the mean rate prompts must be computed, for few enough to wait this long.
+
+    All replicas share one queue here, as in Lindley's recursion. A very long prompt holds up only one of
+    them in truth, so it counts as a shorter one.
+    """
+    arrival_s = np.asarray(traffic.arrival_s)
+    work = np.minimum(prompts, np.percentile(prompts, _LONGEST_COUNTED)) / prompts.mean()
+    before, rate = np.cumsum(work) - work, offered_rate(traffic)
+    allowed = _LATE_SLACK * (len(work) * (1 - percent / 100) + 2)
+
+    def is_enough(factor: float) -> bool:
+        excess_s = before / (factor * rate) - arrival_s
+        return bool((excess_s - np.minimum.accumulate(excess_s) > wait_s).sum() <= allowed)
+
+    return float(_PEAK_FACTORS[max(bisect.bisect_left(_PEAK_FACTORS, True, key=is_enough) - 1, 0)])
 
 
 class Steady(NamedTuple):
@@ -104,7 +125,7 @@ def _steady(server: Deployment, lengths: Lengths, budgets: list[int]) -> dict[tu
 
     states = {}
     for row, size in enumerate(budgets):
-        states["both", size] = state(both_s[row], decodes, decode_tokens)
+        states["both", size] = state(both_s[row], decodes, decode_tokens + prompts)
         states["prefill", size] = state(apart_s[row], 0 * decodes, prompts)
         states["decode", size] = state(decode_s, decodes, decode_tokens)
     return states
@@ -137,9 +158,21 @@ class Bounds:
 
     def __post_init__(self) -> None:
         self._outlooks: dict[Layout, Outlook] = {}
+        self._peaks: dict[bool, float] = {}
         self.lengths = {caches: _lengths(self.draw.possible, caches) for caches in (False, True)}
         self.span_s = float(np.ptp(start_times(self.draw.possible)))
         self.extent = replace(self.sample.extent(), decodes=1)
+
+    def peak_factor(self, caches: bool) -> float:
+        """Return the most that a target on TTFT asks of the prefill rate, over the mean."""
+        if caches not in self._peaks:
+            traffic, factors = self.draw.possible, [1.0]
+            for name, limit in self.limits.items() if traffic.conversation is None else ():
+                percent, latency = parts_of(name)
+                if percent and latency in ("ttft", "e2el"):
+                    factors.append(_peak_factor(traffic, self.lengths[caches].prompts, limit / 1e3, percent))
+            self._peaks[caches] = max(factors)
+        return self._peaks[caches]
 
     def of(self, layout: Layout) -> "Outlook":
         if layout not in self._outlooks:
@@ -187,7 +220,7 @@ class Outlook:
         return max(self._alone_ms[name][budget] / limit for name, limit in limits.items())
 
     def _pool(self, work: str, shape: Shape, stretch: float, limits: Mapping[str, float]) -> float:
-        """Return the replicas that keep up with this work, and that keep the mean step within TPOT's limit."""
+        """Return the replicas that keep up with this work, with a mean step within TPOT's limit."""
         (_, budget, slots), lengths, rate = shape.tuning, self._lengths, self._bounds.draw.rate * stretch
         state = self._states[work, budget]
         room = (
@@ -197,7 +230,7 @@ class Outlook:
         )
         fits = (state.running <= min(slots, room / lengths.context)) & (state.tokens <= budget)
         needed = rate / state.rate[fits].max(initial=1e-30)
-        for name, limit in limits.items() if work != "prefill" and lengths.decodes else ():
+        for name, limit in limits.items() if lengths.decodes else ():
             percent, latency = parts_of(name)
             if latency == "tpot" and (percent or 0) >= _TAIL_PERCENT:
                 # Short traffic never reaches its steady state: its work is spread over the drain too.
@@ -211,21 +244,24 @@ class Outlook:
         works = ("prefill", "decode") if shape.has_pools else ("both",)
         return sum(self._pool(work, shape, 1.0, {}) for work in works)
 
+    def _least(self, shape: Shape, level: float) -> list[float]:
+        """Return the replicas of each pool."""
+        bands, limits, budget = self.least_bands(shape.has_pools), self._bounds.limits, shape.tuning.budget
+        stretch, tight = worse_by(bands.throughput, level), tightened(limits, bands, level)
+        if max(self.strain_alone(budget, tight), stretch * self.strain_alone(budget, limits)) > 1:
+            return [math.inf] * (1 + shape.has_pools)
+        peak = self._bounds.peak_factor(self._server.prefix_caching)
+        prefills, work = (
+            self._pool("prefill", shape, stretch * peak, {}),
+            "decode" if shape.has_pools else "both",
+        )
+        answering = max(self._pool(work, shape, stretch, limits), self._pool(work, shape, 1.0, tight))
+        return [prefills, answering] if shape.has_pools else [max(prefills, answering)]
+
     def replicas(self, shape: Shape, level: float) -> float:
         scheduler, budget, slots = shape.tuning
         if (key := (shape.has_pools, budget, slots, level)) not in self._pools:
-            bands, limits = self.least_bands(shape.has_pools), self._bounds.limits
-            stretch, tight = worse_by(bands.throughput, level), tightened(limits, bands, level)
-            works = ("prefill", "decode") if shape.has_pools else ("both",)
-            is_too_slow = (
-                max(self.strain_alone(budget, tight), stretch * self.strain_alone(budget, limits)) > 1
-            )
-            self._pools[key] = [
-                math.inf
-                if is_too_slow
-                else max(self._pool(work, shape, stretch, limits), self._pool(work, shape, 1.0, tight))
-                for work in works
-            ]
+            self._pools[key] = self._least(shape, level)
         if not shape.has_pools:
             return self._pools[key][0]
         prefills, decoders = self._pools[key]

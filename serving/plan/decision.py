@@ -18,6 +18,7 @@ RECOMMENDED, MIGHT_WORK, BEST_ON_GPU, RUNNER_UP, CLOSEST = (
     "runner-up",
     "closest",
 )
+_RUNNER_UP_REACH = 1.25
 _LOWER_LEVELS = (0.9, 0.8, 0.7, 0.6)
 
 
@@ -56,7 +57,7 @@ def decide(plan: Plan, space: Space, searcher: Searcher) -> Decision:
     for candidate in sorted(searcher.held(level), key=lambda each: each.cost):
         shown = [*roles, *others]
         is_new = all(candidate.shape.layout is not each.shape.layout for each in shown)
-        has_room = len(shown) < plan.search.finalists and candidate.cost < below
+        has_room = len(shown) < plan.search.finalists and candidate.cost <= _RUNNER_UP_REACH * winner.cost
         if is_new and has_room and trials.reaches(candidate, level):
             others[candidate] = RUNNER_UP
     return Decision(level, roles | dict(sorted(others.items(), key=lambda each: each[0].cost)))

@@ -1,11 +1,11 @@
-"""What a plan leaves for its user: each finalist's scenario and script, and the benchmark that settles a doubt."""
+"""What a plan leaves: each finalist's scenario and script, and the benchmark that settles a doubt."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from hwbed.core.io.documents import yaml_text
 from hwbed.serving.commands import bench_script, launch_script, script_name
-from hwbed.serving.plan.decision import MIGHT_WORK
+from hwbed.serving.plan.decision import MIGHT_WORK, RECOMMENDED
 from hwbed.serving.plan.finalists import Finalist
 from hwbed.serving.search.labels import described, gpu_keys, server_keys
 from hwbed.serving.simulate.settings import Serving
@@ -34,13 +34,15 @@ def scenario_text(serving: Serving, seed: int) -> str:
     return f"# {' '.join(described(serving).split())}. Simulate it with `hwbed run`.\n" + yaml_text(keys)
 
 
-def _settling(finalist: Finalist) -> str:
+def _settling(finalist: Finalist, launch: str) -> str:
     """Measure at the contexts and batches that the plan reaches, so that the calibration covers them."""
     run, serving = finalist.run, finalist.candidate.serving
     outputs = max(round(run.traffic.output_tokens[run.served].mean()), 2)
     inputs = max(run.extent().context_tokens - outputs, 1)
     concurrencies = sorted({1, *(max(run.peak_running // part, 1) for part in (8, 3, 1))})
-    return bench_script(serving, input_tokens=inputs, output_tokens=outputs, concurrencies=concurrencies)
+    return bench_script(
+        serving, input_tokens=inputs, output_tokens=outputs, concurrencies=concurrencies, launch=launch
+    )
 
 
 def script_path(place: int, serving: Serving) -> str:
@@ -55,7 +57,7 @@ def plan_files(finalists: Sequence[Finalist], seed: int) -> dict[str, bytes]:
         longest = int((run.traffic.input_tokens + run.traffic.output_tokens)[run.served].max())
         texts[f"finalists/{place}.yaml" if place > 1 else WINNER] = scenario_text(serving, seed)
         texts[script_path(place, serving)] = launch_script(serving, longest)
-    doubtful = [each for each in finalists if each.row["role"] == MIGHT_WORK]
-    for finalist in (doubtful or [each for each in finalists[:1] if each.row["verdict"] != "safe"])[:1]:
-        texts[SETTLE] = _settling(finalist)
+        is_in_doubt = finalist.row["role"] in (RECOMMENDED, MIGHT_WORK) and finalist.row["verdict"] != "safe"
+        if is_in_doubt:
+            texts[SETTLE] = _settling(finalist, script_path(place, serving))
     return {name: text.encode() for name, text in texts.items()}

@@ -1,5 +1,6 @@
 """Rules candidates out on short stretches of the traffic, where a whole run would only confirm the miss."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from hwbed.core.hardware.calibration import Bands
 from hwbed.serving.plan.errors import worse_by
 from hwbed.serving.plan.space import Candidate
-from hwbed.serving.plan.trials import Trials, sameness, serve, tightened
+from hwbed.serving.plan.trials import EVEN, Trials, sameness, serve, tightened
 from hwbed.serving.simulate.targets import parts_of
 from hwbed.sim import Run, Traffic
 
@@ -50,35 +51,46 @@ def _allowance_used(run: Run, limits: Mapping[str, float], requests: int) -> lis
     return shares
 
 
+def _but_for_slots(candidate: Candidate, level: float) -> object:
+    (scheduler, budget, _), layout = candidate.shape.tuning, candidate.shape.layout
+    return layout, scheduler, budget, candidate.replicas, level
+
+
 class Screen:
     def __init__(self, trials: Trials) -> None:
         self._trials, self._windows = trials, _windows(trials.draws[0].possible)
         self._answers: dict[object, bool] = {}
-        self._tries_slower_first = True
+        self._free_slots: dict[object, int] = {}
+        self._slower_missed_last = True
         self.stopped: set[object] = set()
 
-    def _misses(self, candidate: Candidate, stretch: float, limits: Mapping[str, float]) -> bool:
-        used, requests = np.zeros(len(limits)), len(self._trials.draws[0].traffic)
+    def _missing_batch(self, candidate: Candidate, stretch: float, limits: Mapping[str, float]) -> int | None:
+        """If it misses, return the largest batch that it ran."""
+        used, batch = np.zeros(len(limits)), 0
         for done, window in enumerate(self._windows, start=1):
-            used += _allowance_used(serve(candidate, window, stretch), limits, requests)
+            run = serve(candidate, window, stretch)
             self._trials.tick()
+            used += _allowance_used(run, limits, len(self._trials.draws[0].traffic))
+            batch = max(batch, run.peak_running)
             if not done / (2 * _MOST_TRIED) <= used.max() <= 1:  # It has missed, or is not on course to.
                 break
-        return bool(used.max() > 1)
+        return batch if used.max() > 1 else None
+
+    def has_missed(self, candidate: Candidate, level: float) -> bool:
+        """Slots that never filled made no difference, so such a miss stands for other slot counts too."""
+        return self._free_slots.get(_but_for_slots(candidate, level), math.inf) < candidate.shape.tuning.slots
 
     def rules_out(self, candidate: Candidate, level: float, least_bands: Bands) -> bool:
         if (key := (sameness(candidate), level)) not in self._answers:
             limits = self._trials.limits
-            ways = {
-                True: (worse_by(least_bands.throughput, level), limits),
-                False: (1.0, tightened(limits, least_bands, level)),
-            }
-            order = [self._tries_slower_first, not self._tries_slower_first][
-                : 1 + (ways[True] != ways[False])
-            ]
-            missed = next((way for way in order if self._misses(candidate, *ways[way])), None)
-            self._answers[key] = missed is not None
-            if missed is not None:
-                self._tries_slower_first = missed
-                self.stopped.add(key[0])
+            ways = {True: (worse_by(least_bands.throughput, level), limits)}
+            ways |= {False: (1.0, tightened(limits, least_bands, level))} if level > EVEN else {}
+            self._answers[key] = False
+            for is_slower in sorted(ways, key=lambda each: each != self._slower_missed_last):
+                if (batch := self._missing_batch(candidate, *ways[is_slower])) is not None:
+                    self._answers[key], self._slower_missed_last = True, is_slower
+                    self.stopped.add(key[0])
+                    if batch < candidate.shape.tuning.slots:
+                        self._free_slots[_but_for_slots(candidate, level)] = batch
+                    break
         return self._answers[key]

@@ -54,7 +54,7 @@ class Searcher:
         shape = candidate.shape
         if candidate.replicas < self._fewest(shape, level) or (candidate, level) in self._unlucky:
             return False
-        if shape in self._hopeless or shape.server is None:
+        if shape in self._hopeless or self.screen.has_missed(candidate, level) or shape.server is None:
             return False
         if self.screen.rules_out(candidate, level, self.bounds.of(shape.layout).least_bands(shape.has_pools)):
             return False

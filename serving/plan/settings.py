@@ -40,7 +40,7 @@ class Offer(Settings):
 
 
 class Search(Choices):
-    """Every combination of these that the engine starts is tried on every GPU, with any number of replicas."""
+    """Every combination of these that the engine starts is tried, with any number of replicas."""
 
     scheduler: tuple[FleetScheduler, ...] = Field(
         default=("default", *_PD), min_length=1, validate_default=True
@@ -50,7 +50,7 @@ class Search(Choices):
     max_num_seqs: Distinct[Annotated[Count, Field(le=1_000_000)]] = (128, 512)
     """Slots."""
     enable_prefix_caching: Distinct[bool] | None = None
-    """By default on if some prompts begin alike. With recurrent layers it costs memory, so off is tried too."""
+    """By default on if some prompts begin alike. With recurrent layers, off is tried too."""
     reach: Annotated[Positive, Field(ge=1)] = 3
     """A GPU gets a finalist only if that costs at most this many times the recommended deployment."""
     exhaustive: bool = False

@@ -50,26 +50,28 @@ def _warnings(best: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> It
     if best["role"] != RECOMMENDED:
         return
     if best["quantization"] != "none" or best["kv_cache_dtype"].startswith("fp8"):
-        yield "The recommended deployment is quantized, as you allowed. A plan does not judge the model's answers."
+        yield "This deployment is quantized, as you allowed. A plan does not judge the model's answers."
     if "hour_details" in tables and len(short := tables["hour_details"].query("not is_enough")):
+        hours = ", ".join(map(str, short["hour"][:24]))
         yield (
-            f"Your targets are met over the whole traffic. In hour {', '.join(map(str, short['hour'][:24]))} alone, even "
-            "the whole fleet lacks that chance. To hold them in every hour, plan on the busiest."
+            f"Your targets are judged over the whole traffic. In hour {hours} alone, even the whole fleet "
+            "lacks the chance. To hold them in every hour, plan on the busiest."
         )
 
 
 def _method(best: Mapping[str, Any], plan: Plan, has_hours: bool) -> Iterator[str]:
     yield (
-        "A chance counts the simulator's error: each metric must have room for its own, and the fleet must hold "
-        f"with a server that is slower throughout. Here throughput's band is {band_text(best['throughput_band'])} "
-        f"({best['basis']}). It counts the traffic's randomness over {best['draws']} draws, and takes the rate and "
-        f"the lengths as you gave them. Safe means a chance of {answer.percent(plan.confidence)} or more. Marginal "
-        "means less, though the targets are met as simulated."
+        "A chance counts the simulator's error. Each metric must have room for its own, and the fleet must "
+        "hold with servers that are slower throughout, by the error in throughput. That band is "
+        f"{band_text(best['throughput_band'])} here ({best['basis']}). A chance also counts the traffic's "
+        f"randomness, over {best['draws']} draws. It takes the rate and the lengths as you gave them."
     )
     yield (
-        "Headroom is how much faster the same traffic can come before a simulated metric misses its target. The "
-        "cost of a token is at the traffic as given, and counts input and output. A month has 730 hours."
+        f"Safe means a chance of {answer.percent(plan.confidence)} or more. Marginal means less, though the "
+        "targets are met as simulated. Headroom is how much faster the same traffic can come before a "
+        "simulated metric misses its target."
     )
+    yield "A token's cost is at the traffic as given, and counts input and output. A month has 730 hours."
     searched = (
         f"The search covered {best['configurations']:,} configurations, each with any number of replicas. "
         f"{best['candidates_simulated']:,} candidates were simulated in full (tables/candidates.csv), and "
@@ -84,8 +86,8 @@ def _method(best: Mapping[str, Any], plan: Plan, has_hours: bool) -> Iterator[st
         yield f"{plan.model.name} is quantized already. To price another format, give a checkpoint in it."
     if has_hours:
         yield (
-            f"By the hour, a replica is paid for {plan.startup_minutes:g} minutes before it serves (startup_minutes). "
-            "Each hour is simulated alone, from an empty cache, and the hours repeat."
+            f"By the hour, a replica is paid for {plan.startup_minutes:g} minutes before it serves "
+            "(startup_minutes). Each hour is simulated alone, from an empty cache, and the hours repeat."
         )
 
 

@@ -171,4 +171,8 @@ class Trials:
         return self.chances[key]
 
     def reaches(self, candidate: Candidate, level: float) -> bool:
-        return self.holds(candidate, level) and self.chance(candidate) >= level
+        """Say whether its chance is `level` or more."""
+        if not self.holds(candidate, level):
+            return False
+        others = range(1, len(self.draws))
+        return all(self.holds(candidate, level, draw) for draw in others) or self.chance(candidate) >= level
