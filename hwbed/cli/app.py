@@ -35,9 +35,9 @@ def list_names() -> None:
 @app.command()
 def show(name: Annotated[str, typer.Argument(help="A name from `hwbed list`.")]) -> None:
     """Print a shipped scenario, GPU or model to copy and edit, or a study's settings."""
-    from hwbed.cli import list_show
+    from hwbed.cli import layout, list_show
 
-    print(list_show.show(name), end="")
+    print(list_show.show(name, layout.screen_width()), end="")
 
 
 @app.command()

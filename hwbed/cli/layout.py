@@ -1,19 +1,29 @@
 """Lays text out in a terminal's columns, and never breaks a word or a number."""
 
 import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
 
+WIDTH = 100
+"""The most columns that a table takes."""
 GAP = 2
 """The spaces between columns."""
+_NARROWEST = 20
+_LABEL_SHARE = 0.4
 _PROSE_WIDTH = 24
 """A column of sentences gets at least this, so that it does not run down the page a word at a time."""
 _NO_SPACES = "\u3041-\u30ff\u3400-\u9fff"
 """Japanese and Chinese, in which a line may end after any character, though not before a closing mark."""
 _CLOSING = "、。，．：；！？）」』ー,.:;!?)"
 _PIECE = re.compile(rf" *(?:[{_NO_SPACES}][{_CLOSING}]*|[^ {_NO_SPACES}]+)")
+
+
+def screen_width() -> int:
+    """Return the width to fill: the terminal's or that of $COLUMNS, if either is under `WIDTH`."""
+    return max(min(shutil.get_terminal_size((WIDTH, 0)).columns, WIDTH), _NARROWEST)
 
 
 def wrap(text: str, width: int) -> list[str]:
@@ -134,17 +144,18 @@ def _block(columns: Sequence[Column], width: int) -> Block:
 def labelled_lines(entries: Sequence[tuple[str, str]], width: int) -> list[tuple[str, str]]:
     """Set each text beside its label, and return each line as its padded label and its text.
 
-    A label that leaves too little room has a line of its own, with the text under it.
+    A label that leaves too little room has lines of its own, with the text under it.
     """
     labels = [cell_len(label) for label, _ in entries]
-    indent = max((each for each in labels if each <= width // 2), default=0) + GAP
-    if indent + widest([text for _, text in entries], 1) > width:
-        indent = GAP
+    indent = max((each for each in labels if each <= _LABEL_SHARE * width), default=0) + GAP
+    indent = max(min(indent, width - widest([text for _, text in entries], 1)), GAP)
     lines = []
     for label, text in entries:
         beside = label
         if cell_len(label) + GAP > indent:
-            lines += [(line, "") for line in wrap(label, width)]
+            hanging = len(label) - len(label.lstrip()) + GAP
+            first, *others = wrap(label, width - hanging)
+            lines += [(first, ""), *((" " * hanging + line, "") for line in others)]
             beside = ""
         for line in wrap(text, width - indent):
             if beside or line:

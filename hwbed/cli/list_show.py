@@ -4,12 +4,15 @@ import ast
 import inspect
 import itertools
 import json
+import re
 import textwrap
 import typing
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from hwbed import catalog
+from hwbed.cli.layout import WIDTH, labelled_lines, wrap
 from hwbed.core.errors import InputError, suggest
 from hwbed.core.hardware.gpu import load_gpu, shipped_gpus
 from hwbed.core.io.documents import inline
@@ -35,10 +38,7 @@ def listing() -> dict[str, dict[str, str]]:
             f"{model.parameters / 1e9:.1f} B parameters{active}, {model.kv_bytes():,} KV bytes a token"
         )
     return {
-        "Scenarios": {
-            name: path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
-            for name, path in catalog.shipped_scenarios().items()
-        },
+        "Scenarios": {name: _about(path) for name, path in catalog.shipped_scenarios().items()},
         "Studies": {
             name: f"from {entry.dist.name}" if entry.dist else "" for name, entry in catalog.studies().items()
         },
@@ -48,8 +48,17 @@ def listing() -> dict[str, dict[str, str]]:
     }
 
 
-def show(name: str) -> str:
-    """Return a shipped scenario, profile or config. A study's settings come as YAML comments."""
+def _about(scenario: Path) -> str:
+    """Return the whole sentences in the file's first line, or else its first sentence."""
+    lines = scenario.read_text(encoding="utf-8").splitlines()
+    comments = [line.lstrip("# ") for line in itertools.takewhile(lambda line: line.startswith("#"), lines)]
+    text = " ".join(comments)
+    ends = [found.end() for found in re.finditer(r"[.?](?= |$)", text)] or [len(text)]
+    return text[: max((end for end in ends if end <= len(comments[0])), default=ends[0])] if text else ""
+
+
+def show(name: str, width: int = WIDTH) -> str:
+    """Return a shipped scenario, profile or config as it is. A study's settings come as YAML comments."""
     files, studies = catalog.shipped_scenarios() | shipped_gpus(), catalog.studies()
     if name in shipped_models():
         return json.dumps(shipped_config(name), indent=2) + "\n"
@@ -60,11 +69,9 @@ def show(name: str) -> str:
     parts = [files[name].read_text(encoding="utf-8")] if name in files else []
     if name in studies:
         settings, seen = catalog.load_study(name).settings, dict[type, str]()
-        lines = [
-            f"The settings of the {name} study, with their defaults. {_first_line(settings.__doc__)}",
-            "",
-        ]
-        lines += [*_settings(Common, "", seen), *_settings(settings, "", seen)]
+        opening = f"The settings of the {name} study, with their defaults. {_first_line(settings.__doc__)}"
+        entries = [*_settings(Common, "", seen), *_settings(settings, "", seen)]
+        lines = [*wrap(opening, width - 2), "", *map("".join, labelled_lines(entries, width - 2))]
         parts.append("".join(f"# {line}".rstrip() + "\n" for line in lines))
     return "\n".join(parts)
 
@@ -100,7 +107,8 @@ def _one_line(value: Any) -> str:
     return json.dumps(value) if isinstance(value, str) and "\n" in value else inline(value)
 
 
-def _settings(model: type[Settings], prefix: str, seen: dict[type, str]) -> Iterator[str]:
+def _settings(model: type[Settings], prefix: str, seen: dict[type, str]) -> Iterator[tuple[str, str]]:
+    """Yield each key with its default, and its description."""
     indent, docs = "  " * prefix.count("."), field_docs(model)
     for name, field in model.model_fields.items():
         inner = settings_in(field.annotation)
@@ -119,7 +127,7 @@ def _settings(model: type[Settings], prefix: str, seen: dict[type, str]) -> Iter
             about = f"A list. {about}"
         if inner in seen:
             about = f"{about} Keys as under {seen[inner]}."
-        yield f"{f'{indent}{name}:{value}':<38}  {about}"
+        yield f"{indent}{name}:{value}", about.strip()
         if inner and inner not in seen:
             seen[inner] = prefix + name
             yield from _settings(inner, f"{prefix}{name}.", seen)

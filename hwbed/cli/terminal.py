@@ -1,6 +1,5 @@
 """What `hwbed` prints."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from hwbed.cli.layout import Column, labelled_lines, table_blocks, wrap
+from hwbed.cli.layout import Column, labelled_lines, screen_width, table_blocks, wrap
 from hwbed.core.display.headings import column_heading
 from hwbed.report.page import cell_text
 from hwbed.results import Results
@@ -21,8 +20,6 @@ from hwbed.results import Results
 if TYPE_CHECKING:
     from hwbed.methods.kernels import Validation
 
-WIDTH = 100
-_NARROWEST = 20
 _MOST_ROWS = 30
 _MOST_NOTICES = 6
 _VERDICTS = {"fails": "failed", "inconclusive": "inconclusive"}
@@ -64,8 +61,7 @@ class _Screen:
 
     def __init__(self) -> None:
         self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-        is_known = self._console.is_terminal or os.environ.get("COLUMNS", "").isdigit()
-        self.width = max(min(self._console.width, WIDTH), _NARROWEST) if is_known else WIDTH
+        self.width = screen_width()
 
     def line(self, text: str | Text = "", style: str = "") -> None:
         """Print the text as it is."""
