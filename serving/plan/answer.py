@@ -18,9 +18,13 @@ from hwbed.sim.stacks.stack import load_stack
 Row = Mapping[Any, Any]
 
 
+def floored(share: float) -> str:
+    return f"{math.floor(100 * share + 1e-6)}%"
+
+
 def percent(chance: float) -> str:
     """Round down, so that a chance under `confidence` never reads as if it reached it."""
-    return f"{math.floor(100 * chance + 1e-6)}%" if chance >= 0.01 else "under 1%"
+    return floored(chance) if chance >= 0.01 else "under 1%"
 
 
 def _counted(count: int, noun: str) -> str:
@@ -57,7 +61,7 @@ def card(best: Row, plan: Plan) -> dict[str, str]:
         "A month": plan.money(best["cost_per_month"]),
         "A million tokens": plan.money(best["cost_per_million_tokens"]),
         "Chance of meeting the targets": percent(best["chance"]),
-        "Headroom": f"{math.floor(100 * best['headroom'] + 1e-6)}% more traffic",
+        "Headroom": f"{floored(best['headroom'])} more traffic",
     }
 
 

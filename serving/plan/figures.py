@@ -43,7 +43,7 @@ def _finalists(finalists: pd.DataFrame, plan: Plan) -> Figure:
         bars = chances.barh(own.index, 100 * own["chance"], **style)
         chances.bar_label(bars, own["chance"].map(percent), padding=3, fontsize=8)
     chances.axvline(100 * plan.confidence, color=_GREY, linewidth=0.8, linestyle="--", zorder=0)
-    names = [f"{place}. {name}" for place, name in enumerate(finalists["deployment"], start=1)]
+    names = finalists["deployment"].tolist()
     costs.set_yticks(range(len(names)), names, fontsize=8)
     costs.set(
         xlabel="Cost an hour", xlim=(0, 1.3 * finalists["cost_per_hour"].max()), ylim=(len(names) - 0.5, -0.5)

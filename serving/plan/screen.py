@@ -14,17 +14,18 @@ from hwbed.sim import Run, Traffic
 
 _WINDOWS, _MOST_TRIED = 16, 4
 _FEWEST_REQUESTS = 400
+_FIXED_RULES = ("default", "mb", "pd")
 _MARGIN, _SPARE_REQUESTS = 1.25, 5
 """A stretch starts on an empty server, so it does better than in a whole run, but for the router's luck."""
 
 
-def _windows(traffic: Traffic) -> list[Traffic]:
-    """Return the busiest stretches. A cache is cold at first, so with one only the start will do."""
+def _windows(traffic: Traffic, learns: bool) -> list[Traffic]:
+    """Return the busiest stretches. Where a cache must warm, or a scheduler learn, only the start will do."""
     assert traffic.arrival_s is not None
     size = max(len(traffic) // _WINDOWS, _FEWEST_REQUESTS)
     if len(traffic) < 3 * size:
         return []
-    if traffic.prefixes or traffic.conversation is not None:
+    if learns or traffic.prefixes or traffic.conversation is not None:
         return [traffic[: max(size, len(traffic) // 6)]]
     tokens = np.cumsum(traffic.input_tokens + traffic.output_tokens, dtype=float)
     pace = (tokens[size:] - tokens[:-size]) / (traffic.arrival_s[size:] - traffic.arrival_s[:-size] + 1e-9)
@@ -58,7 +59,8 @@ def _but_for_slots(candidate: Candidate, level: float) -> object:
 
 class Screen:
     def __init__(self, trials: Trials) -> None:
-        self._trials, self._windows = trials, _windows(trials.draws[0].possible)
+        self._trials = trials
+        self._windows = {learns: _windows(trials.draws[0].possible, learns) for learns in (False, True)}
         self._answers: dict[object, bool] = {}
         self._free_slots: dict[object, int] = {}
         self._slower_missed_last = True
@@ -67,7 +69,8 @@ class Screen:
     def _missing_batch(self, candidate: Candidate, stretch: float, limits: Mapping[str, float]) -> int | None:
         """If it misses, return the largest batch that it ran."""
         used, batch = np.zeros(len(limits)), 0
-        for done, window in enumerate(self._windows, start=1):
+        learns = candidate.shape.tuning.scheduler.name not in _FIXED_RULES
+        for done, window in enumerate(self._windows[learns], start=1):
             run = serve(candidate, window, stretch)
             self._trials.tick()
             used += _allowance_used(run, limits, len(self._trials.draws[0].traffic))

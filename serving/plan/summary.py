@@ -20,7 +20,7 @@ def _finalists(details: pd.DataFrame, plan: Plan) -> pd.DataFrame:
     words = {name: f"{in_words(name)} ms" for name in plan.targets}
     table = details[["deployment", "role", "verdict", "chance", "cost_per_hour", *plan.targets]]
     table = table.assign(
-        chance=details["chance"].map(answer.percent), headroom=details["headroom"].map("{:.0%}".format)
+        chance=details["chance"].map(answer.percent), headroom=details["headroom"].map(answer.floored)
     )
     table.insert(0, "no.", range(1, len(table) + 1))
     return table.rename(columns=_COSTS | words)
