@@ -19,7 +19,7 @@ from hwbed.sim.engine.fleet import MOST_REPLICAS, Router
 from hwbed.sim.server.quantization import QUANTIZATIONS
 from hwbed.sim.server.settings import Engine
 from hwbed.sim.stacks.stack import DEFAULT_STACK, StackName, load_stack
-from hwbed.sim.traffic.workload import Workload
+from hwbed.sim.traffic.workload import ModelsWorkload
 
 _SEARCHED = ("tensor_parallel_size", "quantization", "max_num_batched_tokens", "max_num_seqs")
 _MOST_SHAPES = 20_000
@@ -116,7 +116,7 @@ class Plan(Settings):
 
     model: ModelSetting
     """A shipped name, a config.json or its folder, or a Hugging Face id."""
-    workload: Workload
+    workload: ModelsWorkload
     targets: Targets = Field(min_length=1)
     """Limits such as p99_ttft_ms: 500. Any mean, median or percentile of ttft, tpot, itl or e2el."""
     gpus: Distinct[Offer]

@@ -19,7 +19,7 @@ from hwbed.sim.engine.fleet import MOST_REPLICAS, Router
 from hwbed.sim.server.settings import Engine
 from hwbed.sim.server.support import require_transferable
 from hwbed.sim.simulation import Backend, pools_of
-from hwbed.sim.traffic.workload import Workload
+from hwbed.sim.traffic.workload import ModelsWorkload, Workload
 
 _SAVED_BYTES = {"requests": (330, 90), "bench": (360, 45)}
 """For each request, as measured: the memory that writing the file takes, and the file's size."""
@@ -90,7 +90,7 @@ class Serving(DeploymentSettings):
     """Copies of the server."""
     router: Router = "least-loaded"
     """round-robin, least-loaded or prefix-aware."""
-    workload: Workload
+    workload: ModelsWorkload
     targets: Targets = Field(default_factory=dict)
     """Limits such as p99_ttft_ms: 500. The summary gains their metrics, goodput and `meets_targets`,
     which an overloaded server never does."""

@@ -81,10 +81,11 @@ def whole_prompts(
     return np.asarray(prompts, np.int32)
 
 
-def recorded_conversations(trace: Traffic, labels: NDArray[np.int64]) -> Traffic:
+def recorded_conversations(trace: Traffic, labels: NDArray[np.int64], *, by_column: bool) -> Traffic:
     """Return a trace's requests grouped by conversation, in the order in which those start.
 
     A negative label is no conversation. A prompt too short to hold the last turn starts a new one.
+    Unless the labels come `by_column`, they number a text's records, whose turns have no times of their own.
     """
     order = np.argsort(labels, kind="stable")
     inputs, outputs, labels = trace.input_tokens[order], trace.output_tokens[order], labels[order]
@@ -96,20 +97,22 @@ def recorded_conversations(trace: Traffic, labels: NDArray[np.int64]) -> Traffic
     notes, arrival_s, think_s = list(trace.notes), None, None
     if trace.arrival_s is not None:
         arrival_s = trace.arrival_s[opener[grouped]]
+    if trace.arrival_s is not None and by_column:
         think_s = np.where(opens, 0.0, np.diff(trace.arrival_s[order], prepend=0.0))[grouped]
-    if not follows.any():
+    if not follows.any() and by_column:
         notes.append(
             "No two of the trace's requests share an id in `conversation_column`, so none is a turn."
         )
     if shrinks.any():
         notes.append(
             f"{shrinks.sum():,} of the trace's {follows.sum():,} later turns are shorter than the last "
-            "prompt and its answer. Each is taken to start a new conversation, and reuses none of the old."
+            "prompt and its answer. Each is taken to start a new conversation."
         )
     return Traffic(
         inputs[grouped],
         outputs[grouped],
         arrival_s=arrival_s,
+        prefixes=trace.prefixes and trace.prefixes[order[grouped]],
         conversation=np.cumsum(opens[grouped]) - 1,
         think_s=think_s,
         notes=notes,

@@ -2,21 +2,22 @@
 
 import copy
 from collections.abc import Iterator
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from hwbed.core.errors import InputError, Key
 from hwbed.core.memory import Need
-from hwbed.core.settings import Because, Count, Positive, Settings
+from hwbed.core.settings import Because, Count, Positive, Settings, Sources
 from hwbed.core.study import Context
 from hwbed.sim.traffic.conversations import Conversation, drawn_conversations, first_turns, whole_prompts
 from hwbed.sim.traffic.lengths import Lengths
 from hwbed.sim.traffic.prefixes import Prefixes
 from hwbed.sim.traffic.requests import LATEST_S, Traffic
-from hwbed.sim.traffic.traces import Recorded, Trace, recorded_trace
+from hwbed.sim.traffic.tokenizer import find_tokenizer
+from hwbed.sim.traffic.traces import NAME_A_TOKENIZER, Recorded, Trace, is_text, recorded_trace
 
 MOST_REQUESTS = 100_000_000
 REQUEST_BYTES = 90
@@ -60,7 +61,7 @@ class Workload(Phase):
     """Generated or replayed requests. With no rate, concurrency or trace times, all are sent at once."""
 
     trace: Trace | None = None
-    """A file of lengths, and of arrival times unless `concurrency` or `rate` is given."""
+    """A file of lengths or of text, and of arrival times unless `concurrency` or `rate` is given."""
     speedup: Positive | None = None
     """Replays the trace's own times this many times faster."""
     phases: tuple[Phase, ...] = ()
@@ -93,7 +94,7 @@ class Workload(Phase):
             raise InputError(f"the requests would span {span_s:.3g} s; the limit is 1e9.", key=("rate",))
         if self.conversation and not self.trace and self.conversation.turns is None:
             raise InputError("this is required, and missing.", key=("conversation", "turns"))
-        if self.conversation and self.trace and not self.trace.conversation_column:
+        if self.conversation and self.trace and not (self.trace.conversation_column or is_text(self.trace)):
             remedy = "Name its column of ids, as in `trace: {file: FILE, conversation_column: session_id}`."
             raise InputError(f"the trace must say which requests are turns. {remedy}", key=("conversation",))
         return self
@@ -118,6 +119,7 @@ class Workload(Phase):
                 yield from (
                     ((*prefix, name), Because("the trace gives the lengths", "remove `trace`"))
                     for name in _LENGTHS
+                    if name == "input_tokens" or not self._gives_answers
                 )
             if first.rate is None:
                 yield (
@@ -126,7 +128,9 @@ class Workload(Phase):
                 )
         if self.trace:
             yield ("conversation", "turns"), Because("the trace gives the turns", "remove `trace`")
-        if not self.trace or self.shared_prefix or self.trace.conversation_column:
+        if self.trace and self.trace.tokenizer and not is_text(self.trace):
+            yield ("trace", "tokenizer"), Because("the trace has counts of tokens", "give a trace of text")
+        if not self.trace or self.shared_prefix or self.trace.conversation_column or is_text(self.trace):
             yield (
                 ("tokens_per_hash_id",),
                 Because(
@@ -165,7 +169,19 @@ class Workload(Phase):
 
     @property
     def has_conversations(self) -> bool:
-        return bool(self.conversation or (self.trace and self.trace.conversation_column))
+        if self.conversation or (self.trace and self.trace.conversation_column):
+            return True
+        return bool(
+            self.trace and is_text(self.trace) and self._recorded(self.trace).conversations is not None
+        )
+
+    @property
+    def _gives_answers(self) -> bool:
+        """`output_tokens` is for the requests of a text that have no answer."""
+        is_given = all(phase.output_tokens is not None for phase in self._filled_phases())
+        return bool(
+            is_given and self.trace and is_text(self.trace) and self._recorded(self.trace).caps is not None
+        )
 
     @property
     def _replays_times(self) -> bool:
@@ -173,7 +189,10 @@ class Workload(Phase):
         return bool(self.trace) and not (first.rate or first.concurrency)
 
     def _recorded(self, trace: Trace) -> Recorded:
-        return recorded_trace(trace, timed=self._replays_times)
+        asked = sum(phase.requests or 0 for phase in self._filled_phases())
+        return recorded_trace(
+            trace, timed=self._replays_times, most=asked if asked and is_text(trace) else None
+        )
 
     def has_prefixes(self) -> bool:
         """Say whether any prompts are known to begin alike."""
@@ -211,6 +230,11 @@ class Workload(Phase):
             )
         if self.conversation and self.conversation.think_s:
             think_s = self.conversation.think_s.sample(count, context.rng("think_s"))
+        notes = drawn.notes
+        if think_s is None and conversation is not None and self.trace and is_text(self.trace):
+            notes += (
+                "Each turn is sent as soon as its last is answered. Set workload.conversation.think_s.",
+            )
         if shared := self.shared_prefix:
             kinds = Prefixes(([kind] for kind in range(shared.count)), tokens_per_id=shared.tokens)
             chosen = context.rng("prefixes").integers(shared.count, size=count)
@@ -229,12 +253,16 @@ class Workload(Phase):
             prefixes=prefixes,
             conversation=conversation,
             think_s=think_s,
-            notes=drawn.notes,
+            notes=notes,
         )
 
     def _replayed(self, trace: Trace, context: Context) -> Traffic:
         context.path(trace.file)
-        return self._recorded(trace).replayed(context.rng("ticks"), sum(self.phase_sizes()))
+        sizes, outputs = self.phase_sizes(), None
+        if self._gives_answers:
+            phases = list(zip(self._filled_phases(), sizes, strict=True))
+            outputs = _lengths(phases, "output_tokens", context.rng("output_tokens"))
+        return self._recorded(trace).replayed(context.rng("ticks"), sum(sizes), outputs)
 
     def _generated(self, phases: list[tuple[Phase, int]], context: Context) -> Traffic:
         inputs, outputs = (_lengths(phases, name, context.rng(name)) for name in _LENGTHS)
@@ -244,6 +272,22 @@ class Workload(Phase):
         system_tokens = self.shared_prefix.tokens if self.shared_prefix else 0
         prompts = whole_prompts(inputs, outputs, conversation, system_tokens)
         return Traffic(prompts, outputs, conversation=conversation)
+
+
+def _with_models_tokenizer(workload: Workload, info: ValidationInfo) -> Workload:
+    trace, model = workload.trace, info.data.get("model")
+    if trace is None or trace.tokenizer or model is None or not is_text(trace):
+        return workload
+    try:
+        found = find_tokenizer(model.source, Sources.of(info))
+    except InputError as error:
+        problem = f"this trace is text, and {model.name} has no tokenizer at hand: {error.message}"
+        raise InputError(f"{problem} {NAME_A_TOKENIZER}", key=("trace",)) from error
+    return workload.model_copy(update={"trace": trace.model_copy(update={"tokenizer": found})})
+
+
+ModelsWorkload = Annotated[Workload, AfterValidator(_with_models_tokenizer)]
+"""For settings whose `model` comes before it. A trace that is text is counted with that model's tokenizer."""
 
 
 def _lengths(phases: list[tuple[Phase, int]], name: str, rng: np.random.Generator) -> NDArray[np.int32]:

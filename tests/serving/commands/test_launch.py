@@ -15,8 +15,9 @@ import pytest
 from hwbed import InputError, load_model
 from hwbed.core.io.documents import read_yaml
 from hwbed.core.models.catalog import shipped_config, shipped_models
+from hwbed.core.models.hub_ids import HUB_IDS
 from hwbed.serving.commands import bench_script, has_stock_scheduler, import_command, launch_script
-from hwbed.serving.commands.checkpoints import HUB_IDS, SAME_SHAPES
+from hwbed.serving.commands.checkpoints import SAME_SHAPES
 from hwbed.serving.simulate.settings import Serving
 from hwbed.sim import deploy
 
