@@ -155,7 +155,9 @@ def _answer(value: Any) -> Message | None:
         if value.get(key):
             return _answer(value[key])
     is_message = any(value.get(key) is not None for key in ("content", "text", "tool_calls"))
-    return _message(value, "assistant") if is_message else None
+    if is_message:
+        return _message(value, "assistant")
+    return _answer("") if any(value.get(key) == "" for key in _ANSWERS) else None
 
 
 def single_values(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -222,9 +224,8 @@ def first_fields(path: Path) -> dict[str, Any] | None:
     if path.is_dir():
         return None
     if not is_parquet(path):
-        with TextFile(
-            path, OTHER_ENCODING, False, 0
-        ).text() as stream:  # A glance spares other traces a pass.
+        # A glance spares other traces a pass.
+        with TextFile(path, OTHER_ENCODING, False, 0).text() as stream:
             start = stream.read(1 << 20).replace("\0", "").lstrip("\xff\xfe\xef\xbb\xbf")
         if not (is_json(start) and _MARK.search(start.replace('\\"', '"'))):
             return None

@@ -7,10 +7,7 @@ from pydantic import AfterValidator, model_validator
 
 from hwbed.core.errors import InputError
 from hwbed.core.io.tables import timestamps
-from hwbed.core.io.tables.reader import (
-    DecimalMark,
-    plain_name,
-)
+from hwbed.core.io.tables.reader import DecimalMark, plain_name
 from hwbed.core.settings import Settings, one_of
 from hwbed.sim.traffic.time_columns import UNITS_S
 from hwbed.sim.traffic.tokenizer import TokenizerSetting

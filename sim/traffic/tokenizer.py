@@ -158,9 +158,8 @@ class Tokenizer:
         """
         pieces = [self._before_marks.split(text) for text in texts]
         distinct = list(dict.fromkeys(piece for each in pieces for piece in each))
-        clean = [
-            piece.encode(errors="replace").decode() for piece in distinct
-        ]  # JSON may hold half an emoji.
+        # JSON may hold half an emoji.
+        clean = [piece.encode(errors="replace").decode() for piece in distinct]
         encoded = self._own.encode_batch_fast(clean, add_special_tokens=False)
         ids = {piece: np.array(each.ids, np.uint32) for piece, each in zip(distinct, encoded, strict=True)}
         return [np.concatenate([ids[piece] for piece in each]) for each in pieces]

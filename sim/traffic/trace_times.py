@@ -10,13 +10,7 @@ from numpy.typing import NDArray
 
 from hwbed.core.errors import InputError, suggest
 from hwbed.core.io.tables import timestamps
-from hwbed.core.io.tables.reader import (
-    Layout,
-    Table,
-    is_numeric,
-    plain_name,
-    value_text,
-)
+from hwbed.core.io.tables.reader import Layout, Table, is_numeric, plain_name, value_text
 from hwbed.sim.traffic import clocks, time_columns
 from hwbed.sim.traffic.reading import Reading, setting_remedy
 from hwbed.sim.traffic.requests import LATEST_S

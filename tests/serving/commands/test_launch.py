@@ -82,6 +82,12 @@ def test_vllm_gets_its_own_speculative_keys_only(start):
     assert flags["serve"] == "deepseek-ai/DeepSeek-V3"
 
 
+def test_a_shipped_draft_model_is_named_by_its_checkpoint(start):
+    drafts = {"speculative_config": {"method": "draft_model", "model": "qwen3-0.6b"}}
+    flags = start(serving(model="qwen3-8b", engine=drafts))
+    assert json.loads(flags["--speculative-config"])["model"] == "Qwen/Qwen3-0.6B"
+
+
 def test_sglang_counts_all_ranks_together(start):
     new, old = (start(serving(stack, engine=LARGE)) for stack in ("sglang", "sglang-0.5"))
     names = ("tp-size", "ep-size", "attn-dp-size", "max-running-requests", "chunked-prefill-size")

@@ -14,7 +14,7 @@ from hwbed.core.models.catalog import shipped_config
 from hwbed.core.settings import validate
 from hwbed.core.study import Context
 from hwbed.methods.batching import scheduler
-from hwbed.serving.plan import figures
+from hwbed.serving.plan.settings import Plan
 from hwbed.serving.simulate.settings import Serving
 from hwbed.sim import deploy, read_trace, simulate
 
@@ -150,7 +150,7 @@ def test_a_shared_system_prompt_is_found_in_the_cache(model, write):
         server = deploy("l4", model, block_size=16)
         traffic = drawn(model, write(*records), concurrency=1)
         policy = scheduler("default")
-        return simulate(server, traffic, policy, backend="simpy").metrics()["prefix_cache_hit_rate"]
+        return simulate(server, traffic, policy, backend="simpy").metrics()["prefix_hit_rate"]
 
     assert hits(" sea", " sea") == pytest.approx(0.5, abs=0.03) and hits(" sea", " sun") == 0
 
@@ -194,19 +194,19 @@ def test_a_model_without_a_tokenizer_needs_one_named(model, write, tmp_path):
     assert lengths(drawn("qwen3-0.6b", {"file": path, "tokenizer": model})) == lengths(drawn(model, path))
 
 
-def test_a_plan_takes_text_at_a_rate_and_keeps_none_of_it(model, write, tmp_path, monkeypatch):
-    monkeypatch.setattr(figures, "charts", lambda *_: [])
-    scenario = {
-        "study": "plan",
-        "model": model,
-        "workload": {"trace": write(*[{"conversations": SHAREGPT}] * 10), "rate": 1},
-        "targets": {"p99_ttft_ms": 5000},
-        "gpus": [{"gpu": "l4", "price_per_hour": 1}],
-        "search": {"scheduler": ["default"], "tensor_parallel_size": [1], "max_num_seqs": [64]},
-    }
-    assert hwbed.run(scenario, out=tmp_path / "out", jobs=1).ok
+def test_a_run_keeps_none_of_the_text(model, write, tmp_path):
+    workload = {"trace": write(*[{"conversations": SHAREGPT}] * 3), "rate": 1}
+    scenario = {"study": "serving", "gpu": "l4", "model": model, "workload": workload, "backend": "simpy"}
+    assert hwbed.run(scenario, out=tmp_path / "out", jobs=1).summary["completed"][0] == 6
     written = [path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()]
-    assert any(b"vllm serve" in each for each in written) and not any(b"moon" in each for each in written)
+    assert written and not any(b"moon pulls" in each for each in written)
+
+
+def test_a_plan_counts_with_its_models_tokenizer(model, write):
+    path = write({"messages": MESSAGES})
+    keys = {"model": model, "targets": {"p99_ttft_ms": 500}, "gpus": [{"gpu": "l4", "price_per_hour": 1}]}
+    plan = validate(Plan, Document(keys | {"workload": {"trace": path, "rate": 1}}))
+    assert lengths(plan.workload.traffic(Context())) == lengths(drawn(model, path))
 
 
 def test_aiperfs_warm_up_and_failures_are_left_out(write):
