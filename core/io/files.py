@@ -37,10 +37,14 @@ def _decoded(content: bytes) -> UnicodeDammit:
 
 def read_text(path: Path, *, most_bytes: int = MOST_TEXT_BYTES) -> str:
     """Read UTF-8, UTF-16 or Windows-1252 text, gzipped or not, with line ends turned into `\\n`."""
-    decoded = _decoded(b"".join(_blocks(path, most_bytes)))
+    return text_of(b"".join(_blocks(path, most_bytes)), str(path))
+
+
+def text_of(content: bytes, where: str) -> str:
+    decoded = _decoded(content)
     text = decoded.unicode_markup or ""
     if decoded.original_encoding == OTHER_ENCODING or "\0" in text:
-        raise InputError(NOT_UTF8, where=str(path))
+        raise InputError(NOT_UTF8, where=where)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

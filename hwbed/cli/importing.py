@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from hwbed.core.errors import InputError
-from hwbed.core.io.files import read_text
+from hwbed.core.io.files import read_text, text_of
 from hwbed.serving.commands.reading.command import is_there
 from hwbed.serving.commands.reading.pasted import MOST_CHARACTERS
 
@@ -17,9 +17,7 @@ def command_text(words: list[str]) -> tuple[str, Path]:
     if words in ([], ["-"]):
         if not words and sys.stdin.isatty():
             raise InputError('give a command in quotes, as in hwbed import "vllm serve MODEL", or a file.')
-        data = sys.stdin.buffer.read(_MOST_BYTES)
-        is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return data.decode("utf-16" if is_wide else "utf-8", errors="replace"), Path()
+        return text_of(sys.stdin.buffer.read(_MOST_BYTES), "standard input"), Path()
     if len(words) > 1:
         return shlex.join(words), Path()
     path = Path(words[0])

@@ -163,6 +163,7 @@ def _problem(scenario: dict[str, Any], folder: Path | None, notes: list[str]) ->
     models = [scenario["model"], *([drafting["model"]] if "model" in drafting else [])]
     is_at_hand = all(_is_at_hand(model, folder) for model in models)
     if not is_at_hand:
+        notes.append("The model was not fetched, so only `hwbed run` will tell whether it fits and starts.")
         engine = {key: value for key, value in data["engine"].items() if key != "speculative_config"}
         data |= {"model": "qwen3-30b-a3b", "engine": engine}
         if isinstance(data.get("scheduler"), dict):

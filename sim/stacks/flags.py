@@ -95,6 +95,15 @@ def nearest_flag(key: str) -> str | None:
     return next(iter(difflib.get_close_matches(_plain(key), _flags(), n=1, cutoff=0.8)), None)
 
 
+def unabbreviated(key: str, engine: str) -> str:
+    """vLLM and SGLang take any beginning of a flag that no other flag shares."""
+    if engine == "trtllm" or real_flag(key):
+        return key
+    own = (name for name, flag in _flags().items() if flag.kind == "ours" or ENGINES[engine] in flag.engines)
+    whole = [name for name in own if name.startswith(key)]
+    return whole[0] if len(whole) == 1 else key
+
+
 def human_count(value: Any) -> int:
     """Read a whole number as vLLM does: 32k is 32,000, 32K is 32,768, and 25.6k is 25,600."""
     if isinstance(value, float) and value.is_integer():

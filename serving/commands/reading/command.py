@@ -20,10 +20,12 @@ from hwbed.serving.commands.reading.server import Server
 from hwbed.sim.server.settings import Engine
 from hwbed.sim.server.speculation import SpeculativeConfig
 from hwbed.sim.stacks.flags import affects_speed, nearest_flag, real_flag
+from hwbed.sim.stacks.stack import ENGINES
 
 _READERS = {"vllm": vllm.read, "sglang": sglang.read, "trtllm": trtllm.read}
 _FILES = ("config", "extra_llm_api_options", "extra_engine_args")
 _LONGER = ("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN")
+_STRETCHES = re.compile(r"(hf_overrides\.|json_model_override_args\.|)(\w+\.)?rope_(scaling|parameters)\..*")
 _ENGINES_VARIABLE = re.compile(r"(VLLM|SGLANG|SGL|TRTLLM|TLLM|NCCL)_\w+")
 _HARMLESS_VARIABLE = re.compile(
     r"LOG|DEBUG|HOST|PORT$|_IP$|IFNAME|_DIR|_ROOT|_PATH|TIMEOUT|USAGE|TRACK|MULTIPROC|MODELSCOPE|VERSION|USE_V1"
@@ -154,16 +156,24 @@ def _left_out(options: Options, served: Served) -> Iterable[str]:
 
 def read_command(served: Served, folder: Path | None) -> Read:
     """With no `folder`, no file is read."""
-    options, notes = parse_options(served.arguments), list[str]()
+    options, notes = parse_options(served.arguments, served.engine), list[str]()
+    if served.is_guess:
+        notes.append(f"The text names no engine. By its flags, it is taken to be {ENGINES[served.engine]}.")
     _include_file(options, served, folder, notes)
     _, model = options.raw("model", "model_path", "model_tag")
     first = options.positional[0] if options.positional else None
     if first and (model is None or (first == served.arguments[0] and not unknown_in(first))):
         model = options.positional.pop(0)
+    _, revision = options.raw("revision")
+    if isinstance(model, str) and isinstance(revision, str) and not shipped_as(model):
+        model = f"{model}@{revision}" if is_hub_id(f"{model}@{revision}") else model
     server = _READERS[served.engine](options)
     if served.command.label in ("prefill", "decode"):
         server.role = served.command.label
     is_longer = any(served.command.variables.get(name, "0").lower() in ("1", "true") for name in _LONGER)
+    for key in list(filter(_STRETCHES.fullmatch, options.values)):  # YaRN and its kin cost no time.
+        is_longer = True
+        options.raw(key)
     server.engine["allow_long_max_model_len"] = is_longer and bool(server.engine["max_model_len"])
     server.engine = _settings(server, folder)
     server.notes = [*notes, *server.notes, *_left_out(options, served)]

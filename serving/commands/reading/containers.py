@@ -8,7 +8,9 @@ from typing import Any
 from hwbed.core.io.documents import parse_yaml
 from hwbed.serving.commands.reading.script import as_shell
 
-_MANIFEST_KEY = re.compile(r"(?m)^[ \t]*(- +)?(image|command|args):")
+_MANIFEST_KEY = re.compile(r'(?m)^[ \t]*(- +)?(image|command|args|run):|"(image|command|args)" *:')
+_LIST = re.compile(r"""\s*(\[\s*["']|- +["']?(-|vllm|python|sglang|trtllm))""")
+_NO_SERVER = re.compile(r".*Probe|lifecycle|initContainers|healthcheck")
 _INSTRUCTION = re.compile(r"(?m)^[ \t]*(FROM|ENV|ARG|ENTRYPOINT|CMD)[ \t]+(.*)")
 
 
@@ -36,24 +38,35 @@ def _exports(environment: Any) -> Iterator[str]:
             yield f"{name}={as_shell([str(value)])}"
 
 
+def _image(node: dict[str, Any], parts: list[Any]) -> str:
+    """A fragment has none. It is taken for vLLM's, unless it has SGLang's flag for the model."""
+    image = node.get("image")
+    if isinstance(image, dict):  # as in Helm's values
+        return f"{image.get('repository')}:{image.get('tag')}"
+    return str(image or ("unknown" if "--model-path" in str(parts) else "vllm/vllm-openai"))
+
+
 def _containers(node: Any, replicas: int) -> Iterator[tuple[str, int]]:
     if isinstance(node, dict):
-        own = node.get("replicas")
+        deploy = node["deploy"] if isinstance(node.get("deploy"), dict) else {}  # as in Compose
+        own = node.get("replicas", deploy.get("replicas"))
         replicas = own if isinstance(own, int) and own > 0 else replicas
         parts = [node[key] for key in ("entrypoint", "command", "args") if node.get(key)]
-        if parts or "image" in node:
+        exports = list(_exports(node.get("env") or node.get("environment") or node.get("envs")))
+        if isinstance(node.get("run"), str):  # as in SkyPilot
+            yield "\n".join([*exports, node["run"]]), replicas
+        elif parts or "image" in node:
             if all(isinstance(part, list) for part in parts):
                 parts = [[word for part in parts for word in part]]
-            start = f"docker run {as_shell([str(node.get('image', 'vllm/vllm-openai'))])}"
-            exports = _exports(node.get("env") or node.get("environment"))
+            start = f"docker run {as_shell([_image(node, parts)])}"
             yield "\n".join([*exports, " ".join([start, *map(_shell, parts)])]), replicas
-        node = list(node.values())
+        node = [inner for key, inner in node.items() if not _NO_SERVER.fullmatch(str(key))]
     for inner in node if isinstance(node, list) else ():
         yield from _containers(inner, replicas)
 
 
 def is_manifest(text: str) -> bool:
-    return _MANIFEST_KEY.search(text) is not None
+    return bool(_MANIFEST_KEY.search(text) or _LIST.match(text))
 
 
 def manifest_scripts(text: str) -> Iterator[tuple[str, int]]:
@@ -61,7 +74,9 @@ def manifest_scripts(text: str) -> Iterator[tuple[str, int]]:
     before = ""
     for document in re.split(r"(?m)^---[ \t]*$", text):
         if is_manifest(document):  # Blank lines keep the numbers of the others, for errors.
-            yield from _containers(parse_yaml(before + document, "the manifest").data, 1)
+            data = parse_yaml(before + document, "the manifest").data
+            is_bare = isinstance(data, list) and _LIST.match(document)  # only the list of arguments
+            yield from _containers({"args": data} if is_bare else data, 1)
         before += "\n" * document.count("\n")
 
 

@@ -9,13 +9,21 @@ from typing import Any
 from hwbed.core.errors import InputError
 from hwbed.core.io.documents import parse_yaml
 from hwbed.serving.commands.reading.script import SECRET, unknown_in
-from hwbed.sim.stacks.flags import human_count, real_flag
+from hwbed.sim.stacks.flags import human_count, real_flag, unabbreviated
 
 _FLAG = re.compile(r"--?([A-Za-z][\w.+-]*)(?:=(.*))?", re.DOTALL)
 _SWITCH = re.compile(
     r"(enable|disable|no|use|skip|trust|enforce|allow|is)_.*|ep|headless|async_scheduling|language_model_only"
     r"|scheduler_reserve_full_isl"
 )
+_SHORT_IN_VLLM = {
+    **{"cc": "compilation_config", "ac": "attention_config", "dc": "diffusion_config"},
+    **{"dcp": "decode_context_parallel_size", "pcp": "prefill_context_parallel_size"},
+    **{"dpn": "data_parallel_rank", "dph": "data_parallel_hybrid_lb", "dpe": "data_parallel_external_lb"},
+    **{"dpm": "data_parallel_multi_port_external_lb"},
+    **dict.fromkeys(("O", "O0", "O1", "O2", "O3"), "optimization_level"),
+}
+"""Those that no reader takes. They are named in full, as not simulated."""
 _TRUTHS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False}
 
 
@@ -126,13 +134,22 @@ def _is_flag(word: str, previous: str) -> bool:
     return found is not None and (not SECRET.search(previous) or real_flag(found[1]) is not None)
 
 
-def parse_options(words: list[str]) -> Options:
+def _whole_name(word: str, flag: str, engine: str | None) -> str:
+    name, dot, inner = flag.replace("-", "_").partition(".")
+    if engine == "vllm":
+        name = _SHORT_IN_VLLM.get(name, name)
+    if engine and word.startswith("--"):
+        name = unabbreviated(name, engine)
+    return name + dot + inner
+
+
+def parse_options(words: list[str], engine: str | None = None) -> Options:
+    """`engine` is given for a server's command."""
     options, name, is_waiting = Options(), "", False
     for word in words:
         found = _FLAG.fullmatch(word)
         if found and _is_flag(word, name if is_waiting else ""):
-            name, is_waiting = found[1].replace("-", "_"), found[2] is None
-            name = "optimization_level" if re.fullmatch(r"O\d", name) else name
+            name, is_waiting = _whole_name(word, found[1], engine), found[2] is None
             options.put(name, True if is_waiting else found[2])
         elif is_waiting and (not _SWITCH.fullmatch(name) or word.lower() in _TRUTHS or word.isdecimal()):
             options.values.pop(name, None)

@@ -17,13 +17,16 @@ _TYPOGRAPHY = str.maketrans(
     | dict.fromkeys("\ufeff\u200b\u200c\u200d\u2060\ue000", "")
 )
 _ENTRIES = (
-    ("vllm", r"vllm serve"),
+    ("vllm", r"vllm(@[\w.]+)? serve"),
     ("vllm", r"(-m )?(vllm\.entrypoints\.(openai\.|launchers\.)?api_server[\w.]*|dynamo\.vllm)"),
     ("vllm", r"vllm\.entrypoints\.cli\.main serve"),
-    ("sglang", r"sglang serve|sglang\.launch_server|dynamo\.sglang"),
+    ("sglang", r"sglang serve|sglang(_router)?\.launch_server|dynamo\.sglang"),
     ("trtllm", r"trtllm-serve serve|trtllm-serve|dynamo\.trtllm"),
 )
 _NOT_A_SERVER = ("disaggregated", "disaggregated_mpi_worker", "mm_embedding_serve", "--help", "-h")
+_OTHER_PROGRAMS = re.compile(r"(ba|z)?sh|python[\d.]*|vllm|ray|sleep|tail|hf|huggingface-cli")
+_DOCKER_SWITCH = re.compile(r"-[ditP]+|--(rm|detach|interactive|tty|init|privileged|read-only)")
+_MODEL_FLAG = re.compile(r"--model([-_]path)?(=.*)?", re.DOTALL)
 _IMAGES = {
     "vllm": r"vllm(-openai[\w-]*|-dev)?",
     "sglang": r"sglang|sgl-dev",
@@ -37,6 +40,8 @@ class Served(NamedTuple):
     arguments: list[str]
     command: Command
     copies: int
+    is_guess: bool = False
+    """Only its flags tell the engine."""
 
 
 class Pasted(NamedTuple):
@@ -58,7 +63,7 @@ class Pasted(NamedTuple):
             if version := re.search(r"(?:^v?|vllm[_-]v?)(\d\.\d+\.\d+)", tag):
                 return version[1]
         package = "tensorrt[-_]llm" if engine == "trtllm" else engine
-        pinned = re.search(rf"\b{package}(?:\[\w+\])?==(\d\.\d+(?:\.\d+)?)", self.text)
+        pinned = re.search(rf"\b{package}(?:\[\w+\])?(?:==|@)(\d\.\d+(?:\.\d+)?)", self.text)
         return pinned[1] if pinned else None
 
     def benchmark(self) -> list[str]:
@@ -77,6 +82,8 @@ def _cleaned(text: str) -> str:
     text = re.sub(r"(?m)^[ \t]*`([^`\n]+)`[ \t]*$", r"\1", text)
     text = re.sub(r"(?m)^[ \t]*(\([\w.-]+\) )?[\w.-]+@[\w.-]+:[^\s$#]*[$#] ", "", text)  # a prompt
     text = re.sub(r"(?m)^[ \t]*(> |!(?=\w))", "", text)  # a second prompt, or a notebook's
+    text = re.sub(r"(?m)^ExecStart=", "", text)  # a unit of systemd
+    text = re.sub(r"(?m)^Environment=(.*)", lambda line: re.sub(r'"(\w+)=', r'\1="', line[1]), text)
     return re.sub(r"(?m) [`^][ \t]*$", r" \\", text)  # Windows continues lines with these.
 
 
@@ -92,20 +99,44 @@ def _arguments(words: list[str]) -> tuple[str, list[str]] | None:
         if re.search(r"(^|/)vllm-openai[\w-]*([:@][\w.:@-]+)?$", word) and "run" in words[:at]:
             rest = words[at + 1 :]
             rest = rest[1:] if rest[:1] == ["serve"] else rest
-            is_other = rest[:1] in (["bash"], ["sh"], ["/bin/bash"], ["/bin/sh"], ["vllm"], ["sleep"])
+            is_other = rest and _OTHER_PROGRAMS.fullmatch(rest[0].rpartition("/")[2])
             return None if is_other else ("vllm", rest)
     return None
 
 
+def _guessed(command: Command, copies: int) -> Served | None:
+    """Take flags that stand alone, or that follow an image whose entry point we do not know."""
+    words = command.words
+    at = next((at for at, word in enumerate(words) if _MODEL_FLAG.fullmatch(word)), None)
+    is_container = words[0] in ("docker", "podman", "sudo") and "run" in words[:3]
+    if at is None or not (is_container or words[0].startswith("-")) or _BENCHMARK.search(" ".join(words)):
+        return None
+    engine = "sglang" if "path" in words[at].partition("=")[0] else "vllm"
+    start = _after_image(words, at) if is_container else 0
+    return Served(engine, words[start:], command, copies, is_guess=True)
+
+
+def _after_image(words: list[str], latest: int) -> int:
+    """The image is the first word after `run` that is neither one of Docker's flags nor a flag's value."""
+    for at in range(words.index("run") + 1, latest):
+        before = words[at - 1]
+        is_value = before.startswith("-") and "=" not in before and not _DOCKER_SWITCH.fullmatch(before)
+        if not (is_value or words[at].startswith("-")):
+            return at + 1
+    return latest
+
+
 def _from_scripts(text: str, scripts: list[tuple[str, int]]) -> Pasted:
-    servers, commands = [], []
+    servers, guesses, commands = [], [], []
     for script, copies in scripts:
         for command in commands_of(script):
             commands.append(command)
             found = None if command.words[0] in ("pkill", "pgrep", "grep") else _arguments(command.words)
             if found and found[1] and found[1][0] not in _NOT_A_SERVER:
                 servers.append(Served(*found, command, copies))
-    return Pasted(text, servers, commands)
+            elif not found and (guess := _guessed(command, copies)):
+                guesses.append(guess)
+    return Pasted(text, servers or guesses, commands)
 
 
 def read_pasted(text: str) -> Pasted:
@@ -116,6 +147,8 @@ def read_pasted(text: str) -> Pasted:
                 return pasted
         except InputError as error:
             fault = error
+    if fault and re.search(r"\{\{-? *(\.|include|toYaml)", text):
+        raise InputError("this is a Helm template, without its values. Give what `helm template` prints.")
     if fault and not re.search(r"<<|^#!", text):  # A script may only be writing some YAML.
         raise fault
     pasted = _from_scripts(text, [(dockerfile_script(text) or text, 1)])

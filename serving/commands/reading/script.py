@@ -171,6 +171,9 @@ class _Reader:
                 self.record(words[:at], depth)  # It may name the image.
                 self.read(words[at + 1], depth + 1)
                 return
+        if words[0] in ("ssh", "tmux", "screen") and (quoted := [it for it in words if " " in it]):
+            self.read(quoted[-1], depth + 1)
+            return
         if words[0] == "eval":
             self.read(" ".join(words[1:]), depth + 1)
             return

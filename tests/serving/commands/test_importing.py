@@ -44,6 +44,17 @@ SAME = {
     "    -tp 2 --max-model-len 8192\n",
     "Compose": "services:\n  llm:\n    image: vllm/vllm-openai\n    environment: [T=2]\n    command: >\n"
     "      --model Qwen/Qwen3-8B\n      -tp ${T}\n      --max-model-len 8192\n",
+    "abbreviated": "vllm serve Qwen/Qwen3-8B --tensor-parallel 2 --max-model=8192 --trust-remote",
+    "probes first": "initContainers: [{image: vllm/vllm-openai, args: [fetch, x]}]\ncontainers:\n"
+    "- livenessProbe: {exec: {command: [curl, health]}}\n  image: vllm/vllm-openai\n"
+    "  args: [Qwen/Qwen3-8B, -tp, 2, --max-model-len, 8192]",
+    "JSON manifest": '{"image": "vllm/vllm-openai", "args":["Qwen/Qwen3-8B", "-tp=2", "--max-model-len=8K"]}',
+    "JSON list": '["vllm", "serve", "Qwen/Qwen3-8B", "-tp", "2", "--max-model-len", "8192"]',
+    "YAML list": "  - --model=Qwen/Qwen3-8B\n  - -tp\n  - '2'\n  - --max-model-len=8192",
+    "SkyPilot": "envs: {M: Qwen/Qwen3-8B}\nrun: |\n  vllm serve $M -tp 2 --max-model-len 8192\n",
+    "systemd": '[Service]\nEnvironment="T=2" "L=8192"\n'
+    "ExecStart=/opt/vllm serve Qwen/Qwen3-8B -tp ${T} --max-model-len ${L}\nRestart=always",
+    "tmux": "tmux new -d -s llm 'vllm serve Qwen/Qwen3-8B -tp 2 --max-model-len 8192'",
     "two hosts": "vllm serve Qwen/Qwen3-8B -tp 8 --headless\n"
     "vllm serve Qwen/Qwen3-8B -tp 2 --max-model-len 8192 --nnodes 2 --node-rank 0 --master-addr $HEAD",
     "SGLang": "python3 -m sglang.launch_server --model Qwen/Qwen3-8B --tp 2 --context-length 8192 --host ::",
@@ -62,6 +73,38 @@ def test_every_form_gives_the_same_server(form):
     imported = import_command(SAME[form], "h100-sxm")
     assert (imported.scenario["model"], imported.scenario["engine"]) == ("qwen3-8b", PLAIN)
     assert len(imported.notes) == 3, "only on the release, the model and the workload"
+
+
+@pytest.mark.parametrize(
+    ("text", "stack"),
+    [
+        ("-tp 2 --model Qwen/Qwen3-8B --max-model-len 8192", "vllm"),
+        ("docker run --gpus all --rm mine:1 -tp 2 --model=Qwen/Qwen3-8B --max-model-len 8192", "vllm"),
+        ("--model-path Qwen/Qwen3-8B --tp 2 --context-length 8192", "sglang"),
+    ],
+)
+def test_flags_alone_tell_the_engine(text, stack):
+    imported = import_command(text, "h100-sxm")
+    assert (imported.scenario["stack"], imported.scenario["engine"]) == (stack, PLAIN)
+    assert "names no engine" in imported.text() and len(imported.notes) == 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        """vllm serve qwen3-8b --max-model-len 128K --rope-scaling '{"rope_type": "yarn", "factor": 4}'""",
+        "vllm serve qwen3-8b --max-model-len 128K --hf-overrides.rope_parameters.factor 4",
+        """sglang serve --model qwen3-8b --context-length 131072 """
+        """--json-model-override-args '{"rope_scaling": {"rope_type": "yarn", "factor": 4}}'""",
+    ],
+)
+def test_stretched_positions_allow_a_longer_request(text):
+    assert scenario(text)["engine"] == {"max_model_len": 131_072, "allow_long_max_model_len": True}
+
+
+def test_a_model_that_is_not_at_hand_keeps_its_revision_and_is_not_checked():
+    imported = import_command("vllm serve some/model --revision v2", "l4")
+    assert imported.scenario["model"] == "some/model@v2" and "not fetched" in imported.text()
 
 
 @pytest.mark.parametrize(
@@ -86,6 +129,7 @@ def test_json_and_dotted_values(spelled):
         ("docker run nvcr.io/nvidia/vllm:25.09-py3 vllm serve qwen3-8b", "vllm-2025-09"),
         ("docker run lmsysorg/sglang:v0.5.3-cu129 sglang serve --model-path qwen3-8b", "sglang-0.5.3"),
         ("docker run nvcr.io/nvidia/tensorrt-llm/release:1.2.0rc2 trtllm-serve qwen3-8b", "trtllm-1.2"),
+        ("uvx vllm@0.11.0 serve qwen3-8b", "vllm-0.11"),
         ("pip install vllm==0.19.1\nvllm serve qwen3-8b", "vllm-0.19.1"),
     ],
 )
@@ -118,7 +162,7 @@ def test_ranks_without_experts_are_replicas(text):
 def test_what_is_not_simulated_is_named():
     notes = import_command(
         "VLLM_USE_DEEP_GEMM=0 VLLM_LOGGING_LEVEL=INFO vllm serve qwen3-8b --enable-lora --seed 1 $MORE "
-        "--compilation-config.level 3 --max-num-seq 8 --kv-cache-dtype nvfp4 --config absent.yaml -ep",
+        "-cc.level 3 --max-nun-seqs 8 --kv-cache-dtype nvfp4 --config absent.yaml -ep",
         "h100-sxm",
     ).text()
     assert "--enable-lora, --compilation-config and VLLM_USE_DEEP_GEMM." in notes
@@ -178,6 +222,8 @@ def test_nothing_is_run_and_no_file_is_read_unless_asked(tmp_path, monkeypatch):
         ("\nvllm serve 'qwen3-8b", "on line 2 is never closed"),
         ("sglang serve --model qwen3-8b --tp 4 --attn-dp-size 3", "does not divide"),
         ("image: x\nargs: [a", "not valid YAML"),
+        ("image: {{ .Values.image }}", "Helm template"),
+        ("docker run mine vllm bench serve --model qwen3-8b", "found no command"),
         ("A=xx\n" + "A=$A$A\n" * 40 + "vllm serve $A", "too much"),
         ("x" * 200_001, "over 200,000"),
     ],
