@@ -13,7 +13,7 @@ from hwbed.serving.search.settings import Choices, Searching
 from hwbed.serving.simulate.settings import FleetScheduler, unused_prefixes
 from hwbed.serving.simulate.targets import Targets
 from hwbed.sim.engine.fleet import MOST_REPLICAS, Router
-from hwbed.sim.traffic.workload import Workload
+from hwbed.sim.traffic.workload import ModelsWorkload
 
 _MOST_TUNINGS = 1000
 _PD = tuple({"name": "pd", "prefill_share": share} for share in (0.25, 0.5, 0.75))
@@ -62,7 +62,7 @@ class Search(Choices):
 class Plan(Searching):
     """Find the cheapest deployment that is likely to serve your traffic within latency targets."""
 
-    workload: Workload
+    workload: ModelsWorkload
     targets: Targets = Field(min_length=1)
     """Limits such as p99_ttft_ms: 500. Any mean, median or percentile of ttft, tpot, itl or e2el."""
     gpus: Distinct[Offer]
