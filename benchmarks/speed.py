@@ -156,6 +156,14 @@ def over_the_release(rounds: int) -> float:
         return statistics.median(ratios)
 
 
+def plans_then_and_now(trace: str) -> tuple[float, tuple[float, int, int]]:
+    """Return the release's CPU seconds, and what `time_plan` gives now. Each is the quicker of two runs."""
+    with tempfile.TemporaryDirectory() as folder:
+        then = str(startup.commit_as_package(startup.RELEASED, Path(folder)))
+        runs = [(apart(time_plan, trace, PYTHONPATH=then)[0], apart(time_plan, trace)) for _ in range(2)]
+    return min(released for released, _ in runs), min(now for _, now in runs)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -202,10 +210,10 @@ def main() -> int:
     targets.append(("Prefix-aware over least-loaded", routers, "at most", 5))
     if data := os.environ.get("HWBED_DATA"):
         trace = Path(data, "traces/AzureLLMInferenceTrace_conv.csv").resolve()
-        spent, configurations, simulated = apart(time_plan, str(trace))
-        print(f"The plan has {configurations:,} configurations, and simulates {simulated:,} in full.\n")
-        targets.append(("Configurations in the plan", configurations, "at least", 500))
-        targets.append(("CPU seconds for the plan", spent, "at most", 60))
+        released, (spent, configurations, simulated) = plans_then_and_now(str(trace))
+        print(f"The plan takes {spent:.1f} CPU seconds, and simulates {simulated:,} candidates in full.\n")
+        targets.append(("Configurations in the plan", configurations, "at least", 14_400))
+        targets.append(("Its CPU time over the release's", spent / released, "at most", 1))
     targets.append(("Peak MB for a million requests", apart(peak_megabytes, 10**6), "at most", 500))
     targets.append(("Time for ten million over a million", statistics.median(ratios), "at most", 12))
     met = [value >= bound if side == "at least" else value <= bound for _, value, side, bound in targets]

@@ -36,7 +36,8 @@ def lay_out(source: Path, target: Path) -> None:
     ]
     (record := target / "hwbed-0.dist-info").mkdir()
     (record / "METADATA").write_text("Name: hwbed\nVersion: 0\n")
-    (record / "entry_points.txt").write_text(f"[hwbed.studies]\nserving = {points['serving']}\n")
+    lines = ["[hwbed.studies]", *(f"{name} = {study}" for name, study in points.items())]
+    (record / "entry_points.txt").write_text("\n".join(lines))
 
 
 def commit_as_package(commit: str, folder: Path) -> Path:

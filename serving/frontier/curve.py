@@ -17,6 +17,7 @@ _FEWEST_MEASURED = 128
 _WAVES_MEASURED, _WAVES_APART = 4, 2
 _MOST_CLIENTS = 16_384
 _FULL_SHARE = 0.75
+_INTERPOLATED = (PER_GPU, PER_USER, "mean_ttft_ms")
 
 
 def _closed_loop(lengths: Traffic, clients: int) -> tuple[Traffic, slice]:
@@ -65,6 +66,28 @@ def curve(serving: Serving, lengths: Traffic) -> Iterator[dict[str, Any]]:
         if run.peak_running < _FULL_SHARE * clients:
             return
         clients *= 2
+
+
+def _fullest(points: pd.DataFrame, speed: float) -> dict[Any, Any]:
+    """Return one layout's figures with the most clients that each get `speed`. Its points are in order."""
+    place = int(np.flatnonzero(points[PER_USER] >= speed)[-1])
+    fast, *slower = points.iloc[place : place + 2].to_dict("records")
+    if not slower or not slower[0][PER_GPU] > fast[PER_GPU]:
+        return fast
+    share = math.log(fast[PER_USER] / speed) / math.log(fast[PER_USER] / slower[0][PER_USER])
+    clients = int(fast["concurrency"] * 2**share)
+    share = math.log2(clients / fast["concurrency"])
+    between = {name: fast[name] ** (1 - share) * slower[0][name] ** share for name in _INTERPOLATED}
+    return fast | between | {"concurrency": clients}
+
+
+def at_speed(points: pd.DataFrame, speed: float) -> list[dict[Any, Any]]:
+    """Return the most that each GPU gives, with each user getting at least this speed. The best is first."""
+    layouts = (own for _, own in points.groupby("deployment", sort=False) if own[PER_USER].max() >= speed)
+    best: dict[str, dict[Any, Any]] = {}
+    for row in sorted((_fullest(own, speed) for own in layouts), key=lambda row: -row[PER_GPU]):
+        best.setdefault(row["gpu"], row)
+    return list(best.values())
 
 
 def best_points(points: pd.DataFrame) -> pd.DataFrame:

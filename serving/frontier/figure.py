@@ -30,7 +30,7 @@ def _label(axes: Axes, points: pd.DataFrame, colours: dict[str, str]) -> None:
     ):
         for across, up, side in _OFFSETS:
             text = axes.annotate(
-                f"{row['layout']} · {row['concurrency']:,}".lstrip(" ·"),
+                f"{row['layout'] or '1 GPU'} · {row['concurrency']:,}",
                 (row[PER_USER], row[PER_GPU]),
                 (across, up),
                 textcoords="offset points",

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
@@ -11,14 +10,15 @@ from hwbed.core.errors import InputError
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.study import Cell, Chart, Context, Outcome, Result, Study, Summary, by_point, first_point_note
 from hwbed.methods.shared.serving_notes import assumptions
-from hwbed.serving.frontier.curve import PER_GPU, PER_USER, best_points, curve
+from hwbed.serving.frontier.curve import PER_GPU, PER_USER, at_speed, best_points, curve
 from hwbed.serving.frontier.settings import Frontier
 from hwbed.sim import Traffic
 
 _METHOD = (
     "Every layout serves 1, 2, 4 and more clients, until they queue. A GPU's frontier is the points that no "
     "other of its points beats on both axes. A user's speed is one over the mean TPOT, and leaves out the "
-    "wait for the first token. Rates are of the steady state, without the first fill and the drain."
+    "wait for the first token. Rates are of the steady state, without the first fill and the drain. "
+    "At a given speed, a layout is interpolated between its two nearest numbers of clients."
 )
 
 
@@ -68,15 +68,9 @@ def run(work: tuple[Frontier, Gpu], context: Context) -> Result:
     return Result({"layouts": len(servers), **metrics}, tables, warnings=warnings)
 
 
-def _at_speed(points: pd.DataFrame, speed: float) -> list[dict[Any, Any]]:
-    """Return each GPU's best point that is at least this fast for a user, the best first."""
-    fast = points[points[PER_USER] >= speed].sort_values(PER_GPU, ascending=False, kind="stable")
-    return fast.drop_duplicates("gpu").to_dict("records")
-
-
 def _headline(points: pd.DataFrame, speed: float) -> str:
     pace = f"{plain_number(speed)} tokens a second"
-    if not (ranked := _at_speed(points, speed)):
+    if not (ranked := at_speed(points, speed)):
         return f"No GPU gives a user {pace}: the fastest gives {plain_number(points[PER_USER].max())}."
     first, *others = ranked
     rate = f"{plain_number(first[PER_GPU])} tokens a second a GPU"
@@ -100,7 +94,7 @@ def _table(points: pd.DataFrame, speeds: Sequence[float]) -> pd.DataFrame:
             "mean TTFT ms": row["mean_ttft_ms"],
         }
         for speed in sorted(speeds)
-        for row in _at_speed(points, speed)
+        for row in at_speed(points, speed)
     ]
     return pd.DataFrame(rows)
 
@@ -113,14 +107,14 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     if not drawn:
         return Summary("The warnings give each GPU's cause.", headline="No GPU can serve these requests.")
     settings: Frontier = drawn[0].settings
-    parts = (each.result.tables["frontier"].assign(**each.cell.labels) for each in drawn)
+    parts = (each.result.tables["points"].assign(**each.cell.labels) for each in drawn)
     points, speeds = pd.concat(parts, ignore_index=True), settings.tokens_per_s_per_user
     table = _table(points, speeds)
     return Summary(
         f"These are output tokens of {settings.model.name}, each GPU in its best layout. Two GPUs tie if "
         f"they are within the error band, and prices are not counted.{first_point_note(swept)}",
         headline=_headline(points, speeds[0]),
-        charts=[Chart("frontier", CAPTION, frontier_figure(points))],
+        charts=[Chart("frontier", CAPTION, frontier_figure(best_points(points)))],
         tables={"at_each_speed": table} if len(table) else {},
         assumptions=[
             _METHOD,

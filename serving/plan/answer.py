@@ -93,8 +93,9 @@ def _no_winner(best: Row, candidates: pd.DataFrame, plan: Plan) -> str:
 
 def _winner(best: Row, finalists: pd.DataFrame, plan: Plan) -> Iterator[str]:
     engine = load_stack(best["stack"]).title
+    rate = plain_number(best["offered_rate"])
     yield (
-        f"This serves {plan.model.name} at {plain_number(best['offered_rate'])} requests a second, on "
+        f"This serves {plan.model.name} at {rate} request{'' if rate == '1' else 's'} a second, on "
         f"{engine}, as {best['deployment']}. As simulated, its {_standing(best, plan, best['binding'])}."
     )
     if not best["in_stock_vllm"]:
@@ -106,6 +107,8 @@ def _winner(best: Row, finalists: pd.DataFrame, plan: Plan) -> Iterator[str]:
         )
     if best["verdict"] != "safe" and MIGHT_WORK not in finalists["role"].tolist():
         yield f"To be surer, run {SETTLE} against one replica, and plan again with the calibrated profile."
+    if absent := [each.name for each in plan.gpus if each.name not in finalists["gpu"].tolist()]:
+        yield f"Nothing on {' or '.join(absent)} is as likely within {plan.search.reach:g} times the cost."
     if best["hourly_saving"] > 0:
         month = plan.money(best["hourly_saving"] * best["cost_per_hour"] * HOURS_A_MONTH)
         yield f"Changing the replicas by the hour would save {best['hourly_saving']:.0%}, or {month} a month."

@@ -60,8 +60,9 @@ class Draw:
     def faster(self, speed: float) -> "Draw":
         return self.arriving(np.asarray(self.traffic.arrival_s) / speed)
 
-    def shifted(self, places: int) -> "Draw":
+    def shifted(self, number: int) -> "Draw":
         """Keep the requests in order and every burst, but let the bursts fall on other requests."""
+        places = number * min(1 + len(self.traffic) // 100, _LONGEST_SHIFT)
         opens = self.traffic.previous_turns() < 0
         starts_s = start_times(self.traffic)
         gaps_s = np.roll(np.diff(starts_s), places)
@@ -87,6 +88,6 @@ def draws_of(plan: Plan, context: Context) -> list[Draw]:
         other = replace(context, repeat=context.repeat + number * _REPEATS_APART)
         draw = Draw(plan.workload.traffic(other), plan.longest)
         if plan.workload.trace:
-            draw = draw.shifted(number * min(1 + count // 100, _LONGEST_SHIFT))
+            draw = draw.shifted(number)
         draws += [draw] if draw.has_rate else []
     return draws

@@ -18,10 +18,14 @@ def worse_by(band: float, level: float) -> float:
     return float((1 + band) ** (math.log(level / (1 - level)) / math.log(_BAND_ODDS)))
 
 
-def band_of(bands: Bands, target: str) -> float:
-    """Return the band that was measured on the statistic most like a target's."""
+def band_name(target: str) -> str:
+    """Name the statistic that has a measured band, and is most like a target's."""
     percent, latency = parts_of(target)
     is_tail = percent is not None and percent >= _TAIL_PERCENT
-    if latency == "e2el":
-        return max(bands.mean_e2el, bands.p99_tpot if is_tail else 0)
-    return float(getattr(bands, f"{'p99' if is_tail else 'mean'}_{'ttft' if latency == 'ttft' else 'tpot'}"))
+    if latency == "e2el" and not is_tail:
+        return "mean_e2el"
+    return f"{'p99' if is_tail else 'mean'}_{'ttft' if latency == 'ttft' else 'tpot'}"
+
+
+def band_of(bands: Bands, target: str) -> float:
+    return float(getattr(bands, band_name(target)))

@@ -66,17 +66,20 @@ def _slicer(draw: Draw, count: int) -> Callable[[int], Draw | None]:
     return lambda hour: Draw(draw.traffic[own], draw.longest) if (own := hour_of == hour).any() else None
 
 
-def _of_traffic(span_h: float, winner: Candidate, trials: Trials, level: float) -> list[Hour]:
+def _of_traffic(span_h: float, winner: Candidate, trials: Trials, level: float, is_trace: bool) -> list[Hour]:
+    """A trace's times shift within each hour, so that no hour gets another's bursts."""
     count, hours = round(span_h), []
-    slicers = [_slicer(draw, count) for draw in trials.draws[:_MOST_DRAWS]]
+    slicers = [_slicer(draw, count) for draw in trials.draws[: 1 if is_trace else _MOST_DRAWS]]
     for hour in range(count):
         length_h = 1.0 if hour < count - 1 else span_h - hour
         given, *others = (slicer(hour) for slicer in slicers)
         if given is None:
             hours.append(Hour(length_h, 0.0, winner.shape.fewest, True))
-        else:
-            needed = _needed(winner, [given, *filter(None, others)], trials, level)
-            hours.append(Hour(length_h, len(given.traffic) / 3600 / length_h, *needed))
+            continue
+        if is_trace:
+            others = [given.shifted(number) for number in range(1, _MOST_DRAWS)]
+        needed = _needed(winner, [given, *filter(None, others)], trials, level)
+        hours.append(Hour(length_h, len(given.traffic) / 3600 / length_h, *needed))
     return hours
 
 
@@ -90,7 +93,7 @@ def by_hour(plan: Plan, winner: Candidate, trials: Trials, level: float) -> pd.D
         and _FEWEST_HOURS <= round(span_h) <= MOST_HOURS
         and winner.replicas > winner.shape.fewest
     ):
-        hours = _of_traffic(span_h, winner, trials, level)
+        hours = _of_traffic(span_h, winner, trials, level, bool(plan.workload.trace))
     else:
         return None
     table = pd.DataFrame(hours).rename_axis("hour").reset_index()

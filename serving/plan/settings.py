@@ -126,13 +126,8 @@ class Plan(Searching):
 
     def money(self, amount: float) -> str:
         """Write an amount with cents, or with three digits if that is more, and its currency."""
-        digits = (
-            0
-            if amount >= 1000
-            else 2
-            if amount >= 1 or not amount > 0
-            else 2 - math.floor(math.log10(amount))
-        )
-        number = f"{amount:,.{digits}f}"
+        number = f"{amount:,.0f}" if amount >= 1000 else f"{amount:.2f}"
+        if 0 < amount < 1 and float(number) != float(f"{amount:.3g}"):
+            number = f"{amount:.{2 - math.floor(math.log10(amount))}f}"
         is_sign = len(self.currency) == 1 and not self.currency.isalpha()
         return f"{self.currency}{number}" if is_sign else f"{number} {self.currency}".strip()

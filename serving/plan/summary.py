@@ -9,6 +9,7 @@ from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metri
 from hwbed.methods.shared.serving_notes import band_text, fleet_notes
 from hwbed.serving.plan import answer
 from hwbed.serving.plan.decision import RECOMMENDED
+from hwbed.serving.plan.errors import band_name
 from hwbed.serving.plan.files import SETTLE
 from hwbed.serving.plan.settings import Plan
 from hwbed.serving.simulate.targets import in_words
@@ -60,10 +61,12 @@ def _warnings(best: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> It
 
 
 def _method(best: Mapping[str, Any], plan: Plan, has_hours: bool) -> Iterator[str]:
+    bands = [f"{band_text(best['throughput_band'])} in throughput"]
+    bands += [f"{band_text(best[f'{band_name(name)}_band'])} in {in_words(name)}" for name in plan.targets]
     yield (
         "A chance counts the simulator's error. Each metric must have room for its own, and the fleet must "
-        "hold with servers that are slower throughout, by the error in throughput. That band is "
-        f"{band_text(best['throughput_band'])} here ({best['basis']}). A chance also counts the traffic's "
+        "hold with servers that are slower throughout, by the error in throughput. The first finalist's "
+        f"bands are {', '.join(bands)} ({best['basis']}). A chance also counts the traffic's "
         f"randomness, over {best['draws']} draws. It takes the rate and the lengths as you gave them."
     )
     yield (

@@ -12,6 +12,7 @@ from hwbed.sim.deployment import DeploymentSettings
 from hwbed.sim.server.quantization import QUANTIZATIONS
 from hwbed.sim.server.settings import Engine
 from hwbed.sim.server.speculation import SpeculativeConfig
+from hwbed.sim.server.splits import cut_expert_block
 from hwbed.sim.stacks.stack import load_stack
 
 _SPLITS = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
@@ -32,6 +33,8 @@ def _splits(settings: Searching) -> Iterator[dict[str, Any]]:
         if tensor * stages * data > settings.search.max_gpus or (min(stages, data) > 1 and not mixes):
             continue
         whole_experts = settings.values("enable_expert_parallel") if has_experts else (False,)
+        if True in whole_experts and cut_expert_block(settings.model, tensor * data):
+            whole_experts = (True,)  # Newer releases start this on a fallback kernel, which no run has timed.
         for whole in whole_experts if tensor * data > 1 else (False,):
             split = dict(zip(_SPLITS, (tensor, stages, data), strict=True))
             yield split | {"enable_expert_parallel": whole}

@@ -65,6 +65,15 @@ def _cut_block(model: Model, matrix: Matrix, gpus: int, *, refined: bool = False
     return f"{matrix.name} leaves {size / shards:g} of its {size:,} to each, and its {kind} are {width} wide"
 
 
+def cut_expert_block(model: Model, gpus: int, *, refined: bool = False) -> str:
+    """Describe how slicing every expert over `gpus` cuts its blocks, if it does."""
+    for _, experts in model.routed():
+        last = experts.matrices[-1]
+        if cut := _cut_block(model, last, gpus, refined=refined or last.precision.name.startswith("int")):
+            return cut
+    return ""
+
+
 def _require_whole_blocks(model: Model, stack: Stack, placement: Placement) -> None:
     for group in model.groups:
         # vLLM lets the matrices of a fused product end within a block.
@@ -72,15 +81,13 @@ def _require_whole_blocks(model: Model, stack: Stack, placement: Placement) -> N
             if cut := _cut_block(model, matrix, placement.tensor):
                 problem = f"{model.name} does not split over {placement.tensor} GPUs: {cut}. Use fewer."
                 raise InputError(problem, key=_TENSOR)
-    for _, experts in () if placement.expert_parallel else model.routed():
-        last = experts.matrices[-1]
-        refined = stack.refines_expert_blocks or last.precision.name.startswith("int")
-        if cut := _cut_block(model, last, placement.stage_gpus, refined=refined):
-            raise InputError(
-                f"{stack.title} does not split {model.name}'s experts over {placement.stage_gpus} GPUs: "
-                f"{cut}. Set engine.enable_expert_parallel, or use fewer GPUs.",
-                key=_TENSOR if placement.tensor > 1 else _DATA,
-            )
+    cut = cut_expert_block(model, placement.stage_gpus, refined=stack.refines_expert_blocks)
+    if cut and not placement.expert_parallel:
+        raise InputError(
+            f"{stack.title} does not split {model.name}'s experts over {placement.stage_gpus} GPUs: "
+            f"{cut}. Set engine.enable_expert_parallel, or use fewer GPUs.",
+            key=_TENSOR if placement.tensor > 1 else _DATA,
+        )
 
 
 def machines(gpu: Gpu, gpus: int) -> int:

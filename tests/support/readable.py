@@ -20,10 +20,9 @@ def require(results):
     ):
         return
     headline = results.headline
-    if entry.name != "plan":
-        assert 20 < len(headline) <= 140 and headline.endswith(".") and ". " not in headline, headline
-        assert headline not in results.conclusion, headline
-        assert not JARGON.search(headline), headline
+    assert 20 < len(headline) <= 140 and headline.endswith(".") and ". " not in headline, headline
+    assert headline not in results.conclusion, headline
+    assert not JARGON.search(headline), headline
     for table in list(results.overview.values())[:1]:
         for line, _ in table_lines(table, results.swept, 100):
             assert cell_len(line) <= 100 or " " not in line.strip(), line

@@ -34,6 +34,15 @@ def test_a_point_is_what_the_serving_study_gives_its_deployment(results):
     assert point[AXES].tolist() == pytest.approx(expected, rel=0.02)
 
 
+def test_the_table_is_at_the_asked_speed_and_not_at_the_nearest_doubling(results):
+    row = results.overview["at_each_speed"].iloc[-1]
+    assert row["deployment"] == "1 × l40s" and row["clients"] not in (8, 16, 32, 64)
+    workload = LENGTHS | {"requests": 2000, "concurrency": int(row["clients"])}
+    served = hwbed.run({"study": "serving", "model": "qwen3-8b", "gpu": "l40s", "workload": workload}).summary
+    assert 1e3 / served["mean_tpot_ms"][0] == pytest.approx(30, rel=0.05)
+    assert served["output_throughput"][0] == pytest.approx(row["tokens/s a GPU"], rel=0.05)
+
+
 def test_the_frontier_is_the_points_that_none_beats_on_both_axes(results):
     for gpu, points in results.tables["points"].groupby("gpu"):
         pairs = points[AXES].to_numpy()
@@ -53,7 +62,7 @@ def test_a_gpu_that_is_too_small_is_named():
     tiny = {"base": "l40s", "name": "tiny", "memory_gb": 4}
     mixed = hwbed.run(FRONTIER | {"gpus": [tiny, "l40s"], "tokens_per_s_per_user": [1000]})
     assert "tiny is left out" in mixed.warnings[0] and mixed.headline.startswith("No GPU gives a user 1,000")
-    with pytest.raises(InputError, match="nothing can be deployed.*does not fit"):
+    with pytest.raises(InputError, match=r"nothing can be deployed.*does not fit"):
         hwbed.run(FRONTIER | {"gpus": [tiny]})
     with pytest.raises(InputError, match="takes only the lengths"):
         hwbed.run(FRONTIER, overrides={"workload.rate": 3})

@@ -100,4 +100,4 @@ def test_a_later_turn_computes_only_what_it_adds():
     turns = Traffic(
         [100, 50, 160], [20, 5, 10], arrival_s=[0, 0, 0], conversation=[0, 1, 0], think_s=[0, 0, 1]
     )
-    assert unshared_tokens(turns).tolist() == [100, 50, 40]
+    assert unshared_tokens(turns).tolist() == [100, 50, 41]  # An answer's last token has no KV yet.

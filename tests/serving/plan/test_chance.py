@@ -43,10 +43,16 @@ def test_the_chance_follows_the_band():
 
 
 def test_a_target_that_one_lucky_draw_meets_is_not_likely():
-    """The slowest of 30 prompts sets this percentile, and seed 0's is unusually short."""
+    """The slowest of 30 prompts sets this percentile, and seed 1's is unusually short."""
     lengths = {"input_tokens": {"lognormal": {"mean": 2000, "sigma": 1}}, "requests": 30}
-    keys = QUIET | {"workload": QUIET["workload"] | lengths}
-    serving = {"study": "serving", "gpu": "l40s", "model": "qwen3-8b", "workload": keys["workload"]}
+    keys = QUIET | {"workload": QUIET["workload"] | lengths, "seed": 1}
+    serving = {
+        "study": "serving",
+        "seed": 1,
+        "gpu": "l40s",
+        "model": "qwen3-8b",
+        "workload": keys["workload"],
+    }
     slowest = hwbed.run(serving).summary["p99_ttft_ms"][0]
     row = plan(targets={"p99_ttft_ms": 1.02 * slowest}, **keys).summary.iloc[0]
     assert row["meets_targets"] and row["chance"] < 0.5 and row["role"] == "closest"

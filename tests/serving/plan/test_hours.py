@@ -24,6 +24,7 @@ def test_a_traces_hours_are_read_from_its_times(tmp_path):
     times = np.concatenate(
         [3600 * (hour + np.sort(rng.random(count))) for hour, count in ((0, 60), (2, 2500))]
     )
+    times[0] = 0
     rows = "".join(f"{each:.3f},16000,10\n" for each in times)
     (tmp_path / "day.csv").write_text("arrival_s,input_tokens,output_tokens\n" + rows)
     results = plan(
