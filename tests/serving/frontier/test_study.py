@@ -15,7 +15,7 @@ FRONTIER = {
     "gpus": ["l40s", "h200-sxm"],
     "engine": {"max_num_seqs": 64},
     "search": {"tensor_parallel_size": [1, 2], "pipeline_parallel_size": [1]},
-    "tokens_per_s_per_user": [30],
+    "tokens_per_s_per_user": [37],
 }
 AXES = ["tokens_per_s_per_gpu", "tokens_per_s_per_user"]
 
@@ -34,13 +34,13 @@ def test_a_point_is_what_the_serving_study_gives_its_deployment(results):
     assert point[AXES].tolist() == pytest.approx(expected, rel=0.02)
 
 
-def test_the_table_is_at_the_asked_speed_and_not_at_the_nearest_doubling(results):
-    row = results.overview["at_each_speed"].iloc[-1]
-    assert row["deployment"] == "1 × l40s" and row["clients"] not in (8, 16, 32, 64)
-    workload = LENGTHS | {"requests": 2000, "concurrency": int(row["clients"])}
+def test_the_table_is_at_the_asked_speed_and_not_at_the_nearest_doubling():
+    lone = {"gpus": ["l40s"], "engine": {}, "search": {"max_gpus": 1}, "tokens_per_s_per_user": [27]}
+    row = hwbed.run(FRONTIER | lone).overview["at_each_speed"].iloc[0]
+    workload = LENGTHS | {"requests": 4000, "concurrency": int(row["clients"])}
     served = hwbed.run({"study": "serving", "model": "qwen3-8b", "gpu": "l40s", "workload": workload}).summary
-    assert 1e3 / served["mean_tpot_ms"][0] == pytest.approx(30, rel=0.05)
-    assert served["output_throughput"][0] == pytest.approx(row["tokens/s a GPU"], rel=0.05)
+    assert 1e3 / served["mean_tpot_ms"][0] == pytest.approx(27, rel=0.04)
+    assert served["output_throughput"][0] == pytest.approx(row["tokens/s a GPU"], rel=0.04)
 
 
 def test_the_frontier_is_the_points_that_none_beats_on_both_axes(results):
@@ -52,7 +52,7 @@ def test_the_frontier_is_the_points_that_none_beats_on_both_axes(results):
 
 
 def test_the_headline_names_a_leader_or_a_tie_and_the_points_have_labels(results):
-    assert results.headline.startswith("At 30 tokens a second a user, h200-sxm leads")
+    assert results.headline.startswith("At 37 tokens a second a user, h200-sxm leads")
     assert any("TP2" in text.get_text() for text in results.charts[0].figure.axes[0].texts)
     twin = {"base": "h200-sxm", "name": "twin", "memory_bandwidth_gb_s": 4700}
     assert "tie" in hwbed.run(FRONTIER | {"gpus": [twin, "h200-sxm"]}).headline
