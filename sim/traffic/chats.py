@@ -236,6 +236,8 @@ def first_fields(path: Path) -> dict[str, Any] | None:
 
 def chats(path: Path) -> Iterator[Chat]:
     for number, (line, record) in enumerate(_records(path), 1):
+        if isinstance(record.get("metadata"), dict) and record["metadata"].get("benchmark_phase") == "warmup":
+            continue  # as in AIPerf's raw log
         try:
             yield _chat(line, record)
         except InputError as error:

@@ -44,6 +44,7 @@ NAME_A_TOKENIZER = (
 _IDS = "hash_ids"
 _MISSING = {"nan", "na", "n/a", "#n/a", "<na>", "null", "none", "nil", "-", "--", "?", ".", "...", "\\n"}
 _AIPERF_LENGTHS = ("input_sequence_length.value", "output_sequence_length.value")
+_TIMES_OF_TEXT = ("created", "created_at", "request_start_ns")
 _AIPERF_PHASES = ("metadata.benchmark_phase", "metadata.phase_kind")
 
 
@@ -259,7 +260,7 @@ def _texts(path: Path, first: Mapping[str, Any], reading: Reading, timed: bool, 
     if reading.tokenizer is None:
         raise InputError(f"this trace is text, and needs a tokenizer. {NAME_A_TOKENIZER}", where=str(path))
     texts = {name: value_text(value) for name, value in first.items()}
-    created = [name for name in texts if name.rpartition(".")[2] in ("created", "created_at")]
+    created = [name for name in texts if name.rpartition(".")[2] in _TIMES_OF_TEXT]
     nested = [name for name in texts if time_columns.names_arrivals(name.rpartition(".")[2])]
     usual = (nested or created or ["created"])[0]  # A response is created after its request arrives.
     layout = _layout("text", (), usual)

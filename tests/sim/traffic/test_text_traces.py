@@ -224,3 +224,16 @@ def test_aiperfs_warm_up_and_failures_are_left_out(write):
     assert lengths(traffic) == [(50, 9), (90, 9)] and np.allclose(traffic.arrival_s, [0, 2])
     assert traffic.notes[0].startswith("2 of AIPerf's requests")
     assert read_trace(path, conversation_column="x_correlation_id").conversation.tolist() == [0, 0]
+
+
+def test_aiperfs_raw_log_is_text(model, write):
+    def request(second, phase):
+        metadata = {"request_start_ns": (1_790_000_000 + second) * 10**9, "benchmark_phase": phase}
+        payload = {"messages": MESSAGES[:1], "max_completion_tokens": 20}
+        return {"metadata": metadata, "start_perf_ns": 5, "payload": payload, "responses": []}
+
+    path = write(request(0, "warmup"), request(3, "profiling"), request(5, "profiling"))
+    traffic = read_trace(path, tokenizer=model)
+    assert traffic.output_tokens.tolist() == [20, 20] and np.allclose(traffic.arrival_s, [0, 2])
+    with pytest.raises(InputError, match="no record has a request"):
+        read_trace(write(request(0, "warmup")), tokenizer=model)
