@@ -127,7 +127,7 @@ def _settings(server: Server, folder: Path | None) -> dict[str, Any]:
 
 def _left_out(options: Options, served: Served) -> Iterable[str]:
     """Name what was not understood. No value is repeated, since it may be a secret."""
-    real, unknown = [], []
+    real, unknown = list[str](), list[str]()
     for key in options.values:
         top = key.partition(".")[0]
         if not affects_speed(key) or SECRET.search(top):

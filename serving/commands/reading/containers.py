@@ -49,8 +49,8 @@ def _image(node: dict[str, Any], parts: list[Any]) -> str:
 def _containers(node: Any, replicas: int) -> Iterator[tuple[str, int]]:
     if isinstance(node, dict):
         deploy = node["deploy"] if isinstance(node.get("deploy"), dict) else {}  # as in Compose
-        own = node.get("replicas", deploy.get("replicas"))
-        replicas = own if isinstance(own, int) and own > 0 else replicas
+        own = str(node.get("replicas", deploy.get("replicas")))
+        replicas = int(own) if re.fullmatch(r"[1-9]\d{0,8}", own) else replicas
         parts = [node[key] for key in ("entrypoint", "command", "args") if node.get(key)]
         exports = list(_exports(node.get("env") or node.get("environment") or node.get("envs")))
         if isinstance(node.get("run"), str):  # as in SkyPilot

@@ -139,7 +139,7 @@ class _Reader:
                 body = self.joined(token.body, depth)
             elif isinstance(token, str):
                 following = next(rest, ())
-                if token in (">", ">>") and type(following) is tuple:
+                if token in (">", ">>") and isinstance(following, tuple):
                     target, appends = self.joined(following, depth), token == ">>"
             elif not words and _literal(token) in _SKIPPED:
                 continue
@@ -201,7 +201,7 @@ class _Reader:
 
 
 def _literal(token: Token) -> str:
-    return "".join(part.text for part in token) if type(token) is tuple else ""
+    return "".join(part.text for part in token) if isinstance(token, tuple) else ""
 
 
 def _statements(found: list[Token]) -> Iterator[tuple[list[Token], list[Word] | None, str]]:
@@ -214,7 +214,7 @@ def _statements(found: list[Token]) -> Iterator[tuple[list[Token], list[Word] | 
             for _, item in numbered:
                 if item == ")":
                     break
-                items += [item] if type(item) is tuple else []
+                items += [item] if isinstance(item, tuple) else []
             yield own, items, ";"
             own = []
         elif token == "\n" and own and _goes_on(found, at):

@@ -5,6 +5,7 @@ It forgives what pasting does: spaces or a comment after a line's backslash, and
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from hwbed.core.errors import InputError
@@ -31,7 +32,8 @@ class Part(NamedTuple):
 Word = tuple[Part, ...]
 
 
-class Heredoc(NamedTuple):
+@dataclass(frozen=True)
+class Heredoc:
     body: Word
 
 

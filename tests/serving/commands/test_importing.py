@@ -273,3 +273,8 @@ def test_published_commands_give_the_published_layout(data):
         gpus = engine.get("tensor_parallel_size", 1) * engine.get("data_parallel_size", 1)
         assert (gpus, engine.get("pipeline_parallel_size", 1)) == (run.tp * run.dp, run.pp), run.other_flags
         assert "no flag that hwbed knows" not in imported.text(), run.other_flags
+
+
+@pytest.mark.parametrize("copies", ["replicas: 3", "replicas: '3'", "deploy: {replicas: 3}"])
+def test_a_manifest_gives_the_replicas(copies):
+    assert scenario(f"{copies}\nimage: vllm/vllm-openai\ncommand: qwen3-8b")["replicas"] == 3
