@@ -238,6 +238,7 @@ class DeploymentSettings(Settings):
         engine, stack = self.engine, self.rules
         chunked = _or(engine.enable_chunked_prefill, stack.enable_chunked_prefill)
         decay = (stack.reserve_start - stack.reserve_floor) / stack.reserve_steps
+        spreads = chunked and placement.stages > 1 and not capacity.pool.resume_pages
         return Limits(
             max_num_seqs=capacity.max_num_seqs,
             max_num_batched_tokens=capacity.max_num_batched_tokens,
@@ -250,7 +251,7 @@ class DeploymentSettings(Settings):
             ranks=placement.data,
             stages=placement.stages,
             layers=self.model.layers,
-            stage_tokens=stack.pipeline_least_tokens if chunked and placement.stages > 1 else 0,
+            stage_tokens=stack.pipeline_least_tokens if spreads else 0,
             async_scheduling=is_async,
             stream_interval=engine.stream_interval or stack.stream_interval,
         )

@@ -29,5 +29,7 @@ def _mean_pages(memory: Memory, tokens: float) -> float:
 
 def kv_room(memory: Memory, mean_input: float, mean_output: float) -> Room:
     start = _mean_pages(memory, mean_input)
-    growth = max(_mean_pages(memory, mean_input + mean_output) - start, _LEAST_GROWTH * start)
+    end = _mean_pages(memory, mean_input + mean_output)
+    end += memory.resume_pages * min(mean_output / memory.block_size, 1.0)
+    growth = max(end - start, _LEAST_GROWTH * start)
     return Room(memory.pages * mean_output / growth, start * mean_output / growth)

@@ -12,7 +12,7 @@ from hwbed.sim.deployment import Deployment
 from hwbed.sim.engine.limits import Limits
 from hwbed.sim.engine.policy import Policy
 from hwbed.sim.engine.records import Records, Requests
-from hwbed.sim.traffic.prefixes import Tree
+from hwbed.sim.traffic.prefixes import Pieces, Tree, pieces
 
 ROUTERS = ("round-robin", "least-loaded", "prefix-aware")
 ROUND_ROBIN, LEAST_LOADED, PREFIX_AWARE = range(3)
@@ -76,6 +76,11 @@ class Job(NamedTuple):
     router: int
     tree: Tree | None
     """None where there is no prefix cache."""
+
+
+def pieces_of(job: Job) -> Pieces | None:
+    layout, inputs = job.pools[0].limits.memory, job.requests.input_tokens
+    return job.tree and pieces(job.tree, inputs, layout.block_size, checkpoints=layout.checkpoints)
 
 
 def stage_seconds(limits: Limits, cost: StepCost, parts: Parts, stage: int) -> float:

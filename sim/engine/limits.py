@@ -80,6 +80,11 @@ def most_decodes(limits: Limits, decoding: int, exclusive: bool) -> int:
     return (decoding + limits.stages - 1) // limits.stages if exclusive else decoding
 
 
+def ranks_share_phase(limits: Limits) -> bool:
+    """With speculation, no rank of SGLang decodes while another prefills."""
+    return limits.prefill_first and limits.ranks > 1 and limits.speculation.drafts > 0
+
+
 def output_pages(limits: Limits, length: int, final: int) -> int:
     """Return what admission counts for the rest of a request's output, and for its last step's drafts."""
     ahead = limits.speculation.drafts + limits.speculation.lookahead

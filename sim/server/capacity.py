@@ -52,6 +52,8 @@ class Sizer:
     def batch(self) -> tuple[int | None, int]:
         """The slots, unless they follow from the KV capacity, and the token budget."""
         engine, (slots, budget) = self.engine, self.stack.batch_defaults(self.gpu)
+        if self.drafts and self.stack.speculative_seqs:
+            slots = max(self.stack.speculative_seqs // self.placement.data, 1)
         if self.stack.limits_span_ranks:
             budget = max(budget // self.placement.data, 1)
         slots = engine.max_num_seqs or slots
@@ -84,7 +86,8 @@ class Sizer:
             self.stack,
             block_size=self.engine.block_size or self.stack.block_size,
             step_tokens=self.batch[1] + self.drafts,
-            states=1 + self.caches + self.drafts,
+            drafts=self.drafts,
+            caches=self.caches,
         )
 
     @cached_property
@@ -119,7 +122,7 @@ class Sizer:
         layout = self.layout.memory
         if self.stack.logs_kv_by_length and (layout.windows or layout.state_pages):
             return self._request_pages(length) / length
-        return layout.cached_block_pages / layout.block_size
+        return self.layout.whole_block_pages / layout.block_size
 
     def _share(self) -> float:
         stack, placement = self.stack, self.placement
@@ -233,6 +236,9 @@ class Sizer:
         (slots, budget), (memory, page_bytes) = self.batch, self._tightest_stage()
         layout, pages = self.layout.memory, self._pages(memory, page_bytes)
         length, notes = self._length(pages)
+        if self.drafts and self.stack.speculative_seqs and not self.engine.max_num_seqs:
+            most = f"With speculation, {self.stack.title} runs at most {self.stack.speculative_seqs} requests"
+            notes += (f"{most} at once, unless you set engine.max_num_seqs.",)
         tokens = int(pages / self._pages_per_logged_token(length) + 1e-6)
         if not self.stack.logs_kv_by_length:
             tokens -= tokens % layout.block_size

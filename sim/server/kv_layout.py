@@ -23,6 +23,8 @@ class Layout(NamedTuple):
     """With no pages yet."""
     page_bytes: int
     """On each GPU of a tensor-parallel group, over all stages."""
+    whole_block_pages: int
+    """One block in every kind of layer."""
 
 
 def kv_layout(
@@ -34,9 +36,9 @@ def kv_layout(
     *,
     block_size: int,
     step_tokens: int,
-    states: int,
+    drafts: int,
+    caches: bool,
 ) -> Layout:
-    """`states` is how many copies of its recurrent state a request holds."""
     layers, sizes, state_bytes = Counter[tuple[int, bool]](), Counter[tuple[int, bool]](), 0.0
     widest, base, is_compressed = 0.0, block_size, False
     is_plain = gpu.arch.name in _PLAIN_FP8_ARCHITECTURES
@@ -70,8 +72,23 @@ def kv_layout(
     page_bytes = math.gcd(*whole.values()) or 1
     pages = {kind: size // page_bytes for kind, size in whole.items()}
     windows = tuple(Window(count, *kind) for kind, count in pages.items() if kind not in (_FULL, _STATE))
-    full, state, cached = pages.get(_FULL, 0), states * pages[_STATE], max(sum(pages.values()), 1)
-    return Layout(Memory(0, block_size, full, windows, len(windows), state, cached, step_tokens), page_bytes)
+    full, state, block = pages.get(_FULL, 0), pages[_STATE], max(sum(pages.values()), 1)
+    checkpoints = bool(caches and full and (state or (windows and stack.checkpoints_windows)))
+    resume = state if checkpoints and stack.engine == "vllm" else 0
+    memory = Memory(
+        pages=0,
+        block_size=block_size,
+        block_pages=full,
+        windows=windows,
+        window_kinds=len(windows),
+        state_pages=(1 + drafts + caches) * state - resume,
+        cached_block_pages=full if checkpoints else block,
+        step_tokens=step_tokens,
+        one_state_pages=state,
+        resume_pages=resume,
+        checkpoints=checkpoints,
+    )
+    return Layout(memory, page_bytes, block)
 
 
 def _padding(layers: Counter[tuple[int, bool]], stack: Stack) -> dict[tuple[int, bool], float]:
@@ -88,7 +105,8 @@ def longest_request(memory: Memory, pages: int, limit: int) -> int:
 
 def start_up_pages(memory: Memory, tokens: int, in_flight: int) -> int:
     """Return vLLM's bound on one request's pages, with `in_flight` tokens scheduled and not yet done."""
-    pages = memory.state_pages + memory.block_pages * math.ceil(tokens / memory.block_size)
+    pages = memory.state_pages + memory.resume_pages
+    pages += memory.block_pages * math.ceil(tokens / memory.block_size)
     for window in memory.windows:
         if window.chunked:
             blocks = math.ceil(min(window.tokens + in_flight, tokens) / memory.block_size)

@@ -16,7 +16,8 @@
    "graph_tiers": [[0, 8, 8], [24.4, 160, 160]], "graph_tokens_per_slot": 1, "prefill_graphs": "none",
    "pads_graphs": true, "flash_2_architectures": [], "flash_3_architectures": [], "all_to_all_architectures": []}
 - {"version": "0.4.3", "month": "2025-02", "graph_tiers": [[0, 8, 80], [24.4, 160, 160]]}
-- {"version": "0.4.4", "month": "2025-03"}
+- {"version": "0.4.4", "month": "2025-03", "speculative_seqs": 32}
+- {"version": "0.4.5", "month": "2025-04", "speculative_seqs": 48}
 - {"version": "0.4.6", "month": "2025-04", "flash_3_architectures": ["hopper"]}
 - {"version": "0.4.7", "month": "2025-06", "batch_tiers": [[0, null, 2048], [24.4, null, 8192], [175.8, null, 16384]],
    "graph_tiers": [[0, 8, 80], [24.4, 160, 160], [96, 256, 256], [175.8, 512, 512]]}

@@ -52,6 +52,8 @@ class Stack:
     """GPUs of these compute capabilities take the first tier, whatever their memory."""
     limits_span_ranks: bool
     """The budget, and slots that the user gives, are divided among data-parallel ranks."""
+    speculative_seqs: int = 0
+    """With speculation, the default slots of all ranks together, where that has a default of its own."""
     block_size: int
     stream_interval: int
     pipeline_least_tokens: int
@@ -101,6 +103,8 @@ class Stack:
     """At start-up a sliding layer is given room for the token budget of every batch in flight."""
     windows_save_memory: bool
     chunks_save_memory: bool
+    checkpoints_windows: bool = False
+    """The prefix cache keeps a window only where a prompt ends, or parts from a cached one."""
     pads_kv_groups: bool
     kv_group_slack: float = 1.0
     """A group is as large as the rarest kind of layer, or the commonest if under this many times as many."""

@@ -47,7 +47,7 @@
 - {"version": "0.27", "month": "2026-08"}
 - {"version": "0.28", "month": "2026-08", "hybrid_prefix_caching": true, "blackwell_graph_tokens": 1024,
    "batch_tiers": [[0, 256, 2048], [70, 1024, 8192], [160, 1024, 16384]]}
-- {"version": "0.29", "month": "2026-09", "refines_expert_blocks": true}
+- {"version": "0.29", "month": "2026-09", "refines_expert_blocks": true, "checkpoints_windows": true}
 - {"version": "0.30", "month": "2026-09", "yarn_extends": false}
 - {"version": "0.31", "month": "2026-10"}
 - {"version": "0.32", "month": "2026-10",

@@ -110,8 +110,8 @@ class Pieces(NamedTuple):
     """Each request's last piece."""
 
 
-def pieces(tree: Tree, inputs: NDArray[np.int32], block_size: int) -> Pieces:
-    """A block belongs to the node that covers its last token."""
+def pieces(tree: Tree, inputs: NDArray[np.int32], block_size: int, *, checkpoints: bool) -> Pieces:
+    """A block belongs to the node that covers its last token. A checkpoint needs a piece that ends at it."""
     leaf, ends = tree.leaf, tree.end // block_size
     if len(ends) == 1:
         return Pieces(tree.parent, ends, np.zeros(len(leaf), np.int64))
@@ -119,7 +119,11 @@ def pieces(tree: Tree, inputs: NDArray[np.int32], block_size: int) -> Pieces:
     own, whole = leaf * span + shared, np.arange(len(ends)) * span + ends
     # A prompt that is cached to its last token computes its last block again, so that is a piece too.
     again = (shared * block_size == inputs) & (tree.tokens == inputs)
-    cuts = np.sort(np.concatenate([whole, own, own[again] - 1]), kind="stable")
+    inner = own[again] - 1
+    if checkpoints:
+        last = (inputs - 1) // block_size
+        inner = (leaf * span + last)[last < shared]
+    cuts = np.sort(np.concatenate([whole, own, inner]), kind="stable")
     cuts = cuts[np.diff(cuts, prepend=-1) > 0]  # Far quicker than np.unique, as nearly all were in order.
     node, end = np.divmod(cuts, span)
     firsts = np.flatnonzero(np.diff(node, prepend=-1))

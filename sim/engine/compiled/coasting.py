@@ -29,7 +29,7 @@ def start_coasting(w: World, r: Rank) -> int:
         return 0
     steps, room = turns_to_a_finish(r, resting(r), _MOST_STEPS), s.free_pages
     if w.router == PREFIX_AWARE and r.pool.caches:  # The router would see an eviction.
-        room -= r.nodes[s.number].cached * layout.cached_block_pages
+        room -= r.nodes[s.number].cached
     if steps < _FEWEST_STEPS or s.running * (steps // layout.block_size + 1) * layout.block_pages > room:
         return 0
     replica.quiet_steps = steps

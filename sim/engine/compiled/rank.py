@@ -1,7 +1,7 @@
 """The compiled scheduler of one rank. Each function does what the reference's method of its name does."""
 
 from hwbed.sim.cost.attention import chunk_reads
-from hwbed.sim.cost.pages import most_pages, pages_held
+from hwbed.sim.cost.pages import load_seconds, most_pages, request_pages
 from hwbed.sim.engine.compiled.memory import (
     cpu_hit,
     evict,
@@ -201,7 +201,7 @@ def _start_loading(r: Rank, number: int, cached: int, tokens: int, now_ns: int) 
     request.loaded, request.ready_ns = tokens, NEVER
     if not _is_received(r, request):
         r.totals["loaded_tokens"] += tokens - cached
-        seconds = (tokens - cached) // layout.block_size * layout.load_block_s
+        seconds = load_seconds(layout, cached, tokens)
         s.copy_free_ns = request.ready_ns = later_ns(max(now_ns, s.copy_free_ns), seconds)
     elif s.unfetched == NONE:
         s.unfetched = number
@@ -235,7 +235,7 @@ def _admit(r: Rank, plan: Plan, now_ns: int) -> None:
             return
         queue = s.loading if arrived else s.waiting
         request = r.requests[queue.first]
-        piece, cached, shared = hit(r, request)
+        piece, cached, junction, shared = hit(r, request)
         if arrived:
             start = max(cached, request.loaded)
         else:
@@ -245,7 +245,7 @@ def _admit(r: Rank, plan: Plan, now_ns: int) -> None:
         tokens = min(left, s.batch.budget)
         if tokens < left <= s.batch.whole_budget and not must_load and not limits.chunked_prefill:
             return
-        pages = pages_held(limits.memory, start, start + tokens) - shared
+        pages = request_pages(limits.memory, start, start + tokens, request.prompt, junction) - shared
         if must_load:
             pages, shared = most_pages(limits.memory, request.prompt), 0
         if not arrived and _pages_needed(r, request, plan, pages, shared) > s.free_pages:
@@ -257,7 +257,7 @@ def _admit(r: Rank, plan: Plan, now_ns: int) -> None:
             take(r, request, pages)
             continue
         take(r, request, -request.pages)
-        share(r, request, piece, shared)
+        share(r, request, piece, junction, shared)
         take(r, request, pages)
         _start_running(r, number, start)
         _add_chunk(r, number, tokens)
@@ -299,7 +299,14 @@ def ask_policy(
 
 
 def schedule(
-    r: Rank, decide: Decide, history: History, state: State, replica: Record, now_ns: int, seen_ns: int
+    r: Rank,
+    decide: Decide,
+    history: History,
+    state: State,
+    replica: Record,
+    now_ns: int,
+    seen_ns: int,
+    may_idle: bool,
 ) -> None:
     s, batch = r.state, r.state.batch
     while s.incoming.count and r.requests[s.incoming.first].ready_ns <= seen_ns:
@@ -325,7 +332,7 @@ def schedule(
                 admits = not batch.stopped
         if admits and s.waiting.count + s.loading.count:
             _admit(r, plan, now_ns)
-        if batch.decodes + batch.chunks:
+        if batch.decodes + batch.chunks or may_idle:
             break
     evict(r)
 

@@ -1,6 +1,6 @@
 """A replica of the compiled engine, and the loop that runs the replicas and the clients in order of time."""
 
-from hwbed.sim.cost.pages import pages_held
+from hwbed.sim.cost.pages import context_pages
 from hwbed.sim.engine.compiled.clients import (
     add_load,
     answer,
@@ -17,6 +17,7 @@ from hwbed.sim.engine.compiled.rank import commit, retire, schedule
 from hwbed.sim.engine.compiled.state import NEVER, NONE, Rank, Table, pop, push
 from hwbed.sim.engine.compiled.timing import flight, launch
 from hwbed.sim.engine.compiled.world import World, set_wake
+from hwbed.sim.engine.limits import ranks_share_phase
 from hwbed.sim.engine.policy import HISTORY, Decide
 from hwbed.sim.engine.records import Record, later_ns, record_step
 
@@ -30,7 +31,7 @@ def _fetch(w: World, r: Rank, now_ns: int) -> None:
     while number != NONE:
         request, source = w.requests[number], w.requests[number - 1]
         sender = w.ranks[source.rank]
-        seconds = pages_held(r.pool.limits.memory, request.prompt, request.prompt) * r.pool.receive_page_s
+        seconds = context_pages(r.pool.limits.memory, request.prompt) * r.pool.receive_page_s
         end_ns = later_ns(max(now_ns, s.copy_free_ns, sender.send_free_ns), seconds)
         s.copy_free_ns = sender.send_free_ns = request.ready_ns = source.ready_ns = end_ns
         w.records.transfers[request.index]["received_ns"] = end_ns
@@ -101,17 +102,20 @@ def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
         replica.committed += 1
         if limits.async_scheduling and limits.stages == 1 and running:
             seen_ns = replica.planned_ns
-    wake_ns, is_stalled = NEVER, False
+    wake_ns, is_stalled, may_idle = NEVER, False, ranks_share_phase(limits)
     while not is_stalled and replica.planned - replica.committed < limits.stages:
         is_stalled = True
         for rank in ranks:
             r = Rank(w.ranks[rank], pool, totals, *shared)
-            schedule(r, decide, w.histories[rank], w.states[rank], replica, now_ns, seen_ns)
+            schedule(r, decide, w.histories[rank], w.states[rank], replica, now_ns, seen_ns, may_idle)
             is_stalled &= r.state.batch.decodes + r.state.batch.chunks == 0
             if r.state.unfetched != NONE:
                 _fetch(w, r, now_ns)
         if not is_stalled:
             launch(w, number, pool, now_ns)
+            may_idle = ranks_share_phase(limits)
+        elif may_idle:
+            is_stalled = may_idle = False
     if replica.planned > replica.committed:
         wake_ns = flight(stages, limits, replica.committed).end_ns
         wake_ns += start_coasting(w, first)

@@ -48,8 +48,8 @@ def add_decodes(r: Rank, first: int, count: int, tokens: int, contexts: int, squ
 
 def _sweep(r: Rank, most: int, drafts: int) -> tuple[int, int, int, int, int]:
     s, layout, number, batch = r.state, r.pool.limits.memory, r.state.ready.first, r.state.batch.number
-    # Without windows, the only change to a request's pages is one more block.
-    stride, block_pages = 0 if layout.window_kinds else layout.block_size, layout.block_pages
+    grows_by_blocks = layout.window_kinds + layout.resume_pages == 0
+    stride, block_pages = layout.block_size if grows_by_blocks else 0, layout.block_pages
     last, left, free_pages, contexts, squares, accepted = NONE, most, s.free_pages, 0, 0, 0
     while left:
         request = r.requests[np.uint32(number)]

@@ -21,7 +21,7 @@ def suits(pool: Pool) -> bool:
     limits, size = pool.limits, pool.limits.memory.block_size
     is_full = not limits.memory.windows and all(kind.span >= NO_LIMIT for kind in pool.cost.attention)
     is_one_token = limits.stream_interval == 1 and not limits.speculation.drafts
-    return is_full and is_one_token and not size & (size - 1)
+    return is_full and is_one_token and not limits.memory.resume_pages and not size & (size - 1)
 
 
 def _growth(r: Rank, wheel: Record, tick: int) -> np.uint64:

@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwbed.sim.engine.compiled import state, wheel
-from hwbed.sim.engine.compiled.prefix_cache import PIECE, blank_nodes
+from hwbed.sim.engine.compiled.prefix_cache import NODE, PIECE, blank_nodes
 from hwbed.sim.engine.compiled.state import NEVER, NONE, Table
 from hwbed.sim.engine.compiled.walk import acceptance_table
-from hwbed.sim.engine.fleet import Job, Pool
+from hwbed.sim.engine.fleet import Job, Pool, pieces_of
 from hwbed.sim.engine.policy import HISTORY
 from hwbed.sim.engine.records import Counts, Record, Records, Requests
-from hwbed.sim.traffic.prefixes import pieces
 
 _FIRST_REQUESTS = 1024
 Numbers = NDArray[np.int64]
@@ -89,15 +88,15 @@ def _tables(job: Job, ring: int, stages: int) -> tuple[Table, Table, Table]:
 
 
 def _cache(job: Job) -> tuple[Table, Numbers, Table, int]:
-    if job.tree is None:
-        return np.zeros(0, PIECE), np.zeros(0, np.int64), blank_nodes(0, 0, 0), 0
-    first = job.pools[0]
-    tree = pieces(job.tree, job.requests.input_tokens, first.limits.memory.block_size)
+    first, tree = job.pools[0], pieces_of(job)
+    if tree is None:
+        return np.zeros(0, PIECE), np.zeros(0, np.int64), np.zeros(0, NODE), 0
     table = np.zeros(len(tree.end), PIECE)
     table["parent"], table["end"] = tree.parent, tree.end
     tiers = 2 if first.limits.memory.cpu_blocks else 1
     lanes = tiers * first.replicas * first.limits.ranks
-    return table, tree.leaf, blank_nodes(len(table), lanes, tiers * len(tree.leaf)), lanes
+    nodes = blank_nodes(len(table) * lanes + tiers * len(tree.leaf), lanes, first.limits.memory.checkpoints)
+    return table, tree.leaf, nodes, lanes
 
 
 def blank_world(job: Job) -> World:

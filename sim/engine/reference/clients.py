@@ -7,22 +7,27 @@ from collections.abc import Iterator
 
 import simpy
 
-from hwbed.sim.engine.fleet import PREFIX_AWARE, ROUND_ROBIN, Job, may_take
+from hwbed.sim.engine.fleet import PREFIX_AWARE, ROUND_ROBIN, Job, may_take, pieces_of
 from hwbed.sim.engine.records import later_ns
 from hwbed.sim.engine.reference.clock import Sleeper
 from hwbed.sim.engine.reference.prefix_cache import Blocks
 from hwbed.sim.engine.reference.rank import Rank
 from hwbed.sim.engine.reference.replica import Process, Replica
 from hwbed.sim.engine.reference.request import Request
+from hwbed.sim.traffic.prefixes import Pieces
 
 
-def _blocks(job: Job, index: int) -> Blocks:
-    if job.tree is None:
+def _blocks(job: Job, pieces: Pieces | None, index: int) -> Blocks:
+    if job.tree is None or pieces is None:
         return Blocks(index, [])
     block_size, blocks = job.pools[0].limits.memory.block_size, Blocks(index, [])
     for node in job.tree.path(index):
         count = min(job.tree.end[node], job.tree.tokens[index]) // block_size
         blocks.shared += [(node, place) for place in range(len(blocks.shared), count)]
+    piece = pieces.leaf[index]
+    while piece:
+        blocks.stops.add(pieces.end[piece])
+        piece = pieces.parent[piece]
     return blocks
 
 
@@ -42,7 +47,7 @@ class Clients:
         self.openers = deque(index for index, last in enumerate(previous) if last < 0)
         self.next_turn = {last: index for index, last in enumerate(previous) if last >= 0}
         self.replies: list[tuple[int, int]] = []  # a heap of times and requests
-        self.conversations = 0
+        self.conversations, self.pieces = 0, pieces_of(job)
         self.routed = Counter[int]()
         self.prefilled: dict[int, tuple[Replica, Rank, Request]] = {}
 
@@ -72,7 +77,7 @@ class Clients:
     def route(self, pool: int, index: int) -> None:
         inputs, own = int(self.requests.input_tokens[index]), self.job.pools[pool]
         outputs = 1 if own.hands_over else int(self.requests.output_tokens[index])
-        blocks = _blocks(self.job, index) if own.caches else Blocks(index, [])
+        blocks = _blocks(self.job, self.pieces, index) if own.caches else Blocks(index, [])
         request = Request(index, inputs, outputs, blocks, prompt=inputs)
         replica, rank = self.choose(pool, request)
         self.routed[pool] += 1

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hwbed.sim.cost.pages import most_pages, pages_held
+from hwbed.sim.cost.pages import context_pages, load_seconds, most_pages, request_pages
 from hwbed.sim.engine.fleet import Job, Pool
 from hwbed.sim.engine.limits import (
     accepted_drafts,
@@ -72,8 +72,11 @@ class Rank:
         request.ready_ns = later_ns(self.front_free_ns, front.latency_s)
         self.incoming.append(request)
 
-    def schedule(self, number: int, now_ns: int, seen_ns: int, after_prefill: bool) -> Batch:
-        """Plan batch `number`, among the requests that had reached the engine by `seen_ns`."""
+    def schedule(self, number: int, now_ns: int, seen_ns: int, after_prefill: bool, may_idle: bool) -> Batch:
+        """Plan batch `number`, among the requests that had reached the engine by `seen_ns`.
+
+        Unless it `may_idle`, the rank makes progress where the plan leaves the batch empty.
+        """
         while self.incoming and self.incoming[0].ready_ns <= seen_ns:
             self.waiting.append(self.incoming.popleft())
         batch, waiting = Batch(number), len(self.waiting) + len(self.loading)
@@ -102,10 +105,10 @@ class Rank:
             self.continue_prefill(batch)
             if not batch.stopped:
                 self.admit(batch, plan, now_ns)
-        if not batch:
+        if not batch and not may_idle:
             self.continue_decodes(batch)
-        if not batch and not self.running:
-            self.admit(batch, plan, now_ns)
+            if not batch and not self.running:
+                self.admit(batch, plan, now_ns)
         self.memory.evict()
         return batch
 
@@ -198,7 +201,7 @@ class Rank:
                 return
             queue = self.loading if arrived else self.waiting
             request = queue[0]
-            hit, shared = self.memory.hit(request)
+            hit, junction, shared = self.memory.hit(request)
             start = max(hit, request.loaded if arrived else self.stored_elsewhere(request))
             must_load = not arrived and (start > hit or self.is_received(request))
             left = request.prompt - start
@@ -206,7 +209,9 @@ class Rank:
             is_cut = tokens < left <= batch.whole_budget
             if is_cut and not must_load and not self.limits.chunked_prefill:
                 return
-            pages = pages_held(self.limits.memory, start, start + tokens) - shared
+            pages = (
+                request_pages(self.limits.memory, start, start + tokens, request.prompt, junction) - shared
+            )
             if must_load:
                 pages, shared = most_pages(self.limits.memory, request.prompt), 0
             if not arrived and self.pages_needed(request, plan, pages, shared) > self.memory.free_pages:
@@ -218,7 +223,7 @@ class Rank:
                 self.memory.take(request, pages)
                 continue
             self.memory.take(request, -request.pages)
-            self.memory.share(request, shared)
+            self.memory.share(request, junction, shared)
             self.memory.take(request, pages)
             self.start_running(request, start)
             self.add_chunk(batch, request, tokens)
@@ -243,11 +248,11 @@ class Rank:
         """Copies follow each other over the rank's one link."""
         layout, start_ns = self.limits.memory, max(now_ns, self.copy_free_ns)
         if self.is_received(request):
-            seconds = pages_held(layout, request.prompt, request.prompt) * self.pool.receive_page_s
+            seconds = context_pages(layout, request.prompt) * self.pool.receive_page_s
             self.copy_free_ns = self.fetch(request, start_ns, seconds)
         else:
             self.totals["loaded_tokens"] += tokens - hit
-            self.copy_free_ns = later_ns(start_ns, (tokens - hit) // layout.block_size * layout.load_block_s)
+            self.copy_free_ns = later_ns(start_ns, load_seconds(layout, hit, tokens))
         request.loaded, request.ready_ns = tokens, self.copy_free_ns
         self.loading.append(request)
 

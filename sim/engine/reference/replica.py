@@ -10,6 +10,7 @@ import simpy
 from hwbed.sim.cost.attention import AttentionCost, Reads, Shape, chunk_reads, keys_read
 from hwbed.sim.cost.step import Load, StepCost, busiest, load_of, step_parts, with_attention
 from hwbed.sim.engine.fleet import Job, Pool, stage_seconds
+from hwbed.sim.engine.limits import ranks_share_phase
 from hwbed.sim.engine.records import STEP, Record, count_parts, later_ns, record_step
 from hwbed.sim.engine.reference.clock import Sleeper
 from hwbed.sim.engine.reference.rank import Batch, Rank
@@ -83,12 +84,16 @@ class Replica:
                 if limits.async_scheduling and limits.stages == 1 and any(it.running for it in self.ranks):
                     seen_ns = self.planned_ns  # This step was planned as the last one began.
             while len(self.flights) < len(self.stage_free_ns):
-                batches = [
-                    rank.schedule(self.planned, now_ns, seen_ns, self.after_prefill) for rank in self.ranks
-                ]
+                may_idle = ranks_share_phase(self.pool.limits)
+                batches = self.schedule(now_ns, seen_ns, may_idle=may_idle)
+                if may_idle and not any(batches):
+                    batches = self.schedule(now_ns, seen_ns, may_idle=False)
                 if not any(batches):
                     break
                 self.launch(batches, now_ns)
+
+    def schedule(self, now_ns: int, seen_ns: int, *, may_idle: bool) -> list[Batch]:
+        return [it.schedule(self.planned, now_ns, seen_ns, self.after_prefill, may_idle) for it in self.ranks]
 
     def launch(self, batches: list[Batch], now_ns: int) -> None:
         """Time a batch. The ranks step together, and each stage of a pipeline takes one batch at a time."""

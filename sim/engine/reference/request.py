@@ -19,6 +19,8 @@ class Request:
     streamed: int = 0
     streamed_ns: int = 0
     pages: int = 0
+    junction: int = 0
+    """The blocks that it found in the cache. It computes again those past their last checkpoint."""
     batch: int = -1
     """The number of the last batch that it is in."""
     ready_ns: int = 0

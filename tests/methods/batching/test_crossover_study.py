@@ -179,7 +179,7 @@ def test_any_model_and_engine_can_be_mapped():
         "pipeline_parallel_size": 2,
         "speculative_config": {"method": "ngram", "num_speculative_tokens": 2},
     }
-    changes = {"gpus": ["h200-sxm"], "model": "qwen3.5-35b-a3b", "models": ["qwen3-8b"], "stack": "trtllm"}
+    changes = {"gpus": ["h200-sxm"], "model": "qwen3.5-35b-a3b", "models": ["qwen3-8b"], "stack": "vllm"}
     results = hwbed.run("crossover", overrides=SMALL | changes | {"engine": engine, "workload.requests": 800})
     assert results.ok and np.isfinite(results.tables["closed_form"]["eb_gain"]).all()
     assert any("qwen3-8b is left out" in warning for warning in results.warnings)

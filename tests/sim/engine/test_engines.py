@@ -43,7 +43,8 @@ def any_server(rng, model):
     )
     limits, memory = deployment.limits, deployment.limits.memory
     blocks = pick(rng, 100, 130, 300, 50_000) // memory.block_size
-    memory = memory._replace(pages=blocks * memory.cached_block_pages + memory.state_pages)
+    block_pages = memory.block_pages + sum(window.pages for window in memory.windows) + memory.one_state_pages
+    memory = memory._replace(pages=blocks * block_pages + memory.state_pages)
     if deployment.prefix_caching and rng.random() < 0.5:
         memory = memory._replace(cpu_blocks=pick(rng, 200, 3000) // memory.block_size, load_block_s=2e-3)
     limits = limits._replace(memory=memory, stage_tokens=min(limits.stage_tokens, 10))

@@ -59,7 +59,7 @@ def test_trtllm_never_evicts(serve, model, drafts):
 
 def test_trtllm_sets_room_aside_for_drafts_too(serve):
     # Each request ends with 19 tokens of KV, and 3 drafts and their lookahead take 6 more.
-    drafting = {"method": "eagle", "num_speculative_tokens": 3, "acceptance_length": 1}
+    drafting = {"method": "eagle3", "num_speculative_tokens": 3, "acceptance_length": 1}
     for room, first_token_s in [(50, 1), (49, 11)]:
         run = serve(
             sim.Traffic([10, 10], 10), kv_cache_tokens=room + 1, speculative_config=drafting, **TRTLLM

@@ -48,6 +48,20 @@ def test_a_long_prompt_on_one_rank_stalls_the_decodes_of_all(serve):
     assert run.metrics()["p99_itl_ms"] == pytest.approx(7 + 8192 * 8e-3, rel=1e-3)
 
 
+@pytest.mark.parametrize(("drafts", "second"), [(None, (1, 5)), ({"method": "eagle3"}, (0, 5))])
+def test_with_speculation_no_rank_of_sglang_decodes_while_another_prefills(serve, drafts, second):
+    engine = TWO | {"stack": "sglang", "async_scheduling": False, "speculative_config": drafts}
+    assert steps(serve(sim.Traffic([3, 5], [9, 1], arrival_s=[0, 0.5]), **engine))[:2] == [(0, 3), second]
+
+
+@pytest.mark.parametrize(("slots", "running"), [(None, 48), (40, 80)])
+def test_with_speculation_sglangs_ranks_share_48_slots_by_default(serve, slots, running):
+    engine = TWO | {"stack": "sglang", "speculative_config": {"method": "eagle3"}, "max_num_seqs": slots}
+    run = serve(sim.Traffic([1] * 100, 3), **engine)
+    assert run.peak_running == running
+    assert any("at most 48" in note for note in run.deployment.notes) == (slots is None)
+
+
 @pytest.mark.parametrize(
     ("router", "expected"), [("least-loaded", [0, 0, 8, 8]), ("prefix-aware", [0, 8, 8, 8])]
 )

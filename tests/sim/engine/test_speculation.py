@@ -59,7 +59,7 @@ def test_the_last_decode_gets_what_is_left_of_the_budget(serve):
 
 def test_a_draft_model_takes_one_more_token_for_each_request(serve):
     config = drafting(3, "draft_model", model="qwen3-0.6b", acceptance_length=4)
-    run = serve(sim.Traffic([1] * 3, 9), max_num_batched_tokens=10, **config)
+    run = serve(sim.Traffic([1] * 3, 9), stack="vllm-0.15", max_num_batched_tokens=10, **config)
     assert times(run, "finished") == [3, 3, 5]
 
 
