@@ -100,22 +100,23 @@ def _act(w: World, decide: Decide, number: int, now_ns: int) -> None:
             w.records.timeline[number], totals, step, totals["completed"] == len(w.records.finished_ns)
         )
         replica.committed += 1
-        if limits.async_scheduling and limits.stages == 1 and running:
+        if limits.async_scheduling and running:
             seen_ns = replica.planned_ns
     wake_ns, is_stalled, may_idle = NEVER, False, ranks_share_phase(limits)
     while not is_stalled and replica.planned - replica.committed < limits.stages:
-        is_stalled = True
+        is_empty = True
         for rank in ranks:
             r = Rank(w.ranks[rank], pool, totals, *shared)
             schedule(r, decide, w.histories[rank], w.states[rank], replica, now_ns, seen_ns, may_idle)
-            is_stalled &= r.state.batch.decodes + r.state.batch.chunks == 0
+            is_empty &= r.state.batch.decodes + r.state.batch.chunks == 0
             if r.state.unfetched != NONE:
                 _fetch(w, r, now_ns)
-        if not is_stalled:
+        if is_empty and may_idle:
+            may_idle = False
+            continue
+        if not is_empty:
             launch(w, number, pool, now_ns)
-            may_idle = ranks_share_phase(limits)
-        elif may_idle:
-            is_stalled = may_idle = False
+        is_stalled, seen_ns, may_idle = is_empty and seen_ns == now_ns, now_ns, ranks_share_phase(limits)
     if replica.planned > replica.committed:
         wake_ns = flight(stages, limits, replica.committed).end_ns
         wake_ns += start_coasting(w, first)

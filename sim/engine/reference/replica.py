@@ -80,17 +80,18 @@ class Replica:
             seen_ns = now_ns
             if self.flights and self.flights[0]["end_ns"] == now_ns:
                 self.commit(now_ns)
-                limits = self.pool.limits
-                if limits.async_scheduling and limits.stages == 1 and any(it.running for it in self.ranks):
-                    seen_ns = self.planned_ns  # This step was planned as the last one began.
+                if self.pool.limits.async_scheduling and any(it.running for it in self.ranks):
+                    seen_ns = self.planned_ns  # This batch was planned as the last one began.
             while len(self.flights) < len(self.stage_free_ns):
                 may_idle = ranks_share_phase(self.pool.limits)
                 batches = self.schedule(now_ns, seen_ns, may_idle=may_idle)
                 if may_idle and not any(batches):
                     batches = self.schedule(now_ns, seen_ns, may_idle=False)
-                if not any(batches):
+                if any(batches):
+                    self.launch(batches, now_ns)
+                elif seen_ns == now_ns:
                     break
-                self.launch(batches, now_ns)
+                seen_ns = now_ns
 
     def schedule(self, now_ns: int, seen_ns: int, *, may_idle: bool) -> list[Batch]:
         return [it.schedule(self.planned, now_ns, seen_ns, self.after_prefill, may_idle) for it in self.ranks]

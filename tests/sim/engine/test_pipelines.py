@@ -1,7 +1,8 @@
 """Pipeline parallelism. The model has 28 layers, which take a second in all."""
 
+import numpy as np
 import pytest
-from engine_cases import linear_steps, steps, times
+from engine_cases import MB, linear_steps, steps, times
 
 from hwbed import sim
 
@@ -47,3 +48,23 @@ def test_batches_in_flight_share_the_slots(serve):
 def test_a_step_takes_its_share_of_the_waiting_prompts(serve, stack, chunks):
     server = linear_steps(stack=stack, pipeline_parallel_size=2, max_num_batched_tokens=16_384)
     assert steps(serve(sim.Traffic([20_000], [1]), server=server)) == [(0, tokens) for tokens in chunks]
+
+
+@pytest.mark.parametrize(("ahead", "first_token_s"), [(False, 2), (True, 2.5)])
+def test_a_batch_that_is_planned_ahead_leaves_new_requests_to_the_next(serve, ahead, first_token_s):
+    # The third batch begins at 1 s, but was planned when the second was, at 0.1 s.
+    server = linear_steps(stack="vllm", pipeline_parallel_size=2, async_scheduling=ahead)
+    run = serve(sim.Traffic([1] * 3, 3, arrival_s=[0, 0.1, 0.2]), server=server)
+    assert times(run, "first_token") == [1, 1.5, first_token_s]
+
+
+def test_planning_ahead_keeps_one_batch_from_drawing_all_the_requests():
+    # The wait for the largest batch is the longest, so most requests arrive during it.
+    traffic = sim.Traffic([512] * 4000, np.random.default_rng(0).integers(64, 193, 4000), concurrency=512)
+    spread = {}
+    for ahead in (False, True):
+        server = sim.deploy("h200-sxm", "qwen3-8b", pipeline_parallel_size=2, async_scheduling=ahead)
+        table = sim.simulate(server, traffic, MB, timeline_rows=2**14).timeline()
+        decodes = table["decodes"][table["completed"].between(2000, 3400)]
+        spread[ahead] = decodes.std() / decodes.mean()
+    assert spread[True] < 0.2 and spread[False] > 0.6
