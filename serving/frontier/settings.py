@@ -10,7 +10,7 @@ from hwbed.core.settings import Count, Distinct, Positive
 from hwbed.serving.search.layouts import layouts, refusal
 from hwbed.serving.search.settings import Choices, Searching
 from hwbed.serving.simulate.settings import Serving
-from hwbed.sim.traffic.workload import Workload
+from hwbed.sim.traffic.workload import ModelsWorkload
 
 _ARRIVALS = ("rate", "concurrency", "burstiness", "speedup", "shared_prefix", "tokens_per_hash_id")
 
@@ -25,7 +25,7 @@ class ReplicaChoices(Choices):
 class Frontier(Searching):
     """Compare GPUs by the tokens a second that each gives, at every speed that a user may get."""
 
-    workload: Workload
+    workload: ModelsWorkload
     """Only its lengths count."""
     gpus: Distinct[Gpu]
     """The GPUs to compare."""

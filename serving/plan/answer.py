@@ -18,9 +18,13 @@ from hwbed.sim.stacks.stack import load_stack
 Row = Mapping[Any, Any]
 
 
+def floored(share: float) -> str:
+    return f"{math.floor(100 * share + 1e-6)}%"
+
+
 def percent(chance: float) -> str:
     """Round down, so that a chance under `confidence` never reads as if it reached it."""
-    return f"{math.floor(100 * chance + 1e-6)}%" if chance >= 0.01 else "under 1%"
+    return floored(chance) if chance >= 0.01 else "under 1%"
 
 
 def _counted(count: int, noun: str) -> str:
@@ -57,7 +61,7 @@ def card(best: Row, plan: Plan) -> dict[str, str]:
         "A month": plan.money(best["cost_per_month"]),
         "A million tokens": plan.money(best["cost_per_million_tokens"]),
         "Chance of meeting the targets": percent(best["chance"]),
-        "Headroom": f"{math.floor(100 * best['headroom'] + 1e-6)}% more traffic",
+        "Headroom": f"{floored(best['headroom'])} more traffic",
     }
 
 
@@ -89,8 +93,9 @@ def _no_winner(best: Row, candidates: pd.DataFrame, plan: Plan) -> str:
 
 def _winner(best: Row, finalists: pd.DataFrame, plan: Plan) -> Iterator[str]:
     engine = load_stack(best["stack"]).title
+    rate = plain_number(best["offered_rate"])
     yield (
-        f"This serves {plan.model.name} at {plain_number(best['offered_rate'])} requests a second, on "
+        f"This serves {plan.model.name} at {rate} request{'' if rate == '1' else 's'} a second, on "
         f"{engine}, as {best['deployment']}. As simulated, its {_standing(best, plan, best['binding'])}."
     )
     if not best["in_stock_vllm"]:
@@ -102,6 +107,8 @@ def _winner(best: Row, finalists: pd.DataFrame, plan: Plan) -> Iterator[str]:
         )
     if best["verdict"] != "safe" and MIGHT_WORK not in finalists["role"].tolist():
         yield f"To be surer, run {SETTLE} against one replica, and plan again with the calibrated profile."
+    if absent := [each.name for each in plan.gpus if each.name not in finalists["gpu"].tolist()]:
+        yield f"Nothing on {' or '.join(absent)} is as likely within {plan.search.reach:g} times the cost."
     if best["hourly_saving"] > 0:
         month = plan.money(best["hourly_saving"] * best["cost_per_hour"] * HOURS_A_MONTH)
         yield f"Changing the replicas by the hour would save {best['hourly_saving']:.0%}, or {month} a month."

@@ -13,7 +13,7 @@ from hwbed.serving.search.settings import Choices, Searching
 from hwbed.serving.simulate.settings import FleetScheduler, unused_prefixes
 from hwbed.serving.simulate.targets import Targets
 from hwbed.sim.engine.fleet import MOST_REPLICAS, Router
-from hwbed.sim.traffic.workload import Workload
+from hwbed.sim.traffic.workload import ModelsWorkload
 
 _MOST_TUNINGS = 1000
 _PD = tuple({"name": "pd", "prefill_share": share} for share in (0.25, 0.5, 0.75))
@@ -62,7 +62,7 @@ class Search(Choices):
 class Plan(Searching):
     """Find the cheapest deployment that is likely to serve your traffic within latency targets."""
 
-    workload: Workload
+    workload: ModelsWorkload
     targets: Targets = Field(min_length=1)
     """Limits such as p99_ttft_ms: 500. Any mean, median or percentile of ttft, tpot, itl or e2el."""
     gpus: Distinct[Offer]
@@ -126,13 +126,8 @@ class Plan(Searching):
 
     def money(self, amount: float) -> str:
         """Write an amount with cents, or with three digits if that is more, and its currency."""
-        digits = (
-            0
-            if amount >= 1000
-            else 2
-            if amount >= 1 or not amount > 0
-            else 2 - math.floor(math.log10(amount))
-        )
-        number = f"{amount:,.{digits}f}"
+        number = f"{amount:,.0f}" if amount >= 1000 else f"{amount:.2f}"
+        if 0 < amount < 1 and float(number) != float(f"{amount:.3g}"):
+            number = f"{amount:.{2 - math.floor(math.log10(amount))}f}"
         is_sign = len(self.currency) == 1 and not self.currency.isalpha()
         return f"{self.currency}{number}" if is_sign else f"{number} {self.currency}".strip()

@@ -15,8 +15,9 @@ import pytest
 from hwbed import InputError, load_model
 from hwbed.core.io.documents import read_yaml
 from hwbed.core.models.catalog import shipped_config, shipped_models
+from hwbed.core.models.hub_ids import HUB_IDS
 from hwbed.serving.commands import bench_script, has_stock_scheduler, import_command, launch_script
-from hwbed.serving.commands.checkpoints import HUB_IDS, SAME_SHAPES
+from hwbed.serving.commands.checkpoints import SAME_SHAPES
 from hwbed.serving.simulate.settings import Serving
 from hwbed.sim import deploy
 
@@ -79,6 +80,12 @@ def test_vllm_gets_its_own_speculative_keys_only(start):
     assert json.loads(flags["--speculative-config"]) == {"method": "mtp", "num_speculative_tokens": 2}
     assert (flags["--tensor-parallel-size"], flags["--max-num-seqs"]) == ("2", "32")
     assert flags["serve"] == "deepseek-ai/DeepSeek-V3"
+
+
+def test_a_shipped_draft_model_is_named_by_its_checkpoint(start):
+    drafts = {"speculative_config": {"method": "draft_model", "model": "qwen3-0.6b"}}
+    flags = start(serving(model="qwen3-8b", engine=drafts))
+    assert json.loads(flags["--speculative-config"])["model"] == "Qwen/Qwen3-0.6B"
 
 
 def test_sglang_counts_all_ranks_together(start):
