@@ -77,11 +77,12 @@ def _choose_mode(limits: Limits, cost: StepCost, state: State) -> None:
     if state[COOLDOWN]:
         state[COOLDOWN] -= 1
         return
-    if state[DEMAND] < _FEWEST_TO_SWITCH:
+    if state[DEMAND] * limits.ranks < _FEWEST_TO_SWITCH:
         return
     slots = min(state[DEMAND], float(batch_limit(limits, state)))
     linear = cost_at(limits, cost, state, slots)
     advantage = eb_advantage(linear, state[MEAN_INPUT], state[MEAN_OUTPUT], slots, state[THETA])
+    advantage *= limits.stages  # The margin is in one stage's seconds, and a token passes through them all.
     if advantage < -3 * state[DELTA] if state[EXCLUSIVE] else advantage > state[DELTA]:
         state[EXCLUSIVE] = 1 - state[EXCLUSIVE]
         state[COOLDOWN], state[FILLING], state[REACHED] = _EVALUATIONS_SKIPPED, 0.0, UNLIMITED

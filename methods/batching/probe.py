@@ -2,7 +2,8 @@
 
 The closed forms know one server whose every step gives each request a token. Other servers are put in
 those terms. Speculation divides a decode's costs by the tokens that it gives. In a pipeline, a token for
-everyone takes a batch for each stage, at the pace of the slowest stage. Ranks are all taken to be as full.
+everyone takes a batch for each stage, at the pace of the slowest stage, and no batch can pass a slower one.
+Ranks are all taken to be as full.
 """
 
 import math
@@ -20,6 +21,7 @@ from hwbed.sim.engine.limits import Limits
 _SMALL_PREFILL, _LARGE_PREFILL = 256.0, 4096.0
 _LEAST_ALPHA_S = 1e-9
 _CONTEXT_VARIANCE = 0.05  # over the mean squared. A batch's contexts differ, which slows a mixed step.
+_LENGTH_SCALES = (0.625, 0.875, 1.125, 1.375)  # Prompts differ too, so only some fit a CUDA graph.
 _NEARLY_NORMAL = 30.0  # A Poisson distribution's mean
 
 
@@ -66,7 +68,7 @@ def batch_seconds(
 
 
 def busiest_starts(starts: float, ranks: int) -> float:
-    """Return the mean of the largest of the ranks' Poisson counts, whose own mean is `starts`."""
+    """Return the mean of the largest of so many Poisson counts, whose own mean is `starts`."""
     if ranks == 1:
         return starts
     if starts > _NEARLY_NORMAL:
@@ -77,6 +79,29 @@ def busiest_starts(starts: float, ranks: int) -> float:
         largest += 1 - min(at_most, 1.0) ** ranks
         chance *= starts / (count + 1)
     return largest
+
+
+def _mixed_share(starts: float, merged: float) -> float:
+    """Return the share of MB's steps that wait for a prefill, where a mean step starts so many requests.
+
+    Counting every step would overstate interference at low concurrency several times over. A mixed step is
+    long, so it also gathers the arrivals of `merged` later steps, which then have none.
+    """
+    alone = -math.expm1(-starts)
+    return alone / (math.exp(-starts * (1 + merged)) + alone * (1 + merged))
+
+
+def _mixed_seconds(
+    limits: Limits, cost: StepCost, decodes: float, context: float, starts: float, prompt: float, share: float
+) -> float:
+    """Return the mean time of a step with prompts. It waits for the busiest rank of the busiest batch."""
+    most = busiest_starts(starts, limits.ranks * limits.stages) / share
+    mean = busiest_starts(starts * limits.ranks, limits.stages) / limits.ranks / share
+    total_s = 0.0
+    for scale in _LENGTH_SCALES:
+        length = scale * prompt
+        total_s += batch_seconds(limits, cost, decodes, context, most * length, length, mean * length)
+    return total_s / len(_LENGTH_SCALES)
 
 
 def probe_cost(
@@ -95,16 +120,26 @@ def probe_cost(
     step_s = max(decode_s - request_s * batch, _LEAST_ALPHA_S)
     alpha_decode, beta_decode = limits.stages * step_s / tokens, request_s / tokens
 
-    # Under MB, a step carries a prefill only if a request ended in the step before, on any rank. Counting
-    # every step as mixed would overstate interference at low concurrency several times over.
     starts = in_batch * min(tokens / mean_output, 1.0)
-    mixed_share = -math.expm1(-starts * limits.ranks)
-    prompts = starts / mixed_share  # on the mean rank, in a step that has any
-    most_tokens = busiest_starts(starts, limits.ranks) / mixed_share * mean_input
-    others = max(in_batch - prompts, 0.0)
-    mixed_s = batch_seconds(limits, cost, others, context, most_tokens, mean_input, prompts * mean_input)
-    added_s = mixed_s - (step_s + request_s * others)
-    beta_mixed = (added_s / prompts + beta_decode * mean_output) / (mean_input + mean_output)
+    # While no request waits for a slot, each that starts has just come through the front end.
+    front = cost.front
+    delay_s = front.latency_s + front.request_s + mean_input * front.token_s
+    has_queue = slots >= limits.max_num_seqs
+    delay_s = 0.0 if has_queue or limits.stages > 1 else delay_s
+    merged = added_s = prompts = 0.0
+    for _ in range(3 if delay_s > 0 else 1):  # A mixed step's time and its prompts depend on each other.
+        mixed_share = _mixed_share(starts * limits.ranks * limits.stages, merged)
+        prompts = starts / mixed_share  # on the mean rank, in a step that has any
+        others = max(in_batch - prompts, 0.0)
+        mixed_s = _mixed_seconds(limits, cost, others, context, starts, mean_input, mixed_share)
+        added_s = mixed_s - (step_s + request_s * others)
+        merged = min(delay_s, max(added_s, 0.0)) / (mixed_s - (1 - mixed_share) * added_s)
+    each_s = added_s / prompts + beta_decode * mean_output
+    if limits.stages > 1 and not (limits.async_scheduling or has_queue):
+        # The largest batch draws the arrivals, until the stages take turns as if they were one.
+        in_turn_s = limits.stages * (beta_prefill * mean_input + beta_decode * mean_output)
+        each_s = max(each_s, in_turn_s - alpha_decode * (1 + mean_output) / slots)
+    beta_mixed = each_s / (mean_input + mean_output)
     return LinearCost(alpha_prefill, beta_prefill, alpha_decode, beta_decode, alpha_decode, beta_mixed)
 
 

@@ -53,7 +53,7 @@ def test_the_demo_opens_with_its_conclusion_and_has_every_figure(demo):
         r"beats mixed batching \(MB\) on rtx-pro-6000-server from about \d+ clients", results.conclusion
     )
     assert "at best ties with MB on h200-sxm" in results.conclusion
-    assert f"<body>\n<h1>{results.conclusion}</h1>" in (folder / "report.html").read_text(encoding="utf-8")
+    assert f"<h1>{results.headline}</h1>" in (folder / "report.html").read_text(encoding="utf-8")
     assert {path.name for path in folder.glob("figures/*")} == {
         f"{n}.{k}" for n in FIGURES for k in ("png", "svg")
     }
@@ -120,9 +120,11 @@ def test_a_users_own_gpu_model_and_trace(cli):
         *(f"--set={key}={json.dumps(value)}" for key, value in changes.items()),
     )
     assert done.status == 0
-    assert re.match(r"(In \d+ of \d+ runs, up to )?1 of [\d,]+ requests failed, and the figures", done.out)
-    assert f"For own with {trace['input_tokens'][1:].mean():.0f} input" in done.out
-    assert "1 of 1,000 requests failed" in done.out
+    words = " ".join(done.out.split())
+    assert re.match(r"[^.]*some requests failed\.", words)
+    assert re.search(r"1 of [\d,]+ requests failed, and the figures", words)
+    assert f"For own with {trace['input_tokens'][1:].mean():.0f} input" in words
+    assert "1 of 1,000 requests failed" in words
     assert "qwen3-32b is left out" in done.out
 
 

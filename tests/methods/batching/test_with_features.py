@@ -38,19 +38,20 @@ def with_prefixes(kinds, tokens, clients):
 
 
 @pytest.mark.parametrize(
-    ("model", "engine", "margin"),
+    ("model", "engine"),
     [
-        ("qwen3-8b", EAGLE, {}),
-        ("qwen3-30b-a3b", RANKS, {}),
-        # The closed form gives MB equal batches in a pipeline, so it sees only a part of EB's gain.
-        ("qwen3-8b", {"pipeline_parallel_size": 2}, {"delta": 0}),
+        ("qwen3-8b", EAGLE),
+        ("qwen3-30b-a3b", RANKS),
+        ("qwen3-8b", {"pipeline_parallel_size": 2}),
+        ("qwen3-8b", {"pipeline_parallel_size": 4}),
+        ("qwen3-8b", {"pipeline_parallel_size": 2, "async_scheduling": False}),
     ],
 )
-def test_eb_escapes_strong_interference_and_the_hybrid_follows(model, engine, margin):
+def test_eb_escapes_strong_interference_and_the_hybrid_follows(model, engine):
     server = sim.deploy({"base": RTX, "calibration": {"interference": 3}}, model, **engine)
     mb, eb = (rate(serve(server, name)) for name in ("mb", "eb"))
     assert eb > 1.3 * mb
-    assert rate(serve(server, "eb+", **margin)) > 0.85 * eb
+    assert rate(serve(server, "eb+")) > 0.85 * eb
 
 
 @pytest.mark.parametrize(
@@ -59,19 +60,22 @@ def test_eb_escapes_strong_interference_and_the_hybrid_follows(model, engine, ma
         ("qwen3-8b", EAGLE, 128),
         ("qwen3-8b", NGRAM, 128),
         ("qwen3-30b-a3b", RANKS, 128),
+        ("qwen3-30b-a3b", RANKS | {"data_parallel_size": 8}, 128),
+        ("qwen3-8b", {"pipeline_parallel_size": 2}, 128),
+        ("qwen3-8b", {"pipeline_parallel_size": 4}, 128),
+        ("qwen3-8b", {"pipeline_parallel_size": 2, "async_scheduling": False}, 256),
         ("qwen3.5-35b-a3b", {}, 128),
         ("deepseek-v3", {"tensor_parallel_size": 8}, 64),
     ],
 )
-def test_the_closed_form_gives_mbs_throughput(model, engine, clients):
-    # The host's launches put a jump in a step's time at the largest CUDA graph, which no line can follow.
-    gpu = {"base": "h200-sxm", "calibration": {"host_times": {"vllm": {"compiled_layer_us": 0}}}}
-    server = sim.deploy(gpu, model, **engine)
-    ranks = server.limits.ranks
+@pytest.mark.parametrize("has_queue", [False, True])
+def test_the_closed_form_gives_mbs_throughput(model, engine, clients, has_queue):
+    ranks = engine.get("data_parallel_size", 1)
+    server = sim.deploy("h200-sxm", model, max_num_seqs=clients // ranks if has_queue else None, **engine)
     workload = INPUTS.mean(), OUTPUTS.mean(), clients / ranks
     predicted = ranks * batching.mb_throughput(batching.linear_cost(server, *workload), *workload)
-    # The closed form has no filling or draining, and no time in the front end.
-    assert predicted == pytest.approx(rate(serve(server, "mb", clients)), rel=0.15)
+    # The closed form has no filling or draining.
+    assert predicted == pytest.approx(rate(serve(server, "mb", clients * (1 + has_queue))), rel=0.15)
 
 
 def test_the_busiest_rank_starts_the_largest_of_poisson_counts():
