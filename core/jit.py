@@ -23,7 +23,7 @@ from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
-from hwbed.core.jit_helpers import HelperCompiler, without_loop_vectorizer
+from hwbed.core import jit_helpers
 
 
 def _instructions(code: CodeType) -> tuple[Any, ...]:
@@ -71,7 +71,7 @@ def _quickly_cached(function: FunctionType, signature: Any, *, allocates: bool) 
     dispatcher = numba.njit(nogil=True, _nrt=allocates)(function)
     if dispatcher is not function:  # NUMBA_DISABLE_JIT leaves it as it is.
         dispatcher._cache = _QuickCache(function)
-        with without_loop_vectorizer():
+        with jit_helpers.without_loop_vectorizer():
             dispatcher.compile(signature)
         dispatcher.disable_compile()
     return dispatcher
@@ -79,7 +79,7 @@ def _quickly_cached(function: FunctionType, signature: Any, *, allocates: bool) 
 
 @functools.cache
 def _register(helper: FunctionType, at_once: bool) -> None:
-    pipeline = {"pipeline_class": HelperCompiler, "error_model": "numpy"} if at_once else {}
+    pipeline = {"pipeline_class": jit_helpers.HelperCompiler, "error_model": "numpy"} if at_once else {}
     register_jitable(forceinline=True, no_cfunc_wrapper=True, **pipeline)(helper)
 
 
@@ -97,8 +97,8 @@ def compiled(
     Code that makes no arrays should say `allocates=False`, which drops the reference counting
     that would otherwise surround each use of an array. `extension` is a module of numba types or
     intrinsics that the code uses. `at_once` optimises the helpers only as part of the whole, which is far
-    quicker for a large tree of them. They then do not check for division by zero, and the result is loaded
-    without numba's libraries, so keep such code to numbers and arrays.
+    quicker for a large tree of them. They then do not check for division by zero, and a computed index must
+    not be negative. The result is loaded without numba's libraries, so keep such code to numbers and arrays.
     """
     assert isinstance(function, FunctionType)
     found: dict[Any, str] = {}
@@ -106,7 +106,8 @@ def compiled(
     for helper in found:
         if isinstance(helper, FunctionType) and helper is not function:
             _register(helper, at_once)
-    sources = [Path(__file__).read_text(), inspect.getsource(extension) if extension else "", *found.values()]
+    modules = [jit_helpers, extension] if extension else [jit_helpers]
+    sources = [Path(__file__).read_text(), *map(inspect.getsource, modules), *found.values()]
     digest = hashlib.sha256("\n".join([*sources, *_classes(signature)]).encode()).hexdigest()[:16]
     renamed = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     renamed.__qualname__ = f"{function.__name__}_{digest}"

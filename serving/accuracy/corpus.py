@@ -115,6 +115,8 @@ def _engine(row: Any) -> dict[str, Any]:
         keys["async_scheduling"] = True
     if found := re.fullmatch(r"(\w+):(\d+)", str(row.speculative)):
         keys["speculative_config"] = {"method": found[1], "num_speculative_tokens": int(found[2])}
+        if row.engine == "sglang" and row.concurrency > 48:  # Their TTFT shows that they raised its default.
+            keys.setdefault("max_num_seqs", int(row.concurrency))
     return keys
 
 

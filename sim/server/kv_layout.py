@@ -100,6 +100,8 @@ def _padding(layers: Counter[tuple[int, bool]], stack: Stack) -> dict[tuple[int,
 
 def longest_request(memory: Memory, pages: int, limit: int) -> int:
     """Return the most tokens of one request that these pages hold, up to `limit`."""
+    if most_pages(memory, limit) <= pages:
+        return limit
     return bisect.bisect_right(range(1, limit + 1), pages, key=lambda tokens: most_pages(memory, tokens))
 
 

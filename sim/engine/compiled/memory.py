@@ -1,5 +1,7 @@
 """The owner of a rank's KV memory in the compiled engine."""
 
+import numpy as np
+
 from hwbed.sim.cost.pages import request_pages
 from hwbed.sim.engine.compiled.prefix_cache import (
     Cache,
@@ -94,7 +96,7 @@ def publish_chunk(r: Rank, request: Record) -> None:
     publish(_gpu_cache(r), request, request.computed // layout.block_size)
     if request.computed < request.prompt:
         return
-    for blocks in (request.junction, (request.prompt - 1) // layout.block_size):
+    for blocks in (np.int64(request.junction), (request.prompt - 1) // layout.block_size):
         keep_checkpoint(_gpu_cache(r), layout, request, blocks)
     if layout.cpu_blocks:
         cache, last = _cpu_cache(r), (request.input_tokens - 1) // layout.block_size

@@ -48,9 +48,9 @@ def _fields(whole: str, short: str = "", /, **others: Any) -> np.dtype[Any]:
 
 
 REQUEST = _fields(
-    "pages batch streamed_ns ready_ns first_token_ns computed junction",
+    "pages batch streamed_ns ready_ns first_token_ns computed",
     "index input_tokens output_tokens final prompt generated streamed loaded preemptions cached_tokens "
-    "steady_until order piece rank holders next older newer wheel",
+    "steady_until order piece rank holders next older newer wheel junction",
 )
 """The reference's `Request`, and more.
 

@@ -1,7 +1,7 @@
 """Decoding requests one by one, where the wheel does not suit: they go from `ready` to `flying`, and back.
 
-These loops are most of such a run's time. So each handles only the usual request and stops at any other, its
-sums are local, and its indices are unsigned and so unchecked.
+These loops are most of such a run's time. So each handles only the usual request and stops at any other, and
+its sums are local.
 """
 
 import functools
@@ -40,7 +40,7 @@ def add_decodes(r: Rank, first: int, count: int, tokens: int, contexts: int, squ
             continue
         number, all_keys, all_squares = first, reads.keys, reads.squares
         for _ in range(count):
-            request = r.requests[np.uint32(number)]
+            request = r.requests[number]
             keys = keys_read(own, float(request.input_tokens + request.generated))
             number, all_keys, all_squares = request.next, all_keys + keys, all_squares + keys * keys
         reads.keys, reads.squares = all_keys, all_squares
@@ -52,7 +52,7 @@ def _sweep(r: Rank, most: int, drafts: int) -> tuple[int, int, int, int, int]:
     stride, block_pages = layout.block_size if grows_by_blocks else 0, layout.block_pages
     last, left, free_pages, contexts, squares, accepted = NONE, most, s.free_pages, 0, 0, 0
     while left:
-        request = r.requests[np.uint32(number)]
+        request = r.requests[number]
         computed, grows = request.computed, np.int64(request.computed > request.steady_until)
         if computed > request.steady_until + stride or free_pages < grows * block_pages:
             break
@@ -92,9 +92,9 @@ def _emit_alike(r: Rank, now_ns: int) -> tuple[int, int]:
     """Stream the leading requests in flight that have one gap and go on. Return the last, and their count."""
     flying, batch = r.state.flying, r.state.committed
     number, last, left, emitted = flying.first, NONE, flying.count, 0
-    streamed_ns = r.requests[np.uint32(number)].streamed_ns
+    streamed_ns = r.requests[number].streamed_ns
     while left:
-        request = r.requests[np.uint32(number)]
+        request = r.requests[number]
         if request.batch != batch or request.streamed_ns != streamed_ns or request.computed == request.final:
             break
         generated = request.computed - request.input_tokens + 1

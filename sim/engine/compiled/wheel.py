@@ -8,8 +8,6 @@ A rank has a wheel for each batch that can be in flight. Of those that are not, 
 requests. They join in order of admission. Every other case visits each request, in `walk.py`.
 """
 
-import numpy as np
-
 from hwbed.sim.cost.attention import NO_LIMIT
 from hwbed.sim.cost.pages import pages_held
 from hwbed.sim.engine.compiled.state import NONE, UNSTEADY, Rank, merge, push
@@ -24,17 +22,17 @@ def suits(pool: Pool) -> bool:
     return is_full and is_one_token and not limits.memory.resume_pages and not size & (size - 1)
 
 
-def _growth(r: Rank, wheel: Record, tick: int) -> np.uint64:
+def _growth(r: Rank, wheel: Record, tick: int) -> int:
     """Return the slot of the count for a tick. The ring of finishing requests comes after these."""
-    return np.uint64(wheel.first_slot + (tick & (r.pool.limits.memory.block_size - 1)))
+    return int(wheel.first_slot + (tick & (r.pool.limits.memory.block_size - 1)))
 
 
-def _due(r: Rank, wheel: Record, tick: int) -> np.uint64:
-    return np.uint64(wheel.first_slot + r.pool.limits.memory.block_size + (tick & r.state.ring_mask))
+def _due(r: Rank, wheel: Record, tick: int) -> int:
+    return int(wheel.first_slot + r.pool.limits.memory.block_size + (tick & r.state.ring_mask))
 
 
 def resting(r: Rank) -> Record:
-    return r.wheels[np.uint64(r.state.resting)]
+    return r.wheels[r.state.resting]
 
 
 def computed_of(r: Rank, request: Record) -> int:
@@ -143,7 +141,7 @@ def turn(r: Rank) -> None:
 
 
 def emit_turn(r: Rank, place: int, now_ns: int) -> None:
-    wheel, number = r.wheels[np.uint64(place)], r.state.newest
+    wheel, number = r.wheels[place], r.state.newest
     if wheel.count > wheel.fresh:
         count_gaps(r.gap_counts, now_ns - wheel.turned_ns, wheel.count - wheel.fresh)
     while wheel.fresh:  # Those that joined since the last turn are the newest on the wheel.
@@ -159,12 +157,12 @@ def emit_turn(r: Rank, place: int, now_ns: int) -> None:
 def land_wheel(r: Rank, now_ns: int) -> None:
     """Stream the tokens of the oldest batch's wheel, if it has one, and queue the requests that finish."""
     s, place = r.state, r.state.first_wheel
-    while r.wheels[np.uint64(place)].batch != s.committed:
+    while r.wheels[place].batch != s.committed:
         place += 1
         if place == s.first_wheel + r.pool.limits.stages:
             return
     emit_turn(r, place, now_ns)
-    wheel, oldest = r.wheels[np.uint64(place)], NONE
+    wheel, oldest = r.wheels[place], NONE
     slot = _due(r, wheel, wheel.tick)
     while r.slots[slot]:
         number = r.slots[slot] - 1
