@@ -101,10 +101,14 @@ def time_plan(trace: str) -> tuple[float, int, int]:
     return used.ru_utime + used.ru_stime, int(row["configurations"]), int(row["candidates_simulated"])
 
 
-def time_scaling(rounds: int) -> list[tuple[float, float]]:
-    """Time a million requests (a mean of ten) and ten million in turn, so that both see the same machine."""
+def time_scaling(rounds: int) -> list[tuple[float, float, float]]:
+    """Time a million requests (a mean of ten) and ten million in turn, so that both see the same machine.
+
+    Nine of the ten reuse the memory of the run before. So the ten million are then timed that way too: some
+    virtual machines give idle memory back to their host, and take seconds to get a gigabyte again.
+    """
     job = warmed_job("numba", "mb")
-    return [(statistics.mean(job(10**6) for _ in range(10)), job(10**7)) for _ in range(rounds)]
+    return [(statistics.mean(job(10**6) for _ in range(10)), job(10**7), job(10**7)) for _ in range(rounds)]
 
 
 def peak_megabytes(requests: int) -> float:
@@ -186,12 +190,14 @@ def main() -> int:
     if not options.without_dynosim:
         seconds["DynoSim"] = dynosim_seconds()
     rounds = apart(time_scaling, 11)
-    million, ten_million = map(statistics.median, zip(*rounds, strict=True))
-    ratios = [large / small for small, large in rounds]
+    million, ten_million, _ = map(statistics.median, zip(*rounds, strict=True))
+    ratios = [large / small for small, large, _ in rounds]
+    reusing = statistics.median(again / small for small, _, again in rounds)
     for name, spent in seconds.items():
         print(f"{name:<22}{REQUESTS / spent:>12,.0f} requests per CPU second")
     print(f"A million requests take {million:.2f} CPU seconds, and ten million {ten_million:.2f}.")
-    print(f"Their ratio runs from {min(ratios):.1f} to {max(ratios):.1f} over {len(ratios)} rounds.\n")
+    print(f"Their ratio runs from {min(ratios):.1f} to {max(ratios):.1f} over {len(ratios)} rounds.")
+    print(f"Where the ten million reuse memory as the million do, its median is {reusing:.1f}.\n")
 
     targets = [
         (f"Times the speed of {name}", seconds[name] / seconds["numba, mb"], "at least", least)

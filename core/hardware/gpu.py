@@ -228,7 +228,8 @@ def _shipped_profile(file: InputFile) -> Gpu:
 
 
 def _parsed_profile(path: Path, sources: Sources) -> Gpu:
-    shipped, document = shipped_gpus(), read_yaml(path)
+    shipped = shipped_gpus()
+    document = read_yaml(path, is_shipped=path in shipped.values())
     if "base" in document.data and str(document.data["base"]).lower() not in shipped:
         message = f"a profile's base must be a shipped GPU. {suggest(document.data['base'], shipped)}"
         raise InputError(message, where=document.place(("base",)), key=("base",))

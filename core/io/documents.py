@@ -102,8 +102,8 @@ def _text(path: Path, most_bytes: int) -> str:
     return text
 
 
-def read_yaml(path: Path) -> Document:
-    text = _text(path, MOST_YAML_BYTES)
+def read_yaml(path: Path, *, is_shipped: bool = False) -> Document:
+    text = path.read_text(encoding="utf-8") if is_shipped else _text(path, MOST_YAML_BYTES)
     return _mapping(parse_yaml(text.replace("\u00a0", " "), str(path)), path)
 
 

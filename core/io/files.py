@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TextIO
-
-from bs4.dammit import UnicodeDammit
+from typing import TYPE_CHECKING, Any, Self, TextIO
 
 from hwbed.core.errors import InputError
+
+if TYPE_CHECKING:
+    from bs4.dammit import UnicodeDammit
 
 MOST_TEXT_BYTES = 2_000_000_000
 MOST_UNPACKED_BYTES, MOST_UNPACKED_RATIO = 500_000_000, 100
@@ -30,7 +31,9 @@ _NOT_TEXT = {
 }
 
 
-def _decoded(content: bytes) -> UnicodeDammit:
+def _decoded(content: bytes) -> "UnicodeDammit":
+    from bs4.dammit import UnicodeDammit  # A run of shipped files alone does not need it.
+
     markup: Any = content or ""  # Empty bytes would log a false warning.
     return UnicodeDammit(markup, user_encodings=["utf-8", "cp1252", OTHER_ENCODING])
 

@@ -23,7 +23,7 @@ SIDECAR = "hf_quant_config.json"
 
 @functools.cache
 def _catalog() -> Document:
-    return read_yaml(Path(str(resources.files("hwbed.core.models") / "models.yaml")))
+    return read_yaml(Path(str(resources.files("hwbed.core.models") / "models.yaml")), is_shipped=True)
 
 
 def shipped_models() -> list[str]:

@@ -31,7 +31,8 @@ def read(
         file, sources, document = None, Sources(), caller_document(source, "")
     else:
         file = catalog.find_scenario(source)
-        sources, document = Sources(file.parent), read_yaml(file)
+        document = read_yaml(file, is_shipped=file in catalog.shipped_scenarios().values())
+        sources = Sources(file.parent)
         sources.record(file)
     document = overridden(document, overrides)
     common = read_common(document)

@@ -40,6 +40,8 @@ class Memory(NamedTuple):
     """One more copy, which a request holds for the cache once its output has crossed a block's end."""
     checkpoints: bool = False
     """The cache keeps states and windows only at a few points, and a hit must end at one."""
+    least_cache_pages: int = 0
+    """The cache keeps this much, however full the pool is."""
 
 
 def pages_held(memory: Memory, start: int, end: int) -> int:

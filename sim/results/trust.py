@@ -26,7 +26,9 @@ _FEWEST_FAMILIES = 3
 @functools.cache
 def calibrated_bands() -> Bands:
     """Return what the accuracy study found on runs that the calibrated profiles were not fitted to."""
-    return validate(Bands, read_yaml(Path(str(resources.files("hwbed.sim.results") / "bands.yaml"))))
+    return validate(
+        Bands, read_yaml(Path(str(resources.files("hwbed.sim.results") / "bands.yaml")), is_shipped=True)
+    )
 
 
 @dataclass(frozen=True)

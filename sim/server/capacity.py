@@ -20,6 +20,8 @@ from hwbed.sim.stacks.stack import Stack
 _LENGTH = ("engine", "max_model_len")
 _PCIE_4 = ("turing", "ampere", "ampere-rtx", "ada")
 _PCIE_EFFICIENCY = 0.8
+_SPARE_STATES = 0.1
+"""SGLang gives states 47% of the KV memory, and always leaves the cache a fifth of that."""
 
 
 class Capacity(NamedTuple):
@@ -244,5 +246,7 @@ class Sizer:
             tokens -= tokens % layout.block_size
         slots = slots or min(self.stack.derived_seqs(tokens, length), budget)
         pool = self._with_cpu_tier(layout._replace(pages=pages - self._spare_pages))
+        if pool.checkpoints and pool.state_pages and self.stack.engine != "vllm":
+            pool = pool._replace(least_cache_pages=int(_SPARE_STATES * pages))
         memory = sizing.with_kv_cache(memory, pages * page_bytes)
         return Capacity(slots, budget, length, tokens, pool, self.layout.page_bytes, memory, notes)

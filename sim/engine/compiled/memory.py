@@ -59,7 +59,7 @@ def take(r: Rank, request: Record, pages: int) -> None:
 
 def evict(r: Rank) -> None:
     if r.pool.caches:
-        evict_to(_gpu_cache(r), r.state.free_pages)
+        evict_to(_gpu_cache(r), max(r.state.free_pages, r.pool.limits.memory.least_cache_pages))
 
 
 def hit(r: Rank, request: Record) -> tuple[int, int, int, int]:

@@ -23,7 +23,7 @@ class KvMemory:
 
     def evict(self) -> None:
         """Cached blocks that no request uses count as free, so allocation has already taken their place."""
-        self.cache.evict_to(self.free_pages)
+        self.cache.evict_to(max(self.free_pages, self.layout.least_cache_pages))
 
     def hit(self, request: Request) -> tuple[int, int, int]:
         """Return the tokens that a prompt can skip, its cached blocks, and the pages of those in use."""

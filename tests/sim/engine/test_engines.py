@@ -45,6 +45,7 @@ def any_server(rng, model):
     blocks = pick(rng, 100, 130, 300, 50_000) // memory.block_size
     block_pages = memory.block_pages + sum(window.pages for window in memory.windows) + memory.one_state_pages
     memory = memory._replace(pages=blocks * block_pages + memory.state_pages)
+    memory = memory._replace(least_cache_pages=min(memory.least_cache_pages, memory.pages // 10))
     if deployment.prefix_caching and rng.random() < 0.5:
         memory = memory._replace(cpu_blocks=pick(rng, 200, 3000) // memory.block_size, load_block_s=2e-3)
     limits = limits._replace(memory=memory, stage_tokens=min(limits.stage_tokens, 10))

@@ -101,6 +101,14 @@ def test_a_cached_prompt_takes_its_keys_and_one_state(prompts, pages, hit):
     assert hits(run) == [0, 0, hit]
 
 
+@pytest.mark.parametrize(("stack", "hit"), [("vllm", 0), ("sglang", 8)])
+def test_a_full_pool_evicts_the_checkpoints_unless_they_have_one_of_their_own(prompts, stack, hit):
+    # The first's output grows to take all but two of the 60 pages, and a checkpoint takes three.
+    engine = NEWEST | {"model": RECURRENT, "stack": stack, "kv_cache_memory_bytes": 61 * PAGE_BYTES}
+    run = prompts([9, 9], [200, 1], [0, 300], ["ab", "ab"], **engine)
+    assert hits(run) == [0, hit]
+
+
 def test_the_cpu_resumes_at_checkpoints_too_and_copies_one_state(prompts):
     engine = NEWEST | {"model": RECURRENT, "kv_cache_memory_bytes": 14 * PAGE_BYTES, "kv_offloading_size": 1}
     ids = ["abcde", "", "abcde", "", "abx"]
