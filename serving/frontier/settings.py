@@ -10,9 +10,18 @@ from hwbed.core.settings import Count, Distinct, Positive
 from hwbed.serving.search.layouts import layouts, refusal
 from hwbed.serving.search.settings import Choices, Searching
 from hwbed.serving.simulate.settings import Serving
+from hwbed.sim.deployment import DeploymentSettings
 from hwbed.sim.traffic.workload import ModelsWorkload
 
+_SPECULATIVE_SLOTS = 256
 _ARRIVALS = ("rate", "concurrency", "burstiness", "speedup", "shared_prefix", "tokens_per_hash_id")
+
+
+def _with_slots(layout: DeploymentSettings) -> DeploymentSettings:
+    """SGLang's default for speculation would end the curve at 48 clients."""
+    if layout.engine.speculative_config and layout.rules.speculative_seqs and not layout.engine.max_num_seqs:
+        return layout.with_engine(max_num_seqs=_SPECULATIVE_SLOTS)
+    return layout
 
 
 class ReplicaChoices(Choices):
@@ -40,7 +49,7 @@ class Frontier(Searching):
     def servers(self, gpu: Gpu) -> list[Serving]:
         """Return the layouts that start on a GPU. If none does, raise the cause."""
         started, refused = [], []
-        for layout in layouts(self, gpu):
+        for layout in map(_with_slots, layouts(self, gpu)):
             try:
                 layout.deployment()
             except InputError as error:
