@@ -14,6 +14,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.typed_passes import NopythonTypeInference
+from numba.core.types.containers import BaseTuple
 
 
 class _UnbuiltLibrary(JITCodeLibrary):  # type: ignore[misc]  # numba is untyped
@@ -36,8 +37,8 @@ class _UnbuiltLibrary(JITCodeLibrary):  # type: ignore[misc]  # numba is untyped
 
 
 def _unsigned(index: Any) -> Any:
-    if isinstance(index, types.BaseTuple):
-        return types.BaseTuple.from_types([_unsigned(each) for each in index])
+    if isinstance(index, BaseTuple):
+        return BaseTuple.from_types([_unsigned(each) for each in index])
     return types.uintp if isinstance(index, types.Integer) else index
 
 

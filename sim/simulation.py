@@ -167,7 +167,7 @@ def unshared_tokens(traffic: Traffic) -> NDArray[np.int32]:
     nodes = tree.leaf.copy()
     while (is_own := (first_user[nodes] == np.arange(count)) & (nodes > 0)).any():
         nodes[is_own] = tree.parent[nodes[is_own]]
-    return np.maximum(traffic.input_tokens - tree.end[nodes], 1).astype(np.int32)
+    return np.asarray(np.maximum(traffic.input_tokens - tree.end[nodes], 1), np.int32)
 
 
 def _tree(traffic: Traffic, requests: Requests) -> Tree:

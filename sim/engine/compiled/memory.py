@@ -97,7 +97,7 @@ def publish_chunk(r: Rank, request: Record) -> None:
     if request.computed < request.prompt:
         return
     for blocks in (np.int64(request.junction), (request.prompt - 1) // layout.block_size):
-        keep_checkpoint(_gpu_cache(r), layout, request, blocks)
+        keep_checkpoint(_gpu_cache(r), layout, request, int(blocks))
     if layout.cpu_blocks:
         cache, last = _cpu_cache(r), (request.input_tokens - 1) // layout.block_size
         for blocks in (find(cache, request, last)[1], last):

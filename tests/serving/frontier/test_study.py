@@ -66,3 +66,9 @@ def test_a_gpu_that_is_too_small_is_named():
         hwbed.run(FRONTIER | {"gpus": [tiny]})
     with pytest.raises(InputError, match="takes only the lengths"):
         hwbed.run(FRONTIER, overrides={"workload.rate": 3})
+
+
+def test_sglangs_curve_with_speculation_goes_past_its_default_slots():
+    search = FRONTIER["search"] | {"tensor_parallel_size": [1], "speculative_config": [{"method": "eagle3"}]}
+    changes = {"gpus": ["h200-sxm"], "stack": "sglang", "engine": {}, "search": search}
+    assert hwbed.run(FRONTIER | changes).tables["frontier"]["concurrency"].max() > 48
