@@ -16,6 +16,7 @@ from hwbed.serving.accuracy.scoring import METRICS
 
 STORED = ("by_set", "calibrated_bands", "kernels_left_out")
 _CLEAR_GAP = 0.05
+_PLAIN = {"TPOT": "time for each token", "TTFT": "time to the first token"}
 _ASSUMPTIONS = (
     "Each family of public runs (a model's shape, a GPU and an engine) was replayed with factors and bands "
     "that were fitted without it. That takes minutes, so those errors are stored ones.",
@@ -119,7 +120,16 @@ def _claims(runs: pd.DataFrame, gains: pd.DataFrame, slopes: pd.DataFrame) -> It
 
 
 def _inside(runs: pd.DataFrame, metric: str) -> "pd.Series[bool]":
-    return miss(runs, metric) <= runs[f"{metric}_band"]
+    """A run that did not measure the metric is neither inside nor outside."""
+    misses = miss(runs, metric)
+    return (misses <= runs[f"{metric}_band"]).astype("boolean").mask(misses.isna())
+
+
+def _judged(runs: pd.DataFrame) -> tuple[str, str]:
+    """Return the metric that speaks for the runs, and its label: throughput, unless none measured it."""
+    labels = MEANS | {"mean_e2el": "end-to-end latency"}
+    known = (each for each in labels.items() if error(runs, each[0]).notna().any())
+    return next(known, ("throughput", "throughput"))
 
 
 def _own_table(runs: pd.DataFrame, swept: list[str]) -> pd.DataFrame:
@@ -127,22 +137,25 @@ def _own_table(runs: pd.DataFrame, swept: list[str]) -> pd.DataFrame:
     for metric in METRICS:
         if runs[f"measured_{metric}"].notna().any():
             table[f"{metric.replace('_', ' ')} error %"] = (100 * error(runs, metric)).round(1)
-    return table.assign(**{"throughput in band": _inside(runs, "throughput")})
+    metric, label = _judged(runs)
+    return table.assign(**{f"{label} in band": _inside(runs, metric)})
 
 
 def _own_headline(runs: pd.DataFrame) -> str:
-    worst = error(runs, "throughput").abs().max()
+    metric, label = _judged(runs)
+    worst = error(runs, metric).abs().max()
     if pd.isna(worst):
         return "The simulator's throughput could not be compared with your runs."
     fitted = ", but it was fitted to some of that data" if runs["fitted"].any() else ""
-    return f"On your runs, the simulator's throughput is at worst {worst:.1%} off{fitted}."
+    return f"On your runs, the simulator's {_PLAIN.get(label, label)} is at worst {worst:.1%} off{fitted}."
 
 
 def _own_conclusion(runs: pd.DataFrame) -> str:
     means = {label: error(runs, metric).abs().mean() for metric, label in MEANS.items()}
     errors = ", ".join(f"{label} {value:.1%}" for label, value in means.items() if pd.notna(value))
-    inside = _inside(runs, "throughput").sum()
-    text = f"Mean errors on your {len(runs)} run(s): {errors}. Throughput is inside its band in {inside}."
+    metric, label = _judged(runs)
+    text = f"Mean errors on your {len(runs)} run(s): {errors}. "
+    text += f"{label[0].upper()}{label[1:]} is inside its band in {_inside(runs, metric).sum()}."
     if fitted := runs["fitted"].sum():
         text += f" The profile was fitted to {fitted} of them, whose errors are not held out."
     return text

@@ -31,7 +31,9 @@ def real_runs(
         notes += result.notes
         with Document({}, {(): result.where}).blamed():
             server = recorded_server(entry, defaults, gpu, result.model_id, result.engine, notes, stack=stack)
-            run = RealRun(result.label, server, result.traffic, result.measured)
+            run = RealRun(
+                result.label, server, result.traffic, result.measured, not_for_fits=result.not_for_fits
+            )
             check_run(run, notes)
         runs.append(run)
     return runs

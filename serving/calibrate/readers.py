@@ -84,6 +84,8 @@ def passed_over_if_optional(entry: Measurement, notes: list[str]) -> Iterator[No
 
 def _read(entry: Measurement, defaults: MeasuredServer, gpu: Gpu, notes: list[str]) -> list[Samples]:
     if (runs := read_runs(entry, defaults, gpu, notes)) is not None:
+        if reason := next((run.not_for_fits for run in runs if run.not_for_fits), None):
+            raise Unusable(reason, where=str(entry.file.path))
         return [as_samples(run, run.replay()) for run in runs]
     source = open_table(entry, defaults, gpu)
     reader = next(reader for layout, reader in _READERS.items() if layout.name == source.table.layout.name)

@@ -55,6 +55,7 @@ class RealRun:
     measured: Mapping[str, float]
     """Under the metrics' names in `summary.csv`."""
     policy: Policy = field(default_factory=lambda: scheduler("default"))
+    not_for_fits: str | None = None
 
     def replay(self, gpu: Gpu | None = None) -> Run:
         server = self.server.model_copy(update={"gpu": gpu or self.server.gpu})

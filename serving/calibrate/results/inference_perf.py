@@ -121,11 +121,6 @@ def read(record: Record, origin: Origin) -> BenchResult:
     if done.count is None:
         raise lacking("successes.count", _PER_STAGE)
     stage, served = _stage(report.load_summary, config.load, origin.path), done.throughput.requests_per_sec
-    if not (served or stage.rate or stage.concurrency or report.load_summary.achieved_rate):
-        raise Unusable(
-            f"it has {done.count:,} requests, but not how fast they were sent or served. A replay needs "
-            f"load_summary.requested_rate or successes.throughput.requests_per_sec. {_PER_STAGE}"
-        )
     is_late = report.load_summary.schedule_delay.get("mean", 0) > _LATE_S and not stage.concurrency
     if is_late and not served:
         raise lacking("successes.throughput.requests_per_sec", _PER_STAGE)
@@ -147,6 +142,7 @@ def read(record: Record, origin: Origin) -> BenchResult:
         raise Unusable("its server was a mock, so it is no measurement.")
     if not measured:
         raise lacking("successes.latency", _PER_STAGE)
+    not_for_fits = None
     if stage.concurrency:
         load = Load(stage.concurrency)
     elif is_late:
@@ -156,11 +152,21 @@ def read(record: Record, origin: Origin) -> BenchResult:
         )
     elif rate := report.load_summary.achieved_rate or stage.rate:
         load = Load(rate=rate)
-    else:
-        load = Load(rate=measured["request_throughput"])
+    elif served:
+        load = Load(rate=served)
         notes.append(
             f"{label} has no load_summary.requested_rate, so it is replayed as one stage at the rate that it "
             f"served. {_PER_STAGE}"
+        )
+    else:
+        load, lack = Load(1), f"has {done.count:,} requests, but not how fast they were sent or served"
+        notes.append(
+            f"{label} {lack}. It is replayed one request at a time, so the simulated latencies are the least "
+            f"that any load gives. {_PER_STAGE}"
+        )
+        not_for_fits = (
+            f"it {lack}. A fit needs load_summary.requested_rate or successes.throughput.requests_per_sec. "
+            f"{_PER_STAGE}"
         )
     return BenchResult(
         label,
@@ -172,6 +178,7 @@ def read(record: Record, origin: Origin) -> BenchResult:
         stack=config.server.type,
         stack_is_presumed=config.server.type is not None,
         notes=tuple(note.strip() for note in notes),
+        not_for_fits=not_for_fits,
     )
 
 

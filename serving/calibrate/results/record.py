@@ -43,6 +43,8 @@ class BenchResult:
     engine: dict[str, Any] = field(default_factory=dict)
     """What the file records of the server, under vLLM's names."""
     notes: tuple[str, ...] = ()
+    not_for_fits: str | None = None
+    """Why no constant may be fitted to it, though it can be compared with a replay."""
 
 
 class Fields(BaseModel):

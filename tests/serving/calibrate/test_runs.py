@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+import hwbed
 from hwbed import InputError, load_gpu, load_model
 from hwbed.core.io.documents import Document
 from hwbed.core.settings import Sources, validate
-from hwbed.serving.calibrate.readers import read_runs
+from hwbed.serving.calibrate.readers import read_measurements, read_runs
 from hwbed.serving.calibrate.runs import as_samples
 from hwbed.sim.calibration.settings import MeasuredServer, Measurement
 
@@ -84,8 +85,21 @@ def test_a_stage_with_a_rate_and_latencies_only_is_replayed_at_that_rate(read):
     run, _ = read(STAGE)
     assert run.traffic.arrival_s[-1] == pytest.approx(50 / 5)
     assert as_samples(run, run.replay()).labels == ("mean_ttft",)
+
+
+def test_a_run_with_no_load_is_compared_at_the_lightest_but_never_fitted(read, tmp_path):
+    run, notes = read(STAGE | {"load_summary": {"count": 50}})
+    assert (len(run.traffic), run.replay().peak_running) == (50, 1)
+    assert "the least that any load gives" in notes
+    server, files = {"gpu": "h200-sxm", "model": "qwen3-8b"}, [str(tmp_path / "run.json")]
+    scored = hwbed.run({"study": "accuracy", "runs": files} | server, jobs=1)
+    assert "TTFT is inside its band in" in scored.conclusion
     with pytest.raises(InputError, match="has 50 requests, but not how fast"):
-        read(STAGE | {"load_summary": {"count": 50}})
+        read_measurements(
+            [validate(Measurement, Document({"file": files[0]}))],
+            validate(MeasuredServer, Document({"model": "qwen3-8b"})),
+            load_gpu("h200-sxm"),
+        )
 
 
 @pytest.mark.parametrize(

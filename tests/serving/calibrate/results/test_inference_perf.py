@@ -98,7 +98,6 @@ def test_tpot_is_over_the_servers_tokens(read, record):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        (report({}, throughput=None), r"needs .*successes.throughput.requests_per_sec.*per_stage"),
         (report({}, prompt_len=None), "needs successes.prompt_len.mean"),
         ([{"start_time": 0, "end_time": 1, "info": {}, "error": None}], "Give stage_N"),
         (report({}, count=0), "no request completed"),
@@ -108,3 +107,7 @@ def test_tpot_is_over_the_servers_tokens(read, record):
 def test_what_is_missing_is_named(read, record, message):
     with pytest.raises(InputError, match=message):
         read(record)
+
+
+def test_a_report_with_no_load_names_what_a_fit_needs(read):
+    assert "successes.throughput.requests_per_sec" in read(report({}, throughput=None))[0].not_for_fits
