@@ -16,7 +16,7 @@ calibration:
   expert_efficiency: 0.759
   expert_launch_us: 35.4
   sustained_clock: 0.787
-  kv_bandwidth_efficiency: 0.952
+  kv_bandwidth_efficiency: 0.951
   attention_efficiency: 0.655
   attention_launch_us: 11.9
   prefill_setup_keys: 569.0
@@ -54,7 +54,7 @@ coverage:
   context_tokens: 8192
   decodes: 4096
   stack: vllm-2025-12
-  holds_for: ce8a8f99d232
+  holds_for: c6faa0c7cdb9
   cost_version: 2
 held_out_errors:
   throughput: 0.05

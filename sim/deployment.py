@@ -272,6 +272,8 @@ class DeploymentSettings(Settings):
             all_to_all=stack.all_to_all(self.gpu),
             stream_interval=limits.stream_interval,
             api_servers=engine.api_server_count,
+            # vLLM renders gpt-oss's chats with Harmony, which has no template.
+            parses_templates=stack.parses_templates and self.model.model_type != "gpt_oss",
         )
 
 

@@ -36,7 +36,8 @@ SLOWDOWNS = (
     *("norms.launch", "norms.bytes", "sampler.bytes"),
     *(f"{kind}.{term}" for kind in ("all-reduce", "exchange") for term in ("latency", "bytes")),
     *("all-reduce.ramp", "all-reduce.switch"),
-    *("launches.experts", "launches.recurrent", "launches.piecewise", "host.async", "host.streaming"),
+    *("launches.experts", "launches.recurrent", "launches.piecewise"),
+    *("host.async", "host.streaming", "host.template"),
 )
 """Factors on the terms of the step cost, which say how an engine's kernels differ from a GPU's plain ones."""
 

@@ -68,6 +68,8 @@ def public(runs: pd.DataFrame) -> Chart:
         bands = np.geomspace(known[f"{metric}_band"].min(), known[f"{metric}_band"].max())
         axes.fill_between(100 * bands, 1 / (1 + bands), 1 + bands, color="#dddddd", linewidth=0, label="band")
         plotting.log_scale(axes, "x")
+        ticks = [tick for tick in (10, 20, 50, 100, 200, 500) if bands[0] <= tick / 100 <= bands[-1]]
+        axes.set_xticks(ticks, map(str, ticks))
         axes.set(title=label[0].upper() + label[1:], xlabel="The run's band (%)")
     plotting.ratio_scale(grid[0, 0], runs[list(MEANS)].stack().dropna().to_numpy())
     grid[0, 0].set_ylabel("Simulated over measured")

@@ -90,7 +90,8 @@ def _width_weights(runs: pd.DataFrame, metric: str) -> list[float]:
     """Fit the 90th percentile of the errors' logarithms. No trait may narrow a band."""
     runs = runs[runs["sampled"] | (runs["pools"] > 0)].dropna(subset=metric)
     errors = np.log(np.abs(np.log(runs[metric].to_numpy())) + 1e-3)
-    design = np.column_stack([np.ones(len(runs)), runs[list(Traits._fields)]])
+    terms = Traits._make(runs[name].to_numpy() for name in Traits._fields).terms()
+    design = np.column_stack([np.ones(len(runs)), *terms])
 
     def loss(weights: Floats) -> tuple[float, Floats]:
         gaps, slopes = (errors - design @ weights) / _SMOOTHING, np.append(0, weights[1:])

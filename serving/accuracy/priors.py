@@ -11,21 +11,32 @@ import numpy as np
 
 from hwbed.core.hardware.calibration import FRONT_CONSTANTS, KERNEL_FORMATS
 from hwbed.serving.accuracy.regression import Priors
-from hwbed.sim.cost.factors import Effect, Kin
+from hwbed.sim.cost.factors import MEASURED_MONTHS, Effect, Kin
 
 Doubts = dict[Effect, float]
 _TERMS = {"read": 0.3, "rate": 0.7, "launch": 0.75}
 _LINKS = ("all-reduce.latency", "all-reduce.bytes", "all-reduce.ramp", "exchange.latency", "exchange.bytes")
 _HOST = ("step_overhead_ms", "request_overhead_us", "compiled_layer_us", "host.async", "launches.piecewise")
-_SAME_EVERYWHERE = (
-    "routing.skew",
-    "recurrent.rate",
-    "launches.experts",
-    "host.streaming",
-    "all-reduce.switch",
-)
-_PREFILL_ATTENTION = 0.15
-"""The runs' prompts are mostly short, so with more doubt this rate would stand in for other causes."""
+_SAME_EVERYWHERE = {
+    **dict.fromkeys(
+        ("routing.skew", "launches.experts", "host.async", "host.streaming", "host.template"), 0.8
+    ),
+    **dict.fromkeys(("all-reduce.ramp", "all-reduce.switch", "exchange.latency", "sampler.bytes"), 0.4),
+    **dict.fromkeys(("routing.bytes", "routing.tile"), 0.15),
+    "launches.recurrent": 0.3,
+}
+"""Terms whose size is our estimate."""
+_WELL_TIMED = {
+    "all-reduce.bytes": 0.3,
+    "attention.*.rate": 0.2,
+    "attention.*.read": 0.5,
+    "recurrent.rate": 0.3,
+}
+"""What is left of the doubts of terms that the kernel tables time well. With more, these would stand in for
+other causes: a link at half its measured rate, say, or attention at the GPU's peak."""
+_FP8_KV = "fp8-kv.read"
+"""In the public runs of vLLM, FP8 KV saves a decode almost no time. In the kernel tables, which are of later
+releases, it does. So the runs' factors end with the runs, and the tables' carry over whole."""
 _MEASURED_WHOLE = ("hopper", "blackwell-rtx")
 """Architectures whose 16-bit products were timed inside whole steps, so that no factor may move them."""
 _LARGEST_DOUBT = 0.8
@@ -76,6 +87,14 @@ def kernel_priors(kins: Iterable[Kin]) -> Priors:
     )
 
 
+def _narrowed(effect: Effect, doubt: float) -> float:
+    if effect.vendor or effect.link:  # AMD has no tables, and PCIe hosts differ from the one that was timed.
+        return doubt
+    if effect.architecture and effect.engine:  # Most such pairs have only a family or two.
+        doubt /= 2
+    return doubt * _WELL_TIMED.get(effect.constants, 1.0)
+
+
 def run_priors(kins: Iterable[Kin], from_kernels: Iterable[Effect]) -> Priors:
     kins = set(kins)
     doubts, engines = _kernel_doubts(kins, everywhere=0.25), {kin.engine for kin in kins}
@@ -94,11 +113,11 @@ def run_priors(kins: Iterable[Kin], from_kernels: Iterable[Effect]) -> Priors:
             doubts[Effect(name, engine=engine)] = 0.2 if name in _HOST else 0.25
             doubts[Effect(name, engine=engine, per_year=True)] = 0.3
     doubts |= {Effect(name, link="pcie"): 0.5 for name in _LINKS}
-    doubts |= {Effect(name): _LARGEST_DOUBT for name in _SAME_EVERYWHERE}
-    doubts |= {Effect("launches.recurrent"): 0.3, Effect("launches.recurrent", engine="vllm"): _LARGEST_DOUBT}
-    for effect, doubt in doubts.items():
-        if effect.constants == "attention.*.rate" and effect.vendor != "amd":
-            doubts[effect] = min(doubt, _PREFILL_ATTENTION)
-    return _priors(
-        doubts, {each._replace(factor=1.0): _KERNEL_SHARE * np.log(each.factor) for each in from_kernels}
-    )
+    doubts |= {Effect(name): doubt for name, doubt in _SAME_EVERYWHERE.items()}
+    for effect in [each for each in doubts if each.constants == _FP8_KV and not each.vendor]:
+        doubts[effect._replace(until=MEASURED_MONTHS[1])] = doubts.pop(effect)
+    means = {}
+    for each in from_kernels:
+        share = 1.0 if each.constants == _FP8_KV else _KERNEL_SHARE
+        means[each._replace(factor=1.0)] = share * np.log(each.factor)
+    return _priors({effect: _narrowed(effect, doubt) for effect, doubt in doubts.items()}, means)

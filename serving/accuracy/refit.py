@@ -16,15 +16,15 @@ from hwbed.serving.accuracy.regression import Evidence, Priors, Problem, problem
 from hwbed.serving.accuracy.sensitivity import linearised
 from hwbed.sim.cost.constants import kin_of
 from hwbed.sim.cost.factors import Effect
-from hwbed.sim.deployment import Deployment
 from hwbed.sim.stacks.stack import load_stack
 
 Effects = tuple[Effect, ...]
 _ROUNDS, _STRIDE = 5, 0.75
 _AUTHORS_NOISE = 0.4
 """The EB authors' runs are fully described, so they count as this much less noisy than the others."""
-_GUESSED_KV_NOISE = 2.0
-"""TensorRT-LLM's overview leaves out the KV type of most runs, which was probably not the default."""
+_GUESSED_LENGTHS_NOISE = 10.0
+"""Only the mean lengths of ShareGPT's runs are known. Where all are sent at once, mean TPOT hangs on the
+shortest outputs, which wait out every prefill."""
 
 
 def _descend(priors: Priors, evidence: Callable[[Effects], Sequence[Evidence]]) -> tuple[Floats, Problem]:
@@ -45,40 +45,43 @@ def kernel_effects(wheel: Path) -> Effects:
     )
 
 
-def _without_own_stack(server: Deployment) -> Deployment:
+def _without_own_stack(run: PublicRun) -> PublicRun:
     """A profile's own slowdowns and host times would hide the factors."""
+    server = run.deployment
     cleared = dict.fromkeys((*HOST_CONSTANTS, "stack", "slowdowns", "host_times"))
     calibration = server.gpu.calibration.model_copy(update=cleared)
-    return replace(server, gpu=server.gpu.model_copy(update={"calibration": calibration, "coverage": ()}))
+    gpu = server.gpu.model_copy(update={"calibration": calibration, "coverage": ()})
+    return replace(run, deployment=replace(server, gpu=gpu))
+
+
+def _as_public(each: real_runs.Published) -> PublicRun:
+    real, known = each.run, each.run.measured
+    measured = {
+        "throughput": known["request_throughput"] * real.traffic.output_tokens.mean(),
+        "mean_tpot": known["mean_tpot_ms"],
+        "mean_ttft": known["mean_ttft_ms"],
+    }
+    return PublicRun(real.label, each.family, real.server.deployment(), real.traffic, measured)
 
 
 def _training_runs(data: Path) -> Iterator[tuple[PublicRun, float]]:
     """Yield each run, with how noisy it is taken to be."""
     rows = evenly_spaced(read_corpus(data).query("scored == 1"), MOST_OF_A_FAMILY)
-    for row, run in accepted(rows, data):
-        is_guessed = row.dataset == "offline batch" and not isinstance(row.kv_dtype, str)
-        yield run, _GUESSED_KV_NOISE if is_guessed else 1.0
+    # TensorRT-LLM's overview leaves out the KV type of NVIDIA's checkpoints, which nearly all ask for FP8.
+    is_unstated = (rows["dataset"] == "offline batch") & rows["kv_dtype"].isna()
+    for row, run in accepted(rows.assign(kv_dtype=rows["kv_dtype"].mask(is_unstated, "fp8")), data):
+        is_guessed = row.length_spread == "sharegpt" and run.traffic.concurrency is None
+        yield _without_own_stack(run), _GUESSED_LENGTHS_NOISE if is_guessed else 1.0
     mixed = [each for each in real_runs.grid(data) if each.scheduler == "mb"]
-    for each in (*mixed[::5], next(real_runs.request_logs(data))):
-        real, known = each.run, each.run.measured
-        rate = known["request_throughput"] * real.traffic.output_tokens.mean()
-        measured = {
-            "throughput": rate,
-            "mean_tpot": known["mean_tpot_ms"],
-            "mean_ttft": known["mean_ttft_ms"],
-        }
-        yield (
-            PublicRun(real.label, each.family, real.server.deployment(), real.traffic, measured),
-            _AUTHORS_NOISE,
-        )
+    for each in mixed[::5]:
+        yield _without_own_stack(_as_public(each)), _AUTHORS_NOISE
+    # This log's layers were timed on its own server, so it keeps them and shows what the host adds.
+    yield _as_public(next(real_runs.request_logs(data))), _AUTHORS_NOISE
 
 
 class Refit:
     def __init__(self, data: Path, wheel: Path) -> None:
-        training = [
-            (replace(run, deployment=_without_own_stack(run.deployment)), noise)
-            for run, noise in _training_runs(data)
-        ]
+        training = list(_training_runs(data))
         self._families: list[str] = []
 
         def evidence(effects: Effects) -> list[Evidence]:

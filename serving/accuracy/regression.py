@@ -12,7 +12,7 @@ from hwbed.sim.cost.factors import FITTED, Effect, Kin, matching
 
 _DEGREES = 1.5
 """Of Student's distribution, which the misses are taken to follow. Many runs have a flag that we lack."""
-_REWEIGHTINGS = 4
+_REWEIGHTINGS = 8
 _FIRST_NOISE = 0.1
 _SMALLEST = 0.005
 

@@ -16,7 +16,7 @@ from hwbed.serving.accuracy.corpus import METRICS, PublicRun
 from hwbed.serving.accuracy.regression import Evidence
 from hwbed.sim import Deployment, Run, simulate
 from hwbed.sim.cost.attention import Shape, slowdown_kind
-from hwbed.sim.cost.constants import kin_of, plain_constants, with_factors
+from hwbed.sim.cost.constants import kin_of, own_constants, plain_constants, with_factors
 from hwbed.sim.cost.factors import FITTED, Effect, factors_of
 from hwbed.sim.cost.kernels import kernel_of
 from hwbed.sim.cost.probe import typical_load
@@ -27,6 +27,8 @@ from hwbed.sim.stacks.stack import load_stack
 FITTED_METRICS = METRICS[:3]
 _NOISE = np.array([0.04, 0.04, 0.4])
 """What the model is expected to miss a run by, in each of those."""
+_STEADY_NOISE = np.array([0.04, 0.04, 0.1])
+"""The same in a closed loop of unequal requests, whose TTFT does not hang on how its waves happen to form."""
 _TIMELINE_ROWS = 4096
 _SAMPLED = 96
 _NUDGE, _FRONT_NUDGE = 0.05, 0.3
@@ -95,13 +97,21 @@ def _may_matter(server: Deployment) -> list[str]:
     used |= {f"experts.{kernel_of(gpu, each.matrices[0].precision).format}" for _, each in model.routed()}
     used |= {f"attention.{slowdown_kind(each)}" for _, each in model.attentions()}
     kernels = ("dense.", "experts.", "attention.")
-    names = (name for name in FITTED if not name.startswith("front_"))
+    names = (name for name in FITTED if not name.startswith(("front_", "host.template")))
     return [name for name in names if not name.startswith(kernels) or name.rpartition(".")[0] in used]
 
 
 def _log_times(public: PublicRun, run: Run) -> Floats:
     simulated = public.simulated(run)
     return np.log([simulated[name] / public.measured[name] for name in FITTED_METRICS]) * [-1, 1, 1]
+
+
+def _front_share(public: PublicRun, server: Deployment, misses: Floats, *times: str) -> Floats:
+    front = server.cost.front
+    slower = front._replace(**{name: getattr(front, name) * np.exp(_FRONT_NUDGE) for name in times})
+    server = replace(server, cost=server.cost._replace(front=slower))
+    again = _log_times(public, simulate(server, public.traffic, scheduler("default")))
+    return np.asarray(np.clip(np.nan_to_num(again - misses) / _FRONT_NUDGE, -1, 1))
 
 
 def linearised(public: PublicRun, effects: tuple[Effect, ...], noise: float = 1.0) -> Evidence:
@@ -112,28 +122,28 @@ def linearised(public: PublicRun, effects: tuple[Effect, ...], noise: float = 1.
         plain_constants(server.gpu, server.attention_kernel),
         factors_of(kin_of(server.gpu, stack), effects),
     )
-    before = [each.seconds(server.cost) for each in samples]
+    before, own = [each.seconds(server.cost) for each in samples], own_constants(server.gpu, stack)
     for name in _may_matter(server):
         nudged = {**factors, name: factors[name] * np.exp(_NUDGE)}
-        cost = repriced(server, with_factors(plain, nudged, stack)).cost
+        cost = repriced(server, with_factors(plain, nudged, stack).changed(own)).cost
         for each, seconds in zip(samples, before, strict=True) if cost != server.cost else ():
             slopes[:, FITTED.index(name)] += each.weights @ np.log(each.seconds(cost) / seconds) / _NUDGE
 
     # The front end is a queue, so it takes a second replay. Whatever share it does not have is the GPU's.
-    front, growth = server.cost.front, np.exp(_FRONT_NUDGE)
-    slower = front._replace(request_s=front.request_s * growth, token_s=front.token_s * growth)
-    again = simulate(
-        replace(server, cost=server.cost._replace(front=slower)), public.traffic, scheduler("default")
-    )
-    queue_share = np.clip(np.nan_to_num(_log_times(public, again) - misses) / _FRONT_NUDGE, -1, 1)
+    front, template_share = server.cost.front, np.zeros(len(FITTED_METRICS))
+    queue_share = _front_share(public, server, misses, "request_s", "token_s")
+    if front.template_s:
+        template_share = _front_share(public, server, misses, "template_s")
     clients, token_s = public.traffic.concurrency, front.token_s * public.traffic.input_tokens.mean()
     metrics, is_free = run.metrics(), clients is not None and run.peak_running >= 0.8 * clients.max()
     latency_share = (
         is_free * 1e3 * front.latency_s / np.array([metrics["mean_e2el_ms"], np.inf, metrics["mean_ttft_ms"]])
     )
-    slopes *= np.maximum(1 - queue_share - latency_share, 0)[:, None]
+    slopes *= np.maximum(1 - queue_share - template_share - latency_share, 0)[:, None]
     slopes[:, FITTED.index("front_request_ms")] = queue_share * front.request_s / (front.request_s + token_s)
     slopes[:, FITTED.index("front_token_us")] = queue_share * token_s / (front.request_s + token_s)
     slopes[:, FITTED.index("front_latency_ms")] = latency_share
-    known = np.isfinite(misses)
-    return Evidence(kin_of(server.gpu, stack), misses[known], slopes[known], noise * _NOISE[known])
+    slopes[:, FITTED.index("host.template")] = template_share
+    known, is_steady = np.isfinite(misses), clients is not None and np.ptp(public.traffic.output_tokens) > 0
+    expected = _STEADY_NOISE if is_steady else _NOISE
+    return Evidence(kin_of(server.gpu, stack), misses[known], slopes[known], noise * expected[known])

@@ -208,7 +208,7 @@ class Outlook:
         """Return the bands of an idle server. Load only widens them."""
         if has_pools not in self._bands:
             server, bounds = self._server, self._bounds
-            traits = bounds.sample.traits(server)._replace(waiting=0.0, pools=float(has_pools))
+            traits = bounds.sample.traits(server)._replace(waiting=0.0, stalled=0.0, pools=float(has_pools))
             bands = judge(server, bounds.extent.of_server(server), traits).bands
             self._bands[has_pools] = Bands.model_construct(
                 **{name: _BAND_SLACK * band for name, band in bands}

@@ -55,7 +55,7 @@ _HOST_KNOBS = {
     "front_token_us": Knob(1.0, 0.7),
     "front_latency_ms": Knob(5.0, 1.0),
 }
-_SLOWDOWN_DOUBTS = {"read": 0.1, "rate": 0.15}  # Other terms are known less well than these.
+_SLOWDOWN_DOUBTS = {"read": 0.2, "rate": 0.3}  # Other terms are known less well than these.
 STACK_KNOBS = {name: _HOST_KNOBS[name] for name in HOST_CONSTANTS} | {
     name: Knob(0.05, _SLOWDOWN_DOUBTS.get(name.rpartition(".")[2], 0.6), 0.0, 1e3) for name in SLOWDOWNS
 }

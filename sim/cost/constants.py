@@ -95,6 +95,11 @@ class Constants:
         """The share of the host's time for a request that goes to streaming its token."""
         return min(0.4 * self.slowdown("host.streaming"), 1.0)
 
+    @property
+    def template_s(self) -> float:
+        """The API server's time to parse a chat template."""
+        return 0.01 * self.slowdown("host.template")
+
     def value(self, name: str) -> float:
         return self.slowdown(name) if name in SLOWDOWNS else float(getattr(self, name))
 

@@ -15,11 +15,8 @@ from hwbed.core.hardware.calibration import HOST_CONSTANTS, SLOWDOWNS
 
 FITTED = (*SLOWDOWNS, *(name for name in HOST_CONSTANTS if name != "eager_layer_us"))
 _ORIGIN = "2025-12"
-_MEASURED_MONTHS = "2025-08", "2026-04"
+MEASURED_MONTHS = "2025-08", "2026-04"
 """Nearly all the public runs lie between these. A trend is not carried past them."""
-LAST_COLD_MONTH = "2026-05"
-"""In the public runs, which end here, delta-rule layers take some 25 ms each to launch. We take that for
-compiling on first use. The newest vLLM warms those kernels up, so later releases do not inherit it."""
 
 
 class Kin(NamedTuple):
@@ -39,6 +36,8 @@ class Effect(NamedTuple):
     architecture: str = ""
     link: str = ""
     engine: str = ""
+    until: str = ""
+    """The month of the last release that it holds for."""
     per_year: bool = False
     """The factor is for each year of the release after December 2025."""
     factor: float = 1.0
@@ -48,13 +47,13 @@ class Effect(NamedTuple):
         for name in ("vendor", "architecture", "link", "engine"):
             if getattr(self, name) not in ("", getattr(kin, name)):
                 return 0.0
-        if self.constants == "launches.recurrent" and kin.month > LAST_COLD_MONTH:
+        if self.until and kin.month > self.until:
             return 0.0
         return years_between(_ORIGIN, measured_month(kin.month)) if self.per_year else 1.0
 
 
 def measured_month(month: str) -> str:
-    return min(max(month, _MEASURED_MONTHS[0]), _MEASURED_MONTHS[1])
+    return min(max(month, MEASURED_MONTHS[0]), MEASURED_MONTHS[1])
 
 
 def years_between(first: str, last: str) -> float:

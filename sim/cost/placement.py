@@ -47,6 +47,8 @@ class Execution(NamedTuple):
     """Ranks send each token only to its experts' GPUs. Otherwise every GPU gathers all tokens."""
     stream_interval: int = 1
     api_servers: int = 1
+    parses_templates: bool = False
+    """The API server parses the chat template again for each request."""
     drafter: Drafter | None = None
 
 

@@ -247,6 +247,7 @@ def step_cost(
         request_s=constants.front_request_ms * 1e-3 / execution.api_servers,
         token_s=constants.front_token_us * 1e-6 / execution.api_servers,
         latency_s=constants.front_latency_ms * 1e-3,
+        template_s=constants.template_s / execution.api_servers if execution.parses_templates else 0.0,
     )
     recurrent, host = _recurrent(gpu, model, constants, placement.tensor), _host(model, constants, execution)
     return StepCost(target, draft, passes, tuple(attention), len(attention), recurrent, host, front)

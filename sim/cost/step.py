@@ -95,6 +95,8 @@ class FrontCost(NamedTuple):
     token_s: float
     latency_s: float
     """What the way in and the way out add, without keeping the server busy."""
+    template_s: float = 0.0
+    """Parsing a chat template. Requests that are sent together are all parsed before the first goes on."""
 
 
 class StepCost(NamedTuple):

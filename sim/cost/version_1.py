@@ -9,7 +9,7 @@ from hwbed.core.hardware.gpu import Gpu
 _HOST_TIMES = {"hopper": (1.19, 3.98), "blackwell": (1.695, 6.0), "cpu": (1.695, 6.0)}
 """Per step and per request, as version 1 took them from the two GPUs that had any."""
 _OTHER_HOST_TIMES = (2.2, 8.02)
-_LATER_TERMS = ("routing.skew", "routing.tile", "all-reduce.ramp", "all-reduce.switch")
+_LATER_TERMS = ("routing.skew", "routing.tile", "all-reduce.ramp", "all-reduce.switch", "host.template")
 
 
 def implied_constants(gpu: Gpu, coverage: Coverage) -> dict[str, float]:

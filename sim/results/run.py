@@ -18,7 +18,7 @@ from hwbed.sim.engine.records import Records, chunks, filled_gap_bins, gap_perce
 from hwbed.sim.results.coverage import Extent
 from hwbed.sim.results.percentiles import percentiles_in_place
 from hwbed.sim.results.trust import Trust, judge, never_checked
-from hwbed.sim.results.widths import Traits, kinds_of, rarest, shipped_widths, shortness
+from hwbed.sim.results.widths import Traits, server_traits, shipped_widths, shortness
 from hwbed.sim.traffic.requests import Traffic
 
 _MUCH_RECOMPUTED = 0.1
@@ -95,7 +95,6 @@ class Run:
             times.sum(dtype=float) - sent_ns for times in (records.first_token_ns, records.finished_ns)
         )
         return Traits(
-            rarest=0.0,
             pools=float(self.fleet.prefill_replicas > 0),
             short_outputs=shortness(outputs.sum() / count, 1000, 4),
             short_requests=shortness((inputs.sum() + outputs.sum()) / count, 2000, 125),
@@ -103,12 +102,22 @@ class Run:
             lockstep=float(
                 clients is not None and clients.max() > 1 and len(outputs) > 1 and not np.ptp(outputs)
             ),
+            stalled=self._stalled_share((e2el_ns - ttft_ns) / 1e6),
         )
+
+    def _stalled_share(self, decoding_ms: float) -> float:
+        """A gap may bring several tokens, so the median gap counts as a share of the mean one."""
+        statistics, outputs = self._usual_statistics_ms, self._lengths[1]
+        if not statistics["tpot"][0] > 0:
+            return 0.0
+        mean_gap_ms, median_gap_ms, _ = statistics["itl"]
+        typical_ms = decoding_ms / (outputs.sum() - len(outputs)) * median_gap_ms / mean_gap_ms
+        return float(max(1 - typical_ms / statistics["tpot"][0], 0))
 
     def traits(self, server: Deployment, families: Mapping[str, int] | None = None) -> Traits:
         """Return what the error grows with, given the public runs' `families` of each kind. Not public."""
         families = shipped_widths().families if families is None else families
-        return self._traffic_traits._replace(rarest=rarest(kinds_of(server), families))
+        return self._traffic_traits._replace(**server_traits(server, families))
 
     def trust(self) -> Trust:
         """Return this result's basis and error bands, and a warning if it leaves the calibrated range."""
@@ -147,6 +156,10 @@ class Run:
             keep("tpot", scratch.sum() / len(scratch), percentiles_in_place(scratch, percents))
         return found
 
+    @cached_property
+    def _usual_statistics_ms(self) -> dict[str, list[float]]:
+        return self._statistics_ms((50, 99))
+
     def metrics(self) -> dict[str, float]:
         """Return the metrics of `vllm bench serve`, and the engine's own.
 
@@ -166,7 +179,7 @@ class Run:
             "output_throughput": outputs * per_s,
             "total_token_throughput": (inputs + outputs) * per_s,
         }
-        for name, values in self._statistics_ms((50, 99)).items():
+        for name, values in self._usual_statistics_ms.items():
             keys = (f"{statistic}_{name}_ms" for statistic in ("mean", "median", "p99"))
             metrics.update(zip(keys, values, strict=True))
         if self._prefiller.prefix_caching:

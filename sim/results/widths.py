@@ -1,4 +1,4 @@
-"""How wide a result's bands are: wider for rare set-ups, short requests and long queues.
+"""How wide a result's bands are: wider for rare set-ups, short requests, long queues and stalled decodes.
 
 `widths.json` holds the weights, which are fitted to the errors on families that were left out of the fit.
 """
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from hwbed.core.hardware.calibration import Bands
 from hwbed.sim.cost.attention import slowdown_kind
-from hwbed.sim.cost.factors import LAST_COLD_MONTH, measured_month, years_between
+from hwbed.sim.cost.factors import measured_month, years_between
 from hwbed.sim.cost.kernels import kernel_of
 from hwbed.sim.deployment import Deployment
 from hwbed.sim.stacks.stack import load_stack
@@ -28,8 +28,6 @@ _UNMEASURED_GPU = 0.15
 class Traits(NamedTuple):
     """What a run's error grows with. Each is from 0 to 1."""
 
-    rarest: float
-    """1 / (1 + n), where n families ran the rarest of its kinds."""
     pools: float
     """1 where prefill and decode run on different replicas."""
     short_outputs: float
@@ -40,6 +38,20 @@ class Traits(NamedTuple):
     """Mean TTFT over mean end-to-end latency."""
     lockstep: float
     """1 for a closed loop of equal requests, whose waves a real server's small differences may break up."""
+    stalled: float
+    """The share of mean TPOT by which it passes a typical step. Most of that is spent behind prefills."""
+    rarest: float = 0.0
+    """1 / (1 + n), where n families ran the rarest of its kinds."""
+    pipeline: float = 0.0
+    """1 where the layers are split into stages, whose batches a real server may balance differently."""
+    recurrent: float = 0.0
+    """1 for a model with recurrent layers. In the public runs, their first prefills take many seconds."""
+    unchecked: float = 0.0
+    """1 under TensorRT-LLM, whose rules of admission and memory were not checked against its source."""
+
+    def terms(self) -> "Traits":
+        """Return what the weights multiply. Rules of admission matter only as far as requests wait."""
+        return self._replace(unchecked=self.unchecked * self.waiting)
 
 
 class Widths(NamedTuple):
@@ -72,8 +84,7 @@ def kinds_of(server: Deployment) -> set[str]:
     kernels = {f"dense.{kernel_of(gpu, matrix.precision).format}" for matrix in dense}
     kernels |= {f"experts.{kernel_of(gpu, each.matrices[0].precision).format}" for _, each in model.routed()}
     kernels |= {f"attention.{slowdown_kind(each)}" for _, each in model.attentions()}
-    recurrent = "recurrent" if load_stack(server.stack).month <= LAST_COLD_MONTH else "warm recurrent"
-    kernels |= {recurrent for group in model.groups if group.layer.recurrence}
+    kernels |= {"recurrent" for group in model.groups if group.layer.recurrence}
     layouts = {"ranks": placement.data > 1, "pipeline": placement.stages > 1, "hosts": server.hosts > 1}
     layouts["speculation"] = server.limits.speculation.drafts > 0
     kinds = {f"{owner} {kernel}" for owner in (gpu.arch.name, engine) for kernel in kernels}
@@ -84,13 +95,23 @@ def rarest(kinds: set[str], families: Mapping[str, int]) -> float:
     return 1 / (1 + min(families.get(kind, 0) for kind in kinds))
 
 
+def server_traits(server: Deployment, families: Mapping[str, int]) -> dict[str, float]:
+    """Return the traits that do not depend on the traffic."""
+    return {
+        "rarest": rarest(kinds_of(server), families),
+        "pipeline": float(server.placement.stages > 1),
+        "recurrent": float(any(group.layer.recurrence for group in server.model.groups)),
+        "unchecked": float(load_stack(server.stack).engine == "trtllm"),
+    }
+
+
 def shortness(tokens: float, long: float, short: float) -> float:
     """Return where a length is between `long`, which is 0, and `short`, which is 1, on a log scale."""
     return math.log(long / min(max(tokens, short), long)) / math.log(long / short)
 
 
 def log_width(weights: list[float], traits: Traits) -> float:
-    added = sum(weight * trait for weight, trait in zip(weights[1:], traits, strict=True))
+    added = sum(weight * trait for weight, trait in zip(weights[1:], traits.terms(), strict=True))
     return min(math.exp(weights[0] + added), _WIDEST)
 
 

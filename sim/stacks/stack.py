@@ -54,6 +54,8 @@ class Stack:
     """The budget, and slots that the user gives, are divided among data-parallel ranks."""
     block_size: int
     stream_interval: int
+    parses_templates: bool = False
+    """The chat endpoint parses the model's Jinja template for every request, and keeps nothing of it."""
     pipeline_least_tokens: int
     """A pipeline's step takes at most its share of the waiting prompts, or this if more. 0 is no cap."""
     enable_prefix_caching: bool

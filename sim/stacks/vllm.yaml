@@ -24,8 +24,8 @@
 - {"version": "0.10", "month": "2025-07", "graph_tokens_per_slot": 2, "chunks_save_memory": true}
 - {"version": "0.10.1", "month": "2025-08", "chunks_save_memory": false}
 - {"version": "0.10.2", "month": "2025-09"}
-- {"version": "0.11", "month": "2025-10", "counts_link_buffers": false}
-- {"version": "0.11.1", "month": "2025-11"}
+- {"version": "0.11", "month": "2025-10", "counts_link_buffers": false, "parses_templates": true}
+- {"version": "0.11.1", "month": "2025-11", "parses_templates": false}
 - {"version": "0.12", "month": "2025-12", "kv_group_slack": 1.25}
 - {"version": "0.13", "month": "2025-12"}
 - {"version": "0.14", "month": "2026-01", "async_scheduling": true, "chunks_save_memory": true}

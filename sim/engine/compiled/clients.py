@@ -154,7 +154,12 @@ def route(w: World, pool_number: int, number: int, now_ns: int) -> None:
     pool.routed += 1
     replica.next_rank, request.rank = rank.number - replica.first_rank + 1, rank.number
     add_load(w, rank, 1)
-    work_s = front.request_s + request.input_tokens * front.token_s
+    work_s = front.template_s + front.request_s + request.input_tokens * front.token_s
+    if now_ns != rank.burst_ns or rank.incoming.count == 0:
+        rank.burst_ns, rank.burst_first = now_ns, number
+    elif front.template_s:  # The others are behind it in the queue.
+        first = w.requests[rank.burst_first]
+        first.ready_ns = later_ns(first.ready_ns, front.template_s)
     rank.front_free_ns = later_ns(max(rank.front_free_ns, now_ns), work_s)
     request.ready_ns = later_ns(rank.front_free_ns, front.latency_s)
     push(rank.incoming, w.requests, number)

@@ -68,7 +68,8 @@ _BATCH = _fields(
 WHEEL = _fields("first_slot tick count keys squares fresh newest_order batch turned_ns")
 RANK = _fields(
     "number replica oldest newest running free_pages backlog admitted completed committed blocked "
-    "front_free_ns copy_free_ns send_free_ns unfetched uses_wheels ring_mask first_wheel resting",
+    "front_free_ns copy_free_ns send_free_ns unfetched uses_wheels ring_mask first_wheel resting "
+    "burst_ns burst_first",
     **dict.fromkeys(("incoming", "waiting", "loading", "sending", "ready", "flying", "finished"), _QUEUE),
     reserve_share=np.float64,
     batch=_BATCH,

@@ -59,6 +59,8 @@ class Rank:
         self.history = np.zeros((HISTORY, 2), np.int64)
         self.admitted = self.completed = self.committed = 0
         self.front_free_ns = self.copy_free_ns = self.send_free_ns = 0
+        self.burst_ns = -1  # when the last request was sent
+        self.burst_first: Request | None = None  # of those that were sent then
         self.blocked, self.reserve_share = False, pool.limits.reserve.start
 
     @property
@@ -67,7 +69,11 @@ class Rank:
 
     def deliver(self, request: Request, now_ns: int) -> None:
         front = self.pool.cost.front
-        work_s = front.request_s + request.input_tokens * front.token_s
+        work_s = front.template_s + front.request_s + request.input_tokens * front.token_s
+        if now_ns != self.burst_ns:
+            self.burst_ns, self.burst_first = now_ns, request
+        elif self.burst_first and front.template_s:  # The others are behind it in the queue.
+            self.burst_first.ready_ns = later_ns(self.burst_first.ready_ns, front.template_s)
         self.front_free_ns = later_ns(max(self.front_free_ns, now_ns), work_s)
         request.ready_ns = later_ns(self.front_free_ns, front.latency_s)
         self.incoming.append(request)

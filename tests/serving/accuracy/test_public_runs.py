@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hwbed import sim
+from hwbed import load_gpu, sim
 from hwbed.serving.accuracy.bands import as_miss
 from hwbed.serving.accuracy.corpus import (
     METRICS,
@@ -20,8 +20,10 @@ from hwbed.serving.accuracy.held_out import with_bands
 from hwbed.serving.accuracy.public_tables import error_table, stored
 from hwbed.serving.accuracy.regression import Priors, problem_of, solve
 from hwbed.serving.accuracy.sensitivity import linearised
-from hwbed.sim.cost.factors import Effect
+from hwbed.sim.cost.constants import kin_of
+from hwbed.sim.cost.factors import Effect, factors_of
 from hwbed.sim.results.widths import Traits
+from hwbed.sim.stacks.stack import load_stack
 
 MEANS = ["throughput", "mean_tpot", "mean_ttft"]
 
@@ -89,3 +91,26 @@ def test_bands_from_other_families_follow_a_known_spread():
     )
     widths = np.log1p(runs.groupby("lockstep")["throughput_band"].mean())
     assert widths.tolist() == pytest.approx([0.1645, 0.4935], rel=0.1)
+
+
+def test_a_factor_may_end_with_a_release():
+    effect, gpu = Effect("fp8-kv.read", until="2026-04", factor=2.0), load_gpu("h100-sxm")
+    kins = (kin_of(gpu, load_stack(stack)) for stack in ("vllm-0.20", "vllm-0.21"))
+    assert [factors_of(kin, (effect,))["fp8-kv.read"] for kin in kins] == [2, 1]
+
+
+@pytest.mark.parametrize("gpu", ["h100-sxm", "b200-sxm"])
+def test_fp8_kv_speeds_up_long_decodes_in_the_newest_vllm_as_in_its_kernel_tables(gpu):
+    def key_s(**engine):
+        return sim.deploy(gpu, "qwen3-8b", **engine).cost.attention[0].key_read_s
+
+    assert 0.45 < key_s(kv_cache_dtype="fp8") / key_s() < 0.8
+
+
+def test_a_burst_of_short_chats_waits_for_the_api_server(data):
+    """A fit: the time to parse a template is found from these runs, among others."""
+    rows = read_corpus(data).query("scored == 1 and stack == 'vllm-0.11' and output_tokens == 4")
+    runs = [run for _, run in accepted(rows[~rows["family"].str.startswith("gpt_oss")], data)]
+    ratios = pd.Series([run.simulated(run.replay())["mean_ttft"] / run.measured["mean_ttft"] for run in runs])
+    assert len(ratios) >= 8
+    assert as_miss(ratios).median() < 0.3

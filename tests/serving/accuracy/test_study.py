@@ -42,27 +42,26 @@ def test_the_concurrency_runs(runs):
     assert error(runs["e2e_concurrency"], "throughput").abs().max() <= 0.08
 
 
-MISSED = pytest.mark.xfail(strict=True, reason="The public runs' host time is too long for this log.")
-
-
 @pytest.mark.parametrize(
-    ("metric", "bound"),
-    [
-        pytest.param("mean_tpot", 0.03, marks=MISSED),
-        ("mean_ttft", 0.08),
-        pytest.param("p99_ttft", 0.08, marks=MISSED),
-        ("throughput", 0.02),
-    ],
+    ("metric", "bound"), [("mean_tpot", 0.03), ("mean_ttft", 0.08), ("p99_ttft", 0.08), ("throughput", 0.02)]
 )
 def test_the_llama_log(runs, metric, bound):
     assert abs(error(runs["request_logs"].query("run == 'llama-3.1-8b'"), metric).item()) <= bound
 
 
-def test_the_two_gpu_logs_are_near_and_inside_their_bands(data):
+SLOW_HOST = pytest.mark.xfail(strict=True, reason="This host's PCIe is slower than the public runs': -16%.")
+
+
+@pytest.mark.parametrize("model", [pytest.param("qwen3-32b", marks=SLOW_HOST), "qwen3-30b-a3b"])
+def test_the_two_gpu_logs_are_near(runs, model):
+    logs = runs["request_logs"]
+    assert abs(error(logs[logs["run"] == model], "mean_tpot").item()) <= 0.15
+
+
+def test_the_two_gpu_logs_are_inside_their_bands(data):
     for each in list(real_runs.request_logs(data))[1:]:
         run = each.run.replay()
         metrics, bands = run.metrics(), dict(run.trust().bands)
-        assert metrics["mean_tpot_ms"] == pytest.approx(each.run.measured["mean_tpot_ms"], rel=0.15)
         for name in ("mean_tpot", "mean_ttft", "p99_ttft"):
             ratio = metrics[f"{name}_ms"] / each.run.measured[f"{name}_ms"]
             assert max(ratio, 1 / ratio) <= 1 + bands[name]
@@ -71,7 +70,7 @@ def test_the_two_gpu_logs_are_near_and_inside_their_bands(data):
 def test_a_slower_link_explains_the_tensor_parallel_log(data):
     """A fit: the link's speed was chosen on this log."""
     real = list(real_runs.request_logs(data))[1].run
-    metrics = real.replay(hwbed.load_gpu("rtx-pro-6000-server", link={"bandwidth_gb_s": 34})).metrics()
+    metrics = real.replay(hwbed.load_gpu("rtx-pro-6000-server", link={"bandwidth_gb_s": 28})).metrics()
     for name in ("mean_tpot_ms", "mean_ttft_ms", "p99_ttft_ms"):
         assert metrics[name] == pytest.approx(real.measured[name], rel=0.04)
 

@@ -12,7 +12,8 @@ from hwbed.sim.cost.factors import Effect
 from hwbed.sim.deployment import constants_of, repriced
 
 SHAPES = [(200, 200, 2), (2000, 30, 32), (500, 300, 128), (1000, 100, 16)]
-SLOW = {"base": "h100-sxm", "calibration": {"step_overhead_ms": 3, "sustained_clock": 0.65}}
+SLOW = {"base": "h100-sxm", "calibration": {"step_overhead_ms": 2, "sustained_clock": 0.65}}
+"""A slower host would bound the lightest shape alone, which a fit to the others could then not predict."""
 
 
 def bench_result(gpu, inputs, outputs, detailed=True, stack="vllm", **load):

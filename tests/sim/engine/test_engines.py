@@ -178,3 +178,18 @@ def test_no_scheduler_sees_an_output_length_early(policy):
         early = before[column] <= moment
         assert after[column][early].equals(before[column][early])
     assert after["finished_s"].max() > before["finished_s"].max()
+
+
+@pytest.mark.parametrize("seed", range(1000, 1012))
+def test_the_engines_agree_where_templates_are_parsed(seed):
+    deployment, traffic, fleet = random_case(seed)
+    cost = deployment.cost._replace(front=deployment.cost.front._replace(template_s=0.01))
+    deployment, policy = (
+        dataclasses.replace(deployment, cost=cost),
+        [*POLICIES.values()][seed % len(POLICIES)],
+    )
+    fast, reference = (
+        sim.simulate(deployment, traffic, policy, fleet=fleet, backend=backend, timeline_rows=100)
+        for backend in ("numba", "simpy")
+    )
+    assert_same_records(fast, reference)

@@ -14,6 +14,25 @@ def test_a_burst_passes_the_api_server_one_at_a_time(serve):
     assert times(run, "first_token") == [0.701, 1.101, 1.301]
 
 
+def test_requests_sent_together_are_all_parsed_before_the_first_goes_on(serve):
+    server = linear_steps(layers_s=0.001, front=FrontCost(0.1, 0.0, 0.0, template_s=1.0))
+    run = serve(sim.Traffic([1] * 5, 1, arrival_s=[0, 0, 0, 10, 10.5]), server=server)
+    assert times(run, "first_token") == [3.101, 3.101, 3.301, 11.101, 12.201]
+
+
+@pytest.mark.parametrize(
+    ("stack", "model", "parses"),
+    [
+        ("vllm-0.10.2", "qwen3-8b", False),
+        ("vllm-0.11.0", "qwen3-8b", True),
+        ("vllm-0.11.0", "gpt-oss-20b", False),
+        ("vllm-0.11.1", "qwen3-8b", False),
+    ],
+)
+def test_one_release_parses_the_chat_template_for_each_request(stack, model, parses):
+    assert (sim.deploy("h100-sxm", model, stack=stack).cost.front.template_s > 0) == parses
+
+
 def test_the_api_server_is_an_md1_queue():
     """The mean wait's standard error here is about 1%."""
     rng, count, service_s, load = np.random.default_rng(0), 200_000, 0.01, 0.6
@@ -25,7 +44,7 @@ def test_the_api_server_is_an_md1_queue():
 
 def test_more_api_servers_share_the_work():
     one, four = (sim.deploy("l40s", "qwen3-8b", api_server_count=n).cost.front for n in (1, 4))
-    assert four == pytest.approx((one.request_s / 4, one.token_s / 4, one.latency_s))
+    assert four == pytest.approx((one.request_s / 4, one.token_s / 4, one.latency_s, 0.0))
 
 
 @pytest.mark.parametrize(("asynchronous", "first_token_s"), [(False, 3), (True, 4)])

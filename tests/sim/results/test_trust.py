@@ -1,10 +1,12 @@
 """Bases, bands, range warnings and ties."""
 
 import hashlib
+import math
 
 import numpy as np
 import pandas as pd
 import pytest
+from engine_cases import MB, linear_steps
 
 import hwbed
 from hwbed import load_gpu, sim
@@ -15,6 +17,7 @@ from hwbed.serving.accuracy.bands import band_table
 from hwbed.serving.accuracy.scoring import METRICS
 from hwbed.sim.cost.constants import constants
 from hwbed.sim.results.calibrated import speed_digest
+from hwbed.sim.results.widths import Traits, log_width
 from hwbed.sim.stacks.stack import load_stack
 
 DATASHEET = {
@@ -77,7 +80,7 @@ def test_knowing_less_never_narrows_a_band():
     assert trust(DATASHEET).bands.throughput > trust("l40s").bands.throughput
 
 
-def test_the_newest_vllm_does_not_inherit_the_cold_start_of_delta_rule_layers():
+def test_a_warm_server_does_not_inherit_the_cold_starts_of_delta_rule_layers():
     traffic = sim.Traffic(np.arange(400, 800), np.arange(400, 0, -1), concurrency=128)
     hybrid, plain = (
         sim.simulate(sim.deploy("h200-sxm", model), traffic, scheduler("mb"))
@@ -160,3 +163,21 @@ def test_a_band_is_the_90th_percentile_of_known_errors_and_ignores_fitted_runs()
     table = band_table(runs)
     assert table["band %"].to_numpy() == pytest.approx(100 * np.expm1(1.645 * 0.05), rel=0.08)
     assert table["inside others' band %"].between(88, 94).all()
+
+
+@pytest.mark.parametrize("stream_interval", [1, 4])
+def test_decodes_that_wait_behind_a_prefill_count_as_stalled(stream_interval):
+    def stalled(*arrival_s):
+        server = linear_steps(layers_s=1.0, token_s=0.1, enforce_eager=True, stream_interval=stream_interval)
+        run = sim.simulate(server, sim.Traffic([1, 200], [41, 1], arrival_s=arrival_s), MB)
+        return run.traits(server).stalled
+
+    # Forty steps of 1.1 s, of which one is 20 s longer.
+    assert stalled(0, 10) == pytest.approx(20 / 64, abs=0.002)
+    assert stalled(0, 100) == pytest.approx(0, abs=0.002)
+
+
+def test_only_a_queue_widens_the_bands_of_an_engine_with_unchecked_rules():
+    weights, idle = [-2.0, *(float(name == "unchecked") for name in Traits._fields)], Traits(0, 0, 0, 0, 0, 0)
+    cases = (idle, idle._replace(unchecked=1), idle._replace(unchecked=1, waiting=0.5))
+    assert [math.log(log_width(weights, each)) for each in cases] == pytest.approx([-2, -2, -1.5])
