@@ -56,6 +56,8 @@ class Stack:
     """With speculation, the default slots of all ranks together, where that has a default of its own."""
     block_size: int
     stream_interval: int
+    parses_templates: bool = False
+    """The chat endpoint parses the model's Jinja template for every request, and keeps nothing of it."""
     pipeline_least_tokens: int
     """A pipeline's step takes at most its share of the waiting prompts, or this if more. 0 is no cap."""
     enable_prefix_caching: bool
