@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from hwbed.core.collector import loading
-from hwbed.core.errors import InputError
+from hwbed.core.errors import InputError, require_packages
 
 app = typer.Typer(
     help="Will this method pay off on my GPU, with my workload?",
@@ -61,6 +61,32 @@ def run(
     """Run a scenario, and write its tables, figures and report. After a stop, it resumes."""
     folder = out or Path("results", Path(scenario).stem)
     _run(scenario, overrides, folder, jobs=jobs, device=device, cluster=cluster)
+
+
+@app.command()
+def explore(
+    scenario: Annotated[
+        str | None, typer.Argument(help="A serving, compare or plan scenario.", show_default="an example")
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="On 127.0.0.1.", show_default="8642, or a free one")
+    ] = None,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
+) -> None:
+    """Ask what-if questions about serving in the browser, with sliders."""
+    require_packages("hwbed explore needs", "starlette", "uvicorn", "plotly")
+    import threading
+    import webbrowser
+
+    with loading():
+        from hwbed.explorer.server import serve
+
+    def ready(address: str) -> None:
+        print(f"hwbed explore is at {address} (Ctrl-C stops it)", flush=True)
+        if not no_browser:  # Some browsers' commands return only when they are closed.
+            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+
+    serve(scenario, port, ready)
 
 
 @app.command()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
+from pydantic import Field, PrivateAttr, ValidationError, ValidationInfo, model_validator
 
 from hwbed.core.errors import InputError, Key
 from hwbed.core.io.documents import Document
@@ -53,6 +53,13 @@ def _leaves(data: Mapping[str, Any], around: Key = ()) -> Iterator[tuple[Key, An
             yield (*around, name), value
 
 
+def _at_first_value(data: Any) -> Any:
+    match data:
+        case {"axis": {"key": str(key), "values": [first, *_]}} if key.startswith("workload."):
+            return Document(data).replacing(tuple(key.split(".")), Document(first)).data
+    return data
+
+
 class Compare(Serving):
     """Run a serving scenario under several options, and find where the best of them changes."""
 
@@ -68,7 +75,10 @@ class Compare(Serving):
     @classmethod
     def _with_variants(cls, data: Any, handler: Callable[[Any], Self], info: ValidationInfo) -> Self:
         """An option changes the keys as they were written, so that it may give anything that they can."""
-        made = handler(data)
+        try:
+            made = handler(data)
+        except ValidationError:  # The axis may give a key that is required, such as a length.
+            made = handler(_at_first_value(data))
         if isinstance(data, dict):
             base = Document({key: value for key, value in data.items() if key in Serving.model_fields})
             made._variants = tuple(made._validated(base, Sources.of(info)))

@@ -1,0 +1,1 @@
+"""`hwbed explore`: a page in the browser, over the same studies as `hwbed run`. Start at `server`."""

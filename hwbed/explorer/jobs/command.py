@@ -1,0 +1,5 @@
+from hwbed.explorer.job import Answer, Job
+
+
+def answer(job: Job) -> Answer:
+    raise NotImplementedError
