@@ -30,10 +30,10 @@ def name_in(reference: str) -> str | None:
     return found[2] if found else None
 
 
-def _stored_as(name: str) -> Path:
-    """Keep what every file system allows of the name. A model is called after its config's folder."""
+def _stored_as(name: str) -> str:
+    """Keep what every file system allows. A `config.json` would pass for a checkpoint, with its folder."""
     plain = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII).lstrip(".")[-100:] or "file"
-    return Path("uploaded-model" if plain == "config.json" else plain.replace(".", "_"), plain)
+    return "uploaded-model.json" if plain == "config.json" else plain
 
 
 @dataclass
@@ -62,12 +62,12 @@ class Files:
             return None
         copies = self.uploads / found[1]
         own = copies / _stored_as(found[2])
-        return own if own.is_file() else next(copies.glob("*/*"), None)
+        return own if own.is_file() else next(copies.glob("*"), None)
 
     async def upload(self, name: str, content: AsyncIterable[bytes]) -> str:
         name = re.sub(r"[/\\\x00-\x1f]", "_", name)[-255:] or "file"
         self.uploads.mkdir(exist_ok=True)
-        kept = sum(path.stat().st_size for path in self.uploads.glob("*/*/*"))
+        kept = sum(path.stat().st_size for path in self.uploads.glob("*/*"))
         digest, size = hashlib.sha256(), 0
         with tempfile.TemporaryDirectory(dir=self.folder) as staging:
             with (staged := Path(staging, "upload")).open("wb") as file:

@@ -40,9 +40,8 @@ _FLAGS = ["overloaded", "closed_loop", "all_at_once", "near_capacity"]
 _BANDS = {"throughput": "throughput", "mean_tpot": "mean TPOT", "p99_ttft": "p99 TTFT"}
 
 
-def summarize(outcomes: Sequence[Outcome]) -> Summary:
-    from hwbed.serving.simulate import breakdown_figures, figures
-
+def rows_and_means(outcomes: Sequence[Outcome]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return a row for each repeat, and one for each point: means, the widest bands, the worst verdicts."""
     swept = list(outcomes[0].swept)
     rows = metrics_table(outcomes)
     rows["closed_loop"] = rows["saturated_request_throughput"].isna()
@@ -58,7 +57,13 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     means[_FLAGS] = means[_FLAGS] > 0
     if "meets_targets" in rows:
         means["meets_targets"] = points["meets_targets"].all()
-    means = means.reset_index(drop=not swept)
+    return rows, means.reset_index(drop=not swept)
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.serving.simulate import breakdown_figures, figures
+
+    swept, (rows, means) = list(outcomes[0].swept), rows_and_means(outcomes)
     firsts = [group[0] for group in by_point(outcomes).values()]
     shown = means.reindex(columns=[*swept, *_SHOWN]).dropna(axis=1, how="all")
     shown["throughput_band"] = 100 * means["throughput_band"]

@@ -30,9 +30,6 @@ def texts(job: Job) -> Answer:
     traffic = settings.workload.traffic(Context(checked.scenario.common.seed))
     traffic = traffic[servable(settings.deployment(), traffic)[0]]
     script = launch_script(settings, int((traffic.input_tokens + traffic.output_tokens).max(initial=0)))
-    for path in map(Path, job.gate.opened):
-        if path.is_relative_to(job.gate.files.uploads):  # An uploaded config has no weights beside it.
-            script = script.replace(str(path.parent), "MODEL")
     return {
         "yaml": job.gate.exported(made),
         "script": script,

@@ -2,33 +2,18 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hwbed.core.errors import InputError
 from hwbed.core.study import Outcome
-from hwbed.sim.results.trust import BASES
-
-Metrics = dict[str, Any]
+from hwbed.serving.simulate.summary import rows_and_means
 
 
-def mean_metrics(repeats: Sequence[Outcome]) -> Metrics:
-    """Join a cell's repeats as the study's table does: means, with the widest band and the worst verdict."""
-    joined = {}
-    for name, first in repeats[0].result.metrics.items():
-        values = [outcome.result.metrics[name] for outcome in repeats]
-        if name == "basis":
-            joined[name] = max(values, key=BASES.index)
-        elif name == "meets_targets":
-            joined[name] = all(values)
-        elif name == "overloaded" or name.endswith("_band"):
-            joined[name] = max(values)
-        elif all(value == first for value in values):
-            joined[name] = first
-        else:
-            known = [value for value in values if not math.isnan(value)]
-            joined[name] = sum(known) / len(known) if known else math.nan
-    return joined
+def means_of(outcomes: Sequence[Outcome]) -> list[dict[Any, Any]]:
+    """Return the study's means over the repeats, for each swept value or cell label, in their order."""
+    labelled = [replace(each, swept={**each.swept, **each.cell.labels}) for each in outcomes]
+    return rows_and_means(labelled)[1].to_dict("records")
 
 
 @dataclass(frozen=True)
@@ -56,8 +41,8 @@ def figures_of(metrics: Mapping[str, Any], price_per_gpu_hour: float | None) -> 
     if not metrics["completed"]:
         return {}
     capacity, served = metrics["saturated_request_throughput"], metrics["request_throughput"]
-    keeps_up = not metrics["overloaded"] and served * (1 + metrics["throughput_band"]) < capacity
-    paced = "" if keeps_up else "throughput_band"
+    is_paced_by_server = metrics["closed_loop"] or metrics["overloaded"] or metrics["near_capacity"]
+    paced = "throughput_band" if is_paced_by_server else ""
     values = {name: (metrics[name], paced) for name in ("output_throughput", "request_throughput")}
     values["saturated_request_throughput"] = capacity, "throughput_band"
     for name in ("mean_ttft", "p99_ttft", "mean_tpot", "p99_tpot", "mean_e2el"):

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from hwbed.core.study import Context, Outcome, by_point
+from hwbed.core.study import Context, Outcome
 from hwbed.explorer.job import Answer, Job
-from hwbed.explorer.jobs.figures import figures_of, mean_metrics
+from hwbed.explorer.jobs.figures import figures_of, means_of
 from hwbed.explorer.jobs.overview import scenario, setup_in
 from hwbed.explorer.setups import open_along
 from hwbed.sim.results.load import offered_rate, start_times
@@ -50,13 +50,8 @@ def answer(job: Job) -> Answer:
     name, loads, limit = _loads(first)
     key = f"workload.{name}"
     outcomes = job.run({"study": "serving", **open_along(setup_in(job), key), "sweep": {key: loads}})
-    points = []
-    for load, repeats in zip(loads, by_point(outcomes).values(), strict=True):
-        means = mean_metrics(repeats)
-        points.append({"load": load, "overloaded": means["overloaded"], "figures": figures_of(means, None)})
-    factor = 1 + metrics["throughput_band"]
-    return {
-        "key": key,
-        "points": points,
-        "limit": limit and {"value": limit, "low": limit / factor, "high": limit * factor},
-    }
+    points = [
+        {"load": load, "figures": figures_of(means, None)}
+        for load, means in zip(loads, means_of(outcomes), strict=True)
+    ]
+    return {"key": key, "points": points, "limit": limit}

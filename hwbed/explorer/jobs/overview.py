@@ -1,16 +1,15 @@
 """One set-up: its figures, its memory and its steps. It draws nothing, and so can follow a slider."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from hwbed.core.study import Outcome
 from hwbed.explorer.allowed import SETUP
 from hwbed.explorer.job import Answer, Job
-from hwbed.explorer.jobs.figures import Figure, checked_price, figures_of, mean_metrics
+from hwbed.explorer.jobs.figures import checked_price, figures_of
 from hwbed.explorer.setups import Setup
 from hwbed.methods.shared.serving_notes import assumptions
-from hwbed.serving.simulate import breakdown
+from hwbed.serving.simulate import breakdown, opening, targets
 from hwbed.serving.simulate.settings import Serving
+from hwbed.serving.simulate.summary import rows_and_means
 
 
 def setup_in(job: Job) -> Setup:
@@ -22,14 +21,12 @@ def scenario(job: Job) -> Setup:
     return {"study": "serving", **setup_in(job)}
 
 
-def priced_figures(outcomes: Sequence[Outcome], price: Any) -> dict[str, Figure]:
+def price_for(settings: Serving, price: Any) -> float | None:
     """One price cannot stand for two kinds of GPU."""
-    settings: Serving = outcomes[0].settings
-    has_one_gpu = settings.prefiller().gpu == settings.gpu
-    return figures_of(mean_metrics(outcomes), checked_price(price) if has_one_gpu else None)
+    return checked_price(price) if settings.prefiller().gpu == settings.gpu else None
 
 
-def _in_effect(settings: Serving, completed: int) -> dict[str, Any]:
+def _in_effect(settings: Serving, requests: float) -> dict[str, Any]:
     """Return the values that the run had, for fields that were left empty."""
     server, gpu = settings.deployment(), settings.gpu
     limits = server.limits
@@ -47,23 +44,24 @@ def _in_effect(settings: Serving, completed: int) -> dict[str, Any]:
         "gpu.tflops.bf16": gpu.tflops.bf16,
         "gpu.tflops.fp8": gpu.tflops.fp8,
         "gpu.link.bandwidth_gb_s": gpu.link.bandwidth_gb_s if gpu.link else None,
-        "workload.requests": completed,
+        "workload.requests": requests,
     }
 
 
 def answer(job: Job) -> Answer:
-    checked_price(job.request.get("price"))
     outcomes = job.run(scenario(job))
     settings: Serving = outcomes[0].settings
-    metrics = mean_metrics(outcomes)
+    means = rows_and_means(outcomes)[1]
+    metrics: dict[Any, Any] = means.to_dict("records")[0]
     return {
-        "model": settings.model.name,
-        "gpu": settings.gpu.name,
+        "headline": opening.of_one(means, settings),
         "stack": settings.rules.title,
-        "has_experts": bool(settings.model.expert_count),
         "metrics": metrics,
-        "figures": priced_figures(outcomes, job.request.get("price")),
+        "figures": figures_of(metrics, price_for(settings, job.request.get("price"))),
         "targets": settings.targets,
+        "close_to_target": [
+            name for name, limit in settings.targets.items() if targets.is_close(metrics, name, limit)
+        ],
         "memory": breakdown.gpu_memory(outcomes[:1]).to_dict("records"),
         "steps": [
             {"steps": row.pop("steps"), "share": row.pop(breakdown.SHARE), "parts": row}

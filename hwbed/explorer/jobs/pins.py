@@ -3,16 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from hwbed.core.errors import InputError
 from hwbed.core.study import Metric
-from hwbed.core.winners import TIE, leading_rivals
+from hwbed.core.winners import TIE, is_tie
 from hwbed.explorer.allowed import SETUP
 from hwbed.explorer.job import MOST_PINS, Answer, Job
-from hwbed.explorer.jobs.figures import Figure, mean_metrics
-from hwbed.explorer.jobs.overview import priced_figures
+from hwbed.explorer.jobs.figures import figures_of, means_of
+from hwbed.explorer.jobs.overview import price_for
 from hwbed.serving.compare.contest import difference_band
 from hwbed.serving.compare.study import STUDY as COMPARE
 
@@ -28,20 +27,38 @@ def _column(job: Job, pin: dict[str, Any]) -> Answer:
     sweep = job.sweep({"study": "serving", **job.gate.checked(SETUP, pin.get("setup") or {})})
     # The compare study's cell is the serving study's, and also tells which kernels a result rests on.
     outcomes = job.outcomes(replace(sweep, scenario=replace(sweep.scenario, study=COMPARE)))
-    return {"metrics": mean_metrics(outcomes), "figures": priced_figures(outcomes, pin.get("price"))}
+    metrics = means_of(outcomes)[0] | {"kernels": outcomes[0].result.metrics["kernels"]}
+    return {
+        "metrics": metrics,
+        "figures": figures_of(metrics, price_for(outcomes[0].settings, pin.get("price"))),
+    }
+
+
+def _gap(name: str, pair: list[Answer]) -> float:
+    """Return the gap within which two set-ups tie. A third, however uncertain, does not widen it."""
+    if not (band := max(column["figures"][name].band for column in pair)):
+        return TIE
+    return difference_band(
+        pd.DataFrame([column["metrics"] for column in pair]), Metric(name, name, True, band)
+    )
 
 
 def _verdict(name: str, columns: list[Answer]) -> Answer | None:
-    """Return who leads in a figure, and the gap within which they tie. Every set-up must have the figure."""
-    if len(columns) < 2 or not all(name in column["figures"] for column in columns):
+    """Return who leads in a figure, and the widest gap within which they tie.
+
+    A set-up is not cheap or quick for leaving requests unserved, so it leads only if all the others do so too.
+    """
+    known = [at for at, column in enumerate(columns) if name in column["figures"]]
+    if len(known) < 2:
         return None
-    figures: list[Figure] = [column["figures"][name] for column in columns]
-    higher_is_better, gap = name.endswith("throughput"), TIE
-    if band := max(figure.band for figure in figures):
-        rows = pd.DataFrame([column["metrics"] for column in columns])
-        gap = difference_band(rows, Metric(name, name, higher_is_better, band))
-    leading = leading_rivals(np.array([figure.value for figure in figures]), higher_is_better, gap)
-    return {"leaders": np.flatnonzero(leading), "band": gap}
+    serving = [
+        at for at in known if not (columns[at]["metrics"]["overloaded"] or columns[at]["metrics"]["failed"])
+    ]
+    values = {at: columns[at]["figures"][name].value for at in serving or known}
+    best = (max if name.endswith("throughput") else min)(values, key=values.__getitem__)
+    gaps = {at: _gap(name, [columns[best], columns[at]]) for at in values}
+    leaders = [at for at in values if is_tie(values[at] / values[best] - 1, gaps[at])]
+    return {"leaders": leaders, "band": max(gaps[at] for at in leaders)}
 
 
 def answer(job: Job) -> Answer:

@@ -8,7 +8,7 @@ from hwbed.core.study import Metric, Outcome, metrics_table
 from hwbed.explorer.allowed import SETUP
 from hwbed.explorer.gate import require_number_key
 from hwbed.explorer.job import Answer, Job
-from hwbed.explorer.jobs.figures import Figure, mean_metrics
+from hwbed.explorer.jobs.figures import Figure, means_of
 from hwbed.explorer.jobs.overview import setup_in
 from hwbed.explorer.jobs.pins import pins_in
 from hwbed.explorer.setups import Setup, changes_between, only, open_along, without
@@ -44,6 +44,9 @@ def scenario(job: Job) -> Setup:
     require_number_key(key)
     if not isinstance(values, list) or len(values) < 2:
         raise InputError("give two values or more.", key=("axis", "values"))
+    if words := [each for each in values if type(each) not in (int, float)]:
+        problem = f"'{words[0]}' is not a number. Write them apart by commas, with no thousands marks."
+        raise InputError(problem, key=("axis", "values"))
     rivals = {name: open_along(setup, str(key)) for name, setup in _rivals(job).items()}
     first = next(iter(rivals.values()))
     if len(rivals) == 1:
@@ -62,20 +65,16 @@ def scenario(job: Job) -> Setup:
 
 
 def _lines(outcomes: Sequence[Outcome], key: str, metric: Metric) -> list[Answer]:
-    cells: dict[str, dict[float, list[Outcome]]] = {}
-    for outcome in outcomes:
-        keys = outcome.keys
-        own = cells.setdefault(keys.get("option", ""), {})
-        own.setdefault(keys.get("value", keys.get(key)), []).append(outcome)
-
-    def point(at: float, repeats: list[Outcome]) -> dict[str, Any]:
-        means = mean_metrics(repeats)
+    lines: dict[str, list[Answer]] = {}
+    for means in sorted(means_of(outcomes), key=lambda each: each.get(key, each.get("value"))):
         figure = Figure.banded(means[metric.name], means, metric.band) if means["completed"] else None
-        return {"at": at, "figure": figure, "overloaded": means["overloaded"]}
-
-    return [
-        {"name": name, "points": [point(at, own[at]) for at in sorted(own)]} for name, own in cells.items()
-    ]
+        point = {
+            "at": means.get(key, means.get("value")),
+            "figure": figure,
+            "overloaded": means["overloaded"],
+        }
+        lines.setdefault(means.get("option", ""), []).append(point)
+    return [{"name": name, "points": points} for name, points in lines.items()]
 
 
 def answer(job: Job) -> Answer:
@@ -94,5 +93,4 @@ def answer(job: Job) -> Answer:
     return found | {
         "verdict": summary.answer(contest),
         "stretches": [stretch._asdict() for stretch in contest.stretches()],
-        "crossings": [change._asdict() for change in contest.crossings()],
     }

@@ -3,7 +3,7 @@
 import { Follower } from "./api.js";
 import { button, el, fill, refill } from "./dom.js";
 import { labelOf } from "./fields.js";
-import { FIGURES, listed, number, percent, range, shownName, shownValue } from "./format.js";
+import { FIGURES, listed, money, number, percent, range, shownName, shownValue } from "./format.js";
 import { FaultBanner, onRetry, warningList } from "./messages.js";
 import { leaves } from "./paths.js";
 import { COLOURS } from "./plots.js";
@@ -76,7 +76,7 @@ function figureRow(name, { columns, verdicts }, pins) {
     const wins = verdict?.leaders.length === 1 && verdict.leaders[0] === at;
     const bar = el("span", { style: { width: share(figure.value), background: COLOURS[at] } });
     const whisker = figure.band && el("i", { style: { left: share(figure.low), width: share(figure.high - figure.low) } });
-    return el(`td.${wins ? "wins" : ""}`, { "data-value": figure.value }, el("b", {}, number(figure.value)), " ", figure.band && el("small", {}, range(figure)), el("div.meter", {}, bar, whisker));
+    return el(`td.${wins ? "wins" : ""}`, { "data-value": figure.value }, el("b", {}, (FIGURES[name].isMoney ? money : number)(figure.value)), " ", figure.band && el("small", {}, range(figure)), el("div.meter", {}, bar, whisker));
   }
   const { label, unit, isMoney } = FIGURES[name];
   const kind = verdict?.leaders.length === 1 ? "good" : "";
@@ -88,7 +88,7 @@ function comparison(answer, pins) {
   const unlike = differences(pins.map((pin) => pin.setup));
   const plainRow = (label, cells) => el("tr.plain", {}, el("th", { scope: "row" }, label), cells.map((text) => el("td", {}, text)));
   const status = ({ metrics }) =>
-    metrics.overloaded ? el("span.bad", {}, "Overloaded") : metrics.failed ? el("span.bad", {}, `${number(metrics.failed)} requests failed`) : metrics.meets_targets === false ? "Misses the targets" : metrics.meets_targets ? "Meets the targets" : "Keeps up";
+    metrics.overloaded ? el("span.bad", {}, "Overloaded") : metrics.failed ? el("span.bad", {}, `${number(metrics.failed)} requests failed`) : metrics.meets_targets === false ? "Misses the targets" : metrics.meets_targets ? "Meets the targets" : metrics.closed_loop ? "Serves every client" : "Keeps up";
   const head = el("tr", {}, el("td"), pins.map((pin, at) => el("th", { scope: "col" }, el("i.swatch", { style: { background: COLOURS[at] } }), pin.name)));
   const rows = [
     unlike.map(([key, values]) => plainRow(labelOf(key) ?? (key === "gpu.base" ? "GPU" : key), values.map((value) => value ?? "default"))),
@@ -102,7 +102,7 @@ function comparison(answer, pins) {
   return [
     el("div.card.scroll", { tabindex: 0 }, el("table.comparison", {}, el("thead", {}, head), el("tbody", {}, rows))),
     warningList(warnings.filter(Boolean)),
-    el("p.note", {}, "Small numbers and whiskers are the likely range. Set-ups that share a GPU, an engine, a model and a precision share much of their error, so a smaller gap decides between them."),
+    el("p.note", {}, "Small numbers and whiskers are the likely range. Set-ups that share a GPU, an engine, a model and a precision share much of their error, so a smaller gap decides between them. One that is overloaded, or fails requests, never beats one that serves them all."),
   ];
 }
 

@@ -9,6 +9,7 @@ export function number(value) {
   return Math.abs(value) >= 100 ? whole.format(value) : short.format(value);
 }
 
+export const money = (value) => (value >= 1 && value < 100 ? value.toFixed(2) : number(value));
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const rounded = (value, digits = 2) => Number(value.toPrecision(digits));
 export const range = (figure) => `${number(figure.low)} to ${number(figure.high)}`;

@@ -27,9 +27,9 @@ function marks(limit, target, right) {
   const words = (text, colour, place) => annotations.push({ text, showarrow: false, font: { color: colour, size: 11 }, ...place });
   if (limit) {
     const [bad, tall] = [tone("bad"), { yref: "paper", y0: 0, y1: 1, layer: "below" }];
-    shapes.push({ type: "rect", x0: limit.value, x1: right, fillcolor: faded(bad, 0.09), line: { width: 0 }, ...tall });
-    shapes.push({ type: "line", x0: limit.value, x1: limit.value, line: { color: bad, width: 1.5 }, ...tall });
-    words("overload", bad, { x: limit.value, xanchor: "right", yref: "paper", y: 1, yanchor: "top" });
+    shapes.push({ type: "rect", x0: limit, x1: right, fillcolor: faded(bad, 0.09), line: { width: 0 }, ...tall });
+    shapes.push({ type: "line", x0: limit, x1: limit, line: { color: bad, width: 1.5 }, ...tall });
+    words("overload", bad, { x: limit, xanchor: "right", yref: "paper", y: 1, yanchor: "top" });
   }
   if (target) {
     shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: target, y1: target, line: { color: tone("muted"), width: 1, dash: "dash" } });
@@ -52,7 +52,7 @@ function drawOne(node, name, { key, points, limit }, present) {
   const [at, own] = [present?.loads[key], present?.figures[name]];
   if (at && own) {
     const marker = { size: 12, color: tone("highlight"), line: { color: tone("ink"), width: 1.5 } };
-    traces.push({ x: [at], y: [own.value], hovertext: [text(at, own)], hoverinfo: "text", mode: "markers+text", text: ["now"], textposition: "top left", textfont: { color: tone("ink") }, marker, cliponaxis: false });
+    traces.push({ x: [at], y: [own.value], hovertext: [text(at, own)], hoverinfo: "text", mode: "markers+text", text: ["now"], textposition: "bottom right", textfont: { color: tone("ink") }, marker, cliponaxis: false });
   }
   const across = [...xs, at ?? xs[0]];
   const right = 1.03 * Math.max(...across);
@@ -67,7 +67,9 @@ function drawOne(node, name, { key, points, limit }, present) {
 function caption({ key, limit, why_not: whyNot }) {
   if (whyNot) return whyNot;
   if (!limit) return "Clients that wait cannot overload a server. They queue, and the first token comes later.";
-  return `Overload begins at ${number(limit.value)} ${LOADS[key].unit} (${range(limit)}). The shaded band is the simulator's error.`;
+  const factor = 1 + (latest.overview?.metrics.throughput_band ?? 0);
+  const likely = range({ low: limit / factor, high: limit * factor });
+  return `Overload begins at ${number(limit)} ${LOADS[key].unit} (likely ${likely}). The blue band is the simulator's error.`;
 }
 
 export function loadCurve() {

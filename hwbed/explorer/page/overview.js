@@ -4,7 +4,7 @@ import { Follower } from "./api.js";
 import { memoryNodes, stepNodes } from "./breakdown.js";
 import { pinButton } from "./compare.js";
 import { el, fill } from "./dom.js";
-import { count, number, percent, shownName } from "./format.js";
+import { count, number, percent } from "./format.js";
 import { loadCurve } from "./load_curve.js";
 import { FaultBanner, onRetry, warningList, worded } from "./messages.js";
 import { currency, latest, priceOf, state } from "./state.js";
@@ -17,17 +17,12 @@ const BASES = {
   "datasheet only": "Only this GPU's datasheet is known.",
 };
 
-function headline({ metrics, model, gpu }) {
-  const server = `${shownName(model)} on ${metrics.gpus > 1 ? `${metrics.gpus} × ` : ""}${gpu}`;
-  if (!metrics.completed) return `${server} serves none of these requests`;
-  return `${server} serves ${metrics.overloaded ? "only " : ""}${number(metrics.request_throughput)} requests a second`;
-}
-
 function pills({ metrics, stack }) {
   const pill = (text, kind = "") => el(`span.pill.${kind}`, {}, text);
   return [
-    metrics.overloaded ? pill("Overloaded", "bad") : metrics.saturated_request_throughput && pill("Keeps up", "good"),
-    "meets_targets" in metrics && !metrics.overloaded && (metrics.meets_targets ? pill("Meets the targets", "good") : pill("Misses the targets", "bad")),
+    metrics.overloaded && pill("Overloaded", "bad"),
+    metrics.near_capacity && !metrics.overloaded && pill("Near its capacity", "warn"),
+    Boolean(metrics.completed) && pill(`Serves ${number(metrics.request_throughput)} requests/s`),
     metrics.failed > 0 && pill(`${count(metrics.failed, "request")} failed`, "bad"),
     pill(stack),
     pill(`Basis: ${metrics.basis}`),
@@ -66,7 +61,7 @@ export function overviewView(onanswer) {
     const { rate, concurrency, speedup = 1 } = setup.workload;
     latest.overview = { ...answer, loads: { "workload.rate": rate, "workload.concurrency": concurrency, "workload.speedup": speedup } };
     results.hidden = false;
-    fill(title, headline(answer));
+    fill(title, answer.headline);
     fill(verdicts, pills(answer));
     fill(figures, tiles(answer, money));
     fill(warnings, warningList(answer.warnings));

@@ -16,7 +16,7 @@ export const asText = (text) => String(text).replaceAll("&", "&amp;").replaceAll
 export function axis(title, more = {}) {
   const line = tone("line");
   return {
-    title: { text: asText(title), standoff: 8, font: { color: tone("muted") } },
+    title: { text: asText(title), standoff: 8, font: { color: tone("muted"), size: 12 } },
     gridcolor: faded(line, 0.6),
     linecolor: line,
     zeroline: false,

@@ -73,7 +73,7 @@ function drawLines(node, { lines, stretches = [] }, { key, metric }) {
   const annotations = stretches.filter((each) => each.share > 0.12).map((each) => ({
     x: isLog ? Math.log10(each.start * each.end) / 2 : (each.start + each.end) / 2,
     yref: "paper", y: 1, yanchor: "top", showarrow: false, font: { color: toneOf(each) },
-    text: each.leaders.length > 1 ? "tie" : `<b>${asText(each.leaders[0])} wins</b>`,
+    text: each.leaders.length === lines.length ? "a tie" : each.leaders.length > 1 ? `${asText(listed(each.leaders))} tie` : `<b>${asText(each.leaders[0])} wins</b>`,
   }));
   const [across, up] = [`${field?.label ?? key}${field?.unit ? ` (${now(field.unit)})` : ""}`, `${label} (${unit})`];
   const isSteep = Math.max(...ys) > 20 * Math.min(...ys) && unit === "ms";

@@ -1,7 +1,7 @@
 // The overview's six figures, each with the range in which the real one is expected.
 
 import { el } from "./dom.js";
-import { FIGURES, number, range } from "./format.js";
+import { FIGURES, money, number, percent, range } from "./format.js";
 
 function tile(name, figure, { unit = FIGURES[name].unit, label = FIGURES[name].label, exact = "", below }) {
   return el(
@@ -17,38 +17,43 @@ function tile(name, figure, { unit = FIGURES[name].unit, label = FIGURES[name].l
 function capacityTile({ figures, metrics }) {
   const capacity = figures.saturated_request_throughput;
   if (!capacity) return tile("request_throughput", figures.request_throughput, { below: `Up to ${number(metrics.peak_running)} in a batch` });
-  const used = Math.round((100 * metrics.request_throughput) / capacity.value);
-  return tile("saturated_request_throughput", capacity, { below: metrics.overloaded ? "The traffic exceeds it" : `The traffic takes ${used}% of it` });
+  const used = metrics.all_at_once ? "Every request is sent at once" : `The traffic is ${percent(metrics.load)} of it`;
+  return tile("saturated_request_throughput", capacity, { below: metrics.all_at_once || metrics.load ? used : "" });
 }
 
-function latencyTile(name, { figures, targets, metrics }, usual) {
-  const [figure, target] = [figures[name], targets[name]];
-  const mean = figures[name.replace("p99", "mean")];
-  const isMet = figure?.value <= target && !metrics.overloaded;
-  const verdict = target && figure && !metrics.failed && (isMet || figure.value > target) &&
-    el(`span.${isMet ? "good" : "bad"}`, {}, `${isMet ? "Within" : "Over"} the target of ${number(target)}`);
-  return tile(name, figure, { below: verdict || usual || (mean && `Mean ${number(mean.value)} ms`) });
+function standing(name, { figures, targets, metrics, close_to_target: close }) {
+  const [value, target] = [figures[name]?.value, targets[name]];
+  if (!target || value === undefined) return null;
+  const isOver = value > target;
+  if (!isOver && (metrics.overloaded || metrics.failed)) return null; // It holds only for a part of the traffic.
+  const side = `${isOver ? "Over" : "Under"} the target of ${number(target)}`;
+  return close.includes(name) ? el("span.warn", {}, `${side}, narrowly`) : el(`span.${isOver ? "bad" : "good"}`, {}, side);
+}
+
+function latencyTile(name, answer, other) {
+  const usual = answer.figures[name] && `${other.startsWith("mean") ? "Mean" : "p99"} ${number(answer.metrics[other])} ms`;
+  return tile(name, answer.figures[name], { below: standing(name, answer) ?? usual });
 }
 
 function costTile({ figures }, { currency, isExample }) {
   const [cost, least] = [figures.cost_per_million, figures.cost_per_million_at_capacity];
-  const hourly = cost && `${number(figures.cost_per_hour.value)} ${currency} an hour${isExample ? ", at an example price" : ""}`;
+  const hourly = cost && `${money(figures.cost_per_hour.value)} ${currency} an hour${isExample ? ", at an example price" : ""}`;
   return tile("cost_per_million", cost, {
-    label: "A million output tokens",
+    label: "Cost of a million output tokens",
     unit: currency,
     exact: least && `at capacity, ${range(least)}`,
     below: hourly || "Give the GPU's price to see the cost",
   });
 }
 
-export function tiles(answer, money) {
+export function tiles(answer, pricing) {
   const { figures, metrics } = answer;
   return [
     tile("output_throughput", figures.output_throughput, { unit: "tokens/s", label: "Output throughput", exact: "set by the traffic", below: `${number(metrics.total_token_throughput)} with the prompts` }),
     capacityTile(answer),
-    costTile(answer, money),
-    latencyTile("p99_ttft_ms", answer),
-    latencyTile("p99_tpot_ms", answer),
-    latencyTile("mean_e2el_ms", answer, `p99 ${number(metrics.p99_e2el_ms)} ms`),
+    costTile(answer, pricing),
+    latencyTile("p99_ttft_ms", answer, "mean_ttft_ms"),
+    latencyTile("p99_tpot_ms", answer, "mean_tpot_ms"),
+    latencyTile("mean_e2el_ms", answer, "p99_e2el_ms"),
   ];
 }
