@@ -134,19 +134,22 @@ SETUP = Block(
 
 _SEARCH = Block(
     {
-        **_all(ListOf(_NUMBER), "tensor_parallel_size max_num_batched_tokens max_num_seqs"),
+        **_all(ListOf(_NUMBER), "tensor_parallel_size pipeline_parallel_size data_parallel_size"),
+        **_all(ListOf(_NUMBER), "max_num_batched_tokens max_num_seqs"),
+        **_all(ListOf(_TEXT), "stack quantization kv_cache_dtype"),
+        **_all(ListOf(_TEXT), "enable_expert_parallel enable_prefix_caching"),
         **_all(_NUMBER, "max_gpus reach finalists"),
         "exhaustive": _TEXT,
-        "quantization": ListOf(_TEXT),
         "scheduler": ListOf(_SCHEDULER),
     }
 )
 PLAN = Block(
     {
-        "gpus": ListOf(Block({"gpu": _GPU, "price_per_hour": _NUMBER, "example": _TEXT})),
+        "gpus": ListOf(Block({"gpu": _GPU, "example": _TEXT, **_all(_NUMBER, "price_per_hour rented_in")})),
         "search": _SEARCH,
-        "confidence": _NUMBER,
-        "currency": _TEXT,
+        "hourly_load": ListOf(_NUMBER),
+        **_all(_NUMBER, "confidence startup_minutes"),
+        **_all(_TEXT, "currency router"),
     }
 )
 STUDIES = {
@@ -210,3 +213,8 @@ class Rewriter:
         if self.shortens and list(made) == [block.shorthand] and key[0] != "options":
             return made[block.shorthand]
         return made
+
+
+def written_out(rule: Rule, value: Any) -> Any:
+    """Return the value with every shorthand under its key, as the page holds it. Nothing is checked."""
+    return Rewriter(lambda kind, item, key: item, lambda item, key: item).rewrite(rule, value)

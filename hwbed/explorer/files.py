@@ -17,6 +17,7 @@ from hwbed.core.io.files import InputFile
 MOST_UPLOAD_BYTES = 200_000_000
 MOST_KEPT_BYTES = 2_000_000_000
 _DIGEST_LENGTH = 16
+_READ_BESIDE_A_TOKENIZER = ("chat_template", "tokenizer_config")
 _REFERENCE = re.compile(rf"file:([0-9a-f]{{{_DIGEST_LENGTH}}})/([^/\x00-\x1f]{{1,255}})")
 
 
@@ -31,9 +32,11 @@ def name_in(reference: str) -> str | None:
 
 
 def _stored_as(name: str) -> str:
-    """Keep what every file system allows. A `config.json` would pass for a checkpoint, with its folder."""
+    """Keep what every file system allows. No upload may pass for a part of a checkpoint's folder."""
     plain = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII).lstrip(".")[-100:] or "file"
-    return "uploaded-model.json" if plain == "config.json" else plain
+    if plain.lower() == "config.json":
+        return "uploaded-model.json"
+    return f"uploaded-{plain}" if plain.lower().startswith(_READ_BESIDE_A_TOKENIZER) else plain
 
 
 @dataclass

@@ -1,12 +1,12 @@
 """One question from the page, as a worker sees it: the way to run a study, and to be stopped."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hwbed.core.errors import InputError
-from hwbed.core.study import Outcome
+from hwbed.core.study import Context, Outcome, Result
 from hwbed.execution.tasks import Failure, Watcher, attempt
 from hwbed.explorer.gate import Gate
 from hwbed.sim.traffic.workload import Workload
@@ -70,8 +70,15 @@ class Job:
             outcomes.append(Outcome(point.swept, point.settings, cell, repeat, answer))
         return outcomes
 
-    def run(self, scenario: Mapping[str, Any]) -> list[Outcome]:
-        return self.outcomes(self.sweep(scenario))
+    def run(
+        self, scenario: Mapping[str, Any], cell: Callable[[Any, Context], Result] | None = None
+    ) -> list[Outcome]:
+        """`cell` replaces the study's own, where the page needs less or more of a simulation than it keeps."""
+        sweep = self.sweep(scenario)
+        if cell:
+            study = replace(sweep.scenario.study, run=cell)
+            sweep = replace(sweep, scenario=replace(sweep.scenario, study=study))
+        return self.outcomes(sweep)
 
     def warnings(self, outcomes: list[Outcome], *more: str) -> list[str]:
         texts = [*more, *(text for outcome in outcomes for text in outcome.result.warnings)]

@@ -35,8 +35,8 @@ class _Warm(NamedTuple):
 class Lane:
     """It keeps `least` workers, and starts up to `most` while jobs wait. They work in an empty `folder`."""
 
-    def __init__(self, folder: Path, least: int, most: int, niceness: int = 0) -> None:
-        self._folder, self._least, self.most, self._niceness = folder, least, most, niceness
+    def __init__(self, folder: Path, least: int, most: int) -> None:
+        self._folder, self._least, self.most = folder, least, most
         self._workers: set[Worker] = set()
         self._idle: asyncio.LifoQueue[_Warm | Failure] = asyncio.LifoQueue()
         self._threads, self._tasks = ThreadPoolExecutor(2 * most), set[asyncio.Task[None]]()
@@ -93,7 +93,7 @@ class Lane:
         self._workers.add(worker := Worker(self._folder, _ONE_THREAD))
         async with self._warming:
             if not self._closed:
-                pid = await self._call(worker, warm_up, self._niceness, unwatched)
+                pid = await self._call(worker, warm_up, None, unwatched)
                 self._idle.put_nowait(pid if isinstance(pid, Failure) else _Warm(worker, pid))
                 if isinstance(pid, Failure):  # Only a waiting job tries again.
                     worker.stop()

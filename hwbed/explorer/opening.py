@@ -14,7 +14,9 @@ from hwbed.explorer.allowed import PLAN, SETUP, Kind, Rewriter, Rule
 from hwbed.explorer.files import MOST_UPLOAD_BYTES
 from hwbed.explorer.gate import Gate, is_shipped
 from hwbed.explorer.job import MOST_PINS, MOST_REQUESTS
+from hwbed.explorer.jobs.plan import SEARCHED
 from hwbed.explorer.setups import Setup, changed, only, without
+from hwbed.serving.plan.settings import Search
 from hwbed.serving.simulate.settings import Serving
 from hwbed.sim.stacks.stack import ENGINES, load_stack, releases
 from hwbed.sweep.expand import expand
@@ -79,8 +81,10 @@ def _state(source: str, gate: Gate) -> tuple[dict[str, Any], list[str]]:
     state: dict[str, Any] = {"setup": setup}
     notes = [f"The page shows the first of {source}'s {len(points):,} swept settings."] if points[1:] else []
     if study == "plan":
-        state["plan"] = plan = granter.for_page(PLAN, only(data, *PLAN.rules))
-        state |= {"setup": {"gpu": plan["gpus"][0]["gpu"], **setup}, "tab": "plan"}
+        fixed = {name: [value] for name, value in only(setup.get("engine", {}), *SEARCHED).items()}
+        plan = _without_nulls(granter.for_page(PLAN, only(data, *PLAN.rules)))
+        state["plan"] = changed(plan, {"search": fixed}) if fixed else plan
+        state |= {"setup": {"gpu": plan["gpus"][0]["gpu"], **without(setup, "router")}, "tab": "plan"}
     if study == "compare":
         axis, options = data["axis"], list(data["options"].items())
         first: Any = min(axis["values"])
@@ -110,7 +114,9 @@ def opening(source: str | None, gate: Gate) -> dict[str, Any]:
     state, notes = _state(source or str(catalog.shipped_scenarios()["serving"]), gate)
     if source is None:
         state["setup"] = without(state["setup"], "seed") | only(example, "targets")
-    plan = state.pop("plan", None) or _Granter(gate, Sources()).for_page(PLAN, only(example, "gpus"))
+    plan = state.pop("plan", None) or _Granter(gate, Sources()).for_page(
+        PLAN, only(example, "gpus", "currency")
+    )
     prices = {
         offer["gpu"].get("name") or offer["gpu"]["base"]: without(offer, "gpu") for offer in plan["gpus"]
     }
@@ -122,5 +128,7 @@ def opening(source: str | None, gate: Gate) -> dict[str, Any]:
         "gpus": list(shipped_gpus()),
         "stacks": _stacks(),
         "schedulers": list(gate.schedulers),
+        "searched": SEARCHED,
+        "search": Search().model_dump(exclude={"scheduler"}),
         "limits": {"pins": MOST_PINS, "requests": MOST_REQUESTS, "upload_bytes": MOST_UPLOAD_BYTES},
     }

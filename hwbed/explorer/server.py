@@ -51,7 +51,7 @@ class Explorer:
         self._gate, self._start, self._folder = gate, start, gate.files.folder
         (empty := self._folder / "empty").mkdir()
         self._quick = Lane(empty, least=2, most=4)
-        self._long = Lane(empty, least=1, most=3, niceness=10)
+        self._long = Lane(empty, least=1, most=3)
 
     def app(self) -> Starlette:
         mimetypes.add_type("text/javascript", ".js")  # Windows may have another type for it.

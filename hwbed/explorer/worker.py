@@ -41,10 +41,8 @@ class Call(NamedTuple):
     stop_file: Path
 
 
-def warm_up(niceness: int, watch: Watcher) -> int:
+def warm_up(nothing: None, watch: Watcher) -> int:
     """Load the engine, compiling it the first time, and return this process's id."""
-    if niceness and hasattr(os, "nice"):
-        os.nice(niceness)
     example = read(catalog.shipped_scenarios()["serving"], {"workload.requests": 100})
     attempt(expand(example).tasks("cpu")[0], watch)
     return os.getpid()

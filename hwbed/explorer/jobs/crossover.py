@@ -57,6 +57,7 @@ def answer(job: Job) -> Answer:
     mean_input, mean_output = found.mean_lengths
     return {
         "yaml": job.gate.exported(made),
+        "headline": summary.headline,
         "conclusion": summary.conclusion,
         "maps": [_map(found, gpu) for gpu in found.gpus],
         "own_share": mean_output / (mean_input + mean_output),

@@ -9,7 +9,7 @@ from hwbed.core.study import Context
 from hwbed.explorer.job import Answer, Job
 from hwbed.explorer.jobs import crossover, overview, plan, sweep
 from hwbed.explorer.setups import Setup
-from hwbed.serving.plan.launch import launch_script
+from hwbed.serving.commands import launch_script, script_name
 from hwbed.serving.simulate.settings import Serving
 from hwbed.sim.simulation import servable
 from hwbed.sweep.run import run
@@ -33,7 +33,7 @@ def texts(job: Job) -> Answer:
     return {
         "yaml": job.gate.exported(made),
         "script": script,
-        "script_name": f"{settings.rules.engine}-serve.sh",
+        "script_name": script_name(settings),
     }
 
 

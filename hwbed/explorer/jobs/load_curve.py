@@ -1,19 +1,24 @@
 """Latency against load: a sweep of the `serving` study, from a light load to past the server's capacity."""
 
 import math
+from collections.abc import Sequence
+from statistics import fmean
 
 import numpy as np
 
-from hwbed.core.study import Context, Outcome
+from hwbed.core.study import Context, Outcome, Result, by_point
 from hwbed.explorer.job import Answer, Job
-from hwbed.explorer.jobs.figures import figures_of, means_of
+from hwbed.explorer.jobs.figures import Figure
 from hwbed.explorer.jobs.overview import scenario, setup_in
 from hwbed.explorer.setups import open_along
+from hwbed.serving.simulate.settings import Serving
+from hwbed.serving.simulate.study import simulated
 from hwbed.sim.results.load import offered_rate, start_times
 from hwbed.sim.traffic.workload import Workload
 
 _SHARES_OF_CAPACITY = (0.1, 0.35, 0.6, 0.75, 0.87, 0.96, 1.08)
 _CLIENT_STEPS = 7
+_DRAWN = {"p99_ttft_ms": "p99_ttft_band", "p99_tpot_ms": "p99_tpot_band"}
 
 
 def _loads(first: Outcome) -> tuple[str, list[float], float | None]:
@@ -38,6 +43,21 @@ def _loads(first: Outcome) -> tuple[str, list[float], float | None]:
     return key, [float(f"{share * limit:.3g}") for share in _SHARES_OF_CAPACITY], limit
 
 
+def _latencies(settings: Serving, context: Context) -> Result:
+    """The study's own simulation, without the tables and the test of capacity that take most of its time."""
+    served = simulated(settings, context)
+    return Result(served.metrics() | served.trust().columns())
+
+
+def _figures(repeats: Sequence[Outcome]) -> dict[str, Figure]:
+    """As in the study's summary: the mean over the repeats, with the widest band."""
+    rows, figures = [each.result.metrics for each in repeats], {}
+    for name, band in _DRAWN.items():
+        if (value := fmean(row[name] for row in rows)) > 0:
+            figures[name] = Figure.banded(value, {band: max(row[band] for row in rows)}, band)
+    return figures
+
+
 def answer(job: Job) -> Answer:
     (first,) = job.run(scenario(job) | {"repeats": 1})
     metrics, workload = first.result.metrics, first.settings.workload
@@ -49,9 +69,7 @@ def answer(job: Job) -> Answer:
         return {"why_not": "No request was served, so there is no latency to draw."}
     name, loads, limit = _loads(first)
     key = f"workload.{name}"
-    outcomes = job.run({"study": "serving", **open_along(setup_in(job), key), "sweep": {key: loads}})
-    points = [
-        {"load": load, "figures": figures_of(means, None)}
-        for load, means in zip(loads, means_of(outcomes), strict=True)
-    ]
+    swept = {"study": "serving", **open_along(setup_in(job), key), "sweep": {key: loads}}
+    groups = by_point(job.run(swept, _latencies)).values()
+    points = [{"load": load, "figures": _figures(own)} for load, own in zip(loads, groups, strict=True)]
     return {"key": key, "points": points, "limit": limit}

@@ -1,6 +1,5 @@
 """Pinned set-ups side by side. One wins a figure only by more than the `compare` study's band."""
 
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -24,9 +23,9 @@ def pins_in(job: Job) -> list[dict[str, Any]]:
 
 
 def _column(job: Job, pin: dict[str, Any]) -> Answer:
-    sweep = job.sweep({"study": "serving", **job.gate.checked(SETUP, pin.get("setup") or {})})
+    made = {"study": "serving", **job.gate.checked(SETUP, pin.get("setup") or {})}
     # The compare study's cell is the serving study's, and also tells which kernels a result rests on.
-    outcomes = job.outcomes(replace(sweep, scenario=replace(sweep.scenario, study=COMPARE)))
+    outcomes = job.run(made, COMPARE.run)
     metrics = means_of(outcomes)[0] | {"kernels": outcomes[0].result.metrics["kernels"]}
     return {
         "metrics": metrics,

@@ -6,40 +6,48 @@ from typing import Any
 import pandas as pd
 
 from hwbed.core.display import plotting
-from hwbed.explorer.allowed import PLAN, SETUP
+from hwbed.core.io.documents import parse_yaml
+from hwbed.explorer.allowed import PLAN, SETUP, written_out
 from hwbed.explorer.job import Answer, Job
 from hwbed.explorer.jobs.overview import setup_in
-from hwbed.explorer.setups import Setup, only, value_at, without
+from hwbed.explorer.setups import Setup, changed, only, open_along, value_at, without
 from hwbed.report.page import cell_text
+from hwbed.serving.plan.decision import RECOMMENDED
 
-_CHOSEN = (
-    "tensor_parallel_size",
-    "quantization",
-    "max_num_batched_tokens",
-    "max_num_seqs",
-    "kv_cache_tokens",
+SEARCHED = (
+    *("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size", "enable_expert_parallel"),
+    *("max_num_batched_tokens", "max_num_seqs"),
 )
-_DEPLOYMENT = ("stack", "engine", "scheduler", "replicas", "router")
+"""The plan chooses these engine keys, whatever the form says. The form's others hold, unless searched."""
+_DRAFT_MODEL = "engine.speculative_config.model"
 
 
 def scenario(job: Job) -> Setup:
-    setup = without(setup_in(job), *(f"engine.{name}" for name in _CHOSEN))
-    kept = only(setup, "seed", "model", "stack", "engine", "workload", "targets")
-    return {"study": "plan", **kept, **job.gate.checked(PLAN, job.request.get("plan") or {})}
+    plan = job.gate.checked(PLAN, job.request.get("plan") or {})
+    search = plan.get("search") or {}
+    chosen = (f"engine.{name}" for name in (*SEARCHED, "kv_cache_tokens", *search))
+    setup = without(setup_in(job), *chosen, *only(search, "stack"))
+    return {"study": "plan", **only(setup, "seed", "model", "stack", "engine", "workload", "targets"), **plan}
 
 
-def _loadable(job: Job, made: Setup, gpus: dict[str, Any], row: dict[Any, Any]) -> Answer:
-    """Return a row with the whole set-up that it stands for. The study's paths become the page's names."""
-    deployment = only(json.loads(row.pop("scenario")), *_DEPLOYMENT)
-    if value_at(deployment, "engine.speculative_config"):
-        deployment["engine"]["speculative_config"] = made["engine"]["speculative_config"]
-    own = {path: name for name, path in job.gate.schedulers.items()}
-    if scheduler := deployment.get("scheduler"):
-        scheduler = scheduler if isinstance(scheduler, dict) else {"name": scheduler}
-        name = scheduler.get("name", "default")
-        deployment["scheduler"] = scheduler | {"name": own.get(name, name)}
-    setup = {"gpu": gpus[row["gpu"]], **only(made, "seed", "model", "workload", "targets"), **deployment}
-    return row | {"setup": job.gate.checked(SETUP, setup)}
+def _setup(job: Job, made: Setup, gpu: Any, row: dict[Any, Any]) -> Setup:
+    """Return the set-up that a row stands for. The study's paths become the page's names again."""
+    setup: Setup = written_out(SETUP, json.loads(row["scenario"]))
+    if value_at(setup, _DRAFT_MODEL) and (draft := value_at(made, _DRAFT_MODEL)):
+        setup["engine"]["speculative_config"]["model"] = draft
+    for name, path in job.gate.schedulers.items():
+        if value_at(setup, "scheduler.name") == path:
+            setup["scheduler"]["name"] = name
+    setup = {**only(made, "seed", "model", "workload", "targets"), "gpu": gpu, **only(setup, *setup)}
+    if "concurrency" in row and "phases" not in setup["workload"]:  # A point of the frontier.
+        clients = {"workload": {"concurrency": row["concurrency"]}}
+        return changed(open_along(setup, "workload.concurrency"), clients)
+    return setup
+
+
+def _shown(table: pd.DataFrame) -> Answer:
+    rows = [list(map(cell_text, row)) for row in table.itertuples(index=False)]
+    return {"columns": list(table.columns), "rows": rows}
 
 
 def answer(job: Job) -> Answer:
@@ -48,24 +56,31 @@ def answer(job: Job) -> Answer:
     outcomes = job.outcomes(sweep)
     with plotting.style():
         summary = sweep.scenario.study.summarize(outcomes)
-    offers = zip(outcomes[0].settings.gpus, made["gpus"], strict=True)
+    result, offers = outcomes[0].result, zip(outcomes[0].settings.gpus, made["gpus"], strict=True)
     gpus = {offer.name: written["gpu"] for offer, written in offers}
+    changes = result.tables.get("changes", pd.DataFrame(columns=["search"]))
 
-    def rows(name: str) -> list[Answer]:
-        table = outcomes[0].result.tables.get(name, pd.DataFrame())
-        return [_loadable(job, made, gpus, row) for row in table.to_dict("records")]
+    def loadable(name: str) -> list[Answer]:
+        rows = result.tables.get(name, pd.DataFrame()).to_dict("records")
+        return [
+            without(row, "scenario") | {"setup": _setup(job, made, gpus[row["gpu"]], row)} for row in rows
+        ]
 
-    finalists = summary.tables.get("finalists", pd.DataFrame())
     return {
         "yaml": job.gate.exported(made),
         "headline": summary.headline,
         "conclusion": summary.conclusion,
         "card": list(summary.card.items()),
-        "table": {
-            "columns": list(finalists.columns),
-            "rows": [list(map(cell_text, row)) for row in finalists.itertuples(index=False)],
+        "has_winner": result.metrics["role"] == RECOMMENDED,
+        "tables": {name: _shown(table) for name, table in summary.tables.items()},
+        "finalists": loadable("finalist_details"),
+        "frontier": loadable("frontier"),
+        "changes": [parse_yaml(f"{{{keys}}}", "a change").data for keys in changes["search"]],
+        "scripts": {
+            name: job.gate.without_paths(text.decode())
+            for name, text in result.files.items()
+            if name.endswith(".sh")
         },
-        "finalists": rows("finalist_details"),
-        "frontier": rows("frontier"),
         "warnings": job.warnings(outcomes, *summary.warnings),
+        "assumptions": job.warnings([], *summary.assumptions),
     }

@@ -1,7 +1,6 @@
 """One number swept. Several rivals make a scenario of the `compare` study, and one alone of `serving`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.study import Metric, Outcome, metrics_table

@@ -69,13 +69,15 @@ function verdictText(verdict, pins) {
 
 function figureRow(name, { columns, verdicts }, pins) {
   const [figures, verdict] = [columns.map((column) => column.figures[name]), verdicts[name]];
-  const most = Math.max(...figures.map((each) => each?.high ?? 0));
-  const share = (value) => `${(100 * value) / most}%`;
+  // An overloaded server's latency is off the scale, and would flatten the others' bars.
+  const scaled = figures.filter((each, at) => each && !(name.endsWith("_ms") && columns[at].metrics.overloaded));
+  const most = Math.max(...(scaled.length ? scaled : figures).map((each) => each?.high ?? 0));
+  const share = (value) => `${Math.min((100 * value) / most, 100)}%`;
   function cell(figure, at) {
     if (!figure) return el("td", {}, "–");
     const wins = verdict?.leaders.length === 1 && verdict.leaders[0] === at;
-    const bar = el("span", { style: { width: share(figure.value), background: COLOURS[at] } });
-    const whisker = figure.band && el("i", { style: { left: share(figure.low), width: share(figure.high - figure.low) } });
+    const bar = el(`span.${figure.value > most ? "beyond" : ""}`, { style: { width: share(figure.value), background: COLOURS[at] } });
+    const whisker = figure.band && figure.high <= most && el("i", { style: { left: share(figure.low), width: share(figure.high - figure.low) } });
     return el(`td.${wins ? "wins" : ""}`, { "data-value": figure.value }, el("b", {}, (FIGURES[name].isMoney ? money : number)(figure.value)), " ", figure.band && el("small", {}, range(figure)), el("div.meter", {}, bar, whisker));
   }
   const { label, unit, isMoney } = FIGURES[name];

@@ -37,7 +37,7 @@ function drawMap(node, { gpu, clients, decode_shares: shares, gains, ties }, wid
 }
 
 export function crossoverView() {
-  const [conclusion, maps, warnings] = [el("p.conclusion"), el("div"), el("div")];
+  const [conclusion, maps, warnings] = [el("div.conclusion"), el("div"), el("div")];
 
   function render(answer) {
     const widest = Math.max(0.3, ...answer.maps.flatMap((map) => map.gains.flat().map(Math.abs)));
@@ -45,7 +45,7 @@ export function crossoverView() {
     const note = () => el("p.note", {}, key(EB, "EB is faster"), key(MB, "MB is faster"), `A number in brackets is a tie. In this traffic, output is ${percent(answer.own_share)} of the tokens.`);
     const plots = answer.maps.map(() => el("div.plot.tall"));
     for (const old of maps.querySelectorAll(".plot")) Plotly.purge(old);
-    fill(conclusion, worded(answer.conclusion));
+    fill(conclusion, el("h3.answer", {}, answer.headline), el("p.note", {}, worded(answer.conclusion)));
     fill(maps, answer.maps.map((map, at) => el("section.card", {}, el("h3", {}, `EB's gain in throughput on ${map.gpu}, in percent`), note(), plots[at])));
     fill(warnings, warningList(answer.warnings));
     return Promise.all(answer.maps.map((map, at) => drawMap(plots[at], map, widest)));

@@ -36,7 +36,7 @@ export function card(title, note, ...children) {
 }
 
 export function table(headings, rows) {
-  const head = el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading)));
+  const head = el("tr", {}, headings.map((heading) => el(heading ? "th" : "td", { scope: heading && "col" }, heading)));
   const body = rows.map((row) => el("tr", {}, row.map((cell) => el("td", {}, cell))));
   return el("div.scroll", { tabindex: 0 }, el("table", {}, el("thead", {}, head), el("tbody", {}, body)));
 }

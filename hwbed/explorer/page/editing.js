@@ -4,7 +4,7 @@ import { FIELDS } from "./fields.js";
 import { get, set } from "./paths.js";
 import { changed, latest, state } from "./state.js";
 
-/** A field's label, unit, help or choices may be a function of the state. */
+/** A field's default, unit, help or choices may be a function of the state. */
 export const now = (part) => (typeof part === "function" ? part() : part);
 export const read = (field) => (field.read ? field.read() : get(state.setup, field.key));
 export const applies = (field) => field.when?.() ?? true;
@@ -15,7 +15,7 @@ export const isShown = (field) => applies(field) || (isOwnKey(field) && read(fie
 
 /** Return what a field stands for while it is empty. */
 export function defaultOf(field) {
-  return field.default ?? latest.overview?.in_effect[field.key] ?? undefined;
+  return now(field.default) ?? latest.overview?.in_effect[field.key] ?? undefined;
 }
 
 /** Make an edit, and empty the fields that it leaves without effect. */

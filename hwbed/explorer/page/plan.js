@@ -1,35 +1,52 @@
 // The cheapest deployment that meets the targets: its card, its rivals, and the frontier.
 
 import { control } from "./controls.js";
-import { button, card, el, fill, table } from "./dom.js";
+import { button, card, download, el, fill, table } from "./dom.js";
 import { TARGETS } from "./fields.js";
-import { number } from "./format.js";
+import { count, number } from "./format.js";
 import { LongJob } from "./long_job.js";
 import { notify, warningList, worded } from "./messages.js";
 import { offerList, offers } from "./offers.js";
 import { get, set } from "./paths.js";
 import { asText, axis, COLOURS, draw, SYMBOLS } from "./plots.js";
-import { changed, loadSetup, state } from "./state.js";
+import { changed, loadSetup, opening, state } from "./state.js";
 
 const own = (kind, key, label, more) => ({ kind, key, label, read: () => get(state.plan, key), write: (value) => set(state.plan, key, value), ...more });
 
 const AIMS = [
   ...TARGETS,
-  own("number", "confidence", "Confidence", { default: 0.9, help: "The least chance that the real deployment meets the targets" }),
-  own("text", "currency", "Currency", { default: "USD" }),
+  own("number", "confidence", "Confidence", { default: 0.9, help: "The least chance of meeting the targets" }),
+  own("text", "currency", "Currency", { default: "none" }),
 ];
+const searched = (kind, name, label, more) => own(kind, `search.${name}`, label, { default: () => opening.search[name], ...more });
 const SEARCH = [
-  own("number", "search.max_gpus", "Most GPUs in all", { default: 32 }),
-  own("list", "search.tensor_parallel_size", "GPUs per replica", { default: "the study's" }),
-  own("list", "search.quantization", "Weight formats", { default: "the study's" }),
-  own("list", "search.scheduler", "Schedulers", { default: "the study's" }),
-  own("list", "search.max_num_batched_tokens", "Token budgets", { default: "the study's" }),
-  own("list", "search.max_num_seqs", "Batch limits", { default: "the study's" }),
+  searched("number", "max_gpus", "Most GPUs in all"),
+  searched("list", "stack", "Engines", { default: "the form's", help: "Such as vllm, sglang, trtllm" }),
+  searched("list", "quantization", "Weight formats", { default: "the form's", help: "Such as none, fp8" }),
+  searched("list", "kv_cache_dtype", "KV cache formats", { default: "the form's", help: "Such as auto, fp8" }),
+  searched("list", "tensor_parallel_size", "GPUs per replica"),
+  searched("list", "pipeline_parallel_size", "Pipeline stages"),
+  searched("list", "scheduler", "Schedulers", { default: "default, pd" }),
+  searched("list", "max_num_batched_tokens", "Token budgets"),
+  searched("list", "max_num_seqs", "Batch limits"),
 ];
 
-function load({ setup, deployment }) {
+function question({ stack, engine, workload }) {
+  const held = Object.entries(engine ?? {}).filter(([name]) => !opening.searched.includes(name));
+  return { stack, engine: Object.fromEntries(held), workload };
+}
+
+/** Loading a deployment changes the form, and not the plan's question. A later edit of a part does. */
+function presentQuestion() {
+  const [parts, { asked, loaded }] = [question(state.setup), state.ran];
+  const isAsLoaded = (name) => asked && loaded && JSON.stringify(parts[name]) === JSON.stringify(loaded[name]);
+  return Object.fromEntries(Object.keys(parts).map((name) => [name, (isAsLoaded(name) ? asked : parts)[name]]));
+}
+
+function load({ setup, deployment, concurrency }) {
+  Object.assign(state.ran, structuredClone({ asked: presentQuestion(), loaded: question(setup) }));
   loadSetup(setup);
-  notify(`Loaded from the plan: ${deployment}. The browser's Back button returns to the plan.`);
+  notify(`From the plan: ${deployment}${setup.workload.concurrency ? `, with ${count(concurrency, "client")}` : ""}.`);
   document.getElementById("views").focus();
 }
 
@@ -45,6 +62,7 @@ async function drawFrontier(node, frontier) {
     hovertext: rows.map(text),
     hoverinfo: "text",
     mode: "lines+markers",
+    cliponaxis: false,
     line: { color: COLOURS[index % COLOURS.length], width: 1.6 },
     marker: { size: 9, symbol: SYMBOLS[index % SYMBOLS.length] },
   }));
@@ -59,41 +77,67 @@ function pointTable(frontier) {
   return el("details", {}, el("summary", {}, "The points, as a table"), table(["", "Deployment", "Clients", "Tokens/s a GPU", "Tokens/s a user"], frontier.map(row)));
 }
 
+function answerCard(answer) {
+  const facts = el("dl.facts", {}, answer.card.map(([label, text]) => el("div", {}, el("dt", {}, label), el("dd", {}, text))));
+  const save = ([path, text]) => button(["Download ", el("code", {}, path)], () => download(path, text));
+  const scripts = Object.entries(answer.scripts).filter(([path]) => !path.includes("/") || answer.scripts["settle.sh"]?.includes(path));
+  const best = answer.has_winner && button("Load this deployment", () => load(answer.finalists[0]), "primary");
+  return el("section.card.winner", {}, el("h3.answer", {}, answer.headline), facts, el("p.note", {}, worded(answer.conclusion)), el("div.actions", {}, best, scripts.map(save)));
+}
+
+function tableCards({ tables, finalists, changes, assumptions }, planWith) {
+  const { finalists: ranked, what_a_change_would_save: savings, replicas_by_hour: hours } = tables;
+  const rankedRow = (cells, at) => [loadButton(finalists[at]), ...cells.slice(1)];
+  const tryButton = (title, at) => button("Plan with it", () => planWith(changes[at]), "quiet", { "aria-label": `Plan with ${title}` });
+  const savingRow = (cells, at) => [...cells.slice(0, -1), tryButton(cells[0], at)];
+  return [
+    card("The finalists", "", table(["", ...ranked.columns.slice(1)], ranked.rows.map(rankedRow))),
+    savings && card("What a change would save", "These are yours to choose. Fewer bits change the model's answers.", table([...savings.columns.slice(0, -1), ""], savings.rows.map(savingRow))),
+    hours && card("Replicas by the hour", "", table(hours.columns, hours.rows)),
+    el("details.card", {}, el("summary", {}, "What this plan rests on"), el("ul", {}, assumptions.map((text) => el("li", {}, worded(text))))),
+  ];
+}
+
 export function planView() {
   const [aims, search, gpus] = [AIMS.map((field) => control(field)), SEARCH.map((field) => control(field)), offerList()];
   const nodes = (controls) => controls.map((each) => each.node);
+  const [searching, start] = [el("details", {}, el("summary", {}, "What to search"), nodes(search)), button("Run the plan", run, "primary")];
   const form = el(
     "div.pair",
     {},
-    card("Targets", "", nodes(aims), el("details", {}, el("summary", {}, "What to search"), nodes(search))),
+    card("Targets", "", nodes(aims), searching),
     card("GPUs on offer, and the price of one", "", gpus.node),
   );
-  const [summary, finalists, plot, points] = [el("div"), el("div"), el("div.plot.tall.clickable"), el("div")];
+  const [summary, tables, plot, points] = [el("div.landing"), el("div"), el("div.plot.tall.clickable"), el("div")];
   const frontier = card("The frontier", "Each GPU's best trade between throughput and each user's speed. Click a point to load that deployment.", plot, points);
 
   function render(answer) {
-    const facts = el("dl.facts", {}, answer.card.map(([label, text]) => el("div", {}, el("dt", {}, label), el("dd", {}, text))));
-    const best = answer.recommended && el("div.actions", {}, button("Load this deployment", () => load(answer.recommended), "primary"));
-    fill(summary, el("section.card.winner", {}, el("h3.answer", {}, answer.headline), facts, el("p.note", {}, worded(answer.conclusion)), best), warningList(answer.warnings));
-    const rows = answer.table.rows.map((cells, at) => [answer.finalists[at] && loadButton(answer.finalists[at]), ...cells]);
-    fill(finalists, rows.length > 0 && card("The finalists", "", table(["", ...answer.table.columns], rows)));
+    fill(summary, answerCard(answer), warningList(answer.warnings));
+    fill(tables, tableCards(answer, planWith));
     fill(points, pointTable(answer.frontier));
     frontier.hidden = !answer.frontier.length;
-    summary.scrollIntoView({ block: "nearest" });
+    summary.scrollIntoView({ block: "start" });
     return drawFrontier(plot, answer.frontier);
   }
 
   function request() {
-    const { seed, model, stack, engine, workload, targets } = state.setup;
-    return { setup: { seed, model, stack, engine, workload, targets }, plan: { ...state.plan, gpus: offers() } };
+    const { seed, model, targets } = state.setup;
+    return { setup: { seed, model, ...presentQuestion(), targets }, plan: { ...state.plan, gpus: offers() } };
   }
 
-  const job = new LongJob("plan", { doing: "Planning", request, render, scope: form, content: [summary, finalists, frontier] });
+  const job = new LongJob("plan", { doing: "Planning", request, render, scope: form, content: [summary, frontier, tables] });
 
   function run() {
     state.ran.plan = true;
     job.start();
     changed();
+  }
+
+  function planWith(change) {
+    state.plan.search = { ...state.plan.search, ...change };
+    searching.open = true;
+    run();
+    start.focus();
   }
 
   function update(isOpen) {
@@ -105,5 +149,5 @@ export function planView() {
 
   const about = "For the form's model, engine and traffic. The plan chooses the GPU, how many, and how to set them up.";
   const heading = el("div.heading", {}, el("div", {}, el("h2", {}, "Find the cheapest deployment"), el("p.note", {}, about)));
-  return { node: el("div", {}, heading, form, el("div.actions", {}, button("Run the plan", run, "primary")), job.node), update };
+  return { node: el("div", {}, heading, form, el("div.actions", {}, start), job.node), update };
 }

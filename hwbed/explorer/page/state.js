@@ -90,4 +90,4 @@ export function setPrice(gpu, price) {
   else state.prices[gpuName(gpu)] = { price_per_hour: price };
 }
 
-export const currency = () => String(state.plan.currency ?? "USD");
+export const currency = () => String(state.plan.currency ?? "");

@@ -14,6 +14,8 @@ import { state } from "./state.js";
 const LOADS = ["workload.rate", "workload.concurrency"];
 const METRICS = Object.keys(FIGURES).filter((name) => !FIGURES[name].isMoney && !name.startsWith("saturated"));
 const FACTORS = [0.25, 0.4, 0.6, 0.8, 1, 1.3, 1.7, 2.2, 3];
+/** With smaller markers on top, these keep a line in sight where another lies on it. */
+const DASHES = ["solid", "dash", "dot", "dashdot"];
 const PAUSE_MS = 150;
 
 const fieldOf = (key) => FIELDS.find((field) => field.key === key);
@@ -63,8 +65,8 @@ function drawLines(node, { lines, stretches = [] }, { key, metric }) {
   const traces = drawn.flatMap(({ name, points }, index) => {
     const [at, figures] = [points.map((point) => point.at), points.map((point) => point.figure)];
     const text = ({ at: x, figure, overloaded }) => `${asText(name)} at ${number(x)}${overloaded ? ", overloaded" : ""}<br><b>${number(figure.value)} ${unit}</b> (${range(figure)})`;
-    const marker = { size: 8, symbol: points.map((point) => SYMBOLS[index] + (point.overloaded ? "-open" : "")) };
-    const line = { name: asText(name), x: at, y: figures.map((each) => each.value), hovertext: points.map(text), hoverinfo: "text", mode: "lines+markers", line: { color: COLOURS[index], width: 2.2 }, marker };
+    const marker = { size: lines.length > 1 ? 12 - 2 * index : 8, symbol: points.map((point) => SYMBOLS[index] + (point.overloaded ? "-open" : "")) };
+    const line = { name: asText(name), x: at, y: figures.map((each) => each.value), hovertext: points.map(text), hoverinfo: "text", mode: "lines+markers", line: { color: COLOURS[index], width: 2.2, dash: DASHES[index] }, marker };
     return lines.length > 1 ? [line] : [bandTrace(at, figures, COLOURS[0]), line];
   });
   const isLog = xs[0] > 0 && xs.at(-1) >= 10 * xs[0];
