@@ -1,5 +1,6 @@
 """The wheel, installed in a new environment outside the checkout, where nothing can be cached."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from checkout import FOLDERS, ROOT
+from explorer_page import explorer, fetch
 from packaging.requirements import Requirement
 
 
@@ -87,9 +89,20 @@ def test_it_runs_with_only_what_it_declares_and_no_writable_cache(source, tmp_pa
     assert not list(tmp_path.glob("environment/**/*.nbi"))
 
     shutil.copytree(ROOT / "examples/kernels", tmp_path / "kernels")
-    for command in (("validate", "kernels/correct.yaml"), ("run", "trm")):
+    for command in (("validate", "kernels/correct.yaml"), ("run", "trm"), ("explore", "--no-browser")):
         status, said = hwbed(*command)
         assert (status, "pip install" in said) == (2, True), said
     link_needs(ours, ("kernels",), site)
     status, said = hwbed("validate", "kernels/correct.yaml")
     assert status == 0, said
+
+    link_needs(ours, ("explore",), site)
+    uncompiled = environment | {"NUMBA_DISABLE_JIT": "1"}  # or each worker would compile the engine again
+    with explorer(hwbed=[home / "bin/hwbed"], cwd=tmp_path, env=uncompiled) as address:
+        for name in ("index.html", "main.js", "layout.css"):
+            assert fetch(address + name) == (200, (ROOT / "hwbed/explorer/page" / name).read_bytes())
+        assert b"plotly.js v" in fetch(f"{address}plotly.js")[1][:100]
+        setup = json.loads(fetch(f"{address}api/opening")[1])["state"]["setup"]
+        setup["workload"]["requests"] = 10
+        lines = fetch(f"{address}api/overview", json.dumps({"setup": setup}).encode())[1].splitlines()
+        assert json.loads(lines[-1])["answer"]["metrics"]["completed"] == 10

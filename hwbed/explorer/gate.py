@@ -31,6 +31,7 @@ def is_plain_hub_id(name: str) -> bool:
         and name.isascii()
         and hub.is_hub_id(name)
         and ".." not in name
+        and "@/" not in name  # A revision is also the name of a file in the Hub's cache.
         and Path(name).suffix != ".json"
     )
 

@@ -24,6 +24,12 @@ class Stopped(BaseException):
     """Nobody waits for the answer any more. It is no `Exception`, so that no study catches it."""
 
 
+def _require_few(requests: float) -> None:
+    if requests > MOST_REQUESTS:
+        problem = f"the page simulates up to {MOST_REQUESTS:,} requests, and this is {requests:,.0f}."
+        raise InputError(f"{problem} Give fewer here, or use `hwbed run`.", key=("workload", "requests"))
+
+
 @dataclass(frozen=True)
 class Job:
     request: Mapping[str, Any]
@@ -39,18 +45,18 @@ class Job:
 
     def sweep(self, scenario: Mapping[str, Any], *, pins_hub: bool = True) -> Sweep:
         """Check a scenario as `hwbed run` does, and then against the page's limits."""
-        sweep = expand(read(self.gate.runnable(scenario, pins_hub=pins_hub), {}))
+        runnable = self.gate.runnable(scenario, pins_hub=pins_hub)
+        # Some studies draw their traffic while they are checked, so a stated count is refused before that.
+        traffic = runnable.get("workload") or {}
+        counts = (each.get("requests") for each in (traffic, *(traffic.get("phases") or ())) if each)
+        _require_few(max((each for each in counts if isinstance(each, int | float)), default=0))
+        sweep = expand(read(runnable, {}))
         if len(sweep.planned) > MOST_CELLS:
             problem = f"this makes {len(sweep.planned):,} runs, and the page's limit is {MOST_CELLS:,}."
             raise InputError(problem, key=("repeats",))
         for _, cell, _ in sweep.planned:
-            workload = getattr(cell.work, "workload", None)
-            if isinstance(workload, Workload) and (count := workload.request_count()) > MOST_REQUESTS:
-                raise InputError(
-                    f"the page simulates up to {MOST_REQUESTS:,} requests, and this is {count:,}. "
-                    "Give fewer here, or use `hwbed run`.",
-                    key=("workload", "requests"),
-                )
+            if isinstance(workload := getattr(cell.work, "workload", None), Workload):
+                _require_few(workload.request_count())
         return sweep
 
     def outcomes(self, sweep: Sweep) -> list[Outcome]:
@@ -73,7 +79,7 @@ class Job:
     def run(
         self, scenario: Mapping[str, Any], cell: Callable[[Any, Context], Result] | None = None
     ) -> list[Outcome]:
-        """`cell` replaces the study's own, where the page needs less or more of a simulation than it keeps."""
+        """`cell` replaces the study's own, where the page needs less or more of each simulation."""
         sweep = self.sweep(scenario)
         if cell:
             study = replace(sweep.scenario.study, run=cell)

@@ -5,8 +5,10 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from playwright.sync_api import sync_playwright
 
@@ -36,6 +38,17 @@ def explorer(*arguments, hwbed=(sys.executable, "-m", "hwbed"), **options):
             finally:
                 server.kill()
     assert server.returncode == 0
+
+
+def fetch(address, body=None, **headers):
+    """Return the status and the body of a request that comes from no browser."""
+    parts = urlsplit(address)
+    with closing(HTTPConnection(parts.netloc)) as connection:
+        connection.request(
+            "GET" if body is None else "POST", address.partition(parts.netloc)[2], body, headers
+        )
+        response = connection.getresponse()
+        return response.status, response.read()
 
 
 @contextmanager

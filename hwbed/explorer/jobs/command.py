@@ -11,7 +11,7 @@ _NOTES_ON_THOSE = ("No GPU was given", "The workload")
 
 
 def answer(job: Job) -> Answer:
-    """Nothing is loaded here. The set-up meets the gate like any other, when the page asks for its figures."""
+    """Nothing is loaded here. The set-up meets the gate when the page asks for its figures."""
     text, setup = job.request.get("text"), job.request.get("setup")
     if not isinstance(text, str) or not isinstance(setup, dict):
         raise InputError("expected a command's text, and the present set-up.")

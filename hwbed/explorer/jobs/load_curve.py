@@ -16,7 +16,7 @@ from hwbed.serving.simulate.study import simulated
 from hwbed.sim.results.load import offered_rate, start_times
 from hwbed.sim.traffic.workload import Workload
 
-_SHARES_OF_CAPACITY = (0.1, 0.35, 0.6, 0.75, 0.87, 0.96, 1.08)
+_SHARES_OF_CAPACITY = (0.1, 0.4, 0.65, 0.82, 0.95, 1.05, 1.25)
 _CLIENT_STEPS = 7
 _DRAWN = {"p99_ttft_ms": "p99_ttft_band", "p99_tpot_ms": "p99_tpot_band"}
 

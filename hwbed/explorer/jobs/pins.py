@@ -45,7 +45,7 @@ def _gap(name: str, pair: list[Answer]) -> float:
 def _verdict(name: str, columns: list[Answer]) -> Answer | None:
     """Return who leads in a figure, and the widest gap within which they tie.
 
-    A set-up is not cheap or quick for leaving requests unserved, so it leads only if all the others do so too.
+    A set-up is not cheap or quick for leaving requests unserved, so it leads only if all the others do too.
     """
     known = [at for at, column in enumerate(columns) if name in column["figures"]]
     if len(known) < 2:

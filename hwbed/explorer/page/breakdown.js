@@ -29,7 +29,7 @@ function stacked(bars, amount) {
   const bar = ({ title, parts }) => [
     el("p.bar-title", {}, title),
     el("div.bar", { "aria-hidden": "true" }, Object.entries(parts).filter(([, size]) => size > 0).map(([part, size]) =>
-      el("span", { title: `${part}: ${amount(size)}`, style: { flexGrow: 100 * size, background: colourOf(part) } }),
+      el("span", { title: `${part}: ${amount(size)}`, style: { "flex-grow": 100 * size, background: colourOf(part) } }),
     )),
   ];
   const row = (part) =>

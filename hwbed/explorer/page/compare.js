@@ -57,7 +57,7 @@ function pinCard(pin, index) {
   const name = el("input", { type: "text", value: pin.name, maxlength: 60, "aria-label": `Name of pin ${index + 1}`, "data-focus": `name${index}`, onchange: rename });
   const act = (verb, action) => button(verb, action, "quiet", { "aria-label": `${verb} ${pin.name}`, "data-focus": `${verb}${index}` });
   const actions = el("div.links", {}, act("Open", () => loadSetup(pin.setup)), act("Remove", () => leap(() => state.pins.splice(index, 1))));
-  return el("div.pin", { style: { borderTopColor: COLOURS[index] } }, name, actions);
+  return el("div.pin", { style: { "border-top-color": COLOURS[index] } }, name, actions);
 }
 
 function verdictText(verdict, pins) {
@@ -102,7 +102,7 @@ function comparison(answer, pins) {
     pins.some((pin) => pin.isExample) && "Some prices are examples. Open a pin, and give its GPU's price.",
   ];
   return [
-    el("div.card.scroll", { tabindex: 0 }, el("table.comparison", {}, el("thead", {}, head), el("tbody", {}, rows))),
+    el("div.card.scroll", { tabindex: 0 }, el("table.comparison", { style: { "--pins": pins.length } }, el("thead", {}, head), el("tbody", {}, rows))),
     warningList(warnings.filter(Boolean)),
     el("p.note", {}, "Small numbers and whiskers are the likely range. Set-ups that share a GPU, an engine, a model and a precision share much of their error, so a smaller gap decides between them. One that is overloaded, or fails requests, never beats one that serves them all."),
   ];

@@ -104,6 +104,7 @@ export function control(field, makeBody = BODIES[field.kind]) {
     fill(fault, shown && (body.faultNodes?.(shown) || worded(shown.message)));
     body.input.setAttribute("aria-invalid", Boolean(shown));
     if (error) node.closest("details")?.setAttribute("open", "");
+    if (error?.question) fault.scrollIntoView({ block: "nearest" });
   }
 
   function sync() {

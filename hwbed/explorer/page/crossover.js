@@ -13,6 +13,7 @@ const signed = (gain) => `${gain >= 0.005 ? "+" : gain <= -0.005 ? "−" : ""}${
 function drawMap(node, { gpu, clients, decode_shares: shares, gains, ties }, widest) {
   const verdict = (gain, row, column) => (ties[row][column] ? "a tie" : gain > 0 ? "EB wins" : "MB wins");
   const each = (make) => gains.map((line, row) => line.map((gain, column) => (gain === null ? "" : make(gain, row, column))));
+  const size = node.clientWidth < 480 ? 10 : 12;
   const trace = {
     type: "heatmap",
     x: clients.map(number),
@@ -26,12 +27,12 @@ function drawMap(node, { gpu, clients, decode_shares: shares, gains, ties }, wid
     ygap: 2,
     text: each((gain, row, column) => (ties[row][column] ? `(${signed(gain)})` : `<b>${signed(gain)}</b>`)),
     texttemplate: "%{text}",
-    textfont: { size: node.clientWidth < 480 ? 9 : 12 },
+    textfont: { size },
     hovertext: each((gain, row, column) => `${number(clients[column])} clients, ${percent(shares[row])} output<br><b>${verdict(gain, row, column)}</b>: ${signed(gain)}% throughput under EB`),
     hoverinfo: "text",
   };
   const plain = { type: "category", showgrid: false, showline: false, ticks: "" };
-  const layout = { xaxis: axis("Clients", plain), yaxis: axis("Output's share of all tokens", plain) };
+  const layout = { xaxis: axis("Clients", { ...plain, tickangle: 0, tickfont: { size } }), yaxis: axis("Output's share of all tokens", plain) };
   const wins = each(verdict).flat().filter((text) => text === "EB wins").length;
   return draw(node, [trace], layout, `On ${gpu}, EB wins in ${wins} of ${gains.flat().length} cells`);
 }

@@ -9,7 +9,7 @@ export function el(name, attributes = {}, ...children) {
   node.classList.add(...classes.filter(Boolean));
   for (const [key, value] of Object.entries(attributes)) {
     if (key.startsWith("on")) node.addEventListener(key.slice(2), value);
-    else if (key === "style") Object.assign(node.style, value);
+    else if (key === "style") for (const [name, own] of Object.entries(value)) node.style.setProperty(name, own);
     else if (value !== false && value != null) node.setAttribute(key, value === true ? "" : value);
   }
   node.append(...present(children));

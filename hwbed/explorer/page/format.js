@@ -2,6 +2,8 @@
 
 const whole = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const short = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
+/** From here on a time reads better in seconds. */
+export const LONG_MS = 10_000;
 
 /** Three significant digits or more, as in the reports. */
 export function number(value) {
@@ -10,9 +12,10 @@ export function number(value) {
 }
 
 export const money = (value) => (value >= 1 && value < 100 ? value.toFixed(2) : number(value));
-export const percent = (share) => `${Math.round(100 * share)}%`;
+export const percent = (share) => `${whole.format(100 * share)}%`;
 export const rounded = (value, digits = 2) => Number(value.toPrecision(digits));
 export const range = (figure) => `${number(figure.low)} to ${number(figure.high)}`;
+export const duration = (ms) => (ms >= LONG_MS ? `${number(ms / 1000)} s` : `${number(ms)} ms`);
 export const sentence = (text) => text.replace(/^[a-z]+(?=[ ,])/, (word) => word[0].toUpperCase() + word.slice(1));
 export const count = (many, noun) => `${number(many)} ${noun}${many === 1 ? "" : "s"}`;
 

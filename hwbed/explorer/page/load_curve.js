@@ -3,6 +3,7 @@
 import { Follower } from "./api.js";
 import { el, fill } from "./dom.js";
 import { FIGURES, number, range } from "./format.js";
+import { worded } from "./messages.js";
 import { get, set } from "./paths.js";
 import { axis, bandTrace, draw, faded, logAxis, tone } from "./plots.js";
 import { latest, state } from "./state.js";
@@ -22,7 +23,8 @@ function request() {
   return { setup };
 }
 
-function marks(limit, target, right) {
+/** `beyond` is a present load that is too far past the curve to be drawn on it. */
+function marks(limit, target, right, beyond) {
   const [shapes, annotations] = [[], []];
   const words = (text, colour, place) => annotations.push({ text, showarrow: false, font: { color: colour, size: 11 }, ...place });
   if (limit) {
@@ -31,6 +33,7 @@ function marks(limit, target, right) {
     shapes.push({ type: "line", x0: limit, x1: limit, line: { color: bad, width: 1.5 }, ...tall });
     words("overload", bad, { x: limit, xanchor: "right", yref: "paper", y: 1, yanchor: "top" });
   }
+  if (beyond) words(`now ${number(beyond)} →`, tone("ink"), { xref: "paper", x: 1, xanchor: "right", yref: "paper", y: 0, yanchor: "bottom" });
   if (target) {
     shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: target, y1: target, line: { color: tone("muted"), width: 1, dash: "dash" } });
     words("target", tone("muted"), { xref: "paper", x: 0, xanchor: "left", y: Math.log10(target), yanchor: "bottom" });
@@ -49,17 +52,18 @@ function drawOne(node, name, { key, points, limit }, present) {
     bandTrace(xs, figures, colour),
     { x: xs, y: figures.map((each) => each.value), hovertext: xs.map((at, index) => text(at, figures[index])), hoverinfo: "text", mode: "lines+markers", line: { color: colour, width: 2 }, marker: { size: 4 } },
   ];
-  const [at, own] = [present?.loads[key], present?.figures[name]];
+  const beyond = limit && present?.loads[key] > 1.5 * limit ? present.loads[key] : undefined;
+  const [at, own] = beyond ? [] : [present?.loads[key], present?.figures[name]];
   if (at && own) {
     const marker = { size: 12, color: tone("highlight"), line: { color: tone("ink"), width: 1.5 } };
-    traces.push({ x: [at], y: [own.value], hovertext: [text(at, own)], hoverinfo: "text", mode: "markers+text", text: ["now"], textposition: "bottom right", textfont: { color: tone("ink") }, marker, cliponaxis: false });
+    traces.push({ x: [at], y: [own.value], hovertext: [text(at, own)], hoverinfo: "text", mode: "markers+text", text: ["now"], textposition: at >= 0.9 * xs.at(-1) ? "bottom left" : "bottom right", textfont: { color: tone("ink") }, marker, cliponaxis: false });
   }
   const across = [...xs, at ?? xs[0]];
   const right = 1.03 * Math.max(...across);
   const layout = {
     xaxis: limit ? axis(load.title, { range: [0, right] }) : logAxis(load.title, across),
     yaxis: logAxis("ms", [...figures.flatMap((each) => [each.low, each.high]), own?.value, target]),
-    ...marks(limit, target, right),
+    ...marks(limit, target, right, beyond),
   };
   return draw(node, traces, layout, `${FIGURES[name].label} against load: from ${number(figures[0].value)} to ${number(figures.at(-1).value)} ms`);
 }
@@ -76,17 +80,17 @@ export function loadCurve() {
   const [note, plots] = [el("p.note"), SHOWN.map(() => el("div.plot"))];
   const pair = el("div.pair", {}, SHOWN.map((name, at) => el("figure", {}, el("figcaption", {}, FIGURES[name].label), plots[at])));
   const node = el("section.card.busyable", { id: "load-curve" }, el("h3", {}, "Latency against load"), note, pair);
-  let curve = null;
+  let [curve, fault] = [null, null];
 
   function redraw() {
+    fill(note, fault && !latest.isFaulty ? ["This is stale. ", worded(fault.message)] : curve && caption(curve));
     if (!curve || !node.offsetParent) return undefined;
-    fill(note, caption(curve));
     pair.hidden = !curve.points;
     return curve.points && Promise.all(SHOWN.map((name, at) => drawOne(plots[at], name, curve, latest.overview)));
   }
 
   function onreply({ answer, error }) {
-    curve = answer ?? curve;
+    [curve, fault] = [answer ?? curve, error];
     node.classList.toggle("stale", Boolean(error));
     return redraw();
   }

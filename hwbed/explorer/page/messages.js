@@ -81,10 +81,10 @@ export class FaultBanner {
     const action = error.needs_file
       ? supplyButton((problem) => fill(text, worded(problem)))
       : control
-        ? button("Go to the field", () => control.focus())
+        ? button(error.question ? "Answer it" : "Go to the field", () => control.focus())
         : button("Try again", retryAll);
     const stale = hasResults && el("p.note", {}, "The results below are stale: they are for the last settings that worked.");
-    fill(this.node, el("div.banner.bad", {}, el("div", {}, title && el("strong", {}, title), text, stale), action));
+    fill(this.node, el(`div.banner.${error.question ? "asking" : "bad"}`, {}, el("div", {}, title && el("strong", {}, title), text, stale), action));
   }
 }
 

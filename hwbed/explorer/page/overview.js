@@ -25,7 +25,7 @@ function pills({ metrics, stack }) {
     Boolean(metrics.completed) && pill(`Serves ${number(metrics.request_throughput)} requests/s`),
     metrics.failed > 0 && pill(`${count(metrics.failed, "request")} failed`, "bad"),
     pill(stack),
-    pill(`Basis: ${metrics.basis}`),
+    pill(`Simulated. Basis: ${metrics.basis}`),
   ];
 }
 

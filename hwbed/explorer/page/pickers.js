@@ -62,15 +62,21 @@ function gpuBody(field, id, report) {
 }
 
 /** Put the reader's question with its choices: buttons for one setting, and a list each for several. */
-function questionNodes({ text, settings, choices }) {
-  const settle = (answers) => edit(() => settings.forEach((name, at) => set(state.setup, `workload.trace.${name}`, answers[at])));
+function questionNodes({ text, settings, choices }, onanswered) {
+  function settle(answers) {
+    onanswered();
+    edit(() => settings.forEach((name, at) => set(state.setup, `workload.trace.${name}`, answers[at])));
+  }
   const asked = el("p", {}, sentence(text));
   if (settings.length === 1) return el("div.question", {}, asked, el("div.links", {}, choices.map((each) => button(each, () => settle([each])))));
-  const lists = settings.map((name, at) => {
-    const select = el("select", { id: newId() }, choices.map((each, index) => el("option", { selected: index === at }, each)));
-    return [el("label", { for: select.id }, name === "input_column" ? "Prompt tokens" : "Output tokens"), select];
-  });
-  return el("div.question", {}, asked, lists, button("Use these columns", () => settle(lists.map(([, select]) => choices[select.selectedIndex]))));
+  const selects = settings.map(() => el("select", { id: newId() }, ["Choose one", ...choices].map((each) => el("option", {}, each))));
+  const labelled = selects.map((select, at) => [el("label", { for: select.id }, settings[at] === "input_column" ? "Prompt tokens" : "Output tokens"), select]);
+  function use() {
+    const open = selects.find((select) => !select.selectedIndex);
+    if (open) open.focus();
+    else settle(selects.map((select) => choices[select.selectedIndex - 1]));
+  }
+  return el("div.question", {}, asked, labelled, button("Use these columns", use));
 }
 
 function traceBody(field, id, report) {
@@ -88,7 +94,7 @@ function traceBody(field, id, report) {
     input.textContent = file ? "Upload another" : "Upload a trace";
     remove.hidden = !file;
   }
-  const faultNodes = (error) => error.question && questionNodes(error.question);
+  const faultNodes = (error) => error.question && questionNodes(error.question, () => input.focus());
   return { input, nodes: [name, el("div.links", {}, input, remove)], sync, faultNodes };
 }
 

@@ -79,7 +79,7 @@ function pointTable(frontier) {
 
 function answerCard(answer) {
   const facts = el("dl.facts", {}, answer.card.map(([label, text]) => el("div", {}, el("dt", {}, label), el("dd", {}, text))));
-  const save = ([path, text]) => button(["Download ", el("code", {}, path)], () => download(path, text));
+  const save = ([path, text]) => button(["↓ ", el("code", {}, path)], () => download(path, text), "", { "aria-label": `Download ${path}` });
   const scripts = Object.entries(answer.scripts).filter(([path]) => !path.includes("/") || answer.scripts["settle.sh"]?.includes(path));
   const best = answer.has_winner && button("Load this deployment", () => load(answer.finalists[0]), "primary");
   return el("section.card.winner", {}, el("h3.answer", {}, answer.headline), facts, el("p.note", {}, worded(answer.conclusion)), el("div.actions", {}, best, scripts.map(save)));

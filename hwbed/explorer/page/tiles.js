@@ -1,15 +1,17 @@
 // The overview's six figures, each with the range in which the real one is expected.
 
 import { el } from "./dom.js";
-import { FIGURES, money, number, percent, range } from "./format.js";
+import { duration, FIGURES, LONG_MS, money, number, percent, range, sentence } from "./format.js";
 
 function tile(name, figure, { unit = FIGURES[name].unit, label = FIGURES[name].label, exact = "", below }) {
+  const isLong = unit === "ms" && figure?.value >= LONG_MS;
+  const shown = isLong ? { value: figure.value / 1000, low: figure.low / 1000, high: figure.high / 1000 } : figure;
   return el(
     "div.tile",
     { "data-figure": name, "data-value": figure?.value },
     el("h3", {}, label),
-    el("p.value", {}, el("b", {}, number(figure?.value)), " ", el("span", {}, figure && unit)),
-    el("p.range", {}, figure && (figure.band ? `likely ${range(figure)}` : exact)),
+    el("p.value", {}, el("b", {}, number(shown?.value)), " ", el("span", {}, figure && (isLong ? "s" : unit))),
+    el("p.range", {}, figure && (figure.band ? `likely ${range(shown)}` : exact)),
     el("p.note", {}, below),
   );
 }
@@ -26,12 +28,12 @@ function standing(name, { figures, targets, metrics, close_to_target: close }) {
   if (!target || value === undefined) return null;
   const isOver = value > target;
   if (!isOver && (metrics.overloaded || metrics.failed)) return null; // It holds only for a part of the traffic.
-  const side = `${isOver ? "Over" : "Under"} the target of ${number(target)}`;
-  return close.includes(name) ? el("span.warn", {}, `${side}, narrowly`) : el(`span.${isOver ? "bad" : "good"}`, {}, side);
+  const side = `${isOver ? "over" : "under"} the target of ${duration(target)}`;
+  return close.includes(name) ? el("span.warn", {}, `Probably ${side}`) : el(`span.${isOver ? "bad" : "good"}`, {}, sentence(side));
 }
 
 function latencyTile(name, answer, other) {
-  const usual = answer.figures[name] && `${other.startsWith("mean") ? "Mean" : "p99"} ${number(answer.metrics[other])} ms`;
+  const usual = answer.figures[name] && `${other.startsWith("mean") ? "Mean" : "p99"} ${duration(answer.metrics[other])}`;
   return tile(name, answer.figures[name], { below: standing(name, answer) ?? usual });
 }
 
