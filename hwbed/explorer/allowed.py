@@ -100,6 +100,7 @@ _LENGTHS = Block(
 _TRACE = Block(
     {
         "file": Kind.FILE,
+        "tokenizer": Kind.MODEL,
         **_all(_TEXT, "input_column output_column time_column conversation_column"),
         **_all(_TEXT, "time_unit date_order decimal_mark time_zone keep_bursts"),
     },

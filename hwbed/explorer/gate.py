@@ -142,7 +142,7 @@ class Gate:
         """Call each file by its name, in a message about it."""
         for path, (name, _) in self.opened.items():
             text = text.replace(path, name)
-        return text
+        return re.sub(rf"{re.escape(str(self.files.uploads))}[/\\]\w+", "the upload", text)
 
     def key_of(self, error: InputError) -> Key:
         """A fault inside a file is blamed on the key that named the file."""

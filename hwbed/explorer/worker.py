@@ -16,6 +16,7 @@ from hwbed.explorer.gate import Gate, MissingFile
 from hwbed.explorer.job import Answer, Function, Job, Stopped
 from hwbed.explorer.jobs import command, crossover, export, load_curve, overview, pins, plan, sweep
 from hwbed.explorer.questions import question_in
+from hwbed.sim.traffic.traces import NAME_A_TOKENIZER
 from hwbed.sweep.expand import expand
 from hwbed.sweep.read import read
 
@@ -32,6 +33,7 @@ LONG: dict[str, Function] = {
     "plan": plan.answer,
     "report": export.report,
 }
+_CHOOSE_A_TOKENIZER = "Choose one that is the same or close, or upload its tokenizer.json."
 
 
 class Call(NamedTuple):
@@ -71,11 +73,16 @@ def line(reply: Answer) -> bytes:
 
 
 def _refusal(error: InputError, gate: Gate) -> Answer:
-    key, path = gate.key_of(error), next((path for path in gate.opened if path in error.where), None)
-    message = str(error) if path else error.message
+    is_in_a_file = any(path in error.where for path in gate.opened)
+    key, message = gate.key_of(error), str(error) if is_in_a_file else error.message
+    traces = [(Path(path), own) for path, (_, own) in gate.opened.items() if own[-2:] == ("trace", "file")]
+    if question := question_in(error, traces[0][0]) if traces else None:
+        key = traces[0][1]
+    elif message.endswith(NAME_A_TOKENIZER):
+        key, message = (*key, "tokenizer"), message.removesuffix(NAME_A_TOKENIZER) + _CHOOSE_A_TOKENIZER
     return {
         "message": gate.without_paths(message),
         "key": dotted(key),
         "needs_file": isinstance(error, MissingFile),
-        "question": question_in(error.message, Path(path)) if path and "trace" in key else None,
+        "question": question,
     }

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
@@ -279,7 +280,8 @@ def _with_models_tokenizer(workload: Workload, info: ValidationInfo) -> Workload
     if trace is None or trace.tokenizer or model is None or not is_text(trace):
         return workload
     try:
-        found = find_tokenizer(model.source, Sources.of(info))
+        config = Path(model.source)  # Under any name, it is no vocabulary. One may lie beside it.
+        found = find_tokenizer(str(config.parent) if config.is_absolute() else model.source, Sources.of(info))
     except InputError as error:
         problem = f"this trace is text, and {model.name} has no tokenizer at hand: {error.message}"
         raise InputError(f"{problem} {NAME_A_TOKENIZER}", key=("trace",)) from error

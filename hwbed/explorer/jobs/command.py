@@ -7,7 +7,7 @@ from hwbed.explorer.setups import only, without
 from hwbed.serving.commands import import_command
 
 _KEPT = ("seed", "repeats", "gpu", "workload", "targets")
-_NOTES_ON_THOSE = ("No GPU was given", "The workload")
+_NOTES_FOR_THE_COMMAND_LINE = ("No GPU was given", "The workload", "The model was not fetched")
 
 
 def answer(job: Job) -> Answer:
@@ -19,5 +19,5 @@ def answer(job: Job) -> Answer:
     server = written_out(SETUP, without(imported.scenario, "study", *_KEPT))
     return {
         "setup": only(setup, *_KEPT) | server,
-        "notes": [note for note in imported.notes if not note.startswith(_NOTES_ON_THOSE)],
+        "notes": [note for note in imported.notes if not note.startswith(_NOTES_FOR_THE_COMMAND_LINE)],
     }

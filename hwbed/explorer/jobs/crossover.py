@@ -9,6 +9,7 @@ from hwbed.explorer.jobs import overview
 from hwbed.explorer.setups import Setup, only, without
 from hwbed.methods.batching.study.crossover.claims import Findings
 from hwbed.methods.batching.study.crossover.summary import summarize
+from hwbed.sim.traffic.workload import Workload
 
 _MOST_REQUESTS = 4000
 _CLIENTS = [2**power for power in range(3, 12)]
@@ -22,9 +23,12 @@ def scenario(job: Job) -> Setup:
         return without(paper, "models")
     setup = overview.setup_in(job)
     settings = job.sweep(overview.scenario(job)).points[0].settings
-    requests = min(dict(settings)["workload"].request_count(), _MOST_REQUESTS)
+    workload: Workload = dict(settings)["workload"]
+    requests = min(workload.request_count(), _MOST_REQUESTS)
     lengths = only(setup["workload"], "trace", "input_tokens", "output_tokens")
     lengths = without(lengths, "trace.time_unit", "trace.keep_bursts", "trace.conversation_column")
+    if workload.trace and workload.trace.tokenizer:  # This study has several models, so it takes none's.
+        lengths["trace"] = {"tokenizer": setup["model"]} | lengths["trace"]
     return {
         "study": "crossover",
         "gpus": [setup["gpu"]],

@@ -37,7 +37,7 @@ def _loads(first: Outcome) -> tuple[str, list[float], float | None]:
     traffic = workload.traffic(Context())
     starts_s = start_times(traffic)
     if workload.rate or not np.ptp(starts_s):
-        key, limit = "rate", capacity * len(starts_s) / len(traffic)  # A rate counts conversations.
+        key, limit = "rate", capacity * (len(starts_s) / len(traffic))  # A rate counts conversations.
     else:
         key, limit = "speedup", (workload.speedup or 1) * capacity / offered_rate(traffic)
     return key, [float(f"{share * limit:.3g}") for share in _SHARES_OF_CAPACITY], limit

@@ -207,6 +207,7 @@ const MORE_TRAFFIC = [
 const READING = [
   text("workload.trace.input_column", "Column of prompt tokens", ofTrace),
   text("workload.trace.output_column", "Column of output tokens", ofTrace),
+  { kind: "model", key: "workload.trace.tokenizer", label: "Tokenizer, for text", usual: "The model's", upload: "Upload one", when: hasTrace },
   text("workload.trace.time_column", "Column of arrival times", ofTrace),
   choice("workload.trace.time_unit", "Unit of those times", [[undefined, "Found in the file"], ...plain("ns", "us", "ms", "s", "min", "h", "d")], { when: replays }),
   choice("workload.trace.date_order", "Order of dates", [[undefined, "Found in the file"], ...plain("day-first", "month-first", "year-first")], ofTrace),

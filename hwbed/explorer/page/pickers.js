@@ -35,14 +35,15 @@ function remembering(shipped, current, nameOf) {
 
 function modelBody(field, id, report) {
   const models = remembering(() => opening.models, () => get(state.setup, field.key), String);
-  const select = choiceBody({ ...field, choices: () => models().map((name) => [name, shownName(name)]) }, id);
+  const usual = field.usual ? [[undefined, field.usual]] : [];
+  const select = choiceBody({ ...field, choices: () => [...usual, ...models().map((name) => [name, shownName(name)])] }, id);
   const hubId = el("input.wide", { type: "text", hidden: true, placeholder: "owner/name, then Enter", "aria-label": "Hugging Face id", spellcheck: "false" });
   hubId.addEventListener("change", () => hubId.value.trim() && write(field, hubId.value.trim()));
   function askForId() {
     hubId.hidden = false;
     hubId.focus();
   }
-  const config = uploadButton("Upload a config", ".json", report, (file) => write(field, file));
+  const config = uploadButton(field.upload ?? "Upload a config", ".json", report, (file) => write(field, file));
   return { ...select, nodes: [select.input, el("div.links", {}, button("Use a Hub id", askForId, "quiet"), config), hubId] };
 }
 
@@ -62,15 +63,15 @@ function gpuBody(field, id, report) {
 }
 
 /** Put the reader's question with its choices: buttons for one setting, and a list each for several. */
-function questionNodes({ text, settings, choices }, onanswered) {
+function questionNodes({ text, keys, choices }, onanswered) {
   function settle(answers) {
     onanswered();
-    edit(() => settings.forEach((name, at) => set(state.setup, `workload.trace.${name}`, answers[at])));
+    edit(() => keys.forEach((key, at) => set(state.setup, key, answers[at])));
   }
   const asked = el("p", {}, sentence(text));
-  if (settings.length === 1) return el("div.question", {}, asked, el("div.links", {}, choices.map((each) => button(each, () => settle([each])))));
-  const selects = settings.map(() => el("select", { id: newId() }, ["Choose one", ...choices].map((each) => el("option", {}, each))));
-  const labelled = selects.map((select, at) => [el("label", { for: select.id }, settings[at] === "input_column" ? "Prompt tokens" : "Output tokens"), select]);
+  if (keys.length === 1) return el("div.question", {}, asked, el("div.links", {}, choices.map((each) => button(String(each), () => settle([each])))));
+  const selects = keys.map(() => el("select", { id: newId() }, ["Choose one", ...choices].map((each) => el("option", {}, each))));
+  const labelled = selects.map((select, at) => [el("label", { for: select.id }, keys[at].endsWith("input_column") ? "Prompt tokens" : "Output tokens"), select]);
   function use() {
     const open = selects.find((select) => !select.selectedIndex);
     if (open) open.focus();

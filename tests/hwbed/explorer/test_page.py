@@ -1,6 +1,7 @@
 """The page in headless Chromium, on one real server. Its figures must be those of `hwbed run`."""
 
 import json
+import os
 import re
 import time
 from urllib.parse import urlsplit
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 from explorer_page import Tab, chromium, explorer, fetch
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 import hwbed
 from hwbed.core.io.documents import read_yaml
@@ -23,43 +25,45 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    """The Hub is a cache that holds one model. Nothing of the server may be left when it has stopped."""
-    folder, patch = tmp_path_factory.mktemp("explorer"), pytest.MonkeyPatch()
-    (folder / "small.yaml").write_text(SMALL)
-    (snapshot := folder / "hub/models--some--model/snapshots" / ("a" * 40)).mkdir(parents=True)
+def folder(tmp_path_factory):
+    """It has the scenario, a Hub's cache with one model, and the server's temporary files."""
+    made = tmp_path_factory.mktemp("explorer")
+    (made / "small.yaml").write_text(SMALL)
+    (snapshot := made / "hub/models--some--model/snapshots" / ("a" * 40)).mkdir(parents=True)
     (snapshot / "config.json").write_text(json.dumps(shipped_config("qwen3-0.6b")))
     (references := snapshot.parents[1] / "refs").mkdir()
     (references / "main").write_text(snapshot.name)
-    (scratch := folder / "scratch").mkdir()
-    with patch.context() as patch:
-        for name, value in {"HF_HUB_CACHE": folder / "hub", "HF_HUB_OFFLINE": 1, "TMPDIR": scratch}.items():
-            patch.setenv(name, str(value))
-        server = explorer("small.yaml", cwd=folder)
-        found = server.__enter__()
-    yield found
-    server.__exit__(None, None, None)
-    assert not list(scratch.iterdir())
+    return made
 
 
 @pytest.fixture(scope="module")
-def new_tab(address):
+def address(folder):
+    own = {"HF_HUB_CACHE": str(folder / "hub"), "HF_HUB_OFFLINE": "1", "TMPDIR": str(folder)}
+    with explorer("small.yaml", cwd=folder, env=os.environ | own) as found:
+        yield found
+        assert list(folder.glob("hwbed-explore-*"))
+    assert not list(folder.glob("hwbed-explore-*")), "the uploads must go with the server"
+
+
+@pytest.fixture(scope="module")
+def browser_tab(address):
+    """A new tab takes five times as long to load as this one, which has compiled Plotly."""
     with chromium() as browser:
-        context, asked = browser.new_context(viewport={"width": 1280, "height": 900}), []
-        context.set_default_timeout(180_000)  # The first answer may wait for the compiler.
+        context, asked = browser.new_context(reduced_motion="reduce"), []
+        context.set_default_timeout(300_000)  # The first answer may wait for the compiler.
         context.on("request", lambda request: asked.append(request.url))
-        yield lambda link=address: Tab(context.new_page()).open(link)
+        made = Tab(context.new_page()).open(address)
+        context.set_default_timeout(90_000)
+        yield made
     assert all(url.removeprefix("blob:").startswith((address, "data:")) for url in asked)
 
 
 @pytest.fixture
-def tab(new_tab):
-    made = new_tab()
-    made.page.context.set_default_timeout(60_000)
-    yield made
-    for page in made.page.context.pages:
-        page.close()
-    assert not made.faults
+def tab(browser_tab, address):
+    browser_tab.faults.clear()
+    browser_tab.page.set_viewport_size({"width": 1280, "height": 900})
+    yield browser_tab.open(address)
+    assert not browser_tab.faults
 
 
 def assert_as_the_command(tab, folder):
@@ -163,21 +167,31 @@ def test_a_traces_questions_are_answered_in_the_page(tab, tmp_path):
     assert "hwbed-explore" not in report + tab("#take-away").inner_text()
 
 
-def test_a_link_restores_the_page_and_asks_for_its_file(tab, new_tab, tmp_path):
+def test_a_trace_of_text_asks_for_a_tokenizer_and_the_answers_length(tab, tmp_path):
+    words = Tokenizer(models.WordLevel({"?": 0}, unk_token="?"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    words.save(str(tmp_path / "tokenizer.json"))
+    (trace := tmp_path / "chats.jsonl").write_text(f"{json.dumps({'prompt': 'one two three'})}\n" * 40)
+    field = tab.upload("Upload a trace", trace).field("workload.trace.tokenizer")
+    assert "upload its tokenizer.json" in field.locator(".fault").inner_text()
+    tab.upload("Upload one", tmp_path / "tokenizer.json").press("200")
+    _, row, _ = assert_as_the_command(tab, tmp_path)
+    assert (row["total_input_tokens"], row["total_output_tokens"]) == (120, pytest.approx(8000, rel=0.5))
+
+
+def test_a_link_restores_the_page_and_asks_for_its_file(tab, address, folder, tmp_path):
     (config := tmp_path / "mine.json").write_text(json.dumps(shipped_config("qwen3-4b") | {"note": "mine"}))
     tab.upload("Upload a config", config).type("price", 7).press("Pin to compare").type("workload.rate", 4)
-    link = tab.view("take-away").page.get_by_label("Link").input_value()
-    other = new_tab(link)
-    assert (other("#take-away").is_visible(), other("#compare-tab .count").inner_text()) == (True, "1")
-    assert other.figures() == tab.figures()
-
-    next(tmp_path.parent.glob("explorer*/scratch/*/uploads/*/mine.json")).unlink()  # as on another machine
-    other.view("overview").page.wait_for_url(lambda url: url != link)
-    other.page.reload()
-    assert "needs the file mine.json" in other("#overview .banner").inner_text()
-    assert other.upload("Upload the file", config).figures() == tab.figures()
-    other.page.goto(link[:-40])
-    assert "cut short" in other("#notices .banner").inner_text()
+    figures, link = tab.figures(), tab.view("take-away")("[aria-label=Link]").input_value()
+    next(folder.glob("*/uploads/*/mine.json")).unlink()  # as on another machine
+    tab.open(address).page.goto(link)
+    assert "needs the file mine.json" in tab("#take-away .banner").inner_text()
+    assert tab.upload("Upload the file", config).figures() == figures
+    tab.page.reload()
+    assert tab("#compare-tab .count").inner_text() == "1"
+    assert (tab.rest().figures(), tab("#take-away").is_visible()) == (figures, True)
+    tab.page.goto(link[:-40])
+    assert "cut short" in tab("#notices .banner").inner_text()
 
 
 def test_four_pins_are_compared_and_a_tie_is_called_a_tie(tab):
@@ -199,28 +213,30 @@ def test_four_pins_are_compared_and_a_tie_is_called_a_tie(tab):
 
 
 def test_a_sweep_of_bandwidth_shows_where_the_winner_changes(tab, tmp_path):
-    """FP8 weights are read in half the time, and the other pin has twice the arithmetic, for long prompts."""
-    tab.choose("workload.<load>", "From clients that wait").type("gpu.tflops.bf16", 100).type("replicas", 4)
-    tab.press("Pin to compare").type("gpu.tflops.bf16", 6000).type("replicas", 1).press("Pin to compare")
+    """One pin has a quarter of the bytes to read, and the other has far more arithmetic."""
+    tab.choose("workload.<load>", "From clients that wait").type("gpu.tflops.bf16", 2000).press(
+        "Pin to compare"
+    )
+    tab.choose("engine.quantization", "INT4 (AWQ)").type("gpu.tflops.bf16", 200).press("Pin to compare")
     tab.view("sweep").choose("axis.key", "GPU: Memory bandwidth", "#sweep")
     tab.choose("rivals", "The pinned set-ups (2)", "#sweep")
     tab.type("axis.values", "300, 1,000", "#sweep")
     assert "thousands marks" in tab.field("axis.values", "#sweep").locator(".fault").inner_text()
-    tab.type("axis.values", "300, 3000, 30000", "#sweep")
+    tab.type("axis.values", "30, 1000, 30000", "#sweep")
     rows = hwbed.run(tab.download("Download the scenario", tmp_path)).summary
     drawn = tab("#sweep .plot").evaluate("plot => plot.data.map(line => [line.name, line.y])")
     assert dict(drawn) == {name: list(own["output_throughput"]) for name, own in rows.groupby("option")}
     (first, ys), (second, others) = drawn
-    assert ys[0] > others[0] and ys[-1] < others[-1]
+    assert ys[0] < others[0] and ys[-1] > others[-1]
     verdict = tab("#sweep .answer").inner_text()
-    assert 0 <= verdict.index(f"{first} wins") < verdict.index(f"{second} wins")
+    assert 0 <= verdict.index(f"{second} wins") < verdict.index(f"{first} wins")
 
 
 def test_the_crossover_map_is_one_click(tab, tmp_path):
     plot = tab.type("workload.requests", 48).view("crossover")("#crossover .plot")
     gains = plot.evaluate("plot => plot.data[0].z")
     results = hwbed.run(tab.download("Download the scenario", tmp_path))
-    rows = results.summary.query("part == 'map'")
+    rows = results.summary.query("panel == 'map'")
     rates = rows.pivot_table("output_throughput", ["scheduler", "decode_share"], "concurrency")
     assert gains == pytest.approx((rates.loc["EB"] / rates.loc["MB"] - 1).to_numpy(), abs=1e-12)
     assert tab("#crossover .answer").inner_text() == results.headline
@@ -270,14 +286,15 @@ def workers_cpu_s():
     return sum(sum(each.cpu_times()[:2]) for each in workers)
 
 
-def test_a_plan_shows_progress_spares_other_tabs_and_is_cancelled(tab, new_tab):
-    other = new_tab()
+def test_a_plan_shows_progress_spares_other_tabs_and_is_cancelled(tab, address):
+    other = Tab(tab.page.context.new_page()).open(address)
     tab.type("workload.requests", 20000).type("workload.rate", 400).view("plan").button(
         "Run the plan"
     ).click()
     tab("#plan progress[value]").wait_for()
     ours, theirs = tab.figures(), other.figures()
     assert other.choose("gpu", "l40s").figures() != theirs
+    other.page.close()
     assert (tab.figures(), tab("#plan progress").first.is_visible()) == (ours, True)
     assert "Cancelled" in tab.press("Cancel")("#plan .banner:visible").inner_text()
 
@@ -360,7 +377,7 @@ def test_it_works_by_keyboard(tab):
     keys.press("Enter")
     reach("#scenario")
     assert "rate: 9" in tab.rest()("#scenario").inner_text()
-    unnamed = "controls => controls.filter(each => !each.labels.length && !each.ariaLabel).map(each => each.outerHTML)"
+    unnamed = "all => all.filter(it => !it.labels.length && !it.ariaLabel).map(it => it.outerHTML)"
     assert tab("input, select, textarea").evaluate_all(unnamed) == []
 
 
@@ -369,7 +386,7 @@ def test_every_view_fits_half_a_laptops_screen(tab):
     for gpu in ("l40s", "rtx-pro-6000-server", "b200-sxm"):
         tab.choose("gpu", gpu).press("Pin to compare")
     tab.page.set_viewport_size({"width": 640, "height": 760})
-    too_wide = "parts => parts.filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.id || each.className)"
+    too_wide = "all => all.filter(it => it.scrollWidth > it.clientWidth + 1).map(it => it.id || it.className)"
     for view in ("overview", "compare", "sweep", "crossover", "plan", "take-away"):
         parts = tab.view(view)("html, #tabs, aside, main, .card:visible, .tile:visible, .plot:visible")
         assert parts.evaluate_all(too_wide) == [], view
