@@ -19,8 +19,8 @@ def _question(text: str, settings: list[str], choices: list[Any]) -> dict[str, A
 
 def question_in(error: InputError, trace: Path) -> dict[str, Any] | None:
     """Return the keys that would answer a refusal of this trace, with their choices, if it is that kind."""
-    if error.key == ("workload", "output_tokens") and "no answer" in error.message:
-        text = "Some requests have no answer. How many tokens has one, on average?"
+    if error.key == ("workload", "output_tokens") and "an answer" in error.message:
+        text = "Some requests have no answer. How many tokens should one have, on average?"
         return _question(text, ["output_tokens.geometric"], _OUTPUT_LENGTHS)
     if str(trace) not in error.where:
         return None

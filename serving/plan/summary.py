@@ -33,7 +33,7 @@ def _changes(changes: pd.DataFrame) -> pd.DataFrame:
             "change": changes["change"],
             "deployment": changes["deployment"].replace("", "nothing cheaper"),
             "cost/h": changes["cost_per_hour"],
-            "saves": changes["saving"].map("{:.0%}".format, na_action="ignore").fillna(""),
+            "saves": ["" if pd.isna(share) else f"{share:.0%}" for share in changes["saving"]],
             "to choose it, under search": changes["search"],
         }
     )

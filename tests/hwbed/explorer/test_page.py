@@ -213,16 +213,15 @@ def test_four_pins_are_compared_and_a_tie_is_called_a_tie(tab):
 
 
 def test_a_sweep_of_bandwidth_shows_where_the_winner_changes(tab, tmp_path):
-    """One pin has a quarter of the bytes to read, and the other has far more arithmetic."""
-    tab.choose("workload.<load>", "From clients that wait").type("gpu.tflops.bf16", 2000).press(
-        "Pin to compare"
-    )
-    tab.choose("engine.quantization", "INT4 (AWQ)").type("gpu.tflops.bf16", 200).press("Pin to compare")
+    """One pin has far more arithmetic, and the other reads its weights from four GPUs at once."""
+    tab.choose("workload.<load>", "From clients that wait").type("gpu.tflops.bf16", 2000)
+    tab.press("Pin to compare").type("gpu.tflops.bf16", 20).type("engine.tensor_parallel_size", 4)
+    tab.press("Pin to compare")
     tab.view("sweep").choose("axis.key", "GPU: Memory bandwidth", "#sweep")
     tab.choose("rivals", "The pinned set-ups (2)", "#sweep")
     tab.type("axis.values", "300, 1,000", "#sweep")
     assert "thousands marks" in tab.field("axis.values", "#sweep").locator(".fault").inner_text()
-    tab.type("axis.values", "30, 1000, 30000", "#sweep")
+    tab.type("axis.values", "10, 1000, 30000", "#sweep")
     rows = hwbed.run(tab.download("Download the scenario", tmp_path)).summary
     drawn = tab("#sweep .plot").evaluate("plot => plot.data.map(line => [line.name, line.y])")
     assert dict(drawn) == {name: list(own["output_throughput"]) for name, own in rows.groupby("option")}
@@ -238,7 +237,7 @@ def test_the_crossover_map_is_one_click(tab, tmp_path):
     results = hwbed.run(tab.download("Download the scenario", tmp_path))
     rows = results.summary.query("panel == 'map'")
     rates = rows.pivot_table("output_throughput", ["scheduler", "decode_share"], "concurrency")
-    assert gains == pytest.approx((rates.loc["EB"] / rates.loc["MB"] - 1).to_numpy(), abs=1e-12)
+    assert gains == pytest.approx((rates.loc["eb"] / rates.loc["mb"] - 1).to_numpy(), abs=1e-12)
     assert tab("#crossover .answer").inner_text() == results.headline
     assert "are stale" in tab.type("workload.requests", 50)("#crossover .banner:visible").inner_text()
 
