@@ -15,7 +15,7 @@ from hwbed.explorer.files import MOST_UPLOAD_BYTES
 from hwbed.explorer.gate import Gate, is_shipped
 from hwbed.explorer.job import MOST_PINS, MOST_REQUESTS
 from hwbed.explorer.jobs.plan import SEARCHED
-from hwbed.explorer.setups import Setup, changed, only, without
+from hwbed.explorer.setups import Setup, changed, only, value_at, without
 from hwbed.serving.plan.settings import Search
 from hwbed.serving.simulate.settings import Serving
 from hwbed.sim.stacks.stack import ENGINES, load_stack, releases
@@ -87,10 +87,13 @@ def _state(source: str, gate: Gate) -> tuple[dict[str, Any], list[str]]:
         state |= {"setup": {"gpu": plan["gpus"][0]["gpu"], **without(setup, "router")}, "tab": "plan"}
     if study == "compare":
         axis, options = data["axis"], list(data["options"].items())
-        first: Any = min(axis["values"])
-        for step in reversed(axis["key"].split(".")):
-            first = {step: first}
-        start = granter.for_page(SETUP, changed(setup, first))
+        start = setup
+        if not axis["key"].startswith("gpu.") and value_at(setup, axis["key"]) is None:
+            first: Any = min(axis["values"])
+            notes.append(f"Outside the sweep, `{axis['key']}` is {first:,}, the least of its values.")
+            for step in reversed(axis["key"].split(".")):
+                first = {step: first}
+            start = granter.for_page(SETUP, changed(setup, first))
         state["pins"] = [
             {"name": name, "setup": granter.for_page(SETUP, changed(start, changes or {}))}
             for name, changes in options[:MOST_PINS]

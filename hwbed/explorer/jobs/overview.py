@@ -43,7 +43,9 @@ def _in_effect(settings: Serving, requests: float) -> dict[str, Any]:
         "gpu.memory_bandwidth_gb_s": gpu.memory_bandwidth_gb_s,
         "gpu.tflops.bf16": gpu.tflops.bf16,
         "gpu.tflops.fp8": gpu.tflops.fp8,
+        "gpu.tflops.fp4": gpu.tflops.fp4,
         "gpu.link.bandwidth_gb_s": gpu.link.bandwidth_gb_s if gpu.link else None,
+        "gpu.link.between_nodes_gb_s": gpu.link.between_nodes_gb_s if gpu.link else None,
         "workload.requests": requests,
     }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from hwbed.core.display import plotting
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.study import Metric, Outcome, metrics_table
 from hwbed.explorer.allowed import SETUP
@@ -89,7 +90,10 @@ def answer(job: Job) -> Answer:
         return found
     if (rows.groupby("value")["gpus"].nunique() > 1).any():
         found["warnings"].append("The set-ups differ in their number of GPUs, and results are not per GPU.")
+    with plotting.style():
+        headline = summary.summarize(outcomes).headline
     return found | {
+        "headline": headline,
         "verdict": summary.answer(contest),
         "stretches": [stretch._asdict() for stretch in contest.stretches()],
     }

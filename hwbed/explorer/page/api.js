@@ -4,7 +4,7 @@ import { opening } from "./state.js";
 
 const PATIENCE_MS = 400;
 const fault = (message) => ({ error: { message, key: "" } });
-const GONE = { ...fault("The page cannot reach hwbed. Is `hwbed explore` still running?"), gone: true };
+const GONE = fault("The page cannot reach hwbed. Is `hwbed explore` still running?");
 
 /** Resolve to `{answer}` or `{error}`, or to null if it was aborted. */
 export async function ask(job, request, { signal, onprogress } = {}) {

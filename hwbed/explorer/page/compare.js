@@ -2,7 +2,7 @@
 
 import { Follower } from "./api.js";
 import { button, el, fill, refill } from "./dom.js";
-import { labelOf } from "./fields.js";
+import { fieldOf, labelOf } from "./fields.js";
 import { FIGURES, listed, money, number, percent, range, shownName, shownValue } from "./format.js";
 import { FaultBanner, onRetry, warningList } from "./messages.js";
 import { leaves } from "./paths.js";
@@ -93,7 +93,7 @@ function comparison(answer, pins) {
     metrics.overloaded ? el("span.bad", {}, "Overloaded") : metrics.failed ? el("span.bad", {}, `${number(metrics.failed)} requests failed`) : metrics.meets_targets === false ? "Misses the targets" : metrics.meets_targets ? "Meets the targets" : metrics.closed_loop ? "Serves every client" : "Keeps up";
   const head = el("tr", {}, el("td"), pins.map((pin, at) => el("th", { scope: "col" }, el("i.swatch", { style: { background: COLOURS[at] } }), pin.name)));
   const rows = [
-    unlike.map(([key, values]) => plainRow(labelOf(key) ?? (key === "gpu.base" ? "GPU" : key), values.map((value) => value ?? "default"))),
+    unlike.map(([key, values]) => plainRow(labelOf(key) ?? (key === "gpu.base" ? "GPU" : key), values.map((value) => value ?? shownValue(fieldOf(key)?.default ?? "default")))),
     plainRow("Under its traffic", answer.columns.map(status)),
     Object.keys(FIGURES).filter((name) => name in answer.verdicts).map((name) => figureRow(name, answer, pins)),
   ];

@@ -87,7 +87,7 @@ const SERVER = [
   choice("stack", "Engine", () => opening.stacks.map(([name, title]) => [name === "vllm" ? undefined : name, title]), {
     read: () => (value("stack") === "vllm" ? undefined : value("stack")),
   }),
-  number("engine.tensor_parallel_size", "GPUs per replica", { default: 1, steps: doublings(1, 16), sweep: [1, 2, 4, 8] }),
+  number("engine.tensor_parallel_size", "Tensor-parallel GPUs", { default: 1, steps: doublings(1, 16), sweep: [1, 2, 4, 8] }),
   number("replicas", "Replicas", { default: 1, steps: roundSteps(1, 60), sweep: [1, 2, 3, 4, 6, 8] }),
 ];
 
@@ -133,8 +133,10 @@ const ENGINE = [
   choice("engine.kv_cache_dtype", "KV cache", [[undefined, "Default"], ["fp8", "FP8"], ["bfloat16", "16 bits"]]),
   number("engine.max_num_seqs", "Batch limit", { unit: "requests", steps: doublings(1, 4096), sweep: doublings(16, 1024) }),
   number("engine.max_num_batched_tokens", "Token budget", { unit: "a step", steps: doublings(256, 65536), sweep: doublings(1024, 32768) }),
-  number("engine.max_model_len", "Longest request", { unit: "tokens", steps: doublings(1024, 1048576) }),
+  number("engine.max_model_len", "Longest request", { unit: "tokens", steps: doublings(1024, 1048576), sweep: doublings(2048, 32768) }),
+  flag("engine.allow_long_max_model_len", "Past the model's limit", { default: false, when: () => has("engine.max_model_len") }),
   number("engine.gpu_memory_utilization", "Share of GPU memory", { steps: evenSteps(0.3, 1, 0.01), sweep: evenSteps(0.5, 0.95, 0.05) }),
+  number("engine.kv_cache_tokens", "KV cache holds", { unit: "tokens", default: "what fits", sweep: doublings(50_000, 800_000) }),
   flag("engine.enable_prefix_caching", "Prefix caching"),
   flag("engine.enable_chunked_prefill", "Chunked prefill"),
   flag("engine.async_scheduling", "Plan steps ahead"),
@@ -159,6 +161,7 @@ const SCHEDULING = [
     when: is("scheduler.name", "eb", "eb+"),
   }),
   number("scheduler.prefill_share", "Share that prefills", { default: 0.5, steps: evenSteps(0.05, 0.95, 0.05), when: is("scheduler.name", "pd") }),
+  number("scheduler.transfer_gb_s", "KV is sent at", { unit: "GB/s", default: "the link's", sweep: doublings(2, 256), when: is("scheduler.name", "pd") }),
   choice("router", "Router", [[undefined, "Least loaded"], ["round-robin", "Round robin"], ["prefix-aware", "Prefix aware"]], {
     when: () => (value("replicas") ?? 1) !== 1 || (value("engine.data_parallel_size") ?? 1) !== 1,
   }),
@@ -217,16 +220,16 @@ const READING = [
   flag("workload.trace.keep_bursts", "Equal times arrive at once", { default: false, when: replays }),
 ];
 
+const gpusOfReplica = () => ["tensor", "pipeline", "data"].reduce((all, each) => all * (value(`engine.${each}_parallel_size`) ?? 1), 1);
+
 const WHAT_IF = [
   number("gpu.memory_bandwidth_gb_s", "Memory bandwidth", { unit: "GB/s", steps: roundSteps(200, 20_000) }),
   number("gpu.memory_gb", "Memory", { unit: "GB", steps: roundSteps(8, 600) }),
   number("gpu.tflops.bf16", "16-bit arithmetic", { unit: "TFLOP/s", steps: roundSteps(50, 6000) }),
   number("gpu.tflops.fp8", "FP8 arithmetic", { unit: "TFLOP/s", steps: roundSteps(100, 10_000), when: is("engine.quantization", "fp8") }),
-  number("gpu.link.bandwidth_gb_s", "Link between GPUs", {
-    unit: "GB/s",
-    steps: roundSteps(10, 2000),
-    when: () => ["tensor", "pipeline", "data"].some((each) => (value(`engine.${each}_parallel_size`) ?? 1) !== 1),
-  }),
+  number("gpu.tflops.fp4", "FP4 arithmetic", { unit: "TFLOP/s", steps: roundSteps(200, 20_000), when: is("engine.quantization", "nvfp4", "mxfp4", "fp4") }),
+  number("gpu.link.bandwidth_gb_s", "Link between GPUs", { unit: "GB/s", steps: roundSteps(10, 2000), when: () => gpusOfReplica() !== 1 }),
+  number("gpu.link.between_nodes_gb_s", "Link between hosts", { unit: "GB/s", steps: roundSteps(1, 400), when: () => gpusOfReplica() > 8 }),
 ];
 
 const target = (name, label) => number(`targets.${name}`, label, { unit: "ms", default: "none", isSwept: false });
@@ -257,4 +260,5 @@ export const SECTIONS = [
 ];
 
 export const FIELDS = SECTIONS.flatMap((section) => section.fields);
-export const labelOf = (key) => FIELDS.find((field) => field.key === key)?.label;
+export const fieldOf = (key) => FIELDS.find((field) => field.key === key);
+export const labelOf = (key) => fieldOf(key)?.label;

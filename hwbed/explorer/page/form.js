@@ -25,7 +25,7 @@ function section({ title, fields, isOpen }) {
 }
 
 /** Return the set-up's values that no field shows. They come from a scenario or from a command. */
-function otherSettings() {
+export function otherSettings() {
   const hasField = (key) => FIELDS.some((field) => field.key !== "gpu" && isWithin(field.key, key));
   const isGpusOwn = ([first, second]) => first === "gpu" && (!state.setup.gpu.base || ["base", "name"].includes(second));
   return leaves(state.setup).filter(([steps]) => !hasField(steps.join(".")) && !isGpusOwn(steps));

@@ -16,7 +16,7 @@ export const percent = (share) => `${whole.format(100 * share)}%`;
 export const rounded = (value, digits = 2) => Number(value.toPrecision(digits));
 export const range = (figure) => `${number(figure.low)} to ${number(figure.high)}`;
 export const duration = (ms) => (ms >= LONG_MS ? `${number(ms / 1000)} s` : `${number(ms)} ms`);
-export const sentence = (text) => text.replace(/^[a-z]+(?=[ ,])/, (word) => word[0].toUpperCase() + word.slice(1));
+export const sentence = (text) => text.replace(/^(?!pd |eb |mb )[a-z]+(?=[ ,])/, (word) => word[0].toUpperCase() + word.slice(1));
 export const count = (many, noun) => `${number(many)} ${noun}${many === 1 ? "" : "s"}`;
 
 export function listed(names) {

@@ -33,7 +33,7 @@ function marks(limit, target, right, beyond) {
     shapes.push({ type: "line", x0: limit, x1: limit, line: { color: bad, width: 1.5 }, ...tall });
     words("overload", bad, { x: limit, xanchor: "right", yref: "paper", y: 1, yanchor: "top" });
   }
-  if (beyond) words(`now ${number(beyond)} →`, tone("ink"), { xref: "paper", x: 1, xanchor: "right", yref: "paper", y: 0, yanchor: "bottom" });
+  if (beyond) words(`now ${number(beyond)} →`, tone("ink"), { xref: "paper", x: 1, xanchor: "right", yref: "paper", y: 0.2, bgcolor: tone("card"), borderpad: 3 });
   if (target) {
     shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: target, y1: target, line: { color: tone("muted"), width: 1, dash: "dash" } });
     words("target", tone("muted"), { xref: "paper", x: 0, xanchor: "left", y: Math.log10(target), yanchor: "bottom" });

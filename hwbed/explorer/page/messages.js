@@ -2,7 +2,7 @@
 
 import { upload } from "./api.js";
 import { button, el, fill } from "./dom.js";
-import { FIELDS } from "./fields.js";
+import { fieldOf } from "./fields.js";
 import { FIGURES, sentence } from "./format.js";
 import { isWithin } from "./paths.js";
 import { state } from "./state.js";
@@ -12,10 +12,10 @@ const retries = [];
 
 /** Return text as nodes, with the settings that it names under their labels. */
 export function worded(text) {
-  return sentence(text).split(/(`[^`]+`|\b(?:engine|workload|gpu)\.[a-z_.]*[a-z])/).map((part, at) => {
+  return sentence(text.replace("no cell uses this setting", "this has no effect")).split(/(`[^`]+`|\b(?:engine|workload|gpu)\.[a-z_.]*[a-z])/).map((part, at) => {
     if (at % 2 === 0) return part;
     const key = part.replaceAll("`", "");
-    const label = (FIELDS.find((field) => field.key === key) ?? (Object.hasOwn(FIGURES, key) && FIGURES[key]))?.label;
+    const label = (fieldOf(key) ?? (Object.hasOwn(FIGURES, key) && FIGURES[key]))?.label;
     return label ? el("em", { title: key }, label) : el("code", {}, key);
   });
 }

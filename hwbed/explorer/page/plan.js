@@ -24,7 +24,7 @@ const SEARCH = [
   searched("list", "stack", "Engines", { default: "the form's", help: "Such as vllm, sglang, trtllm" }),
   searched("list", "quantization", "Weight formats", { default: "the form's", help: "Such as none, fp8" }),
   searched("list", "kv_cache_dtype", "KV cache formats", { default: "the form's", help: "Such as auto, fp8" }),
-  searched("list", "tensor_parallel_size", "GPUs per replica"),
+  searched("list", "tensor_parallel_size", "Tensor-parallel GPUs"),
   searched("list", "pipeline_parallel_size", "Pipeline stages"),
   searched("list", "scheduler", "Schedulers", { default: "default, pd" }),
   searched("list", "max_num_batched_tokens", "Token budgets"),

@@ -3,7 +3,8 @@
 import { control } from "./controls.js";
 import { el, fill, table } from "./dom.js";
 import { defaultOf, isShown, now, read } from "./editing.js";
-import { FIELDS, labelOf } from "./fields.js";
+import { fieldOf, FIELDS, labelOf } from "./fields.js";
+import { otherSettings } from "./form.js";
 import { FIGURES, listed, number, range, rounded } from "./format.js";
 import { LongJob } from "./long_job.js";
 import { warningList } from "./messages.js";
@@ -18,8 +19,12 @@ const FACTORS = [0.25, 0.4, 0.6, 0.8, 1, 1.3, 1.7, 2.2, 3];
 const DASHES = ["solid", "dash", "dot", "dashdot"];
 const PAUSE_MS = 150;
 
-const fieldOf = (key) => FIELDS.find((field) => field.key === key);
-const sweepable = () => FIELDS.filter((field) => field.kind === "number" && field.isSwept !== false && (isShown(field) || LOADS.includes(field.key)));
+/** Return the form's numbers, and then those of the set-up that have no field. */
+function sweepable() {
+  const own = FIELDS.filter((field) => field.kind === "number" && field.isSwept !== false && (isShown(field) || LOADS.includes(field.key)));
+  const others = otherSettings().filter(([[first], value]) => typeof value === "number" && !["targets", "repeats"].includes(first));
+  return [...own, ...others.map(([steps, value]) => ({ key: steps.join("."), label: steps.join("."), sweep: [value, 2 * value, 4 * value] }))];
+}
 
 function usualValues(field) {
   if (field.sweep) return field.sweep;
@@ -33,7 +38,7 @@ function usualValues(field) {
 /** Where the traffic sets the throughput, only a latency can tell rivals apart. */
 function chooseKey(key) {
   const isClosed = key === "workload.concurrency" || (key !== "workload.rate" && get(state.setup, "workload.concurrency"));
-  Object.assign(state.sweep, { key, values: usualValues(fieldOf(key)), metric: isClosed ? "output_throughput" : "mean_e2el_ms" });
+  Object.assign(state.sweep, { key, values: usualValues(sweepable().find((field) => field.key === key)), metric: isClosed ? "output_throughput" : "mean_e2el_ms" });
 }
 
 function controls() {
@@ -99,19 +104,20 @@ function valueTable({ lines }, { key, metric }) {
 export function sweepView() {
   const fields = controls();
   const form = el("div.card.grid", {}, fields.map((each) => each.node));
-  const [verdict, note, plot, more] = [el("h3.answer"), el("p.note"), el("div.plot.tall"), el("div")];
+  const [headline, verdict, note, plot, more] = [el("h3.answer"), el("p.stretches"), el("p.note"), el("div.plot.tall"), el("div")];
 
   function render(answer, request) {
     const isOverloaded = answer.lines.some((line) => line.points.some((point) => point.overloaded));
     const names = answer.lines.map((line) => line.name);
-    fill(verdict, answer.verdict ?? (names.length > 1 ? `Too few values have a result for ${listed(names)}` : `${FIGURES[request.metric].label}, for this set-up`));
+    fill(verdict, answer.verdict && `${answer.verdict}.`);
+    fill(headline, answer.headline ?? (names.length > 1 ? `Too few values have a result for ${listed(names)}` : `${FIGURES[request.metric].label}, for this set-up`));
     fill(note, names.length > 1 ? "One wins where it leads by more than the simulator's error." : "The shaded band is the simulator's error.", isOverloaded && " A hollow point is overloaded.");
     fill(more, warningList(answer.warnings), el("details.card", {}, el("summary", {}, "The figures"), valueTable(answer, request)));
     return drawLines(plot, answer, request);
   }
 
   const request = () => ({ ...state.sweep, ...(state.sweep.rivals === "pins" ? { pins: state.pins } : { setup: state.setup }) });
-  const content = [el("section.card", {}, verdict, note, plot), more];
+  const content = [el("section.card", {}, headline, verdict, note, plot), more];
   const job = new LongJob("sweep", { doing: "Sweeping", request, render, scope: form, content, placeFault });
   let timer;
 
@@ -127,6 +133,6 @@ export function sweepView() {
     return undefined;
   }
 
-  const heading = el("div.heading", {}, el("div", {}, el("h2", {}, "Sweep a number"), el("p.note", {}, "Everything else stays as it is in the form.")));
+  const heading = el("div.heading", {}, el("div", {}, el("h2", {}, "Sweep a number"), el("p.note", {}, "Everything else stays as it is in the form, or in each pin.")));
   return { node: el("div", {}, heading, form, job.node), update };
 }

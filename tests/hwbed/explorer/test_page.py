@@ -227,7 +227,7 @@ def test_a_sweep_of_bandwidth_shows_where_the_winner_changes(tab, tmp_path):
     assert dict(drawn) == {name: list(own["output_throughput"]) for name, own in rows.groupby("option")}
     (first, ys), (second, others) = drawn
     assert ys[0] < others[0] and ys[-1] > others[-1]
-    verdict = tab("#sweep .answer").inner_text()
+    verdict = tab("#sweep .stretches").inner_text()
     assert 0 <= verdict.index(f"{second} wins") < verdict.index(f"{first} wins")
 
 
