@@ -1,5 +1,6 @@
 """What runs in a worker process: a job by its name, with any fault turned into an answer."""
 
+import gc
 import os
 import sys
 import traceback
@@ -47,6 +48,7 @@ def warm_up(nothing: None, watch: Watcher) -> int:
     """Load the engine, compiling it the first time, and return this process's id."""
     example = read(catalog.shipped_scenarios()["serving"], {"workload.requests": 100})
     attempt(expand(example).tasks("cpu")[0], watch)
+    gc.freeze()  # or the collector would walk all that is imported, in the middle of an answer
     return os.getpid()
 
 

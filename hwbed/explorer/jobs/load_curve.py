@@ -13,7 +13,7 @@ from hwbed.explorer.jobs.overview import scenario, setup_in
 from hwbed.explorer.setups import open_along
 from hwbed.serving.simulate.settings import Serving
 from hwbed.serving.simulate.study import simulated
-from hwbed.sim.results.load import offered_rate, start_times
+from hwbed.sim.results.load import judge_load, offered_rate, start_times
 from hwbed.sim.traffic.workload import Workload
 
 _SHARES_OF_CAPACITY = (0.1, 0.4, 0.65, 0.82, 0.95, 1.05, 1.25)
@@ -43,6 +43,14 @@ def _loads(first: Outcome) -> tuple[str, list[float], float | None]:
     return key, [float(f"{share * limit:.3g}") for share in _SHARES_OF_CAPACITY], limit
 
 
+def _capacity(settings: Serving, context: Context) -> Result:
+    served = simulated(settings, context)
+    load = judge_load(served, settings.scheduler.policy(), settings.backend, 0.0)
+    return Result(
+        {"completed": int(served.served.sum()), "saturated_request_throughput": load.capacity_per_s}
+    )
+
+
 def _latencies(settings: Serving, context: Context) -> Result:
     """The study's own simulation, without the tables and the test of capacity that take most of its time."""
     served = simulated(settings, context)
@@ -59,7 +67,7 @@ def _figures(repeats: Sequence[Outcome]) -> dict[str, Figure]:
 
 
 def answer(job: Job) -> Answer:
-    (first,) = job.run(scenario(job) | {"repeats": 1})
+    (first,) = job.run(scenario(job) | {"repeats": 1}, _capacity)
     metrics, workload = first.result.metrics, first.settings.workload
     if workload.phases:
         return {"why_not": "Traffic in phases has no single load to vary."}

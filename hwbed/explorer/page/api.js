@@ -52,6 +52,10 @@ export class Follower {
     Object.assign(this, { job, onreply, onbusy, onprogress });
   }
 
+  get isBusy() {
+    return Boolean(this.#running);
+  }
+
   want(request) {
     const text = JSON.stringify(request);
     if (text === this.#wanted) return;

@@ -69,7 +69,7 @@ export function overviewView(onanswer) {
     fill(steps, stepNodes(answer));
     fill(basis, basisNodes(answer));
     onanswer();
-    return curve.redraw();
+    return curve.follower.isBusy ? undefined : curve.redraw(); // A new curve is drawn with these figures.
   }
 
   function onprogress(line) {

@@ -19,7 +19,7 @@ export function onChange(listener) {
 export function changed({ step = false } = {}) {
   clearTimeout(linking);
   if (step) history.pushState(null, "", link());
-  else linking = setTimeout(() => history.replaceState(null, "", link()), 250); // Browsers limit the rate.
+  else linking = setTimeout(() => history.replaceState(null, "", link()), 600); // After the redraw. Browsers limit the rate.
   for (const listener of listeners) listener();
 }
 

@@ -44,7 +44,7 @@ function chooseKey(key) {
 function controls() {
   const own = (name) => ({ read: () => state.sweep[name], write: (value) => (state.sweep[name] = value) });
   const labelled = (field) => (field.key.startsWith("gpu.") ? `GPU: ${field.label}` : field.label);
-  const rivals = () => [["schedulers", "Schedulers: MB, EB and EB+"], ["pins", `The pinned set-ups (${state.pins.length})`], ["alone", "This set-up alone"]];
+  const rivals = () => [["schedulers", "MB, EB and EB+"], ["pins", `The pinned set-ups (${state.pins.length})`], ["alone", "This set-up alone"]];
   return [
     { kind: "choice", key: "axis.key", label: "Vary", choices: () => sweepable().map((field) => [field.key, labelled(field)]), ...own("key"), write: chooseKey },
     { kind: "list", key: "axis.values", label: "Over the values", required: true, help: () => now(fieldOf(state.sweep.key)?.unit), ...own("values") },
@@ -76,11 +76,13 @@ function drawLines(node, { lines, stretches = [] }, { key, metric }) {
   });
   const isLog = xs[0] > 0 && xs.at(-1) >= 10 * xs[0];
   const toneOf = ({ leaders }) => (leaders.length > 1 ? tone("muted") : colourOf(leaders[0]));
-  const shapes = stretches.map((each) => ({ type: "rect", x0: each.start, x1: each.end, yref: "paper", y0: 0, y1: 1, layer: "below", line: { width: 0 }, fillcolor: faded(toneOf(each), each.leaders.length > 1 ? 0.05 : 0.12) }));
-  const annotations = stretches.filter((each) => each.share > 0.12).map((each) => ({
+  const shapes = stretches.map((each) => ({ type: "rect", x0: each.start, x1: each.end, yref: "paper", y0: 0, y1: 1, layer: "below", line: { width: 0 }, fillcolor: faded(toneOf(each), each.leaders.length === lines.length ? 0.03 : 0.12) }));
+  const border = ({ start }) => ({ type: "line", x0: start, x1: start, yref: "paper", y0: 0, y1: 1, line: { color: tone("muted"), width: 1, dash: "dot" } });
+  shapes.push(...stretches.slice(1).map(border));
+  const annotations = stretches.filter((each) => each.share * node.clientWidth > 70 * Math.min(each.leaders.length, 2.6)).map((each) => ({
     x: isLog ? Math.log10(each.start * each.end) / 2 : (each.start + each.end) / 2,
     yref: "paper", y: 1, yanchor: "top", showarrow: false, font: { color: toneOf(each) },
-    text: each.leaders.length === lines.length ? "a tie" : each.leaders.length > 1 ? `${asText(listed(each.leaders))} tie` : `<b>${asText(each.leaders[0])} wins</b>`,
+    text: each.leaders.length === lines.length ? "a tie" : each.leaders.length > 1 ? `${asText(listed(each.leaders))} share the lead` : `<b>${asText(each.leaders[0])} wins</b>`,
   }));
   const [across, up] = [`${field?.label ?? key}${field?.unit ? ` (${now(field.unit)})` : ""}`, `${label} (${unit})`];
   const isSteep = Math.max(...ys) > 20 * Math.min(...ys) && unit === "ms";
