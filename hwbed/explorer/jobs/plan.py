@@ -61,7 +61,7 @@ def answer(job: Job) -> Answer:
     changes = result.tables.get("changes", pd.DataFrame(columns=["search"]))
 
     def loadable(name: str) -> list[Answer]:
-        rows = result.tables.get(name, pd.DataFrame()).to_dict("records")
+        rows: list[dict[Any, Any]] = result.tables.get(name, pd.DataFrame()).to_dict("records")
         return [
             without(row, "scenario") | {"setup": _setup(job, made, gpus[row["gpu"]], row)} for row in rows
         ]

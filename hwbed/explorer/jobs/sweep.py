@@ -1,6 +1,7 @@
 """One number swept. Several rivals make a scenario of the `compare` study, and one alone of `serving`."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 from hwbed.core.display import plotting
 from hwbed.core.errors import InputError, require_choice
@@ -66,13 +67,10 @@ def scenario(job: Job) -> Setup:
 
 def _lines(outcomes: Sequence[Outcome], key: str, metric: Metric) -> list[Answer]:
     lines: dict[str, list[Answer]] = {}
-    for means in sorted(means_of(outcomes), key=lambda each: each.get(key, each.get("value"))):
+    axis = key if outcomes[0].swept else "value"  # The compare study labels its cells.
+    for means in sorted(means_of(outcomes), key=itemgetter(axis)):
         figure = Figure.banded(means[metric.name], means, metric.band) if means["completed"] else None
-        point = {
-            "at": means.get(key, means.get("value")),
-            "figure": figure,
-            "overloaded": means["overloaded"],
-        }
+        point = {"at": means[axis], "figure": figure, "overloaded": means["overloaded"]}
         lines.setdefault(means.get("option", ""), []).append(point)
     return [{"name": name, "points": points} for name, points in lines.items()]
 
@@ -81,7 +79,7 @@ def answer(job: Job) -> Answer:
     made, metric = scenario(job), _metric(job)
     outcomes = job.run(made)
     rows = metrics_table(outcomes)
-    found = {
+    found: Answer = {
         "yaml": job.gate.exported(made),
         "lines": _lines(outcomes, job.request["key"], metric),
         "warnings": [text] if (text := failure_sentence(rows).strip()) else [],

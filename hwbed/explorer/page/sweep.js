@@ -39,6 +39,7 @@ function usualValues(field) {
 function chooseKey(key) {
   const isClosed = key === "workload.concurrency" || (key !== "workload.rate" && get(state.setup, "workload.concurrency"));
   Object.assign(state.sweep, { key, values: usualValues(sweepable().find((field) => field.key === key)), metric: isClosed ? "output_throughput" : "mean_e2el_ms" });
+  if (isWithin(key, "scheduler") && state.sweep.rivals === "schedulers") state.sweep.rivals = "alone";
 }
 
 function controls() {

@@ -3,8 +3,8 @@
 import asyncio
 import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from checkout import ROOT
 
@@ -14,7 +14,7 @@ from hwbed.core.io.documents import parse_yaml, read_yaml
 from hwbed.core.models.catalog import shipped_config
 from hwbed.core.settings import settings_in
 from hwbed.core.study import unwatched
-from hwbed.explorer import files, job
+from hwbed.explorer import files, job, lanes
 from hwbed.explorer.allowed import PLAN, SETUP, AnyKeys, Block, ListOf
 from hwbed.explorer.files import Files
 from hwbed.explorer.gate import Gate
@@ -51,8 +51,7 @@ def upload(gate, name, *texts):
         for text in texts:
             yield text.encode()
 
-    with ThreadPoolExecutor() as threads:  # This thread may have a browser's event loop.
-        return threads.submit(asyncio.run, gate.files.upload(name, content())).result()
+    return asyncio.run(gate.files.upload(name, content()))
 
 
 def naming_paths(folder):
@@ -206,6 +205,30 @@ def test_the_limits_on_a_question(gate, monkeypatch):
     monkeypatch.setattr(job, "MOST_REQUESTS", 1)
     traced = SMALL | {"workload": {"trace": upload(gate, "a.csv", TRACE)}}
     assert "and this is 2." in ask(gate, "overview", setup=traced)["error"]["message"]
+
+
+def test_a_job_that_takes_too_long_is_ended_with_its_process(gate, monkeypatch):
+    monkeypatch.setattr(lanes, "MOST_SECONDS", 0)
+    endless = changed(SMALL, {"repeats": 2000, "workload": {"requests": 1_000_000}})
+    others = set(psutil.Process().children())
+
+    async def last_line():
+        lane = lanes.Lane(gate.files.folder, least=0, most=1)
+        call = Call("overview", {"setup": endless}, gate, gate.files.folder / "stop")
+        lines = [each async for each in lane.lines(call)]
+        assert set(psutil.Process().children()) <= others
+        lane.close()
+        return json.loads(lines[-1])
+
+    assert "the page's limit" in asyncio.run(last_line())["error"]["message"]
+
+
+def test_a_sweep_of_one_set_up_is_a_serving_scenario(gate):
+    request = {"key": "workload.concurrency", "values": [8, 2], "rivals": "alone", "metric": "p99_ttft_ms"}
+    answer = ask(gate, "sweep", setup=SMALL, **request)["answer"]
+    rows = hwbed.run(parse_yaml(answer["yaml"], "it").data).summary.sort_values("workload.concurrency")
+    drawn = [[point["at"], point["figure"]["value"]] for point in answer["lines"][0]["points"]]
+    assert drawn == rows[["workload.concurrency", "p99_ttft_ms"]].to_numpy().tolist()
 
 
 def test_the_limits_on_uploads(gate, monkeypatch):

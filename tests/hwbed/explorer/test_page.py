@@ -49,7 +49,7 @@ def address(folder):
 def browser_tab(address):
     """A new tab takes five times as long to load as this one, which has compiled Plotly."""
     with chromium() as browser:
-        context, asked = browser.new_context(reduced_motion="reduce"), []
+        context, asked = browser.new_context(reduced_motion="reduce", device_scale_factor=0.5), []
         context.set_default_timeout(300_000)  # The first answer may wait for the compiler.
         context.on("request", lambda request: asked.append(request.url))
         made = Tab(context.new_page()).open(address)
@@ -387,7 +387,8 @@ def test_every_view_fits_half_a_laptops_screen(tab):
     tab.page.set_viewport_size({"width": 640, "height": 760})
     too_wide = "all => all.filter(it => it.scrollWidth > it.clientWidth + 1).map(it => it.id || it.className)"
     for view in ("overview", "compare", "sweep", "crossover", "plan", "take-away"):
-        parts = tab.view(view)("html, #tabs, aside, main, .card:visible, .tile:visible, .plot:visible")
+        assert tab.view(view)(".banner:visible").count() == 0
+        parts = tab("html, #tabs, aside, main, .card:visible, .tile:visible, .plot:visible")
         assert parts.evaluate_all(too_wide) == [], view
         assert tab.field("workload.rate").is_visible()
 
