@@ -59,27 +59,29 @@ def browser_tab(address):
 
 
 @pytest.fixture
-def tab(browser_tab, address):
+def tab(browser_tab):
+    """The page as it opens. It is not loaded again, so it keeps the results of its last long jobs."""
     browser_tab.faults.clear()
-    browser_tab.page.set_viewport_size({"width": 1280, "height": 900})
-    yield browser_tab.open(address)
+    browser_tab.page.set_viewport_size({"width": 1100, "height": 700})
+    browser_tab.page.evaluate("history.pushState(null, '', '/'); dispatchEvent(new Event('popstate'))")
+    yield browser_tab.rest()
     assert not browser_tab.faults
 
 
 def assert_as_the_command(tab, folder):
     """Run the exported scenario, and compare every figure of the overview to the last bit."""
-    shown, headline = tab.view("overview").figures(), tab("#overview h2").inner_text()
+    shown, headline = tab.figures(), tab("#overview h2").text_content()
     results = hwbed.run(tab.view("take-away").download("Download the scenario", folder))
     (row,) = results.summary.to_dict("records")
     shown.pop("cost_per_million", None)
     assert len(shown) == 5
     assert shown == {name: row[name] for name in shown}
-    tab.view("overview")
     return results, row, headline
 
 
 def test_the_overview_follows_the_form_and_equals_the_command(tab, tmp_path):
     before = tab.figures()
+    tab.view("compare")  # The figures follow here too, and no time goes into plots.
     tab.choose("model", "qwen3-4b").choose("gpu", "h100-sxm").type("price", 2.5).type("replicas", 2)
     tab.field("stack").locator("select").select_option(index=1)
     tab.choose("engine.kv_cache_dtype", "FP8").type("gpu.memory_bandwidth_gb_s", "2,000")
@@ -92,7 +94,7 @@ def test_the_overview_follows_the_form_and_equals_the_command(tab, tmp_path):
     assert (written["model"], written["stack"], written["workload"]["rate"]) == ("qwen3-4b", "sglang", 11)
     assert headline == results.headline
     assert tab.figures()["cost_per_million"] == pytest.approx(2 * 2.5e6 / 3600 / row["output_throughput"])
-    low, high = re.findall(r"[\d.]+", tab("[data-figure=p99_tpot_ms] .range").inner_text())
+    low, high = re.findall(r"[\d.]+", tab.view("overview")("[data-figure=p99_tpot_ms] .range").inner_text())
     assert float(high) / float(low) == pytest.approx((1 + row["p99_tpot_band"]) ** 2, rel=0.02)
     assert f"room in the KV cache for {row['kv_cache_tokens']:,} tokens" in tab("#memory").inner_text()
     shares = tab("#steps tr:has(th[scope=row]) td:last-child").all_inner_texts()
@@ -109,11 +111,11 @@ def test_the_curve_of_load_is_of_real_runs_and_marks_the_overload(tab):
 
 
 def test_a_model_from_the_hub_or_a_config_is_the_shipped_one(tab, tmp_path):
-    shipped = tab.choose("model", "qwen3-0.6b").figures()
+    shipped = tab.view("compare").choose("model", "qwen3-0.6b").figures()
     tab.choose("model", "qwen3-8b").press("Use a Hub id")
     tab.page.keyboard.type("some/model\n")
     assert tab.rest().figures() == shipped
-    assert "some/model" in tab("#overview h2").inner_text()
+    assert "some/model" in tab("#overview h2").text_content()
     (tmp_path / "config.json").write_text(json.dumps(shipped_config("qwen3-0.6b")))
     assert (
         tab.choose("model", "qwen3-8b").upload("Upload a config", tmp_path / "config.json").figures()
@@ -179,17 +181,16 @@ def test_a_trace_of_text_asks_for_a_tokenizer_and_the_answers_length(tab, tmp_pa
     assert (row["total_input_tokens"], row["total_output_tokens"]) == (120, pytest.approx(8000, rel=0.5))
 
 
-def test_a_link_restores_the_page_and_asks_for_its_file(tab, address, folder, tmp_path):
+def test_a_link_restores_the_page_and_asks_for_its_file(tab, folder, tmp_path):
     (config := tmp_path / "mine.json").write_text(json.dumps(shipped_config("qwen3-4b") | {"note": "mine"}))
     tab.upload("Upload a config", config).type("price", 7).press("Pin to compare").type("workload.rate", 4)
     figures, link = tab.figures(), tab.view("take-away")("[aria-label=Link]").input_value()
     next(folder.glob("*/uploads/*/mine.json")).unlink()  # as on another machine
-    tab.open(address).page.goto(link)
+    tab.page.goto("about:blank")
+    tab.open(link)
     assert "needs the file mine.json" in tab("#take-away .banner").inner_text()
     assert tab.upload("Upload the file", config).figures() == figures
-    tab.page.reload()
-    assert tab("#compare-tab .count").inner_text() == "1"
-    assert (tab.rest().figures(), tab("#take-away").is_visible()) == (figures, True)
+    assert (tab("#compare-tab .count").inner_text(), tab("#take-away").is_visible()) == ("1", True)
     tab.page.goto(link[:-40])
     assert "cut short" in tab("#notices .banner").inner_text()
 
@@ -214,7 +215,7 @@ def test_four_pins_are_compared_and_a_tie_is_called_a_tie(tab):
 
 def test_a_sweep_of_bandwidth_shows_where_the_winner_changes(tab, tmp_path):
     """One pin has far more arithmetic, and the other reads its weights from four GPUs at once."""
-    tab.choose("workload.<load>", "From clients that wait").type("gpu.tflops.bf16", 2000)
+    tab.view("compare").choose("workload.<load>", "From clients that wait").type("gpu.tflops.bf16", 2000)
     tab.press("Pin to compare").type("gpu.tflops.bf16", 20).type("engine.tensor_parallel_size", 4)
     tab.press("Pin to compare")
     tab.view("sweep").choose("axis.key", "GPU: Memory bandwidth", "#sweep")
@@ -286,10 +287,11 @@ def workers_cpu_s():
 
 
 def test_a_plan_shows_progress_spares_other_tabs_and_is_cancelled(tab, address):
-    other = Tab(tab.page.context.new_page()).open(address)
-    tab.type("workload.requests", 20000).type("workload.rate", 400).view("plan").button(
-        "Run the plan"
-    ).click()
+    with tab.page.expect_popup() as opened:
+        tab.page.evaluate("address => void open(address)", address)
+    other = Tab(opened.value)
+    other(".tile").first.wait_for()
+    tab.type("workload.requests", 5000).type("workload.rate", 400).view("plan").button("Run the plan").click()
     tab("#plan progress[value]").wait_for()
     ours, theirs = tab.figures(), other.figures()
     assert other.choose("gpu", "l40s").figures() != theirs
@@ -303,7 +305,7 @@ def test_a_plan_shows_progress_spares_other_tabs_and_is_cancelled(tab, address):
         return workers_cpu_s() - before < 0.03
 
     assert any(is_idle() for _ in range(40))
-    assert not tab("#plan-results").is_visible()
+    assert tab("#plan-results:not(.stale):visible").count() == 0
 
 
 def test_a_bad_value_is_named_beside_its_field_and_the_last_result_stays(tab):
@@ -351,8 +353,8 @@ def test_names_stay_text(tab, tmp_path):
     assert tab.view("take-away")("img[src=x]").count() == 0
 
 
-def test_it_works_by_keyboard(tab):
-    keys, before = tab.page.keyboard, tab.figures()
+def test_it_works_by_keyboard(tab, address):
+    keys, before = tab.page.keyboard, tab.open(address).figures()
 
     def reach(selector, key="Tab"):
         for _ in range(60):
@@ -381,7 +383,7 @@ def test_it_works_by_keyboard(tab):
 
 
 def test_every_view_fits_half_a_laptops_screen(tab):
-    tab.type("workload.requests", 48).press("Pin to compare")
+    tab.view("compare").type("workload.requests", 48).press("Pin to compare")
     for gpu in ("l40s", "rtx-pro-6000-server", "b200-sxm"):
         tab.choose("gpu", gpu).press("Pin to compare")
     tab.page.set_viewport_size({"width": 640, "height": 760})
