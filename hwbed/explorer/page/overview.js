@@ -73,7 +73,7 @@ export function overviewView(onanswer) {
   }
 
   function onprogress(line) {
-    if (line.waiting) waiting.textContent = "Starting the simulator. The very first start compiles it, which takes about half a minute.";
+    if (line.waiting) waiting.textContent = "Starting the simulator. The very first start compiles it, which can take a minute.";
   }
 
   const follower = new Follower("overview", { onreply, onprogress, onbusy: (busy) => results.setAttribute("aria-busy", busy) });
