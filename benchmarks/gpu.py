@@ -1,8 +1,8 @@
-"""Runs the GPU tests, then times the kernels beside a device copy and cuBLAS. It needs CuPy and torch.
+"""Compares the interpreter with the GPU, runs the GPU tests, and times the kernels beside a copy and cuBLAS.
 
-Each job goes round buffers that add up to several times the L2 cache. It is captured as a CUDA
-graph, so that Python's time is left out, and timed with device events. The exit status is 1 if a
-test fails or a target is missed.
+It needs CuPy and torch. Each job goes round buffers that add up to several times the L2 cache. It is
+captured as a CUDA graph, so that Python's time is left out, and timed with device events. The exit status is
+1 if an instruction differs, a test fails or a target is missed.
 """
 
 import functools
@@ -13,13 +13,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
+from interpreter_against_gpu import agrees
 
 from hwbed import InputError, emu
-from hwbed.emu.cuda.backend import packed
+from hwbed.emu.cuda.backend import KERNEL_FORMATS, held
 from hwbed.emu.cuda.gpu import Gpu
-from hwbed.emu.cuda.kernels import Kernels
+from hwbed.emu.cuda.kernels import Kernels, has_native_products
 
 SIDE, REPLAYS, TIMES_L2 = 8192, 30, 8
 Job = Callable[[], Any]
@@ -65,34 +65,55 @@ def streaming(dtype: str) -> Iterator[Row]:
     """Bandwidth counts the bytes read and the bytes written, for the copy too."""
     size = getattr(torch, dtype).itemsize
     xs = matrices(size, getattr(torch, dtype))
-    kernels, shape = Kernels(Gpu(xs[0])), (SIDE, SIDE)
+    kernels = Kernels(Gpu(xs[0]))
     copy = timed(torch.clone, xs)
     yield Row(f"copy {dtype}, at {2 * size * SIDE**2 / copy / 1e9:,.0f} GB/s", copy, 1, "")
 
     def row(job: str, seconds: float, bytes_per_value: float, target: float = 0) -> Row:
         return Row(job, seconds, bytes_per_value / seconds / (2 * size / copy), "copy bandwidth", target)
 
-    yield row(f"max {dtype}", timed(lambda x: kernels.max(x, shape, dtype), xs), size)
-    for format in ("mixfp4", "nvfp4"):
-        scale = emu.quantize(xs[0], format, backend="cuda").tensor_scale
-        job = functools.partial(kernels.quantize, shape=shape, dtype=dtype, format=format, tensor_scale=scale)
-        yield row(f"quantize {format} {dtype}", timed(job, xs), size + 9 / 16, 0.8)
-    if dtype == "float32":
-        held = [packed(emu.quantize(x, backend="cuda"), kernels.device) for x in xs]
-        yield row("dequantize", timed(lambda q: kernels.dequantize(q, np.float32(1)), held), 4 + 9 / 16)
+    values = [held(x, kernels.device) for x in xs]
+    peak = kernels.max(values[0])
+    yield row(f"max {dtype}", timed(kernels.max, values), size)
+    for format in KERNEL_FORMATS:
+        for swizzled in (False, True):
+            job = functools.partial(kernels.quantize, format=format, peak=peak, swizzled=swizzled)
+            name = f"quantize {format} {dtype}{' swizzled' if swizzled else ''}"
+            yield row(name, timed(job, values), size + 9 / 16, 0.8)
+        job = functools.partial(emu.quantize, format=format, backend="cuda")
+        yield row(f"max and quantize {format} {dtype}", timed(job, xs), 2 * size + 9 / 16)
+    packed = [emu.quantize(x, backend="cuda") for x in xs]
+    job = functools.partial(emu.dequantize, backend="cuda", dtype=dtype)
+    yield row(f"dequantize to {dtype}", timed(job, packed), size + 9 / 16)
 
 
 def products() -> Iterator[Row]:
+    """Results are bfloat16, as those of cuBLAS are."""
     dense = matrices(9 / 16, torch.bfloat16)
+
+    def cublas(x: torch.Tensor) -> float:
+        return timed(functools.partial(torch.nn.functional.linear, x), dense)
+
+    def row(job: str, a: Any, weights: list[emu.Quantized], theirs: float, contract: str = "ordered") -> Row:
+        product = functools.partial(emu.matmul, a, accumulate=contract, backend="cuda", dtype="bfloat16")
+        ours, rows = timed(product, weights), a.shape[0]
+        return Row(f"{job} {rows}×{SIDE}×{SIDE}", ours, theirs / ours, "cuBLAS bf16", 2.5 if rows == 1 else 0)
+
     weights = [emu.quantize(w, backend="cuda") for w in dense]
-    for rows, scheme in ((1, "w4a16"), (8, "w4a16"), (16, "w4a16"), (SIDE, "w4a4")):
-        x = dense[0][:rows]
-        a = x if scheme == "w4a16" else weights[0]
-        ours = timed(functools.partial(emu.matmul, a, backend="cuda"), weights)
-        theirs = timed(functools.partial(torch.nn.functional.linear, x), dense)
-        yield Row(
-            f"gemm-{scheme} {rows}×{SIDE}×{SIDE}", ours, theirs / ours, "cuBLAS bf16", 2.5 * (rows == 1)
-        )
+    for rows in (1, 8, 16):
+        yield row("gemm-w4a16", dense[0][:rows], weights, cublas(dense[0][:rows]))
+    square = cublas(dense[0])
+    for contract in ("ordered", "exact", "chained"):
+        yield row(f"gemm-w4a4 {contract}", weights[0], weights, square, contract)
+    if has_native_products(Gpu().architecture):
+        swizzled = {
+            format: [emu.quantize(w, format, backend="cuda", scale_layout="swizzled") for w in dense]
+            for format in KERNEL_FORMATS
+        }
+        for left, right in (("nvfp4", "nvfp4"), ("nvfp4", "mixfp4"), ("mixfp4", "mixfp4")):
+            yield row(
+                f"gemm-w4a4 native {left}×{right}", swizzled[left][0], swizzled[right], square, "native"
+            )
 
 
 def benchmark() -> bool:
@@ -102,7 +123,7 @@ def benchmark() -> bool:
         for job, seconds, ratio, against, target in rows:
             verdict = f"; target {target}: {'met' if ratio >= target else 'MISSED'}" * bool(target)
             print(
-                f"{job:<34}{seconds * 1e6:10,.1f} µs  "
+                f"{job:<48}{seconds * 1e6:10,.1f} µs  "
                 + f"{ratio:.2f} times {against}{verdict}" * bool(against),
                 flush=True,
             )
@@ -119,8 +140,10 @@ def main() -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2
     tests = Path(__file__).resolve().parents[1] / "tests/emu/cuda/test_on_a_gpu.py"
+    agreed = agrees(Gpu())
+    sys.stdout.flush()
     failed = subprocess.call([sys.executable, "-m", "pytest", "-q", tests])
-    return int(not benchmark() or bool(failed))
+    return int(not benchmark() or bool(failed) or not agreed)
 
 
 if __name__ == "__main__":

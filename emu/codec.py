@@ -2,19 +2,21 @@
 
 import functools
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hwbed.core.errors import InputError
-from hwbed.emu.arrays import Tensor, floats_for, require_finite
+from hwbed.core.errors import InputError, require_choice
+from hwbed.emu.arrays import FLOAT_TYPES, Tensor, first_fault, floats_for, on_gpu, require_finite
 from hwbed.emu.backends import load_backend, runs_kernels
 from hwbed.emu.cuda import backend as kernels
 from hwbed.emu.formats import hadamard
 from hwbed.emu.formats.block_formats import Format, TensorScale, get_format
 from hwbed.emu.formats.minifloat import Floats
-from hwbed.emu.quantized import Quantized, checked_tensor_scale, require_valid_scales, values
+from hwbed.emu.formats.swizzle import swizzle_scales
+from hwbed.emu.quantized import SCALE_LAYOUTS, Quantized, checked_tensor_scale, require_valid_scales, values
 from hwbed.emu.reference.quantize import Decoder
 
 
@@ -25,6 +27,8 @@ def quantize(
     backend: str = "numba",
     tensor_scale: float | np.float32 | None = None,
     name: str = "tensor",
+    scale_layout: str = "rows",
+    wait: bool = True,
 ) -> Quantized:
     """Quantize along the last axis, whose length must be a multiple of the block size.
 
@@ -32,20 +36,34 @@ def quantize(
     real types are rounded to float32 first. `tensor_scale` replaces the one that its largest
     magnitude gives. Errors call the tensor `name`. With `backend="cuda"`, a CuPy array or torch
     tensor that is on a GPU is read in place, and its bytes stay there.
+
+    `scale_layout="swizzled"` gives the scales in Blackwell's tiles. With `wait=False`, or while a CUDA
+    graph is being captured, the call does not wait for the GPU. The tensor scale then stays there too,
+    and a NaN or Inf in `x` makes it NaN, and every result after it.
     """
+    require_choice("scale layout", scale_layout, SCALE_LAYOUTS)
     format, x = get_format(format), floats_for(backend, x, name)
     if problem := ragged(tuple(x.shape), format):
         raise InputError(f"{problem}. Pad it with zeros.", where=name)
-    prepared = (kernels.OnDevice if runs_kernels(backend) else Prepared)(x, format, backend, name)
-    if tensor_scale is None:
-        return prepared.quantized(format.scale_for(prepared.peak))
+    given = None if tensor_scale is None else _given_scale(tensor_scale, format, name)
+    if runs_kernels(backend):
+        return kernels.quantize(x, format, backend, given, name, scale_layout, wait=wait)
+    prepared = Prepared(x, format, backend, name)
+    q = prepared.quantized(given or format.scale_for(prepared.peak))
+    if scale_layout == "rows":
+        return q
+    matrix = q.scales.reshape(math.prod(q.shape[:-1]), q.scales.shape[-1])
+    return replace(q, scales=swizzle_scales(matrix), scale_layout=scale_layout)
+
+
+def _given_scale(tensor_scale: float | np.float32, format: Format, name: str) -> TensorScale:
     scale = format.scale_from(checked_tensor_scale(tensor_scale, format, name))
     if scale.multiplier < (smallest := format.order.smallest_multiplier):
         raise InputError(
             f"this format overflows with a multiplier below {smallest:.3g}; got {scale.multiplier}.",
             where=f"{name}.tensor_scale",
         )
-    return prepared.quantized(scale)
+    return scale
 
 
 def ragged(shape: tuple[int, ...], format: Format) -> str:
@@ -88,7 +106,7 @@ def decoded_blocks(q: Quantized, decoder: Decoder, backend: str) -> Floats:
     q = q.to_host()
     require_valid_scales(q)
     payload = q.payload.reshape(-1, q.format.block_size // 2)
-    blocks: Floats = load_backend(backend).decode(payload, q.scales.reshape(-1), decoder)
+    blocks: Floats = load_backend(backend).decode(payload, q.row_scales.reshape(-1), decoder)
     return blocks
 
 
@@ -97,14 +115,33 @@ def require_quantized(q: object) -> None:
         raise InputError(f"expected what `quantize` returns; got {type(q).__name__}.")
 
 
-def dequantize(q: Quantized, *, backend: str = "numba") -> Tensor:
+def as_result(result: Tensor, dtype: str, name: str) -> Tensor:
+    """Return a result in `dtype`. One that is on the host must be finite there."""
+    if on_gpu(result):
+        return result
+    with np.errstate(over="ignore"):
+        rounded = result.astype(FLOAT_TYPES[dtype], copy=False)
+    if not (finite := np.isfinite(rounded)).all():
+        remedy = "Scale an operand down." if dtype == "float32" else 'Use dtype="float32".'
+        raise InputError(f"this overflows {dtype}. {remedy}", where=first_fault(~finite, name)[1])
+    return rounded
+
+
+def dequantize(q: Quantized, *, backend: str = "numba", dtype: str = "float32") -> Tensor:
     """Return float32 values, with any Hadamard transform undone. They saturate, and are never Inf.
 
-    They are a numpy array, unless `backend="cuda"` finds the bytes on a GPU.
+    They are a numpy array, unless `backend="cuda"` finds the bytes on a GPU. A `dtype` of float16 or
+    bfloat16 rounds them. If one then overflows, that is an error on the host and Inf on a GPU.
     """
     require_quantized(q)
-    if runs_kernels(backend):
-        return kernels.dequantize(q, backend)
+    require_choice("dtype", dtype, FLOAT_TYPES)
+    result = (
+        kernels.dequantize(q, backend, dtype) if runs_kernels(backend) else _decoded(q.to_host(), backend)
+    )
+    return result if dtype == "float32" else as_result(result, dtype, q.name)
+
+
+def _decoded(q: Quantized, backend: str) -> Floats:
     decoder = functools.partial(values, format=q.format, tensor=q.format.scale_from(q.tensor_scale))
     blocks = decoded_blocks(q, decoder, backend)
     if q.format.hadamard_seed is not None:

@@ -1,14 +1,17 @@
 """A packed tensor, and what its bytes mean."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hwbed.core.errors import InputError
+from hwbed.core.errors import InputError, require_choice
 from hwbed.emu.arrays import FLOAT32_MAX, Tensor, as_array, as_floats, bytes_in_place, first_fault, on_gpu
 from hwbed.emu.formats.block_formats import TYPE_BIT, Format, TensorScale, get_format
 from hwbed.emu.formats.minifloat import E4M3, Bytes, Floats, from_e2m2, to_e2m2
+from hwbed.emu.formats.swizzle import swizzled_size, unswizzle_scales
 
+SCALE_LAYOUTS = ("rows", "swizzled")
 _E4M3_SCALES = np.tile(np.append(E4M3.magnitudes(), np.float32("nan")), 2)
 _E8M0_SCALES = np.append(np.exp2(np.arange(-127, 128)), np.nan).astype(np.float32)
 
@@ -23,12 +26,17 @@ class Quantized:
     payload: Bytes
     """[..., K/2]. Element 2i is the low nibble of byte i."""
     scales: Bytes
-    """[..., K/block_size], not swizzled. In formats with integer blocks, bit 7 marks those."""
+    """[..., K/block_size], or flat if swizzled. In formats with integer blocks, bit 7 marks those."""
     tensor_scale: np.float32
-    """A multiplier; but a divisor in the compressed-tensors orders, and 1 in MXFP4."""
+    """A multiplier; but a divisor in the orders of libraries that store one, and 1 in MXFP4.
+
+    If `quantize` did not wait for the GPU, it is an array of one number there.
+    """
     format: Format
     name: str
     """What errors call this tensor."""
+    scale_layout: str = "rows"
+    """Or swizzled, in Blackwell's 128×4 tiles. All axes but the last then count as rows."""
 
     def __init__(
         self,
@@ -37,7 +45,10 @@ class Quantized:
         tensor_scale: Tensor,
         format: str | Format,
         name: str = "tensor",
+        *,
+        scale_layout: str = "rows",
     ) -> None:
+        require_choice("scale layout", scale_layout, SCALE_LAYOUTS)
         format = get_format(format)
         vars(self).update(
             payload=bytes_in_place(payload, f"{name}.payload"),
@@ -45,46 +56,75 @@ class Quantized:
             tensor_scale=checked_tensor_scale(tensor_scale, format, name),
             format=format,
             name=name,
+            scale_layout=scale_layout,
         )
-        if not self.scales.ndim or self.payload.shape != (*self.shape[:-1], self.shape[-1] // 2):
+        if not self._scales_fit():
+            layout = ", and give `scale_layout` for swizzled scales" if scale_layout == "rows" else ""
             raise InputError(
                 f"a payload of shape {list(self.payload.shape)} and scales of shape "
                 f"{list(self.scales.shape)} do not fit: each scale covers {format.block_size // 2} bytes of "
-                "the last axis. Check the format, and unswizzle swizzled scales.",
+                f"the last axis. Check the format{layout}.",
                 where=name,
             )
+
+    def _scales_fit(self) -> bool:
+        if not self.payload.ndim or self.shape[-1] % self.format.block_size:
+            return False
+        if self.scale_layout == "rows":
+            return tuple(self.scales.shape) == (*self.shape[:-1], self._scale_matrix[1])
+        return math.prod(self.scales.shape) == swizzled_size(self._scale_matrix)
+
+    @property
+    def _scale_matrix(self) -> tuple[int, int]:
+        return math.prod(self.shape[:-1]), self.shape[-1] // self.format.block_size
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the values that the bytes stand for."""
-        return (*self.scales.shape[:-1], self.scales.shape[-1] * self.format.block_size)
+        return (*self.payload.shape[:-1], 2 * self.payload.shape[-1])
+
+    @property
+    def row_scales(self) -> Bytes:
+        """The scale bytes as a numpy array of [..., K/block_size], whatever their layout."""
+        scales = as_array(self.scales, self.name)
+        if self.scale_layout == "swizzled":
+            scales = unswizzle_scales(scales, self._scale_matrix)
+        return scales.reshape(*self.shape[:-1], self._scale_matrix[1])
 
     @property
     def multiplier(self) -> np.float32:
         """The tensor scale as a multiplier, whichever way the format stores it."""
-        return self.format.scale_from(self.tensor_scale).multiplier
+        return self.format.scale_from(self._fetched_scale()).multiplier
+
+    def _fetched_scale(self) -> np.float32:
+        if not on_gpu(self.tensor_scale):
+            return self.tensor_scale
+        (value,) = as_array(self.tensor_scale, self.name)
+        if np.isnan(value):
+            raise InputError("it had NaN or Inf when it was quantized.", where=self.name)
+        return np.float32(value)
 
     def to_host(self) -> "Quantized":
         """Return the same tensor, with numpy arrays for its bytes."""
         if not on_gpu(self.payload) and not on_gpu(self.scales):
             return self
         payload, scales = as_array(self.payload, self.name), as_array(self.scales, self.name)
-        return Quantized(payload, scales, self.tensor_scale, self.format, self.name)
+        return replace(self, payload=payload, scales=scales, tensor_scale=self._fetched_scale())
 
     @property
     def e1m2_share(self) -> float:
         """The share of blocks that hold integers."""
-        if not self.format.has_integers or not (scales := as_array(self.scales, self.name)).size:
+        if not self.format.has_integers or not (scales := self.row_scales).size:
             return 0.0
         return int(np.count_nonzero(scales & TYPE_BIT)) / scales.size
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Quantized):
             return False
-        if (self.format, self.tensor_scale) != (other.format, other.tensor_scale):
+        if (self.format, self._fetched_scale()) != (other.format, other._fetched_scale()):
             return False
-        ours, theirs = self.to_host(), other.to_host()
-        return np.array_equal(ours.scales, theirs.scales) and np.array_equal(ours.payload, theirs.payload)
+        ours, theirs = (as_array(q.payload, q.name) for q in (self, other))
+        return np.array_equal(self.row_scales, other.row_scales) and np.array_equal(ours, theirs)
 
 
 def checked_tensor_scale(given: Tensor, format: Format, name: str) -> np.float32:
@@ -109,7 +149,7 @@ def trusted(q: Quantized) -> Quantized:
 def require_valid_scales(q: Quantized) -> None:
     if vars(q).get("_trusted"):
         return
-    scales = as_array(q.scales, q.name)
+    scales = q.row_scales
 
     def refuse(faulty: np.typing.NDArray[np.bool], problem: str) -> None:
         if faulty.any():

@@ -98,10 +98,10 @@ def failure_in(path: Path, error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" + (f" ({path.name}, line {lines[-1]})" if lines else "")
 
 
-def run_file(path: Path) -> dict[str, Any]:
+def run_file(path: Path, module_name: str | None = None) -> dict[str, Any]:
     """Return the names that the file defines."""
     with beside(path):
         try:
-            return runpy.run_path(str(path))
+            return runpy.run_path(str(path), run_name=module_name)
         except (Exception, SystemExit) as error:
             raise InputError(f"{path.name} fails to load: {failure_in(path, error)}") from error

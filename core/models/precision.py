@@ -30,6 +30,8 @@ FP8_BLOCK = fp8_in_blocks(128, 128)
 MXFP8 = Precision("mxfp8", 8 + 8 / 32, "fp8", (1, 32))
 INT8 = Precision("int8", 8, "int8")
 NVFP4 = Precision("nvfp4", NVFP4_BITS, "fp4", (1, 16))
+MIXFP4 = replace(NVFP4, name="mixfp4")
+"""MixFP4 weights, and NVFP4 activations where the GPU multiplies those."""
 MXFP4 = Precision("mxfp4", block_format_bits(32))
 """Weights alone, as in gpt-oss. vLLM pads a split that would cut a block."""
 INT4 = integers(4, 128, zero_points=True)

@@ -64,7 +64,7 @@ def quantize(blocks: NDArray[Any], format: Format, tensor: TensorScale) -> tuple
     payload, scales = np.empty((padded, size // 8), np.uint32), np.empty(padded, np.uint8)
 
     def work(values: NDArray[Any], part: slice) -> None:
-        kernel(_flat_bits(values), *tensor, payload[part].reshape(-1), scales[part])
+        kernel(_flat_bits(values), *tensor, format.exponent_carry, payload[part].reshape(-1), scales[part])
 
     whole = count - count % WIDTH
     in_parts(whole, _VALUES_IN_A_PART // size, lambda part: work(blocks[part], part))

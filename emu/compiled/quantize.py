@@ -76,8 +76,9 @@ def kernel(format: Format, dtype: np.dtype[Any]) -> Any:
 
     It takes the values as unsigned bits, since numba has no 16-bit floats.
     """
-    if format.hadamard_seed is not None:  # The values are rotated by now.
-        return kernel(replace(format, hadamard_seed=None), dtype)
+    # The values are rotated by now, and the carry is an argument, so that MXFP4's rules share one kernel.
+    if format.hadamard_seed is not None or format.exponent_carry:
+        return kernel(replace(format, hadamard_seed=None, exponent_carry=0), dtype)
     widened = {"float32": _floats, "bfloat16": _from_bfloat16, "float16": _from_float16}[dtype.name]
     # numba takes each of these as a constant, so a format pays only for its own branches.
     size, first, last = format.block_size, format.candidates[0], format.candidates[-1]
@@ -86,6 +87,7 @@ def kernel(format: Format, dtype: np.dtype[Any]) -> Any:
     block_scale, element, smallest_scale = order.block_scale, order.element, order.smallest_scale
     divides_first, keeps_negative_zero = order.divides_first, order.keeps_negative_zero
     unrounded_zero, rounded_zero = order.unrounded_zero_becomes, order.rounded_zero_becomes
+    clears_unscaled = order.clears_unscaled_blocks
     group, span = size * WIDTH, max(_VALUES_IN_A_TILE // size, WIDTH)  # values of 16 blocks; blocks of a tile
     words = size // 8
 
@@ -100,11 +102,11 @@ def kernel(format: Format, dtype: np.dtype[Any]) -> Any:
                 peak = _at_least(peak, _magnitude(column))
         return peak
 
-    def scale_of(peak: Real, candidate: Candidate, g: Real, inverse: Real) -> tuple[Real, Real]:
+    def scale_of(peak: Real, candidate: Candidate, g: Real, inverse: Real, carry: int) -> tuple[Real, Real]:
         """Return the blocks' scales, and their bytes."""
         if power_of_two:
-            binade = _bits(_at_least(peak, 2.0**-125)) & _EXPONENT
-            return _floats(binade) * 0.25, (binade >> 23) - 2
+            binade = (_bits(_at_least(peak, 2.0**-125)) + carry) & _EXPONENT  # This may be Inf's.
+            return _floats(binade - (1 << 23)) * 0.5, (binade >> 23) - 2
         scale = block_scale(peak, np.float32(candidate.target), g, inverse) * candidate.stretch
         scale = _at_least(where(scale > 0, scale, unrounded_zero), smallest_scale)
         lifted = _lifted(where(scale > 2.0**-10, scale, rounded_zero), E4M3)  # The rest round to zero.
@@ -113,7 +115,8 @@ def kernel(format: Format, dtype: np.dtype[Any]) -> Any:
 
     def rounded(x: Real, scale: Real, candidate: Candidate, g: Real, inverse: Real) -> Real:
         """Return the elements, lifted and signed."""
-        unrounded = element(_magnitude(x), where(scale > 0, scale, 1), g, inverse)
+        divisor = where(scale > 0, scale, 1) if clears_unscaled else scale
+        unrounded = element(_magnitude(x), divisor, g, inverse)
         sign = _bits(x) & _SIGN if keeps_negative_zero else where(unrounded > 0, _bits(x) & _SIGN, 0)
         gain = 7 / 6 if candidate.in_sevenths else 1
         return _floats(_bits(_lifted(unrounded * gain, candidate.grid)) | sign)
@@ -144,7 +147,7 @@ def kernel(format: Format, dtype: np.dtype[Any]) -> Any:
             word = word >> 4 | nibble
         return word
 
-    def quantize(x: Any, g: Real, inverse: Real, payload: Any, scale_bytes: Any) -> None:
+    def quantize(x: Any, g: Real, inverse: Real, carry: int, payload: Any, scale_bytes: Any) -> None:
         tile, peaks = np.empty(span * size, np.float32), np.empty(span, np.float32)  # [group, element, block]
         scales, codes = np.empty(2 * span, np.float32), np.empty(2 * span, np.uint32)  # [candidate, block]
         lifted, other_lifted, sums = np.empty((3, group), np.float32)
@@ -154,10 +157,10 @@ def kernel(format: Format, dtype: np.dtype[Any]) -> Any:
             for at in groups:
                 store(peaks, at, transpose(x, (start + at) * size, g, tile, at * size))
             for at in groups:
-                scale, code = scale_of(load(peaks, at), first, g, inverse)
+                scale, code = scale_of(load(peaks, at), first, g, inverse, carry)
                 store(scales, at, scale)
                 store(codes, at, code)
-                scale, code = scale_of(load(peaks, at), last, g, inverse)
+                scale, code = scale_of(load(peaks, at), last, g, inverse, carry)
                 store(scales, span + at, scale)
                 store(codes, span + at, code)
             for at in groups:
@@ -173,7 +176,7 @@ def kernel(format: Format, dtype: np.dtype[Any]) -> Any:
                     ours = block_error(values, lifted, scale, first, g, sums)
                     other = block_error(values, other_lifted, other_scale, last, g, sums)
                     switch = other <= ours if last_wins_ties else other < ours
-                kept = where(switch, other_scale, scale) > 0
+                kept = where(switch, other_scale, scale) > 0 if clears_unscaled else full(True, np.bool)
                 code = where(switch, load(codes, span + at), load(codes, at))
                 store(scale_bytes, start + at, where(kept, code, 0).astype(np.uint8))
                 for word in range(words):
@@ -182,5 +185,7 @@ def kernel(format: Format, dtype: np.dtype[Any]) -> Any:
                 store_transposed(payload, (start + at) * words, packed, words)
 
     given = types.Array(types.uint32 if dtype.itemsize == 4 else types.uint16, 1, "C", readonly=True)
-    signature = types.none(given, types.float32, types.float32, types.uint32[::1], types.uint8[::1])
+    signature = types.none(
+        given, types.float32, types.float32, types.uint32, types.uint32[::1], types.uint8[::1]
+    )
     return compiled(quantize, signature, allocates=True, extension=simd)

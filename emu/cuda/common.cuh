@@ -1,4 +1,4 @@
-// What the kernels share: the input types, asynchronous copies, and the decoding of nibbles.
+// What the kernels share: the types of inputs and outputs, asynchronous copies, and the decoding of nibbles.
 // No CUDA header is needed. Every file must be compiled with --fmad=false and --ftz=false.
 #pragma once
 
@@ -9,16 +9,27 @@ typedef long long i64;
 
 #define DEVICE __device__ __forceinline__
 
-// Nibble i of the selector picks byte i of the result from the eight bytes of `low` and `high`.
+constexpr float LARGEST_FLOAT = 0x1.fffffep127f;
+
+// Nibble i of the selector picks byte i of the result from the eight bytes of `low` and `high`. With bit 3 set,
+// it fills the byte with that one's top bit.
 DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
   u32 picked;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(low), "r"(high), "r"(selector));
   return picked;
 }
 
+// The larger magnitude in each half of two pairs, with any sign.
+#if __CUDA_ARCH__ >= 860
+#define LARGER_MAGNITUDES(type) "max.xorsign.abs." type " %0, %0, %1;"
+#else
+#define LARGER_MAGNITUDES(type) "{ .reg .b32 a, b; abs." type " a, %0; abs." type " b, %1; max." type " %0, a, b; }"
+#endif
+
 struct Float32 {
   static constexpr int BYTES = 4;
   static DEVICE float widen(u32 word, int) { return __uint_as_float(word); }
+  static DEVICE u32 larger_magnitudes(u32 a, u32 b) { return __float_as_uint(fmaxf(fabsf(widen(a, 0)), fabsf(widen(b, 0)))); }
 };
 
 // In the 16-bit types a word is a pair. Byte c of HIGH[t] and of LOW[t] make up magnitude code c of block
@@ -32,6 +43,15 @@ struct Float16 {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(u16(pair >> 16 * index)));
     return value;
+  }
+  static DEVICE u32 narrow(float first, float second) {
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+    return pair;
+  }
+  static DEVICE u32 larger_magnitudes(u32 a, u32 b) {
+    asm(LARGER_MAGNITUDES("f16x2") : "+r"(a) : "r"(b));
+    return a;
   }
   static DEVICE u32 multiply(u32 a, u32 b) {
     asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
@@ -52,6 +72,15 @@ struct BFloat16 {
   static constexpr i64 LOW[2] = {i64(0xC0804000C0800000), i64(0xE0C0A08040008000)};
 
   static DEVICE float widen(u32 pair, int index) { return __uint_as_float(index ? pair & 0xFFFF0000 : pair << 16); }
+  static DEVICE u32 narrow(float first, float second) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+    return pair;
+  }
+  static DEVICE u32 larger_magnitudes(u32 a, u32 b) {
+    asm(LARGER_MAGNITUDES("bf16x2") : "+r"(a) : "r"(b));
+    return a;
+  }
   static DEVICE u32 multiply(u32 a, u32 b) {  // sm_80 has no mul.bf16x2. Adding -0 changes nothing.
     asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));
     return a;
@@ -63,6 +92,33 @@ struct BFloat16 {
     return c;
   }
 };
+
+// An array of results, whose type is chosen at the launch. An index counts values, and is aligned to what is put there.
+struct Output {
+  enum { FLOAT32, FLOAT16, BFLOAT16 };
+  void* values;
+  int type;
+
+  DEVICE u32 narrow(float first, float second) const {
+    return type == FLOAT16 ? Float16::narrow(first, second) : BFloat16::narrow(first, second);
+  }
+  template <class Wide, class Narrow>
+  DEVICE void put_either(i64 index, Wide wide, Narrow narrowed) const {
+    if (type == FLOAT32) *reinterpret_cast<Wide*>(static_cast<float*>(values) + index) = wide;
+    else *reinterpret_cast<Narrow*>(static_cast<u16*>(values) + index) = narrowed;
+  }
+  DEVICE void put(i64 index, float x) const { put_either(index, x, u16(narrow(x, x))); }
+  DEVICE void put(i64 index, float2 v) const { put_either(index, v, narrow(v.x, v.y)); }
+  DEVICE void put(i64 index, float4 v) const { put_either(index, v, uint2{narrow(v.x, v.y), narrow(v.z, v.w)}); }
+};
+
+// A tensor scale is in the device's memory if the host has not waited for it.
+DEVICE float multiplier(const float* held, float given) { return held ? *held : given; }
+
+// Where a scale goes in Blackwell's tiles of 128 rows and 4 columns.
+DEVICE i64 swizzled_offset(u32 row, u32 column, u32 columns) {
+  return 512 * i64(row / 128 * ((columns + 3) / 4) + column / 4) + (row % 32 * 16 + row / 32 % 4 * 4 + column % 4);
+}
 
 // Turns one block's nibbles into element times scale, which has 7 bits and so is exact in either type.
 // NVFP4 is MixFP4 whose type bits are all zero, so this reads both.
@@ -94,14 +150,22 @@ struct Decoder {
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
 // Starts a copy of 16 aligned bytes to shared memory.
-DEVICE void copy_async(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(shared_address(to)), "l"(from) : "memory");
+DEVICE void copy_async(u32 to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(to), "l"(from) : "memory");
 }
+
+DEVICE void copy_async(void* to, const void* from) { copy_async(shared_address(to), from); }
 
 // The same, but only the first `wanted` bytes are read, and the rest become zero.
 DEVICE void copy_async(void* to, const void* from, int wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                : : "r"(shared_address(to)), "l"(from), "r"(min(max(wanted, 0), 16)) : "memory");
+}
+
+// The same, for 8 aligned bytes.
+DEVICE void copy_eight_async(u32 to, const void* from, int wanted) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;"
+               : : "r"(to), "l"(from), "r"(min(max(wanted, 0), 8)) : "memory");
 }
 
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" : : : "memory"); }

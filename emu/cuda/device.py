@@ -1,6 +1,6 @@
 """What launch code needs of a back end. The GPU adapter and the PTX interpreter both provide it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -29,13 +29,29 @@ class KernelFault(RuntimeError):
         return f"{self.kind}{f' at {self.place}' if self.place else ''}: {self.detail}"
 
 
+class Struct(NamedTuple):
+    """A struct or array that a kernel takes by value."""
+
+    size: int
+    fields: Sequence[tuple[int, Buffer | np.generic | bytes]]
+    """Each with its offset. A buffer stands for its address, and the gaps are zero."""
+
+    def packed(self, address_of: Callable[[Buffer], int]) -> bytes:
+        content = bytearray(self.size)
+        for offset, field in self.fields:
+            value = field if isinstance(field, np.generic | bytes) else np.uint64(address_of(field))
+            piece = value if isinstance(value, bytes) else value.tobytes()
+            content[offset : offset + len(piece)] = piece
+        return bytes(content)
+
+
 class Call(NamedTuple):
     program: Program
     symbol: str
     grid: Shape
     block: Shape
     shared_bytes: int
-    arguments: Sequence[Buffer | np.generic]
+    arguments: Sequence[Buffer | np.generic | Struct]
 
 
 class Device(Protocol):

@@ -1,16 +1,17 @@
 // out[M, N] = X[M, K] times W[N, K] transposed, for a few 16-bit rows of X and packed W: a decode step.
 //
 // The weights stream through shared memory still packed, and are decoded in registers. They are the tensor
-// core's 16-row operand, and X its 8-column one. emu/reference/w4a16.py states the order of the sums, and is their twin.
+// core's 16-row operand. X is its 8-column one, and goes straight to registers, a stage ahead: in shared memory it
+// would leave no room for a second thread block on sm_120. emu/reference/w4a16.py states the order of the sums, and is their twin.
 #include "common.cuh"
 
-constexpr int THREADS = 256, COLUMNS = 32, PARTS = 4;
+constexpr int THREADS = 256, COLUMNS = 32, PARTS = 4, STAGES = 4;
 constexpr int DEPTH = 32;  // blocks in a stage: one 32-byte sector of scales for each row of W
 
 // A row of W may start anywhere, so its copy starts at the aligned address before. The pitches hold that slack,
 // and keep a warp's lanes in different banks.
-constexpr int PAYLOAD_PITCH = 8 * DEPTH + 32, SCALE_PITCH = DEPTH + 16, X_PITCH = 32 * DEPTH + 16;
-constexpr int SCALES_AT = COLUMNS * PAYLOAD_PITCH, X_AT = SCALES_AT + COLUMNS * SCALE_PITCH;
+constexpr int PAYLOAD_PITCH = 8 * DEPTH + 32, SCALE_PITCH = DEPTH + 16;
+constexpr int SCALES_AT = COLUMNS * PAYLOAD_PITCH, STAGE_BYTES = SCALES_AT + COLUMNS * SCALE_PITCH;
 
 // One 16-byte piece of a row, which a thread copies in every stage.
 struct Piece {
@@ -26,23 +27,25 @@ struct Piece {
     needed = ahead + step > 0;
   }
 
-  DEVICE void copy(u8* stage, bool whole, i64 further = 0) const {
-    if (whole) copy_async(stage + to, from + further);
-    else copy_async(stage + to, from + further, left);
+  DEVICE void copy(u8* stage, bool whole) const {
+    if (whole) copy_async(stage + to, from);
+    else copy_async(stage + to, from, left);
   }
 
   DEVICE void advance() { from += step, left -= step; }
 };
 
-template <class Type, int ROWS, int STAGES>
-DEVICE void gemm(const u8* x, const u8* payload, const u8* scales, int m, int n, int blocks, float tensor_scale,
-                 float* out) {
-  extern __shared__ uint4 stages[];
-  __shared__ float partial[PARTS][ROWS][COLUMNS + 4];
+template <class Type, int ROWS>
+DEVICE void gemm(const uint4* x, const u8* payload, const u8* scales, int m, int n, int blocks, float tensor_scale,
+                 Output out) {
+  __shared__ union {
+    alignas(16) u8 stages[STAGES][STAGE_BYTES];
+    float partial[PARTS][ROWS][COLUMNS + 4];
+  } shared;
   const u32 thread = threadIdx.x, across = (n + COLUMNS - 1) / COLUMNS;
   const int first_row = blockIdx.x / across * ROWS, first_column = blockIdx.x % across * COLUMNS;
   const int rows = min(m - first_row, ROWS), steps = (blocks + DEPTH - 1) / DEPTH;
-  const auto stage_of = [&](u32 step) { return reinterpret_cast<u8*>(stages) + step % STAGES * (X_AT + rows * X_PITCH); };
+  const auto stage_of = [&](u32 step) { return shared.stages[step % STAGES]; };
 
   // Eight threads copy a row of W: two pieces of payload each, then three pieces of scales and the payload's slack.
   // Rows past the last repeat it, and are dropped.
@@ -54,15 +57,9 @@ DEVICE void gemm(const u8* x, const u8* payload, const u8* scales, int m, int n,
   Piece rest = eighth < 3 ? Piece(scales, w_row, blocks, DEPTH, eighth, SCALES_AT + copied * SCALE_PITCH)
                           : of_payload(16);
   rest.needed &= eighth < 4;
-  const int x_row = thread / 64;
-  Piece of_x(x, first_row + x_row, 32 * blocks, 32 * DEPTH, thread % 64, X_AT + x_row * X_PITCH);
   const auto copy = [&](u8* stage, bool whole) {
     near.copy(stage, whole), far.copy(stage, whole);
     if (rest.needed) rest.copy(stage, whole);
-#pragma unroll
-    for (int i = 0; i < ROWS; i += THREADS / 64) {
-      if (x_row + i < rows) of_x.copy(stage + i * X_PITCH, whole, i64(i) * 32 * blocks);
-    }
   };
   // Near the end of a row, copies stop at its last byte and fill up with zeros. That costs more instructions.
   const int whole_steps = blocks % DEPTH ? steps - 2 : steps;
@@ -70,7 +67,7 @@ DEVICE void gemm(const u8* x, const u8* payload, const u8* scales, int m, int n,
     if (step < whole_steps) copy(stage_of(step), true);
     else if (step < steps) copy(stage_of(step), false);
     commit_copies();
-    near.advance(), far.advance(), rest.advance(), of_x.advance();
+    near.advance(), far.advance(), rest.advance();
   };
 
   // A warp takes 16 rows of W and a quarter of each stage. A lane decodes whole blocks of two of those rows.
@@ -85,6 +82,20 @@ DEVICE void gemm(const u8* x, const u8* payload, const u8* scales, int m, int n,
   }
   float4 sums[ROWS / 8] = {};
 
+  // The same lane needs X for the same blocks. Spare lanes repeat the last row, and are dropped.
+  const uint4* next_x[ROWS / 8];
+  uint4 values[DEPTH / PARTS / 4][2][ROWS / 8];  // [block, half, 8 rows]
+  int x_left = blocks - first_block;
+  const auto fetch_x = [&](int block, int half, int i) {
+    values[block / 4][half][i] = block < x_left ? __ldg(next_x[i] + 2 * block + half) : uint4{};
+  };
+#pragma unroll
+  for (int i = 0; i < ROWS / 8; ++i) {
+    next_x[i] = x + 2 * (i64(first_row + min(8 * i + group, rows - 1)) * blocks + first_block);
+#pragma unroll
+    for (int block = 0; block < DEPTH / PARTS; block += 4) fetch_x(block, 0, i), fetch_x(block, 1, i);
+  }
+
 #pragma unroll 1
   for (int step = 0; step < STAGES - 1; ++step) fetch(step);
 #pragma unroll 1
@@ -93,6 +104,9 @@ DEVICE void gemm(const u8* x, const u8* payload, const u8* scales, int m, int n,
     __syncthreads();  // This stage has arrived, and the one before is free.
     fetch(step + STAGES - 1);
     const u8* stage = stage_of(step);
+    x_left -= DEPTH;
+#pragma unroll
+    for (const uint4*& row : next_x) row += 2 * DEPTH;
 #pragma unroll
     for (int block = 0; block < DEPTH / PARTS; block += 4) {
       const Decoder<Type> upper(stage[scale_at[0] + block]), lower(stage[scale_at[1] + block]);
@@ -108,14 +122,16 @@ DEVICE void gemm(const u8* x, const u8* payload, const u8* scales, int m, int n,
         }
 #pragma unroll
         for (int i = 0; i < ROWS / 8; ++i) {
-          const int row = min(8 * i + group, rows - 1);  // Spare lanes repeat the last row, and are dropped.
-          const uint4 v = *reinterpret_cast<const uint4*>(stage + X_AT + row * X_PITCH + 32 * (first_block + block) + 16 * half);
+          const uint4 v = values[block / 4][half][i];
           sums[i] = Type::mma(weights[1], {v.z, v.w}, Type::mma(weights[0], {v.x, v.y}, sums[i]));
+          fetch_x(block, half, i);
         }
       }
     }
   }
 
+  __syncthreads();  // The stages are free.
+  auto& partial = shared.partial;
 #pragma unroll
   for (int i = 0; i < ROWS / 8; ++i) {
     float(*to)[COLUMNS + 4] = &partial[part][8 * i + 2 * in_group];
@@ -125,17 +141,18 @@ DEVICE void gemm(const u8* x, const u8* payload, const u8* scales, int m, int n,
   const int c = thread % COLUMNS;
   for (int r = thread / COLUMNS; r < rows && first_column + c < n; r += THREADS / COLUMNS) {
     const float sum = (partial[0][r][c] + partial[1][r][c]) + (partial[2][r][c] + partial[3][r][c]);
-    out[i64(first_row + r) * n + first_column + c] = sum * tensor_scale;
+    out.put(i64(first_row + r) * n + first_column + c, sum * tensor_scale);
   }
 }
 
-#define KERNEL(name, Type, ROWS, STAGES) \
+#define KERNEL(name, Type, ROWS) \
   extern "C" __global__ void __launch_bounds__(THREADS, 2) \
-  name(const u8* x, const u8* payload, const u8* scales, int m, int n, int blocks, float tensor_scale, float* out) { \
-    gemm<Type, ROWS, STAGES>(x, payload, scales, m, n, blocks, tensor_scale, out); \
+  name(const uint4* x, const u8* payload, const u8* scales, const float* held, float given, int m, int n, int blocks, \
+       void* out, int out_type) { \
+    gemm<Type, ROWS>(x, payload, scales, m, n, blocks, multiplier(held, given), {out, out_type}); \
   }
 
-KERNEL(gemm_w4a16_float16_8, Float16, 8, 4)
-KERNEL(gemm_w4a16_bfloat16_8, BFloat16, 8, 4)
-KERNEL(gemm_w4a16_float16_16, Float16, 16, 3)
-KERNEL(gemm_w4a16_bfloat16_16, BFloat16, 16, 3)
+KERNEL(gemm_w4a16_float16_8, Float16, 8)
+KERNEL(gemm_w4a16_bfloat16_8, BFloat16, 8)
+KERNEL(gemm_w4a16_float16_16, Float16, 16)
+KERNEL(gemm_w4a16_bfloat16_16, BFloat16, 16)

@@ -1,10 +1,11 @@
-// out[M, N] = A[M, K] times B[N, K] transposed, both packed, under the ordered or the exact contract.
+// out[M, N] = A[M, K] times B[N, K] transposed, both packed, on 16-bit tensor cores.
 //
-// Each mma.sync takes one block of element times scale, in float16, and starts from zero. Its sum needs 20 bits,
-// so every tensor core returns it exactly, and the contract's additions are made outside.
-#include "common.cuh"
+// Each mma.sync takes one block of element times scale, in float16. Under the chained contract it adds to the
+// running sum. Under the others it starts from zero: a block's sum needs 20 bits, so every tensor core returns it
+// exactly, and the contract's additions are made outside.
+#include "tiles.cuh"
 
-constexpr int THREADS = 256, TILE = 128, DEPTH = 4;  // A step takes DEPTH blocks of TILE rows of each operand.
+constexpr int DEPTH = 4;  // A step takes DEPTH blocks of TILE rows of each operand.
 
 struct Ordered {
   float sum = 0;
@@ -16,6 +17,25 @@ struct Exact {
   i64 sum = 0;
   DEVICE void add(float term) { sum += __float2ll_rn(term * 0x1p20f); }
   DEVICE float total() const { return __ll2float_rn(sum) * 0x1p-20f; }
+};
+
+// A fragment of the result.
+template <class Sum>
+struct AddedOutside {
+  static constexpr int UNROLLED = 1;  // More would need too many registers.
+  Sum x, y, z, w;
+  DEVICE void add(uint4 a, uint2 b) {
+    const float4 term = Float16::mma(a, b, {});
+    x.add(term.x), y.add(term.y), z.add(term.z), w.add(term.w);
+  }
+  DEVICE float4 total() const { return {x.total(), y.total(), z.total(), w.total()}; }
+};
+
+struct Chained {
+  static constexpr int UNROLLED = DEPTH;
+  float4 sum = {};
+  DEVICE void add(uint4 a, uint2 b) { sum = Float16::mma(a, b, sum); }
+  DEVICE float4 total() const { return sum; }
 };
 
 // One operand's share of a step. A thread fetches two blocks of a row, and decodes them for all to use.
@@ -53,24 +73,15 @@ struct Tile {
       *at(threadIdx.x / 2, threadIdx.x % 2 * 4 + i) = {low.x, low.y, high.x, high.y};
     }
   }
-
-  // Returns four 8 x 8 matrices, whose rows lanes 0 to 7, 8 to 15 and so on name.
-  DEVICE uint4 fragments(u32 row, u32 eight) {
-    uint4 f;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(f.x), "=r"(f.y), "=r"(f.z), "=r"(f.w) : "r"(shared_address(at(row, eight))) : "memory");
-    return f;
-  }
 };
 
-template <class Sum>
-DEVICE void gemm(const uint2* a_payload, const u8* a_scales, const uint2* b_payload, const u8* b_scales,
-                 int m, int n, int blocks, float alpha, float* out) {
+template <class Fragment>
+DEVICE void multiply(const uint2* a_payload, const u8* a_scales, const uint2* b_payload, const u8* b_scales,
+                     int m, int n, int blocks, float4 (&totals)[4][4]) {
   __shared__ Tile a_tile, b_tile;
-  const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const u32 lane = threadIdx.x % 32;
   const int first_row = blockIdx.x * TILE, first_column = blockIdx.y * TILE;
-  const int warp_row = warp / 4 * 64, warp_column = warp % 4 * 32;
-  Sum sums[4][4][4];  // [16 rows, 8 columns, fragment register]
+  Fragment sums[4][4];
 
   u32 a_next = a_tile.fetch(a_payload, a_scales, m, blocks, first_row, 0);
   u32 b_next = b_tile.fetch(b_payload, b_scales, n, blocks, first_column, 0);
@@ -82,53 +93,27 @@ DEVICE void gemm(const uint2* a_payload, const u8* a_scales, const uint2* b_payl
     __syncthreads();  // The tiles are whole.
     a_next = a_tile.fetch(a_payload, a_scales, m, blocks, first_row, step + DEPTH);
     b_next = b_tile.fetch(b_payload, b_scales, n, blocks, first_column, step + DEPTH);
-#pragma unroll 1
+#pragma unroll Fragment::UNROLLED
     for (int block = 0; block < DEPTH; ++block) {
       uint2 b[4];
 #pragma unroll
       for (int j = 0; j < 4; j += 2) {
-        const uint4 f = b_tile.fragments(warp_column + 8 * j + lane / 16 * 8 + lane % 8, 2 * block + lane / 8 % 2);
+        const uint4 f = load_matrices(b_tile.at(warp_column() + 8 * j + lane / 16 * 8 + lane % 8, 2 * block + lane / 8 % 2));
         b[j] = {f.x, f.y}, b[j + 1] = {f.z, f.w};
       }
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const uint4 a = a_tile.fragments(warp_row + 16 * i + lane % 16, 2 * block + lane / 16);
+        const uint4 a = load_matrices(a_tile.at(warp_row() + 16 * i + lane % 16, 2 * block + lane / 16));
 #pragma unroll
-        for (int j = 0; j < 4; ++j) {
-          const float4 term = Float16::mma(a, b[j], {});
-          sums[i][j][0].add(term.x), sums[i][j][1].add(term.y), sums[i][j][2].add(term.z), sums[i][j][3].add(term.w);
-        }
+        for (int j = 0; j < 4; ++j) sums[i][j].add(a, b[j]);
       }
     }
     __syncthreads();  // The tiles are free.
   }
-
 #pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const int row = first_row + warp_row + 8 * i + lane / 4;
-    if (row >= m) break;
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      const int column = first_column + warp_column + 8 * j + lane % 4 * 2;
-      const Sum* pair = &sums[i / 2][j][i % 2 * 2];
-      const float2 values = {pair[0].total() * alpha, pair[1].total() * alpha};
-      float* to = out + i64(row) * n + column;
-      if (n % 2 == 0) {
-        if (column < n) *reinterpret_cast<float2*>(to) = values;
-      } else {
-        if (column < n) to[0] = values.x;
-        if (column + 1 < n) to[1] = values.y;
-      }
-    }
-  }
+  for (int i = 0; i < 16; ++i) totals[i / 4][i % 4] = sums[i / 4][i % 4].total();
 }
 
-#define KERNEL(name, Sum, RESIDENT) \
-  extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) \
-  name(const uint2* a_payload, const u8* a_scales, const uint2* b_payload, const u8* b_scales, \
-       int m, int n, int blocks, float alpha, float* out) { \
-    gemm<Sum>(a_payload, a_scales, b_payload, b_scales, m, n, blocks, alpha, out); \
-  }
-
-KERNEL(gemm_w4a4_ordered, Ordered, 2)
-KERNEL(gemm_w4a4_exact, Exact, 1)
+KERNEL(gemm_w4a4_ordered, 2, AddedOutside<Ordered>)
+KERNEL(gemm_w4a4_exact, 1, AddedOutside<Exact>)
+KERNEL(gemm_w4a4_chained, 2, Chained)

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from hwbed.core.errors import InputError, missing_extra
 from hwbed.emu.arrays import Tensor, as_array, on_gpu
 from hwbed.emu.cuda.compiler import Program
-from hwbed.emu.cuda.device import POISON, Buffer, Call
+from hwbed.emu.cuda.device import POISON, Buffer, Call, Struct
 
 
 def load_cupy() -> Any:
@@ -53,6 +53,12 @@ def _pointer(tensor: Tensor) -> int:
     return int(tensor.data_ptr() if _is_torch(tensor) else tensor.data.ptr)
 
 
+def _by_value(argument: Any) -> Any:
+    if isinstance(argument, Struct):  # CuPy passes an array of one record as a struct.
+        return np.frombuffer(argument.packed(_pointer), [("bytes", np.uint8, (argument.size,))]).copy()
+    return argument if isinstance(argument, np.generic) else np.uint64(_pointer(argument))
+
+
 class Gpu:
     """The GPU that holds these tensors, or the current one. It uses their library and its stream."""
 
@@ -76,6 +82,12 @@ class Gpu:
     def name(self) -> str:
         return str(self._cupy.cuda.runtime.getDeviceProperties(self._device.id)["name"].decode())
 
+    @property
+    def is_capturing(self) -> bool:
+        """Whether the stream's work is being recorded as a CUDA graph."""
+        with self._device:
+            return bool(self._stream().is_capturing())
+
     def hold(self, tensor: Tensor, name: str) -> Buffer:
         with self._device:
             if not on_gpu(tensor):
@@ -97,9 +109,7 @@ class Gpu:
 
     def launch(self, call: Call) -> None:
         program, symbol, grid, block, shared_bytes, arguments = call
-        values = tuple(
-            each if isinstance(each, np.generic) else np.uint64(_pointer(each)) for each in arguments
-        )
+        values = tuple(map(_by_value, arguments))
         with self._device, self._stream():
             function = _function(program, symbol, self._device.id)
             if shared_bytes and shared_bytes > function.max_dynamic_shared_size_bytes:

@@ -16,9 +16,22 @@ typedef unsigned int uint;
 typedef unsigned short ushort;
 namespace std {
 using ::size_t, ::uintptr_t, ::memcpy, ::abs, ::fabs, ::fmax, ::fmin, ::isnan, ::isinf, ::isfinite, ::signbit;
+using ::ptrdiff_t, ::exp, ::log, ::pow, ::fma, ::tanh, ::trunc, ::nearbyint, ::fabsf, ::fmaxf, ::fminf;
 using ::floor, ::ceil, ::round, ::rint, ::copysign, ::sqrt, ::exp2, ::log2, ::ldexp, ::frexp;
 }
 
+// Kernels choose their instructions by these.
+#ifndef CUDA_VERSION
+#define CUDA_VERSION (__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)
+#endif
+#ifndef CUDART_VERSION
+#define CUDART_VERSION CUDA_VERSION
+#endif
+
+#define CHAR_BIT 8
+#define INT8_MIN (-128)
+#define INT64_MAX 9223372036854775807LL
+#define UINT64_MAX 18446744073709551615ULL
 #define INT8_MAX 127
 #define UINT8_MAX 255
 #define INT16_MAX 32767

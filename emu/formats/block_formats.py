@@ -5,7 +5,7 @@ quantizer tries each of a format's candidates on the block, and keeps the one wi
 squared error.
 
 MixFP4 is from Zou, Chen, Wu and Chen, arXiv 2605.31035. 4-over-6 and IF4 follow the fouroversix
-package of MIT's HAN Lab, and MXFP4 follows torchao's OCP mode.
+package of MIT's HAN Lab, and MXFP4's four scale rules follow torchao's modes.
 """
 
 import re
@@ -60,6 +60,9 @@ class Format:
     """E8M0 block scales and no tensor scale, where the others have E4M3 and a float32."""
     block_size: int = 16
     hadamard_seed: int | None = None
+    exponent_carry: int = 0
+    """The rule for a power-of-two scale: this is added to the float32 bits of the block's largest magnitude,
+    and the scale is a quarter of the sum's power of two."""
 
     def __repr__(self) -> str:
         return f"get_format({self.name!r}, block_size={self.block_size}, hadamard_seed={self.hadamard_seed})"
@@ -113,19 +116,17 @@ def _nvfp4_as(library: str, about: str, order: type[scale_recipes.Order]) -> For
     return Format(f"nvfp4-{library}", f"NVFP4, with the bytes of {about}", (_FLOAT,), order)
 
 
+def _mxfp4(name: str, about: str, carry: int) -> Format:
+    return Format(name, about, (_FLOAT,), power_of_two_scales=True, block_size=32, exponent_carry=carry)
+
+
 FORMATS = {
     each.name: each
     for each in (
         Format("mixfp4", "E2M1 or E1M2, chosen for each block", (_FLOAT, _INTEGER), last_wins_ties=True),
         Format("nvfp4", "E2M1, with an E4M3 scale for each 16", (_FLOAT,)),
         Format("nvint4", "Integers, with an E4M3 scale for each 16", (_INTEGER,)),
-        Format(
-            "mxfp4",
-            "E2M1, with a power of two for each 32",
-            (_FLOAT,),
-            power_of_two_scales=True,
-            block_size=32,
-        ),
+        _mxfp4("mxfp4", "E2M1, with a power of two for each 32", 0),
         Format(
             "4over6",
             "NVFP4, with each block scaled to reach 6 or 4",
@@ -144,6 +145,13 @@ FORMATS = {
             "compressed-tensors, given bfloat16",
             scale_recipes.CompressedTensorsBf16,
         ),
+        _nvfp4_as("vllm", "vLLM's CUDA quantizer", scale_recipes.Vllm),
+        _nvfp4_as("flashinfer", "FlashInfer", scale_recipes.FlashInfer),
+        _nvfp4_as("flashinfer-kv", "FlashInfer's KV cache", scale_recipes.FlashInferKv),
+        _nvfp4_as("transformer-engine", "TransformerEngine", scale_recipes.TransformerEngine),
+        _mxfp4("mxfp4-even", "MXFP4, with the scale of the maximum rounded to two bits", 0x200000),
+        _mxfp4("mxfp4-rceil", "MXFP4, with the smallest scale that clips nothing", 0x3FFFFF),
+        _mxfp4("mxfp4-ceil", "MXFP4, with the maximum's exponent rounded up", 0x7FFFFF),
     )
 }
 """The shipped formats, by name."""
@@ -153,7 +161,7 @@ def _plain(name: object) -> str:
     return re.sub("[-_ ]", "", str(name).lower())
 
 
-_BY_PLAIN_NAME = {_plain(name): each for name, each in FORMATS.items()}
+_BY_PLAIN_NAME = {_plain(name): each for name, each in FORMATS.items()} | {"mxfp4floor": FORMATS["mxfp4"]}
 
 
 def get_format(

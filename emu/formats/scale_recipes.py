@@ -27,6 +27,8 @@ class Order:
     unrounded_zero_becomes = 0.0
     rounded_zero_becomes = 0.0
     keeps_negative_zero = True
+    clears_unscaled_blocks = True
+    """Whether a block whose scale is zero gets zero bytes. If not, `element` is given that scale."""
 
     @staticmethod
     def tensor_scales(peak: Real, target: Real) -> tuple[Real, Real]:
@@ -144,3 +146,88 @@ class FourOverSix(_Library):
     @staticmethod
     def element(x: Real, scale: Real, g: Real, inverse: Real) -> Real:
         return x * (1 / (g * scale))
+
+
+_SIXTH = np.float32(1 / 6)
+_EXPONENT = 0x7F800000
+
+
+def _is_infinite(bits: Real) -> Real:
+    """Return 1 or 0, for the bits of a magnitude. Arrays and lanes have no `where` in common."""
+    return (bits + 0x800000) >> 31
+
+
+def _flushed(x: Real) -> Real:
+    bits = x.getfield(np.uint32)
+    is_normal = ((bits & _EXPONENT) + _EXPONENT) >> 31
+    return (bits * is_normal).getfield(np.float32)
+
+
+def _reciprocal_or_zero(x: Real) -> Real:
+    bits = (1 / x).getfield(np.uint32)
+    return (bits * (1 - _is_infinite(bits))).getfield(np.float32)
+
+
+class Vllm(_Library):
+    """vLLM 0.36's CUDA quantizer. Its reciprocals are approximate on a GPU, and correctly rounded here."""
+
+    stores_divisor = True
+    smallest_multiplier = 2.0**-117
+    clears_unscaled_blocks = False
+    tensor_scales = staticmethod(FourOverSix.tensor_scales)
+    value = staticmethod(CompressedTensors.value)
+
+    @staticmethod
+    def block_scale(peak: Real, target: Real, g: Real, inverse: Real) -> Real:
+        return inverse * (peak * _SIXTH)
+
+    @staticmethod
+    def element(x: Real, scale: Real, g: Real, inverse: Real) -> Real:
+        return x * _reciprocal_or_zero(scale * g)
+
+
+class FlashInfer(Vllm):
+    """FlashInfer 0.7.8: vLLM's order, built with fast math, which flushes subnormals."""
+
+    @staticmethod
+    def block_scale(peak: Real, target: Real, g: Real, inverse: Real) -> Real:
+        return inverse * _flushed(peak * _SIXTH)
+
+    @staticmethod
+    def element(x: Real, scale: Real, g: Real, inverse: Real) -> Real:
+        return _flushed(x) * _reciprocal_or_zero(scale * g)
+
+
+class FlashInferKv(FlashInfer):
+    """Its quantizer and decoder of the KV cache, which take a multiplier."""
+
+    stores_divisor = False
+    tensor_scales = staticmethod(Order.tensor_scales)
+    value = staticmethod(Order.value)
+
+
+class TransformerEngine(Vllm):
+    """TransformerEngine 2.20, and FlashInfer without fast math. Both cap a reciprocal at float32's end."""
+
+    smallest_multiplier = 2.0**-128
+
+    @staticmethod
+    def tensor_scales(peak: Real, target: Real) -> tuple[Real, Real]:
+        inverse = min(target / peak, np.finfo(np.float32).max)
+        return 1 / inverse, inverse
+
+    @staticmethod
+    def block_scale(peak: Real, target: Real, g: Real, inverse: Real) -> Real:
+        return peak * (inverse * _SIXTH)
+
+    @staticmethod
+    def element(x: Real, scale: Real, g: Real, inverse: Real) -> Real:
+        bits = (1 / (scale * g)).getfield(np.uint32)
+        return x * (bits - _is_infinite(bits)).getfield(np.float32)
+
+    @staticmethod
+    def value(element: Real, scale: Real, g: Real, inverse: Real) -> Real:
+        """Its decoder starts from the tensor's peak. The shift changes no bit, but prevents overflow."""
+        shift = np.float32(4096 if inverse < 1 else 1)
+        peak = np.float32(2688) / shift / inverse
+        return element * (scale * peak * (np.float32(1 / 2688) * shift))

@@ -17,6 +17,12 @@ def _tiles(shape: tuple[int, ...]) -> tuple[int, int]:
     return -(-shape[0] // 128), -(-shape[1] // 4)
 
 
+def swizzled_size(shape: tuple[int, ...]) -> int:
+    """Return the bytes that a matrix of scales takes, with its padding."""
+    down, across = _tiles(shape)
+    return 512 * down * across
+
+
 def swizzle_scales(scales: Tensor) -> Bytes:
     """Return a matrix of scale bytes as a flat buffer of whole tiles, whose padding is zero."""
     matrix = as_bytes(scales, "scales")
@@ -30,9 +36,9 @@ def unswizzle_scales(buffer: Tensor, shape: tuple[int, int]) -> Bytes:
     """Return the matrix of scale bytes with this shape. What the padding holds does not matter."""
     tiled = as_bytes(buffer, "scales")
     down, across = _tiles(shape)
-    if tiled.size != 512 * down * across:
+    if tiled.size != swizzled_size(shape):
         raise InputError(
-            f"{list(shape)} scales take {512 * down * across:,} bytes when swizzled; got {tiled.size:,}.",
+            f"{list(shape)} scales take {swizzled_size(shape):,} bytes when swizzled; got {tiled.size:,}.",
             where="scales",
         )
     padded = tiled.reshape(down, across, 32, 4, 4).swapaxes(1, 3).reshape(128 * down, 4 * across)

@@ -1,4 +1,4 @@
-"""Every instruction that computes a value from its operands alone. Comparisons and selection are here."""
+"""Every instruction that computes from its operands alone. Moves, comparisons and selection are here."""
 
 import functools
 import operator
@@ -8,8 +8,16 @@ from typing import Any
 import numpy as np
 
 from hwbed.emu.ptx import conversions, floats, integers
-from hwbed.emu.ptx.opcodes import Lanes, Opcode, Operation, Unsupported, on_halves, operation, storage
-from hwbed.emu.ptx.rounding import float_type, is_float
+from hwbed.emu.ptx.opcodes import (
+    Lanes,
+    Opcode,
+    Operation,
+    Unsupported,
+    opcode_of,
+    operation,
+    storage,
+)
+from hwbed.emu.ptx.rounding import encoder, float_type, is_float
 
 _ORDERED: dict[str, Callable[..., Any]] = {
     "eq": operator.eq,
@@ -32,40 +40,82 @@ _CLASSES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _compare(op: Opcode) -> Operation:
-    op.allow(*_ORDERED, *_OPPOSITES, *_LOGIC, "ftz")
-    type, relation, logic = op.types[-1], op.choice((*_ORDERED, *_OPPOSITES)), op.choice(_LOGIC, "")
-    paired = type.endswith("x2")
-    if paired and (logic or op.name == "setp"):
-        raise Unsupported
+def _relation(op: Opcode) -> Callable[..., Any]:
+    type, name, flush = op.types[-1], op.choice((*_ORDERED, *_OPPOSITES)), "ftz" in op.flags
+    holds: Callable[..., Any] = (
+        _ORDERED[name] if name in _ORDERED else lambda a, b: ~_ORDERED[_OPPOSITES[name]](a, b)
+    )
+    if not is_float(type) or (type in ("f32", "f64") and not flush):
+        return holds
+    kind = float_type(type)
+    return lambda a, b: holds(kind.values(a, flush=flush), kind.values(b, flush=flush))
 
-    def holds(a: Lanes, b: Lanes, also: Any = None) -> Lanes:
-        if is_float(type):
-            a, b = (float_type(type).values(each, flush="ftz" in op.flags) for each in (a, b))
-        found = _ORDERED[relation](a, b) if relation in _ORDERED else ~_ORDERED[_OPPOSITES[relation]](a, b)
-        return np.asarray(_LOGIC[logic](found, also) if logic else found)
+
+def _compare(op: Opcode, results: int) -> Operation:
+    op.allow(*_ORDERED, *_OPPOSITES, *_LOGIC, "ftz")
+    to, type, holds = op.types[0], op.types[-1], _relation(op)
+    logic, paired = _LOGIC.get(op.choice(_LOGIC, "")), type.endswith("x2")
+
+    def predicates(a: Lanes, b: Lanes, also: Any = None) -> list[Lanes]:
+        if paired:
+            found = list(holds(a.view(np.uint16), b.view(np.uint16)).reshape(-1, 2).T.copy())
+        else:
+            found = [holds(a, b)]
+            found += [~found[0]] if results > 1 else []
+        return [logic(each, also) for each in found] if logic else found
 
     def as_number(*given: Lanes) -> Lanes:
-        found, to = holds(*given), op.types[0]
+        found = np.stack(predicates(*given), axis=1).ravel()
         if is_float(to):
-            return float_type(to).bits(found.astype(np.float64))
-        return np.negative(found.astype(np.uint16 if paired else storage(to)))
+            return encoder(to)(found.astype(np.float64)).view(storage(to))
+        return np.negative(found.astype(np.uint16 if paired else storage(to))).view(storage(to))
 
-    function = holds if op.name == "setp" else as_number
-    return operation(on_halves(function, np.dtype(np.uint16)) if paired else function, type, type, "pred")
+    if op.name == "set":
+        return operation(as_number, type, type, "pred")
+    if results == 1 and not logic and not paired:
+        return operation(holds, type)
+    return operation(lambda *given: predicates(*given)[:results], type, type, "pred")
+
+
+def _move(op: Opcode, results: int, sources: int) -> Operation:
+    op.allow()
+    whole = storage(op.types[0])
+    piece = np.dtype(f"u{whole.itemsize // max(results, sources)}")
+
+    def join(*pieces: Lanes) -> Lanes:
+        joined = np.empty((len(pieces[0]), sources), piece)
+        for index, each in enumerate(pieces):
+            joined[:, index] = each
+        return joined.view(whole).ravel()
+
+    if results > 1:
+        return Operation(lambda a: list(a.view(piece).reshape(-1, results).T.copy()), (whole,))
+    return Operation(join, (piece,)) if sources > 1 else Operation(lambda a: a, (whole,))
+
+
+def _select_by_sign(op: Opcode) -> Operation:
+    op.allow("ftz")
+    least = -float(np.nextafter(np.float32(2.0**-126), 0)) if op.flags else 0
+    return operation(lambda a, b, sign: np.where(sign >= least, a, b), op.types[0], *op.types)
 
 
 @functools.cache
-def decode(opcode: str) -> Operation:
-    op = Opcode.of(opcode)
+def decode(opcode: str, results: int = 1, sources: int = 1) -> Operation:
+    """`results` and `sources` count registers, each piece of a vector too."""
+    op = opcode_of(opcode)
+    if not op.types or (op.name == "mov" and min(results, sources) > 1):
+        raise Unsupported
+    if op.name == "mov":
+        return _move(op, results, sources)
+    if op.name in ("setp", "set"):
+        return _compare(op, results)
     if op.name == "cvt":
         return conversions.decode(op)
-    if op.name in ("setp", "set"):
-        return _compare(op)
     if op.name == "selp":
+        op.allow()
         return operation(lambda a, b, first: np.where(first, a, b), op.types[0], op.types[0], "pred")
-    if op.name == "slct" and not op.flags:
-        return operation(lambda a, b, sign: np.where(sign >= 0, a, b), op.types[0], *op.types)
+    if op.name == "slct":
+        return _select_by_sign(op)
     if op.name == "testp":
         return operation(_CLASSES[op.choice(_CLASSES)], op.types[0])
-    return floats.decode(op) if op.types and is_float(op.types[-1]) else integers.decode(op)
+    return floats.decode(op) if is_float(op.types[-1]) else integers.decode(op)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from hwbed.core.errors import InputError
 from hwbed.emu.arrays import Tensor, as_array
 from hwbed.emu.cuda.device import DEFAULT_ARCHITECTURE, Call, KernelFault
+from hwbed.emu.ptx.coverage import Coverage
 from hwbed.emu.ptx.machine import Launch
 from hwbed.emu.ptx.memory import Region
 from hwbed.emu.ptx.traffic import Traffic
@@ -28,6 +30,7 @@ class Interpreter:
         self.architecture, self._allows_unwritten_shared = architecture, allows_unwritten_shared
         self.traffic = Traffic()
         self.caveats: dict[str, str] = {}
+        self.coverage = Coverage()
 
     def hold(self, tensor: Tensor, name: str) -> Array:
         values = as_array(tensor, name)
@@ -41,6 +44,8 @@ class Interpreter:
     def launch(self, call: Call) -> None:
         program, symbol, grid, block, shared_bytes, _ = call
         kernel, used = program.module.kernel(symbol), program.resources[symbol]
+        if len(call.arguments) != len(kernel.parameters):
+            raise InputError(f"{symbol} takes {len(kernel.parameters)} arguments; got {len(call.arguments)}.")
         threads, target = math.prod(block), program.architecture
         limits = {
             "threads in a block": (threads, kernel.most_threads),
@@ -57,7 +62,12 @@ class Interpreter:
                 raise KernelFault(
                     "impossible launch", f"it needs {asked:,} {what}, and may have {most:,} on {target}."
                 )
-        Launch(call, kernel, self.traffic, self.caveats, self._allows_unwritten_shared).run()
+        if kernel.required_block not in (None, tuple(block)):
+            raise KernelFault(
+                "impossible launch", f"it was compiled for blocks of {kernel.required_block} threads."
+            )
+        ran = self.coverage.of(kernel)
+        Launch(call, kernel, self.traffic, self.caveats, self._allows_unwritten_shared, ran).run()
 
     def to_host(self, buffer: Array) -> NDArray[Any]:
         return buffer.data[: buffer.size].view(buffer.dtype).reshape(buffer.shape)

@@ -10,32 +10,48 @@ from typing import Any
 import numpy as np
 
 from hwbed.core.errors import InputError
-from hwbed.emu.cuda.device import Call, KernelFault
-from hwbed.emu.ptx import arithmetic, matrices, races, syntax, warps
+from hwbed.emu.cuda.device import Call, KernelFault, Struct
+from hwbed.emu.ptx import products, races, syntax, warps
+from hwbed.emu.ptx.barriers import Barriers
+from hwbed.emu.ptx.copies import Copies
+from hwbed.emu.ptx.fragments import Fragments
 from hwbed.emu.ptx.literals import number
+from hwbed.emu.ptx.mbarriers import Mbarriers
 from hwbed.emu.ptx.memory import GENERIC, Memory, Region
-from hwbed.emu.ptx.opcodes import Lanes, Opcode, Unsupported, storage
+from hwbed.emu.ptx.opcodes import PREDICATE, WORD, Lanes, Opcode, Unsupported, opcode_of, storage
+from hwbed.emu.ptx.plan import Computation, plan_of
 from hwbed.emu.ptx.schedule import Schedule
-from hwbed.emu.ptx.syntax import ON_A_GPU, Instruction, Kernel, Operand, Variable
-from hwbed.emu.ptx.threads import Threads
+from hwbed.emu.ptx.syntax import ON_A_GPU, Kernel, Operand, Variable
+from hwbed.emu.ptx.threads import RESERVED, Threads, constant
 from hwbed.emu.ptx.traffic import Traffic
-from hwbed.emu.ptx.transfers import Transfers, narrowest_shared_store
-from hwbed.emu.ptx.warps import PREDICATE, WORD
-from hwbed.emu.reference.tensor_core import core_of
+from hwbed.emu.ptx.transfers import Transfers
 
-MOST_LOOPS = 100_000
-MOST_STEPS = 1_000_000
+MOST_LOOPS = 200_000
+MOST_STEPS = 5_000_000
 """Of a launch. A step is one instruction, for all the threads of a batch that have reached it."""
-MOST_THREAD_STEPS = 2_000_000_000
-"""Steps of a launch, counted for each thread. A step of many threads takes longer."""
+MOST_THREAD_STEPS = 10_000_000_000
+"""Steps of a launch, counted for each thread of the batch. A step of many threads takes longer."""
 MOST_THREADS = 2**26
 MOST_VARIABLE_BYTES = 2**30
 """Of a variable's copies in one batch."""
 _THREADS_AT_ONCE = 8192
-_NO_EFFECT = ("membar", "fence", "nanosleep", "prefetch", "prefetchu", "createpolicy", "griddepcontrol")
-_POLLING = frozenset(("volatile", "acquire", "relaxed", "cv", "cg"))
-_MAY_VARY = ("mul", "add", "sub", "atom", "red")
-_opcode = functools.cache(Opcode.of)
+_NO_EFFECT = (
+    "nanosleep",
+    "prefetch",
+    "prefetchu",
+    "applypriority",
+    "createpolicy",
+    "griddepcontrol",
+    "setmaxnreg",
+    "pmevent",
+)
+_CONTROL = frozenset(("bra", "brx", "exit", "bar", "barrier"))
+_POLLING = frozenset(("volatile", "acquire", "relaxed", "cv", "cg", "test_wait", "try_wait"))
+_ACCESSES = frozenset(("ld", "ldu", "st", "atom", "red", "cp", "ldmatrix", "stmatrix", "mbarrier"))
+_TRITON_SCRATCH = "global_smem"
+"""Triton's shared memory. Its compiler drops the stores of masked values, and keeps their loads."""
+_UNFORESEEN = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
+"""What operands of a kind or number that no code here expects can raise."""
 
 
 @dataclass
@@ -46,6 +62,8 @@ class Launch:
     caveats: dict[str, str]
     """Why a GPU's bits may differ from these, each with the first place where that arose."""
     allows_unwritten_shared: bool
+    ran: set[int]
+    """The indices of the instructions that some thread ran."""
     variables: dict[Variable, Region] = field(default_factory=dict)
     """Those that all blocks share."""
     slots: dict[Any, int] = field(default_factory=dict)
@@ -54,129 +72,205 @@ class Launch:
     thread_steps: int = 0
 
     def run(self) -> None:
-        blocks, per_block = math.prod(self.call.grid), max(math.prod(self.call.block), 32)
+        blocks, per_block = math.prod(self.call.grid), -(-math.prod(self.call.block) // 32) * 32
         if blocks * per_block > MOST_THREADS:
             raise InputError(
                 f"the launch has {blocks * per_block:,} threads, and the interpreter's limit is "
                 f"{MOST_THREADS:,}. If the grid is meant to be that large, run it on a GPU."
             )
-        step = _THREADS_AT_ONCE // per_block
+        step, clock, code = _THREADS_AT_ONCE // per_block, races.Clock(blocks), self.kernel.instructions
+        memory = Memory(code, clock, self.traffic)
         with np.errstate(all="ignore"):
             for start in range(0, blocks, step):
-                _Machine(self, range(start, min(start + step, blocks))).run()
+                _Machine(self, range(start, min(start + step, blocks)), clock, memory).run()
+        for index, caveat in sorted(plan_of(self.kernel).caveats.items()):
+            if index in self.ran:
+                self.caveats.setdefault(caveat, code[index].place)
 
 
 class _Machine:
-    def __init__(self, launch: Launch, blocks: range) -> None:
-        self._launch, self._code = launch, launch.kernel.instructions
-        call = launch.call
+    def __init__(self, launch: Launch, blocks: range, clock: races.Clock, memory: Memory) -> None:
+        self._launch, self._clock, self._memory = launch, clock, memory
+        call, self._plan = launch.call, plan_of(launch.kernel)
         self._threads = threads = Threads(call.grid, call.block, blocks, call.shared_bytes)
         threads.address_of = self._address_of
-        self._memory = Memory(threads, self._code, launch.traffic)
-        self._schedule, self._clock = Schedule(threads, self._code), races.Clock(threads.count)
+        clock.start(blocks, threads.per_block, threads.per_block if self._plan.has_partial_barriers else 32)
+        memory.start(threads)
+        self._schedule = Schedule(threads, self._plan.code)
+        self._barriers = Barriers(threads, self._schedule, clock)
         self._addresses: dict[Any, int] = {}
-        self._loops, self._polled = 0, False
-        self._fusable_products: set[Operand] = set()
+        self._index, self._loops, self._polled = 0, 0, False
         for parameter, argument in zip(launch.kernel.parameters, call.arguments, strict=True):
-            value = np.uint64(self._address_of(argument)) if isinstance(argument, Region) else argument
-            if value.itemsize != parameter.bytes:
-                raise InputError(f"{parameter.symbol} takes {parameter.bytes} bytes; got {value.itemsize}.")
-            launch.variables[parameter] = Region(parameter.symbol, "param", value.itemsize)
-            launch.variables[parameter].fill(np.array(value))
+            content = self._packed(argument)
+            if len(content) != parameter.bytes:
+                raise InputError(f"{parameter.symbol} takes {parameter.bytes} bytes; got {len(content)}.")
+            launch.variables[parameter] = Region(parameter.symbol, "param", len(content))
+            launch.variables[parameter].fill(np.frombuffer(content, np.uint8))
         for variable in launch.variables:
             self._address_of(variable)
-        transfers = Transfers(threads, self._memory)
-        self._accesses: dict[str, Callable[..., None]] = {
+        self._actions = self._all_actions()
+
+    def _all_actions(self) -> dict[str, Callable[..., str | None]]:
+        """Return what runs each instruction that neither computes nor steers. It may return a caveat."""
+        threads, memory, clock = self._threads, self._memory, self._clock
+        transfers, fragments = Transfers(threads, memory, clock, self._plan), Fragments(threads, memory)
+        mbarriers = Mbarriers(threads, memory, clock)
+        multiply = products.Products(threads, self._launch.call.program.architecture).multiply
+        return {
             **dict.fromkeys(("ld", "ldu"), transfers.load),
             **dict.fromkeys(("atom", "red"), transfers.atomic),
-            "st": transfers.store,
-            "cp": transfers.copy,
-            "ldmatrix": functools.partial(matrices.load, threads, self._memory, transfers),
-        }
-        self._actions: dict[str, Callable[..., str | None]] = self._accesses | {
-            **dict.fromkeys(("bar", "barrier"), self._barrier),
+            **dict.fromkeys(("fence", "membar"), transfers.fence),
+            **dict.fromkeys(("call", "trap"), self._call),
             **dict.fromkeys(_NO_EFFECT, lambda *_: None),
-            "mov": transfers.move,
+            "st": transfers.store,
             "cvta": transfers.convert_address,
+            "isspacep": transfers.is_in_space,
+            "cp": Copies(threads, memory, clock, mbarriers).run,
+            "mbarrier": mbarriers.run,
+            "ldmatrix": fragments.load_tiles,
+            "stmatrix": fragments.store_tiles,
+            "movmatrix": fragments.transpose,
+            "mma": multiply,
+            "wmma": lambda op, *rest: (
+                multiply(op, *rest) if "mma" in op.flags else fragments.move_matrix(op, *rest)
+            ),
             "shfl": functools.partial(warps.shuffle, threads),
             "vote": functools.partial(warps.vote, threads),
             "redux": functools.partial(warps.reduce, threads),
+            "match": functools.partial(warps.match, threads),
+            "elect": functools.partial(warps.elect, threads),
             "activemask": functools.partial(warps.active_mask, threads),
-            "mma": functools.partial(matrices.multiply, threads, core_of(call.program.architecture)),
-            "call": self._call,
-            "trap": self._call,
         }
 
+    def _packed(self, argument: Any) -> bytes:
+        if isinstance(argument, Struct):
+            return argument.packed(self._address_of)
+        value = np.uint64(self._address_of(argument)) if isinstance(argument, Region) else argument
+        return value if isinstance(value, bytes) else bytes(value.tobytes())
+
     def run(self) -> None:
-        instruction = self._code[0]
         try:
             while taken := self._schedule.take():
-                index, lanes = taken
-                instruction = self._code[index]
-                self._count_step(instruction, len(lanes))
-                self._clock.now += 1
-                self._clock.instruction = index
-                self._step(instruction, index, lanes)
+                self._run_on(*taken)
+                self._count_steps(self._index + 1 - taken[0])
         except KernelFault as fault:
-            fault.place = fault.place or instruction.place
+            fault.place = fault.place or self._plan.code[self._index].place
             fault.detail = f"{self._threads.name(fault.thread)} {fault.detail}."
             raise
-        except Unsupported as lack:
-            name = lack.args[0] if lack.args else instruction.opcode
+        except InputError:
+            raise
+        except (Unsupported, *_UNFORESEEN) as lack:
+            instruction = self._plan.code[self._index]
+            name = lack.args[0] if isinstance(lack, Unsupported) and lack.args else instruction.opcode
             raise InputError(
                 f"the PTX interpreter lacks `{name}`. {ON_A_GPU}", where=instruction.place
-            ) from None
+            ) from lack
 
-    def _count_step(self, instruction: Instruction, threads: int) -> None:
+    def _count_steps(self, steps: int) -> None:
         launch = self._launch
-        launch.steps += 1
-        launch.thread_steps += threads
+        launch.steps += steps
+        launch.thread_steps += steps * self._threads.count
         if launch.steps > MOST_STEPS or launch.thread_steps > MOST_THREAD_STEPS:
             most = f"{MOST_STEPS:,}" if launch.steps > MOST_STEPS else f"{MOST_THREAD_STEPS:,} threads'"
             raise InputError(
                 f"the kernel is still here after {most} steps, the interpreter's limit for a launch. "
                 "If it does end, give it smaller tensors, or run it on a GPU.",
-                where=instruction.place,
+                where=self._plan.code[self._index].place,
             )
 
-    def _step(self, instruction: Instruction, index: int, lanes: Lanes) -> None:
-        op, operands, schedule = _opcode(instruction.opcode), instruction.operands, self._schedule
-        if instruction.guard is not None:
-            chosen = self._threads.read(instruction.guard, PREDICATE, lanes)
-            if not chosen.all():
-                schedule.send(lanes[~chosen], index + 1)
-                lanes = lanes[chosen]
-        if op.name in ("bar", "barrier") and "warp" not in op.flags:
-            lanes = schedule.meet_in_blocks(lanes, index)
-            numbers = self._threads.read(operands["red" in op.flags], WORD, lanes)
-            if len(numbers) > 1 and (np.diff(numbers)[np.diff(lanes // self._threads.per_block) == 0]).any():
-                raise KernelFault(
-                    "divergent barrier", "and others wait on barriers of different numbers", lanes[0]
-                )
-        elif "sync" in op.flags and op.name in self._actions:
+    def _run_on(self, index: int, lanes: Lanes) -> None:
+        """Run some threads until they jump, wait, or catch up with others."""
+        schedule, threads, plan = self._schedule, self._threads, self._plan
+        code, computations, ran = plan.code, plan.computations, self._launch.ran
+        # Arithmetic is done for all lanes. Those that have exited may as well keep the results.
+        keeping = threads.all if schedule.are_all(lanes) else lanes
+        while True:
+            self._index = index
+            computation = computations[index]
+            if computation is not None and code[index].guard is None:
+                self._compute(computation, keeping)
+                ran.add(index)
+            elif not self._step(index, lanes):
+                return
+            index += 1
+            if index in schedule.ready or index in schedule.waiting:
+                schedule.send(lanes, index)
+                return
+
+    def _compute(self, computation: Computation, lanes: Lanes) -> None:
+        function, sources, operands, results = computation
+        threads = self._threads
+        held = threads.values
+        try:
+            given = [held[key].view(dtype) for key, dtype in sources]
+        except KeyError:
+            given = [
+                threads.read(x, dtype, threads.all) for x, (_, dtype) in zip(operands, sources, strict=True)
+            ]
+        found = function(*given)
+        if type(found) is list:
+            for register, values in zip(results, found, strict=True):
+                threads.write(register, values, lanes)
+        elif lanes is threads.all and (to := results[0]) is not None and found.itemsize == to.bytes:
+            held[to.name] = found
+        else:
+            threads.write(results[0], found, lanes)
+
+    def _step(self, index: int, lanes: Lanes) -> bool:
+        """Run any instruction. Return whether all the threads go on to the next, or else schedule them."""
+        (_, operands, guard, _), op, schedule = (
+            self._plan.code[index],
+            self._plan.opcodes[index],
+            self._schedule,
+        )
+        chosen, skipping = lanes, lanes[:0]
+        if guard is not None:
+            flags = self._threads.read(guard, PREDICATE, lanes)
+            if not (count := np.count_nonzero(flags)):
+                return True
+            if count < len(lanes):
+                chosen, skipping = lanes[flags], lanes[~flags]
+        self._launch.ran.add(index)
+        if op.name in self._actions:
+            passing = self._act(op, operands, chosen, index)
+        elif op.name in _CONTROL:
+            passing = self._steer(op, operands, chosen, index)
+        else:
+            self._compute(self._plan.computations[index] or self._plan.prepare(index), chosen)
+            return True
+        if len(passing) == len(chosen):
+            return True
+        schedule.send(skipping, index + 1)
+        schedule.send(passing, index + 1)
+        return False
+
+    def _act(self, op: Opcode, operands: list[Operand], lanes: Lanes, index: int) -> Lanes:
+        if "sync" in op.flags:
             members = None if "aligned" in op.flags else self._threads.read(operands[-1], WORD, lanes)
-            lanes = schedule.meet_in_warps(lanes, members, index)
-        if not len(lanes):
-            return
+            if not len(lanes := self._schedule.meet_in_warps(lanes, members, index)):
+                return lanes
+        self._clock.tick(index)
+        if caveat := self._actions[op.name](op, operands, lanes):
+            self._launch.caveats.setdefault(caveat, self._plan.code[index].place)
+        if op.name in _ACCESSES and "param" not in op.flags:
+            self._schedule.last_access[lanes if len(lanes) < self._threads.count else ...] = index
+            self._polled |= op.name == "atom" or not _POLLING.isdisjoint(op.flags)
+        return lanes
+
+    def _steer(self, op: Opcode, operands: list[Operand], lanes: Lanes, index: int) -> Lanes:
+        """Return the threads that go on to the next instruction."""
         if op.name == "exit":
-            schedule.exit(lanes)
+            self._schedule.exit(lanes)
         elif op.name == "bra":
             self._jump(lanes, index, operands[0])
         elif op.name == "brx":
-            choices = self._threads.read_each(operands[0], WORD, lanes)
+            choices = self._threads.read(operands[0], WORD, lanes)
             for choice in np.unique(choices):
                 self._jump(lanes[choices == choice], index, operands[1].targets[choice])
         else:
-            action = self._actions.get(op.name)
-            caveat = action(op, operands, lanes) if action else self._compute(instruction, lanes)
-            if op.name in self._accesses and "param" not in op.flags:
-                schedule.last_access[lanes] = index
-                self._polled |= op.name == "atom" or not _POLLING.isdisjoint(op.flags)
-            if not caveat and op.name in _MAY_VARY:
-                caveat = self._unspecified_result(op, operands)
-            if caveat:
-                self._launch.caveats.setdefault(caveat, instruction.place)
-            schedule.send(lanes, index + 1)
+            self._clock.tick(index)
+            return self._barriers.run(op, operands, lanes, index)
+        return lanes[:0]
 
     def _jump(self, lanes: Lanes, index: int, label: syntax.Label) -> None:
         self._loops += label.index <= index
@@ -186,43 +280,6 @@ class _Machine:
         self._schedule.send(lanes, label.index, last=label.index <= index and self._polled)
         self._polled &= label.index > index
 
-    def _compute(self, instruction: Instruction, lanes: Lanes) -> str:
-        function, types, approximate = arithmetic.decode(instruction.opcode)
-        (to, *given), read, last = instruction.operands, self._threads.read, len(types) - 1
-        values = [read(x, types[min(i, last)], lanes) for i, x in enumerate(given)]
-        self._threads.write(to, function(*values), lanes)
-        if approximate:
-            return f"`{instruction.opcode}` is approximate on a GPU, and correctly rounded here"
-        return ""
-
-    def _unspecified_result(self, op: Opcode, operands: list[Operand]) -> str:
-        """Say how PTX leaves the result of floating-point arithmetic open, if it does."""
-        if "f" not in op.types[0] or {"rn", "rz", "rm", "rp", "exch", "min", "max"} & set(op.flags):
-            return ""
-        if op.name in ("atom", "red"):
-            return "a GPU adds atomically in no fixed order"
-        if op.name == "mul":
-            self._fusable_products.add(operands[0])
-        elif self._fusable_products.intersection(operands[1:]):
-            return "the assembler may fuse a product into this sum, unless compiled with --fmad=false"
-        return ""
-
-    def _barrier(self, op: Opcode, operands: list[Operand], lanes: Lanes) -> None:
-        op.allow("sync", "aligned", "cta", "warp", "red", "popc", "and", "or")
-        threads, clock = self._threads, self._clock
-        if "warp" in op.flags:
-            members = warps.as_flags(threads.read_each(operands[0], WORD, lanes))
-            clock.met_lane[lanes] = np.where(members, clock.now, clock.met_lane[lanes])
-            return
-        if len(operands) != (3 if "red" in op.flags else 1):
-            raise Unsupported(f"{op.name} with a count of threads")
-        clock.met_block[lanes] = clock.now
-        if "red" in op.flags:
-            blocks = lanes // threads.per_block
-            true_votes = np.bincount(blocks, threads.read_each(operands[2], PREDICATE, lanes)).astype(WORD)
-            results = {"popc": true_votes, "or": true_votes > 0, "and": true_votes == np.bincount(blocks)}
-            threads.write(operands[0], results[op.choice(results)][blocks], lanes)
-
     def _call(self, op: Opcode, operands: list[Operand], lanes: Lanes) -> None:
         """The kernel's own functions are inlined, unless they recurse. What `printf` prints is dropped."""
         name = next((each for each in operands if isinstance(each, str)), "a pointer")
@@ -230,7 +287,7 @@ class _Machine:
             raise KernelFault("failed assertion", "stops the kernel", lanes[0])
         if name != "vprintf":
             raise Unsupported(f"call {name}")
-        self._accesses["st"](_opcode("st.param.b32"), [syntax.Address(operands[0][0], 0), 0], lanes)
+        self._actions["st"](opcode_of("st.param.b32"), [syntax.Address(operands[0][0], 0), 0], lanes)
 
     def _address_of(self, named: Variable | Region) -> int:
         key = "dynamic" if isinstance(named, Variable) and named.bytes is None else named  # All such are one.
@@ -252,15 +309,14 @@ class _Machine:
             return Region(variable.name, "local", size, copies)
         if variable.space == "shared":
             region = Region(variable.name, "shared", size, copies)
-            region.shadow = races.Shadow(region.data, narrowest_shared_store(self._code), self._clock)
-            region.written[:] = launch.allows_unwritten_shared
+            region.is_filled = launch.allows_unwritten_shared or variable.symbol == _TRITON_SCRATCH
+            if variable is RESERVED:
+                region.data[:], region.is_filled = 0, True
             return region
         if variable not in launch.variables:
             launch.variables[variable] = Region(variable.name, variable.space, size)
             values = [self._initial_value(text) for text in variable.initial]
-            launch.variables[variable].fill(
-                self._threads.read_columns(values or 0, storage(variable.type), np.arange(1))
-            )
+            launch.variables[variable].fill(np.array([constant(x, storage(variable.type)) for x in values]))
         return launch.variables[variable]
 
     def _initial_value(self, text: str) -> Operand:

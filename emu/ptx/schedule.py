@@ -22,10 +22,11 @@ def _joined(some: Lanes | None, others: Lanes) -> Lanes:
 class Schedule:
     def __init__(self, threads: Threads, instructions: list[Instruction]) -> None:
         self._threads, self._instructions = threads, instructions
-        self._ready: dict[int, Lanes] = {0: np.flatnonzero(threads.live)}
-        self._waiting: dict[int, Lanes] = {}
+        self.ready: dict[int, Lanes] = {0: np.flatnonzero(threads.live)}
+        self.waiting: dict[int, Lanes] = {}
         self._resting: dict[int, Lanes] = {}
-        self._some_exited = False
+        self._changed = False
+        self._live = len(self.ready[0])
         self._synced = np.zeros(threads.count, np.bool)
         """Those that wait at a __syncwarp, and whose partners have since met them at another."""
         self.last_access = np.full(threads.count, -1)
@@ -33,26 +34,35 @@ class Schedule:
 
     def take(self) -> tuple[int, Lanes] | None:
         """Return the next instruction's index and its threads, or None when all have exited."""
-        if not self._ready and self._some_exited:
-            self._ready, self._waiting, self._some_exited = self._waiting, {}, False
-        if not self._ready:
-            self._ready, self._resting = self._resting, {}
-        if self._ready:
-            index = min(self._ready)
-            return index, _joined(self._waiting.pop(index, None), self._ready.pop(index))
-        if self._waiting:
+        if not self.ready and self._changed:
+            self.ready, self.waiting, self._changed = self.waiting, {}, False
+        if not self.ready:
+            self.ready, self._resting = self._resting, {}
+        if self.ready:
+            index = min(self.ready)
+            return index, _joined(self.waiting.pop(index, None), self.ready.pop(index))
+        if self.waiting:
             raise self._deadlock()
         return None
 
     def send(self, lanes: Lanes, index: int, *, last: bool = False) -> None:
         """With `last`, they go on only when no others can."""
         if len(lanes):
-            queue = self._resting if last else self._ready
+            queue = self._resting if last else self.ready
             queue[index] = _joined(queue.get(index), lanes)
 
     def exit(self, lanes: Lanes) -> None:
         self._threads.live[lanes] = False
-        self._some_exited = True
+        self._live -= len(lanes)
+        self.wake()
+
+    def wake(self) -> None:
+        """Let the threads that wait try again, once no others can run."""
+        self._changed = True
+
+    def are_all(self, lanes: Lanes) -> bool:
+        """Whether no other threads are left."""
+        return len(lanes) == self._live
 
     def meet_in_blocks(self, lanes: Lanes, index: int) -> Lanes:
         """Return the threads that may pass a barrier.
@@ -65,7 +75,7 @@ class Schedule:
             return lanes
         blocks, live = lanes // threads.per_block, threads.live.reshape(-1, threads.per_block)
         whole = np.bincount(blocks, minlength=len(live)) == live.sum(axis=1)
-        passing = self._split(lanes, whole[blocks], index)
+        passing = self.hold_back(lanes, whole[blocks], index)
         around = ~live & (self.last_access.reshape(live.shape) > index)
         around[np.setdiff1d(np.arange(len(live)), passing // threads.per_block)] = False
         if around.any():
@@ -82,12 +92,12 @@ class Schedule:
         threads = self._threads
         if members is not None and not (named := members >> lanes % 32 & 1).all():
             raise KernelFault(_DIVERGENT, "is not in the mask that it gives", lanes[named.argmin()])
-        if len(lanes) == threads.count:
+        if len(lanes) == threads.count or not len(lanes):
             return lanes
         # Lanes may meet at different __syncwarp calls, as in the two arms of a branch.
         code = self._instructions
-        others = [at for at in self._waiting if code[at].opcode == code[index].opcode == _SYNCWARP]
-        present = warps.masks(threads, np.concatenate([lanes, *(self._waiting[at] for at in others)]))
+        others = [at for at in self.waiting if code[at].opcode == code[index].opcode == _SYNCWARP]
+        present = warps.masks(threads, np.concatenate([lanes, *(self.waiting[at] for at in others)]))
         absent = ~present[lanes // 32]
         if members is not None:
             absent &= members & warps.masks(threads, threads.live)[lanes // 32]
@@ -95,13 +105,13 @@ class Schedule:
         passes, self._synced[lanes] = meets | self._synced[lanes], False
         if others and members is not None and meets.any():
             self._release(others, lanes[meets], np.broadcast_to(members, lanes.shape)[meets])
-        return self._split(lanes, passes, index)
+        return self.hold_back(lanes, passes, index)
 
     def _release(self, calls: list[int], lanes: Lanes, members: Lanes) -> None:
         met = np.zeros(self._threads.count // 32, np.uint32)
         np.bitwise_or.at(met, lanes // 32, members)
         for index in calls:
-            waiting = self._waiting.pop(index)
+            waiting = self.waiting.pop(index)
             self._synced[waiting] |= warps.as_flags(met).ravel()[waiting]
             self.send(waiting, index)
 
@@ -117,17 +127,18 @@ class Schedule:
                     open_ends.append(index + 1)
         return list(found)
 
-    def _split(self, lanes: Lanes, passes: Lanes, index: int) -> Lanes:
+    def hold_back(self, lanes: Lanes, passes: Lanes, index: int) -> Lanes:
+        """Return the threads that pass. The others wait at this instruction."""
         if not passes.all():
-            self._waiting[index] = lanes[~passes]
+            self.waiting[index] = _joined(self.waiting.get(index), lanes[~passes])
         return np.asarray(lanes[passes])
 
     def _deadlock(self) -> KernelFault:
-        index, per_block = min(self._waiting), self._threads.per_block
-        thread = self._waiting[index][0]
+        index, per_block = min(self.waiting), self._threads.per_block
+        thread = self.waiting[index][0]
         elsewhere = [
             self._instructions[other].place
-            for other, lanes in self._waiting.items()
+            for other, lanes in self.waiting.items()
             if other != index and (lanes // per_block == thread // per_block).any()
         ]
         others = f"wait at {elsewhere[0]}" if elsewhere else "have exited, or are not in the block"

@@ -30,6 +30,7 @@ _VARIABLE = re.compile(
 )
 _OPERAND = re.compile(r"\{[^}]*\}|\([^()]*\)(?=\s*(?:,|$))|\[[^\]]*\]|[^,\s][^,]*")
 _ADDRESS = re.compile(r"\[\s*([^\s+\]-]+)\s*\+?\s*([^\]]*)\]")
+_SUM = re.compile(r"([\w$]+)\+(.+)")
 
 
 class Register(NamedTuple):
@@ -85,12 +86,13 @@ class Instruction(NamedTuple):
     """The source line, then those of the calls that it was inlined through."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     name: str
     parameters: list[Variable]
     instructions: list[Instruction]
     most_threads: int
+    required_block: tuple[int, ...] | None = None
 
 
 def type_bytes(name: str) -> int:
@@ -116,7 +118,9 @@ def _variable(found: re.Match[str], space: str = "") -> Variable:
     with _reading(found[0]):
         lengths = [int(number(each)) for each in re.findall(r"\w+", dimensions)]
         size = type_bytes(kind) * int(lanes or 1) * math.prod(lengths)
-    return Variable(symbol, space or declared_space, kind, None if "[]" in dimensions else size, values)
+    if "[]" in dimensions:  # Its initial values give its length, unless it is dynamic.
+        return Variable(symbol, space or declared_space, kind, type_bytes(kind) * len(values) or None, values)
+    return Variable(symbol, space or declared_space, kind, size, values)
 
 
 class _Function(NamedTuple):
@@ -156,12 +160,12 @@ class Module:
     def kernel(self, name: str) -> Kernel:
         if name not in self._kernels:
             parameters, attributes, _ = self.functions[name]
-            bound = re.search(r"\.(?:max|req)ntid\s+([\d,\s]+)", attributes)
+            bound = re.search(r"\.(max|req)ntid\s+([\d,\s]+)", attributes)
             with _reading(attributes):
-                threads = math.prod(map(int, bound[1].split(","))) if bound else 1024
-            reader = _Reader(self)
+                shape = (*map(int, bound[2].split(",")), 1, 1)[:3] if bound else (1024, 1, 1)
+            required, reader = shape if bound and bound[1] == "req" else None, _Reader(self)
             reader.read((name,), parameters, None, "")
-            self._kernels[name] = Kernel(name, parameters, reader.instructions, threads)
+            self._kernels[name] = Kernel(name, parameters, reader.instructions, math.prod(shape), required)
         return self._kernels[name]
 
 
@@ -295,12 +299,13 @@ def _operand(text: str, scope: ChainMap[str, Any]) -> Operand:
     with contextlib.suppress(ValueError):
         return 32 if text == "WARP_SZ" else number(text)
     if text[0] in "{(":
-        return _operands(text[1:-1], scope)
+        inside = _operands(text[1:-1], scope)
+        return inside[0] if text[0] == "{" and len(inside) == 1 else inside
     if "|" in text:
         return _operands(text.replace("|", ","), scope)
     if text[0] == "!":
         return Negated(scope[text[1:]])
     with contextlib.suppress(ValueError):
-        if found := _ADDRESS.fullmatch(text):
+        if found := _ADDRESS.fullmatch(text) or _SUM.fullmatch(text):
             return Address(_operand(found[1], scope), number(found[2].replace(" ", "") or "0"))
     return text

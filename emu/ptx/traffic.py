@@ -29,30 +29,35 @@ class Traffic:
     """The further passes that conflicts cost."""
 
 
-def _passes(threads: Any, units: Any, group_size: Any, banks: Any) -> Any:
+def _passes(threads: Any, offsets: Any, seen: Any, shift: Any, group_size: Any, banks: Any) -> Any:
     """Return how many groups of threads there are, and the sum of their most distinct units in one bank."""
-    groups = total = worst = count = 0
-    seen = np.empty(32, np.int64)
+    groups = total = worst = count = taken = highest = 0
     for i in range(len(threads)):
-        if i == 0 or threads[i] // group_size != threads[i - 1] // group_size:
-            groups, total, worst, count = groups + 1, total + worst, 0, 0
-        new, in_bank = True, 1
-        for j in range(count):
-            new &= seen[j] != units[i]
-            in_bank += (seen[j] ^ units[i]) & (banks - 1) == 0
+        unit = offsets[i] >> shift
+        if i == 0 or threads[i] ^ threads[i - 1] >= group_size or count == len(seen):
+            groups, total, worst, count, taken, highest = groups + 1, total + worst, 0, 0, 0, -1
+        elif unit == offsets[i - 1] >> shift:
+            continue
+        new, in_bank, bank = True, 1, 1 << (unit & banks - 1)
+        if banks == 1 and unit > highest:
+            in_bank += count
+        elif taken & bank:
+            for j in range(count):
+                new &= seen[j] != unit
+                in_bank += (seen[j] ^ unit) & (banks - 1) == 0
         if new:
-            seen[count] = units[i]
-            worst, count = max(worst, in_bank), count + 1
+            seen[count] = unit
+            worst, count, taken, highest = max(worst, in_bank), count + 1, taken | bank, max(highest, unit)
     return groups, total + worst
 
 
 @functools.cache
 def _kernel() -> Any:
-    return compiled(_passes, (types.int64[::1], types.int64[::1], types.int64, types.int64), allocates=True)
+    return compiled(_passes, (types.int64[::1],) * 3 + (types.int64,) * 3, allocates=False)
 
 
 def sectors(threads: Lanes, offsets: Lanes) -> int:
-    return int(_kernel()(threads, offsets // SECTOR_BYTES, 32, 1)[1])
+    return int(_kernel()(threads, offsets, np.empty(32, np.int64), SECTOR_BYTES.bit_length() - 1, 32, 1)[1])
 
 
 def shared_passes(threads: Lanes, offsets: Lanes, size: int) -> tuple[int, int]:
@@ -61,5 +66,7 @@ def shared_passes(threads: Lanes, offsets: Lanes, size: int) -> tuple[int, int]:
     A pass serves 32 banks of 4 bytes, so wider accesses go half or a quarter of a warp at a time.
     """
     lanes = 128 // max(size, 4)
-    ideal, actual = _kernel()(threads, offsets // max(size, 4), lanes, lanes)
+    ideal, actual = _kernel()(
+        threads, offsets, np.empty(32, np.int64), max(size, 4).bit_length() - 1, lanes, lanes
+    )
     return int(ideal), int(actual)

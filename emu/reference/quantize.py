@@ -32,7 +32,7 @@ class _Attempt(NamedTuple):
 
 def quantize(blocks: NDArray[Any], format: Format, tensor: TensorScale) -> tuple[Bytes, Bytes]:
     """Return the payload and the scale bytes of [blocks, block_size] values."""
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", divide="ignore"):
         best, *others = (_attempt(blocks.astype(np.float32), c, format, tensor) for c in format.candidates)
     for other in others:
         wins = other.error <= best.error if format.last_wins_ties else other.error < best.error
@@ -42,7 +42,7 @@ def quantize(blocks: NDArray[Any], format: Format, tensor: TensorScale) -> tuple
             np.where(wins, other.error, best.error),
         )
     # A block with no scale is all zero bytes, so that zero padding equals quantized zeros.
-    kept = block_scales(best.scales, format) > 0
+    kept = (block_scales(best.scales, format) > 0) | (not format.order.clears_unscaled_blocks)
     nibbles = best.nibbles * kept
     return nibbles[:, 0::2] | nibbles[:, 1::2] << np.uint8(4), best.scales * kept
 
@@ -50,10 +50,11 @@ def quantize(blocks: NDArray[Any], format: Format, tensor: TensorScale) -> tuple
 def _attempt(x: Floats, candidate: Candidate, format: Format, tensor: TensorScale) -> _Attempt:
     normalised = np.abs(x) / tensor.multiplier
     magnitude = normalised if format.order.divides_first else np.abs(x)
-    scale_byte = _scale_byte(magnitude.max(axis=1, keepdims=True), candidate, format, tensor)
+    scale_byte = scale_bytes(magnitude.max(axis=1, keepdims=True), candidate, format, tensor)
     scale = block_scales(scale_byte, format)
     # Where the scale is zero, the values are so small that dividing by 1 rounds them to zero too.
-    unrounded = format.order.element(magnitude, np.where(scale > 0, scale, 1), *tensor)
+    divisor = np.where(scale > 0, scale, 1) if format.order.clears_unscaled_blocks else scale
+    unrounded = format.order.element(magnitude, divisor, *tensor)
     gain, step = (7 / 6, 6 / 7) if candidate.in_sevenths else (1, 1)
     codes = candidate.grid.encode(unrounded * gain)
     error = np.square(normalised - candidate.grid.magnitudes()[codes] * step * scale)
@@ -64,10 +65,11 @@ def _attempt(x: Floats, candidate: Candidate, format: Format, tensor: TensorScal
     return _Attempt(nibbles, scale_byte | np.uint8(candidate.type_bit), error)
 
 
-def _scale_byte(peak: Floats, candidate: Candidate, format: Format, tensor: TensorScale) -> Bytes:
-    if format.power_of_two_scales:  # 2 ** (floor(log2(peak)) - 2), stored as its exponent plus 127
-        floor_log2 = np.frexp(np.maximum(peak, 2.0**-125))[1] - 1
-        return np.asarray(floor_log2 - 2 + 127, np.uint8)
+def scale_bytes(peak: Floats, candidate: Candidate, format: Format, tensor: TensorScale) -> Bytes:
+    """Return blocks' scales, with no type bit. The peaks are normalised, if the order divides first."""
+    if format.power_of_two_scales:  # A scale is stored as its exponent plus 127, as float32 stores it.
+        exponent = (peak.view(np.uint32) + format.exponent_carry) >> 23
+        return np.asarray(np.maximum(exponent, 2) - 2, np.uint8)
     order = format.order
     scale = order.block_scale(peak, np.float32(candidate.target), *tensor) * candidate.stretch
     scale = np.where(scale == 0, order.unrounded_zero_becomes, scale)

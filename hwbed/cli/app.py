@@ -227,19 +227,21 @@ def validate(
     ] = None,
     seed: Annotated[int, typer.Option(help="Draws other values for the cases.")] = 0,
 ) -> None:
-    """Check CUDA kernels against the emulator, to the bit, with or without a GPU."""
+    """Check CUDA kernels against the emulator, to the bit or within rounding, with or without a GPU."""
     from hwbed.cli import terminal
     from hwbed.methods import kernels
 
-    with terminal.share_bar("Validating") as progress:
-        found = kernels.validate(
-            *files or (),
-            backend=backend,
-            architectures=arch or (),
-            seed=seed,
-            progress=progress,
-        )
-    terminal.print_validation(found, with_traffic=bool(files))
+    try:
+        with terminal.share_bar("Validating") as progress:
+            found = kernels.validate(
+                *files or (), backend=backend, architectures=arch or (), seed=seed, progress=progress
+            )
+        terminal.print_validation(found, with_traffic=bool(files))
+    except (InputError, BrokenPipeError):
+        raise
+    except Exception as error:
+        terminal.print_our_fault(error, "This is no verdict on the kernel.")
+        raise typer.Exit(3) from None
     raise typer.Exit(0 if found.ok else 1)
 
 

@@ -13,7 +13,7 @@ from hwbed.emu.models.layers import overall
 
 _MOST_NAMED = 3
 _READERS = {
-    layout.MIXFP4: "No shipping tensor core decodes E1M2, and no released server reads this layout.",
+    layout.MIXFP4: "hwbed's own kernels multiply MixFP4, but no released server reads this layout.",
     layout.OURS_ALONE: "Other programs cannot read IF4, Conv1D layers, a rotation or another block size.",
 }
 

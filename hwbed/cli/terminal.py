@@ -1,5 +1,7 @@
 """What `hwbed` prints."""
 
+import sys
+import traceback
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -163,6 +165,8 @@ def print_validation(validation: "Validation", *, with_traffic: bool) -> None:
     screen.table(table.rename(columns={"backend": "back end", "architecture": "arch"}), most=len(table))
     for finding in validation.findings:
         screen.line(f"{finding}\n")
+    for sentence in validation.coverage if with_traffic else ():
+        screen.prose(sentence)
     for row in validation.traffic.itertuples() if with_traffic else ():
         screen.prose(
             f"Emulated traffic of {row.kernel} at {row.sizes}: {row.sectors:,} sectors of {row.operand}, "
@@ -171,6 +175,14 @@ def print_validation(validation: "Validation", *, with_traffic: bool) -> None:
     for warning in validation.warnings:
         screen.notices("Warning", [warning], "yellow")
     screen.prose(validation.conclusion, "bold")
+
+
+def print_our_fault(error: Exception, meaning: str) -> None:
+    """Say what a report of the fault needs, with no traceback."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{Path(frame.filename).name}, line {frame.lineno}"
+    fault = f"error: hwbed itself failed, with {type(error).__name__}: {error} ({place})."
+    print(fault, *getattr(error, "__notes__", ()), meaning, "Please report it.", file=sys.stderr)
 
 
 def print_listing(listing: Mapping[str, Mapping[str, str]]) -> None:

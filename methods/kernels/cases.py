@@ -1,61 +1,19 @@
-"""The cases of each operation: families of values over ragged shapes, with the emulator's answers."""
+"""Makes a planned case: its operands, and the emulator's answer."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from hwbed import emu
 from hwbed.emu.arrays import FLOAT_TYPES
-from hwbed.emu.reference import w4a16
+from hwbed.emu.reference import w4a4, w4a16
 from hwbed.emu.reference.tensor_core import TensorCore
-from hwbed.methods.kernels.bound import ErrorBound
+from hwbed.methods.kernels.bound import exact_values
+from hwbed.methods.kernels.plans import Plan
 from hwbed.methods.kernels.task import Arrays, Case, Task
-from hwbed.methods.kernels.values import Maker
+from hwbed.methods.kernels.values import Maker, backend_for
 
-_SMALL, _ODD, _LARGE = (1, 16), (7, 80), (261, 144)  # The last spans three tiles of swizzled scales.
 _GOLDEN = (5**0.5 - 1) / 2
-_OF_VALUES = [
-    *((family, shape) for family in ("gaussian", "ties", "zeros") for shape in (_SMALL, _ODD)),
-    *((family, _LARGE) for family in ("ties", "spread", "subnormals", "extremes")),
-]
-# The last case of each is aligned, as a model's layers are, and its memory traffic is reported.
-_PLANS: dict[str, list[tuple[str, tuple[int, ...]]]] = {
-    "max": [*_OF_VALUES, *[("peaks", (5, 4112))] * 48, ("gaussian", (8, 4096))],
-    "quantize": [*_OF_VALUES, ("boundaries", (31, 528)), ("given-scale", _ODD), ("gaussian", (8, 4096))],
-    "dequantize": [*_OF_VALUES, ("codes", (3, 48)), ("codes", _LARGE), ("gaussian", (8, 4096))],
-    "gemm-w4a4": [
-        ("gaussian", (1, 1, 16)),
-        ("gaussian", (5, 9, 48)),
-        ("ties", (17, 24, 32)),
-        ("zeros", (3, 66, 96)),
-        ("codes", (130, 131, 80)),
-        ("subnormals", (9, 7, 64)),
-        ("spread", (33, 40, 336)),
-        ("gaussian", (16, 128, 256)),
-    ],
-    "gemm-w4a16": [
-        ("gaussian", (1, 1, 16)),
-        ("gaussian", (5, 9, 48)),
-        ("ties", (8, 24, 96)),
-        ("zeros", (9, 33, 528)),
-        ("codes", (16, 70, 1040)),
-        ("codes", (19, 40, 512)),
-        ("codes", (2, 261, 80)),
-        ("subnormals", (2, 7, 64)),
-        ("spread", (3, 35, 2576)),
-        ("spread", (13, 17, 2080)),
-        ("gaussian", (1, 64, 4096)),
-    ],
-}
-
-
-def _sizes(task: Task, shape: tuple[int, ...]) -> dict[str, int]:
-    sizes = {}
-    for name, size in zip(task.signature.sizes, shape, strict=True):
-        step = task.step(name)
-        sizes[name] = min(size + -size % step, task.most.get(name, 2**31) // step * step)
-    return sizes
 
 
 def laid_out(q: emu.Quantized, task: Task, prefix: str = "") -> Arrays:
@@ -71,7 +29,9 @@ def emulated(task: Task, operands: tuple[Any, ...], core: TensorCore) -> Any:
     elif task.operation == "dequantize":
         result = emu.dequantize(first, backend="numpy")
     elif task.is_bounded:
-        result = ErrorBound(operands, task).exact
+        result = exact_values(first) @ exact_values(last).T
+    elif task.operation == "gemm-w4a4" and task.accumulate in w4a4.CONTRACTS:
+        result = w4a4.product(first, last, task.accumulate, "numba", core)
     elif task.operation == "gemm-w4a4":
         result = emu.matmul(first, last, accumulate=task.accumulate, backend="numpy")
     else:
@@ -80,27 +40,26 @@ def emulated(task: Task, operands: tuple[Any, ...], core: TensorCore) -> Any:
         return result.astype(FLOAT_TYPES[task.output_dtype])
 
 
-def cases(task: Task, core: TensorCore, seed: int) -> Iterator[Case]:
-    for index, (family, shape) in enumerate(_PLANS[task.operation]):
-        if family not in task.skip:
-            maker = Maker(task.format, FLOAT_TYPES[task.dtype], np.random.default_rng([seed, index]))
-            yield _case(task, family, _sizes(task, shape), maker, core, index)
-
-
-def _case(task: Task, family: str, sizes: dict[str, int], maker: Maker, core: TensorCore, index: int) -> Case:
+def make_case(task: Task, plan: Plan, core: TensorCore, seed: int, index: int) -> Case:
+    dtype, rng = FLOAT_TYPES[task.dtype], np.random.default_rng([seed, index])
+    maker = Maker(task.format, dtype, rng)
+    family, sizes, families = plan.family, dict(plan.sizes), plan.mixture or (plan.family,)
     m, k = sizes["m"], sizes["k"]
     operands: list[Any] = []
     arrays: Arrays = {}
     numbers = {}
     # In a product, subnormal values would leave nothing. Spread ones give subnormal block scales.
-    weights = "spread" if task.is_product and family == "subnormals" else family
+    weights = ["spread" if task.is_product and each == "subnormals" else each for each in families]
     if "x" in task.signature.inputs:
-        operands.append(x := maker.values("gaussian" if family in ("codes", "peaks") else family, m, k))
+        operands.append(x := maker.values(families, m, k))
         arrays["x"] = x
     else:
-        operands.append(maker.packed(weights, m, k))
+        operands.append(Maker(task.a_format or task.format, dtype, rng).packed(weights, m, k))
     if task.is_product:
-        operands.append(maker.packed("gaussian" if weights == "ties" else weights, sizes["n"], k))
+        plainer = {"ties": "gaussian", "sparse": "exact-sums"}
+        operands.append(maker.packed([plainer.get(each, each) for each in weights], sizes["n"], k))
+    if task.operation == "dequantize":
+        numbers["peak"] = _peak_of(operands[0])
     for prefix, q in zip(("a_", "b_") if task.is_product else ("",), operands, strict=True):
         if isinstance(q, emu.Quantized):
             arrays |= laid_out(q, task, prefix)
@@ -114,10 +73,19 @@ def _case(task: Task, family: str, sizes: dict[str, int], maker: Maker, core: Te
         x.reshape(-1)[places] = x.reshape(-1)[places[::-1]]
     if task.operation != "quantize":
         expected = {"out": emulated(task, tuple(operands), core)}
-        return Case(family, sizes, tuple(operands), arrays, numbers, expected)
+        return Case(family, sizes, tuple(operands), arrays, numbers, expected, plan.mixture)
     peak = np.abs(x.astype(np.float32)).max()
     given = task.format.stored(task.format.scale_for(peak / 11)) if family == "given-scale" else None
-    q = emu.quantize(x, task.format, backend="numpy", tensor_scale=given)
-    return Case(
-        family, sizes, (x, q), arrays, {"tensor_scale": q.tensor_scale, "peak": peak}, laid_out(q, task)
-    )
+    if family == "near-ties":
+        given = np.float32(1 + (-1) ** index * 2.0**-18)
+    given = given if task.tensor_scale is None else np.float32(task.tensor_scale)
+    q = emu.quantize(x, task.format, backend=backend_for(x.size), tensor_scale=given)
+    numbers = {"tensor_scale": q.tensor_scale, "peak": peak}
+    return Case(family, sizes, (x, q), arrays, numbers, laid_out(q, task), plan.mixture)
+
+
+@np.errstate(over="ignore")
+def _peak_of(q: emu.Quantized) -> np.float32:
+    """Return the largest magnitude that a tensor scale stands for, from which some decoders start."""
+    target = np.float32(q.format.tensor_target)
+    return target / q.tensor_scale if q.format.order.stores_divisor else target * q.tensor_scale

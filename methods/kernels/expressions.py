@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
@@ -20,8 +21,28 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Mod: operator.mod,
     ast.USub: operator.neg,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"ceil": math.ceil, "floor": math.floor, "min": min, "max": max}
-_GRAMMAR = "Use numbers, names, + - * / // %, ceil, floor, min and max."
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "ceil": math.ceil,
+    "floor": math.floor,
+    "min": min,
+    "max": max,
+    "next_power_of_2": lambda x: 1 << (max(math.ceil(x), 1) - 1).bit_length(),
+}
+_GRAMMAR = "Use numbers, names, + - * / // %, ceil, floor, min, max and next_power_of_2."
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | np.float32)
+
+
+def plain(number: Any) -> int | float:
+    return float(number) if isinstance(number, np.float32) or number % 1 else int(number)
+
+
+def with_sizes(text: str, names: Mapping[str, Any]) -> str:
+    """Work out what stands in braces and uses a size, as in `gemm<{n}, {k / 2}>`."""
+    sized = r"\{([^{}]*\b[mnk]\b[^{}]*)\}"
+    return re.sub(sized, lambda found: str(whole(found[1], names, 0, 2**63 - 1)), text)
 
 
 def evaluate(text: str, names: Mapping[str, Any]) -> Fraction | np.float32:
@@ -34,7 +55,7 @@ def evaluate(text: str, names: Mapping[str, Any]) -> Fraction | np.float32:
             case ast.Name(id=name):
                 if name not in names:
                     raise InputError(f"unknown name '{name}'. {suggest(name, names)}")
-                if not isinstance(names[name], int | np.float32):
+                if not is_number(names[name]):
                     raise InputError(f"{name} is an array, and can only be passed whole.")
                 return names[name]
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:

@@ -1,36 +1,30 @@
-"""Compares a kernel's outputs with a case's, and lays out the first block that differs."""
+"""Lays out the first block or value that is wrong."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hwbed import emu
 from hwbed.emu.formats.block_formats import TYPE_BIT
 from hwbed.emu.quantized import block_scales, nibbles_of
-from hwbed.emu.reference.tensor_core import TensorCore
-from hwbed.methods.kernels import causes
 from hwbed.methods.kernels.bound import ErrorBound, exact_values
-from hwbed.methods.kernels.task import Arrays, Case, Task
+from hwbed.methods.kernels.judging import Trial, made_by
+from hwbed.methods.kernels.task import Case, Task
 
 _SHOWN = 16
 
 
-class Comparison(NamedTuple):
-    compared: int
-    """Blocks for a quantizer, and values otherwise."""
-    mismatches: int
-    explain: Callable[[], str] = str
-    """Lays out the first mismatch. Finding its cause is slow, so it is done only when asked."""
-
-
 @np.errstate(all="ignore")
-def compare(task: Task, case: Case, got: Arrays, core: TensorCore) -> Comparison:
-    if task.operation == "quantize":
-        return _bytes(task, case, got)
-    wrong = differing(task, case.operands, case.expected["out"], got["out"])
-    return Comparison(wrong.size, int(wrong.sum()), lambda: _first_value(task, case, got["out"], wrong, core))
+def first_mismatch(task: Task, trial: Trial) -> str:
+    if not trial.wrong.any():
+        return f"Case {trial.case.name}: {trial.stale:,} bytes that pad the swizzled scales are not zero."
+    return _first_block(task, trial) if task.operation == "quantize" else _first_value(task, trial)
+
+
+def _row(case: Case, row: int) -> str:
+    family = f" ({case.mixture[row % len(case.mixture)]})" if case.mixture else ""
+    return f"Case {case.name}: row {row}{family}"
 
 
 def _number(value: Any) -> str:
@@ -48,33 +42,18 @@ def _codes(q: emu.Quantized, row: int, columns: slice) -> list[str]:
     return [f"{code:X}" for code in nibbles_of(q.payload[row])[columns]]
 
 
-def _report(
-    title: str, facts: Iterable[str], columns: Mapping[str, Iterable[Any]], marks: Any, cause: str
-) -> str:
+def _report(title: str, facts: Iterable[str], columns: Mapping[str, Iterable[Any]], marks: Any) -> str:
     cells = [[name, *map(str, values)] for name, values in columns.items()]
     widths = [max(map(len, column)) for column in cells]
     rows = ("  ".join(map(str.rjust, row, widths)) for row in zip(*cells, strict=True))
     table = [f"{row}  <" if mark else row for row, mark in zip(rows, [False, *marks], strict=True)]
-    return "\n".join([title, *(f"  {line}" for line in (*facts, *table)), f"Likely cause: {cause}."])
+    return "\n".join([title, *(f"  {line}" for line in (*facts, *table))])
 
 
-def _bytes(task: Task, case: Case, got: Arrays) -> Comparison:
-    right = case.operands[1]
-    scales = emu.unswizzle_scales(got["scales"], right.scales.shape) if task.swizzled else got["scales"]
-    made = emu.Quantized(got["payload"], scales, right.tensor_scale, task.format)
-    differs = nibbles_of(made.payload) != nibbles_of(right.payload)
-    wrong = differs.reshape(*scales.shape, task.format.block_size).any(axis=-1) | (scales != right.scales)
-    if not wrong.any():
-        stale = int(np.count_nonzero(got["scales"] != case.expected["scales"]))
-        first = f"Case {case.name}: {stale:,} bytes that pad the swizzled scales are not zero."
-        return Comparison(wrong.size, stale, lambda: f"{first}\nLikely cause: {causes.PADDING}.")
-    return Comparison(wrong.size, int(wrong.sum()), lambda: _first_block(case, made, differs, wrong))
-
-
-@np.errstate(all="ignore")
-def _first_block(case: Case, made: emu.Quantized, differs: NDArray[np.bool], wrong: NDArray[np.bool]) -> str:
-    (x, right), size = case.operands, made.format.block_size
-    row, block = map(int, np.argwhere(wrong)[0])
+def _first_block(task: Task, trial: Trial) -> str:
+    case, made, size = trial.case, made_by(task, trial.case, trial.got), task.format.block_size
+    x, right = case.operands
+    row, block = map(int, np.argwhere(trial.wrong)[0])
     shown = slice(block * size, (block + 1) * size)
     facts = [
         f"tensor scale {_number(right.tensor_scale)}",
@@ -86,23 +65,13 @@ def _first_block(case: Case, made: emu.Quantized, differs: NDArray[np.bool], wro
         "expected": _codes(right, row, shown),
         "got": _codes(made, row, shown),
     }
-    cause = causes.of_bytes(case, made, (row, block))
-    return _report(f"Case {case.name}: row {row}, block {block}", facts, columns, differs[row, shown], cause)
+    differs = nibbles_of(made.payload[row])[shown] != nibbles_of(right.payload[row])[shown]
+    return _report(f"{_row(case, row)}, block {block}", facts, columns, differs)
 
 
-def differing(
-    task: Task, operands: tuple[Any, ...], expected: NDArray[Any], got: NDArray[Any]
-) -> NDArray[np.bool]:
-    if task.is_bounded:
-        return ErrorBound(operands, task).exceeded_by(got)
-    return np.asarray(got.view(f"u{got.itemsize}") != expected.view(f"u{got.itemsize}"))
-
-
-@np.errstate(all="ignore")
-def _first_value(task: Task, case: Case, got: NDArray[Any], wrong: NDArray[np.bool], core: TensorCore) -> str:
-    expected, first = case.expected["out"], case.operands[0]
-    cause = causes.of_values(task, case, got, wrong, core)
-    expected, got, wrong = np.atleast_2d(expected, got, wrong)
+def _first_value(task: Task, trial: Trial) -> str:
+    case, first = trial.case, trial.case.operands[0]
+    expected, got, wrong = np.atleast_2d(case.expected["out"], trial.got["out"], trial.wrong)
     row, column = map(int, np.argwhere(wrong)[0])
     start = column // _SHOWN * _SHOWN
     shown = slice(start, min(start + _SHOWN, wrong.shape[1]))
@@ -120,6 +89,7 @@ def _first_value(task: Task, case: Case, got: NDArray[Any], wrong: NDArray[np.bo
             facts.append(f"row {index} of {name} starts {values}")
     columns |= {"expected": map(_number, expected[row, shown]), "got": map(_number, got[row, shown])}
     if task.is_bounded:
-        columns["bound"] = [f"{each:.2g}" for each in ErrorBound(case.operands, task).allowed[row, shown]]
-    title = f"Case {case.name}: row {row}, column {column}"
-    return _report(title, facts, columns, wrong[row, shown], cause)
+        bound = ErrorBound(case.operands, task)
+        columns["expected"] = map(_number, bound.exact[row, shown].astype(got.dtype))
+        columns["bound"] = [f"{each:.2g}" for each in bound.allowed[row, shown]]
+    return _report(f"{_row(case, row)}, column {column}", facts, columns, wrong[row, shown])

@@ -43,7 +43,18 @@ FAMILIES = (
     "codes",
     "peaks",
     "given-scale",
+    "near-ties",
+    "exact-sums",
+    "sparse",
 )
+MIXED = "mixed"
+NARROWABLE = ("weights", "block scales", "tensor scale")
+"""What a kernel may round to 16 bits as it decodes. The first two include the factors after them."""
+
+
+class Narrowing(NamedTuple):
+    dtype: str
+    steps: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -53,12 +64,25 @@ class Task:
     dtype: str = "float32"
     """Of `x`."""
     accumulate: str = "ordered"
-    """ordered or exact; or any, which is checked against an error bound."""
+    """A contract of `emu.matmul`; or any, which is checked against an error bound."""
     output_dtype: str = "float32"
     swizzled: bool = False
     multiples: Mapping[str, int] = field(default_factory=dict)
     most: Mapping[str, int] = field(default_factory=dict)
     skip: tuple[str, ...] = ()
+    a_format: emu.Format | None = field(default=None, kw_only=True)
+    """Of a product's first operand, if it is not `format`."""
+    match: str = field(default="exact", kw_only=True)
+    """exact, or rounding."""
+    element_rounding: str = field(default="even", kw_only=True)
+    shapes: tuple[Mapping[str, int], ...] = field(default=(), kw_only=True)
+    tensor_scale: float | None = field(default=None, kw_only=True)
+    """Of a quantizer that takes none."""
+    is_described: bool = field(default=False, kw_only=True)
+    """Whether it comes from a YAML file, whose keys its author can change."""
+    # Under `match: rounding`, validation tries these in turn.
+    narrowing: Narrowing | None = field(default=None, kw_only=True)
+    short_sums: bool = field(default=False, kw_only=True)
 
     @property
     def signature(self) -> Signature:
@@ -70,7 +94,15 @@ class Task:
 
     @property
     def is_bounded(self) -> bool:
-        return self.is_product and self.accumulate == "any"
+        return self.is_product and (self.accumulate == "any" or self.match == "rounding")
+
+    @property
+    def arithmetic(self) -> str:
+        """What is taken to be less precise than float32, as a phrase."""
+        parts = ["FP8 tensor cores' 13-bit sums"] if self.short_sums else []
+        if self.narrowing:
+            parts.append(f"its {' and '.join(self.narrowing.steps)} rounded to {self.narrowing.dtype}")
+        return f"with {' and '.join(parts)}" if parts else ""
 
     def step(self, size: str) -> int:
         """Return what m, n or k must be a multiple of."""
@@ -86,6 +118,8 @@ class Case:
     arrays: Arrays
     numbers: dict[str, np.float32]
     expected: Arrays
+    mixture: tuple[str, ...] = ()
+    """The families that take turns by row, in a mixed case."""
 
     @property
     def name(self) -> str:

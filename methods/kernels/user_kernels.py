@@ -1,25 +1,29 @@
-"""Runs a user's CUDA kernel or Python function on a case, as its description says."""
+"""Runs a user's CUDA, PTX or Triton kernel, or Python function on a case, as its description says."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from hwbed import emu
-from hwbed.core.errors import InputError, missing_extra, suggest
+from hwbed.core.errors import InputError, about, missing_extra, suggest
 from hwbed.core.io.documents import Document
 from hwbed.core.io.user_code import beside, failure_in, run_file
 from hwbed.emu.arrays import as_array, as_bytes
-from hwbed.emu.cuda.compiler import compile_source
+from hwbed.emu.cuda.assembler import assemble
+from hwbed.emu.cuda.compiler import Program, compile_source
 from hwbed.emu.cuda.device import Call, Device, KernelFault, Shape
 from hwbed.emu.cuda.gpu import load_cupy
-from hwbed.emu.ptx.syntax import Variable
+from hwbed.methods.kernels.arguments import bound
 from hwbed.methods.kernels.description import Description
-from hwbed.methods.kernels.expressions import evaluate, whole
+from hwbed.methods.kernels.expressions import evaluate, plain, whole, with_sizes
+from hwbed.methods.kernels.operands import Hook, Operands, numbers_of
+from hwbed.methods.kernels.structs import Field, fields_of
 from hwbed.methods.kernels.task import Arrays, Case, Subject
+from hwbed.methods.kernels.triton_kernels import TritonKernel
 
 
 class _Described:
@@ -35,49 +39,29 @@ class _Described:
                 error.key = error.key or (() if error.where else key)
                 raise
 
-    def _numbers(self, case: Case) -> dict[str, Any]:
-        values = case.sizes["m"] * case.sizes["k"]
-        blocks = values // self._task.format.block_size
-        return {**case.sizes, "values": values, "blocks": blocks, **case.numbers}
 
+class _Launched(_Described):
+    """A kernel that is given buffers, and launched on a grid."""
 
-class _Cuda(_Described):
     def __init__(self, description: Description, document: Document) -> None:
         super().__init__(description, document)
-        self._compile = functools.cache(compile_source)
+        with self._about():
+            self._hook = Hook(description)
 
     def __call__(self, case: Case, device: Device) -> Arrays:
-        own = self._description
-        with self._about("source"):
-            program = self._compile(own.source.path, device.architecture, own.options, own.entry)
-        outputs = {
-            name: device.empty(x.shape, x.dtype, name, zeroed=own.zeroed) for name, x in case.expected.items()
-        }
-        inputs = {name: device.hold(x, name) for name, x in case.arrays.items()}
-        names = self._numbers(case) | inputs | outputs
-        parameters, texts = program.module.kernel(program.symbol).parameters, own.arguments or ()
+        with self._about():
+            operands = Operands(self._description, self._hook, case, device)
+        call = self._call(operands, device.architecture)
         with self._about("arguments"):
-            if any(each.type == "b8" and each.bytes != 1 for each in parameters):
-                raise InputError(
-                    f"{own.entry} takes a struct. Wrap it in a kernel that takes pointers and numbers."
-                )
-            if len(parameters) != len(texts):
-                raise InputError(f"{own.entry} takes {len(parameters)}, and {len(texts)} are listed.")
-        arguments = []
-        for index, (text, parameter) in enumerate(zip(texts, parameters, strict=True)):
-            with self._about("arguments", index):
-                arguments.append(_argument(text, parameter, names, device))
-        with self._about("arguments"):
-            if missing := [name for name in outputs if name not in texts]:
+            missing = [name for name in case.expected if name not in self._description.passed]
+            if missing and "unpack" not in self._hook.functions:
                 raise InputError(f"the output `{missing[0]}` is not among them.")
-        with self._about("shared_bytes"):
-            shared_bytes = whole(own.shared_bytes, names, 0, 2**31 - 1)
-        grid, block = self._shape("grid", names), self._shape("block", names)
-        device.launch(Call(program, program.symbol, grid, block, shared_bytes, arguments))
-        for name, buffer in inputs.items():
-            if device.to_host(buffer).tobytes() != case.arrays[name].tobytes():
-                raise KernelFault("overwritten input", f"the kernel changes `{name}`.")
-        return {name: device.to_host(buffer) for name, buffer in outputs.items()}
+        device.launch(call)
+        with self._about():
+            return operands.outputs()
+
+    def _call(self, operands: Operands, architecture: str) -> Call:
+        raise NotImplementedError
 
     def _shape(self, key: str, names: dict[str, Any]) -> Shape:
         with self._about(key):
@@ -86,20 +70,55 @@ class _Cuda(_Described):
         return x, y, z
 
 
-def _argument(text: str, parameter: Variable, names: dict[str, Any], device: Device) -> Any:
-    """The kernel's own parameter decides the type. A float given to a pointer is put in memory."""
-    size, is_float = parameter.bytes or 0, parameter.type[0] == "f"
-    is_array = text in names and not isinstance(names[text], int | np.float32)
-    value = names[text] if is_array else evaluate(text, names)
-    if not is_array and is_float:
-        return np.dtype(f"f{size}").type(value)
-    if not is_array and not isinstance(value, np.float32):
-        span = 2 ** (8 * size)
-        return np.dtype(f"u{size}").type(whole(text, names, -span // 2, span - 1) % span)
-    if is_float or size != 8:
-        given, taken = "an array" if is_array else "a float", "a float" if is_float else "an integer"
-        raise InputError(f"`{text}` is {given}, and the kernel takes {taken} here. Check the order.")
-    return value if is_array else device.hold(np.array([value]), text)
+class _Cuda(_Launched):
+    """Its source is CUDA C++ or PTX."""
+
+    def __init__(self, description: Description, document: Document) -> None:
+        super().__init__(description, document)
+        self._program, self._fields = cache(self._compile), cache(self._find_fields)
+
+    def _call(self, operands: Operands, architecture: str) -> Call:
+        own, names = self._description, operands.names
+        with self._about("entry"):
+            entry = with_sizes(own.entry, names)
+        with self._about("options"):
+            options = [with_sizes(each, names) if each.startswith("-D") else each for each in own.options]
+        build = architecture, (*options, *(f"-I{folder}" for folder in own.include)), entry
+        with self._about("source"):
+            program = self._program(*build)
+        parameters, layout = program.module.kernel(program.symbol).parameters, partial(self._fields, build)
+        with self._about(), about("arguments"):
+            arguments = bound(own.arguments or (), entry, parameters, layout, operands)
+        with self._about("shared_bytes"):
+            shared_bytes = whole(own.shared_bytes, names, 0, 2**31 - 1)
+        grid, block = self._shape("grid", names), self._shape("block", names)
+        return Call(program, program.symbol, grid, block, shared_bytes, arguments)
+
+    def _compile(
+        self, architecture: str, options: tuple[str, ...], entry: str, appended: str = ""
+    ) -> Program:
+        if self._description.language == "PTX":
+            return assemble(self._description.source.path, architecture, entry)
+        return compile_source(self._description.source.path, architecture, options, entry, appended)
+
+    def _find_fields(
+        self, build: tuple[str, tuple[str, ...], str], index: int, size: int, names: tuple[str, ...]
+    ) -> list[Field]:
+        if self._description.language == "PTX":
+            raise InputError("the kernel takes a struct, and PTX does not say its fields. Give its .cu file.")
+        return fields_of(partial(self._compile, *build), build[2], index, size, names)
+
+
+class _Triton(_Launched):
+    def __init__(self, description: Description, document: Document) -> None:
+        super().__init__(description, document)
+        with self._about():
+            self._kernel = TritonKernel(description)
+
+    def _call(self, operands: Operands, architecture: str) -> Call:
+        grid = self._shape("grid", operands.names)
+        with self._about():
+            return self._kernel.call(operands, architecture, grid)
 
 
 class _Python(_Described):
@@ -116,13 +135,15 @@ class _Python(_Described):
         self._function: Callable[..., Any] = found[description.entry]
 
     def __call__(self, case: Case, device: Device) -> Arrays:
-        arguments, names = [], self._numbers(case) | case.arrays
+        arguments, names = [], numbers_of(case, self._description) | case.arrays
         for index, text in enumerate(self._description.arguments or self._task.signature.inputs):
             with self._about("arguments", index):
+                if not isinstance(text, str):
+                    raise InputError("a Python function takes no struct.")
                 if text in case.arrays:
                     arguments.append(self._tensor(case.arrays[text].copy()))
                 else:
-                    arguments.append(_plain(evaluate(text, names)))
+                    arguments.append(plain(evaluate(text, names)))
         try:
             with beside(self._description.source.path):
                 returned = self._function(*arguments)
@@ -142,10 +163,6 @@ class _Python(_Described):
             raise InputError("torch finds no GPU.", key=("tensors",))
         tensor = torch.from_numpy(array.view(np.uint8)).view(getattr(torch, array.dtype.name))
         return tensor.cuda() if library == "torch-cuda" else tensor
-
-
-def _plain(number: Any) -> int | float:
-    return float(number) if isinstance(number, np.float32) or number % 1 else int(number)
 
 
 def _outputs(returned: Any, expected: Arrays) -> Arrays:
@@ -171,5 +188,8 @@ def _outputs(returned: Any, expected: Arrays) -> Arrays:
 
 def described(given: Description, document: Document) -> Subject:
     name = f"{given.entry} in {given.source.path.name}"
-    run = (_Python if given.is_python else _Cuda)(given, document)
-    return Subject(name, given.task, run, given.architecture, given.is_python, given.allow_unwritten_shared)
+    kinds: dict[str, type[_Python | _Launched]] = {"Python": _Python, "Triton": _Triton}
+    run = kinds.get(given.language, _Cuda)(given, document)
+    return Subject(
+        name, given.task, run, given.wanted_architecture, given.is_python, given.allow_unwritten_shared
+    )

@@ -10,7 +10,7 @@ from hwbed.core.errors import InputError, require_choice
 from hwbed.core.study import unwatched
 from hwbed.emu.cuda.compiler import checked_architecture, nvrtc_version
 from hwbed.methods.kernels.description import read_description
-from hwbed.methods.kernels.shipped import shipped
+from hwbed.methods.kernels.shipped import shipped_for
 from hwbed.methods.kernels.targets import BACKENDS, Target, choose_target
 from hwbed.methods.kernels.task import Subject
 from hwbed.methods.kernels.user_kernels import described
@@ -54,20 +54,35 @@ class Validation:
 
     @property
     def warnings(self) -> list[str]:
-        """Why a GPU's bits may differ from the interpreter's, for each kernel where they may."""
-        return [f"A GPU's bits may differ for {name}: {text}." for name, text in self._stated("caveats")]
+        """Why a GPU's bits may differ from the interpreter's, and what a kernel's pass does not cover."""
+        differing = [f"A GPU's bits may differ for {name}: {text}." for name, text in self._stated("caveats")]
+        gaps = [f"For {name}, {gap}" for name, text in self._stated("gaps") for gap in text.splitlines()]
+        return differing + gaps
+
+    @property
+    def coverage(self) -> list[str]:
+        """For each kernel that passed: the sizes that its cases reached, and the lines that none did."""
+        return [f"{name} passes {text}" for name, text in self._stated("coverage")]
 
     @property
     def conclusion(self) -> str:
         """The outcome, and what ran the kernels."""
         count, failed = len(self.records), (self.records["result"] != "ok").sum()
         checks = set(self.records["check"])
-        ways = {"bit-exact": "to the bit", "error bound": "within the error bound"}
+        ways = {
+            "bit-exact": "to the bit",
+            "error bound": "within the error bound",
+            "rounding": "within rounding",
+        }
         how = ", or ".join(way for check, way in ways.items() if check in checks)
-        if count == 1:
+        inexact = (self.records["result"] == "INEXACT").sum()
+        if count == 1 and inexact:
+            outcome = "The kernel is right within rounding, and fails the stricter match that is asked for."
+        elif count == 1:
             outcome = "The kernel fails." if failed else f"The kernel matches the emulator {how}."
         elif failed:
-            outcome = f"{failed} of {count} checks fail."
+            only = f", {inexact} of them only by rounding" if inexact else ""
+            outcome = f"{failed} of {count} checks fail{only}."
         else:
             outcome = f"In all {count} checks, the kernel matches the emulator {how}."
         return " ".join([outcome, *self._where()])
@@ -86,7 +101,8 @@ class Validation:
         if (rows := by_backend.get("ptx")) is not None:
             lead = "For the ptx rows," if self.gpu_ran else f"No GPU ran, since {rows['about'].iloc[0]}:"
             architectures = ", ".join(rows["architecture"].unique())
-            yield f"{lead} the CPU interpreted the PTX that NVRTC {nvrtc_version()} made for {architectures}."
+            yield f"{lead} the CPU interpreted the PTX for {architectures}."
+            yield f"CUDA sources are compiled with NVRTC {nvrtc_version()}."
         if "python" in by_backend:
             yield "The python rows used a GPU only if the function itself did."
 
@@ -98,7 +114,13 @@ def check_all(
 
     verdicts = []
     for subject, target in planned:
-        verdicts.append(asdict(check(subject, target, seed)))
+        try:
+            verdicts.append(asdict(check(subject, target, seed)))
+        except InputError:
+            raise
+        except Exception as error:
+            error.add_note(f"It was checking {subject.name}.")
+            raise
         progress(len(verdicts) / len(planned))
     return Validation(pd.DataFrame(verdicts))
 
@@ -120,11 +142,11 @@ def validate(
         raise InputError(f"the seed must not be negative; got {seed}.")
     named = [architectures] if isinstance(architectures, str) else architectures
     wanted: list[str | None] = [*dict.fromkeys(map(checked_architecture, named))] or [None]
-    subjects = [described(*read_description(Path(file).expanduser())) for file in files] or shipped()
+    subjects = [described(*read_description(Path(file).expanduser())) for file in files]
     planned = [
         (subject, choose_target(subject, backend, architecture))
         for architecture in wanted
-        for subject in subjects
+        for subject in subjects or shipped_for(backend, architecture)
         if architecture == wanted[0] or not subject.is_python
     ]
     return check_all(planned, seed, progress)

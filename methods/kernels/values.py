@@ -3,6 +3,8 @@
 Gaussian float32 values hide nearly every fault of rounding and order, so most families aim at one.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -16,27 +18,73 @@ from hwbed.emu.formats.minifloat import E1M2, E2M1, E4M3
 Values = NDArray[Any]
 
 
+_WORTH_COMPILING = 1 << 21
+
+
+def backend_for(values: int) -> str:
+    return "numba" if values >= _WORTH_COMPILING else "numpy"
+
+
 class Maker:
-    """Makes [blocks, block_size] values for a format."""
+    """Makes operands for a format. Where several families are given, they take turns by row."""
 
     def __init__(self, format: emu.Format, dtype: np.dtype[Any], rng: np.random.Generator) -> None:
         self._format, self._dtype, self._rng = format, dtype, rng
         self._limits = ml_dtypes.finfo(dtype)
 
-    def values(self, family: str, rows: int, length: int) -> Values:
-        blocks = getattr(self, f"_{family.replace('-', '_')}")(rows * length // self._format.block_size)
-        return np.asarray(blocks).astype(self._dtype).reshape(rows, length)
+    def values(self, families: Sequence[str], rows: int, length: int) -> Values:
+        x = np.empty((rows, length), self._dtype)
+        for turn, family in enumerate(families[:rows]):
+            own = x[turn :: len(families)]
+            plain = "gaussian" if family in ("codes", "peaks", "sparse") else family
+            blocks = getattr(self, f"_{plain.replace('-', '_')}")(own.size // self._format.block_size)
+            own[:] = np.asarray(blocks).astype(self._dtype).reshape(own.shape)
+            if family == "sparse":
+                own[~self._few_blocks(*own.shape).repeat(self._format.block_size, axis=1)] = 0
+        return x
 
-    def packed(self, family: str, rows: int, length: int) -> emu.Quantized:
+    def packed(self, families: Sequence[str], rows: int, length: int) -> emu.Quantized:
+        if len(families) == 1:
+            return self._packed(families[0], rows, length)
+        format = self._format
+        payload, scales = (np.empty((rows, length // each), np.uint8) for each in (2, format.block_size))
+        for turn, family in enumerate(families[:rows]):
+            own = slice(turn, None, len(families))
+            part = self._packed(family, len(scales[own]), length)
+            payload[own], scales[own] = part.payload, part.scales
+        power_of_two = 1 if format.power_of_two_scales else 2.0**-9  # so that exact sums stay exact
+        return emu.Quantized(
+            payload, scales, 1 / power_of_two if format.order.stores_divisor else power_of_two, format
+        )
+
+    def _packed(self, family: str, rows: int, length: int) -> emu.Quantized:
         """The codes family has any valid bytes, even those that no quantizer makes."""
         format, rng = self._format, self._rng
-        if family != "codes":
-            return emu.quantize(self.values(family, rows, length), format, backend="numpy")
-        valid = np.arange(104, 128) if format.power_of_two_scales else np.arange(0x7F)
+        if family not in ("codes", "exact-sums"):
+            x, rounding_down = self.values([family], rows, length), replace(format, exponent_carry=0)
+            # A scale that is rounded up can decode to more than float32 holds.
+            return replace(emu.quantize(x, rounding_down, backend=backend_for(x.size)), format=format)
+        if family == "exact-sums":
+            valid = np.array([124, 125, 126] if format.power_of_two_scales else [0x68, 0x70, 0x78])
+        else:
+            valid = np.arange(104, 128) if format.power_of_two_scales else np.arange(0x7F)
         valid = np.append(valid, valid | TYPE_BIT) if format.has_integers else valid
-        scales = np.resize(rng.permutation(valid), (rows, length // format.block_size)).astype(np.uint8)
+        shape = rows, length // format.block_size
+        scales = rng.permutation(np.resize(rng.permutation(valid), shape).ravel()).reshape(shape)
         payload = rng.integers(0, 256, (rows, length // 2), np.uint8)
-        return emu.Quantized(payload, scales, format.stored(format.scale_for(1.7)), format)
+        return emu.Quantized(payload, scales.astype(np.uint8), format.stored(format.scale_for(1.7)), format)
+
+    def _few_blocks(self, rows: int, length: int) -> Values:
+        """Choose two blocks of each row: one anywhere, and one near the end."""
+        across = length // self._format.block_size
+        chosen = np.zeros((rows, across), np.bool)
+        for first in (0, across - 1 - across // 32):
+            chosen[np.arange(rows), self._rng.integers(first, across, rows)] = True
+        return chosen
+
+    def _exact_sums(self, count: int) -> Values:
+        """Few bits, so that float32 holds every partial sum, and no wrong term hides in the error bound."""
+        return self._rng.integers(-8, 9, (count, self._format.block_size)) / 4
 
     def _gaussian(self, count: int) -> Values:
         return self._rng.standard_normal((count, self._format.block_size))
@@ -63,15 +111,23 @@ class Maker:
     def _ties(self, count: int) -> Values:
         """Under a tensor scale of 1: elements halfway between two codes, and scales halfway between two."""
         rng, size, scales = self._rng, self._format.block_size, E4M3.magnitudes()
-        x = np.empty((count, size))
-        for block, grid in enumerate(np.resize(np.arange(2), count)):
-            codes = (E2M1, E1M2)[grid].magnitudes()
-            choices = np.concatenate([codes, *[(codes[1:] + codes[:-1]) / 2] * (1 + block % 3)])
-            index = rng.integers(1, len(scales) - 32)
-            x[block] = rng.choice(choices, size) * scales[index]
-            x[block, rng.integers(size)] = codes[-1] * scales[index : index + 1 + (block % 5 == 4)].mean()
+        block = np.arange(count)[:, None]
+        grids = np.array([E2M1.magnitudes(), E1M2.magnitudes()], float)
+        codes = rng.integers(8, size=(count, size))
+        above = np.minimum(codes + (rng.random(codes.shape) < 0.5 + block % 3 / 8), 7)
+        index = rng.integers(1, len(scales) - 32, (count, 1))
+        index[::7] = index[::7] // 8 * 8 + 8  # Under a power of two, no reciprocal moves a tie.
+        x = (grids[block % 2, codes] + grids[block % 2, above]) / 2 * scales[index]
+        # Some are just beyond the reach of rounding, on either side.
+        x *= 1 + (block % 11 == 10) * rng.choice([-1, 1], x.shape) * 2.0**-18
+        between = (scales[index] + scales[index + (block % 5 == 4)]) / 2
+        np.put_along_axis(x, rng.integers(size, size=(count, 1)), grids[block % 2, 7] * between, axis=1)
         x[-1, -1] = self._format.tensor_target
         return np.asarray(x * rng.choice([-1, 1], x.shape))
+
+    def _near_ties(self, count: int) -> Values:
+        """Its tensor scale is given, and just off 1. That brings even 16-bit values very near to a tie."""
+        return self._ties(count)
 
     def _boundaries(self, count: int) -> Values:
         """Pairs of blocks, a last bit apart in one value, for which the emulator's bytes differ.

@@ -44,7 +44,10 @@ def served_checkpoint(settings: DeploymentSettings, notes: list[str]) -> str:
     needed, found = checkpoint_needed(settings.gpu, model, settings.rules, name), checkpoint_of(model)
     if name == "mixfp4":
         title, needed = settings.rules.title, "NVFP4"
-        notes.append(f"MixFP4 is not in stock {title}, and no GPU multiplies it. NVFP4 is the nearest.")
+        notes.append(
+            f"MixFP4 is not in stock {title}. The simulation has two FP4 products for each on RTX Blackwell, "
+            "and 16-bit ones elsewhere. NVFP4 is the nearest format that it serves."
+        )
     elif needed or not found:
         in_format = f" in {needed}" if needed else ""
         notes.append(f"Set MODEL to the folder or Hugging Face id of {model.name}{in_format}.")

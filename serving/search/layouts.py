@@ -46,7 +46,7 @@ def _quantizations(settings: Searching) -> list[str | None]:
         return [settings.engine.quantization]
     formats: dict[object, str | None] = {}
     for name in settings.search.quantization:
-        kind = name if name == "mixfp4" else QUANTIZATIONS.get(name) or name
+        kind = QUANTIZATIONS.get(name) or name
         formats.setdefault(kind, None if name == "none" else name)
     return sorted(formats.values(), key=bool)
 

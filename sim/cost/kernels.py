@@ -47,6 +47,8 @@ class Kernel(NamedTuple):
     format: str
     """One of `KERNEL_FORMATS`."""
     arithmetic: Arithmetic
+    products: int = 1
+    """How many tensor-core products it takes for each of the model's."""
 
 
 def kernel_of(gpu: Gpu, precision: Precision) -> Kernel:
@@ -58,6 +60,8 @@ def kernel_of(gpu: Gpu, precision: Precision) -> Kernel:
         return Kernel("mxfp4", "fp8" if gpu.tflops.fp4 and gpu.arch.hbm else "bf16")
     if arithmetic == "bf16" or _peak_tflops(gpu, arithmetic) is None:
         return Kernel("unpacked", "bf16")
+    if precision.name == "mixfp4":  # as in hwbed's own kernels, whose FP4 instruction only sm_120 has
+        return Kernel("fp4", "fp4", 2) if gpu.arch.name == "blackwell-rtx" else Kernel("unpacked", "bf16")
     if arithmetic == "fp4":
         return Kernel("fp4", arithmetic)
     return Kernel("fp8-block" if precision.block[1] > 1 else "fp8", arithmetic)
@@ -75,7 +79,7 @@ def _slowed(gpu: Gpu, constants: Constants, family: str, kernel: Kernel, plain: 
     peak = (_peak_tflops(gpu, kernel.arithmetic) or gpu.tflops.bf16) * 1e12
     return Rates(
         plain.bytes_per_s / max(read, constants.weight_bandwidth_efficiency),
-        plain.flops_per_s / max(rate, plain.flops_per_s / peak),
+        plain.flops_per_s / max(rate, plain.flops_per_s / peak) / kernel.products,
         plain.launch_s * launch,
     )
 

@@ -40,9 +40,7 @@ class Asked(NamedTuple):
         return arch.vendor == "nvidia" and own < capability
 
     def stores(self, *formats: str) -> bool:
-        """MixFP4 is costed as NVFP4, but it is a proposal, which no engine has a rule for."""
-        is_real = self.engine.quantization != "mixfp4"
-        return is_real and any(matrix.precision.name in formats for matrix in self.model.matrices())
+        return any(matrix.precision.name in formats for matrix in self.model.matrices())
 
     @property
     def method(self) -> str:

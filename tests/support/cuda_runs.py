@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hwbed.emu.cuda.compiler import SOURCES, compile_source
+from hwbed.emu.cuda.compiler import SOURCES, Program, Resources, compile_source
 from hwbed.emu.cuda.device import Call
 from hwbed.emu.ptx.interpreter import Interpreter
 
@@ -30,6 +30,24 @@ def run(source, *arguments, grid=1, block=32, shared=0, architecture="sm_90", **
     for array, buffer in zip(arguments, held, strict=True):
         if array.ndim:
             array[...] = device.to_host(buffer)
+    return device
+
+
+def run_ptx(body, registers, architecture="sm_120a", shared=0):
+    """Run PTX with no compiler. `registers` is [blocks, threads, count] words, which are r0, r1 and so on."""
+    blocks, threads, count = registers.shape
+    text = f""".entry k(.param .u64 held) {{ .reg .b32 r<{count}>, t, b; .reg .b64 own;
+      mov.u32 t, %tid.x; mov.u32 b, %ctaid.x; mad.lo.u32 b, b, {threads}, t;
+      ld.param.u64 own, [held]; mad.wide.u32 own, b, {4 * count}, own;
+      {"".join(f"ld.global.b32 r{i}, [own+{4 * i}];" for i in range(count))} {{ {body} }}
+      {"".join(f"st.global.b32 [own+{4 * i}], r{i};" for i in range(count))} }}"""
+    device, program = (
+        Interpreter(architecture),
+        Program(architecture, text, b"", {"k": Resources(0, 0, 0, 0)}, "k"),
+    )
+    held = device.hold(registers.view(np.int32), "registers")
+    device.launch(Call(program, "k", (blocks, 1, 1), (threads, 1, 1), shared, [held]))
+    registers[...] = device.to_host(held).view(registers.dtype)
     return device
 
 

@@ -8,15 +8,19 @@ import ctypes
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import torch
 
 from hwbed.emu.cuda import gpu
-from hwbed.emu.cuda.device import Call, KernelFault
+from hwbed.emu.cuda.device import Call, KernelFault, Struct
 from hwbed.emu.ptx.interpreter import Interpreter
 
 SIZES, PROGRAMS, STREAMS = {}, {}, [0]
+TORCH_STREAM = 77
+CAPTURED = {}
+"""The work that each capturing stream has put off."""
 
 
 def noted(address, size):
@@ -32,6 +36,7 @@ class Array(np.ndarray):
         return SimpleNamespace(ptr=noted(self.ctypes.data, self.nbytes))
 
     def get(self):
+        assert not CAPTURED, "a capture allows no wait"
         return np.array(self)
 
 
@@ -42,6 +47,7 @@ class Tensor(torch.Tensor):
         return noted(super().data_ptr(), self.nbytes)
 
     def cpu(self):
+        assert not CAPTURED, "a capture allows no wait"
         return torch.Tensor._make_subclass(torch.Tensor, self.clone())
 
 
@@ -52,6 +58,9 @@ class Stream:
     @classmethod
     def from_external(cls, other):
         return cls(other.__cuda_stream__()[1])
+
+    def is_capturing(self):
+        return self.ptr in CAPTURED
 
     def __enter__(self):
         STREAMS.append(self.ptr)
@@ -64,33 +73,75 @@ class Device(contextlib.nullcontext):
     id, compute_capability = 0, "90"
 
 
+class CUDARuntimeError(RuntimeError):
+    __module__ = "cupy_backends.cuda.api.runtime"
+
+
 class Function:
     def __init__(self, cupy, program, symbol):
         self.cupy, self.program, self.symbol = cupy, program, symbol
         self.max_dynamic_shared_size_bytes = 49152 - program.resources[symbol].shared_bytes
 
     def __call__(self, grid, block, values, shared_mem):
+        if STREAMS[-1] in CAPTURED:
+            CAPTURED[STREAMS[-1]].append(lambda: self(grid, block, values, shared_mem))
+            return
         assert shared_mem <= self.max_dynamic_shared_size_bytes
-        assert all(isinstance(value, np.generic) for value in values)
+        assert all(isinstance(value, np.generic) or value.shape == (1,) for value in values)
         self.cupy.launches.append(SimpleNamespace(stream=STREAMS[-1], values=values))
-        pointers = [value for value in values if value.dtype == np.uint64 and value in SIZES]
+        words = [word for value in values for word in (value.view(np.uint64) if value.ndim else [value])]
+        pointers = [word for word in words if word.dtype == np.uint64 and word and word in SIZES]
         assert all(pointer % 16 == 0 for pointer in pointers)
-        device = Interpreter()
+        device = Interpreter(self.program.architecture)
         memory = {
             p: np.ctypeslib.as_array((ctypes.c_uint8 * SIZES[p]).from_address(int(p))) for p in pointers
         }
         held = {pointer: device.hold(array, "buffer") for pointer, array in memory.items()}
-        try:
-            device.launch(
-                Call(self.program, self.symbol, grid, block, shared_mem, [held.get(v, v) for v in values])
+
+        def argument(value):
+            if not value.ndim:
+                return held.get(value, value)
+            return Struct(
+                value.nbytes, [(8 * i, held.get(w, w)) for i, w in enumerate(value.view(np.uint64))]
             )
+
+        try:
+            device.launch(Call(self.program, self.symbol, grid, block, shared_mem, [*map(argument, values)]))
         except KernelFault:
-            raise RuntimeError("cudaErrorIllegalAddress") from None
+            raise CUDARuntimeError("cudaErrorIllegalAddress") from None
         for pointer, array in memory.items():
             array[:] = device.to_host(held[pointer])
 
 
-def install(monkeypatch):
+class Graph:
+    """As torch's, it runs nothing while it captures, and owns the memory that was allocated meanwhile."""
+
+    def __init__(self):
+        self.work, self.memory = [], []
+
+    @contextlib.contextmanager
+    def capturing(self):
+        def kept(*arguments, **options):
+            self.memory.append(empty(*arguments, **options))
+            return self.memory[-1]
+
+        def filled(tensor, *arguments):
+            self.work.append(lambda: torch.Tensor.__setitem__(tensor, *arguments))
+
+        empty = torch.empty
+        with (
+            mock.patch.dict(CAPTURED, {TORCH_STREAM: self.work}),
+            mock.patch.object(torch, "empty", kept),
+            mock.patch.object(Tensor, "__setitem__", filled),
+        ):
+            yield
+
+    def replay(self):
+        for work in self.work:
+            work()
+
+
+def install(monkeypatch, compute_capability="90"):
     def module(path):
         program = PROGRAMS[Path(path).read_bytes()]
         return SimpleNamespace(get_function=lambda symbol: Function(cupy, program, symbol))
@@ -123,5 +174,8 @@ def install(monkeypatch):
     monkeypatch.setattr(gpu, "_function", recorded)
     for name in ("empty", "tensor"):
         monkeypatch.setattr(torch, name, on_device(getattr(torch, name)))
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=77))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=TORCH_STREAM))
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch.cuda, "graph", Graph.capturing)
+    monkeypatch.setattr(Device, "compute_capability", compute_capability)
     return cupy

@@ -14,7 +14,7 @@ from hwbed.core.settings import Distinct, FileSetting, Settings, Sources, one_of
 from hwbed.core.study import Cell, Context, Result, Study
 from hwbed.emu.cuda.kernels import program
 from hwbed.methods.kernels.description import Architecture, Description, read_description
-from hwbed.methods.kernels.shipped import shipped
+from hwbed.methods.kernels.shipped import files_of, shipped
 from hwbed.methods.kernels.study.summary import summarize
 from hwbed.methods.kernels.targets import BACKENDS, Target, choose_target
 from hwbed.methods.kernels.task import OPERATIONS, Subject
@@ -50,9 +50,9 @@ class Work:
     target: Target
 
 
-def _subjects(source: _Source) -> list[Subject]:
+def _subjects(source: _Source, architecture: str | None = None) -> list[Subject]:
     if isinstance(source, str):
-        return [each for each in shipped() if each.task.operation == source]
+        return [each for each in shipped(architecture=architecture) if each.task.operation == source]
     return [described(*source)]
 
 
@@ -83,12 +83,13 @@ def cells(settings: Kernels) -> list[Cell]:
 
 
 def run(work: Work, context: Context) -> Result:
-    planned = [(subject, work.target) for subject in _subjects(work.source)]
     architecture = work.target.architecture
+    planned = [(subject, work.target) for subject in _subjects(work.source, architecture)]
     found = check_all(planned, int(context.rng("cases").integers(2**32)), context.progress)
     tables = {"verdicts": found.records}
     if isinstance(work.source, str):
-        used = program(work.source.replace("-", "_"), architecture).resources
+        programs = (program(file, architecture) for file in files_of(work.source, architecture))
+        used = {name: resources for each in programs for name, resources in each.resources.items()}
         tables["resources"] = pd.DataFrame(
             {"symbol": name, "compiled_for": architecture, **used[name]._asdict()} for name in sorted(used)
         )

@@ -80,6 +80,11 @@ def _chart(traffic: pd.DataFrame) -> Chart:
     return Chart("traffic", caption, figure)
 
 
+def _coverage_of_yours(outcomes: Sequence[Outcome]) -> list[str]:
+    yours = [each for each in outcomes if "resources" not in each.result.tables]
+    return Validation(stacked(yours, "verdicts")).coverage if yours else []
+
+
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     found = Validation(stacked(outcomes, "verdicts"))
     ours = [each for each in outcomes if "resources" in each.result.tables]
@@ -87,7 +92,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     # Architectures with the same results share a row.
     tables = {"kernels": _merged(found.table), "traffic": _merged(found.traffic)}
     if ours:
-        registers = resources.pivot_table("registers", "symbol", "compiled_for", sort=False).astype(int)
+        registers = resources.pivot_table("registers", "symbol", "compiled_for", sort=False).astype("Int64")
         tables["registers"] = registers.rename_axis(columns=None).reset_index()
     bases: dict[str, Basis] = {"registers": "compiled"} if ours else {}
     if found.gpu_ran:
@@ -100,7 +105,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         claims=checks,
         charts=[_chart(found.traffic)] if len(found.traffic) else [],
         tables={name: table for name, table in tables.items() if len(table)},
-        listings=found.findings,
+        listings=[*found.findings, *_coverage_of_yours(outcomes)],
         assumptions=_ASSUMPTIONS,
         bases=bases,
     )

@@ -8,16 +8,18 @@ from typing import Any
 from hwbed.core.errors import InputError, about
 from hwbed.core.io.files import read_text
 from hwbed.core.models.catalog import load_model
+from hwbed.core.models.precision import MIXFP4
 from hwbed.core.study import Cell, Context, Metric, Result, Study
 from hwbed.emu.models.torch_model import plan_model
 from hwbed.methods.mixfp4.study.cells import Crest, Evaluated, Sampled
 from hwbed.methods.mixfp4.study.distributions import DISTRIBUTIONS
 from hwbed.methods.mixfp4.study.perplexity import text_windows
-from hwbed.methods.mixfp4.study.serving import UNQUANTIZED, Served
+from hwbed.methods.mixfp4.study.serving import TWO_PRODUCTS, UNQUANTIZED, Served
 from hwbed.methods.mixfp4.study.settings import MixFp4
 from hwbed.methods.mixfp4.study.summary import summarize
 from hwbed.methods.mixfp4.study.tables import NO_FORMAT
 from hwbed.methods.shared.language.records import python_reference
+from hwbed.sim.cost.kernels import kernel_of
 
 _LABELS = ("part", "format", "scheme", "rotated", "distribution", "served_model", "gpu", "clients")
 
@@ -74,9 +76,12 @@ def _serving(settings: MixFp4) -> Iterator[Cell]:
         if not models and settings.parts == ("serving",):
             raise InputError(error.message, key=("model",)) from error
     deployments = []
+    has_kernel = "mixfp4" in settings.formats and settings.format("mixfp4").fits_kernels
     with about("serving", dropping=("model",)):  # The serving keys have no `model`.
         for model, gpu in itertools.product(models.values(), serving.gpus):
             schemes = [scheme for scheme in settings.schemes if scheme != "w4a4" or gpu.tflops.fp4]
+            if has_kernel and "w4a4" in schemes and kernel_of(gpu, MIXFP4).arithmetic == "fp4":
+                schemes.append(TWO_PRODUCTS)
             for scheme in (UNQUANTIZED, *(schemes or ["w4a16"])):
                 deployments.append((scheme, serving.deployment(gpu, model, scheme, bits)))
         serving.workload.require_servable(deployment for _, deployment in deployments)

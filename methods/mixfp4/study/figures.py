@@ -14,8 +14,8 @@ from hwbed.methods.mixfp4.study.tables import Point
 
 _COST = "Each format's change in perplexity against the unquantized model, with its paired 95% interval."
 _GAIN = (
-    "The change in output tokens per second with 4-bit weights. Inside the grey band it is a tie. For "
-    "MixFP4 it supposes a kernel or tensor core that decodes E1M2 at no cost."
+    "The change in output tokens per second with 4-bit weights. Inside the grey band it is a tie. W4A4 "
+    "is for E2M1 formats. W4A4-MIX, if shown, is MixFP4 weights with NVFP4 activations."
 )
 _MOST_MODELS = 2
 

@@ -1,4 +1,4 @@
-"""The simulated serving gain of 4-bit weights, which is the same for every format of one block size."""
+"""The simulated serving gain of 4-bit weights, which but for MixFP4's W4A4 depends only on the block size."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.models.catalog import ModelSetting
 from hwbed.core.models.layers import Arithmetic
 from hwbed.core.models.model import Model
-from hwbed.core.models.precision import quantized
+from hwbed.core.models.precision import MIXFP4, quantized, with_precision
 from hwbed.core.settings import Because, Distinct, Settings
 from hwbed.core.study import Context, Result
 from hwbed.methods.batching import scheduler
@@ -22,6 +22,8 @@ from hwbed.sim.simulation import simulate
 from hwbed.sim.traffic.requests import Traffic
 
 UNQUANTIZED = "w16a16"
+TWO_PRODUCTS = "w4a4-mix"
+"""MixFP4 weights times NVFP4 activations, on FP4 tensor cores."""
 _ARITHMETIC: dict[str, Arithmetic] = {UNQUANTIZED: "bf16", "w4a16": "bf16", "w4a4": "fp4"}
 
 
@@ -42,7 +44,10 @@ class Serving(Settings):
         yield NO_CACHING
 
     def deployment(self, gpu: Gpu, model: Model, scheme: str, bits: float) -> Deployment:
-        served = quantized(model, _ARITHMETIC[scheme], None if scheme == UNQUANTIZED else bits)
+        if scheme == TWO_PRODUCTS:
+            served = with_precision(model, MIXFP4)
+        else:
+            served = quantized(model, _ARITHMETIC[scheme], None if scheme == UNQUANTIZED else bits)
         return DeploymentSettings.model_construct(gpu=gpu, model=served, engine=self.engine).deployment()
 
 

@@ -10,7 +10,7 @@ from hwbed.core.claims import Claim, claim_above, judge, mean_of, undecided
 from hwbed.core.display.headlines import Finding, over_sweep
 from hwbed.core.study import Basis, Outcome, Summary, by_point, first_point_note
 from hwbed.methods.mixfp4.study.distributions import PAPER_CROSSOVER
-from hwbed.methods.mixfp4.study.serving import UNQUANTIZED
+from hwbed.methods.mixfp4.study.serving import TWO_PRODUCTS, UNQUANTIZED
 from hwbed.methods.mixfp4.study.tables import Point, arm_name
 from hwbed.methods.shared.experiment.outcomes import labelled, of_part
 from hwbed.methods.shared.serving_notes import assumptions, trust_sentence
@@ -99,7 +99,13 @@ def _conclusion(point: Point) -> Iterator[str]:
             yield f"Simulated throughput of {model} changes by {spans}."
         quantized = point.rows("serving").query("scheme != @UNQUANTIZED")
         yield trust_sentence(quantized, {"throughput": "throughput"})
-        yield f"{_NO_HARDWARE}, so MixFP4 itself has no such gain at W4A4 today."
+        if TWO_PRODUCTS in set(gains["scheme"]):
+            yield (
+                f"{_NO_HARDWARE}, so W4A4 is NVFP4's gain. {TWO_PRODUCTS.upper()} is that of MixFP4 weights "
+                "with NVFP4 activations, which take two FP4 products."
+            )
+        elif "w4a4" in set(gains["scheme"]):
+            yield f"{_NO_HARDWARE}, so W4A4 is NVFP4's gain, and not MixFP4's."
 
 
 def _assumptions(point: Point) -> Iterator[str]:
@@ -126,7 +132,8 @@ def _assumptions(point: Point) -> Iterator[str]:
         yield (
             f"Served weights take {settings.served_bits:g} bits, under mixed "
             "batching. W4A16 multiplies in BF16 and is timed as the engine's weight-only kernels are. "
-            "W4A4 is simulated only on GPUs with FP4 tensor cores."
+            f"W4A4 is simulated only on GPUs with FP4 tensor cores. {TWO_PRODUCTS.upper()} has half its rate "
+            "of arithmetic, on RTX Blackwell alone, and its perplexity is not taken."
         )
         caveats = labelled(served, "caveats").drop_duplicates(["served_model", "caveat"])
         yield from (f"{row.served_model!s}: {row.caveat!s}" for row in caveats.itertuples())

@@ -16,9 +16,9 @@ E2M1_FORMATS = [name for name in emu.FORMATS if name.startswith("nvfp4")] + ["mx
 
 
 def scale_values(q):
-    return (q.scales if q.format.name == "mxfp4" else q.scales & 0x7F).view(
-        ml_dtypes.float8_e8m0fnu if q.format.name == "mxfp4" else ml_dtypes.float8_e4m3fn
-    )
+    if q.format.power_of_two_scales:
+        return q.scales.view(ml_dtypes.float8_e8m0fnu)
+    return (q.scales & 0x7F).view(ml_dtypes.float8_e4m3fn)
 
 
 @each_backend
@@ -33,7 +33,7 @@ def test_an_empty_block_never_gets_a_nan_scale(format, backend):
 
 
 @each_backend
-@pytest.mark.parametrize("format", [name for name in emu.FORMATS if name != "mxfp4"])
+@pytest.mark.parametrize("format", [name for name in emu.FORMATS if not name.startswith("mxfp4")])
 def test_a_scale_past_448_saturates(format, backend):
     q = emu.quantize(
         np.outer(2.0 ** np.arange(12, 128), np.ones(16)), format, backend=backend, tensor_scale=1

@@ -94,7 +94,7 @@ def test_qsnr_table_on_real_weights():
 )
 def test_twins_on_ties_and_spread_scales(format, seed, rows, octaves, power, tensor_scale):
     x = np.ldexp(spread(seed, (rows, 96), octaves), power)
-    assert_twins(x, format, tensor_scale=None if format == "mxfp4" else tensor_scale)
+    assert_twins(x, format, tensor_scale=None if format.startswith("mxfp4") else tensor_scale)
 
 
 @pytest.mark.parametrize("format", emu.FORMATS)

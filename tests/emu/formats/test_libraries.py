@@ -9,8 +9,9 @@ from compressed_tensors.compressors import NVFP4PackedCompressor
 from compressed_tensors.quantization import preset_name_to_scheme
 from compressed_tensors.quantization.lifecycle.forward import fake_quantize
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
+from compressed_tensors.quantization.utils.mxfp_utils import generate_mx_scales
 from fp4 import assert_same_bits, each_backend, hexes, padded, spread
-from torchao.prototype.mx_formats.mx_tensor import to_dtype, to_mx
+from torchao.prototype.mx_formats.mx_tensor import ScaleCalculationMode, to_dtype, to_mx
 from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor, per_tensor_amax_to_scale
 from torchao.prototype.mx_formats.utils import to_blocked
 
@@ -18,6 +19,7 @@ from hwbed import InputError, emu
 
 # Ties between the orders need the tensor's largest value to be a simple number, so these have many.
 SAMPLES = [spread(seed, (64, 256), (0, 6, 24)[seed % 3]) for seed in range(36)]
+EVERY_PEAK = np.outer(np.ldexp(np.arange(128, 256), [[-90], [-7], [90]]), np.linspace(-1, 1, 32)).astype("f4")
 
 
 @each_backend
@@ -30,13 +32,28 @@ def test_torchao_nvfp4(backend):
 
 
 @each_backend
-def test_torchao_mxfp4(backend):
-    for x in map(torch.from_numpy, SAMPLES[:6]):
-        scales, payload = to_mx(x, torch.float4_e2m1fn_x2, 32)
-        ours = emu.quantize(x, "mxfp4", backend=backend)
-        assert ours == emu.Quantized(payload, scales, 1, "mxfp4")
+@pytest.mark.parametrize("rule", ["floor", "even", "rceil", "ceil"])
+def test_torchao_mxfp4(rule, backend):
+    for x in map(torch.from_numpy, [*SAMPLES[:6], EVERY_PEAK]):
+        scales, payload = to_mx(x, torch.float4_e2m1fn_x2, 32, ScaleCalculationMode(rule))
+        ours = emu.quantize(x, f"mxfp4-{rule}", backend=backend)
+        assert ours == emu.Quantized(payload, scales, 1, f"mxfp4-{rule}")
         theirs = to_dtype(payload, scales, torch.float4_e2m1fn_x2, 32, torch.float32)
         assert_same_bits(emu.dequantize(ours, backend=backend), theirs.numpy())
+
+
+def test_compressed_tensors_has_the_even_rule():
+    theirs = generate_mx_scales(torch.from_numpy(EVERY_PEAK[:, -1].copy()))
+    assert emu.quantize(EVERY_PEAK, "mxfp4-even").scales[:, 0].tolist() == theirs.tolist()
+
+
+@pytest.mark.parametrize(
+    ("format", "first_bytes"),
+    [("nvfp4", "00 00"), ("nvfp4-vllm", "80 80"), ("nvfp4-transformer-engine", "F7 80")],
+)
+def test_what_each_order_leaves_in_a_block_with_no_scale(format, first_bytes):
+    q = emu.quantize(padded(1e-6, -1e-6, 0, -0.0), format, tensor_scale=1)
+    assert (hexes(q.payload[:2]), q.scales[0]) == (first_bytes, 0)
 
 
 @each_backend
@@ -100,6 +117,7 @@ def test_where_the_orders_differ(format, first_bytes, negative_zero, backend):
 def test_the_samples_tell_every_order_from_every_other():
     """Magnitudes alone, and in samples with no tiny scales, where only the order of operations differs."""
     names = [name for name in emu.FORMATS if name.startswith("nvfp4")]
+    names.remove("nvfp4-flashinfer")  # It differs from vLLM's only in subnormals.
     found = {b"".join(emu.quantize(abs(x), name).payload.tobytes() for x in SAMPLES[::3]) for name in names}
     assert len(found) == len(names)
 

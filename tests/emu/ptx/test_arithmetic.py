@@ -160,7 +160,7 @@ def test_c_expressions_give_the_hosts_bits(on_host, architecture):
 
 
 HEADERS = (
-    "".join(f"#include <cuda_{name}.h>\n" for name in ("fp16", "bf16", "fp8", "fp4"))
+    "".join(f"#include <cuda_{name}.h>\n" for name in ("fp16", "bf16", "fp8", "fp6", "fp4"))
     + PRELUDE
     + """
 #define H(x) __ushort_as_half(x)
@@ -180,6 +180,8 @@ def test_narrow_conversions_equal_nvidias_software():
             for kind in ("E4M3", "E5M2")
         ),
         *(f"both(__half2(__nv_cvt_fp8x2_to_halfraw2(a, __NV_{kind})))" for kind in ("E4M3", "E5M2")),
+        "__nv_cvt_float2_to_fp6x2({F(a), F(b)}, __NV_E3M2, cudaRoundNearest)",
+        "both(__half2(__nv_cvt_fp6x2_to_halfraw2(a & 0x3F3F, __NV_E2M3)))",
         "__nv_cvt_halfraw2_to_fp8x2(H2(a), __NV_SATFINITE, __NV_E4M3)",
         "__nv_cvt_float2_to_fp4x2({F(a), F(b)}, __NV_E2M1, cudaRoundNearest)",
         "both(__half2(__nv_cvt_fp4x2_to_halfraw2(a, __NV_E2M1)))",

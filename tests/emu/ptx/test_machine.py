@@ -4,11 +4,12 @@ import re
 
 import numpy as np
 import pytest
-from cuda_runs import run
+from cuda_runs import compiled, run
 
 from hwbed import InputError
-from hwbed.emu.cuda.device import KernelFault
+from hwbed.emu.cuda.device import Call, KernelFault, Struct
 from hwbed.emu.ptx import machine
+from hwbed.emu.ptx.interpreter import Interpreter
 
 T = np.arange(64)
 MACROS = r"""
@@ -46,9 +47,12 @@ def launch(body, prelude="", block=64, **options):
         ("while (atomicCAS(a, 0, 1)) {} b[t] = ((volatile int*)a)[1]++; atomicExch(a, 0);", T + 1),
         ('asm("lop3.b32 %0, %1, 6, 64, (0xf0 & 0xcc) | 0xaa;" : "=r"(b[t]) : "r"(t));', T & 6 | 64),
         ("s[0] = n; __syncthreads(); b[t] = s[0];", 5),
+        ("s[0] = 0; __syncthreads(); while (s[0] != t) {} b[t] = atomicAdd(S(0), 1);", T),
+        ("s[0] = n; b[t] = s[0]; s[0] = n;", 5),
+        ("COPY(S(t / 2), a + t / 2); WAIT(0); __syncthreads(); b[t] = s[t / 2];", T // 2),
         ("if (!t) s[0] = 1; __syncthreads(); atomicAdd(S(0), t); __syncthreads(); b[t] = s[0];", 2017),
         (
-            "b[atomicAdd(a, 1)] = 7; atomicMax(b + t % 2, t + 7); atomicCAS(b + 9, 7, 1);",
+            "b[atomicAdd(a, 1)] = 7; __syncthreads(); atomicMax(b + t % 2, t + 7); atomicCAS(b + 9, 7, 1);",
             [69, 70] + [7] * 7 + [1] + [7] * 54,
         ),
         (
@@ -67,6 +71,10 @@ def launch(body, prelude="", block=64, **options):
             np.repeat([496 - 31, 1520 - 63], 32),
         ),
         ("b[t] = __syncthreads_count(t % 4) + __syncthreads_or(t == 9) + __syncthreads_and(t);", 49),
+        (
+            "b[t] = __fns(0xAAAAAAAA, 3, t % 4 - 1) + 100 * __fns(5, 1, -t % 3);",
+            [3, 3, 3, 5] * 16 - 100 * (T % 3 != 1),
+        ),
         ("if (t % 32 < 3) b[t] = __activemask();", 7 * (T % 32 < 3)),
         ('b[t] = twice(t) + twice(pointer[t % 4]); if (t == n) printf("%d", t);', 2 * T + 2 * (T % 4 + 10)),
         (
@@ -143,6 +151,8 @@ def test_ldmatrix_gives_each_lane_its_pair(transposed):
             "race at test.cu, line 3*thread 63 reads",
         ),
         ("s[t] = t; __syncthreads(); b[t] = s[0]; if (t == 63) s[0] = 9;", "race*thread 0 reads"),
+        ("COPY(S(t / 2), a + t);", "race*thread 1 of block 0 copies to"),
+        ("s[t] = 1; __syncthreads(); b[t] = s[t ^ 1]; s[t] = 1;", "race*thread 1 reads"),
         ("s[t / 2] = t;", "race*thread 1 of block 0 writes*thread 0 writes"),
         ("if (!t) s[0] = 0; atomicAdd(S(0), 1);", "race*updates"),
         ("s[t] = 0; __syncthreads(); atomicAdd(S(0), 1); if (t == 63) b[0] = s[0];", "race*thread 0 updates"),
@@ -200,12 +210,13 @@ def test_work_beyond_the_interpreters_limits_is_refused(body, options, message, 
 @pytest.mark.parametrize(
     ("body", "name"),
     [
-        ("b[t] = __match_any_sync(~0u, a[t]);", "match.any.sync.b32"),
         ("b[t] = clock();", "%clock64"),
         ("b[t] = size_t(malloc(n));", "call malloc"),
-        ('asm("prmt.b32.f4e %0, %1, %1, %1;" : "=r"(b[t]) : "r"(t));', "prmt.b32.f4e"),
-        ('asm("add.cc.u32 %0, %1, %1;" : "=r"(b[t]) : "r"(t));', "add.cc.u32"),
-        ('asm volatile("bar.sync 1, 64;");', "bar with a count of threads"),
+        ('asm volatile("barrier.cluster.arrive;");', "barrier.cluster.arrive"),
+        (
+            'asm("{.reg .b128 q; mov.b128 q, {%1, %1}; mov.b128 {%0, _}, q;}" : "=l"(*(long*)b) : "l"(a));',
+            "mov.b128",
+        ),
     ],
 )
 def test_a_missing_instruction_is_refused_by_name(body, name):
@@ -243,3 +254,35 @@ def test_a_stride_conflicts_by_its_common_factor_with_the_banks(words, stride):
     traffic = launch(body, block=32)[1].traffic
     ways = np.gcd(stride, 32 // words) if stride else 1
     assert (traffic.shared_passes, traffic.bank_conflicts) == (words, words * (ways - 1))
+
+
+def test_a_struct_is_passed_as_bytes_with_addresses_among_them():
+    program = compiled(
+        """struct Job { char step; int* out; short table[3]; };
+        __global__ void k(const __grid_constant__ Job j) {
+          j.out[threadIdx.x] = j.step * j.table[threadIdx.x]; }"""
+    )
+    device = Interpreter()
+    out = device.empty((3,), np.int32, "out")
+    job = Struct(24, [(0, np.int8(2)), (8, out), (16, np.array([5, -6, 7], np.int16).tobytes())])
+    device.launch(Call(program, program.symbol, (1, 1, 1), (3, 1, 1), 0, [job]))
+    assert device.to_host(out).tolist() == [10, -12, 14]
+
+
+def test_lines_that_no_launch_reached_are_known():
+    program = compiled(
+        """__device__ void mark(int* a) {
+          atomicAdd(a, 3); }
+        __global__ void k(int* a, int n) {
+          if (n > 1)
+            a[n] = 1;
+          if (n > 8)
+            mark(a);
+        }"""
+    )
+    device, left = Interpreter(), []
+    for n in (0, 9, 0):
+        arguments = [device.hold(np.zeros(10, np.int32), "a"), np.int32(n)]
+        device.launch(Call(program, program.symbol, (1, 1, 1), (1, 1, 1), 0, arguments))
+        left.append([line.number for line in device.coverage.unreached])
+    assert {2, 5, 7} <= set(left[0]) and 4 not in left[0] and left[1:] == [[], []]

@@ -1,7 +1,6 @@
 """Each test edits one line of the shipped CUDA sources, and validation must catch it and name it."""
 
 import re
-import shutil
 
 import pytest
 
@@ -11,45 +10,78 @@ from hwbed.methods.kernels.shipped import shipped
 from hwbed.methods.kernels.targets import Target
 
 QUANTIZE, W4A4, W4A16 = "quantize mixfp4 float32", "gemm-w4a4 mixfp4 ordered", "gemm-w4a16 mixfp4 bfloat16"
+NATIVE, DEQUANTIZE = "gemm-w4a4 nvfp4×mixfp4 native", "dequantize mixfp4"
+SWIZZLED = "quantize nvfp4 bfloat16 swizzled"
+SYMBOLS = {W4A4: "gemm_w4a4_ordered", W4A16: r"gemm_w4a16_bfloat16_\d+", NATIVE: "gemm_native_2"}
 FAULTS = {
     "a tie rounded away": (
         QUANTIZE,
-        "quantize.cu",
-        "unrounded + 0x1p23f;",
-        "roundf(unrounded) + 0x1p23f;",
+        "encode.cuh",
+        "large, fabsf(value)));",
+        "large, fabsf(value) * 0x1.000002p0f));",
         "rounded away from zero",
     ),
     "swapped nibbles": (
         QUANTIZE,
         "quantize.cu",
-        "signs[1] & 0x88888888;",
-        "signs[1] & 0x88888888; for (u32& n : block.nibbles) n = n << 4 & 0xF0F0F0F0 | n >> 4 & 0x0F0F0F0F;",
+        "payload[done] = {",
+        "Encoded other = block; for (u32& n : other.nibbles) n = n << 4 & 0xF0F0F0F0 | n >> 4 & 0x0F0F0F0F;"
+        "payload[done] = {other.nibbles[0], other.nibbles[1]}; if (false) payload[done] = {",
         "nibbles of each byte are swapped",
     ),
-    "a dropped type bit": (QUANTIZE, "quantize.cu", "(INTEGERS ? 0x80 : 0)", "0", "type bit"),
+    "a dropped type bit": (
+        QUANTIZE,
+        "quantize.cu",
+        "block.scale_byte",
+        "block.scale_byte & 0x7F",
+        "type bit",
+    ),
     "an ignored type bit": (W4A16, "common.cuh", "scale_byte >= 0x80", "false", "type bit"),
     "errors summed in turn": (
         QUANTIZE,
-        "quantize.cu",
-        "errors[2 * i] + errors[2 * i + 1]",
-        "errors[i ? 15 + i : 0] + errors[i + 1]",
+        "encode.cuh",
+        "(errors[2] + errors[3])",
+        "errors[2] + errors[3]",
         "summed in another order",
+    ),
+    "a close call left to the estimate": (
+        QUANTIZE,
+        "encode.cuh",
+        "0x1p-18f * peak",
+        "0 * peak",
+        "boundaries",
     ),
     "a tie between types": (
         QUANTIZE,
-        "quantize.cu",
-        "floats.error < ",
-        "floats.error <= ",
+        "encode.cuh",
+        "floats.error() < ",
+        "floats.error() <= ",
         "tie goes the other way",
     ),
     "a reciprocal": (
         QUANTIZE,
-        "quantize.cu",
-        "fmaf(fmaf(-first, value, x), reciprocal, first)",
+        "encode.cuh",
+        "fmaf(-fmaf(first, divisor, -x), nearest, first)",
         "first",
         "boundaries",
     ),
-    "no saturation": (QUANTIZE, "quantize.cu", "fminf(wanted, 448)", "wanted", "given-scale"),
+    "no saturation": (QUANTIZE, "encode.cuh", " && peak <= 2750 / SHRINK", "", "given-scale"),
+    "a tensor scale with no floor": (
+        QUANTIZE,
+        "quantize.cu",
+        "0x1p-126f",
+        "0",
+        "subnormals*wrong tensor scale",
+    ),
+    "a row's end missed": (SWIZZLED, "quantize.cu", "column >= columns", "column > columns", "mismatches"),
+    "a wrong rest of seven": (
+        NATIVE,
+        "gemm_native.cu",
+        "codes << 1 & codes << 2 & 0x44444444 | ",
+        "",
+        "mismatches",
+    ),
+    "rests for every block": (NATIVE, "gemm_native.cu", " & pick_bytes(scales, 0, 0xBA98)", "", "mismatches"),
     "blocks summed backwards": (
         W4A4,
         "gemm_w4a4.cu",
@@ -72,29 +104,29 @@ FAULTS = {
         "flushed to zero",
     ),
     "flushed outputs": (
-        "dequantize nvfp4",
+        DEQUANTIZE,
         "dequantize.cu",
-        "return fmaxf(fminf(Float16::widen(pair, index) * tensor_scale,",
-        'asm("mul.ftz.f32 %0, %1, %0;" : "+f"(tensor_scale) : "f"(Float16::widen(pair, index)));'
-        "return fmaxf(fminf(tensor_scale,",
+        "const float value = Float16::widen(pair, index) * tensor_scale;",
+        "float value = Float16::widen(pair, index);"
+        'asm("mul.ftz.f32 %0, %0, %1;" : "+f"(value) : "f"(tensor_scale));',
         "flushed to zero",
     ),
     "an unguarded tail": (
         QUANTIZE,
         "quantize.cu",
-        "if (i < left) copy",
+        "if (i < unfetched) copy",
         "copy",
         "out-of-bounds access*HERE*of `x`",
     ),
     "an unguarded store": (
         W4A4,
-        "gemm_w4a4.cu",
-        "if (column + 1 < n) to[1]",
-        "to[1]",
-        "out-of-bounds access at HERE",
+        "tiles.cuh",
+        "if (column + 1 < n) out.put",
+        "out.put",
+        "out-of-bounds access*of `out`",
     ),
     "a forgotten tail": (
-        "dequantize nvfp4",
+        DEQUANTIZE,
         "dequantize.cu",
         "quarter >= 4 * count",
         "quarter >= count / 2 * 8",
@@ -127,7 +159,7 @@ FAULTS = {
         W4A4,
         "gemm_w4a4.cu",
         "__syncthreads();  // The tiles are free.",
-        "if (warp) __syncthreads();",
+        "if (warp_row()) __syncthreads();",
         "divergent barrier at HERE",
     ),
     "a wrong fragment of A": (
@@ -153,14 +185,14 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(fault, tmp_path):
     kernel, file, old, new, finding = FAULTS[fault]
-    for source in SOURCES.glob("*.cu*"):
-        shutil.copy(source, tmp_path)
     before, after = (SOURCES / file).read_text().split(old)
-    # The file's other formats and types would only take time to compile.
-    others = rf"\nKERNEL\((?!\w*_{kernel.split()[-1]})\w+,.*|\nKERNEL\(\w*nvfp4.*"
-    (tmp_path / file).write_text(before + new + re.sub(others, "", after))
+    # The other formats and types would only take time to compile.
+    others = rf"(?m)^KERNEL\((?!{SYMBOLS.get(kernel, kernel.replace(' ', '_'))},).*"
+    for source in SOURCES.glob("*.cu*"):
+        text = before + new + after if source.name == file else source.read_text()
+        (tmp_path / source.name).write_text(re.sub(others, "", text))
     subject = next(each for each in shipped(tmp_path) if each.name == kernel)
-    verdict = check(subject, Target("ptx", "sm_90"))
+    verdict = check(subject, Target("ptx", subject.architecture or "sm_90"))
     line = before.count("\n") + 1
     pattern = ".*".join(map(re.escape, finding.replace("HERE", f"{file}, line {line}").split("*")))
     assert verdict.result != "ok"

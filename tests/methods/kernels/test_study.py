@@ -6,15 +6,23 @@ import pytest
 from checkout import ROOT
 
 import hwbed
+from hwbed.methods.kernels import plans
 
 FAULTY = ROOT / "examples/kernels/faulty.yaml"
 
 
-def test_the_other_architectures_match_and_move_few_bytes():
-    """sm_90 is what `hwbed validate` runs, in its own test."""
-    results = hwbed.run("kernels", overrides={"architectures": ["sm_80", "sm_120"], "backend": "ptx"})
+@pytest.mark.parametrize(
+    ("keys", "count"),
+    [
+        ({"architectures": ["sm_80"]}, 23),
+        ({"architectures": ["sm_120"], "shipped": ["quantize", "gemm-w4a16"]}, 15),
+    ],
+)
+def test_the_other_architectures_match_and_move_few_bytes(keys, count):
+    """`hwbed validate` has its own test: of sm_90, which sums as sm_120 does, and the native products."""
+    results = hwbed.run("kernels", overrides=keys | {"backend": "ptx"})
     assert results.ok and len(results.claims) == 4 and not results.warnings, results.listings
-    assert results.overview["kernels"]["architecture"].tolist() == ["sm_80, sm_120"] * 19
+    assert results.overview["kernels"]["architecture"].tolist() == keys["architectures"] * count
     traffic = results.overview["traffic"]
     streaming = traffic[~traffic["kernel"].str.startswith("gemm-w4a4")]
     assert streaming["moved_over_least"].between(1, 1.1).all() and not traffic["bank_conflicts"].any()

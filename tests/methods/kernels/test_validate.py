@@ -22,9 +22,10 @@ def test_every_shipped_kernel_runs_with_no_mismatch(cli, monkeypatch):
     monkeypatch.setattr(Interpreter, "launch", lambda *given: launched.add(given[1].symbol) or launch(*given))
     done = cli("validate", "--backend", "ptx")
     assert done.status == 0, done.out
-    assert len(re.findall(r"ptx +sm_90 +bit-exact +\d+ +[\d,]+ +0 +ok", done.out)) == 19
+    assert len(re.findall(r"ptx +sm_90 +bit-exact +\d+ +[\d,]+ +0 +ok", done.out)) == 23
+    assert len(re.findall(r"native.* ptx +sm_120 +bit-exact +\d+ +[\d,]+ +0 +ok", done.out)) == 3
     assert "No GPU ran" in done.out
-    assert launched == {name for file in FILES for name in program(file, "sm_90").resources}
+    assert launched == {name for file in FILES for name in program(file, "sm_120").resources}
 
 
 def test_the_examples(cli):
@@ -66,7 +67,7 @@ def example(tmp_path):
             ("magnitude >= midpoint", "magnitude > midpoint || (magnitude == midpoint && code % 2)"),
             {},
         ),
-        ("faulty", ("", ""), {"skip": ["ties", "boundaries"]}),
+        ("faulty", ("", ""), {"skip": ["ties", "boundaries", "subnormals"]}),
         ("correct", ("", ""), {"architecture": "sm_80"}),
         ("correct", ("1 / *tensor_scale", "FACTOR"), {"options": "-DFACTOR=1/(*tensor_scale)"}),
         (
@@ -97,7 +98,7 @@ def test_right_kernels_pass(example, name, edit, changes):
         ),
         ("correct", ("", ""), {"grid": 1}, "never written"),
         ("correct", ("payload[half] =", "*(int*)(x + half) = 7, payload[half] ="), {}, "changes `x`"),
-        ("correct", ("", ""), {"scale_layout": "swizzled"}, "pad the swizzled scales"),
+        ("correct", ("", ""), {"scale_layout": "swizzled"}, "laid out in rows"),
         ("correct", ("if (half >= halves) return;", ""), {}, "out-of-bounds access at correct.cu, line 12"),
         ("gemm", ("", ""), {"accumulate": "ordered", "most": {"k": 2048}}, "another order"),
         ("gemm", ("sums[i] * tensor_scale", "sums[i] * tensor_scale * 1.01f"), {"most": {"k": 64}}, "bound"),
@@ -170,6 +171,10 @@ def test_swizzled_scales_are_checked_beyond_the_first_tile(example, tmp_path, ti
     edit = "if (half % 2 == 0) scales[half / 2] = scale;", SWIZZLED.replace("INDEX", index)
     arguments = ["x", "tensor_scale", "payload", "scales", "2 * blocks", "k / 16"]
     assert example("correct", edit, scale_layout="swizzled", zeroed=True, arguments=arguments).ok == ok
+    if ok:
+        assert (
+            "pad the swizzled" in example("correct", scale_layout="swizzled", arguments=arguments).findings[0]
+        )
 
 
 def test_cooperative_groups_and_standard_headers(tmp_path):
@@ -218,7 +223,7 @@ ARGUMENTS = ["x", "tensor_scale", "payload", "scales", "blocks"]
         ("faulty", ("", ""), {"entry": "encode"}, "has no kernel 'encode'"),
         ("gemm", ("", ""), {"entry": "gemm"}, "template arguments"),
         ("faulty", ("code = 0;", "code = nought;"), {}, 'faulty.cu(7): error: identifier "nought"'),
-        ("faulty", ("#include <cstdint>", "#include <torch/extension.h>"), {}, "__CUDACC_RTC__"),
+        ("faulty", ("code = 0;", 'code = ZERO;\n#include "zero.h"'), {}, "zero.h"),
         ("faulty", ("", ""), {"options": "--fast"}, "--fast"),
         ("faulty", ("", ""), {"source": "gone.cu"}, "cannot read"),
         ("faulty", ("", ""), {"arguments": ARGUMENTS[:4]}, "quantize takes 5, and 4 are listed"),

@@ -97,6 +97,9 @@ def test_the_whole_study(scenario, tmp_path):
         .set_index(["gpu", "scheme", "clients"])
     )
     assert ("h200-sxm", "W4A4", 1) not in gains.index and ("rtx-pro-6000-server", "W4A4", 1) in gains.index
+    assert ("h200-sxm", "W4A4-MIX", 1) not in gains.index
+    one, two = (gains.loc[("rtx-pro-6000-server", name, 1), "gain, %"] for name in ("W4A4", "W4A4-MIX"))
+    assert 0.9 * one < two <= one  # A lone client waits for the weights, which are the same size.
     full, traffic = hwbed.load_model("qwen3-8b"), sim.Traffic([30] * 128, [30] * 128, concurrency=1)
     narrow = quantized(full, "bf16", 4.5)
     slow, fast = (

@@ -108,6 +108,10 @@ def test_ranks_split_the_experts_and_their_requests_but_not_the_dense_weights(ba
         ("a100-sxm", "fp8", 1, 8),
         ("b200-sxm", "fp4", 4, 4.5),
         ("h200-sxm", "fp4", 1, 4.5),
+        ("rtx-pro-6000-server", "fp4", 4, 4.5),
+        ("rtx-pro-6000-server", "mixfp4", 2, 4.5),
+        ("b200-sxm", "mixfp4", 1, 4.5),
+        ("h200-sxm", "mixfp4", 1, 4.5),
     ],
 )
 def test_small_formats_compute_faster_only_where_the_gpu_has_them(gpu, quantization, speedup, bits):

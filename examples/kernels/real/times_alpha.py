@@ -1,0 +1,3 @@
+def unpack(out, alpha):
+    """The kernel leaves the tensor scales to its caller."""
+    return {"out": out * alpha}
