@@ -10,7 +10,10 @@ from numpy.typing import ArrayLike
 from hwbed.core.winners import is_tie
 
 Verdict = Literal["holds", "fails", "inconclusive"]
+Role = Literal["headline", "control", "detail"]
 
+TOO_SMALL = "a real gain, but too small to matter"
+"""What a failed headline adds to its measurement, if its interval does show a gain."""
 FEWEST_FOR_MEAN = 3
 """Two samples give a t interval, but one that rests on a single difference."""
 FEWEST_FOR_MEDIAN = 6
@@ -27,6 +30,8 @@ class Claim:
     expected: str
     measured: str
     verdict: Verdict
+    role: Role = "detail"
+    """A paper's one main finding, a known effect that the same experiment must detect, or anything else."""
 
 
 class Evidence(NamedTuple):
@@ -137,6 +142,35 @@ def judge(
     sides = {"above": above, "below": below}
     bounds = " and ".join(f"{side} {bound:{style}}" for side, bound in sides.items() if math.isfinite(bound))
     return Claim("claim", statement, expected or bounds, evidence.text(style), verdict)
+
+
+def control_claim(statement: str, gain: Evidence, style: str) -> Claim:
+    """Judge whether the experiment detects a known gain, of about the size that its headline looks for."""
+    return replace(judge(statement, gain, style, above=0), role="control")
+
+
+def headline_claim(statement: str, gain: Evidence, style: str, *, matters: float, control: Claim) -> Claim:
+    """Judge a paper's main finding. `matters` is the smallest gain that would matter to a user.
+
+    It fails if the interval rules that gain out, even where a smaller one is real. Otherwise it holds if the
+    interval shows a gain. Whatever the interval, it is inconclusive unless `control` holds.
+    """
+    if not matters > 0:
+        raise ValueError(f"the smallest gain that matters must be above 0; got {matters}")
+    shows_gain = gain.low > 0
+    never_differed = gain.low == gain.high == 0
+    verdict: Verdict = "inconclusive"
+    measured = gain.text(style)
+    if control.verdict != "holds":
+        measured += "; the control was not detected, so this run cannot tell"
+    elif gain.high < matters and not never_differed:
+        verdict = "fails"
+        if shows_gain:
+            measured += f"; {TOO_SMALL}"
+    elif shows_gain:
+        verdict = "holds"
+    expected = f"a gain; the smallest that matters is {matters:{style}}"
+    return Claim("claim", statement, expected, measured, verdict, "headline")
 
 
 def all_of(statement: str, *parts: Claim) -> Claim:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from hwbed.core.claims import Claim
+from hwbed.core.claims import TOO_SMALL, Claim
 
 LONGEST = 140
 """The most characters in a headline."""
@@ -58,12 +58,14 @@ class Finding:
     """A regular expression that finds the statements of those claims."""
 
     def headline(self, claims: Iterable[Claim]) -> str:
-        """Return a sentence on how those claims were judged, or nothing if none was made."""
-        verdicts = Counter(
-            each.verdict
-            for each in claims
-            if each.kind == "claim" and re.search(self.pattern, each.statement)
-        )
+        """Return a sentence on how those claims were judged, or nothing if none was made.
+
+        If the run has a headline claim, no other claim has a say. A control never has one.
+        """
+        made = [each for each in claims if each.kind == "claim" and each.role != "control"]
+        deciding = [each for each in made if each.role == "headline"] or made
+        own = [each for each in deciding if re.search(self.pattern, each.statement)]
+        verdicts = Counter(each.verdict for each in own)
         tests, holds, fails = verdicts.total(), verdicts["holds"], verdicts["fails"]
         subject, action = self.subject[:1].upper() + self.subject[1:], f"{self.verb} {self.rest}"
         if re.match(r"[a-z]+[A-Z]", self.subject):  # Such a name keeps its small letter.
@@ -72,6 +74,8 @@ class Finding:
             return ""
         if holds == tests:
             return f"{subject} {self.verb}s {self.rest}{f' in all {tests:,} tests' if tests > 2 else ''}."
+        if fails == tests and any(TOO_SMALL in each.measured for each in own):
+            return f"{subject} {self.verb}s {self.rest}, but by too little to matter."
         if fails == tests:
             return f"{subject} does not {action}."
         if not holds and not fails:

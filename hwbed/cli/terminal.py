@@ -148,7 +148,12 @@ def print_results(results: Results) -> None:
         counts = Counter(claims["verdict"])
         others = "".join(f", {counts[key]} {word}" for key, word in _VERDICTS.items() if counts[key])
         screen.prose(f"{str(kind).capitalize()}s: {counts['holds']} of {len(claims)} hold{others}.")
-        for claim in claims[claims["verdict"] == "fails"].head(_MOST_NOTICES).itertuples():
+        details = claims["role"] == "detail"
+        for claim in claims[~details].head(_MOST_NOTICES).itertuples():
+            screen.prose(
+                f"{claim.statement}; got {claim.measured}", title=f"  {claim.role}, {claim.verdict}: "
+            )
+        for claim in claims[details & (claims["verdict"] == "fails")].head(_MOST_NOTICES).itertuples():
             screen.prose(f"{claim.statement}; got {claim.measured}", title="  fails: ", title_style="red")
     for name in results.files:
         if "/" not in name:

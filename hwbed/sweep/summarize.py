@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, fields, replace
-from typing import Any
+from typing import Any, get_args
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, check
+from hwbed.core.claims import Claim, Role, check
 from hwbed.core.collector import loading
 from hwbed.core.display.join_tables import joined_tables
 from hwbed.core.scenario import shadowed
@@ -44,7 +44,7 @@ def summarize(sweep: Sweep, execution: Execution, wall_time_s: float) -> Results
         failures.append(f"The summary failed with {faults[-1].message}")
         summary = Summary(NOT_SUMMARIZED)
     warnings = [*shadowed(sweep.scenario.document, sweep.scenario.common), *execution.warnings]
-    claims = [*_checks(finished), *summary.claims]
+    claims = sorted([*_checks(finished), *summary.claims], key=lambda each: get_args(Role).index(each.role))
     if summary.headline and (doubt := _doubt(summary, claims, len(failed), len(rows), failures)):
         summary = replace(summary, headline=doubt, card={})
     return Results(

@@ -3,8 +3,18 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from hwbed.core.claims import claim_above, claim_between, median_interval, unless_by_chance
+from hwbed.core.claims import (
+    Evidence,
+    claim_above,
+    claim_between,
+    control_claim,
+    headline_claim,
+    median_interval,
+    unless_by_chance,
+)
+from hwbed.core.display.headlines import Finding
 from hwbed.core.winners import winner_changes
+from hwbed.methods.shared.experiment.comparison import Comparison, decide
 
 
 def test_a_claim_holds_exactly_when_scipys_interval_clears_the_bound():
@@ -62,3 +72,38 @@ def test_a_range_must_hold_the_whole_interval(least, most, verdict):
     """Student's t with two degrees of freedom puts the mean of 1, 2 and 3 between -0.484 and 4.484."""
     assert claim_between("", "", [1, 2, 3], least, most, ".1f").verdict == verdict
     assert claim_between("", "", [2], least, most, ".1f").verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "control_low", "verdict", "sentence"),
+    [
+        (1, 9, 1, "holds", "A beats B."),
+        (-9, 4, 1, "fails", "A does not beat B."),
+        (1, 4, 1, "fails", "A beats B, but by too little to matter."),
+        (-1, 9, 1, "inconclusive", "This run cannot tell whether A beats B."),
+        (0, 0, 1, "inconclusive", "This run cannot tell whether A beats B."),
+        (np.nan, np.nan, 1, "inconclusive", "This run cannot tell whether A beats B."),
+        (1, 9, -1, "inconclusive", "This run cannot tell whether A beats B."),
+        (-9, 4, -1, "inconclusive", "This run cannot tell whether A beats B."),
+    ],
+)
+def test_a_headline_needs_its_control_and_alone_opens_the_report(low, high, control_low, verdict, sentence):
+    control = control_claim("known", Evidence(5, control_low, 9, 8), "g")
+    main = headline_claim("main", Evidence((low + high) / 2, low, high, 8), "g", matters=5, control=control)
+    assert (main.verdict, main.role, control.role) == (verdict, "headline", "control")
+    details = [claim_above("", [1, 1, 1], 0), claim_above("", [1, 1, 1], 2)]
+    assert Finding("A", "beat", "B").headline([*details, control, main]) == sentence
+
+
+def test_arms_decide_a_headline_only_beside_the_controls_arm():
+    scores = {"old": [0, 10, 20], "new": [2, 12.1, 21.9], "told": [3, 13.1, 22.9]}
+    runs = pd.DataFrame(scores).rename_axis("repeat").reset_index().melt("repeat", var_name="arm")
+    pair = Comparison("", "value", "new", "old"), Comparison("", "value", "told", "old")
+
+    def verdicts(table, matters):
+        return [each.verdict for each in decide(table, *pair, matters=matters)]
+
+    assert verdicts(runs, 1) == ["holds", "holds"]
+    assert verdicts(runs, 3) == ["fails", "holds"]
+    assert verdicts(runs[runs["arm"] != "told"], 1) == ["inconclusive", "inconclusive"]
+    assert verdicts(runs[runs["arm"] != "new"], 1) == []

@@ -6,7 +6,7 @@ from typing import Literal
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, claim_above, unless_by_chance
+from hwbed.core.claims import Claim, claim_above, control_claim, headline_claim, mean_of, unless_by_chance
 
 
 def paired(runs: pd.DataFrame, measure: str, *arms: object, by: str = "arm") -> pd.DataFrame:
@@ -54,6 +54,24 @@ def compare(runs: pd.DataFrame, comparisons: Iterable[Comparison]) -> Iterator[C
         if len(leads):
             judged = claim_above(comparison.statement, leads, 0, comparison.style, over=comparison.over)
             yield unless_by_chance(judged, leads) if comparison.is_count else judged
+
+
+def decide(runs: pd.DataFrame, headline: Comparison, control: Comparison, *, matters: float) -> list[Claim]:
+    """Return a study's headline claim and its control, or nothing if no seed ran the headline's arms.
+
+    `matters` is the smallest lead that would matter to a user.
+    """
+    leads, known_leads = headline.leads(runs), control.leads(runs)
+    if not len(leads):
+        return []
+    known = control_claim(control.statement, mean_of(known_leads, control.over), control.style)
+    if control.is_count:
+        known = unless_by_chance(known, known_leads)
+    gain = mean_of(leads, headline.over)
+    main = headline_claim(headline.statement, gain, headline.style, matters=matters, control=known)
+    if headline.is_count and main.verdict == "holds":
+        main = unless_by_chance(main, leads)
+    return [main, known]
 
 
 def ratios(runs: pd.DataFrame, measure: str, arm: str, rival: str, by: str = "arm") -> "pd.Series[float]":

@@ -67,6 +67,7 @@ def test_the_result_folder(cli):
         "expected",
         "measured",
         "verdict",
+        "role",
     ]
     report = Path("results/toy/report.html").read_text(encoding="utf-8")
     assert "<h1>&lt;b&gt;6&lt;/b&gt; cells ran.</h1>" in report
