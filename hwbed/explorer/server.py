@@ -109,7 +109,9 @@ class _Server(uvicorn.Server):
     """It ends the jobs first, since uvicorn waits for their requests."""
 
     def __init__(self, explorer: Explorer) -> None:
-        super().__init__(uvicorn.Config(explorer.app(), log_level="warning", ws="none", proxy_headers=False))
+        # Uvicorn's own logging set-up would close the handlers of a program that calls us.
+        logs: dict[str, Any] = {"log_config": None, "log_level": "warning"}
+        super().__init__(uvicorn.Config(explorer.app(), ws="none", proxy_headers=False, **logs))
         self._explorer = explorer
         self.config.timeout_graceful_shutdown = 3
 

@@ -12,7 +12,7 @@ from hwbed.serving.commands.writing.shell import Code, command, script_text, wor
 from hwbed.serving.simulate.settings import Serving
 
 _FOLDER = "bench"
-_REQUESTS_PER_CLIENT, _FEWEST_REQUESTS = 8, 16
+_REQUESTS_PER_CLIENT, _LONE_REQUESTS = 8, 16
 
 
 def _vllm_run(serving: Serving, flags: dict[str, Any], name: str) -> str:
@@ -23,7 +23,7 @@ def _vllm_run(serving: Serving, flags: dict[str, Any], name: str) -> str:
         "save_result": True,
         "save_detailed": True,
         "result_dir": _FOLDER,
-        "result_filename": f"{name}.json",
+        "result_filename": Code(f'"{name}.json"'),
         "metadata": f"stack={serving.stack}",
     }
     return command("vllm bench serve", {"backend": "openai"} | flags)
@@ -34,7 +34,7 @@ def _sglang_run(serving: Serving, flags: dict[str, Any], name: str) -> str:
         "dataset_name": "random-ids",
         "random_range_ratio": 1,
         "output_details": True,
-        "output_file": f"{_FOLDER}/{name}.jsonl",
+        "output_file": Code(f'"{_FOLDER}/{name}.jsonl"'),
     }
     module = "benchmark.server_traffic" if serving.rules.reaches("1.0") else "bench_serving"
     return command(f"python3 -m sglang.{module}", {"backend": "sglang"} | flags)
@@ -75,18 +75,19 @@ def bench_script(
         notes.append("The client is vLLM's: `pip install vllm`, in an environment of its own.")
     model, is_sglang = served_checkpoint(serving, notes), stack.engine == "sglang"
     port = 30000 if is_sglang and serving.replicas == 1 else 8000
-    lines = ["set -e", f"mkdir -p {_FOLDER}"]
-    for clients in dict.fromkeys(concurrencies):
-        flags = {
-            "model": model,
-            "port": Code(f'"${{PORT:-{port}}}"'),
-            "random_input_len": input_tokens,
-            "random_output_len": output_tokens,
-            "max_concurrency": clients,
-            "num_prompts": max(_REQUESTS_PER_CLIENT * clients, _FEWEST_REQUESTS),
-            "seed": Code("$RANDOM"),  # Repeated prompts would be found in the prefix cache.
-        }
-        name = f"{input_tokens}-{output_tokens}-{clients}"
-        lines.append((_sglang_run if is_sglang else _vllm_run)(serving, flags, name))
+    flags = {
+        "model": model,
+        "port": Code(f'"${{PORT:-{port}}}"'),
+        "random_input_len": input_tokens,
+        "random_output_len": output_tokens,
+        "max_concurrency": Code('"$clients"'),
+        "num_prompts": Code(f"$((clients > 1 ? {_REQUESTS_PER_CLIENT} * clients : {_LONE_REQUESTS}))"),
+        "seed": Code("$RANDOM"),  # Repeated prompts would be found in the prefix cache.
+    }
+    run = (_sglang_run if is_sglang else _vllm_run)(
+        serving, flags, f"{input_tokens}-{output_tokens}-$clients"
+    )
+    loads = " ".join(str(clients) for clients in dict.fromkeys(concurrencies))
+    lines = ["set -e", f"mkdir -p {_FOLDER}", f"for clients in {loads}; do", run, "done"]
     lines.append(f"echo {word(f'Next: {_calibration(serving)}')}")
     return script_text(notes, lines)

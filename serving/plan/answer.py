@@ -79,7 +79,7 @@ def _no_winner(best: Row, candidates: pd.DataFrame, plan: Plan) -> str:
         cause = "It is overloaded, and its latencies pass only because the traffic ends."
         return f"{closest}. {cause} Raise search.max_gpus."
     if best["meets_targets"]:
-        return f"{closest}. It meets them on this traffic, but not on most other draws of it."
+        return f"{closest}. It meets them as simulated, but too narrowly for a real server on another day."
     served = candidates.query("refused == 0 and change == ''")
     never = [in_words(name) for name, limit in plan.targets.items() if served[name].min() > limit]
     cause = (

@@ -87,7 +87,7 @@ class Screen:
         if (key := (sameness(candidate), level)) not in self._answers:
             limits = self._trials.limits
             ways = {True: (worse_by(least_bands.throughput, level), limits)}
-            ways |= {False: (1.0, tightened(limits, least_bands, level))} if level > EVEN else {}
+            ways |= {False: (1.0, tightened(limits, least_bands, level))} if level >= EVEN else {}
             self._answers[key] = False
             for is_slower in sorted(ways, key=lambda each: each != self._slower_missed_last):
                 if (batch := self._missing_batch(candidate, *ways[is_slower])) is not None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from hwbed.core.hardware.calibration import Bands
 from hwbed.serving.plan.draws import Draw
-from hwbed.serving.plan.errors import band_of, worse_by
+from hwbed.serving.plan.errors import room_for, worse_by
 from hwbed.serving.plan.space import Candidate
 from hwbed.serving.simulate import targets
 from hwbed.sim import Run, Traffic, simulate
@@ -17,7 +17,7 @@ from hwbed.sim.results.load import overload, saturated_rate
 REFUSED = "refused requests"
 OVERLOAD = "overload"
 EVEN = 0.5
-"""At this chance the simulator has no error."""
+"""At this chance the simulator has no error in throughput."""
 _OVERLOAD_AT_PEAKS = 1.01
 """What stands for the load of a fleet that keeps up only on average."""
 _PERCENTS = (1, *range(5, 80, 5), 80, 82, 84, 86, 88, *range(90, 100))
@@ -47,7 +47,7 @@ class Trial:
 
 def tightened(limits: Mapping[str, float], bands: Bands, level: float) -> dict[str, float]:
     """Return what simulated metrics may reach, for the real ones to be within their limits at `level`."""
-    return {name: limit / worse_by(band_of(bands, name), level) for name, limit in limits.items()}
+    return {name: limit / room_for(name, bands, level) for name, limit in limits.items()}
 
 
 def serve(candidate: Candidate, traffic: Traffic, stretch: float = 1.0) -> Run:

@@ -265,7 +265,8 @@ def test_a_benchmark_saves_each_load_and_says_how_to_calibrate(start, stack):
     own = serving(stack, "qwen3-8b", {"max_num_seqs": 64})
     script = bench_script(own, input_tokens=900, output_tokens=20, concurrencies=[1, 16, 16])
     flags = start(script)
-    assert script.count("--max-concurrency") == 2
+    assert "for clients in 1 16; do" in script and flags["--num-prompts"] == "128"
+    assert "900-20-16.json" in flags["--output-file" if stack == "sglang" else "--result-filename"]
     assert (flags["--model"], flags["--max-concurrency"]) == ("Qwen/Qwen3-8B", "16")
     assert ("--output-details" if stack == "sglang" else "--save-detailed") in flags
     words = shlex.split(shlex.split(script.splitlines()[-1])[1])

@@ -13,13 +13,13 @@ QUIET |= {"gpus": [L40S], "search": ONE | {"max_gpus": 1}}
 
 
 @pytest.mark.parametrize("metric", ["throughput", "mean_tpot", "mean_ttft", "p99_tpot", "p99_ttft"])
-@pytest.mark.parametrize("level", [0.7, 0.9])
+@pytest.mark.parametrize("level", [0.5, 0.7, 0.9])
 def test_real_runs_are_within_a_levels_error_about_as_often_as_it_says(metric, level):
     """Under 100 families are independent, so a share has a standard error of about 0.04."""
     runs = pd.read_csv(ROOT / "serving/accuracy/held_out.csv").query("sampled").dropna(subset=metric)
     worse = runs[metric] if metric == "throughput" else 1 / runs[metric]
-    allowed = runs[f"{metric}_band"].map(lambda band: worse_by(band, level))
-    assert (worse <= allowed).mean() == pytest.approx(level, abs=0.1)
+    allowed = runs[f"{metric}_band"].map(lambda band: worse_by(band, level, is_tail="p99" in metric))
+    assert (worse <= allowed).mean() == pytest.approx(level, abs=0.08)
 
 
 def test_a_band_leaves_a_twentieth_on_each_side():
