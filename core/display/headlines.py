@@ -88,7 +88,7 @@ def first_finding(claims: Sequence[Claim], findings: Iterable[Finding]) -> str:
 
 def tally(claims: Iterable[Claim], of: str = "the method") -> str:
     """Count the verdicts, where no one finding speaks for the run."""
-    verdicts = Counter(each.verdict for each in claims if each.kind == "claim")
+    verdicts = Counter[str](each.verdict for each in claims if each.kind == "claim")
     if not verdicts:
         return f"This run gives no verdict on {of}."
     words = {"holds": "passed", "fails": "failed", "inconclusive": "settled nothing"}

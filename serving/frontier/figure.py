@@ -51,7 +51,8 @@ def frontier_figure(points: pd.DataFrame, planned: tuple[float, float] | None = 
     figure, (axes,) = plotting.wrapped_panels(1, width=8.5, height=4.8)
     colours = {}
     for index, (gpu, own) in enumerate(points.groupby("gpu", sort=False)):
-        style = plotting.line_style(index) | {"linestyle": "-", "linewidth": 1.4, "markersize": 4}
+        style = plotting.line_style(index)
+        style.update(linestyle="-", linewidth=1.4, markersize=4)
         axes.plot(own[PER_USER], own[PER_GPU], label=gpu, **style)
         colours[str(gpu)] = style["color"]
     if planned:

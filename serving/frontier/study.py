@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -49,7 +50,7 @@ def cells(settings: Frontier) -> list[Cell]:
 
 def run(work: tuple[Frontier, Gpu], context: Context) -> Result:
     settings, gpu = work
-    lengths, rows = _lengths(settings, context), []
+    lengths, rows = _lengths(settings, context), list[dict[str, Any]]()
     try:
         servers = settings.servers(gpu)
     except InputError as error:

@@ -74,8 +74,9 @@ class Change(NamedTuple):
 
 def _changes(plan: Plan, space: Space) -> Iterator[tuple[str, dict[str, tuple[str, ...]]]]:
     has_wide_kv = any(layout.server.placement.kv_bytes > 1 for layout in space.layouts)
-    kv = {"kv_cache_dtype": ("fp8",)} if has_wide_kv and not plan.is_given("kv_cache_dtype") else {}
-    if kv:
+    kv: dict[str, tuple[str, ...]] = {}
+    if has_wide_kv and not plan.is_given("kv_cache_dtype"):
+        kv = {"kv_cache_dtype": ("fp8",)}
         yield "FP8 KV cache", kv
     for name in () if plan.model.quantization or plan.is_given("quantization") else ("fp8", "fp4"):
         yield f"{name.upper()} weights", {"quantization": (name,)}

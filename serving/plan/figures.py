@@ -37,7 +37,7 @@ def _finalists(finalists: pd.DataFrame, plan: Plan) -> Figure:
         2, width=4.6, height=0.5 + 0.32 * len(finalists), sharey=True
     )
     for verdict, own in finalists.groupby("verdict", sort=False):
-        style = {"color": _VERDICTS[str(verdict)], "height": 0.6}
+        style: dict[str, Any] = {"color": _VERDICTS[str(verdict)], "height": 0.6}
         bars = costs.barh(own.index, own["cost_per_hour"], label=str(verdict).capitalize(), **style)
         costs.bar_label(bars, own["cost_per_hour"].map(plan.money), padding=3, fontsize=8)
         bars = chances.barh(own.index, 100 * own["chance"], **style)

@@ -29,7 +29,7 @@ def _windows(traffic: Traffic, learns: bool) -> list[Traffic]:
         return [traffic[: max(size, len(traffic) // 6)]]
     tokens = np.cumsum(traffic.input_tokens + traffic.output_tokens, dtype=float)
     pace = (tokens[size:] - tokens[:-size]) / (traffic.arrival_s[size:] - traffic.arrival_s[:-size] + 1e-9)
-    windows = []
+    windows: list[Traffic] = []
     while len(windows) < min(_MOST_TRIED, len(traffic) // (2 * size)) and pace.max() > 0:
         start = int(pace.argmax())
         windows.append(traffic[start : start + size])

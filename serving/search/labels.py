@@ -57,7 +57,8 @@ def gpu_keys(gpu: Gpu) -> str | dict[str, Any]:
 
 def server_keys(serving: Serving) -> dict[str, Any]:
     """Return the scenario's keys for the servers, less the GPU and the model."""
-    keys = {"stack": serving.stack, "replicas": serving.replicas} | serving.model_dump(
+    keys: dict[str, Any] = {"stack": serving.stack, "replicas": serving.replicas}
+    keys |= serving.model_dump(
         mode="json", include={"engine", "scheduler"}, exclude_unset=True, exclude_none=True
     )
     if (speculation := serving.engine.speculative_config) and speculation.model:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from hwbed.core.errors import InputError
@@ -59,7 +59,7 @@ def _speculations(settings: Searching) -> tuple[SpeculativeConfig | None, ...]:
 
 def layouts(settings: Searching, gpu: Gpu) -> Iterator[DeploymentSettings]:
     """Yield them from the simplest on. The engine may refuse some."""
-    axes = {
+    axes: dict[str, Sequence[Any]] = {
         "quantization": _quantizations(settings),
         "kv_cache_dtype": settings.values("kv_cache_dtype"),
         "speculative_config": _speculations(settings),

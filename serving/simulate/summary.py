@@ -116,7 +116,7 @@ def _targets_of_one(means: pd.DataFrame, repeats: pd.DataFrame, settings: Servin
     if row["overloaded"]:
         return " Its latency depends on how long the overload lasts, so it misses the targets."
     values = repeats[list(limits)].max()
-    shares = targets.shares(values.to_dict(), limits)
+    shares = targets.shares({name: values[name] for name in limits}, limits)
     name = max(shares, key=shares.__getitem__)
     worst = " in the worst repeat" if len(repeats) > 1 else ""
     figure = f"{targets.in_words(name)} is {plain_number(values[name])} ms{worst}"

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,7 +10,7 @@ from pydantic import Field
 
 from hwbed.core.errors import InputError
 from hwbed.core.hardware.gpu import Gpu
-from hwbed.core.io.documents import read_json, read_yaml
+from hwbed.core.io.documents import Document, read_json, read_yaml
 from hwbed.core.io.files import read_text
 from hwbed.core.io.tables.reader import DecimalMark
 from hwbed.core.models.catalog import ModelSetting
@@ -23,7 +23,7 @@ from hwbed.sim.stacks.stack import DEFAULT_STACK, StackName, load_stack
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".gz")
 _MODEL_FILE, _LENGTHS_FILE = "model_config.json", "request_lengths.csv"
-_METADATA = {"meta.json": read_json, "meta.yaml": read_yaml}
+_METADATA: dict[str, Callable[[Path], Document]] = {"meta.json": read_json, "meta.yaml": read_yaml}
 
 
 def release(version: str) -> list[int]:
