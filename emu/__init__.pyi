@@ -1,3 +1,4 @@
+from .calibrated.text import calibration_windows as calibration_windows
 from .checkpoint.loading import Checkpoint as Checkpoint
 from .checkpoint.packing import quantize_checkpoint as quantize_checkpoint
 from .codec import dequantize as dequantize, quantize as quantize

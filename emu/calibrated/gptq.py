@@ -131,7 +131,7 @@ class _Grids(NamedTuple):
 
 
 def _tried(block: Tensor, steps: Tensor, grids: _Grids, feedback: Tensor) -> tuple[Tensor, Tensor]:
-    """Run GPTQ through a block under every choice. Return elements and errors, as [column, choice, output]."""
+    """Run GPTQ through a block under every choice. Return elements and errors: [column, choice, output]."""
     errors = block[:, None] / steps
     elements, flat = torch.empty_like(errors), errors.flatten(1)
     for column, (x, rounded) in enumerate(zip(errors, elements, strict=True)):

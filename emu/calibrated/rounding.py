@@ -177,7 +177,9 @@ class _StageRounder:
         reached: dict[str, float] | None = None
         while True:
             hessians = _Hessians(left, self.device)
-            watchers = [_Watcher(each, self.formats[name], hessians) for name, each in self.stage.matrices.items()]
+            watchers = [
+                _Watcher(each, self.formats[name], hessians) for name, each in self.stage.matrices.items()
+            ]
             with tapped((each.matrix, each) for each in watchers):
                 self.stage.run()
             reached = _peaks(watchers) if reached is None else reached

@@ -157,7 +157,9 @@ class Walk:
             with replaced([(block, functools.partial(record, block, block.forward)) for block in blocks]):
                 self.forward(trial)
         except (TypeError, ValueError, RuntimeError, IndexError, AttributeError) as error:
-            raise InputError(f"the model does not run on the calibration data: {first_line(error)}") from error
+            raise InputError(
+                f"the model does not run on the calibration data: {first_line(error)}"
+            ) from error
         if [block for block, _ in calls] != blocks:
             return False
         with suppress(TypeError, ValueError, RuntimeError, LookupError):

@@ -2,18 +2,38 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from hwbed.core.errors import InputError, suggest
 from hwbed.emu.codec import dequantize, quantize
 from hwbed.emu.formats.block_formats import Format
+from hwbed.emu.models.fused import fused_groups
 from hwbed.emu.models.matrices import find_matrices, like
+from hwbed.emu.models.nearest import Int4, WeightFormat
 from hwbed.emu.models.rounded import InputRounding
 from hwbed.emu.models.taps import Tap, set_tap
 from hwbed.emu.scaled import FP8, FP8_MAX
 
 if TYPE_CHECKING:
     import torch
+
+
+def served_inputs(format: WeightFormat | None) -> Format | Literal["fp8"] | None:
+    """Return the format of the inputs that go with these weights. INT4's and 16 bits' are not rounded."""
+    return None if isinstance(format, Int4) else format
+
+
+def input_roundings(
+    formats: Mapping[str, WeightFormat | None], peaks: Mapping[str, float], *, separate_scales: bool = False
+) -> dict[str, InputRounding]:
+    """Say how each layer rounds its input. FP8 takes a scale for each token, and needs no peak."""
+    if not separate_scales:
+        peaks = {name: max(peaks[each] for each in group) for group in fused_groups(peaks) for name in group}
+    return {
+        name: InputRounding(inputs, peaks.get(name) if isinstance(inputs, Format) else None)
+        for name, format in formats.items()
+        if (inputs := served_inputs(format))
+    }
 
 
 def round_inputs(

@@ -1,10 +1,11 @@
 """Finds the weight matrices of a torch model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from hwbed.emu.models import layers
+from hwbed.emu.models.fused import fused_groups
 
 if TYPE_CHECKING:
     import torch
@@ -60,7 +61,7 @@ def find_matrices(model: "torch.nn.Module", prefix: str = "") -> Iterator[Matrix
             if parameter.ndim < 2:
                 continue
             # transformers stacks a layer's experts in one parameter, and says which way round they lie.
-            experts = parameter.ndim == 3 and hasattr(module, "is_transposed")
+            experts = parameter.ndim == 3 and (hasattr(module, "is_transposed") or is_llama4_stack(module))
             obstacle = ""
             if not experts and (name != "weight" or not (conv1d or isinstance(module, nn.Linear))):
                 obstacle = f"it belongs to {type(module).__name__}, not to a linear layer"
@@ -69,7 +70,26 @@ def find_matrices(model: "torch.nn.Module", prefix: str = "") -> Iterator[Matrix
             elif not parameter.is_floating_point() or parameter.dtype.itemsize < 2:
                 obstacle = f"it is stored as {parameter.dtype}"
             layer = f"{path}.{name}".removesuffix(".weight").lstrip(".") or type(module).__name__
-            yield Matrix(layer, module, name, bool(module.is_transposed) if experts else conv1d, obstacle)
+            yield Matrix(layer, module, name, is_transposed(module) if experts else conv1d, obstacle)
+
+
+def is_llama4_stack(module: "torch.nn.Module") -> bool:
+    """Its experts are outside transformers' common interface."""
+    return type(module).__name__ == "Llama4TextExperts"
+
+
+def is_transposed(stack: "torch.nn.Module") -> bool:
+    return bool(getattr(stack, "is_transposed", True))
+
+
+def format_groups(names: Iterable[str]) -> list[tuple[str, ...]]:
+    """Split layers into those that a server needs in one format: a fused group, or a layer's experts."""
+    groups: dict[str, tuple[str, ...]] = {}
+    for group in fused_groups(names):
+        parent, experts, _ = f".{group[0]}".partition(".experts.")
+        key = parent + experts if experts else group[0]
+        groups[key] = groups.get(key, ()) + group
+    return list(groups.values())
 
 
 def like(values: Any, original: "torch.Tensor") -> "torch.Tensor":

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from hwbed.core.arguments import require_number
+from hwbed.core.errors import InputError
 from hwbed.emu.arrays import Tensor, as_floats, on_gpu
 from hwbed.emu.codec import Prepared, dequantize, quantize
 from hwbed.emu.formats.block_formats import Format
@@ -33,6 +35,14 @@ def bits_of(format: WeightFormat | None, inputs: int) -> float:
     if isinstance(format, Int4):
         return 4 + 16 / format.block_size
     return 16.0 if format is None else 8 + 16 / inputs
+
+
+def require_budget(bits: float, format: Format) -> None:
+    require_number("bits", bits)
+    if not format.bits_per_value <= bits < 16:
+        raise InputError(
+            f"bits must be from {format.name}'s own {format.bits_per_value:g} to under 16; got {bits:g}."
+        )
 
 
 def name_of(format: WeightFormat) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from hwbed.emu.models.matrices import Matrix
+from hwbed.emu.models.matrices import Matrix, is_llama4_stack, is_transposed
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -53,7 +53,9 @@ def _attach(matrix: Matrix) -> None:
     state[_TAPS] = {}
     if matrix.is_stack:
         state[_OWN_FORWARD] = state.get("forward")
-        state["forward"] = functools.partial(_experts_forward, module)
+        state["forward"] = functools.partial(
+            _llama4_forward if is_llama4_stack(module) else _experts_forward, module
+        )
     else:
         state[_HOOKS] = [
             module.register_forward_pre_hook(_before, with_kwargs=True),
@@ -103,11 +105,22 @@ def _experts_forward(
     return total.to(hidden_states.dtype).reshape(hidden_states.shape)
 
 
+def _llama4_forward(experts: Any, hidden_states: "Tensor") -> "Tensor":
+    """Each expert is given every token, as zeros unless it was chosen."""
+    tokens = hidden_states.reshape(experts.num_experts, -1, hidden_states.shape[-1])
+    total = tokens.new_zeros(tokens.shape)
+    for expert, own in enumerate(tokens):
+        if (rows := own.any(-1)).any():
+            gate, up = _product(experts, "gate_up_proj", expert, own[rows]).chunk(2, -1)
+            total[expert, rows] = _product(experts, "down_proj", expert, up * experts.act_fn(gate))
+    return total.flatten(0, 1)
+
+
 def _product(experts: Any, attribute: str, expert: int, x: "Tensor") -> "Tensor":
     tap, weight = vars(experts)[_TAPS].get(attribute, Tap()), getattr(experts, attribute)[expert]
     x = tap.before(x, expert)
-    y: Tensor = x @ (weight if experts.is_transposed else weight.T)
-    if experts.has_bias:
+    y: Tensor = x @ (weight if is_transposed(experts) else weight.T)
+    if getattr(experts, "has_bias", False):
         y = y + getattr(experts, f"{attribute}_bias")[expert]
     tap.after(x, y, expert)
     return y

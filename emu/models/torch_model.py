@@ -1,15 +1,16 @@
 """Applies a format to a torch model's linear layers. torch loads when that is first done."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from hwbed.core.errors import InputError
-from hwbed.emu.codec import dequantize, quantize
 from hwbed.emu.formats.block_formats import Format, get_format
-from hwbed.emu.formats.qsnr import energy
 from hwbed.emu.models import layers
+from hwbed.emu.models.inputs import input_roundings, round_inputs
+from hwbed.emu.models.matrices import Matrix, find_matrices, format_groups
+from hwbed.emu.models.recipe import Recipe, apply_weights, work_out
+from hwbed.emu.models.taps import set_tap
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,48 +24,57 @@ def quantize_model(
     activations: bool = False,
     keep: str | Iterable[str] = (),
     backend: str = "numba",
+    separate_scales: bool = True,
+    calibration: Any = None,
+    method: str = "rtn",
+    bits: float | None = None,
 ) -> "pd.DataFrame":
     """Round the weights of every `Linear`, GPT-2 `Conv1D` and stack of experts, in place, and report on each.
 
-    With `activations`, a `Linear` or `Conv1D` also rounds its input whenever it is called, under one
-    tensor scale for that call; gradients pass straight through. Values keep their dtype, so only a
-    float32 model holds them exactly. Embeddings, the output head, expert routers and the layers that
-    `keep` names stay as they are. After an error the model is unchanged.
+    With `activations`, each also rounds its input whenever it is called; gradients pass straight through.
+    Values keep their dtype, so only a float32 model holds them exactly. Embeddings, the output head, expert
+    routers and the layers that `keep` names stay as they are. After an error the model is unchanged.
+
+    With `separate_scales=False`, layers that a server joins share their tensor scales and are kept together,
+    as in a checkpoint. `calibration` is token ids as [windows, tokens], such as `calibration_windows` gives.
+    It fixes the inputs' tensor scales, which otherwise come from each call. `method="gptq"` needs it. So does
+    `bits`, a budget for the mean bits of a weight, within which the most sensitive layers get FP8 or 16 bits.
     """
     format = get_format(format)
-    matrices = plan_model(model, format, keep, activations=activations)
-    packed = {
-        id(each.parameter): quantize(each.weight, format, backend=backend, name=f"{each.name}.weight")
-        for each in matrices
-        if not each.kept_because
-    }
-    rows, losses = [], {}
+    recipe = Recipe(format, method, bits, activations, separate_scales)
+    if calibration is not None and not (activations or recipe.needs_text):
+        raise InputError('nothing uses `calibration`. Add method="gptq", `activations` or `bits`.')
+    matrices = plan_model(model, format, keep, activations=activations, whole_groups=not separate_scales)
+    rounding = work_out(model, matrices, recipe, calibration, backend=backend)
+    peaks = rounding.peaks
+    if activations and calibration is not None and method == "rtn":
+        from hwbed.emu.calibrated.rounding import input_peaks
+
+        peaks = input_peaks(model, calibration, rounding.formats)
+    report = apply_weights(matrices, rounding, backend)
     for each in matrices:
-        if each.kept_because:
-            rows.append(layers.kept_row(each.name, each.weight.shape, each.kept_because))
-            continue
-        key = id(each.parameter)
-        q = packed[key]
-        if key not in losses:
-            values = dequantize(q, backend=backend)
-            losses[key] = energy(each.weight, values)
-            each.weight.copy_(_like(values, each.weight))
-        rows.append(layers.quantized_row(each.name, q.shape, losses[key], q.e1m2_share))
-        if (earlier := vars(each.module).pop("_hwbed_hook", None)) is not None:
-            earlier.remove()
-        if activations and each.parameter.ndim == 2:
-            hook = _RoundInput(format, backend, f"the input of {each.name}")
-            vars(each.module)["_hwbed_hook"] = each.module.register_forward_pre_hook(hook, with_kwargs=True)
-    return layers.layer_report(rows)
+        if each.name in rounding.formats:
+            set_tap(each, None)
+    if activations:
+        inputs = input_roundings(rounding.formats, peaks, separate_scales=separate_scales)
+        round_inputs(model, inputs, backend)
+    return report
 
 
 def plan_model(
-    model: "torch.nn.Module", format: Format, keep: str | Iterable[str], *, activations: bool
-) -> list["_Matrix"]:
+    model: "torch.nn.Module",
+    format: Format,
+    keep: str | Iterable[str],
+    *,
+    activations: bool,
+    whole_groups: bool = False,
+) -> list[Matrix]:
+    """Return the model's matrices, each with any reason to keep it."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(model, torch.nn.Module):
         raise InputError(f"expected a torch.nn.Module; got {type(model).__name__}.")
-    matrices = list(_matrices(model))
+    matrices = list(find_matrices(model))
+    linear = {each.name: each for each in matrices if not each.kept_because}
     patterns = layers.checked_patterns(keep, [each.name for each in matrices])
     # This module multiplies by its output layer's weight without calling the layer.
     bypassed = [m.out_proj for m in model.modules() if isinstance(m, torch.nn.MultiheadAttention)]
@@ -76,71 +86,9 @@ def plan_model(
     for each in matrices:
         if id(each.parameter) in kept:
             each.keep(f"it shares its weight with {kept[id(each.parameter)]}")
+    for group in format_groups(linear) if whole_groups else ():
+        if first := next((name for name in group if linear[name].kept_because), None):
+            for name in group:
+                linear[name].keep(f"a server needs it in the format of {first}")
     layers.require_some([each.kept_because for each in matrices])
     return matrices
-
-
-@dataclass
-class _Matrix:
-    name: str
-    module: "torch.nn.Module"
-    parameter: "torch.Tensor"
-    transposed: bool
-    kept_because: str
-
-    def keep(self, reason: str) -> None:
-        self.kept_because = self.kept_because or reason
-
-    @property
-    def weight(self) -> "torch.Tensor":
-        """[..., outputs, inputs], sharing the parameter's memory."""
-        return self.parameter.detach().mT if self.transposed else self.parameter.detach()
-
-
-def _matrices(model: "torch.nn.Module") -> Iterator[_Matrix]:
-    """Yield every parameter of two or more axes, so that the report leaves none out."""
-    from torch import nn
-
-    head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
-    for path, module in model.named_modules():
-        conv1d = any(kind.__name__ == "Conv1D" for kind in type(module).__mro__) and hasattr(module, "nf")
-        for name, parameter in module.named_parameters(recurse=False):
-            if parameter.ndim < 2:
-                continue
-            # transformers stacks a layer's experts in one parameter, and says which way round they lie.
-            experts = parameter.ndim == 3 and hasattr(module, "is_transposed")
-            obstacle = ""
-            if not experts and (name != "weight" or not (conv1d or isinstance(module, nn.Linear))):
-                obstacle = f"it belongs to {type(module).__name__}, not to a linear layer"
-            elif module is head:
-                obstacle = layers.HEAD
-            elif not parameter.is_floating_point() or parameter.dtype.itemsize < 2:
-                obstacle = f"it is stored as {parameter.dtype}"
-            layer = f"{path}.{name}".removesuffix(".weight").lstrip(".") or type(module).__name__
-            yield _Matrix(
-                layer, module, parameter, bool(module.is_transposed) if experts else conv1d, obstacle
-            )
-
-
-def _like(values: Any, original: "torch.Tensor") -> "torch.Tensor":
-    import torch
-
-    tensor, largest = torch.as_tensor(values), torch.finfo(original.dtype).max
-    return (tensor.clamp_(-largest, largest) if original.dtype.itemsize < 4 else tensor).to(original)
-
-
-@dataclass(frozen=True)
-class _RoundInput:
-    format: Format
-    backend: str
-    name: str
-
-    def __call__(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-        if args:
-            return (self._rounded(args[0]), *args[1:]), kwargs
-        return args, kwargs | {key: self._rounded(kwargs[key]) for key in ("input", "x") if key in kwargs}
-
-    def _rounded(self, x: "torch.Tensor") -> "torch.Tensor":
-        q = quantize(x, self.format, backend=self.backend, name=self.name)
-        rounded = _like(dequantize(q, backend=self.backend), x)
-        return rounded + (x - x.detach()) if x.requires_grad else rounded

@@ -110,7 +110,7 @@ def test_stacked_experts_are_quantized_and_their_router_is_not():
     model = tiny_models.mixtral()
     mlp = model.model.layers[0].mlp
     before, report = copy.deepcopy(mlp), emu.quantize_model(model)
-    assert torch.equal(mlp.experts.down_proj, rounded(before.experts.down_proj))
+    assert torch.equal(mlp.experts.down_proj, torch.stack([*map(rounded, before.experts.down_proj)]))
     assert torch.equal(mlp.gate.weight, before.gate.weight)
     assert report["values"].sum() == sum(p.numel() for p in model.parameters() if p.ndim > 1)
 
