@@ -1,5 +1,6 @@
 from .checkpoint.loading import Checkpoint as Checkpoint
 from .checkpoint.packing import quantize_checkpoint as quantize_checkpoint
+from .checkpoint.torch_loading import load_checkpoint as load_checkpoint
 from .codec import dequantize as dequantize, quantize as quantize
 from .formats.block_formats import FORMATS as FORMATS, Format as Format, get_format as get_format
 from .formats.qsnr import qsnr as qsnr

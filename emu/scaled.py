@@ -26,13 +26,15 @@ class Scaled:
     """A matrix whose values are (code - zero point) × scale."""
 
     codes: NDArray[Any]
-    """[outputs, inputs], as a float8 type or int8."""
+    """[..., outputs, inputs], as a float8 type or int8."""
     scales: NDArray[Any]
     """One for each block. The last blocks of a row or a column may be cut short."""
     block: tuple[int, int]
     """The outputs and inputs under one scale."""
     bits: int = 8
     zero_points: NDArray[Any] | None = None
+    groups: NDArray[Any] | None = None
+    """Each input's block, where a block's inputs are not neighbours."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,9 +54,11 @@ class Scaled:
 
     def _spread(self, by_block: NDArray[Any]) -> Floats:
         spread = by_block.astype(np.float32)
-        for axis, (size, length) in enumerate(zip(self.block, self.shape, strict=True)):
-            if spread.shape[axis] > 1:
-                spread = spread.take(np.arange(length) // size, axis)
+        for axis, size in zip((-2, -1), self.block, strict=True):
+            if axis == -1 and self.groups is not None:
+                spread = spread.take(self.groups, axis)
+            elif spread.shape[axis] > 1:
+                spread = spread.take(np.arange(self.shape[axis]) // size, axis)
         return spread
 
 

@@ -1,34 +1,34 @@
-"""Quantizes a safetensors checkpoint, holding one tensor in memory at a time."""
+"""Quantizes a safetensors checkpoint."""
 
-import functools
 import json
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
-
-from hwbed.core.errors import InputError
+from hwbed.core.arguments import require_count
+from hwbed.core.errors import InputError, require_choice
 from hwbed.core.io.csv_writer import csv_bytes
+from hwbed.core.io.files import read_text
+from hwbed.core.io.json_text import is_json
 from hwbed.core.study import unwatched
-from hwbed.emu.arrays import as_floats, require_finite
-from hwbed.emu.checkpoint import layout
-from hwbed.emu.checkpoint.plan import Layer, plan
-from hwbed.emu.checkpoint.shards import FLOATS, Slot, Stored, shard_writer
-from hwbed.emu.checkpoint.source import CONFIG, INDEX, SINGLE, open_source
+from hwbed.emu.calibrated.text import LENGTH, SAMPLES
+from hwbed.emu.checkpoint import layout, readers
+from hwbed.emu.checkpoint.calibrating import Calibration, Progress, Sampling
+from hwbed.emu.checkpoint.plan import Layer, plan, whole_groups
+from hwbed.emu.checkpoint.source import CONFIG, INDEX, Source, open_source
 from hwbed.emu.checkpoint.staging import new_checkpoint, require_empty
-from hwbed.emu.codec import Prepared, dequantize
+from hwbed.emu.checkpoint.targets import Aliases
+from hwbed.emu.checkpoint.torch_names import Renamer, empty_model, has_transformers
+from hwbed.emu.checkpoint.writer import Writer
 from hwbed.emu.formats.block_formats import Format, get_format
-from hwbed.emu.formats.qsnr import Energy, energy, pooled
-from hwbed.emu.models.layers import kept_row, layer_report, quantized_row
-from hwbed.emu.quantized import Quantized
+from hwbed.emu.models.layers import HEAD
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_VALUES_RESTORED_AT_ONCE = 1 << 21
+METHODS = ("rtn", "gptq")
+_WINDOWS_THAT_SHOW_REACH = 4
 
 
 def quantize_checkpoint(
@@ -38,112 +38,144 @@ def quantize_checkpoint(
     *,
     keep: str | Iterable[str] = (),
     separate_scales: bool = False,
+    calibration: str | Path | Iterable[str] | None = None,
+    activations: bool = False,
+    method: str = "rtn",
+    bits: float | None = None,
+    samples: int = SAMPLES,
+    sample_tokens: int = LENGTH,
+    device: str | None = None,
     progress: Callable[[float], None] = unwatched,
 ) -> "pd.DataFrame":
     """Write a packed checkpoint to the new or empty folder `out`, and return the report on its layers.
 
-    `model` is a folder, an index, a .safetensors file or a Hugging Face id. Projections that vLLM
-    joins share one tensor scale, unless `separate_scales`. `progress` gets the share of bytes done.
+    `model` is a folder, an index, a .safetensors file or a Hugging Face id. Layers that vLLM joins share
+    a format and a tensor scale, unless `separate_scales`. `progress` gets the share of the work done.
+
+    `activations` has servers round the layers' inputs too. `method` is "rtn", to nearest, or "gptq". With
+    `bits`, the most sensitive layers get FP8 or 16 bits, while the mean stays within that budget. These
+    three run the model, on `device`, over `samples` windows of `sample_tokens` from `calibration`: the
+    path of a plain text, or a list of texts. MXFP4's `activations` need no text.
+
+    The report's `attrs` hold `refused_by`, the readers that will refuse the checkpoint with the reason for
+    each, and `calibration_tokens`.
     """
     format, out = get_format(format), Path(out).expanduser()
+    require_choice("method", method, METHODS)
+    require_count("samples", samples)
+    require_count("sample_tokens", sample_tokens)
+    if bits is not None and not format.bits_per_value <= bits <= 16:
+        raise InputError(
+            f"the budget must be from {format.name}'s {format.bits_per_value:g} bits to 16; got {bits:g}."
+        )
+    needs_peaks = activations and not format.power_of_two_scales
+    asked = {"--bits": bits is not None, "--activations": needs_peaks, "--method gptq": method == "gptq"}
+    runs = [option for option, is_asked in asked.items() if is_asked]
+    if runs and calibration is None:
+        raise InputError(
+            f"{runs[0]} runs the model on a text. Give one like its work, with --calibration FILE."
+        )
+    text = "" if calibration is None else _text(calibration)
     require_empty(out)
     source = open_source(model)
-    if source.config.get("quantization_config") or any(
-        name.endswith(layout.SCALES) for name in source.tensors
-    ):
+    if source.quantization or any(name.endswith(layout.SCALES) for name in source.tensors):
         raise InputError(f"{model} is quantized already. Start from its 16-bit checkpoint.")
-    layers = plan(source, format, keep)
-    packer = _Packer(layers, format, separate_scales)
-    total, done, size = sum(tensor.bytes for tensor in source.tensors.values()), 0, 0
-    count, files = len(source.shards), dict[str, str]()
+    layers = whole_groups(plan(source, format, keep), fused=not separate_scales)
+    steps = _Steps(
+        progress, choose=4 * (bits is not None), peaks=needs_peaks, gptq=4 * (method == "gptq"), write=1
+    )
+
     with new_checkpoint(out) as place:
-        for number, shard in enumerate(source.shards, 1):
-            file = SINGLE if count == 1 else f"model-{number:05}-of-{count:05}.safetensors"
-            slots = {name: slot for tensor in shard for name, slot in packer.slots(tensor).items()}
-            with shard_writer(place(file), slots) as put:
-                for tensor in shard:
-                    packer.write(tensor, put)
-                    done += tensor.bytes
-                    progress(done / total)
-            files |= dict.fromkeys(slots, file)
-            size += sum(slot.bytes for slot in slots.values())
-        for companion in source.companions:
-            if companion.name not in (CONFIG, layout.MANIFEST):
-                shutil.copyfile(companion, place(companion.name))
-        report = layer_report([packer.rows[name] for name in layers])
+        running = (
+            Calibration(source, layers, Sampling(text, samples, sample_tokens, device)) if runs else None
+        )
+        if running and needs_peaks:  # GPTQ finds the peaks again, as it goes.
+            running.find_peaks(
+                layers, steps.of("peaks"), _WINDOWS_THAT_SHOW_REACH if method == "gptq" else None
+            )
+            layers = whole_groups(_reached(layers, running), fused=not separate_scales)
+        if running and bits is not None:
+            layers = whole_groups(
+                running.within_budget(layers, format, bits, activations, steps.of("choose")),
+                fused=not separate_scales,
+            )
+        contents = readers.Contents(
+            layers, format, activations, separate_scales, str(source.config.get("model_type"))
+        )
+        writer = Writer(source, contents, place)
+        if running and method == "gptq":
+            for layer, q in running.by_gptq(layers, separate_scales, steps.of("gptq")):
+                writer.put(layer, q, method)
+        writer.finish(running.peaks(layers) if running else {}, steps.of("write"))
+        report = writer.report()
         place(layout.REPORT).write_bytes(csv_bytes(report))
-        documents = {INDEX: {"metadata": {"total_size": size}, "weight_map": files}} if count > 1 else {}
-        documents[layout.MANIFEST] = packer.manifest().model_dump()
-        # Last, since readers take a folder with a config for a model.
-        documents[CONFIG] = source.config | {
-            "quantization_config": layout.quantization_config(format, layers.values())
-        }
-        for name, document in documents.items():
-            place(name).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+        _write_documents(source, contents, writer, place)
+    report.attrs = {
+        "refused_by": readers.refusals(contents),
+        "calibration_tokens": running.windows.size if running else 0,
+    }
     return report
 
 
-class _Packer:
-    def __init__(self, layers: Mapping[str, Layer], format: Format, separate_scales: bool) -> None:
-        self._format, self._separate_scales = format, separate_scales or format.power_of_two_scales
-        self._layers = {name: layer for name, layer in layers.items() if not layer.kept_because}
-        self._fused: dict[str, list[Layer]] = {}
-        for layer in self._layers.values():
-            self._fused.setdefault(layer.fused_name, []).append(layer)
-        self._peak = functools.cache(lambda layer: self._prepared(layer, layer.read()).peak)
-        self._tensor_scales: dict[str, float] = {}
-        self.rows = {
-            name: kept_row(layer.name, layer.shape, layer.kept_because) for name, layer in layers.items()
-        }
-
-    def slots(self, tensor: Stored) -> Mapping[str, Slot]:
-        layer = self._layers.get(tensor.name)
-        return layout.packed_slots(layer, self._format) if layer else {tensor.name: tensor}
-
-    def write(self, tensor: Stored, put: Callable[..., None]) -> None:
-        if (layer := self._layers.get(tensor.name)) is None:
-            return put(tensor.name, _checked_pieces(tensor))
-        group = [] if self._separate_scales else self._fused[layer.fused_name]
-        shared_peak = max(map(self._peak, group)) if len(group) > 1 else 0.0
-        weight = layer.read()
-        prepared = self._prepared(layer, weight)
-        scale = self._format.scale_for(max(prepared.peak, shared_peak))
-        q = prepared.quantized(scale)
-        arrays = q.payload, q.scales, np.array(scale.divisor)  # MXFP4 has no slot for the divisor.
-        for name, array in zip(self.slots(tensor), arrays, strict=False):
-            put(name, [array])
-        self._tensor_scales[layer.name] = float(q.tensor_scale)
-        self.rows[tensor.name] = quantized_row(layer.name, layer.shape, _loss(weight, q), q.e1m2_share)
-
-    def _prepared(self, layer: Layer, weight: NDArray[Any]) -> Prepared:
-        name = f"{layer.tensor.path}, {layer.tensor.name}{'.T' if layer.transposed else ''}"
-        return Prepared(as_floats(weight, name), self._format, "numba", name)
-
-    def manifest(self) -> layout.Manifest:
-        return layout.Manifest(
-            format_version=1,
-            format=self._format.name,
-            block_size=self._format.block_size,
-            hadamard_seed=self._format.hadamard_seed,
-            tensor_scales=self._tensor_scales,
-            transposed=tuple(layer.name for layer in self._layers.values() if layer.transposed),
-        )
+def _text(calibration: str | Path | Iterable[str]) -> str:
+    if not isinstance(calibration, str | Path):
+        texts = list(calibration)
+        if not all(isinstance(text, str) for text in texts):
+            raise InputError("calibration must be the path of a plain text, or a list of texts.")
+        return "\n\n".join(texts)
+    if "\n" in str(calibration) or len(str(calibration)) > 4096:
+        raise InputError("calibration is taken as a path. To give the text itself, put it in a list.")
+    if is_json(text := read_text(Path(calibration).expanduser())):
+        raise InputError("this is JSON, not a plain text. Give its texts as a list.", where=str(calibration))
+    return text
 
 
-def _checked_pieces(tensor: Stored) -> Iterator[NDArray[Any]]:
-    """Yield a kept tensor. Masks may hold Inf, but no weight may."""
-    for piece in tensor.pieces():
-        if tensor.name.endswith(".weight") and tensor.dtype in FLOATS:
-            with np.errstate(invalid="ignore"):
-                finite = np.isfinite(piece).all()
-            if not finite:
-                require_finite(tensor.read(), f"{tensor.path}, {tensor.name}")
-        yield piece
+class _Steps:
+    """Shares one progress bar among steps, by their weights and in the order that they are asked for."""
+
+    def __init__(self, progress: Progress, **weights: int) -> None:
+        self._progress, self._weights, self._done = progress, weights, 0
+
+    def of(self, step: str) -> Progress:
+        start, weight, total = self._done, self._weights[step], sum(self._weights.values())
+        self._done += weight
+        return lambda share: self._progress((start + share * weight) / total)
 
 
-def _loss(weight: NDArray[Any], q: Quantized) -> Energy:
-    step = max(_VALUES_RESTORED_AT_ONCE // weight.shape[1], 1)
-    return pooled(
-        energy(weight[rows], dequantize(Quantized(q.payload[rows], q.scales[rows], q.tensor_scale, q.format)))
-        for rows in (slice(start, start + step) for start in range(0, len(weight), step))
-    )
+def _reached(layers: Sequence[Layer], running: Calibration) -> list[Layer]:
+    peaks = running.peaks(layers)
+    reason = "the text does not reach it, so its input has no scale"
+    return [layer.kept(reason) if layer.format and layer.name not in peaks else layer for layer in layers]
+
+
+def _write_documents(
+    source: Source, contents: readers.Contents, writer: Writer, place: Callable[[str], Path]
+) -> None:
+    for companion in source.companions:
+        if companion.name not in (CONFIG, layout.MANIFEST):
+            shutil.copyfile(companion, place(companion.name))
+    documents = {INDEX: writer.index} if len(source.shards) > 1 else {}
+    documents[layout.MANIFEST] = writer.manifest().model_dump(exclude_defaults=True)
+    # Last, since readers take a folder with a config for a model.
+    stated = readers.quantization_config(contents, _aliases(source, contents))
+    documents[CONFIG] = source.config | {"quantization_config": stated}
+    for name, document in documents.items():
+        place(name).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+
+
+def _aliases(source: Source, contents: readers.Contents) -> Aliases:
+    """Ask transformers what it calls the linear layers that the config must name, since it renames some."""
+    named = [
+        layer
+        for layer in contents.layers
+        if layer.is_linear and layer.format != contents.format and layer.kept_because != HEAD
+        if layer.unit == layer.name
+    ]
+    if not named or readers.TRANSFORMERS in readers.refusals(contents) or not has_transformers():
+        return {}
+    try:
+        model = empty_model(source)
+    except InputError:  # It cannot build this model, so it has no names for it.
+        return {}
+    names = Renamer(model).layers(layer.tensor.name for layer in named)
+    return {layer.name: names[layer.tensor.name] for layer in named}

@@ -1,77 +1,129 @@
 """Decides, from names and shapes alone, what becomes of each tensor in a checkpoint."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from hwbed.emu.checkpoint.experts import Stack, expert_of, find_stacks
 from hwbed.emu.checkpoint.shards import FLOATS, Stored
 from hwbed.emu.checkpoint.source import Source
 from hwbed.emu.formats.block_formats import Format
-from hwbed.emu.models import layers
+from hwbed.emu.models import layers as rules
+from hwbed.emu.models.fused import fused_groups
+from hwbed.emu.models.rounded import LayerFormat
+from hwbed.emu.scaled import FP8
 
 _EMBEDDING = re.compile(
     r"(^|_)(emb|embed|embeds|embeddings?)(_|$)|^(wte|wpe|shared|relative_attention_bias)$"
 )
 _CONV1D_LAYERS = ("c_attn", "q_attn", "c_fc", "c_proj")
-# vLLM joins each of these into one matrix, and keeps only the largest of their divisors.
-_FUSED = (
-    ("q_proj", "k_proj", "v_proj"),
-    ("gate_proj", "up_proj"),
-    ("w1", "w3"),
-    ("q_a_proj", "kv_a_proj_with_mqa"),
-)
 
 
 @dataclass(frozen=True)
 class Layer:
-    tensor: Stored
-    transposed: bool
-    """GPT-2's Conv1D stores [inputs, outputs]."""
-    kept_because: str
+    """A tensor of two or more axes, or one matrix of a stack of experts."""
 
-    @property
-    def name(self) -> str:
-        return self.tensor.name.removesuffix(".weight")
+    name: str
+    tensor: Stored
+    transposed: bool = False
+    """GPT-2's Conv1D stores [inputs, outputs], as do some stacks."""
+    stack: Stack | None = None
+    format: LayerFormat = None
+    kept_because: str = ""
+    is_linear: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.tensor.shape[::-1] if self.transposed else self.tensor.shape
+        shape = self.tensor.shape[1:] if self.stack else self.tensor.shape
+        outputs, *rest = shape[::-1] if self.transposed else shape
+        return (outputs // len(self.stack.parts) if self.stack else outputs, *rest)
 
     @property
-    def fused_name(self) -> str:
-        """The same for layers that a server joins."""
-        parent, _, last = self.name.rpartition(".")
-        return next((f"{parent}.{group[0]}" for group in _FUSED if last in group), self.name)
+    def unit(self) -> str:
+        """What a config names to give this layer a format: the layer, or all the experts beside it."""
+        expert = expert_of(self.name)
+        return expert.container if expert else self.name
 
     def read(self) -> NDArray[Any]:
-        return self.tensor.read().T if self.transposed else self.tensor.read()
+        """Return [outputs, inputs]."""
+        if self.stack is None:
+            return self.tensor.read().T if self.transposed else self.tensor.read()
+        expert = expert_of(self.name)
+        assert expert is not None
+        whole = self.tensor.entry(expert.number)
+        parts = np.split(whole.T if self.transposed else whole, len(self.stack.parts))
+        return parts[self.stack.parts.index(expert.part)]
+
+    def kept(self, reason: str) -> "Layer":
+        return replace(self, format=None, kept_because=reason)
 
 
-def plan(source: Source, format: Format, keep: str | Iterable[str]) -> dict[str, Layer]:
-    """Return a layer for every tensor of two or more axes, under the tensor's name."""
+def plan(source: Source, format: Format, keep: str | Iterable[str]) -> list[Layer]:
+    """Return every layer, each with `format` or a reason to keep it."""
+    found = list(_layers(source))
+    names = {name: None for layer in found for name in (layer.name, _own_name(layer))}
+    patterns = rules.checked_patterns(keep, list(names))
+    planned = []
+    for layer in found:
+        if obstacle := _obstacle(layer, source):
+            planned.append(layer.kept(obstacle))
+            continue
+        reason = rules.reason_to_keep(layer.name, layer.shape, format, patterns)
+        if layer.stack:
+            reason = reason or rules.reason_to_keep(_own_name(layer), layer.shape, format, patterns)
+        layer = replace(layer, format=format, is_linear=True)
+        planned.append(layer.kept(reason) if reason else layer)
+    return planned
+
+
+def _own_name(layer: Layer) -> str:
+    return layer.tensor.name.removesuffix(".weight")
+
+
+def _layers(source: Source) -> Iterator[Layer]:
     matrices = [tensor for tensor in source.tensors.values() if len(tensor.shape) > 1]
     matrices.sort(key=lambda tensor: re.sub(r"\d+", lambda digits: digits[0].zfill(9), tensor.name))
-    patterns = layers.checked_patterns(keep, [tensor.name.removesuffix(".weight") for tensor in matrices])
     # The first attention matrix has more outputs than inputs, which shows how the model stores them.
     conv1d = any(f".{t.name}".endswith(".c_attn.weight") and t.shape[0] < t.shape[1] for t in matrices)
-    planned = {}
+    stacks = find_stacks(source.tensors, source.config)
     for tensor in matrices:
-        name = tensor.name.removesuffix(".weight")
-        last = name.rpartition(".")[2]
-        transposed = conv1d and last in _CONV1D_LAYERS
-        if name == tensor.name or len(tensor.shape) > 2:
-            reason = "it is not a linear layer's weight"
-        elif _EMBEDDING.search(last) and last not in layers.LANGUAGE_HEADS:
-            reason = "it is an embedding"
-        elif tensor.shape[0] == source.config.get("vocab_size") and not re.search(r"\.\d+\.", tensor.name):
-            reason = "it is an embedding or the output head"
-        elif tensor.dtype not in FLOATS:
-            reason = f"it is stored as {tensor.dtype}"
+        if stack := stacks.get(tensor.name):
+            for expert in range(stack.experts):
+                yield from (Layer(name, tensor, stack.transposed, stack) for name in stack.layers(expert))
         else:
-            reason = layers.reason_to_keep(name, Layer(tensor, transposed, "").shape, format, patterns)
-        planned[tensor.name] = Layer(tensor, transposed, reason)
-    layers.require_some([layer.kept_because for layer in planned.values()])
-    return planned
+            name = tensor.name.removesuffix(".weight")
+            yield Layer(name, tensor, conv1d and name.rpartition(".")[2] in _CONV1D_LAYERS)
+
+
+def _obstacle(layer: Layer, source: Source) -> str:
+    tensor, last = layer.tensor, layer.name.rpartition(".")[2]
+    if layer.name == tensor.name or len(layer.shape) > 2:
+        return "it is not a linear layer's weight"
+    if _EMBEDDING.search(last) and last not in rules.LANGUAGE_HEADS:
+        return "it is an embedding"
+    if tensor.shape[0] == source.config.get("vocab_size") and not re.search(r"\.\d+\.", f".{layer.name}"):
+        return "it is an embedding or the output head"
+    return "" if tensor.dtype in FLOATS else f"it is stored as {tensor.dtype}"
+
+
+def whole_groups(layers: Sequence[Layer], *, fused: bool) -> list[Layer]:
+    """Give one format, the widest among them, to a layer's experts and, with `fused`, to each fused group."""
+    units: dict[str, list[Layer]] = {}
+    for layer in layers:
+        if len(layer.shape) == 2:
+            units.setdefault(layer.unit, []).append(layer)
+    changed = {}
+    for names in fused_groups(units) if fused else ((name,) for name in units):
+        group = [layer for name in names for layer in units[name]]
+        widest = max(group, key=lambda layer: (layer.format is None, layer.format == FP8))
+        reason = "" if widest.format else "a server joins it to a layer that is kept"
+        for layer in group:
+            if layer.format != widest.format:
+                changed[layer.name] = replace(layer, format=widest.format, kept_because=reason)
+    settled = [changed.get(layer.name, layer) for layer in layers]
+    rules.require_some([layer.kept_because for layer in settled])
+    return settled

@@ -7,8 +7,7 @@ short. A file is a header's length in 8 bytes, the header as JSON, and the tenso
 import json
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from hwbed.core.io.files import unreadable
 FLOATS = ("F64", "F32", "F16", "BF16")
 _MOST_HEADER_BYTES = 100_000_000  # the format's own limit
 _COPIED_AT_ONCE = 1 << 24
-_DTYPES: dict[str, np.dtype[Any]] = {
+DTYPES: dict[str, np.dtype[Any]] = {
     **{f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
     **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
     "BOOL": np.dtype(bool),
@@ -44,7 +43,7 @@ class Slot:
 
     @property
     def bytes(self) -> int:
-        return math.prod(self.shape) * _DTYPES[self.dtype].itemsize
+        return math.prod(self.shape) * DTYPES[self.dtype].itemsize
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,11 @@ class Stored(Slot):
     def read(self) -> NDArray[Any]:
         return self._read(0, self.bytes).reshape(self.shape)
 
+    def entry(self, index: int) -> NDArray[Any]:
+        """Read one entry of the first axis, such as one expert of a stack."""
+        size = self.bytes // self.shape[0]
+        return self._read(index * size, size).reshape(self.shape[1:])
+
     def pieces(self) -> Iterator[NDArray[Any]]:
         for start in range(0, self.bytes, _COPIED_AT_ONCE):
             yield self._read(start, min(_COPIED_AT_ONCE, self.bytes - start))
@@ -69,7 +73,7 @@ class Stored(Slot):
             raise unreadable(self.path, error) from error
         if len(data) < count:
             raise self.cut_short(self.offset + start + len(data))
-        return data.view(_DTYPES[self.dtype])
+        return data.view(DTYPES[self.dtype])
 
     def cut_short(self, size: int) -> InputError:
         return InputError(
@@ -123,7 +127,7 @@ def read_header(path: Path) -> list[Stored]:
 
 def _entry(name: str, entry: Any, path: Path, data_start: int) -> Stored:
     match entry:
-        case {"dtype": str(dtype)} if dtype not in _DTYPES:
+        case {"dtype": str(dtype)} if dtype not in DTYPES:
             raise InputError(f"{name} has the type {dtype}, which hwbed cannot read.", where=str(path))
         case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [int(start), int(stop)]}:
             tensor = Stored(dtype, tuple(shape), name, path, data_start + start)
@@ -134,24 +138,36 @@ def _entry(name: str, entry: Any, path: Path, data_start: int) -> Stored:
     )
 
 
-@contextmanager
-def shard_writer(path: Path, slots: Mapping[str, Slot]) -> Iterator[Callable[..., None]]:
-    """Write a header, and yield `put(name, pieces)`, which writes a tensor from its arrays."""
-    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
-    end = 0
-    for name, slot in sorted(slots.items(), key=lambda item: -_DTYPES[item[1].dtype].itemsize):  # to align
-        start, end = end, end + slot.bytes
-        header[name] = {"dtype": slot.dtype, "shape": slot.shape, "data_offsets": [start, end]}
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    with path.open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
+class ShardWriter:
+    """Safetensors files whose headers are written first, so that their tensors may come in any order."""
 
-        def put(name: str, pieces: Iterator[NDArray[Any]]) -> None:
-            file.seek(8 + len(text) + header[name]["data_offsets"][0])
+    def __init__(self) -> None:
+        self._awaited: dict[str, tuple[Path, int, Slot]] = {}
+        self._paths: list[Path] = []
+
+    def start(self, path: Path, slots: Mapping[str, Slot]) -> None:
+        header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+        end = 0
+        aligned = sorted(slots.items(), key=lambda item: -DTYPES[item[1].dtype].itemsize)
+        for name, slot in aligned:
+            start, end = end, end + slot.bytes
+            header[name] = {"dtype": slot.dtype, "shape": slot.shape, "data_offsets": [start, end]}
+        text = json.dumps(header, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        path.write_bytes(len(text).to_bytes(8, "little") + text)
+        self._paths.append(path)
+        for name, slot in aligned:
+            self._awaited[name] = path, 8 + len(text) + header[name]["data_offsets"][0], slot
+
+    def put(self, name: str, pieces: Iterable[NDArray[Any]]) -> None:
+        path, offset, slot = self._awaited.pop(name)
+        with path.open("r+b") as file:
+            file.seek(offset)
             written = sum(file.write(piece.reshape(-1).view(np.uint8).data) for piece in pieces)
-            assert written == slots[name].bytes
+        assert written == slot.bytes
 
-        yield put
-        file.flush()
-        os.fsync(file.fileno())
+    def finish(self) -> None:
+        assert not self._awaited
+        for path in self._paths:
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())

@@ -23,6 +23,23 @@ class Source:
     config: dict[str, Any]
     companions: list[Path]
     """The tokenizer and the other small files that belong with the weights."""
+    name: str
+    """As the user gave it."""
+
+    @property
+    def folder(self) -> Path:
+        return next(iter(self.tensors.values())).path.parent
+
+    def companion(self, name: str) -> Path | None:
+        return next((file for file in self.companions if file.name == name), None)
+
+    @property
+    def quantization(self) -> dict[str, Any]:
+        """The config's account of its quantization, which a multimodal model may give for its text part."""
+        for level in (self.config, self.config.get("text_config")):
+            if isinstance(level, dict) and isinstance(level.get("quantization_config"), dict):
+                return dict(level["quantization_config"])
+        return {}
 
 
 def open_source(model: str | Path) -> Source:
@@ -49,12 +66,12 @@ def open_source(model: str | Path) -> Source:
             raise InputError(f"{name} is missing, though {path.name} lists it here.", where=str(file))
 
     if files == [path] and path.name != SINGLE:  # What lies beside a loose file may be another model's.
-        return Source(shards, tensors, {}, [])
+        return Source(shards, tensors, {}, [], str(model))
     folder = files[0].parent
     config = read_json(folder / CONFIG, lines=False).data if (folder / CONFIG).exists() else {}
     found = {file for pattern in _COMPANIONS for file in folder.glob(pattern) if file.is_file()}
     companions = [file for file in sorted(found) if not file.name.endswith(".index.json")]
-    return Source(shards, tensors, config, companions)
+    return Source(shards, tensors, config, companions, str(model))
 
 
 def _download(model_id: str) -> Path:

@@ -13,7 +13,10 @@ FUSED = (
     ("query", "key", "value"),  # BERT
     ("wq", "wk", "wv"),  # Molmo2, and Mistral's own files
     ("q", "k", "v"),  # Qwen2.5-Omni
-    ("wq_du", "wk_dv", "wv_dv", "wr_du"),  # Inkling
+    ("wq_du", "wk_dv", "wv_dv", "wr_du", "gate_attn", "attn_sink_proj"),  # Inkling
+    ("linear_q", "linear_k", "linear_v"),  # Cohere's speech models
+    ("query_net", "key_net", "value_net"),
+    ("key_value_projection", "key_gate_projection"),
     ("key_proj", "value_proj"),  # Qwen4-Exp
     ("q_conv1d", "k_conv1d", "v_conv1d"),  # Kimi-K3
     ("q_a_proj", "kv_a_proj_with_mqa", "kv_proj", "g_proj"),  # DeepSeek, Kimi

@@ -179,6 +179,27 @@ def quantize(
         list[str] | None,
         typer.Option(metavar="NAME", help="Leave these layers alone: down_proj, layers.0 or *_proj, say."),
     ] = None,
+    calibration: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="TEXT", help="Text like the model's work: a text file, JSONL, a table or a folder."
+        ),
+    ] = None,
+    activations: Annotated[
+        bool, typer.Option("--activations", help="Have servers round the layers' inputs too: W4A4.")
+    ] = False,
+    method: Annotated[
+        str, typer.Option(metavar="rtn|gptq", help="Round to nearest, or by GPTQ on the calibration text.")
+    ] = "rtn",
+    bits: Annotated[
+        float | None,
+        typer.Option(help="A budget of bits a weight. The most sensitive layers get FP8 or 16 bits."),
+    ] = None,
+    samples: Annotated[int, typer.Option(help="Windows of the calibration text to read.")] = 128,
+    sample_tokens: Annotated[int, typer.Option(help="Tokens in each window.")] = 512,
+    device: Annotated[
+        str | None, typer.Option(help="Where to calibrate.", show_default="cuda if there is one")
+    ] = None,
     block_size: Annotated[
         int | None, typer.Option(help="Values under one scale.", show_default="the format's")
     ] = None,
@@ -192,9 +213,10 @@ def quantize(
     """Pack a checkpoint's linear layers into a 4-bit format, and report each layer's error."""
     from hwbed import emu
     from hwbed.cli import terminal
-    from hwbed.cli.quantize import account
+    from hwbed.cli.quantize import account, calibration_texts
 
     chosen = emu.get_format(format, block_size=block_size, hadamard_seed=hadamard_seed)
+    texts = None if calibration is None else calibration_texts(calibration.expanduser())
     with terminal.share_bar("Quantizing") as progress:
         report = emu.quantize_checkpoint(
             model,
@@ -202,9 +224,16 @@ def quantize(
             out,
             keep=keep or (),
             separate_scales=separate_scales,
+            calibration=texts,
+            activations=activations,
+            method=method,
+            bits=bits,
+            samples=samples,
+            sample_tokens=sample_tokens,
+            device=device,
             progress=progress,
         )
-    print(*account(report, chosen, out.expanduser()), sep="\n")
+    print(*account(report, chosen, out.expanduser(), had_text=texts is not None), sep="\n")
 
 
 @app.command()

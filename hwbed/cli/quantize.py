@@ -1,4 +1,4 @@
-"""What `hwbed quantize` says of its work."""
+"""What `hwbed quantize` reads for calibration, and says of its work."""
 
 import json
 from collections.abc import Iterator
@@ -6,40 +6,76 @@ from pathlib import Path
 
 import pandas as pd
 
+from hwbed.core.io.files import read_text
+from hwbed.core.io.json_text import is_json
 from hwbed.emu.checkpoint import layout
+from hwbed.emu.checkpoint.loading import Checkpoint
+from hwbed.emu.checkpoint.readers import TRANSFORMERS, VLLM
 from hwbed.emu.checkpoint.source import CONFIG
 from hwbed.emu.formats.block_formats import Format
 from hwbed.emu.models.layers import overall
+from hwbed.emu.scaled import FP8
+from hwbed.methods.shared.language.records import read_records
 
 _MOST_NAMED = 3
-_READERS = {
-    layout.MIXFP4: "hwbed's own kernels multiply MixFP4, but no released server reads this layout.",
-    layout.OURS_ALONE: "Other programs cannot read IF4, Conv1D layers, a rotation or another block size.",
-}
+_TABLES = {".csv", ".tsv", ".parquet", ".xlsx"}
 
 
-def account(report: pd.DataFrame, format: Format, out: Path) -> Iterator[str]:
-    done, kept, total = report[report["quantized"]], report[~report["quantized"]], overall(report)
-    worst = done.sort_values("qsnr_db").iloc[0]
-    held = done["values"].sum() / report["values"].sum()
+def calibration_texts(path: Path) -> list[str]:
+    """Read a table, JSON records, chats or a folder of documents. Any other file is one plain text."""
+    is_table = not _TABLES.isdisjoint(suffix.lower() for suffix in path.suffixes)
+    if not path.is_dir() and not is_table and not is_json(text := read_text(path)):
+        return [text]
+    return ["\n\n".join(filter(None, (record.request, record.answer))) for record in read_records(path)]
+
+
+def account(report: pd.DataFrame, format: Format, out: Path, *, had_text: bool) -> Iterator[str]:
+    done, kept = report[report["quantized"]], report[~report["quantized"]]
+    stated = json.loads((out / CONFIG).read_text(encoding="utf-8"))["quantization_config"]
+    yield from _formats(report, format, "input_activations" in stated["config_groups"]["group_0"])
+    if tokens := report.attrs["calibration_tokens"]:
+        yield f"Calibrated on {tokens:,} tokens."
+    elif had_text:
+        yield "The text was not needed. It is for --method gptq, --bits and NVFP4's --activations."
+    if (done["method"] == "gptq").any():
+        yield "GPTQ lowers the error of the layers' outputs, and so raises that of their weights."
+        if len(missed := done[(done["method"] != "gptq") & (done["format"] != FP8)]):
+            yield f"Rounded {_some(missed['layer'])} to nearest: the text does not reach them."
+    worst, total = done.sort_values("qsnr_db").iloc[0], overall(report)
     share = f", with {total['e1m2_share']:.1%} of blocks in E1M2" if format.has_integers else ""
-    yield (
-        f"Quantized {len(done):,} of {len(report):,} layers to {format.name}, at "
-        f"{format.bits_per_value:g} bits a weight. They hold {held:.0%} of the weights."
-    )
     yield f"Emulated QSNR: {total['qsnr_db']:.2f} dB{share}."
     yield f"Lowest: {worst['qsnr_db']:.2f} dB, in {worst['layer']}."
     for reason, layers in kept.groupby("kept_because", sort=False)["layer"]:
-        more = f" and {len(layers) - _MOST_NAMED:,} more" if len(layers) > _MOST_NAMED else ""
-        yield f"Kept {', '.join(layers[:_MOST_NAMED])}{more}: {reason}."
-    name = json.loads((out / CONFIG).read_text(encoding="utf-8"))["quantization_config"]["format"]
+        yield f"Kept {_some(layers)}: {reason}."
     size = sum(file.stat().st_size for file in out.glob("*.safetensors"))
-    yield f"Wrote {out}: {size / 1e6:,.1f} MB, as {name}."
-    if name in _READERS:
-        yield f"{_READERS[name]} Load it with hwbed.emu.Checkpoint."
-    if name == layout.NVFP4 and done["layer"].str.contains(r"\.experts\.\d+\.").any():
-        yield (
-            "Warning: transformers 5.27 ignores the tensor scales of NVFP4 experts, and loads wrong weights "
-            "with no error. For that reader, use --keep experts or --format mxfp4."
-        )
+    mean = Checkpoint(out).bits_per_weight
+    yield f"Wrote {out}: {size / 1e6:,.1f} MB, as {stated['format']}."
+    yield f"Its layers average {mean:.2f} bits a weight, with their scales and those that were kept."
+    yield from _readers(report.attrs["refused_by"])
     yield f"Report: {out / layout.REPORT}"
+
+
+def _formats(report: pd.DataFrame, format: Format, activations: bool) -> Iterator[str]:
+    for name, bits, inputs in ((format.name, format.bits_per_value, "W4A4"), (FP8, 8, "W8A8")):
+        if len(rows := report[report["format"] == name]):
+            yield (
+                f"Quantized {len(rows):,} of {len(report):,} layers to {name}, at {bits:g} bits a weight, "
+                f"{f'with their inputs ({inputs})' if activations else 'with 16-bit inputs'}. "
+                f"They hold {rows['values'].sum() / report['values'].sum():.0%} of the weights."
+            )
+
+
+def _some(layers: "pd.Series[str]") -> str:
+    more = f" and {len(layers) - _MOST_NAMED:,} more" if len(layers) > _MOST_NAMED else ""
+    return ", ".join(layers.iloc[:_MOST_NAMED]) + more
+
+
+def _readers(refused_by: dict[str, str]) -> Iterator[str]:
+    if len(refused_by) > 1 and refused_by[VLLM] == refused_by[TRANSFORMERS]:
+        yield f"vLLM and transformers will refuse it: {refused_by[VLLM]}."
+    else:
+        yield from (f"{reader} will refuse it: {reason}." for reader, reason in refused_by.items())
+    if others := [reader for reader in (VLLM, TRANSFORMERS) if reader not in refused_by]:
+        yield f"It is laid out for {' and '.join(others)}."
+    if TRANSFORMERS in refused_by:
+        yield "hwbed.emu.load_checkpoint opens it as a transformers model."

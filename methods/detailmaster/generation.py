@@ -20,9 +20,9 @@ from hwbed.core.io.staging import replace_bytes, replace_text
 from hwbed.core.models.hub import Location, as_named, first_line, locate
 from hwbed.core.settings import FormatVersion, Settings, Whole, validate
 from hwbed.core.study import unwatched
+from hwbed.emu.checkpoint.safe_loading import require_only_data, without_hub_kernels
 from hwbed.methods.detailmaster.pictures import files_in, require_own_stems, stem
 from hwbed.methods.detailmaster.records import Record, checked
-from hwbed.methods.shared.language.safe_loading import require_only_data, without_hub_kernels
 
 MANIFEST = "generation.json"
 _UNKNOWN, _ON_GPU = "unknown", "bfloat16"

@@ -9,8 +9,8 @@ import torch
 
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.models.hub import locate
+from hwbed.emu.checkpoint.safe_loading import load_weights
 from hwbed.methods.shared.language.model import LanguageModel
-from hwbed.methods.shared.language.safe_loading import load_weights
 from hwbed.methods.shared.torch_setup import usable_device
 
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from hwbed.core.errors import InputError
 from hwbed.core.models.hub import is_hub_id
+from hwbed.emu.checkpoint.safe_loading import load_weights
 from hwbed.methods.shared.language.model import LanguageModel, most_tokens
-from hwbed.methods.shared.language.safe_loading import load_weights
 from hwbed.methods.shared.torch_setup import usable_device
 from hwbed.methods.tft_dsg.options import TEXT_ENCODER
 

@@ -15,9 +15,9 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 from hwbed.core.errors import InputError, missing_extra
 from hwbed.core.io.documents import inline
 from hwbed.core.io.files import PathText
-from hwbed.core.models.hub import as_named, first_line, is_hub_id, locate
+from hwbed.core.models.hub import as_named, is_hub_id, locate
 from hwbed.core.settings import Sources
-from hwbed.methods.shared.language.safe_loading import load_weights
+from hwbed.emu.checkpoint.safe_loading import load_weights, loading
 
 MODEL_FILES = (".safetensors", ".json", ".txt", ".model", ".jinja", ".tiktoken")
 """The endings of weights, configs and tokenizers."""
@@ -119,20 +119,8 @@ class LanguageModel:
     @contextmanager
     def _loading(self) -> Iterator[Any]:
         require_libraries()
-        import transformers
-
-        logging = transformers.utils.logging
-        had_bars = logging.is_progress_bar_enabled()
-        logging.disable_progress_bar()
-        try:
+        with loading(self.source) as transformers:
             yield transformers
-        except MemoryError:
-            raise
-        except Exception as error:  # The loaders raise errors of many kinds for a bad or absent file.
-            raise InputError(f"cannot load {self.source}: {first_line(error)}") from error
-        finally:
-            if had_bars:
-                logging.enable_progress_bar()
 
 
 def _setting(value: Any, info: ValidationInfo) -> LanguageModel:

@@ -5,7 +5,7 @@ that an index, an adapter or a config names, and still fetch kernels from the Hu
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from hwbed.core.errors import InputError
 from hwbed.core.io.documents import read_json
-from hwbed.core.models.hub import Location, locate
+from hwbed.core.models.hub import Location, first_line, locate
 
 _INDEXES = ("model.safetensors.index.json", "diffusion_pytorch_model.safetensors.index.json")
 _BUILT_IN = {
@@ -54,15 +54,19 @@ def _kernels(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield from _kernels(value)
 
 
-def require_only_data(source: Location, _adapters: tuple[str, ...] = ()) -> None:
-    """Refuse a folder or Hub id whose files would have the loaders read a pickle, or fetch a kernel."""
-    config = _json(source, "config.json")
+def require_no_kernels(config: dict[str, Any]) -> None:
     for key, value in _kernels(config):
         remedy = "Give its 16-bit checkpoint" if key == "quant_method" else "Remove that key, in a copy"
         raise InputError(
             f"its config.json has `{key}: {value}`, for which transformers would download code and run it. "
             f"{remedy}."
         )
+
+
+def require_only_data(source: Location, _adapters: tuple[str, ...] = ()) -> None:
+    """Refuse a folder or Hub id whose files would have the loaders read a pickle, or fetch a kernel."""
+    config = _json(source, "config.json")
+    require_no_kernels(config)
     named = config.get("transformers_weights") or ""
     indexes, files = list(_INDEXES), []
     if named.endswith(".index.json"):
@@ -112,7 +116,30 @@ def load_weights(loader: Any, source: str, dtype: Any, spare: tuple[str, ...] = 
             output_loading_info=True,
             **options,
         )
-    # transformers would fill them with random numbers.
-    if missing := [key for key in found["missing_keys"] if not key.startswith(spare)]:
-        raise InputError(f"it lacks {len(missing):,} of its weights, such as {min(missing)}.")
+    require_loaded([key for key in found["missing_keys"] if not key.startswith(spare)])
     return model
+
+
+def require_loaded(missing: Collection[str]) -> None:
+    """Refuse a model with missing weights, which transformers fills with random numbers."""
+    if missing:
+        raise InputError(f"it lacks {len(missing):,} of its weights, such as {min(missing)}.")
+
+
+@contextmanager
+def loading(model: str) -> Iterator[Any]:
+    """Yield transformers, with no progress bars, and turn what its loaders raise into an `InputError`."""
+    import transformers
+
+    logging = transformers.utils.logging
+    had_bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    except MemoryError:
+        raise
+    except Exception as error:  # The loaders raise errors of many kinds for a bad or absent file.
+        raise InputError(f"cannot load {model}: {first_line(error)}") from error
+    finally:
+        if had_bars:
+            logging.enable_progress_bar()
