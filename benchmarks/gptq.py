@@ -50,7 +50,9 @@ def main() -> int:
     parser.add_argument("--tokens", type=int, default=256, help="in a window")
     parser.add_argument("--python", type=Path, help="an interpreter that has llm-compressor already")
     given = parser.parse_args()
-    source, texts = LanguageModel(given.model), data_folder() / "wikitext2"
+    if (data := data_folder()) is None:
+        parser.error("it needs HWBED_DATA")
+    source, texts = LanguageModel(given.model), data / "wikitext2"
     tokenizer = source.tokenizer()
     windows = emu.calibration_windows(
         tokenizer, read_text(texts / "valid.unk.txt"), given.samples, given.tokens

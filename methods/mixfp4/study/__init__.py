@@ -6,22 +6,32 @@ from dataclasses import replace
 from typing import Any
 
 from hwbed.core.errors import InputError, about
-from hwbed.core.io.files import read_text
 from hwbed.core.models.catalog import load_model
+from hwbed.core.models.model import Model
 from hwbed.core.models.precision import MIXFP4
 from hwbed.core.study import Cell, Context, Metric, Result, Study
-from hwbed.emu.models.torch_model import plan_model
-from hwbed.methods.mixfp4.study.cells import Crest, Evaluated, Sampled
+from hwbed.methods.mixfp4.study.arms import TWO_PRODUCTS, UNQUANTIZED
+from hwbed.methods.mixfp4.study.cells import Crest, Sampled
 from hwbed.methods.mixfp4.study.distributions import DISTRIBUTIONS
-from hwbed.methods.mixfp4.study.perplexity import text_windows
-from hwbed.methods.mixfp4.study.serving import TWO_PRODUCTS, UNQUANTIZED, Served
+from hwbed.methods.mixfp4.study.evaluated import Evaluated
+from hwbed.methods.mixfp4.study.evaluations import evaluations
+from hwbed.methods.mixfp4.study.serving import Served
 from hwbed.methods.mixfp4.study.settings import MixFp4
 from hwbed.methods.mixfp4.study.summary import summarize
-from hwbed.methods.mixfp4.study.tables import NO_FORMAT
-from hwbed.methods.shared.language.records import python_reference
 from hwbed.sim.cost.kernels import kernel_of
 
-_LABELS = ("part", "format", "scheme", "rotated", "distribution", "served_model", "gpu", "clients")
+_LABELS = (
+    "part",
+    "format",
+    "scheme",
+    "rotated",
+    "method",
+    "budget_bits",
+    "distribution",
+    "served_model",
+    "gpu",
+    "clients",
+)
 
 
 def _cell(work: Any, part: str, **labels: Any) -> Cell:
@@ -40,41 +50,24 @@ def _crest(settings: MixFp4) -> Iterator[Cell]:
 
 
 def _perplexity(settings: MixFp4) -> Iterator[Cell]:
-    text = read_text(settings.text.path) if settings.text else python_reference()
-    with about("model"):
-        longest, tokenizer = settings.model.most_tokens(), settings.model.tokenizer()
-        model = settings.model.load("cpu")
-    if settings.window_tokens > longest:
-        raise InputError(f"{settings.model.name} reads at most {longest:,} tokens.", key=("window_tokens",))
-    with about("text"):
-        windows = text_windows(tokenizer, text, settings.window_tokens)
-    if windows.max() >= model.get_input_embeddings().num_embeddings or windows.min() == windows.max():
-        raise InputError("its tokenizer is missing, or is another model's.", key=("model",))
-    with about("keep" if settings.keep else "model"):
-        formats = map(settings.format, settings.formats)
-        plans = [plan_model(model, format, settings.keep, activations=False) for format in formats]
-    # Formats are compared on the same layers, so what one cannot cut into blocks is kept in all.
-    kept = [{layer.name for layer in plan if layer.kept_because} for plan in plans]
-    uneven = sorted(set.union(*kept) - set.intersection(*kept))
+    for work in evaluations(settings, _own_model(settings) if "serving" in settings.parts else None):
+        arm = work.arm
+        labels = {"format": arm.format, "scheme": arm.scheme, "rotated": arm.rotated}
+        yield _cell(work, "perplexity", **labels, method=arm.method, budget_bits=arm.bits)
 
-    plain = Evaluated(settings.model, windows, settings.windows, keep=(*settings.keep, *uneven))
-    yield _cell(plain, "perplexity", format=NO_FORMAT, scheme=UNQUANTIZED, rotated=False)
-    arms = [(scheme, False) for scheme in settings.schemes]
-    if settings.hadamard:
-        arms.append((settings.schemes[-1], True))
-    for (scheme, rotated), name in itertools.product(arms, settings.formats):
-        work = replace(plain, format=settings.format(name), activations=scheme == "w4a4", hadamard=rotated)
-        yield _cell(work, "perplexity", format=name, scheme=scheme, rotated=rotated)
+
+def _own_model(settings: MixFp4) -> Model | None:
+    try:
+        return replace(load_model(settings.model.source), name=settings.model.name)
+    except InputError as error:  # The simulator knows fewer families than transformers does.
+        if not settings.serving.models and settings.parts == ("serving",):
+            raise InputError(error.message, key=("model",)) from error
+        return None
 
 
 def _serving(settings: MixFp4) -> Iterator[Cell]:
     serving, bits = settings.serving, settings.served_bits
-    models, own = {model.name: model for model in serving.models}, settings.model
-    try:
-        models = {own.name: replace(load_model(own.source), name=own.name)} | models
-    except InputError as error:  # The simulator knows fewer families than transformers does.
-        if not models and settings.parts == ("serving",):
-            raise InputError(error.message, key=("model",)) from error
+    models = {model.name: model for model in filter(None, (_own_model(settings), *serving.models))}
     deployments = []
     has_kernel = "mixfp4" in settings.formats and settings.format("mixfp4").fits_kernels
     with about("serving", dropping=("model",)):  # The serving keys have no `model`.
@@ -92,7 +85,10 @@ def _serving(settings: MixFp4) -> Iterator[Cell]:
 
 def cells_of(settings: MixFp4) -> list[Cell]:
     parts = {"qsnr": _qsnr, "crest": _crest, "serving": _serving, "perplexity": _perplexity}
-    return [cell for name, part in parts.items() if name in settings.parts for cell in part(settings)]
+    cells = [cell for name, part in parts.items() if name in settings.parts for cell in part(settings)]
+    if not cells:
+        raise InputError("with no format, the qsnr part has nothing to run.", key=("formats",))
+    return cells
 
 
 def run(work: Sampled | Crest | Evaluated | Served, context: Context) -> Result:
@@ -106,6 +102,7 @@ STUDY = Study(
     summarize=summarize,
     basis="emulated",
     metrics=(
+        Metric("kl", "KL from the base model (nats a token)", higher_is_better=False),
         Metric("perplexity", "Perplexity", higher_is_better=False),
         Metric("qsnr_db", "QSNR (dB)", higher_is_better=True),
     ),

@@ -1,76 +1,134 @@
 """The `mixfp4` study's figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
+from hwbed.core.claims import mean_of
 from hwbed.core.display import plotting
+from hwbed.core.display.headlines import counted
 from hwbed.core.study import Chart
 from hwbed.methods.mixfp4.study import distributions
+from hwbed.methods.mixfp4.study.arms import Arm
 from hwbed.methods.mixfp4.study.tables import Point
 
-_COST = "Each format's change in perplexity against the unquantized model, with its paired 95% interval."
+_QUALITY = "Each model's distance from the unquantized one, with 95% intervals. Left is better."
+_COST = (
+    "Quality against the simulated cost of a million tokens; down and left is better. The dashed line is the "
+    "unquantized model's cost. Costs in the grey band tie with the cheapest, and the ring marks the most "
+    "faithful of those, unless that is the unquantized model."
+)
+_MARKERS = "os^DvPX*<>ph"
 _GAIN = (
     "The change in output tokens per second with 4-bit weights. Inside the grey band it is a tie. W4A4 "
     "is for E2M1 formats. W4A4-MIX, if shown, is MixFP4 weights with NVFP4 activations."
 )
 _MOST_MODELS = 2
+_MOST_GPUS = 3
 
 
 def charts(point: Point) -> Iterator[Chart]:
-    if point.changes or len(point.gains):
-        yield _cost_and_gain(point)
+    if len(point.costs):
+        yield _quality_and_cost(point)
+    if point.arms:
+        yield _quality(point)
+    if len(point.gains):
+        yield _serving_gain(point)
     if point.part("qsnr"):
         yield _qsnr(point.qsnr().filter(point.settings.formats))
     if point.part("crest"):
         yield _crest(point)
 
 
-def _cost_and_gain(point: Point) -> Chart:
-    served = dict(list(point.gains.groupby("served_model", sort=False))) if len(point.gains) else {}
-    served = plotting.spread(served, _MOST_MODELS)
-    figure, grid = plotting.panels(1, bool(point.changes) + len(served), width=3.7, height=3.5)
-    panels = list(grid.flat)
-    if point.changes:
-        _cost(panels.pop(0), point)
-    for axes, (model, gains) in zip(panels, served.items(), strict=True):
-        axes.set_title(f"Gain, simulated: {model!s}")
+def _styles(point: Point) -> dict[Arm, dict[str, Any]]:
+    """A colour for each format, and a marker for each way. Formats past the eighth are hollow."""
+    names = list(dict.fromkeys(arm.format for arm in point.scores if arm != Arm()))
+    ways = list(dict.fromkeys(arm.way for arm in point.arms))
+    return {
+        arm: {
+            "color": plotting.COLOURS[names.index(arm.format) % len(plotting.COLOURS)],
+            "fillstyle": "full" if names.index(arm.format) < len(plotting.COLOURS) else "none",
+            "marker": _MARKERS[ways.index(arm.way) % len(_MARKERS)],
+            "linestyle": "none",
+            "markersize": 5.5,
+        }
+        for arm in point.arms
+    }
+
+
+def _quality_and_cost(point: Point) -> Chart:
+    costs, styles = point.costs, _styles(point)
+    gpus = plotting.spread(dict(list(costs.groupby("gpu", sort=False))), _MOST_GPUS)
+    loads = sorted({costs["clients"].min(), costs["clients"].max()})
+    figure, grid = plotting.panels(len(gpus), len(loads), width=4.4, height=3.0, sharey=True)
+    for row, (gpu, rows) in zip(grid, gpus.items(), strict=True):
+        for axes, clients in zip(row, loads, strict=True):
+            _priced(axes, rows[rows["clients"] == clients], styles)
+            axes.set_title(f"{gpu!s}, {counted(clients, 'client')}")
+            axes.set_xlabel(f"{point.cost_unit[0].upper()}{point.cost_unit[1:]} for a million tokens")
+        row[0].set_ylabel("KL from the base model (nats)")
+    if (costs["kl"] > 0).any():
+        plotting.log_scale(grid[0, 0], "y")
+    shown = [arm for arm in point.arms if arm in set(costs["arm"])]
+    keys = {f" {arm.format}": styles[arm] | {"marker": "s", "markersize": 8} for arm in shown}
+    keys |= {point.shown(arm): styles[arm] | {"color": "#555555", "fillstyle": "none"} for arm in shown}
+    handles = [Line2D([], [], label=label, **style) for label, style in keys.items()]
+    figure.legend(handles=handles, loc="outside right center", fontsize=8)
+    return Chart("quality_and_cost", f"{point.settings.model.name}. {_COST}", figure)
+
+
+def _priced(axes: Axes, rows: pd.DataFrame, styles: Mapping[Arm, dict[str, Any]]) -> None:
+    cheapest = rows.loc[rows["cost"].idxmin()]
+    edge = cheapest["cost"] * (1 + rows["band"].max())
+    axes.axvspan(cheapest["cost"], edge, color="#000000", alpha=0.07, linewidth=0)
+    for each in rows.to_dict("records"):
+        if each["arm"] == Arm():
+            axes.axvline(each["cost"], color="#555555", linewidth=1, linestyle="--")
+            continue
+        axes.plot(each["cost"], each["kl"], **styles[each["arm"]])
+        if each["pick"]:
+            axes.plot(each["cost"], each["kl"], "o", color="#000000", fillstyle="none", markersize=12)
+
+
+def _quality(point: Point) -> Chart:
+    arms, styles = point.arms, _styles(point)
+    figure, grid = plotting.panels(1, 3, width=3.1, height=0.6 + 0.2 * len(arms), sharey=True)
+    divergence, disagreement, perplexity = grid[0]
+    for place, arm in enumerate(arms):
+        differing = mean_of(1 - point.scores[arm]["agreement"])
+        for axes, found in zip(grid[0], (point.kl(arm), differing, point.change(arm, Arm())), strict=True):
+            mean, low, high = found[:3]
+            axes.errorbar(mean, place, xerr=[[mean - low], [high - mean]], linewidth=1.2, **styles[arm])
+    divergence.set_yticks(range(len(arms)), [f"{arm.format}, {point.shown(arm)}" for arm in arms], fontsize=8)
+    divergence.set(ylim=(len(arms) - 0.5, -0.5), xlabel="KL (nats a token)")
+    disagreement.set_xlabel("Another top token")
+    perplexity.set_xlabel("Change in perplexity")
+    for axes in (disagreement, perplexity):
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    for axes in grid[0]:
+        axes.axvline(0, color="#555555", linewidth=0.8)
+    return Chart("quality", f"{point.settings.model.name}. {_QUALITY}", figure)
+
+
+def _serving_gain(point: Point) -> Chart:
+    served = plotting.spread(dict(list(point.gains.groupby("served_model", sort=False))), _MOST_MODELS)
+    figure, grid = plotting.panels(1, len(served), width=3.7, height=3.5, sharey=True)
+    for axes, (model, gains) in zip(grid[0], served.items(), strict=True):
+        axes.set_title(str(model))
         _gain(axes, gains)
-        if axes is not panels[0]:
-            axes.sharey(panels[0])
-    if served:
-        panels[0].autoscale(axis="y")
-        plotting.legend(panels[0], fontsize=7.5)
-    caption = " ".join(text for text, shown in ((_COST, point.changes), (_GAIN, served)) if shown)
-    return Chart("cost_and_gain" if point.changes else "serving_gain", caption, figure)
-
-
-def _cost(axes: Axes, point: Point) -> None:
-    changes = point.changes
-    names, arms = (list(dict.fromkeys(keys)) for keys in zip(*changes, strict=True))
-    for index, arm in enumerate(arms):
-        own = {names.index(name): change for (name, its_arm), change in changes.items() if its_arm == arm}
-        mean, low, high = np.transpose(list(own.values()))
-        places = np.array(list(own)) + 0.22 * (index - (len(arms) - 1) / 2)
-        style = plotting.line_style(index)
-        style.update(linestyle="none", markersize=4.5, linewidth=1.3)
-        axes.errorbar(mean, places, xerr=[mean - low, high - mean], label=point.shown(arm), **style)
-    axes.axvline(0, color="#555555", linewidth=0.8)
-    axes.set_yticks(range(len(names)), names)
-    axes.set(ylim=(len(names) - 0.5, -0.5), xlabel="Change in perplexity")
-    axes.set_title(f"Cost, emulated: {point.settings.model.name}")
-    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
-    plotting.legend(axes, fontsize=7.5)
+    plotting.legend(grid[0, 0], fontsize=7.5)
+    return Chart("serving_gain", _GAIN, figure)
 
 
 def _gain(axes: Axes, gains: pd.DataFrame) -> None:
     for index, ((gpu, scheme), rows) in enumerate(gains.groupby(["gpu", "scheme"], sort=False)):
         rows = rows.sort_values("clients")
         style = plotting.line_style(index)
-        style["color"] = plotting.COLOURS[(index + 3) % len(plotting.COLOURS)]  # not the first panel's
         axes.plot(rows["clients"], rows["gain"], label=f"{gpu}, {str(scheme).upper()}", **style)
     band = gains["band"].max()
     axes.axhspan(1 / (1 + band) - 1, band, color="#000000", alpha=0.07, linewidth=0)

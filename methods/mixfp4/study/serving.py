@@ -2,28 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import pandas as pd
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from hwbed.core.errors import Key
+from hwbed.core.errors import InputError, Key, suggest
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.models.catalog import ModelSetting
 from hwbed.core.models.layers import Arithmetic
 from hwbed.core.models.model import Model
 from hwbed.core.models.precision import MIXFP4, quantized, with_precision
-from hwbed.core.settings import Because, Distinct, Settings
+from hwbed.core.settings import Because, Distinct, Positive, Settings
 from hwbed.core.study import Context, Result
 from hwbed.methods.batching import scheduler
+from hwbed.methods.mixfp4.study.arms import TWO_PRODUCTS, UNQUANTIZED
 from hwbed.methods.shared.closed_loop import Clients, RequestLengths
 from hwbed.sim.deployment import NO_CACHING, Deployment, DeploymentSettings
 from hwbed.sim.server.settings import Engine
 from hwbed.sim.simulation import simulate
 from hwbed.sim.traffic.requests import Traffic
 
-UNQUANTIZED = "w16a16"
-TWO_PRODUCTS = "w4a4-mix"
-"""MixFP4 weights times NVFP4 activations, on FP4 tensor cores."""
 _ARITHMETIC: dict[str, Arithmetic] = {UNQUANTIZED: "bf16", "w4a16": "bf16", "w4a4": "fp4"}
 
 
@@ -37,6 +36,21 @@ class Serving(Settings):
     """Numbers of clients."""
     engine: Engine = Engine()
     workload: RequestLengths = RequestLengths()
+    price_per_hour: dict[str, Positive] = Field(default_factory=dict)
+    """Of one GPU, by its name. Without a price, a million tokens cost GPU seconds."""
+
+    @model_validator(mode="after")
+    def _prices_fit(self) -> Self:
+        names = [gpu.name for gpu in self.gpus]
+        for name in self.price_per_hour:
+            if name not in names:
+                message = f"this is not among `gpus`. {suggest(name, names)}"
+                raise InputError(message, key=("price_per_hour", name))
+        if self.price_per_hour and (missing := [name for name in names if name not in self.price_per_hour]):
+            raise InputError(
+                f"{missing[0]} needs a price too, or leave it out of `gpus`.", key=("price_per_hour",)
+            )
+        return self
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
@@ -48,7 +62,10 @@ class Serving(Settings):
             served = with_precision(model, MIXFP4)
         else:
             served = quantized(model, _ARITHMETIC[scheme], None if scheme == UNQUANTIZED else bits)
-        return DeploymentSettings.model_construct(gpu=gpu, model=served, engine=self.engine).deployment()
+        return self.deployed(gpu, served)
+
+    def deployed(self, gpu: Gpu, model: Model) -> Deployment:
+        return DeploymentSettings.model_construct(gpu=gpu, model=model, engine=self.engine).deployment()
 
 
 @dataclass(frozen=True)
@@ -63,7 +80,8 @@ class Served:
         served = simulate(self.deployment, traffic, scheduler("default"), progress=context.progress)
         metrics, trust = served.metrics(), served.trust()
         return Result(
-            {"output_throughput": metrics["output_throughput"], **trust.columns()},
+            {name: metrics[name] for name in ("output_throughput", "total_token_throughput")}
+            | trust.columns(),
             tables={"caveats": pd.DataFrame({"caveat": trust.warnings}, dtype=str)},
             checks=served.invariants(),
             warnings=served.warnings(),

@@ -1,86 +1,80 @@
-"""The `mixfp4` study's conclusion, claims and assumptions."""
+"""The `mixfp4` study's conclusion and assumptions."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, claim_above, judge, mean_of, undecided
-from hwbed.core.display.headlines import Finding, over_sweep
+from hwbed.core.claims import Claim
+from hwbed.core.display.headlines import Finding, counted, fitting, over_sweep
 from hwbed.core.study import Basis, Outcome, Summary, by_point, first_point_note
-from hwbed.methods.mixfp4.study.distributions import PAPER_CROSSOVER
-from hwbed.methods.mixfp4.study.serving import TWO_PRODUCTS, UNQUANTIZED
-from hwbed.methods.mixfp4.study.tables import Point, arm_name
+from hwbed.methods.mixfp4.study.arms import TWO_PRODUCTS, UNQUANTIZED, Arm
+from hwbed.methods.mixfp4.study.claims import claims_of
+from hwbed.methods.mixfp4.study.evaluated import shared
+from hwbed.methods.mixfp4.study.tables import Point, with_interval
 from hwbed.methods.shared.experiment.outcomes import labelled, of_part
 from hwbed.methods.shared.serving_notes import assumptions, trust_sentence
 
-_CROSSOVER_TOLERANCE = 0.05
-_PAPER_RIVALS = ("nvfp4", "nvint4", "4over6")
+_MOST_TOLD = 3
 _NO_HARDWARE = "No shipping tensor core decodes E1M2"
-_FINDING = Finding("MixFP4", "keep", "more of this model's quality at 4 bits than NVFP4", "than nvfp4")
-
-
-def _perplexity_claims(point: Point) -> Iterator[Claim]:
-    """The paper's table is for 4-bit weights and activations."""
-    plain, rotated = arm_name("w4a4", False), arm_name("w4a4", True)
-    findings = {
-        f"At {arm}, MixFP4 has lower perplexity than {rival}": ((rival, arm), ("mixfp4", arm))
-        for arm in (plain, rotated)
-        for rival in _PAPER_RIVALS
-    } | {
-        "At W4A4, a Hadamard transform lowers nvint4's perplexity": (("nvint4", plain), ("nvint4", rotated)),
-        "At W4A4, a Hadamard transform raises nvfp4's perplexity": (("nvfp4", rotated), ("nvfp4", plain)),
-    }
-    for statement, (worse, better) in findings.items():
-        if worse in point.losses and better in point.losses:
-            gaps = point.losses[worse] - point.losses[better]
-            judged = claim_above(f"{statement} (gap in nats a token)", gaps, 0, "+.3f", over="windows")
-            if count := point.unrounded_inputs:
-                why = f"{judged.measured}, but the inputs of {count:,} layers were not rounded"
-                judged = undecided(judged.statement, judged.expected, why)
-            yield judged
-
-
-def _crest_claim(point: Point) -> Iterator[Claim]:
-    if not point.part("crest") or point.settings.format("mixfp4").block_size != 16:
-        return
-    found = labelled(point.part("crest"), "crossovers")["crossover"].dropna()
-    least, most = PAPER_CROSSOVER * (1 - _CROSSOVER_TOLERANCE), PAPER_CROSSOVER * (1 + _CROSSOVER_TOLERANCE)
-    statement = "On Gaussian blocks, integers beat E2M1 up to the crest factor that the paper's model gives"
-    expected = f"{PAPER_CROSSOVER:.3f}, within {_CROSSOVER_TOLERANCE:.0%}"
-    yield judge(statement, mean_of(found, "tensors"), ".3f", above=least, below=most, expected=expected)
+_FINDING = Finding(
+    "MixFP4", "keep", "more of this model's quality at 4 bits than NVFP4", "MixFP4 .* than nvfp4"
+)
 
 
 def _span(changes: Collection[float]) -> str:
     return " to ".join(dict.fromkeys(f"{change:+.0%}" for change in (min(changes), max(changes))))
 
 
-def _headline(point: Point) -> str:
-    if judged := _FINDING.headline(_perplexity_claims(point)):
+def _headline(point: Point, claims: Sequence[Claim]) -> str:
+    if checkpoints := [arm for arm in point.arms if arm.checkpoint]:
+        best = min(checkpoints, key=lambda arm: point.kl(arm).value)
+        agrees = f"picks the same next token as its base model {point.scores[best]['agreement'].mean():.0%}"
+        which = "The checkpoint" if len(checkpoints) == 1 else "The closest checkpoint"
+        return fitting(f"{which}, {best.format}, {agrees} of the time.", f"{which} {agrees} of the time.")
+    if judged := _FINDING.headline(claims):
         return judged
-    if changes := [change.mean for change in point.changes.values()]:
-        return f"Rounding to 4 bits changes this model's perplexity, a measure of error, by {_span(changes)}."
+    if changes := [point.change(arm, Arm()).mean for arm in point.arms]:
+        return f"Quantizing changes this model's perplexity, a measure of error, by {_span(changes)}."
     if len(point.gains):
         return f"Serving at 4 bits changes simulated throughput by {_span(list(point.gains['gain']))}."
     return "This run compares 4-bit formats on random numbers, and gives no verdict on a real model."
 
 
-def _conclusion(point: Point) -> Iterator[str]:
-    settings, changes = point.settings, point.changes
-    if changes:
+def _quality(point: Point) -> Iterator[str]:
+    settings = point.settings
+    yield (
+        f"{settings.model.name} has a perplexity of {point.perplexity_of(Arm()):.2f} on "
+        f"{len(point.scores[Arm()]):,} windows of {settings.window_tokens:,} tokens."
+    )
+    for arm in [arm for arm in point.arms if arm.checkpoint][:_MOST_TOLD]:
         yield (
-            f"{settings.model.name} has a perplexity of {np.exp(point.baseline.mean()):.2f} on "
-            f"{len(point.losses):,} windows of {settings.window_tokens:,} tokens."
+            f"The checkpoint {arm.format} has a KL of {point.kl(arm).value:#.3g} nats a token from it, and "
+            f"changes that perplexity by {point.change(arm, Arm()).mean:+.1%}."
         )
-        for arm in (arm_name(scheme, False) for scheme in settings.schemes):
-            own = {name: change for (name, its_arm), change in changes.items() if its_arm == arm}
-            shown = [name for name in ("mixfp4", "nvfp4") if name in own] or list(own)[:2]
-            costs = " and ".join(f"{own[name].mean:+.1%} in {name}" for name in shown)
-            gap = point.against_nvfp4("mixfp4", arm) if "mixfp4" in own else None
-            versus = f"; mixfp4 against nvfp4 is {gap}" if gap else ""
-            if shown:
-                yield f"At {point.shown(arm)} it changes by {costs}{versus}."
+    plain = [arm for arm in point.arms if not arm.checkpoint and not arm.rotated and arm.bits is None]
+    for way in dict.fromkeys(arm.way for arm in plain):
+        own = {arm.format: arm for arm in plain if arm.way == way}
+        shown = [own[name] for name in ("mixfp4", "nvfp4") if name in own] or list(own.values())[:2]
+        costs = " and ".join(f"{point.kl(arm).value:#.3g} in {arm.format}" for arm in shown)
+        versus = ""
+        if [arm.format for arm in shown] == ["mixfp4", "nvfp4"]:
+            versus = f"; mixfp4 saves {with_interval(point.kl_saved(*shown), '.0%')}"
+        yield f"At {point.shown(shown[0])} the KL is {costs}{versus}."
+    if len(point.costs):
+        picks = point.costs[point.costs["pick"]]
+        busiest = picks[picks["clients"] == picks["clients"].max()].head(_MOST_TOLD)
+        told = ", and ".join(
+            f"{arm.title} on {gpu}" for arm, gpu in zip(busiest["arm"], busiest["gpu"], strict=True)
+        )
+        load = counted(int(picks["clients"].max()), "client")
+        yield f"Of those whose simulated cost ties with the cheapest at {load}, the most faithful is {told}."
+
+
+def _conclusion(point: Point) -> Iterator[str]:
+    changes = point.arms
+    if changes:
+        yield from _quality(point)
     elif point.part("qsnr"):
         rows = point.rows("qsnr").query("distribution == 'gaussian' and not rotated")
         figures = rows.groupby("format", sort=False)["qsnr_db"].mean()
@@ -108,6 +102,20 @@ def _conclusion(point: Point) -> Iterator[str]:
             yield f"{_NO_HARDWARE}, so W4A4 is NVFP4's gain, and not MixFP4's."
 
 
+def _calibration(point: Point) -> Iterator[str]:
+    if not any(arm.rounds_inputs or arm.method == "gptq" or arm.bits for arm in point.arms):
+        return
+    subject, own = point.part("perplexity")[0].cell.work.subject, point.settings.calibration
+    spare = len(subject.text) - subject.windows
+    if own.text:
+        source = f"{counted(len(subject.calibration), 'window')} of {own.text.path.name}"
+    elif spare > 0:
+        source = f"{counted(min(own.windows, spare), 'other window')} of the same text"
+    else:
+        source = "the scored windows themselves, as the text has no others"
+    yield f"Recipes are calibrated on {source}. That fixes each input's tensor scale, and larger inputs clip."
+
+
 def _assumptions(point: Point) -> Iterator[str]:
     settings = point.settings
     yield (
@@ -117,14 +125,25 @@ def _assumptions(point: Point) -> Iterator[str]:
     if point.part("perplexity"):
         text = settings.text.path.name if settings.text else "Python's language reference"
         yield (
-            f"Perplexity is per token, for {settings.model.source} on windows drawn at random from {text}. "
-            "Intervals are t intervals on the differences between two models' losses, window by window."
+            f"Scores are per token, for {settings.model.source} on windows drawn at random from {text}. "
+            "KL is KL(base ‖ quantized), over the whole vocabulary. Intervals are t intervals over the "
+            "windows, and a comparison pairs its two models window by window."
         )
+        scales = "Each layer has its own tensor scale, as with `hwbed quantize --separate-scales`"
+        if not settings.separate_scales:
+            scales = "Layers that a server joins share their tensor scales, as in `hwbed quantize`"
         yield (
-            "Linear layers are rounded to nearest, with no calibration. Embeddings, the output head, "
-            "attention and the KV cache are not quantized. Arithmetic, and what W4A16 calls 16-bit, is "
-            "float32. At W4A4, each layer's input takes a tensor scale from the whole window. Each "
-            "weight has its own tensor scale, as with `hwbed quantize --separate-scales`."
+            "Recipes round linear layers and experts, to nearest unless they say GPTQ. Embeddings, the "
+            "output head and attention are not quantized, nor is the KV cache, even if a checkpoint asks for "
+            f"that. Arithmetic, and what W4A16 calls 16-bit, is float32. {scales}."
+        )
+        yield from _calibration(point)
+    if len(point.costs):
+        yield (
+            "A cost counts input and output tokens, with each layer in the format that was scored. There is "
+            "none where the GPU cannot multiply as was scored: W4A4 without FP4 tensor cores or with "
+            "inputs that are not plain E2M1, and any rotation. W4A16 is timed as the engine's weight-only "
+            "kernels are, also for formats that no engine reads. FP8 is weight-only on GPUs without FP8."
         )
     if settings.hadamard:
         yield "A repeat draws one set of Hadamard signs, so the intervals leave out the choice of signs."
@@ -133,7 +152,7 @@ def _assumptions(point: Point) -> Iterator[str]:
             f"Served weights take {settings.served_bits:g} bits, under mixed "
             "batching. W4A16 multiplies in BF16 and is timed as the engine's weight-only kernels are. "
             f"W4A4 is simulated only on GPUs with FP4 tensor cores. {TWO_PRODUCTS.upper()} has half its rate "
-            "of arithmetic, on RTX Blackwell alone, and its perplexity is not taken."
+            "of arithmetic, on RTX Blackwell alone."
         )
         caveats = labelled(served, "caveats").drop_duplicates(["served_model", "caveat"])
         yield from (f"{row.served_model!s}: {row.caveat!s}" for row in caveats.itertuples())
@@ -142,10 +161,10 @@ def _assumptions(point: Point) -> Iterator[str]:
 
 def _warnings(point: Point) -> Iterator[str]:
     model, source = point.settings.model.name, point.settings.model.source
-    keep = next((each.cell.work.keep for each in point.part("perplexity")), ())
-    if uneven := keep[len(point.settings.keep) :]:
+    uneven = next((each.cell.work.subject.uneven for each in point.part("perplexity")), ())
+    if uneven:
         yield f"A format's blocks do not fit {len(uneven):,} layers, such as {uneven[0]}, so all keep them."
-    if keep and point.part("serving"):
+    if (uneven or point.settings.keep) and point.part("serving"):
         yield "The serving gain is for 4 bits in every layer, those that the perplexity keeps included."
     served = {each.cell.labels["served_model"] for each in point.outcomes}
     if "serving" in point.settings.parts and model not in served:
@@ -153,8 +172,11 @@ def _warnings(point: Point) -> Iterator[str]:
 
 
 def _tables(point: Point) -> Iterator[tuple[str, pd.DataFrame]]:
-    if len(point.losses):
+    if point.arms:
+        yield "quality", point.quality()
         yield "perplexity", point.perplexity()
+    if len(point.costs):
+        yield "cost_of_a_million_tokens", point.cost_table()
     if len(qsnr := point.qsnr()):
         yield "signal_to_noise_in_decibels", qsnr.map("{:.2f}".format, na_action="ignore").reset_index()
     if len(point.gains):
@@ -165,18 +187,23 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.mixfp4.study.figures import charts
 
     points = {name: Point(group) for name, group in by_point(outcomes).items()}
-    claims, tables = [], dict[str, list[pd.DataFrame]]()
+    shared.cache_clear()  # Cells may have run in this process.
+    claims, headlines, tables = [], {}, dict[str, list[pd.DataFrame]]()
     for name, point in points.items():
-        for claim in (*_perplexity_claims(point), *_crest_claim(point)):
+        own = list(claims_of(point))
+        headlines[name] = _headline(point, own)
+        for claim in own:
             claims.append(replace(claim, statement=f"{claim.statement} ({name})") if name else claim)
         for title, table in _tables(point):
             swept = pd.DataFrame([point.outcomes[0].swept] * len(table))
             tables.setdefault(title, []).append(pd.concat([swept, table], axis=1))
     first = next(iter(points.values()))
-    bases: dict[str, Basis] = {"serving_gain": "simulated", "cost_and_gain": "emulated and simulated"}
+    bases: dict[str, Basis] = {"serving_gain": "simulated"}
+    if "cost_of_a_million_tokens" in tables:
+        bases |= dict.fromkeys(("quality_and_cost", "cost_of_a_million_tokens"), "emulated and simulated")
     evaluated = of_part(outcomes, "perplexity")
     return Summary(
-        headline=over_sweep({name: _headline(point) for name, point in points.items()}),
+        headline=over_sweep(headlines),
         conclusion=" ".join(_conclusion(first)) + first_point_note(points),
         claims=claims,
         charts=list(charts(first)),
@@ -185,5 +212,11 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         warnings=list(dict.fromkeys(warning for point in points.values() for warning in _warnings(point))),
         assumptions=list(_assumptions(first)),
         plotted=[o for o in evaluated if o.cell.labels["scheme"] != UNQUANTIZED] or of_part(outcomes, "qsnr"),
-        plotted_labels=("scheme" if evaluated else "distribution", "rotated", "format"),
+        plotted_labels=(
+            "scheme" if evaluated else "distribution",
+            "rotated",
+            "method",
+            "budget_bits",
+            "format",
+        ),
     )

@@ -17,6 +17,7 @@ from hwbed.core.io.tables.reader import Layout, read_table, value_text
 from hwbed.core.settings import Sources
 
 _PLAIN = (".txt", ".md", ".rst", ".text")
+_TABLES = {".csv", ".tsv", ".parquet", ".xlsx"}
 _PAIRS = (
     ("question", "answer"),
     ("prompt", "completion"),
@@ -68,6 +69,14 @@ def read_records(path: str | Path) -> list[Record]:
         if _is_plain(path):
             return paragraphs(text)
     return list(_rows(path))
+
+
+def calibration_texts(path: Path) -> list[str]:
+    """Read a table, JSON records, chats or a folder of documents. Any other file is one plain text."""
+    is_table = not _TABLES.isdisjoint(suffix.lower() for suffix in path.suffixes)
+    if not path.is_dir() and not is_table and not is_json(text := read_text(path)):
+        return [text]
+    return ["\n\n".join(filter(None, (record.request, record.answer))) for record in read_records(path)]
 
 
 def paragraphs(text: str) -> list[Record]:

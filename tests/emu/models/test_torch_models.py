@@ -4,11 +4,15 @@ import numpy as np
 import pytest
 import tiny_models
 import torch
+from compressed_tensors.quantization import QuantizationArgs, fake_quantize
+from compressed_tensors.quantization.utils import compute_dynamic_scales_and_zp
 from fp4 import round_trip
 from torch import nn
 from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor, per_tensor_amax_to_scale
 
 from hwbed import InputError, emu
+from hwbed.emu.models.inputs import round_inputs
+from hwbed.emu.models.rounded import InputRounding
 
 TOKENS = torch.arange(24)[None]
 
@@ -113,6 +117,49 @@ def test_stacked_experts_are_quantized_and_their_router_is_not():
     assert torch.equal(mlp.experts.down_proj, torch.stack([*map(rounded, before.experts.down_proj)]))
     assert torch.equal(mlp.gate.weight, before.gate.weight)
     assert report["values"].sum() == sum(p.numel() for p in model.parameters() if p.ndim > 1)
+
+
+def test_experts_round_both_of_their_inputs():
+    model, x = tiny_models.mixtral(), torch.randn(5, 32)
+    emu.quantize_model(model, activations=True)
+    experts = copy.deepcopy(model).model.layers[0].mlp.experts
+    gate, up = (rounded(x) @ experts.gate_up_proj[1].T).chunk(2, -1)
+    expected = rounded(nn.functional.silu(gate) * up) @ experts.down_proj[1].T
+    torch.testing.assert_close(experts(x, torch.ones(5, 1, dtype=int), torch.full((5, 1), 0.5)), expected / 2)
+
+
+def test_as_in_a_checkpoint_joined_layers_share_a_scale_and_are_kept_together():
+    model = tiny_models.llama()
+    mlp = model.model.layers[0].mlp
+    joined = torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight])
+    report = emu.quantize_model(model, keep="v_proj", separate_scales=False)
+    assert torch.equal(torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight]), rounded(joined))
+    assert kept(report)["model.layers.1.self_attn.q_proj"].endswith(
+        "format of model.layers.1.self_attn.v_proj"
+    )
+
+
+@pytest.mark.parametrize(
+    ("rounding", "strategy"),
+    [
+        (InputRounding("fp8"), {"type": "float", "strategy": "token"}),
+        (InputRounding("int8", group=0), {"type": "int", "strategy": "tensor"}),
+        (InputRounding("fp8", group=16), {"type": "float", "strategy": "group", "group_size": 16}),
+        (InputRounding("fp8", peak=1.5), {"type": "float", "strategy": "tensor"}),
+    ],
+)
+def test_8_bit_inputs_are_rounded_as_compressed_tensors_rounds_them(rounding, strategy):
+    model, x = (
+        nn.Sequential(nn.Linear(32, 8)),
+        torch.randn(1, 5, 32, generator=torch.Generator().manual_seed(0)),
+    )
+    args = QuantizationArgs(num_bits=8, dynamic=True, **strategy)
+    scale, zero = compute_dynamic_scales_and_zp(x, args, model)
+    if rounding.peak or rounding.format == "int8":  # vLLM's INT8 kernel divides by 127, and this by 127.5.
+        scale = torch.full_like(scale, 1.5 / 448 if rounding.peak else x.abs().max() / 127)
+    expected = model(fake_quantize(x, scale, zero, args))
+    round_inputs(model, {"0": rounding})
+    torch.testing.assert_close(model(x), expected)
 
 
 def test_after_an_error_the_model_is_unchanged():

@@ -1,6 +1,8 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,8 +15,11 @@ import hwbed
 from hwbed import emu, sim
 from hwbed.core.models.precision import quantized
 from hwbed.methods import batching
-from hwbed.methods.mixfp4.study import distributions
+from hwbed.methods.mixfp4.study import distributions, evaluated
+from hwbed.methods.mixfp4.study.evaluated import Subject, shared
 from hwbed.methods.mixfp4.study.perplexity import paired_change, text_windows, window_losses
+from hwbed.methods.mixfp4.study.scoring import Base
+from hwbed.methods.shared.language.model import LanguageModel
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +41,7 @@ def scenario(tmp_path_factory):
     }
 
 
+RTX = "rtx-pro-6000-server"
 SERVING = {"concurrency": [1, 64], "workload": {"requests": 128, "input_tokens": 30, "output_tokens": 30}}
 
 
@@ -81,15 +87,15 @@ def test_the_whole_study(scenario, tmp_path):
     model = tiny_models.llama()
     windows = text_windows(tiny_models.tokenizer(), scenario["text"].read_text(), 32)
     baseline = window_losses(model, windows)
-    emu.quantize_model(model, "nvfp4", activations=True)
+    emu.quantize_model(model, "nvfp4", activations=True, separate_scales=False, calibration=windows)
     losses, table = (
         window_losses(model, windows),
         results.overview["perplexity"].set_index(["scheme", "format"]),
     )
-    assert len(table) == 7 and "on 6 windows of 32 tokens" in results.conclusion
+    assert len(table) == 9 and "on 6 windows of 32 tokens" in results.conclusion
     assert table.loc[("W4A4", "nvfp4"), "change (95% interval)"] == str(paired_change(losses, baseline))
     perplexities = results.summary.query("part == 'perplexity'")["perplexity"]
-    assert perplexities.nunique() == 7 and np.isclose(perplexities, np.exp(losses.mean()), rtol=1e-9).any()
+    assert perplexities.nunique() == 9 and np.isclose(perplexities, np.exp(losses.mean()), rtol=1e-6).any()
 
     gains = (
         results.overview["serving_gain"]
@@ -111,6 +117,17 @@ def test_the_whole_study(scenario, tmp_path):
     assert gains.loc[("h200-sxm", "W4A16", 1), "gain, %"] == round(100 * (fast / slow - 1), 1)
     assert 1.3 < fast / slow < full.weight_bytes / narrow.weight_bytes
 
+    costs = results.tables["costs"].query("with_clients == 64 and not rotated")
+    costs = costs.set_index(["on_gpu", "format", "scheme"])["gpu_s_per_million_tokens"]
+    served = results.summary.query("part == 'serving' and served_model == 'tiny' and clients == 64")
+    tokens = served.set_index(["gpu", "scheme"])["total_token_throughput"]
+    for format, scheme in (("unquantized", "w16a16"), ("mixfp4", "w4a16"), ("nvfp4", "w4a4")):
+        assert costs[RTX, format, scheme] == pytest.approx(1e6 / tokens[RTX, scheme])
+    assert not {("h200-sxm", "nvfp4", "w4a4"), (RTX, "mixfp4", "w4a4")} & set(costs.index)
+    assert {chart.name for chart in results.charts} >= {"quality_and_cost", "quality", "serving_gain"}
+    roles = results.claims.set_index("role")["statement"]
+    assert roles["headline"].startswith("At W4A4, MixFP4 is closer") and roles["control"].startswith("fp8")
+
     unchecked = [line for line in results.assumptions if "so the error may be larger" in line]
     assert [line.partition(":")[0] for line in unchecked] == ["tiny"]
     report = (tmp_path / "report.html").read_text()
@@ -129,6 +146,7 @@ def test_a_sweep_with_repeats_on_a_model_that_the_simulator_lacks(scenario):
         "model": scenario["model"].with_name("bloom"),
         "parts": ["perplexity", "serving"],
         "schemes": ["w4a4"],
+        "baselines": [],
     }
     results = hwbed.run(scenario | keys | {"repeats": 2, "windows": 4, "sweep": {"block_size": [16, 32]}})
     assert results.ok and any("No serving gain is shown for bloom" in warning for warning in results.warnings)
@@ -136,16 +154,90 @@ def test_a_sweep_with_repeats_on_a_model_that_the_simulator_lacks(scenario):
     assert results.overview["perplexity"]["block_size"].tolist() == [16] * 3 + [32] * 3
 
 
-def test_w4a4_gets_no_verdict_where_inputs_were_not_rounded(scenario, tmp_path):
-    tiny_models.mixtral().save_pretrained(
-        tmp_path
-    )  # Its experts are stacked, so their inputs are out of reach.
+@pytest.mark.parametrize("reached", [True, False])
+def test_w4a4_gets_a_verdict_only_where_every_input_was_rounded(scenario, tmp_path, reached):
+    sizes = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 1, "time_step_rank": 16}
+    # Mamba multiplies by dt_proj's weight without calling the layer.
+    model = (
+        tiny_models.mixtral() if reached else transformers.MambaForCausalLM(transformers.MambaConfig(**sizes))
+    )
+    model.save_pretrained(tmp_path)
     tiny_models.tokenizer().save_pretrained(tmp_path)
-    results = hwbed.run(scenario | {"model": tmp_path, "parts": ["perplexity"], "schemes": ["w4a4"]})
-    [judged] = results.claims.query("kind == 'claim'").itertuples()
-    assert judged.verdict == "inconclusive" and "inputs of 2 layers were not rounded" in judged.measured
-    assert "At partial W4A4 it changes" in results.conclusion
-    assert set(results.overview["perplexity"]["scheme"]) == {"", "partial W4A4"}
+    keys = {"model": tmp_path, "parts": ["perplexity"], "schemes": ["w4a4"], "baselines": []}
+    results = hwbed.run(scenario | keys)
+    judged = results.claims.query("kind == 'claim' and role != 'control'")
+    assert set(judged["measured"].str.contains("inputs of 1 layers were not rounded")) == {not reached}
+    assert reached or set(judged["verdict"]) == {"inconclusive"}
+    assert set(results.overview["quality"]["scheme"]) == {"W4A4" if reached else "partial W4A4"}
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_scores_are_scipys_kl_and_the_share_of_equal_top_tokens(family):
+    base, other = (getattr(tiny_models, family)() for _ in range(2))
+    emu.quantize_model(other, "nvfp4")
+    windows = np.random.default_rng(0).integers(0, 64, (3, 40))
+    p, q = (each(torch.tensor(windows)).logits[:, :-1].detach().softmax(-1).numpy() for each in (base, other))
+    scores = Base(base, windows).score(other)
+    assert scores["kl"].tolist() == pytest.approx(scipy.stats.entropy(p, q, axis=-1).mean(1), rel=5e-3)
+    assert scores["agreement"].tolist() == pytest.approx((p.argmax(-1) == q.argmax(-1)).mean(1))
+    assert scores["loss"].tolist() == pytest.approx(window_losses(other, windows))
+    assert any(each.is_meta for each in base.parameters())
+
+
+def test_a_checkpoint_scores_and_costs_what_its_recipe_does(scenario, tmp_path):
+    other = tmp_path / "other.txt"
+    other.write_text(" ".join(np.random.default_rng(1).choice(tiny_models.WORDS, 128)))
+    options = {"calibration": other, "activations": True, "method": "gptq", "bits": 6, "sample_tokens": 32}
+    emu.quantize_checkpoint(scenario["model"], "nvfp4", tmp_path / "mine", **options)
+    keys = {
+        "parts": ["perplexity", "serving"],
+        "formats": [],
+        "baselines": ["int4"],
+        "schemes": ["w4a4"],
+        "checkpoints": [tmp_path / "mine"],
+        "calibration": other,
+        "recipes": [
+            {"format": "nvfp4", "method": "gptq", "bits": 6},
+            {"format": "mixfp4", "scheme": "w4a4-mix"},
+            {"format": "int4", "method": "gptq"},
+        ],
+        "serving": SERVING | {"gpus": [RTX], "concurrency": [64], "price_per_hour": {RTX: 1.8}},
+    }
+    results = hwbed.run(scenario | keys)
+    assert results.ok and results.headline.startswith("The checkpoint, mine, picks the same next token")
+    rows = results.summary.query("part == 'perplexity'").set_index("format")
+    assert rows.loc["mine", "kl"] == pytest.approx(rows.loc["nvfp4", "kl"], rel=1e-4)
+    assert rows.loc["mine", "bits_per_weight"] == pytest.approx(
+        rows.loc["nvfp4", "bits_per_weight"], rel=0.03
+    )
+    assert 5 < rows.loc["nvfp4", "bits_per_weight"] <= 6 and set(rows.loc["int4", "bits_per_weight"]) == {4.5}
+    assert set(results.tables["layers"].query("format == 'nvfp4'")["layer_format"]) >= {"nvfp4", "fp8"}
+    assert "GPTQ brings int4 closer" in results.claims["statement"].iloc[-1]
+
+    seconds = results.tables["costs"].groupby("format")["gpu_s_per_million_tokens"].first()
+    assert seconds["mine"] == seconds["nvfp4"] != seconds["mixfp4"]
+    shown = results.overview["cost_of_a_million_tokens"].set_index("format")["cost, 64 clients"]
+    assert float(shown["mine"]) == pytest.approx(seconds["mine"] * 1.8 / 3600, rel=5e-3)
+    assert shown.str.endswith("(pick)").tolist() == [True] + [False] * 5  # So small a model gains nothing.
+
+
+def test_calibration_never_takes_a_scored_window(scenario):
+    windows = text_windows(tiny_models.tokenizer(), scenario["text"].read_text(), 32)
+    subject = Subject(LanguageModel(str(scenario["model"])), windows, 2, 32, emu.FORMATS["nvfp4"], (), False)
+    common = shared(subject, 0, 0, "cpu")
+    assert sorted([*common.calibration.tolist(), *windows[common.scored].tolist()]) == sorted(
+        windows.tolist()
+    )
+
+
+def test_on_a_gpu_the_kernels_round_the_formats_that_they_know(monkeypatch):
+    on_gpu, warnings = SimpleNamespace(is_cuda=True), []
+    monkeypatch.setattr(evaluated, "Gpu", lambda _: None)
+    formats = emu.FORMATS["mixfp4"], emu.FORMATS["mxfp4"], emu.get_format("nvfp4", hadamard_seed=0), "fp8"
+    assert [evaluated.backend_for(each, on_gpu, warnings) for each in formats] == ["cuda", *["numba"] * 3]
+    assert evaluated.backend_for(formats[0], torch.ones(1), warnings) == "numba" and not warnings
+    monkeypatch.setattr(evaluated, "Gpu", Mock(side_effect=hwbed.InputError("CuPy is not installed")))
+    assert evaluated.backend_for(formats[0], on_gpu, warnings) == "numba" and "CuPy" in warnings[0]
 
 
 def test_two_windows_give_a_change_no_interval():
@@ -164,8 +256,7 @@ def test_formats_are_compared_on_the_same_layers_and_gaps_are_told(scenario, tmp
     results = hwbed.run(scenario | keys)
     assert results.ok and results.summary["share_quantized"].nunique() == 1
     for words in (
-        "experts.down_proj, so all keep them",
-        "experts.gate_up_proj, cannot be reached",
+        "2 layers, such as model.layers.0.mlp.experts.gate_up_proj, so all keep them",
         "every layer",
     ):
         assert sum(words in warning for warning in results.warnings) == 1
@@ -186,6 +277,14 @@ def test_formats_are_compared_on_the_same_layers_and_gaps_are_told(scenario, tmp
         ({"block_size": 12}, "block_size: the block size must be one of"),
         ({"formats": ["nvfp4", "NVFP4"]}, "nvfp4 is listed twice"),
         ({"formats": ["fp4"]}, "unknown format"),
+        ({"formats": [], "baselines": []}, "there is nothing to score"),
+        ({"method": "gptq"}, "calibration: GPTQ and a budget must not learn from the windows that score"),
+        ({"calibration": "short.txt"}, "calibration: the calibration text has 2 tokens"),
+        ({"recipes": [{"format": "nvfp4", "bits": 3}]}, "recipes.0.bits: bits must be from"),
+        ({"recipes": [{"format": "fp8", "method": "gptq"}]}, "fp8 is always rounded to nearest"),
+        ({"checkpoints": ["untokenized"]}, "untokenized"),
+        ({"checkpoints": ["another"]}, "checkpoints.0: its num_hidden_layers is 3, and tiny's is 2"),
+        ({"parts": ["serving"], "serving": {"price_per_hour": {"h200": 2}}}, "Did you mean 'h200-sxm'"),
         ({"parts": ["qsnr"]}, "`parts` has no perplexity"),
         ({"parts": ["perplexity", "serving"]}, "serving.workload: no request can be served"),
     ],
@@ -198,6 +297,8 @@ def test_bad_settings_are_refused_before_any_cell_runs(scenario, cli, keys, mess
             scenario["model"], name, ignore=shutil.ignore_patterns("tok*" * (name == "untokenized"))
         )
     tiny_models.llama(num_hidden_layers=3).config.save_pretrained("deeper")
+    if keys.get("checkpoints") == ["another"]:
+        emu.quantize_checkpoint("deeper", "nvfp4", "another")
     Path("cut/model.safetensors").write_bytes(Path("cut/model.safetensors").read_bytes()[:-9])
     with pytest.raises(hwbed.InputError) as refusal:
         hwbed.run(scenario | {"parts": ["perplexity"]} | keys, progress=lambda *_: pytest.fail("a cell ran"))
