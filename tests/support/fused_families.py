@@ -79,7 +79,9 @@ FAMILIES = {
     "glm5_next_text": _INDEXED | _MLPS | {"qk_rope_head_dim": None, "head_dim": None},
     "olmo_hybrid": _HYBRID,
     "beam": _MLPS,
-    "qwen4_exp_text": _INDEXED,
+    "qwen4_exp_text": _INDEXED
+    | {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 32, "indexer_budget": 16}
+    | {"indexer_compress_ratio": 4, "ple_layer_ids": [1]},
     "glm4v_text": {
         "rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [4, 6, 6]}
     },
