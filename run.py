@@ -18,6 +18,7 @@ python3 run.py bench-explorer     time a slider's redraw against the released co
 python3 run.py bench-traces       run the trace reader's
 python3 run.py bench-four-runs    calibrate on four runs of each public family, and score its others
 python3 run.py bench-aiconfigurator  score NVIDIA's AIConfigurator on the public runs
+python3 run.py bench-checkpoints  check written checkpoints against vLLM and llm-compressor
 python3 run.py bench-defaults NAME  try a method's defaults on real data, beside its baseline
 python3 run.py real-kernels [--faults]  fetch other projects' FP4 kernels, and validate them
 python3 run.py gpu                compare the interpreter with the GPU, test the kernels there, and time them
@@ -37,6 +38,7 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 EXTRAS = {
     **dict.fromkeys(("test", "lint", "check", "bench-emu", "bench-explorer"), "dev"),
     "explore": "explore",
+    "bench-checkpoints": "models",
     **dict.fromkeys(("validate", "kernels"), "kernels"),
     "real-kernels": "triton",
     "gpu": "dev,cuda",
@@ -130,6 +132,7 @@ def main(command: str = "--help", *rest: str) -> None:
         "bench-explorer",
         "bench-traces",
         "bench-four-runs",
+        "bench-checkpoints",
     ):
         call(PYTHON, f"benchmarks/{command.removeprefix('bench-').replace('-', '_')}.py", *rest)
     else:

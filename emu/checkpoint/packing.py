@@ -23,6 +23,7 @@ from hwbed.emu.checkpoint.torch_names import Renamer, empty_model, has_transform
 from hwbed.emu.checkpoint.writer import Writer
 from hwbed.emu.formats.block_formats import Format, get_format
 from hwbed.emu.models.layers import HEAD
+from hwbed.emu.models.nearest import require_budget
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,10 +65,8 @@ def quantize_checkpoint(
     require_choice("method", method, METHODS)
     require_count("samples", samples)
     require_count("sample_tokens", sample_tokens)
-    if bits is not None and not format.bits_per_value <= bits <= 16:
-        raise InputError(
-            f"the budget must be from {format.name}'s {format.bits_per_value:g} bits to 16; got {bits:g}."
-        )
+    if bits is not None:
+        require_budget(bits, format)
     needs_peaks = activations and not format.power_of_two_scales
     asked = {"--bits": bits is not None, "--activations": needs_peaks, "--method gptq": method == "gptq"}
     runs = [option for option, is_asked in asked.items() if is_asked]

@@ -67,17 +67,24 @@ def plan(source: Source, format: Format, keep: str | Iterable[str]) -> list[Laye
     found = list(_layers(source))
     names = {name: None for layer in found for name in (layer.name, _own_name(layer))}
     patterns = rules.checked_patterns(keep, list(names))
-    planned = []
+    planned, routers = [], _routers(found)
     for layer in found:
         if obstacle := _obstacle(layer, source):
             planned.append(layer.kept(obstacle))
             continue
         reason = rules.reason_to_keep(layer.name, layer.shape, format, patterns)
-        if layer.stack:
+        if layer.name in routers:
+            reason = "it is an expert router"
+        elif layer.stack:
             reason = reason or rules.reason_to_keep(_own_name(layer), layer.shape, format, patterns)
         layer = replace(layer, format=format, is_linear=True)
         planned.append(layer.kept(reason) if reason else layer)
     return planned
+
+
+def _routers(layers: Sequence[Layer]) -> set[str]:
+    """Return the gates that sit beside experts, whatever the module around them is called."""
+    return {layer.unit.removesuffix("experts") + "gate" for layer in layers if layer.unit != layer.name}
 
 
 def _own_name(layer: Layer) -> str:

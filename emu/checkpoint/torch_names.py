@@ -42,6 +42,8 @@ def architecture(source: Source) -> tuple[Any, Any]:
             for each in saved
             if isinstance(each, type) and issubclass(each, transformers.PreTrainedModel)
         ]
+        if not models and type(config) not in usual:
+            raise InputError(f"transformers exports no class for the type '{kind}'.")
         return models[0] if models else usual[type(config)], config
 
 

@@ -81,7 +81,7 @@ FAMILIES = {
     "beam": _MLPS,
     "qwen4_exp_text": _INDEXED
     | {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 32, "indexer_budget": 16}
-    | {"indexer_compress_ratio": 4, "ple_layer_ids": [1]},
+    | {"indexer_compress_ratio": 4, "ple_layer_ids": [1], "eos_token_id": 1},
     "glm4v_text": {
         "rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [4, 6, 6]}
     },

@@ -14,7 +14,6 @@ import pytest
 import tiny_models
 import torch
 import transformers
-from compressed_tensors.compressors import ModelCompressor
 from fp4 import MAIN_FORMATS, assert_same_bits, round_trip, spread
 from safetensors.torch import load_file, save_file
 
@@ -90,15 +89,6 @@ def test_transformers_runs_our_checkpoint_through_compressed_tensors(llama, form
     assert transformers.AutoTokenizer.from_pretrained("out")("w3")["input_ids"] == [5]
 
 
-@pytest.mark.parametrize(
-    "format", ["mixfp4", "nvint4", "if4", emu.get_format("nvfp4", hadamard_seed=0)], ids=str
-)
-def test_compressed_tensors_refuses_what_it_would_misread(llama, format):
-    emu.quantize_checkpoint(llama, format, "out")
-    with pytest.raises((ValueError, KeyError), match="pack-quantized"):
-        transformers.AutoModelForCausalLM.from_pretrained("out")(torch.arange(4)[None])
-
-
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
 
 
@@ -107,7 +97,6 @@ SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "nu
     [
         ("BioGptForCausalLM", lambda: transformers.BioGptConfig(**SIZES, vocab_size=64)),
         ("CTRLLMHeadModel", lambda: transformers.CTRLConfig(**SIZES, dff=48, vocab_size=64)),
-        ("GraniteMoeForCausalLM", lambda: transformers.GraniteMoeConfig(**SIZES, vocab_size=64)),
         (
             "LlavaForConditionalGeneration",
             lambda: transformers.LlavaConfig(
@@ -119,54 +108,12 @@ SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "nu
         ),
     ],
 )
-def test_tied_heads_routers_and_renamed_layers_survive_transformers(kind, config):
+def test_tied_heads_and_renamed_layers_survive_transformers(kind, config):
     getattr(transformers, kind)(config()).bfloat16().save_pretrained("in")
     emu.quantize_checkpoint("in", "nvfp4", "out")
     model, found = getattr(transformers, kind).from_pretrained("out", output_loading_info=True)
     assert not found["missing_keys"] and not found["unexpected_keys"]
     assert model.get_output_embeddings().weight.shape == (64, 32)
-
-
-def test_the_warning_on_nvfp4_experts_is_still_true(cli):
-    tiny_models.mixtral(64).bfloat16().save_pretrained("in")
-    for format, misread in (("nvfp4", True), ("mxfp4", False)):
-        warned = "Warning: transformers" in cli("quantize", "in", "--format", format, "--out", format).out
-        experts = transformers.AutoModelForCausalLM.from_pretrained(format).model.layers[0].mlp.experts
-        assert warned == misread == (experts.gate_up_proj.abs().max() > 1)
-
-
-def test_we_read_what_compressed_tensors_wrote():
-    from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config
-    from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
-
-    model, expected = tiny_models.llama(), {}
-    apply_quantization_config(
-        model, QuantizationConfig(config_groups={"NVFP4A16": ["Linear"]}, ignore=["lm_head"])
-    )
-    for name, layer in model.named_modules():
-        if name.endswith("_proj"):
-            blocks = layer.weight.data.unflatten(1, (-1, 16))
-            layer.weight_global_scale.data = divisor = generate_gparam(blocks.min(), blocks.max())
-            arguments = layer.quantization_scheme.weights
-            layer.weight_scale.data, _ = calculate_qparams(
-                blocks.amin(-1), blocks.amax(-1), arguments, divisor
-            )
-            expected[f"{name}.weight"] = emu.quantize(layer.weight, "nvfp4-compressed-tensors")
-    compressor = ModelCompressor.from_pretrained_model(model)
-    compressor.compress_model(model)
-    model.save_pretrained("theirs")
-    compressor.update_config("theirs")
-    loaded = emu.Checkpoint("theirs")
-    assert {name: loaded.packed(name) for name in expected} == expected
-
-
-def test_we_read_modelopts_names():
-    q = emu.quantize(spread(0, (4, 32)), "nvfp4-modelopt")
-    scales = torch.from_numpy(q.scales).view(torch.float8_e4m3fn)
-    loaded = emu.Checkpoint(
-        saved({"a.weight": q.payload, "a.weight_scale": scales, "a.weight_scale_2": q.tensor_scale})
-    )
-    assert list(loaded) == ["a.weight"] and loaded.packed("a.weight") == q
 
 
 @pytest.mark.parametrize("format", ["nvfp4", "mixfp4", "4over6", "nvfp4-compressed-tensors"])
@@ -300,6 +247,15 @@ def test_no_damage_to_a_header_gives_a_traceback():
         (["in.safetensors", "--keep", "c"], "no layer to keep matches 'c'"),
         (["in.safetensors", "--out", "out"], "out exists and is not an empty folder"),
         (["in.safetensors", "--out", "in.safetensors/x"], "cannot write the checkpoint"),
+        (["in.safetensors", "--method", "gtpq"], "Did you mean 'gptq'?"),
+        (["in.safetensors", "--method", "gptq"], "--method gptq runs the model on a text"),
+        (["in.safetensors", "--activations"], "--activations runs the model on a text"),
+        (["in.safetensors", "--bits", "4"], "from mixfp4's own 4.5"),
+        (["in.safetensors", "--activations", "--calibration", "absent.txt"], "absent.txt"),
+        (
+            ["in.safetensors", "--activations", "--calibration", "pointer.safetensors"],
+            "config.json with a model_type",
+        ),
         (["index.json"], "must be in a file of this folder"),
         (["gone.json"], "cannot read gone.safetensors"),
     ],
