@@ -213,7 +213,8 @@ def quantize(
     """Pack a checkpoint's linear layers into a 4-bit format, and report each layer's error."""
     from hwbed import emu
     from hwbed.cli import terminal
-    from hwbed.cli.quantize import account, calibration_texts
+    from hwbed.cli.quantize import account
+    from hwbed.methods.shared.language.records import calibration_texts
 
     chosen = emu.get_format(format, block_size=block_size, hadamard_seed=hadamard_seed)
     texts = None if calibration is None else calibration_texts(calibration.expanduser())

@@ -1,4 +1,4 @@
-"""What `hwbed quantize` reads for calibration, and says of its work."""
+"""What `hwbed quantize` says of its work."""
 
 import json
 from collections.abc import Iterator
@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from hwbed.core.io.files import read_text
-from hwbed.core.io.json_text import is_json
 from hwbed.emu.checkpoint import layout
 from hwbed.emu.checkpoint.loading import Checkpoint
 from hwbed.emu.checkpoint.readers import TRANSFORMERS, VLLM
@@ -15,18 +13,8 @@ from hwbed.emu.checkpoint.source import CONFIG
 from hwbed.emu.formats.block_formats import Format
 from hwbed.emu.models.layers import overall
 from hwbed.emu.scaled import FP8
-from hwbed.methods.shared.language.records import read_records
 
 _MOST_NAMED = 3
-_TABLES = {".csv", ".tsv", ".parquet", ".xlsx"}
-
-
-def calibration_texts(path: Path) -> list[str]:
-    """Read a table, JSON records, chats or a folder of documents. Any other file is one plain text."""
-    is_table = not _TABLES.isdisjoint(suffix.lower() for suffix in path.suffixes)
-    if not path.is_dir() and not is_table and not is_json(text := read_text(path)):
-        return [text]
-    return ["\n\n".join(filter(None, (record.request, record.answer))) for record in read_records(path)]
 
 
 def account(report: pd.DataFrame, format: Format, out: Path, *, had_text: bool) -> Iterator[str]:

@@ -49,8 +49,11 @@ class Record:
         return "\n\n".join(filter(None, (self.text, self.question)))
 
 
-def read_records(path: str | Path) -> list[Record]:
-    """Read a table, chats, SQuAD, plain text (a record a paragraph) or a folder (a record a text file)."""
+def read_records(path: str | Path, *, empty_cells: bool = False) -> list[Record]:
+    """Read a table, chats, SQuAD, plain text (a record a paragraph) or a folder (a record a text file).
+
+    `empty_cells` lets a table have them, as a corpus with a row for each line does.
+    """
     path = Path(path)
     if path.is_dir():
         return [_document(file, path) for file in _documents(path)]
@@ -68,7 +71,7 @@ def read_records(path: str | Path) -> list[Record]:
                 return [_chat(each.get("messages"), line, path) for line, each in json_records(path, text)]
         if _is_plain(path):
             return paragraphs(text)
-    return list(_rows(path))
+    return list(_rows(path, empty_cells))
 
 
 def calibration_texts(path: Path) -> list[str]:
@@ -76,7 +79,11 @@ def calibration_texts(path: Path) -> list[str]:
     is_table = not _TABLES.isdisjoint(suffix.lower() for suffix in path.suffixes)
     if not path.is_dir() and not is_table and not is_json(text := read_text(path)):
         return [text]
-    return ["\n\n".join(filter(None, (record.request, record.answer))) for record in read_records(path)]
+    texts = (
+        "\n\n".join(filter(None, (each.request, each.answer)))
+        for each in read_records(path, empty_cells=True)
+    )
+    return [text for text in texts if text]
 
 
 def paragraphs(text: str) -> list[Record]:
@@ -112,14 +119,14 @@ def _document(file: Path, folder: Path) -> Record:
     return Record(file.relative_to(folder).as_posix(), text)
 
 
-def _rows(path: Path) -> Iterator[Record]:
+def _rows(path: Path, empty_cells: bool) -> Iterator[Record]:
     table = read_table(path, _LAYOUTS)
     required = table.layout.required
     asked = () if required == ("text",) else required
     for row, line in enumerate(table.lines):
         values = {name: value_text(column[row]) for name, column in table.columns.items()}
         for name in required:
-            if not values[name]:
+            if not values[name] and not empty_cells:
                 raise table.error(name, row, "is empty.")
         text = next((values[name] for name in _TEXTS if values.get(name)), "")
         yield Record(values.get("id") or f"{table.line_word} {line}", text, *(values[name] for name in asked))

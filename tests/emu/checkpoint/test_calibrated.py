@@ -62,8 +62,17 @@ def test_w4a4_stores_each_inputs_divisor_and_transformers_applies_it(cli):
         "out", output_loading_info=True, dtype="bfloat16"
     )
     assert not found["missing_keys"] and not found["unexpected_keys"]
-    weight_only = emu.qsnr(outputs(emu.load_checkpoint("out").model), outputs(theirs))
-    assert emu.qsnr(outputs(served("out")), outputs(theirs)) > weight_only + 2
+    outputs(theirs)  # It unpacks its weights on the first call.
+    layer = "model.layers.0.mlp.up_proj"
+    x = torch.linspace(-4, 4, 64).bfloat16()[None] * peaks[layer]  # so that the stored scale clips it
+    with torch.no_grad():
+        ours = served("out").get_submodule(layer)(x.float())
+        assert (
+            emu.qsnr(ours, theirs.get_submodule(layer)(x))
+            > 25
+            > 5
+            > emu.qsnr(model.get_submodule(layer)(x.float()), ours)
+        )
     assert emu.qsnr(outputs(served("out")), outputs(served(as_vllm_reads("out", "vllm")))) > 60
 
 

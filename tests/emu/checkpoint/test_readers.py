@@ -89,7 +89,7 @@ def test_a_family_loads_back_under_vllms_rule_to_the_emulators_outputs(family):
     model.save_pretrained("in")
     report = emu.quantize_checkpoint("in", "nvfp4", "out")
     emu.quantize_model(model, "nvfp4", separate_scales=False)
-    expected, is_servable = outputs(model), family not in ("gpt_oss", "inkling_text")
+    expected, is_servable = outputs(model), family != "gpt_oss"
     folder = as_vllm_reads("out", "served") if is_servable else "out"
     if family == "qwen2_5_omni_vision_encoder":  # transformers does not export its class.
         served = tiny(family)
