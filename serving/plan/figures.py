@@ -20,7 +20,7 @@ _GREY = "#555555"
 
 
 def charts(best: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], plan: Plan) -> list[Chart]:
-    caption = "Each finalist's cost, and its chance of meeting the targets. The dashed line is `confidence`."
+    caption = "Each finalist's cost, and its chance of meeting the targets. The dashed line is the goal."
     made = [Chart("finalists", caption, _finalists(tables["finalist_details"], plan))]
     if "hour_details" in tables:
         caption = "The replicas that each hour needs, under the fixed fleet's, and the traffic."
