@@ -1,5 +1,7 @@
 """The studies and scenarios that can be named."""
 
+import functools
+import sys
 from importlib import metadata, resources
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +14,14 @@ if TYPE_CHECKING:
 
 
 def studies() -> dict[str, metadata.EntryPoint]:
-    return dict(sorted((entry.name, entry) for entry in metadata.entry_points(group="hwbed.studies")))
+    folders = [Path(each).absolute() for each in sys.path if Path(each).exists()]
+    return dict(_installed(tuple((each, each.stat().st_mtime_ns) for each in folders)))
+
+
+@functools.lru_cache(maxsize=4)
+def _installed(folders: object) -> list[tuple[str, metadata.EntryPoint]]:
+    """This reads every installed package's record, so it is kept until a folder on the path changes."""
+    return sorted((entry.name, entry) for entry in metadata.entry_points(group="hwbed.studies"))
 
 
 def load_study(name: str) -> "Study":

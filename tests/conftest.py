@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -13,6 +14,8 @@ from hwbed.cli.app import main
 # Each worker has one core, and the spare threads of torch and BLAS would spin on the other's.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+gc.set_threshold(20_000)  # With torch and every test loaded, each full collection takes about a second.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

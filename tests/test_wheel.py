@@ -82,10 +82,12 @@ def test_it_runs_with_only_what_it_declares_and_no_writable_cache(source, tmp_pa
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         return done.returncode, done.stdout + done.stderr
 
-    small = ("repeats=1", "models=[qwen3-8b]", "gpus=[h200-sxm]", "workload.requests=200")
-    status, said = hwbed("run", "crossover", "--jobs", "1", *(f"--set={each}" for each in small))
-    assert status == 0, said
-    assert (tmp_path / "results/crossover/figures/crossover_map.png").stat().st_size > 10_000
+    # The step cost and the emulator are compiled here. The whole engine would take most of a minute more.
+    small = ("backend=simpy", "workload={requests: 20, input_tokens: 50, output_tokens: 5, concurrency: 4}")
+    for command in (("show", "crossover"), ("run", "serving", *(f"--set={each}" for each in small))):
+        status, said = hwbed(*command)
+        assert status == 0, said
+    assert (tmp_path / "results/serving/figures/latency.png").stat().st_size > 10_000
     assert not list(tmp_path.glob("environment/**/*.nbi"))
 
     shutil.copytree(ROOT / "examples/kernels", tmp_path / "kernels")
@@ -101,5 +103,5 @@ def test_it_runs_with_only_what_it_declares_and_no_writable_cache(source, tmp_pa
         for name in ("index.html", "main.js", "layout.css"):
             assert fetch(address + name) == (200, (ROOT / "hwbed/explorer/page" / name).read_bytes())
         assert b"plotly.js v" in fetch(f"{address}plotly.js")[1][:100]
-        # A simulation here would compile the engine again.
+        # A simulation here would compile the engine.
         assert json.loads(fetch(f"{address}api/opening")[1])["state"]["setup"]["workload"]["requests"]

@@ -1,6 +1,7 @@
 """The text of `hwbed list` and `hwbed show`."""
 
 import ast
+import functools
 import inspect
 import itertools
 import json
@@ -78,18 +79,21 @@ def show(name: str, width: int = WIDTH) -> str:
 
 def field_docs(model: type[Settings]) -> dict[str, str]:
     """Return the docstring under each field. Pydantic can read them too, but then every command waits."""
-    docs: dict[str, str] = {}
-    for each in reversed(model.__mro__):
-        if not issubclass(each, Settings):
-            continue
-        try:
-            (definition,) = ast.parse(textwrap.dedent(inspect.getsource(each))).body
-        except (OSError, TypeError, SyntaxError):  # A plug-in may come without its source.
-            continue
-        for statement, following in itertools.pairwise([*ast.iter_child_nodes(definition), None]):
-            match statement, following:
-                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
-                    docs[name] = inspect.cleandoc(text)
+    own = (_own_docs(each) for each in reversed(model.__mro__) if issubclass(each, Settings))
+    return {name: text for docs in own for name, text in docs.items()}
+
+
+@functools.cache
+def _own_docs(model: type) -> dict[str, str]:
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(model))).body
+    except (OSError, TypeError, SyntaxError):  # A plug-in may come without its source.
+        return {}
+    docs = {}
+    for statement, following in itertools.pairwise([*ast.iter_child_nodes(definition), None]):
+        match statement, following:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                docs[name] = inspect.cleandoc(text)
     return docs
 
 

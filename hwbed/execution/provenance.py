@@ -1,9 +1,11 @@
 """What cells run on: the device, the versions of the code, and the memory that they took."""
 
+import functools
 import hashlib
 import platform
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import import_module, metadata
 from importlib.util import find_spec
@@ -19,7 +21,7 @@ _EXTRAS = (
     *("torch", "transformers", "peft", "scikit-learn", "quantile-forest", "zuko"),
     *("stable-baselines3", "gymnasium", "mujoco", "cma", "ase", "pysz", "zfpy", "diffusers"),
 )
-_OWN_PACKAGES = (
+OWN_PACKAGES = (
     "hwbed",
     *(f"hwbed.{name}" for name in ("serving", "methods", "sim", "emu", "core", "hw_profiles")),
 )
@@ -57,17 +59,27 @@ def choose_device(asked: str) -> str:
 
 def code_digest(study: Study) -> str:
     """Hash hwbed's files, and those of a study from another package. An edit changes no version number."""
-    digest = hashlib.sha256()
-    for name, path in sorted(code_files(study).items()):
+    homes = {part.__module__.partition(".")[0] for part in (study.settings, study.run, study.cells)}
+    return _digest(code_files(homes - {"__main__", "hwbed"}), _own_digest())
+
+
+@functools.cache
+def _own_digest() -> str:
+    """It is taken once, since a process keeps running the code that it has loaded."""
+    return _digest(code_files(OWN_PACKAGES))
+
+
+def _digest(files: dict[str, Path], start: str = "") -> str:
+    digest = hashlib.sha256(start.encode())
+    for name, path in sorted(files.items()):
         digest.update(name.encode() + b"\0" + path.read_bytes())
     return digest.hexdigest()
 
 
-def code_files(study: Study) -> dict[str, Path]:
+def code_files(packages: Iterable[str]) -> dict[str, Path]:
     """Return the files by their paths in an install, which are the same for a checkout."""
-    homes = {part.__module__.partition(".")[0] for part in (study.settings, study.run, study.cells)}
     files = {}
-    for spec in filter(None, map(find_spec, {*_OWN_PACKAGES, *homes} - {"__main__"})):
+    for spec in filter(None, map(find_spec, packages)):
         for folder in spec.submodule_search_locations or ():
             for path in Path(folder).rglob("*.*"):
                 if path.suffix in _CODE:

@@ -114,10 +114,11 @@ def test_the_code_digest_follows_every_package_and_the_study(toy):
         path
         for folder in set(FOLDERS.values()) - {"scenarios"}
         for path in (ROOT / folder).rglob("*.*")
-        if path.is_file() and "__pycache__" not in path.parts and path.suffix not in (".html", ".typed")
+        if path.is_file() and path.suffix not in (".html", ".typed")
+        if not {"__pycache__", "page"} & set(path.relative_to(ROOT).parts)  # The page computes no result.
     }
     assert len(sources) > 500
-    assert sources <= {path.resolve() for path in provenance.code_files(study).values()}
+    assert sources <= {path.resolve() for path in provenance.code_files(provenance.OWN_PACKAGES).values()}
 
 
 def test_an_edit_to_a_module_beside_a_policy_is_a_change():

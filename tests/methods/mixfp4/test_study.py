@@ -117,7 +117,7 @@ def test_the_whole_study(scenario, tmp_path):
     for words in (
         "No shipping tensor core decodes E1M2",
         "3.1%",
-        "Serving gain (simulated)",
+        "Serving gain <small>(simulated)",
         "Perplexity (emulated)",
     ):
         assert words in report

@@ -253,7 +253,7 @@ def test_a_workload_gets_the_view_once_a_point_with_its_error_and_usage(study, t
     record = json.loads((tmp_path / "run.json").read_text())
     assert record["peak_memory_mb"] > 100  # torch alone takes more
     report = Path(tmp_path, "report.html").read_text(encoding="utf-8")
-    assert "Hardware view (estimated)" in report
+    assert "Hardware view <small>(estimated)" in report
     assert f"s on {record['device_name']}, and at most" in report
 
 

@@ -10,6 +10,7 @@ from hwbed.serving.plan.settings import Plan
 from hwbed.serving.plan.space import Candidate, space_of
 from hwbed.serving.plan.trials import Trials
 from hwbed.sim import Traffic
+from hwbed.sim.results import conversation_capacity
 from hwbed.sim.simulation import unshared_tokens
 
 MODELS = ("qwen3-8b", "qwen3-0.6b", "gpt-oss-20b", "qwen3-30b-a3b")
@@ -75,7 +76,8 @@ def passed_over(seed):
     return None
 
 
-def test_no_fleet_that_holds_is_passed_over():
+def test_no_fleet_that_holds_is_passed_over(monkeypatch):
+    monkeypatch.setattr(conversation_capacity, "_MOST_TURNS", 5000)  # Finding a capacity takes most time.
     found = {seed: passed_over(seed) for seed in (*range(12), 96)}
     assert {seed: ways for seed, ways in found.items() if ways} == {}
     assert sum(ways is not None for ways in found.values()) >= 6

@@ -196,7 +196,7 @@ def test_a_model_without_a_tokenizer_needs_one_named(model, write, tmp_path):
 
 def test_a_run_keeps_none_of_the_text(model, write, tmp_path):
     workload = {"trace": write(*[{"conversations": SHAREGPT}] * 3), "rate": 1}
-    scenario = {"study": "serving", "gpu": "l4", "model": model, "workload": workload, "backend": "simpy"}
+    scenario = {"study": "serving", "gpu": "l4", "model": model, "workload": workload}
     assert hwbed.run(scenario, out=tmp_path / "out", jobs=1).summary["completed"][0] == 6
     written = [path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()]
     assert written and not any(b"moon pulls" in each for each in written)
