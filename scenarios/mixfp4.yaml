@@ -1,5 +1,5 @@
-# What 4-bit formats cost a real model in perplexity, and what they gain in serving.
-# For your own: --set model=FOLDER_OR_ID --set text=FILE
+# What 4-bit formats cost a real model in quality, and what they save in serving.
+# For your own: --set model=FOLDER_OR_ID --set text=FILE, and --set 'checkpoints=[FOLDER]' or --set method=gptq
 study: mixfp4
 seed: 0
 serving:

@@ -53,7 +53,8 @@ def _perplexity(settings: MixFp4) -> Iterator[Cell]:
     for work in evaluations(settings, _own_model(settings) if "serving" in settings.parts else None):
         arm = work.arm
         labels = {"format": arm.format, "scheme": arm.scheme, "rotated": arm.rotated}
-        yield _cell(work, "perplexity", **labels, method=arm.method, budget_bits=arm.bits)
+        method = arm.method if work.format else None  # A checkpoint does not say how it was made.
+        yield _cell(work, "perplexity", **labels, method=method, budget_bits=arm.bits)
 
 
 def _own_model(settings: MixFp4) -> Model | None:

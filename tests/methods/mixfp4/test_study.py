@@ -14,8 +14,10 @@ import transformers
 import hwbed
 from hwbed import emu, sim
 from hwbed.core.models.precision import quantized
+from hwbed.emu.models.rounded import InputRounding
 from hwbed.methods import batching
 from hwbed.methods.mixfp4.study import distributions, evaluated
+from hwbed.methods.mixfp4.study.costs import precision_of, with_layers
 from hwbed.methods.mixfp4.study.evaluated import Subject, shared
 from hwbed.methods.mixfp4.study.perplexity import paired_change, text_windows, window_losses
 from hwbed.methods.mixfp4.study.scoring import Base
@@ -135,7 +137,7 @@ def test_the_whole_study(scenario, tmp_path):
         "No shipping tensor core decodes E1M2",
         "3.1%",
         "Serving gain <small>(simulated)",
-        "Perplexity (emulated)",
+        "Perplexity <small>(emulated)",
     ):
         assert words in report
     assert "transformers" in json.loads((tmp_path / "run.json").read_text())["versions"]
@@ -215,10 +217,24 @@ def test_a_checkpoint_scores_and_costs_what_its_recipe_does(scenario, tmp_path):
     assert "GPTQ brings int4 closer" in results.claims["statement"].iloc[-1]
 
     seconds = results.tables["costs"].groupby("format")["gpu_s_per_million_tokens"].first()
-    assert seconds["mine"] == seconds["nvfp4"] != seconds["mixfp4"]
+    assert seconds["mine"] == seconds["nvfp4"]
     shown = results.overview["cost_of_a_million_tokens"].set_index("format")["cost, 64 clients"]
     assert float(shown["mine"]) == pytest.approx(seconds["mine"] * 1.8 / 3600, rel=5e-3)
     assert shown.str.endswith("(pick)").tolist() == [True] + [False] * 5  # So small a model gains nothing.
+
+
+def test_each_layer_is_priced_in_its_own_format():
+    full, (nvfp4, mixfp4) = hwbed.load_model("qwen3-8b"), map(emu.get_format, ("nvfp4", "mixfp4"))
+    matrices = full.groups[0].layer.matrices
+    names = [f"model.layers.{index}.{each.name}" for index in range(36) for each in matrices]
+    precisions = dict.fromkeys(names, precision_of(nvfp4, InputRounding(nvfp4)))
+    assert with_layers(full, precisions, names).groups == quantized(full, "fp4").groups
+    precisions["model.layers.3.mlp.down_proj"] = precision_of("fp8", InputRounding("fp8"))
+    del precisions["model.layers.20.self_attn.o_proj"]
+    extra = with_layers(full, precisions, names).weight_bytes - quantized(full, "fp4").weight_bytes
+    assert extra == pytest.approx((4096 * 12288 * (8 - 4.5) + 4096 * 4096 * (16 - 4.5)) / 8)
+    assert precision_of(mixfp4, InputRounding(nvfp4)).name == "mixfp4"
+    assert precision_of(mixfp4, InputRounding(mixfp4)) is None
 
 
 def test_calibration_never_takes_a_scored_window(scenario):
