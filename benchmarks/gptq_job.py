@@ -21,7 +21,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 def hwbed(model: Any, source: str, windows: Any) -> Callable[[], object]:
     from hwbed import emu
 
-    emu.dequantize(emu.quantize(np.ones(16), "nvfp4"))  # numba compiles, once for an installation.
+    threads = torch.get_num_threads()
+    emu.dequantize(emu.quantize(np.ones(1 << 21), "nvfp4"))  # numba compiles, once for an installation.
+    torch.set_num_threads(threads)  # Starting numba's threads resets OpenMP's count.
     return lambda: emu.quantize_model(
         model, "nvfp4", separate_scales=False, calibration=windows, method="gptq"
     )
