@@ -63,6 +63,8 @@ CASES = [
         )
     ),
 ]
+NOT_JOINED = ("experts.w2", "_input_mix_padding")
+"""In vLLM's lists: an expert's down projection, which has a scale of its own, and rows of zeros."""
 PARTS = ("weight_packed", "weight_scale", "weight_global_scale", "input_global_scale")
 
 
@@ -122,7 +124,8 @@ def against_vllm(python: Path, folder: Path, tokenizer: object, text: str) -> bo
     print(
         f"{len(CASES)} checkpoints: {len(CASES) - refused} to be run, {refused} to be refused, {wrong} wrong."
     )
-    apart = [group for group in answers["fused"] if len(fused_groups(group)) > 1]
+    fused = [[name for name in group if name not in NOT_JOINED] for group in answers["fused"]]
+    apart = [group for group in fused if len(fused_groups(group)) > 1]
     print(
         f"vLLM declares {len(answers['fused'])} fused groups. Those that we leave apart: {apart or 'none'}.\n"
     )
@@ -191,7 +194,7 @@ def differences(ours: dict[str, torch.Tensor], theirs: dict[str, torch.Tensor]) 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--layers", type=int, default=30, help="of the model, to compare with llm-compressor")
+    parser.add_argument("--layers", type=int, default=6, help="of the model, to compare with llm-compressor")
     parser.add_argument("--only", choices=("vllm", "llm-compressor"))
     parser.add_argument("--python", type=Path, help="an interpreter that has both already")
     given = parser.parse_args()

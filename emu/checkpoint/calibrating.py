@@ -36,6 +36,9 @@ class Calibration:
 
     def __init__(self, source: Source, layers: Sequence[Layer], sampling: Sampling) -> None:
         kind, config = architecture(source)
+        from hwbed.emu.models.devices import usable_device
+
+        self._device = usable_device(sampling.device)
         if config.is_encoder_decoder or kind.main_input_name != "input_ids":
             raise InputError(f"a text alone cannot calibrate {source.name}, which is a {kind.__name__}.")
         with loading(f"the tokenizer of {source.name}") as transformers:
@@ -49,7 +52,6 @@ class Calibration:
             self._model = load_weights(kind, str(source.folder), dtype).eval()
         if self.windows.max() >= self._model.get_input_embeddings().weight.shape[0]:
             raise InputError(f"the tokenizer of {source.name} is another model's.")
-        self._device = sampling.device
         self._names = Renamer(self._model).layers({layer.tensor.name for layer in layers})
         self._peaks: dict[str, float] = {}
 
@@ -86,9 +88,9 @@ class Calibration:
         )
 
         def settled(layer: Layer) -> Layer:
-            given = next((chosen[name] for name in self._modules(layer) if name in chosen), layer.format)
             if not layer.format:
                 return layer
+            given = next((chosen[name] for name in self._modules(layer) if name in chosen), layer.format)
             return replace(layer, format=given) if given else layer.kept("it is among the most sensitive")
 
         return [settled(layer) for layer in layers]

@@ -37,13 +37,17 @@ class _Naming(NamedTuple):
     """The tensors that take the hidden state, and the parts of each."""
     down: str
     servable: bool = True
+    widths: int = 2
+    """How many times the down projection's inputs each of `first` gives: 2 for gate and up together."""
 
 
 _NAMINGS = (
     _Naming({"experts.gate_up_proj": _HALVES}, "experts.down_proj"),  # Qwen3.5, Gemma 4, Llama 4, gpt-oss
     _Naming({"input_linear.weight": _HALVES}, "output_linear.weight"),  # Granite
-    _Naming({"gate_proj.weight": ("gate_proj",), "up_proj.weight": ("up_proj",)}, "down_proj.weight"),  # Step
-    _Naming({"experts.up_proj": ("up_proj",)}, "experts.down_proj", servable=False),
+    _Naming(
+        {"gate_proj.weight": ("gate_proj",), "up_proj.weight": ("up_proj",)}, "down_proj.weight", widths=1
+    ),  # Step
+    _Naming({"experts.up_proj": ("up_proj",)}, "experts.down_proj", servable=False, widths=1),
     _Naming({"experts.w13_weight": ("w13",)}, "experts.w2_weight", servable=False),  # Inkling
     _Naming({"experts.fc1.weight": ("fc1",)}, "experts.fc2.weight", servable=False),  # Aria
 )
@@ -59,7 +63,7 @@ def find_stacks(tensors: Mapping[str, Stored], config: dict[str, Any]) -> dict[s
             first = {parent + each: parts for each, parts in naming.first.items()}
             if not parent.endswith(".") or not first.keys() <= shapes.keys():
                 continue
-            transposed = _is_transposed(shapes[min(first)], down, config)
+            transposed = _is_transposed(shapes[min(first)], down, naming.widths, config)
             if transposed is None:
                 continue
             servable = naming.servable
@@ -76,13 +80,16 @@ def find_stacks(tensors: Mapping[str, Stored], config: dict[str, Any]) -> dict[s
     return stacks
 
 
-def _is_transposed(first: tuple[int, ...], down: tuple[int, ...], config: dict[str, Any]) -> bool | None:
+def _is_transposed(
+    first: tuple[int, ...], down: tuple[int, ...], widths: int, config: dict[str, Any]
+) -> bool | None:
     """Tell from the shapes which axis is the inputs'. None if they fit both ways, or neither."""
-    hidden = (config.get("text_config") or config).get("hidden_size")
+    text = config.get("text_config")
+    hidden = (text if isinstance(text, dict) else config).get("hidden_size")
 
     def fits(first: tuple[int, ...], down: tuple[int, ...]) -> bool:
         (outputs, inputs), (down_outputs, width) = first, down
-        return inputs == down_outputs and (outputs == 2 * width or (outputs == width and inputs == hidden))
+        return inputs == down_outputs and outputs == widths * width and (widths == 2 or inputs == hidden)
 
     plain, transposed = fits(first[1:], down[1:]), fits(first[:0:-1], down[:0:-1])
     return None if plain == transposed else transposed

@@ -1,5 +1,6 @@
 """Quantizes a safetensors checkpoint."""
 
+import functools
 import json
 import shutil
 from collections.abc import Callable, Iterable, Sequence
@@ -79,30 +80,22 @@ def quantize_checkpoint(
     source = open_source(model)
     if source.quantization or any(name.endswith(layout.SCALES) for name in source.tensors):
         raise InputError(f"{model} is quantized already. Start from its 16-bit checkpoint.")
-    layers = whole_groups(plan(source, format, keep), fused=not separate_scales)
-    steps = _Steps(
-        progress, choose=4 * (bits is not None), peaks=needs_peaks, gptq=4 * (method == "gptq"), write=1
-    )
+    regrouped = functools.partial(whole_groups, fused=not separate_scales)
+    layers = regrouped(plan(source, format, keep))
+    is_gptq, sampling = method == "gptq", Sampling(text, samples, sample_tokens, device)
+    steps = _Steps(progress, peaks=needs_peaks, choose=4 * (bits is not None), gptq=4 * is_gptq, write=1)
 
     with new_checkpoint(out) as place:
-        running = (
-            Calibration(source, layers, Sampling(text, samples, sample_tokens, device)) if runs else None
-        )
+        running = Calibration(source, layers, sampling) if runs else None
         if running and needs_peaks:  # GPTQ finds the peaks again, as it goes.
-            running.find_peaks(
-                layers, steps.of("peaks"), _WINDOWS_THAT_SHOW_REACH if method == "gptq" else None
-            )
-            layers = whole_groups(_reached(layers, running), fused=not separate_scales)
+            running.find_peaks(layers, steps.of("peaks"), _WINDOWS_THAT_SHOW_REACH if is_gptq else None)
+            layers = regrouped(_reached(layers, running))
         if running and bits is not None:
-            layers = whole_groups(
-                running.within_budget(layers, format, bits, activations, steps.of("choose")),
-                fused=not separate_scales,
-            )
-        contents = readers.Contents(
-            layers, format, activations, separate_scales, str(source.config.get("model_type"))
-        )
+            layers = regrouped(running.within_budget(layers, format, bits, activations, steps.of("choose")))
+        model_type = str(source.config.get("model_type"))
+        contents = readers.Contents(layers, format, activations, separate_scales, model_type)
         writer = Writer(source, contents, place)
-        if running and method == "gptq":
+        if running and is_gptq:
             for layer, q in running.by_gptq(layers, separate_scales, steps.of("gptq")):
                 writer.put(layer, q, method)
         writer.finish(running.peaks(layers) if running else {}, steps.of("write"))

@@ -18,7 +18,7 @@ from hwbed.emu.models.rounded import LayerFormat
 from hwbed.emu.scaled import FP8
 
 _EMBEDDING = re.compile(
-    r"(^|_)(emb|embed|embeds|embeddings?)(_|$)|^(wte|wpe|shared|relative_attention_bias)$"
+    r"(^|_)(emb|embed|embeds|embeddings?)(_|$)|^(wte|wpe|shared|relative_attention_bias|bias_values)$"
 )
 _CONV1D_LAYERS = ("c_attn", "q_attn", "c_fc", "c_proj")
 

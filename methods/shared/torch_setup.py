@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import torch
 
 from hwbed.core.arguments import require_count
-from hwbed.core.errors import InputError
 from hwbed.core.study import Context
+from hwbed.emu.models.devices import usable_device as usable_device
 
 
 def seed_of(context: Context, purpose: str) -> int:
@@ -33,16 +33,3 @@ def initialised_from(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
-
-
-def usable_device(device: torch.device | str | None) -> torch.device:
-    """None stands for CUDA where there is a GPU, and otherwise the CPU."""
-    try:
-        chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except (RuntimeError, TypeError) as error:
-        raise InputError(f"device must be 'cpu' or a CUDA device; got {device!r}.") from error
-    if chosen.type != "cpu" and not (
-        chosen.type == "cuda" and (chosen.index or 0) < torch.cuda.device_count()
-    ):
-        raise InputError(f"the device {chosen} is not available. Use 'cpu'.")
-    return chosen

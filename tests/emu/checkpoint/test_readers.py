@@ -121,6 +121,8 @@ def test_transformers_loads_experts_and_kept_layers_right_or_not_at_all(family, 
     report = emu.quantize_checkpoint("in", format, "out", keep=keep)
     theirs = in_transformers(type(model), "out")
     assert (theirs is not None) == loads != ("transformers" in report.attrs["refused_by"])
+    if family == "mixtral" and not keep:  # The simulator is not misled by the mark.
+        assert hwbed.load_model("out").weight_bytes < hwbed.load_model("in").weight_bytes / 2
     if loads:  # It computes in bfloat16.
         assert emu.qsnr(outputs(emu.load_checkpoint("out").model), outputs(theirs)) > 20
 
