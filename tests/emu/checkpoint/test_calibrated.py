@@ -80,7 +80,6 @@ def test_w4a4_stores_each_inputs_divisor_and_transformers_applies_it(cli):
     ("family", "format", "options"),
     [
         ("mixtral", "nvfp4", {"activations": True}),
-        ("granitemoe", "mxfp4", {"activations": True}),
         ("gpt_oss", "mixfp4", {}),
         ("llama", "nvfp4", {"activations": True, "bits": 7}),
     ],

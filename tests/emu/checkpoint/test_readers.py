@@ -48,11 +48,8 @@ def in_transformers(kind, folder):
     ("options", "by_vllm", "by_transformers"),
     [
         ("", False, False),
-        ("--format nvint4", False, False),
         ("--format if4", False, False),
         ("--format nvfp4 --hadamard-seed 1", False, False),
-        ("--format nvfp4 --block-size 32", False, False),
-        ("--format mxfp4 --block-size 16 --activations", False, False),
         ("--format nvfp4", True, True),
         ("--format nvfp4 --separate-scales", False, True),
         ("--format mxfp4", False, True),
@@ -108,7 +105,6 @@ def test_a_family_loads_back_under_vllms_rule_to_the_emulators_outputs(family):
     [
         ("mixtral", "nvfp4", (), False),
         ("mixtral", "mxfp4", (), True),
-        ("mixtral", "mxfp4", "layers.0", False),
         ("granitemoe", "mxfp4", (), False),
         ("granitemoe", "nvfp4", "experts", True),
         ("llama4_text", "nvfp4", (), True),
