@@ -86,7 +86,7 @@ def _changes(plan: Plan, space: Space) -> Iterator[tuple[str, dict[str, tuple[st
         if engine != space.layouts[0].serving.rules.engine:
             yield title, {"stack": (engine,)}
     if not plan.is_given("scheduler"):
-        yield "EB or EB+, in no stock engine", {"scheduler": ("eb", "eb+")}
+        yield "EB+, in no stock engine", {"scheduler": ("eb+",)}
 
 
 def changes(plan: Plan, space: Space) -> Iterator[Change]:

@@ -51,7 +51,7 @@ class Search(Choices):
     """Slots."""
     enable_prefix_caching: Distinct[bool] | None = None
     """By default on if some prompts begin alike. With recurrent layers, off is tried too."""
-    reach: Annotated[Positive, Field(ge=1)] = 3
+    reach: Annotated[Positive, Field(ge=1)] = 2
     """A GPU gets a finalist only if that costs at most this many times the recommended deployment."""
     exhaustive: bool = False
     """Simulate every configuration with every number of replicas. Use it on a narrow search."""
