@@ -29,7 +29,7 @@ _FROM = {
     89: "cvt.rn.satfinite.e4m3x2.f32 cvt.rn.satfinite.e5m2x2.f32 cvt.rn.f16x2.e4m3x2 cvt.rn.f16x2.e5m2x2",
     90: "add.rn.bf16x2 mul.rn.bf16x2 max.s16x2",
     100: """cvt.rn.f16x2.e2m1x2 cvt.rp.satfinite.ue8m0x2.f32 cvt.rz.satfinite.ue8m0x2.f32
-        cvt.rn.bf16x2.ue8m0x2 add.rn.f32x2 mul.rn.f32x2 fma.rn.f32x2""",
+        cvt.rn.bf16x2.ue8m0x2 add.rn.f32x2 mul.rn.f32x2 fma.rn.f32x2 fma.rn.f32.f16 fma.rn.f32.bf16""",
 }
 """What is probed beside the shipped kernels' own arithmetic, by the first architecture that has it."""
 
@@ -55,7 +55,7 @@ def _arithmetic(opcode: str) -> Probe:
         sources *= 2
     if "wide" in parts.flags:
         result = f"{result[0]}{2 * int(result[1:])}"
-    if name == "mad":
+    if name in ("mad", "fma"):
         sources[2] = result
     elif name == "selp":
         sources[2] = "pred"
@@ -84,6 +84,13 @@ def _of_warps(architecture: str, number: int) -> Iterator[Probe]:
         yield Probe(opcode, f"{opcode} d0, a0, a1, {last}, -1;", ["b32"], ["b32", "count"])
     yield Probe("vote.sync.ballot.b32", "vote.sync.ballot.b32 d0, a0, -1;", ["b32"], ["pred"])
     yield Probe("redux.sync.max.u32", "redux.sync.max.u32 d0, a0, -1;", ["u32"], ["u32"])
+    if number in (100, 103):
+        for opcode in ("redux.sync.max.abs.f32", "redux.sync.min.NaN.f32"):
+            yield Probe(opcode, f"{opcode} d0, a0, -1;", ["f32"], ["f32"])
+        opcode = "cvt.rs.satfinite.e2m1x4.f32"
+        yield Probe(opcode, f"{opcode} d0, {{a0, a1, a2, a3}}, a4;", ["b16"], [*["f32"] * 4, "b32"])
+    opcode = "movmatrix.sync.aligned.m8n8.trans.b16"
+    yield Probe(opcode, f"{opcode} d0, a0;", ["b32"], ["b32"])
     words, sources, results = ["b32"] * 4, "{a0, a1, a2, a3}", "{d0, d1, d2, d3}"
     for form in ("sync.aligned.m8n8.x4.shared.b16", "sync.aligned.m8n8.x4.trans.shared.b16"):
         code = f"st.shared.v4.b32 [row], {sources}; bar.sync 0; ldmatrix.{form} {results}, [row];"
@@ -93,6 +100,7 @@ def _of_warps(architecture: str, number: int) -> Iterator[Probe]:
             yield Probe(f"stmatrix.{form}", code, words, words)
     for type in ("f16", "bf16"):
         yield _product(f"m16n8k16.row.col.f32.{type}.{type}.f32", (type, type))
+    yield _product("m16n8k8.row.col.f32.tf32.tf32.f32", ("f32", "f32"))
     if number >= 89:
         yield _product("m16n8k32.row.col.f32.e4m3.e5m2.f32", ("e4m3", "e5m2"))
     if has_native_products(architecture):
@@ -102,6 +110,7 @@ def _of_warps(architecture: str, number: int) -> Iterator[Probe]:
                 yield _product(fp4.format(count, scale), ("e2m1", "e2m1"), scale, selectors)
         fp8 = "m16n8k32.row.col.kind::mxf8f6f4.block_scale.scale_vec::1X.f32.e4m3.e4m3.f32.ue8m0"
         yield _product(fp8, ("e4m3", "e4m3"), "ue8m0")
+        yield _product("m16n8k32.row.col.kind::f8f6f4.f32.e2m1.e3m2.f32", ("e2m1-in-bytes", "e3m2"))
 
 
 def probes(architecture: str) -> list[Probe]:
@@ -166,7 +175,8 @@ def _fragments(type: str, count: int, rng: np.random.Generator) -> NDArray[Any]:
     codes = rng.integers(0, 256, 4 * count, np.uint8)
     if type == "ue8m0":
         return codes % 32 + 112
-    return codes & {"e2m1": 0xFF, "e4m3": 0xF7, "e5m2": 0xFB, "ue4m3": 0x77}[type]
+    masks = {"e2m1": 0xFF, "e2m1-in-bytes": 0x3C, "e3m2": 0x3F, "e4m3": 0xF7, "e5m2": 0xFB, "ue4m3": 0x77}
+    return codes & masks[type]
 
 
 def operands(type: str, count: int, rng: np.random.Generator) -> NDArray[np.uint64]:

@@ -118,7 +118,7 @@ class Mbarriers:
                 self._land(barrier)
                 self._clock.acquire(lanes[positions][ended[positions]], barrier.ended)
             elif self._vain_waits > _MOST_VAIN_WAITS:
-                lacks = f"{barrier.pending:,} arrivals and {barrier.bytes:,} bytes"
+                lacks = f"{barrier.pending:,} of {barrier.expected:,} arrivals, and {barrier.bytes:,} bytes"
                 raise KernelFault(
                     "endless wait", f"waits on an mbarrier that still lacks {lacks}", lanes[positions[0]]
                 )

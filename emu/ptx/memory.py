@@ -268,7 +268,7 @@ class Memory:
         )
         remedy = "no barrier lies between" if space == "shared" else "no barrier or fence lies between"
         if race.kind >= races.COPY:
-            remedy = "no cp.async wait has finished that copy"
+            remedy = "no cp.async wait or mbarrier has finished that copy"
         place = self._instructions[race.instruction].place
         problem = f", which {other} {_VERBS[race.kind]}{f' at {place}' if place else ''}, and {remedy}"
         return _fault(f"{space}-memory race", part, race.position, size, kind, problem)

@@ -1,6 +1,7 @@
 """What is worked out once for a kernel, however often it runs."""
 
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from hwbed.emu.ptx import arithmetic
 from hwbed.emu.ptx.integers import CARRYING
-from hwbed.emu.ptx.opcodes import Unsupported, opcode_of
+from hwbed.emu.ptx.opcodes import Opcode, Unsupported, opcode_of
 from hwbed.emu.ptx.syntax import Address, Instruction, Kernel, Label, Negated, Operand, Register
 from hwbed.emu.ptx.threads import as_list, key_of
 
@@ -58,6 +59,7 @@ class Plan:
         self.peeks = _peeks(code, atomics)
         self.used = {x for each in code for x in _registers(each.operands[1:])} if atomics else set()
         """The registers that something reads, if the kernel has atomics."""
+        self.volatile_data = _volatile_data(code, self.opcodes)
         self.has_partial_barriers = any(map(_is_partial_barrier, code))
 
     def prepare(self, index: int) -> Computation:
@@ -92,6 +94,36 @@ def _peeks(code: list[Instruction], atomics: list[int]) -> set[int]:
         return ".acquire" in opcode or ".relaxed" in opcode or any(index < last[space] for space in spaces)
 
     return {i for i, each in enumerate(code) if each.opcode.startswith("ld.") and is_peek(i, each.opcode)}
+
+
+def _volatile_data(code: list[Instruction], opcodes: list[Opcode]) -> set[int]:
+    """Return the volatile accesses that carry floats, such as partial sums, and so are not flags.
+
+    A load whose value decides a branch, before any sum or maximum takes it in, may still be polling.
+    """
+    volatile = [index for index, op in enumerate(opcodes) if "volatile" in op.flags]
+    if not volatile:
+        return set()
+    floats, sources = set[Register](), defaultdict[Register, list[Register]](list)
+    for each, op in zip(code, opcodes, strict=True):
+        computes = op.name not in ("ld", "st", "mov") and any("f" in type for type in op.types)
+        if computes:
+            floats.update(_registers(each.operands))
+        if not (computes and op.name in ("add", "fma", "max", "min")):
+            for result in _registers(each.operands[:1]):
+                sources[result] += _registers(each.operands[1:])
+    deciding, waiting = set[Register](), list(_registers([each.guard for each in code]))
+    while waiting:
+        if (register := waiting.pop()) not in deciding:
+            deciding.add(register)
+            waiting += sources[register]
+
+    def is_data(index: int) -> bool:
+        is_store = opcodes[index].name == "st"
+        values = set(_registers([code[index].operands[is_store]]))
+        return bool(values & floats) and (is_store or not values & deciding)
+
+    return set(filter(is_data, volatile))
 
 
 def _is_partial_barrier(instruction: Instruction) -> bool:

@@ -67,6 +67,12 @@ class Variable:
     @property
     def name(self) -> str:
         """The name in the source, which ends a mangled symbol."""
+        if self.symbol.startswith("_ZN"):  # It is in namespaces, and each name follows its length.
+            rest = self.symbol[3:]
+            while part := re.match(r"L?(\d+)(.*)", rest):
+                name, rest = part[2][: int(part[1])], part[2][int(part[1]) :]
+                if rest == "E":
+                    return name
         for length in re.finditer(r"(?=E(\d+)([A-Za-z_]\w*))", self.symbol):
             if re.fullmatch(r"E?(_+\d+_?)?", length[2][int(length[1]) :]):
                 return length[2][: int(length[1])]

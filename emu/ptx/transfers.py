@@ -45,8 +45,8 @@ def spaces_of(op: Opcode, *others: str) -> list[str]:
 
 
 @functools.cache
-def _access(op: Opcode, kind: int) -> Access:
-    return Access(spaces_of(op)[0], kind, not _FLAGGING.isdisjoint(op.flags))
+def _access(op: Opcode, kind: int, is_data: bool) -> Access:
+    return Access(spaces_of(op)[0], kind, not is_data and not _FLAGGING.isdisjoint(op.flags))
 
 
 def addresses(threads: Threads, operand: Operand, space: str, lanes: Lanes) -> Lanes:
@@ -79,8 +79,9 @@ class Transfers:
             self._signal(lanes, fenced=True)
 
     def load(self, op: Opcode, operands: list[Operand], lanes: Lanes) -> None:
-        peeks = self._clock.instructions[-1] in self._plan.peeks
-        access = _access(op, races.PEEK if peeks else races.READ)
+        index = self._clock.instructions[-1]
+        peeks = index in self._plan.peeks
+        access = _access(op, races.PEEK if peeks else races.READ, index in self._plan.volatile_data)
         dtype = storage(op.types[0])
         to = operands[0]
         where = addresses(self._threads, operands[1], access.space, lanes)
@@ -90,7 +91,8 @@ class Transfers:
             self._clock.signal(races.ACQUIRED, lanes)
 
     def store(self, op: Opcode, operands: list[Operand], lanes: Lanes) -> None:
-        access = _access(op, races.ATOMIC if "release" in op.flags or "relaxed" in op.flags else races.WRITE)
+        kind = races.ATOMIC if "release" in op.flags or "relaxed" in op.flags else races.WRITE
+        access = _access(op, kind, self._clock.instructions[-1] in self._plan.volatile_data)
         values = self._threads.read_columns(operands[1], storage(op.types[0]), lanes)
         where = addresses(self._threads, operands[0], access.space, lanes)
         self._memory.store(access, lanes, where, values.view(np.uint8))

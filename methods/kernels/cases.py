@@ -14,6 +14,8 @@ from hwbed.methods.kernels.task import Arrays, Case, Task
 from hwbed.methods.kernels.values import Maker, backend_for
 
 _GOLDEN = (5**0.5 - 1) / 2
+_TURNS = 40
+"""The small cases of `peaks`. Each seed goes on from the places of the one before, and fills their gaps."""
 
 
 def laid_out(q: emu.Quantized, task: Task, prefix: str = "") -> Arrays:
@@ -69,7 +71,7 @@ def make_case(task: Task, plan: Plan, core: TensorCore, seed: int, index: int) -
     if task.operation == "max":  # Only one value counts, so it goes to the ends, and then all over.
         places = [int(np.abs(x.astype(np.float32)).argmax()), -(index % 2)]
         if family == "peaks":
-            places[1] = int(index * _GOLDEN % 1 * (x.size // 16)) * 16 + index % 16
+            places[1] = int((index + _TURNS * seed) * _GOLDEN % 1 * (x.size // 16)) * 16 + index % 16
         x.reshape(-1)[places] = x.reshape(-1)[places[::-1]]
     if task.operation != "quantize":
         expected = {"out": emulated(task, tuple(operands), core)}

@@ -49,7 +49,7 @@ class Hook:
             try:
                 with beside(self._path), np.errstate(all="ignore"):
                     returned = self.functions[name](**given)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise InputError(f"`{name}` fails: {failure_in(self._path, error)}") from error
             if not isinstance(returned, dict):
                 raise InputError(f"`{name}` must return a dict, from names to arrays.")

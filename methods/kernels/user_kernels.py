@@ -147,7 +147,7 @@ class _Python(_Described):
         try:
             with beside(self._description.source.path):
                 returned = self._function(*arguments)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise KernelFault("exception", failure_in(self._description.source.path, error)) from error
         return _outputs(returned, case.expected)
 

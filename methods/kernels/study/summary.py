@@ -45,6 +45,8 @@ def _headline(found: Validation, checks: Sequence[Claim]) -> str:
     count, wrong = table["kernel"].nunique(), table.loc[table["result"] != "ok", "kernel"].nunique()
     if wrong:
         which = "The kernel" if count == 1 else f"{wrong:,} of {counted(count, 'kernel')}"
+        if set(table["result"]) <= {"ok", "INEXACT"}:
+            return f"{which} gave results that are right only within rounding."
         return f"{which} gave wrong results or could not run safely."
     which = "The kernel" if count == 1 else f"All {count:,} kernels"
     where = "" if found.gpu_ran or "python" in set(table["backend"]) else ", though no GPU ran"

@@ -166,6 +166,29 @@ def test_a_race_in_global_memory_is_found(body, blocks):
         over_blocks(body, blocks)
 
 
+LAST_BLOCK = """__global__ void k(volatile float* a, unsigned* b, int fences) {
+  a[blockIdx.x] = a[blockIdx.x] + 1;
+  if (fences) __threadfence();
+  if (atomicInc(b, 9) < gridDim.x - 1) return;
+  for (int i = 1; i < gridDim.x; ++i) a[0] += a[i]; }"""
+POLLED = """__global__ void k(volatile float* a) {
+  float before = 0;
+  if (blockIdx.x) do before = a[blockIdx.x - 1]; while (isnan(before));
+  a[blockIdx.x] = before + 1; }"""
+
+
+def test_volatile_partial_sums_need_a_fence_unless_they_are_polled():
+    def total(fences):
+        run(LAST_BLOCK, a := np.zeros(3, np.float32), np.zeros(1, np.uint32), fences, grid=3, block=1)
+        return a[0]
+
+    assert total(np.int32(1)) == 3
+    with pytest.raises(KernelFault, match=matching("global-memory race*reads*`a`*writes")):
+        total(np.int32(0))
+    run(POLLED, a := np.full(3, np.nan, np.float32), grid=3, block=1)
+    assert a.tolist() == [1, 2, 3]
+
+
 def test_nvidias_own_barrier_and_wide_tiles_raise_no_alarm():
     source = """#include <cuda/barrier>
     #include <cooperative_groups.h>

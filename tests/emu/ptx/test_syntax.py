@@ -4,6 +4,7 @@ import contextlib
 import functools
 import random
 import re
+import string
 
 import numpy as np
 import pytest
@@ -88,7 +89,12 @@ def test_damaged_ptx_is_parsed_or_refused(seed):
 
 
 @settings(max_examples=80)
-@given(st.lists(st.sampled_from((*STRAYS, "add.s32", ".b32", "r", "1", " ", ";")) | st.text(max_size=3)))
+@given(
+    st.lists(
+        st.sampled_from((*STRAYS, "add.s32", ".b32", "r", "1", " ", ";"))
+        | st.text(f"{string.printable}é٣\u2028", max_size=3)
+    )
+)
 @example(["mov.b32 r,", "(" * 5000, ")" * 5000, ";"])
 @example(["mov.b32 r,", "-" * 5000, "1;"])
 @example(["{" * 5000, "}" * 5000])
@@ -106,6 +112,11 @@ def test_inline_ptx_may_be_laid_out_in_any_way_that_the_assembler_takes():
     a = np.arange(32, dtype=np.int32)
     run(f'__global__ void k(int* a) {{ asm("{" ".join(lines.split())}" : "+r"(a[threadIdx.x])); }}', a)
     np.testing.assert_array_equal(a, np.arange(32) % 3 - 3)
+
+
+@pytest.mark.parametrize("symbol", ["ring", "_ZZ1kPiE4ring", "_ZN2my3v2E4ringE", "_ZZN2my1kEPiE4ring_0"])
+def test_a_variable_has_its_name_in_the_source(symbol):
+    assert Variable(symbol, "shared", "b8", 16).name == "ring"
 
 
 def calls(depth, each):

@@ -1,3 +1,4 @@
+import collections
 from dataclasses import replace
 
 import pytest
@@ -22,3 +23,28 @@ def _cases_are_made_once(monkeypatch):
     yield
     while len(_MADE) > 400:
         del _MADE[next(iter(_MADE))]
+
+
+@pytest.fixture
+def shapes_take_turns(monkeypatch):
+    """Give each kernel every family at one of its shapes, and the next kernel the next shapes.
+
+    The kernels of one source share most of their code. `hwbed run kernels` gives every kernel every case.
+    """
+    plans, turns = runs.plans, collections.Counter()
+
+    def some(task):
+        by_family = collections.defaultdict(list)
+        for index, plan in enumerate(planned := plans(task)):
+            by_family[index if plan.stage == "aligned" else plan.family].append(index)
+        turn = turns[task.operation] = turns[task.operation] + 1
+        kept = {each[turn % len(each)] for each in by_family.values()}
+        return planned if task.operation == "max" else [planned[index] for index in sorted(kept)]
+
+    monkeypatch.setattr(runs, "plans", some)
+
+
+@pytest.fixture
+def small_cases(monkeypatch):
+    plans = runs.plans
+    monkeypatch.setattr(runs, "plans", lambda task: [each for each in plans(task) if each.stage != "large"])

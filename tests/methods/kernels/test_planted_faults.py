@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from hwbed.emu.cuda import kernels
 from hwbed.emu.cuda.compiler import SOURCES
 from hwbed.methods.kernels.checking import check
 from hwbed.methods.kernels.shipped import shipped
@@ -183,7 +184,9 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_planted_fault_is_caught(fault, tmp_path):
+def test_a_planted_fault_is_caught(fault, tmp_path, monkeypatch):
+    # Only the PTX is run, so the assembler need not work hard.
+    monkeypatch.setattr(kernels, "_OPTIONS", (*kernels._OPTIONS, "--ptxas-options=-O0"))
     kernel, file, old, new, finding = FAULTS[fault]
     before, after = (SOURCES / file).read_text().split(old)
     # The other formats and types would only take time to compile.

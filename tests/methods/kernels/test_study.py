@@ -6,6 +6,9 @@ import pytest
 from checkout import ROOT
 
 import hwbed
+from hwbed.core.io.documents import read_yaml, yaml_text
+from hwbed.methods.kernels import plans
+from hwbed.methods.kernels.shipped import shipped
 
 FAULTY = ROOT / "examples/kernels/faulty.yaml"
 
@@ -17,9 +20,9 @@ FAULTY = ROOT / "examples/kernels/faulty.yaml"
         ({"architectures": ["sm_120"], "shipped": ["quantize", "gemm-w4a16"]}, 15),
     ],
 )
-def test_the_other_architectures_match_and_move_few_bytes(keys, count):
+def test_the_other_architectures_match_and_move_few_bytes(keys, count, small_cases, shapes_take_turns):
     """`hwbed validate` has its own test: of sm_90, which sums as sm_120 does, and the native products."""
-    results = hwbed.run("kernels", overrides=keys | {"backend": "ptx"})
+    results = hwbed.run("kernels", overrides=keys | {"backend": "ptx"}, jobs=1)
     assert results.ok and len(results.claims) == 4 and not results.warnings, results.listings
     assert results.overview["kernels"]["architecture"].tolist() == keys["architectures"] * count
     traffic = results.overview["traffic"]
@@ -28,7 +31,23 @@ def test_the_other_architectures_match_and_move_few_bytes(keys, count):
     assert "No GPU ran" in results.conclusion
 
 
-def test_a_users_wrong_kernel_fails_the_run_and_is_shown_once(cli):
+def test_the_reference_results_have_todays_kernels_and_cases():
+    stored = pd.read_csv(ROOT / "results/reference/kernels/kernels.csv")
+    assert set(stored["result"]) == {"ok"}
+    assert set(zip(stored["kernel"], stored["cases"], strict=True)) == {
+        (each.name, len(plans.plans(each.task))) for each in shipped()
+    }
+
+
+def test_a_kernel_that_is_right_within_rounding_is_not_called_wrong(tmp_path, small_cases):
+    keys = read_yaml(FAULTY.with_name("function.yaml")).data
+    keys |= {"source": str(FAULTY.with_name("function.py")), "format": "nvfp4-torchao"}
+    (path := tmp_path / "mine.yaml").write_text(yaml_text(keys))
+    results = hwbed.run("kernels", overrides={"shipped": [], "kernels": [str(path)]}, jobs=1)
+    assert not results.ok and "right only within rounding" in results.headline
+
+
+def test_a_users_wrong_kernel_fails_the_run_and_is_shown_once(cli, small_cases):
     done = cli(
         "run",
         "kernels",

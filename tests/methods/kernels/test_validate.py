@@ -17,7 +17,7 @@ from hwbed.methods.kernels import validate
 EXAMPLES = ROOT / "examples/kernels"
 
 
-def test_every_shipped_kernel_runs_with_no_mismatch(cli, monkeypatch):
+def test_every_shipped_kernel_runs_with_no_mismatch(cli, monkeypatch, shapes_take_turns):
     launched, launch = set(), Interpreter.launch
     monkeypatch.setattr(Interpreter, "launch", lambda *given: launched.add(given[1].symbol) or launch(*given))
     done = cli("validate", "--backend", "ptx")
@@ -28,7 +28,7 @@ def test_every_shipped_kernel_runs_with_no_mismatch(cli, monkeypatch):
     assert launched == {name for file in FILES for name in program(file, "sm_120").resources}
 
 
-def test_the_examples(cli):
+def test_the_examples(cli, shapes_take_turns):
     done = cli(
         "validate",
         "--backend",
@@ -42,7 +42,7 @@ def test_the_examples(cli):
 
 
 @pytest.fixture
-def example(tmp_path):
+def example(tmp_path, small_cases):
     """Validate an example with other keys, and with one edit to its source."""
     shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
 
@@ -125,6 +125,7 @@ def test_right_kernels_pass(example, name, edit, changes):
             "should be float32[1, 16]; got float64[1, 16]",
         ),
         ("function", ("    return", "    _ ="), {}, "wrong result"),
+        ("function", ("    return", "    raise SystemExit(0)\n    return"), {}, "SystemExit"),
     ],
 )
 def test_wrong_kernels_are_explained(example, name, edit, changes, finding):
@@ -136,7 +137,7 @@ def test_approximate_instructions_bring_a_warning(example):
     assert "div.approx.ftz.f32" in example("correct", options="--use_fast_math").warnings[0]
 
 
-def test_a_torch_function_with_swizzled_scales_from_another_library(tmp_path):
+def test_a_torch_function_with_swizzled_scales_from_another_library(tmp_path, small_cases):
     (tmp_path / "theirs.py").write_text(
         "from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize\n"
         "from torchao.prototype.mx_formats.utils import to_blocked\n"
@@ -150,7 +151,7 @@ def test_a_torch_function_with_swizzled_scales_from_another_library(tmp_path):
         assert validate(tmp_path / "theirs.yaml").ok == ok
 
 
-def test_a_shipped_source_can_be_described_like_any_other(tmp_path):
+def test_a_shipped_source_can_be_described_like_any_other(tmp_path, small_cases):
     (tmp_path / "max.yaml").write_text(
         f"source: {SOURCES / 'max.cu'}\nentry: max_float16\noperation: max\ndtype: float16\n"
         "arguments: [x, values // 8, out]\ngrid: ceil(values / 16384)\nblock: 256\n"
