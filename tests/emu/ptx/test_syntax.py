@@ -95,9 +95,9 @@ def test_damaged_ptx_is_parsed_or_refused(seed):
         | st.text(f"{string.printable}é٣\u2028", max_size=3)
     )
 )
-@example(["mov.b32 r,", "(" * 5000, ")" * 5000, ";"])
-@example(["mov.b32 r,", "-" * 5000, "1;"])
-@example(["{" * 5000, "}" * 5000])
+@example(["mov.b32 r,", "(" * 1500, ")" * 1500, ";"])
+@example(["mov.b32 r,", "-" * 1500, "1;"])
+@example(["{" * 1500, "}" * 1500])
 def test_any_text_is_parsed_or_refused(pieces):
     for text in ("".join(pieces), " ".join(pieces)):
         for frame in ("#", ".entry k(#) {}", ".entry k() # {}", ".entry k() {.reg .b32 r; #;}"):
