@@ -121,7 +121,9 @@ class Writer:
                 rows[name] = kept_row(name, layer.tensor.shape, layer.kept_because)
             else:
                 rows[layer.name] = kept_row(layer.name, layer.shape, layer.kept_because)
-        more = {key: [row.get(key) for row in rows.values()] for key in ("format", "method", "input_peak")}
+        more: dict[str, Any] = {
+            key: [row.get(key) for row in rows.values()] for key in ("format", "method", "input_peak")
+        }
         return layer_report(list(rows.values())).assign(**more).astype({"input_peak": float})
 
     def manifest(self) -> layout.Manifest:

@@ -42,7 +42,7 @@ def fused_groups(layers: Iterable[str]) -> list[tuple[str, ...]]:
     for name in names:
         *parents, last = (part for part in name.split(".") if part not in _NESTED)
         siblings.setdefault(".".join(parents), {})[last] = name
-    group_of = {name: (name,) for name in names}
+    group_of: dict[str, tuple[str, ...]] = {name: (name,) for name in names}
     for present in siblings.values():
         for members in FUSED:
             found = [present[member] for member in members if member in present]

@@ -17,7 +17,7 @@ from hwbed.core.io.tables.reader import Layout, read_table, value_text
 from hwbed.core.settings import Sources
 
 _PLAIN = (".txt", ".md", ".rst", ".text")
-_TABLES = {".csv", ".tsv", ".parquet", ".xlsx"}
+_TABLES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
 _PAIRS = (
     ("question", "answer"),
     ("prompt", "completion"),
@@ -78,11 +78,12 @@ def calibration_texts(path: Path) -> list[str]:
     """Read a table, JSON records, chats or a folder of documents. Any other file is one plain text."""
     is_table = not _TABLES.isdisjoint(suffix.lower() for suffix in path.suffixes)
     if not path.is_dir() and not is_table and not is_json(text := read_text(path)):
-        return [text]
-    texts = (
-        "\n\n".join(filter(None, (each.request, each.answer)))
-        for each in read_records(path, empty_cells=True)
-    )
+        texts = [text]
+    else:
+        records = read_records(path, empty_cells=True)
+        texts = ["\n\n".join(filter(None, (record.request, record.answer))) for record in records]
+    if not any(map(str.strip, texts)):
+        raise InputError("there is no text in it.", where=str(path))
     return [text for text in texts if text]
 
 

@@ -256,6 +256,7 @@ def test_no_damage_to_a_header_gives_a_traceback():
             ["in.safetensors", "--activations", "--calibration", "pointer.safetensors"],
             "config.json with a model_type",
         ),
+        (["in.safetensors", "--activations", "--calibration", "blank.txt"], "there is no text in it"),
         (["index.json"], "must be in a file of this folder"),
         (["gone.json"], "cannot read gone.safetensors"),
     ],
@@ -267,6 +268,7 @@ def test_bad_input_changes_nothing(cli, arguments, message):
     saved({"a.weight": torch.ones(4, 16), "z.weight": faulty}, "nan.safetensors")
     saved({"a.weight": torch.ones(4, 16), "wte.weight": faulty.bfloat16()}, "table.safetensors")
     saved({"a.weight": torch.ones(4, 16)}, "m-1-of-2.safetensors")
+    Path("blank.txt").write_text("\n")
     Path("pickled").mkdir()
     torch.save({}, "pickled/model.bin")
     Path("pointer.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
