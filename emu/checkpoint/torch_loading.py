@@ -47,7 +47,13 @@ def load_checkpoint(model: str | Path, dtype: str = "float32") -> Loaded:
     with loading(str(model)), without_hub_kernels():
         _stack_experts(state, empty, renamer)
         built, found = type(empty).from_pretrained(
-            None, config=empty.config, state_dict=state, dtype=dtype, output_loading_info=True
+            None,
+            config=empty.config,
+            state_dict=state,
+            dtype=dtype,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
         )
         require_loaded(found["missing_keys"])
     formats = {layer: format for tensor, format in checkpoint.formats.items() for layer in layers[tensor]}

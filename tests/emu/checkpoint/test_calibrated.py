@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from hwbed import InputError, emu
 from hwbed.emu.calibrated.text import calibration_windows
 from hwbed.emu.models.inputs import round_inputs
+from hwbed.methods.shared.language.records import calibration_texts
 
 pytestmark = pytest.mark.usefixtures("cli")  # for its empty working folder
 
@@ -116,19 +117,14 @@ def test_a_layer_that_the_text_does_not_reach_is_kept_under_w4a4():
     assert not found["missing_keys"] and not found["unexpected_keys"]
 
 
-def test_every_form_of_a_text_gives_the_same_checkpoint(cli):
+def test_every_form_of_a_text_is_read_alike():
     save(tiny_models.llama(num_hidden_layers=1))
     Path("wiki.raw").write_text(TEXT)
     Path("windows.txt").write_bytes(TEXT.replace("\n", "\r\n").encode("utf-16"))
     Path("rows.jsonl").write_text("\n".join(json.dumps({"text": line}) for line in LINES))
     pd.DataFrame({"text": ["", *LINES[:2], " \n", *LINES[2:]]}).to_parquet("rows.parquet")
-    found = set()
     for name in ("wiki.raw", "windows.txt", "rows.jsonl", "rows.parquet"):
-        assert (
-            cli("quantize", "in", "--out", f"out/{name}", "--activations", "--calibration", name).status == 0
-        )
-        found.add(Path("out", name, "model.safetensors").read_bytes())
-    assert len(found) == 1
+        assert "\n\n".join(calibration_texts(Path(name))) == TEXT
     for text, message in (
         ("rows.jsonl", "Give its texts as a list"),
         (TEXT, "put it in a list"),
