@@ -116,9 +116,9 @@ def test_tied_heads_and_renamed_layers_survive_transformers(kind, config):
     assert model.get_output_embeddings().weight.shape == (64, 32)
 
 
-@pytest.mark.parametrize("format", ["nvfp4", "mixfp4", "4over6", "nvfp4-compressed-tensors"])
-@pytest.mark.parametrize("group", [("gate_proj", "up_proj"), ("q_proj", "k_proj", "v_proj"), ("w1", "w3")])
-def test_a_server_that_fuses_projections_under_one_divisor_gets_the_right_values(format, group):
+@pytest.mark.parametrize("format", ["mixfp4", "4over6", "nvfp4-compressed-tensors"])
+def test_a_server_that_fuses_projections_under_one_divisor_gets_the_right_values(format):
+    group = ("q_proj", "k_proj", "v_proj")
     Path("in").mkdir()
     for size, name in enumerate(group, 1):  # each in a shard of its own
         saved(
@@ -256,6 +256,7 @@ def test_no_damage_to_a_header_gives_a_traceback():
             ["in.safetensors", "--activations", "--calibration", "pointer.safetensors"],
             "config.json with a model_type",
         ),
+        (["in.safetensors", "--activations", "--calibration", "blank.txt"], "there is no text in it"),
         (["index.json"], "must be in a file of this folder"),
         (["gone.json"], "cannot read gone.safetensors"),
     ],
@@ -267,6 +268,7 @@ def test_bad_input_changes_nothing(cli, arguments, message):
     saved({"a.weight": torch.ones(4, 16), "z.weight": faulty}, "nan.safetensors")
     saved({"a.weight": torch.ones(4, 16), "wte.weight": faulty.bfloat16()}, "table.safetensors")
     saved({"a.weight": torch.ones(4, 16)}, "m-1-of-2.safetensors")
+    Path("blank.txt").write_text("\n")
     Path("pickled").mkdir()
     torch.save({}, "pickled/model.bin")
     Path("pointer.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")

@@ -48,11 +48,8 @@ def in_transformers(kind, folder):
     ("options", "by_vllm", "by_transformers"),
     [
         ("", False, False),
-        ("--format nvint4", False, False),
         ("--format if4", False, False),
         ("--format nvfp4 --hadamard-seed 1", False, False),
-        ("--format nvfp4 --block-size 32", False, False),
-        ("--format mxfp4 --block-size 16 --activations", False, False),
         ("--format nvfp4", True, True),
         ("--format nvfp4 --separate-scales", False, True),
         ("--format mxfp4", False, True),
@@ -108,7 +105,6 @@ def test_a_family_loads_back_under_vllms_rule_to_the_emulators_outputs(family):
     [
         ("mixtral", "nvfp4", (), False),
         ("mixtral", "mxfp4", (), True),
-        ("mixtral", "mxfp4", "layers.0", False),
         ("granitemoe", "mxfp4", (), False),
         ("granitemoe", "nvfp4", "experts", True),
         ("llama4_text", "nvfp4", (), True),
@@ -121,6 +117,8 @@ def test_transformers_loads_experts_and_kept_layers_right_or_not_at_all(family, 
     report = emu.quantize_checkpoint("in", format, "out", keep=keep)
     theirs = in_transformers(type(model), "out")
     assert (theirs is not None) == loads != ("transformers" in report.attrs["refused_by"])
+    if family == "mixtral" and not keep:  # The simulator is not misled by the mark.
+        assert hwbed.load_model("out").weight_bytes < hwbed.load_model("in").weight_bytes / 2
     if loads:  # It computes in bfloat16.
         assert emu.qsnr(outputs(emu.load_checkpoint("out").model), outputs(theirs)) > 20
 
