@@ -1,4 +1,4 @@
-# moe-top-k with its constants fitted to a small MoE language model. It is sized for a GPU.
+# moe-top-k on a small MoE language model, whose constants are used if they pass. It is sized for a GPU.
 study: moe-top-k
 seed: 0
 model: qwen3-30b-a3b

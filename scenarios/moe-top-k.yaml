@@ -1,5 +1,5 @@
 # How many experts per token to train with, by FLOPs, wall-clock time and cost.
-# It fits the bound to a toy, with torch. Without: --set logs=FILE, or --set 'constants={a: 16, b: 1}'
+# It also tries the paper's claims on a toy. To skip that: --set constants=paper, or --set logs=FILE
 study: moe-top-k
 seed: 0
 model: qwen3-30b-a3b

@@ -20,6 +20,9 @@ from hwbed.methods.moe.bound import Bound, require_top_k
 QUANTITIES = ("gradient", "loss")
 RATES = ("shared", "tuned")
 FEWEST_KS = 3
+_FEWEST_KS_FOR_ROUTING = 4
+_A, _B, _FLOOR, _ROUTING = range(4)
+"""The columns of the terms that are fitted."""
 _RESAMPLES = 200
 _Interval = tuple[float, float] | None
 _TELLING = 0.8
@@ -39,9 +42,11 @@ class Fit:
     held_out_error: float
     """The mean error of those predictions, relative to what lies above the floor."""
     blind_error: float
-    """The same with b = 0, when K has no effect. A fit that does not beat this has learnt nothing about K."""
+    """The same when K is ignored. A fit that does not beat this has learnt nothing about K."""
     ratio_interval: _Interval
-    """The 95% interval of b/a, by resampling seeds. None with fewer than three."""
+    """The 95% interval of (b + r)/a, by resampling seeds. None with fewer than three."""
+    ratio_spread: tuple[float, float]
+    """Its least and greatest value when one K is left out."""
     advantage: Evidence
     """`blind_error` less `held_out_error`, by the jackknife over seeds."""
     misfit: str
@@ -55,11 +60,25 @@ class Fit:
     @property
     def knows_k(self) -> bool:
         """Whether the fit predicts a held-out K better than one that ignores K."""
-        return self.bound.b > 0 and self.held_out_error < self.blind_error
+        return self.bound.scale > 0 and self.held_out_error < self.blind_error
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether it does so clearly: with under 80% of the error."""
+        return self.knows_k and self.held_out_error < _TELLING * self.blind_error
+
+    @property
+    def failure(self) -> str:
+        """Why no K* follows from these constants. It is empty if they pass their checks."""
+        if not self.is_telling:
+            errors = f"{self.held_out_error:.1%} off, against {self.blind_error:.1%}"
+            return f"the bound predicts a held-out K little or no better than ignoring K does ({errors})"
+        return self.misfit and f"the runs do not have the bound's form, since {self.misfit}"
 
 
-def noise_ratio(a: float, b: float) -> float:
-    return b / a if a else math.inf
+def noise_ratio(bound: Bound) -> float:
+    """Return (b + r)/a, which is all that matters while K is far below M."""
+    return bound.scale / bound.experts
 
 
 def choose_rates(runs: pd.DataFrame, rates: str) -> pd.DataFrame:
@@ -95,6 +114,10 @@ def _solve(terms: Floats, values: Floats) -> Floats:
     return np.asarray(nnls(weighted / norms, np.ones(len(values)))[0] / norms)
 
 
+def _ratio(solution: Floats) -> float:
+    return float((solution[_B] + solution[_ROUTING]) / solution[_A]) if solution[_A] else math.inf
+
+
 def _held_out(terms: Floats, values: Floats, ks: Floats) -> Floats:
     predicted = np.empty(len(values))
     for out in (ks == k for k in np.unique(ks)):
@@ -104,9 +127,10 @@ def _held_out(terms: Floats, values: Floats, ks: Floats) -> Floats:
 
 def _errors(terms: Floats, values: Floats, ks: Floats) -> tuple[float, float]:
     """Return the mean relative error on held-out K, with b and without."""
-    falling = np.maximum(terms[:, :2] @ _solve(terms, values)[:2] if terms[0, 2] else values, 1e-300)
+    solution = _solve(terms, values)
+    falling = np.maximum(terms @ solution - solution[_FLOOR] if terms[0, _FLOOR] else values, 1e-300)
     own, blind = (
-        np.abs((_held_out(t, values, ks) - values) / falling).mean() for t in (terms, terms * [1, 0, 1])
+        np.abs((_held_out(t, values, ks) - values) / falling).mean() for t in (terms, terms * [1, 0, 1, 0])
     )
     return float(own), float(blind)
 
@@ -118,36 +142,45 @@ def _misfit(terms: Floats, values: Floats, ks: Floats, steps: Floats) -> str:
         return float(np.linalg.norm(tried @ _solve(tried, values) / values - 1))
 
     def with_power(power: float) -> Floats:
-        return np.column_stack([terms[:, :2] * steps[:, None] ** (0.5 - power), terms[:, 2]])
+        return np.where(np.arange(4) == _FLOOR, terms, terms * steps[:, None] ** (0.5 - power))
 
     power = min(np.arange(31) / 20, key=lambda power: residual(with_power(power)))
     rivals = {f"they fall as T^-{power:g}, not as the bound's T^-0.5": residual(with_power(power))}
-    if terms[0, 2]:
+    if terms[0, _FLOOR]:
         rivals["their floor depends on K"] = residual(np.column_stack([terms, 1 / ks]))
     best = min(rivals, key=rivals.__getitem__)
     return best if len(values) > 5 and residual(terms) > max(2 * rivals[best], 1e-6) else ""
 
 
 def fit_bound(runs: pd.DataFrame, experts: int, quantity: str | None = None, seed: int = 0) -> Fit:
-    """Fit (a + bM/K)/√T to the mean squared gradient, or that plus a floor to the loss.
+    """Fit the bound to the mean squared gradient, or that plus a floor to the loss.
 
     The theory bounds the gradient alone, so that is the default, unless K explains little of it and clearly
-    explains the loss. Give one learning rate for each K and step count.
+    explains the loss. The routing term is kept only if it clearly helps on a held-out K. Give one learning
+    rate for each K and step count, and read `Fit.failure` before you use the bound.
     """
     if quantity is not None:
         return _fit(runs, experts, quantity, seed)
     if "gradient" not in runs and "loss" in runs:
         return _fit(runs, experts, "loss", seed)
     gradient = _fit(runs, experts, "gradient", seed)
-    if not _is_telling(gradient):
+    if gradient.failure:
         with suppress(InputError):  # The runs allow no fit to the loss.
-            if _is_telling(loss := _fit(runs, experts, "loss", seed)):
+            loss = _fit(runs, experts, "loss", seed)
+            if not loss.failure or (loss.is_telling and not gradient.is_telling):
                 return loss
     return gradient
 
 
-def _is_telling(fit: Fit) -> bool:
-    return fit.knows_k and fit.held_out_error < _TELLING * fit.blind_error
+def _terms(ks: Floats, steps: Floats, values: Floats, experts: int, *, floor: bool) -> Floats:
+    """The routing term is nearly b's while K is far below M, so few runs can tell the two apart."""
+    sparsity, fall = experts / ks, steps**-0.5
+    full = np.column_stack([fall, sparsity * fall, np.full(len(ks), floor), (sparsity - 1 / sparsity) * fall])
+    plain = full * (np.arange(4) != _ROUTING)
+    if len(set(ks)) < _FEWEST_KS_FOR_ROUTING:
+        return plain
+    with_routing, without = (_errors(terms, values, ks)[0] for terms in (full, plain))
+    return full if with_routing < _TELLING * without - 1e-9 else plain
 
 
 def _fit(runs: pd.DataFrame, experts: int, quantity: str, seed: int) -> Fit:
@@ -168,12 +201,14 @@ def _fit(runs: pd.DataFrame, experts: int, quantity: str, seed: int) -> Fit:
     by_seed = runs[quantity].groupby([runs["k"], runs["steps"], seeds]).mean().unstack()
     points = by_seed.mean(axis=1).rename("observed").reset_index()
     ks, steps, values = points.to_numpy(float).T
-    terms = np.column_stack([steps**-0.5, experts / ks * steps**-0.5, np.full(len(ks), quantity == "loss")])
-    a, b, floor = solution = _solve(terms, values)
-    if (terms[:, :2] @ solution[:2]).max() < 1e-9 * floor:
+    terms = _terms(ks, steps, values, experts, floor=quantity == "loss")
+    a, b, floor, routing = solution = _solve(terms, values)
+    if (terms @ solution - floor).max() < 1e-9 * floor:
         raise InputError("the loss does not fall with the steps, so it says nothing of the bound.")
     points = points.assign(fitted=terms @ solution, held_out=_held_out(terms, values, ks))
-    bound = Bound(float(a), float(b), experts)
+    # With r alone the bound would be 0 at K = M.
+    bound = Bound(float(a), float(b if a + b else 1e-9 * routing), experts, float(routing))
+    ratios = [_ratio(_solve(terms[ks != k], values[ks != k])) for k in np.unique(ks)]
     return Fit(
         bound,
         quantity,
@@ -181,6 +216,7 @@ def _fit(runs: pd.DataFrame, experts: int, quantity: str, seed: int) -> Fit:
         points,
         *_errors(terms, values, ks),
         _ratio_interval(terms, by_seed.to_numpy(), ks, np.random.default_rng(seed)),
+        (min(ratios), max(ratios)),
         _advantage(terms, by_seed.to_numpy(), ks),
         _misfit(terms, values, ks, steps),
     )
@@ -203,7 +239,7 @@ def _ratio_interval(terms: Floats, by_seed: Floats, ks: Floats, rng: np.random.G
         return None
     for draws in rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES):
         if points := _weighted(terms, by_seed, ks, draws):
-            ratios.append(noise_ratio(*_solve(*points[:2])[:2]))
+            ratios.append(_ratio(_solve(*points[:2])))
     # Where every run has a seed of its own, most resamples lose a K, and the rest are no test.
     if len(ratios) < 0.9 * _RESAMPLES:
         return None

@@ -19,14 +19,15 @@ class Routed(NamedTuple):
 class SparseMoe(nn.Module):
     """A softmax router over `experts` bias-free ReLU networks, of which each token visits `k`.
 
-    An expert multiplies only the tokens that chose it, and none is dropped. The chosen
-    probabilities are not renormalised, since at K = 1 that would leave the router no gradient.
+    An expert multiplies only the tokens that chose it, and none is dropped. With `renormalise` the gate is
+    the paper's, and Mixtral's: a softmax over the chosen experts alone. At K = 1 that gate is constant, so
+    the task gives the router no gradient.
     """
 
-    def __init__(self, hidden: int, width: int, experts: int, k: int) -> None:
+    def __init__(self, hidden: int, width: int, experts: int, k: int, *, renormalise: bool = False) -> None:
         super().__init__()
         require_top_k(k, experts)
-        self.k = k
+        self.k, self.renormalise = k, renormalise
         self.router = nn.Parameter(torch.randn(hidden, experts) / hidden**0.5)
         self.up = nn.Parameter(torch.randn(experts, hidden, width) / hidden**0.5)
         self.down = nn.Parameter(torch.randn(experts, width, hidden) / width**0.5)
@@ -36,6 +37,8 @@ class SparseMoe(nn.Module):
         tokens, experts = inputs.flatten(0, -2), len(self.up)  # [tokens, hidden]
         probabilities = (tokens @ self.router).softmax(-1)
         gates, chosen = probabilities.topk(self.k)  # [tokens, k]
+        if self.renormalise:
+            gates = gates / gates.sum(-1, keepdim=True)
         order = chosen.flatten().argsort(stable=True)  # the visits, grouped by expert
         visits = chosen.flatten().bincount(minlength=experts)
         senders = order // self.k

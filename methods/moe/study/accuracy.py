@@ -13,10 +13,10 @@ from hwbed.core.hardware.calibration import Calibration
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.tables.reader import Layout, plain_name, read_table
 from hwbed.methods.moe.experts import by_gpu, draw_visits
-from hwbed.methods.moe.job import kernel_constants
 from hwbed.methods.moe.logs import positive
+from hwbed.methods.moe.step.job import kernel_constants
 from hwbed.sim.calibration.samples import columns
-from hwbed.sim.cost.constants import Constants, shipped_peers, sustained
+from hwbed.sim.cost.constants import Constants, shipped_peers
 from hwbed.sim.cost.kernels import expert_layer_seconds
 
 _SIZES = ("num_tokens", "hidden_size", "inter_size", "topk", "num_experts", "moe_tp_size", "moe_ep_size")
@@ -25,7 +25,7 @@ _LAYOUT = Layout("expert kernels", (*_NAMES, *_SIZES, "latency_ms"))
 _SKEWED = re.compile(r"power_law_(\d+\.?\d*)")
 _DRAWS = 32
 _TRAINING_TOKENS = 4096
-OWN, LEFT_OUT, IN_STEP = "its own constants", "other GPUs' constants", "the training step's form"
+OWN, LEFT_OUT = "its own constants", "other GPUs' constants"
 
 
 def read_kernels(path: Path) -> pd.DataFrame:
@@ -66,12 +66,9 @@ def _busiest(rows: pd.DataFrame, rng: np.random.Generator) -> Floats:
     return found
 
 
-def _predicted_ms(rows: pd.DataFrame, busiest: Floats, gpu: Gpu, own: Constants, *, in_step: bool) -> Floats:
+def _predicted_ms(rows: pd.DataFrame, busiest: Floats, gpu: Gpu, own: Constants) -> Floats:
     hidden, width, slices, split = columns(rows, "hidden_size", "inter_size", "moe_tp_size", "moe_ep_size")
     # vLLM's kernel clears and sums every token's slots on each GPU, so count as if all were as busy.
-    # A training step sends each GPU its own tokens alone, and lasts long enough to lower the clock.
-    if in_step:
-        split, own = np.ones_like(split), sustained(own)
     visits, touched = split * busiest
     seconds = expert_layer_seconds(gpu, own, visits, touched, hidden=hidden, width=width, gpus=split * slices)
     return np.asarray(1e3 * seconds.mean(0))
@@ -91,8 +88,8 @@ def kernel_errors(rows: pd.DataFrame, gpu: Gpu, rng: np.random.Generator) -> pd.
 
     def scores() -> Iterator[dict[str, object]]:
         fitted = kernel_constants(gpu)
-        for source, own in ((OWN, fitted), (LEFT_OUT, borrowed), (IN_STEP, fitted)):
-            predicted_ms = _predicted_ms(rows, busiest, gpu, own, in_step=source == IN_STEP)
+        for source, own in ((OWN, fitted), (LEFT_OUT, borrowed)):
+            predicted_ms = _predicted_ms(rows, busiest, gpu, own)
             errors = 100 * (predicted_ms / rows["latency_ms"].to_numpy() - 1)
             for subset, chosen in subsets.items():
                 if chosen.any():

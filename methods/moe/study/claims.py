@@ -1,4 +1,4 @@
-"""The paper's three claims, tried on this run's training and constants, and the closed form's check."""
+"""The paper's claims, tried on this run's training and constants, and the closed form's check."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,38 +6,64 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim, claim_above, judge
+from hwbed.core.claims import Claim, check, claim, claim_above, control_claim, headline_claim, judge, mean_of
+from hwbed.methods.moe.bound import Bound
 from hwbed.methods.moe.fit import Fit
 from hwbed.methods.moe.study.choice import Choice
+from hwbed.methods.moe.study.settings import Training
+from hwbed.methods.moe.study.training import LONGER, LONGER_BY, MAIN
 
-_RATES = {"shared": "one shared rate", "tuned": "a rate tuned for each K"}
+MATTERS = 0.05
+"""The least fall in loss that would matter. On the toy, a quarter more steps buys about as much."""
 _BUDGETS = {"flops": "FLOPs", "time": "measured time"}
 
 
-def _gain(statement: str, values: pd.DataFrame, better: int, worse: int) -> Claim:
-    """Judge on log ratios, seed by seed."""
-    ratios = np.log(values[worse] / values[better]).dropna()
-    return claim_above(f"{statement} (log of K = {worse} over K = {better})", ratios, 0, "+.3f")
+def tuned_losses(runs: pd.DataFrame) -> "pd.Series[float]":
+    """Return each seed's log loss with the arm, K and rate that is best on the other seeds.
+
+    So no seed chooses its own winner. What diverged or failed on any seed is not chosen.
+    """
+    table = runs.pivot(index="seed", columns=["arm", "k", "rate"], values="loss")
+    losses = np.log(table.to_numpy(float))
+    losses = losses[:, np.isfinite(losses).all(axis=0)]
+    if not losses.size:
+        return pd.Series(dtype=float)
+    others = losses.sum(axis=0) - losses if len(losses) > 1 else losses
+    return pd.Series(losses[np.arange(len(losses)), others.argmin(axis=1)], table.index)
 
 
-def _trained(choice: Choice) -> Iterator[Claim]:
-    for rates, chosen in choice.chosen_runs.items():
-        for budget, runs in chosen.groupby("budget", sort=False):
-            losses, gradients = (
-                runs.pivot(index="seed", columns="k", values=v) for v in ("loss", "gradient")
+def _gains(better: pd.DataFrame, worse: pd.DataFrame) -> "pd.Series[float]":
+    return (tuned_losses(worse) - tuned_losses(better)).dropna()
+
+
+def _trained(runs: pd.DataFrame, training: Training) -> Iterator[Claim]:
+    least, second, *_, most = training.trained_ks
+    for budget in sorted(training.budgets, key=lambda each: each != training.judged_budget):
+        own = runs[runs["budget"] == budget]
+        main, ends = own[own["arm"] == MAIN], own[own["k"].isin([least, most])]
+        inner = main[~main["k"].isin([least, most])]
+        statement = (
+            f"At equal {_BUDGETS[budget]}, a K in between reaches a lower validation loss than both "
+            f"K = {least} and K = {most}, each with its best rate"
+        )
+        gate = ", and K = 1 with its best gate" if (ends["arm"] != MAIN).any() else ""
+        fairest = f"{statement}{gate} (log ratio)"
+        if budget == training.judged_budget:
+            known = _gains(own[own["arm"] == LONGER], main[main["k"] == second])
+            longer = f"{LONGER_BY:.0%} more steps lower the validation loss at K = {second} (log ratio)"
+            control = control_claim(longer, mean_of(known), "+.1%")
+            yield headline_claim(
+                fairest, mean_of(_gains(inner, ends)), "+.1%", matters=MATTERS, control=control
             )
-            if losses.shape[1] < 3:
-                continue
-            least, *inner, most = map(int, losses.columns)
-            if budget == "steps":
-                for name, values in (("mean squared gradient", gradients), ("validation loss", losses)):
-                    statement = f"At equal steps and {_RATES[rates]}, a larger K lowers the {name}"
-                    yield _gain(statement, values, most, least)
-            else:
-                means = losses.mean()
-                statement = f"At equal {_BUDGETS[str(budget)]} and {_RATES[rates]}, a K in between has the"
-                best_inner, best_end = (min(ks, key=lambda k: means[k]) for ks in (inner, [least, most]))
-                yield _gain(f"{statement} lowest validation loss", losses, best_inner, best_end)
+            yield control
+        else:
+            yield claim_above(fairest, _gains(inner, ends), 0)
+    equal = runs[runs["budget"] == "steps"]
+    for small in (least, second):
+        gains = _gains(equal[equal["k"] == most], equal[equal["k"] == small])
+        yield claim_above(
+            f"At equal steps, K = {most} reaches a lower loss than K = {small} (log ratio)", gains, 0
+        )
 
 
 def _held_out(fit: Fit) -> Claim:
@@ -47,8 +73,7 @@ def _held_out(fit: Fit) -> Claim:
     return replace(judged, measured=f"{fit.held_out_error:.1%}, an advantage of {judged.measured}")
 
 
-def claims(choice: Choice) -> Iterator[Claim]:
-    bound, fixed_cost = choice.bound, choice.offers[0].job.fixed_cost
+def _of_the_bound(bound: Bound, fixed_cost: float) -> Iterator[Claim]:
     values = bound.at_flops(np.arange(1, bound.experts + 1), 1, fixed_cost)
     closed = bound.integer_k(fixed_cost)
     yield check(
@@ -59,11 +84,16 @@ def claims(choice: Choice) -> Iterator[Claim]:
     )
     yield claim(
         "At equal FLOPs and no fixed cost, the bound is convex in K from 1 to M",
-        f"3bM/a of {bound.experts} or more",
-        f"{bound.convex_up_to:.3g}",
+        f"convex up to K = {bound.experts}",
+        f"up to {bound.convex_up_to:.3g}",
         holds=bound.convex_up_to >= bound.experts,
     )
-    if choice.fit:
-        yield _held_out(choice.fit)
-    if choice.tables("runs"):
-        yield from _trained(choice)
+
+
+def claims(choice: Choice) -> Iterator[Claim]:
+    if choice.evidence.is_trained:
+        yield from _trained(choice.evidence.runs, choice.settings.training)
+    if choice.evidence.fit:
+        yield _held_out(choice.evidence.fit)
+    if choice.constants.bound and choice.steps:
+        yield from _of_the_bound(choice.constants.bound, choice.job.fixed_cost)

@@ -1,7 +1,6 @@
 """The `moe-top-k` study's figures."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,20 +11,25 @@ from hwbed.core.display import plotting
 from hwbed.core.study import Chart
 from hwbed.methods.moe.bound import Bound
 from hwbed.methods.moe.fit import Fit, noise_ratio
-from hwbed.methods.moe.step import PARTS
+from hwbed.methods.moe.step.timing import PARTS
 from hwbed.methods.moe.study.choice import Choice
 from hwbed.methods.moe.study.tables import training_table
+from hwbed.methods.moe.study.training import MAIN, PLAIN_GATE
 
 _K = "K, experts per token"
 _GREY = "#555555"
+_PART_COLOURS = (*plotting.COLOURS, "#882255")
 
 
 def charts(choice: Choice) -> Iterator[Chart]:
-    yield from (_best_k(choice), _crossover(choice), _sensitivity(choice), _step(choice))
-    if choice.tables("runs"):
+    if choice.offers:
+        if bound := choice.constants.bound:
+            yield from (_best_k(choice, bound), _crossover(choice, bound))
+        yield from (_sensitivity(choice), _step(choice))
+    if choice.evidence.is_trained and choice.evidence.chosen_runs:
         yield _training(choice)
-    if choice.fit:
-        yield _fit(choice.fit)
+    if fit := choice.evidence.fit:
+        yield _fit(fit)
 
 
 def _k_axis(axes: Axes, most: int, which: str = "x") -> None:
@@ -33,8 +37,8 @@ def _k_axis(axes: Axes, most: int, which: str = "x") -> None:
     plotting.log_scale(axes, which, powers[::2] if most > 2048 else powers)
 
 
-def _best_k(choice: Choice) -> Chart:
-    bound, own, job = choice.bound, choice.settings.model.experts_per_token, choice.offers[0].job
+def _best_k(choice: Choice, bound: Bound) -> Chart:
+    own, job = choice.settings.model.experts_per_token, choice.offers[0].job
     columns = ["hours", "dollars"] if choice.cheapest else ["hours"]
     figure, grid = plotting.panels(1, 1 + len(columns), width=3.1, sharex=True)
     ks, best = np.arange(1, bound.experts + 1), choice.flops_k(bound)
@@ -56,14 +60,14 @@ def _best_k(choice: Choice) -> Chart:
     plotting.legend_above(figure, 3)
     caption = (
         "What it takes to reach the same bound at each K. Stars mark K*, and the dotted line the model's "
-        "own K. A bend is where activations stop fitting, and layers are recomputed."
+        "own K. Each K has its own fastest layout, so a line can bend."
     )
     return Chart("best_k", caption, figure)
 
 
-def _crossover(choice: Choice) -> Chart:
+def _crossover(choice: Choice, bound: Bound) -> Chart:
     figure, panels = plotting.wrapped_panels(len(choice.offers), width=3.5, height=2.9)
-    maps = [offer.crossover(choice.bound) for offer in choice.offers]
+    maps = [offer.crossover(bound) for offer in choice.offers]
     ks = np.concatenate([each.to_numpy() for each in maps], axis=None)
     norm = LogNorm(ks.min(), 1.01 * ks.max())
     for axes, offer, best in zip(panels, choice.offers, maps, strict=True):
@@ -80,17 +84,16 @@ def _crossover(choice: Choice) -> Chart:
         axes.set(title=offer.cluster.name, xlabel="Link bandwidth (GB/s)", ylabel="Tokens in a step")
         axes.grid(visible=False)
     caption = (
-        f"K* by time, against the link and the batch; by FLOPs it is {choice.flops_k(choice.bound)} "
-        "everywhere. The box is the cluster as given. Each link keeps the cluster's latency and contention, "
-        "and each batch the same b/a and micro-batch."
+        f"K* by time, against the link and the batch; by FLOPs it is {choice.flops_k(bound)} "
+        "everywhere. The box is the cluster as given. Each link keeps the cluster's latency and network, "
+        "and each square has its own layout but the same constants."
     )
     return Chart("crossover", caption, figure)
 
 
 def _sensitivity(choice: Choice) -> Chart:
     figure, grid = plotting.panels(1, 1, width=6, height=3)
-    axes, experts = grid[0, 0], choice.bound.experts
-    used = noise_ratio(choice.bound.a, choice.bound.b)
+    axes, experts = grid[0, 0], choice.settings.model.expert_count
     ratios = np.geomspace(0.05 / experts, 4, 200)
     bounds = [Bound(1, ratio, experts) for ratio in ratios]
     axes.plot(ratios, [choice.flops_k(bound) for bound in bounds], color=_GREY, label="by FLOPs")
@@ -98,10 +101,12 @@ def _sensitivity(choice: Choice) -> Chart:
         ks = [offer.k_for(bound) for bound in bounds]
         axes.plot(ratios, ks, label=offer.cluster.name, **plotting.line_style(index, markers=False))
     ends = ratios[0], ratios[-1]
-    axes.axvline(np.clip(used, *ends), color="black", linewidth=1, linestyle=":", label="b/a in use")
-    if choice.fit:
-        low, high = np.clip([min(choice.ratios), max(choice.ratios)], *ends)
-        axes.axvspan(low, high, color="black", alpha=0.07, linewidth=0, label="what the runs allow")
+    if used := choice.constants.bound:
+        ratio = np.clip(noise_ratio(used), *ends)
+        axes.axvline(ratio, color="black", linewidth=1, linestyle=":", label="b/a in use")
+        allowed = [noise_ratio(each) for each in choice.constants.readings.values()]
+        low, high = np.clip([min(allowed), max(allowed)], *ends)
+        axes.axvspan(low, high, color="black", alpha=0.07, linewidth=0, label="what it may be")
     axes.set(xlabel="b/a", ylabel="K*")
     plotting.log_scale(axes, "x", [10.0**power for power in range(int(np.log10(ends[0])), 1)])
     _k_axis(axes, experts, "y")
@@ -118,35 +123,37 @@ def _step(choice: Choice) -> Chart:
         steps = offer.by_k
         shares = [100 * steps[f"{part}_s"] / steps["step_s"] for part in PARTS]
         names = [part.replace("_to_", "-to-").replace("_", " ") for part in PARTS]
-        axes.stackplot(steps.index, shares, labels=names, colors=plotting.COLOURS)
+        axes.stackplot(steps.index, shares, labels=names, colors=_PART_COLOURS)
         axes.set(title=offer.cluster.name, xlabel=_K, ylabel="Share of a step (%)", ylim=(0, 100), xmargin=0)
         _k_axis(axes, steps.index.max())
-    plotting.legend_above(figure, 6 if len(panels) == 3 else 3)
-    caption = "Where a step's time goes. Waiting is for a GPU with more tokens or a slower pace."
+    plotting.legend_above(figure, 5 if len(panels) > 1 else 3)
+    caption = (
+        "Where a step's time goes, in each K's fastest layout. Waiting is for a GPU with more tokens or a "
+        "slower pace, and host for kernels to be launched."
+    )
     return Chart("step", caption, figure)
 
 
 def _training(choice: Choice) -> Chart:
     table, training = training_table(choice), choice.settings.training
-    predicted = replace(choice.bound, experts=training.experts).integer_k(training.fixed_cost)
     budgets = list(table.groupby("Equal", sort=False))
     figure, panels = plotting.wrapped_panels(len(budgets), sharey=True)
     for axes, (budget, rows) in zip(panels, budgets, strict=True):
-        means = choice.runs[choice.runs["budget"] == budget].groupby(["rate", "k"])["loss"].mean()
-        for rate, line in means.unstack("k").replace(np.inf, np.nan).dropna().iterrows():
-            axes.plot(line, ".-", color="#bbbbbb", linewidth=0.8, label="each stable rate")
-            end = line.index[-1], line.iloc[-1]
-            axes.annotate(f"   η₀ = {rate:g}", end, fontsize=7, color=_GREY, va="center")
-        for index, (rates, own) in enumerate(rows.groupby("Rates")):
+        for index, (rates, own) in enumerate(rows[rows["Arm"] == MAIN].groupby("Rates")):
             label = "one shared rate" if rates == "shared" else "a rate tuned for each K"
             style = plotting.line_style(index)
             axes.errorbar(own["K"], own["Validation loss"], own["± (95%)"].fillna(0), label=label, **style)
+        if len(plain := rows[rows["Arm"] == PLAIN_GATE].nsmallest(1, "Validation loss")):
+            style, label = plotting.line_style(2) | {"markersize": 6}, "K = 1 with the plain gate"
+            axes.errorbar(
+                plain["K"], plain["Validation loss"], plain["± (95%)"].fillna(0), label=label, **style
+            )
         axes.set(title=f"Equal {budget!s}".replace("flops", "FLOPs"), xlabel=_K, ylabel="Validation loss")
         plotting.log_scale(axes, "x", sorted(rows["K"].unique()))
-    plotting.legend_above(figure)
+    plotting.legend_above(figure, 2)
     caption = (
         f"The small model, trained here with {training.experts} experts. Bars are 95% intervals over seeds; "
-        f"the claims compare within each seed. For this model, the fit puts K* by FLOPs at {predicted}."
+        "the claims compare within each seed."
     )
     return Chart("training", caption, figure)
 
@@ -155,7 +162,7 @@ def _fit(fit: Fit) -> Chart:
     figure, grid = plotting.panels(1, 1, width=5.5, height=3)
     axes, points = grid[0, 0], fit.points
     ks = np.geomspace(points["k"].min(), points["k"].max())
-    axes.plot(ks, fit.bound.at_steps(ks, 1), color=_GREY, label="a + bM/K")
+    axes.plot(ks, fit.bound.at_steps(ks, 1), color=_GREY, label="the bound")
     observed = (points["observed"] - fit.floor) * np.sqrt(points["steps"])
     held_out = (points["held_out"] - fit.floor) * np.sqrt(points["steps"])
     runs = axes.scatter(points["k"], observed, c=points["steps"], cmap="cividis", label="runs")
@@ -166,7 +173,7 @@ def _fit(fit: Fit) -> Chart:
     plotting.log_scale(axes, "x", sorted(points["k"].unique()))
     plotting.legend(axes, fontsize=7.5)
     caption = (
-        "The fit behind the answer. If the bound were tight, runs of every length T would lie on the line. "
-        f"A held-out K is missed by {fit.held_out_error:.1%}, and by {fit.blind_error:.1%} with b = 0."
+        "The fit to the runs. If the bound were tight, runs of every length T would lie on the line. "
+        f"A held-out K is missed by {fit.held_out_error:.1%}, and by {fit.blind_error:.1%} when K is ignored."
     )
     return Chart("fit", caption, figure)

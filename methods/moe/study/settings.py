@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from hwbed.core.errors import Key
+from hwbed.core.errors import InputError, Key
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.core.io.files import read_text
 from hwbed.core.io.tables.reader import DecimalMark
@@ -23,12 +23,13 @@ from hwbed.core.settings import (
     Sources,
     one_of,
 )
+from hwbed.methods.moe.bound import Bound
 from hwbed.methods.moe.fit import QUANTITIES, RATES
-from hwbed.methods.moe.job import Recipe
+from hwbed.methods.moe.step.recipe import Recipe
 from hwbed.sim.calibration.published import data_folder
 
 HEAD_SIZE = 32
-EXAMPLE_PRICES = {"h200-sxm": 3.5, "rtx-pro-6000-server": 1.8}
+EXAMPLE_PRICES = {"h100-sxm": 2.8, "h200-sxm": 3.5, "b200-sxm": 5.5, "gb200": 7.0, "rtx-pro-6000-server": 1.8}
 """Round figures in dollars a GPU-hour, which are nobody's quote."""
 
 
@@ -41,9 +42,9 @@ class Cluster(Settings):
     name: str = ""
     """What tables call it. By default its count and GPU."""
     gpus: Count = 8
-    """How many. They divide the experts, as far as the two counts have a common factor."""
+    """How many. The profile's `link` says how many share a host, and gives the network between hosts."""
     hourly_price: Positive | None = None
-    """Dollars for one GPU. By default an example, for h200-sxm and rtx-pro-6000-server alone."""
+    """Dollars for one GPU. h100-sxm, h200-sxm, b200-sxm, gb200 and rtx-pro-6000-server have examples."""
 
     @model_validator(mode="after")
     def _named(self) -> Self:
@@ -56,12 +57,36 @@ class Cluster(Settings):
 
 
 class Given(Settings):
-    """Constants that you assume, in place of a fit. Only b/a matters."""
+    """`paper`, or constants that you assume. Nothing is then trained or fitted. Only their ratios matter."""
 
-    a: NonNegative
+    shorthand: ClassVar[str] = "source"
+
+    source: Annotated[str, one_of("source of constants", "paper")] | None = None
+    """paper: those that give its K* of 2 at M = 16."""
+    a: NonNegative | None = None
     """The part of the bound that K does not change."""
-    b: NonNegative
+    b: NonNegative | None = None
     """The part that is multiplied by M/K."""
+    routing: NonNegative = 0
+    """The part from tokens that switch experts, which is multiplied by M/K − K/M."""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if not self.source and None in (self.a, self.b):
+            raise InputError("give both a and b, or write `paper`.")
+        if not self.source:
+            self.bound(1)
+        return self
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        if self.source:
+            reason = Because("the constants are the paper's", "remove `source`")
+            yield from (((name,), reason) for name in ("a", "b", "routing"))
+
+    def bound(self, experts: int) -> Bound:
+        if self.source:
+            return Bound.from_paper(experts)
+        return Bound(self.a or 0, self.b or 0, experts, self.routing)
 
 
 class Logs(Settings):
@@ -78,17 +103,19 @@ class Logs(Settings):
 
 
 class Training(Settings):
-    """The small model that the constants are fitted to. It needs torch."""
+    """The small model that the paper's claims are tried on."""
 
     task: Annotated[str, one_of("task", "clusters", "language")] = "clusters"
-    """clusters, a regression by one layer of experts; or language, a byte-level transformer."""
-    experts: Count = Field(default=8, le=4096)
+    """clusters, a regression by one layer of experts; or language, a byte-level transformer in torch."""
+    gate: Annotated[str, one_of("gate", "renormalised", "plain")] = "renormalised"
+    """renormalised, the paper's softmax over the chosen experts; or plain, their share of one over all."""
+    experts: Count = Field(default=16, le=4096)
     """M, the experts in a layer."""
-    ks: Distinct[Count] = (1, 2, 4, 8)
-    """The values of K to train, three or more."""
-    seeds: Count = 6
+    ks: Distinct[Count] | None = None
+    """The values of K to train, three or more. By default the powers of two, and M."""
+    seeds: Count = 24
     """Each has its own data, weights and batches, which every K and rate share."""
-    rates: Distinct[Positive] = (16, 32, 64, 128)
+    rates: Distinct[Positive] = (45, 64, 90, 128, 180)
     """Values of η₀. A run of T steps has the constant learning rate η₀/√T."""
     optimiser: Annotated[str, one_of("optimiser", "sgd", "adam")] = "sgd"
     """sgd, which the bound is for, or adam."""
@@ -119,6 +146,15 @@ class Training(Settings):
             )
 
     @property
+    def trained_ks(self) -> list[int]:
+        return sorted(self.ks or {*(2**power for power in range(self.experts.bit_length())), self.experts})
+
+    @property
+    def judged_budget(self) -> str:
+        """What the headline claim holds equal."""
+        return "flops" if "flops" in self.budgets else "time"
+
+    @property
     def fixed_cost(self) -> float:
         """A token's FLOPs outside the experts, in units of one expert in every layer."""
         per_hidden: float = self.experts
@@ -135,10 +171,10 @@ class Training(Settings):
 class Crossover(Settings):
     """The grid of the map of K*."""
 
-    link_gb_s: Distinct[Annotated[Positive, Field(ge=1e-3)]] = (16, 32, 64, 128, 256, 450, 900)
-    """Link bandwidths, each way."""
-    passes: Distinct[Count] = (1, 2, 4, 8, 16, 32, 64)
-    """Batch sizes, as the micro-batches that a GPU takes in a step."""
+    link_gb_s: Distinct[Annotated[Positive, Field(ge=1e-3)]] = (16, 64, 200, 450, 900)
+    """Bandwidths within a host, each way."""
+    passes: Distinct[Count] = (1, 4, 16, 64)
+    """Batch sizes, in micro-batches for each GPU. A micro-batch that is searched counts as one sequence."""
 
 
 class MoeTopK(Settings):
@@ -146,7 +182,7 @@ class MoeTopK(Settings):
 
     model: ModelSetting = Field(default="qwen3-30b-a3b", validate_default=True)
     """The MoE that you would train: a shipped name, a config.json or its folder, or a Hugging Face id."""
-    clusters: Distinct[Cluster] = Field(default=tuple(EXAMPLE_PRICES), validate_default=True)
+    clusters: Distinct[Cluster] = Field(default=("h200-sxm", "rtx-pro-6000-server"), validate_default=True)
     step: Recipe = Recipe()
     budget_tokens: Positive = 1e11
     """Hours and dollars are for the bound that the model's own K reaches after this many tokens."""
@@ -158,7 +194,7 @@ class MoeTopK(Settings):
     fit_to: Annotated[str, one_of("quantity", *QUANTITIES)] | None = None
     """gradient or loss. By default the gradient, which the theory bounds, unless K explains only the loss."""
     fit_rates: Annotated[str, one_of("choice of rates", *RATES)] = "shared"
-    """The runs that the answer rests on: one learning rate shared by every K, or one tuned for each."""
+    """The runs that are fitted: one learning rate shared by every K, or one tuned for each."""
     crossover: Crossover = Crossover()
     kernels: FileSetting | None = None
     """Measured expert kernels to check against. By default aiconfigurator/moe.parquet under HWBED_DATA."""

@@ -1,23 +1,42 @@
-"""Trains a sparse MoE at each K, under each budget, for one seed and learning rate. This imports torch."""
+"""Trains a small MoE at each K, under each budget, for one seed and learning rate."""
 
 import math
 import time
 from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
 
 from hwbed.core.arrays import Floats
 from hwbed.core.study import Context
 from hwbed.methods.moe.study.settings import Training
-from hwbed.methods.moe.study.tasks import Clusters, Language, Task
-from hwbed.methods.shared.threads import torch_threads
-from hwbed.methods.shared.torch_setup import initialised_from
 
-_PROBES = 14  # spaced evenly in log T, since the first steps hold most of the mean
+MAIN, PLAIN_GATE, LONGER = "main", "plain gate", "longer"
+"""The arms. The paper's gate cannot teach a router at K = 1, so that K also runs with the plain one."""
+LONGER_BY = 0.25
+"""The control has this many more steps, which lowers the toy's loss by about the least gain that matters."""
+_PROBES = 10  # spaced evenly in log T, since the first steps hold most of the mean
 _DIVERGED = 10  # times the untrained model's loss
+
+
+class Learner(Protocol):
+    def descend(self, batches: NDArray[Any]) -> None:
+        """Take a step on each row of example numbers."""
+
+    def squared_gradient(self) -> float:
+        """Return that of a fixed sample of the training set."""
+
+    def validate(self) -> tuple[float, float]:
+        """Return the loss, and the busiest expert's load over the mean."""
+
+
+class Task(Protocol):
+    settings: Training
+    examples: int
+
+    def learner(self, k: int, gate: str, rate: float, seed: int) -> Learner: ...
 
 
 def _time_average(values: Floats, steps: Floats) -> float:
@@ -26,78 +45,60 @@ def _time_average(values: Floats, steps: Floats) -> float:
     return float(areas.sum() / steps[-1] if steps[-1] else values[-1])
 
 
-def _objective(task: Task, model: nn.Module, batch: Tensor, balance: float) -> Tensor:
-    loss, layers = task.loss(model, batch)
-    return loss + balance / len(layers) * sum(layer.balance_loss for layer in layers)
-
-
-def _squared_gradient(task: Task, model: nn.Module, balance: float) -> float:
-    model.zero_grad()
-    for batch in task.probe:
-        torch.autograd.backward(_objective(task, model, batch, balance) / len(task.probe))
-    return sum(float(each.grad.square().sum()) for each in model.parameters() if each.grad is not None)
-
-
-@torch.no_grad()
-def _validate(task: Task, model: nn.Module) -> tuple[float, float]:
-    """Return the loss, and the busiest expert's load over the mean."""
-    losses, layers = zip(*(task.loss(model, batch) for batch in task.validation), strict=True)
-    visits = torch.stack([torch.stack([layer.visits for layer in each]) for each in layers]).sum(0).float()
-    return float(torch.stack(losses).mean()), float(visits.max() / visits.mean())
-
-
-def train(
-    task: Task, settings: Training, k: int, steps: int, rate: float, seed: int, device: str
-) -> dict[str, float]:
+def train(task: Task, k: int, gate: str, steps: int, rate: float, seed: int) -> dict[str, float]:
     """Train at the constant rate `rate`/√`steps`. A seed gives every K the same weights and batches."""
-    with initialised_from(seed):
-        model = task.model(k).to(device)
-    kind = torch.optim.Adam if settings.optimiser == "adam" else torch.optim.SGD
-    optimiser = kind(model.parameters(), lr=rate / math.sqrt(steps))
-    drawn = np.random.default_rng(seed).integers(task.examples, size=(steps, settings.batch))
-    batches = torch.tensor(drawn, device=device)
+    learner = task.learner(k, gate, rate / math.sqrt(steps), seed)
+    batches = np.random.default_rng(seed).integers(task.examples, size=(steps, task.settings.batch))
     probed = np.unique(np.geomspace(1, steps + 1, _PROBES).round().astype(int) - 1)
-    untrained, _ = _validate(task, model)
-    squares, seconds = [_squared_gradient(task, model, settings.balance)], []
-    for stretch in torch.split(batches, np.diff(probed).tolist()):
+    untrained, _ = learner.validate()
+    squares, seconds = [learner.squared_gradient()], []
+    for stretch in np.split(batches, probed[1:-1]):
         started = time.perf_counter()
-        for batch in stretch:
-            optimiser.zero_grad()
-            torch.autograd.backward(_objective(task, model, batch, settings.balance))
-            optimiser.step()
-        if batches.is_cuda:
-            torch.cuda.synchronize()
+        learner.descend(stretch)
         seconds += [(time.perf_counter() - started) / len(stretch)] * len(stretch)
-        squares.append(_squared_gradient(task, model, settings.balance))
+        squares.append(learner.squared_gradient())
         if not math.isfinite(squares[-1]):
             break
-    loss, load = _validate(task, model)
+    loss, load = learner.validate()
     measured = {"step_ms": 1e3 * float(np.median(seconds)), "busiest_load": load}
     if not (loss < _DIVERGED * untrained and math.isfinite(squares[-1])):
         return {"loss": math.inf, "gradient": math.inf} | measured
     return {"loss": loss, "gradient": _time_average(np.array(squares), probed.astype(float))} | measured
 
 
+def _task(settings: Training, rng: np.random.Generator, device: str) -> Task:
+    if settings.task == "clusters":
+        from hwbed.methods.moe.study.toy import Clusters
+
+        return Clusters(settings, rng)
+    from hwbed.methods.moe.study.language import Language
+
+    return Language(settings, settings.corpus(), rng, device)
+
+
 def train_all(settings: Training, rate: float, seed: int, context: Context) -> pd.DataFrame:
-    """Return a row for each budget and K. The largest K takes `steps` under every budget."""
-    rng, device, top = context.rng(f"training {seed}"), context.device, max(settings.ks)
-    start, toy = int(rng.integers(2**31)), settings.task == "clusters"
-    task: Task = (
-        Clusters(settings, rng, device) if toy else Language(settings, settings.corpus(), rng, device)
-    )
-    done: dict[tuple[int, int], dict[str, float]] = {}
+    """Return a row for each arm, budget and K. The largest K takes `steps` under every budget."""
+    rng, ks = context.rng(f"training {seed}"), settings.trained_ks
+    start, other_start = rng.integers(2**31, size=2).tolist()
+    task = _task(settings, rng, context.device)
+    done: dict[tuple[str, int, int], dict[str, float]] = {}
     costs: dict[str, Callable[[int], float]] = {
         "steps": lambda k: 1,
         "flops": lambda k: settings.fixed_cost + k,
-        "time": lambda k: done[k, settings.steps]["step_ms"],
+        "time": lambda k: done[MAIN, k, settings.steps]["step_ms"],
     }
+    runs = [(MAIN, budget, k) for budget in ("steps", *settings.budgets) for k in ks]
+    if settings.gate == "renormalised" and ks[0] == 1:
+        runs += [(PLAIN_GATE, budget, 1) for budget in settings.budgets]
+    runs.append((LONGER, settings.judged_budget, ks[1]))
     rows = []
-    with torch_threads(1 if toy else torch.get_num_threads()):  # Threads only slow products this small.
-        for budget in ("steps", *settings.budgets):
-            for k in sorted(settings.ks):
-                steps = max(round(settings.steps * costs[budget](top) / costs[budget](k)), 1)
-                if (k, steps) not in done:
-                    done[k, steps] = train(task, settings, k, steps, rate, start, device)
-                rows.append({"budget": budget, "k": k, "steps": steps} | done[k, steps])
-                context.progress(len(rows) / (len(settings.ks) * (1 + len(settings.budgets))))
+    for arm, budget, k in runs:
+        steps = max(round(settings.steps * costs[budget](ks[-1]) / costs[budget](k)), 1)
+        gate, own_start = "plain" if arm == PLAIN_GATE else settings.gate, start
+        if arm == LONGER:  # With the same weights and batches, it would be easier to detect than a K is.
+            steps, own_start = math.ceil(steps * (1 + LONGER_BY)), other_start
+        if (arm, k, steps) not in done:
+            done[arm, k, steps] = train(task, k, gate, steps, rate, own_start)
+        rows.append({"arm": arm, "budget": budget, "k": k, "steps": steps} | done[arm, k, steps])
+        context.progress(len(rows) / len(runs))
     return pd.DataFrame(rows)

@@ -52,6 +52,26 @@ def test_the_closed_form_equals_brute_force_on_1000_cases():
     assert 500 < interior < 950
 
 
+def test_the_routing_term_is_the_papers_and_its_optimum_is_brute_forces():
+    gap, noise, switching, ks = 2, 5, 3, np.arange(1, 17)
+    papers = ((gap + switching * (1 - ks / 16)) * (1 + 16 / ks) + noise) / 10
+    assert Bound(gap + noise, gap, 16, switching).at_steps(ks, 100) == pytest.approx(papers)
+    routings, dense = 10 ** np.random.default_rng(1).uniform(-3, 1, 300), 0
+    for (a, b, c, experts), routing in zip(random_cases(300), routings, strict=True):
+        bound, ks = Bound(a, b, experts, routing), np.arange(1, experts + 1)
+        assert bound.integer_k(c) == ks[bound.at_flops(ks, 1, c).argmin()]
+        dense += bound.integer_k(c) == experts
+    assert 30 < dense < 270
+    bound = Bound(16, 1, 64, 2)
+    bends = np.diff(bound.at_flops(np.arange(1, 65), 1), 2)
+    assert 2 + (bends < 0).argmax() == pytest.approx(bound.convex_up_to, abs=1)
+
+
+def test_the_papers_constants_give_its_result():
+    assert Bound.from_paper(16).continuous_k() == pytest.approx(2)
+    assert Bound.from_paper(128).integer_k(9.05) == 27  # Qwen3-30B-A3B
+
+
 def test_the_real_optimum_is_what_scipy_finds():
     for a, b, c, experts in random_cases(30):
         bound = Bound(a, b, experts)
@@ -149,6 +169,15 @@ def test_the_fit_recovers_planted_constants(quantity, floor):
     assert fit.held_out_error < 1e-9 and fit.knows_k and fit.ratio_interval is None
 
 
+def test_the_routing_term_is_fitted_only_where_it_helps():
+    runs = pd.DataFrame(itertools.product((1, 2, 4, 8, 16), (100, 400)), columns=["k", "steps"])
+    for routing in (0, 2):
+        gradient = Bound(3, 0.5, 16, routing).at_steps(runs["k"], runs["steps"])
+        bound = fit_bound(runs.assign(gradient=gradient), 16).bound
+        assert (bound.a, bound.b, bound.routing) == pytest.approx((3, 0.5, routing))
+    assert fit_bound(planted(0.5, seeds=10, noise=0.1), 8).bound.routing == 0
+
+
 def test_the_interval_holds_the_planted_ratio():
     fit = fit_bound(planted(0.5, seeds=10, noise=0.1), 8)
     assert 0.1 < fit.ratio_interval[0] < 0.5 / 3 < fit.ratio_interval[1] < 0.25
@@ -181,7 +210,7 @@ def test_losses_of_another_form_are_flagged(loss, misfit):
 
 def test_runs_that_worsen_with_k_are_flagged():
     fit = fit_bound(planted(-0.2), 8)
-    assert fit.bound.b == 0 and not fit.knows_k
+    assert fit.bound.b == 0 and "no better than ignoring K" in fit.failure
 
 
 def test_shared_and_tuned_rates_are_chosen_apart_and_never_where_they_diverged():

@@ -1,63 +1,28 @@
-"""What is trained: a regression on clusters, or a byte-level language model. This imports torch."""
+"""A byte-level language model with experts. This imports torch."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
 from hwbed.methods.moe.layer import Routed, SparseMoe
 from hwbed.methods.moe.study.settings import HEAD_SIZE, Training
+from hwbed.methods.shared.torch_setup import initialised_from
 
-_CLUSTERS, _POINTS, _VALIDATION_POINTS = 8, 8192, 1024
 _PROBE_BATCHES = 8
 
 
-class Task(Protocol):
-    """A model maps a batch of example numbers to its loss and what each expert layer did."""
-
-    examples: int
-    probe: Sequence[Tensor]
-    """Equal batches, whose mean gradient stands for that of the whole training set."""
-    validation: Sequence[Tensor]
-
-    def model(self, k: int) -> nn.Module: ...
-
-    def loss(self, model: nn.Module, batch: Tensor) -> tuple[Tensor, Sequence[Routed]]: ...
-
-
-class Clusters:
-    """Each of eight Gaussian clusters has its own noisy map, tanh(xA), for one layer of experts to learn."""
-
-    def __init__(self, settings: Training, rng: np.random.Generator, device: str) -> None:
-        size, count = settings.hidden, _POINTS + _VALIDATION_POINTS
-        centres = rng.normal(size=(_CLUSTERS, size))
-        maps = rng.normal(size=(_CLUSTERS, size, size)) / size**0.5
-        cluster = rng.integers(_CLUSTERS, size=count)
-        inputs = centres[cluster] + 0.5 * rng.normal(size=(count, size))
-        targets = np.tanh((inputs @ maps)[cluster, np.arange(count)]) + 0.1 * rng.normal(size=(count, size))
-        self.inputs, self.targets = (torch.tensor(each).float().to(device) for each in (inputs, targets))
-        self.settings, self.examples = settings, _POINTS
-        numbers = torch.arange(count, device=device)
-        self.probe: Sequence[Tensor] = [numbers[:_POINTS]]
-        self.validation: Sequence[Tensor] = [numbers[_POINTS:]]
-
-    def model(self, k: int) -> nn.Module:
-        return SparseMoe(self.settings.hidden, self.settings.expert_width, self.settings.experts, k)
-
-    def loss(self, model: nn.Module, batch: Tensor) -> tuple[Tensor, Sequence[Routed]]:
-        routed = model(self.inputs[batch])
-        return functional.mse_loss(routed.output, self.targets[batch]), [routed]
-
-
 class _Block(nn.Module):
-    def __init__(self, settings: Training, k: int) -> None:
+    def __init__(self, settings: Training, k: int, gate: str) -> None:
         super().__init__()
         self.qkv = nn.Linear(settings.hidden, 3 * settings.hidden, bias=False)
         self.out = nn.Linear(settings.hidden, settings.hidden, bias=False)
-        self.experts = SparseMoe(settings.hidden, settings.expert_width, settings.experts, k)
+        sizes = settings.hidden, settings.expert_width, settings.experts
+        self.experts = SparseMoe(*sizes, k, renormalise=gate == "renormalised")
 
     def forward(self, x: Tensor) -> tuple[Tensor, Routed]:
         heads = self.qkv(_normed(x)).unflatten(-1, (3, -1, HEAD_SIZE))  # [batch, tokens, 3, heads, size]
@@ -73,11 +38,11 @@ def _normed(x: Tensor) -> Tensor:
 
 
 class _Transformer(nn.Module):
-    def __init__(self, settings: Training, k: int) -> None:
+    def __init__(self, settings: Training, k: int, gate: str) -> None:
         super().__init__()
         self.embedding = nn.Parameter(0.1 * torch.randn(256, settings.hidden))
         self.positions = nn.Parameter(0.1 * torch.randn(settings.context, settings.hidden))
-        self.blocks = nn.ModuleList(_Block(settings, k) for _ in range(settings.layers))
+        self.blocks = nn.ModuleList(_Block(settings, k, gate) for _ in range(settings.layers))
         self.head = nn.Linear(settings.hidden, 256, bias=False)
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, list[Routed]]:
@@ -101,11 +66,48 @@ class Language:
         starts = rng.integers(split, len(text) - settings.context, shape)
         self.validation: Sequence[Tensor] = list(torch.tensor(starts, device=device))
 
-    def model(self, k: int) -> nn.Module:
-        return _Transformer(self.settings, k)
+    def learner(self, k: int, gate: str, rate: float, seed: int) -> "LanguageLearner":
+        with initialised_from(seed):
+            model = _Transformer(self.settings, k, gate)
+        return LanguageLearner(self, model.to(self.text.device), rate)
 
     def loss(self, model: nn.Module, batch: Tensor) -> tuple[Tensor, Sequence[Routed]]:
         windows = self.text[batch[:, None] + self.window].long()
         with torch.autocast(batch.device.type, torch.bfloat16, enabled=batch.is_cuda):
             logits, layers = model(windows[:, :-1])
         return functional.cross_entropy(logits.flatten(0, 1).float(), windows[:, 1:].flatten()), layers
+
+
+class LanguageLearner:
+    def __init__(self, task: Language, model: nn.Module, rate: float) -> None:
+        kind = torch.optim.Adam if task.settings.optimiser == "adam" else torch.optim.SGD
+        self.task, self.model, self.optimiser = task, model, kind(model.parameters(), lr=rate)
+
+    def _objective(self, batch: Tensor) -> Tensor:
+        loss, layers = self.task.loss(self.model, batch)
+        return loss + self.task.settings.balance / len(layers) * sum(layer.balance_loss for layer in layers)
+
+    def descend(self, batches: NDArray[Any]) -> None:
+        for batch in torch.tensor(batches, device=self.task.text.device):
+            self.optimiser.zero_grad()
+            torch.autograd.backward(self._objective(batch))
+            self.optimiser.step()
+        if self.task.text.is_cuda:
+            torch.cuda.synchronize()
+
+    def squared_gradient(self) -> float:
+        self.model.zero_grad()
+        for batch in self.task.probe:
+            torch.autograd.backward(self._objective(batch) / len(self.task.probe))
+        gradients = (each.grad for each in self.model.parameters() if each.grad is not None)
+        return float(sum(each.square().sum() for each in gradients))
+
+    @torch.no_grad()
+    def validate(self) -> tuple[float, float]:
+        losses, layers = zip(
+            *(self.task.loss(self.model, batch) for batch in self.task.validation), strict=True
+        )
+        visits = (
+            torch.stack([torch.stack([layer.visits for layer in each]) for each in layers]).sum(0).float()
+        )
+        return float(torch.stack(losses).mean()), float(visits.max() / visits.mean())
