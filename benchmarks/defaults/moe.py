@@ -47,5 +47,5 @@ if __name__ == "__main__":
         for quantity in (None, "gradient"):
             fit = moe.fit_bound(runs, EXPERTS, quantity)
             errors = {"bound": f"{fit.held_out_error:.0%}", "ignoring K": f"{fit.blind_error:.0%}"}
-            rows[name, quantity or "default"] = errors | {"fitted to": fit.quantity, "misfit": fit.misfit}
+            rows[name, quantity or "default"] = errors | {"fitted to": fit.quantity, "failure": fit.failure}
     print(pd.DataFrame(rows).T.to_string())
