@@ -176,7 +176,7 @@ def _terms(ks: Floats, steps: Floats, values: Floats, experts: int, *, floor: bo
     """The routing term is nearly b's while K is far below M, so few runs can tell the two apart."""
     sparsity, fall = experts / ks, steps**-0.5
     full = np.column_stack([fall, sparsity * fall, np.full(len(ks), floor), (sparsity - 1 / sparsity) * fall])
-    plain = full * (np.arange(4) != _ROUTING)
+    plain: Floats = full * (np.arange(4) != _ROUTING)
     if len(set(ks)) < _FEWEST_KS_FOR_ROUTING:
         return plain
     with_routing, without = (_errors(terms, values, ks)[0] for terms in (full, plain))

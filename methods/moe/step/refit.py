@@ -63,7 +63,7 @@ class Corpus:
         """A job that is published again with each release counts once, unless its kernels changed."""
         jobs = self.table.assign(fused=self.work.fused, automodel=self.work.automodel)
         keys = ["model", "gpu", "gpus", "precision", "layout", "micro_batch", "fused", "automodel"]
-        return 1 / jobs.groupby(keys)["model"].transform("size").to_numpy(float)
+        return np.asarray(1 / jobs.groupby(keys)["model"].transform("size"), float)
 
     @cached_property
     def _measured_s(self) -> Floats:

@@ -61,7 +61,8 @@ class Step:
 
 def _taken(record: _Record, index: Any) -> _Record:
     """Return some of the layouts' values, or one layout's as plain numbers."""
-    fields = (each[index] if np.ndim(each) else each for each in record)
+    values: tuple[Any, ...] = record
+    fields = (each[index] if np.ndim(each) else each for each in values)
     return type(record)(*(each.item() if isinstance(each, np.generic) else each for each in fields))
 
 

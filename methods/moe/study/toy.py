@@ -126,7 +126,7 @@ def add_gradient(
         for i in range(hidden):
             for expert in range(experts):
                 to_router[i, expert] += x[i] * to_logits[expert]
-    return squares / (len(rows) * hidden)
+    return float(squares / (len(rows) * hidden))
 
 
 class Clusters:
