@@ -37,6 +37,9 @@ def _headline(choice: Choice) -> str:
         )
     if not choice.constants.bound or not (fastest := choice.fastest):
         return "These runs do not settle how many experts a token to train with."
+    if len(choice.settings.candidates) == 1:
+        step = f"At K = {fastest.k}, a step takes about {plain_number(fastest.best['step_s'])} s"
+        return fitting(f"{step} on {fastest.cluster.name}.", f"{step} on the fastest cluster.")
     low, high = fastest.k_range
     advice = f"trains fastest with about {counted(fastest.k, 'expert')} a token"
     advice += f" (perhaps {span(low, high)})" if low < high else ""
@@ -59,10 +62,10 @@ def _card(choice: Choice) -> dict[str, str]:
     if not (offer := choice.fastest):
         return {}
     card = {"Cluster": offer.cluster.name}
-    if choice.constants.bound:
+    if choice.constants.bound and len(offer.ks) > 1:
         card["K*"] = f"{offer.k} ({span(*offer.k_range)})"
     else:
-        card["The model's own K"] = str(offer.k)
+        card["K"] = str(offer.k)
     card |= {
         "Layout": offer.best["layout"],
         "Hours": f"{plain_number(offer.best['hours'])} ({likely(offer, 'hours')})",
@@ -93,7 +96,8 @@ def _advice(choice: Choice, bound: Bound, fastest: Offer) -> Iterator[str]:
     if (cheapest := choice.cheapest) and cheapest is not fastest:
         yield f"For the least cost, {_plan(cheapest)}."
     times = listed(f"{offer.k} on {offer.cluster.name}" for offer in choice.offers)
-    yield f"K* is {choice.flops_k(bound)} by FLOPs; by time, {times}."
+    if len(choice.settings.candidates) > 1:
+        yield f"K* is {choice.flops_k(bound)} by FLOPs; by time, {times}."
     yield _origin(choice, bound)
     low, high = fastest.k_range
     if low < high:
@@ -149,7 +153,7 @@ def _cluster_warnings(choice: Choice, offer: Offer) -> Iterator[str]:
         bound_by = ", and K* is at that limit" if offer.k == largest else ""
         yield f"On {name}, no K above {largest} of those tried fits in memory{bound_by}."
     ends = {settings.candidates[0], settings.candidates[-1]} - {1, job.model.expert_count}
-    if choice.constants.bound and offer.k in ends:
+    if choice.constants.bound and len(settings.candidates) > 1 and offer.k in ends:
         yield f"On {name}, K* is at an end of `ks`. One beyond may be better."
     if job.recipe.sequences % job.gpus:
         yield f"{job.recipe.sequences} sequences do not divide among {name}, which rules out some layouts."

@@ -208,6 +208,14 @@ def test_deepseek_gets_a_k_a_layout_and_the_cost_of_being_wrong_and_a_small_clus
     assert f"K = 48 then takes {times[48] / times.min() - 1:.0%} longer" in results.conclusion
 
 
+def test_with_one_k_the_answer_is_its_step(no_charts):
+    overrides = SMALL | {"constants": "paper", "ks": [8], "clusters": ["h200-sxm"]}
+    results = hwbed.run("moe-top-k", overrides=overrides, jobs=1)
+    step_s = results.tables["steps"]["step_s"].item()
+    assert results.headline == f"At K = 8, a step takes about {step_s:.3g} s on 8 × h200-sxm."
+    assert "K* is" not in results.conclusion and not results.warnings
+
+
 def test_a_model_that_fits_nowhere_is_an_answer():
     results = hwbed.run("moe-top-k", overrides={"constants": "paper", "model": "deepseek-v3"}, jobs=1)
     assert results.ok and results.headline.startswith("deepseek-v3 fits on none of these clusters")
