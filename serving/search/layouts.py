@@ -69,7 +69,7 @@ def layouts(settings: Searching, gpu: Gpu) -> Iterator[DeploymentSettings]:
     splits = list(_splits(settings))
     if (count := math.prod(map(len, (settings.stacks, splits, *axes.values())))) > _MOST_LAYOUTS:
         raise InputError(f"{count:,} layouts a GPU; the limit is {_MOST_LAYOUTS:,}.", key=("search",))
-    for stack, *values, split in itertools.product(settings.stacks, *axes.values(), splits):
+    for stack, values, split in itertools.product(settings.stacks, itertools.product(*axes.values()), splits):
         chosen = dict(zip(axes, values, strict=True)) | split
         chosen = {name: value for name, value in chosen.items() if value != getattr(settings.engine, name)}
         if settings.engine.enable_chunked_prefill is None and not load_stack(stack).enable_chunked_prefill:
