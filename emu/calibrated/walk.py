@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from hwbed.core.errors import InputError, suggest
 from hwbed.core.models.hub import first_line
+from hwbed.emu.models.devices import usable_device
 from hwbed.emu.models.matrices import Matrix, find_matrices
 
 _TOKENS_IN_A_BATCH = 2048
@@ -63,7 +64,7 @@ class Walk:
 
     def __init__(self, model: nn.Module, windows: Any, layers: Collection[str], device: Device = None):
         self.model = model
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.device = usable_device(device)
         found = {each.name: each for each in find_matrices(model)}
         if unknown := set(layers) - found.keys():
             raise InputError(f"the model has no layer '{min(unknown)}'. {suggest(min(unknown), found)}")
@@ -72,7 +73,7 @@ class Walk:
         self._training = [module for module in model.modules() if module.training]
         samples = _checked_samples(model, windows)
         size = samples.shape[1] if not samples.is_floating_point() else samples[0, ..., 0].numel()
-        self.batches = samples.split(max(_TOKENS_IN_A_BATCH // size, 1))
+        self.batches = torch.split(samples, max(_TOKENS_IN_A_BATCH // size, 1))
         self.blocks = _largest_list(model, self.matrices.values())
         if not self._is_chain(samples[:1, :_TRIAL_TOKENS] if hasattr(model, "config") else samples[:1]):
             self.blocks = {}

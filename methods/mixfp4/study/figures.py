@@ -75,15 +75,17 @@ def _quality_and_cost(point: Point) -> Chart:
     if (costs["kl"] > 0).any():
         plotting.log_scale(grid[0, 0], "y")
     shown = [arm for arm in point.arms if arm in set(costs["arm"])]
-    keys = {f" {arm.format}": styles[arm] | {"marker": "s", "markersize": 8} for arm in shown}
-    keys |= {point.shown(arm): styles[arm] | {"color": "#555555", "fillstyle": "none"} for arm in shown}
+    keys: dict[str, dict[str, Any]] = {
+        f" {arm.format}": styles[arm] | {"marker": "s", "markersize": 8} for arm in shown
+    }
+    keys |= {f" {point.shown(arm)}": styles[arm] | {"color": "#555555", "fillstyle": "none"} for arm in shown}
     handles = [Line2D([], [], label=label, **style) for label, style in keys.items()]
     figure.legend(handles=handles, loc="outside right center", fontsize=8)
     return Chart("quality_and_cost", f"{point.settings.model.name}. {_COST}", figure)
 
 
 def _priced(axes: Axes, rows: pd.DataFrame, styles: Mapping[Arm, dict[str, Any]]) -> None:
-    cheapest = rows.loc[rows["cost"].idxmin()]
+    cheapest = rows.nsmallest(1, "cost").iloc[0]
     edge = cheapest["cost"] * (1 + rows["band"].max())
     axes.axvspan(cheapest["cost"], edge, color="#000000", alpha=0.07, linewidth=0)
     for each in rows.to_dict("records"):
@@ -102,7 +104,7 @@ def _quality(point: Point) -> Chart:
     for place, arm in enumerate(arms):
         differing = mean_of(1 - point.scores[arm]["agreement"])
         for axes, found in zip(grid[0], (point.kl(arm), differing, point.change(arm, Arm())), strict=True):
-            mean, low, high = found[:3]
+            mean, low, high = np.array(found[:3], float)
             axes.errorbar(mean, place, xerr=[[mean - low], [high - mean]], linewidth=1.2, **styles[arm])
     divergence.set_yticks(range(len(arms)), [f"{arm.format}, {point.shown(arm)}" for arm in arms], fontsize=8)
     divergence.set(ylim=(len(arms) - 0.5, -0.5), xlabel="KL (nats a token)")

@@ -27,7 +27,7 @@ class Base:
     def __init__(
         self, model: Any, windows: NDArray[np.int64], progress: Callable[[float], None] = unwatched
     ) -> None:
-        self.windows = torch.tensor(windows)
+        self.windows, self._dtype = torch.tensor(windows), model.dtype
         self._walk = walk = Walk(model, windows, {each.name for each in find_matrices(model)}, model.device)
         self._outputs: list[Any] = []
         if not walk.blocks:
@@ -44,7 +44,7 @@ class Base:
             block.to("meta")
 
     def _keep(self, block: Any, args: Any, output: Any) -> None:
-        self._outputs.append(moved(output, torch.device("cpu"), self._walk.model.dtype))
+        self._outputs.append(moved(output, torch.device("cpu"), self._dtype))
 
     @torch.no_grad()
     def logits(self, index: int) -> torch.Tensor:

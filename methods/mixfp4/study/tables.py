@@ -137,7 +137,7 @@ class Point:
             if len(own := stacked(self._by_arm[arm], "costs")):
                 servers = own.groupby(["on_gpu", "with_clients"], sort=False, as_index=False)
                 means = servers.agg(cost=("gpu_s_per_million_tokens", "mean"), band=("band", "max"))
-                parts.append(means.assign(arm=[arm] * len(means), kl=self.kl(arm).value))
+                parts.append(means.assign(arm=np.full(len(means), arm, object), kl=self.kl(arm).value))
         if len(parts) < 2:
             return pd.DataFrame()
         rows = pd.concat(parts, ignore_index=True).rename(
@@ -147,7 +147,7 @@ class Point:
             rows["cost"] *= rows["gpu"].map(prices) / 3600
         picks = []
         for _, own in rows.groupby(["gpu", "clients"]):
-            cheapest = own.loc[own["cost"].idxmin()]
+            cheapest = own.nsmallest(1, "cost").iloc[0]
             tied = is_tie(own["cost"] / cheapest["cost"] - 1, own["band"].clip(lower=cheapest["band"]))
             picks.append(own["kl"][tied].idxmin())
         return rows.assign(pick=rows.index.isin(picks))
