@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from types import ModuleType
 from typing import Annotated
 
 import numpy as np
@@ -40,10 +41,29 @@ def simulate(
     results. A replica's timeline holds every step if `timeline_rows` is enough, and otherwise at most that
     many steps, spread over the run. `progress` is told, now and then, what share of the work is done.
     """
-    require_choice("backend", backend, _ENGINES)
+    engine = engine_of(backend)
     if timeline_rows < 2:
         raise InputError(f"timeline_rows must be at least 2; got {timeline_rows}.")
     fleet = Fleet() if fleet is None else fleet
+    job, served, failures = job_of(deployment, traffic, policy, fleet, timeline_rows)
+    count = len(job.requests.input_tokens)
+    try:
+        for _ in engine.serve(job) if count else ():
+            progress(int(job.records.totals["completed"].sum()) / count / len(job.pools))
+    except OverflowError as error:
+        raise InputError(f"{error}. Check the units of the GPU's figures.", key=("gpu",)) from error
+    return Run(deployment, traffic, served, failures, job.records, fleet)
+
+
+def engine_of(backend: str) -> ModuleType:
+    require_choice("backend", backend, _ENGINES)
+    return import_module(_ENGINES[backend])
+
+
+def job_of(
+    deployment: Deployment, traffic: Traffic, policy: Policy, fleet: Fleet, timeline_rows: int
+) -> tuple[Job, NDArray[np.bool], dict[str, int]]:
+    """Return an engine's job for the requests that can be served, and then what `servable` does."""
     pools = pools_of(deployment, fleet)
     served, failures = servable(deployment, traffic, fleet)
     requests, tree = Requests(_NO_COUNTS, _NO_COUNTS, _NO_TIMES, _NO_COUNTS, _NO_COUNTS, _NO_TIMES), None
@@ -51,17 +71,10 @@ def simulate(
         kept = traffic[served] if failures else traffic
         requests = _requests(kept)
         tree = _tree(kept, requests) if pools[0].caches else None
-    count = len(requests.input_tokens)
     records = blank_records(
         requests, timeline_rows, fleet.replicas, caches=pools[0].caches, transfers=len(pools) > 1
     )
-    job = Job(requests, pools, policy, records, ROUTERS.index(fleet.router), tree)
-    try:
-        for _ in import_module(_ENGINES[backend]).serve(job) if count else ():
-            progress(int(records.totals["completed"].sum()) / count / len(pools))
-    except OverflowError as error:
-        raise InputError(f"{error}. Check the units of the GPU's figures.", key=("gpu",)) from error
-    return Run(deployment, traffic, served, failures, records, fleet)
+    return Job(requests, pools, policy, records, ROUTERS.index(fleet.router), tree), served, failures
 
 
 def pools_of(deployment: Deployment, fleet: Fleet) -> tuple[Pool, ...]:

@@ -14,7 +14,7 @@ from hwbed.core.jit import checked, compiled
 from hwbed.sim.cost.step import StepCost
 from hwbed.sim.engine.compiled.rank import FAILED
 from hwbed.sim.engine.compiled.replica import DONE, FULL, advance
-from hwbed.sim.engine.compiled.state import record_type
+from hwbed.sim.engine.compiled.state import NEVER, record_type
 from hwbed.sim.engine.compiled.world import World, blank_world, with_more_requests
 from hwbed.sim.engine.fleet import Job
 from hwbed.sim.engine.limits import Limits
@@ -74,6 +74,12 @@ def _compiled_policy(decide: Decide) -> Any:
     return numba.types.CompileResultWAP(policy.get_compile_result(contract))
 
 
+def _count_used_pages(job: Job, world: World) -> None:
+    pages = np.array([pool.limits.memory.pages for pool in job.pools])[world.replicas["pool"]]
+    owner = world.ranks["replica"]
+    np.add.at(job.records.totals["used_pages"], owner, pages[owner] - world.ranks["free_pages"])
+
+
 def serve(job: Job) -> Iterator[None]:
     """Fill the job's records, pausing now and then."""
     world, policy = blank_world(job), _compiled_policy(job.policy.decide)
@@ -81,7 +87,36 @@ def serve(job: Job) -> Iterator[None]:
         if status == FULL:
             world = with_more_requests(world)
         yield
-    pages = np.array([pool.limits.memory.pages for pool in job.pools])[world.replicas["pool"]]
-    owner = world.ranks["replica"]
-    np.add.at(job.records.totals["used_pages"], owner, pages[owner] - world.ranks["free_pages"])
+    _count_used_pages(job, world)
     yield
+
+
+class Stepper:
+    """Runs a job whose requests are sent one at a time. The reference engine has its twin."""
+
+    def __init__(self, job: Job) -> None:
+        job.requests.arrival_ns[:] = NEVER
+        self._job, self._world, self._policy = job, blank_world(job), _compiled_policy(job.policy.decide)
+        self._opener, self._until_ns = self._world.clients["opener"], self._world.clients["until_ns"]
+        self._running = self._world.ranks["running"]
+
+    def send(self, index: int, time_ns: int) -> None:
+        self._job.requests.arrival_ns[index], self._opener[0] = time_ns, index
+        self._advance(time_ns + 1)
+
+    def run_until(self, time_ns: int) -> None:
+        if self._world.wakes[1, 0] <= time_ns:
+            self._advance(time_ns + 1)
+
+    def running(self) -> int:
+        return sum(self._running.tolist())
+
+    def drain(self) -> None:
+        self._advance(NEVER)
+        _count_used_pages(self._job, self._world)
+
+    def _advance(self, before_ns: int) -> None:
+        self._until_ns[0] = before_ns
+        while (status := _compiled_engine(self._world)(self._world, self._policy, _EVENTS)) != DONE:
+            if status == FULL:
+                self._world = with_more_requests(self._world)

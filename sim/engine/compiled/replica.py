@@ -133,7 +133,7 @@ def advance(w: World, decide: Decide, events: int) -> int:
     for _ in range(events):
         (send_ns, index), wake_ns = next_send(w, clients.now_ns), w.wakes[1, 0]
         if wake_ns <= send_ns:
-            if wake_ns == NEVER:
+            if wake_ns >= clients.until_ns:
                 return DONE
             clients.now_ns = wake_ns
             _act(w, decide, w.wakes[1, 1], wake_ns)

@@ -82,8 +82,11 @@ REPLICA = _fields(
 STAGE = _fields("free_ns", step=STEP)
 """A replica has one for each stage. They also hold the ring of its batches in flight."""
 POOL = _fields("first_replica routed", settings=record_type(Pool))
-CLIENTS = _fields("opener conversations replies now_ns free used")
-"""`free` heads the list of unused request records, and `used` counts those that have ever been taken."""
+CLIENTS = _fields("opener conversations replies now_ns until_ns free used")
+"""`free` heads the list of unused request records, and `used` counts those that have ever been taken.
+
+No replica acts at `until_ns` or later.
+"""
 
 
 class Rank(NamedTuple):

@@ -105,7 +105,7 @@ def blank_world(job: Job) -> World:
     stages = max(pool.limits.stages for pool in job.pools)
     pools, replicas, ranks = _tables(job, ring, stages)
     clients = np.zeros(1, state.CLIENTS)
-    clients["free"] = NONE
+    clients["free"], clients["until_ns"] = NONE, NEVER
     next_turn, later = np.full(len(traffic.previous_turn), NONE, np.int32), traffic.previous_turn >= 0
     next_turn[traffic.previous_turn[later]] = np.flatnonzero(later)
     wakes = np.full((2 << (len(replicas) - 1).bit_length(), 2), NEVER)

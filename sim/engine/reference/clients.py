@@ -126,19 +126,54 @@ class Clients:
         return source.ready_ns
 
 
-def serve(job: Job) -> Iterator[None]:
-    """Fill the job's records, pausing now and then."""
+def _started(job: Job) -> tuple[simpy.Environment, Clients, list[Replica]]:
     env = simpy.Environment()
     clients = Clients(env, job)
     replicas = list(itertools.chain(*clients.pools))
     for process in (clients.sender(), *(replica.server() for replica in replicas)):
         env.process(process)
+    return env, clients, replicas
+
+
+def _count_used_pages(replicas: list[Replica]) -> None:
+    for replica in replicas:
+        memories = (rank.memory for rank in replica.ranks)
+        replica.totals["used_pages"] = sum(each.layout.pages - each.free_pages for each in memories)
+
+
+def serve(job: Job) -> Iterator[None]:
+    """Fill the job's records, pausing now and then."""
+    env, _, replicas = _started(job)
     for events in itertools.count(1):
         if env.peek() == simpy.core.Infinity:
             break
         env.step()
         if events % 1000 == 0:
             yield
-    for replica in replicas:
-        memories = (rank.memory for rank in replica.ranks)
-        replica.totals["used_pages"] = sum(each.layout.pages - each.free_pages for each in memories)
+    _count_used_pages(replicas)
+
+
+class Stepper:
+    """Runs a job whose requests are sent one at a time, in order. Those never sent are left out."""
+
+    def __init__(self, job: Job) -> None:
+        self._env, self._clients, self._replicas = _started(job)
+        self._clients.openers.clear()
+
+    def send(self, index: int, time_ns: int) -> None:
+        self._clients.requests.arrival_ns[index] = time_ns
+        self._clients.openers.append(index)
+        self._clients.sleeper.notify()
+        self.run_until(time_ns)
+
+    def run_until(self, time_ns: int) -> None:
+        """Do all that happens up to this time, and at it."""
+        while self._env.peek() < (time_ns + 1) * (len(self._replicas) + 1):
+            self._env.step()
+
+    def running(self) -> int:
+        return sum(len(rank.running) for replica in self._replicas for rank in replica.ranks)
+
+    def drain(self) -> None:
+        self._env.run()
+        _count_used_pages(self._replicas)
