@@ -1,85 +1,49 @@
-"""SP-UCB–OLP, as an object that a gateway calls once for each request.
+"""SP-UCB–OLP, as an object that a gateway calls for each request, from any thread."""
 
-It samples each configuration once and admits nothing. From then on it follows the saddle point of
-the sample surpluses plus a bonus for uncertainty, under a budget shrunk by √(ln T / T).
-"""
-
+import copy
+import functools
 import json
-import math
-from array import array
-from collections.abc import Sequence
+import operator
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from hwbed.core.errors import InputError
-from hwbed.core.io.documents import Document, read_json
+from hwbed.core.errors import InputError, require_choice
+from hwbed.core.io.documents import Document
 from hwbed.core.io.staging import replace_text
-from hwbed.core.settings import (
-    Count,
-    Distinct,
-    FormatVersion,
-    NonNegative,
-    Positive,
-    Settings,
-    Whole,
-    validate,
-)
-from hwbed.methods.admission.inputs import positive
-from hwbed.methods.admission.policy import Policy
-from hwbed.methods.admission.saddle import Column, Plan, Reals, Samples, solve
-
-_GROWTH, _LEAST_GAP = 0.15, 5
-"""Solves come this share of the time so far apart, so that their total cost is linear in the horizon."""
-_FIRST_LOOK = 32
-"""A gate that dwells pays for each switch, so it first samples each configuration dwell / 32 times."""
+from hwbed.core.settings import validate
+from hwbed.methods.admission.budget import Window
+from hwbed.methods.admission.inputs import amounts, finite, positive
+from hwbed.methods.admission.learner import Learner
+from hwbed.methods.admission.planning import Solve, outcome, waiting
+from hwbed.methods.admission.queues import Open
+from hwbed.methods.admission.state import HISTORY, PATIENCE, Saved, State, Terms, read_saved
 
 
-def confidence(budget: Reals, horizon: int, configurations: int, most_reward: float) -> float:
-    """Return Λ, for a budget a period in units of the most that a request can consume, and δ = 1/T²."""
-    resources, most_price = len(budget), most_reward / budget.min() + 1
-    cover = resources * math.log(max(2, resources * most_price * horizon / most_reward))
-    return cover + math.log(2 * configurations) + 3 * math.log(horizon)
+class Gate:
+    """Call `choose`, estimate the request under that configuration, and call `offer` or `admit`.
 
+    Requests may overlap, in any threads. Memory is bounded, and a call takes only a few steps of a solve.
 
-def bonus(observations: Reals, alpha: float, most_reward: float, confidence: float) -> Reals:
-    return np.asarray(most_reward * np.minimum(10, alpha * np.sqrt(confidence / observations)))
+    `budget` is the total of each resource for `horizon` requests. With `renew_s` it is for each window of
+    that many seconds of `clock`, and `horizon` is a first guess at a window's requests. `most_reward` and
+    `most_consumption` are the largest that a request can have, roughly: they only size the bonus. The
+    paper's theorem needs `alpha` of at least 1, its headline result has 0.01, and 0 is its greedy baseline.
 
-
-class _Terms(Settings):
-    configurations: Distinct[str]
-    budget: tuple[float, ...]
-    horizon: Count
-    most_reward: Positive
-    most_consumption: tuple[float, ...]
-    alpha: NonNegative
-    dwell: Count
-
-
-class _Saved(Settings):
-    format_version: FormatVersion
-    terms: _Terms
-    period: Whole
-    next_solve: Whole
-    remaining: tuple[NonNegative, ...]
-    reserved: tuple[NonNegative, ...]
-    plan: Plan
-    column: Column | None = None
-    held: Whole
-    hold_for: Whole
-    random: dict[str, Any]
-    observed: tuple[tuple[float, ...], ...]
-    """For each configuration, every request's reward and then its consumption."""
-
-
-class Gate(Policy):
-    """Call `choose`, run the request under that configuration, and call `offer`.
-
-    `budget` is the total of each resource for `horizon` requests. `most_reward` and `most_consumption`
-    are the largest that a request can have, roughly: they only size the bonus. The paper's theorem needs
-    `alpha` of at least 1, its headline result has 0.01, and 0 is its greedy baseline. `dwell`, which is
-    ours, keeps a configuration for that many requests. A gate keeps every request, and is not thread-safe.
+    The rest is ours. `switch_periods` is how many requests a switch loses: one configuration is then live at
+    a time, and the gate switches only where that pays. `dwell` instead keeps each for that many requests.
+    A `paced` gate plans with what is left of the budget, as one with `renew_s` or `switch_periods` always
+    does; the paper's plans with an even share, shrunk by √(ln T / T). By configuration, `most_in_flight`
+    limits the open tickets, and `capacity` is the most of each resource that it can serve in a period.
+    `history` is how many requests of each configuration are kept. A ticket that is still open after
+    `patience` periods is given up, and keeps its charge.
     """
 
     def __init__(
@@ -93,86 +57,322 @@ class Gate(Policy):
         alpha: float = 0.01,
         dwell: int = 1,
         seed: int | np.random.Generator = 0,
+        renew_s: float | None = None,
+        switch_periods: float = 0,
+        paced: bool | None = None,
+        most_in_flight: Mapping[str, int] | None = None,
+        capacity: Mapping[str, Sequence[float | None]] | None = None,
+        history: int = HISTORY,
+        patience: int = PATIENCE,
+        clock: Callable[[], float] = time.time,
     ) -> None:
         total = positive(budget, "budget")
         most = positive(np.atleast_1d(most_consumption), "most_consumption", len(total))
         given = {"configurations": configurations, "budget": total, "horizon": horizon}
         given |= {"most_reward": most_reward, "most_consumption": most, "alpha": alpha, "dwell": dwell}
-        terms = validate(_Terms, Document(given))
-        count, horizon = len(terms.configurations), terms.horizon
-        closed = Plan((0.0,) * len(total), tuple(Column(index, None, 1 / count) for index in range(count)))
+        given |= {"renew_s": renew_s, "switch_periods": switch_periods, "history": history}
+        given |= {"most_in_flight": most_in_flight, "capacity": capacity, "patience": patience}
+        given["paced"] = bool(renew_s or switch_periods) if paced is None else paced
+        terms = validate(Terms, Document(given))
         try:
             rng = np.random.default_rng(np.random.default_rng(seed).integers(2**63))
         except (TypeError, ValueError):
             problem = f"expected a whole number from 0, or a generator; got {seed!r}."
             raise InputError(problem, where="seed") from None
-        super().__init__(terms.configurations, total.tolist(), horizon, closed, rng, terms.dwell)
-        self._terms, self._next_solve = terms, 0
-        self._safe_budget = (1 - math.sqrt(math.log(horizon) / horizon)) * total / horizon
-        self._confidence = confidence(total / horizon / most, horizon, count, terms.most_reward)
-        self._observed = [array("d") for _ in range(count)]
+        window = Window.at(finite(clock(), "clock") / terms.renew_s, terms.horizon) if terms.renew_s else None
+        saved = Saved.model_construct(
+            terms=terms,
+            state=State.new(terms, window),
+            random=rng.bit_generator.state,
+            observed=[()] * len(terms.configurations),
+        )
+        self.__setstate__((saved, clock))
 
-    def _is_open(self) -> bool:
-        return self._next_solve > 0
+    @property
+    def period(self) -> int:
+        """How many periods have passed: one for each request that was offered or skipped."""
+        return self._state.period
 
-    def _observe(self, configuration: int, reward: float, consumption: list[float]) -> None:
-        self._observed[configuration].extend((reward, *consumption))
+    @property
+    def remaining(self) -> tuple[float, ...]:
+        """What is left of each resource's budget."""
+        with self._lock:
+            self._read_clock()
+            return tuple(self._state.budget.remaining)
 
-    def _next_column(self) -> Column:
-        for index, offers in enumerate(() if self._next_solve else self._offers):
-            if offers < max(self._dwell // _FIRST_LOOK, 1):
-                return Column(index, None, 1)
-        if self._period >= self._next_solve:
-            rows = [np.array(each).reshape(-1, 1 + len(self._remaining)) for each in self._observed]
-            terms = self._terms
-            bonuses = bonus(np.array(self._offers), terms.alpha, terms.most_reward, self._confidence)
-            samples = [Samples(each[:, 0].copy(), each[:, 1:].copy("F")) for each in rows]
-            self._follow(solve(samples, self._safe_budget, bonus=bonuses, tolerance=1e-4, near=self._plan))
-            self._next_solve = self._period + max(_LEAST_GAP, int(_GROWTH * self._period))
-        return super()._next_column()
+    @property
+    def prices(self) -> tuple[float, ...]:
+        """The current price of a unit of each resource."""
+        return self._state.plan.prices
+
+    @property
+    def mixture(self) -> dict[str, float]:
+        """The share of the coming requests that each configuration is to get."""
+        return dict(zip(self._index, self._state.plan.mixture(len(self._index)).tolist(), strict=True))
+
+    @property
+    def in_flight(self) -> dict[str, int]:
+        """Each configuration's open tickets."""
+        with self._lock:
+            return {name: self._state.queues[index].in_flight for name, index in self._index.items()}
+
+    def choose(self) -> str:
+        """Return the configuration for a new request. After `skip`, it is the skipped request's."""
+        state = self._state
+        with self._lock:
+            self._require_time()
+            self._learner.work()
+            index, state.again = state.again, None
+            if index is None:
+                index = self._learner.next_configuration()
+                state.chosen[index] += 1
+        self._callers_choice.set(index)
+        return self._terms.configurations[index]
+
+    def offer(
+        self,
+        reward: float,
+        consumption: Sequence[float],
+        *,
+        at_most: Sequence[float] | None = None,
+        configuration: str | None = None,
+    ) -> bool:
+        """Observe a request, and return whether to accept it.
+
+        `configuration` is by default the last that this thread or task chose. If the consumption is only an
+        estimate, `at_most` is what it could reach. That much must fit and is charged, and `refund` returns
+        what proves unused.
+        """
+        reward, used, charged = self._request(reward, consumption, at_most)
+        with self._lock:
+            accepted = self._decide(self._configuration(configuration), reward, used, charged)
+            if accepted and at_most is not None:
+                budget = self._state.budget
+                budget.reserved = list(map(operator.add, budget.reserved, charged))
+            return accepted
+
+    def admit(
+        self,
+        reward: float,
+        consumption: Sequence[float],
+        *,
+        at_most: Sequence[float] | None = None,
+        configuration: str | None = None,
+    ) -> int | None:
+        """As `offer`, but return a ticket, or None for a rejected request. It is in flight until `settle`."""
+        reward, used, charged = self._request(reward, consumption, at_most)
+        state = self._state
+        with self._lock:
+            index, period = self._configuration(configuration), state.period
+            if not self._decide(index, reward, used, charged):
+                return None
+            state.tickets += 1
+            self._open[state.tickets] = ticket = Open(index, period, self._window(), reward, used, charged)
+            self._hold(ticket, 1)
+            state.queues[index].enter()
+            return state.tickets
+
+    def settle(
+        self,
+        ticket: int,
+        *,
+        reward: float | None = None,
+        consumption: Sequence[float] | None = None,
+        on_time: bool = True,
+    ) -> None:
+        """Say what an admitted request really earned and used, at any later time, and in any order.
+
+        Each is by default its estimate, but a request that missed its latency targets earns nothing. What
+        was charged and not used goes back, unless the budget has renewed since.
+        """
+        state, terms = self._state, self._terms
+        earned = None if reward is None else finite(reward, "reward")
+        used = None if consumption is None else amounts(consumption, "consumption", len(terms.budget))
+        with self._lock:
+            is_ticket = isinstance(ticket, int | np.integer) and not isinstance(ticket, bool)
+            if is_ticket and 0 < ticket <= state.expired:
+                return
+            if not is_ticket or ticket not in self._open:
+                problem = f"{ticket!r:.80} is not open. Settle each ticket from admit() once."
+                raise InputError(problem, where="ticket")
+            self._read_clock()
+            opened = self._open.pop(ticket)
+            index, used = opened.configuration, used or opened.consumption
+            if earned is None:
+                earned = opened.reward if on_time else 0.0
+            unused = list(map(operator.sub, opened.charged, used))
+            if opened.window != self._window():
+                unused = [min(amount, 0) for amount in unused]
+            state.budget.remaining = list(map(operator.add, state.budget.remaining, unused))
+            self._hold(opened, -1)
+            state.errors[index].add([opened.reward, *opened.consumption], [earned, *used])
+            most = terms.most_in_flight.get(terms.configurations[index])
+            state.queues[index].leave(opened.period, state.period, on_time=on_time, most=most)
+
+    def refund(self, unused: Sequence[float]) -> None:
+        """Return part of what `offer` charged for `at_most`, once a request has ended."""
+        if self._terms.renew_s:
+            raise InputError(
+                "a refund could belong to an earlier budget. With renew_s, use admit and settle."
+            )
+        returned, budget = amounts(unused, "unused", len(self._terms.budget)), self._state.budget
+        with self._lock:
+            pairs = list(zip(returned, budget.reserved, strict=True))
+            if any(amount > held * (1 + 1e-9) for amount, held in pairs):
+                raise InputError("this is more than `at_most` has charged.", where="unused")
+            budget.reserved = [max(held - amount, 0) for amount, held in pairs]
+            budget.remaining = list(map(operator.add, budget.remaining, returned))
+
+    def skip(self) -> None:
+        """Let a period pass unseen, as when a request arrives during a switch."""
+        with self._lock:
+            self._require_time()
+            if any(self._state.chosen):
+                self._state.again = self._configuration(None)
+            self._end_period()
+
+    def observe(self, reward: float, consumption: Sequence[float], *, configuration: str) -> None:
+        """Learn from a request without serving it: one from a log, or an estimate for another configuration.
+
+        No period passes. A gate need not switch to a configuration that it knows in this way.
+        """
+        reward, used, _ = self._request(reward, consumption, None)
+        with self._lock:
+            self._learner.observe(self._configuration(configuration), reward, used)
+
+    def solve(self) -> None:
+        """Plan now, as after `observe`, and return when that is done. Other threads' requests go on."""
+        with self._lock:
+            for name, index in self._index.items():
+                if not self._learner.rings[index]:
+                    raise InputError(f"no request of {name} has been seen. Give some to observe() first.")
+            self._read_clock()
+            self._learner.start()
+            own = self._learner.solve
+        while self._learner.solve is own:
+            with self._lock:
+                self._learner.work()
 
     def save(self, path: str | Path) -> None:
         """Write the whole state as JSON. A failure leaves any earlier file as it was."""
-        saved = _Saved.model_construct(
-            format_version=1,
-            terms=self._terms,
-            period=self._period,
-            next_solve=self._next_solve,
-            remaining=self._remaining,
-            reserved=self._reserved,
-            plan=self._plan,
-            column=self._column,
-            held=self._held,
-            hold_for=self._hold_for,
-            random=self._rng.bit_generator.state,
-            observed=[each.tolist() for each in self._observed],
-        )
-        replace_text(Path(path), json.dumps(dict(saved) | {"terms": dict(self._terms)}))
+        saved, _ = self.__getstate__()
+        plain = {"terms": dict(saved.terms), "state": asdict(saved.state)}
+        replace_text(Path(path), json.dumps(dict(saved) | plain))
 
     @classmethod
-    def load(cls, path: str | Path) -> Self:
-        """Return a gate that goes on exactly as the saved one would have."""
-        saved = validate(_Saved, read_json(Path(path), lines=False))
-        gate = cls(**dict(saved.terms))
-        count, width = len(gate._names), len(gate._remaining)
-        columns = [*saved.plan.columns, *filter(None, [saved.column])]
-        thresholds = [column.threshold for column in columns if column.threshold]
-        vectors = [saved.remaining, saved.reserved, saved.plan.prices, *thresholds]
-        try:
-            gate._rng.bit_generator.state = saved.random
-            fits = len(saved.observed) == count
-            fits &= not any(len(each) % (1 + width) for each in saved.observed)
-            fits &= {len(each) for each in vectors} == {width} and bool(saved.plan.columns)
-            fits &= {saved.held, *(column.configuration for column in columns)} <= set(range(count))
-            fits &= bool((np.array(saved.remaining) <= np.multiply(saved.terms.budget, 1 + 1e-9)).all())
-        except (KeyError, TypeError, ValueError):
-            fits = False
-        if not fits:
-            raise InputError("this saved gate is damaged: its parts do not fit together.", where=str(path))
-        gate._period, gate._next_solve, gate._column = saved.period, saved.next_solve, saved.column
-        gate._remaining, gate._reserved = saved.remaining, list(saved.reserved)
-        gate._held, gate._hold_for = saved.held, saved.hold_for
-        gate._observed = [array("d", each) for each in saved.observed]
-        gate._offers = [len(each) // (1 + width) for each in saved.observed]
-        gate._follow(saved.plan)
+    def load(cls, path: str | Path, *, clock: Callable[[], float] = time.time) -> Self:
+        """Return a gate that goes on exactly as the saved one would have. Its tickets are still open."""
+        gate = cls.__new__(cls)
+        gate.__setstate__((read_saved(Path(path)), clock))
         return gate
+
+    def __getstate__(self) -> tuple[Saved, Callable[[], float]]:
+        with self._lock:  # Requests wait only for these copies.
+            state, random, tickets = (
+                copy.deepcopy(self._state),
+                self._rng.bit_generator.state,
+                self._open.copy(),
+            )
+            observed, solve = [ring.oldest_first() for ring in self._learner.rings], self._learner.solve
+            under_way = solve and (solve.start, solve.taken)
+        saved = Saved.model_construct(
+            format_version=2,
+            terms=self._terms,
+            state=state,
+            random=random,
+            observed=[each.tolist() for each in observed],
+            tickets=list(tickets.items()),
+            solving=outcome(*under_way) if under_way else None,
+        )
+        return saved, self._clock
+
+    def __setstate__(self, parts: tuple[Saved, Callable[[], float]]) -> None:
+        saved, self._clock = parts
+        self._terms, self._state, self._open = saved.terms, saved.state, OrderedDict(saved.tickets)
+        self._index = {name: index for index, name in enumerate(saved.terms.configurations)}
+        self._lock, self._callers_choice = threading.Lock(), ContextVar[int]("choice")
+        self._rng = np.random.default_rng(0)
+        self._rng.bit_generator.state = saved.random
+        self._learner = Learner(saved.terms, saved.state, saved.observed, self._rng)
+        if saved.solving:
+            self._learner.solve = Solve(functools.partial(waiting, *saved.solving))
+
+    def _request(self, reward: Any, consumption: Any, at_most: Any) -> tuple[float, list[float], list[float]]:
+        count = len(self._terms.budget)
+        used = amounts(consumption, "consumption", count)
+        charged = used if at_most is None else amounts(at_most, "at_most", count)
+        if at_most is not None and any(map(operator.gt, used, charged)):
+            raise InputError(f"{charged} is less than the consumption, {used}.", where="at_most")
+        return finite(reward, "reward"), used, charged
+
+    def _configuration(self, name: str | None) -> int:
+        if name is not None:
+            if not isinstance(name, str) or name not in self._index:
+                require_choice(
+                    "configuration", repr(name) if not isinstance(name, str) else name, self._index
+                )
+            return self._index[name]
+        chosen, own = self._state.chosen, self._callers_choice.get(None)
+        if own is not None and chosen[own]:
+            return own
+        pending = [index for index, count in enumerate(chosen) if count]
+        if not pending:
+            raise InputError("call choose() before each offer(), or give its `configuration`.")
+        if len(pending) > 1:
+            raise InputError("several requests are waiting for an offer. Give this one's `configuration`.")
+        return pending[0]
+
+    def _decide(self, index: int, reward: float, used: list[float], charged: list[float]) -> bool:
+        state = self._state
+        self._require_time()
+        self._learner.work()
+        accepted = (
+            state.is_open
+            and not state.queues[index].is_full
+            and state.plan.is_worth(index, reward, used, self._rng)
+            and state.budget.take(charged)
+        )
+        self._learner.observe(index, reward, used)
+        state.chosen[index], state.again = max(state.chosen[index] - 1, 0), None
+        self._end_period()
+        return accepted
+
+    def _end_period(self) -> None:
+        state = self._state
+        state.period += 1
+        if state.window:
+            state.window.seen[state.window.slot] += 1
+        if self._open:  # At most one ticket was opened in any period, so at most one is now too old.
+            number, oldest = next(iter(self._open.items()))
+            if state.period - oldest.period > self._terms.patience:
+                state.expired = number
+                state.queues[oldest.configuration].in_flight -= 1
+                self._hold(self._open.pop(number), -1)
+
+    def _hold(self, ticket: Open, sign: int) -> None:
+        if ticket.window == self._window() and ticket.charged != ticket.consumption:
+            budget, above = self._state.budget, map(operator.sub, ticket.charged, ticket.consumption)
+            budget.held = [held + sign * amount for held, amount in zip(budget.held, above, strict=True)]
+
+    def _window(self) -> int:
+        return self._state.window.number if self._state.window else 0
+
+    def _require_time(self) -> None:
+        if self._state.window:
+            self._read_clock()
+        elif self._state.period >= self._terms.horizon:
+            remedy = "Start a new gate, or give it renew_s, for a budget that renews."
+            raise InputError(f"the horizon of {self._terms.horizon:,} periods is over. {remedy}")
+
+    def _read_clock(self) -> None:
+        state, terms = self._state, self._terms
+        if not (state.window and terms.renew_s):
+            return
+        slot = state.window.slot
+        if state.window.move_to(finite(self._clock(), "clock") / terms.renew_s):
+            budget, zeros = state.budget, [0.0] * len(terms.budget)
+            budget.remaining, budget.reserved, budget.held = list(terms.budget), zeros, zeros.copy()
+            state.offers = [count / 2 for count in state.offers]
+            self._learner.start_afresh()
+        elif state.window.slot != slot:
+            state.next_solve = state.period

@@ -8,6 +8,10 @@ import numpy as np
 from hwbed.core.errors import InputError
 from hwbed.methods.admission.saddle import Reals
 
+_NUMBERS = (float, int, np.number)
+_HUGE = 1e100
+"""Counts as infinite. One such number among a gate's samples could overflow every later solve."""
+
 
 def reals(values: Any, name: str, *, signed: bool = False) -> Reals:
     try:
@@ -32,3 +36,22 @@ def positive(values: Sequence[float] | Reals, name: str, count: int | None = Non
     if array.min() <= 0:
         raise InputError(f"must be above zero; got {array.min():g}.", where=f"{name}[{array.argmin()}]")
     return np.resize(array, count or array.size)
+
+
+def amounts(values: Sequence[float], name: str, count: int) -> list[float]:
+    """Return a request's amount of each resource. It runs for every request, so it does without NumPy."""
+    try:
+        is_list = isinstance(values, list) or not isinstance(values, str | Mapping)
+        found = list(map(float, values)) if is_list else []
+    except (TypeError, ValueError, OverflowError):
+        found = []
+    if len(found) != count or not (min(found) >= 0 and sum(found) < _HUGE):
+        rule = f"expected a list of {count}, each finite and not negative"
+        raise InputError(f"{rule}; got {values!r:.80}.", where=name)
+    return found
+
+
+def finite(value: float, name: str) -> float:
+    if not isinstance(value, _NUMBERS) or not abs(float(value)) < _HUGE:
+        raise InputError(f"must be a finite number; got {value!r:.80}.", where=name)
+    return float(value)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.admission.inputs import positive, reals
-from hwbed.methods.admission.saddle import Plan, Reals, Samples, solve
+from hwbed.methods.admission.saddle import Plan, Problem, Reals, Samples, solve
 
 _TOLERANCE = 1e-6
 
@@ -83,7 +83,7 @@ class Oracle:
 
 
 def solved(samples: Mapping[str, Samples], budget: Reals, plan: Plan | None = None) -> Oracle:
-    plan = plan or solve(list(samples.values()), budget)
+    plan = plan or solve(Problem(list(samples.values()), budget)).plan
     certificate = certify(list(samples.values()), budget, plan)
     mixture = dict(zip(samples, plan.mixture(len(samples)).tolist(), strict=True))
     return Oracle(certificate.lower, mixture, plan.prices, certificate, plan, samples, budget)
@@ -92,7 +92,7 @@ def solved(samples: Mapping[str, Samples], budget: Reals, plan: Plan | None = No
 def fluid_oracle(
     requests: Mapping[str, tuple[ArrayLike, ArrayLike]], budget: Sequence[float] | Reals
 ) -> Oracle:
-    """Solve max over mixtures w of min over prices p of p·b + Σ w·E[(r − p·a)₊], with HiGHS.
+    """Solve max over mixtures w of min over prices p of p·b + Σ w·E[(r − p·a)₊].
 
     `requests` gives each configuration's rewards [n] and consumption [n, resources], as equally
     likely samples. `budget` is what each resource may lose in one period, on average.

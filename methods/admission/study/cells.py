@@ -1,6 +1,6 @@
 """The study's two kinds of cell: a policy in the user's environment, and a point of the regret curves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,10 +8,15 @@ import pandas as pd
 from hwbed.core.study import Context, Result
 from hwbed.methods.admission.oracle import Oracle
 from hwbed.methods.admission.study.environments import Orthogonal
-from hwbed.methods.admission.study.episode import LEARNER, LOST, ORACLE, Episode, Market, make_policy, play
-from hwbed.methods.admission.study.serving import Fleet
+from hwbed.methods.admission.study.episode import LOST, Episode, Gateway, Market, play
+from hwbed.methods.admission.study.fleet import Fleet
+from hwbed.methods.admission.study.gateways import GATE, RULES, listening_gate, tuned_fixed, tuned_rule
+from hwbed.methods.admission.study.policies import FIXED, LEARNER, ORACLE, make_policy
 from hwbed.methods.admission.study.settings import Admission
+from hwbed.sim.live import LiveServer
 
+CONTROL = "control"
+"""The paper's policy on another random stream, with `matters` of its requests going unpaid."""
 _ROUNDING = 1e-9
 
 
@@ -35,13 +40,19 @@ def _oracle_table(market: Market, oracle: Oracle) -> pd.DataFrame:
 class Contest:
     settings: Admission
     policy: str
-    delayed: bool = False
-    dwells: bool = False
+    delay_s: float = 0
+    dwell: int = 1
     blind: bool = False
+    budget_share: float = 1
+    is_crossover: bool = False
 
     @property
     def name(self) -> str:
-        conditions = {"switching delay": self.delayed, "dwelling": self.dwells, "unknown lengths": self.blind}
+        conditions = {
+            "switching delay": self.delay_s,
+            "dwelling": self.dwell > 1,
+            "unknown lengths": self.blind,
+        }
         return ", ".join([self.policy, *(name for name, applies in conditions.items() if applies)])
 
     def market(self, context: Context) -> tuple[Market, Fleet | None]:
@@ -53,19 +64,37 @@ class Contest:
         if settings.linear:
             return settings.linear.market(traffic, context), None
         assert settings.serving is not None
-        fleet = Fleet(settings.serving, traffic)
+        fleet = Fleet(settings.serving, traffic, self.budget_share)
         return fleet.market, fleet
+
+    def _gateway(
+        self, market: Market, oracle: Oracle, fleet: Fleet | None, servers: list[LiveServer], context: Context
+    ) -> Gateway:
+        name, alpha, rng = self.policy, self.settings.alpha, context.rng("policy")
+        if name == CONTROL:
+            return make_policy(LEARNER, market, oracle, context.rng("control"), alpha)
+        if fleet and name == GATE:
+            return listening_gate(fleet, servers, rng, alpha, self.delay_s, blind=self.blind)
+        if fleet and name in RULES:
+            return tuned_rule(name, fleet, servers)
+        if fleet and name.startswith(FIXED):
+            return tuned_fixed(list(market.population).index(name.removeprefix(FIXED)), fleet, servers, rng)
+        return make_policy(name, market, oracle, rng, alpha, self.dwell)
 
     def run(self, context: Context) -> Result:
         market, fleet = self.market(context)
-        oracle, dwell = market.oracle(), fleet.dwell() if fleet and self.dwells else 1
+        oracle, servers = market.oracle(), fleet.servers() if fleet else []
         episode = play(
-            make_policy(self.policy, market, oracle, context.rng("policy"), self.settings.alpha, dwell),
+            self._gateway(market, oracle, fleet, servers, context),
             market,
-            estimates=fleet.estimates() if fleet and self.blind else None,
-            ready_at=fleet.ready_at() if fleet and self.delayed else None,
+            servers=servers,
+            ready_at=fleet.ready_at(self.delay_s) if fleet and self.delay_s else None,
             progress=context.progress,
         )
+        episode, served = fleet.finish(episode, servers) if fleet else (episode, Result({}))
+        if self.policy == CONTROL:
+            kept = context.rng("unpaid").random(market.horizon) >= self.settings.matters
+            episode = replace(episode, paid=episode.paid & kept)
         reward, best, spent = episode.rewards.sum(), market.horizon * oracle.value, episode.spent
         metrics = {
             "reward": reward,
@@ -77,18 +106,20 @@ class Contest:
             "switches": episode.switches,
             "fullest_budget_share": spent[-1].max(),
         }
-        periods = episode.path["period"].unique()
-        used = pd.DataFrame(spent[periods - 1], pd.Index(periods, name="period"), list(market.budget))
-        used = used.reset_index().melt("period", var_name="of").assign(what="spent")
-        tables = {"paths": pd.concat([episode.path, used], ignore_index=True)} if self.name == LEARNER else {}
-        checks = _checks(episode, oracle)
+        if fleet:
+            metrics["revenue_per_hour"] = reward / np.ptp(fleet.arrival_s) * 3600
+        tables, checks = {}, _checks(episode, oracle)
+        if self.name == LEARNER:
+            periods = episode.path["period"].unique()
+            used = pd.DataFrame(spent[periods - 1], pd.Index(periods, name="period"), list(market.budget))
+            used = used.reset_index().melt("period", var_name="of").assign(what="spent")
+            tables["paths"] = pd.concat([episode.path, used], ignore_index=True)
         if self.policy == ORACLE:
             checks["Each configuration's own oracle is certified, and none beats the mixture"] = all(
                 each.certificate.holds and each.value <= oracle.certificate.upper * (1 + _ROUNDING)
                 for each in oracle.fixed.values()
             )
             tables["oracles"] = _oracle_table(market, oracle)
-        served = fleet.serve(episode) if fleet else Result({})
         return Result(
             {**metrics, **served.metrics},
             tables,

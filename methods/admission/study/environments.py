@@ -1,4 +1,4 @@
-"""The synthetic environments, and a user's table. `serving.py` has the third kind."""
+"""The synthetic environments, and a user's table. `fleet.py` has the third kind."""
 
 import functools
 import unicodedata

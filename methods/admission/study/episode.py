@@ -2,21 +2,19 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from hwbed.core.study import unwatched
-from hwbed.methods.admission.gate import Gate
 from hwbed.methods.admission.oracle import Oracle, solved
-from hwbed.methods.admission.policy import Policy
-from hwbed.methods.admission.saddle import Column, Plan, Reals, Samples
+from hwbed.methods.admission.saddle import Plan, Reals, Samples
+from hwbed.sim.live import LiveServer
 
-LEARNER, GREEDY, RANDOM, ORACLE, FIXED = "SP-UCB–OLP", "greedy", "random", "oracle", "only "
 LOST = -1
 _SNAPSHOTS = 100
 _PLANS: dict[bytes, Plan] = {}
@@ -43,6 +41,9 @@ class Market:
     def total_budget(self) -> Reals:
         return np.multiply([*self.budget.values()], float(self.horizon))
 
+    def first(self, periods: int) -> "Market":
+        return replace(self, rewards=self.rewards[:, :periods], consumption=self.consumption[:, :periods])
+
     def oracle(self) -> Oracle:
         """Many cells meet the same population, so a process solves each once."""
         budget, digest = np.array([*self.budget.values()]), hashlib.sha256()
@@ -54,47 +55,17 @@ class Market:
         return oracle
 
 
-def policy_names(configurations: list[str]) -> list[str]:
-    return [LEARNER, GREEDY, ORACLE, RANDOM, *(FIXED + name for name in configurations)]
+class Gateway(Protocol):
+    """A policy at work in a market. Configurations go by their index."""
 
+    @property
+    def prices(self) -> tuple[float, ...]: ...
 
-def make_policy(
-    name: str, market: Market, oracle: Oracle, rng: np.random.Generator, alpha: float, dwell: int = 1
-) -> Policy:
-    """A fixed configuration is given its own oracle's prices, so it has nothing to learn."""
-    names, budget = list(market.population), market.total_budget.tolist()
-    if name in (LEARNER, GREEDY):
-        seen = market.population.values()
-        most_reward = max(each.rewards.max() for each in seen)
-        most_used = np.max([each.consumption.max(axis=0) for each in seen], axis=0)
-        return Gate(
-            names,
-            budget,
-            market.horizon,
-            most_reward=most_reward,
-            most_consumption=np.where(most_used > 0, most_used, 1).tolist(),
-            alpha=alpha if name == LEARNER else 0.0,
-            dwell=dwell,
-            seed=rng,
-        )
-    if name == RANDOM:
-        free = (0.0,) * len(budget)
-        plan = Plan(free, tuple(Column(index, free, 1 / len(names)) for index in range(len(names))))
-    elif name == ORACLE:
-        plan = oracle.plan
-    else:
-        only = name.removeprefix(FIXED)
-        prices, columns = oracle.alone(only).plan
-        plan = Plan(prices, tuple(column._replace(configuration=names.index(only)) for column in columns))
-    return Policy(names, budget, market.horizon, plan, rng)
+    def choose(self, period: int) -> int: ...
 
+    def admit(self, period: int, configuration: int) -> bool: ...
 
-class Estimates(NamedTuple):
-    """What a policy is told in place of the truth, shaped as in `Market`."""
-
-    rewards: Reals
-    consumption: Reals
-    at_most: Reals
+    def skip(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -103,13 +74,15 @@ class Episode:
     chosen: NDArray[np.int64]
     """Each period's configuration, or LOST."""
     accepted: NDArray[np.bool]
+    paid: NDArray[np.bool]
+    """Accepted, and served within the latency targets."""
     path: pd.DataFrame
     """Over time: the prices, and the mixture in the later half of the periods so far."""
 
     @property
     def rewards(self) -> Reals:
         """What each period earned."""
-        return np.asarray(self.market.rewards[self.chosen, np.arange(len(self.chosen))] * self.accepted)
+        return np.asarray(self.market.rewards[self.chosen, np.arange(len(self.chosen))] * self.paid)
 
     @property
     def spent(self) -> Reals:
@@ -136,38 +109,40 @@ class Episode:
 
 
 def play(
-    policy: Policy,
+    gateway: Gateway,
     market: Market,
     *,
-    estimates: Estimates | None = None,
+    servers: Sequence[LiveServer] = (),
     ready_at: NDArray[np.int64] | None = None,
     progress: Callable[[float], None] = unwatched,
 ) -> Episode:
-    """`ready_at` gives, for a switch that starts in each period, the first period that is served again."""
-    horizon, index_of = market.horizon, {name: index for index, name in enumerate(market.population)}
+    """Each admitted request goes to its configuration's server, if there are `servers`.
+
+    `ready_at` gives, for a switch that starts in each period, the first period that is served again.
+    """
+    horizon, names = market.horizon, list(market.population)
     chosen, accepted = np.full(horizon, LOST), np.zeros(horizon, np.bool)
-    told = estimates or market
-    watched = set(np.geomspace(1, horizon, _SNAPSHOTS).round().astype(int))
-    watched.update(np.linspace(1, horizon, _SNAPSHOTS, dtype=int))
+    watched = set(np.geomspace(1, horizon, _SNAPSHOTS).round().astype(int).tolist())
+    watched.update(np.linspace(1, horizon, _SNAPSHOTS, dtype=int).tolist())
     rows, running, ready = [], LOST, 0
     for period in range(horizon):
-        index = index_of[policy.choose()]
+        index = gateway.choose(period)
         if ready_at is not None and running not in (LOST, index):
-            ready = ready_at[period]
-        running, at = index, (index, period)
+            ready = int(ready_at[period])
+        running = index
         if period < ready:
-            policy.skip()
+            gateway.skip()
         else:
-            most = estimates and estimates.at_most[at].tolist()
             chosen[period] = index
-            reward, used = told.rewards[at].item(), told.consumption[at].tolist()
-            accepted[period] = policy.offer(reward, used, at_most=most)
-            if estimates and accepted[period]:
-                policy.refund((estimates.at_most[at] - market.consumption[at]).tolist())
+            if gateway.admit(period, index):
+                accepted[period] = True
+                if servers:
+                    servers[index].send(period)
         if period + 1 in watched:
             recent = chosen[period // 2 : period + 1]
-            shares = np.bincount(recent + 1, minlength=len(index_of) + 1)[1:] / len(recent)
-            rows += [(period + 1, "mixture", *each) for each in zip(index_of, shares, strict=True)]
-            rows += [(period + 1, "price", *each) for each in zip(market.budget, policy.prices, strict=True)]
+            shares = np.bincount(recent + 1, minlength=len(names) + 1)[1:] / len(recent)
+            rows += [(period + 1, "mixture", *each) for each in zip(names, shares, strict=True)]
+            rows += [(period + 1, "price", *each) for each in zip(market.budget, gateway.prices, strict=True)]
             progress((period + 1) / horizon)
-    return Episode(market, chosen, accepted, pd.DataFrame(rows, columns=["period", "what", "of", "value"]))
+    path = pd.DataFrame(rows, columns=["period", "what", "of", "value"])
+    return Episode(market, chosen, accepted, accepted, path)

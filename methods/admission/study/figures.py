@@ -5,7 +5,8 @@ import pandas as pd
 
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart
-from hwbed.methods.admission.study.episode import LEARNER
+from hwbed.methods.admission.study.gateways import GATE
+from hwbed.methods.admission.study.policies import LEARNER
 
 
 def policies(rows: pd.DataFrame) -> Chart:
@@ -17,9 +18,7 @@ def policies(rows: pd.DataFrame) -> Chart:
     groups = rows.groupby("policy", sort=False)
     figure, grid = plotting.panels(1, len(shown), width=4.6, height=0.5 + 0.25 * len(groups), sharey=True)
     names = list(rows["policy"].unique())
-    colours = [
-        plotting.COLOURS[0 if name == LEARNER else 1 if name.startswith(LEARNER) else -1] for name in names
-    ]
+    colours = [plotting.COLOURS[{LEARNER: 0, GATE: 2}.get(name.partition(",")[0], -1)] for name in names]
     for axes, column in zip(grid[0], shown, strict=True):
         mean, low, high = (groups[column].agg(how).to_numpy(float) for how in ("mean", "min", "max"))
         spread = np.abs([mean - low, high - mean])
@@ -34,6 +33,28 @@ def policies(rows: pd.DataFrame) -> Chart:
     grid[0, 0].set_yticks(np.arange(len(names)), names)
     caption = "Means over the seeds, with their range. A fixed configuration is given its own best prices."
     return Chart("policies", caption, figure)
+
+
+def switching(table: pd.DataFrame) -> Chart:
+    shares = table.groupby("budget_share", sort=False)
+    figure, panels = plotting.wrapped_panels(len(shares), width=3.8, sharey=True)
+    for axes, (share, own) in zip(panels, shares, strict=True):
+        fixed, delays_s, colour = own["best_fixed_ratio"], own["delay_s"], plotting.COLOURS[2]
+        axes.plot(delays_s, own["ratio"], "o-", color=colour, label="the gate")
+        axes.fill_between(
+            delays_s, fixed + own["lead_low"], fixed + own["lead_high"], color=colour, alpha=0.2, lw=0
+        )
+        axes.plot(delays_s, fixed, "--", color="#555555", label="the best fixed configuration")
+        title = "The scenario's budgets" if share == 1 else f"{share:g} times the budgets"
+        axes.set(xlabel="Switching delay (s)", title=title)
+        plotting.log_scale(axes, "x", delays_s.tolist())
+    panels[0].set_ylabel("Share of the oracle's reward")
+    plotting.legend_above(figure)
+    caption = (
+        "One configuration is live at a time. The band is the 95% interval of the gate's lead, paired by "
+        "seed. Where the lines meet, the gate has stopped switching. The oracle switches for free."
+    )
+    return Chart("switching", caption, figure)
 
 
 def learning(path: pd.DataFrame, oracle: pd.DataFrame) -> Chart:

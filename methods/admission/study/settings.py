@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from hwbed.core.errors import InputError, Key
-from hwbed.core.settings import Because, Count, Distinct, NonNegative, Settings, Sources
+from hwbed.core.settings import Because, Count, Distinct, NonNegative, OpenShare, Settings, Sources
 from hwbed.methods.admission.study.environments import Horizon, Linear, Orthogonal, RequestTable
 from hwbed.methods.admission.study.serving import Serving
 from hwbed.sim.deployment import NO_CACHING
@@ -39,6 +39,8 @@ class Admission(Settings):
 
     alpha: NonNegative = 0.01
     """The weight of SP-UCB–OLP's bonus. The paper's headline has 0.01, and its theorem needs at least 1."""
+    matters: OpenShare = 0.03
+    """The smallest gain that matters, as a share of the oracle's reward. The control loses as much."""
     workload: Workload | None = None
     """For serving and linear. By default 30,000 and 5,000 requests, of about 1,000 tokens in and 220 out."""
     serving: Serving | None = None
@@ -75,5 +77,6 @@ class Admission(Settings):
                 Because("only serving and linear have requests of tokens", "give `serving` or `linear`"),
             )
         yield from ((("workload", name), NO_CACHING[1]) for name in ("shared_prefix", "tokens_per_hash_id"))
+        yield ("workload", "conversation"), NO_CACHING[1]
         for name in ("concurrency", "rate", "speedup", "burstiness") if self.linear else ():
             yield ("workload", name), Because("linear has no clock", "give `serving` in place of `linear`")

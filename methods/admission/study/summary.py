@@ -1,19 +1,22 @@
-"""The `admission` study's answer, tables and claims."""
+"""The `admission` study's answer and tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, claim_above
 from hwbed.core.display.headlines import Finding, over_sweep
 from hwbed.core.display.number_text import plain_number
 from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metrics_table
-from hwbed.methods.admission.study.cells import Contest
-from hwbed.methods.admission.study.episode import FIXED, GREEDY, LEARNER, ORACLE, RANDOM
+from hwbed.methods.admission.study import claims
+from hwbed.methods.admission.study.cells import CONTROL, Contest
+from hwbed.methods.admission.study.gateways import GATE, LOGGED
+from hwbed.methods.admission.study.policies import FIXED, LEARNER, ORACLE
 from hwbed.methods.admission.study.settings import Admission
 
-_COLUMNS = ("ratio", "revenue_per_hour", "admitted_share", "switches", "p99_ttft_ms", "p99_tpot_ms")
+_COLUMNS = (
+    *("ratio", "revenue_per_hour", "admitted_share", "on_time_share"),
+    *("switches", "p99_ttft_ms", "p99_tpot_ms"),
+)
 _ASSUMPTIONS = (
     "The oracle knows how requests are distributed, and bounds what a policy can expect. A run may beat it.",
     "A configuration is chosen before its request is seen, and a rejected request is still observed.",
@@ -21,39 +24,28 @@ _ASSUMPTIONS = (
 _OF_SERVING = (
     "A request is charged its share of a fully loaded server. A lightly loaded one is busy for longer than "
     "it is charged, and budgets hold on average, not at every moment.",
-    "Latencies come from a whole server for each configuration, even if those outnumber the budget's GPUs.",
+    "Each configuration has one whole server, even if those outnumber the budget's GPUs. A request that "
+    "misses a latency target uses its budget and earns nothing. The oracle's reward ignores latency.",
+    f"{LEARNER} is the paper's policy, which sees no queue. The gate is ours: it paces its budget, knows "
+    "each server's load test, and hears of every answer.",
     "Revenue is at the scenario's prices. The shipped ones are examples.",
 )
-_FINDING = Finding("learning how to serve requests", "earn", "more than the best fixed set-up", "best fixed")
+_OF_SWITCHING = (
+    "A switch loses the requests that arrive during it, and the old server finishes those that it has. The "
+    f"gate first observes {LOGGED:,} requests under each configuration, as from a log, and tries none.",
+)
+_FINDING = Finding("learning how to serve requests", "earn", "more than the best fixed set-up")
+_VARIANTS = {
+    GATE: "Our gate, which also sees its queues, earns {:.1%}.",
+    f"{GATE}, unknown lengths": "With unknown lengths it earns {:.1%}.",
+    claims.DELAYED: "With the switching delay the gate earns {:.1%},",
+    f"{LEARNER}, switching delay": "and the paper's policy {:.1%}.",
+}
 
 
-def _slopes(rows: pd.DataFrame) -> Iterator[tuple[dict[str, object], Claim]]:
-    for (varied, alpha), line in rows.groupby(["varied", "scaling_alpha"], sort=False):
-        sizes = np.log(line[varied].astype(float))
-        each = line.assign(x=sizes, y=np.log(line["adjusted_regret"])).groupby("repeat")
-        slopes = np.array([np.polyfit(seed["x"], seed["y"], 1)[0] for _, seed in each if len(seed) > 1])
-        bound = float(np.polyfit(sizes, (sizes + np.log(sizes) if varied == "T" else sizes) / 2, 1)[0])
-        shape = "√(T log T)" if varied == "T" else "√K"
-        statement = (
-            f"With α = {alpha:g}, regret grows more slowly than {shape}, whose slope here is {bound:.2f}"
-        )
-        judged = claim_above(statement, bound - slopes, 0, "+.2f")
-        yield {"varied": varied, "alpha": alpha, "slope": slopes.mean(), "slope_of_bound": bound}, judged
-
-
-def _claims(ratios: pd.DataFrame) -> Iterator[Claim]:
-    fixed = ratios.loc[:, ratios.columns.str.startswith(FIXED)]
-    rivals = {"the best fixed configuration": fixed.mean().idxmax(), "greedy": GREEDY, "random": RANDOM}
-    if len(fixed.columns) == 1:  # A bonus has nothing to choose between.
-        del rivals["greedy"]
-    for words, name in rivals.items():
-        gains = (ratios[LEARNER] - ratios[name]).dropna()
-        yield claim_above(f"SP-UCB–OLP earns more of the oracle's reward than {words}", gains, 0)
-
-
-def _conclusion(means: pd.DataFrame, mixture: pd.Series, pools: int) -> str:
+def _conclusion(rows: pd.DataFrame, means: pd.DataFrame, mixture: pd.Series, pools: int) -> str:
     limit = f" on one of the {pools} kinds of GPU" if pools > 1 else ""
-    ratio, fixed = means["ratio"], means["ratio"][means.index.str.startswith(FIXED)]
+    ratio, fixed, rule = means["ratio"], claims.best_of(rows, fixed=True), claims.best_of(rows, rules=True)
     used = mixture.sort_values(ascending=False)
     shares = ", ".join(f"{share:.0%} {name}" for name, share in used.items() if share >= 0.005)
     money = ""
@@ -61,16 +53,14 @@ def _conclusion(means: pd.DataFrame, mixture: pd.Series, pools: int) -> str:
         revenue, band = means["revenue_per_hour"][LEARNER], means.loc[LEARNER].get("throughput_band")
         accuracy = f", on step times good to {band:.0%}" if revenue else ""
         money = f" (${plain_number(revenue)} an hour{accuracy})"
-    text = (
-        f"SP-UCB–OLP earns {ratio[LEARNER]:.1%} of the oracle's reward{money}. The best fixed configuration, "
-        f"{str(fixed.idxmax()).removeprefix(FIXED)}, earns {fixed.max():.1%}{limit}. "
-        f"The oracle's mixture is {shares}."
-    )
-    stressed = ratio[ratio.index.str.startswith(f"{LEARNER}, ") & (ratio.index.str.count(",") < 3)]
-    return text + "".join(
-        f" With {str(name).removeprefix(f'{LEARNER}, ').replace(', ', ' and ')} it earns {value:.1%}."
-        for name, value in stressed.items()
-    )
+    sentences = [
+        f"{LEARNER} earns {ratio[LEARNER]:.1%} of the oracle's reward{money}.",
+        f"The best fixed configuration, {fixed.removeprefix(FIXED)}, earns {ratio[fixed]:.1%}{limit}.",
+        *([f"The best operator's rule, {rule}, earns {ratio[rule]:.1%}."] if rule else []),
+        f"The oracle's mixture is {shares}.",
+        *(text.format(ratio[name]) for name, text in _VARIANTS.items() if name in ratio),
+    ]
+    return " ".join(sentences)
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -80,7 +70,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     first = next(iter(points.values()))
     settings: Admission = first[0].settings
     contests = [each for each in first if isinstance(each.cell.work, Contest)]
-    rows = metrics_table(contests)
+    rows = metrics_table([each for each in contests if not each.cell.work.is_crossover])
     groups = rows.groupby("policy", sort=False)
     means = groups.mean(numeric_only=True)
     policies = means[[name for name in _COLUMNS if name in means]].reset_index()
@@ -99,22 +89,38 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         "oracle_prices": prices.reset_index(names="resource"),
         "oracle_certificate": pd.DataFrame([parts["certificate"].to_dict()]),
     }
-    claims = list(_claims(rows.pivot_table("ratio", "repeat", "policy")))
-    charts = [figures.policies(rows), figures.learning(table(LEARNER, "paths"), oracle)]
+    serving, judged = settings.serving, list(claims.of_policies(rows, settings.matters))
+    conclusion = _conclusion(rows, means, parts["mixture"], len(serving.budget) if serving else 1)
+    charts = [figures.policies(rows[rows["policy"] != CONTROL])]
+    if serving and serving.crossover:
+        places = [
+            {"delay_s": each.cell.work.delay_s, "budget_share": each.cell.work.budget_share}
+            for each in contests
+        ]
+        every = metrics_table(contests).assign(**pd.DataFrame(places))
+        tables["switching"] = claims.switching(
+            every[every["budget_share"].isin(serving.crossover.budget_shares)]
+        )
+        conclusion = " ".join([conclusion, *claims.where_switching_pays(tables["switching"])])
+        charts.append(figures.switching(tables["switching"]))
+    charts.append(figures.learning(table(LEARNER, "paths"), oracle))
     if settings.scaling:
         growth = metrics_table([each for each in first if not isinstance(each.cell.work, Contest)])
-        slopes, judged = zip(*_slopes(growth), strict=True)
+        slopes, of_slopes = zip(*claims.slopes(growth), strict=True)
         tables["slopes"] = pd.DataFrame(slopes)
-        claims += judged
+        judged += of_slopes
         charts.append(figures.regret(growth, tables["slopes"]))
+    has_delay = serving and (serving.switching_delay_s or serving.crossover)
+    plotted = [each for each in outcomes if isinstance(each.cell.work, Contest)]
     return Summary(
-        _conclusion(means, parts["mixture"], len(settings.serving.budget) if settings.serving else 1)
-        + first_point_note(points),
-        headline=over_sweep({next(iter(points)): _FINDING.headline(claims)}, len(points)),
-        claims=claims,
+        conclusion + first_point_note(points),
+        headline=over_sweep({next(iter(points)): _FINDING.headline(judged)}, len(points)),
+        claims=judged,
         charts=charts,
         tables=tables,
-        assumptions=[*_ASSUMPTIONS, *(_OF_SERVING if settings.serving else ())],
-        plotted=[each for each in outcomes if isinstance(each.cell.work, Contest)],
+        assumptions=[*_ASSUMPTIONS, *(_OF_SERVING if serving else ()), *(_OF_SWITCHING if has_delay else ())],
+        plotted=[
+            each for each in plotted if not each.cell.work.is_crossover and each.cell.work.policy != CONTROL
+        ],
         plotted_labels=("policy",),
     )

@@ -51,7 +51,7 @@ def limited_types(annotation):
 def test_every_stated_bound_refuses_the_next_value():
     for name in catalog.studies():
         catalog.load_study(name)
-    for name in ("methods.kernels.description", "methods.admission.gate", "methods.fatigue.index"):
+    for name in ("methods.kernels.description", "methods.admission.state", "methods.fatigue.index"):
         importlib.import_module(f"hwbed.{name}")
     tried, accepted = 0, []
     for model in set(models()):

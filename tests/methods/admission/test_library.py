@@ -1,6 +1,5 @@
-"""The oracle and the gate, against closed forms, the whole linear programme and the Azure trace."""
+"""The oracle and the paper's policy, against closed forms, the whole linear programme and the Azure trace."""
 
-import json
 import re
 
 import numpy as np
@@ -9,20 +8,13 @@ from scipy.optimize import linprog
 
 from hwbed import InputError, sim
 from hwbed.core.study import Context
-from hwbed.methods.admission import Gate, fluid_oracle
-from hwbed.methods.admission.gate import bonus, confidence
+from hwbed.methods.admission import fluid_oracle
 from hwbed.methods.admission.oracle import certify
-from hwbed.methods.admission.saddle import Samples, solve
+from hwbed.methods.admission.planning import bonus, confidence
+from hwbed.methods.admission.saddle import Problem, Samples, solve
 from hwbed.methods.admission.study.environments import Linear, Orthogonal
-from hwbed.methods.admission.study.episode import (
-    LEARNER,
-    LOST,
-    ORACLE,
-    Market,
-    make_policy,
-    play,
-    policy_names,
-)
+from hwbed.methods.admission.study.episode import LOST, Market, play
+from hwbed.methods.admission.study.policies import LEARNER, ORACLE, make_policy, policy_names
 
 
 def episode(name, market, seed=0, alpha=0.01, oracle=None, dwell=1, **options):
@@ -72,8 +64,8 @@ def test_the_noisy_azure_case_over_twenty_seeds(azure):
     assert 0.93 <= np.mean(ratios) < 1
 
 
-def whole_programme(samples, budget, bonuses):
-    """A variable for each request's admission, at most its configuration's weight."""
+def whole_programme(samples, budget, bonuses, capacity=None, in_turn=False):
+    """HiGHS, with a variable for each request's admission, at most its configuration's weight."""
     count, sizes = len(samples), [len(each.rewards) for each in samples]
     gains = np.concatenate([*(each.rewards / len(each.rewards) for each in samples), bonuses])
     use = np.vstack(
@@ -81,7 +73,12 @@ def whole_programme(samples, budget, bonuses):
     ).T
     below = np.hstack([np.eye(sum(sizes)), -np.repeat(np.eye(count), sizes, axis=0)])
     limits, is_weight = np.append(budget, np.zeros(sum(sizes))), np.arange(len(gains)) >= sum(sizes)
-    return -linprog(-gains, np.vstack([use, below]), limits, [is_weight], [1]).fun
+    rows, owners = [use, below], np.repeat([*range(count), -1], [*sizes, count])
+    for owner, resource in np.argwhere(np.isfinite(capacity)) if capacity is not None else ():
+        rows.append(use[resource] * (owners == owner))
+        rows[-1][sum(sizes) + owner] = -capacity[owner, resource] * in_turn
+        limits = np.append(limits, capacity[owner, resource] * (not in_turn))
+    return -linprog(-gains, np.vstack(rows), limits, [is_weight], [1]).fun
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -99,9 +96,17 @@ def test_column_generation_equals_the_whole_programme(seed):
     oracle = fluid_oracle({str(k): (r * 1e-6, a * units) for k, (r, a) in enumerate(samples)}, budget * units)
     assert oracle.certificate.holds
     assert oracle.value * 1e6 == pytest.approx(whole_programme(samples, budget, 0 * bonuses), rel=1e-7)
-    plan = solve(samples, budget, bonus=bonuses)
+    plan = solve(Problem(samples, budget, bonuses)).plan
     value = certify(samples, budget, plan).lower + plan.mixture(count) @ bonuses
     assert value == pytest.approx(whole_programme(samples, budget, bonuses), rel=1e-7)
+    scales, capacity = (
+        rng.uniform(0.5, 2, (count, 1 + resources)),
+        rng.choice([0.05, 0.2, np.inf], (count, resources)),
+    )
+    true = [Samples(r * own[0], a * own[1:]) for (r, a), own in zip(samples, scales, strict=True)]
+    for in_turn in (False, True):
+        value = solve(Problem(samples, budget, None, scales, capacity, in_turn)).value
+        assert value == pytest.approx(whole_programme(true, budget, 0 * bonuses, capacity, in_turn), rel=1e-5)
 
 
 def test_the_certificate_refuses_an_even_mixture_and_wrong_prices():
@@ -119,9 +124,6 @@ def test_the_certificate_refuses_an_even_mixture_and_wrong_prices():
 def test_one_huge_request_upsets_nothing(huge):
     oracle = fluid_oracle({"a": ([huge / 1000, 1, 2], [huge, 1, 1])}, [0.5])
     assert oracle.certificate.holds and oracle.value == pytest.approx(5 / 6)
-    gate = chosen()
-    assert not gate.offer(1, [huge, 0])
-    assert sum(accepted for _, accepted in drive(gate, range(299))) > 60
 
 
 def test_the_bonus():
@@ -164,105 +166,16 @@ def test_a_switch_loses_the_periods_until_it_is_ready():
     assert not played.accepted[played.chosen == LOST].any() and played.rewards.mean() > 0.51
 
 
-def new_gate(**changes):
-    terms = {
-        "configurations": ["a", "b"],
-        "budget": [30, 90],
-        "horizon": 300,
-        "most_reward": 2,
-        "most_consumption": 1,
-    }
-    return Gate(**terms | changes)
-
-
-def drive(gate, periods):
-    decisions = []
-    for period in periods:
-        name, reward = gate.choose(), 2 * np.random.default_rng(period).random()
-        decisions.append((name, gate.offer(reward, [name == "a", name == "b"], at_most=[1, 1])))
-        if decisions[-1][1]:
-            gate.refund([name == "b", name == "a"])
-    return decisions
-
-
-def test_each_configuration_is_sampled_before_any_is_admitted():
-    gate = new_gate(budget=[1e9, 1e9])
-    assert drive(gate, range(3))[:2] == [("a", False), ("b", False)] and gate.remaining != (1e9, 1e9)
-
-
-@pytest.mark.parametrize("dwell", [1, 40])
-@pytest.mark.parametrize("stop", [0, 1, 101])
-def test_a_restored_gate_goes_on_exactly(tmp_path, stop, dwell):
-    whole, part = new_gate(dwell=dwell), new_gate(dwell=dwell)
-    decisions = drive(whole, range(300))
-    drive(part, range(stop))
-    part.choose()
-    part.save(tmp_path / "gate.json")
-    restored = Gate.load(tmp_path / "gate.json")
-    assert drive(restored, range(stop, 300)) == decisions[stop:]
-    assert (restored.remaining, restored.prices, restored.mixture) == (
-        whole.remaining,
-        whole.prices,
-        whole.mixture,
-    )
-
-
 @pytest.mark.parametrize(
-    ("changes", "message"),
+    ("requests", "budget", "message"),
     [
-        ({"format_version": 2}, "Upgrade"),
-        ({"observed": [[1], []]}, "damaged"),
-        ({"random": {}}, "damaged"),
-        ({"remaining": [1]}, "damaged"),
-        ({"remaining": [1, 1e6]}, "damaged"),
+        ({"a": [1, 2, 3]}, [1], "(rewards, consumption)"),
+        ({}, [1], "at least one"),
+        ({"a": ([1, np.nan], [1, 1])}, [1], "rewards of a[1]: must be finite"),
+        ({"a": ([1], [[-1]])}, [1], "consumption of a[0, 0]"),
+        ({"a": ([1], [[1]])}, [1, 1], "consumption [n, 2]"),
     ],
 )
-def test_a_damaged_or_newer_gate_is_refused(tmp_path, changes, message):
-    new_gate().save(path := tmp_path / "gate.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-    with pytest.raises(InputError, match=message):
-        Gate.load(path)
-
-
-def chosen(**changes):
-    (gate := new_gate(**changes)).choose()
-    return gate
-
-
-@pytest.mark.parametrize(
-    ("call", "message"),
-    [
-        (lambda: new_gate(budget=[1, -2]), "budget[1]: must be above zero; got -2"),
-        (lambda: new_gate(budget={"gpu": 1}), "expected a list"),
-        (lambda: new_gate(most_consumption=[1, 2, 3]), "a number for each resource"),
-        (lambda: new_gate(configurations=["a", "a"]), "a is listed twice"),
-        (lambda: new_gate(configurations="ab"), "expected a list"),
-        (lambda: new_gate(horizon=0), "horizon"),
-        (lambda: new_gate(alpha=-1), "alpha"),
-        (lambda: new_gate().offer(1, [1, 1]), "call choose()"),
-        (lambda: new_gate().refund([1, 0]), "more than `at_most`"),
-        (lambda: new_gate().save("no/such/folder"), "cannot write"),
-        (lambda: chosen().offer(float("nan"), [1, 1]), "reward: must be a finite number; got nan"),
-        (lambda: chosen().offer(1, [1, np.nan]), "finite and not negative"),
-        (lambda: chosen().offer(1, [1, 1], at_most=[2, 0.5]), "less than the consumption"),
-        (lambda: chosen().offer(1, {0: 5, 1: 5}), "a list of 2"),
-        (lambda: new_gate(seed=-1), "seed"),
-        (lambda: fluid_oracle({"a": [1, 2, 3]}, [1]), "(rewards, consumption)"),
-        (lambda: chosen().offer(1, [1]), "a list of 2"),
-        (lambda: drive(new_gate(horizon=2), range(3)), "horizon of 2 periods is over"),
-        (lambda: fluid_oracle({}, [1]), "at least one"),
-        (lambda: fluid_oracle({"a": ([1, np.nan], [1, 1])}, [1]), "rewards of a[1]: must be finite"),
-        (lambda: fluid_oracle({"a": ([1], [[-1]])}, [1]), "consumption of a[0, 0]"),
-        (lambda: fluid_oracle({"a": ([1], [[1]])}, [1, 1]), "consumption [n, 2]"),
-    ],
-)
-def test_bad_input(call, message):
+def test_bad_requests(requests, budget, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        call()
-
-
-def test_a_refused_offer_changes_nothing():
-    gate, other = chosen(), new_gate()
-    with pytest.raises(InputError):
-        gate.offer(1, [1, -1])
-    assert drive(gate, range(50)) == drive(other, range(50))
+        fluid_oracle(requests, budget)

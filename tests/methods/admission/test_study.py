@@ -8,7 +8,9 @@ import pytest
 import hwbed
 from hwbed import sim
 from hwbed.methods import batching
-from hwbed.methods.admission.study.episode import LEARNER
+from hwbed.methods.admission.study.gateways import RULES
+from hwbed.methods.admission.study.policies import LEARNER
+from hwbed.methods.admission.study.serving import Targets
 from hwbed.methods.admission.study.usage import Usage
 from hwbed.sim.results.load import saturated_rate
 
@@ -45,24 +47,40 @@ def test_kv_charges_are_what_a_full_server_holds():
     assert charged.sum() == pytest.approx(held.sum() * server.model.kv_bytes(), rel=0.15)
 
 
-def test_serving_with_what_breaks_the_theory(tmp_path):
-    small = {"repeats": 1, "workload.requests": 1500, "serving.switching_delay_s": 0.2, "scaling": None}
-    small["serving.configurations"] = TWO
-    results = hwbed.run("admission", overrides=small, out=tmp_path)
-    rows = results.summary.set_index("policy")
-    ratio, delayed = rows["ratio"], f"{LEARNER}, switching delay"
-    assert results.ok and len(rows) == 10 and (rows["fullest_budget_share"] <= 1).all()
-    assert ratio[LEARNER] > ratio["only h200-sxm default"] > ratio[delayed] < ratio[f"{delayed}, dwelling"]
-    assert rows["lost_share"][delayed] > 0.5 and rows["lost_share"][LEARNER] == 0
-    assert ratio[f"{LEARNER}, unknown lengths"] != ratio[LEARNER]
-    assert rows["p99_ttft_ms"]["random"] > rows["p99_ttft_ms"]["only h200-sxm default"] > 0
+def test_serving_with_what_breaks_the_theory():
+    small = {"repeats": 1, "workload.requests": 2000, "serving.switching_delay_s": 0.5, "scaling": None}
+    small |= {
+        "serving.configurations": TWO,
+        "serving.crossover": {"delays_s": [0.5, 30], "budget_shares": [1]},
+    }
+    results = hwbed.run("admission", overrides=small | {"serving.targets": {"tpot_ms": 25}})
+    rows = results.summary.drop_duplicates("policy").set_index("policy")
+    ratio, on_time, fixed = rows["ratio"], rows["on_time_share"], "only h200-sxm default"
+    assert results.ok and (rows["fullest_budget_share"] <= 1 + 1e-9).all()
+    assert ratio["gate"] > ratio[fixed] > ratio["random"] and min(ratio[list(RULES)]) > 0
+    assert on_time["gate"] > 0.8 > on_time["random"] and ratio["gate"] > max(ratio[list(RULES)])
+    assert ratio["gate, switching delay"] > 0.95 * ratio[fixed] > 5 * ratio[f"{LEARNER}, switching delay"]
+    assert rows["lost_share"][f"{LEARNER}, switching delay"] > 0.5 and rows["lost_share"][LEARNER] == 0
+    assert 0 < ratio["gate, unknown lengths"] < ratio["gate"]
     assert "an hour" in results.conclusion and "With unknown lengths it earns" in results.conclusion
+    assert results.overview["switching"].set_index("delay_s")["switches"][30] == 0  # The run lasts 20 s.
+    assert results.claims["role"].tolist()[:3] == ["headline", "control", "detail"]
+    assert results.headline.startswith("This run cannot tell")  # One seed detects no control.
+
+
+def test_a_request_must_meet_every_target():
+    targets = Targets(ttft_ms=100, tpot_ms=10, e2el_ms=1000)
+    ttft_s, e2el_s, outputs = np.array(
+        [[0.09, 0.18, 11], [0.11, 0.2, 11], [0.09, 0.2, 11], [0.09, 1.1, 999], [0.09, 0.09, 1]]
+    ).T
+    assert targets.met(ttft_s, e2el_s, outputs).tolist() == [True, False, False, False, True]
+    assert Targets().met(1e3, 1e6, 2)
 
 
 def test_a_run_that_admits_nothing_earns_zero():
-    few = {"repeats": 1, "workload.requests": 2, "scaling": None, "serving.unknown_lengths": False}
+    few = {"repeats": 1, "workload.requests": 2, "scaling": None, "serving.crossover": None}
     results = hwbed.run("admission", overrides=few | {"serving.configurations": TWO})
-    assert "($0 an hour)" in results.conclusion and "Give more requests" in results.warnings[0]
+    assert results.ok and "($0 an hour)" in results.conclusion
 
 
 TABLE = "Configuration;Reward;CPU;note\nsmall;1,0;1;x\nsmall;3;1;x\nlarge;4;4;x\n"
