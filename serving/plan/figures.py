@@ -20,7 +20,7 @@ _GREY = "#555555"
 
 
 def charts(best: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], plan: Plan) -> list[Chart]:
-    caption = "Each finalist's cost, and its chance of meeting the targets. The dashed line is `confidence`."
+    caption = "Each finalist's cost, and its chance of meeting the targets. The dashed line is the goal."
     made = [Chart("finalists", caption, _finalists(tables["finalist_details"], plan))]
     if "hour_details" in tables:
         caption = "The replicas that each hour needs, under the fixed fleet's, and the traffic."
@@ -37,7 +37,7 @@ def _finalists(finalists: pd.DataFrame, plan: Plan) -> Figure:
         2, width=4.6, height=0.5 + 0.32 * len(finalists), sharey=True
     )
     for verdict, own in finalists.groupby("verdict", sort=False):
-        style = {"color": _VERDICTS[str(verdict)], "height": 0.6}
+        style: dict[str, Any] = {"color": _VERDICTS[str(verdict)], "height": 0.6}
         bars = costs.barh(own.index, own["cost_per_hour"], label=str(verdict).capitalize(), **style)
         costs.bar_label(bars, own["cost_per_hour"].map(plan.money), padding=3, fontsize=8)
         bars = chances.barh(own.index, 100 * own["chance"], **style)
