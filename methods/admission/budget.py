@@ -22,9 +22,11 @@ class Budget:
 
     def take(self, charged: Sequence[float]) -> bool:
         """Charge this, if it fits."""
-        if not all(map(operator.le, charged, self.remaining)):
+        left = list(map(operator.sub, self.remaining, charged))
+        # A resource that has been overrun stops only the requests that use it.
+        if min(left) < 0 and any(rest < 0 < amount for rest, amount in zip(left, charged, strict=True)):
             return False
-        self.remaining = list(map(operator.sub, self.remaining, charged))
+        self.remaining = left
         return True
 
     def expected(self) -> list[float]:
@@ -55,6 +57,14 @@ class Window:
     @property
     def slot(self) -> int:
         return min(int(self.now), SLOTS - 1)
+
+    def move_in_slot(self, windows: float) -> bool:
+        """Move on to this time if it is in the present slot, as nearly every request's is."""
+        now = (windows - self.number) * SLOTS
+        if self.now <= now < self.now // 1 + 1:
+            self.now = now
+            return True
+        return False
 
     def move_to(self, windows: float) -> bool:
         """Return whether a new window has begun. A clock that is set back renews nothing."""

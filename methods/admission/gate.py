@@ -252,6 +252,7 @@ class Gate:
         while self._learner.solve is own:
             with self._lock:
                 self._learner.work()
+            time.sleep(0)  # A lock is not fair, so let a waiting request have it.
 
     def save(self, path: str | Path) -> None:
         """Write the whole state as JSON. A failure leaves any earlier file as it was."""
@@ -350,7 +351,7 @@ class Gate:
                 self._hold(self._open.pop(number), -1)
 
     def _hold(self, ticket: Open, sign: int) -> None:
-        if ticket.window == self._window() and ticket.charged != ticket.consumption:
+        if ticket.charged != ticket.consumption and ticket.window == self._window():
             budget, above = self._state.budget, map(operator.sub, ticket.charged, ticket.consumption)
             budget.held = [held + sign * amount for held, amount in zip(budget.held, above, strict=True)]
 
@@ -365,13 +366,14 @@ class Gate:
             raise InputError(f"the horizon of {self._terms.horizon:,} periods is over. {remedy}")
 
     def _read_clock(self) -> None:
-        state, terms = self._state, self._terms
-        if not (state.window and terms.renew_s):
+        state, renew_s = self._state, self._terms.renew_s
+        if not (state.window and renew_s) or state.window.move_in_slot(windows := self._clock() / renew_s):
             return
         slot = state.window.slot
-        if state.window.move_to(finite(self._clock(), "clock") / terms.renew_s):
-            budget, zeros = state.budget, [0.0] * len(terms.budget)
-            budget.remaining, budget.reserved, budget.held = list(terms.budget), zeros, zeros.copy()
+        if state.window.move_to(finite(windows, "clock")):
+            budget, total = state.budget, self._terms.budget
+            budget.remaining, budget.held = list(total), [0.0] * len(total)
+            budget.reserved = [0.0] * len(total)
             state.offers = [count / 2 for count in state.offers]
             self._learner.start_afresh()
         elif state.window.slot != slot:

@@ -1,5 +1,6 @@
 """What a gate knows of one configuration: its latest requests, and how wrong their estimates proved."""
 
+import operator
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,8 +49,8 @@ class Errors:
     faded_at: Whole = 0
 
     def add(self, estimated: Sequence[float], actual: Sequence[float]) -> None:
-        self.estimated = [total + each for total, each in zip(self.estimated, estimated, strict=True)]
-        self.actual = [total + each for total, each in zip(self.actual, actual, strict=True)]
+        self.estimated = list(map(operator.add, self.estimated, estimated))
+        self.actual = list(map(operator.add, self.actual, actual))
         self.settled += 1
 
     def fade(self, period: int, half_life: float) -> None:

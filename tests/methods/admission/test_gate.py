@@ -228,6 +228,15 @@ def test_late_feedback_corrects_the_estimates():
         gate.settle(ticket)
 
 
+def test_use_above_the_charge_is_taken_from_that_resource_alone():
+    gate = new_gate()
+    drive(gate, range(9))
+    before = gate.remaining
+    gate.settle(gate.admit(1e3, [1, 0], configuration="a"), consumption=[50, 0])
+    assert gate.remaining == (before[0] - 50, before[1])
+    assert not gate.offer(1e3, [1, 0], configuration="a") and gate.offer(1e3, [0, 1], configuration="b")
+
+
 def renewing(requests_an_hour, hours, guess, **options):
     """Each period's clock, and a gate whose budget is for a day."""
     times_s = np.concatenate([3600 * (h + np.arange(n := requests_an_hour(h)) / n) for h in range(hours)])
