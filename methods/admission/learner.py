@@ -20,8 +20,8 @@ _GROWTH, _LEAST_GAP = 0.15, 5
 _SOLVES_A_WINDOW = 32
 _FORGIVING = 0.125
 """The half-life of the estimates' errors, as a share of the gate's age. A bad start is soon put behind it."""
-_STEPS, _EARLY_STEPS, _EARLY_PERIODS = 2, 24, 256
-"""The solver's steps in one call. Early samples are few, so steps are short, and plans age quickly."""
+_STEPS = ((256, 24), (100_000, 2), (math.inf, 1))
+"""Up to each age, the solver's steps in one call. Early samples are few, and early plans soon go stale."""
 _FIRST_LOOK = 32
 """A gate that dwells pays for each switch, so it first samples each configuration dwell / 32 times."""
 _LOOK_A_SWITCH = 64
@@ -56,7 +56,8 @@ class Learner:
                 return
             self.start()
         assert self.solve is not None
-        if course := self.solve.advance(_EARLY_STEPS if self._age() < _EARLY_PERIODS else _STEPS):
+        age = self._age()
+        if course := self.solve.advance(next(steps for until, steps in _STEPS if age < until)):
             state.plan, state.turns, state.is_open, self.solve = *course, True, None
 
     def start_afresh(self) -> None:
