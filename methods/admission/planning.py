@@ -75,7 +75,7 @@ def _in_turn(problem: Problem, switching: Switching, known: Sequence[int], near:
             if (reward := value * served / (1 + _MARGIN) ** switches) >= best.reward:
                 best = _Option(reward, plan, served)
     order = sorted(_heaviest_first(best.plan, count), key=lambda index: index != live)
-    turns, shares, period = [], best.plan.mixture(count), float(start)
+    turns, shares, period = list[tuple[int, int]](), best.plan.mixture(count), float(start)
     for index in order:
         is_switch = bool(turns) or live not in (None, index)
         period += delay * is_switch + shares[index] * best.periods

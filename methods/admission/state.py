@@ -162,7 +162,8 @@ def _fits_together(saved: Saved) -> bool:
         *(amounts for ticket in tickets for amounts in (ticket.consumption, ticket.charged)),
         *(sums[1:] for errors in state.errors for sums in (errors.estimated, errors.actual)),
     ]
-    indices = [each.configuration for each in (*columns, *tickets)] + [state.again or 0, state.live or 0]
+    indices = [column.configuration for column in columns] + [ticket.configuration for ticket in tickets]
+    indices += [state.again or 0, state.live or 0]
     indices += [index for course in courses for index, _ in course.turns]
     return (
         {len(each) for each in by_configuration} == {count}

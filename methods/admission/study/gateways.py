@@ -135,7 +135,9 @@ class Rule:
             limits,
         )
         self._purse, self._total = Purse(market), market.total_budget.tolist()
-        self._resources = {index: np.flatnonzero(fleet.mean_use(index)).tolist() for index in limits}
+        self._resources: dict[int, list[int]] = {
+            index: np.flatnonzero(fleet.mean_use(index)).tolist() for index in limits
+        }
         self._sizes = fleet.traffic.input_tokens + fleet.traffic.output_tokens
         self._tokens = {index: _BURST_S * rate for index, rate in limits.items()}
         self._now_s, self._has_room = fleet.arrival_s.item(0), False
@@ -150,7 +152,7 @@ class Rule:
         return (server.in_flight if self._name == CAP else server.waiting) < limit
 
     def _unspent(self, index: int) -> float:
-        return min(self._purse.remaining[each] / self._total[each] for each in self._resources[index])
+        return float(min(self._purse.remaining[each] / self._total[each] for each in self._resources[index]))
 
     def choose(self, period: int) -> int:
         last_s, self._now_s = self._now_s, self._fleet.arrival_s.item(period)
