@@ -17,6 +17,7 @@ from hwbed.core.io.tables.reader import Layout, read_table, value_text
 from hwbed.core.settings import Sources
 
 _PLAIN = (".txt", ".md", ".rst", ".text")
+_TABLES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
 _PAIRS = (
     ("question", "answer"),
     ("prompt", "completion"),
@@ -48,8 +49,11 @@ class Record:
         return "\n\n".join(filter(None, (self.text, self.question)))
 
 
-def read_records(path: str | Path) -> list[Record]:
-    """Read a table, chats, SQuAD, plain text (a record a paragraph) or a folder (a record a text file)."""
+def read_records(path: str | Path, *, empty_cells: bool = False) -> list[Record]:
+    """Read a table, chats, SQuAD, plain text (a record a paragraph) or a folder (a record a text file).
+
+    `empty_cells` lets a table have them, as a corpus with a row for each line does.
+    """
     path = Path(path)
     if path.is_dir():
         return [_document(file, path) for file in _documents(path)]
@@ -67,7 +71,20 @@ def read_records(path: str | Path) -> list[Record]:
                 return [_chat(each.get("messages"), line, path) for line, each in json_records(path, text)]
         if _is_plain(path):
             return paragraphs(text)
-    return list(_rows(path))
+    return list(_rows(path, empty_cells))
+
+
+def calibration_texts(path: Path) -> list[str]:
+    """Read a table, JSON records, chats or a folder of documents. Any other file is one plain text."""
+    is_table = not _TABLES.isdisjoint(suffix.lower() for suffix in path.suffixes)
+    if not path.is_dir() and not is_table and not is_json(text := read_text(path)):
+        texts = [text]
+    else:
+        records = read_records(path, empty_cells=True)
+        texts = ["\n\n".join(filter(None, (record.request, record.answer))) for record in records]
+    if not any(map(str.strip, texts)):
+        raise InputError("there is no text in it.", where=str(path))
+    return [text for text in texts if text]
 
 
 def paragraphs(text: str) -> list[Record]:
@@ -103,14 +120,14 @@ def _document(file: Path, folder: Path) -> Record:
     return Record(file.relative_to(folder).as_posix(), text)
 
 
-def _rows(path: Path) -> Iterator[Record]:
+def _rows(path: Path, empty_cells: bool) -> Iterator[Record]:
     table = read_table(path, _LAYOUTS)
     required = table.layout.required
     asked = () if required == ("text",) else required
     for row, line in enumerate(table.lines):
         values = {name: value_text(column[row]) for name, column in table.columns.items()}
         for name in required:
-            if not values[name]:
+            if not values[name] and not empty_cells:
                 raise table.error(name, row, "is empty.")
         text = next((values[name] for name in _TEXTS if values.get(name)), "")
         yield Record(values.get("id") or f"{table.line_word} {line}", text, *(values[name] for name in asked))
