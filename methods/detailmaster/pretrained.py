@@ -35,8 +35,9 @@ def identity(source: str | Path) -> str:
 class Pretrained(LanguageModel):
     def require_type(self, role: str, *types: str) -> None:
         """With no `types`, it must be a model that writes about images."""
-        with self._loading() as transformers:
-            config = self._part(transformers.AutoConfig)
+        config = self.any_config()
+        import transformers
+
         writes = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         if not (config.model_type in types if types else writes):
             need = " or ".join(types) or "vision-language"
@@ -45,6 +46,10 @@ class Pretrained(LanguageModel):
     def with_processor(
         self, kind: str, device: str | None, dtype: str | None = None, on_gpu: str = "float32"
     ) -> tuple[Any, Any]:
+        if device == "meta":  # It stands for a GPU, and needs no weights.
+            with self._loading() as transformers:
+                processor = self._part(transformers.AutoProcessor)
+            return self._weightless(kind, self.any_config(), dtype or on_gpu), processor
         device, precision = device_and_dtype(device, dtype, on_gpu=on_gpu)
         with self._loading() as transformers:
             processor = self._part(transformers.AutoProcessor)

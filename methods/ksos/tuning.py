@@ -19,7 +19,7 @@ from hwbed.methods.ksos.kernel import FeatureMap
 _TOL = 1e-2  # The objective is nearly flat by then, and folds differ by far more.
 _MAX_ITER = 50
 _FEATURES_AT_ONCE = {"cpu": 40_000}  # Larger batches overflow the CPU's cache.
-_FEATURES_ON_A_GPU = 4_000_000
+FEATURES_ON_A_GPU = 4_000_000
 _HSIC_ROWS = 1000
 _BOOTSTRAPS = 20
 _PERMUTATIONS = 999
@@ -27,12 +27,21 @@ _LEVEL = 0.05
 
 
 def out_of_fold(
-    features: Tensor, residuals: Tensor, penalties: Sequence[float], folds: Sequence[Tensor], weights: Weights
+    features: Tensor,
+    residuals: Tensor,
+    penalties: Sequence[float],
+    folds: Sequence[Tensor],
+    weights: Weights,
+    most_features: int | None = None,
 ) -> Tensor:
-    """Return [penalties, n, 2]: each point's bands, fitted without its fold."""
+    """Return [penalties, n, 2]: each point's bands, fitted without its fold.
+
+    Fits are batched up to `most_features`, by default what suits the device.
+    """
+    most_features = most_features or _FEATURES_AT_ONCE.get(features.device.type, FEATURES_ON_A_GPU)
     size = len(residuals) - max(map(len, folds))  # A batch needs equal sizes, which costs a point at most.
     kept = [torch.cat([*folds[:index], *folds[index + 1 :]])[:size] for index in range(len(folds))]
-    at_once = max(_FEATURES_AT_ONCE.get(features.device.type, _FEATURES_ON_A_GPU) // features.numel(), 1)
+    at_once = max(most_features // features.numel(), 1)
     found = residuals.new_empty(len(penalties), len(residuals), 2)
     for symmetric in (False, True):
         alike = [index for index, penalty in enumerate(penalties) if (penalty == math.inf) == symmetric]

@@ -72,8 +72,20 @@ def _folds(rows: Rows, seed: int) -> list[Tensor]:
     """Return masks of held-out rows. A large table needs only the first few."""
     with isolated(seed, rows.y.device):
         fold = torch.randperm(len(rows), device=rows.y.device) % _FOLDS
-    needed = math.ceil(_FOLDS * _ENOUGH_HELD_OUT / len(rows))
-    return [fold == index for index in range(min(needed, _FOLDS))]
+    return [fold == index for index in range(_needed_folds(len(rows)))]
+
+
+def _needed_folds(rows: int) -> int:
+    return min(math.ceil(_FOLDS * _ENOUGH_HELD_OUT / rows), _FOLDS)
+
+
+def _steps_a_trial(steps: int) -> int:
+    return min(steps, max(_TRIAL_STEPS, steps // _FOLDS))
+
+
+def trial_steps(rows: int, steps: int) -> int:
+    """Return the steps that `choose` takes with each of its two plans."""
+    return _needed_folds(rows) * _steps_a_trial(steps)
 
 
 def choose(model: Model, rows: Rows, plan: Plan, progress: Callable[[float], None]) -> Choice:
@@ -83,7 +95,7 @@ def choose(model: Model, rows: Rows, plan: Plan, progress: Callable[[float], Non
     if len(rows) < _FOLDS:  # Too few to hold out, or for ordinary VI to be overconfident.
         return Choice(plain, None if plain is plan else replace(plan, regulariser="prior", weight=1))
     folds = _folds(rows, plan.seed)
-    steps = min(plan.steps, max(_TRIAL_STEPS, plan.steps // _FOLDS))
+    steps = _steps_a_trial(plan.steps)
 
     def report(done: int, share: float) -> None:
         progress((done + share) / (2 * len(folds)))

@@ -36,7 +36,7 @@ def require_aligned(name: str, values: Tensor, mask: Tensor, *, vocabulary: bool
 
 def refuse(faulty: Tensor, fault: str, remedy: str = "") -> None:
     """Raise for the first position that is set in `faulty`, [responses, tokens]."""
-    if faulty.any():
+    if faulty.any() and not faulty.is_meta:  # A step that is only being priced has no values.
         row, position = faulty.nonzero()[0].tolist()
         raise InputError(f"{fault} at response {row}, token {position}. {remedy}".strip())
 

@@ -8,6 +8,7 @@ from hwbed.methods.ace.names import PLACES
 from hwbed.methods.ace.study.settings import Ace
 from hwbed.methods.ace.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 
 
 def cells_of(settings: Ace) -> list[Cell]:
@@ -25,11 +26,12 @@ def cells_of(settings: Ace) -> list[Cell]:
     return made
 
 
-def steps_of(settings: Ace, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.ace.study.cells import one_step
+def jobs_of(settings: Ace, context: Context) -> Jobs:
+    from hwbed.methods.ace.study.hardware import jobs
 
-    plans = {PLACES[part]: getattr(settings, part) for part in settings.chosen}
-    return {f"ACE on {place}": one_step(plan, context) for place, plan in plans.items()}
+    return jobs(settings, context)
 
 
-STUDY = workload_study(settings=Ace, cells=cells_of, summarize=summarize, steps=steps_of, one_thread=True)
+STUDY = workload_study(
+    settings=Ace, cells=cells_of, summarize=summarize, costing=Costing(jobs_of), one_thread=True
+)

@@ -1,13 +1,11 @@
 """The study's cell: one method's run on one environment."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from hwbed.core.errors import about
 from hwbed.core.study import Context, Result
@@ -19,7 +17,6 @@ from hwbed.methods.ace.names import BEST_OBJECTS, DRAWS
 from hwbed.methods.ace.sampler import Sampler
 from hwbed.methods.ace.study.instances import random_knapsack, random_targets
 from hwbed.methods.ace.study.settings import Bits, Grid, Own, Packing, Training
-from hwbed.methods.ace.trainer import Recipe, Trainer
 from hwbed.methods.ace.training import Run, TrainingStopped, train
 from hwbed.methods.shared.torch_setup import seed_of
 
@@ -53,18 +50,6 @@ def checked_target(plan: Training) -> Exact | None:
             return Exact(environment, max_states=plan.exact_states) if plan.exact_states else None
         except TooManyStates:
             return None
-
-
-def one_step(plan: Training, context: Context) -> Callable[[], object]:
-    """Return an iteration of ACE, for the hardware view."""
-    space, recipe = Space(environment_of(plan)), Recipe("ace", **plan.recipe)
-    trainer = Trainer(space, recipe, seed_of(context, "training"), torch.device(context.device))
-
-    def step() -> object:
-        drawn, objects = trainer.draw(plan.batch)
-        return trainer.update(drawn, space.log_reward(objects))
-
-    return step
 
 
 class _Counted:

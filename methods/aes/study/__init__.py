@@ -8,6 +8,7 @@ from hwbed.methods.aes.study import arms
 from hwbed.methods.aes.study.settings import Aes
 from hwbed.methods.aes.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 
 
 def cells_of(settings: Aes) -> list[Cell]:
@@ -23,11 +24,12 @@ def cells_of(settings: Aes) -> list[Cell]:
     return made
 
 
-def steps_of(settings: Aes, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.aes.study.cells import one_update
+def jobs_of(settings: Aes, context: Context) -> Jobs:
+    from hwbed.methods.aes.study.hardware import jobs
 
-    name = "an epoch of PPO" if settings.learner.name == "ppo" else "an update"
-    return {name: one_update(settings, context)}
+    return jobs(settings, context)
 
 
-STUDY = workload_study(settings=Aes, cells=cells_of, summarize=summarize, steps=steps_of, one_thread=True)
+STUDY = workload_study(
+    settings=Aes, cells=cells_of, summarize=summarize, costing=Costing(jobs_of), one_thread=True
+)

@@ -11,10 +11,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from hwbed.core.errors import InputError
 from hwbed.core.study import Context, Result
-from hwbed.methods.aes.agents import PPO
 from hwbed.methods.aes.patterns import parts
 from hwbed.methods.aes.study import arms, tasks
-from hwbed.methods.aes.study.learners import Agent, agent_for, global_streams_kept, planned_updates
+from hwbed.methods.aes.study.learners import Agent, agent_for, planned_updates
 from hwbed.methods.aes.study.settings import Aes
 
 FINISHED = "Every run reaches its last checkpoint"
@@ -134,15 +133,3 @@ class Yardsticks:
         unmoved = self.drift != "steady" and all(len(set(each)) == 1 for each in returns.values())
         warning = "The drift never changed a yardstick's return. See that the environment uses what drifts."
         return Result({}, {"yardsticks": rows}, warnings=[warning] if unmoved else [])
-
-
-def one_update(settings: Aes, context: Context) -> Callable[[], object]:
-    """Return a gradient step with the scheduler, for the hardware view. For PPO it is an epoch of them."""
-    with agent_for(settings, "steady", arms.Candidate(arms.TUNED, 1.0), context) as agent:
-        if isinstance(agent, PPO):
-            agent.n_epochs = 1
-            train = partial(agent.learn(1).train)
-        else:
-            agent.learning_starts = agent.batch_size
-            train = partial(agent.learn(agent.batch_size).train, 1, agent.batch_size)
-    return global_streams_kept()(train)

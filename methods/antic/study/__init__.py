@@ -12,14 +12,7 @@ from hwbed.methods.antic.snapshots import Grid
 from hwbed.methods.antic.study.settings import Antic, Data
 from hwbed.methods.antic.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study
-
-
-def _grid(settings: Antic, context: Context) -> Grid:
-    from hwbed.methods.antic.study import sources
-
-    if settings.data:
-        return sources.own(settings.data, context).grid
-    return Grid((settings.flow.size * settings.flow.refine,) * 2, None, None)
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 
 
 def _require_usable(data: Data, settings: Antic) -> None:
@@ -38,14 +31,14 @@ def cells_of(settings: Antic) -> list[Cell]:
     parts, data = settings.chosen, settings.data
     rivals = ("pysz", "zfpy") if "codecs" in parts else ()
     require_packages("antic needs more packages", "torch", *rivals)
-    from hwbed.methods.antic.study import cells
+    from hwbed.methods.antic.study import cells, sources
 
     with about("data"):
         if data:
             _require_usable(data, settings)
     for name in ("enstrophy", "surge"):
         with about(name, "channel"):
-            require_channel(getattr(settings, name), _grid(settings, Context()).outputs)
+            require_channel(getattr(settings, name), sources.grid_of(settings, Context()).outputs)
     made, first = [], "yours" if data else "Kolmogorov"
     if "codecs" in parts:
         made.append(Cell(cells.Codecs(settings), {"part": "codecs", "flow": first}))
@@ -60,25 +53,12 @@ def cells_of(settings: Antic) -> list[Cell]:
     return made
 
 
-def steps_of(settings: Antic, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.antic.field import render
-    from hwbed.methods.antic.fitting import Training, network_of
-    from hwbed.methods.shared.torch_setup import torch_generator
+def jobs_of(settings: Antic, context: Context) -> Jobs:
+    from hwbed.methods.antic.study.hardware import jobs
 
-    codec, grid, generator = settings.codec, _grid(settings, context), torch_generator(context, "steps")
-    network = network_of(codec, grid)
-    weights = network.random_weights(codec.frequency_scale, generator)
-    targets = context.rng("steps").standard_normal((grid.points, grid.outputs), np.float64)
-
-    def ten_steps(training: Training) -> None:
-        for _ in range(10):  # SOAP refreshes its bases once in ten.
-            training.step(1e-4)
-
-    made = {"ten full steps": partial(ten_steps, Training(codec, grid, targets, weights, (), generator))}
-    if ranks := [arm.rank for arm in settings.arms if arm.update != "full"]:
-        training = Training(codec, grid, targets, network.no_change(ranks[0], generator), weights, generator)
-        made["ten low-rank steps"] = partial(ten_steps, training)
-    return {**made, "decoding a frame": partial(render, weights, grid.shape)}
+    return jobs(settings, context)
 
 
-STUDY = workload_study(settings=Antic, cells=cells_of, summarize=summarize, steps=steps_of, one_thread=True)
+STUDY = workload_study(
+    settings=Antic, cells=cells_of, summarize=summarize, costing=Costing(jobs_of), one_thread=True
+)

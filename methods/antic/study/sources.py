@@ -14,12 +14,19 @@ from hwbed.core.arrays import Floats
 from hwbed.core.study import Context
 from hwbed.methods.antic.flow import KolmogorovFlow
 from hwbed.methods.antic.series import Series
+from hwbed.methods.antic.snapshots import Grid
 from hwbed.methods.antic.study.settings import Antic, Data, Flow, Selectors
 
 
 def own(data: Data, context: Context) -> Series:
     path = context.path(data.file)
     return Series(path, data.dataset, times=data.times, interval=data.interval, channels=data.channels)
+
+
+def grid_of(settings: Antic, context: Context) -> Grid:
+    if settings.data:
+        return own(settings.data, context).grid
+    return Grid((settings.flow.size * settings.flow.refine,) * 2, None, None)
 
 
 @contextmanager

@@ -8,11 +8,16 @@ from hwbed.core.study import Cell, Context
 from hwbed.methods.detailmaster.study.settings import DetailMaster
 from hwbed.methods.detailmaster.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
+
+
+def _require_packages() -> None:
+    if not all(map(find_spec, ("torch", "transformers", "PIL"))):
+        raise missing_extra("detailmaster needs more packages", "torch transformers pillow")
 
 
 def cells_of(settings: DetailMaster) -> list[Cell]:
-    if not all(map(find_spec, ("torch", "transformers", "PIL"))):
-        raise missing_extra("detailmaster needs more packages", "torch transformers pillow")
+    _require_packages()
     from hwbed.methods.detailmaster.study import cells
 
     made = []
@@ -34,10 +39,22 @@ def cells_of(settings: DetailMaster) -> list[Cell]:
     return made
 
 
-def steps_of(settings: DetailMaster, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.detailmaster.study import cells
+def _require_for_view(settings: DetailMaster) -> None:
+    _require_packages()
+    from hwbed.methods.detailmaster.study.inputs import require_models
 
-    return cells.steps(settings, context)
+    require_models(settings, named=False)
 
 
-STUDY = workload_study(settings=DetailMaster, cells=cells_of, summarize=summarize, steps=steps_of)
+def jobs_of(settings: DetailMaster, context: Context) -> Jobs:
+    from hwbed.methods.detailmaster.study.hardware import jobs
+
+    return jobs(settings, context)
+
+
+STUDY = workload_study(
+    settings=DetailMaster,
+    cells=cells_of,
+    summarize=summarize,
+    costing=Costing(jobs_of, weightless=True, require=_require_for_view),
+)

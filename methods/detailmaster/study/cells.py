@@ -1,16 +1,14 @@
-"""The `detailmaster` study's cells, and the steps of its hardware view."""
+"""The `detailmaster` study's cells."""
 
 import io
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import count
 
 import pandas as pd
 
 from hwbed.core.errors import about
 from hwbed.core.study import Context, Result, unwatched
-from hwbed.methods.detailmaster import questions
 from hwbed.methods.detailmaster.construction import checked_sources, construct
 from hwbed.methods.detailmaster.evaluation import joined_under, with_tokens
 from hwbed.methods.detailmaster.generation import generate, name_of, planned, require_pipeline
@@ -19,7 +17,7 @@ from hwbed.methods.detailmaster.panel import convened, opened_store
 from hwbed.methods.detailmaster.pictures import find_pictures
 from hwbed.methods.detailmaster.records import CLASSES, read_records, records_text
 from hwbed.methods.detailmaster.rules import BOXES
-from hwbed.methods.detailmaster.scenes import COLOURS, CORNERS, Scene, random_scenes
+from hwbed.methods.detailmaster.scenes import Scene, random_scenes
 from hwbed.methods.detailmaster.scoring import bias_warnings, scored, work_by_picture
 from hwbed.methods.detailmaster.study import inputs
 from hwbed.methods.detailmaster.study.settings import DetailMaster, Images
@@ -189,19 +187,3 @@ def require_inputs(settings: DetailMaster) -> None:
         tokenizer_of(settings.tokenizer)
     with about("cache"), opened_store(settings.cache if cached else None):
         pass
-
-
-def steps(settings: DetailMaster, context: Context) -> dict[str, Callable[[], object]]:
-    models, shades = inputs.models(settings, context.device), count()
-    picture = random_scenes(1, 4, 0)[0].picture()
-    asked = [questions.shows(f"a {colour} star") for colour in COLOURS]
-
-    def read() -> object:
-        picture.putpixel((0, 0), (next(shades) % 256, 0, 0))  # The judge would know the same picture again.
-        return models["judge"].ask(picture, asked[:1], questions.ANSWER_TOKENS)
-
-    return {
-        "a view and its first question": read,
-        "five more questions": lambda: models["judge"].ask(picture, asked, questions.ANSWER_TOKENS),
-        "detecting four names": lambda: models["detector"].detect(picture, list(CORNERS)),
-    }

@@ -7,6 +7,7 @@ from hwbed.core.study import Cell, Context
 from hwbed.methods.eco_moe.study.settings import EcoMoe
 from hwbed.methods.eco_moe.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 
 
 def cells_of(settings: EcoMoe) -> list[Cell]:
@@ -22,12 +23,17 @@ def cells_of(settings: EcoMoe) -> list[Cell]:
     return made if settings.decoder else [*made, Cell(bandit.Bandit(), {"part": "bandit"})]
 
 
-def steps_of(settings: EcoMoe, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.eco_moe.study import cells
+def jobs_of(settings: EcoMoe, context: Context) -> Jobs:
+    from hwbed.methods.eco_moe.study.hardware import jobs
 
-    return cells.steps(settings, context)
+    return jobs(settings, context)
 
 
 STUDY = workload_study(
-    settings=EcoMoe, cells=cells_of, summarize=summarize, steps=steps_of, basis="simulated", one_thread=True
+    settings=EcoMoe,
+    cells=cells_of,
+    summarize=summarize,
+    costing=Costing(jobs_of),
+    basis="simulated",
+    one_thread=True,
 )

@@ -1,7 +1,6 @@
 """The cell that runs one arm on one terrain."""
 
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,7 +51,7 @@ def _given_demo(settings: EcoMoe, context: Context) -> Demo:
         return Demo(latent, expert)
 
 
-def _sample(settings: EcoMoe, context: Context, count: int) -> Population:
+def sample_of(settings: EcoMoe, context: Context, count: int) -> Population:
     """Return the valid ones among up to `count` latents from the prior, under a new mixture."""
     (decoder, dimension), streams = _decoder(settings), Streams(seed_of(context, "sample"), context.device)
     task = settings.task_on("flat" if settings.arms["flat"] else "rough")
@@ -68,7 +67,7 @@ def _sample(settings: EcoMoe, context: Context, count: int) -> Population:
 
 def require_usable(settings: EcoMoe) -> None:
     with about("decoder" if settings.decoder else "task"):
-        sample = _sample(settings, Context(), 2)
+        sample = sample_of(settings, Context(), 2)
     if not settings.runs(*DEMO_ARMS):
         return
     demo = _given_demo(settings, Context())
@@ -78,17 +77,6 @@ def require_usable(settings: EcoMoe) -> None:
             raise InputError(f"its latent has no valid body: {fault}")
     if settings.runs(*FROZEN_ARMS) and settings.training.experts < 2:
         raise InputError("a frozen expert needs a mixture of two or more.", key=("training", "experts"))
-
-
-def steps(settings: EcoMoe, context: Context) -> dict[str, Callable[[], object]]:
-    population = _sample(settings, context, settings.search.population + settings.search.elites)
-    learner, seen = population.learner, population.walk(range(settings.search.episodes)).experience
-    latents, features = learner.tensor(population.latents), learner.tensor(seen.features[0]).flatten(1, 2)
-    batch = next(learner.batches(seen, latents, context.rng("batch")))
-    return {
-        "PPO update": lambda: learner.step(batch, latents),
-        "population's action": torch.no_grad()(lambda: learner.policy(features, latents).cpu()),
-    }
 
 
 def _exported(champion: Champion) -> tuple[dict[str, bytes], Champion]:

@@ -1,4 +1,4 @@
-"""The `etf-lora` study: its cells and its representative steps. Only running it imports torch."""
+"""The `etf-lora` study: its cells and its jobs. Only running it imports torch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +9,7 @@ from hwbed.methods.etf_lora.study.examples import Corpus, read_corpus
 from hwbed.methods.etf_lora.study.settings import UNTRAINED, EtfLora
 from hwbed.methods.etf_lora.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 
 # The singular directions that an arm takes from each weight or gradient, for each unit of rank.
 _DIRECTIONS = {"pissa": 1, "lora-ga": 2}
@@ -56,26 +57,17 @@ def cells_of(settings: EtfLora) -> list[Cell]:
     ]
 
 
-def steps_of(settings: EtfLora, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.etf_lora.study.cells import Training
+def jobs_of(settings: EtfLora, context: Context) -> Jobs:
+    from hwbed.methods.etf_lora.study.hardware import jobs
 
-    corpus = read_corpus(settings, settings.model.tokenizer())
-    work = Training(settings, corpus, "default", min(settings.learning_rates))  # Every arm's step is alike.
-    batch = work.batches(context)[0]
-    trainer = work.trainer(batch, context)
-
-    def train() -> None:
-        trainer.backward(batch)
-        trainer.update()
-
-    return {"LoRA training step": train}
+    return jobs(settings, context)
 
 
 STUDY = workload_study(
     settings=EtfLora,
     cells=cells_of,
     summarize=summarize,
-    steps=steps_of,
+    costing=Costing(jobs_of, weightless=True, require=EtfLora.require_config),
     rivals="arm",
     metrics=(
         Metric("held_out_loss", "Held-out loss", higher_is_better=False),

@@ -43,7 +43,7 @@ class EtfLora(LanguageWorkload):
     """Fine-tune LoRA adapters from frames, from Gaussians of the same norm, and from peft's starts."""
 
     model: LanguageModelSetting = Field(default="distilbert/distilgpt2", validate_default=True)
-    """A causal language model: its folder, or a Hugging Face id."""
+    """A causal language model: its folder, or a Hugging Face id. For `hardware.only`, also a config."""
     data: RecordsSetting | None = None
     """Questions with answers, or texts, to train on. By default, generated arithmetic word problems."""
     held_out_data: RecordsSetting | None = None

@@ -15,6 +15,7 @@ from hwbed.methods.fatigue.study import prompts
 from hwbed.methods.fatigue.study.settings import Fatigue
 from hwbed.methods.fatigue.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 from hwbed.methods.shared.language.model import bare_tokens, prompt_tokens
 from hwbed.methods.shared.language.records import Record, python_reference
 
@@ -114,17 +115,17 @@ def cells_of(settings: Fatigue) -> list[Cell]:
     return made
 
 
-def steps_of(settings: Fatigue, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.fatigue.study.overhead import decode_steps
+def jobs_of(settings: Fatigue, context: Context) -> Jobs:
+    from hwbed.methods.fatigue.study.hardware import jobs
 
-    return decode_steps(settings, context)
+    return jobs(settings, context)
 
 
 STUDY = workload_study(
     settings=Fatigue,
     cells=cells_of,
     summarize=summarize,
-    steps=steps_of,
+    costing=Costing(jobs_of, weightless=True, require=Fatigue.require_config),
     metrics=(
         Metric("mean_index", "Mean published index", higher_is_better=False),
         Metric("repetition", "Repeated trigrams", higher_is_better=False),

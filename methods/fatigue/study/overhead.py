@@ -1,8 +1,6 @@
-"""What the monitor costs: timed decoding, and the steps that the hardware view records."""
+"""What the monitor costs, in timed decoding."""
 
-import copy
 import time
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -10,15 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from transformers import DynamicCache
 
 from hwbed.core.study import Context, Result
-from hwbed.methods.fatigue.index import PUBLISHED
 from hwbed.methods.fatigue.monitor import Monitor
-from hwbed.methods.fatigue.probe import Probe
 from hwbed.methods.fatigue.study.replies import plain_model
 from hwbed.methods.fatigue.study.settings import Fatigue
-from hwbed.methods.shared.language.decoding import last_logits
 
 _ARMS = ("plain", "monitor", "plain again")
 
@@ -60,29 +54,6 @@ class Timed:
         metrics = {"plain_step_ms": medians["plain"], "monitored_step_ms": medians["monitor"]}
         same = all(torch.equal(each, replies[0]) for each in replies)
         return Result(metrics, {"timings": timings}, checks={"The monitor changes no token": same})
-
-
-def decode_steps(settings: Fatigue, context: Context) -> dict[str, Callable[[], object]]:
-    """Return one decoding step without a probe and with one. The published preset takes them in turns."""
-    model, rows = plain_model(settings, context.device), min(settings.batch_size, settings.prompts)
-    prompts = _random_prompts(model, rows, settings.new_tokens // 2, context)
-    probe, cache = Probe(model, PUBLISHED), DynamicCache(config=model.config)
-    with probe.attached(), torch.no_grad():
-        tokens = last_logits(model, prompts, torch.ones_like(prompts), 1, cache).argmax(-1)
-    probe.start(torch.ones_like(prompts))
-    probe.listening, mask = True, prompts.new_ones(rows, prompts.shape[1] + 1)
-
-    def plain() -> Any:
-        twin = copy.copy(cache)  # A step replaces the cache's tensors, so twins can share them.
-        twin.layers = [copy.copy(layer) for layer in cache.layers]
-        with torch.no_grad():
-            return last_logits(model, tokens, mask, 1, twin)[:, -1]
-
-    def probed() -> object:
-        with probe.attached():
-            return probe.read(plain(), 1)
-
-    return {"decode step": plain, "decode step with a probe": probed}
 
 
 def _random_prompts(model: Any, rows: int, length: int, context: Context) -> torch.Tensor:

@@ -32,5 +32,5 @@ def cells_of(settings: Ifci) -> list[Cell]:
 
 
 STUDY = workload_study(
-    settings=Ifci, cells=cells_of, summarize=summarize, steps=None, basis="measured and simulated"
+    settings=Ifci, cells=cells_of, summarize=summarize, costing=None, basis="measured and simulated"
 )

@@ -8,6 +8,7 @@ from hwbed.methods.ksos.study.problems import generated, problems_of
 from hwbed.methods.ksos.study.settings import KsosConformal
 from hwbed.methods.ksos.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 
 
 def cells_of(settings: KsosConformal) -> list[Cell]:
@@ -29,10 +30,10 @@ def cells_of(settings: KsosConformal) -> list[Cell]:
     return made
 
 
-def steps_of(settings: KsosConformal, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.ksos.study import cells
+def jobs_of(settings: KsosConformal, context: Context) -> Jobs:
+    from hwbed.methods.ksos.study.hardware import jobs
 
-    return cells.steps(settings, context)
+    return jobs(settings, context)
 
 
-STUDY = workload_study(settings=KsosConformal, cells=cells_of, summarize=summarize, steps=steps_of)
+STUDY = workload_study(settings=KsosConformal, cells=cells_of, summarize=summarize, costing=Costing(jobs_of))

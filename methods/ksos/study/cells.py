@@ -1,30 +1,24 @@
-"""The `ksos-conformal` study's three kinds of cell, and its representative steps."""
+"""The `ksos-conformal` study's three kinds of cell."""
 
 import math
 import time
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.core.study import Context, Result
 from hwbed.methods.ksos import conformal
 from hwbed.methods.ksos.bands import Bands, fit_bands
-from hwbed.methods.ksos.dual import Weights
 from hwbed.methods.ksos.estimator import WILD_ROWS, KsosRegressor
-from hwbed.methods.ksos.inputs import BandInputs
-from hwbed.methods.ksos.kernel import FeatureMap
 from hwbed.methods.ksos.study import arms, measures, rivals
-from hwbed.methods.ksos.study.problems import Problem, Rows, problems_of
+from hwbed.methods.ksos.study.problems import Problem, Rows
 from hwbed.methods.ksos.study.settings import KsosConformal
-from hwbed.methods.ksos.tuning import out_of_fold
 
 _FIVE_POINTS = (-1, -0.5, 0, 0.5, 1), (0.5, -0.2, 1, -0.1, 0.3)
 # Points, residuals, b, λ_p and the optimum. The first has a closed form; the tests solve the others' primal.
@@ -182,19 +176,3 @@ def _examples(
         lower, upper = conformal.fitted_to(raw[arm], held_out.y, alpha, towards.get(arm)).T
         tables.append(points.assign(arm=arm, lower=lower, upper=upper).head(_DRAWN_ROWS))
     return pd.concat(tables, ignore_index=True)
-
-
-def steps(settings: KsosConformal, context: Context) -> dict[str, Callable[[], object]]:
-    """Return one length scale's tuning and one solve, with the first problem's centred y as the residuals."""
-    train, _ = problems_of(settings)[0].draw(context.rng("steps"))
-    x, y = BandInputs(None, train.x, train.y)(train.x), (train.y - train.y.mean()) / train.y.std()
-    scale = settings.length_scales[len(settings.length_scales) // 2]
-    penalties = (*settings.penalties, math.inf)
-    rows, residuals = (torch.as_tensor(each, device=context.device) for each in (x, y))
-    features = FeatureMap.of(rows, scale, settings.rank, context.rng("steps"))(rows)
-    folds = torch.arange(len(y), device=context.device).tensor_split(settings.folds)
-    options: dict[str, Any] = {"length_scale": scale, "rank": settings.rank, "device": context.device}
-    return {
-        "tuning a length scale": lambda: out_of_fold(features, residuals, penalties, folds, Weights()),
-        "fitting the bands": lambda: fit_bands(x, y, penalty=min(penalties), **options),
-    }

@@ -8,6 +8,7 @@ from hwbed.core.study import Cell, Context, Outcome, Summary
 from hwbed.methods.mmfld.names import SCHEMES
 from hwbed.methods.mmfld.study.settings import Mmfld
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 
 
 def _cell(work: Any, part: str, scheme: str = "stable", problem: str = "") -> Cell:
@@ -40,31 +41,10 @@ def cells_of(settings: Mmfld) -> list[Cell]:
     return made
 
 
-def steps_of(settings: Mmfld, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.mmfld.study import own, problems, training
-    from hwbed.methods.mmfld.study.runs import one_step
+def jobs_of(settings: Mmfld, context: Context) -> Jobs:
+    from hwbed.methods.mmfld.study.hardware import jobs
 
-    made, parts = {}, settings.chosen
-    if (mine := settings.own) and "own" in parts:
-        functional, domain = mine.functional.load(), own.domain_of(mine)
-        made["your functional"] = one_step(functional, domain, mine.particles, context, mine.scheme)
-    sizes = {
-        "simplex": settings.simplex.particles,
-        "rate": settings.rate.particles,
-        "scaling": max(settings.scaling.particles),
-        "comparison": settings.comparison.particles,
-    }
-    if count := next((sizes[part] for part in sizes if part in parts), 0):
-        problem = problems.simplex()
-        made["simplex step"] = one_step(problem.functional(context.device), problem.domain, count, context)
-    if "network" in parts:
-        network = training.prepared(settings.network, context)[0]
-        made["network step"] = one_step(network, network.domain, settings.network.neurons, context)
-    if "comparison" in parts and "spectraplex" in settings.comparison.domains and len(made) < 3:
-        problem, count = problems.spectraplex(settings.comparison.order), settings.comparison.matrices
-        functional = problem.functional(context.device)
-        made["spectraplex step"] = one_step(functional, problem.domain, count, context)
-    return made
+    return jobs(settings, context)
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -73,4 +53,4 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     return summary.summarize(outcomes)
 
 
-STUDY = workload_study(settings=Mmfld, cells=cells_of, summarize=summarize, steps=steps_of)
+STUDY = workload_study(settings=Mmfld, cells=cells_of, summarize=summarize, costing=Costing(jobs_of))

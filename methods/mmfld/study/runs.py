@@ -2,16 +2,15 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from hwbed.core.study import Context, Result
-from hwbed.methods.mmfld.domain import Domain, gaussians
+from hwbed.methods.mmfld.domain import Domain
 from hwbed.methods.mmfld.dynamics import Run, RunStopped, StepWarning, minimize
-from hwbed.methods.mmfld.schemes import Functional, advance, evaluate
+from hwbed.methods.mmfld.schemes import Functional
 from hwbed.methods.shared.torch_setup import torch_generator
 
 FINISHED = "Every run reaches its last step, with every particle strictly inside the domain at every step"
@@ -59,12 +58,3 @@ class Runs:
 
     def result(self, metrics: dict[str, Any], **tables: pd.DataFrame) -> Result:
         return Result(metrics, tables, checks={FINISHED: not self.faults}, warnings=self.faults)
-
-
-def one_step(
-    functional: Functional, domain: Domain, count: int, context: Context, scheme: str = "stable"
-) -> Callable[[], object]:
-    """Return a step for the hardware view: the gradient, the move and the check."""
-    normal = gaussians(torch_generator(context, "steps"))
-    x = domain._inset(domain._uniform(count, normal))
-    return lambda: advance(domain, scheme, x, evaluate(functional, x)[1], 0.003, 0.0003, normal)

@@ -11,6 +11,7 @@ from hwbed.methods.pearl.study import cases
 from hwbed.methods.pearl.study.settings import Pearl
 from hwbed.methods.pearl.study.summary import ARMS_PART, AUDIT_PART, summarize
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 
 
 @dataclass(frozen=True)
@@ -50,17 +51,17 @@ def cells_of(settings: Pearl) -> list[Cell]:
     return [Cell(Work(settings, part), {"part": part}, once=part == AUDIT_PART) for part in parts]
 
 
-def steps_of(settings: Pearl, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.pearl.study import bench
+def jobs_of(settings: Pearl, context: Context) -> Jobs:
+    from hwbed.methods.pearl.study.hardware import jobs
 
-    return bench.steps(settings, context)
+    return jobs(settings, context)
 
 
 STUDY = workload_study(
     settings=Pearl,
     cells=cells_of,
     summarize=summarize,
-    steps=steps_of,
+    costing=Costing(jobs_of, weightless=True, require=Pearl.require_config),
     metrics=(
         Metric("fact_accuracy", "PEARL's answers with the fact", higher_is_better=True),
         Metric("repeated_leakage", "PEARL's answers with the repeated identifier", higher_is_better=False),

@@ -1,13 +1,11 @@
-"""A cell's model with its cases, and the steps that the hardware view records."""
+"""A cell's model with its cases."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import torch
-
 from hwbed.core.study import Context
-from hwbed.methods.pearl.groups import Groups, tally
+from hwbed.methods.pearl.groups import Groups
 from hwbed.methods.pearl.prompts import Prompt
 from hwbed.methods.pearl.retrieval import Index, Tokens
 from hwbed.methods.pearl.study import arms
@@ -61,28 +59,3 @@ class Bench:
             for case, index, text in zip(cases, indexes, ordinary, strict=True):
                 groups = Groups(self.model, self.tokenizer, prompt, index.retrieve(question), None)
                 yield case, {arms.NO_CONTEXT: unaided, arms.NON_PRIVATE: text}, groups
-
-
-def steps(settings: Pearl, context: Context) -> dict[str, Callable[[], object]]:
-    """A private token, which runs every shard; an ordinary token; and the prefill of one shard."""
-    bench = Bench.of(settings, context)
-    prompt = bench.prompt(next(seeded_cases(settings, context))[0])
-    read = (*prompt.head, *[0] * settings.width, *prompt.tail)
-
-    def token(rows: int) -> Callable[[], torch.Tensor]:
-        decoder = Decoder(bench.model, [[0]] * rows, shared=read)
-        tokens = torch.zeros(rows, 1, dtype=torch.long, device=context.device)
-
-        def step() -> torch.Tensor:
-            own = decoder if decoder.can_rewind else decoder.fork()
-            own.rewrite(int(decoder.can_rewind), tokens)
-            return own.logits
-
-        return step
-
-    every, counts = token(settings.shards + 1), torch.tensor([0] + [1] * settings.shards)
-    return {
-        "private token": lambda: tally(every(), counts),
-        "ordinary token": token(1),
-        "one shard's prompt": lambda: Decoder(bench.model, [read]),
-    }

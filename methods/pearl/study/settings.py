@@ -100,6 +100,8 @@ class Pearl(LanguageWorkload):
     def memory(self) -> Iterator[Need]:
         """A private token needs a KV cache for every shard's passage."""
         yield from super().memory()
+        if not self.hardware.needs_weights:
+            return
         with about("model"):
             values = _cached_values(self.model.config().get_text_config())
         value_bytes = 4 if self.dtype == "float32" else 2

@@ -8,6 +8,7 @@ from hwbed.core.study import Cell, Context, Result
 from hwbed.methods.pvi.study.settings import EXPERIMENTS, Budget, Pvi
 from hwbed.methods.pvi.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,10 @@ def cells_of(settings: Pvi) -> list[Cell]:
     return made
 
 
-def steps_of(settings: Pvi, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.pvi.study.steps import representative
+def jobs_of(settings: Pvi, context: Context) -> Jobs:
+    from hwbed.methods.pvi.study.hardware import jobs
 
-    return representative(settings, context)
+    return jobs(settings, context)
 
 
-STUDY = workload_study(settings=Pvi, cells=cells_of, summarize=summarize, steps=steps_of)
+STUDY = workload_study(settings=Pvi, cells=cells_of, summarize=summarize, costing=Costing(jobs_of))

@@ -51,9 +51,14 @@ def _matches_closed_form(found: Fit, y: Any) -> bool:
     return bool(log_error < 0.05 * math.sqrt(width) and abs(crps - exact_crps) < 0.03 * width)
 
 
+def gaussian_rows(plan: Gaussian, context: Context) -> list[Rows]:
+    """Return the training rows and the test rows."""
+    return [_rows(context, y) for y in context.rng("gaussian").normal(0, plan.sd, (2, plan.rows))]
+
+
 def gaussian(plan: Gaussian, context: Context) -> Result:
     arms = ("vi", "log", "crps", "interval")
-    train, test = (_rows(context, y) for y in context.rng("gaussian").normal(0, plan.sd, (2, plan.rows)))
+    train, test = gaussian_rows(plan, context)
     fitter, table = Fitter("gaussian", plan, context, len(arms)), list[dict[str, Any]]()
     for arm in arms:
         found = fitter(arm, GAUSSIAN, train)

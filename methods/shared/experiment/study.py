@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from importlib.metadata import entry_points
 from typing import Any
 
+from hwbed.core.errors import InputError, about
 from hwbed.core.settings import Settings
 from hwbed.core.study import Basis, Cell, Context, Metric, Outcome, Result, Study, Summary
 from hwbed.methods.shared.experiment.points import over_points
 from hwbed.methods.shared.experiment.settings import Workload
-from hwbed.methods.shared.hardware_view.summary import NO_TENSOR_WORK, with_hardware_view
-from hwbed.methods.shared.hardware_view.view import Steps, View
+from hwbed.methods.shared.hardware_view.jobs import Costing
+from hwbed.methods.shared.hardware_view.stored import StoredExperiment
+from hwbed.methods.shared.hardware_view.summary import stored_summary, with_hardware_view, without_gpu
+from hwbed.methods.shared.hardware_view.view import View
 from hwbed.methods.shared.threads import torch_threads
 
 
@@ -19,15 +23,22 @@ class _Workload:
     experiment_cells: Callable[[Any], Sequence[Cell]]
     run_experiment: Callable[[Any, Context], Result]
     summarize_experiment: Callable[[Sequence[Outcome]], Summary]
-    steps: Steps | None
+    costing: Costing | None
     one_thread: bool
 
     def cells(self, settings: Workload) -> Sequence[Cell]:
-        cells = self.experiment_cells(settings)  # This also refuses bad data, which the steps use too.
-        if self.steps is None:
-            return cells
-        view = Cell(View(settings, self.steps), {"part": "hardware view"}, once=True, timed=True)
-        return [view] if settings.hardware.only else [*cells, view]
+        if self.costing is None:
+            return self.experiment_cells(settings)
+        hardware = settings.hardware
+        is_timed = hardware.is_checked("cuda")
+        view = Cell(View(settings, self.costing), {"part": "hardware view"}, once=True, timed=is_timed)
+        if not hardware.is_alone:
+            return [*self.experiment_cells(settings), view]
+        (self.costing.require or self.experiment_cells)(settings)
+        if hardware.experiment:
+            with about("hardware", "experiment"):
+                _require_same_study(hardware.experiment, settings)
+        return [view]
 
     def run(self, work: Any, context: Context) -> Result:
         if isinstance(work, View):
@@ -39,9 +50,20 @@ class _Workload:
         views = [each for each in outcomes if isinstance(each.cell.work, View)]
         experiment = [each for each in outcomes if not isinstance(each.cell.work, View)]
         summary = over_points(self.summarize_experiment, experiment) if experiment else Summary("")
-        if self.steps is None:
-            return replace(summary, conclusion=f"{summary.conclusion} {NO_TENSOR_WORK}")
+        if self.costing is None:
+            return without_gpu(summary)
+        if views and (stored := views[0].settings.hardware.experiment):
+            summary = stored_summary(stored)
         return with_hardware_view(summary, views) if views else summary
+
+
+def _require_same_study(stored: StoredExperiment, settings: Workload) -> None:
+    name = stored.record.get("scenario", {}).get("study")
+    found = entry_points(group="hwbed.studies", name=str(name))
+    if any(not isinstance(settings, each.load().settings) for each in found):
+        raise InputError(f"{stored.folder} holds a run of another study, {name}.")
+    if not any(claim.kind == "claim" for claim in stored.claims):
+        raise InputError(f"the run in {stored.folder} judged no claim, so it has no gain to give.")
 
 
 def _run_itself(work: Any, context: Context) -> Result:
@@ -55,7 +77,7 @@ def workload_study(
     cells: Callable[[Any], Sequence[Cell]],
     run: Callable[[Any, Context], Result] = _run_itself,
     summarize: Callable[[Sequence[Outcome]], Summary],
-    steps: Steps | None,
+    costing: Costing | None,
     basis: Basis = "measured",
     metrics: Sequence[Metric] = (),
     rivals: str = "",
@@ -63,10 +85,10 @@ def workload_study(
 ) -> Study:
     """`summarize` sees the experiment at one point of a sweep. By default a cell's work has a `run` method.
 
-    `settings` is a `Workload`. A method with no tensor work has plain settings, and None for `steps`.
+    `settings` is a `Workload`. A method with no tensor work has plain settings, and None for `costing`.
     `one_thread` suits small networks: torch gets one thread, and the cells share the cores.
     """
-    whole = _Workload(cells, run, summarize, steps, one_thread)
+    whole = _Workload(cells, run, summarize, costing, one_thread)
     return Study(
         settings,
         whole.run,
@@ -75,6 +97,6 @@ def workload_study(
         whole.cells,
         metrics,
         rivals,
-        uses_device=steps is not None,
+        uses_device=costing is not None,
         one_thread=one_thread,
     )

@@ -1,89 +1,161 @@
-"""Adds the hardware view to an experiment's summary."""
+"""Puts the hardware view's verdict at the head of an experiment's summary."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from hwbed.core.display.headlines import counted, fitting, over_sweep
-from hwbed.core.display.number_text import plain_number
+import pandas as pd
+
+from hwbed.core.claims import Claim
+from hwbed.core.display.headlines import listed, over_sweep, tally
+from hwbed.core.io.documents import inline
 from hwbed.core.study import Basis, Chart, Outcome, Summary, describe
 from hwbed.methods.shared.experiment.points import under_swept
-from hwbed.sim.torch_step.estimate import OPERATION_US
+from hwbed.methods.shared.hardware_view.jobs import Terms
+from hwbed.methods.shared.hardware_view.payoff import Payoff, crossover_sentences, gain_claim, priced
+from hwbed.methods.shared.hardware_view.stored import FINDING, RECORD, StoredExperiment
 
-NO_TENSOR_WORK = (
-    "This method does no tensor work, so a GPU would not speed it up and it has no hardware view."
+NO_TENSOR_WORK = "No GPU pays off for this method: it does no tensor work, so run it on a CPU."
+_BASES: dict[str, Basis] = {
+    **dict.fromkeys(("payoff", "crossover", "hardware_view"), "estimated"),
+    "hardware_view_check": "estimated against measured",
+}
+_PARTS = ["compute_ms", "memory_ms", "launches_ms"]
+_JUDGED = {"holds": "holds", "fails": "fails", "inconclusive": "is inconclusive"}
+_ASSUMPTIONS = (
+    "The hardware view is an estimate, from the torch operations of each step, run one by one from Python. Its "
+    "bands are 90% ranges from published steps of other models. No step of this method has been timed on these GPUs.",
+    "The break-even gain is the method's price over its baseline's, less 1: what its gain must be worth to you. "
+    "The measured gain is in its claim's own units, and at the experiment's size.",
+    "The largest batch and the crossover are extended from recordings at two batches, with as many steps.",
 )
-_BASES: dict[str, Basis] = {"hardware_view": "estimated", "hardware_view_check": "estimated against measured"}
-_PARTS = ("compute", "memory", "launches")
-_ASSUMPTION = (
-    "The hardware view is an estimate. Each recorded torch operation takes the time of its FLOPs and bytes "
-    "at the profile's rates, and Python takes a fixed time to launch it: the profile's `eager.operation_us`, "
-    f"or a round {OPERATION_US:g} µs. Work outside torch is not counted. It has not been checked on the "
-    "shipped GPUs."
+_SPLIT = (
+    "A job that does not fit is priced on the fewest GPUs whose memory adds up to it. They hold a share of "
+    "the layers each, and take turns. An uneven split may need one more."
 )
 
 
-def _sentence(view: Outcome) -> str:
-    estimates = view.result.tables["hardware_view"]
-    step = estimates["step"].iloc[0]
-    rows = estimates[estimates["step"] == step]
-    low, high = (plain_number(each) for each in rows["estimated_ms"].agg(["min", "max"]))
-    gpus = f"the {len(rows)} GPUs" if len(rows) > 1 else rows["gpu"].iloc[0]
-    text = (
-        f"One step ({step}) is estimated at {low if low == high else f'{low} to {high}'} ms on {gpus}, "
-        f"bound by {' or '.join(rows['bound_by'].value_counts().index)}"
-    )
+def _claims_at(claims: Sequence[Claim], point: str) -> list[Claim]:
+    """Return those of one point of a sweep. An experiment that was not swept speaks for every point."""
+    label = f" [{point}]"
+    own = [each for each in claims if each.statement.endswith(label) or not each.statement.endswith("]")]
+    return [replace(each, statement=each.statement.removesuffix(label)) for each in own]
+
+
+def _payoff(view: Outcome, claims: Sequence[Claim]) -> Payoff:
+    hardware, details = view.settings.hardware, view.result.details
+    terms = Terms(**details["terms"])
+    if hardware.experiment:
+        claims = hardware.experiment.claims
+    gain = gain_claim(terms, _claims_at(claims, describe(view.swept)))
+    return Payoff(terms, hardware, priced(details["jobs"], hardware), gain)
+
+
+def _crossover(view: Outcome) -> pd.DataFrame:
+    return priced(view.result.details["crossover"], view.settings.hardware)
+
+
+def _tables(view: Outcome, payoff: Payoff) -> dict[str, pd.DataFrame]:
+    tables = {
+        "payoff": payoff.table(),
+        "hardware_view": view.result.tables["hardware_view"].drop(columns=_PARTS),
+    }
+    if len(curves := _crossover(view)):
+        tables["crossover"] = curves[["batch", "gpu"]].assign(
+            gpus=curves["gpus"].astype(int),
+            hours=curves["seconds"] / 3600,
+            dollars=curves["price"],
+            break_even_gain_percent=100 * curves["overhead"],
+        )
     if (checked := view.result.tables.get("hardware_view_check")) is not None:
-        text += f"; on this machine the estimate is off by {checked['error_percent'].iloc[0]:+.0f}%"
-    return f"{text}."
+        tables["hardware_view_check"] = checked
+    return tables
 
 
-def _headline(view: Outcome) -> str:
-    estimates = view.result.tables["hardware_view"]
-    rows = estimates[estimates["step"] == estimates["step"].iloc[0]]
-    time = f"{plain_number(rows['estimated_ms'].min())} ms"
-    gpu = rows["gpu"].iloc[rows["estimated_ms"].argmin()]
-    others = f", and no less on the other {counted(len(rows) - 1, 'GPU')}" if len(rows) > 1 else ""
-    return fitting(
-        f"One step of this method is estimated to take {time} on {gpu}{others}.",
-        f"One step of this method is estimated to take {time} at best.",
+def _sentences(view: Outcome, payoff: Payoff) -> list[str]:
+    terms, gain, hardware = payoff.terms, payoff.gain, payoff.hardware
+    sentences = [f"The job that is priced is {terms.job}, against {terms.baseline}."]
+    if terms.left_out:
+        sentences.append(f"It leaves out {terms.left_out}.")
+    if gain:
+        sentences.append(f'The gain is that of the claim "{gain.statement}", which {_JUDGED[gain.verdict]}.')
+    elif hardware.only and not hardware.experiment and terms.gain:
+        sentences.append("For its gain, set hardware.experiment to an earlier run's folder.")
+    else:
+        sentences.append(f"The experiment has no claim that compares {terms.method} with {terms.baseline}.")
+    sentences += crossover_sentences(payoff, _crossover(view))
+    if payoff.best is not None and payoff.best["bound_by"] == "launches":
+        sentences.append("Python's launches bound this job, so a faster GPU would not shorten it.")
+    if (checked := view.result.tables.get("hardware_view_check")) is not None:
+        sentences.append(
+            f"On this machine the first step's estimate is off by {checked['error_percent'].iloc[0]:+.0f}%."
+        )
+    return sentences
+
+
+def _prices(payoff: Payoff) -> list[str]:
+    notes, hardware = [], payoff.hardware
+    prices = {gpu: hardware.price_of(gpu) for gpu in payoff.jobs["gpu"]}
+    if examples := [
+        f"{gpu} ${price:.2f}" for gpu, price in prices.items() if price and gpu not in hardware.prices
+    ]:
+        notes.append(
+            f"These prices for a GPU-hour are examples, and nobody's quote: {listed(examples)}. Give yours in hardware.prices."
+        )
+    return notes + ([_SPLIT] if any(payoff.jobs["gpus"] > 1) else [])
+
+
+def _price_warnings(payoff: Payoff) -> list[str]:
+    hardware, names = payoff.hardware, list(payoff.jobs["gpu"])
+    warnings = []
+    if unpriced := [name for name in names if not hardware.price_of(name)]:
+        warnings.append(f"There is no price for {listed(unpriced)}. Give it in hardware.prices.")
+    if hardware.prices and (
+        examples := [name for name in names if name not in (*hardware.prices, *unpriced)]
+    ):
+        warnings.append(f"Your prices are compared with examples for {listed(examples)}.")
+    return warnings
+
+
+def stored_summary(stored: StoredExperiment) -> Summary:
+    """Return what a report keeps of an experiment that it did not run."""
+    scenario: Mapping[str, Any] = stored.record.get("scenario", {})
+    shown = ", ".join(
+        f"{key} = {inline(value)}" for key, value in scenario.items() if key != "hardware" and value != {}
+    )
+    return Summary(
+        f"The experiment was not run again: its claims are from {stored.folder}.",
+        headline=stored.record.get("finding") or tally(stored.claims),
+        claims=stored.claims,
+        files={RECORD: json.dumps(stored.record, indent=1).encode()} if scenario else {},
+        assumptions=[f"The stored experiment ran with {shown}."] if scenario else [],
     )
 
 
-def _chart(view: Outcome) -> Chart:
-    from hwbed.core.display import plotting
-
-    steps = view.result.tables["hardware_view"].groupby("step", sort=False)
-    height = 0.9 + 0.24 * steps.size().max()
-    width = max(3.2, 6.4 / steps.ngroups)  # The legend needs two panels' width.
-    figure, panels = plotting.wrapped_panels(steps.ngroups, width=width, height=height, sharey=True)
-    for axes, (step, rows) in zip(panels, steps, strict=True):
-        left = 0 * rows["estimated_ms"]
-        for part, colour in zip(_PARTS, (*plotting.COLOURS[:2], "#c4c4c4"), strict=True):
-            axes.barh(rows["gpu"], rows[f"{part}_ms"], left=left, color=colour, label=part, height=0.65)
-            left = left + rows[f"{part}_ms"]
-        axes.plot(rows["in_bf16_ms"], rows["gpu"], "k|", markersize=11, label="in BF16")
-        axes.plot(rows["without_python_ms"], rows["gpu"], "ko", fillstyle="none", label="without Python")
-        axes.set(title=str(step), xlabel="Estimated time (ms)", xlim=(0, 1.05 * left.max() or 1))
-        axes.grid(visible=False, axis="y")
-        axes.yaxis.set_inverted(True)
-    plotting.legend_above(figure)
-    caption = (
-        "A step's estimated time on each GPU, as recorded. Launches are the kernels' fixed times and the "
-        "waits for Python. The marks show it with float32 tensors in BF16, and with Python out of the way, "
-        "as in a CUDA graph."
-    )
-    return Chart("hardware_view", caption + (f" For {describe(view.swept)}." if view.swept else ""), figure)
+def without_gpu(summary: Summary) -> Summary:
+    return replace(summary, headline=NO_TENSOR_WORK, card={FINDING: summary.headline})
 
 
 def with_hardware_view(summary: Summary, views: Sequence[Outcome]) -> Summary:
-    tables = under_swept((view.swept, view.result.tables) for view in views)
-    tables["hardware_view"] = tables["hardware_view"].drop(columns=[f"{part}_ms" for part in _PARTS])
+    from hwbed.methods.shared.hardware_view.figure import CAPTION, figure_of
+
+    payoffs = [_payoff(view, summary.claims) for view in views]
+    pairs, first, payoff = list(zip(views, payoffs, strict=True)), views[0], payoffs[0]
+    tables = under_swept((view.swept, _tables(view, each)) for view, each in pairs)
+    point = f" For {describe(first.swept)}." if first.swept else ""
+    chart = Chart("hardware_view", CAPTION + point, figure_of(payoff, _crossover(first)))
     return replace(
         summary,
-        headline=summary.headline or over_sweep({describe(view.swept): _headline(view) for view in views}),
-        conclusion=f"{summary.conclusion} {_sentence(views[0])}".strip(),
-        charts=[*summary.charts, _chart(views[0])],
-        tables={**summary.tables, **{name: table for name, table in tables.items() if name in _BASES}},
+        headline=over_sweep({describe(view.swept): each.headline() for view, each in pairs}),
+        card=payoff.card() | ({FINDING: summary.headline} if summary.headline else {}),
+        conclusion=" ".join([summary.conclusion, *_sentences(first, payoff)]).strip(),
+        charts=[chart, *summary.charts],
+        tables={"payoff": tables.pop("payoff"), **summary.tables, **tables},
         bases={**summary.bases, **_BASES},
-        assumptions=[*summary.assumptions, _ASSUMPTION],
+        warnings=[
+            *summary.warnings,
+            *dict.fromkeys(text for each in payoffs for text in _price_warnings(each)),
+        ],
+        assumptions=[*summary.assumptions, *_ASSUMPTIONS, *_prices(payoff)],
     )

@@ -15,9 +15,10 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 from hwbed.core.errors import InputError, missing_extra
 from hwbed.core.io.documents import inline
 from hwbed.core.io.files import PathText
+from hwbed.core.models.catalog import shipped_config, shipped_models
 from hwbed.core.models.hub import as_named, first_line, is_hub_id, locate
 from hwbed.core.settings import Sources
-from hwbed.methods.shared.language.safe_loading import load_weights
+from hwbed.methods.shared.language.safe_loading import load_weights, without_hub_kernels
 
 MODEL_FILES = (".safetensors", ".json", ".txt", ".model", ".jinja", ".tiktoken")
 """The endings of weights, configs and tokenizers."""
@@ -59,6 +60,17 @@ def prompt_tokens(tokenizer: Any, request: str) -> list[int]:
     return bare_tokens(tokenizer, text)
 
 
+def word_tokenizer() -> Any:
+    """Return a stand-in that only measures texts: a word, a sign or up to three digits is one token."""
+    from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    words = Tokenizer(models.WordLevel({"<word>": 0, "<end>": 1}, unk_token="<word>"))
+    piece = Regex(r"\p{Han}| ?[^\s\p{Han}\P{L}]{1,12}|\p{N}{1,3}| ?\S|\s+")
+    words.pre_tokenizer = pre_tokenizers.Split(piece, "isolated")
+    return PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<end>")  # type: ignore[no-untyped-call]
+
+
 def token_windows(tokenizer: Any, text: str, length: int) -> list[list[int]]:
     """Cut a text into windows of `length` tokens, each led by `start_tokens`. Leftover tokens are dropped."""
     start, tokens = start_tokens(tokenizer), bare_tokens(tokenizer, text)
@@ -69,15 +81,33 @@ def token_windows(tokenizer: Any, text: str, length: int) -> list[list[int]]:
 @dataclass(frozen=True)
 class LanguageModel:
     source: str
-    """A folder or a Hugging Face id."""
+    """A folder or a Hugging Face id; or, with no weights, a config's file or a shipped model's name."""
 
     @property
     def name(self) -> str:
-        return Path(as_named(self.source).name).resolve().name
+        if not (path := Path(self.source)).is_file():
+            return Path(as_named(self.source).name).resolve().name
+        return path.absolute().parent.name if path.name == "config.json" else path.stem
+
+    @property
+    def _is_shipped(self) -> bool:
+        return self.source in shipped_models() and not Path(self.source).is_dir()
+
+    @property
+    def is_config_alone(self) -> bool:
+        return self._is_shipped or Path(self.source).is_file()
+
+    def any_config(self) -> Any:
+        """Return the config, whatever kind of model it is."""
+        with self._loading() as transformers:
+            if self._is_shipped:
+                return transformers.AutoConfig.for_model(**shipped_config(self.source))
+            return self._part(transformers.AutoConfig)
 
     def config(self) -> Any:
-        with self._loading() as transformers:
-            config = self._part(transformers.AutoConfig)
+        config = self.any_config()
+        import transformers
+
         masked = any(name.endswith("ForMaskedLM") for name in config.architectures or ())
         has_causal_head = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
         if masked or config.is_encoder_decoder or not has_causal_head:
@@ -90,9 +120,21 @@ class LanguageModel:
         with self._loading() as transformers:
             return self._part(transformers.AutoTokenizer)
 
+    def own_tokenizer(self) -> Any:
+        """Return the tokenizer, or None if the model comes without one."""
+        if self.is_config_alone:
+            return None
+        if (folder := Path(self.source)).is_dir() and not any(
+            any(folder.glob(pattern)) for pattern in ("tokenizer*", "vocab*", "*.model", "*.tiktoken")
+        ):
+            return None
+        return self.tokenizer()
+
     def checked(self) -> tuple[Any, Any]:
         """Return the model, on the CPU as stored, and its tokenizer, once both are known to be sound."""
         self.config()
+        if self.is_config_alone:
+            raise InputError(f"{self.source} has no weights. Give the model's folder, or set hardware.only.")
         tokenizer, model = self.tokenizer(), self.load("cpu", "auto")
         tokens = tokenizer("The first 10 words of a text.")["input_ids"]
         if not tokens or len(tokenizer) > model.get_input_embeddings().num_embeddings:
@@ -106,10 +148,25 @@ class LanguageModel:
         return most_tokens(self.config())
 
     def load(self, device: str, dtype: str = "float32", **options: Any) -> Any:
-        """Return a fresh copy, ready to evaluate. `options` go to `from_pretrained`."""
+        """Return a fresh copy, ready to evaluate. `options` go to `from_pretrained`.
+
+        On the device "meta" it has no weights, and only its config is read.
+        """
+        if device == "meta":
+            return self._weightless("AutoModelForCausalLM", self.config(), dtype)
         with self._loading() as transformers:
             model = load_weights(transformers.AutoModelForCausalLM, self.source, dtype, **options)
         return model.to(device).eval()
+
+    def _weightless(self, kind: str, config: Any, dtype: Any) -> Any:
+        from hwbed.sim.torch_step.record import weightless
+
+        with self._loading() as transformers, without_hub_kernels():
+            loader = getattr(transformers, kind)
+            build = getattr(loader, "from_config", None) or loader._from_config
+            # Whatever kernels the config names, none is fetched.
+            options = {"dtype": dtype, "attn_implementation": None, "experts_implementation": None}
+            return weightless(lambda: build(config, **options)).eval()
 
     def _part(self, loader: Any) -> Any:
         """Load a config, a tokenizer or a processor."""
@@ -143,6 +200,10 @@ def _setting(value: Any, info: ValidationInfo) -> LanguageModel:
         for file in (folder / "config.json", *sorted(folder.glob("*.safetensors"))):
             sources.record(file)
         return LanguageModel(PathText(sources.record_folder(folder, *MODEL_FILES)))
+    if isinstance(value, str | Path) and (file := sources.path(value)).suffix == ".json":
+        return LanguageModel(PathText(sources.record(file).path))
+    if isinstance(value, str) and value.lower() in shipped_models():
+        return LanguageModel(value.lower())
     if isinstance(value, str) and is_hub_id(value):
         return LanguageModel(str(value))
     raise InputError(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from hwbed.core.errors import about, require_packages
 from hwbed.core.study import Cell, Context
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 from hwbed.methods.tft_dsg.study.settings import FEATURES, TftDsg
 from hwbed.methods.tft_dsg.study.summary import summarize
 
@@ -26,10 +27,24 @@ def cells_of(settings: TftDsg) -> list[Cell]:
     return made
 
 
-def steps_of(settings: TftDsg, context: Context) -> dict[str, Callable[[], object]]:
-    from hwbed.methods.tft_dsg.study.cells import training_step
+def _require_for_view(settings: TftDsg) -> None:
+    require_packages("tft-dsg needs more packages", "torch", "transformers")
+    from hwbed.methods.tft_dsg.study import corpus
 
-    return {"a training step": training_step(settings, context)}
+    if settings.data:
+        corpus.require_usable(settings.data)
 
 
-STUDY = workload_study(settings=TftDsg, cells=cells_of, summarize=summarize, steps=steps_of, one_thread=True)
+def jobs_of(settings: TftDsg, context: Context) -> Jobs:
+    from hwbed.methods.tft_dsg.study.hardware import jobs
+
+    return jobs(settings, context)
+
+
+STUDY = workload_study(
+    settings=TftDsg,
+    cells=cells_of,
+    summarize=summarize,
+    costing=Costing(jobs_of, weightless=True, require=_require_for_view),
+    one_thread=True,
+)

@@ -1,6 +1,5 @@
 """The `tft-dsg` study's cells."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from uuid import UUID, uuid4
@@ -122,11 +121,3 @@ class Relations:
         with seeded(context, "relation weights"):
             scores = relation_task.accuracies(self.features, table, rng, context.device, context.progress)
         return Result(scores)
-
-
-def training_step(settings: TftDsg, context: Context) -> Callable[[], object]:
-    """Return a step of the full model, on a full batch from a few scenes."""
-    corpus, budget = corpus_of(settings, context, most_scenes=8), settings.training
-    model = _pretrained(settings, corpus, context, 1)
-    enough = corpus.train * -(-2 * budget.batch_size // len(corpus.train))
-    return model._descent(corpus.scans, enough, budget.batch_size, budget.learning_rate).step

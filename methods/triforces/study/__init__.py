@@ -7,10 +7,12 @@ from hwbed.core.io.code_setting import Code
 from hwbed.core.io.user_code import failure_in
 from hwbed.core.study import Cell, Context
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 from hwbed.methods.triforces.study.settings import LINEAR, Triforces
 from hwbed.methods.triforces.study.summary import summarize
 
 _DRAWS_TRIED = 20
+_NEEDS, _PACKAGES = "triforces needs more packages", ("torch", "ase", "safetensors")
 
 
 def _require_sizes(settings: Triforces) -> None:
@@ -27,9 +29,21 @@ def _require_sizes(settings: Triforces) -> None:
 
 
 def _require_usable(settings: Triforces, network: Code) -> None:
+    """Try the user's network in a step of fitting and of pretraining, on two structures."""
+    from hwbed.methods.triforces.fitting import fitting
+    from hwbed.methods.triforces.pretraining import pretraining
+    from hwbed.methods.triforces.study import splits
+    from hwbed.methods.triforces.study.curves import model_of
+
+    context = Context()
     try:
-        for step in steps_of(settings, Context(), most=2).values():
-            step()
+        if "curves" in settings.chosen:
+            frames = splits.corpus_of(settings).training_set(2, context)
+            for arm in ("both", "baseline"):
+                fitting(model_of(settings, network, arm, context), frames, settings.training, 0).step()
+        else:
+            frames = splits.probed_of(settings).library[:2]
+        pretraining(model_of(settings, network, "both", context), frames, settings.pretraining, 0).step()
     except InputError:
         raise
     except Exception as error:
@@ -37,7 +51,7 @@ def _require_usable(settings: Triforces, network: Code) -> None:
 
 
 def cells_of(settings: Triforces) -> list[Cell]:
-    require_packages("triforces needs more packages", "torch", "ase", "safetensors")
+    require_packages(_NEEDS, *_PACKAGES)
     from hwbed.methods.triforces.study import curves, probes, splits
 
     made, main = [], settings.network
@@ -63,25 +77,23 @@ def cells_of(settings: Triforces) -> list[Cell]:
     return made
 
 
-def steps_of(settings: Triforces, context: Context, most: int = 256) -> dict[str, Callable[[], object]]:
-    """Return training steps on batches from `most` structures."""
-    from hwbed.methods.triforces.fitting import fitting
-    from hwbed.methods.triforces.pretraining import pretraining
-    from hwbed.methods.triforces.study import splits
-    from hwbed.methods.triforces.study.curves import model_of
+def _require_for_view(settings: Triforces) -> None:
+    """Laying out the cells would generate every alloy, and the view needs one batch."""
+    require_packages(_NEEDS, *_PACKAGES)
+    if settings.data or isinstance(settings.network, Code):
+        cells_of(settings)
 
-    made: dict[str, Callable[[], object]] = {}
-    if "curves" in settings.chosen:
-        frames = splits.corpus_of(settings).training_set(most, context)
-        for name, arm in (("fitting with both streams", "both"), ("fitting the baseline", "baseline")):
-            model = model_of(settings, settings.network, arm, context)
-            made[name] = fitting(model, frames, settings.training, 0).step
-    else:
-        frames = splits.probed_of(settings).library[:most]
-    model = model_of(settings, settings.network, "both", context)
-    return made | {"pretraining": pretraining(model, frames, settings.pretraining, 0).step}
+
+def jobs_of(settings: Triforces, context: Context) -> Jobs:
+    from hwbed.methods.triforces.study.hardware import jobs
+
+    return jobs(settings, context)
 
 
 STUDY = workload_study(
-    settings=Triforces, cells=cells_of, summarize=summarize, steps=steps_of, one_thread=True
+    settings=Triforces,
+    cells=cells_of,
+    summarize=summarize,
+    costing=Costing(jobs_of, weightless=True, require=_require_for_view),
+    one_thread=True,
 )

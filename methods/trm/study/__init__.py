@@ -6,9 +6,10 @@ from typing import Any
 from hwbed.core.errors import InputError, about
 from hwbed.core.study import Cell, Context
 from hwbed.methods.shared.experiment.study import workload_study
+from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 from hwbed.methods.shared.language.model import prompt_tokens, require_libraries
 from hwbed.methods.shared.language.records import paragraphs, python_reference
-from hwbed.methods.trm.study.cells import Enumerated, Measured, Trained, mask_step, training_steps
+from hwbed.methods.trm.study.cells import Enumerated, Measured, Trained
 from hwbed.methods.trm.study.settings import Trm
 from hwbed.methods.trm.study.summary import summarize
 
@@ -71,13 +72,16 @@ def cells_of(settings: Trm) -> list[Cell]:
     return made
 
 
-def steps_of(settings: Trm, context: Context) -> dict[str, Callable[[], object]]:
-    if "mismatch" not in settings.parts:
-        return training_steps(settings, context)
-    updates = training_steps(settings, context) if "training" in settings.parts else {}
-    return updates | mask_step(settings, context)
+def jobs_of(settings: Trm, context: Context) -> Jobs:
+    from hwbed.methods.trm.study.hardware import jobs
+
+    return jobs(settings, context)
 
 
 STUDY = workload_study(
-    settings=Trm, cells=cells_of, summarize=summarize, steps=steps_of, basis="emulated and measured"
+    settings=Trm,
+    cells=cells_of,
+    summarize=summarize,
+    costing=Costing(jobs_of, weightless=True, require=Trm.require_config),
+    basis="emulated and measured",
 )

@@ -1,6 +1,6 @@
-"""The `trm` study's three kinds of cell, and its representative steps."""
+"""The `trm` study's three kinds of cell."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,44 +104,3 @@ class Trained:
             warnings.append(f"The warm-up ran out of steps. {remedy}")
         metrics = {"warm_up_steps": taken, "first_success": before, "on_policy_success": on_policy}
         return Result(metrics, {"steps": steps}, warnings=warnings)
-
-
-def training_steps(settings: Trm, context: Context) -> dict[str, Callable[[], object]]:
-    """Return one micro-batch of the policy's update, with the exact KL and with the estimators."""
-    import torch
-
-    from hwbed.methods.trm.logits import token_kl, token_log_probs
-    from hwbed.methods.trm.masking import trm_loss
-    from hwbed.methods.trm.rollouts import rollout_copy
-    from hwbed.methods.trm.study import policy
-
-    training = settings.training
-    task = policy.task_of(settings, context)
-    model = policy.new_policy(settings, task, context)
-    rollout_model, optimizer = rollout_copy(model, settings.dtype), policy.adam(model, training.learning_rate)
-    count = min(training.micro_batch, training.prompts * training.group)
-    batch = policy.demonstrations(task.draw(count, context.rng("steps")), context.device)
-    sampled = token_log_probs(batch.logits(rollout_model), batch.tokens, batch.mask)
-    advantages = torch.linspace(-0.5, 0.5, count, device=context.device)
-
-    def update(*, exact: bool) -> None:
-        logits = batch.logits(model)
-        kl = token_kl(logits, batch.logits(rollout_model), batch.mask) if exact else None
-        log_probs = token_log_probs(logits, batch.tokens, batch.mask)
-        torch.autograd.backward(trm_loss(log_probs, sampled, advantages, batch.mask, kl=kl)[0])
-        policy.descend(optimizer)
-
-    return {"update, exact KL": lambda: update(exact=True), "update, sampled KL": lambda: update(exact=False)}
-
-
-def mask_step(settings: Trm, context: Context) -> dict[str, Callable[[], object]]:
-    """Return the exact KL of one response, at the pretrained model's vocabulary."""
-    import torch
-
-    from hwbed.methods.shared.torch_setup import torch_generator
-    from hwbed.methods.trm.logits import token_kl
-
-    shape = 2, 1, settings.mismatch.new_tokens, settings.model.config().get_text_config().vocab_size
-    new, old = torch.randn(shape, generator=torch_generator(context, "steps"), device=context.device)
-    mask = torch.ones(shape[1:3], dtype=torch.bool, device=context.device)
-    return {"exact KL of a response": lambda: token_kl(new, old, mask)}

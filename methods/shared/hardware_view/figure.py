@@ -1,0 +1,87 @@
+"""The hardware view's figure: each GPU's price for the two jobs, and the crossover as the batch grows."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hwbed.core.display import plotting
+from hwbed.methods.shared.hardware_view.payoff import Payoff, dollars, duration
+
+CAPTION = (
+    "Above: the job on each GPU, with its 90% band. Below: the same steps at other batches, each line for as "
+    "long as they fit. The dotted lines mark the scenario's batch, and `hardware.worth`."
+)
+
+
+def _bars(axes: Axes, payoff: Payoff, is_priced: bool) -> None:
+    jobs, terms = payoff.jobs, payoff.terms
+    names = (
+        ("price", "low_price", "high_price", "baseline_price")
+        if is_priced
+        else ("seconds", "low_s", "high_s", "baseline_s")
+    )
+    own, low, high, theirs = (jobs[name].where(jobs["gpus"].notna()) for name in names)
+    places = pd.Series(range(len(jobs)))
+    band: Any = [own - low, high - own]
+    bars = axes.barh(places - 0.19, own, 0.38, color="#44546a", label=terms.method)
+    for bar, gpus in zip(bars, jobs["gpus"], strict=True):
+        bar.set_alpha(1 if gpus == 1 else 0.55)
+    axes.errorbar(own, places - 0.19, xerr=band, fmt="none", ecolor="black", linewidth=0.8)
+    axes.barh(places + 0.19, theirs, 0.38, color="#c4c4c4", label=terms.baseline)
+    for place, (_, job) in enumerate(jobs.iterrows()):
+        if pd.isna(own[place]):
+            text, end = "does not fit" if pd.isna(job["gpus"]) else "no price", 0
+        else:
+            text, end = duration(job["seconds"]), high[place]
+            text = f"{dollars(job['price'])}, {text}" if is_priced else text
+        axes.text(end, place - 0.19, f" {text}", va="center", fontsize=8)
+    labels = [payoff.place(job) if job["gpus"] > 1 else job["gpu"] for _, job in jobs.iterrows()]
+    axes.set_yticks(places, labels)
+    widest = pd.concat([high, theirs]).max()
+    axes.set(xlim=(0, 1.4 * widest if widest > 0 else 1), ylim=(len(jobs) - 0.4, -0.6))
+    axes.set_xlabel("Price of the job ($)" if is_priced else "Time of the job (s)")
+    axes.grid(visible=False, axis="y")
+    plotting.legend(axes, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+
+
+def _lines(overheads: Axes, prices: Axes, payoff: Payoff, crossover: pd.DataFrame, is_priced: bool) -> None:
+    terms, order = payoff.terms, list(payoff.jobs["gpu"])
+    for gpu, curve in crossover.groupby("gpu", sort=False):
+        style = plotting.line_style(order.index(gpu))
+        overheads.plot(curve["batch"], 100 * curve["overhead"], label=gpu, **style)
+        same_work = curve["price" if is_priced else "seconds"] * terms.batch / curve["batch"]
+        prices.plot(curve["batch"], same_work, **style)
+    overheads.axhline(100 * payoff.hardware.worth, color="#555555", linewidth=0.8, linestyle=":")
+    overheads.set(ylabel="Break-even gain (%)", title="Where the overhead matters")
+    if crossover["overhead"].min() > 0 and crossover["overhead"].max() > 20 * crossover["overhead"].min():
+        plotting.log_scale(overheads, "y")
+    prices.set_ylabel("Price for as much work ($)" if is_priced else "Time for as much work (s)")
+    prices.set_title(f"Which GPU is {'cheapest' if is_priced else 'fastest'}")
+    plotting.log_scale(prices, "y")
+    for axes in (overheads, prices):
+        axes.axvline(terms.batch, color="#555555", linewidth=0.8, linestyle=":")
+        axes.set_xlabel(terms.batch_key)
+        plotting.log_scale(axes, "x", sorted(set(crossover["batch"])))
+
+
+def figure_of(payoff: Payoff, crossover: pd.DataFrame) -> Figure:
+    is_priced, height = bool(payoff.jobs["price"].notna().any()), 0.9 + 0.3 * len(payoff.jobs)
+    if crossover.empty:
+        figure = Figure(figsize=(7.6, height + 0.3), layout="constrained")
+        _bars(figure.subplots(), payoff, is_priced)
+        return figure
+    lower = 2.9 + 0.2 * -(-len(payoff.jobs) // 4)
+    figure = Figure(figsize=(7.6, height + lower), layout="constrained")
+    above, below = figure.subfigures(2, height_ratios=(height, lower))
+    _bars(above.subplots(), payoff, is_priced)
+    overheads, prices = below.subplots(1, 2)
+    _lines(overheads, prices, payoff, crossover, is_priced)
+    below.legend(
+        overheads.lines[: crossover["gpu"].nunique()],
+        list(crossover["gpu"].unique()),
+        loc="outside upper center",
+        ncols=4,
+    )
+    return figure

@@ -1,0 +1,58 @@
+"""The hardware view's jobs: fitting a potential with both streams, and with neither."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import cycle, islice
+
+import numpy as np
+
+from hwbed.core.io.code_setting import Code
+from hwbed.core.study import Context
+from hwbed.methods.shared.hardware_view.jobs import Call, Jobs, Step, Terms
+from hwbed.methods.triforces.descent import Descent
+from hwbed.methods.triforces.fitting import _losses
+from hwbed.methods.triforces.frames import Frame, element_counts, frames_of
+from hwbed.methods.triforces.options import Labels
+from hwbed.methods.triforces.study import alloys, splits
+from hwbed.methods.triforces.study.curves import model_of
+from hwbed.methods.triforces.study.settings import Triforces
+
+
+def sample_of(settings: Triforces, context: Context) -> list[Frame]:
+    """Return one batch of labelled structures."""
+    count = min(settings.training.batch, max(settings.sizes))
+    if settings.data:
+        return splits.corpus_of(settings).training_set(count, context)
+    return frames_of(alloys.training_alloys(count), settings.architecture.cutoff, Labels())
+
+
+def jobs(settings: Triforces, context: Context) -> Jobs:
+    frames, plan = sample_of(settings, context), settings.training
+    is_own = isinstance(settings.network, Code)  # It may read its tensors' values, so it gets real ones.
+    device = "cpu" if is_own and context.device == "meta" else context.device
+
+    def fitting(arm: str, batch: int) -> Call:
+        model = model_of(settings, settings.network, arm, replace(context, device="cpu"))
+        model.seen[element_counts(frames).any(0)] = model.fitted[element_counts(frames).any(0)] = True
+        losses, own = partial(_losses, model.to(device), plan), list(islice(cycle(frames), batch))
+        return Call(
+            Descent(model, losses, own, plan.model_copy(update={"batch": batch}), context.rng("batches")).step
+        )
+
+    atoms = np.mean([len(frame.atoms) for frame in frames])
+    terms = Terms(
+        method="TriForces",
+        baseline="the network alone",
+        job=f"{plan.steps:,} steps of {len(frames):,} structures of {atoms:,.0f} atoms",
+        batch_key="training.batch",
+        batch=len(frames),
+        gain="^With .* structures, the energy error is lower with both streams than with the baseline$",
+        left_out="pretraining, neighbour lists and evaluation",
+    )
+    return Jobs(
+        terms,
+        [
+            Step("fitting with both streams", partial(fitting, "both"), method=plan.steps),
+            Step("fitting the baseline", partial(fitting, "baseline"), baseline=plan.steps),
+        ],
+    )
