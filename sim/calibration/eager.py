@@ -37,7 +37,7 @@ def median_seconds(steps: Sequence[Step], device: str, rounds: int) -> list[floa
 
 
 def _counts(step: Step) -> tuple[int, float, float]:
-    operations = record_operations(step)
+    operations = record_operations(step, as_cuda=False)
     return len(operations), operations["flops"].sum(), operations["bytes"].sum()
 
 

@@ -1,5 +1,6 @@
-"""Estimates the time of recorded torch operations, run one by one from Python."""
+"""Estimates a recorded step's time and memory on a GPU, and a job's time and price."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -7,36 +8,54 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from hwbed.core.errors import InputError
-from hwbed.core.hardware.calibration import SEPARATE
+from hwbed.core.arguments import require_number
 from hwbed.core.hardware.gpu import Gpu, load_gpu
-from hwbed.sim.cost.constants import plain_constants, sustained
-from hwbed.sim.cost.kernels import Real, combined_seconds, matmul_rates, weight_bytes_per_s
+from hwbed.sim.torch_step.constants import fitted
 from hwbed.sim.torch_step.factorisations import FACTORISATIONS
+from hwbed.sim.torch_step.kernels import Device
+from hwbed.sim.torch_step.parallel import Layout, Sharding, held_bytes
+from hwbed.sim.torch_step.table import require_operations
+from hwbed.sim.torch_step.timeline import OPERATION_US as OPERATION_US, Parts, Timeline
 
-COLUMNS = {
-    "operation": "str",
-    "kernel": "bool",
-    "waits": "bool",
-    "dtype": "str",
-    "flops": "float64",
-    "bytes": "int64",
-    "float32_bytes": "int64",
-}
-OPERATION_US = 10.0
-"""The host's time for one operation where a profile has none. It is a round figure, and not a measurement."""
+_CONTEXT_BYTES = 2**29
+"""CUDA's context, and its libraries' kernels."""
+_FRAGMENTATION = 0.05
+"""What torch's allocator holds, over what it has handed out, once it has freed all that it can."""
+
+Bound = Literal["compute", "memory", "launches", "communication"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Many steps. The low and high hours are the ends of the estimate's band."""
+
+    hours: float
+    low_hours: float
+    high_hours: float
+    dollars: float | None
+    """For all the GPUs, or None without a price."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """A step's estimated seconds. The three parts add up to `seconds`."""
+    """A step's estimated time, whose four parts add up to `seconds`, and its memory on each GPU."""
 
     compute_s: float
     memory_s: float
     launches_s: float
     """The kernels' fixed times, and the time that the device waits for Python."""
+    communication_s: float
+    """What the exchange of gradients and weights adds."""
     device_s: float
     """What is left with Python out of the way, as in a CUDA graph."""
+    low_s: float
+    high_s: float
+    """Nine in ten published steps took between these two, where their source was left out of the fit."""
+    memory: Mapping[str, int]
+    """The bytes of weights, gradients, optimizer and activations at the peak."""
+    fits: bool
+    """Whether the peak fits, with room for CUDA's context and for fragmentation."""
+    gpus: int
     uncounted: tuple[str, ...]
     """Operations that may take longer. Factorisations are counted at a product's rate, and the rest of these
     by their bytes alone."""
@@ -44,69 +63,84 @@ class Estimate:
     @property
     def seconds(self) -> float:
         """The time of the whole step."""
-        return self.compute_s + self.memory_s + self.launches_s
+        return self.compute_s + self.memory_s + self.launches_s + self.communication_s
 
     @property
-    def bound_by(self) -> Literal["compute", "memory", "launches"]:
-        """Which of the three parts is the largest."""
-        if self.launches_s >= max(self.compute_s, self.memory_s):
-            return "launches"
-        return "compute" if self.compute_s > self.memory_s else "memory"
+    def peak_bytes(self) -> int:
+        """The most that tensors take at once, as `torch.cuda.max_memory_allocated` gives it."""
+        return sum(self.memory.values())
+
+    @property
+    def bound_by(self) -> Bound:
+        """Which of the four parts is the largest."""
+        parts: dict[Bound, float] = {
+            "launches": self.launches_s,
+            "memory": self.memory_s,
+            "compute": self.compute_s,
+            "communication": self.communication_s,
+        }
+        return max(parts, key=parts.__getitem__)
+
+    def job(self, steps: float, price_per_hour: float | None = None) -> Job:
+        """Return the time and price of this many steps. The price is in dollars for one GPU."""
+        require_number("steps", steps, zero=True)
+        if price_per_hour is not None:
+            require_number("price_per_hour", price_per_hour, zero=True)
+        hours, low, high = (steps * each / 3600 for each in (self.seconds, self.low_s, self.high_s))
+        dollars = None if price_per_hour is None else hours * self.gpus * price_per_hour
+        return Job(hours=hours, low_hours=low, high_hours=high, dollars=dollars)
 
 
-def _arithmetic_seconds(operations: pd.DataFrame, gpu: Gpu, bf16_per_s: float, bf16: bool) -> Real:
-    own, single, double = gpu.eager, gpu.arch.bf16_over_fp32, gpu.arch.bf16_over_fp64
-    rates = {"float64": own.fp64_tflops * 1e12 if own.fp64_tflops else bf16_per_s / double}
-    if not bf16:
-        rates["float32"] = own.fp32_tflops * 1e12 if own.fp32_tflops else bf16_per_s / single
-    flops = operations["flops"].fillna(0).to_numpy(float)
-    return flops / [rates.get(dtype, bf16_per_s) for dtype in operations["dtype"]]
+def room_bytes(gpu: Gpu) -> float:
+    """Return the most that a step's tensors can take."""
+    return (gpu.memory_bytes - _CONTEXT_BYTES) / (1 + _FRAGMENTATION)
 
 
-def _memory_seconds(operations: pd.DataFrame, gpu: Gpu, bytes_per_s: float, bf16: bool) -> Real:
-    measured_gb_s = gpu.eager.product_gb_s, gpu.eager.elementwise_gb_s
-    product, other = (gb_s * 1e9 if gb_s else bytes_per_s for gb_s in measured_gb_s)
-    moved = (operations["bytes"] - bf16 * operations["float32_bytes"] / 2).to_numpy(float)
-    return moved / np.where(operations["flops"] > 0, product, other)
+def band_name(parts: Parts, compiled: bool) -> str:
+    """Steps that wait for Python depend on a host that we do not know, and so have a band of their own."""
+    if parts.device_s < 0.8 * parts.seconds:
+        return "host"
+    return "compiled" if compiled else "eager"
 
 
-def _queued_seconds(kernels_s: list[float], waits: list[bool], operation_s: float) -> float:
-    """Python queues kernels and runs ahead of the GPU, until it needs a result."""
-    host_s = device_s = 0.0
-    for kernel_s, wait in zip(kernels_s, waits, strict=True):
-        host_s += operation_s
-        device_s = max(device_s, host_s) + kernel_s
-        if wait:
-            host_s = device_s
-    return device_s
+def peak_of(operations: pd.DataFrame, layout: Layout, *, bf16: bool, compiled: bool) -> dict[str, int]:
+    held = held_bytes(operations, layout, bf16=bf16, compiled=compiled)
+    if operations.empty:
+        return dict.fromkeys(held, 0)
+    peak = np.sum(list(held.values()), axis=0).argmax()
+    return {kind: round(sizes[peak]) for kind, sizes in held.items()}
 
 
-def estimate_step(operations: pd.DataFrame, gpu: str | Path | Gpu, *, bf16: bool = False) -> Estimate:
-    """Estimate the time of `record_operations`' table on a GPU, or on a CPU from `hwbed measure`.
+def estimate_step(
+    operations: pd.DataFrame,
+    gpu: str | Path | Gpu,
+    *,
+    bf16: bool = False,
+    compiled: bool = False,
+    gpus: int = 1,
+    sharding: Sharding = "none",
+    accumulation: int = 1,
+) -> Estimate:
+    """Estimate `record_operations`' table on a GPU, or on a CPU from `hwbed measure`.
 
-    With `bf16`, every float32 tensor is taken to be bfloat16.
+    With `bf16`, every float32 tensor is taken to be bfloat16. With `compiled`, small kernels are fused as by
+    torch.compile. The table is one micro-batch on one of `gpus` GPUs, and a step has `accumulation` of them
+    before its optimiser. `sharding` is `none` (DDP), `optimizer`, `gradients` or `full` (FSDP).
     """
-    if not isinstance(operations, pd.DataFrame) or not COLUMNS.keys() <= set(operations):
-        raise InputError(f"expected a table from record_operations, with the columns {', '.join(COLUMNS)}.")
-    gpu = gpu if isinstance(gpu, Gpu) else load_gpu(gpu)
-    fitted = sustained(plain_constants(gpu, SEPARATE))  # No constant of mixed attention is used.
-    flops_per_s, launch_s = matmul_rates(gpu, fitted, "bf16")
-    arithmetic_s = _arithmetic_seconds(operations, gpu, flops_per_s, bf16)
-    traffic_s = _memory_seconds(operations, gpu, weight_bytes_per_s(gpu, fitted), bf16)
-    operation_s = (gpu.eager.operation_us or OPERATION_US) * 1e-6
-    if gpu.arch.vendor == "cpu":  # Nothing overlaps or is launched: Python and the kernels take turns.
-        kernels_s = work_s = combined_seconds(arithmetic_s, traffic_s, 0.0)
-        seconds = kernels_s.sum() + len(operations) * operation_s
-    else:
-        work_s = combined_seconds(arithmetic_s, traffic_s, fitted.matmul_overlap)
-        fixed_s = np.where(operations["flops"] > 0, launch_s, fitted.small_kernel_us * 1e-6)
-        kernels_s = work_s + fixed_s * operations["kernel"].to_numpy(bool)
-        seconds = _queued_seconds(kernels_s.tolist(), operations["waits"].tolist(), operation_s)
+    require_operations(operations)
+    gpu, layout = gpu if isinstance(gpu, Gpu) else load_gpu(gpu), Layout(gpus, sharding, accumulation)
+    layout.require_links(gpu)
+    timeline = Timeline.of(operations, bf16=bf16, compiled=compiled)
+    parts = timeline.parts(Device.of(gpu), layout, fitted()["constants"])
+    low, high = fitted()["bands"][band_name(parts, compiled)]
+    memory = peak_of(operations, layout, bf16=bf16, compiled=compiled)
     uncounted = operations["flops"].isna() | operations["operation"].isin(list(FACTORISATIONS))
     return Estimate(
-        compute_s=float(work_s[arithmetic_s > traffic_s].sum()),
-        memory_s=float(work_s[arithmetic_s <= traffic_s].sum()),
-        launches_s=float(seconds - work_s.sum()),
-        device_s=float(kernels_s.sum()),
-        uncounted=tuple(operations["operation"][uncounted].unique()),
+        **parts._asdict(),
+        low_s=low * parts.seconds,
+        high_s=high * parts.seconds,
+        memory=memory,
+        fits=sum(memory.values()) <= room_bytes(gpu),
+        gpus=gpus,
+        uncounted=tuple(operations["operation"][uncounted & operations["kernel"]].unique()),
     )

@@ -6,7 +6,6 @@ import pytest
 from checkout import ROOT
 
 import hwbed
-from hwbed.methods.kernels import plans
 
 FAULTY = ROOT / "examples/kernels/faulty.yaml"
 
