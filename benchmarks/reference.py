@@ -2,6 +2,8 @@
 
 With no names it does all of it, in the order that they depend on each other. Those in `NEED_DATA` are
 passed over without HWBED_DATA. So are the `-full` scenarios, which are for a GPU.
+
+`views` remakes only the methods' hardware views, from their stored experiments. `views/NAME` does one.
 """
 
 import os
@@ -125,7 +127,33 @@ def remake(name: str) -> bool:
     return True
 
 
+def remake_view(name: str) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        stored = overrides(name) | {"hardware.experiment": REFERENCE / name}
+        results = hwbed.run(name, out=scratch, overrides=stored)
+        print(f"{name}: {results.headline} {results.conclusion}", *results.failures, sep="\n")
+        if not results.ok:
+            return False
+        for file in ("figures/hardware_view.png", *(f"tables/{table}.csv" for table in results.overview)):
+            shutil.copy(Path(scratch, file), REFERENCE / name)
+    return True
+
+
+def remake_views(names: list[str]) -> int:
+    known = [path.parent.name for path in sorted(REFERENCE.glob("*/hardware_view.csv"))]
+    chosen = known if names == ["views"] else [name.removeprefix("views/") for name in names]
+    for name in chosen:
+        if name not in known or (name in NEED_DATA and not os.environ.get("HWBED_DATA")):
+            cause = "needs HWBED_DATA" if name in known else f"has no view. Choose from: {', '.join(known)}"
+            print(f"error: {name} {cause}.", file=sys.stderr)
+            return 2
+    failed = [name for name in chosen if not remake_view(name)]
+    return 1 if failed else 0
+
+
 def main(names: list[str]) -> int:
+    if names and names[0].startswith("views"):
+        return remake_views(names)
     known = list(dict.fromkeys([*NEED_DATA, *catalog.shipped_scenarios()]))
     possible = [name for name in known if os.environ.get("HWBED_DATA") or name not in NEED_DATA]
     for name in names:

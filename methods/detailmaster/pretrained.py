@@ -10,8 +10,9 @@ import torch
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.models.hub import locate
 from hwbed.methods.shared.language.model import LanguageModel
-from hwbed.methods.shared.language.safe_loading import load_weights
+from hwbed.methods.shared.language.safe_loading import load_weights, require_only_data, without_hub_kernels
 from hwbed.methods.shared.torch_setup import usable_device
+from hwbed.sim.torch_step.record import weightless
 
 
 def device_and_dtype(device: str | None, dtype: str | None, *, on_gpu: str) -> tuple[str, torch.dtype]:
@@ -47,9 +48,12 @@ class Pretrained(LanguageModel):
         self, kind: str, device: str | None, dtype: str | None = None, on_gpu: str = "float32"
     ) -> tuple[Any, Any]:
         if device == "meta":  # It stands for a GPU, and needs no weights.
-            with self._loading() as transformers:
-                processor = self._part(transformers.AutoProcessor)
-            return self._weightless(kind, self.any_config(), dtype or on_gpu), processor
+            with self._loading() as transformers, without_hub_kernels():
+                require_only_data(locate(self.source))
+                loader, config = getattr(transformers, kind), self.any_config()
+                build = getattr(loader, "from_config", None) or loader._from_config
+                model = weightless(lambda: build(config, dtype=getattr(torch, dtype or on_gpu)))
+                return model.eval(), self._part(transformers.AutoProcessor)
         device, precision = device_and_dtype(device, dtype, on_gpu=on_gpu)
         with self._loading() as transformers:
             processor = self._part(transformers.AutoProcessor)

@@ -1,10 +1,7 @@
 """Turns the `ace` study's settings into cells. A faulty environment is refused before any runs."""
 
-from collections.abc import Callable
-
 from hwbed.core.errors import about, require_packages
 from hwbed.core.study import Cell, Context
-from hwbed.methods.ace.names import PLACES
 from hwbed.methods.ace.study.settings import Ace
 from hwbed.methods.ace.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study

@@ -33,7 +33,7 @@ def jobs(settings: Ace, context: Context) -> Jobs:
     terms = Terms(
         method="ACE",
         baseline=METHODS[rival],
-        job=f"{plan.evaluations:,} reward evaluations on {place}",
+        job=f"{plan.evaluations:,} reward evaluations on {place}, at a new policy's trajectory lengths",
         batch_key=f"{part}.batch",
         batch=plan.batch,
         least_batch=16,  # The longest trajectory sets the number of operations, and varies in a small batch.

@@ -1,7 +1,5 @@
 """Turns the `aes` study's settings into cells. A bad environment or learner is refused before any runs."""
 
-from collections.abc import Callable
-
 from hwbed.core.errors import require_packages
 from hwbed.core.study import Cell, Context
 from hwbed.methods.aes.study import arms

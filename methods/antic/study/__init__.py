@@ -1,14 +1,8 @@
 """Turns the `antic` study's settings into cells. A bad file is refused before any runs."""
 
-from collections.abc import Callable
-from functools import partial
-
-import numpy as np
-
 from hwbed.core.errors import InputError, about, require_packages
 from hwbed.core.study import Cell, Context
 from hwbed.methods.antic.selectors import require_channel
-from hwbed.methods.antic.snapshots import Grid
 from hwbed.methods.antic.study.settings import Antic, Data
 from hwbed.methods.antic.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study

@@ -1,6 +1,5 @@
 """Turns the `detailmaster` study's settings into cells. Bad data and models are refused before any runs."""
 
-from collections.abc import Callable
 from importlib.util import find_spec
 
 from hwbed.core.errors import about, missing_extra

@@ -1,7 +1,5 @@
 """Turns the `eco-moe` study's settings into cells. A bad decoder or demo is refused before any runs."""
 
-from collections.abc import Callable
-
 from hwbed.core.errors import require_packages
 from hwbed.core.study import Cell, Context
 from hwbed.methods.eco_moe.study.settings import EcoMoe

@@ -1,6 +1,5 @@
 """The `etf-lora` study: its cells and its jobs. Only running it imports torch."""
 
-from collections.abc import Callable
 from typing import Any
 
 from hwbed.core.errors import InputError

@@ -93,7 +93,7 @@ class Trainer:
         adapted = {name: base.get_submodule(name) for name in self.layers}
         self.a = {name: layer.lora_A["default"].weight for name, layer in adapted.items()}
         self.b = {name: layer.lora_B["default"].weight for name, layer in adapted.items()}
-        self.peft_norms = self.norms()
+        self.peft_norms = self.norms() if arm.kind else torch.empty(0)
         start = partial(initialize, seed=seed_of(context, "frames"), steps=settings.coherence_steps)
         self.report = start(self.model, kind=arm.kind, norm=arm.norm) if arm.kind else None
         for weight in self.a.values():

@@ -1,6 +1,6 @@
 """Turns the `fatigue-index` study's settings into cells. Bad models and data are refused before any runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Turns the `ksos-conformal` study's settings into cells. Bad data and regressors are refused here."""
 
-from collections.abc import Callable
-
 from hwbed.core.errors import about, require_packages
 from hwbed.core.study import Cell, Context
 from hwbed.methods.ksos.study.problems import generated, problems_of

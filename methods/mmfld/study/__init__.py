@@ -1,6 +1,6 @@
 """Turns the `mmfld` study's settings into cells. A bad functional or table is refused before any runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from hwbed.core.errors import about, require_packages

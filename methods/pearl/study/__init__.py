@@ -1,6 +1,5 @@
 """The `pearl` study: checks the settings against the data, and makes the cells."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from hwbed.core.errors import InputError, about

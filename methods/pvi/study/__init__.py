@@ -1,6 +1,5 @@
 """Turns the `pvi` study's settings into cells. Bad data and models are refused here, before any runs."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from hwbed.core.errors import require_packages

@@ -100,7 +100,7 @@ def job_costs(
 
 
 def largest_batches(recorded: Sequence[Recorded], terms: Terms, gpus: Sequence[Gpu]) -> list[int]:
-    """Return the largest batch at which the method's job fits on one of each GPU, or 0."""
+    """Return the largest batch at which the method's job fits on one of each GPU, to three digits, or 0."""
     rooms = np.array([room_bytes(gpu) for gpu in gpus])[:, None]
     largest = np.full(len(gpus), float(terms.most_batch or _MOST_BATCH))
     for each in (each for each in recorded if each.step.method):
@@ -112,7 +112,10 @@ def largest_batches(recorded: Sequence[Recorded], terms: Terms, gpus: Sequence[G
         )
         slopes = np.maximum((more - held) / terms.batch, 1e-9)  # What does not grow fits always, or never.
         largest = np.minimum(largest, terms.batch + ((rooms - held) / slopes).min(1, initial=np.inf))
-    return [max(math.floor(batch), 0) for batch in largest]
+    whole = [max(math.floor(batch), 0) for batch in largest]
+    return [
+        each if each == terms.most_batch else each - each % 10 ** max(len(str(each)) - 3, 0) for each in whole
+    ]
 
 
 def crossover_batches(terms: Terms) -> list[int]:

@@ -131,7 +131,7 @@ class Payoff:
                 else f"does not fit on one {self.jobs['gpu'][0]}"
             )
             needs = f"it needs {plain_number(self.jobs['peak_bytes'].min() / 1e9)} GB"
-            split = "" if best is None else f", or at least {self.place(best)}"
+            split = "" if best is None else f", which {self.place(best)} would hold"
             return fitting(f"{name} {fits}: {needs}{split}.", f"{name} does not fit: {needs}.")
         cost, verdict = against(best["overhead"], self.terms.baseline), self.gain and self.gain.verdict
         if verdict == "holds" and best["overhead"] <= self.hardware.worth:

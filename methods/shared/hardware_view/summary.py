@@ -24,10 +24,10 @@ _BASES: dict[str, Basis] = {
 _PARTS = ["compute_ms", "memory_ms", "launches_ms"]
 _JUDGED = {"holds": "holds", "fails": "fails", "inconclusive": "is inconclusive"}
 _ASSUMPTIONS = (
-    "The hardware view is an estimate, from the torch operations of each step, run one by one from Python. Its "
-    "bands are 90% ranges from published steps of other models. No step of this method has been timed on these GPUs.",
-    "The break-even gain is the method's price over its baseline's, less 1: what its gain must be worth to you. "
-    "The measured gain is in its claim's own units, and at the experiment's size.",
+    "The hardware view is an estimate, from each step's torch operations, run one by one from Python. Its "
+    "bands are 90% ranges from published steps of other models, and not from this method's.",
+    "The break-even gain is the method's price over its baseline's, less 1: what the gain must be worth to "
+    "you. The measured gain is in its claim's own units, and at the experiment's size.",
     "The largest batch and the crossover are extended from recordings at two batches, with as many steps.",
 )
 _SPLIT = (
@@ -101,7 +101,8 @@ def _prices(payoff: Payoff) -> list[str]:
         f"{gpu} ${price:.2f}" for gpu, price in prices.items() if price and gpu not in hardware.prices
     ]:
         notes.append(
-            f"These prices for a GPU-hour are examples, and nobody's quote: {listed(examples)}. Give yours in hardware.prices."
+            f"These prices for a GPU-hour are examples, and nobody's quote: {listed(examples)}. "
+            "Give yours in hardware.prices."
         )
     return notes + ([_SPLIT] if any(payoff.jobs["gpus"] > 1) else [])
 

@@ -50,7 +50,8 @@ class View:
         warnings = []
         if rough:
             warnings.append(
-                f"The hardware view has only a rough cost for {', '.join(rough)}, so the jobs may take longer."
+                f"The hardware view has only a rough cost for {', '.join(rough)}, "
+                "so the jobs may take longer."
             )
         if is_checked:
             checked, doubts = self._checked(context)
@@ -131,8 +132,8 @@ class View:
                 )
                 if not 1 / _POOR_RATIO < ratio < _POOR_RATIO:
                     warnings.append(
-                        f"On this machine the hardware view's estimate for '{step.name}' is {ratio:.2g} times "
-                        "the measured time. The machine may be busy, or the step may work outside torch."
+                        f"On this machine the hardware view's estimate for '{step.name}' is {ratio:.2g} "
+                        "times the measured time. The machine may be busy, or the step work outside torch."
                     )
         except torch.OutOfMemoryError:
             warnings.append(

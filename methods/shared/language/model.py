@@ -18,7 +18,7 @@ from hwbed.core.io.files import PathText
 from hwbed.core.models.catalog import shipped_config, shipped_models
 from hwbed.core.models.hub import as_named, first_line, is_hub_id, locate
 from hwbed.core.settings import Sources
-from hwbed.methods.shared.language.safe_loading import load_weights, without_hub_kernels
+from hwbed.methods.shared.language.safe_loading import load_weights
 
 MODEL_FILES = (".safetensors", ".json", ".txt", ".model", ".jinja", ".tiktoken")
 """The endings of weights, configs and tokenizers."""
@@ -153,20 +153,14 @@ class LanguageModel:
         On the device "meta" it has no weights, and only its config is read.
         """
         if device == "meta":
-            return self._weightless("AutoModelForCausalLM", self.config(), dtype)
+            import torch
+
+            from hwbed.sim.torch_step.models import weightless_model
+
+            return weightless_model(self.config().to_dict(), getattr(torch, dtype)).eval()
         with self._loading() as transformers:
             model = load_weights(transformers.AutoModelForCausalLM, self.source, dtype, **options)
         return model.to(device).eval()
-
-    def _weightless(self, kind: str, config: Any, dtype: Any) -> Any:
-        from hwbed.sim.torch_step.record import weightless
-
-        with self._loading() as transformers, without_hub_kernels():
-            loader = getattr(transformers, kind)
-            build = getattr(loader, "from_config", None) or loader._from_config
-            # Whatever kernels the config names, none is fetched.
-            options = {"dtype": dtype, "attn_implementation": None, "experts_implementation": None}
-            return weightless(lambda: build(config, **options)).eval()
 
     def _part(self, loader: Any) -> Any:
         """Load a config, a tokenizer or a processor."""

@@ -1,7 +1,5 @@
 """Turns the `tft-dsg` study's settings into cells. Bad files or a bad text encoder are refused first."""
 
-from collections.abc import Callable
-
 from hwbed.core.errors import about, require_packages
 from hwbed.core.study import Cell, Context
 from hwbed.methods.shared.experiment.study import workload_study

@@ -1,7 +1,5 @@
 """Turns the `triforces` study's settings into cells. Bad data or a bad network is refused before any runs."""
 
-from collections.abc import Callable
-
 from hwbed.core.errors import InputError, about, require_packages
 from hwbed.core.io.code_setting import Code
 from hwbed.core.io.user_code import failure_in

@@ -1,6 +1,6 @@
 """Turns the `trm` study's settings into cells. Bad models and data are refused here, before any runs."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hwbed.core.errors import InputError, about

@@ -8,7 +8,7 @@ import hwbed
 from hwbed.core.io.documents import read_yaml
 from hwbed.core.study import Context
 from hwbed.methods.aes import study
-from hwbed.methods.aes.study import arms, cells, claims, summary, tasks
+from hwbed.methods.aes.study import arms, cells, claims, hardware, summary, tasks
 from hwbed.methods.aes.study.measures import after_changes, at_best_value
 from hwbed.methods.aes.study.settings import Aes
 
@@ -121,7 +121,7 @@ def test_the_quick_scenario():
     results = hwbed.run("aes", overrides=overrides, device="cpu")
     assert results.ok, results.failures
     assert (np.random.get_state()[1] == before).all()  # noqa: NPY002
-    assert [chart.name for chart in results.charts] == ["training", "tuning", "hardware_view"]
+    assert [chart.name for chart in results.charts] == ["hardware_view", "training", "tuning"]
     table = results.overview["arms"].query("drift == 'abrupt'").set_index("arm")
     assert list(table.index) == [*arms.ARMS, "near-optimal", "do-nothing", "random"]
     assert table["at_maximum"][[arms.PAPER, arms.DEFAULT, arms.TUNED]].tolist() == [1, 0, 0]
@@ -157,7 +157,10 @@ def test_the_window_is_a_share_of_the_updates_that_a_run_makes(plan, monkeypatch
     study.cells_of(settings)[-1].work.run(Context())
     state = made[-1].scheduler.state_dict()
     assert state["window"] == state["updates"] > 1
-    cells.one_update(settings, Context())()
+    ours, theirs, _ = hardware.jobs(settings, Context()).steps
+    assert ours.method == theirs.baseline > 0
+    ours.build(4).run()
+    theirs.build(4).run()
 
 
 def test_your_environment_drifts_by_your_hook(mine):

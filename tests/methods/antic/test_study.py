@@ -85,7 +85,7 @@ def test_an_arm_may_have_a_bound(series):
 def test_the_quick_scenario():
     results = hwbed.run("antic", overrides=TINY | FLOW | SELECTORS, device="cpu")
     assert results.ok, results.failures
-    assert [c.name for c in results.charts] == ["rate_distortion", "frames", "selections", "hardware_view"]
+    assert [c.name for c in results.charts] == ["hardware_view", "rate_distortion", "frames", "selections"]
     assert (results.claims["kind"] == "check").sum() == 7
     assert "in 0 of 20 comparisons, with 20 inconclusive" in results.conclusion  # One seed shows nothing.
     for _, rows in results.overview["codecs"].groupby("arm"):

@@ -78,7 +78,7 @@ def test_the_quick_scenario(files):
     losses = results.summary.groupby("arm")["held_out_loss"].mean()
     assert f"the frame gains {losses['gaussian'] - losses['frame']:+.4f}" in results.conclusion
     assert results.claims["statement"].str.contains("beats").sum() == 5
-    assert [chart.name for chart in results.charts][:3] == ["convergence", "capture", "coherence"]
+    assert [chart.name for chart in results.charts][1:4] == ["convergence", "capture", "coherence"]
 
 
 def test_the_full_scenario(files):

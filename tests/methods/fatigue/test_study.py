@@ -195,10 +195,12 @@ def test_the_full_scenario(tiny, monkeypatch):
 
 
 def test_the_hardware_steps_can_be_repeated(tiny):
-    plain, probed = study.steps_of(Fatigue(model=tiny["model"], prompts=3, new_tokens=8), Context()).values()
-    logits = plain()
-    assert torch.equal(plain(), logits)
-    assert probed()[:, 2] == pytest.approx(torch.distributions.Categorical(logits=logits).entropy(), rel=1e-5)
+    steps = study.jobs_of(Fatigue(model=tiny["model"], prompts=3, new_tokens=8), Context()).steps
+    probed, watched = (step.build(3).run for step in steps[:2])
+    entropies, tokens = watched()
+    assert watched() == (entropies, tokens)
+    assert probed()[0][:, 2] == pytest.approx(entropies, rel=1e-5)
+    assert sum(step.method for step in steps[:3]) == sum(step.baseline for step in steps[:3]) == 7
 
 
 @pytest.mark.parametrize(

@@ -1,273 +1,220 @@
 import json
 import math
-import statistics
 from functools import partial
-from pathlib import Path
 
 import pandas as pd
 import pytest
-import tiny_models
 import torch
-from torch.nn import functional
-from torch.utils.flop_counter import FlopCounterMode
+from checkout import ROOT
 
 import hwbed
 from hwbed import InputError, catalog, load_gpu, sim
+from hwbed.core.claims import Claim
 from hwbed.core.study import Cell, Result, Summary
-from hwbed.methods.shared.experiment.settings import Workload
+from hwbed.methods.shared.experiment.settings import HardwareView, Workload
 from hwbed.methods.shared.experiment.study import workload_study
-from hwbed.sim.calibration import eager
+from hwbed.methods.shared.hardware_view import costs, figure
+from hwbed.methods.shared.hardware_view.jobs import Call, Costing, Jobs, Step, Terms
+from hwbed.methods.shared.hardware_view.payoff import Payoff, crossings, priced
+from hwbed.methods.shared.language.steps import Generation
+from hwbed.sim.torch_step.estimate import room_bytes
 
-ROUND = {
-    "base": "h100-sxm",
-    "memory_bandwidth_gb_s": 1000,
-    "tflops": {"bf16": 100},
-    "calibration": {
-        "weight_bandwidth_efficiency": 1,
-        "matmul_efficiency": 1,
-        "sustained_clock": 1,
-        "matmul_overlap": 0,
-        "matmul_launch_us": 4,
-        "small_kernel_us": 2,
-    },
-    "eager": {"operation_us": 10, "fp32_tflops": 10},
-}
-
-
-def round_gpu(**changes):
-    figures = ROUND | changes
-    return load_gpu(figures.pop("base"), **figures)
-
-
-def totals(step):
-    operations = sim.record_operations(step)
-    return operations["flops"].sum(), operations["bytes"].sum(), operations["kernel"].sum()
-
-
-def meta(*shape, dtype=torch.float32):
-    return torch.empty(shape, dtype=dtype, device="meta")
-
-
-X, W, ROWS = torch.ones(8, 16), torch.ones(32, 16), torch.tensor([1, 5])
-
-
-@pytest.mark.parametrize(
-    ("step", "expected"),
-    [
-        (lambda: functional.linear(X, W), (2 * 8 * 16 * 32, 4 * (128 + 512 + 256), 1)),
-        (torch.inference_mode()(lambda: functional.linear(X, W)), (2 * 8 * 16 * 32, 4 * 896, 1)),
-        (lambda: torch.empty(8, 32).addmm_(X, W.T), (2 * 8 * 16 * 32, 4 * (128 + 512 + 2 * 256), 1)),
-        (lambda: W @ X[0], (2 * 32 * 16, 4 * (512 + 16 + 32), 1)),
-        (lambda: X.view(2, -1).t()[1:].unsqueeze(0).detach(), (0, 0, 0)),
-        (lambda: X * X, (0, 4 * 2 * 128, 1)),
-        (lambda: X + X[0].expand(8, 16), (0, 4 * (128 + 16 + 128), 1)),
-        (lambda: X.mul_(1), (0, 4 * 2 * 128, 1)),
-        (lambda: X.fill_(1), (0, 4 * 128, 1)),
-        (lambda: torch.zeros_like(W), (0, 4 * 512, 1)),
-        (lambda: X.bfloat16(), (0, 6 * 128, 1)),
-        (lambda: functional.embedding(ROWS, W), (0, 4 * 2 * 32 + 16, 1)),
-        (lambda: W.index_copy_(0, ROWS, X[:2]), (0, 4 * 2 * 32 + 16, 1)),
-        (lambda: torch._foreach_mul_([X, W], 1), (0, 4 * 2 * 640, 1)),
-    ],
-)
-def test_flops_bytes_and_kernels_by_hand(step, expected):
-    assert totals(step) == expected
-
-
-@pytest.mark.parametrize(
-    ("call", "flops"),
-    [
-        (lambda a, b: torch.linalg.cholesky(a), 72),
-        (lambda a, b: torch.cholesky_inverse(a), 144),
-        (lambda a, b: torch.cholesky_solve(b, a), 2 * 36 * 3),
-        (lambda a, b: torch.linalg.solve_triangular(a, b, upper=True), 36 * 3),
-        (lambda a, b: torch.linalg.solve(a, b), 144 + 2 * 36 * 3),
-        (lambda a, b: torch.linalg.lu_solve(*torch.linalg.lu_factor(a), b), 144 + 2 * 36 * 3),
-        (lambda a, b: torch.linalg.inv(a), 2 * 216),
-        (lambda a, b: torch.linalg.qr(b), 4 * 9 * 5),
-        (lambda a, b: torch.linalg.eigh(a), 9 * 216),
-        (lambda a, b: torch.linalg.svd(b, full_matrices=False), 14 * 54 + 8 * 27),
-    ],
-)
-def test_a_batch_of_factorisations_has_the_textbooks_flops(call, flops):
-    square, tall = torch.eye(6).repeat(5, 1, 1), torch.ones(5, 6, 3)
-    assert totals(lambda: call(square, tall))[0] == pytest.approx(5 * flops)
-
-
-@pytest.mark.parametrize("causal", [False, True])
-def test_fused_attention_counts_the_pairs_that_it_computes(causal):
-    q, k, v = (torch.ones(2, 3, 10, 8, requires_grad=True) for _ in range(3))
-    forward = 2 * 3 * (55 if causal else 100) * 4 * 8
-
-    def attend():
-        return functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
-
-    assert totals(attend)[0] == forward
-    assert totals(lambda: attend().sum().backward())[0] == 3.5 * forward
-
-
-def test_a_training_step_matches_torchs_counter_and_six_flops_a_weight():
-    model, tokens = tiny_models.llama(attn_implementation="eager"), torch.ones(2, 5, dtype=torch.long)
-
-    def step():
-        model(tokens, labels=tokens).loss.backward()
-
-    with FlopCounterMode(display=False) as counter:
-        step()
-    operations = sim.record_operations(step)
-    weights = sum(each.weight.numel() for each in model.modules() if isinstance(each, torch.nn.Linear))
-    assert operations["flops"].sum() == counter.get_total_flops()
-    assert operations.query("operation == 'mm'")["flops"].sum() == 6 * weights * 10
-
-
-def test_only_a_result_of_the_device_makes_python_wait():
-    weight = torch.nn.Parameter(torch.ones(4))
-    weight.grad, optimizer = torch.ones(4), torch.optim.AdamW([weight], foreach=True)
-    optimizer.step()
-    assert not sim.record_operations(optimizer.step)["waits"].any()
-    for step in (lambda: X.sum().item(), lambda: X[X > 0], X.nonzero):
-        assert sim.record_operations(step)["waits"].sum() == 1
-
-
-def test_arithmetic_without_a_formula_is_named():
-    estimate = sim.estimate_step(sim.record_operations(lambda: torch.linalg.eigh(torch.eye(3))), "l40s")
-    assert estimate.uncounted == ("_linalg_eigh",)
-    assert math.isfinite(estimate.seconds)
-
-
-@pytest.mark.parametrize(
-    "step",
-    [
-        lambda: torch.addbmm(torch.ones(8, 32), X[None], W.T[None]),
-        lambda: functional.bilinear(X, X, torch.ones(2, 16, 16)),
-        lambda: torch.fft.rfft(X),
-    ],
-)
-def test_no_product_is_silently_free(step):
-    assert sim.estimate_step(sim.record_operations(step), "l40s").uncounted
-
-
-def test_torchs_fused_encoder_layer_is_seen_through():
-    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
-    assert totals(torch.no_grad()(lambda: layer(X[None])))[0] == 2 * 8 * (4 * 256 + 2 * 512) + 4 * 64 * 16
-
-
-def test_each_bound_by_hand():
-    square, long, few = meta(10_000, 10_000), meta(10**9), meta(10)
-    product = sim.record_operations(lambda: square @ square)
-    estimate = sim.estimate_step(product, round_gpu())
-    assert (estimate.bound_by, estimate.seconds) == ("compute", pytest.approx(0.2 + 8e-4 + 14e-6))
-    assert sim.estimate_step(product, round_gpu(), bf16=True).seconds == pytest.approx(0.02 + 4e-4 + 14e-6)
-    estimate = sim.estimate_step(sim.record_operations(long.neg), round_gpu())
-    assert (estimate.bound_by, estimate.seconds) == ("memory", pytest.approx(8e-3 + 12e-6))
-    estimate = sim.estimate_step(sim.record_operations(lambda: [-few for _ in range(100)]), round_gpu())
-    assert (estimate.bound_by, estimate.seconds) == ("launches", pytest.approx(1e-3 + 2e-6, rel=1e-4))
-    assert estimate.device_s == pytest.approx(2e-4, rel=1e-4)
-
-
-def test_launches_hide_behind_a_long_kernel_unless_python_waits_or_the_device_is_a_cpu():
-    long, few = meta(10**9), meta(10)
-    operations = sim.record_operations(lambda: [-long, *(-few for _ in range(100))])
-    waiting = operations.assign(waits=operations.index == 0)
-    seconds = [
-        sim.estimate_step(rows, gpu).seconds
-        for rows, gpu in [
-            (operations, round_gpu()),
-            (waiting, round_gpu()),
-            (operations, round_gpu(compute_capability=0)),
-        ]
-    ]
-    assert seconds == pytest.approx([8e-3 + 212e-6, 8e-3 + 1014e-6, 8e-3 + 1010e-6], rel=1e-5)
-
-
-@pytest.mark.parametrize("gpu", ["h200-sxm", "a100-sxm", "l40s"])
-def test_products_are_estimated_near_their_measured_time_on_real_gpus(data, gpu):
-    """The profiles were fitted to these tables, so this tests the path from torch's shapes to a time."""
-    rows = pd.read_parquet(data / "aiconfigurator/gemm.parquet")
-    rows = rows[(rows["gpu"] == gpu.replace("-", "_")) & (rows["gemm_dtype"] == "bfloat16")]
-    profile, errors = load_gpu(gpu, calibration={"sustained_clock": 1}), []  # They were timed alone.
-    for row in rows.query("n >= 1024 and k >= 1024").sample(30, random_state=0).itertuples():
-        operands = meta(row.m, row.k, dtype=torch.bfloat16), meta(row.n, row.k, dtype=torch.bfloat16)
-        estimate = sim.estimate_step(sim.record_operations(partial(functional.linear, *operands)), profile)
-        errors.append(abs(1e3 * estimate.device_s / row.latency_ms - 1))
-    assert statistics.median(errors) < 0.15
-
-
-def test_measured_rates_are_recovered_from_a_machine_that_obeys_the_model(monkeypatch):
-    figures = {"operation_us": 7, "fp32_tflops": 0.2, "product_gb_s": 30, "elementwise_gb_s": 10}
-    machine = load_gpu("l40s", compute_capability=0, eager=figures | {"fp64_tflops": 0.05})
-    monkeypatch.setattr(eager, "_SHAPES", {"cpu": (((768, 768),), (1, 32, 512), (2**15,))})
-    monkeypatch.setattr(
-        eager,
-        "median_seconds",
-        lambda steps, *_: [sim.estimate_step(sim.record_operations(s), machine).seconds for s in steps],
-    )
-    assert vars(eager.measure_eager("cpu", 1)) == pytest.approx(vars(machine.eager), rel=0.04)
-
-
-def test_bad_arguments():
-    with pytest.raises(InputError, match="a function that runs one step; got Tensor"):
-        sim.record_operations(X)
-    with pytest.raises(InputError, match="a table from record_operations"):
-        sim.estimate_step(pd.DataFrame(), "l40s")
-    assert sim.estimate_step(sim.record_operations(lambda: None), "l40s").seconds == 0
+TERMS = Terms(method="Twice", baseline="once", job="100 products", batch_key="rows", batch=64, gain="beats")
+CPU = {"base": "h100-sxm", "compute_capability": 0}
+SMALL = {"base": "l40s", "name": "small", "memory_gb": 1}
 
 
 class Square(Workload):
     side: int = 64
+    rows: int = 64
+    verdict: str = "holds"
 
 
 def products(settings, context):
-    square = torch.ones(settings.side, settings.side)
-    return {"product": lambda: square @ square, "solve": lambda: torch.linalg.eigh(square)}
+    """The method multiplies twice in each step, and its baseline once."""
+    weight = torch.ones(settings.side, settings.side, device=context.device)
+
+    def build(times, rows):
+        x = torch.ones(rows, settings.side, device=context.device)
+        return Call(lambda: [x @ weight for _ in range(times)])
+
+    steps = [Step("twice", partial(build, 2), method=100), Step("once", partial(build, 1), baseline=100)]
+    return Jobs(Terms(**vars(TERMS) | {"batch": settings.rows}), steps)
 
 
 @pytest.fixture
 def study(monkeypatch):
-    def register(steps):
+    def summarize(outcomes):
+        claim = Claim("claim", "It beats once", "above 0", "+3% (3 seeds)", outcomes[0].settings.verdict)
+        return Summary(f"{len(outcomes)} cells ran.", headline="It was tried.", claims=[claim])
+
+    def register(jobs=products, **hardware):
         made = workload_study(
             settings=Square,
             cells=lambda settings: [Cell(settings)],
             run=lambda settings, context: Result({"area": settings.side**2}),
-            summarize=lambda outcomes: Summary(f"{len(outcomes)} cells ran."),
-            steps=steps,
+            summarize=summarize,
+            costing=jobs and Costing(jobs, weightless=True),
         )
         monkeypatch.setattr(catalog, "load_study", lambda name: made)
-        return {"study": "square", "repeats": 2}
+        return {"study": "square", "repeats": 2, "hardware": {"gpus": ["l40s"]} | hardware}
 
     return register
 
 
-def test_a_workload_gets_the_view_once_a_point_with_its_error_and_usage(study, tmp_path):
-    hardware = {"gpus": ["l40s", "h200-sxm"], "profile": ROUND | {"compute_capability": 0}}
-    scenario = study(products) | {"hardware": hardware, "sweep": {"side": [16, 64]}}
-    results = hwbed.run(scenario, out=tmp_path, device="cpu")
-    assert results.ok
-    assert results.conclusion.startswith("2 cells ran. This is for side = 16")
-    assert "One step (product) is estimated at 0.01" in results.conclusion
-    assert len(results.overview["hardware_view"]) == 2 * 2 * 2
-    check = results.overview["hardware_view_check"].query("side == 64 and step == 'product'").iloc[0]
-    assert check["estimated_ms"] == pytest.approx(1e3 * (2 * 64**3 / 1e13 + 8 * 64**2 / 1e12 + 10e-6))
-    assert check["error_percent"] == pytest.approx(100 * (check["estimated_ms"] / check["measured_ms"] - 1))
-    assert any("only a rough cost for _linalg_eigh" in warning for warning in results.warnings)
-    record = json.loads((tmp_path / "run.json").read_text())
-    assert record["peak_memory_mb"] > 100  # torch alone takes more
-    report = Path(tmp_path, "report.html").read_text(encoding="utf-8")
-    assert "Hardware view (estimated)" in report
-    assert f"s on {record['device_name']}, and at most" in report
+@pytest.fixture
+def undrawn(monkeypatch):
+    from matplotlib.figure import Figure
+
+    monkeypatch.setattr(figure, "figure_of", lambda *_: Figure(figsize=(1, 1)))
 
 
-def test_the_view_alone(study):
-    results = hwbed.run(study(products) | {"hardware": {"only": True, "gpus": ["l40s"]}})
+def test_a_job_is_its_steps_at_each_gpus_own_price(study):
+    side, rows = 20_000, 1000
+    scenario = study(only=True, gpus=[SMALL, "l40s", "h200-sxm"], prices={"l40s": 9, "h200-sxm": 2})
+    results = hwbed.run(scenario | {"side": side, "rows": rows})
     assert list(results.summary["part"]) == ["hardware view"]
-    assert results.conclusion.endswith("ms on l40s, bound by launches.")
+    table = results.overview["payoff"].set_index("gpu")
+    x, weight = torch.empty(rows, side, device="meta"), torch.empty(side, side, device="meta")
+    once = sim.estimate_step(sim.record_operations(lambda: x @ weight), "h200-sxm").job(100, 2)
+    row = table.loc["h200-sxm"]
+    assert (row["baseline_hours"], row["baseline_dollars"]) == pytest.approx((once.hours, once.dollars))
+    for name, value in {
+        "dollars": once.dollars,
+        "low_hours": once.low_hours,
+        "high_hours": once.high_hours,
+    }.items():
+        assert row[name] == pytest.approx(2 * value, rel=0.01)
+    assert row["break_even_gain_percent"] == pytest.approx(100, abs=1)
+    assert row["peak_gb"] == pytest.approx(4 * side * (side + 3 * rows) / 1e9, rel=0.02)
+    most = (room_bytes(load_gpu("h200-sxm")) - 4 * side**2) / (3 * 4 * side)
+    assert 0.99 * most < row["largest_batch"] <= most
+    assert table.loc["small", ["verdict", "fits", "largest_batch"]].tolist() == ["does not fit", False, 0]
+    assert math.isnan(table.loc["small", "dollars"])
+    assert results.headline == "Twice costs 2 times as much as once on h200-sxm, the cheapest GPU that fits."
+    assert results.warnings == ["There is no price for small. Give it in hardware.prices."]
+    assert results.overview["crossover"].query("gpu == 'h200-sxm'")["batch"].max() <= most
 
 
-def test_a_gpus_profile_is_no_check_of_a_cpu(study):
-    with pytest.raises(InputError, match=r"hardware.profile: l40s is a GPU, and this run is on the cpu"):
-        hwbed.run(
-            study(products) | {"hardware": {"only": True, "check": True, "profile": "l40s"}}, device="cpu"
-        )
+def payoff_of(verdict, overheads=(0.02, 0.5), gpus=(1, 1), **hardware):
+    seconds = pd.Series([100 * (1 + each) for each in overheads])
+    jobs = pd.DataFrame(
+        {"gpu": ["l40s", "h100-sxm"], "gpus": gpus, "baseline_gpus": gpus, "seconds": seconds}
+    )
+    jobs = jobs.assign(
+        low_s=seconds / 2, high_s=2 * seconds, baseline_s=100, peak_bytes=9e10, largest_batch=1
+    )
+    settings = HardwareView(gpus=list(jobs["gpu"]), **hardware)
+    return Payoff(TERMS, settings, priced(jobs, settings), verdict and Claim("claim", "", "", "+1", verdict))
+
+
+@pytest.mark.parametrize(
+    ("payoff", "verdicts", "headline"),
+    [
+        (
+            ("holds",),
+            ["pays off", "pays off if worth +50%"],
+            "pays off: it has a clear gain, and costs 2% more",
+        ),
+        (
+            ("holds", (3, 0.5)),
+            ["pays off if worth +300%", "pays off if worth +50%"],
+            "paying 4 times as much",
+        ),
+        (("fails",), ["does not pay off"] * 2, "does not pay off: it fails its test"),
+        (("inconclusive",), ["no gain shown"] * 2, "is not shown to pay off"),
+        (
+            (None, (-0.1, 0.5)),
+            ["pays off if it gains", "pays off if worth +50%"],
+            "costs 10% less than once on l40s",
+        ),
+        (
+            ("holds", (0, 0.5), (2, 1)),
+            ["does not fit: needs 2", "pays off if worth +50%"],
+            "h100-sxm, the only GPU",
+        ),
+        (
+            ("holds", (0, 0), (6, 2)),
+            ["does not fit: needs 6", "does not fit: needs 2"],
+            "which 2 × h100-sxm would",
+        ),
+        (("holds", (0, 0), (math.nan,) * 2), ["does not fit"] * 2, "none of these 2 GPUs: it needs 90 GB."),
+    ],
+)
+def test_the_verdict_follows_the_fit_the_gain_and_the_overhead(payoff, verdicts, headline):
+    found = payoff_of(*payoff)
+    assert found.table()["verdict"].tolist() == verdicts
+    assert headline in found.headline()
+
+
+def test_the_users_prices_and_worth_move_the_verdict():
+    assert "on h100-sxm" in payoff_of("holds", prices={"l40s": 5}).headline()
+    assert payoff_of("holds", worth=0.6).table()["verdict"].tolist() == ["pays off"] * 2
+    assert payoff_of("holds", (0, 0), (3, 1)).table()["dollars"][0] == pytest.approx(3 * 100 / 3600)
+    curve = pd.DataFrame({"batch": [1, 100, 10_000], "overhead": [0.5, 0.09, 0.01]})
+    assert crossings(curve, 0.05) == pytest.approx([1000])
+
+
+def test_a_stored_experiment_gives_the_gain_and_is_not_run_again(study, undrawn, tmp_path):
+    first = hwbed.run(study() | {"sweep": {"verdict": ["holds", "fails"]}}, out=tmp_path, device="cpu")
+    assert first.overview["payoff"]["verdict"].str[:12].tolist() == ["pays off if ", "does not pay"]
+    for price in (3, 6):  # The second reads the folder that the first replaced.
+        scenario = study(experiment=tmp_path, prices={"l40s": price}) | {
+            "sweep": {"verdict": ["holds", "fails"]}
+        }
+        again = hwbed.run(scenario, out=tmp_path)
+        assert set(again.summary["part"]) == {"hardware view"}
+        pd.testing.assert_frame_equal(again.claims, first.claims)
+        before, after = first.overview["payoff"], again.overview["payoff"]
+        assert after["verdict"].equals(before["verdict"]) and set(after["measured_gain"]) == {"+3% (3 seeds)"}
+        assert after["dollars"].tolist() == pytest.approx((price * before["dollars"]).tolist())
+        assert again.card["The experiment's finding"] == first.card["The experiment's finding"]
+    assert "experiment" not in json.loads((tmp_path / "experiment.json").read_text())["scenario"]["hardware"]
+    assert any("area" in path.read_text() for path in tmp_path.glob("earlier/*/summary.csv"))
+
+
+HEADER = "kind,statement,expected,measured,verdict\n"  # as the release wrote it
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({}, "has no claims.csv"),
+        ({"claims.csv": HEADER + "check,a,b,c,holds\n"}, "judged no claim"),
+        ({"claims.csv": HEADER + "claim,a,b,c,true\n"}, "line 2.*verdict is 'true'"),
+        ({"run.json": '{"scenario": {"study": "ifci"}}'}, "a run of another study, ifci"),
+        ({"run.json": '{"scenario": {}, "failures": ["x"]}'}, "had failures"),
+    ],
+)
+def test_a_folder_without_a_sound_experiment_is_refused(study, tmp_path, files, message):
+    for name, text in ({"claims.csv": HEADER + "claim,a,b,c,holds\n"} | files if files else {}).items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        hwbed.run(study(experiment=tmp_path))
+
+
+def test_the_check_times_real_steps_on_this_machine(study, undrawn):
+    results = hwbed.run(study(profile=CPU), device="cpu")
+    check = results.overview["hardware_view_check"]
+    assert check["gflop"].tolist() == pytest.approx([4 * 64**3 / 1e9, 2 * 64**3 / 1e9])
+    errors = 100 * (check["estimated_ms"] / check["measured_ms"] - 1)
+    assert check["error_percent"].tolist() == pytest.approx(errors.tolist())
+
+
+@pytest.mark.parametrize(
+    ("hardware", "message"),
+    [
+        (
+            {"only": True, "check": True, "profile": "l40s"},
+            "profile: l40s is a GPU, and this run is on the cpu",
+        ),
+        ({"prices": {"l40": 1}}, "'l40' is not among hardware.gpus. Did you mean 'l40s'"),
+        ({"prices": {"l40s": 0}}, "prices.l40s: must be greater than 0"),
+    ],
+)
+def test_bad_settings(study, hardware, message):
+    with pytest.raises(InputError, match=message):
+        hwbed.run(study(**hardware), device="cpu")
 
 
 def test_a_failed_view_loses_no_experiment(study):
@@ -278,16 +225,86 @@ def test_a_failed_view_loses_no_experiment(study):
 def test_a_method_with_no_tensor_work_says_so(study):
     with pytest.raises(InputError, match="hardware: unknown key"):
         hwbed.run("ifci", overrides={"hardware": {"gpus": ["l40s"]}})
-    assert "does no tensor work" in hwbed.run(study(None)).conclusion
+    assert hwbed.run(study(None)).headline.startswith("No GPU pays off")
 
 
-def test_a_host_scalar_at_a_freed_tensors_address_is_no_kernel():
-    values = torch.ones(3)
+# Llama-3.1-70B's widths, with one layer of its 80.
+WIDE = {"model_type": "llama", "hidden_size": 8192, "intermediate_size": 28672, "vocab_size": 128256}
+WIDE |= {"num_hidden_layers": 1, "num_attention_heads": 64, "num_key_value_heads": 8}
+LAYER = 8192 * (2 * 8192 + 2 * 1024 + 3 * 28672)
+HEAD = 8192 * 128256
 
-    def step():
-        for _ in range(200):
-            values.sum()
-            torch.tensor(2.0).item()
 
-    operations = sim.record_operations(step)
-    assert operations.query("operation == '_local_scalar_dense'")["kernel"].tolist() == [False] * 200
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    path = tmp_path_factory.mktemp("wide") / "config.json"
+    path.write_text(json.dumps(WIDE))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "flops", "bytes_a_weight", "changes"),
+    [
+        # Frozen weights: a forward pass, and one for the inputs' gradients. The head sees only the answers.
+        (
+            "etf-lora",
+            "LoRA training step",
+            2 * 4 * (63 * LAYER + 32 * HEAD),
+            2,
+            {"prompt_tokens": 32, "answer_tokens": 32},
+        ),
+        # The trainer's three passes, and the rollout model's one. It has Adam's moments, and their copy.
+        ("trm", "update, exact KL", 128 * 8 * (5 * LAYER + 3 * HEAD), 22, {}),
+        ("pearl", "private token", 65 * 2 * (LAYER + HEAD), 2, {}),
+        ("fatigue-index", "decode step with a probe", 20 * 2 * (LAYER + HEAD), 2, {}),
+    ],
+)
+def test_a_language_method_is_priced_from_a_config_alone(
+    config, undrawn, name, step, flops, bytes_a_weight, changes
+):
+    hardware = {"experiment": ROOT / "results/reference" / name, "gpus": ["b200-sxm", SMALL]}
+    results = hwbed.run(
+        name, overrides={"model": config, "dtype": "bfloat16", "hardware": hardware} | changes
+    )
+    assert results.ok, results.failures
+    counted = results.tables["hardware_operations"].groupby("step")["flops"].sum()
+    assert counted[step] == pytest.approx(flops, rel=0.03)
+    table = results.overview["payoff"]
+    assert table["peak_gb"][0] == pytest.approx(bytes_a_weight * (LAYER + 2 * HEAD) / 1e9, rel=0.15)
+    assert table["fits"].tolist() == [True, False] and table["gpus"][1] > 10
+    assert "95% interval" in table["measured_gain"][0] or "all 5 seeds" in table["measured_gain"][0]
+
+
+def test_an_experiment_needs_more_than_a_config():
+    with pytest.raises(InputError, match=r"model: llama-3.1-70b has no weights.*hardware.only"):
+        hwbed.run("fatigue-index", overrides={"model": "Llama-3.1-70B"})
+
+
+def test_a_step_extended_to_another_batch_is_the_one_recorded_there():
+    generation = Generation(sim.weightless_model(WIDE).eval(), 300, 201)
+    terms = Terms(**vars(TERMS) | {"batch": 8})
+    for build in (generation.decoding, generation.reading):
+        growth, call = costs.record(Step("step", build, 1), terms, "meta").growth, build(512)
+        direct = sim.record_operations(call.run, resident=call.resident)
+        ours, true = (sim.estimate_step(each, "h100-sxm") for each in (growth.at(512), direct))
+        assert ours.seconds == pytest.approx(true.seconds, rel=0.05)
+        assert ours.peak_bytes == pytest.approx(true.peak_bytes, rel=0.01)
+    assert generation.decoding(3).resident[0].nbytes == 3 * 100 * 2 * 1024 * 2  # The replies' second half
+
+
+def test_a_loop_that_runs_more_often_grows_by_its_total():
+    def build(rows):
+        x = torch.empty(rows, 4096, device="meta")
+        return Call(lambda: [part.exp() for part in x.split(8)])
+
+    growth = costs.record(Step("step", build, 1), TERMS, "meta").growth
+    assert growth.at(1024)["bytes"].sum() == 2 * 4 * 1024 * 4096
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(ROOT.glob("results/reference/*/hardware_view.csv")), ids=lambda p: p.parent.name
+)
+def test_each_stored_view_has_its_experiments_gain(folder):
+    gain = pd.read_csv(folder.with_name("payoff.csv"))["measured_gain"][0]
+    measured = pd.read_csv(folder.with_name("claims.csv"))["measured"].tolist()
+    assert gain in measured or folder.parent.name == "detailmaster"  # A benchmark claims no gain.
