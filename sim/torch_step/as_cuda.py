@@ -6,7 +6,7 @@ recorded. The key follows a backward pass, so a checkpoint's second forward pass
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from importlib import import_module
@@ -15,6 +15,8 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
+
+from hwbed.sim.torch_step.operators import is_channels_last
 
 aten = torch.ops.aten
 _KEY = "TESTING_ONLY_GenericMode"
@@ -128,6 +130,22 @@ _CUDA_KERNELS: dict[str, Callable[..., Any]] = {
     "softmax.int": functools.partial(_softmax, aten._softmax),
     "log_softmax.int": functools.partial(_softmax, aten._log_softmax),
 }
+
+
+def laid_out_as_cudnn(name: str, given: Mapping[str, Any], output: Any) -> Any:
+    """A convolution's results have their channels last if its image or its weights have. On meta, never."""
+    if name not in ("convolution", "_convolution", "convolution_backward"):
+        return output
+    if not is_channels_last(given["input"]) and not is_channels_last(given["weight"]):
+        return output
+
+    def laid_out(tensor: Tensor | None) -> Tensor | None:
+        if tensor is None or tensor.ndim < 4:
+            return tensor
+        layout = torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d
+        return torch.empty_like(tensor, memory_format=layout)
+
+    return laid_out(output) if isinstance(output, Tensor) else tuple(map(laid_out, output))
 
 
 def _first_tensor(args: Any) -> Tensor | None:

@@ -13,7 +13,10 @@ from torch import Tensor
 from hwbed.sim.torch_step.table import MEMORY_KINDS, Work
 
 NEVER = 2**62
-_FUSIBLE = {"pointwise", "strided", "reduction", "layer_norm", "batch_norm", "softmax", "indexing", "pooling"}
+_FUSIBLE = (
+    *("pointwise", "strided", "transposing", "indexing", "pooling"),
+    *("reduction", "softmax", "layer_norm", "batch_norm"),
+)
 _FURTHEST_REUSE_BYTES = 2**28
 """No L2 cache holds a tensor for longer."""
 
@@ -119,7 +122,7 @@ def _fused_groups(rows: Sequence[Row]) -> list[int]:
     """Number each run of kernels that a compiler can join into one. Other operations get 0."""
     groups, number, last = [], 0, None
     for work, phase, *_ in rows:
-        fusible = work.family in _FUSIBLE and not work.waits
+        fusible = work.family.startswith(_FUSIBLE) and not work.waits
         if work.kernel:
             number += fusible and last != phase
             last = phase if fusible else None
@@ -134,33 +137,29 @@ def fusion_columns(rows: Sequence[Row]) -> Columns:
     pass's fused kernels need is computed again there.
     """
     groups = _fused_groups(rows)
-    made_in: dict[Block, tuple[int, str]] = {}
-    needed: set[Block] = set()
+    last_write: dict[Block, tuple[int, str]] = {}
+    whole: set[Block] = set()  # what a kernel that is not fused wrote, or what was there already
+    needed: set[Block] = set()  # what a fused kernel has to write
     for (_, phase, _, reads, writes), group in zip(rows, groups, strict=True):
         for block, size in reads:
-            maker, made_during = made_in.get(block, (0, phase))
-            if size and maker != group and (not group or made_during == phase or not maker):
+            writer, written_during = last_write.get(block, (0, phase))
+            if size and writer and writer != group and (not group or written_during == phase):
                 needed.add(block)
         for block, size in writes:
             if size:
-                made_in[block] = group, phase
-    away = {
-        block
-        for block, (group, _) in made_in.items()
-        if group
-        and block not in needed
-        and block.kind == "activations"
-        and 0 <= block.born <= block.died < NEVER
-    }
-    moved, inside, current = np.zeros(len(rows), np.int64), set[Block](), 0
-    for index, ((work, _, _, reads, writes), group) in enumerate(zip(rows, groups, strict=True)):
+                last_write[block] = group, phase
+                if not group or block.born < 0:
+                    whole.add(block)
+    needed.update(block for block in last_write if block.kind != "activations" or block.died == NEVER)
+    away = last_write.keys() - whole - needed
+    moved, current = np.array([row.work.bytes for row in rows], np.int64), 0
+    for index, ((_, _, _, reads, writes), group) in enumerate(zip(rows, groups, strict=True)):
         if not group:
-            moved[index] = work.bytes
             continue
         if group != current:
-            inside, stored, current = set(), set[Block](), group
+            inside, stored, current = set[Block](), set[Block](), group
         read = sum(size for block, size in reads if block not in inside and block not in away)
-        kept = [(block, size) for block, size in writes if size and block not in away and block not in stored]
+        kept = [(block, size) for block, size in writes if size and block in needed and block not in stored]
         moved[index] = read + sum(size for _, size in kept)
         inside.update(block for block, size in (*reads, *writes) if size)
         stored.update(block for block, _ in kept)

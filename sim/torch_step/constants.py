@@ -17,6 +17,8 @@ TENSOR_CORE_SHARES = {
     "unaligned_product": 0.4,
     "convolution": 0.9,
     "convolution_backward": 0.75,
+    "convolution_1x1": 0.9,
+    "convolution_1x1_backward": 0.75,
     "grouped_convolution": 0.5,
     "grouped_convolution_backward": 0.3,
     "flash_attention": 0.8,
@@ -29,10 +31,14 @@ TENSOR_CORE_SHARES = {
 CYCLES_PER_ELEMENT = {
     "pointwise": 0.1,
     "strided": 0.6,
+    "transposing": 1.0,
     "foreach": 0.1,
     "reduction": 0.3,
     "layer_norm": 0.6,
-    "batch_norm": 0.5,
+    "layer_norm_backward": 0.8,
+    "batch_norm": 0.3,
+    "batch_norm_training": 0.5,
+    "batch_norm_training_channels_last": 0.3,
     "softmax": 0.7,
     "pooling": 0.7,
     "indexing": 1.0,
@@ -46,23 +52,28 @@ CYCLES_PER_ELEMENT = {
 
 PASSES = {
     "product": 1.0,
-    "convolution": 1.2,
+    "convolution": 1.0,
     "attention": 1.0,
     "transposes": 2.0,
+    "transposes_1x1": 1.0,
     "pointwise": 1.0,
-    "strided": 1.1,
+    "strided": 1.0,
+    "transposing": 1.2,
     "foreach": 1.1,
-    "reduction": 1.1,
-    "layer_norm": 1.1,
-    "batch_norm": 1.2,
-    "softmax": 1.3,
+    "reduction": 1.0,
+    "layer_norm": 1.0,
+    "layer_norm_backward": 1.67,
+    "batch_norm": 1.0,
+    "batch_norm_training": 1.6,
+    "softmax": 1.2,
     "pooling": 1.2,
-    "indexing": 1.3,
+    "indexing": 1.2,
     "sorting": 2.0,
-    "depthwise": 1.2,
-    "fused": 1.1,
+    "depthwise": 1.1,
+    "fused": 1.0,
 }
-"""A family's traffic over that of reading each input and writing each result once."""
+"""A family's traffic over that of reading each input and writing each result once. The longest name
+that is part of the family's applies. `transposes` are those that cuDNN makes of images with channels first."""
 
 PRIORS: Constants = {
     **{f"share.{name}": value for name, value in TENSOR_CORE_SHARES.items()},
@@ -94,6 +105,6 @@ PRIORS: Constants = {
 
 @functools.cache
 def fitted() -> dict[str, Any]:
-    """Return `constants`, and `bands`: the measured time over the estimate, at its 5th and 95th percentile."""
+    """Return `constants`, and `bands`: the 5th and 95th percentile of measured over estimated time."""
     found: dict[str, Any] = json.loads((resources.files(__package__) / "fitted.json").read_text("utf-8"))
     return found

@@ -136,12 +136,12 @@ class _Rates(NamedTuple):
     flop_s: float
     element_s: float
     byte_s: float
-    scratch_passes: float
+    scratch_byte_s: float
     fixed_s: float
     overlap: float
 
 
-_TRAFFIC_FAMILY = re.compile("|".join(PASSES))
+_TRAFFIC_FAMILY = re.compile("|".join(sorted(PASSES, key=len, reverse=True)))
 
 
 def _rates(family: str, dtype: str, device: Device, constants: Constants) -> _Rates:
@@ -165,9 +165,9 @@ def _rates(family: str, dtype: str, device: Device, constants: Constants) -> _Ra
         1 / (share * device.flops_per_s(dtype, constants)),
         0,
         passes / (own * 1e9 if own else weight_bytes_per_s(gpu, calibrated)),
-        constants["passes.transposes"] / copy_bytes_per_s,
+        constants["passes.transposes_1x1" if "1x1" in family else "passes.transposes"] / copy_bytes_per_s,
         calibrated.matmul_launch_us * 1e-6,
-        calibrated.matmul_overlap,
+        calibrated.matmul_overlap if traffic == "product" else 1,
     )
 
 

@@ -27,12 +27,18 @@ class Operator(NamedTuple):
 def operator_of(func: Any) -> Operator:
     name, arguments, tags = func.overloadpacket.__name__, func._schema.arguments, set(func.tags)
     is_view = func.is_view or torch.Tag.inplace_view in tags or _VIEWS.fullmatch(name) is not None
+
+    def has_kernel(key: str) -> bool:
+        """In C++. torch's decompositions in Python run other operations than a GPU would."""
+        is_known = torch._C._dispatch_has_kernel(func.name())
+        return is_known and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key)
+
     return Operator(
         name,
         tuple(each.name for each in arguments),
         tuple(each.name for each in arguments if each.alias_info and each.alias_info.is_write),
         is_view and name != "lift_fresh",  # That one brings in what `torch.tensor` has just made.
-        func._can_decompose() and not func.has_kernel_for_dispatch_key("CPU"),
+        has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU"),
         torch.Tag.nondeterministic_seeded in tags,
         bool(tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}),
     )
@@ -59,6 +65,10 @@ def elements_of(tensor: Tensor) -> int:
         return dense_parts(tensor)[-1].numel()
     sizes = zip(tensor.shape, tensor.stride(), strict=True)
     return math.prod(size for size, stride in sizes if stride or not size)
+
+
+def is_channels_last(tensor: Tensor) -> bool:
+    return tensor.ndim > 3 and tensor.stride(1) == 1 and not tensor.is_contiguous()
 
 
 def storage_of(tensor: Tensor) -> int:

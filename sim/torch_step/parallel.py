@@ -65,7 +65,7 @@ def exposed_seconds(
         return float(messages * ring.latency_s + size * ring.byte_s / constants["links.speedup"])
 
     def beside(compute_s: float, exchange_s: float, unhidden_s: float) -> float:
-        """The first weights to be gathered, and the last gradients to be reduced, have nothing beside them."""
+        """Nothing runs beside the first weights' gathering, or the last gradients' reduction."""
         hidden_s = min(compute_s, exchange_s - unhidden_s)
         return exchange_s - hidden_s * (1 - constants["links.contention"])
 

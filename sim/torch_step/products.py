@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hwbed.sim.torch_step.operators import is_channels_last
+
 Given = Mapping[str, Any]
 Fields = dict[str, Any]
 """Some of those of a `Work`."""
@@ -80,10 +82,6 @@ def _attention(name: str, given: Given) -> Fields:
     }
 
 
-def is_channels_last(tensor: Tensor) -> bool:
-    return tensor.ndim > 3 and tensor.stride(1) == 1 and not tensor.is_contiguous()
-
-
 def _convolution(given: Given, output: Tensor, passes: int, backward: bool) -> Fields:
     """Each gradient, of the input or of the weights, takes as much arithmetic as the forward pass."""
     image, weight, groups = given["input"], given["weight"], given["groups"]
@@ -97,7 +95,7 @@ def _convolution(given: Given, output: Tensor, passes: int, backward: bool) -> F
         family = "depthwise_channels_last" if channels_last else "depthwise"
         fields |= {"tile_flops": 0.0, "elements": int(fields["flops"] / 2)}
     else:
-        family = "grouped_convolution" if groups > 1 else "convolution"
+        family = "grouped_convolution" if groups > 1 else "convolution" if window > 1 else "convolution_1x1"
         if not channels_last and image.itemsize == 2:  # cuDNN transposes the images, there and back.
             fields["scratch_bytes"] = 2 * (image.numel() + output.numel())
     return fields | {"family": family + ("_backward" if backward else "")}

@@ -12,7 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from hwbed.core.errors import InputError
-from hwbed.sim.torch_step.as_cuda import choosing_as_cuda
+from hwbed.sim.torch_step.as_cuda import choosing_as_cuda, laid_out_as_cudnn
 from hwbed.sim.torch_step.blocks import (
     NEVER,
     Block,
@@ -161,7 +161,7 @@ class _Recorder(TorchDispatchMode):
         operator, kwargs = operator_of(func), kwargs or {}
         if operator.is_composite:  # In inference mode, `linear` and its like arrive whole.
             with self:
-                return func.decompose(*args, **kwargs)
+                return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         if operator.is_view:
             if args and isinstance(args[0], nn.Parameter):
                 self.hold(args[0])
@@ -198,6 +198,7 @@ class _Recorder(TorchDispatchMode):
             output = None
         elif not was_read:
             output = func(*args, **kwargs)
+            output = laid_out_as_cudnn(operator.name, given, output) if on_meta else output
         results = tensors_in([output, [given.get(name) for name in operator.changes]])
         written = list({id(each): each for each in results}.values())
         if described is None:

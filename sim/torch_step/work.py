@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.utils.flop_counter import flop_registry
 
 from hwbed.sim.torch_step.factorisations import FACTORISATIONS
-from hwbed.sim.torch_step.operators import Operator, elements_of, tensors_in
-from hwbed.sim.torch_step.products import Fields, Given, is_channels_last, product_fields
+from hwbed.sim.torch_step.operators import Operator, elements_of, is_channels_last, tensors_in
+from hwbed.sim.torch_step.products import Fields, Given, product_fields
 from hwbed.sim.torch_step.table import Work
 
 _ALLOCATES = re.compile(r"(new_)?empty.*|lift_fresh")
@@ -76,18 +76,28 @@ def _traffic(name: str, given: Given, inputs: list[Tensor], written: list[Tensor
     return [reads, writes]
 
 
-def _is_vectorised(name: str, inputs: list[Tensor], written: list[Tensor]) -> bool:
-    """torch loads several values at once only if all the tensors are laid out alike."""
+def _elementwise_family(name: str, inputs: list[Tensor], written: list[Tensor]) -> str:
+    """torch loads several values at once only if all the tensors are laid out alike, with no gaps."""
     if name in ("cat", "stack"):
-        return all(each.is_contiguous() or is_channels_last(each) for each in inputs)
+        return (
+            "pointwise"
+            if all(each.is_contiguous() or is_channels_last(each) for each in inputs)
+            else "strided"
+        )
     tensors = [each for each in (*inputs, *written) if each.ndim and each.layout == torch.strided]
     layouts = {
         tuple(pair for pair in zip(each.shape, each.stride(), strict=True) if pair[0] > 1) for each in tensors
     }
-    if len(layouts) != 1:
-        return not layouts
-    span = 1 + sum((size - 1) * stride for size, stride in layouts.pop())
-    return span == tensors[0].numel()
+    spans = [1 + sum((size - 1) * stride for size, stride in layout) for layout in layouts]
+    if not tensors or spans == [tensors[0].numel()]:
+        return "pointwise"
+    full = [
+        layout
+        for layout in layouts
+        if math.prod(size for size, stride in layout if stride) == tensors[-1].numel()
+    ]
+    innermost = {min(range(len(layout)), key=lambda axis: layout[axis][1]) for layout in full if layout}
+    return "transposing" if len(innermost) > 1 else "strided"
 
 
 def _plain_fields(name: str, given: Given, inputs: list[Tensor], written: list[Tensor], most: int) -> Fields:
@@ -97,12 +107,15 @@ def _plain_fields(name: str, given: Given, inputs: list[Tensor], written: list[T
     if family == "layer_norm":
         width = max(math.prod(given["normalized_shape"]), 1)
         most = most // width * max(width, _NARROWEST_ROW)
+        family += "_backward" if "backward" in name else ""
+    elif family == "batch_norm" and given.get("training", given.get("train", True)):
+        family += "_training_channels_last" if is_channels_last(inputs[0]) else "_training"
     elif family == "pooling" and (window := given.get("kernel_size")):
         results = given["grad_output"] if "grad_output" in given else written[0]
         most = max(most, results.numel() * (math.prod(window) if len(window) > 1 else window[0] ** 2))
     elif family is None:
         ignored = 1 if _IGNORES_FIRST.fullmatch(name) else 0
-        family = "pointwise" if _is_vectorised(name, inputs[ignored:], written) else "strided"
+        family = _elementwise_family(name, inputs[ignored:], written)
     return {"family": family, "elements": most}
 
 
