@@ -12,7 +12,7 @@ from checkout import FOLDERS, ROOT
 FLOORS = {"hwbed": 4, "serving": 3, "methods": 2, "sim": 1, "emu": 1, "core": 0}
 STUDIES_ONLY = tuple(
     f"methods.shared.{name}."
-    for name in ("experiment", "hardware_view", "language.settings", "serving_notes")
+    for name in ("experiment", "hardware_view", "language.settings", "language.steps", "serving_notes")
 )
 
 

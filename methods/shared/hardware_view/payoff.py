@@ -41,7 +41,7 @@ def percent(share: float) -> str:
 
 def against(overhead: float, baseline: str) -> str:
     """Say what the method costs, as in "12% more than plain LoRA"."""
-    if overhead >= 1:
+    if overhead >= 0.995:
         return f"{plain_number(1 + overhead)} times as much as {baseline}"
     if not overhead:
         return f"the same as {baseline}"

@@ -134,7 +134,7 @@ class LanguageModel:
         """Return the model, on the CPU as stored, and its tokenizer, once both are known to be sound."""
         self.config()
         if self.is_config_alone:
-            raise InputError(f"{self.source} has no weights. Give the model's folder, or set hardware.only.")
+            raise InputError(f"{self.source} has no weights. Give the model's folder, or its Hugging Face id.")
         tokenizer, model = self.tokenizer(), self.load("cpu", "auto")
         tokens = tokenizer("The first 10 words of a text.")["input_ids"]
         if not tokens or len(tokenizer) > model.get_input_embeddings().num_embeddings:

@@ -21,6 +21,9 @@ class LanguageWorkload(Workload):
 
     def checked(self) -> tuple[Any, Any]:
         """Return the model and tokenizer for `cells` to inspect, and blame `model` for their faults."""
+        if self.model.is_config_alone:
+            remedy = "Give the model's folder. To price it, set hardware.only, and no hardware.check."
+            raise InputError(f"{self.model.source} has no weights. {remedy}", key=("model",))
         with about("model"):
             return self.model.checked()
 
