@@ -20,7 +20,7 @@ python3 run.py bench-four-runs    calibrate on four runs of each public family, 
 python3 run.py bench-aiconfigurator  score NVIDIA's AIConfigurator on the public runs
 python3 run.py bench-defaults NAME  try a method's defaults on real data, beside its baseline
 python3 run.py real-kernels [--faults]  fetch other projects' FP4 kernels, and validate them
-python3 run.py gpu                compare the interpreter with the GPU, test the kernels there, and time them
+python3 run.py gpu [NAME]         check the kernels, the studies and the step estimate on a GPU, in parts
 python3 run.py ARGS...            hwbed ARGS...
 """
 

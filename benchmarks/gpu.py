@@ -1,13 +1,13 @@
-"""Compares the interpreter with the GPU, runs the GPU tests, and times the kernels beside a copy and cuBLAS.
+"""Checks hwbed on a real GPU: the interpreter, the kernels, the step estimate, and each study that uses torch.
 
-It needs CuPy and torch. Each job goes round buffers that add up to several times the L2 cache. It is
-captured as a CUDA graph, so that Python's time is left out, and timed with device events. The exit status is
-1 if an instruction differs, a test fails or a target is missed.
+A call stops within eight minutes, and the next goes on from there. Nothing is downloaded. The exit status is
+0 if all is well, 1 if a check failed, and 3 if some are still to run.
 """
 
+import argparse
 import functools
+import os
 import statistics
-import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,12 +15,17 @@ from typing import Any, NamedTuple
 
 import torch
 from interpreter_against_gpu import agrees
+from on_a_gpu import parts, studies
 
-from hwbed import InputError, emu
+from hwbed import InputError, emu, load_gpu
+from hwbed.core.arguments import require_number
+from hwbed.core.errors import require_choice
 from hwbed.emu.cuda.backend import KERNEL_FORMATS, held
 from hwbed.emu.cuda.gpu import Gpu
 from hwbed.emu.cuda.kernels import Kernels, has_native_products
 
+ROOT = Path(__file__).resolve().parents[1]
+KERNEL_CHECKS = ("interpreter", "kernel-tests", "kernel-speed")
 SIDE, REPLAYS, TIMES_L2 = 8192, 30, 8
 Job = Callable[[], Any]
 
@@ -34,6 +39,7 @@ class Row(NamedTuple):
 
 
 def seconds_each(jobs: Sequence[Job]) -> float:
+    """The jobs are captured as a CUDA graph, so that Python's time is left out."""
     for job in jobs:
         job()
     graph = torch.cuda.CUDAGraph()
@@ -51,6 +57,7 @@ def seconds_each(jobs: Sequence[Job]) -> float:
 
 
 def matrices(bytes_per_value: float, dtype: torch.dtype) -> list[torch.Tensor]:
+    """Together they are several times the L2 cache."""
     count = 2 + int(
         TIMES_L2 * torch.cuda.get_device_properties(0).L2_cache_size / (SIDE**2 * bytes_per_value)
     )
@@ -131,20 +138,59 @@ def benchmark() -> bool:
     return met
 
 
-def main() -> int:
+def check(name: str, folder: Path, profile: str) -> int:
+    """Run one check, in a process of its own."""
+    if name == "interpreter":
+        return int(not agrees(Gpu()))
+    if name == "kernel-tests":
+        import pytest
+
+        return int(pytest.main(["-q", str(ROOT / "tests/emu/cuda/test_on_a_gpu.py")]))
+    if name == "kernel-speed":
+        return int(not benchmark())
+    if name == "steps":
+        from on_a_gpu.steps import check_steps
+
+        parts.save_result(folder, name, check_steps(profile))
+    else:
+        parts.save_result(folder, name, studies.check_study(name, folder / name, profile))
+    return 0
+
+
+def main(arguments: Sequence[str]) -> int:
+    known = [*KERNEL_CHECKS, "steps", *studies.sizes()]
+    parser = argparse.ArgumentParser(prog="run.py gpu", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all of: {', '.join(known)}")
+    parser.add_argument("--gpu", help="the profile to score: a shipped name or a file; by default by its name")
+    parser.add_argument("--out", type=Path, default=ROOT / "results/gpu", help="where results are kept")
+    parser.add_argument("--minutes", type=float, default=7.5, help="when this call stops (7.5)")
+    parser.add_argument("--again", action="store_true", help="forget these checks' results, and start over")
+    parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
+    given = parser.parse_args(arguments)
+    names, folder = given.names or known, given.out.resolve()
+    if given.here:
+        return check(names[0], folder, given.gpu)
     try:
-        Gpu()
+        require_number("--minutes", given.minutes)
+        for name in names:
+            require_choice("check", name, known)
         if not torch.cuda.is_available():
-            raise InputError("torch finds no GPU. Install a CUDA build of it.")
+            raise InputError("torch finds no GPU. This needs one, and a CUDA build of torch.")
+        if set(names) & set(KERNEL_CHECKS):
+            Gpu()
+        profile = ""
+        if set(names) - set(KERNEL_CHECKS):
+            load_gpu(profile := given.gpu or parts.profile_named(torch.cuda.get_device_name()))
+        subject = f"{torch.cuda.get_device_name()}, torch {torch.__version__}, profile {given.gpu or 'by name'}"
+        parts.prepare(folder, subject, names if given.again else ())
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    tests = Path(__file__).resolve().parents[1] / "tests/emu/cuda/test_on_a_gpu.py"
-    agreed = agrees(Gpu())
-    sys.stdout.flush()
-    failed = subprocess.call([sys.executable, "-m", "pytest", "-q", tests])
-    return int(not benchmark() or bool(failed) or not agreed)
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    own = [sys.executable, __file__, "--here", "--out", str(folder), "--gpu", profile]
+    parts.run_part({name: [*own, name] for name in names}, folder, 60 * given.minutes)
+    return parts.report(names, folder)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

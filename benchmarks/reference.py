@@ -75,7 +75,7 @@ REAL_DATA: dict[str, dict[str, object]] = {
     },
     "trm": {"mismatch.prompts": Path("gsm8k/test.jsonl")},
 }
-NEED_DATA = ("profiles", "factors", "accuracy", "moe-top-k", *REAL_DATA)
+NEED_DATA = ("profiles", "factors", "steps", "accuracy", "moe-top-k", *REAL_DATA)
 
 
 def overrides(name: str) -> dict[str, object]:
@@ -97,6 +97,13 @@ def remake_profiles() -> bool:
 
 def remake_factors() -> bool:
     import refit
+
+    refit.remake(Path(os.environ["HWBED_DATA"]))
+    return True
+
+
+def remake_steps() -> bool:
+    from published_steps import refit
 
     refit.remake(Path(os.environ["HWBED_DATA"]))
     return True
@@ -136,7 +143,7 @@ def main(names: list[str]) -> int:
             print(f"error: {name} {cause}.", file=sys.stderr)
             return 2
     if len(names) == 1:
-        remakers = {"profiles": remake_profiles, "factors": remake_factors}
+        remakers = {"profiles": remake_profiles, "factors": remake_factors, "steps": remake_steps}
         return 0 if (remakers[names[0]]() if names[0] in remakers else remake(names[0])) else 1
     # A process each, so that every one loads what those before it wrote.
     chosen = names or [name for name in possible if not name.endswith("-full")]

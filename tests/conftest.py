@@ -89,3 +89,21 @@ def cli(tmp_path, monkeypatch, capsys):
         return SimpleNamespace(status=stop.value.code, out=printed.out, err=printed.err)
 
     return call
+
+
+@pytest.fixture
+def run_on_cuda():
+    """`hwbed.run` on a stand-in for a GPU, which raises where CUDA would for a tensor in the wrong place."""
+    from stand_in_cuda import stand_in_cuda
+
+    import hwbed
+
+    def run(*arguments, **options):
+        with stand_in_cuda() as device:
+            results = hwbed.run(*arguments, **options, device="cuda")
+        print("WAITS", device.operations, device.waits.most_common(9))
+        assert not results.failures
+        assert device.operations > 100
+        return results
+
+    return run

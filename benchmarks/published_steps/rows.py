@@ -1,4 +1,4 @@
-"""Reads the published steps, and records each one. Recordings are kept, until the code that made them changes."""
+"""Reads the published steps, and records each. A recording is kept until the code that made it changes."""
 
 import functools
 import hashlib

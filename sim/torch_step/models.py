@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import torch
 
-from hwbed.core.errors import InputError, require_packages
+from hwbed.core.errors import InputError, require_choice, require_packages, suggest
 from hwbed.core.io.documents import read_json
 from hwbed.core.models.catalog import shipped_config, shipped_models
 from hwbed.core.models.hub import fetch_file, first_line, is_hub_id
@@ -27,6 +27,9 @@ def _config_of(model: str | Path | Mapping[str, Any]) -> dict[str, Any]:
     path = Path(model).expanduser()
     if not path.exists() and path.suffix != ".json" and is_hub_id(str(model)):
         path = fetch_file(str(model), "config.json")
+    elif not path.exists():
+        problem = f"'{model}' is not a shipped model, a file, a folder or a Hugging Face id (owner/name)."
+        raise InputError(f"{problem} {suggest(model, shipped_models())}")
     return dict(read_json(path / "config.json" if path.is_dir() else path, lines=False).data)
 
 
@@ -55,16 +58,20 @@ def weightless_model(
     require_packages("A model from its config needs", "transformers")
     if attention not in (None, "sdpa", "eager"):
         raise InputError(f"attention must be 'sdpa' or 'eager'; got {attention!r}.")
-    keys = _without_kernel_names(_config_of(model) | changes)
+    given = _config_of(model)
+    keys = _without_kernel_names(given | changes)
     keys.pop("quantization_config", None)
     with patch.dict(os.environ, USE_HUB_KERNELS="NO"):
         from transformers import CONFIG_MAPPING, AutoModelForCausalLM
 
         if (kind := keys.pop("model_type", None)) not in CONFIG_MAPPING:
             raise InputError(f"the config's model_type is {kind!r}, which transformers does not have.")
+        usual = CONFIG_MAPPING[kind]
+        for key in changes:  # transformers would keep a misspelt one, and build the unchanged model.
+            require_choice("key of the config", key, {*given, *dir(usual), *usual.attribute_map})
         options = {"dtype": dtype, "attn_implementation": attention, "trust_remote_code": False}
         try:
-            config = CONFIG_MAPPING[kind].from_dict(keys)
+            config = usual.from_dict(keys)
             return weightless(lambda: AutoModelForCausalLM.from_config(config, **options)).train()
         except Exception as error:  # transformers checks a config with errors of many classes.
             raise InputError(f"transformers cannot build this {kind} model: {first_line(error)}") from error

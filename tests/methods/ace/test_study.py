@@ -43,9 +43,9 @@ def own(tmp_path):
     )
 
 
-def test_the_quick_scenario():
+def test_the_quick_scenario(run_on_cuda):
     sizes = {"grid": TINY, "bits": TINY | {"length": 16}, "knapsack": TINY | {"items": 9, "exact_states": 0}}
-    results = hwbed.run("ace", overrides=VIEW | sizes | {"bits.exact_states": 99}, device="cpu")
+    results = run_on_cuda("ace", overrides=VIEW | sizes | {"bits.exact_states": 99})
     assert results.ok, results.failures
     assert {"grid_distributions", "bits_training", "knapsack_training"} < {
         each.name for each in results.charts

@@ -110,7 +110,7 @@ def test_the_conclusion_says_what_the_judge_does(seeds, words):
     assert f"Tuned AES {words}" in summary._conclusion(Aes(), "abrupt", chosen, chosen.query("repeat == 0"))
 
 
-def test_the_quick_scenario():
+def test_the_quick_scenario(run_on_cuda):
     overrides = TINY | {"task": {"steps": 20, "episode_steps": 1}, "learner.copies": 2}
     overrides |= {
         "learner.options.learning_starts": 16,
@@ -118,7 +118,7 @@ def test_the_quick_scenario():
         "learner.kappas": [0.4],
     }
     before = np.random.get_state()[1].copy()  # noqa: NPY002
-    results = hwbed.run("aes", overrides=overrides, device="cpu")
+    results = run_on_cuda("aes", overrides=overrides)
     assert results.ok, results.failures
     assert (np.random.get_state()[1] == before).all()  # noqa: NPY002
     assert [chart.name for chart in results.charts] == ["training", "tuning", "hardware_view"]

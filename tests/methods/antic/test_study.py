@@ -82,8 +82,8 @@ def test_an_arm_may_have_a_bound(series):
     assert results.ok and results.overview["codecs"]["max_error"][0] < 0.001
 
 
-def test_the_quick_scenario():
-    results = hwbed.run("antic", overrides=TINY | FLOW | SELECTORS, device="cpu")
+def test_the_quick_scenario(run_on_cuda):
+    results = run_on_cuda("antic", overrides=TINY | FLOW | SELECTORS)
     assert results.ok, results.failures
     assert [c.name for c in results.charts] == ["rate_distortion", "frames", "selections", "hardware_view"]
     assert (results.claims["kind"] == "check").sum() == 7

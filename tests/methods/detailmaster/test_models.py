@@ -179,7 +179,7 @@ def test_the_quick_scenario_with_oracles(own):
     assert len(json.loads(built)[0]["character_attributes"]) == 4
 
 
-def test_the_full_scenario(own, tiny, tmp_path):
+def test_the_full_scenario(own, tiny, tmp_path, run_on_cuda):
     dm.write_records([record("a.jpg"), record("b.jpg", polished_prompt="A dog.")], "two.json")
     noise(0).save("dog.png")
     (tmp_path / "captions.csv").write_text("Image;Caption\ndog.png;A dog, running.\n")
@@ -193,7 +193,7 @@ def test_the_full_scenario(own, tiny, tmp_path):
         "validation": {"scenes": 1, "compared_scenes": 0},
         "construction": {"captions": "captions.csv", "max_tokens": 2},
     }
-    results = hwbed.run("detailmaster-full", overrides=own | overrides, device="cpu")
+    results = run_on_cuda("detailmaster-full", overrides=own | overrides)
     assert results.ok and len(list(tmp_path.glob("made/*.png"))) == 2
     assert results.overview["scores"].set_index("kind").at["light", "unscorable"] == 1  # Its words are noise.
     assert any("neither yes nor no" in text for text in results.warnings)

@@ -46,9 +46,9 @@ def mine(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_quick_scenario():
+def test_the_quick_scenario(run_on_cuda):
     arms = {"flat": ["mixture", "single", "per-robot", "no-evolution", "demo-start"], "rough": ["no-routing"]}
-    results = hwbed.run("eco-moe", overrides=TINY | arms, device="cpu")
+    results = run_on_cuda("eco-moe", overrides=TINY | arms)
     assert results.ok, results.failures
     assert {"distances", "bodies", "gait", "experts", "steering"} < {chart.name for chart in results.charts}
     assert len(results.overview["distances"]) == 6 and (results.claims["kind"] == "check").sum() == 3

@@ -65,9 +65,9 @@ def tiny(files, **changes):
     return EtfLora(**TINY | {"model": files["gpt2"], "data": files["data"]} | changes)
 
 
-def test_the_quick_scenario(files):
+def test_the_quick_scenario(files, run_on_cuda):
     overrides = TINY | {"model": files["gpt2"], "repeats": 2, "learning_rates": [0.01]}
-    results = hwbed.run("etf-lora", overrides=overrides)
+    results = run_on_cuda("etf-lora", overrides=overrides)
     assert results.ok, (results.failures, results.claims)
     arms = results.overview["arms"].set_index("arm")
     assert list(arms.index) == ["untrained", *list(ARMS)[:5]]

@@ -158,10 +158,10 @@ def test_verdicts_follow_planted_effects_and_absent_cells(monkeypatch):
     assert "the first of 2" in swept.conclusion and set(swept.tables["alerts"].severe) == {0.4, 0.5}
 
 
-def test_the_quick_scenario(tiny, tmp_path):
+def test_the_quick_scenario(tiny, tmp_path, run_on_cuda):
     decodings = [{}, {"temperature": 0}]
     changes = {"repeats": 2, "new_tokens": 15, "severe": 0.05, "decodings": decodings, "formats": ["nvfp4"]}
-    results = hwbed.run("fatigue-index", overrides=tiny | changes, out=tmp_path)
+    results = run_on_cuda("fatigue-index", overrides=tiny | changes, out=tmp_path)
     assert results.ok, results.failures
     checks = results.claims.query("kind == 'check'").statement
     assert checks.str.contains("changes no token").any() and checks.str.contains("full pass").any()

@@ -106,9 +106,9 @@ def test_claims_pair_arms_within_each_seed_and_point_the_right_way():
     assert [each.verdict for each in claims.of_choices("skewed", fits)] == ["fails", "holds"]
 
 
-def test_the_quick_scenario():
+def test_the_quick_scenario(run_on_cuda):
     overrides = TINY | GENERATED | {"most_rows": 60, "benchmark.noises": ["skewed"]}
-    results = hwbed.run("ksos-conformal", overrides=overrides, device="cpu")
+    results = run_on_cuda("ksos-conformal", overrides=overrides)
     assert results.ok, results.failures
     assert results.overview["comparison"].groupby("problem").size().to_dict() == {"diabetes": 8, "skewed": 8}
     verdicts = results.claims.set_index("statement")["verdict"]

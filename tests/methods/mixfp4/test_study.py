@@ -73,9 +73,9 @@ def test_windows_start_with_bos_only_if_the_tokenizer_adds_it():
     ]
 
 
-def test_the_whole_study(scenario, tmp_path):
+def test_the_whole_study(scenario, tmp_path, run_on_cuda):
     keys = {"values": 65536, "hadamard": True, "serving": SERVING | {"models": ["qwen3-8b"]}}
-    results = hwbed.run(scenario | keys, out=tmp_path)
+    results = run_on_cuda(scenario | keys, out=tmp_path)
     assert results.ok and not results.warnings
 
     model = tiny_models.llama()

@@ -61,8 +61,8 @@ def own(tmp_path):
     return overrides
 
 
-def test_the_quick_scenario():
-    results = hwbed.run("mmfld", overrides=TINY | {"comparison.barriers": [0.05]}, device="cpu")
+def test_the_quick_scenario(run_on_cuda):
+    results = run_on_cuda("mmfld", overrides=TINY | {"comparison.barriers": [0.05]})
     assert results.ok, results.failures
     assert {"simplex", "comparison", "scaling", "rate", "network"} < {chart.name for chart in results.charts}
     assert results.overview["simplex"]["scheme"].tolist() == ["stable", "euler", "projected", "exact"]

@@ -73,11 +73,11 @@ def test_training_learns_repeats_itself_and_reports_divergence():
     assert wild["loss"] == wild["gradient"] == np.inf
 
 
-def test_the_full_scenario_runs_on_a_cpu_at_a_tiny_size():
+def test_the_full_scenario_runs_on_a_cpu_at_a_tiny_size(run_on_cuda):
     tiny = {"layers": 1, "hidden": 32, "expert_width": 16, "context": 8, "batch": 4, "steps": 4, "seeds": 1}
     tiny |= {"experts": 4, "ks": [1, 2, 4], "rates": [0.03]}
     overrides = SMALL | {f"training.{key}": value for key, value in tiny.items()}
-    results = hwbed.run("moe-top-k-full", overrides=overrides | {"ks": [4, 8]}, device="cpu")
+    results = run_on_cuda("moe-top-k-full", overrides=overrides | {"ks": [4, 8]})
     assert results.ok, results.failures
     runs = results.tables["runs"]
     assert set(runs["budget"]) == {"steps", "flops", "time"}

@@ -58,8 +58,8 @@ def squad(tmp_path):
     return str(tmp_path / "squad.json")
 
 
-def test_the_quick_scenario_compares_every_arm_and_audits_itself(tiny, tmp_path):
-    results = hwbed.run("pearl", overrides=tiny | {"repeats": 2}, out=tmp_path / "out")
+def test_the_quick_scenario_compares_every_arm_and_audits_itself(tiny, tmp_path, run_on_cuda):
+    results = run_on_cuda("pearl", overrides=tiny | {"repeats": 2}, out=tmp_path / "out")
     assert results.ok, results.failures
     assert results.overview["arms"][["arm", "answers"]].to_numpy().tolist() == [[arm, 4] for arm in arms.ARMS]
     assert 0 < results.summary["audit_worst_share"].max() <= 1

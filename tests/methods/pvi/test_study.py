@@ -56,12 +56,12 @@ def folder(tmp_path_factory):
     return path
 
 
-def test_the_quick_scenario():
+def test_the_quick_scenario(run_on_cuda):
     overrides = TINY | {f"{part}.steps": 1 for part in EXPERIMENTS}
     overrides |= {f"{part}.rows": 50 for part in ("gaussian", "bias", "slopes", "simulator")}
     overrides |= {"control.sizes": [10, 20], "control.data_sets": 1, "bias.draws": [1], "golf.folds": 2}
     overrides |= {"slopes.sizes": [20, 30], "slopes.controls": 1, "slopes.trials": 1}
-    results = hwbed.run("pvi", overrides=overrides, device="cpu")
+    results = run_on_cuda("pvi", overrides=overrides)
     assert results.ok, results.failures
     assert {"spreads", "golf", "angles"} <= {chart.name for chart in results.charts}
     gaussian = results.overview["gaussian"].set_index("arm")

@@ -221,8 +221,8 @@ def written(tmp_path_factory):
 ROOMS = {"generated": {"train": 2, "test": 1, "points": 2000, "sentences": 4}}
 
 
-def test_the_scenario(tiny):
-    results = hwbed.run(
+def test_the_scenario(tiny, run_on_cuda):
+    results = run_on_cuda(
         "tft-dsg", overrides=tiny | ROOMS | {"relations": {"train": 100, "test": 100, "steps": 2}}
     )
     assert results.ok, results.failures

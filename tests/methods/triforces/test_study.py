@@ -1,5 +1,7 @@
 """The `triforces` study: both shipped scenarios at a tiny size, a user's files, and what judges the arms."""
 
+from functools import partial
+
 import ase.io
 import numpy as np
 import pandas as pd
@@ -45,8 +47,8 @@ class Broken(Abrupt):
 """
 
 
-def run(scenario, overrides):
-    results = hwbed.run(scenario, overrides=TINY | overrides, device="cpu", jobs=1)
+def run(scenario, overrides, runner=partial(hwbed.run, device="cpu")):
+    results = runner(scenario, overrides=TINY | overrides)
     assert results.ok, results.failures
     return results
 
@@ -68,8 +70,8 @@ def own(files, **changes):
     return data | {"sizes": [7], "arms": ["pretrained"], "control.network": "none"} | changes
 
 
-def test_the_quick_scenario():
-    results = run("triforces", {"generated": GENERATED, "sizes": [4, 6], "control.arms": ["baseline"]})
+def test_the_quick_scenario(run_on_cuda):
+    results = run("triforces", {"generated": GENERATED, "sizes": [4, 6], "control.arms": ["baseline"]}, run_on_cuda)
     assert {"learning_curves", "probes", "pretraining"} < {chart.name for chart in results.charts}
     assert "not DFT" in results.conclusion and len(results.overview["learning_curves"]) == 2 * (7 * 2 + 1)
     assert "probe better than no rival" in results.conclusion  # One seed shows nothing.

@@ -220,10 +220,10 @@ def test_claims_compare_arms_within_each_seed():
     assert verdicts["trm-ours (not the paper's setting) ends above PPO clipping"] == "holds"
 
 
-def test_the_quick_scenario(folder, tmp_path):
+def test_the_quick_scenario(folder, tmp_path, run_on_cuda):
     prompts = lines(tmp_path / "mine.jsonl", [{"prompt": "w1 w2 w3"}, {"prompt": "w4"}])
     overrides = TINY | {"model": folder, "mismatch.prompts": prompts}
-    results = hwbed.run("trm", overrides=overrides, device="cpu")
+    results = run_on_cuda("trm", overrides=overrides)
     assert results.ok, results.failures
     kl = results.overview["mismatch"].set_index("format")["mean_kl"]
     assert 0 < 10 * kl["int8"] < kl["mixfp4"]
