@@ -10,8 +10,9 @@ import torch
 from hwbed.core.errors import InputError, require_choice
 from hwbed.core.models.hub import locate
 from hwbed.methods.shared.language.model import LanguageModel
-from hwbed.methods.shared.language.safe_loading import load_weights
+from hwbed.methods.shared.language.safe_loading import load_weights, require_only_data, without_hub_kernels
 from hwbed.methods.shared.torch_setup import usable_device
+from hwbed.sim.torch_step.record import weightless
 
 
 def device_and_dtype(device: str | None, dtype: str | None, *, on_gpu: str) -> tuple[str, torch.dtype]:
@@ -35,8 +36,9 @@ def identity(source: str | Path) -> str:
 class Pretrained(LanguageModel):
     def require_type(self, role: str, *types: str) -> None:
         """With no `types`, it must be a model that writes about images."""
-        with self._loading() as transformers:
-            config = self._part(transformers.AutoConfig)
+        config = self.any_config()
+        import transformers
+
         writes = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         if not (config.model_type in types if types else writes):
             need = " or ".join(types) or "vision-language"
@@ -45,6 +47,13 @@ class Pretrained(LanguageModel):
     def with_processor(
         self, kind: str, device: str | None, dtype: str | None = None, on_gpu: str = "float32"
     ) -> tuple[Any, Any]:
+        if device == "meta":  # It stands for a GPU, and needs no weights.
+            with self._loading() as transformers, without_hub_kernels():
+                require_only_data(locate(self.source))
+                loader, config = getattr(transformers, kind), self.any_config()
+                build = getattr(loader, "from_config", None) or loader._from_config
+                model = weightless(lambda: build(config, dtype=getattr(torch, dtype or on_gpu)))
+                return model.eval(), self._part(transformers.AutoProcessor)
         device, precision = device_and_dtype(device, dtype, on_gpu=on_gpu)
         with self._loading() as transformers:
             processor = self._part(transformers.AutoProcessor)
