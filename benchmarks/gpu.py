@@ -1,4 +1,4 @@
-"""Checks hwbed on a real GPU: the interpreter, the kernels, the step estimate, and each study that uses torch.
+"""Checks hwbed on a real GPU: the interpreter, the kernels, the step estimate, and the torch studies.
 
 A call stops within eight minutes, and the next goes on from there. Nothing is downloaded. The exit status is
 0 if all is well, 1 if a check failed, and 3 if some are still to run.
@@ -161,7 +161,9 @@ def main(arguments: Sequence[str]) -> int:
     known = [*KERNEL_CHECKS, "steps", *studies.sizes()]
     parser = argparse.ArgumentParser(prog="run.py gpu", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all of: {', '.join(known)}")
-    parser.add_argument("--gpu", help="the profile to score: a shipped name or a file; by default by its name")
+    parser.add_argument(
+        "--gpu", help="the profile to score: a shipped name or a file; by default by its name"
+    )
     parser.add_argument("--out", type=Path, default=ROOT / "results/gpu", help="where results are kept")
     parser.add_argument("--minutes", type=float, default=7.5, help="when this call stops (7.5)")
     parser.add_argument("--again", action="store_true", help="forget these checks' results, and start over")
@@ -181,7 +183,9 @@ def main(arguments: Sequence[str]) -> int:
         profile = ""
         if set(names) - set(KERNEL_CHECKS):
             load_gpu(profile := given.gpu or parts.profile_named(torch.cuda.get_device_name()))
-        subject = f"{torch.cuda.get_device_name()}, torch {torch.__version__}, profile {given.gpu or 'by name'}"
+        subject = (
+            f"{torch.cuda.get_device_name()}, torch {torch.__version__}, profile {given.gpu or 'by name'}"
+        )
         parts.prepare(folder, subject, names if given.again else ())
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -24,7 +24,9 @@ def profile_named(device_name: str) -> str:
     words = {*re.findall(r"[a-z0-9]+", device_name.lower()), "sxm"}
     matches = [name for name in shipped_gpus() if set(name.split("-")) <= words]
     if not matches or "laptop" in words:
-        raise InputError(f"no profile is shipped for {device_name}. Run `hwbed measure`, and give --gpu its gpu.yaml.")
+        raise InputError(
+            f"no profile is shipped for {device_name}. Run `hwbed measure`, and give --gpu its gpu.yaml."
+        )
     return max(matches, key=lambda name: len(set(name.split("-")) - {"sxm"}))
 
 
@@ -90,7 +92,8 @@ def report(names: Sequence[str], folder: Path) -> int:
         if f"measured_{unit}" in steps:
             errors = 100 * (steps[f"estimated_{unit}"] / steps[f"measured_{unit}"] - 1)
             steps[f"{what}_error_percent"] = errors
-            print(f"The estimate's median miss in {what} is {errors.abs().median():.0f}%, on {errors.count()} steps.")
+            miss = errors.abs().median()
+            print(f"The estimate's median miss in {what} is {miss:.0f}%, on {errors.count()} steps.")
     if len(steps):
         steps.to_csv(folder / "steps.csv", index=False)
         print(f"Each step's estimate and measurement are in {folder / 'steps.csv'}.")

@@ -16,7 +16,9 @@ def _llama(folder: Path) -> None:
     made = Tokenizer(models.BPE())
     made.pre_tokenizer, made.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    made.train([str(TEXT)], trainers.BpeTrainer(vocab_size=1024, initial_alphabet=alphabet, show_progress=False))
+    made.train(
+        [str(TEXT)], trainers.BpeTrainer(vocab_size=1024, initial_alphabet=alphabet, show_progress=False)
+    )
     transformers.PreTrainedTokenizerFast(tokenizer_object=made).save_pretrained(folder)
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
     config = transformers.LlamaConfig(**sizes, vocab_size=1024, initializer_range=0.1)

@@ -13,7 +13,12 @@ from hwbed.sim.calibration.eager import median_seconds
 _WARM_UPS, _ROUNDS = 3, 7
 _LLAMA = {  # Llama-3.2-1B's shape
     **{"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16},
-    **{"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256, "tie_word_embeddings": True},
+    **{
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "vocab_size": 128256,
+        "tie_word_embeddings": True,
+    },
 }
 
 

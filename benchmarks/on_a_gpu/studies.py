@@ -66,7 +66,9 @@ def check_study(name: str, folder: Path, profile: str) -> dict[str, Any]:
     runs = {}
     for device in ("cuda", "cpu"):
         view = {"check": True, "profile": profile} if device == "cuda" else {"check": False}
-        shared = {} if name in _WITHOUT_A_VIEW else {"repeats": REPEATS, "hardware": view | {"gpus": [profile]}}
+        shared = (
+            {} if name in _WITHOUT_A_VIEW else {"repeats": REPEATS, "hardware": view | {"gpus": [profile]}}
+        )
         runs[device] = hwbed.run(name, overrides=overrides | shared, out=folder / device, device=device)
     figures = compare(runs["cpu"].summary, runs["cuda"].summary)
     figures.to_csv(folder / "comparison.csv", index=False)

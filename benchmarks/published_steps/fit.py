@@ -40,7 +40,9 @@ class Case:
         if step.row["gpu"] not in devices:
             devices[step.row["gpu"]] = Device.of(step.gpu)
         self.device = devices[step.row["gpu"]]
-        self.peak_bytes = sum(peak_of(step.operations, self.layout, bf16=False, compiled=self.compiled).values())
+        self.peak_bytes = sum(
+            peak_of(step.operations, self.layout, bf16=False, compiled=self.compiled).values()
+        )
 
     def parts(self, constants: Constants) -> Parts:
         return self.timeline.parts(self.device, self.layout, constants)
@@ -54,7 +56,9 @@ class Case:
         here = self.miss(used)
         return np.array(
             [
-                (self.miss({**used, name: value * np.exp(_NUDGE)}) - here) / _NUDGE if name in used.seen else 0
+                (self.miss({**used, name: value * np.exp(_NUDGE)}) - here) / _NUDGE
+                if name in used.seen
+                else 0
                 for name, value in used.items()
             ]
         )

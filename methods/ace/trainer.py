@@ -120,22 +120,24 @@ class Trainer:
         if self.fell_behind:
             self.canonical.log_z.detach().add_(max(lag - _LAG_AFTER_LIFT, 0))
 
-    def update(self, drawn: list[Trajectories], log_rewards: Floats) -> dict[str, Tensor]:
+    def update(self, drawn: list[Trajectories], log_rewards: Floats) -> dict[str, float]:
         """Take a step, and return what the trace shows of it. A loss that is not finite changes nothing."""
         rewards = self.canonical.tensor(log_rewards)
         if not self.optimizer.state:
             self._start_log_z(drawn, rewards)
+        self.best_log_reward = max(self.best_log_reward, float(log_rewards.max()))
         with torch.enable_grad():
-            total, figures = self.losses(drawn, rewards)
-        if not total.detach().float().isfinite():
-            raise InputError(
-                f"the loss is {total.item():.3g}. Scale `log_reward`, or lower the learning rate."
-            )
+            total, parts = self.losses(drawn, rewards)
+        # One read, since each would wait for the GPU.
+        loss, *values = torch.stack([total.detach(), *parts.values()]).tolist()
+        figures = dict(zip(parts, values, strict=True))
+        if not abs(loss) <= torch.finfo(torch.float32).max:
+            raise InputError(f"the loss is {loss:.3g}. Scale `log_reward`, or lower the learning rate.")
         self.optimizer.zero_grad()
         torch.autograd.backward(total)
         self.optimizer.step()
         if self.recipe.method in LIFTED:
-            self._lift_log_z(figures["lag"].item())
+            self._lift_log_z(figures["lag"])
         figures.pop("lag", None)
         return figures
 
@@ -153,7 +155,6 @@ class Trainer:
         if explorer is None:
             loss = (canonical.log_flow(drawn[0]) - log_rewards).square().mean()
             return loss, {"loss": loss.detach()}
-        self.best_log_reward = max(self.best_log_reward, log_rewards.max().item())
         own, explored = drawn
         half = len(own.objects)
         retraced = self.walker.backward(canonical.backward_logits, explored.objects, self.rng)

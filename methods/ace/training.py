@@ -149,7 +149,7 @@ def train(
                 observed = observe(record.sampler) if observe else {}
                 if not isinstance(observed, Mapping):
                     raise InputError(f"`observe` must return a dict of columns; got {observed!r}.")
-                record.trace({**{name: value.item() for name, value in figures.items()}, **observed})
+                record.trace({**figures, **observed})
             progress(iteration / iterations)
     except InputError as error:
         message = f"training stopped after {space.evaluations:,} evaluations: {error.message}"

@@ -33,6 +33,10 @@ _FIRST_BASE = 0.1
 """The relative rule starts at this share of the first rewards' root mean square."""
 
 
+def _read_unit(policy: "SoftQPolicy", _: object = None) -> None:
+    policy.host_unit = float(policy.unit)
+
+
 class SoftQPolicy(BasePolicy):
     unit: Tensor
     """What an output of 1 is worth in reward, so that the network's outputs stay small. 0 until it is set."""
@@ -58,6 +62,9 @@ class SoftQPolicy(BasePolicy):
         self.online = nn.Sequential(*layers)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.register_buffer("unit", torch.zeros(()))
+        self.host_unit = 0.0
+        """`unit` as a number. Reading the buffer in every pass would wait for the GPU."""
+        self.register_load_state_dict_post_hook(_read_unit)  # type: ignore[no-untyped-call]
         self.bumps, self.temperature = bumps, 1.0
         self._shape = {"net_arch": net_arch, "activation_fn": activation_fn, "bumps": bumps}
         self.weights = list(self.target.parameters()), list(self.online.parameters())
@@ -66,7 +73,7 @@ class SoftQPolicy(BasePolicy):
     def forward(self, observations: PyTorchObs, *, target: bool = False) -> Table | Bumps:
         network = self.target if target else self.online
         outputs = network(self.extract_features(observations, self.extractor))
-        unit = float(self.unit) or 1.0
+        unit = self.host_unit or 1.0
         if not self.squash_output:
             return Table(unit * outputs)
         count = outputs.shape[1] // self.bumps // 2
@@ -148,7 +155,7 @@ class SoftQ(Scheduled, OffPolicyAlgorithm):
         else:
             usual = -get_action_dim(self.action_space)
         self.target_entropy = usual if self.target_entropy == "auto" else float(self.target_entropy)
-        self.log_ent_coef = torch.zeros((), device=self.device, requires_grad=True)
+        self.log_ent_coef = torch.zeros((), device="cpu", requires_grad=True)  # Only the host reads it.
         self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef], self.lr_schedule(1), fused=True)
 
     def _take_coefficient(self, value: Any) -> None:
@@ -175,11 +182,12 @@ class SoftQ(Scheduled, OffPolicyAlgorithm):
         """Take a round of gradient steps on replayed transitions."""
         assert self.replay_buffer
         self._update_learning_rate([self.policy.optimizer, self.ent_coef_optimizer])
-        if not self.policy.unit:
+        if not self.policy.host_unit:
             rewards = self.replay_buffer.sample(1024, env=self._vec_normalize_env).rewards
             self.policy.unit.fill_(float(rewards.square().mean().sqrt()) or 1.0)
+            _read_unit(self.policy)
             if self.scheduler and not self.scheduler.updates:
-                self.scheduler.follow(_FIRST_BASE * float(self.policy.unit))
+                self.scheduler.follow(_FIRST_BASE * self.policy.host_unit)
         if self.scheduler and self.scheduler.is_relative:
             with torch.no_grad():
                 taken, target = self._sides(newest_transitions(self))[1](self.temperature)
@@ -206,7 +214,7 @@ class SoftQ(Scheduled, OffPolicyAlgorithm):
     def _tune(self, values: Table | Bumps, temperature: float) -> None:
         taken = values.at(values.sample(temperature), temperature)
         surprise = (values.soft_value(temperature) - taken) / temperature  # −log π
-        self.log_ent_coef.grad = surprise.mean() - self.target_entropy
+        self.log_ent_coef.grad = (surprise.mean() - self.target_entropy).to(self.log_ent_coef.device)
         self.ent_coef_optimizer.step()
 
     def _update(self, batch: Any) -> None:
@@ -223,7 +231,7 @@ class SoftQ(Scheduled, OffPolicyAlgorithm):
                 scheduler.update(target - taken)
         if self.temperature != old:
             taken, target = sides(self.temperature)
-        loss = nn.functional.smooth_l1_loss(taken, target, beta=float(self.policy.unit))
+        loss = nn.functional.smooth_l1_loss(taken, target, beta=self.policy.host_unit)
         self.policy.optimizer.zero_grad()
         (loss / self.policy.unit).backward()  # type: ignore[no-untyped-call]
         self.policy.optimizer.step()

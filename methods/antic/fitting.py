@@ -90,7 +90,7 @@ class Training:
         exact = 0 if self.frozen else 1  # Rounding the frequencies would shift every phase.
         stored = getattr(torch, self.codec.precision)
         rounded = trained[:exact] + [each.to(stored).float() for each in trained[exact:]]
-        if not all(each.isfinite().all() for each in rounded):
+        if not torch.stack([each.isfinite().all() for each in rounded]).all():
             raise InputError("training diverged, so the frame was not written. Lower the learning rates.")
         return rounded
 

@@ -77,9 +77,10 @@ class KolmogorovFlow:
             left = interval if frame else 0.0
             while left > 0:
                 time = frame * interval - left
-                slope, speed = self._tendency(spectrum, time)
-                steps = left * max(1 / self._max_step, float(speed) * self.size / 3 / _COURANT)
-                if not (speed.isfinite() and steps < _MOST_STEPS_A_FRAME):
+                slope, fastest = self._tendency(spectrum, time)
+                speed = float(fastest)
+                steps = left * max(1 / self._max_step, speed * self.size / 3 / _COURANT)
+                if not (math.isfinite(speed) and steps < _MOST_STEPS_A_FRAME):
                     raise InputError(f"at time {time:g} the flow is too fast to follow. Lower the force.")
                 step = left / math.ceil(steps * (1 - 1e-9))
                 spectrum, left = self._step(spectrum, slope, time, step), left - step

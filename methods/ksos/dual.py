@@ -184,12 +184,12 @@ def solve(dual: Dual, *, tol: float, max_iter: int) -> Solution:
     for iteration in range(max_iter):
         found = dual.solution(point, iteration)
         unsolved = (found.gap >= tol)[:, None]
-        if not unsolved.any():
+        left, rank = torch.stack([unsolved.sum(), (point.spectrum > 0).sum(2).max()]).tolist()
+        if not left:
             return found
         barrier = (point.g * slack).mean(1, keepdim=True) * (1 - step).square().clamp(min=_LEAST_CENTRING)
         barrier = barrier.maximum(tol * point.value[:, None] / (20 * dual.n))  # Less only harms conditioning.
-        top = max(int((point.spectrum > 0).sum(2).max()), 1)
-        dg, da, dslack = (move * unsolved for move in dual.direction(point, slack, barrier, top))
+        dg, da, dslack = (move * unsolved for move in dual.direction(point, slack, barrier, max(rank, 1)))
         longest = _longest_step(point.g, dg)
         point, step = dual.climb(point, dg, da, barrier)
         slack_step = _longest_step(slack, dslack) * step / longest

@@ -127,13 +127,16 @@ def minimize(
 
     def row(step: int, x: Tensor, value: float) -> dict[str, float]:
         margin = domain.margin(x)
+        least, near, pinned = torch.stack(
+            [margin.min(), (margin < NEAR).sum(), (margin < _PINNED).sum()]
+        ).tolist()
         return {
             "step": step,
             "time": time if step_size is None else step * step_size,
             "value": value,
-            "least_margin": float(margin.min()),
-            "near_boundary": int((margin < NEAR).sum()) / len(x),
-            "on_boundary": int((margin < _PINNED).sum()) / len(x),
+            "least_margin": least,
+            "near_boundary": near / len(x),
+            "on_boundary": pinned / len(x),
         }
 
     x, normal = _start(domain, particles, generator), gaussians(generator)
@@ -141,7 +144,7 @@ def minimize(
         value, gradient = evaluate(functional, x)
     except Exception as error:
         raise InputError(f"at the first particles, {_cause(error)}") from error
-    rows, step, reversed_share = [], 0, 0.0
+    rows, step, reversals = [], 0, x.new_zeros(())
     sizer = StepSizer(functional, domain, scheme, temperature, normal)
     size, time = step_size or math.nan, 0.0
     try:
@@ -155,11 +158,10 @@ def minimize(
                 break
             if step_size is None and step % _STEPS_AT_ONE_SIZE == 0:
                 size = sizer.next_size(x, gradient, size if step else None)
-            moved = advance(domain, scheme, x, gradient, size, temperature * size, normal)
-            before, (value, gradient) = gradient, evaluate(functional, moved)
+            before, heat = gradient, temperature * size
+            moved, value, gradient = advance(functional, domain, scheme, x, gradient, size, heat, normal)
             if 0 < steps - _JUDGED_STEPS <= step:
-                reversals = int(((before * gradient).flatten(1).sum(1) < 0).sum())
-                reversed_share += reversals / len(x) / _JUDGED_STEPS
+                reversals += ((before * gradient).flatten(1).sum(1) < 0).sum()
             x, step, time = moved, step + 1, time + size
     except Exception as error:
         if not rows or rows[-1]["step"] != step:
@@ -167,6 +169,7 @@ def minimize(
         stopped = RunStopped(f"after {step:,} steps, {_cause(error)} This error's `run` has those steps.")
         stopped.run = Run(x, pd.DataFrame(rows), size)
         raise stopped from error
+    reversed_share = float(reversals) / len(x) / _JUDGED_STEPS
     if scheme == "euler" and temperature and (trapped := rows[-1]["on_boundary"]) > TRAPPED_SHARE:
         message = f"The Euler step has trapped {trapped:.1%} of the particles on the boundary of {domain}"
         warnings.warn(f"{message}, so their law is wrong. Use scheme='stable'.", StepWarning, stacklevel=2)

@@ -12,8 +12,8 @@ from hwbed.methods.mmfld.domain import Domain, Normal
 Functional = Callable[[Tensor], Tensor]
 
 
-def evaluate(functional: Functional, particles: Tensor) -> tuple[float, Tensor]:
-    """Return F and its gradient in the particles. N times that is the first variation's gradient."""
+def _differentiated(functional: Functional, particles: Tensor) -> tuple[list[Tensor], Tensor]:
+    """Return F and its gradient's squared norm, which are still on the device, and the gradient."""
     with torch.enable_grad():
         leaf = particles.detach().requires_grad_()
         value = functional(leaf)
@@ -33,18 +33,38 @@ def evaluate(functional: Functional, particles: Tensor) -> tuple[float, Tensor]:
         )
     gradient = gradient.contiguous()
     flat = gradient.flatten()
-    number, size = torch.stack([value.detach().reshape(()).to(flat), flat @ flat]).tolist()
+    return [value.detach().reshape(()).to(flat), flat @ flat], gradient
+
+
+def _require_finite(number: float, size: float) -> None:
     if not math.isfinite(number):
         raise InputError(f"the functional is {number}. It must be finite everywhere inside the domain.")
     if not math.isfinite(size):
         raise InputError("the functional's gradient is NaN or overflows. Look for a root or a division at 0.")
+
+
+def evaluate(functional: Functional, particles: Tensor) -> tuple[float, Tensor]:
+    """Return F and its gradient in the particles. N times that is the first variation's gradient."""
+    figures, gradient = _differentiated(functional, particles)
+    number, size = torch.stack(figures).tolist()
+    _require_finite(number, size)
     return number, gradient
 
 
 def advance(
-    domain: Domain, scheme: str, x: Tensor, gradient: Tensor, step_size: float, heat: float, normal: Normal
-) -> Tensor:
-    """Return the next particles, checked to be strictly inside. `heat` is λη."""
+    functional: Functional,
+    domain: Domain,
+    scheme: str,
+    x: Tensor,
+    gradient: Tensor,
+    step_size: float,
+    heat: float,
+    normal: Normal,
+) -> tuple[Tensor, float, Tensor]:
+    """Return the next particles, checked to be strictly inside, with F and its gradient. `heat` is λη.
+
+    All the checks share one wait for the GPU. Until then, the functional is kept from particles outside.
+    """
     push = gradient * (-step_size * len(x))
     if scheme == "stable":
         moved = domain._stable_step(x, push, heat, normal)
@@ -54,7 +74,10 @@ def advance(
     else:
         moved = domain._project(push.add_(x).add_(normal(x.shape), alpha=math.sqrt(2 * heat)))
     moved = domain._inset(moved).contiguous()
-    if not (inside := domain.contains(moved)).all():
-        lost = int((~inside).sum())
-        raise InputError(f"{lost:,} of {len(x):,} particles would leave {domain}. Lower step_size.")
-    return moved
+    outside = (~domain.contains(moved)).sum()
+    figures, gradient = _differentiated(functional, torch.where(outside == 0, moved, x))
+    lost, number, size = torch.stack([outside.to(gradient), *figures]).tolist()
+    if lost:
+        raise InputError(f"{lost:,.0f} of {len(x):,} particles would leave {domain}. Lower step_size.")
+    _require_finite(number, size)
+    return moved, number, gradient

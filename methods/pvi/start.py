@@ -70,10 +70,11 @@ class _Posterior:
         def loss(step: Floats) -> tuple[float, Floats]:
             point = origin + factor @ origin.new_tensor(step)
             value, gradient = self.at(point[None])
-            tried.append((float(value), point))
+            reached, *slope = torch.cat([value, -gradient[0] @ factor]).tolist()
+            tried.append((reached, point))
             # A finite wall lets the line search back away from an overflow.
-            drop = height - float(value) if value.isfinite() else abs(height) + 1e3
-            return drop, (-gradient[0] @ factor).cpu().numpy()
+            drop = height - reached if np.isfinite(reached) else abs(height) + 1e3
+            return drop, np.array(slope)
 
         minimize(loss, np.zeros(len(origin)), jac=True, method="L-BFGS-B", tol=1e-5, options={"maxfun": 100})
         return max(tried, key=lambda each: each[0])[1]

@@ -65,7 +65,8 @@ class CompositionStream(nn.Module):
     def forward(self, graph: Graph) -> Tensor:
         """Return each atom's element's token, as [atoms, width]."""
         pairs = graph.structures * ELEMENTS + graph.numbers
-        counts = torch.bincount(pairs, minlength=len(graph.sizes) * ELEMENTS).view(-1, ELEMENTS)
+        counts = pairs.new_zeros(len(graph.sizes), ELEMENTS)  # bincount would wait for the GPU.
+        counts.view(-1).index_add_(0, pairs, torch.ones_like(pairs))
         counts, elements = counts.topk(int((counts > 0).sum(1).max()))  # Padding has the count 0.
         tokens = self._tokens(elements, self._weights(counts, graph).log())
         slots = (elements[graph.structures] == graph.numbers[:, None]).int().argmax(1)

@@ -85,8 +85,9 @@ class _Objective(nn.Module):
         view, noise, masked = corrupted(clean, plan, self.rng)
         features = self.model._features(view)
         denoise = (self._noise(features, view) - noise).square().sum(1).mean()
-        logits, elements = self.element(features[masked]), clean.numbers[masked]
-        mask = nn.functional.cross_entropy(logits, elements, reduction="sum") / masked.sum().clamp(min=1)
+        hidden = masked.nonzero()[:, 0]
+        logits, elements = self.element(features[hidden]), clean.numbers[hidden]
+        mask = nn.functional.cross_entropy(logits, elements, reduction="sum") / max(len(hidden), 1)
         jepa = (self._jepa(self.atom(features)) + self._jepa(self.structure(view.mean_atoms(features)))) / 2
         loss = plan.denoise_weight * denoise + plan.mask_weight * mask + plan.jepa_weight * jepa
         unlearned = noise.square().sum(1).mean()

@@ -20,7 +20,7 @@ def largest_batch(
     record: Callable[[int], pd.DataFrame],
     gpu: str | Path | Gpu,
     *,
-    most: int = 2**20,
+    most: int = 2**24,
     bf16: bool = False,
     compiled: bool = False,
     gpus: int = 1,

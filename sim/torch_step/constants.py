@@ -73,7 +73,7 @@ PASSES = {
     "fused": 1.0,
 }
 """A family's traffic over that of reading each input and writing each result once. The longest name
-that is part of the family's applies. `transposes` are those that cuDNN makes of images with channels first."""
+that is part of the family's applies. `transposes` are cuDNN's, of images with their channels first."""
 
 PRIORS: Constants = {
     **{f"share.{name}": value for name, value in TENSOR_CORE_SHARES.items()},

@@ -28,7 +28,7 @@ WAITS = READS | {
 TAKE_ONLY_A_SHAPE = {"view_as", "expand_as", "reshape_as", "_has_compatible_shallow_copy_type", "__set__"}
 TAKE_NO_HOST_SCALAR = {"cat", "stack", "hstack", "vstack", "concatenate"}
 MOVES = {"to", "cuda", "cpu", "type_as"}
-PASSED_OVER = {"device", "_parse_to", "backward", "register_hook", "__hash__", "__len__", "size", "dim"}
+PASSED_OVER = {"device", "backward", "register_hook", "__hash__", "__len__", "size", "dim"}
 
 
 def _holder(tensor):
@@ -112,7 +112,9 @@ class StandIn(TorchFunctionMode):
         if placed and not wanted:
             self._wait()
         layout = kwargs.get("memory_format", torch.preserve_format)
-        moved = tensor.to(dtype=dtype, copy=placed != wanted or kwargs.get("copy", False), memory_format=layout)
+        moved = tensor.to(
+            dtype=dtype, copy=placed != wanted or kwargs.get("copy", False), memory_format=layout
+        )
         return _place(moved) if wanted else moved
 
     def _check(self, name, args, tensors, placed):
@@ -135,15 +137,25 @@ class StandIn(TorchFunctionMode):
         elif name not in TAKE_NO_HOST_SCALAR and (placed[0] or not name.endswith("_") or name.endswith("__")):
             on_host = [each for each in on_host if each.ndim]
         if on_host:
-            raise RuntimeError(f"{name}: expected all tensors to be on the same device, but found cuda:0 and cpu")
+            raise RuntimeError(
+                f"{name}: expected all tensors to be on the same device, but found cuda:0 and cpu"
+            )
         repeats = name == "repeat_interleave" and len(tensors) > 1
-        if name in WAITS or repeats or (name == "where" and len(args) == 1) or (name == "copy_" and not placed[0]):
+        if (
+            name in WAITS
+            or repeats
+            or (name == "where" and len(args) == 1)
+            or (name == "copy_" and not placed[0])
+        ):
             self._wait()
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name == "__get__":
             return self._attribute(func, args[0])
+        if name == "_parse_to":  # as in `module.to(tensor)`
+            device, *others = func(*args, **kwargs)
+            return CUDA if any(map(is_placed, _tensors(args))) else device, *others
         if name in PASSED_OVER:
             return func(*args, **kwargs)
         if name in MOVES and (moved := self._move(name, args[0], args[1:], kwargs)) is not None:
@@ -166,8 +178,14 @@ class StandIn(TorchFunctionMode):
         self.operations += on_device
         if not on_device:
             return result
-        for tensor in _tensors([result]):  # `broadcast_tensors`, for one, returns views of the host's scalars.
-            if not any(_holder(tensor) is _holder(each) for each, there in zip(tensors, placed, strict=True) if not there):
+        for tensor in _tensors(
+            [result]
+        ):  # `broadcast_tensors`, for one, returns views of the host's scalars.
+            if not any(
+                _holder(tensor) is _holder(each)
+                for each, there in zip(tensors, placed, strict=True)
+                if not there
+            ):
                 _place(tensor)
         return result
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hwbed.core.study import Context
 from hwbed.methods.mmfld.domain import Domain, gaussians
-from hwbed.methods.mmfld.schemes import Functional, advance, evaluate
+from hwbed.methods.mmfld.schemes import Functional, advance
 from hwbed.methods.mmfld.study import own, problems, training
 from hwbed.methods.mmfld.study.cells import compared_problems
 from hwbed.methods.mmfld.study.settings import Mmfld
@@ -61,9 +61,8 @@ def jobs(settings: Mmfld, context: Context) -> Jobs:
     def stepping(scheme: str, count: int) -> Call:
         normal = gaussians(torch_generator(context, "steps"))
         x = run.domain._inset(run.domain._uniform(count, normal))
-        return Call(
-            lambda: advance(run.domain, scheme, x, evaluate(run.functional, x)[1], 0.003, 0.0003, normal)
-        )
+        gradient = x.new_zeros(x.shape)
+        return Call(lambda: advance(run.functional, run.domain, scheme, x, gradient, 0.003, 0.0003, normal))
 
     terms = Terms(
         method="MMFLD",

@@ -47,8 +47,8 @@ class Broken(Abrupt):
 """
 
 
-def run(scenario, overrides, runner=partial(hwbed.run, device="cpu")):
-    results = runner(scenario, overrides=TINY | overrides)
+def run(scenario, overrides, runner=None):
+    results = (runner or partial(hwbed.run, device="cpu"))(scenario, overrides=TINY | overrides)
     assert results.ok, results.failures
     return results
 
@@ -71,7 +71,9 @@ def own(files, **changes):
 
 
 def test_the_quick_scenario(run_on_cuda):
-    results = run("triforces", {"generated": GENERATED, "sizes": [4, 6], "control.arms": ["baseline"]}, run_on_cuda)
+    results = run(
+        "triforces", {"generated": GENERATED, "sizes": [4, 6], "control.arms": ["baseline"]}, run_on_cuda
+    )
     assert {"learning_curves", "probes", "pretraining"} < {chart.name for chart in results.charts}
     assert "not DFT" in results.conclusion and len(results.overview["learning_curves"]) == 2 * (7 * 2 + 1)
     assert "probe better than no rival" in results.conclusion  # One seed shows nothing.

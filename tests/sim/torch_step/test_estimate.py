@@ -58,7 +58,9 @@ def test_each_bound_by_hand(round_constants):
     product = sim.record_operations(lambda: square @ square)
     estimate = sim.estimate_step(product, round_gpu())
     assert (estimate.bound_by, estimate.seconds) == ("compute", pytest.approx(flops / 1e13 + moved + 14e-6))
-    assert sim.estimate_step(product, round_gpu(), bf16=True).seconds == pytest.approx(flops / 1e14 + moved / 2 + 14e-6)
+    assert sim.estimate_step(product, round_gpu(), bf16=True).seconds == pytest.approx(
+        flops / 1e14 + moved / 2 + 14e-6
+    )
     estimate = sim.estimate_step(sim.record_operations(long.neg), round_gpu())
     assert (estimate.bound_by, estimate.seconds) == ("memory", pytest.approx(8e-3 + 12e-6))
     estimate = sim.estimate_step(sim.record_operations(lambda: [-few for _ in range(100)]), round_gpu())
@@ -161,7 +163,7 @@ def test_each_sharding_moves_and_holds_what_zero_says(sharding, passes, held, ro
     found = sim.estimate_step(training(1), round_gpu(), gpus=8, sharding=sharding)
     ring_s = passes * WEIGHT_BYTES * 7 / 8 / 100e9
     assert found.bound_by == "communication"
-    assert ring_s - 2.5e-3 < found.communication_s < ring_s + 0.3e-3
+    assert ring_s - found.compute_s - found.memory_s < found.communication_s < ring_s + 0.3e-3
     assert found.peak_bytes == pytest.approx(held * WEIGHT_BYTES, rel=0.01)
 
 

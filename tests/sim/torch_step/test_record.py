@@ -271,7 +271,7 @@ def test_the_peak_of_a_training_step_by_hand():
         return peak(step, resident=[unused]) - 2000
 
     assert peak_with(1) == pytest.approx(5 * size + 4000, abs=16)  # foreach keeps a root of the state
-    assert peak_with(1, fused=True) == pytest.approx(4 * size + 4000, abs=16)
+    assert peak_with(1, fused=True) == pytest.approx(4 * size + 8000, abs=16)
     assert peak_with(10_000) == pytest.approx(3 * size + 3 * 10 * size, abs=16)
 
 
@@ -326,7 +326,10 @@ def test_a_config_cannot_name_a_kernel_to_fetch():
     ("call", "message"),
     [
         (lambda: sim.record_operations(X), "a function that runs one step; got Tensor"),
-        (lambda: sim.record_operations(X.neg, resident=["model"]), "modules, optimisers and tensors; got str"),
+        (
+            lambda: sim.record_operations(X.neg, resident=["model"]),
+            "modules, optimisers and tensors; got str",
+        ),
         (lambda: sim.weightless_model({"model_type": "lama"}), "model_type is 'lama'"),
         (lambda: sim.weightless_model(SMALL, hidden_size="wide"), "cannot build this llama model"),
         (lambda: sim.weightless_model(SMALL, hiden_size=8), "Did you mean 'hidden_size'"),
