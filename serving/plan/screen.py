@@ -29,7 +29,7 @@ def _windows(traffic: Traffic, learns: bool) -> list[Traffic]:
         return [traffic[: max(size, len(traffic) // 6)]]
     tokens = np.cumsum(traffic.input_tokens + traffic.output_tokens, dtype=float)
     pace = (tokens[size:] - tokens[:-size]) / (traffic.arrival_s[size:] - traffic.arrival_s[:-size] + 1e-9)
-    windows = []
+    windows: list[Traffic] = []
     while len(windows) < min(_MOST_TRIED, len(traffic) // (2 * size)) and pace.max() > 0:
         start = int(pace.argmax())
         windows.append(traffic[start : start + size])
@@ -87,7 +87,7 @@ class Screen:
         if (key := (sameness(candidate), level)) not in self._answers:
             limits = self._trials.limits
             ways = {True: (worse_by(least_bands.throughput, level), limits)}
-            ways |= {False: (1.0, tightened(limits, least_bands, level))} if level > EVEN else {}
+            ways |= {False: (1.0, tightened(limits, least_bands, level))} if level >= EVEN else {}
             self._answers[key] = False
             for is_slower in sorted(ways, key=lambda each: each != self._slower_missed_last):
                 if (batch := self._missing_batch(candidate, *ways[is_slower])) is not None:
