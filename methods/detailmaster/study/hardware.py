@@ -6,6 +6,7 @@ from itertools import count
 
 import numpy as np
 
+from hwbed.core.io.code_setting import Code
 from hwbed.core.study import Context
 from hwbed.methods.detailmaster import questions
 from hwbed.methods.detailmaster.items import Item
@@ -38,9 +39,8 @@ def jobs(settings: DetailMaster, context: Context) -> Jobs:
     rows = min(max(math.ceil(asked / max(views, 1)), 1), settings.judge.batch_size)
     models = inputs.models(settings.model_copy(update={"matcher": None}), context.device)
     picture, shades, judge = random_scenes(1, 4, 0)[0].picture(), count(), models["judge"]
-    resident = [
-        each._model for each in models.values() if hasattr(getattr(each, "_model", None), "parameters")
-    ]
+    is_own = any(isinstance(each.model, Code) for each in (settings.judge, settings.detector))
+    resident = [] if is_own else [judge._model, models["detector"]._model]
     texts = [questions.attribute(item) for item in pictures[0]]
 
     def asking(tokens: int, batch: int) -> Call:

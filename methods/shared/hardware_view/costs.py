@@ -35,8 +35,9 @@ def record(step: Step, terms: Terms, device: str) -> Recorded:
 
     def at(batch: int) -> pd.DataFrame:
         call = step.build(batch)
-        # With real tensors, the first call also fills caches, which a job does once.
-        return record_operations(call.run, warm_up=device != "meta", resident=call.resident)
+        if device != "meta":
+            call.run()  # The first call also fills caches, which a job does once.
+        return record_operations(call.run, resident=call.resident)
 
     operations = at(terms.batch)
     if step.grows != "in size":

@@ -68,7 +68,7 @@ def _lines(overheads: Axes, prices: Axes, payoff: Payoff, crossover: pd.DataFram
 
 def figure_of(payoff: Payoff, crossover: pd.DataFrame) -> Figure:
     is_priced, height = bool(payoff.jobs["price"].notna().any()), 0.9 + 0.3 * len(payoff.jobs)
-    if crossover.empty:
+    if crossover["batch"].nunique() < 2:
         figure = Figure(figsize=(7.6, height + 0.3), layout="constrained")
         _bars(figure.subplots(), payoff, is_priced)
         return figure

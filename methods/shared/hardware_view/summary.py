@@ -16,7 +16,7 @@ from hwbed.methods.shared.hardware_view.jobs import Terms
 from hwbed.methods.shared.hardware_view.payoff import Payoff, crossover_sentences, gain_claim, priced
 from hwbed.methods.shared.hardware_view.stored import FINDING, RECORD, StoredExperiment
 
-NO_TENSOR_WORK = "No GPU pays off for this method: it does no tensor work, so run it on a CPU."
+NO_TENSOR_WORK = "No GPU pays off here: the method does no tensor work, so run it on a CPU."
 _BASES: dict[str, Basis] = {
     **dict.fromkeys(("payoff", "crossover", "hardware_view"), "estimated"),
     "hardware_view_check": "estimated against measured",
@@ -135,12 +135,16 @@ def stored_summary(stored: StoredExperiment) -> Summary:
 
 
 def without_gpu(summary: Summary) -> Summary:
-    return replace(summary, headline=NO_TENSOR_WORK, card={FINDING: summary.headline})
+    return replace(
+        summary, headline=NO_TENSOR_WORK, card={FINDING: summary.headline} if summary.headline else {}
+    )
 
 
 def with_hardware_view(summary: Summary, views: Sequence[Outcome]) -> Summary:
     from hwbed.methods.shared.hardware_view.figure import CAPTION, figure_of
 
+    if not any(view.result.details["jobs"]["seconds"].any() for view in views):  # as with a remote judge
+        return without_gpu(summary)
     payoffs = [_payoff(view, summary.claims) for view in views]
     pairs, first, payoff = list(zip(views, payoffs, strict=True)), views[0], payoffs[0]
     tables = under_swept((view.swept, _tables(view, each)) for view, each in pairs)

@@ -77,7 +77,7 @@ def test_the_full_scenario():
     smaller = {"grid.side": 3, "grid.exact_states": 81, "bits.length": 24, "knapsack.items": 9}
     results = hwbed.run("ace-full", overrides=VIEW | overrides | smaller, device="cpu")
     assert results.ok, results.failures
-    assert "3×3×3×3 grid" in results.conclusion and results.conclusion.count("the tempered explorer") == 3
+    assert "3×3×3×3 grid" in results.conclusion and results.conclusion.count("(the tempered explorer") == 3
 
 
 def test_your_environment_runs_alone_and_its_sampler_loads(own, tmp_path):

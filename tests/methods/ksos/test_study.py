@@ -10,7 +10,7 @@ import pytest
 
 import hwbed
 from hwbed.methods.ksos import conformal, tuning
-from hwbed.methods.ksos.study import arms, cells, claims, measures, rivals
+from hwbed.methods.ksos.study import arms, cells, claims, hardware, measures, rivals
 from hwbed.methods.ksos.study.problems import Problem
 
 TINY = {
@@ -32,7 +32,8 @@ def quickly(monkeypatch, request):
     monkeypatch.setattr(rivals, "_LEAF_SIZES", (10, 40))
     monkeypatch.setattr(tuning, "_MAX_ITER", 1)
     if "quick" not in request.node.name:
-        monkeypatch.setattr(cells, "steps", lambda *_: {"stand-in": lambda: cells.torch.ones(2) + 1})
+        for solver in ("out_of_fold", "fit_bands"):
+            monkeypatch.setattr(hardware, solver, lambda *_, **__: hardware.torch.ones(2) + 1)
 
 
 @pytest.fixture
