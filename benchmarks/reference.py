@@ -3,7 +3,8 @@
 With no names it does all of it, in the order that they depend on each other. Those in `NEED_DATA` are
 passed over without HWBED_DATA. So are the `-full` scenarios, which are for a GPU.
 
-`views` remakes only the methods' hardware views, from their stored experiments. `views/NAME` does one.
+`views` remakes only the methods' hardware views, from their stored experiments: at the experiment's size,
+and at that of the `-full` scenario. `views/NAME` does one.
 """
 
 import os
@@ -77,6 +78,14 @@ REAL_DATA: dict[str, dict[str, object]] = {
     },
     "trm": {"mismatch.prompts": Path("gsm8k/test.jsonl")},
 }
+# What a `-full` scenario's stored view changes: one point of a sweep, and a model that is not gated.
+FULL_VIEWS: dict[str, dict[str, object]] = {
+    "aes-full": {"task": {"name": "Humanoid-v5", "steps": 1_000_000}, "learner": "sac"},
+    "etf-lora-full": {"model": "llama-3.1-8b"},
+    "fatigue-index-full": {"model": "llama-3.1-8b"},
+    "pearl-full": {"model": "llama-3.1-8b", "epsilon": 8},
+    "trm-full": {"model": "qwen3-0.6b"},
+}
 NEED_DATA = ("profiles", "factors", "steps", "accuracy", "moe-top-k", *REAL_DATA)
 
 
@@ -136,8 +145,8 @@ def remake(name: str) -> bool:
 
 def remake_view(name: str) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
-        stored = overrides(name) | {"hardware.experiment": REFERENCE / name}
-        results = hwbed.run(name, out=scratch, overrides=stored)
+        stored = {"hardware.experiment": REFERENCE / name.removesuffix("-full")}
+        results = hwbed.run(name, out=scratch, overrides=overrides(name) | FULL_VIEWS.get(name, {}) | stored)
         print(f"{name}: {results.headline} {results.conclusion}", *results.failures, sep="\n")
         if not results.ok:
             return False
@@ -147,7 +156,7 @@ def remake_view(name: str) -> bool:
 
 
 def remake_views(names: list[str]) -> int:
-    known = [path.parent.name for path in sorted(REFERENCE.glob("*/hardware_view.csv"))]
+    known = sorted(path.parent.name for path in REFERENCE.glob("*/hardware_view.csv"))
     chosen = known if names == ["views"] else [name.removeprefix("views/") for name in names]
     for name in chosen:
         if name not in known or (name in NEED_DATA and not os.environ.get("HWBED_DATA")):

@@ -1,7 +1,6 @@
 """The hardware view's jobs: scoring pictures by crops and outlines, and asking about each whole picture."""
 
 import math
-from functools import partial
 from itertools import count
 
 import numpy as np
@@ -43,9 +42,9 @@ def jobs(settings: DetailMaster, context: Context) -> Jobs:
     resident = [] if is_own else [judge._model, models["detector"]._model]
     texts = [questions.attribute(item) for item in pictures[0]]
 
-    def asking(tokens: int, batch: int) -> Call:
+    def asking(batch: int) -> Call:
         judge._batch_size = batch
-        return Call(lambda: judge.ask(picture, (texts * batch)[:batch], tokens), resident)
+        return Call(lambda: judge.ask(picture, (texts * batch)[:batch], questions.ANSWER_TOKENS), resident)
 
     def reading(_: int) -> Call:
         def read() -> object:
@@ -58,7 +57,8 @@ def jobs(settings: DetailMaster, context: Context) -> Jobs:
         names = [f"star {number}" for number in range(max(round(characters), 1))]
         return Call(lambda: models["detector"].detect(picture, names), resident)
 
-    total = len(pictures)
+    total, batches = len(pictures), math.ceil(items / settings.judge.batch_size)
+    wide = items / batches  # The baseline's batches are fuller, since all its questions share one view.
     boxes = 0 if rules.boxes == "detector" else math.ceil(characters / rows) * questions.BOX_TOKENS
     answers = total * (max(views, asked / rows) + boxes / questions.ANSWER_TOKENS)
     terms = Terms(
@@ -73,11 +73,11 @@ def jobs(settings: DetailMaster, context: Context) -> Jobs:
         terms,
         [
             Step("reading a view", reading, total * views, total, "not"),
+            Step("a view's questions", asking, method=answers),
             Step(
-                "a batch of questions",
-                partial(asking, questions.ANSWER_TOKENS),
-                answers,
-                total * items / rows,
+                "a picture's questions",
+                lambda batch: asking(math.ceil(batch * wide / rows)),
+                baseline=total * batches,
             ),
             Step("detecting the characters", detecting, method=total, grows="not"),
         ],

@@ -93,8 +93,7 @@ def job_costs(
     return {
         "gpus": _gpus_for(own, terms, gpu),
         "peak_bytes": max(estimate.peak_bytes for estimate in own),
-        **{name: total(name) for name in ("seconds", "low_s", "high_s")},
-        "bound_by": max(("compute", "memory", "launches"), key=lambda part: total(f"{part}_s")),
+        **{name: total(name) for name in ("seconds", "low_s", "high_s", "device_s")},
         "baseline_gpus": _gpus_for([estimate for each, estimate in pairs if each.baseline], terms, gpu),
         "baseline_s": sum(each.baseline * estimate.seconds for each, estimate in pairs),
     }

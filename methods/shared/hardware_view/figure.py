@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -60,6 +61,7 @@ def _lines(overheads: Axes, prices: Axes, payoff: Payoff, crossover: pd.DataFram
     prices.set_ylabel("Price for as much work ($)" if is_priced else "Time for as much work (s)")
     prices.set_title(f"Which GPU is {'cheapest' if is_priced else 'fastest'}")
     plotting.log_scale(prices, "y")
+    prices.yaxis.set_major_formatter(lambda value, _: np.format_float_positional(value, 12, trim="-"))
     for axes in (overheads, prices):
         axes.axvline(terms.batch, color="#555555", linewidth=0.8, linestyle=":")
         axes.set_xlabel(terms.batch_key)

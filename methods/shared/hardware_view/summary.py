@@ -83,10 +83,10 @@ def _sentences(view: Outcome, payoff: Payoff) -> list[str]:
     elif hardware.only and not hardware.experiment and terms.gain:
         sentences.append("For its gain, set hardware.experiment to an earlier run's folder.")
     else:
-        sentences.append(f"The experiment has no claim that compares {terms.method} with {terms.baseline}.")
+        sentences.append("No claim of the experiment compares these two jobs, so no gain is given.")
     sentences += crossover_sentences(payoff, _crossover(view))
-    if payoff.best is not None and payoff.best["bound_by"] == "launches":
-        sentences.append("Python's launches bound this job, so a faster GPU would not shorten it.")
+    if payoff.best is not None and payoff.best["device_s"] < payoff.best["seconds"] / 2:
+        sentences.append("The GPU mostly waits for Python, so a faster one would hardly shorten the job.")
     if (checked := view.result.tables.get("hardware_view_check")) is not None:
         sentences.append(
             f"On this machine the first step's estimate is off by {checked['error_percent'].iloc[0]:+.0f}%."

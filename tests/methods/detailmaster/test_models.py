@@ -197,7 +197,7 @@ def test_the_full_scenario(own, tiny, tmp_path, run_on_cuda):
     assert results.ok and len(list(tmp_path.glob("made/*.png"))) == 2
     assert results.overview["scores"].set_index("kind").at["light", "unscorable"] == 1  # Its words are noise.
     assert any("neither yes nor no" in text for text in results.warnings)
-    assert len(results.overview["hardware_view"]) == 3
+    assert len(results.overview["hardware_view"]) == 4
 
 
 def test_two_folders_are_compared_and_missing_pictures_reported(own, tmp_path):

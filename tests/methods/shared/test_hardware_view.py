@@ -302,7 +302,9 @@ def test_a_loop_that_runs_more_often_grows_by_its_total():
 
 
 @pytest.mark.parametrize(
-    "folder", sorted(ROOT.glob("results/reference/*/hardware_view.csv")), ids=lambda p: p.parent.name
+    "folder",
+    sorted(path for path in ROOT.glob("results/reference/*/payoff.csv") if "-full" not in path.parent.name),
+    ids=lambda p: p.parent.name,
 )
 def test_each_stored_view_has_its_experiments_gain(folder):
     gain = pd.read_csv(folder.with_name("payoff.csv"))["measured_gain"][0]
