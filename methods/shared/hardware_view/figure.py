@@ -26,9 +26,7 @@ def _bars(axes: Axes, payoff: Payoff, is_priced: bool) -> None:
     own, low, high, theirs = (jobs[name].where(jobs["gpus"].notna()) for name in names)
     places = pd.Series(range(len(jobs)))
     band: Any = [own - low, high - own]
-    bars = axes.barh(places - 0.19, own, 0.38, color="#44546a", label=terms.method)
-    for bar, gpus in zip(bars, jobs["gpus"], strict=True):
-        bar.set_alpha(1 if gpus == 1 else 0.55)
+    axes.barh(places - 0.19, own, 0.38, color="#44546a", label=terms.method)
     axes.errorbar(own, places - 0.19, xerr=band, fmt="none", ecolor="black", linewidth=0.8)
     axes.barh(places + 0.19, theirs, 0.38, color="#c4c4c4", label=terms.baseline)
     for place, (_, job) in enumerate(jobs.iterrows()):

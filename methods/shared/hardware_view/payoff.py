@@ -17,6 +17,8 @@ from hwbed.methods.shared.experiment.settings import HardwareView
 from hwbed.methods.shared.hardware_view.jobs import Terms
 
 _HOUR_S = 3600
+_LEAST_SHARE = 1e-4
+_BREAK_EVEN = "Breaks even at a gain worth"
 
 
 def gain_claim(terms: Terms, claims: Iterable[Claim]) -> Claim | None:
@@ -36,18 +38,20 @@ def duration(seconds: float) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{share:,.0%}" if share >= 0.0995 else f"{100 * share:.2g}%" if share >= 1e-4 else "under 0.01%"
+    if share < _LEAST_SHARE:
+        return f"under {_LEAST_SHARE:.2%}"
+    return f"{share:,.0%}" if share >= 0.0995 else f"{100 * share:.2g}%"
 
 
 def against(overhead: float, baseline: str) -> str:
-    """Say what the method costs, as in "12% more than plain LoRA"."""
+    """Say what the method costs, as in "an estimated 12% more than plain LoRA"."""
     if math.isnan(overhead):
         return f"a GPU's time, which {baseline} does not need,"
     if overhead >= 0.995:
-        return f"{plain_number(1 + overhead)} times as much as {baseline}"
-    if not overhead:
-        return f"the same as {baseline}"
-    return f"{percent(abs(overhead))} {'more' if overhead > 0 else 'less'} than {baseline}"
+        return f"an estimated {plain_number(1 + overhead)} times as much as {baseline}"
+    if abs(overhead) < _LEAST_SHARE:
+        return f"about the same as {baseline}"
+    return f"an estimated {percent(abs(overhead))} {'more' if overhead > 0 else 'less'} than {baseline}"
 
 
 def priced(jobs: pd.DataFrame, hardware: HardwareView) -> pd.DataFrame:
@@ -99,25 +103,37 @@ class Payoff:
         return f"pays off if worth +{percent(job['overhead'])}"
 
     def table(self) -> pd.DataFrame:
-        jobs, is_possible = self.jobs, self.jobs["gpus"].notna()
+        """The answer for each GPU. The card has the measured gain's interval."""
+        jobs, costs = self.jobs, self.costs()
         return pd.DataFrame(
             {
                 "gpu": jobs["gpu"],
                 "verdict": [self._verdict(job) for _, job in jobs.iterrows()],
                 "fits": jobs["gpus"] == 1,
-                "peak_gb": jobs["peak_bytes"] / 1e9,
                 "largest_batch": jobs["largest_batch"],
+                "hours": costs["hours"],
+                "dollars": costs["dollars"],
+                "break_even_gain_percent": 100 * jobs["overhead"],
+                "measured_gain": self.gain.measured.partition(" (")[0] if self.gain else "not measured",
+            }
+        )
+
+    def costs(self) -> pd.DataFrame:
+        jobs = self.jobs
+        hours = jobs[["seconds", "low_s", "high_s"]].where(jobs["gpus"].notna(), axis=0) / _HOUR_S
+        return pd.DataFrame(
+            {
+                "gpu": jobs["gpu"],
+                "peak_gb": jobs["peak_bytes"] / 1e9,
                 "gpus": jobs["gpus"].astype("Int64"),
-                "hours": jobs["seconds"].where(is_possible) / _HOUR_S,
-                "low_hours": jobs["low_s"].where(is_possible) / _HOUR_S,
-                "high_hours": jobs["high_s"].where(is_possible) / _HOUR_S,
+                "hours": hours["seconds"],
+                "low_hours": hours["low_s"],
+                "high_hours": hours["high_s"],
                 "dollars": jobs["price"],
                 "low_dollars": jobs["low_price"],
                 "high_dollars": jobs["high_price"],
                 "baseline_hours": jobs["baseline_s"].where(jobs["baseline_gpus"].notna()) / _HOUR_S,
                 "baseline_dollars": jobs["baseline_price"],
-                "break_even_gain_percent": 100 * jobs["overhead"],
-                "measured_gain": self.gain.measured if self.gain else "not measured",
             }
         )
 
@@ -135,16 +151,16 @@ class Payoff:
                 if count > 1
                 else f"does not fit on one {self.jobs['gpu'][0]}"
             )
-            needs = f"it needs {plain_number(self.jobs['peak_bytes'].min() / 1e9)} GB"
+            needs = f"it needs an estimated {plain_number(self.jobs['peak_bytes'].min() / 1e9)} GB"
             split = "" if best is None else f", which {self.place(best)} would hold"
             return fitting(f"{name} {fits}: {needs}{split}.", f"{name} does not fit: {needs}.")
         cost, verdict = against(best["overhead"], self.terms.baseline), self.gain and self.gain.verdict
         if verdict == "holds" and best["overhead"] <= self.hardware.worth:
-            opening = f"{name} pays off: it has a clear gain, and costs {cost}"
+            opening = f"{name} pays off: a clear gain, for {cost}"
         elif verdict == "holds":
             opening = f"{name} pays off if its gain is worth paying {cost}"
         elif verdict == "fails":
-            opening = f"{name} does not pay off: it fails its test, and costs {cost}"
+            opening = f"{name} does not pay off: it fails its test, for {cost}"
         elif verdict == "inconclusive":
             opening = f"{name} is not shown to pay off: no clear gain, for {cost}"
         else:
@@ -164,15 +180,12 @@ class Payoff:
             if not math.isnan(best["price"]):
                 low, high = (dollars(best[name]) for name in ("low_price", "high_price"))
                 rate = "an example rate" if self.is_example(best) else "your rate"
-                card[f"Price, at {rate}"] = f"{dollars(best['price'])} ({low} to {high})"
+                card[f"Price, estimated at {rate}"] = f"{dollars(best['price'])} ({low} to {high})"
             overhead = best["overhead"]
-            card["Breaks even at a gain worth"] = (
-                percent(overhead)
-                if overhead > 0
-                else "nothing: it costs no more"
-                if overhead <= 0
-                else "its price"
-            )
+            if overhead <= 0:
+                card[_BREAK_EVEN] = "nothing: it costs no more"
+            else:
+                card[_BREAK_EVEN] = "its price" if math.isnan(overhead) else percent(overhead)
         return card | {"Measured gain": self.gain.measured.partition(";")[0] if self.gain else "not measured"}
 
 

@@ -18,7 +18,7 @@ from hwbed.methods.shared.hardware_view.stored import FINDING, RECORD, StoredExp
 
 NO_TENSOR_WORK = "No GPU pays off here: the method does no tensor work, so run it on a CPU."
 _BASES: dict[str, Basis] = {
-    **dict.fromkeys(("payoff", "crossover", "hardware_view"), "estimated"),
+    **dict.fromkeys(("payoff", "job_costs", "crossover", "hardware_view"), "estimated"),
     "hardware_view_check": "estimated against measured",
 }
 _PARTS = ["compute_ms", "memory_ms", "launches_ms"]
@@ -59,6 +59,7 @@ def _crossover(view: Outcome) -> pd.DataFrame:
 def _tables(view: Outcome, payoff: Payoff) -> dict[str, pd.DataFrame]:
     tables = {
         "payoff": payoff.table(),
+        "job_costs": payoff.costs(),
         "hardware_view": view.result.tables["hardware_view"].drop(columns=_PARTS),
     }
     if len(curves := _crossover(view)):
@@ -156,7 +157,7 @@ def with_hardware_view(summary: Summary, views: Sequence[Outcome]) -> Summary:
         card=payoff.card() | ({FINDING: summary.headline} if summary.headline else {}),
         conclusion=" ".join([summary.conclusion, *_sentences(first, payoff)]).strip(),
         charts=[chart, *summary.charts],
-        tables={"payoff": tables.pop("payoff"), **summary.tables, **tables},
+        tables={"payoff": tables["payoff"], "job_costs": tables["job_costs"], **summary.tables, **tables},
         bases={**summary.bases, **_BASES},
         warnings=[
             *summary.warnings,

@@ -159,7 +159,10 @@ class LanguageModel:
 
             from hwbed.sim.torch_step.models import weightless_model
 
-            return weightless_model(self.config().to_dict(), getattr(torch, dtype)).eval()
+            model = weightless_model(self.config().to_dict(), getattr(torch, dtype))
+            if dtype == "float32":  # torch groups experts' products only in bfloat16, and otherwise loops.
+                model.set_experts_implementation("eager")
+            return model.eval()
         with self._loading() as transformers:
             model = load_weights(transformers.AutoModelForCausalLM, self.source, dtype, **options)
         return model.to(device).eval()

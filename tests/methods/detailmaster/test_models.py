@@ -200,6 +200,20 @@ def test_the_full_scenario(own, tiny, tmp_path, run_on_cuda):
     assert len(results.overview["hardware_view"]) == 4
 
 
+def test_the_papers_judge_is_priced_without_weights(tiny, monkeypatch):
+    loaded, (judge, processor) = pretrained.Pretrained.with_processor, parts.qwen()
+    hollow = hwbed.sim.weightless(lambda: type(judge)(judge.config)).eval(), processor
+    monkeypatch.setattr(
+        pretrained.Pretrained,
+        "with_processor",
+        lambda self, kind, *rest: loaded(self, kind, *rest) if "Owl" in kind else hollow,
+    )
+    models = {"judge": str(tiny.smolvlm), "detector": str(tiny.owlvit), "rules.boxes": "similarity"}
+    results = hwbed.run("detailmaster", overrides=models | {"hardware": {"only": True, "gpus": ["l40s"]}})
+    assert results.ok, results.record["tracebacks"]
+    assert results.overview["payoff"]["break_even_gain_percent"][0] > 100  # It also writes each box.
+
+
 def test_two_folders_are_compared_and_missing_pictures_reported(own, tmp_path):
     made, images = scenes.random_scenes(11, 2, 0), ["worse", "better"]
     looks = [[{"scene_attribute": "light", "content": scenes.LOOKS["light"][0]}]] * 11

@@ -4,6 +4,7 @@ from functools import partial
 
 import pandas as pd
 import pytest
+import tiny_models
 import torch
 from checkout import ROOT
 
@@ -16,6 +17,7 @@ from hwbed.methods.shared.experiment.study import workload_study
 from hwbed.methods.shared.hardware_view import costs, figure
 from hwbed.methods.shared.hardware_view.jobs import Call, Costing, Jobs, Step, Terms
 from hwbed.methods.shared.hardware_view.payoff import Payoff, crossings, priced
+from hwbed.methods.shared.language.model import LanguageModel
 from hwbed.methods.shared.language.steps import Generation
 from hwbed.sim.torch_step.estimate import room_bytes
 
@@ -74,7 +76,7 @@ def test_a_job_is_its_steps_at_each_gpus_own_price(study):
     scenario = study(only=True, gpus=[SMALL, "l40s", "h200-sxm"], prices={"l40s": 9, "h200-sxm": 2})
     results = hwbed.run(scenario | {"side": side, "rows": rows})
     assert list(results.summary["part"]) == ["hardware view"]
-    table = results.overview["payoff"].set_index("gpu")
+    table = results.overview["payoff"].merge(results.overview["job_costs"]).set_index("gpu")
     x, weight = torch.empty(rows, side, device="meta"), torch.empty(side, side, device="meta")
     once = sim.estimate_step(sim.record_operations(lambda: x @ weight), "h200-sxm").job(100, 2)
     row = table.loc["h200-sxm"]
@@ -91,7 +93,7 @@ def test_a_job_is_its_steps_at_each_gpus_own_price(study):
     assert 0.99 * most < row["largest_batch"] <= most
     assert table.loc["small", ["verdict", "fits", "largest_batch"]].tolist() == ["does not fit", False, 0]
     assert math.isnan(table.loc["small", "dollars"])
-    assert results.headline == "Twice costs 2 times as much as once on h200-sxm, the cheapest GPU that fits."
+    assert "costs an estimated 2 times as much as once on h200-sxm, the cheapest GPU that" in results.headline
     assert results.warnings == ["There is no price for small. Give it in hardware.prices."]
     assert results.overview["crossover"].query("gpu == 'h200-sxm'")["batch"].max() <= most
 
@@ -114,19 +116,19 @@ def payoff_of(verdict, overheads=(0.02, 0.5), gpus=(1, 1), **hardware):
         (
             ("holds",),
             ["pays off", "pays off if worth +50%"],
-            "pays off: it has a clear gain, and costs 2% more",
+            "pays off: a clear gain, for an estimated 2% more",
         ),
         (
             ("holds", (3, 0.5)),
             ["pays off if worth +300%", "pays off if worth +50%"],
-            "paying 4 times as much",
+            "paying an estimated 4 times as much",
         ),
         (("fails",), ["does not pay off"] * 2, "does not pay off: it fails its test"),
         (("inconclusive",), ["no gain shown"] * 2, "is not shown to pay off"),
         (
             (None, (-0.1, 0.5)),
             ["pays off if it gains", "pays off if worth +50%"],
-            "costs 10% less than once on l40s",
+            "costs an estimated 10% less than once on l40s",
         ),
         (
             ("holds", (0, 0.5), (2, 1)),
@@ -138,7 +140,11 @@ def payoff_of(verdict, overheads=(0.02, 0.5), gpus=(1, 1), **hardware):
             ["does not fit: needs 6", "does not fit: needs 2"],
             "which 2 × h100-sxm would",
         ),
-        (("holds", (0, 0), (math.nan,) * 2), ["does not fit"] * 2, "none of these 2 GPUs: it needs 90 GB."),
+        (
+            ("holds", (0, 0), (math.nan,) * 2),
+            ["does not fit"] * 2,
+            "none of these 2 GPUs: it needs an estimated 90 GB.",
+        ),
     ],
 )
 def test_the_verdict_follows_the_fit_the_gain_and_the_overhead(payoff, verdicts, headline):
@@ -166,7 +172,7 @@ def test_a_stored_experiment_gives_the_gain_and_is_not_run_again(study, undrawn,
         assert set(again.summary["part"]) == {"hardware view"}
         pd.testing.assert_frame_equal(again.claims, first.claims)
         before, after = first.overview["payoff"], again.overview["payoff"]
-        assert after["verdict"].equals(before["verdict"]) and set(after["measured_gain"]) == {"+3% (3 seeds)"}
+        assert after["verdict"].equals(before["verdict"]) and set(after["measured_gain"]) == {"+3%"}
         assert after["dollars"].tolist() == pytest.approx((price * before["dollars"]).tolist())
         assert again.card["The experiment's finding"] == first.card["The experiment's finding"]
     assert "experiment" not in json.loads((tmp_path / "experiment.json").read_text())["scenario"]["hardware"]
@@ -269,10 +275,18 @@ def test_a_language_method_is_priced_from_a_config_alone(
     assert results.ok, results.failures
     counted = results.tables["hardware_operations"].groupby("step")["flops"].sum()
     assert counted[step] == pytest.approx(flops, rel=0.03)
-    table = results.overview["payoff"]
+    table = results.overview["payoff"].merge(results.overview["job_costs"])
     assert table["peak_gb"][0] == pytest.approx(bytes_a_weight * (LAYER + 2 * HEAD) / 1e9, rel=0.15)
     assert table["fits"].tolist() == [True, False] and table["gpus"][1] > 10
-    assert "95% interval" in table["measured_gain"][0] or "all 5 seeds" in table["measured_gain"][0]
+    assert results.card["Measured gain"].startswith(f"{table['measured_gain'][0]} (")
+
+
+def test_experts_are_priced_in_float32_too(tmp_path):
+    tiny_models.mixtral().config.save_pretrained(tmp_path)
+    model = LanguageModel(str(tmp_path)).load("meta", "float32")
+    operations = sim.record_operations(Generation(model, 8, 1).reading(1).run)
+    experts, attention, head = 2 * 3 * 32 * 48, 4 * 32 * 32, 32 * 64
+    assert operations["flops"].sum() == pytest.approx(2 * (8 * (experts + attention) + head), rel=0.05)
 
 
 def test_an_experiment_needs_more_than_a_config():
@@ -301,12 +315,13 @@ def test_a_loop_that_runs_more_often_grows_by_its_total():
     assert growth.at(1024)["bytes"].sum() == 2 * 4 * 1024 * 4096
 
 
-@pytest.mark.parametrize(
-    "folder",
-    sorted(path for path in ROOT.glob("results/reference/*/payoff.csv") if "-full" not in path.parent.name),
-    ids=lambda p: p.parent.name,
-)
-def test_each_stored_view_has_its_experiments_gain(folder):
-    gain = pd.read_csv(folder.with_name("payoff.csv"))["measured_gain"][0]
-    measured = pd.read_csv(folder.with_name("claims.csv"))["measured"].tolist()
-    assert gain in measured or folder.parent.name == "detailmaster"  # A benchmark claims no gain.
+def test_each_stored_view_has_its_experiments_gain():
+    folders = [path.parent for path in ROOT.glob("results/reference/*/payoff.csv")]
+    gains = {
+        folder.name: pd.read_csv(folder / "payoff.csv", dtype=str)["measured_gain"][0]
+        for folder in folders
+        if not folder.name.endswith("-full")
+    }
+    assert len(gains) == 14 and gains.pop("detailmaster") == "not measured"  # A benchmark claims no gain.
+    for name, gain in gains.items():
+        assert f"{gain} (" in (ROOT / "results/reference" / name / "claims.csv").read_text(), name
