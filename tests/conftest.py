@@ -101,7 +101,6 @@ def run_on_cuda():
     def run(*arguments, **options):
         with stand_in_cuda() as device:
             results = hwbed.run(*arguments, **options, device="cuda")
-        print("WAITS", device.operations, device.waits.most_common(9))
         assert not results.failures
         assert device.operations > 100
         return results

@@ -20,9 +20,10 @@ TYPICAL_MISS = 0.12
 """A row that misses by much more than this, in the logarithm, counts for less."""
 ROWS_OF_A_SOURCE = 60
 """The rows of one source share their software and their host, so together they count as at most this many."""
+BANDS = ("eager", "compiled", "host")
 ALLOCATED = ("max allocated", "max active")
 _PRIOR = np.log(list(PRIORS.values()))
-_ROUNDS, _NUDGE = 6, 0.05
+_ROUNDS, _NUDGE = 5, 0.05
 
 
 def constants_at(point: Floats) -> Constants:
@@ -85,7 +86,7 @@ def fit(cases: Sequence[Case], slopes: Floats) -> Floats:
         misses = np.array([case.miss(constants) for case in cases])
         weighted = slopes.T * shares / (TYPICAL_MISS**2 + misses**2 / 4)
         pull = weighted @ misses + stiffness * (point - _PRIOR)
-        point = point - 0.7 * np.linalg.solve(weighted @ slopes + np.diag(stiffness), pull)
+        point = point - 0.8 * np.linalg.solve(weighted @ slopes + np.diag(stiffness), pull)
     return point
 
 
@@ -103,9 +104,15 @@ def _scored(case: Case, left_out: Constants, whole: Constants) -> dict[str, Any]
 
 
 def bands_of(errors: pd.DataFrame) -> dict[str, list[float]]:
-    """Return the measured time over the estimate, at its 5th and 95th percentile."""
-    ratios = (1 / (1 + errors["error"])).groupby(errors["band"])
-    return {str(name): each.quantile([0.05, 0.95]).round(3).tolist() for name, each in ratios}
+    """Return the factors on an estimate between which nine in ten measurements lie.
+
+    Some kinds of step have only a source or two, so no kind's band is narrower than that of all the rows.
+    """
+    misses = np.log1p(errors["error"]).abs()
+    widths = (
+        misses.groupby(errors["band"]).quantile(0.9).reindex(BANDS).fillna(0).clip(lower=misses.quantile(0.9))
+    )
+    return {name: np.exp([-width, width]).round(3).tolist() for name, width in widths.items()}
 
 
 def fit_and_score(cases: Sequence[Case]) -> tuple[Constants, pd.DataFrame]:
@@ -123,6 +130,6 @@ def fit_and_score(cases: Sequence[Case]) -> tuple[Constants, pd.DataFrame]:
     }
     errors = pd.DataFrame([_scored(case, left_out[case.row["source"]], whole) for case in cases])
     bands = {source: bands_of(errors[errors["source"] != source]) for source in left_out}
-    ends = np.array([bands[row.source].get(row.band, [np.nan] * 2) for row in errors.itertuples()])
+    ends = np.array([bands[row.source][row.band] for row in errors.itertuples()])
     errors["in_band"] = (1 / (1 + errors["error"])).between(*ends.T)
     return whole, errors

@@ -47,9 +47,9 @@ def tally(logits: torch.Tensor, counts: torch.Tensor) -> Step:
     logits = below_best(logits)
     votes = (logits + CLIP).clamp(min=-CLIP).double()
     entropies = entropy(logits).double()
-    drops = (entropies[0] - entropies).cpu().repeat_interleave(counts)
-    weights = counts.to(votes.device, torch.float64) / len(drops)
-    return Step((weights @ votes).cpu().numpy(), drops.numpy())
+    weights = counts.to(votes.device, torch.float64) / int(counts.sum())
+    both = torch.cat([entropies[0] - entropies, weights @ votes]).cpu()  # one wait for the GPU
+    return Step(both[len(counts) :].numpy(), both[: len(counts)].repeat_interleave(counts).numpy())
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:

@@ -59,12 +59,15 @@ class Sampler:
         live = torch.ones(len(prompts), dtype=torch.bool, device=model.device)
         for position in range(self.new_tokens):
             chances = (decoder.logits / self.temperature).softmax(-1)
-            if chances[:, 0].isnan().any():
+            faulty = chances[:, 0].isnan().any()
+            tokens = torch.multinomial(chances.nan_to_num_(1.0), 1, generator=self.generator)
+            later = live & (tokens != stops).all(1)
+            is_faulty, goes_on = torch.stack([faulty, later.any()]).tolist()  # one wait for the GPU
+            if is_faulty:
                 raise InputError(f"the model being sampled gives NaN or infinite logits at token {position}.")
-            tokens = torch.multinomial(chances, 1, generator=self.generator)
             yield tokens[:, 0], live, decoder.logits
-            live = live & (tokens != stops).all(1)
-            if position + 1 == self.new_tokens or not live.any():
+            live = later
+            if position + 1 == self.new_tokens or not goes_on:
                 return
             decoder.advance(tokens)
 

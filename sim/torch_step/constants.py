@@ -105,6 +105,6 @@ PRIORS: Constants = {
 
 @functools.cache
 def fitted() -> dict[str, Any]:
-    """Return `constants`, and `bands`: the 5th and 95th percentile of measured over estimated time."""
+    """Return `constants`, and `bands`: the factors on an estimate that hold nine in ten measurements."""
     found: dict[str, Any] = json.loads((resources.files(__package__) / "fitted.json").read_text("utf-8"))
     return found

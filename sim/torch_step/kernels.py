@@ -12,7 +12,7 @@ from hwbed.core.hardware.calibration import SEPARATE
 from hwbed.core.hardware.gpu import Gpu
 from hwbed.sim.cost import constants as serving
 from hwbed.sim.cost.kernels import combined_seconds, matmul_rates, weight_bytes_per_s
-from hwbed.sim.torch_step.constants import PASSES, Constants
+from hwbed.sim.torch_step.constants import PASSES, TENSOR_CORE_SHARES, Constants
 
 Floats = NDArray[np.float64]
 
@@ -151,11 +151,12 @@ def _rates(family: str, dtype: str, device: Device, constants: Constants) -> _Ra
     traffic = _TRAFFIC_FAMILY.findall(family)[0]
     passes = constants[f"passes.{traffic}"]
     copy_bytes_per_s = gpu.memory_bandwidth_gb_s * 1e9 * constants[f"bandwidth.{device.kind}"]
-    if (share := constants.get(f"share.{family}")) is None:
+    if family not in TENSOR_CORE_SHARES:
         own = gpu.eager.elementwise_gb_s
         element_s = constants[f"cycles.{family}"] / device.cycles_per_s
         byte_s = 1 / (own * 1e9) if own else passes / copy_bytes_per_s
         return _Rates(0, element_s, byte_s, 0, calibrated.small_kernel_us * 1e-6, 1)
+    share = constants[f"share.{family}"]
     if traffic == "attention":
         share *= constants["share.attention_on_hopper"] if gpu.arch.hbm and gpu.arch.name != "ampere" else 1
         if dtype == "float32":

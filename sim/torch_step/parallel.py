@@ -17,6 +17,7 @@ from hwbed.sim.torch_step.table import MEMORY_KINDS, Parameters
 Sharding = Literal["none", "optimizer", "gradients", "full"]
 """What is divided among the GPUs. Each includes those before it, as ZeRO's stages 1 to 3 do."""
 
+_ATTENTION = ("flash_attention_backward", "efficient_attention_backward")
 _BUCKET_BYTES = 25 * 2**20  # DistributedDataParallel's
 
 
@@ -102,8 +103,10 @@ def held_bytes(operations: pd.DataFrame, layout: Layout, *, bf16: bool, compiled
         "activations": live["activations"]
         - (operations["live_fused_away"].to_numpy(float) if compiled else 0),
     }
-    if not compiled:
-        parts["activations"] = parts["activations"] + operations["scratch_bytes"].to_numpy(float)
+    # cuDNN does without its scratch where memory is short, but attention cannot.
+    parts["activations"] += (
+        operations["scratch_bytes"].to_numpy(float) * operations["family"].isin(_ATTENTION).to_numpy()
+    )
     if bf16:
         kept = 1 - operations["live_float32"].to_numpy(float) / np.maximum(2 * sum(live.values()), 1)
         parts = {kind: sizes * kept for kind, sizes in parts.items()}

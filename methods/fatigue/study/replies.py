@@ -37,18 +37,22 @@ class Nucleus:
     def __call__(self, tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         chances = (scores / self._decoding.temperature).softmax(-1)
         totals = chances.cumsum(-1)
-        if not totals[:, -1].isfinite().all():
-            raise InputError("the model's logits are NaN or infinite. Check its weights and its dtype.")
+        finite = totals[:, -1].isfinite().all()
         streams = [np.random.default_rng([seed, self._step]) for seed in self._seeds]
         self._step += 1
-        chosen, rows = torch.full_like(scores, -torch.inf), torch.arange(len(scores), device=scores.device)
+        chosen, rows = torch.full_like(scores, -torch.inf), np.arange(len(scores))
         while len(rows):
-            draws = totals.new_tensor([[streams[row].random()] for row in rows.tolist()]) * totals[:, -1:]
+            draws = totals.new_tensor([[streams[row].random()] for row in rows]) * totals[:, -1:]
             picks = torch.searchsorted(totals, draws, right=True).clamp(max=scores.shape[1] - 1)
             own = chances.gather(1, picks)
-            kept = (chances.where(chances > own, 0).sum(1) < self._decoding.top_p) & (own[:, 0] > 0)
-            chosen[rows[kept], picks[kept, 0]] = 0
-            rows, chances, totals = rows[~kept], chances[~kept], totals[~kept]
+            inside = (chances.where(chances > own, 0).sum(1) < self._decoding.top_p) & (own[:, 0] > 0)
+            # One wait for the GPU: each row's token, or -1 to draw again, or -2.
+            found = picks[:, 0].where(inside, -1).where(finite, -2).cpu().numpy()
+            if found[0] == -2:
+                raise InputError("the model's logits are NaN or infinite. Check its weights and its dtype.")
+            chosen[rows[found >= 0], found[found >= 0]] = 0
+            again = np.flatnonzero(found < 0)
+            rows, chances, totals = rows[again], chances[again], totals[again]
         return chosen
 
 
