@@ -1,11 +1,11 @@
 """The hardware view's jobs: scoring pictures by crops and outlines, and asking about each whole picture."""
 
 import math
-from functools import partial
 from itertools import count
 
 import numpy as np
 
+from hwbed.core.io.code_setting import Code
 from hwbed.core.study import Context
 from hwbed.methods.detailmaster import questions
 from hwbed.methods.detailmaster.items import Item
@@ -38,14 +38,13 @@ def jobs(settings: DetailMaster, context: Context) -> Jobs:
     rows = min(max(math.ceil(asked / max(views, 1)), 1), settings.judge.batch_size)
     models = inputs.models(settings.model_copy(update={"matcher": None}), context.device)
     picture, shades, judge = random_scenes(1, 4, 0)[0].picture(), count(), models["judge"]
-    resident = [
-        each._model for each in models.values() if hasattr(getattr(each, "_model", None), "parameters")
-    ]
+    is_own = any(isinstance(each.model, Code) for each in (settings.judge, settings.detector))
+    resident = [] if is_own else [judge._model, models["detector"]._model]
     texts = [questions.attribute(item) for item in pictures[0]]
 
-    def asking(tokens: int, batch: int) -> Call:
+    def asking(batch: int) -> Call:
         judge._batch_size = batch
-        return Call(lambda: judge.ask(picture, (texts * batch)[:batch], tokens), resident)
+        return Call(lambda: judge.ask(picture, (texts * batch)[:batch], questions.ANSWER_TOKENS), resident)
 
     def reading(_: int) -> Call:
         def read() -> object:
@@ -58,7 +57,8 @@ def jobs(settings: DetailMaster, context: Context) -> Jobs:
         names = [f"star {number}" for number in range(max(round(characters), 1))]
         return Call(lambda: models["detector"].detect(picture, names), resident)
 
-    total = len(pictures)
+    total, batches = len(pictures), math.ceil(items / settings.judge.batch_size)
+    wide = items / batches  # The baseline's batches are fuller, since all its questions share one view.
     boxes = 0 if rules.boxes == "detector" else math.ceil(characters / rows) * questions.BOX_TOKENS
     answers = total * (max(views, asked / rows) + boxes / questions.ANSWER_TOKENS)
     terms = Terms(
@@ -73,11 +73,11 @@ def jobs(settings: DetailMaster, context: Context) -> Jobs:
         terms,
         [
             Step("reading a view", reading, total * views, total, "not"),
+            Step("a view's questions", asking, method=answers),
             Step(
-                "a batch of questions",
-                partial(asking, questions.ANSWER_TOKENS),
-                answers,
-                total * items / rows,
+                "a picture's questions",
+                lambda batch: asking(math.ceil(batch * wide / rows)),
+                baseline=total * batches,
             ),
             Step("detecting the characters", detecting, method=total, grows="not"),
         ],

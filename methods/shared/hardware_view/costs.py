@@ -35,8 +35,9 @@ def record(step: Step, terms: Terms, device: str) -> Recorded:
 
     def at(batch: int) -> pd.DataFrame:
         call = step.build(batch)
-        # With real tensors, the first call also fills caches, which a job does once.
-        return record_operations(call.run, warm_up=device != "meta", resident=call.resident)
+        if device != "meta":
+            call.run()  # The first call also fills caches, which a job does once.
+        return record_operations(call.run, resident=call.resident)
 
     operations = at(terms.batch)
     if step.grows != "in size":
@@ -92,8 +93,7 @@ def job_costs(
     return {
         "gpus": _gpus_for(own, terms, gpu),
         "peak_bytes": max(estimate.peak_bytes for estimate in own),
-        **{name: total(name) for name in ("seconds", "low_s", "high_s")},
-        "bound_by": max(("compute", "memory", "launches"), key=lambda part: total(f"{part}_s")),
+        **{name: total(name) for name in ("seconds", "low_s", "high_s", "device_s")},
         "baseline_gpus": _gpus_for([estimate for each, estimate in pairs if each.baseline], terms, gpu),
         "baseline_s": sum(each.baseline * estimate.seconds for each, estimate in pairs),
     }

@@ -25,7 +25,7 @@ def gain_claim(terms: Terms, claims: Iterable[Claim]) -> Claim | None:
 
 
 def dollars(amount: float) -> str:
-    if amount < 1:
+    if 0 < amount < 1:
         return f"${amount:.{max(2, 1 - math.floor(math.log10(amount)))}f}"
     return f"${amount:,.2f}" if amount < 100 else f"${amount:,.0f}"
 
@@ -41,7 +41,9 @@ def percent(share: float) -> str:
 
 def against(overhead: float, baseline: str) -> str:
     """Say what the method costs, as in "12% more than plain LoRA"."""
-    if overhead >= 1:
+    if math.isnan(overhead):
+        return f"a GPU's time, which {baseline} does not need,"
+    if overhead >= 0.995:
         return f"{plain_number(1 + overhead)} times as much as {baseline}"
     if not overhead:
         return f"the same as {baseline}"
@@ -52,12 +54,13 @@ def priced(jobs: pd.DataFrame, hardware: HardwareView) -> pd.DataFrame:
     """Add each job's price, and `overhead`: the method's GPU time over the baseline's, less 1."""
     a_second = jobs["gpu"].map(hardware.price_of).astype(float) / _HOUR_S
     own, theirs = a_second * jobs["gpus"], a_second * jobs["baseline_gpus"]
+    baseline_s = jobs["baseline_gpus"] * jobs["baseline_s"]
     return jobs.assign(
         price=own * jobs["seconds"],
         low_price=own * jobs["low_s"],
         high_price=own * jobs["high_s"],
         baseline_price=theirs * jobs["baseline_s"],
-        overhead=jobs["gpus"] * jobs["seconds"] / (jobs["baseline_gpus"] * jobs["baseline_s"]) - 1,
+        overhead=jobs["gpus"] * jobs["seconds"] / baseline_s.where(baseline_s > 0) - 1,
     )
 
 
@@ -89,6 +92,8 @@ class Payoff:
             return "does not fit" if math.isnan(job["gpus"]) else f"does not fit: needs {job['gpus']:,.0f}"
         if self.gain and self.gain.verdict != "holds":
             return "does not pay off" if self.gain.verdict == "fails" else "no gain shown"
+        if math.isnan(job["overhead"]):
+            return "pays off if worth its price"
         if job["overhead"] <= self.hardware.worth:
             return "pays off" if self.gain else "pays off if it gains"
         return f"pays off if worth +{percent(job['overhead'])}"
@@ -149,7 +154,7 @@ class Payoff:
         if fitted == 1:
             rank = ", the only GPU that fits" if count > 1 else ""
         on = f"{opening} on {best['gpu']}"
-        return fitting(f"{on}{rank}.", f"{on}.", f"{opening}.")
+        return fitting(f"{on}{rank}.", f"{on}.", f"{opening.rstrip(',')}.")
 
     def card(self) -> dict[str, str]:
         card = {"Fits on": f"{(self.jobs['gpus'] == 1).sum()} of {len(self.jobs)} GPUs"}
@@ -162,7 +167,11 @@ class Payoff:
                 card[f"Price, at {rate}"] = f"{dollars(best['price'])} ({low} to {high})"
             overhead = best["overhead"]
             card["Breaks even at a gain worth"] = (
-                percent(overhead) if overhead > 0 else "nothing: it costs no more"
+                percent(overhead)
+                if overhead > 0
+                else "nothing: it costs no more"
+                if overhead <= 0
+                else "its price"
             )
         return card | {"Measured gain": self.gain.measured.partition(";")[0] if self.gain else "not measured"}
 
@@ -181,7 +190,7 @@ def crossover_sentences(payoff: Payoff, crossover: pd.DataFrame) -> list[str]:
     if payoff.best is None:
         return []
     curve, worth = crossover[crossover["gpu"] == payoff.best["gpu"]], payoff.hardware.worth
-    if len(curve) < 2:
+    if curve["overhead"].count() < 2:
         return []
     passes, key = crossings(curve, worth), f"`{payoff.terms.batch_key}`"
     is_under = curve["overhead"].iloc[-1] <= worth
