@@ -26,7 +26,7 @@ def jobs(settings: Aes, context: Context) -> Jobs:
     with agent_for(settings, "steady", ours, context) as planned:
         updates, seen = planned_updates(planned, settings.rounds), planned.get_env()
         assert seen
-        observations = seen.reset()
+        observations: Any = seen.reset()
     if isinstance(planned, PPO):
         rival, name, each = arms.Candidate(arms.FIXED, max(learner.fixed_grid)), "a fixed temperature", 1
     else:
@@ -39,9 +39,9 @@ def jobs(settings: Aes, context: Context) -> Jobs:
         if isinstance(planned, PPO):  # A rollout of one minibatch
             own = _with_options(settings, n_steps=math.ceil(batch / learner.copies), n_epochs=1)
             own = _with_options(own, batch_size=own.learner.options["n_steps"] * learner.copies)
-            collected, arguments = 1, ()
+            collected, arguments = 1, []
         else:
-            collected, arguments = min(_COLLECTED, settings.task.steps), (each, batch)
+            collected, arguments = min(_COLLECTED, settings.task.steps), [each, batch]
             own = _with_options(
                 settings, learning_starts=collected + learner.copies, buffer_size=2 * collected
             )

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -36,12 +36,12 @@ def _lengths(settings: EtfLora, tokenizer: Any, rows: int) -> tuple[int, int]:
 def _starting(settings: EtfLora, trainer: Trainer, device: str) -> Iterator[Step]:
     """`initialize` builds a frame for each width, and measures each layer's coherence."""
 
-    def on_columns(work: partial[object], width: int, batch: int) -> Call:
+    def on_columns(work: Callable[[torch.Tensor], object], width: int, batch: int) -> Call:
         columns = torch.randn(settings.rank, width, device=device)
         return Call(partial(work, columns), [trainer.model])
 
     for width, layers in Counter(map(width_of, trainer.layers.values())).items():
-        measure = partial(on_columns, partial(geometry.coherence), width)
+        measure = partial(on_columns, geometry.coherence, width)
         yield Step(f"measuring a frame of {width:,}", measure, method=layers, grows="not")
         if (
             settings.coherence_steps

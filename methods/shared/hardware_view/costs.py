@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -30,6 +32,20 @@ class Recorded:
     growth: Growth | None
 
 
+def _keeping_values() -> AbstractContextManager[Any]:
+    """Have `torch.tensor` go through the CPU. Otherwise the recorder cannot see a mask's values."""
+    import torch
+
+    made = torch.tensor
+
+    def tensor(data: Any, *, device: Any = None, **options: Any) -> torch.Tensor:
+        if str(device) != "meta" or options.get("requires_grad"):
+            return made(data, device=device, **options)
+        return made(data, **options).to(device)
+
+    return patch.object(torch, "tensor", tensor)
+
+
 def record(step: Step, terms: Terms, device: str) -> Recorded:
     from hwbed.sim.torch_step.record import record_operations
 
@@ -37,7 +53,8 @@ def record(step: Step, terms: Terms, device: str) -> Recorded:
         call = step.build(batch)
         if device != "meta":
             call.run()  # The first call also fills caches, which a job does once.
-        return record_operations(call.run, resident=call.resident)
+        with _keeping_values():
+            return record_operations(call.run, resident=call.resident)
 
     operations = at(terms.batch)
     if step.grows != "in size":

@@ -74,7 +74,7 @@ def figure_of(payoff: Payoff, crossover: pd.DataFrame) -> Figure:
         return figure
     lower = 2.9 + 0.2 * -(-len(payoff.jobs) // 4)
     figure = Figure(figsize=(7.6, height + lower), layout="constrained")
-    above, below = figure.subfigures(2, height_ratios=(height, lower))
+    above, below = figure.subfigures(2, height_ratios=(height, lower), squeeze=False).flat
     _bars(above.subplots(), payoff, is_priced)
     overheads, prices = below.subplots(1, 2)
     _lines(overheads, prices, payoff, crossover, is_priced)

@@ -34,7 +34,7 @@ class Growth:
         A loop may run more often in one recording. The work of its kind then grows as its total does.
         """
         own, other = self.operations, self._other
-        memory = [name for name in own if str(name).startswith("live_")]
+        memory = [str(name) for name in own if str(name).startswith("live_")]
         names = [*_WORK, *memory]
         mine, theirs = (np.nan_to_num(table[names].to_numpy(float)) for table in (own, other))
         changes, work = np.full(mine.shape, np.nan), slice(len(_WORK))

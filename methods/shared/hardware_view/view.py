@@ -33,7 +33,7 @@ class View:
         for step in steps:
             recorded.append(costs.record(step, terms, device))
             context.progress(len(recorded) / (len(steps) + 1))
-        taken, rows, jobs, rough = costs.taken_at(recorded, terms, terms.batch), [], [], {}
+        taken, rows, jobs, rough = costs.taken_at(recorded, terms, terms.batch), [], [], set[str]()
         gpus = self.settings.hardware.gpus
         for gpu, largest in zip(gpus, costs.largest_batches(recorded, terms, gpus), strict=True):
             estimates = costs.estimates_of(taken, gpu)
@@ -42,7 +42,7 @@ class View:
             )
             for step, estimate in zip(steps, estimates, strict=True):
                 rows.append({"step": step.name, "gpu": gpu.name} | _figures(step, estimate))
-                rough |= dict.fromkeys(estimate.uncounted)
+                rough.update(estimate.uncounted)
         tables = {
             "hardware_view": pd.DataFrame(rows),
             "hardware_operations": pd.concat(map(_by_operation, recorded), ignore_index=True),
@@ -50,7 +50,7 @@ class View:
         warnings = []
         if rough:
             warnings.append(
-                f"The hardware view has only a rough cost for {', '.join(rough)}, "
+                f"The hardware view has only a rough cost for {', '.join(sorted(rough))}, "
                 "so the jobs may take longer."
             )
         if is_checked:

@@ -68,7 +68,7 @@ def word_tokenizer() -> Any:
     words = Tokenizer(models.WordLevel({"<word>": 0, "<end>": 1}, unk_token="<word>"))
     piece = Regex(r"\p{Han}| ?[^\s\p{Han}\P{L}]{1,12}|\p{N}{1,3}| ?\S|\s+")
     words.pre_tokenizer = pre_tokenizers.Split(piece, "isolated")
-    return PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<end>")  # type: ignore[no-untyped-call]
+    return PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<end>")
 
 
 def token_windows(tokenizer: Any, text: str, length: int) -> list[list[int]]:

@@ -29,7 +29,7 @@ def jobs(settings: TftDsg, context: Context) -> Jobs:
 
     def descending(arm: str, batch: int) -> Call:
         with initialised_from(0):
-            network = GroundingNetwork(Design(**sizes, **ARMS[arm]), width).to(context.device)
+            network = GroundingNetwork(Design.model_validate(sizes | ARMS[arm]), width).to(context.device)
             said = {
                 each.text: torch.randn(len(each.text.split()) + _ADDED_TOKENS, width) for each in corpus.train
             }

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import cycle, islice
 
 import numpy as np
+import torch
 
 from hwbed.core.io.code_setting import Code
 from hwbed.core.study import Context
@@ -28,12 +29,13 @@ def sample_of(settings: Triforces, context: Context) -> list[Frame]:
 
 def jobs(settings: Triforces, context: Context) -> Jobs:
     frames, plan = sample_of(settings, context), settings.training
+    present = torch.from_numpy(element_counts(frames).any(0))
     is_own = isinstance(settings.network, Code)  # It may read its tensors' values, so it gets real ones.
     device = "cpu" if is_own and context.device == "meta" else context.device
 
     def fitting(arm: str, batch: int) -> Call:
         model = model_of(settings, settings.network, arm, replace(context, device="cpu"))
-        model.seen[element_counts(frames).any(0)] = model.fitted[element_counts(frames).any(0)] = True
+        model.seen[present] = model.fitted[present] = True
         losses, own = partial(_losses, model.to(device), plan), list(islice(cycle(frames), batch))
         return Call(
             Descent(model, losses, own, plan.model_copy(update={"batch": batch}), context.rng("batches")).step

@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -298,8 +299,10 @@ def test_a_step_extended_to_another_batch_is_the_one_recorded_there():
     generation = Generation(sim.weightless_model(WIDE).eval(), 300, 201)
     terms = Terms(**vars(TERMS) | {"batch": 8})
     for build in (generation.decoding, generation.reading):
-        growth, call = costs.record(Step("step", build, 1), terms, "meta").growth, build(512)
-        direct = sim.record_operations(call.run, resident=call.resident)
+        growth = costs.record(Step("step", build, 1), terms, "meta").growth
+        direct = costs.record(
+            Step("step", build, 1, grows="not"), replace(terms, batch=512), "meta"
+        ).operations
         ours, true = (sim.estimate_step(each, "h100-sxm") for each in (growth.at(512), direct))
         assert ours.seconds == pytest.approx(true.seconds, rel=0.05)
         assert ours.peak_bytes == pytest.approx(true.peak_bytes, rel=0.01)
