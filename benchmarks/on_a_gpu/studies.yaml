@@ -18,7 +18,7 @@ antic:
   flow.spin_up: 0.01
   flow.interval: 0.005
   parts: [codecs]
-  surge.history: 2
+  codec: {first_steps: 60, steps: 20}
   bounds: [0.01, 0.1, 10]
 detailmaster:
   detector: $owlvit

@@ -24,6 +24,8 @@ REBUILDERS = {
     "transformers-docs": language.attention_step,
 }
 """By source. Each one's arguments are columns of its table."""
+PEFT_METHODS = (None, "FULL", "IA3", "LN_TUNING", "LOHA", "LORA", "VERA")
+"""Those that are rebuilt. PEFT's rows share one GPU and two models, and each takes seconds to record."""
 RECORDER = ("as_cuda", "blocks", "operators", "products", "record", "table", "values", "work")
 
 
@@ -95,6 +97,9 @@ def recorded(data: Path, rows: pd.DataFrame, folder: Path) -> Iterator[Step | di
     """Yield each row's step, or the row with `left_out`, the reason why it could not be rebuilt."""
     folder.mkdir(parents=True, exist_ok=True)
     for row in rows.sort_values(["source", "model", "task"], kind="stable").to_dict("records"):
+        if row["method"] not in PEFT_METHODS:
+            yield row | {"left_out": "its method is not among those rebuilt"}
+            continue
         path = folder / f"{row['source']}-{_digest(repr(_arguments(row)))}.parquet"
         if not path.exists() and not path.with_suffix(".txt").exists():
             try:

@@ -52,7 +52,7 @@ class Eager(Settings):
     """What plain torch reaches, for a workload's hardware view. `hwbed measure` writes these."""
 
     operation_us: Positive | None = None
-    """The host's time for one operation. By default 10."""
+    """The host's time for one operation. By default, as fitted to published steps; 10 for a CPU."""
     fp32_tflops: Positive | None = None
     """In large float32 products. By default the share of BF16's rate that is usual for the GPU's class."""
     fp64_tflops: Positive | None = None

@@ -15,7 +15,7 @@ from hwbed.sim.torch_step.factorisations import FACTORISATIONS
 from hwbed.sim.torch_step.kernels import Device
 from hwbed.sim.torch_step.parallel import Layout, Sharding, held_bytes
 from hwbed.sim.torch_step.table import require_operations
-from hwbed.sim.torch_step.timeline import OPERATION_US as OPERATION_US, Parts, Timeline
+from hwbed.sim.torch_step.timeline import Parts, Timeline
 
 _CONTEXT_BYTES = 2**29
 """CUDA's context, and its libraries' kernels."""

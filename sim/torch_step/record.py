@@ -118,7 +118,8 @@ class _Recorder(TorchDispatchMode):
     def _phase(self) -> str:
         if torch._C._current_graph_task_id() >= 0:  # type: ignore[attr-defined]
             return "backward"
-        return "optimizer" if self._optimizing else "forward"
+        # An optimiser turns gradients off, but for its closure.
+        return "optimizer" if self._optimizing and not torch.is_grad_enabled() else "forward"
 
     def hold(self, tensor: Tensor) -> Block:
         """Return the block of a tensor that is in memory, and note whether it is a weight."""
@@ -147,6 +148,11 @@ class _Recorder(TorchDispatchMode):
     def after_optimizer(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         self._optimizing -= 1
         self.hold_state(optimizer)
+        for group in optimizer.param_groups:
+            for weight in group["params"]:  # It need not be an nn.Parameter.
+                if weight.grad is not None:
+                    self.ledger.block_of(weight).kind = "weights"
+                    self._hold_gradient(weight)
 
     def hold_state(self, optimizer: torch.optim.Optimizer) -> None:
         """State that this step has made is there from the start of every later one."""
@@ -282,6 +288,7 @@ def _recording(values: Values, as_cuda: bool) -> Iterator[_Recorder]:
         )  # It would hide a whole encoder layer in one operation.
         stack.callback(register_optimizer_step_pre_hook(recorder.before_optimizer).remove)
         stack.callback(register_optimizer_step_post_hook(recorder.after_optimizer).remove)
+        stack.enter_context(torch.compiler.set_stance("force_eager"))  # type: ignore[no-untyped-call]
         if as_cuda:
             stack.enter_context(choosing_as_cuda())
         yield recorder

@@ -121,14 +121,14 @@ class Values:
         written: list[Tensor],
     ) -> None:
         """Work out the values of what an operator wrote, where that is cheap."""
-        known = all(map(self._knows, inputs)) and not operator.is_random and "empty" not in operator.name
-        if not known and all(map(_is_real, written)):
+        known = all(map(self._knows, inputs)) and not operator.is_random
+        if "empty" in operator.name or (not known and all(map(_is_real, written))):
             self._forget(written)
         elif not known and (operator.is_random or operator.name in _CHOICES) and self._spread(*call, written):
             pass
         elif operator.is_random or not all(map(_is_small, written)) or not self._ran(func, call, written):
             self._forget(written)
-        elif not known and any(map(_is_real, inputs)):
+        elif not known and written[0].numel() == 1:
             self._guessing(inputs)
 
     def _forget(self, tensors: list[Tensor]) -> None:

@@ -115,8 +115,8 @@ def test_the_losses_at_known_points():
 )
 def test_the_canonical_loss_mixes_both_halves(method, weight, fell_behind):
     trainer = trainer_with_frozen_sampler((16, 1, 0.1), method)
-    trainer.fell_behind = fell_behind
     drawn, objects = trainer.draw(21)
+    trainer.fell_behind, trainer.best_log_reward = fell_behind, Three().log_reward(objects).max()
     sizes = np.log([1, 16, 10])[objects[:, 0]]
     squares = np.where(fell_behind & (sizes > 1), 2 * sizes - 1, sizes**2)
     figures = trainer.losses(drawn, torch.from_numpy(Three().log_reward(objects)))[1]

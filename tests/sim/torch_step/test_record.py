@@ -303,6 +303,14 @@ def test_checkpoints_trade_a_forward_pass_for_memory():
     assert peak(saving) < peak(plain) / 4
 
 
+def test_a_compiled_closure_over_plain_tensors_is_a_training_step():
+    weight, x = meta(64, 64).requires_grad_(), meta(8, 64)
+    optimizer, loss = torch.optim.SGD([weight]), torch.compile(lambda: (x @ weight).sum(), fullgraph=True)
+    operations = sim.record_operations(lambda: optimizer.step(lambda: loss().backward()))
+    assert operations.query("flops > 0")["phase"].tolist() == ["forward", "backward"]
+    assert operations.attrs["gradient_bytes"] == operations.attrs["weight_bytes"] == 4 * 64 * 64
+
+
 def test_a_warm_up_leaves_out_what_only_the_first_call_does():
     cache = {}
 
