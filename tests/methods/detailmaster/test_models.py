@@ -210,7 +210,7 @@ def test_the_papers_judge_is_priced_without_weights(tiny, monkeypatch):
     )
     models = {"judge": str(tiny.smolvlm), "detector": str(tiny.owlvit), "rules.boxes": "similarity"}
     results = hwbed.run("detailmaster", overrides=models | {"hardware": {"only": True, "gpus": ["l40s"]}})
-    assert results.ok, results.record["tracebacks"]
+    assert results.ok, "".join(results.record["tracebacks"])
     assert results.overview["payoff"]["break_even_gain_percent"][0] > 100  # It also writes each box.
 
 
