@@ -75,10 +75,19 @@ class _Watched(dict[str, float]):
         return super().__getitem__(name)
 
 
+def _is_fitted(row: dict[str, Any]) -> bool:
+    """LLM Foundry's long sequences on A100 imply an attention kernel far slower than today's torch has.
+
+    They are scored like any other rows, but they would teach the fit that kernel's rate.
+    """
+    return not (row["source"] == "llm-foundry" and row["gpu"].startswith("a100") and row["sequence"] > 2048)
+
+
 def fit(cases: Sequence[Case], slopes: Floats) -> Floats:
     """Gauss-Newton from the priors, with Cauchy's loss. The slopes are kept as they are given."""
     sources = pd.Series([case.row["source"] for case in cases])
     shares = np.minimum(ROWS_OF_A_SOURCE / sources.map(sources.value_counts()).to_numpy(), 1)
+    shares *= [_is_fitted(case.row) for case in cases]
     stiffness = np.array([SPREADS.get(name.split(".")[0], WIDE) for name in PRIORS]) ** -2.0
     point = _PRIOR
     for _ in range(_ROUNDS):

@@ -154,7 +154,7 @@ def _rates(family: str, dtype: str, device: Device, constants: Constants) -> _Ra
     if family not in TENSOR_CORE_SHARES:
         own = gpu.eager.elementwise_gb_s
         element_s = constants[f"cycles.{family}"] / device.cycles_per_s
-        byte_s = 1 / (own * 1e9) if own else passes / copy_bytes_per_s
+        byte_s = 1 / (own * 1e9) if own else max(passes / copy_bytes_per_s, 1e-9 / gpu.memory_bandwidth_gb_s)
         return _Rates(0, element_s, byte_s, 0, calibrated.small_kernel_us * 1e-6, 1)
     share = constants[f"share.{family}"]
     if traffic == "attention":
