@@ -86,7 +86,7 @@ FULL_VIEWS: dict[str, dict[str, object]] = {
     "pearl-full": {"model": "llama-3.1-8b", "epsilon": 8},
     "trm-full": {"model": "qwen3-0.6b"},
 }
-NEED_DATA = ("profiles", "factors", "steps", "accuracy", "moe-top-k", *REAL_DATA)
+NEED_DATA = ("profiles", "factors", "steps", "accuracy", "moe-steps", "moe-top-k", *REAL_DATA)
 
 
 def overrides(name: str) -> dict[str, object]:
@@ -117,6 +117,13 @@ def remake_steps() -> bool:
     from published_steps import refit
 
     refit.remake(Path(os.environ["HWBED_DATA"]))
+    return True
+
+
+def remake_moe_steps() -> bool:
+    import moe_steps
+
+    moe_steps.remake(Path(os.environ["HWBED_DATA"]))
     return True
 
 
@@ -180,7 +187,12 @@ def main(names: list[str]) -> int:
             print(f"error: {name} {cause}.", file=sys.stderr)
             return 2
     if len(names) == 1:
-        remakers = {"profiles": remake_profiles, "factors": remake_factors, "steps": remake_steps}
+        remakers = {
+            "profiles": remake_profiles,
+            "factors": remake_factors,
+            "steps": remake_steps,
+            "moe-steps": remake_moe_steps,
+        }
         return 0 if (remakers[names[0]]() if names[0] in remakers else remake(names[0])) else 1
     # A process each, so that every one loads what those before it wrote.
     chosen = names or [name for name in possible if not name.endswith("-full")]
