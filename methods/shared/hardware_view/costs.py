@@ -35,13 +35,15 @@ class Recorded:
 def _keeping_values() -> AbstractContextManager[Any]:
     """Have `torch.tensor` go through the CPU. Otherwise the recorder cannot see a mask's values."""
     import torch
+    from torch.utils._pytree import tree_map_only
 
     made = torch.tensor
 
     def tensor(data: Any, *, device: Any = None, **options: Any) -> torch.Tensor:
         if str(device) != "meta" or options.get("requires_grad"):
             return made(data, device=device, **options)
-        return made(data, **options).to(device)
+        values = tree_map_only(torch.Tensor, torch.Tensor.tolist, data)
+        return made(values, **options).to(device)
 
     return patch.object(torch, "tensor", tensor)
 
