@@ -13,8 +13,16 @@ from hwbed.sim.torch_step.parallel import Layout
 from hwbed.sim.torch_step.timeline import Parts, Timeline
 from published_steps.rows import Step
 
-SPREADS = {"bandwidth": 0.05, "products": 0.1, "passes": 0.15, "share": 0.25}
-"""How far a constant may well lie from its prior, in the logarithm. Others get `WIDE`."""
+SPREADS = {
+    "passes.product": 0.01,
+    "share.product": 0.01,
+    "bandwidth": 0.05,
+    "products": 0.1,
+    "passes": 0.15,
+    "share": 0.25,
+}
+"""How far a constant may well lie from its prior, in the logarithm. Others get `WIDE`.
+Plain products were calibrated on kernels timed alone, and only their rate under a long load is free."""
 WIDE = 0.5
 TYPICAL_MISS = 0.12
 """A row that misses by much more than this, in the logarithm, counts for less."""
@@ -88,7 +96,9 @@ def fit(cases: Sequence[Case], slopes: Floats) -> Floats:
     sources = pd.Series([case.row["source"] for case in cases])
     shares = np.minimum(ROWS_OF_A_SOURCE / sources.map(sources.value_counts()).to_numpy(), 1)
     shares *= [_is_fitted(case.row) for case in cases]
-    stiffness = np.array([SPREADS.get(name.split(".")[0], WIDE) for name in PRIORS]) ** -2.0
+    stiffness = (
+        np.array([SPREADS.get(name) or SPREADS.get(name.split(".")[0], WIDE) for name in PRIORS]) ** -2.0
+    )
     point = _PRIOR
     for _ in range(_ROUNDS):
         constants = constants_at(point)

@@ -82,7 +82,7 @@ PRIORS: Constants = {
     "cycles.fused": 0.2,
     # FlashAttention 2 lacks the instructions that Hopper and later need for their full rate.
     "share.attention_on_hopper": 0.65,
-    # Over the profile's calibrated rate of products. A GeForce's is over its datasheet's.
+    # Under a long load, over the profile's calibrated rate of products. A GeForce's is over its datasheet's.
     "products.hbm": 1.0,
     "products.gddr": 1.0,
     "products.geforce": 0.95,

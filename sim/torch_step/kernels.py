@@ -114,7 +114,10 @@ class Kernels:
         return cls(
             [(families[pair // len(dtypes)], dtypes[pair % len(dtypes)]) for pair in pairs],
             kind,
-            *(column(name) for name in ("flops", "tile_flops", "tiles")),
+            column("flops"),
+            # A profile's rate was calibrated on products' own FLOPs, so it allows for their tiles.
+            np.where(family == "product", column("flops"), column("tile_flops")),
+            column("tiles"),
             elements,
             moved * kept,
             scratch,

@@ -84,11 +84,13 @@ def test_launches_hide_behind_a_long_kernel_unless_python_waits_or_the_device_is
 
 
 @pytest.mark.parametrize("gpu", ["h200-sxm", "a100-sxm", "l40s"])
-def test_products_are_estimated_near_their_measured_time_on_real_gpus(data, gpu):
+def test_products_are_estimated_near_their_measured_time_on_real_gpus(data, gpu, monkeypatch):
     """The profiles were fitted to these tables, so this tests the path from torch's shapes to a time."""
     rows = pd.read_parquet(data / "aiconfigurator/gemm.parquet")
     rows = rows[(rows["gpu"] == gpu.replace("-", "_")) & (rows["gemm_dtype"] == "bfloat16")]
     profile, errors = load_gpu(gpu, calibration={"sustained_clock": 1}), []  # They were timed alone.
+    unloaded = fitted()["constants"] | {"products.hbm": 1, "products.gddr": 1}
+    monkeypatch.setattr(estimating, "fitted", lambda: fitted() | {"constants": unloaded})
     for row in rows.query("n >= 1024 and k >= 1024").sample(30, random_state=0).itertuples():
         operands = meta(row.m, row.k, dtype=torch.bfloat16), meta(row.n, row.k, dtype=torch.bfloat16)
         estimate = sim.estimate_step(sim.record_operations(partial(functional.linear, *operands)), profile)
