@@ -68,7 +68,7 @@ def word_tokenizer() -> Any:
     words = Tokenizer(models.WordLevel({"<word>": 0, "<end>": 1}, unk_token="<word>"))
     piece = Regex(r"\p{Han}| ?[^\s\p{Han}\P{L}]{1,12}|\p{N}{1,3}| ?\S|\s+")
     words.pre_tokenizer = pre_tokenizers.Split(piece, "isolated")
-    return PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<end>")  # type: ignore[no-untyped-call]
+    return PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<end>")
 
 
 def token_windows(tokenizer: Any, text: str, length: int) -> list[list[int]]:
@@ -159,7 +159,10 @@ class LanguageModel:
 
             from hwbed.sim.torch_step.models import weightless_model
 
-            return weightless_model(self.config().to_dict(), getattr(torch, dtype)).eval()
+            model = weightless_model(self.config().to_dict(), getattr(torch, dtype))
+            if dtype == "float32":  # torch groups experts' products only in bfloat16, and otherwise loops.
+                model.set_experts_implementation("eager")
+            return model.eval()
         with self._loading() as transformers:
             model = load_weights(transformers.AutoModelForCausalLM, self.source, dtype, **options)
         return model.to(device).eval()
