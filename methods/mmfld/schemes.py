@@ -51,6 +51,34 @@ def evaluate(functional: Functional, particles: Tensor) -> tuple[float, Tensor]:
     return number, gradient
 
 
+def _moved(
+    domain: Domain, scheme: str, x: Tensor, gradient: Tensor, step_size: float, heat: float, normal: Normal
+) -> Tensor:
+    push = gradient * (-step_size * len(x))
+    if scheme == "stable":
+        moved = domain._stable_step(x, push, heat, normal)
+    elif scheme == "euler":
+        y, noise = domain._mirror(x, normal)
+        moved = domain._unmirror(push.add_(y).add_(noise, alpha=math.sqrt(2 * heat)))
+    else:
+        moved = domain._project(push.add_(x).add_(normal(x.shape), alpha=math.sqrt(2 * heat)))
+    return domain._inset(moved).contiguous()
+
+
+def _require_inside(lost: float, x: Tensor, domain: Domain) -> None:
+    if lost:
+        raise InputError(f"{lost:,.0f} of {len(x):,} particles would leave {domain}. Lower step_size.")
+
+
+def move(
+    domain: Domain, scheme: str, x: Tensor, gradient: Tensor, step_size: float, heat: float, normal: Normal
+) -> Tensor:
+    """Return the next particles, checked to be strictly inside. `heat` is λη."""
+    moved = _moved(domain, scheme, x, gradient, step_size, heat, normal)
+    _require_inside(int((~domain.contains(moved)).sum()), x, domain)
+    return moved
+
+
 def advance(
     functional: Functional,
     domain: Domain,
@@ -61,23 +89,11 @@ def advance(
     heat: float,
     normal: Normal,
 ) -> tuple[Tensor, float, Tensor]:
-    """Return the next particles, checked to be strictly inside, with F and its gradient. `heat` is λη.
-
-    All the checks share one wait for the GPU. Until then, the functional is kept from particles outside.
-    """
-    push = gradient * (-step_size * len(x))
-    if scheme == "stable":
-        moved = domain._stable_step(x, push, heat, normal)
-    elif scheme == "euler":
-        y, noise = domain._mirror(x, normal)
-        moved = domain._unmirror(push.add_(y).add_(noise, alpha=math.sqrt(2 * heat)))
-    else:
-        moved = domain._project(push.add_(x).add_(normal(x.shape), alpha=math.sqrt(2 * heat)))
-    moved = domain._inset(moved).contiguous()
+    """`move`, then `evaluate`, with one wait for the GPU. The functional never sees particles outside."""
+    moved = _moved(domain, scheme, x, gradient, step_size, heat, normal)
     outside = (~domain.contains(moved)).sum()
     figures, gradient = _differentiated(functional, torch.where(outside == 0, moved, x))
     lost, number, size = torch.stack([outside.to(gradient), *figures]).tolist()
-    if lost:
-        raise InputError(f"{lost:,.0f} of {len(x):,} particles would leave {domain}. Lower step_size.")
+    _require_inside(lost, x, domain)
     _require_finite(number, size)
     return moved, number, gradient

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hwbed.methods.mmfld.domain import Domain, Normal
-from hwbed.methods.mmfld.schemes import Functional, advance, evaluate
+from hwbed.methods.mmfld.schemes import Functional, evaluate, move
 
 _CHANGE = 0.1  # On a quadratic this is η times the curvature, and the variance is then 5% too large.
 _MOST_HEAT = 0.05  # λη times the dimension: the share of the way to the uniform law that noise goes in a step
@@ -37,7 +37,7 @@ class StepSizer:
         Noise finds each particle's own curvature. It averages out of the cloud's moments, so a step without
         noise finds theirs. Coordinates are measured in the cloud's spread, since the stiff ones are narrow.
         """
-        step = partial(advance, self.domain, self.scheme)
+        step = partial(move, self.domain, self.scheme)
         first = step(x, gradient, step_size, 0, x.new_zeros) - x
         ends = [step(x, gradient, step_size, heat, self.normal) for heat in (0, self.temperature * step_size)]
         unit = x.std(0, correction=0) + (ends[1] - x).abs().mean(0) + _RESOLUTION * x.abs().mean(0)

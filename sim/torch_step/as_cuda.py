@@ -184,8 +184,9 @@ def _kernel(full_name: str, casts: bool, keys: Any) -> Callable[..., Any]:
 def _registered() -> tuple[Any, list[torch.library.Library]]:
     """Return the key, and the libraries, whose kernels last only as long as they do."""
     dispatcher: Any = torch._C
+    library: Any = torch.library.Library
     key = dispatcher._parse_dispatch_key(_KEY)
-    others, ours = torch.library.Library("_", "IMPL", _KEY), torch.library.Library("aten", "IMPL", _KEY)
+    others, ours = library("_", "IMPL", _KEY), library("aten", "IMPL", _KEY)
     others.fallback(torch.library.fallthrough_kernel)
     autocast = {
         name.removeprefix("aten::")
@@ -210,7 +211,8 @@ def _meta_as_cuda(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _replacements(copies: dict[Tensor, Tensor]) -> Iterator[tuple[Any, str, Any]]:
     """Yield the places where torch's Python asks whether a device is CUDA."""
-    start, clear, as_text = torch.autocast.__init__, torch.clear_autocast_cache, Tensor.__format__
+    start, clear = torch.autocast.__init__, torch.clear_autocast_cache
+    as_text: Any = Tensor.__format__
 
     def start_autocast(self: torch.autocast, *args: Any, **kwargs: Any) -> None:
         _meta_as_cuda(functools.partial(start, self))(*args, **kwargs)

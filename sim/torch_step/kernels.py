@@ -92,7 +92,8 @@ class Kernels:
     @classmethod
     def of(cls, rows: pd.DataFrame, *, bf16: bool, compiled: bool) -> Self:
         def column(name: str) -> Floats:
-            return np.nan_to_num(rows[name].to_numpy(float))
+            values: Floats = np.nan_to_num(rows[name].to_numpy(float))
+            return values
 
         moved, family, dtype = column("bytes"), rows["family"], rows["dtype"]
         kept = 1 - column("float32_bytes") / np.maximum(2 * moved, 1) if bf16 else np.ones(len(rows))

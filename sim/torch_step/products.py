@@ -72,7 +72,7 @@ def _attention(name: str, given: Given) -> Fields:
     # For a few queries, FlashAttention fills a tile with the heads that share a key, and splits the keys.
     few = flash and rows < 16
     rows_held = 16 if few else _whole(rows, _ATTENTION_TILE if flash else _TILE_SIDE)
-    held = (rows_held, _whole(keys, _TILE_SIDE), *(_whole(width, _TILE_DEPTH) for width in widths))
+    held = rows_held, _whole(keys, _TILE_SIDE), _whole(widths[0], _TILE_DEPTH), _whole(widths[1], _TILE_DEPTH)
     return {
         "family": ("flash_attention" if flash else "efficient_attention") + ("_backward" if backward else ""),
         "flops": flops(rows, keys, *widths, 1),

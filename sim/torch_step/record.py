@@ -116,7 +116,7 @@ class _Recorder(TorchDispatchMode):
 
     @property
     def _phase(self) -> str:
-        if torch._C._current_graph_task_id() >= 0:  # type: ignore[attr-defined]
+        if torch._C._current_graph_task_id() >= 0:
             return "backward"
         # An optimiser turns gradients off, but for its closure.
         return "optimizer" if self._optimizing and not torch.is_grad_enabled() else "forward"
@@ -130,7 +130,7 @@ class _Recorder(TorchDispatchMode):
                 self._hold_weight(base, block)
         return block
 
-    def _hold_weight(self, weight: Tensor, block: Block) -> None:
+    def _hold_weight(self, weight: Any, block: Block) -> None:
         block.kind = "weights"
         if weight.requires_grad and not weight.is_inference():
             self.hooks.callback(weight.register_post_accumulate_grad_hook(self._hold_gradient).remove)
@@ -259,13 +259,14 @@ class _Recorder(TorchDispatchMode):
         mixed = any(block.copy_bytes for block in weights)  # FSDP then sends all in 16 bits.
         gathered = [block.bytes // (2 if mixed and block.dtype == torch.float32 else 1) for block in weights]
         gradients = list(self._gradients.values())
-        table.attrs = Parameters(
+        held = Parameters(
             sum(block.bytes for block in weights),
             sum(gathered),
             max(gathered, default=0),
             sum(gradients),
             max(gradients, default=0),
-        )._asdict()
+        )
+        table.attrs.update(held._asdict().items())
         return table[~np.isin(np.arange(len(table)), list(self._first_writes))].reset_index(drop=True)
 
 
@@ -288,7 +289,7 @@ def _recording(values: Values, as_cuda: bool) -> Iterator[_Recorder]:
         )  # It would hide a whole encoder layer in one operation.
         stack.callback(register_optimizer_step_pre_hook(recorder.before_optimizer).remove)
         stack.callback(register_optimizer_step_post_hook(recorder.after_optimizer).remove)
-        stack.enter_context(torch.compiler.set_stance("force_eager"))  # type: ignore[no-untyped-call]
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
         if as_cuda:
             stack.enter_context(choosing_as_cuda())
         yield recorder

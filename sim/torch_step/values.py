@@ -106,7 +106,7 @@ class Values:
             axes = [self._nonzero(each).unbind(1) if _is_mask(each) else [each] for each in args[1]]
             return func(args[0], [axis for each in axes for axis in each])
         if name == "masked_select":
-            return args[0].new_empty(len(self._nonzero(torch.broadcast_tensors(*args)[1])))
+            return args[0].new_empty(len(self._nonzero(args[1].expand((args[0] * args[1]).shape))))
         if name == "nonzero":
             return self._nonzero(args[0])
         self._guessing(tensors_in(args))
