@@ -93,7 +93,7 @@ def test_the_explorer_learns_its_ideal_flows(implied, method, alpha, flows):
         weight = sum(implied) / (sum(implied) + sum(flows))
     else:  # In units of the best reward, 16, whose fourth root is 2.
         weight = sum(implied) / 16 / (sum(implied) / 16 + sum(flows) / 2)
-    assert figures["weight"].item() == pytest.approx(weight, abs=0.006)
+    assert figures["weight"] == pytest.approx(weight, abs=0.006)
 
 
 def test_the_losses_at_known_points():
