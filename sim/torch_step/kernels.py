@@ -92,7 +92,8 @@ class Kernels:
     @classmethod
     def of(cls, rows: pd.DataFrame, *, bf16: bool, compiled: bool) -> Self:
         def column(name: str) -> Floats:
-            return np.nan_to_num(rows[name].to_numpy(float))
+            values: Floats = np.nan_to_num(rows[name].to_numpy(float))
+            return values
 
         moved, family, dtype = column("bytes"), rows["family"], rows["dtype"]
         kept = 1 - column("float32_bytes") / np.maximum(2 * moved, 1) if bf16 else np.ones(len(rows))
@@ -114,7 +115,10 @@ class Kernels:
         return cls(
             [(families[pair // len(dtypes)], dtypes[pair % len(dtypes)]) for pair in pairs],
             kind,
-            *(column(name) for name in ("flops", "tile_flops", "tiles")),
+            column("flops"),
+            # A profile's rate was calibrated on products' own FLOPs, so it allows for their tiles.
+            np.where(family == "product", column("flops"), column("tile_flops")),
+            column("tiles"),
             elements,
             moved * kept,
             scratch,
