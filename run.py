@@ -22,7 +22,7 @@ python3 run.py bench-checkpoints  check written checkpoints against vLLM and llm
 python3 run.py bench-gptq        time and score GPTQ beside llm-compressor's
 python3 run.py bench-defaults NAME  try a method's defaults on real data, beside its baseline
 python3 run.py real-kernels [--faults]  fetch other projects' FP4 kernels, and validate them
-python3 run.py gpu                compare the interpreter with the GPU, test the kernels there, and time them
+python3 run.py gpu [NAME]         check the kernels, the studies and the step estimate on a GPU, in parts
 python3 run.py ARGS...            hwbed ARGS...
 """
 

@@ -2,6 +2,9 @@
 
 With no names it does all of it, in the order that they depend on each other. Those in `NEED_DATA` are
 passed over without HWBED_DATA. So are the `-full` scenarios, which are for a GPU.
+
+`views` remakes only the methods' hardware views, from their stored experiments: at the experiment's size,
+and at that of the `-full` scenario. `views/NAME` does one.
 """
 
 import os
@@ -77,7 +80,15 @@ REAL_DATA: dict[str, dict[str, object]] = {
     },
     "trm": {"mismatch.prompts": Path("gsm8k/test.jsonl")},
 }
-NEED_DATA = ("profiles", "factors", "accuracy", "moe-steps", "moe-top-k", *REAL_DATA)
+# What a `-full` scenario's stored view changes: one point of a sweep, and a model that is not gated.
+FULL_VIEWS: dict[str, dict[str, object]] = {
+    "aes-full": {"task": {"name": "Humanoid-v5", "steps": 1_000_000}, "learner": "sac"},
+    "etf-lora-full": {"model": "llama-3.1-8b"},
+    "fatigue-index-full": {"model": "llama-3.1-8b"},
+    "pearl-full": {"model": "llama-3.1-8b", "epsilon": 8},
+    "trm-full": {"model": "qwen3-0.6b"},
+}
+NEED_DATA = ("profiles", "factors", "steps", "accuracy", "moe-steps", "moe-top-k", *REAL_DATA)
 
 
 def overrides(name: str) -> dict[str, object]:
@@ -99,6 +110,13 @@ def remake_profiles() -> bool:
 
 def remake_factors() -> bool:
     import refit
+
+    refit.remake(Path(os.environ["HWBED_DATA"]))
+    return True
+
+
+def remake_steps() -> bool:
+    from published_steps import refit
 
     refit.remake(Path(os.environ["HWBED_DATA"]))
     return True
@@ -134,7 +152,33 @@ def remake(name: str) -> bool:
     return True
 
 
+def remake_view(name: str) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        stored = {"hardware.experiment": REFERENCE / name.removesuffix("-full")}
+        results = hwbed.run(name, out=scratch, overrides=overrides(name) | FULL_VIEWS.get(name, {}) | stored)
+        print(f"{name}: {results.headline} {results.conclusion}", *results.failures, sep="\n")
+        if not results.ok:
+            return False
+        for file in ("figures/hardware_view.png", *(f"tables/{table}.csv" for table in results.overview)):
+            shutil.copy(Path(scratch, file), REFERENCE / name)
+    return True
+
+
+def remake_views(names: list[str]) -> int:
+    known = sorted(path.parent.name for path in REFERENCE.glob("*/hardware_view.csv"))
+    chosen = known if names == ["views"] else [name.removeprefix("views/") for name in names]
+    for name in chosen:
+        if name not in known or (name in NEED_DATA and not os.environ.get("HWBED_DATA")):
+            cause = "needs HWBED_DATA" if name in known else f"has no view. Choose from: {', '.join(known)}"
+            print(f"error: {name} {cause}.", file=sys.stderr)
+            return 2
+    failed = [name for name in chosen if not remake_view(name)]
+    return 1 if failed else 0
+
+
 def main(names: list[str]) -> int:
+    if names and names[0].startswith("views"):
+        return remake_views(names)
     known = list(dict.fromkeys([*NEED_DATA, *catalog.shipped_scenarios()]))
     possible = [name for name in known if os.environ.get("HWBED_DATA") or name not in NEED_DATA]
     for name in names:
@@ -145,7 +189,12 @@ def main(names: list[str]) -> int:
             print(f"error: {name} {cause}.", file=sys.stderr)
             return 2
     if len(names) == 1:
-        remakers = {"profiles": remake_profiles, "factors": remake_factors, "moe-steps": remake_moe_steps}
+        remakers = {
+            "profiles": remake_profiles,
+            "factors": remake_factors,
+            "steps": remake_steps,
+            "moe-steps": remake_moe_steps,
+        }
         return 0 if (remakers[names[0]]() if names[0] in remakers else remake(names[0])) else 1
     # A process each, so that every one loads what those before it wrote.
     chosen = names or [name for name in possible if not name.endswith("-full")]

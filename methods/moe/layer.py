@@ -40,7 +40,8 @@ class SparseMoe(nn.Module):
         if self.renormalise:
             gates = gates / gates.sum(-1, keepdim=True)
         order = chosen.flatten().argsort(stable=True)  # the visits, grouped by expert
-        visits = chosen.flatten().bincount(minlength=experts)
+        # bincount would wait for the GPU.
+        visits = order.new_zeros(experts).index_add(0, chosen.flatten(), torch.ones_like(order))
         senders = order // self.k
         groups = torch.split(tokens.index_select(0, senders), visits.tolist())
         work = zip(groups, self.up.unbind(), self.down.unbind(), strict=True)

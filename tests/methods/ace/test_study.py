@@ -43,9 +43,9 @@ def own(tmp_path):
     )
 
 
-def test_the_quick_scenario():
+def test_the_quick_scenario(run_on_cuda):
     sizes = {"grid": TINY, "bits": TINY | {"length": 16}, "knapsack": TINY | {"items": 9, "exact_states": 0}}
-    results = hwbed.run("ace", overrides=VIEW | sizes | {"bits.exact_states": 99}, device="cpu")
+    results = run_on_cuda("ace", overrides=VIEW | sizes | {"bits.exact_states": 99})
     assert results.ok, results.failures
     assert {"grid_distributions", "bits_training", "knapsack_training"} < {
         each.name for each in results.charts
@@ -77,7 +77,7 @@ def test_the_full_scenario():
     smaller = {"grid.side": 3, "grid.exact_states": 81, "bits.length": 24, "knapsack.items": 9}
     results = hwbed.run("ace-full", overrides=VIEW | overrides | smaller, device="cpu")
     assert results.ok, results.failures
-    assert "3×3×3×3 grid" in results.conclusion and results.conclusion.count("the tempered explorer") == 3
+    assert "3×3×3×3 grid" in results.conclusion and results.conclusion.count("(the tempered explorer") == 3
 
 
 def test_your_environment_runs_alone_and_its_sampler_loads(own, tmp_path):

@@ -179,7 +179,7 @@ def test_the_quick_scenario_with_oracles(own):
     assert len(json.loads(built)[0]["character_attributes"]) == 4
 
 
-def test_the_full_scenario(own, tiny, tmp_path):
+def test_the_full_scenario(own, tiny, tmp_path, run_on_cuda):
     dm.write_records([record("a.jpg"), record("b.jpg", polished_prompt="A dog.")], "two.json")
     noise(0).save("dog.png")
     (tmp_path / "captions.csv").write_text("Image;Caption\ndog.png;A dog, running.\n")
@@ -193,11 +193,25 @@ def test_the_full_scenario(own, tiny, tmp_path):
         "validation": {"scenes": 1, "compared_scenes": 0},
         "construction": {"captions": "captions.csv", "max_tokens": 2},
     }
-    results = hwbed.run("detailmaster-full", overrides=own | overrides, device="cpu")
+    results = run_on_cuda("detailmaster-full", overrides=own | overrides)
     assert results.ok and len(list(tmp_path.glob("made/*.png"))) == 2
     assert results.overview["scores"].set_index("kind").at["light", "unscorable"] == 1  # Its words are noise.
     assert any("neither yes nor no" in text for text in results.warnings)
-    assert len(results.overview["hardware_view"]) == 3
+    assert len(results.overview["hardware_view"]) == 4
+
+
+def test_the_papers_judge_is_priced_without_weights(tiny, monkeypatch):
+    loaded, (judge, processor) = pretrained.Pretrained.with_processor, parts.qwen()
+    hollow = hwbed.sim.weightless(lambda: type(judge)(judge.config)).eval(), processor
+    monkeypatch.setattr(
+        pretrained.Pretrained,
+        "with_processor",
+        lambda self, kind, *rest: loaded(self, kind, *rest) if "Owl" in kind else hollow,
+    )
+    models = {"judge": str(tiny.smolvlm), "detector": str(tiny.owlvit), "rules.boxes": "similarity"}
+    results = hwbed.run("detailmaster", overrides=models | {"hardware": {"only": True, "gpus": ["l40s"]}})
+    assert results.ok, "".join(results.record["tracebacks"])
+    assert results.overview["payoff"]["break_even_gain_percent"][0] > 100  # It also writes each box.
 
 
 def test_two_folders_are_compared_and_missing_pictures_reported(own, tmp_path):

@@ -65,9 +65,9 @@ def tiny(files, **changes):
     return EtfLora(**TINY | {"model": files["gpt2"], "data": files["data"]} | changes)
 
 
-def test_the_quick_scenario(files):
+def test_the_quick_scenario(files, run_on_cuda):
     overrides = TINY | {"model": files["gpt2"], "repeats": 2, "learning_rates": [0.01]}
-    results = hwbed.run("etf-lora", overrides=overrides)
+    results = run_on_cuda("etf-lora", overrides=overrides)
     assert results.ok, (results.failures, results.claims)
     arms = results.overview["arms"].set_index("arm")
     assert list(arms.index) == ["untrained", *list(ARMS)[:5]]
@@ -78,7 +78,7 @@ def test_the_quick_scenario(files):
     losses = results.summary.groupby("arm")["held_out_loss"].mean()
     assert f"the frame gains {losses['gaussian'] - losses['frame']:+.4f}" in results.conclusion
     assert results.claims["statement"].str.contains("beats").sum() == 5
-    assert [chart.name for chart in results.charts][:3] == ["convergence", "capture", "coherence"]
+    assert [chart.name for chart in results.charts][1:4] == ["convergence", "capture", "coherence"]
 
 
 def test_the_full_scenario(files):

@@ -158,10 +158,10 @@ def test_verdicts_follow_planted_effects_and_absent_cells(monkeypatch):
     assert "the first of 2" in swept.conclusion and set(swept.tables["alerts"].severe) == {0.4, 0.5}
 
 
-def test_the_quick_scenario(tiny, tmp_path):
+def test_the_quick_scenario(tiny, tmp_path, run_on_cuda):
     decodings = [{}, {"temperature": 0}]
     changes = {"repeats": 2, "new_tokens": 15, "severe": 0.05, "decodings": decodings, "formats": ["nvfp4"]}
-    results = hwbed.run("fatigue-index", overrides=tiny | changes, out=tmp_path)
+    results = run_on_cuda("fatigue-index", overrides=tiny | changes, out=tmp_path)
     assert results.ok, results.failures
     checks = results.claims.query("kind == 'check'").statement
     assert checks.str.contains("changes no token").any() and checks.str.contains("full pass").any()
@@ -195,10 +195,12 @@ def test_the_full_scenario(tiny, monkeypatch):
 
 
 def test_the_hardware_steps_can_be_repeated(tiny):
-    plain, probed = study.steps_of(Fatigue(model=tiny["model"], prompts=3, new_tokens=8), Context()).values()
-    logits = plain()
-    assert torch.equal(plain(), logits)
-    assert probed()[:, 2] == pytest.approx(torch.distributions.Categorical(logits=logits).entropy(), rel=1e-5)
+    steps = study.jobs_of(Fatigue(model=tiny["model"], prompts=3, new_tokens=8), Context()).steps
+    probed, watched = (step.build(3).run for step in steps[:2])
+    entropies, tokens = watched()
+    assert watched() == (entropies, tokens)
+    assert probed()[0][:, 2] == pytest.approx(entropies, rel=1e-5)
+    assert sum(step.method for step in steps[:3]) == sum(step.baseline for step in steps[:3]) == 7
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 
 import hwbed
 from hwbed.methods.ksos import conformal, tuning
-from hwbed.methods.ksos.study import arms, cells, claims, measures, rivals
+from hwbed.methods.ksos.study import arms, cells, claims, hardware, measures, rivals
 from hwbed.methods.ksos.study.problems import Problem
 
 TINY = {
@@ -32,7 +32,8 @@ def quickly(monkeypatch, request):
     monkeypatch.setattr(rivals, "_LEAF_SIZES", (10, 40))
     monkeypatch.setattr(tuning, "_MAX_ITER", 1)
     if "quick" not in request.node.name:
-        monkeypatch.setattr(cells, "steps", lambda *_: {"stand-in": lambda: cells.torch.ones(2) + 1})
+        for solver in ("out_of_fold", "fit_bands"):
+            monkeypatch.setattr(hardware, solver, lambda *_, **__: hardware.torch.ones(2) + 1)
 
 
 @pytest.fixture
@@ -106,9 +107,9 @@ def test_claims_pair_arms_within_each_seed_and_point_the_right_way():
     assert [each.verdict for each in claims.of_choices("skewed", fits)] == ["fails", "holds"]
 
 
-def test_the_quick_scenario():
+def test_the_quick_scenario(run_on_cuda):
     overrides = TINY | GENERATED | {"most_rows": 60, "benchmark.noises": ["skewed"]}
-    results = hwbed.run("ksos-conformal", overrides=overrides, device="cpu")
+    results = run_on_cuda("ksos-conformal", overrides=overrides)
     assert results.ok, results.failures
     assert results.overview["comparison"].groupby("problem").size().to_dict() == {"diabetes": 8, "skewed": 8}
     verdicts = results.claims.set_index("statement")["verdict"]
