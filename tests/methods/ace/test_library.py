@@ -277,7 +277,7 @@ def test_an_explorer_with_nothing_left_to_find_still_counts():
     trainer = trainer_with_frozen_sampler((16, 16, 1))
     trainer.explorer.log_z.data.fill_(-30)
     drawn, objects = trainer.draw(32)
-    assert trainer.update(drawn, trainer.space.log_reward(objects))["weight"].item() == 0.8
+    assert trainer.update(drawn, trainer.space.log_reward(objects))["weight"] == 0.8
 
 
 def test_a_space_too_large_to_list_trains_its_backward_policy():
