@@ -92,7 +92,7 @@ def _experts_forward(
     tokens = hidden_states.reshape(-1, hidden_states.shape[-1])
     chosen, shares = top_k_index.reshape(len(tokens), -1), top_k_weights.reshape(len(tokens), -1)
     total = tokens.new_zeros(tokens.shape).float()
-    for expert in chosen.unique().tolist():
+    for expert in sorted(set(chosen.flatten().tolist())):
         rows, ranks = (chosen == expert).nonzero(as_tuple=True)
         if experts.has_gate:
             inner = experts._apply_gate(_product(experts, "gate_up_proj", expert, tokens[rows]))

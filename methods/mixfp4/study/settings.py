@@ -151,12 +151,7 @@ class MixFp4(Settings):
                 for own in ([scheme] if scheme else self.schemes)
             ]
         names = [each.name for each in self.checkpoints]
-        for each in self.checkpoints:
-            arms.append(
-                Arm(
-                    each.name if names.count(each.name) == 1 else str(each.source),
-                    CHECKPOINT,
-                    checkpoint=each,
-                )
-            )
+        for checkpoint in self.checkpoints:
+            name = checkpoint.name if names.count(checkpoint.name) == 1 else str(checkpoint.source)
+            arms.append(Arm(name, CHECKPOINT, checkpoint=checkpoint))
         return list(dict.fromkeys([Arm(), *arms]))
