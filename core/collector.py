@@ -1,8 +1,33 @@
 """Keeps Python's garbage collector from walking objects that are sure to stay."""
 
 import gc
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_frozen = threading.Event()
+
+
+def _is_frozen() -> bool:
+    """Counting frozen objects walks them all, so a freeze is remembered once it has been seen."""
+    if not _frozen.is_set() and gc.get_freeze_count():
+        _frozen.set()
+    return _frozen.is_set()
+
+
+@contextmanager
+def frozen() -> Iterator[None]:
+    """Keep the collector from walking what exists now, such as every cell's result while it is written."""
+    if _is_frozen():  # The caller froze it, and we must not undo that.
+        yield
+        return
+    gc.freeze()
+    _frozen.set()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        _frozen.clear()
 
 
 @contextmanager
@@ -18,7 +43,7 @@ def loading() -> Iterator[None]:
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # This moves them to the oldest generation without a walk.
+        if not _is_frozen():  # This moves them to the oldest generation without a walk.
             gc.freeze()
             gc.unfreeze()
         gc.enable()

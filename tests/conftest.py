@@ -30,7 +30,6 @@ LONGEST = (
     "sim/engine/test_engines.py",
     "methods/kernels/test_planted_faults.py",
     "methods/batching/test_crossover_study.py",
-    "hwbed/explorer/test_page.py",
     "test_wheel.py",
 )
 

@@ -1,12 +1,12 @@
 """From a scenario to its results, in five stages."""
 
-import gc
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from hwbed.core import collector
 from hwbed.execution.local import default_jobs
 from hwbed.results import Results
 from hwbed.storage.result_folder import locked
@@ -40,19 +40,6 @@ def run(
     sweep = expand(written, is_local=cluster is None)
     with nullcontext() if out is None else locked(Path(out)) as folder:
         execution = execute(sweep, placement, folder.resume_log if folder else None, progress)
-        with _collector_frozen():
+        with collector.frozen():
             results = summarize(sweep, execution, wall_time_s=time.monotonic() - started)
             return store(results, folder, jobs or default_jobs()) if folder else results
-
-
-@contextmanager
-def _collector_frozen() -> Iterator[None]:
-    """Keep the garbage collector from walking every cell's result again and again while they are written."""
-    if gc.get_freeze_count():  # The caller froze it, and we must not undo that.
-        yield
-        return
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
