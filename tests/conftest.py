@@ -82,6 +82,7 @@ def toy(tmp_path, monkeypatch):
 def cli(tmp_path, monkeypatch, capsys):
     """Run the command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)  # pytest's workers inherit readline's 80.
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["hwbed", *map(str, arguments)])

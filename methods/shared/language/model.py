@@ -117,6 +117,7 @@ class LanguageModel:
         return config
 
     def tokenizer(self) -> Any:
+        self._require_files()
         with self._loading() as transformers:
             return self._part(transformers.AutoTokenizer)
 
@@ -133,10 +134,6 @@ class LanguageModel:
     def checked(self) -> tuple[Any, Any]:
         """Return the model, on the CPU as stored, and its tokenizer, once both are known to be sound."""
         self.config()
-        if self.is_config_alone:
-            raise InputError(
-                f"{self.source} has no weights. Give the model's folder, or its Hugging Face id."
-            )
         tokenizer, model = self.tokenizer(), self.load("cpu", "auto")
         tokens = tokenizer("The first 10 words of a text.")["input_ids"]
         if not tokens or len(tokenizer) > model.get_input_embeddings().num_embeddings:
@@ -163,9 +160,16 @@ class LanguageModel:
             if dtype == "float32":  # torch groups experts' products only in bfloat16, and otherwise loops.
                 model.set_experts_implementation("eager")
             return model.eval()
+        self._require_files()
         with self._loading() as transformers:
             model = load_weights(transformers.AutoModelForCausalLM, self.source, dtype, **options)
         return model.to(device).eval()
+
+    def _require_files(self) -> None:
+        if self.is_config_alone:
+            raise InputError(
+                f"{self.source} has no weights. Give the model's folder, or its Hugging Face id."
+            )
 
     def _part(self, loader: Any) -> Any:
         """Load a config, a tokenizer or a processor."""

@@ -283,7 +283,7 @@ def test_formats_are_compared_on_the_same_layers_and_gaps_are_told(scenario, tmp
     [
         ({"window_tokens": 128}, "window_tokens: tiny reads at most 64 tokens"),
         ({"text": "short.txt"}, "text: the text has 2 tokens"),
-        ({"model": "qwen3-8b"}, "not a folder with a model's weights"),
+        ({"model": "qwen3-8b"}, "qwen3-8b has no weights"),
         ({"model": "bert"}, "not a causal language model"),
         ({"model": "deeper"}, "lacks 9 of its weights"),
         ({"model": "cut"}, "model: cannot load cut"),
