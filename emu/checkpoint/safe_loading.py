@@ -105,10 +105,16 @@ def load_weights(loader: Any, source: str, dtype: Any, spare: tuple[str, ...] = 
     """Return the model of a transformers class. Only weights that start with one of `spare` may be absent."""
     location = locate(source)
     require_only_data(location)
+    return filled_model(loader, location.name, dtype, spare, revision=location.revision, **options)
+
+
+def filled_model(
+    loader: Any, name: str | None, dtype: Any, spare: tuple[str, ...] = (), **options: Any
+) -> Any:
+    """Build a model from files that are known to be data or, with no name, from a `state_dict`."""
     with without_hub_kernels():
         model, found = loader.from_pretrained(
-            location.name,
-            revision=location.revision,
+            name,
             use_kernels=False,
             dtype=dtype,
             use_safetensors=True,

@@ -12,7 +12,7 @@ from hwbed.emu.arrays import BFLOAT16
 from hwbed.emu.checkpoint.experts import expert_of
 from hwbed.emu.checkpoint.layout import WEIGHT
 from hwbed.emu.checkpoint.loading import Checkpoint
-from hwbed.emu.checkpoint.safe_loading import loading, require_loaded, without_hub_kernels
+from hwbed.emu.checkpoint.safe_loading import filled_model, loading, without_hub_kernels
 from hwbed.emu.checkpoint.torch_names import Renamer, empty_model
 from hwbed.emu.models.rounded import InputRounding
 
@@ -46,16 +46,7 @@ def load_checkpoint(model: str | Path, dtype: str = "float32") -> Loaded:
     state = {name: _tensor(checkpoint[name], dtype if name in layers else None) for name in checkpoint}
     with loading(str(model)), without_hub_kernels():
         _stack_experts(state, empty, renamer)
-        built, found = type(empty).from_pretrained(
-            None,
-            config=empty.config,
-            state_dict=state,
-            dtype=dtype,
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-        require_loaded(found["missing_keys"])
+        built = filled_model(type(empty), None, dtype, config=empty.config, state_dict=state)
     formats = {layer: format for tensor, format in checkpoint.formats.items() for layer in layers[tensor]}
     return Loaded(built.eval(), formats, inputs, checkpoint.bits_per_weight)
 

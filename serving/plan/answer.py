@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from hwbed.core.display.headlines import counted
 from hwbed.core.display.number_text import plain_number
 from hwbed.serving.plan.decision import MIGHT_WORK, RECOMMENDED
 from hwbed.serving.plan.files import SETTLE
@@ -27,10 +28,6 @@ def percent(chance: float) -> str:
     return floored(chance) if chance >= 0.01 else "under 1%"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _standing(row: Row, plan: Plan, name: str) -> str:
     return f"{in_words(name)} is {plain_number(row[name])} ms against {plain_number(plan.targets[name])}"
 
@@ -38,7 +35,7 @@ def _standing(row: Row, plan: Plan, name: str) -> str:
 def headline(best: Row, plan: Plan) -> str:
     if best["role"] != RECOMMENDED:
         return (
-            f"No deployment of up to {_counted(plan.search.max_gpus, 'GPU')} is likely to meet your targets."
+            f"No deployment of up to {counted(plan.search.max_gpus, 'GPU')} is likely to meet your targets."
         )
     rent = f"{best['gpus_rented']} × {best['gpu']} for {plan.money(best['cost_per_hour'])} an hour"
     if best["verdict"] == "safe":
@@ -53,7 +50,7 @@ def card(best: Row, plan: Plan) -> dict[str, str]:
     each, idle = best["gpus_in_all"] // best["replicas"], best["gpus_rented"] - best["gpus_in_all"]
     hosts = f" on {best['hosts_a_replica']} hosts" if best["hosts_a_replica"] > 1 else ""
     example = " (example prices)" if any(offer.example for offer in plan.gpus) else ""
-    replicas = f"{_counted(best['replicas'], 'replica')} of {_counted(each, 'GPU')}{hosts}"
+    replicas = f"{counted(best['replicas'], 'replica')} of {counted(each, 'GPU')}{hosts}"
     return {
         "Rent": f"{best['gpu']}, as {replicas}",
         "GPUs in all": f"{best['gpus_rented']}" + (f", of which {idle} idle" if idle else ""),
