@@ -66,6 +66,19 @@ def test_the_side_with_fewer_gpus_sets_the_pace_of_a_transfer(serve, senders, re
     assert times(run, "received") == [1 + seconds]
 
 
+@pytest.mark.parametrize("backend", ["numba", "simpy"])
+@pytest.mark.parametrize("blocks", [1, 5])
+def test_a_recurrent_state_is_sent_once_beside_the_kv(backend, blocks):
+    """Qwen3.5-35B-A3B has 30 recurrent layers, and 10 of attention. vLLM pads a state to a block's size."""
+    state_bytes = 30 * (32 * 128 * 128 * 4 + 8192 * 3 * 2)  # the delta rule's, and the convolution's
+    kv_bytes = 10 * (2 * 2 * 256 * 2) * (tokens := blocks * 1056)
+    server = sim.deploy("h200-sxm", "qwen3.5-35b-a3b", stack="vllm-0.19", enable_prefix_caching=False)
+    fleet = sim.Fleet(2, prefill_replicas=1, transfer_gb_s=0.01)
+    run = sim.simulate(server, sim.Traffic([tokens], [1]), POLICIES["mb"], fleet=fleet, backend=backend)
+    (received_s,), (prefilled_s,) = times(run, "received"), times(run, "prefilled")
+    assert received_s - prefilled_s == pytest.approx((state_bytes + kv_bytes) / 1e7, rel=0.01)
+
+
 def test_a_full_decode_pool_holds_back_the_prefill_pool(serve):
     # The prefill replica has room for one prompt, and keeps it until the one decode slot is free.
     prefill = one_second_steps(block_size=4, kv_cache_tokens=16)
