@@ -80,6 +80,8 @@ REAL_DATA: dict[str, dict[str, object]] = {
     },
     "trm": {"mismatch.prompts": Path("gsm8k/test.jsonl")},
 }
+# Where the quick scenario cannot decide its headline: the size that a pilot on other seeds asked for.
+LARGER: dict[str, dict[str, object]] = {}
 # What a `-full` scenario's stored view changes: one point of a sweep, and a model that is not gated.
 FULL_VIEWS: dict[str, dict[str, object]] = {
     "aes-full": {"task": {"name": "Humanoid-v5", "steps": 1_000_000}, "learner": "sac"},
@@ -92,7 +94,7 @@ NEED_DATA = ("profiles", "factors", "steps", "accuracy", "moe-steps", "moe-top-k
 
 
 def overrides(name: str) -> dict[str, object]:
-    return {
+    return LARGER.get(name, {}) | {
         key: os.environ["HWBED_DATA"] / value if isinstance(value, Path) else value
         for key, value in REAL_DATA.get(name, {}).items()
     }

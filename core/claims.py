@@ -149,6 +149,11 @@ def control_claim(statement: str, gain: Evidence, style: str) -> Claim:
     return replace(judge(statement, gain, style, above=0), role="control")
 
 
+def samples_to_decide(gain: Evidence, matters: float) -> int:
+    """Return how many samples make the interval too narrow to hold both no gain and one that matters."""
+    return max(math.ceil(gain.samples * ((gain.high - gain.low) / matters) ** 2), gain.samples + 1)
+
+
 def headline_claim(statement: str, gain: Evidence, style: str, *, matters: float, control: Claim) -> Claim:
     """Judge a paper's main finding. `matters` is the smallest gain that would matter to a user.
 
@@ -169,6 +174,8 @@ def headline_claim(statement: str, gain: Evidence, style: str, *, matters: float
             measured += f"; {TOO_SMALL}"
     elif shows_gain:
         verdict = "holds"
+    elif 0 < gain.high - gain.low < math.inf:
+        measured += f"; about {samples_to_decide(gain, matters):,} {gain.over} would decide it"
     expected = f"a gain; the smallest that matters is {matters:{style}}"
     return Claim("claim", statement, expected, measured, verdict, "headline")
 

@@ -107,3 +107,10 @@ def test_arms_decide_a_headline_only_beside_the_controls_arm():
     assert verdicts(runs, 3) == ["fails", "holds"]
     assert verdicts(runs[runs["arm"] != "told"], 1) == ["inconclusive", "inconclusive"]
     assert verdicts(runs[runs["arm"] != "new"], 1) == []
+
+
+def test_an_open_headline_says_how_large_a_run_would_decide_it():
+    control = control_claim("known", Evidence(3, 2, 4, 10), "+.1f")
+    judged = headline_claim("main", Evidence(0.5, -1.5, 2.5, 10), "+.1f", matters=1, control=control)
+    assert judged.verdict == "inconclusive"
+    assert judged.measured.endswith("about 160 seeds would decide it")  # Four times narrower.

@@ -45,7 +45,7 @@ class Terms:
     most_batch: int | None = None
     """The data's own limit."""
     gain: str = ""
-    """A regular expression. The first claim that it finds compares the method with this baseline."""
+    """A regular expression. Of the claims that it finds, the headline, or else the first, gives the gain."""
     left_out: str = ""
     """The job's work that is not counted, as in "the environment's own steps"."""
     splits: bool = False

@@ -22,8 +22,9 @@ _BREAK_EVEN = "Breaks even at a gain worth"
 
 
 def gain_claim(terms: Terms, claims: Iterable[Claim]) -> Claim | None:
-    found = (each for each in claims if each.kind == "claim" and re.search(terms.gain, each.statement))
-    return next(found, None) if terms.gain else None
+    made = [each for each in claims if each.kind == "claim" and each.role != "control"]
+    found = [each for each in made if terms.gain and re.search(terms.gain, each.statement)]
+    return min(found, key=lambda each: each.role != "headline", default=None)
 
 
 def dollars(amount: float) -> str:
