@@ -70,14 +70,6 @@ REAL_DATA: dict[str, dict[str, object]] = {
         "regressions.scores": ["log"],
         "parts": ["regressions", "gaussian", "control", "bias", "golf", "slopes", "simulator"],
     },
-    "triforces": {
-        "local": False,  # The paper's claims are judged on the paper's model.
-        "data.train": Path("nbmotaw/binary_train.extxyz"),
-        "data.test": Path("nbmotaw/binary_test.extxyz"),
-        "data.transfer": Path("nbmotaw/multinary_test.extxyz"),
-        "probes.data": Path("qm9/qm9_3000.extxyz"),
-        "probes.targets": ["mu", "alpha", "homo", "lumo", "gap", "zpve", "U0", "Cv"],
-    },
     "trm": {"mismatch.prompts": Path("gsm8k/test.jsonl")},
 }
 # Where the quick scenario cannot decide its headline: the size that a pilot on other seeds asked for.

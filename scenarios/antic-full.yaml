@@ -1,9 +1,9 @@
-# antic at the paper's scale: 1,000 frames of 2048², six layers of 256, rank 32, and ten passes over each
-# kept frame. It is sized for one GPU, and each worker needs 17 GB in the temporary folder.
+# antic near the paper's scale in 3D: snapshots of 0.5 GiB (its own are 0.7), six layers of 256 and rank 16.
+# It is sized for one GPU. Each worker needs about 20 GB of memory, and 34 GB in the temporary folder.
 study: antic
 seed: 0
-repeats: 3
-flow: {size: 2048, viscosity: 0.001, spin_up: 0, frames: 1000}
+repeats: 4
+binary: {size: 512, frames: 64, other_sizes: [128, 256]}
 codec:
   frequencies: 64
   frequency_scale: 7
@@ -16,11 +16,6 @@ codec:
   learning_rate: 0.001
   low_rank_learning_rate: 0.01
 arms:
-  - full
-  - {update: low-rank, rank: 32}
-  - {update: adapter, rank: 32}
-  - {update: low-rank, rank: 32, selector: uniform}
-bounds: [0.0003, 0.001, 0.003, 0.01, 0.03, 0.1]
-uniform: {every: 3}
-warm: {learning_rates: [0.0003, 0.001, 0.003, 0.01]}
-selectors: {frames: 1000, burst_size: 256}
+  - {update: low-rank, rank: 16, selector: all}
+  - {update: low-rank, rank: 16, selector: all, tolerance: 0.01}
+bounds: [0.001, 0.01]

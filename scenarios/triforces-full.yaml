@@ -1,10 +1,11 @@
 # triforces with the paper's streams, losses and width, up to its smallest training set. It is sized for one
-# GPU. Its alloys are labelled by EMT, not DFT: set data.train and data.test to a sample of OMat24 or your own.
+# GPU. Its alloys have made-up labels, not DFT: set data.train and data.test to a sample of OMat24 or your own.
 study: triforces
 seed: 0
-repeats: 3
+repeats: 5
 network: angular
 local: false
+arms: [matched, both, pretrained]
 sizes: [200, 2000, 20000]
 architecture:
   width: 512
@@ -18,4 +19,4 @@ architecture:
   messages: 2
 training: {steps: 10000, batch: 32, learning_rate: 0.0003, loss: huber}
 pretraining: {steps: 20000, batch: 64, learning_rate: 0.0003, noise: 0.05, directions: 1024}
-generated: {train: 25000, test: 2000, transfer: 200, probed: 10000}
+generated: {train: 25000, test: 2000, transfer: 200}

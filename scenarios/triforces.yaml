@@ -1,8 +1,8 @@
-# TriForces: learning curves with and without each stream, frozen probes and retrieval, on generated alloys
-# whose labels are EMT's and not DFT. `hwbed show triforces` lists the sizes. These run it on yours:
+# TriForces: a network with both streams against one as large without, on generated alloys of 29 metals, whose
+# labels are made up and not DFT. `hwbed show triforces` lists the sizes. These run it on yours:
 #   --set data.train=train.extxyz --set data.test=test.extxyz
 #   --set probes.data=molecules.extxyz --set "probes.targets=[gap]"
-#   --set network=mine.py:name
+#   --set network=mace, or network=mine.py:name
 study: triforces
 seed: 0
-repeats: 3
+repeats: 5

@@ -13,10 +13,7 @@ aes:
   learner.temperatures: [1, 3]
   learner.kappas: [0.4]
 antic:
-  flow.size: 32
-  flow.frames: 4
-  flow.spin_up: 0.01
-  flow.interval: 0.005
+  binary: {size: 32, frames: 4}
   parts: [codecs]
   codec: {first_steps: 60, steps: 20}
   bounds: [0.01, 0.1, 10]
@@ -102,7 +99,9 @@ triforces:
   training.batch: 4
   pretraining.steps: 5
   pretraining.batch: 4
-  generated: {train: 8, test: 4, transfer: 2, probed: 20}
+  parts: [curves, probes]
+  arms: [matched, both, pretrained]
+  generated: {elements: 3, train: 8, test: 4, transfer: 2, probed: 20}
   sizes: [8]
 trm:
   model: $llama

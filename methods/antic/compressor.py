@@ -2,8 +2,9 @@
 
 import math
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,12 +16,14 @@ from hwbed.core.errors import InputError
 from hwbed.methods.antic import contents
 from hwbed.methods.antic.codec import Codec
 from hwbed.methods.antic.contents import Frame, Header, packed_weights
-from hwbed.methods.antic.corrections import LEAST_TOLERANCE, corrected, packed_corrections
+from hwbed.methods.antic.corrections import corrected, packed_corrections
 from hwbed.methods.antic.field import render
 from hwbed.methods.antic.fitting import Fit, fit, network_of, own_modes
 from hwbed.methods.antic.records import Writer
 from hwbed.methods.antic.selectors import Selector, Surge, Uniform, require_channel
-from hwbed.methods.antic.snapshots import Channels, Grid, Scaling, as_time, checked_copy
+from hwbed.methods.antic.snapshots import Channels, Grid, Scaling, as_time, between, checked_copy
+from hwbed.methods.antic.spool import Spool
+from hwbed.methods.antic.target import LEAST_FOR_A_NETWORK, NETWORK_ROUNDING, Target
 from hwbed.methods.shared.torch_setup import usable_device
 
 _MOST_WEIGHT_BYTES_A_VALUE = 2  # Half of a float32, which leaves room for the corrections.
@@ -30,14 +33,25 @@ class FitWarning(UserWarning):
     """A kept frame was stored with a large error."""
 
 
+class _Decoded(NamedTuple):
+    """A kept frame, as a reader will have it."""
+
+    time: float
+    values: Floats
+    drift: Floats
+    """How far each channel may differ on another machine."""
+
+
 class Compressor:
     """Takes snapshots one at a time, and appends each one that it keeps to the file at `path`.
 
     A snapshot is [y, x] or [z, y, x]. `channels` says whether a channel axis follows, or names the channels.
     `extents` is each axis's first and last coordinate, and is only stored.
-    Every snapshot is kept, unless you give a `selector`. No point of a kept frame misses by more than
-    `tolerance` of its channel's standard deviation. With None there are only weights, as in the paper,
-    and the first frame whose error is above `warn_above` of that deviation gives a `FitWarning`.
+    No point of any snapshot misses by more than `max_error`, in the data's units (a number, or one for each
+    channel), or by more than `tolerance` of its channel's standard deviation. Given neither, the tolerance is
+    0.01. Every snapshot gets weights, unless a `selector` skips it.
+    With `tolerance=None` alone there are only weights, as in the paper, and the first frame whose error is
+    above `warn_above` of that deviation gives a `FitWarning`.
     With `overwrite`, the first frame replaces any old file, so that the run can be read as it goes.
     Use it in a `with` block, or call `close`: that keeps the last snapshot.
     """
@@ -52,7 +66,8 @@ class Compressor:
         extents: ArrayLike | None = None,
         seed: int = 0,
         device: torch.device | str | None = None,
-        tolerance: float | None = 0.01,
+        tolerance: float | Literal["auto"] | None = "auto",
+        max_error: ArrayLike | None = None,
         warn_above: float | None = 0.1,
         overwrite: bool = False,
     ) -> None:
@@ -63,23 +78,25 @@ class Compressor:
         require_count("seed", seed, least=0)
         if warn_above is not None:
             require_number("warn_above", warn_above)
-        if tolerance is not None:
-            require_number("tolerance", tolerance)
-            if not LEAST_TOLERANCE <= tolerance <= 1:
-                raise InputError(f"tolerance must be from {LEAST_TOLERANCE:g} to 1; got {tolerance}.")
-        self._tolerance = None if tolerance is None else float(tolerance)
+        self._target = Target.of(tolerance, max_error)
         self._codec, self._selector = codec or Codec(), selector or Uniform()
-        self._channels, self._extents, self._warn_above = channels, extents, warn_above
+        self._channels, self._extents, self._warn_above = (
+            channels,
+            extents,
+            None if self._target else warn_above,
+        )
         self._generator = torch.Generator(usable_device(device)).manual_seed(int(seed))
         self._rule = self._selector.start()
         self._header: Header | None = None
         self._fit: Fit | None = None
+        self._decoded: _Decoded | None = None
         self._held: Floats | None = None  # The last snapshot, unless it is written.
         self._unwritten_times: list[float] = []
         self._last_time, self._seen, self._has_activity = -math.inf, 0, False
         self._poor_fit, self._closed = "", False
-        version = 2 if self._tolerance else 1
+        version = 2 if self._target else 1
         self._writer = Writer(Path(path).expanduser(), version, overwrite=overwrite)
+        self._skipped = Spool(self._writer.path.parent)
 
     def add(self, snapshot: Any, time: float | None = None, *, activity: float | None = None) -> None:
         """Take an array or tensor, which is copied. Times must rise, and by default count from 0.
@@ -105,6 +122,8 @@ class Compressor:
         if keep.current or self._header is None:
             self._write(header, values, [*self._unwritten_times, time])
         else:
+            if self._target:
+                self._skipped.put(len(self._unwritten_times), values)
             self._held, self._unwritten_times = values, [*self._unwritten_times, time]
         self._last_time, self._seen, self._has_activity = time, self._seen + 1, activity is not None
         self._warn()
@@ -133,15 +152,17 @@ class Compressor:
             if complete and self._header:
                 self._writer.append((contents.END, b""))
         finally:
-            self._held = None
+            self._held = self._decoded = None
             self._writer.close()
+            self._skipped.close()
         self._warn()
 
     def _header_for(self, shape: tuple[int, ...]) -> Header:
         if self._header is None:
             codec, grid = self._codec, Grid.of(shape, self._channels, self._extents)
             require_channel(self._selector, grid.outputs)
-            return Header(grid, network_of(codec, grid), codec.rank, codec.precision, self._tolerance)
+            self._target.require_channels(grid.outputs)
+            return Header(grid, network_of(codec, grid), codec.rank, codec.precision, self._target)
         if shape != (first := self._header.grid.snapshot_shape):
             raise InputError(f"the snapshot's shape is {shape}, but the first was {first}.")
         return self._header
@@ -162,37 +183,56 @@ class Compressor:
         if self._header and self._held is not None:
             self._write(self._header, self._held, self._unwritten_times)
 
-    def _write(self, header: Header, values: Floats, times: list[float]) -> None:
-        (scaling, targets), fitted = Scaling.of(values), self._fit
-        outputs: NDArray[np.floating] = np.zeros_like(targets)
-        weights = steps = b""
-        network_is_too_large = header.weight_bytes(contents.BASE) > _MOST_WEIGHT_BYTES_A_VALUE * values.size
+    def _kind_without_weights(self, header: Header, scaling: Scaling) -> bytes | None:
         if not scaling.varies.any():
-            kind = contents.CONSTANT
-        elif header.tolerance and network_is_too_large:
-            kind = contents.PLAIN
-        else:
+            return contents.CONSTANT
+        if not self._target:
+            return None
+        grid = header.grid
+        is_too_large = (
+            header.weight_bytes(contents.BASE) > _MOST_WEIGHT_BYTES_A_VALUE * grid.points * grid.outputs
+        )
+        is_too_coarse = (self._target.bound(scaling) < LEAST_FOR_A_NETWORK * scaling.deviation).any()
+        return contents.PLAIN if is_too_large or is_too_coarse else None
+
+    def _skipped_corrections(self, grid: Grid, times: list[float], after: _Decoded) -> Iterator[bytes]:
+        for index, time in enumerate(times):
+            before = self._decoded or after
+            values = self._skipped.get(index, after.values)
+            guess = between(before.values, after.values, (time - before.time) / (after.time - before.time))
+            room = self._target.room(values, Scaling.of(values)[0], np.maximum(before.drift, after.drift))
+            yield packed_corrections(values, guess, room, grid)
+
+    def _write(self, header: Header, values: Floats, times: list[float]) -> None:
+        (scaling, targets), fitted, grid = Scaling.of(values), self._fit, header.grid
+        outputs: NDArray[np.floating] = np.zeros_like(targets)
+        weights, corrections, decoded = b"", [], None
+        if not (kind := self._kind_without_weights(header, scaling)):
             with own_modes(self._generator.device):
-                fitted = fit(self._codec, header.grid, targets, self._fit, self._generator)
-                outputs = render(fitted.weights, header.grid.shape)
+                fitted = fit(self._codec, grid, targets, self._fit, self._generator)
+                outputs = render(fitted.weights, grid.shape)
             kind = contents.RESIDUAL if self._codec.update == "low-rank" else contents.ADAPTER
             kind = kind if fitted.change else contents.BASE
             weights = packed_weights(kind, fitted.change or fitted.weights, header)
-        if header.tolerance and kind != contents.CONSTANT:
-            steps = packed_corrections((targets - outputs) * scaling.varies, header.grid, header.tolerance)
-            outputs = corrected(outputs, steps, header.grid, header.tolerance)
+        if self._target:
+            guess, drift = scaling.restore(outputs), (NETWORK_ROUNDING if weights else 0) * scaling.deviation
+            own = packed_corrections(values, guess, self._target.room(values, scaling, drift), grid)
+            decoded = _Decoded(times[-1], corrected(guess, own, grid), drift)
+            corrections = [*self._skipped_corrections(grid, times[:-1], decoded), own]
+            outputs = scaling.standardized(decoded.values)
         misses = np.abs(outputs.clip(targets.min(0), targets.max(0)) - targets)
         error = np.sqrt(np.square(misses).mean(0))
-        frame = Frame(kind, np.array(times), scaling, error, misses.max(0), weights, steps)
+        frame = Frame(kind, np.array(times), scaling, error, misses.max(0), weights, corrections)
         opening = [] if self._header else [(contents.HEADER, header.pack())]
         self._writer.append(*opening, (kind, frame.pack()))
         self._header, self._fit, self._held, self._unwritten_times = header, fitted, None, []
+        self._decoded = decoded
         if self._warn_above is not None and error.max() > self._warn_above:
             self._warn_above = None
             self._poor_fit = (
                 f"the frame at time {times[-1]:g} is stored with an error of {error.max():.0%} of its "
-                "standard deviation. Give a smaller `tolerance`, or a Codec with more width, frequencies, "
-                "rank or steps. Reader.frames lists every error; this warning comes once."
+                "standard deviation. Give a `tolerance` or `max_error`, or a Codec with more width, "
+                "frequencies, rank or steps. Reader.frames lists every error; this warning comes once."
             )
 
     def _warn(self) -> None:

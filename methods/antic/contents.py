@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hwbed.core.arguments import require_count, require_number
+from hwbed.core.arguments import require_count
 from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.antic.field import Network
 from hwbed.methods.antic.snapshots import Grid, Scaling
+from hwbed.methods.antic.target import Target
 
 HEADER, BASE, RESIDUAL, ADAPTER, CONSTANT, PLAIN, END = (bytes([letter]) for letter in b"HBRACPE")
 FRAME_KINDS = {BASE: "full", RESIDUAL: "low-rank", ADAPTER: "adapter", CONSTANT: "constant", PLAIN: "plain"}
@@ -25,6 +26,7 @@ WITHOUT_WEIGHTS = (CONSTANT, PLAIN)
 _DTYPES: dict[str, np.dtype[np.generic]] = {"float16": np.dtype("<f2"), "float32": np.dtype("<f4")}
 _SIZES = ("frequencies", "width", "layers")
 _COUNT = struct.Struct("<I")
+_LENGTH = struct.Struct("<Q")
 _FIGURES_A_CHANNEL = 6
 
 
@@ -34,14 +36,14 @@ class Header:
     network: Network
     rank: int
     precision: str
-    tolerance: float | None
-    """With one, every frame that is not constant ends in corrections."""
+    target: Target
+    """With one, every frame ends in corrections."""
 
     def pack(self) -> bytes:
         described = vars(self.grid) | {name: getattr(self.network, name) for name in _SIZES}
         described |= {"rank": self.rank, "precision": self.precision}
-        if self.tolerance:
-            described["tolerance"] = self.tolerance
+        if self.target:
+            described |= vars(self.target)
         return json.dumps(described, separators=(",", ":")).encode()
 
     @classmethod
@@ -51,15 +53,15 @@ class Header:
             for size in (*given["shape"], *(given[name] for name in (*_SIZES, "rank"))):
                 require_count("a size", size)
             require_choice("precision", given["precision"], _DTYPES)
-            if "tolerance" in given:
-                require_number("tolerance", given["tolerance"])
+            target = Target.of(given.get("tolerance"), given.get("max_error"))
             names = given["channels"]
             shape = (*given["shape"], *([len(names)] if names else []))
             grid = Grid.of(shape, names or False, given["extents"])
+            target.require_channels(grid.outputs)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"the header does not follow the format: {error}") from error
         network = Network(len(grid.shape), grid.outputs, *(given[name] for name in _SIZES))
-        return cls(grid, network, given["rank"], given["precision"], given.get("tolerance"))
+        return cls(grid, network, given["rank"], given["precision"], target)
 
     @cached_property
     def layouts(self) -> dict[bytes, list[tuple[tuple[int, ...], np.dtype[np.generic]]]]:
@@ -84,13 +86,15 @@ class Frame:
     max_error: Floats
     """Its largest error, over the same."""
     weights: bytes
-    corrections: bytes
+    corrections: Sequence[bytes]
+    """For each of `times`, or none in a file with no target."""
 
     def pack(self) -> bytes:
         scaling = self.scaling
         figures = [scaling.low, scaling.high, scaling.centre, scaling.spread, self.error, self.max_error]
         numbers = np.concatenate([self.times, *figures]).astype("<f8")
-        return _COUNT.pack(len(self.times)) + numbers.tobytes() + self.weights + self.corrections
+        corrections = b"".join(_LENGTH.pack(len(each)) + each for each in self.corrections)
+        return _COUNT.pack(len(self.times)) + numbers.tobytes() + self.weights + corrections
 
     @classmethod
     def unpack(cls, kind: bytes, body: bytes, header: Header) -> Self | None:
@@ -100,14 +104,20 @@ class Frame:
         count = int.from_bytes(body[: _COUNT.size], "little")
         end = _COUNT.size + 8 * (count + _FIGURES_A_CHANNEL * header.grid.outputs)
         weights_end = end + header.weight_bytes(kind)
-        is_corrected = bool(header.tolerance) and kind != CONSTANT
-        if not count or len(body) < weights_end or (len(body) > weights_end) != is_corrected:
+        if not count or len(body) < weights_end:
+            return None
+        corrections, offset = [], weights_end
+        for _ in range(count if header.target else 0):
+            start = offset + _LENGTH.size
+            offset = start + int.from_bytes(body[offset:start], "little")
+            corrections.append(body[start:offset])
+        if offset != len(body):
             return None
         numbers = np.frombuffer(body[_COUNT.size : end], "<f8").astype(np.float64)
         times, figures = numbers[:count], numbers[count:].reshape(_FIGURES_A_CHANNEL, -1)
         if not np.isfinite(numbers).all() or (times[1:] <= times[:-1]).any():
             return None
-        weights, corrections = body[end:weights_end], body[weights_end:]
+        weights = body[end:weights_end]
         return cls(kind, times, Scaling(*figures[:4]), figures[4], figures[5], weights, corrections)
 
     def tensors(self, header: Header, device: torch.device) -> list[Tensor]:

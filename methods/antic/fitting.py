@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hwbed.core.arrays import Floats
@@ -58,7 +60,7 @@ class Training:
         self,
         codec: Codec,
         grid: Grid,
-        targets: Floats,
+        targets: NDArray[np.floating],
         start: Sequence[Tensor],
         frozen: Sequence[Tensor],
         generator: torch.Generator,

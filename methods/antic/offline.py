@@ -52,7 +52,7 @@ def compress(
     progress: Callable[[float], None] = unwatched,
     **options: Any,
 ) -> None:
-    """Compress an npy or HDF5 file. `options` are `Compressor`'s, such as tolerance and overwrite.
+    """Compress an npy or HDF5 file. `options` are `Compressor`'s, such as max_error and overwrite.
 
     It first reads the source through, so that a NaN is refused before any training.
     With `overwrite`, an old file is replaced only once the new one is complete.

@@ -15,8 +15,9 @@ from torch import Tensor
 from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.core.io.files import unreadable
-from hwbed.methods.antic import contents, corrections
+from hwbed.methods.antic import contents
 from hwbed.methods.antic.contents import Frame, Header
+from hwbed.methods.antic.corrections import corrected
 from hwbed.methods.antic.field import merged, render
 from hwbed.methods.antic.fitting import own_modes
 from hwbed.methods.antic.records import Damage, Record, scan
@@ -52,7 +53,9 @@ class Reader:
     times: Floats
     """The time of every snapshot, kept or skipped."""
     tolerance: float | None
-    """The bound on a kept frame's error at any point, over its channel's standard deviation."""
+    """The bound on the error at any point of any snapshot, over its channel's standard deviation."""
+    max_error: tuple[float, ...] | None
+    """The same bound in the data's units: one for all channels, or one for each."""
     complete: bool
     """The writer finished, and nothing is lost."""
 
@@ -68,7 +71,8 @@ class Reader:
                 self._header = self._index(file, salvage)
             except InputError as error:
                 raise InputError(error.message, where=str(path)) from error
-        grid, self.tolerance = self._header.grid, self._header.tolerance
+        grid, target = self._header.grid, self._header.target
+        self.tolerance, self.max_error = target.tolerance, target.max_error
         self.shape, self.channels, self.extents = grid.snapshot_shape, grid.channels, grid.extents
 
     @property
@@ -78,7 +82,7 @@ class Reader:
         return pd.DataFrame(rows, columns=["time", "update", "bytes", "error", "max_error"])
 
     def at(self, time: float) -> Floats:
-        """Return the float64 snapshot at any time in the run. Between kept frames it is interpolated."""
+        """Return the float64 snapshot at any time in the run. Between snapshots it is interpolated."""
         entries, time = self._entries, as_time(time)
         nearest = min(max(time, entries[0].time), entries[-1].time)
         gaps = np.diff(self.times[:2] if time < nearest else self.times[-2:])
@@ -91,8 +95,14 @@ class Reader:
             return self._snapshot(index).copy()
         if not after.follows:
             raise InputError(f"the frames between times {before.time!r} and {after.time!r} are lost.")
-        share = (nearest - before.time) / (after.time - before.time)
-        return between(self._snapshot(index - 1), self._snapshot(index), share)
+        if not self._header.target:
+            return self._interpolated(index, nearest)
+        place = int(np.searchsorted(self.times, nearest))
+        earlier, later = self.times[place - 1 : place + 1].tolist()
+        if later == nearest:
+            return self._corrected(index, later)
+        ends = self._corrected(index, earlier), self._corrected(index, later)
+        return between(*ends, (nearest - earlier) / (later - earlier))
 
     def __len__(self) -> int:
         return len(self.times)
@@ -176,7 +186,22 @@ class Reader:
             if frame.kind not in contents.WITHOUT_WEIGHTS:
                 with own_modes(self._device):
                     outputs = render(self._weights(index), grid.shape)
-            if self.tolerance and frame.corrections:
-                outputs = corrections.corrected(outputs, frame.corrections, grid, self.tolerance)
-            self._snapshots[index] = frame.scaling.restore(outputs).reshape(self.shape)
+            values = corrected(frame.scaling.restore(outputs), b"".join(frame.corrections[-1:]), grid)
+            self._snapshots[index] = values.reshape(self.shape)
         return self._snapshots[index]
+
+    def _interpolated(self, index: int, time: float) -> Floats:
+        """Take a time between this kept frame and the one before."""
+        start, end = self._entries[index - 1].time, self._entries[index].time
+        return between(self._snapshot(index - 1), self._snapshot(index), (time - start) / (end - start))
+
+    def _corrected(self, index: int, time: float) -> Floats:
+        """Take the time of a snapshot, from the kept frame before this one up to this one."""
+        for kept in (index - 1, index):
+            if self._entries[kept].time == time:
+                return self._snapshot(kept)
+        frame, grid = self._frame(index), self._header.grid
+        guess = self._interpolated(index, time).reshape(-1, grid.outputs)
+        return corrected(guess, frame.corrections[np.searchsorted(frame.times, time)], grid).reshape(
+            self.shape
+        )

@@ -148,6 +148,17 @@ class Scaling:
         result: Floats = np.maximum(np.abs(self.low), np.abs(self.high))
         return result
 
+    @property
+    def deviation(self) -> Floats:
+        """Each channel's standard deviation."""
+        result: Floats = self.peak * self.spread
+        return result
+
+    def standardized(self, values: Floats) -> Floats:
+        units = values / np.where(self.peak > 0, self.peak, 1) - self.centre
+        result: Floats = units / np.where(self.spread > 0, self.spread, 1)
+        return result
+
     def restore(self, outputs: NDArray[Any]) -> Floats:
         with np.errstate(over="ignore"):  # The clip mends it.
             values: Floats = self.peak * (self.centre + self.spread * outputs)

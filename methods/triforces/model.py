@@ -17,6 +17,7 @@ from hwbed.methods.shared.torch_setup import initialised_from, usable_device
 from hwbed.methods.triforces.composition import CompositionStream
 from hwbed.methods.triforces.frames import ELEMENTS, Frame, at
 from hwbed.methods.triforces.graph import Graph, graph_of
+from hwbed.methods.triforces.mace import Mace
 from hwbed.methods.triforces.networks import SHIPPED, Network, mlp
 from hwbed.methods.triforces.options import STREAMS, Architecture
 from hwbed.methods.triforces.structure import StructureStream
@@ -55,7 +56,8 @@ def _interaction(network: str | Network, architecture: Architecture) -> nn.Modul
 class Model(nn.Module):
     """An interaction network with the chosen streams around it. With none, it is the baseline.
 
-    `network` is "distance", "angular" or your own: see `Graph`. The model is on CUDA if there is one.
+    `network` is "pairs", "distance", "angular", "mace" (from mace-torch) or your own: see `Graph`.
+    The model is on CUDA if there is one.
     With `local`, energies take from the composition stream only each atom's own element, so those of distant
     parts add up. Without it, as in the paper, every atom changes every other's energy at any distance.
     Embeddings and pretraining see the whole composition either way.
@@ -178,5 +180,9 @@ def numbers_in(mask: Tensor) -> list[int]:
 
 def parameter_count(model: nn.Module) -> int:
     """Count the weights outside the tables of elements, most of whose rows are never used."""
-    layers = (layer for layer in model.modules() if not isinstance(layer, nn.Embedding))
-    return sum(weight.numel() for layer in layers for weight in layer.parameters(recurse=False))
+    tables: list[nn.Module] = [layer for layer in model.modules() if isinstance(layer, nn.Embedding)]
+    tables += [
+        table for layer in model.modules() if isinstance(layer, Mace) for table in layer.element_tables()
+    ]
+    left_out = {weight for table in tables for weight in table.parameters()}
+    return sum(weight.numel() for weight in model.parameters() if weight not in left_out)

@@ -1,4 +1,4 @@
-"""The two shipped interaction networks, and the protocol that any other follows.
+"""The shipped interaction networks, and the protocol that any other follows.
 
 A network is a callable `(width, cutoff)`, such as a class, that makes a torch module. The module takes a
 `Graph` and returns invariant features, as [atoms, width].
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from hwbed.methods.triforces.bases import bessels, by_degree, harmonics
 from hwbed.methods.triforces.frames import ELEMENTS
 from hwbed.methods.triforces.graph import Graph
+from hwbed.methods.triforces.mace import Mace
 
 Network = Callable[[int, float], nn.Module]
 
@@ -72,7 +73,22 @@ class _MessagePassing(nn.Module):
         return features
 
 
+class _Pairs(nn.Module):
+    """One convolution, with no angles and no update: a weak network, for the study's control."""
+
+    def __init__(self, width: int, cutoff: float) -> None:
+        super().__init__()
+        self.elements, self.filter = nn.Embedding(ELEMENTS, width), nn.Linear(RADIALS, width, bias=False)
+
+    def forward(self, graph: Graph) -> Tensor:
+        own: Tensor = self.elements(graph.numbers)
+        messages = own.index_select(0, graph.neighbours) * self.filter(radial_features(graph))
+        return own + graph.sum_edges(messages)
+
+
 SHIPPED: dict[str, Network] = {
+    "pairs": _Pairs,
     "distance": lambda width, cutoff: _MessagePassing(width, 0),
     "angular": lambda width, cutoff: _MessagePassing(width, max(width // 4, 1)),
+    "mace": Mace,
 }

@@ -18,7 +18,7 @@ from hwbed.core.settings import (
     one_of,
 )
 
-NETWORKS = ("distance", "angular")
+NETWORKS = ("pairs", "distance", "angular", "mace")
 STREAMS = ("composition", "structure")
 SEARCHES = (*STREAMS, "both")
 

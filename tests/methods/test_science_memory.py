@@ -11,7 +11,8 @@ from hwbed.sweep import expand, read
     [
         ("antic", {"flow.size": 30_000}, "flow.size"),
         ("antic", {"flow.refine": 500}, "flow.refine"),
-        ("antic", {"selectors.burst_size": 30_000}, "selectors.burst_size"),
+        ("antic", {"binary.size": 1000}, "binary.size"),
+        ("antic", {"parts": ["selectors"], "selectors.burst_size": 30_000}, "selectors.burst_size"),
         ("antic", {"codec.width": 40_000}, "codec.width"),
         ("triforces", {"architecture.width": 8192, "architecture.blocks": 16}, "architecture.width"),
         ("triforces", {"generated.train": 10**8}, "generated.train"),

@@ -1,14 +1,35 @@
 """Structures and small models for the tests of TriForces."""
 
+from itertools import combinations, cycle, islice
+
+import numpy as np
 from ase import Atoms
 from ase.build import bulk, fcc111
+from ase.calculators.emt import EMT
+from ase.calculators.singlepoint import SinglePointCalculator
 
 from hwbed.methods import triforces as tf
-from hwbed.methods.triforces.study import alloys
 
 SMALL = {"width": 8, "heads": 2, "cutoff": 3.5}
 RICH = SMALL | {"blocks": 2, "degree": 4, "scales": [0.75, 1], "messages": 1}
-ALLOYS = alloys.held_out_alloys(12)
+VOLUMES = {"Cu": 11.6, "Ag": 16.8, "Au": 16.7, "Pd": 14.6}  # Å³ an atom
+
+
+def emt_alloy(elements, rng):
+    """A strained and shaken fcc cell of 8 atoms, labelled by ASE's own potential."""
+    atoms = bulk("Cu", cubic=True).repeat((2, 1, 1))
+    atoms.symbols = rng.choice(elements, len(atoms), p=rng.dirichlet([2.0, 2.0]))
+    stretch = (sum(VOLUMES[symbol] for symbol in atoms.symbols) / atoms.get_volume()) ** (1 / 3)
+    deformation = np.eye(3) * (1 + rng.normal(0, 0.01)) + rng.normal(0, 0.005, (3, 3))
+    atoms.set_cell(stretch * atoms.cell[:] @ deformation, scale_atoms=True)
+    atoms.positions += rng.normal(0, rng.uniform(0.2, 1) * 0.08, (len(atoms), 3))
+    atoms.calc = EMT()
+    atoms.calc = SinglePointCalculator(atoms, energy=atoms.get_potential_energy(), forces=atoms.get_forces())
+    return atoms
+
+
+RNG = np.random.default_rng(2)
+ALLOYS = [emt_alloy(pair, RNG) for pair in islice(cycle(combinations(VOLUMES, 2)), 12)]
 
 
 def shaken(atoms, symbols=None):

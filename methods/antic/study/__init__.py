@@ -23,9 +23,9 @@ def _require_usable(data: Data, settings: Antic) -> None:
 
 def cells_of(settings: Antic) -> list[Cell]:
     parts, data = settings.chosen, settings.data
-    rivals = ("pysz", "zfpy") if "codecs" in parts else ()
+    rivals = ("pysz", "zfpy") if {"codecs", "grids"} & set(parts) else ()
     require_packages("antic needs more packages", "torch", *rivals)
-    from hwbed.methods.antic.study import cells, sources
+    from hwbed.methods.antic.study import cells, codecs, sources
 
     with about("data"):
         if data:
@@ -33,13 +33,22 @@ def cells_of(settings: Antic) -> list[Cell]:
     for name in ("enstrophy", "surge"):
         with about(name, "channel"):
             require_channel(getattr(settings, name), sources.grid_of(settings, Context()).outputs)
-    made, first = [], "yours" if data else "Kolmogorov"
+    made, case = [], settings.case
     if "codecs" in parts:
-        made.append(Cell(cells.Codecs(settings), {"part": "codecs", "flow": first}))
+        made.append(Cell(codecs.Codecs(settings), {"part": "codecs", "flow": case}))
+    if "grids" in parts:
+        if case != "binary":
+            raise InputError(
+                "the part `grids` resizes `binary`, which `data` and `flow` replace.", key=("parts",)
+            )
+        for size in settings.binary.other_sizes:
+            resized = {"binary": settings.binary.model_copy(update={"size": size}), "arms": settings.arms[:1]}
+            work = codecs.Codecs(settings.model_copy(update=resized))
+            made.append(Cell(work, {"part": "grids", "flow": case, "size": size}, once=True))
     if "warm" in parts:
-        made.append(Cell(cells.WarmStart(settings), {"part": "warm", "flow": first}))
+        made.append(Cell(cells.WarmStart(settings), {"part": "warm", "flow": case}))
     if "selectors" in parts:
-        for flow in [first] if data else [first, "burst"]:
+        for flow in [case] if data else ["Kolmogorov", "burst"]:
             labels = {"part": "selectors", "flow": flow}
             made.append(Cell(cells.Selection(settings, flow), labels, once=bool(data)))
     if "solver" in parts:

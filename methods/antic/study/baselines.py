@@ -19,6 +19,7 @@ from hwbed.methods.antic.offline import frame_errors
 from hwbed.methods.antic.selectors import Selector
 from hwbed.methods.antic.series import Series
 from hwbed.methods.antic.snapshots import Scaling, between
+from hwbed.methods.antic.target import Target
 
 Single = NDArray[np.float32]
 
@@ -94,6 +95,12 @@ def exact(series: Series, kept: Sequence[int]) -> dict[str, Any]:
     return scores(series, len(kept), size, errors)
 
 
+def _in_deviations(target: Target, scaling: Scaling) -> Floats:
+    ones = np.ones_like(scaling.low)
+    bounds: Floats = np.divide(target.bound(scaling), scaling.deviation, out=ones, where=scaling.varies)
+    return bounds.clip(*_BOUNDS)
+
+
 @dataclass
 class Baseline:
     """One codec on one choice of frames. It remembers every bound that it has tried."""
@@ -107,23 +114,28 @@ class Baseline:
     def at(self, bound: float) -> dict[str, Any]:
         """`bound` is on each point's error, over its frame's standard deviation."""
         if bound not in self.tried:
-            series, sizes = self.series, [_TIME_BYTES * len(self.series)]
-            errors = frame_errors(series, _interpolated(series.times, self.kept, self._stored(bound, sizes)))
-            self.tried[bound] = {"bound": bound} | scores(series, len(self.kept), sum(sizes), errors)
+            self.tried[bound] = {"bound": bound} | self.within(Target(bound))
         return self.tried[bound]
 
-    def _stored(self, bound: float, sizes: list[int]) -> Iterator[Floats]:
+    def within(self, target: Target) -> dict[str, Any]:
+        series, sizes = self.series, [_TIME_BYTES * len(self.series)]
+        errors = frame_errors(series, _interpolated(series.times, self.kept, self._stored(target, sizes)))
+        return scores(series, len(self.kept), sum(sizes), errors)
+
+    def _stored(self, target: Target, sizes: list[int]) -> Iterator[Floats]:
         """Yield the kept frames as they decode, and append their bytes to `sizes`."""
         (codec, at_once), grid = CODECS[self.codec], self.series.grid
         scaled = (Scaling.of(each.reshape(-1, grid.outputs)) for each in self.series.read(self.kept))
         while block := list(islice(scaled, at_once)):
             units = np.stack([unit for _, unit in block])  # [frame, point, channel]
+            bounds = np.stack([_in_deviations(target, scaling) for scaling, _ in block])  # [frame, channel]
             sizes.append(_CHANNEL_BYTES * grid.outputs * len(block))
             for channel in np.flatnonzero(units.any((0, 1))):
+                bound = bounds[:, [channel]]
                 given = (units[..., channel] / bound).astype(np.float32).reshape(-1, *grid.shape).squeeze()
                 size, back = codec(given)
                 self.keeps_bounds &= bool(np.abs(back - given).max() <= 1.001)
-                units[..., channel] = back.reshape(len(block), -1) * np.float64(bound)
+                units[..., channel] = back.reshape(len(block), -1) * bound
                 sizes.append(size)
             yield from (scaling.restore(unit) for (scaling, _), unit in zip(block, units, strict=True))
 
@@ -138,10 +150,14 @@ class Baseline:
             bad = min((bound for bound in errors if bound > (good or 0)), default=None)
             if good is not None and errors[good] >= (1 - _MATCH) * error:
                 break
-            if good is None or bad is None:
-                self.at(float(np.clip(min(errors) / 8 if good is None else good * 8, *_BOUNDS)))
+            aim = (1 - _MATCH / 2) * error
+            if good is None or bad is None:  # The error grows a little slower than the bound.
+                nearest = good or min(errors)
+                factor = (aim / errors[nearest]) ** 1.3 if errors[nearest] else np.inf
+                factor = np.clip(factor, 1.1, 64) if good else np.clip(factor, 1 / 64, 0.5)
+                self.at(float(np.clip(nearest * factor, *_BOUNDS)))
             else:
-                share = ((1 - _MATCH / 2) * error - errors[good]) / (errors[bad] - errors[good])
+                share = (aim - errors[good]) / (errors[bad] - errors[good])
                 self.at(good + (bad - good) * min(max(share, 0.05), 0.95))
         passing = (row for row in self.tried.values() if row["relative_l2"] <= error)
         return min(passing, key=lambda row: row["bytes"], default=None)

@@ -4,10 +4,22 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim, claim_above, claim_between, undecided
+from hwbed.core.claims import (
+    Claim,
+    check,
+    claim,
+    claim_above,
+    claim_between,
+    control_claim,
+    headline_claim,
+    mean_of,
+    undecided,
+)
 from hwbed.methods.antic.study.settings import Arm
 from hwbed.methods.shared.experiment.comparison import ratios
 
+MATTERS = 1 / 3
+"""The least share of SZ3's bytes worth saving, for a GPU's time and a format that no other tool reads."""
 _SIMILAR = 1.25  # The paper's low-rank errors are 1.11 and 1.26 times its full ones.
 
 
@@ -21,12 +33,32 @@ def of_starts(best: pd.DataFrame) -> Claim:
     return claim_above(statement, ratios(best, "error", "cold", "warm", by="start"), 2, ".2f")
 
 
-def of_sizes(matched: pd.DataFrame) -> Iterator[Claim]:
-    for name, rows in matched.groupby("arm", sort=False):
-        for rival in sorted(set(rows["codec"]) - {"ANTIC"}):
-            statement = f"ANTIC ({name}) is smaller than {rival} at matched error: its bytes over ANTIC's"
-            relative = ratios(rows, "bytes", rival, "ANTIC", by="codec")
-            yield claim_above(statement, relative.dropna(), 1, ".2f")
+def best_modes(matched: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    """Keep each rival's smaller result, of a frame at a time and in blocks, under the rival's own name."""
+    named = matched.assign(codec=matched["codec"].str.removesuffix(" in blocks"))
+    return named.loc[named.groupby([*keys, "repeat", "codec"], sort=False)["bytes"].idxmin()]
+
+
+def saved(runs: pd.DataFrame, codec: str, rival: str) -> "pd.Series[float]":
+    """Return the share of the rival's bytes that a codec saves, for each seed that has both."""
+    return (1 - ratios(runs, "bytes", codec, rival, by="codec")).dropna()
+
+
+def of_sizes(matched: pd.DataFrame, arms: Sequence[Arm]) -> Iterator[Claim]:
+    """The first arm gives the headline. If it failed, no other takes its place."""
+    best = best_modes(matched, "arm")
+    for index, arm in enumerate(arms):
+        runs = best[best["arm"] == arm.name]
+        same = "pointwise bound" if arm.target else "L2 error"
+        statement = f"ANTIC ({arm.name}) is smaller than SZ3 at the same {same}: the share of bytes saved"
+        gains = saved(runs, "ANTIC", "SZ3")
+        if not index:
+            known = f"SZ3 is smaller than ZFP at that {same}: the share of bytes saved"
+            control = control_claim(known, mean_of(saved(runs, "SZ3", "ZFP")), "+.0%")
+            yield headline_claim(statement, mean_of(gains), "+.0%", matters=MATTERS, control=control)
+            yield control
+        elif len(gains):
+            yield claim_above(statement, gains, 0, "+.0%")
 
 
 def of_updates(matched: pd.DataFrame, arms: Sequence[Arm]) -> Iterator[Claim]:

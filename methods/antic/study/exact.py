@@ -1,12 +1,15 @@
-"""The solver against closed forms. Each function returns an error, relative to the solution's size."""
+"""The shipped cases against closed forms. Each function returns an error, relative to the solution's size."""
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
+import torch
 
 from hwbed.core.arrays import Floats
 from hwbed.methods.antic.flow import KolmogorovFlow
+from hwbed.methods.antic.study.binary import Orbit
 
 _SIZE = 32
 _Y, _X = np.mgrid[:_SIZE, :_SIZE] * (2 * math.pi / _SIZE)
@@ -46,10 +49,23 @@ def conservation(device: str) -> float:
     return max(abs(float((after / by).sum() / (before / by).sum()) - 1) for by in (1, squares))
 
 
+def waves(device: str) -> float:
+    """Compare central second differences in time and in space, at points outside the orbit."""
+    rng, step = np.random.default_rng(0), 1e-3
+    orbit = replace(Orbit.random(rng), softening=0.0)
+    points = torch.from_numpy(rng.uniform(1, 4, (20, 3)) * rng.choice([-1, 1], (20, 3))).to(device)
+    shifts = step * torch.eye(3, dtype=torch.float64, device=device)[:, None]
+    middle = 2 * orbit.field(points, 1)
+    in_space = (orbit.field(points + shifts, 1) + orbit.field(points - shifts, 1) - middle).sum(0)
+    in_time = orbit.field(points, 1 + step) + orbit.field(points, 1 - step) - middle
+    return _miss(in_space.cpu().numpy(), in_time.cpu().numpy())
+
+
 CHECKS: dict[str, tuple[Callable[[str], float], float]] = {
     "A Taylor-Green vortex decays as exp(−2νt)": (taylor_green, 1e-13),
     "From ω = cos x + cos 2y, advection gives ω_t = 1.5 sin x sin 2y": (advection, 1e-8),
     "From rest, the force and drag give the exact laminar flow": (laminar, 1e-9),
     "Without viscosity or force, energy and enstrophy are conserved": (conservation, 1e-9),
+    "Without softening, the binary's field solves the wave equation": (waves, 1e-4),
 }
 """By statement, the error and its limit."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart
@@ -11,9 +12,9 @@ _RIVALS = {
     "ZFP": "#999999",
     "SZ3 in blocks": "#5e3c99",
     "ZFP in blocks": "#b2abd2",
-    "exact": "#8c6d31",
 }
-_SELECTIONS = {"enstrophy": "-", "uniform": "--", "surge": ":"}
+_SHADES = 31  # Few shades and square pixels keep the file small.
+_SELECTIONS = {"all": "-", "enstrophy": "-.", "uniform": "--", "surge": ":"}
 _MEASURES = {"relative_l2": "Mean relative L2 error (%)", "max_error": "Largest error (% of the peak)"}
 
 
@@ -21,7 +22,7 @@ def rate_distortion(arms: pd.DataFrame, curves: pd.DataFrame) -> Chart:
     figure, grid = plotting.panels(1, 2, width=4.3, height=3.7)
     for axes, (measure, title) in zip(grid[0], _MEASURES.items(), strict=True):
         for (codec, selector), rows in curves[curves[measure] > 0].groupby(["codec", "selector"], sort=False):
-            label = "exact frames, strides 2 to 16" if codec == "exact" else f"{codec}, {selector}"
+            label = codec if selector == "all" else f"{codec}, {selector}"
             style = {"color": _RIVALS[str(codec)], "linestyle": _SELECTIONS[str(selector)], "marker": "."}
             axes.plot(rows["ratio"], 100 * rows[measure], label=label, linewidth=1.1, **style)
         for index, row in enumerate(arms.to_dict("records")):
@@ -30,22 +31,38 @@ def rate_distortion(arms: pd.DataFrame, curves: pd.DataFrame) -> Chart:
         axes.set(xlabel="Compression ratio", ylabel=title)
         plotting.log_scale(axes, "x")
         plotting.log_scale(axes, "y")
-    plotting.legend_above(figure, 4)
+    plotting.legend_above(figure, 3)
     caption = "Lower and further right is better. Errors cover skipped frames too. Means over seeds."
     return Chart("rate_distortion", caption, figure)
 
 
+def grids(table: pd.DataFrame) -> Chart:
+    figure, grid = plotting.panels(1, 1, width=5.2, height=3.0)
+    axes = grid[0, 0]
+    for codec, rows in table.groupby("codec", sort=False):
+        style = {"color": _RIVALS[str(codec)], "marker": "."} if codec in _RIVALS else plotting.line_style(0)
+        axes.plot(rows["size"], rows["ratio"], label=codec, **style)
+    axes.set(xlabel="Points along each of the three axes", ylabel="Compression ratio")
+    plotting.log_scale(axes, "x", sorted(set(table["size"])))
+    plotting.log_scale(axes, "y")
+    plotting.legend_above(figure)
+    return Chart(
+        "grids", "The same field on finer grids, with the rivals at ANTIC's error. One seed.", figure
+    )
+
+
 def frames(errors: pd.DataFrame, picture: pd.DataFrame) -> Chart:
-    figure, grid = plotting.panels(1, 3, width=3.2, height=2.9)
+    figure, grid = plotting.panels(1, 3, width=2.6, height=2.2)
     planes = picture.pivot(index="y", columns="x", values=["truth", "decoded"])
     truth, decoded = planes["truth"].to_numpy(), planes["decoded"].to_numpy()
-    reach = np.abs(decoded - truth).max()
+    reach, signed = np.abs(decoded - truth).max(), colormaps["RdBu_r"].resampled(_SHADES)
     images = {
-        "The last snapshot": (truth, {"cmap": "viridis"}),
-        "The first arm's error in it": (decoded - truth, {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}),
+        "The last snapshot": (truth, {"cmap": colormaps["viridis"].resampled(_SHADES)}),
+        "The first arm's error": (decoded - truth, {"cmap": signed, "vmin": -reach, "vmax": reach}),
     }
     for axes, (title, (values, colours)) in zip(grid[0], images.items(), strict=False):
-        figure.colorbar(axes.imshow(values, origin="lower", aspect="auto", **colours), ax=axes)
+        image = axes.imshow(values, origin="lower", aspect="auto", interpolation="nearest", **colours)
+        figure.colorbar(image, ax=axes)
         axes.set(title=title, xticks=[], yticks=[])
     axes = grid[0, 2]
     for index, (arm, rows) in enumerate(errors.groupby("arm", sort=False)):

@@ -1,21 +1,34 @@
 """The settings of the `antic` study."""
 
 from collections.abc import Iterator
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from hwbed.core.errors import Key
 from hwbed.core.memory import Need
-from hwbed.core.settings import Because, Count, Distinct, FileSetting, NonNegative, Positive, Settings, one_of
+from hwbed.core.settings import (
+    Because,
+    Count,
+    Distinct,
+    FileSetting,
+    NonNegative,
+    Positive,
+    Settings,
+    Sources,
+    one_of,
+)
 from hwbed.methods.antic.codec import Codec, Update
 from hwbed.methods.antic.selectors import Enstrophy, Selector, Surge, Uniform
+from hwbed.methods.antic.target import Target
 from hwbed.methods.shared.experiment.settings import Workload
 
-_PARTS = ("codecs", "warm", "selectors", "solver")
+_PARTS = ("codecs", "grids", "warm", "selectors", "solver")
 _SELECTORS = ("enstrophy", "surge", "uniform")
 _SOLVER_BYTES_A_POINT = 64  # Eight float64 fields.
 _SIZE = Annotated[Count, Field(ge=13)]
+_SNAPSHOT_BYTES_A_POINT = 64  # Compressing and comparing hold about eight float64 copies.
+_FOR_THE_BINARY = {"frequencies": 16, "frequency_scale": 1.0, "width": 24}
 
 
 class Data(Settings):
@@ -35,8 +48,25 @@ class Data(Settings):
     """Whether the last axis is channels. It is asked for when the shape leaves a doubt."""
 
 
+class Binary(Settings):
+    """The 3D field that two orbiting masses radiate, in float32. A seed draws the masses and the plane."""
+
+    size: _SIZE = 96
+    """Points along each axis."""
+    frames: Annotated[Count, Field(ge=2)] = 12
+    """Snapshots."""
+    interval: Positive = 0.2
+    """The time between snapshots. An orbit takes 10.5."""
+    other_sizes: Distinct[_SIZE] = (32, 64)
+    """For the part `grids`, which runs the first arm on each, with the first seed."""
+
+    def memory(self) -> Iterator[Need]:
+        yield Need(("size",), _SNAPSHOT_BYTES_A_POINT * self.size**3)
+        yield Need(("other_sizes",), _SNAPSHOT_BYTES_A_POINT * max(self.other_sizes) ** 3)
+
+
 class Flow(Settings):
-    """Forced Kolmogorov flow, from a random field with a top speed of 5. Its vorticity is kept in float32."""
+    """Forced 2D Kolmogorov flow's vorticity, in float32, from a random field with a top speed of 5."""
 
     size: _SIZE = 128
     """Points along each axis."""
@@ -69,16 +99,26 @@ class Arm(Settings):
     """full, low-rank or adapter."""
     rank: Count = 8
     """The rank of a low-rank or adapter update."""
-    selector: Annotated[str, one_of("selector", *_SELECTORS)] = "enstrophy"
-    """enstrophy, surge or uniform. Each has its own section."""
+    selector: Annotated[str, one_of("selector", *_SELECTORS, "all")] = "enstrophy"
+    """enstrophy, surge or uniform, each of which has its own section. all keeps every snapshot."""
     tolerance: Annotated[Positive, Field(ge=1e-4, le=1)] | None = None
-    """Bounds each point of a kept frame, over its standard deviation. The paper has no bound."""
+    """Bounds each point of each snapshot, over its standard deviation. The paper has no bound."""
+    max_error: Positive | None = None
+    """Bounds each point of each snapshot, in the data's units."""
+
+    @property
+    def target(self) -> Target:
+        return Target.of(self.tolerance, self.max_error)
 
     @property
     def name(self) -> str:
         update = self.update if self.update == "full" else f"{self.update} {self.rank}"
-        bound = f", within {self.tolerance:g}" if self.tolerance else ""
-        return f"{update}, {self.selector}{bound}"
+        relative = f", within {self.tolerance:g} σ" if self.tolerance else ""
+        absolute = f", within {self.max_error:g}" if self.max_error else ""
+        return f"{update}, {self.selector}{relative}{absolute}"
+
+    def __str__(self) -> str:
+        return f"'{self.name}'"
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.update == "full":
@@ -107,26 +147,28 @@ class Selectors(Settings):
 
 
 class Antic(Workload):
-    """ANTIC's neural compression beside SZ3 and ZFP: on Kolmogorov flow, or on your npy or HDF5 file."""
+    """ANTIC's neural compression beside SZ3 and ZFP: on a 3D field, a 2D flow, or your npy or HDF5 file."""
 
     parts: Distinct[Annotated[str, one_of("part", *_PARTS)]] | None = None
-    """Any of codecs, warm, selectors and solver. By default all, or with `data`, codecs and selectors."""
+    """Any of codecs, grids, warm, selectors and solver. By default codecs and grids; with `flow`, all but
+    grids; with `data`, codecs and selectors."""
     data: Data | None = None
-    """Your file, in place of the flows."""
-    flow: Flow = Flow()
-    """The shipped simulation."""
+    """Your file, in place of the shipped cases."""
+    binary: Binary = Binary()
+    """The shipped 3D case."""
+    flow: Flow | None = None
+    """The shipped 2D case. Give any of its keys to run it in place of `binary`."""
     codec: Codec = Codec()
-    """The network, and its training. Each arm sets its own `update` and `rank`."""
+    """The network, and its training. Each arm sets its own `update` and `rank`. On `binary`, the network
+    defaults to 16 frequencies of scale 1, and a width of 24."""
     arms: Distinct[Arm] = (
-        Arm(),
-        Arm(update="low-rank"),
-        Arm(update="adapter"),
-        Arm(update="low-rank", rank=2),
-        Arm(selector="uniform"),
+        Arm(update="low-rank", rank=4, selector="all"),
+        Arm(update="low-rank", rank=4, selector="all", tolerance=0.1),
     )
-    """Each writes a file. SZ3 and ZFP then get the same frames, and are matched to its error."""
-    bounds: Distinct[Positive] = (0.01, 0.025, 0.06, 0.16, 0.4, 1.0)
-    """SZ3's and ZFP's pointwise bounds for the curves, over each frame's standard deviation."""
+    """Each writes a file, and the first gives the headline. SZ3 and ZFP get an arm's bound, if it has one.
+    Otherwise they get its frames, and are matched to its error."""
+    bounds: Distinct[Positive] = (0.05, 0.2)
+    """The pointwise bounds that SZ3's and ZFP's curves start from, over each frame's standard deviation."""
     enstrophy: Enstrophy = Enstrophy()
     """The selector for turbulence."""
     surge: Surge = Surge()
@@ -138,15 +180,29 @@ class Antic(Workload):
     selectors: Selectors = Selectors()
     """The selectors' trial."""
 
+    @classmethod
+    def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
+        codec = data.get("codec", {})
+        if "data" in data or "flow" in data or not isinstance(codec, dict):
+            return data
+        return data | {"codec": _FOR_THE_BINARY | codec}
+
+    @property
+    def case(self) -> str:
+        if self.data:
+            return "yours"
+        return "Kolmogorov" if self.flow else "binary"
+
     @property
     def chosen(self) -> tuple[str, ...]:
-        return self.parts or (("codecs", "selectors") if self.data else _PARTS)
+        usual = {"yours": ("selectors",), "Kolmogorov": ("warm", "selectors", "solver"), "binary": ("grids",)}
+        return self.parts or ("codecs", *usual[self.case])
 
     def codec_of(self, arm: Arm) -> Codec:
         return self.codec.model_copy(update={"update": arm.update, "rank": arm.rank})
 
     def selector_of(self, arm: Arm) -> Selector:
-        selector: Selector = getattr(self, arm.selector)
+        selector: Selector = Uniform() if arm.selector == "all" else getattr(self, arm.selector)
         return selector
 
     def unused(self) -> Iterator[tuple[Key, str]]:
@@ -155,16 +211,15 @@ class Antic(Workload):
             (("codec", name), Because("each of `arms` sets it", "move it into `arms`"))
             for name in ("update", "rank")
         )
-        parts, why = (
-            self.chosen,
-            Because(
-                f"the parts that run are {', '.join(self.chosen)} (see `parts`)", "add its part to `parts`"
-            ),
-        )
-        for name, part in (("arms", "codecs"), ("bounds", "codecs"), ("warm",) * 2, ("selectors",) * 2):
-            if part not in parts:
-                yield (name,), why
-        used = {arm.selector for arm in self.arms if "codecs" in parts}
+        parts = self.chosen
+        why = Because(f"the parts that run are {', '.join(parts)} (see `parts`)", "add its part to `parts`")
+        compresses = "codecs" in parts or "grids" in parts
+        if not compresses:
+            yield from (((name,), why) for name in ("arms", "bounds"))
+        yield from (((name,), why) for name in ("warm", "selectors") if name not in parts)
+        if "grids" not in parts:
+            yield ("binary", "other_sizes"), why
+        used = {arm.selector for arm in self.arms if compresses}
         used |= {"enstrophy", "surge"} if "selectors" in parts else set()
         yield from (
             ((name,), Because("nothing that runs selects by it", f"give one of `arms` the selector {name}"))
@@ -172,7 +227,7 @@ class Antic(Workload):
             if name not in used
         )
         if self.data:
-            yield from (
-                ((name,), Because("`data` replaces the flows", "remove `data`"))
-                for name in ("flow", "selectors")
-            )
+            replaced = Because("`data` replaces the shipped cases", "remove `data`")
+            yield from (((name,), replaced) for name in ("binary", "flow", "selectors"))
+        elif self.flow:
+            yield ("binary",), Because("`flow` replaces it", "remove `flow`")

@@ -15,7 +15,8 @@ from hwbed.core.study import Context
 from hwbed.methods.antic.flow import KolmogorovFlow
 from hwbed.methods.antic.series import Series
 from hwbed.methods.antic.snapshots import Grid
-from hwbed.methods.antic.study.settings import Antic, Data, Flow, Selectors
+from hwbed.methods.antic.study.binary import HALF_SIDE, Orbit
+from hwbed.methods.antic.study.settings import Antic, Binary, Data, Flow, Selectors
 
 
 def own(data: Data, context: Context) -> Series:
@@ -26,19 +27,36 @@ def own(data: Data, context: Context) -> Series:
 def grid_of(settings: Antic, context: Context) -> Grid:
     if settings.data:
         return own(settings.data, context).grid
-    return Grid((settings.flow.size * settings.flow.refine,) * 2, None, None)
+    if settings.flow:
+        return Grid((settings.flow.size * settings.flow.refine,) * 2, None, None)
+    return Grid((settings.binary.size,) * 3, None, None)
+
+
+def frame_count(settings: Antic, context: Context) -> int:
+    return len(own(settings.data, context)) if settings.data else (settings.flow or settings.binary).frames
 
 
 @contextmanager
-def _stored(snapshots: Iterable[Floats], size: int, times: NDArray[np.floating]) -> Iterator[Series]:
+def _stored(
+    snapshots: Iterable[Floats],
+    shape: tuple[int, ...],
+    times: NDArray[np.floating],
+    side: float = 2 * math.pi,
+) -> Iterator[Series]:
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "vorticity.npy")
+        path = Path(folder, "field.npy")
         with path.open("wb") as file:
-            header = {"descr": "<f4", "fortran_order": False, "shape": (len(times), size, size)}
+            header = {"descr": "<f4", "fortran_order": False, "shape": (len(times), *shape)}
             np.lib.format.write_array_header_1_0(file, header)
             for snapshot in snapshots:
                 file.write(snapshot.astype("<f4").tobytes())
-        yield Series(path, times=times, extents=[(0, 2 * math.pi * (1 - 1 / size))] * 2)
+        yield Series(path, times=times, extents=[(0, side * (1 - 1 / size)) for size in shape])
+
+
+def binary(plan: Binary, context: Context) -> AbstractContextManager[Series]:
+    orbit, times = Orbit.random(context.rng("orbit")), plan.interval * np.arange(plan.frames)
+    snapshots = (orbit.snapshot(plan.size, time, context.device) for time in times.tolist())
+    return _stored(snapshots, (plan.size,) * 3, times, 2 * HALF_SIDE)
 
 
 def _refined(snapshot: Floats, size: int) -> Floats:
@@ -53,7 +71,7 @@ def kolmogorov(plan: Flow, context: Context) -> AbstractContextManager[Series]:
     if plan.spin_up:
         _, (_, start) = flow.snapshots(start, 2, plan.spin_up)
     snapshots = (_refined(each, size) for _, each in flow.snapshots(start, plan.frames, plan.interval))
-    return _stored(snapshots, size, plan.spin_up + plan.interval * np.arange(plan.frames))
+    return _stored(snapshots, (size, size), plan.spin_up + plan.interval * np.arange(plan.frames))
 
 
 def burst(plan: Selectors, context: Context) -> AbstractContextManager[Series]:
@@ -66,11 +84,13 @@ def burst(plan: Selectors, context: Context) -> AbstractContextManager[Series]:
 
     flow = KolmogorovFlow(plan.burst_size, force=force, drag=1, max_step=0.025, device=context.device)
     run = flow.snapshots(flow.random_vorticity(rng, speed=1), plan.frames, interval)
-    return _stored((each for _, each in run), plan.burst_size, interval * np.arange(plan.frames))
+    return _stored((each for _, each in run), (plan.burst_size,) * 2, interval * np.arange(plan.frames))
 
 
 def chosen(settings: Antic, context: Context, **changes: float) -> AbstractContextManager[Series]:
-    """The user's file, or else `flow` with these changes."""
+    """The user's file, or else the shipped case with these changes."""
     if settings.data:
         return nullcontext(own(settings.data, context))
-    return kolmogorov(settings.flow.model_copy(update=changes), context)
+    if settings.flow:
+        return kolmogorov(settings.flow.model_copy(update=changes), context)
+    return binary(settings.binary.model_copy(update=changes), context)

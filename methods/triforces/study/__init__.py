@@ -10,20 +10,36 @@ from hwbed.methods.triforces.study.settings import LINEAR, Triforces
 from hwbed.methods.triforces.study.summary import summarize
 
 _DRAWS_TRIED = 20
-_NEEDS, _PACKAGES = "triforces needs more packages", ("torch", "ase", "safetensors")
+
+
+def _require_packages(settings: Triforces) -> None:
+    require_packages("triforces needs more packages", "torch", "ase", "safetensors")
+    if "mace" in (settings.network, settings.control.network):
+        from hwbed.methods.triforces.mace import imported
+
+        imported()
+
+
+def _has_every_element(settings: Triforces, size: int) -> bool:
+    """Whether training sets of this size have all the elements that are tested."""
+    from hwbed.methods.triforces.study.splits import corpus_of, elements_in
+
+    corpus = corpus_of(settings)
+    if size >= len(elements_in(corpus.train)):  # Those that bring a new element are drawn first.
+        return True
+    tested = elements_in([frame for frames in corpus.tests.values() for frame in frames])
+    draws = (corpus.training_set(size, Context(repeat=draw)) for draw in range(_DRAWS_TRIED))
+    return size > 0 and not any(tested - elements_in(draw) for draw in draws)
 
 
 def _require_sizes(settings: Triforces) -> None:
-    from hwbed.methods.triforces.study.splits import corpus_of, elements_in
+    from hwbed.methods.triforces.study.splits import corpus_of
 
-    corpus, least, most = corpus_of(settings), min(settings.sizes), max(settings.sizes)
-    if most > len(corpus.train):
-        raise InputError(f"there are only {len(corpus.train)} structures to train on; got {most}.")
-    tested = elements_in([frame for frames in corpus.tests.values() for frame in frames])
-    # With as many structures as elements, a training set has them all.
-    draws = (corpus.training_set(least, Context(repeat=draw)) for draw in range(_DRAWS_TRIED))
-    if least < len(elements_in(corpus.train)) and any(tested - elements_in(draw) for draw in draws):
-        raise InputError(f"{least} structures can miss some of the {len(tested)} tested elements. Use more.")
+    count, least, most = len(corpus_of(settings).train), min(settings.sizes), max(settings.sizes)
+    if most > count:
+        raise InputError(f"there are only {count} structures to train on; got {most}.")
+    if not _has_every_element(settings, least):
+        raise InputError(f"{least} structures can miss some of the tested elements. Use more.")
 
 
 def _require_usable(settings: Triforces, network: Code) -> None:
@@ -49,11 +65,10 @@ def _require_usable(settings: Triforces, network: Code) -> None:
 
 
 def cells_of(settings: Triforces) -> list[Cell]:
-    require_packages(_NEEDS, *_PACKAGES)
+    _require_packages(settings)
     from hwbed.methods.triforces.study import curves, probes, splits
 
-    made, main = [], settings.network
-    name = f"{main.path.name}:{main.name}" if isinstance(main, Code) else main
+    made, main, name = [], settings.network, settings.network_name
     if "curves" in settings.chosen:
         splits.corpus_of(settings)  # Faults in the data are raised here, so that `sizes` is not blamed.
         with about("sizes"):
@@ -63,6 +78,10 @@ def cells_of(settings: Triforces) -> list[Cell]:
         for arm in settings.arms:
             work = curves.Curve(settings, main, arm, sizes, is_saved=arm == settings.arms[-1])
             made.append(Cell(work, {"part": "curves", "network": name, "arm": arm}))
+        half = sizes[-1] // 2
+        if settings.has_headline and half not in sizes and _has_every_element(settings, half):
+            work = curves.Curve(settings, main, "matched", (half,))
+            made.append(Cell(work, {"part": "curves", "network": name, "arm": "matched", "data": "half"}))
         for arm in settings.control_arms:
             work = curves.Curve(settings, control, arm, sizes[-1:])
             made.append(Cell(work, {"part": "curves", "network": control, "arm": arm}))
@@ -77,7 +96,7 @@ def cells_of(settings: Triforces) -> list[Cell]:
 
 def _require_for_view(settings: Triforces) -> None:
     """Laying out the cells would generate every alloy, and the view needs one batch."""
-    require_packages(_NEEDS, *_PACKAGES)
+    _require_packages(settings)
     if settings.data or isinstance(settings.network, Code):
         cells_of(settings)
 

@@ -1,13 +1,15 @@
 """The `triforces` study's checks and claims, judged from its tables. Arms are compared seed by seed."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, all_of, check, claim, claim_above
+from hwbed.core.claims import Claim, all_of, check, claim, claim_above, headline_claim, mean_of, undecided
 from hwbed.methods.shared.experiment.comparison import Comparison, compare, ratios
 from hwbed.methods.triforces.options import SEARCHES, STREAMS
+from hwbed.methods.triforces.study.settings import WEAK
 
 ERRORS = {"energy": "energy_mae_mev_atom", "force": "force_mae_mev_a"}
 PROBE_RIVALS = {
@@ -15,7 +17,15 @@ PROBE_RIVALS = {
     "untrained": "an untrained model's",
     "pretrained, no streams": "those of the network pretrained without streams",
 }
-_WORTHWHILE = 0.3
+MATTERS = 0.2
+"""The least cut in the error that repays the streams' slower steps. The paper's cuts are 57% to 82%."""
+_PAIRS = [
+    ("both", "matched"),
+    ("both", "baseline"),
+    *((each, "baseline") for each in STREAMS),
+    ("pretrained", "both"),
+    ("pretrained", "matched"),
+]
 _PHYSICS = {
     "rotation": "Rotating a structure keeps its energy, and rotates its forces",
     "reflection": "Reflecting it keeps its energy, and reflects its forces",
@@ -57,35 +67,45 @@ def probe_ratios(runs: pd.DataFrame, features: str, rival: str) -> pd.DataFrame:
     return pd.DataFrame({name: ratios(own, "mae", features, rival, by="features") for name, own in targets})
 
 
-def _compared(runs: pd.DataFrame, place: str, pairs: list[tuple[str, str]]) -> Iterator[Claim]:
-    for (arm, rival), error in product(pairs, ERRORS):
-        statement = f"{place}, the {error} error is lower with {_WORDS[arm]} than with {_WORDS[rival]}"
-        if len(gain := gains(runs, arm, rival, error)):
-            yield claim_above(statement, gain, 0, "+.0%")
+def _lower(place: str, arm: str, rival: str, error: str) -> str:
+    return f"{place}, the {error} error is lower with {_WORDS[arm]} than with {_WORDS[rival]}"
 
 
-def of_curves(runs: pd.DataFrame, network: str) -> Iterator[Claim]:
-    least, most = runs["structures"].agg(["min", "max"])
-    largest = runs[runs["structures"] == most]
-    main = largest.query("set == 'test' and network == @network")
-    energy, force = (gains(main, "both", "baseline", error) for error in ERRORS)
-    if len(energy) and len(force):
-        yield all_of(
-            f"With {most} structures, both streams cut the baseline's energy error by {_WORTHWHILE:.0%}, and "
-            "its force error is no worse",
-            claim_above("energy", energy, _WORTHWHILE, "+.0%"),
-            claim_above("force", force, 0, "+.0%"),
-        )
-    pretraining = [("pretrained", "both"), ("pretrained", "baseline")]
-    pairs = [("both", "baseline"), ("both", "matched"), *((each, "baseline") for each in STREAMS)]
-    yield from _compared(main, f"With {most} structures", pairs + pretraining)
-    if least < most:
-        few = runs.query("set == 'test' and network == @network and structures == @least")
-        yield from _compared(few, f"With {least} structures", [("both", "baseline"), *pretraining])
-    for other, rows in largest.query("set == 'test' and network != @network").groupby("network"):
-        yield from _compared(rows, f"Around the {other} network", pairs[:2] + pretraining[:1])
-    moved = largest.query("set == 'transfer' and network == @network")
-    yield from _compared(moved, "On the transfer set", [pairs[0], pretraining[1]])
+def _control(tests: pd.DataFrame, network: str, error: str) -> Claim:
+    """Two known effects: one has the headline's measure, and one its arms. Each that ran must show."""
+    most, parts = tests["structures"].max(), []
+    matched = tests[(tests["network"] == network) & (tests["arm"] == "matched")]
+    named = matched.assign(arm=matched["structures"].map({most: "all", most // 2: "half"})).dropna(
+        subset="arm"
+    )
+    if len(gain := gains(named, "all", "half", error)):
+        parts.append(claim_above(f"twice the structures cut the {error} error", gain, 0, "+.0%"))
+    weak = tests[(tests["network"] == WEAK) & (tests["structures"] == most)]
+    if network != WEAK and len(gain := gains(weak, "both", "matched", "force")):
+        parts.append(claim_above("both streams cut a weak network's force error", gain, 0, "+.0%"))
+    if not parts:
+        return replace(undecided("The run detects a known gain", "above 0", "none ran"), role="control")
+    return replace(
+        all_of(", and ".join(each.statement for each in parts).capitalize(), *parts), role="control"
+    )
+
+
+def of_curves(runs: pd.DataFrame, network: str, most: int) -> Iterator[Claim]:
+    """The headline is on energies, or on forces if there are none. Each other pair that ran is a detail."""
+    tests, place = runs[runs["set"] == "test"], f"With {most:,} structures"
+    largest = tests[tests["structures"] == most]
+    main = largest[largest["network"] == network]
+    first = next((error for error in ERRORS if len(gains(main, *_PAIRS[0], error))), None)
+    if first:
+        control, gain = _control(tests, network, first), mean_of(gains(main, *_PAIRS[0], first))
+        yield headline_claim(_lower(place, *_PAIRS[0], first), gain, "+.0%", matters=MATTERS, control=control)
+        yield control
+    for (around, rows), pair, error in product(largest.groupby("network", sort=False), _PAIRS, ERRORS):
+        is_main = around == network
+        is_judged = pair == _PAIRS[0] and (error == first if is_main else (around, error) == (WEAK, "force"))
+        if len(cuts := gains(rows, *pair, error)) and not (first and is_judged):
+            where = place if is_main else f"Around the {around} network"
+            yield claim_above(_lower(where, *pair, error), cuts, 0, "+.0%")
 
 
 def of_pretraining(trace: pd.DataFrame, place: str) -> Iterator[Claim]:

@@ -23,6 +23,7 @@ from hwbed.methods.triforces.study.settings import ARMS, Triforces
 from hwbed.methods.triforces.study.splits import corpus_of
 
 _TRACE_POINTS = 25
+_MOST_WIDENING = 8
 
 
 def model_of(settings: Triforces, network: str | Code, arm: str, context: Context) -> Model:
@@ -32,11 +33,11 @@ def model_of(settings: Triforces, network: str | Code, arm: str, context: Contex
 
     def build(streams: Sequence[str], width: int, device: str = "cpu") -> Model:
         sizes = plain if streams else plain.model_copy(update={"width": width, "heads": 1})
-        return Model(made, sizes, streams=streams, local=settings.local, seed=seed, device=device)
+        return Model(made, sizes, streams=streams, local=settings.is_local, seed=seed, device=device)
 
     width = plain.width
     if arm == "matched":  # The narrowest with at least as many parameters. A user's network may have heads.
-        widths = range(width, 4 * width, plain.heads if isinstance(network, Code) else 1)
+        widths = range(width, _MOST_WIDENING * width, plain.heads if isinstance(network, Code) else 1)
         goal = parameter_count(build(ARMS["both"], width))
         width += widths.step * bisect_left(widths, goal, key=lambda each: parameter_count(build((), each)))
     return build(ARMS[arm], width, context.device)

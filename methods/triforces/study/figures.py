@@ -3,12 +3,34 @@
 import numpy as np
 import pandas as pd
 
+from hwbed.core.claims import mean_of
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart
-from hwbed.methods.triforces.study.claims import ERRORS, probe_ratios
+from hwbed.methods.triforces.study.claims import ERRORS, MATTERS, gains, probe_ratios
 from hwbed.methods.triforces.study.settings import ARMS, LINEAR
 
 _UNITS = {"energy": "Energy MAE (meV/atom)", "force": "Force MAE (meV/Å)"}
+
+
+def streams(tests: pd.DataFrame) -> Chart:
+    """Take the test errors at one size."""
+    figure, grid = plotting.panels(1, 2, width=3.3, height=2.7, sharey=True)
+    networks = tests.groupby("network", sort=False)
+    for axes, error in zip(grid[0], ERRORS, strict=True):
+        for index, (_, rows) in enumerate(networks):
+            cuts, colour = 100 * gains(rows, "both", "matched", error), plotting.COLOURS[index]
+            mean = mean_of(cuts)
+            axes.plot(np.full(len(cuts), index - 0.1), cuts, ".", color=colour)
+            axes.plot([index + 0.1] * 2, [mean.low, mean.high], color=colour)
+            axes.plot(index + 0.1, mean.value, "s", color=colour)
+        axes.axhline(0, color="#555555", linewidth=0.8)
+        axes.axhline(100 * MATTERS, color="#555555", linestyle=":", label="the smallest cut that matters")
+        axes.set_xticks(range(networks.ngroups), [str(name) for name, _ in networks])
+        axes.set(title=f"{error.capitalize()} error", xlabel="Network", xlim=(-0.6, networks.ngroups - 0.4))
+    grid[0, 0].set_ylabel("Cut by both streams (%)")
+    plotting.legend_above(figure)
+    caption = "Against the same network, widened to as many parameters. Seeds, and their mean's 95% interval."
+    return Chart("streams", caption, figure)
 
 
 def learning_curves(runs: pd.DataFrame, network: str, labels: str) -> Chart:

@@ -1,14 +1,14 @@
 """The settings of the `triforces` study."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, ValidationInfo, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, ValidationInfo
 
 from hwbed.core.errors import InputError, Key, suggest
 from hwbed.core.io.code_setting import Code, CodeSetting
 from hwbed.core.memory import Need
-from hwbed.core.settings import Because, Count, Distinct, FileSetting, OpenShare, Settings, one_of
+from hwbed.core.settings import Because, Count, Distinct, FileSetting, OpenShare, Settings, Sources, one_of
 from hwbed.methods.shared.experiment.settings import Workload
 from hwbed.methods.triforces.options import NETWORKS, STREAMS, Architecture, Labels, Pretraining, Training
 
@@ -22,7 +22,11 @@ ARMS: dict[str, tuple[str, ...]] = {
 }
 """Each arm's streams."""
 LINEAR = "linear"
+WEAK = "pairs"
+"""The network that the streams are known to help."""
+METALS = 29
 _PARTS = ("curves", "probes")
+_BYTES_AN_ATOM = 600  # Its position and force, and a dozen edges.
 
 
 def _network(value: Any, info: ValidationInfo) -> str | Code:
@@ -60,28 +64,39 @@ class Data(Settings):
 
 
 class Generated(Settings):
-    """Without your data: alloys of Cu, Ag, Au and Pd, labelled by ASE's EMT potential, which is not DFT."""
+    """Without your data: alloys on four lattices, labelled by a made-up potential, which is not DFT."""
 
-    train: Annotated[Count, Field(ge=6)] = 400
-    """Binary fcc cells of 16 atoms."""
-    test: Count = 96
-    """Binary fcc cells of 8 atoms."""
+    elements: Annotated[Count, Field(ge=2, le=METALS)] = METALS
+    """How many metals the alloys are drawn from."""
+    train: Annotated[Count, Field(ge=6)] = 1000
+    """Cells of 4 atoms, of two or three elements. Each seed draws its training sets from these."""
+    test: Count = 600
+    """Cells of the same kind."""
     transfer: Count = 12
-    """Cells of 32 atoms with all four elements, shaken harder."""
+    """Cells of 16 atoms, of four to six elements."""
     probed: Annotated[Count, Field(ge=20)] = 500
-    """Cells on four lattices, for the probes and retrieval."""
+    """Cells of 8 atoms, for the probes and retrieval."""
 
     def memory(self) -> Iterator[Need]:
-        for name, atoms in (("train", 16), ("test", 8), ("transfer", 32), ("probed", 1)):
-            yield Need((name,), 56 * atoms * getattr(self, name))  # An atom's number, position and force.
+        for name, atoms in (("train", 4), ("test", 4), ("transfer", 16), ("probed", 8)):
+            yield Need((name,), _BYTES_AN_ATOM * atoms * getattr(self, name))
+
+
+class Fitting(Training):
+    """Fitting energies per atom and forces, by Adam with a short warm-up and a cosine decay."""
+
+    steps: Count = 600
+    """Optimizer steps. They are the same for any number of structures, so raise them with `sizes`."""
+    batch: Count = 16
+    """Structures in a step."""
 
 
 class Control(Settings):
-    """Repeats some arms around a second network, at the largest size. Is a gain only that of angles?"""
+    """Repeats some arms around a second network, at the largest size. The streams must help `pairs`."""
 
-    network: Annotated[str, one_of("network", *NETWORKS, "none")] = "angular"
+    network: Annotated[str, one_of("network", *NETWORKS, "none")] = WEAK
     """The second network, or none. It is skipped if it is the main network."""
-    arms: Distinct[Arm] = ("baseline", "both")
+    arms: Distinct[Arm] = ("matched", "both")
     """The arms to repeat, named as in the main `arms`."""
 
 
@@ -103,48 +118,66 @@ class Probes(Settings):
 
 
 class Triforces(Workload):
-    """TriForces: learning curves with and without each stream, and tests of pretrained embeddings."""
+    """TriForces: a network with both streams against one as large without, and tests of embeddings."""
 
     parts: Distinct[Annotated[str, one_of("part", *_PARTS)]] | None = None
-    """curves, probes or both. By default, those that you give data for, or else both."""
+    """curves, probes or both. By default, those that you give data for, or else curves."""
     data: Data | None = None
     """For the learning curves."""
     generated: Generated = Generated()
     """What a part runs on without data."""
-    network: NetworkSetting = "distance"
-    """The interaction network: distance, angular, or yours as mine.py:name."""
-    arms: Distinct[Arm] = tuple(ARMS)
+    network: NetworkSetting = "angular"
+    """The interaction network: pairs, distance, angular, mace, or yours as mine.py:name."""
+    arms: Distinct[Arm] = ("matched", "both")
     """The network alone (baseline), widened to the parameters of `both` (matched), with the composition or
-    structure stream, with both, and with both after pretraining."""
-    sizes: Distinct[Count] = (12, 50, 200)
-    """The numbers of training structures."""
+    structure stream, with both, and with both after pretraining. The headline needs matched and both.
+    Settings for pretraining add the arm pretrained to the default."""
+    sizes: Distinct[Count] = (200,)
+    """The numbers of training structures. The headline takes the largest, and its control half of that."""
     control: Control = Control()
-    """The control for angles."""
+    """The weak network of the control."""
     architecture: Architecture = Architecture()
     """The model's sizes."""
-    local: bool = True
-    """Keep distant atoms out of an atom's energy, so that distant parts add up. The paper has false."""
-    training: Training = Training()
+    local: bool | None = None
+    """Keep distant atoms out of an atom's energy, so that distant parts add up. By default it is true with
+    `data`, and false, as in the paper, on the generated alloys."""
+    training: Fitting = Fitting()
     """Every arm is trained alike."""
     pretraining: Pretraining = Pretraining()
     """For the arm `pretrained`, and for the probes."""
     probes: Probes = Probes()
     """Frozen probes and retrieval."""
 
+    @classmethod
+    def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
+        own, probes = data.get("data"), data.get("probes")
+        pretrains = "pretraining" in data or (isinstance(own, dict) and own.get("unlabelled"))
+        has_probes = isinstance(probes, dict) and probes.get("data")
+        if pretrains and (own or not has_probes) and "parts" not in data:
+            return {"arms": ("matched", "both", "pretrained")} | data
+        return data
+
     @property
     def chosen(self) -> tuple[str, ...]:
         data = {"curves": self.data, "probes": self.probes.data}
-        return self.parts or tuple(part for part in _PARTS if data[part]) or _PARTS
+        return self.parts or tuple(part for part in _PARTS if data[part]) or ("curves",)
+
+    @property
+    def network_name(self) -> str:
+        own = self.network
+        return f"{own.path.name}:{own.name}" if isinstance(own, Code) else own
+
+    @property
+    def is_local(self) -> bool:
+        return bool(self.data) if self.local is None else self.local
+
+    @property
+    def has_headline(self) -> bool:
+        return "matched" in self.arms and "both" in self.arms
 
     @property
     def control_arms(self) -> tuple[str, ...]:
         return () if self.control.network in ("none", self.network) else self.control.arms
-
-    @model_validator(mode="after")
-    def _learns_something(self) -> Self:
-        if not self.training.steps:
-            raise InputError("must be at least 1.", key=("training", "steps"))
-        return self
 
     def memory(self) -> Iterator[Need]:
         yield from super().memory()

@@ -23,6 +23,7 @@ _SAME = 1e-4
 _SAME_ATOM = 3e-3  # Rounded positions move one atom's figures more than they move the mean.
 _QUANTILES = (0, 0.5**1.5, 0.5**0.5, 1)  # Irrational inside, so that none falls between two atoms.
 _LEAST_PROBED = 10
+_SETS = ("train", "test", "transfer")
 
 
 def fingerprint(frame: Frame) -> Floats:
@@ -107,9 +108,8 @@ class Corpus:
 def _corpus(data: Data | Generated, cutoff: float) -> Corpus:
     others = None
     if isinstance(data, Generated):
-        pool = frames_of(alloys.training_alloys(data.train), cutoff, Labels())
-        sets = {"test": alloys.held_out_alloys(data.test), "transfer": alloys.transfer_alloys(data.transfer)}
-        tests = {name: frames_of(each, cutoff, Labels()) for name, each in sets.items()}
+        made = {name: alloys.generated(name, getattr(data, name), data.elements, cutoff) for name in _SETS}
+        pool, tests = made.pop("train"), made
     else:
         pool, tests = _read(data.train, cutoff, data.labels), {}
         if data.test:
@@ -147,8 +147,11 @@ class Probed:
 
 
 @lru_cache(maxsize=1)
-def _probed(plan: Probes, generated: int, cutoff: float) -> Probed:
-    frames = _read(plan.data, cutoff) if plan.data else frames_of(alloys.varied_alloys(generated), cutoff)
+def _probed(plan: Probes, generated: Generated, cutoff: float) -> Probed:
+    if plan.data:
+        frames = _read(plan.data, cutoff)
+    else:
+        frames = alloys.generated("probed", generated.probed, generated.elements, cutoff)
     keys, rows = (plan.targets or ()) if plan.data else alloys.TARGETS, {}
     for frame in frames:
         with at(frame.place):
@@ -167,4 +170,4 @@ def _probed(plan: Probes, generated: int, cutoff: float) -> Probed:
 
 
 def probed_of(settings: Triforces) -> Probed:
-    return _probed(settings.probes, settings.generated.probed, settings.architecture.cutoff)
+    return _probed(settings.probes, settings.generated, settings.architecture.cutoff)

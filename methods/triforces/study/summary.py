@@ -12,11 +12,14 @@ from hwbed.methods.shared.experiment.outcomes import by_part, labelled_tables, o
 from hwbed.methods.triforces.study import claims
 from hwbed.methods.triforces.study.settings import ARMS, LINEAR, Triforces
 
-_EMT = "The generated alloys are labelled by ASE's EMT potential. Those labels are not DFT."
+_MADE_UP = "The generated alloys are labelled by a made-up potential for metals. Those labels are not DFT."
 _SEEDS = "The test structures are fixed, so intervals cover the seeds of training and not the choice of test."
 _BETTER = "atoms' energies and forces better than a plain network"
+_AS_LARGE = "better than a plain network of its size"
+_MATCHED = "both streams than with the parameter-matched"
 _FINDINGS = (
-    Finding("TriForces", "predict", _BETTER, "lower with both streams than"),
+    Finding("TriForces", "predict", f"energies {_AS_LARGE}", f"^With .* energy error .*{_MATCHED}"),
+    Finding("TriForces", "predict", f"forces {_AS_LARGE}", f"^With .* force error .*{_MATCHED}"),
     Finding("TriForces", "predict", _BETTER, "lower with .* than with the baseline"),
     Finding("pretraining", "give", "more useful descriptions of materials than its rivals", "probe better"),
     Finding("pretraining", "help", "to find similar materials", "is better after pretraining"),
@@ -34,6 +37,8 @@ def _sentence(table: pd.DataFrame, labels: str) -> str:
         + f" for '{arm}'"
         for arm in named or arms.index.drop(LINEAR, errors="ignore")
     ]
+    if not errors:
+        return "No model of the main network finished training."
     size = table["structures"].iloc[0]
     return f"Against {labels}, {size} training structures give median test errors of {'; '.join(errors)}."
 
@@ -42,29 +47,35 @@ def _curves(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.triforces.study import figures
 
     settings: Triforces = outcomes[0].settings
-    tables, network = labelled_tables(outcomes), outcomes[0].cell.labels["network"]
+    tables, network = labelled_tables(outcomes), settings.network_name
     if "physics" not in tables:
         return Summary("No model finished training.")
-    runs, labels = tables["errors"], "your labels" if settings.data else "EMT's labels (not DFT)"
+    runs, labels = tables["errors"], "your labels" if settings.data else "made-up labels (not DFT)"
     medians = over_seeds(runs, "set", "network", "arm", "structures", statistic="median")
     table = medians.sort_values("set", kind="stable")
-    largest = table[(table["set"] == "test") & (table["structures"] == table["structures"].max())]
+    most = max(settings.sizes)
+    tests = runs[(runs["set"] == "test") & (runs["structures"] == most)]
+    largest = table[(table["set"] == "test") & (table["structures"] == most)]
+    main = largest[largest["network"] == network]
+    charts = [figures.streams(tests)] if settings.has_headline else []
+    if len(settings.sizes) > 1 or not charts:
+        charts.append(figures.learning_curves(runs, network, labels))
     own = isinstance(settings.network, Code)
-    raw = settings.architecture.counts == "raw" and not settings.local
+    raw = settings.architecture.counts == "raw" and not settings.is_local
     physics = list(claims.of_physics(tables["physics"], own_network=own, raw_counts=raw))
     files = {name: content for each in outcomes for name, content in each.result.files.items()}
     saved = f" model.safetensors is the first seed's '{settings.arms[-1]}'." if files else ""
-    if files and "composition" in ARMS[settings.arms[-1]] and not settings.local:
+    if files and "composition" in ARMS[settings.arms[-1]] and not settings.is_local:
         saved += " With `local: false`, as in the paper, its energies of distant parts do not add up."
     return Summary(
-        _sentence(largest[largest["network"] == network], labels) + saved,
-        [*physics, *claims.of_curves(runs, network)],
-        [figures.learning_curves(runs, network, labels)],
+        _sentence(main, labels) + saved,
+        [*physics, *claims.of_curves(runs, network, most)],
+        charts,
         {"arms": largest.drop(columns="set"), "learning_curves": table.drop(columns="cpu_seconds")},
         files,
         warnings=[f"This does not hold: {each.statement}." for each in physics if each.verdict == "fails"],
         assumptions=[
-            *([] if settings.data else [_EMT]),
+            *([] if settings.data else [_MADE_UP]),
             _SEEDS,
             "Every arm has the same steps and learning rate, and pretraining comes on top. `parameters` "
             "leaves out the tables of elements. The arm 'linear' has an energy an element, and no forces.",
@@ -91,7 +102,7 @@ def _probes(outcomes: Sequence[Outcome]) -> Summary:
         beaten = " and ".join(words for words, each in judged if each.verdict == "holds")
         text = f"Pretrained embeddings are shown to probe better than {beaten or 'no rival'}. {text}"
     assumptions = [
-        *([] if settings.probes.data else [_EMT]),
+        *([] if settings.probes.data else [_MADE_UP]),
         _SEEDS,
         "A probe's error is its MAE, in the target's unit. Every probe also has the elements' counts and "
         "fractions, and `mean` predicts the mean.",
@@ -104,7 +115,7 @@ def _probes(outcomes: Sequence[Outcome]) -> Summary:
 def _pretraining(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.triforces.study import figures
 
-    main = [each for each in outcomes if each.cell.labels["network"] == outcomes[0].cell.labels["network"]]
+    main = [each for each in outcomes if each.cell.labels["network"] == outcomes[0].settings.network_name]
     if (trace := labelled_tables(main).get("pretraining")) is None:
         return Summary("")
     parts = trace.groupby("part", sort=False) if outcomes[0].settings.pretraining.denoise_weight else ()

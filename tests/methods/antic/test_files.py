@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 import zlib
+from itertools import product
 
 import h5py
 import numpy as np
@@ -36,8 +37,31 @@ def records(data):
         count += 1
 
 
+def corrected_by_the_specification(guess, packed, shape):
+    if not packed:
+        return guess
+    method, width, channels = packed[0], packed[1], guess.shape[1]
+    if method == 2:
+        return np.frombuffer(bz2.decompress(packed[2:]), "<f8").reshape(guess.shape)
+    step, low, high = np.frombuffer(packed, "<f8", 3 * channels, 2).reshape(3, -1)
+    q = np.frombuffer(bz2.decompress(packed[2 + 24 * channels :]), f"<i{width}").reshape(-1, channels)
+    if method == 1:
+        counts, m = iter(q), np.zeros((*shape, channels))
+        m[(0,) * len(shape)] = next(counts)
+        for s, axis in product(2 ** np.arange(12)[::-1], range(len(shape))):
+            along = [range(s * (a == axis), n, s if a < axis else 2 * s) for a, n in enumerate(shape)]
+            for point in product(*along):
+                i, n, line = point[axis], shape[axis], m[(*point[:axis], slice(None), *point[axis + 1 :])]
+                found = line[i - s] if i + s >= n else (line[i - s] + line[i + s]) / 2
+                if 3 * s <= i < n - 3 * s:
+                    found = (9 * (line[i - s] + line[i + s]) - (line[i - 3 * s] + line[i + 3 * s])) / 16
+                m[point] = found + next(counts)
+        q = m.reshape(guess.shape)
+    return np.clip(guess + step * q, low, high)
+
+
 def decoded_by_the_specification(data):
-    """Yield each kept frame's time and values, using only numpy and the docs."""
+    """Yield each snapshot's time and values, using only numpy and the docs."""
     (*_, header), *frames, _ = records(data)
     h = json.loads(header)
     axes, channels, width, rank = len(h["shape"]), len(h["channels"] or [0]), h["width"], h["rank"]
@@ -50,6 +74,7 @@ def decoded_by_the_specification(data):
         body = body[values.nbytes :]
         return values.reshape(shape).astype(float)
 
+    before = None
     for *_, kind, body in frames:
         times = take(int(take(1, dtype="u4")[0]), dtype="f8")
         low, high, centre, spread, _, _ = take(6, channels, dtype="f8")
@@ -68,13 +93,16 @@ def decoded_by_the_specification(data):
                 y = (y - y.mean(1, keepdims=True)) / np.sqrt(y.var(1, keepdims=True) + 1e-5) * gain + shift
                 y = y / (1 + np.exp(-y))
             y = y @ last[0] + last[1]
-        if "tolerance" in h and kind != "C":
-            steps = np.frombuffer(bz2.decompress(body[2:]), f"<i{body[1]}").reshape(channels, *h["shape"])
-            for axis in range(body[0]):
-                steps = steps.cumsum(-1 - axis)
-            y, body = y + 2 * h["tolerance"] * steps.reshape(channels, -1).T, b""
+        values = np.clip(np.maximum(abs(low), abs(high)) * (centre + spread * y), low, high)
+        packed = [take(int(take(1, dtype="u8")[0]), dtype="u1") for _ in times if "tolerance" in h]
+        packed = [each.astype("u1").tobytes() for each in packed] or [b""] * len(times)
         assert not body
-        yield times[-1], np.clip(np.maximum(abs(low), abs(high)) * (centre + spread * y), low, high)
+        values = corrected_by_the_specification(values, packed[-1], h["shape"])
+        for time, own in zip(times[:-1], packed, strict=False):
+            share = (time - before[0]) / (times[-1] - before[0])
+            guess = (1 - share) * before[1] + share * values
+            yield time, corrected_by_the_specification(guess, own, h["shape"])
+        yield (before := (times[-1], values))
 
 
 @pytest.fixture
@@ -97,18 +125,28 @@ def test_version_1_files_decode_as_they_did_and_as_specified(name):
     with np.load(STORED / "decoded.npz") as expected:
         np.testing.assert_allclose([each for _, each in reader], expected[name], atol=1e-4)
     specified = dict(decoded_by_the_specification((STORED / f"{name}.antic").read_bytes()))
-    assert reader.complete and list(specified) == reader.frames["time"].tolist()
+    assert reader.complete and list(specified) == reader.times.tolist()
     for time in reversed(specified):
         np.testing.assert_allclose(reader.at(time).ravel(), specified[time].ravel(), atol=1e-4)
 
 
-@pytest.mark.parametrize(("shape", "update"), [((30, 40), "low-rank"), ((3, 4), "plain")])
-def test_corrected_frames_decode_as_specified(shape, update, path):
-    run = [np.stack([wave(t, shape), t * wave(-t, shape)], -1) for t in range(3)]
-    reader = written(path, run, TINY | {"update": "low-rank"}, tolerance=0.001, channels=True)
-    assert reader.frames["update"][2] == update and path.read_bytes()[8] == 2
+@pytest.mark.parametrize(
+    ("shape", "noise", "target", "update"),
+    [
+        ((19, 24), 0, {"tolerance": 0.001}, "low-rank"),
+        ((19, 24), 1, {"max_error": 0.01}, "low-rank"),
+        ((5, 1, 9), 0, {"tolerance": 0.001}, "plain"),
+        ((3, 4), 0, {"max_error": 1e-30}, "plain"),
+    ],
+)
+def test_corrected_snapshots_decode_as_specified(shape, noise, target, update, path):
+    run = np.array([np.stack([wave(t, shape), t * wave(-t, shape)], -1) for t in range(4)])
+    run += noise * 9 * np.random.default_rng(0).normal(size=run.shape)
+    codec = TINY | {"update": "low-rank"}
+    reader = written(path, run, codec, antic.Uniform(every=3), channels=True, **target)
+    assert reader.frames["update"][1] == update and path.read_bytes()[8] == 2
     specified = [values.reshape(*shape, 2) for _, values in decoded_by_the_specification(path.read_bytes())]
-    np.testing.assert_allclose(specified, run, atol=0.002)
+    np.testing.assert_allclose(specified, run, atol=target.get("max_error", 0.003), rtol=0)
 
 
 def test_a_fresh_process_decodes_what_the_encoder_measured_while_it_still_writes(path):

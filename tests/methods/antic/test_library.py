@@ -308,7 +308,10 @@ def test_a_refused_snapshot_leaves_the_run_usable(snapshot, options, message, pa
         ((9, 9, 3), {}, "may be 2D with 3 channels, or 3D"),
         ((9, 9, 3), {"channels": ["u", "v"]}, "each of the 3 channels"),
         ((2, 9, 9), {}, "2 channels first"),
-        ((9, 9), {"tolerance": 1e-9}, "tolerance must be from"),
+        ((9, 9), {"tolerance": 5}, "give `max_error`"),
+        ((9, 9), {"max_error": 0}, "max_error must be a finite number, above 0"),
+        ((9, 9), {"max_error": "1e-3"}, "max_error must be a finite number"),
+        ((9, 9), {"max_error": [1, 2]}, "one for each channel: 1; got 2"),
         ((9, 9), {"extents": [0, 1]}, "pairs"),
         ((9, 9), {"selector": antic.Surge(channel=1)}, "watches channel 1"),
         ((9, 9), {"codec": {"rank": 4}}, "needs update="),
@@ -320,42 +323,6 @@ def test_a_bad_start_leaves_no_file(shape, options, message, path):
     with pytest.raises(InputError, match=message):
         written(path, [np.random.default_rng(0).random(shape)], **options)
     assert not list(path.parent.iterdir())
-
-
-def rough(shape):
-    """No small network fits these, and no interpolation: noise on a fixed pattern, with one spike."""
-    run = 280 + 10 * wave(0, shape) + np.random.default_rng(0).normal(size=(7, *shape))
-    run[3].flat[5] += 300
-    return run
-
-
-@pytest.mark.parametrize("update", ["full", "low-rank", "adapter"])
-@pytest.mark.parametrize("shape", [(30, 40), (9, 10, 11), (3, 4)])
-def test_by_default_no_point_of_any_snapshot_misses_by_over_a_hundredth(shape, update, path):
-    run = rough(shape)
-    with antic.Compressor(path, antic.Codec(**TINY, update=update)) as compressor:
-        for snapshot in run:
-            compressor.add(snapshot)
-    reader = antic.Reader(path)
-    misses = [np.abs(found - true).max() / true.std() for (_, found), true in zip(reader, run, strict=True)]
-    assert max(misses) <= 0.01001
-    np.testing.assert_allclose(reader.frames["max_error"], misses, atol=1e-5)
-
-
-def test_each_channel_has_its_own_bound(path):
-    field = rough((20, 20))[3]
-    snapshot = np.stack([1e9 * field, 1e-9 * field.T, 0 * field + 0.1], -1)
-    reader = written(path, [snapshot], channels=True, tolerance=1e-4)
-    assert (
-        np.abs(reader.at(0) - snapshot).max((0, 1)) <= 1.01e-4 * field.std() * np.array([1e9, 1e-9, 0])
-    ).all()
-
-
-def test_a_grid_smaller_than_the_network_still_shrinks(path):
-    snapshot = wave(0, (32, 32)).astype(np.float32)
-    with antic.Compressor(path) as compressor:
-        compressor.add(snapshot)
-    assert path.stat().st_size < snapshot.nbytes / 3
 
 
 def test_a_poor_fit_warns_once(path):

@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from ase.build import bulk, molecule
+from ase.collections import dcdft
+from ase.units import GPa
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import StandardScaler
+from triforces_parts import ALLOYS
 
 import hwbed
 from hwbed.core.errors import InputError
@@ -16,8 +19,8 @@ from hwbed.core.study import Context
 from hwbed.methods import triforces as tf
 from hwbed.methods.triforces.frames import frames_of
 from hwbed.methods.triforces.model import parameter_count
-from hwbed.methods.triforces.study import alloys, claims, curves, probes, similarity, splits
-from hwbed.methods.triforces.study.settings import Triforces
+from hwbed.methods.triforces.study import alloys, claims, curves, metals, probes, similarity, splits
+from hwbed.methods.triforces.study.settings import METALS, Triforces
 
 TINY = {
     "repeats": 1,
@@ -26,10 +29,9 @@ TINY = {
     "architecture.cutoff": 3.2,
     "training.steps": 1,
     "training.batch": 2,
-    "pretraining.steps": 2,
-    "pretraining.batch": 2,
 }
-GENERATED = {"train": 6, "test": 2, "transfer": 1, "probed": 20}
+PRETRAINING = {"pretraining.steps": 2, "pretraining.batch": 2}
+GENERATED = {"elements": 3, "train": 6, "test": 2, "transfer": 1, "probed": 20}
 CODE = """
 import torch
 
@@ -55,7 +57,7 @@ def run(scenario, overrides, runner=None):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    folder, cells = tmp_path_factory.mktemp("triforces"), alloys.held_out_alloys(9)
+    folder, cells = tmp_path_factory.mktemp("triforces"), ALLOYS[:9]
     twin = cells[0].repeat((1, 2, 1))[::-1]
     twin.rotate(40, (1, 2, 3), rotate_cell=True)
     twin.calc = type(cells[0].calc)(twin, energy=1e6, forces=np.zeros((16, 3)))
@@ -67,25 +69,62 @@ def files(tmp_path_factory):
 
 def own(files, **changes):
     data = {"data.train": files / "train.extxyz", "data.test": files / "test.extxyz"}
-    return data | {"sizes": [7], "arms": ["pretrained"], "control.network": "none"} | changes
+    return data | PRETRAINING | {"sizes": [7], "arms": ["pretrained"], "control.network": "none"} | changes
 
 
 def test_the_quick_scenario(run_on_cuda):
-    results = run(
-        "triforces", {"generated": GENERATED, "sizes": [4, 6], "control.arms": ["baseline"]}, run_on_cuda
-    )
-    assert {"learning_curves", "probes", "pretraining"} < {chart.name for chart in results.charts}
-    assert "not DFT" in results.conclusion and len(results.overview["learning_curves"]) == 2 * (7 * 2 + 1)
-    assert "probe better than no rival" in results.conclusion  # One seed shows nothing.
+    results = run("triforces", {"generated": GENERATED, "sizes": [6]}, run_on_cuda)
+    assert [chart.name for chart in results.charts] == ["hardware_view", "streams"]
+    assert "not DFT" in results.conclusion and len(results.overview["learning_curves"]) == 2 * 6
+    assert "cannot tell" in str(results.card) and "parameter-matched" in results.conclusion  # One seed.
+    assert results.claims.query("kind == 'claim'")["role"].tolist() == [
+        "headline",
+        "control",
+        "detail",
+        "detail",
+    ]
     checks = results.claims.query("kind == 'check'")
     assert len(checks) == 9 and set(checks["verdict"]) == {"holds"}
+
+
+def test_the_full_scenario_with_probes_keeps_the_other_arms_when_one_fails(monkeypatch):
+    real = curves.Curve.run
+    monkeypatch.setattr(curves.Curve, "run", lambda own, at: 1 / 0 if own.arm == "both" else real(own, at))
+    changes = {
+        "generated": GENERATED,
+        "sizes": [4, 6],
+        "parts": ["curves", "probes"],
+        "control.network": "none",
+    }
+    overrides = TINY | PRETRAINING | changes | {"pretraining.directions": 8, "architecture.blocks": 1}
+    results = hwbed.run("triforces-full", overrides=overrides, device="cpu")
+    assert len(results.failures) == 1 and "headline" not in set(results.claims["role"])
+    assert results.overview["arms"]["arm"].tolist() == ["linear", "matched", "pretrained"]
+    assert {"learning_curves", "probes", "pretraining"} < {chart.name for chart in results.charts}
+    assert "probe better than no rival" in results.conclusion  # One seed shows nothing.
     assert {"counts", "untrained", "pretrained"} < set(results.overview["probes"])
 
 
-def test_the_full_scenario():
-    changes = {"generated": GENERATED, "sizes": [6], "arms": ["pretrained"], "parts": ["curves"]}
-    results = run("triforces-full", changes | {"pretraining.directions": 8})
-    assert results.overview["arms"]["network"].tolist() == ["angular", "angular"]
+def test_the_generated_potential_gives_each_metal_about_its_volume_and_bulk_modulus():
+    assert len(metals.GROUPS) == METALS
+    for symbol in metals.GROUPS:
+        cells = [bulk(symbol, "fcc", a=(4 * by * metals.volume(symbol)) ** (1 / 3)) for by in (0.999, 1.001)]
+        (*_, squeezed), (*_, stretched) = metals.labels(frames_of(cells, metals.REACH))
+        modulus = dcdft.data[symbol]["wien2k_B"]
+        assert abs(squeezed) < 0.1 * modulus  # Second neighbours move it from 0.
+        assert (squeezed - stretched) / 0.002 == pytest.approx(modulus, rel=0.6)
+
+
+def test_generated_forces_and_pressure_are_the_energys_derivatives():
+    (frame,) = alloys.generated("transfer", 1, METALS, 3.0)
+    moved = [frame.atoms.copy() for _ in range(4)]
+    for sign, shifted, scaled in zip((1, -1), moved[:2], moved[2:], strict=True):
+        shifted.positions[3, 1] += sign * 1e-5
+        scaled.set_cell(scaled.cell * (1 + sign * 1e-5) ** (1 / 3), scale_atoms=True)
+    right, left, larger, smaller = (each[0] for each in metals.labels(frames_of(moved, metals.REACH)))
+    assert frame.reach == 3 and frame.forces[3, 1] == pytest.approx((left - right) / 2e-5, rel=1e-5)
+    pressure = (smaller - larger) / (2e-5 * frame.atoms.get_volume() * GPa)
+    assert frame.stored["pressure_gpa"] == pytest.approx(pressure, rel=1e-5)
 
 
 def test_your_files_and_network(files, monkeypatch):
@@ -156,9 +195,11 @@ def test_held_out_frames_do_not_lie_between_training_frames_of_their_trajectory(
     assert held_out_steps(tmp_path, lengths) == steps
 
 
-def test_the_matched_arm_has_just_more_parameters_than_both_streams():
-    both, matched = (curves.model_of(Triforces(), "distance", arm, Context()) for arm in ("both", "matched"))
+@pytest.mark.parametrize("network", ["pairs", "angular"])
+def test_the_matched_arm_has_just_more_parameters_than_both_streams(network):
+    both, matched = (curves.model_of(Triforces(), network, arm, Context()) for arm in ("both", "matched"))
     assert not matched.streams and 1 <= parameter_count(matched) / parameter_count(both) < 1.04
+    assert not both.local  # The generated alloys test the paper's model.
 
 
 def test_the_probe_is_sklearns_ridge():
@@ -179,23 +220,36 @@ def test_retrievals_truth_and_score_have_closed_forms():
 
 
 @pytest.mark.parametrize(
-    ("errors", "verdicts"),
+    ("errors", "half", "weak", "verdicts"),
     [
-        ([6, 6.1, 6.2], ["holds"] * 2),
-        ([8, 8.1, 8.2], ["fails", "holds"]),
-        ([12, 12.1, 12.2], ["fails"] * 2),
-        ([6], ["inconclusive"] * 2),
-        ([5, 6, 14], ["inconclusive"] * 2),
+        ([6, 6.1, 6.2], 14, 3, ["holds", "holds"]),
+        ([9, 9.1, 9.2], 14, 3, ["fails", "holds"]),  # A tenth is too little to matter.
+        ([12, 12.1, 12.2], 14, 3, ["fails", "holds"]),
+        ([5, 6, 14], 14, 3, ["inconclusive", "holds"]),
+        ([12, 12.1, 12.2], 9, 3, ["inconclusive", "fails"]),
+        ([12, 12.1, 12.2], 14, 6, ["inconclusive", "fails"]),
+        ([6], 14, 3, ["inconclusive", "inconclusive"]),
     ],
 )
-def test_verdicts_follow_the_errors_and_their_spread(errors, verdicts):
+def test_the_headline_follows_the_errors_and_needs_both_controls(errors, half, weak, verdicts):
     rows = [
-        {"arm": arm, "repeat": seed, "energy_mae_mev_atom": energy, "force_mae_mev_a": force}
+        (seed, *row)
         for seed, error in enumerate(errors)
-        for arm, energy, force in (("baseline", 10, 5), ("both", error, 4))
+        for row in (
+            ("angular", "matched", 200, 10, 5),
+            ("angular", "both", 200, error, 4),
+            ("angular", "matched", 100, half, 5),
+            ("pairs", "matched", 200, 10, 5),
+            ("pairs", "both", 200, 10, weak),
+        )
     ]
-    runs = pd.DataFrame(rows).assign(set="test", network="distance", structures=200)
-    assert [claim.verdict for claim in claims.of_curves(runs, "distance")][:2] == verdicts
+    columns = ["repeat", "network", "arm", "structures", *claims.ERRORS.values()]
+    runs = pd.DataFrame(rows, columns=columns).assign(set="test")
+    headline, control, *_ = claims.of_curves(runs, "angular", 200)
+    assert (headline.role, control.role) == ("headline", "control")
+    assert [headline.verdict, control.verdict] == verdicts and "energy error" in headline.statement
+    headline, *_ = claims.of_curves(runs.assign(energy_mae_mev_atom=np.nan), "angular", 200)
+    assert headline.role == "headline" and "force error" in headline.statement
 
 
 def test_small_rattles_of_a_large_cell_are_distinct_but_a_rounded_double_is_a_copy():
