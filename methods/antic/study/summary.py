@@ -61,7 +61,10 @@ def _codecs(outcomes: Sequence[Outcome]) -> Summary:
     table, curves = over_seeds(runs, "arm", "codec"), labelled(outcomes, "curves")
     arms = table[table["codec"] == "ANTIC"]
     conclusion = " ".join(_reached(runs[runs["arm"] == name]) for name in arms["arm"][:2])
-    charts = [figures.rate_distortion(arms, over_seeds(curves, "codec", "selector", "setting"))]
+    frames = {arm.name: "all" if arm.target else arm.selector for arm in settings.arms}
+    rivals = table[table["codec"] != "ANTIC"].assign(selector=table["arm"].map(frames))
+    points = pd.concat([over_seeds(curves, "codec", "selector", "setting"), rivals])
+    charts = [figures.rate_distortion(arms, points.sort_values(["codec", "ratio"]))]
     if first := [each for each in outcomes if "picture" in each.result.tables]:
         charts.append(figures.frames(labelled(first, "frame_errors"), labelled(first, "picture")))
     counts = runs.groupby(["arm", "codec"]).size()

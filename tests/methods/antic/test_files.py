@@ -255,7 +255,7 @@ def test_compare_spans_the_whole_range_of_float64(tmp_path, path):
     np.save(
         source := tmp_path / "a.npy", np.array([1.5e308, -1.5e308, 1.5e308])[:, None, None] * np.ones((2, 3))
     )
-    antic.compress(source, path, selector=antic.Uniform(every=2))
+    antic.compress(source, path, selector=antic.Uniform(every=2), tolerance=None)
     errors = antic.compare(source, path)
     assert errors["relative_l2"].tolist() == [0, 2, 0] and errors["max_error"].tolist() == [0, np.inf, 0]
 
@@ -302,7 +302,7 @@ def test_hdf5_times_and_extents_reach_the_file_and_errors_cover_skipped_frames(t
     source = hdf5(tmp_path / "a.h5", w=RUN, clock=times, y=np.arange(10), x=np.linspace(-1, 1, 14))
     with h5py.File(source, "r+") as file:
         file["w"].dims[0].attach_scale(file["clock"])
-    antic.compress(source, path, antic.Codec(**TINY), antic.Uniform(every=2), warn_above=None)
+    antic.compress(source, path, antic.Codec(**TINY), antic.Uniform(every=2), tolerance=None, warn_above=None)
     reader, errors = antic.Reader(path), antic.compare(source, path)
     assert (reader.times.tolist(), reader.extents) == (times, ((0, 9), (-1, 1)))
     assert errors["kept"].tolist() == [True, False, True, True]
