@@ -17,11 +17,12 @@ from cuda import pathfinder
 
 from hwbed.core.errors import InputError, missing_extra
 from hwbed.emu.cuda.compiler import nvrtc_version
-from hwbed.emu.cuda.kernels import program
+from hwbed.emu.cuda.kernels import blocks_per_warp, program
 
 ARCHITECTURES = ("sm_80", "sm_90", "sm_120")
 QUANTIZER_TARGETS = {("quantize_nvfp4_bfloat16", "sm_120"): 12, ("quantize_mixfp4_bfloat16", "sm_90"): 24}
-BLOCKS_PER_THREAD = 4
+SIDES = (8192, 1024)
+"""Of a square tensor. The targets are for the first, which is the size that `run.py gpu` times."""
 W4A4_INNER_ROUNDS = 4
 _LEAVING = ("BRA", "CALL", "EXIT", "RET")
 _LINE = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(@!?\w+ )?\s*(\w+)(.*?);")
@@ -80,16 +81,18 @@ def loops(code: list[Instruction]) -> list[tuple[list[str], list[str]]]:
 
 
 def quantizers() -> Iterator[tuple[str, bool]]:
-    yield f"{'Instructions for each value':<46}{'in the loop':>12}{'with set-up':>13}", True
+    sides = "".join(f"{f'all, {side}²':>12}" for side in SIDES)
+    yield f"{'Instructions for each value':<46}{'in the loop':>12}{sides}", True
+    values_per_thread = [16 * blocks_per_warp(side**2 // 16) // 32 for side in SIDES]
     for architecture in ARCHITECTURES:
         for symbol, code in sorted(machine_code("quantize", architecture).items()):
             before, body = loops(code)[0]
             each = len(body) / 16
-            with_set_up = each + len(before) / (16 * BLOCKS_PER_THREAD)
-            line = f"{architecture:<8}{symbol:<38}{each:12.1f}{with_set_up:13.1f}"
+            totals = [each + len(before) / values for values in values_per_thread]
+            line = f"{architecture:<8}{symbol:<38}" + "".join(f"{count:12.1f}" for count in (each, *totals))
             if target := QUANTIZER_TARGETS.get((symbol, architecture)):
-                line += f"  target {target} in the loop: {'met' if each <= target else 'MISSED'}"
-            yield line, not target or each <= target
+                line += f"  target {target}: {'met' if totals[0] <= target else 'MISSED'}"
+            yield line, not target or totals[0] <= target
 
 
 def _tensor_core_products(path: list[str]) -> int:

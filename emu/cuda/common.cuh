@@ -156,6 +156,12 @@ DEVICE void copy_async(u32 to, const void* from) {
 
 DEVICE void copy_async(void* to, const void* from) { copy_async(shared_address(to), from); }
 
+// The same, but it may be told to read nothing, and write zeros.
+DEVICE void copy_async_or_zero(u32 to, const void* from, bool zero) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }"
+               : : "r"(to), "l"(from), "r"(u32(zero)) : "memory");
+}
+
 // The same, but only the first `wanted` bytes are read, and the rest become zero.
 DEVICE void copy_async(void* to, const void* from, int wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"

@@ -139,10 +139,10 @@ struct BlockScale {
   float inverse;
 
   // Veltkamp's split rounds to E4M3's four bits.
-  DEVICE BlockScale(float shrunk_peak, double top, const u32* reciprocals) {
+  DEVICE BlockScale(float shrunk_peak, double top, u32 reciprocals) {
     const float high = SHRINK / top, wanted = Reciprocal{high, float(SHRINK / top - high)}.times(shrunk_peak);
     bits = __float_as_uint(fmaf(wanted, 0x1p20f, -fmaf(wanted, 0x1p20f, -wanted)));
-    inverse = __uint_as_float(reciprocals[bits >> 20 & 7] - bits);
+    inverse = __uint_as_float(__shfl_sync(~0u, reciprocals, bits >> 20) - bits);
   }
 
   DEVICE float value() const { return __uint_as_float(bits); }
@@ -210,8 +210,9 @@ DEVICE u32 nibbles_of(const Block<Type>& x, const float* u, int half, bool integ
 }
 #endif
 
+// A whole warp calls this. In lane i, `reciprocals` is entry i % 8 of the table.
 template <bool MIXED, class Type>
-DEVICE Encoded encode(const Block<Type>& x, const TensorScale& tensor_scale, const u32* reciprocals) {
+DEVICE Encoded encode(const Block<Type>& x, const TensorScale& tensor_scale, u32 reciprocals) {
   float a[16];
 #pragma unroll
   for (int i = 0; i < 16; ++i) a[i] = tensor_scale.divide<Type>(x[i]);

@@ -15,6 +15,7 @@ from hwbed.emu.formats.swizzle import swizzled_size
 NATIVE_ARCHITECTURE = "sm_120"
 _OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true")
 _OUTPUT_TYPES = {"float32": np.int32(0), "float16": np.int32(1), "bfloat16": np.int32(2)}
+_ENOUGH_WARPS = 8192
 _NULL = np.uint64(0)
 
 
@@ -63,6 +64,14 @@ def _rows_and_blocks(shape: tuple[int, ...]) -> tuple[int, int]:
     return math.prod(shape[:-1]), shape[-1] // 16
 
 
+def blocks_per_warp(blocks: int) -> int:
+    """Return a quantizer's share for each warp: 4 to 16 blocks a thread.
+
+    A long share spreads a thread's set-up, so it is as long as leaves enough warps to fill any GPU.
+    """
+    return 32 * min(max(blocks // (32 * _ENOUGH_WARPS), 4), 16)
+
+
 class Kernels:
     """The tile sizes here are those of the sources. Nothing waits for the device, and nothing is checked."""
 
@@ -92,13 +101,14 @@ class Kernels:
         payload = self.device.empty((*x.shape[:-1], 8 * columns), np.uint8, "payload")
         scales = self.device.empty(shape, np.uint8, "scales", zeroed=math.prod(shape) > rows * columns)
         multiplier = self.device.empty((1,), np.float32, "tensor_scale")
-        sizes = np.int64(rows * columns), np.uint32(max(columns, 1))
+        per_warp = blocks_per_warp(rows * columns)
+        sizes = np.int64(rows * columns), np.uint32(max(columns, 1)), np.uint32(per_warp)
         arguments = x.buffer, *sizes, peak, np.float32(given or 0), payload, scales, multiplier
         variant = f"_{format}_{x.dtype}_swizzled" if swizzled else f"_{format}_{x.dtype}"
-        self._launch("quantize", variant, (max(_tiles(rows * columns, 512), 1), 1), 128, *arguments)
+        self._launch("quantize", variant, (max(_tiles(rows * columns, 4 * per_warp), 1), 1), 128, *arguments)
         return Packed(payload, scales, multiplier, x.shape, swizzled, format == "mixfp4")
 
-    def _laid_out(self, q: Packed, *, swizzled: bool) -> Packed:
+    def laid_out(self, q: Packed, *, swizzled: bool) -> Packed:
         if q.is_swizzled == swizzled:
             return q
         shape = _rows_and_blocks(q.shape)
@@ -110,14 +120,14 @@ class Kernels:
 
     def dequantize(self, q: Packed, dtype: str = "float32") -> Buffer:
         blocks, out = math.prod(q.shape) // 16, self._output(q.shape, dtype)
-        arguments = *self._laid_out(q, swizzled=False).arguments, np.int64(blocks), *out
+        arguments = *self.laid_out(q, swizzled=False).arguments, np.int64(blocks), *out
         self._launch("dequantize", "", (_tiles(blocks, 512), 1), 256, *arguments)
         return out[0]
 
     def gemm_w4a4(self, a: Packed, b: Packed, accumulate: str, dtype: str = "float32") -> Buffer:
         (m, blocks), n = _rows_and_blocks(a.shape), b.shape[0]
         out, is_native = self._output((*a.shape[:-1], n), dtype), accumulate == "native"
-        a, b = (self._laid_out(q, swizzled=is_native) for q in (a, b))
+        a, b = (self.laid_out(q, swizzled=is_native) for q in (a, b))
         products = 4 if a.has_integers else 2 if b.has_integers else 1
         kernel = ("gemm_native", f"_{products}") if is_native else ("gemm_w4a4", f"_{accumulate}")
         arguments = *a.arguments, *b.arguments, *np.array([m, n, blocks], np.int32), *out
@@ -127,7 +137,7 @@ class Kernels:
     def gemm_w4a16(self, x: Values, b: Packed, dtype: str = "float32") -> Buffer:
         (m, blocks), n = _rows_and_blocks(x.shape), b.shape[0]
         out, rows = self._output((*x.shape[:-1], n), dtype), 8 if m <= 8 else 16
-        weights = self._laid_out(b, swizzled=False).arguments
+        weights = self.laid_out(b, swizzled=False).arguments
         arguments = x.buffer, *weights, *np.array([m, n, blocks], np.int32), *out
         self._launch(
             "gemm_w4a16", f"_{x.dtype}_{rows}", (_tiles(m, rows) * _tiles(n, 32), 1), 256, *arguments

@@ -2,7 +2,7 @@
 // so that loads are coalesced, and fetches the next 32 meanwhile.
 #include "encode.cuh"
 
-constexpr int WARPS = 4, TILES_PER_WARP = 4;
+constexpr int WARPS = 4;
 
 // A `given` scale of zero means none. A peak that is not finite makes the scale NaN, and so every later result.
 DEVICE float scale_for(float peak, float given) {
@@ -31,67 +31,64 @@ struct Swizzled {
 };
 
 template <class Type, bool MIXED, class Layout>
-DEVICE void quantize(const uint4* x, i64 blocks, u32 columns, const float* peak, float given, uint2* payload,
-                     u8* scales, float* tensor_scale_out) {
+DEVICE void quantize(const uint4* x, i64 blocks, u32 columns, u32 per_warp, const float* peak, float given,
+                     uint2* payload, u8* scales, float* tensor_scale_out) {
   constexpr int VECTORS = Type::BYTES, TILE = 32 * VECTORS;  // A block is this many 16-byte vectors.
-  __shared__ struct {
-    uint4 staged[2][WARPS * TILE];
-    u32 reciprocals[8];
-  } shared;
-  auto& staged = shared.staged;
+  __shared__ __align__(64) uint4 staged[2][WARPS * TILE];
   const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const i64 first = (i64(blockIdx.x) * WARPS + warp) * (32 * TILES_PER_WARP);
-  const int count = min(blocks - first, i64(32 * TILES_PER_WARP));
+  const i64 first = i64(blockIdx.x * WARPS + warp) * per_warp;
+  const int count = min(blocks - first, i64(per_warp));
   Layout layout(scales, first + lane, columns);
   x += first * VECTORS + lane, payload += first + lane;
 
   const auto slot = [&](u32 vector) {  // swizzled, so that no two lanes want one bank
-    return u32(sizeof(uint4)) * (warp * TILE + (vector ^ vector / 8 % VECTORS));
+    return shared_address(staged) + u32(sizeof(uint4)) * (warp * TILE + (vector ^ vector / 8 % VECTORS));
   };
-  const u32 both = 2 * (shared_address(staged) + slot(lane)) + sizeof staged[0];  // The two buffers' addresses, added.
-  u32 to = shared_address(staged) + slot(lane), from = slot(VECTORS * lane);
+  u32 to = slot(lane), from = slot(VECTORS * lane);
+  // Each is a place in the two buffers, added, so that a subtraction changes buffers.
+  const u32 both_to = 2 * to + sizeof staged[0], both_from = 2 * from + sizeof staged[0];
   int unfetched = count * VECTORS - int(lane);
   const auto fetch = [&] {
 #pragma unroll
-    for (int i = 0; i < TILE; i += 32) {
-      if (i < unfetched) copy_async(to + i * u32(sizeof(uint4)), x + i);
-    }
+    for (int i = 0; i < TILE; i += 32) copy_async_or_zero(to + i * u32(sizeof(uint4)), x + i, i >= unfetched);
     commit_copies();
-    x += TILE, unfetched -= TILE, to = both - to;
+    x += TILE, unfetched -= TILE, to = both_to - to;
   };
 
   fetch();
   const TensorScale tensor_scale(scale_for(*peak, given));
   if (blockIdx.x == 0 && threadIdx.x == 0) *tensor_scale_out = tensor_scale.value;
-  if (threadIdx.x < 8) shared.reciprocals[threadIdx.x] = RECIPROCALS[threadIdx.x];
-  __syncthreads();
+  const u32 reciprocals = RECIPROCALS[lane % 8];
 #pragma unroll 1
   for (int done = 0, mine = count - int(lane); done < count; done += 32) {
     await_copies<0>();
     __syncwarp();
     fetch();
-    if (done < mine) {
-      Block<Type> values;
+    Block<Type> values;
 #pragma unroll
-      for (int i = 0; i < VECTORS; ++i) {
-        const uint4 v = *reinterpret_cast<uint4*>(reinterpret_cast<u8*>(staged) + (from ^ i * u32(sizeof(uint4))));
-        u32* words = values.words + 4 * i;
-        words[0] = v.x, words[1] = v.y, words[2] = v.z, words[3] = v.w;
-      }
-      const Encoded block = encode<MIXED>(values, tensor_scale, shared.reciprocals);
+    for (int i = 0; i < VECTORS; ++i) {
+      u32* words = values.words + 4 * i;
+      asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                   : "r"(from ^ i * u32(sizeof(uint4))) : "memory");
+    }
+    const Encoded block = encode<MIXED>(values, tensor_scale, reciprocals);
+    if (done < mine) {
       payload[done] = {block.nibbles[0], block.nibbles[1]};
       layout.put(done, block.scale_byte);
     }
-    from ^= sizeof staged[0];
+    from = both_from - from;
   }
+  await_copies<0>();
 }
 
-// `columns` counts a row's blocks. The padding of swizzled scales is left as it is.
+// `columns` counts a row's blocks, and `per_warp`, a multiple of 32, a warp's. The padding of swizzled scales is left
+// as it is.
 #define KERNEL(name, Type, MIXED, Layout) \
   extern "C" __global__ void __launch_bounds__(32 * WARPS) \
-  name(const uint4* x, i64 blocks, u32 columns, const float* peak, float given, uint2* payload, u8* scales, \
-       float* tensor_scale) { \
-    quantize<Type, MIXED, Layout>(x, blocks, columns, peak, given, payload, scales, tensor_scale); \
+  name(const uint4* x, i64 blocks, u32 columns, u32 per_warp, const float* peak, float given, uint2* payload, \
+       u8* scales, float* tensor_scale) { \
+    quantize<Type, MIXED, Layout>(x, blocks, columns, per_warp, peak, given, payload, scales, tensor_scale); \
   }
 
 KERNEL(quantize_mixfp4_float32, Float32, true, InRows)

@@ -10,6 +10,7 @@ from cuda_runs import FILES, compiled, run
 from fp4 import BF16, E2M1, E4M3, assert_same_bits, each_backend, neighbours, spread
 
 from hwbed import InputError, emu
+from hwbed.emu.cuda import kernels
 from hwbed.emu.cuda.backend import held, packed
 from hwbed.emu.cuda.compiler import SOURCES
 from hwbed.emu.cuda.kernels import Kernels, program
@@ -40,6 +41,15 @@ def test_two_blocks_of_the_decode_gemm_fit_an_sm_of_sm_120():
 
 def test_blackwell_converts_to_e2m1_itself():
     assert [a for a in ("sm_90", "sm_120") if "e2m1x2" in program("quantize", a).ptx] == ["sm_120"]
+
+
+def test_a_large_tensor_gives_each_warp_a_longer_share(monkeypatch):
+    assert [kernels.blocks_per_warp(side**2 // 16) for side in (16, 4096, 6144, 8192)] == [128, 128, 288, 512]
+    monkeypatch.setattr(kernels, "_ENOUGH_WARPS", 5)
+    x = spread(0, (9, 4112)).astype(BF16)
+    ours, right = (emu.quantize(x, backend=name, scale_layout="swizzled") for name in ("ptx", "numpy"))
+    assert_same_bits(ours.payload, right.payload)
+    assert_same_bits(ours.scales, right.scales)
 
 
 def test_a_spill_would_be_reported():

@@ -115,8 +115,8 @@ FAULTS = {
     "an unguarded tail": (
         QUANTIZE,
         "quantize.cu",
-        "if (i < unfetched) copy",
-        "copy",
+        "i >= unfetched",
+        "false",
         "out-of-bounds access*HERE*of `x`",
     ),
     "an unguarded store": (
