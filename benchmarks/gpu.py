@@ -94,6 +94,16 @@ def streaming(dtype: str) -> Iterator[Row]:
     yield row(f"dequantize to {dtype}", timed(job, packed), size + 9 / 16)
 
 
+def swizzles() -> Iterator[Row]:
+    """Scales in the other layout cost a product or `dequantize` one of these."""
+    xs = matrices(9 / 16, torch.bfloat16)
+    kernels = Kernels(Gpu(xs[0]))
+    values = [held(x, kernels.device) for x in xs]
+    for name, swizzled in (("swizzle scales", True), ("unswizzle scales", False)):
+        packed = [kernels.quantize(x, "nvfp4", kernels.max(x), swizzled=not swizzled) for x in values]
+        yield Row(name, timed(functools.partial(kernels.laid_out, swizzled=swizzled), packed), 1, "")
+
+
 def products() -> Iterator[Row]:
     """Results are bfloat16, as those of cuBLAS are."""
     dense = matrices(9 / 16, torch.bfloat16)
@@ -108,7 +118,9 @@ def products() -> Iterator[Row]:
 
     weights = [emu.quantize(w, backend="cuda") for w in dense]
     for rows in (1, 8, 16):
-        yield row("gemm-w4a16", dense[0][:rows], weights, cublas(dense[0][:rows]))
+        theirs = cublas(dense[0][:rows])
+        for dtype in ("bfloat16", "float16"):
+            yield row(f"gemm-w4a16 {dtype}", dense[0][:rows].to(getattr(torch, dtype)), weights, theirs)
     square = cublas(dense[0])
     for contract in ("ordered", "exact", "chained"):
         yield row(f"gemm-w4a4 {contract}", weights[0], weights, square, contract)
@@ -126,7 +138,7 @@ def products() -> Iterator[Row]:
 def benchmark() -> bool:
     print(f"Measured on {Gpu().name}: medians of {REPLAYS} replays.")
     met = True
-    for rows in (streaming("float32"), streaming("bfloat16"), streaming("float16"), products()):
+    for rows in (streaming("float32"), streaming("bfloat16"), streaming("float16"), swizzles(), products()):
         for job, seconds, ratio, against, target in rows:
             verdict = f"; target {target}: {'met' if ratio >= target else 'MISSED'}" * bool(target)
             print(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from probes import FLOATS, Probe, kernel, operands, probes
+from probes import BLOCK, FLOATS, Probe, kernel, operands, probes
 
 from hwbed.emu.cuda.assembler import assemble
 from hwbed.emu.cuda.compiler import Program
@@ -20,7 +20,7 @@ from hwbed.emu.cuda.gpu import Gpu
 from hwbed.emu.cuda.kernels import program
 from hwbed.emu.ptx.interpreter import Interpreter
 
-THREADS, BLOCK = 2**16, 256
+THREADS = 2**16
 Words = NDArray[np.uint64]
 
 
@@ -51,7 +51,7 @@ def _shown(words: Words) -> str:
 def comparisons(gpu: Gpu, threads: int = THREADS) -> Iterator[Comparison]:
     target = program("max", gpu.architecture).architecture
     named = {f"probe_{index}": probe for index, probe in enumerate(probes(gpu.architecture))}
-    kernels = (kernel(symbol, probe, threads, BLOCK) for symbol, probe in named.items())
+    kernels = (kernel(symbol, probe, threads) for symbol, probe in named.items())
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "probes.ptx")
         path.write_text("\n".join([".version 9.0", f".target {target}", ".address_size 64", *kernels]))

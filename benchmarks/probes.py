@@ -12,6 +12,9 @@ from hwbed.emu.cuda.compiler import SOURCES
 from hwbed.emu.cuda.kernels import has_native_products, program
 from hwbed.emu.ptx.opcodes import opcode_of, storage
 
+BLOCK = 256
+_B, _SUMS = 16 * BLOCK, 32 * BLOCK
+"""Where `wmma` keeps B and the sums in shared memory. A comes first."""
 FLOATS = {"f64": np.float64, "f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 _BY_SOURCES = {
     1: "abs cnot not neg rcp sqrt rsqrt ex2 lg2 sin cos tanh popc clz brev cvt",
@@ -113,6 +116,69 @@ def _of_warps(architecture: str, number: int) -> Iterator[Probe]:
         yield _product("m16n8k32.row.col.kind::f8f6f4.f32.e2m1.e3m2.f32", ("e2m1-in-bytes", "e3m2"))
 
 
+def _of_wmma() -> Iterator[Probe]:
+    """A warp's A, B and C go through shared memory, since PTX leaves the layout of the fragments open."""
+    d = f"{{{_listed('d', 0, 8)}}}"
+    for type, count, types in (("f16", 8, "f32.f32"), ("bf16", 4, "f32.bf16.bf16.f32")):
+        a, b = (f"{{{_listed(letter, 0, count)}}}" for letter in "xy")
+        for orders in ("row.col", "col.row"):
+            left, right = orders.split(".")
+            opcode = f"wmma.mma.sync.aligned.{orders}.m16n16k16.{types}"
+            code = f""".reg .b32 x<8>, y<8>, tile, sums, mine;
+                mov.u32 tile, %laneid; mad.lo.u32 tile, tile, -16, row;
+                mov.u32 sums, rows; sub.u32 mine, row, sums; add.u32 mine, mine, row;
+                sub.u32 sums, tile, sums; add.u32 sums, sums, tile;
+                st.shared.v4.b32 [row], {{a0, a1, a2, a3}}; st.shared.v4.b32 [row+{_B}], {{a4, a5, a6, a7}};
+                st.shared.v4.b32 [mine+{_SUMS}], {{a8, a9, a10, a11}};
+                st.shared.v4.b32 [mine+{_SUMS + 16}], {{a12, a13, a14, a15}}; bar.sync 0;
+                wmma.load.a.sync.aligned.{left}.m16n16k16.shared.{type} {a}, [tile], 16;
+                wmma.load.b.sync.aligned.{right}.m16n16k16.shared.{type} {b}, [tile+{_B}], 16;
+                wmma.load.c.sync.aligned.row.m16n16k16.shared.f32 {d}, [sums+{_SUMS}], 16;
+                {opcode} {d}, {a}, {b}, {d}; bar.sync 0;
+                wmma.store.d.sync.aligned.col.m16n16k16.shared.f32 [sums+{_SUMS}], {d}, 16;
+                bar.sync 0;
+                ld.shared.v4.b32 {{d0, d1, d2, d3}}, [mine+{_SUMS}];
+                ld.shared.v4.b32 {{d4, d5, d6, d7}}, [mine+{_SUMS + 16}];"""
+            yield Probe(opcode, code, ["f32"] * 8, [*[f"of-{type}"] * 8, *["of-f32"] * 8])
+
+
+def _of_copies(number: int) -> Iterator[Probe]:
+    """Data crosses between warps, so that it arrives only if the copy or the barrier does its work."""
+    words, results = ["b32"] * 4, "{d0, d1, d2, d3}"
+    other = "mov.u32 flag, %tid.x; xor.b32 flag, flag, 33; mov.u32 row, rows; mad.lo.u32 row, flag, {}, row;"
+    for name, type, last in (("a size", "count", "rem.u32 a0, a0, 17;"), ("a predicate", "pred", "")):
+        code = f"""{last} and.b64 from, from, -16; cp.async.cg.shared.global [row], [from], 16, a0;
+            cp.async.wait_all; bar.sync 0; {other.format(16)} ld.shared.v4.b32 {results}, [row];"""
+        yield Probe(f"cp.async.cg.shared.global with {name}", code, words, [type])
+    start = """.shared .align 8 .b64 gate; .reg .b64 state; .reg .pred first, ended; .reg .b32 count;
+        mov.u32 flag, %tid.x; setp.eq.u32 first, flag, 0; mov.u32 count, {};
+        @first mbarrier.init.shared.b64 [gate], count;"""
+    for wait in ("test_wait", "try_wait") if number >= 90 else ("test_wait",):
+        code = f"""{start.format("%ntid.x")} bar.sync 0;
+            st.shared.b32 [row], a0; mbarrier.arrive.shared.b64 state, [gate];
+            WAIT: mbarrier.{wait}.shared.b64 ended, [gate], state; @!ended bra WAIT;
+            {other.format(16)} ld.shared.b32 d0, [row];
+            selp.b32 flag, 1, 0, a1; mbarrier.test_wait.parity.shared.b64 d1, [gate], flag;"""
+        yield Probe(f"mbarrier.{wait}.shared.b64", code, ["b32", "pred"], ["b32", "pred"])
+    if number < 90:
+        return
+    opcode = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+    code = f"""{start.format(1)} fence.proxy.async; bar.sync 0;
+        mov.u32 count, %ntid.x; shl.b32 count, count, 3;
+        @first mbarrier.arrive.expect_tx.shared.b64 state, [gate], count;
+        @first {opcode} [row], [from], count, [gate];
+        WAIT: mbarrier.try_wait.parity.shared.b64 ended, [gate], 0; @!ended bra WAIT;
+        {other.format(8)} ld.shared.b64 d0, [row];"""
+    yield Probe(opcode, code, ["b64"], ["b64"])
+    opcode = "cp.async.bulk.global.shared::cta.bulk_group"
+    code = f""".reg .pred first; .reg .b32 count; mov.u32 flag, %tid.x; setp.eq.u32 first, flag, 0;
+        {other.format(8)} st.shared.b64 [row], a0; fence.proxy.async; bar.sync 0;
+        mov.u32 count, %ntid.x; shl.b32 count, count, 3; mov.u32 row, rows;
+        @first {opcode} [to], [row], count;
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0; bar.sync 0; ld.global.b64 d0, [to];"""
+    yield Probe(opcode, code, ["b64"], ["b64"])
+
+
 def probes(architecture: str) -> list[Probe]:
     number = int(architecture[3:].rstrip("af"))
     opcodes = {opcode for first, listed in _FROM.items() if number >= first for opcode in listed.split()}
@@ -120,20 +186,25 @@ def probes(architecture: str) -> list[Probe]:
         if source.stem != "gemm_native" or has_native_products(architecture):
             words = re.findall(r"[\s;{](\w+\.[\w.]+)\s", program(source.stem, architecture).ptx)
             opcodes.update(word for word in words if word.split(".")[0] in _SOURCES)
-    return [*map(_arithmetic, sorted(opcodes)), *_of_warps(architecture, number)]
+    return [
+        *map(_arithmetic, sorted(opcodes)),
+        *_of_warps(architecture, number),
+        *_of_wmma(),
+        *_of_copies(number),
+    ]
 
 
 def _bits(type: str) -> int:
     return 32 if type in ("pred", "count") or type.startswith("of-") else 8 * storage(type).itemsize
 
 
-def kernel(symbol: str, probe: Probe, threads: int, block: int) -> str:
+def kernel(symbol: str, probe: Probe, threads: int) -> str:
     """Return PTX that takes [source, thread] and [result, thread] arrays of 64-bit words."""
     lines = [
         f".visible .entry {symbol}(.param .u64 given, .param .u64 made) {{",
-        f".reg .b32 thread, row, flag; .reg .b64 from, to; .shared .align 16 .b8 rows[{16 * block}];",
+        f".reg .b32 thread, row, flag; .reg .b64 from, to; .shared .align 128 .b8 rows[{64 * BLOCK}];",
         "mov.u32 thread, %tid.x; mov.u32 row, rows; mad.lo.u32 row, thread, 16, row;",
-        f"mov.u32 flag, %ctaid.x; mad.lo.u32 thread, flag, {block}, thread;",
+        f"mov.u32 flag, %ctaid.x; mad.lo.u32 thread, flag, {BLOCK}, thread;",
         "ld.param.u64 from, [given]; mad.wide.u32 from, thread, 8, from;",
         "ld.param.u64 to, [made]; mad.wide.u32 to, thread, 8, to;",
     ]

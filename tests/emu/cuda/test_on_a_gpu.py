@@ -204,7 +204,7 @@ def test_the_benchmark_has_jobs_for_the_kernels(blackwell, benchmarks, monkeypat
     monkeypatch.setattr(timing, "seconds_each", lambda jobs: float(len([job() for job in jobs])))
     assert not timing.benchmark()
     every = {symbol for file in FILES for symbol in program(file, "sm_120").resources}
-    assert every - launched == {"swizzle", "swizzle_undone", "gemm_w4a16_float16_8", "gemm_w4a16_float16_16"}
+    assert every == launched
 
 
 def test_tensors_are_read_in_place_on_the_callers_stream(stand_in):
