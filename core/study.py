@@ -182,8 +182,6 @@ class Summary:
     """One short sentence that opens the report, before the conclusion's detail."""
     card: Mapping[str, str] = field(default_factory=dict)
     """The few figures that a decision rests on, as text under their labels. They follow the headline."""
-    checks_are_the_answer: bool = False
-    """Whether the headline itself reports a failed check. If not, the front puts a warning in its place."""
 
 
 def joined_summaries(conclusion: str, parts: Sequence[Summary]) -> Summary:
@@ -226,5 +224,8 @@ class Study:
     """Whether such cells each keep to one core, so that on a CPU the default is a worker for each."""
     result_bytes: float = 2000
     """The least memory that a run holds for each cell until it ends, whatever the settings."""
+    checks_are_the_answer: bool = False
+    """Whether a failed check is a verdict on the user's work. The headline then reports it, in place of the
+    front's warning, and a cell that gave no verdict has another exit status."""
     forks: bool = False
     """Whether a lone cell may run in a fork of this process, which meanwhile loads what draws the report."""

@@ -47,6 +47,8 @@ class Results:
     """Where the files were written."""
     notices: list[str] = field(default_factory=list)
     """What became of the files that were in the folder before."""
+    checks_are_the_answer: bool = field(default=False, repr=False)
+    """Whether a failed check is a verdict on the user's work, as on a kernel."""
 
     def basis_of(self, name: str) -> Basis:
         return self.bases.get(name, self.basis)

@@ -291,6 +291,8 @@ def _run(scenario: str | dict[str, Any], overrides: list[str] | None, out: Path,
         print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
         raise typer.Exit(130) from None
     terminal.print_results(results)
+    if results.checks_are_the_answer and results.failures:  # 1 would call the user's work wrong.
+        raise typer.Exit(3 if results.record["tracebacks"] else 2)
     raise typer.Exit(0 if results.ok else 1)
 
 

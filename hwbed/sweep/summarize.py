@@ -45,7 +45,7 @@ def summarize(sweep: Sweep, execution: Execution, wall_time_s: float) -> Results
         summary = Summary(NOT_SUMMARIZED)
     warnings = [*shadowed(sweep.scenario.document, sweep.scenario.common), *execution.warnings]
     claims = sorted([*_checks(finished), *summary.claims], key=lambda each: get_args(Role).index(each.role))
-    if summary.headline and (doubt := _doubt(summary, claims, len(failed), len(rows), failures)):
+    if summary.headline and (doubt := _doubt(study, claims, len(failed), len(rows), failures)):
         summary = replace(summary, headline=doubt, card={})
     return Results(
         headline=summary.headline or summary.conclusion,
@@ -65,6 +65,7 @@ def summarize(sweep: Sweep, execution: Execution, wall_time_s: float) -> Results
         listings=list(summary.listings),
         warnings=[*warnings, *summary.warnings, *_stated_once(rows, rows, lambda result: result.warnings)],
         failures=failures,
+        checks_are_the_answer=study.checks_are_the_answer,
         assumptions=list(summary.assumptions),
         record=execution.record
         | {"wall_time_s": round(wall_time_s, 3), "finished_cells": len(finished)}
@@ -72,14 +73,14 @@ def summarize(sweep: Sweep, execution: Execution, wall_time_s: float) -> Results
     )
 
 
-def _doubt(summary: Summary, claims: Sequence[Claim], failed: int, cells: int, failures: list[str]) -> str:
+def _doubt(study: Study, claims: Sequence[Claim], failed: int, cells: int, failures: list[str]) -> str:
     """Return the headline of a run that cannot bear the study's own, or nothing if it can."""
     if failed:
         return f"{failed:,} of this run's {cells:,} parts failed, so its results are incomplete."
     if failures:
         return "An input file changed during the run, so do not rely on its results."
     checks = [claim.verdict for claim in claims if claim.kind == "check"]
-    if summary.checks_are_the_answer or set(checks) <= {"holds"}:
+    if study.checks_are_the_answer or set(checks) <= {"holds"}:
         return ""
     return "This run did not pass its own checks, so do not rely on its results."
 

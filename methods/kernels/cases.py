@@ -9,13 +9,11 @@ from hwbed.emu.arrays import FLOAT_TYPES
 from hwbed.emu.reference import w4a4, w4a16
 from hwbed.emu.reference.tensor_core import TensorCore
 from hwbed.methods.kernels.bound import exact_values
-from hwbed.methods.kernels.plans import Plan
+from hwbed.methods.kernels.plans import PEAK_CASES, Plan
 from hwbed.methods.kernels.task import Arrays, Case, Task
 from hwbed.methods.kernels.values import Maker, backend_for
 
 _GOLDEN = (5**0.5 - 1) / 2
-_TURNS = 40
-"""The small cases of `peaks`. Each seed goes on from the places of the one before, and fills their gaps."""
 
 
 def laid_out(q: emu.Quantized, task: Task, prefix: str = "") -> Arrays:
@@ -71,7 +69,7 @@ def make_case(task: Task, plan: Plan, core: TensorCore, seed: int, index: int) -
     if task.operation == "max":  # Only one value counts, so it goes to the ends, and then all over.
         places = [int(np.abs(x.astype(np.float32)).argmax()), -(index % 2)]
         if family == "peaks":
-            places[1] = int((index + _TURNS * seed) * _GOLDEN % 1 * (x.size // 16)) * 16 + index % 16
+            places[1] = _place_of_peak(plan, x.size, index + seed)
         x.reshape(-1)[places] = x.reshape(-1)[places[::-1]]
     if task.operation != "quantize":
         expected = {"out": emulated(task, tuple(operands), core)}
@@ -84,6 +82,13 @@ def make_case(task: Task, plan: Plan, core: TensorCore, seed: int, index: int) -
     q = emu.quantize(x, task.format, backend=backend_for(x.size), tensor_scale=given)
     numbers = {"tensor_scale": q.tensor_scale, "peak": peak}
     return Case(family, sizes, (x, q), arrays, numbers, laid_out(q, task), plan.mixture)
+
+
+def _place_of_peak(plan: Plan, size: int, turn: int) -> int:
+    """Each small case takes the next stretch, and another place in it. The few large ones are spread out."""
+    stretch = turn % PEAK_CASES if plan.stage == "small" else int(turn * _GOLDEN % 1 * PEAK_CASES)
+    length = -(-size // PEAK_CASES)
+    return (stretch * length + 37 * turn % length) % size
 
 
 @np.errstate(over="ignore")

@@ -29,6 +29,9 @@ class Plan(NamedTuple):
 STAGES = ("small", "aligned", "large", "asked")
 """The aligned case is like a model's layer, and its traffic is reported. `shapes` gives the asked ones."""
 
+PEAK_CASES = 161
+"""`max` gets its largest value once in each 128 of 5 × 4,112 values: a thread block's share is no shorter."""
+
 _ONE, _ODD, _DEEP, _TALL = (1, 16), (7, 80), (2, 8464), (389, 48)
 _TILES = (261, 144)  # three tiles of swizzled scales each way
 _PLAIN, _WIDE_RANGE = ("gaussian", "ties", "zeros"), ("spread", "subnormals", "extremes")
@@ -43,7 +46,7 @@ _LARGE_OF_VALUES: _Cases = [
     ("gaussian", (3, 28688)),  # over 2¹⁶ values
 ]
 _SMALL: dict[str, _Cases] = {
-    "max": [*_OF_VALUES, *[("peaks", (5, 4112))] * 40],
+    "max": [*_OF_VALUES, *[("peaks", (5, 4112))] * PEAK_CASES],
     "quantize": [*_OF_VALUES, ("boundaries", (31, 528)), ("given-scale", _ODD)],
     "dequantize": [*_OF_VALUES, ("codes", (3, 48)), ("codes", _TILES)],
     "gemm-w4a4": [

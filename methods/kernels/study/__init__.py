@@ -97,4 +97,6 @@ def run(work: Work, context: Context) -> Result:
     return Result(totals, tables, warnings=found.warnings)
 
 
-STUDY = Study(settings=Kernels, cells=cells, run=run, summarize=summarize, basis="emulated")
+STUDY = Study(
+    settings=Kernels, cells=cells, run=run, summarize=summarize, basis="emulated", checks_are_the_answer=True
+)

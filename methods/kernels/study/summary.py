@@ -103,7 +103,6 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     return Summary(
         found.conclusion,
         headline=_headline(found, checks),
-        checks_are_the_answer=True,
         claims=checks,
         charts=[_chart(found.traffic)] if len(found.traffic) else [],
         tables={name: table for name, table in tables.items() if len(table)},

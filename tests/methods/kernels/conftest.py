@@ -39,7 +39,7 @@ def shapes_take_turns(monkeypatch):
             by_family[index if plan.stage == "aligned" else plan.family].append(index)
         turn = turns[task.operation] = turns[task.operation] + 1
         kept = {each[turn % len(each)] for each in by_family.values()}
-        return planned if task.operation == "max" else [planned[index] for index in sorted(kept)]
+        return [planned[index] for index in sorted(kept)]
 
     monkeypatch.setattr(runs, "plans", some)
 

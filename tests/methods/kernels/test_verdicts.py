@@ -7,7 +7,10 @@ import pytest
 from hwbed import InputError
 from hwbed.core.io.documents import yaml_text
 from hwbed.emu.ptx.interpreter import Interpreter
-from hwbed.methods.kernels import validate
+from hwbed.methods.kernels import user_kernels, validate
+from hwbed.methods.kernels.cases import make_case
+from hwbed.methods.kernels.description import read_description
+from hwbed.methods.kernels.plans import plans
 
 HEADERS = "#include <cstdint>\n#include <cuda_fp4.h>\n#include <cuda_fp8.h>\n"
 DECODER = """__global__ void run(__nv_fp4x2_e2m1* in, __nv_fp8_e4m3* scales, float g, float2* out, int k) {
@@ -107,6 +110,25 @@ def test_a_fault_of_ours_has_its_own_status_and_no_traceback(described, cli, mon
     done = cli("validate", "--backend", "ptx", described())
     assert done.status == 3 and "Traceback" not in done.err
     assert re.search(r"hwbed itself failed, with KeyError: 'f32x2'.*run in mine.cu.*no verdict", done.err)
+    done = cli("run", "kernels", "--jobs", 1, "--set", "shipped=[]", "--set", f"kernels=[{described()}]")
+    assert done.status == 3 and "Traceback" not in done.err + done.out
+
+
+def test_a_max_that_loses_any_one_thread_block_is_wrong(described, small_cases):
+    source = """__global__ void run(const float4* x, int values, unsigned* out) {
+      const int at = blockIdx.x * 32 + threadIdx.x;
+      const float4 v = 4 * at < values && blockIdx.x != 37 ? x[at] : float4{};
+      const float own = fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w)));
+      const unsigned best = __reduce_max_sync(~0u, __float_as_uint(own));
+      if (threadIdx.x == 0) atomicMax(out, best); }"""
+    keys = {"operation": "max", "arguments": ["x", "values", "out"], "grid": "ceil(values / 128)"}
+    path = described(source, keys | {"block": 32, "zeroed": True})
+    assert "It has mismatches in: peaks" in validate(path, backend="ptx").findings[0]
+    task = user_kernels.described(*read_description(path)).task
+    peaks = [(index, plan) for index, plan in enumerate(plans(task)) if plan.sizes == {"m": 5, "k": 4112}]
+    places = [abs(make_case(task, plan, None, 7, index).arrays["x"]).argmax() for index, plan in peaks]
+    assert {place // 128 for place in places} >= set(range(160))
+    assert len({place % 128 for place in places}) >= 127
 
 
 @pytest.mark.parametrize(
