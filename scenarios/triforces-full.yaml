@@ -2,7 +2,7 @@
 # GPU. Its alloys have made-up labels, not DFT: set data.train and data.test to a sample of OMat24 or your own.
 study: triforces
 seed: 0
-repeats: 5
+repeats: 6
 network: angular
 local: false
 arms: [matched, both, pretrained]

@@ -5,4 +5,4 @@
 #   --set network=mace, or network=mine.py:name
 study: triforces
 seed: 0
-repeats: 5
+repeats: 6
