@@ -202,6 +202,4 @@ class Reader:
                 return self._snapshot(kept)
         frame, grid = self._frame(index), self._header.grid
         guess = self._interpolated(index, time).reshape(-1, grid.outputs)
-        return corrected(guess, frame.corrections[np.searchsorted(frame.times, time)], grid).reshape(
-            self.shape
-        )
+        return corrected(guess, frame.corrections[bisect_left(frame.times, time)], grid).reshape(self.shape)

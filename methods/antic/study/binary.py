@@ -53,5 +53,5 @@ class Orbit:
         """Return [z, y, x] on `size`³ points, a few planes at a time."""
         axis = HALF_SIDE * (2 * torch.arange(size, device=device) / size - 1)
         planes = max((2**16 if device == "cpu" else 2**24) // size**2, 1)
-        slabs = (torch.cartesian_prod(heights, axis, axis) for heights in axis.split(planes))
+        slabs = (torch.cartesian_prod(heights, axis, axis) for heights in torch.split(axis, planes))
         return torch.cat([self.field(slab, time) for slab in slabs]).view(size, size, size).cpu().numpy()

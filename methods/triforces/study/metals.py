@@ -68,7 +68,8 @@ def _energies(graph: Graph) -> Tensor:
     )
     lopsided = (dipole.square().sum(1) + quadrupole.square().sum((1, 2))) / density**2
     stiffness = torch.sin(torch.pi * group / 14) ** 2
-    return graph.sum_edges(repulsion) - density.sqrt() + stiffness * cohesion * lopsided
+    energies: Tensor = graph.sum_edges(repulsion) - density.sqrt() + stiffness * cohesion * lopsided
+    return energies
 
 
 @torch.inference_mode(False)
@@ -81,7 +82,7 @@ def labels(frames: Sequence[Frame]) -> list[tuple[float, Floats, float]]:
     (slopes,) = torch.autograd.grad(energies.sum(), graph.vectors)
     forces = graph.sum_edges(slopes).index_add(0, graph.neighbours, -slopes)
     work = graph.sum_edges((slopes * graph.vectors).sum(1))
-    parts = (each.detach().split(graph.sizes.tolist()) for each in (energies, forces, work))
+    parts = (torch.split(each.detach(), graph.sizes.tolist()) for each in (energies, forces, work))
     return [
         (float(energy.sum()), force.numpy(), -float(virial.sum()) / (3 * frame.atoms.get_volume() * GPa))
         for frame, energy, force, virial in zip(frames, *parts, strict=True)
