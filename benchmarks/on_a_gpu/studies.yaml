@@ -29,6 +29,7 @@ eco-moe:
   task.steps: 20
   search: {generations: 2, population: 4, elites: 1, rounds: 1, trials: 1}
   training: {width: 16, updates: 4, batch: 16}
+  fixed_bodies: {sets: 1, bodies: 4, rounds: 2}
   flat: [mixture, single]
   rough: [no-routing]
 etf-lora:

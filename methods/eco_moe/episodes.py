@@ -113,24 +113,28 @@ def run_episodes(
     bodies: Sequence[Body],
     latents: Floats,
     task: Task,
-    seeds: Sequence[int],
+    seeds: Sequence[int] | Sequence[Sequence[int]],
     *,
     watch: bool = False,
 ) -> Episodes:
     """Run each robot once for each seed, which sets its start and the draws of its actions.
 
-    The reward is the forward speed in m/s. A step on which the robot falls has a penalty instead.
+    `seeds` is one row for all the robots, or a row for each. The reward is the forward speed in m/s. A step
+    on which the robot falls has a penalty instead.
     """
+    rows = np.broadcast_to(np.array(seeds, object), (len(bodies), np.shape(seeds)[-1]))
+    episodes = rows.shape[1]
     with quiet_mujoco(), np.errstate(invalid="ignore", over="ignore"):
         lanes = [
             (body, _started(body, data, np.random.default_rng([seed, 0])))
-            for body in bodies
-            for seed, data in zip(seeds, body.simulations(len(seeds)), strict=True)
+            for body, row in zip(bodies, rows, strict=True)
+            for seed, data in zip(row, body.simulations(episodes), strict=True)
         ]
         senses = _Senses(bodies, lanes, task)
         shape, most = senses.shape, senses.actuated.shape[1]
         # An actuator's draws do not depend on the padding, and so not on the other robots.
-        draws = np.stack([np.random.default_rng([s, 1]).random((most, task.steps)).T for s in seeds], 1)
+        drawn = {s: np.random.default_rng([s, 1]).random((most, task.steps)).T for s in set(rows.flat)}
+        draws = np.stack([drawn[seed] for seed in rows.flat], 1).reshape(task.steps, *shape, most)
         low, high = np.zeros((2, len(bodies), 1, most))
         for index, body in enumerate(bodies):
             low[index, 0, : body.model.nu], high[index, 0, : body.model.nu] = body.ranges.T
@@ -146,7 +150,7 @@ def run_episodes(
         chances = np.ones(actions.shape, np.float32)
         running, progress = np.ones((task.steps + 1, *shape), bool), np.zeros((task.steps + 1, *shape))
         unstable, dragging = np.zeros(shape, bool), np.zeros(shape)
-        qpos = [[data.qpos.copy() for _, data in lanes[: len(seeds)]]]
+        qpos = [[data.qpos.copy() for _, data in lanes[:episodes]]]
         z = torch.tensor(latents).to(policy.experts.weights[0])
         least_upright = math.cos(math.radians(task.max_tilt_degrees)) - 1e-9
         centre, _ = senses.read(0, (LEVELS - 1) / 2, features[0])
@@ -172,7 +176,7 @@ def run_episodes(
             running[step + 1] = running[step] & ~unstable & (upright >= least_upright)
             progress[step + 1] = progress[step] + np.where(running[step + 1], (centre - before)[..., 0], 0)
             if watch:
-                qpos.append([data.qpos.copy() for _, data in lanes[: len(seeds)]])
+                qpos.append([data.qpos.copy() for _, data in lanes[:episodes]])
 
     rewards = np.diff(progress, axis=0) / task.step_s - _FALL_PENALTY * (running[:-1] & ~running[1:])
     experience = Experience(features, actions, chances, rewards, running & ~unstable, senses.actuated)

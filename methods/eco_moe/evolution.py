@@ -55,7 +55,7 @@ def require_fitting(controller: str, dimension: int, training: Training, demo: D
         raise InputError("a frozen expert needs a mixture of two or more experts.")
 
 
-def _credited(walked: Episodes) -> Floats:
+def credited(walked: Episodes) -> Floats:
     """Return each episode's distance, or NaN if it was unstable. A fall forfeits any gain."""
     distance = walked.progress_m[-1]
     distance = np.where(walked.experience.running[-1], distance, np.minimum(distance, 0))
@@ -133,7 +133,7 @@ def evolve(
         distances = []
         for done in range(search.rounds):
             walked = population.practise(search.episodes)
-            distances.append(_credited(walked).mean(1))
+            distances.append(credited(walked).mean(1))
             progress((generation + (done + 1) / search.rounds) / search.generations)
         unstable = np.isnan(distances).any(0)
         fitness = np.where(unstable, np.nan, np.mean(distances[search.rounds // 2 :], axis=0))

@@ -62,12 +62,14 @@ class Population:
                         new[place] = old[self.robots.index(robot)]
         self.robots = list(robots)
 
-    def walk(self, seeds: Sequence[int], *, watch: bool = False) -> Episodes:
+    def walk(self, seeds: Sequence[int] | Sequence[Sequence[int]], *, watch: bool = False) -> Episodes:
         bodies = [robot.body for robot in self.robots if robot.body]
         return run_episodes(self.learner.policy, bodies, self.latents, self.task, seeds, watch=watch)
 
-    def practise(self, episodes: int) -> Episodes:
-        walked = self.walk(self.streams.training_seeds(episodes))
+    def practise(self, episodes: int, *, own_seeds: bool = False) -> Episodes:
+        """Shared seeds rank robots more fairly. With their own, the gradient has less noise."""
+        draw = self.streams.training_seeds
+        walked = self.walk([draw(episodes) for _ in self.robots] if own_seeds else draw(episodes))
         self.learner.learn(walked.experience, self.latents, self.streams.batches)
         return walked
 

@@ -2,7 +2,7 @@
 
 from hwbed.core.errors import require_packages
 from hwbed.core.study import Cell, Context
-from hwbed.methods.eco_moe.study.settings import EcoMoe
+from hwbed.methods.eco_moe.study.settings import FIXED_ARMS, EcoMoe
 from hwbed.methods.eco_moe.study.summary import summarize
 from hwbed.methods.shared.experiment.study import workload_study
 from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
@@ -10,7 +10,8 @@ from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 
 def cells_of(settings: EcoMoe) -> list[Cell]:
     require_packages("eco-moe needs more packages", "torch", "mujoco", "cma", "safetensors")
-    from hwbed.methods.eco_moe.study import bandit, cells
+    from hwbed.methods.eco_moe.study import cells
+    from hwbed.methods.eco_moe.study.fixed_bodies import OnFixedBodies
 
     cells.require_usable(settings)
     made = [
@@ -18,7 +19,12 @@ def cells_of(settings: EcoMoe) -> list[Cell]:
         for terrain, arms in settings.arms.items()
         for arm in arms
     ]
-    return made if settings.decoder else [*made, Cell(bandit.Bandit(), {"part": "bandit"})]
+    labels = {"part": "fixed bodies", "terrain": settings.fixed_ground}
+    return made + [
+        Cell(OnFixedBodies(settings, arm, index), labels | {"arm": arm, "set": index})
+        for index in range(settings.fixed_bodies.sets)
+        for arm in FIXED_ARMS
+    ]
 
 
 def jobs_of(settings: EcoMoe, context: Context) -> Jobs:

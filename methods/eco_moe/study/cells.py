@@ -37,7 +37,7 @@ _STAGES = {
 }
 
 
-def _decoder(settings: EcoMoe) -> tuple[Decoder, int]:
+def decoder_of(settings: EcoMoe) -> tuple[Decoder, int]:
     if settings.decoder and settings.dimension:
         return settings.decoder.load(), settings.dimension
     return walker, len(GENES)
@@ -53,7 +53,7 @@ def _given_demo(settings: EcoMoe, context: Context) -> Demo:
 
 def sample_of(settings: EcoMoe, context: Context, count: int) -> Population:
     """Return the valid ones among up to `count` latents from the prior, under a new mixture."""
-    (decoder, dimension), streams = _decoder(settings), Streams(seed_of(context, "sample"), context.device)
+    (decoder, dimension), streams = decoder_of(settings), Streams(seed_of(context, "sample"), context.device)
     task = settings.task_on("flat" if settings.arms["flat"] else "rough")
     for _ in range(0, _PROBES, count):
         robots = [decoded(decoder, z, task) for z in streams.search.standard_normal((count, dimension))]
@@ -73,7 +73,7 @@ def require_usable(settings: EcoMoe) -> None:
     demo = _given_demo(settings, Context())
     with about("demo"):
         require_fitting("mixture", sample.dimension, settings.training, demo)
-        if fault := decoded(_decoder(settings)[0], as_latent(demo.latent), sample.task).fault:
+        if fault := decoded(decoder_of(settings)[0], as_latent(demo.latent), sample.task).fault:
             raise InputError(f"its latent has no valid body: {fault}")
     if settings.runs(*FROZEN_ARMS) and settings.training.experts < 2:
         raise InputError("a frozen expert needs a mixture of two or more.", key=("training", "experts"))
@@ -173,7 +173,7 @@ class Arm:
         return Demo(given.latent, expert, start=self.name == "demo", bonus=bonus)
 
     def run(self, context: Context) -> Result:
-        settings, (decoder, dimension) = self.settings, _decoder(self.settings)
+        settings, (decoder, dimension) = self.settings, decoder_of(self.settings)
         task, training = settings.task_on(self.terrain), settings.training
         search = settings.search_of(self.name)
         if self.name == "no-routing":
@@ -211,10 +211,8 @@ class Arm:
             checks["The frozen expert stays bit-identical"] = all(torch.equal(*pair) for pair in pairs)
             metrics["expert_m"] = given.walk().episodes["distance_m"].mean()
             metrics["frozen_use"] = robots.query("generation == generation.max()")["w_0"].mean()
-        gate = pd.DataFrame(controller.gate_weight.detach().numpy()).add_prefix("z_")
         tables = {
             "robots": robots,
-            "gate": gate.assign(bias=controller.gate_bias.detach().numpy()),
             "body_strokes": _bodies(run, decoder, task, demo),
             "gait_strokes": _gait(run.champion, walk.qpos[median]),
         }

@@ -1,13 +1,18 @@
-"""The `eco-moe` study's claims. Arms are compared seed by seed, on distances from fresh episodes."""
+"""The `eco-moe` study's claims. Arms are paired, and compared on distances from fresh episodes."""
 
 from collections.abc import Iterator
 from typing import Literal
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, claim_above, claim_between
-from hwbed.methods.shared.experiment.comparison import Comparison, compare, lead
+from hwbed.core.claims import Claim, claim_above
+from hwbed.methods.eco_moe.study.settings import BRIEFER, BRIEFER_SHARE
+from hwbed.methods.shared.experiment.comparison import Comparison, compare, decide
 
+MATTERS = 0.1
+"""The least gain that would matter, as a share of the single controller's distance."""
+SLOW_M_S = 0.1
+"""A slower robot hardly walks."""
 _RIVALS = {
     "single": "a parameter-matched single controller's",
     "one-expert": "one expert's",
@@ -21,7 +26,6 @@ _DEMOS = {
     "demo-expert": "the frozen expert alone",
     "demo-unshaped": "the frozen expert alone, and no bonus",
 }
-_NO_GAIN = 0.1
 
 
 def _above(statement: str, samples: pd.Series, bound: float = 0, style: str = "+.2f") -> Iterator[Claim]:
@@ -34,9 +38,25 @@ def _beats(runs: pd.DataFrame, statement: str, measure: str, arm: str, rival: st
     return compare(runs, [Comparison(statement, measure, arm, rival, better, "+.2f")])
 
 
-def of_bandit(returns: pd.Series) -> Claim:
-    statement = "On the two-species bandit, the mixture nears the best return, 1"
-    return claim_above(statement, returns, 0.9, ".3f")
+def by_set(table: pd.DataFrame) -> pd.DataFrame:
+    """Make each set of bodies a repeat of its own, by which the arms are paired."""
+    return table.assign(repeat=table.groupby(["repeat", "set"]).ngroup())
+
+
+def of_fixed_bodies(runs: pd.DataFrame, seconds: float) -> list[Claim]:
+    """Judge the headline and its control, from a row for each arm and set."""
+    on, over = f"On {runs['terrain'].iloc[0]} ground,", "sets of bodies"
+    main = f"{on} the mixture walks the same bodies farther (m) than one controller of equal size"
+    known = (
+        f"{on} one controller walks them farther (m) than another with {1 - BRIEFER_SHARE:.0%} less training"
+    )
+    usual_m = max(SLOW_M_S * seconds, runs.loc[runs["arm"] == "single", "distance_m"].mean())
+    return decide(
+        by_set(runs),
+        Comparison(main, "distance_m", "mixture", "single", style="+.2f", over=over),
+        Comparison(known, "distance_m", "single", BRIEFER, style="+.2f", over=over),
+        matters=MATTERS * usual_m,
+    )
 
 
 def of_evolution(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
@@ -44,7 +64,6 @@ def of_evolution(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
     if own.empty:
         return
     last = f"{on} the mixture's last generation walks farther (m) than"
-    yield from _above(f"{last} its first", own["last_m"] - own["first_m"])
     yield from _above(f"{last} its first under the final controller", own["last_m"] - own["first_retried_m"])
     statement = f"{last} its first, trained for the whole run"
     yield from _beats(runs, statement, "last_m", "mixture", "no-evolution")
@@ -56,17 +75,10 @@ def of_evolution(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
     yield from _above(statement, own["champion_refined_m"] / whole, 0.5, ".0%")
 
 
-def of_controllers(runs: pd.DataFrame, on: str, *, flat: bool) -> Iterator[Claim]:
+def of_controllers(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
     for rival, name in _RIVALS.items():
-        ahead = lead(runs, "champion_m", "mixture", rival)
-        if flat and rival in ("single", "one-expert") and len(ahead):
-            reach = _NO_GAIN * abs(runs.loc[runs["arm"] == rival, "champion_m"].mean())
-            statement = f"{on} the mixture does not help: its champion's lead (m) over {name}"
-            expected = f"within ±{reach:.2f} ({_NO_GAIN:.0%})"
-            yield claim_between(statement, expected, ahead, -reach, reach, "+.2f")
-        else:
-            statement = f"{on} the mixture's champion walks farther (m) than {name}"
-            yield from _beats(runs, statement, "champion_m", "mixture", rival)
+        statement = f"{on} the mixture's champion walks farther (m) than {name}"
+        yield from _beats(runs, statement, "champion_m", "mixture", rival)
     statement = f"{on} the routing loss routes different bodies further apart"
     yield from _beats(runs, statement, "routing_spread", "mixture", "no-routing")
 
@@ -86,5 +98,5 @@ def of_demo(runs: pd.DataFrame, on: str) -> Iterator[Claim]:
 def of_terrain(runs: pd.DataFrame, terrain: str) -> Iterator[Claim]:
     on = f"On {terrain} ground,"
     yield from of_evolution(runs, on)
-    yield from of_controllers(runs, on, flat=terrain == "flat")
+    yield from of_controllers(runs, on)
     yield from of_demo(runs, on)

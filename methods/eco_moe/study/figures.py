@@ -6,16 +6,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import to_rgba_array
-from scipy.special import softmax
 
+from hwbed.core.claims import mean_of
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart
-from hwbed.methods.eco_moe.study.settings import DEMO_ARMS
+from hwbed.methods.eco_moe.study.claims import by_set
+from hwbed.methods.eco_moe.study.settings import BRIEFER, DEMO_ARMS, FIXED_ARMS
+from hwbed.methods.shared.experiment.comparison import lead
 
 _PARTS = {"root": plotting.COLOURS[0], "limb": plotting.COLOURS[1], "ground": "#999999"}
 _HALF_TURN = np.linspace(-np.pi / 2, np.pi / 2, 9)
 _MOST_BODIES = 5
+_STAGES = 6
 
 
 def _first(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
@@ -124,41 +126,28 @@ def distances(runs: pd.DataFrame, robots: pd.DataFrame) -> Chart:
     return Chart("distances", "Lines and bars are means over seeds, and each dot is a seed.", figure)
 
 
-def experts(robots: pd.DataFrame, gates: pd.DataFrame) -> Chart:
-    run = _first(robots, "terrain", "arm", "repeat").query("not elite")
-    gate = gates.merge(run[["terrain", "arm", "repeat"]].head(1))
-    latents, weight = run.filter(regex="^z_").to_numpy(), gate.filter(regex="^z_").to_numpy()
-    colours = to_rgba_array([plotting.line_style(k)["color"] for k in range(len(gate))])
-    centre = latents.mean(0)
-    plane = np.linalg.svd(latents - centre, full_matrices=False)[2][:2]
-    points = (latents - centre) @ plane.T
-    low, high = points.min(0) - 0.5, points.max(0) + 0.5
-    mesh = np.stack(np.meshgrid(*np.linspace(low, high, 80).T), -1)
-
-    def blend(z: np.ndarray) -> np.ndarray:
-        return np.asarray(softmax(z @ weight.T + gate["bias"].to_numpy(), axis=-1) @ colours).clip(0, 1)
-
-    figure, ((space, use, entropy),) = plotting.panels(1, 3, width=3.2, height=3)
-    extent = (low[0], high[0], low[1], high[1])
-    space.imshow(blend(centre + mesh @ plane), extent=extent, origin="lower", alpha=0.35, aspect="auto")
-    sizes = 6 + 34 * run["generation"] / max(run["generation"].max(), 1)
-    space.scatter(*points.T, c=blend(latents), s=sizes, edgecolors="black", linewidths=0.3)
-    space.set(title="The final gate", xlabel="First principal axis of z", ylabel="Second axis")
-    space.grid(visible=False)
-    shares = run.groupby("generation")[[f"w_{k}" for k in range(len(gate))]].mean()
-    use.stackplot(shares.index + 1, shares.to_numpy().T, colors=colours)
-    use.set(title="Each expert's use", xlabel="Generation", ylabel="Mean gate weight", ylim=(0, 1))
-    use.margins(x=0)
-    for index, ((terrain, arm), own) in enumerate(robots.groupby(["terrain", "arm"], sort=False)):
-        means = own.groupby("generation")["gate_entropy"].mean()
-        entropy.plot(means.index + 1, means, label=f"{arm}, {terrain}", **plotting.line_style(index))
-    entropy.set(title="Gate entropy, over seeds", xlabel="Generation", ylabel="Nats", ylim=(0, None))
-    plotting.legend(entropy, fontsize=7)
-    caption = (
-        "The first two panels show one run, with a colour for each expert. Dots are its designs, larger in "
-        "later generations, and the background is the gate on the plane through their mean."
-    )
-    return Chart("experts", caption, figure)
+def fixed_bodies(rounds: pd.DataFrame, each_body: pd.DataFrame) -> Chart:
+    figure, ((curves, leads, pairs),) = plotting.panels(1, 3, width=3.1, height=2.8)
+    for index, arm in enumerate(FIXED_ARMS):
+        means = rounds[rounds["arm"] == arm].groupby("round")["distance_m"].mean()
+        curves.plot(means, label=arm, **plotting.line_style(index, markers=False))
+    curves.set(title="Learning", xlabel="Round", ylabel="Distance (m)")
+    grey = {"color": "#555555", "lw": 0.9}
+    rounds = by_set(rounds[rounds["arm"] != BRIEFER])
+    for _, stage in rounds.groupby((rounds["round"] - 1) * _STAGES // rounds["round"].max()):
+        means = stage.groupby(["repeat", "arm"])["distance_m"].mean().reset_index()
+        gain, middle = mean_of(lead(means, "distance_m", "mixture", "single")), stage["round"].mean()
+        leads.plot([middle] * 3, gain[:3], "o-", markevery=[0], color=plotting.COLOURS[0])
+    leads.axhline(0, **grey)
+    leads.set(title="The mixture's lead", xlabel="Round", ylabel="Metres, with 95% intervals")
+    both = each_body.pivot(index=["repeat", "set", "body"], columns="arm", values="distance_m")
+    both = both.reindex(columns=["single", "mixture"])
+    pairs.scatter(both["single"], both["mixture"], s=8, lw=0, alpha=0.6, color=plotting.COLOURS[0])
+    pairs.axline((0, 0), slope=1, **grey)
+    pairs.set(title="Each body, at the end", xlabel="Single (m)", ylabel="Mixture (m)")
+    plotting.legend_above(figure)
+    caption = "The same bodies under each controller. The mixture walks a body above the diagonal farther."
+    return Chart("fixed_bodies", caption, figure)
 
 
 def steering(robots: pd.DataFrame, arms: list[str]) -> Chart:
@@ -175,10 +164,6 @@ def charts(runs: pd.DataFrame, tables: Mapping[str, pd.DataFrame]) -> Iterator[C
     yield distances(runs, robots)
     yield bodies(tables["body_strokes"])
     yield gait(runs, tables["gait_strokes"])
-    if "w_1" in robots:
-        gated = robots[robots["w_1"].notna()]
-        plain = gated[gated["arm"].isin(["mixture", "no-routing", "demo"])]
-        yield experts(plain if len(plain) else gated, tables["gate"])
     steered = robots["terrain"].isin(runs.loc[runs["arm"].isin(DEMO_ARMS), "terrain"])
     if steered.any():
         shown = robots[steered & robots["arm"].isin(["mixture", *DEMO_ARMS])]

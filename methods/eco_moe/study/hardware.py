@@ -39,7 +39,7 @@ def jobs(settings: EcoMoe, context: Context) -> Jobs:
         job=f"{search.generations:,} generations of {search.population:,} robots",
         batch_key="training.batch",
         batch=settings.training.batch,
-        gain="champion walks farther .* than a parameter-matched single controller's",
+        gain="than one controller of equal size|than a parameter-matched single controller's",
         left_out="MuJoCo, which runs on the CPU and takes most of a real run's time, and the final trials",
     )
     return Jobs(

@@ -18,6 +18,7 @@ from hwbed.core.settings import (
     Positive,
     Settings,
     Sources,
+    Whole,
     one_of,
 )
 from hwbed.methods.eco_moe.plan import CONTROLLERS, Search, Task, Training
@@ -30,10 +31,12 @@ _STEP_BYTES = 128
 """One actuator's features, action and its probability."""
 _WEIGHT_BYTES = 16
 """In float32, with a gradient and AdamW's two moments."""
-_SHIPPED = {
-    "flat": ("mixture", "single", "per-robot", "no-evolution", *DEMO_ARMS),
-    "rough": ("mixture", "single", "per-robot", "no-routing"),
-}
+BRIEFER = "single, briefer"
+FIXED_ARMS = ("mixture", "single", BRIEFER)
+BRIEFER_SHARE = 0.8
+"""The control trains for this share of the rounds."""
+JUDGED_SHARE = 1 / 3
+"""An arm on fixed bodies is judged on this last share of its rounds."""
 _SHIPPED_DEMO = (1.5, 0.5, -0.5, -1.5, 0.0, 0.0, 0.0, -1.0)
 
 Arms = Distinct[Annotated[str, one_of("arm", *ARMS)]]
@@ -76,20 +79,57 @@ class Demonstration(Settings):
     """α: a positive fitness f becomes f (1 + α w), where w is the frozen expert's gate weight."""
 
 
+class FixedBodies(Settings):
+    """The headline: the mixture, and one controller of equal size, each learn to walk the same bodies.
+
+    The PPO constants here replace those of `training`. They are tuned for each arm on the shipped walker.
+    """
+
+    sets: Whole = 2
+    """Independent sets of bodies in each repeat. Each is one sample. With 0 there is no headline."""
+    bodies: Annotated[Count, Field(ge=2)] = 16
+    """In a set, from standard normal latents."""
+    rounds: Annotated[Count, Field(ge=2)] = 48
+    """Times that every body walks once and PPO learns."""
+    ground: Annotated[str, one_of("ground", "flat", "rough")] | None = None
+    """By default rough, where the paper reports a gain. With your decoder, flat unless you give `rough`."""
+    updates: Count = 12
+    """Gradient steps in each round."""
+    batch: Count = 24
+    """Actions of each body in a gradient step."""
+    mixture_rate: Positive = 0.016
+    """The mixture's learning rate."""
+    single_rate: Positive = 0.008
+    """The single controller's."""
+    routing_weight: NonNegative = 0.01
+    """The weight of the mixture's routing loss."""
+
+    def training(self, usual: Training, controller: str) -> Training:
+        rate = self.mixture_rate if controller == "mixture" else self.single_rate
+        own = self.model_dump(include={"updates", "batch", "routing_weight"})
+        return usual.model_copy(update=own | {"learning_rate": rate})
+
+    def unused(self) -> Iterator[tuple[Key, str]]:
+        for name in type(self).model_fields:
+            if not self.sets and name != "sets":
+                yield (name,), Because("there are no sets of bodies", "raise fixed_bodies.sets")
+
+
 class EcoMoe(Workload):
-    """Evolves bodies with a mixture of experts, against baselines, on a planar walker or your decoder."""
+    """Tests a mixture of experts against one controller, and evolves planar walkers or your bodies."""
 
     decoder: CodeSetting | None = None
     """As mine.py:name. It takes a latent, and returns MJCF as text, or None."""
     dimension: Annotated[Count, Field(ge=2)] | None = None
     """The length of your decoder's latents."""
+    fixed_bodies: FixedBodies = FixedBodies()
+    """The comparison that gives the headline."""
     flat: Arms | None = None
-    """What runs on flat ground, of: mixture, single, one-expert, per-robot, no-routing, no-evolution, demo,
+    """What evolves on flat ground: mixture, single, one-expert, per-robot, no-routing, no-evolution, demo,
     demo-start (no frozen expert), demo-expert (no start at the demo) and demo-unshaped (as that, with no
-    bonus). With neither this nor `rough`, your decoder or demo gets the mixture and any demo, and the walker
-    gets the shipped comparison."""
+    bonus). With neither this nor `rough`, the mixture does, and demo too if you give one."""
     rough: Arms | None = None
-    """What runs on rough ground."""
+    """What evolves on rough ground."""
     task: Course = Course()
     """The episodes."""
     search: Search = Search()
@@ -116,9 +156,11 @@ class EcoMoe(Workload):
         """By terrain."""
         if self.flat or self.rough:
             return {"flat": self.flat or (), "rough": self.rough or ()}
-        if self.decoder or self.has_own_demo:
-            return {"flat": ("mixture", "demo") if self.has_own_demo else ("mixture",), "rough": ()}
-        return _SHIPPED
+        return {"flat": ("mixture", "demo") if self.has_own_demo else ("mixture",), "rough": ()}
+
+    @property
+    def fixed_ground(self) -> str:
+        return self.fixed_bodies.ground or ("flat" if self.decoder and not self.rough else "rough")
 
     def runs(self, *arms: str) -> bool:
         return any(arm in chosen for chosen in self.arms.values() for arm in arms)
@@ -149,6 +191,7 @@ class EcoMoe(Workload):
     def memory(self) -> Iterator[Need]:
         steps = self.search.population * self.search.episodes * self.task.steps
         yield Need(("search",), _STEP_BYTES * steps)
+        yield Need(("fixed_bodies", "bodies"), _STEP_BYTES * self.fixed_bodies.bodies * self.task.steps)
         yield Need(("training", "width"), _WEIGHT_BYTES * self.training.width**2)
         yield Need(("dimension",), 8 * (self.dimension or 0) ** 2)  # CMA-ES's covariance
 
@@ -156,7 +199,7 @@ class EcoMoe(Workload):
         yield from super().unused()
         if not self.decoder:
             yield ("dimension",), Because("there is no `decoder`", "set `decoder`")
-        if not self.arms["rough"]:
+        if not self.arms["rough"] and not (self.fixed_bodies.sets and self.fixed_ground == "rough"):
             yield (
                 ("task", "bump_height_m"),
                 Because("nothing runs on `rough` ground", "list some arms under `rough`"),

@@ -4,19 +4,18 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from hwbed.core.claims import mean_of
+from hwbed.core.claims import Claim, mean_of
 from hwbed.core.display.headlines import Finding, first_finding
-from hwbed.core.study import Outcome, Summary, metrics_table
-from hwbed.methods.eco_moe.study.claims import of_bandit, of_terrain
-from hwbed.methods.shared.experiment.outcomes import labelled_tables, of_part
+from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
+from hwbed.methods.eco_moe.study.claims import SLOW_M_S, of_fixed_bodies, of_terrain
+from hwbed.methods.shared.experiment.outcomes import by_part, labelled_tables
 
 _WALKS = ["first_m", "first_retried_m", "last_m", "champion_m"]
 _GAIT = ["champion_second_half_m", "champion_refined_m", "champion_fell", "champion_dragging"]
 _BUDGET = ["episodes", "parameters", "invalid", "unstable"]
 _ROUTING = ["gate_entropy", "top_expert_use", "routing_spread", "from_demo", "frozen_use", "expert_m"]
-_SLOW_M_S = 0.1
 _STANDING = (
-    f"Most champions end slower than {_SLOW_M_S} m/s, so they may not have learnt to walk. Raise "
+    f"Most champions end slower than {SLOW_M_S} m/s, so they may not have learnt to walk. Raise "
     "search.rounds, or give the actuators more damping and a narrower ctrlrange."
 )
 _ASSUMPTIONS = (
@@ -32,15 +31,17 @@ _ASSUMPTIONS = (
     "latent space from CMA-ES's final mean. expert_m is the frozen expert's walk on its own body; its "
     "training is outside the budget of episodes.",
 )
-_SHARED = "a shared team of controllers"
+_FIXED_ASSUMPTION = (
+    "On fixed bodies, distance_m is the mean over the last third of an arm's rounds, and a fall forfeits any "
+    "gain. The bodies of a set share a controller, so intervals are over sets. top_expert_use is the busiest "
+    "expert's share of the gate, and own_expert_use what a body gives to the expert that it uses most."
+)
+_SHARED = "a mixture of experts"
+_HEADLINE = Finding(_SHARED, "move", "diverse robots farther than one controller of equal size", "equal size")
 _FINDINGS = (
-    Finding(
-        _SHARED, "move", "robots farther over rough ground than a single one", r"\(m\) than (a par|one ex)"
-    ),
-    Finding(
-        _SHARED, "move", "robots farther than one controller for each", "than that of a policy per robot"
-    ),
-    Finding("the last generation of robots", "walk", "farther than the first", "than its first$"),
+    Finding(_SHARED, "move", "evolved robots farther than one controller", r"\(m\) than (a par|one ex)"),
+    Finding(_SHARED, "move", "robots farther than one controller for each", "that of a policy per robot"),
+    Finding("the last generation of robots", "walk", "farther than the first", "under the final controller"),
 )
 
 
@@ -61,21 +62,41 @@ def _sentence(distances: pd.DataFrame, seconds: float) -> str:
     lead, *others = distances.to_dict("records")
     rivals = ", ".join(f"'{row['arm']}' {row['champion_m']:.2f}" for row in others)
     text = (
-        f"On {lead['terrain']} ground, with '{lead['arm']}', the first generation walks "
+        f"Evolving on {lead['terrain']} ground with '{lead['arm']}', the first generation walks "
         f"{lead['first_m']:.2f} m in {seconds:g} s, the last {lead['last_m']:.2f} m and the champion "
         f"{lead['champion_m']:.2f} m, with a fall in {lead['champion_fell']:.0%} of its episodes"
     )
     return f"{text} (other champions: {rivals})." if rivals else f"{text}."
 
 
-def summarize(outcomes: Sequence[Outcome]) -> Summary:
+def _of_fixed_bodies(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.eco_moe.study import figures
 
-    bandits = of_part(outcomes, "bandit")
-    claims = [of_bandit(metrics_table(bandits)["bandit_return"])] if bandits else []
-    if not (arms := of_part(outcomes, "evolution")):
-        return Summary("No evolution finished.", claims)
+    runs, task, tables = metrics_table(outcomes), outcomes[0].settings.task, labelled_tables(outcomes)
+    seconds = task.steps * task.step_s
+    claims = of_fixed_bodies(runs, seconds)
+    means = _means(runs, ["distance_m", *_BUDGET, "top_expert_use", "own_expert_use"])
+    walked = ", ".join(f"'{row['arm']}' {row['distance_m']:.2f}" for row in means.to_dict("records"))
+    ground = runs["terrain"].iloc[0]
+    text = f"With fixed bodies on {ground} ground, the metres walked in {seconds:g} s are: {walked}."
+    names = {"headline": "The mixture's lead", "control": "The control's gap"}
+    text += "".join(f" {names[each.role]} is {each.measured}." for each in claims)
+    unknown = f"This run cannot tell whether {_SHARED} moves {_HEADLINE.rest}."
+    return Summary(
+        text,
+        claims,
+        [figures.fixed_bodies(tables["rounds"], tables["each_body"])],
+        {"fixed_bodies": means},
+        headline=_HEADLINE.headline(claims) or unknown,
+        assumptions=[_FIXED_ASSUMPTION],
+    )
+
+
+def _of_evolution(arms: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.eco_moe.study import figures
+
     runs, task = metrics_table(arms), arms[0].settings.task
+    claims: list[Claim] = []
     for terrain, own in runs.groupby("terrain", sort=False):
         claims += of_terrain(own, str(terrain))
     distances = _distances(runs)
@@ -90,7 +111,7 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     }
     first_arm = [each for each in arms if each.cell.labels == arms[0].cell.labels]
     best = max(first_arm, key=lambda each: each.result.metrics["champion_m"])
-    standing = runs["champion_second_half_m"].median() < _SLOW_M_S * seconds / 2
+    standing = runs["champion_second_half_m"].median() < SLOW_M_S * seconds / 2
     return Summary(
         " ".join(sentences) + " champion.safetensors and champion.xml hold the first arm's best robot.",
         claims,
@@ -101,3 +122,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         warnings=[_STANDING] if standing else [],
         assumptions=_ASSUMPTIONS,
     )
+
+
+def summarize(outcomes: Sequence[Outcome]) -> Summary:
+    makers = {"fixed bodies": _of_fixed_bodies, "evolution": _of_evolution}
+    parts = [makers[name](own) for name, own in by_part(outcomes, makers).items()]
+    return joined_summaries(" ".join(part.conclusion for part in parts), parts)

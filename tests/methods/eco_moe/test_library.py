@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from two_species import bandit_return
 
 from hwbed.core.errors import InputError
 from hwbed.methods.eco_moe import Champion, Demo, Search, Task, Training, evolve, pretrain, walker
@@ -31,7 +32,6 @@ from hwbed.methods.eco_moe.ppo import advantages
 from hwbed.methods.eco_moe.robots import decoded
 from hwbed.methods.eco_moe.search import Strategy, ranks
 from hwbed.methods.eco_moe.streams import Streams
-from hwbed.methods.eco_moe.study.bandit import bandit_return
 from hwbed.methods.eco_moe.study.sketches import sketch
 
 SHORT = Task(steps=4)

@@ -3,24 +3,19 @@
 An action a = ±1 earns a·sign(z₁). A policy that is blind to z earns exactly 0, and the best mixture 1.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 
-from hwbed.core.study import Context, Result
 from hwbed.methods.eco_moe.controller import FEATURES, Mixture, Networks
 from hwbed.methods.eco_moe.episodes import Experience
 from hwbed.methods.eco_moe.plan import Training
 from hwbed.methods.eco_moe.ppo import Learner
-from hwbed.methods.eco_moe.streams import Streams
-from hwbed.methods.shared.torch_setup import seed_of
 
-_ROBOTS, _PULLS, _ROUNDS = 16, 16, 50
+_ROBOTS, _PULLS = 16, 16
 _PLAN = Training(width=8, learning_rate=0.03, updates=2, batch=_PULLS, routing_weight=0.01)
 
 
-def bandit_return(experts: int, streams: Streams, rounds: int) -> float:
+def bandit_return(experts, streams, rounds):
     """Train by the robots' own PPO, and return the exact expected reward."""
     rng, signs = streams.batches, np.resize([1.0, -1.0], _ROBOTS)
     latents = np.column_stack([signs * streams.search.uniform(0.5, 1.5, _ROBOTS), rng.normal(size=_ROBOTS)])
@@ -30,7 +25,7 @@ def bandit_return(experts: int, streams: Streams, rounds: int) -> float:
     running = np.broadcast_to(np.array([True, False])[:, None, None], nothing.shape[:3])
 
     @torch.no_grad()
-    def chance_of_plus() -> np.ndarray:
+    def chance_of_plus():
         odds = policy(learner.tensor(nothing[0, :, 0]), learner.tensor(latents))
         return np.asarray(odds[None, :, 1:].cpu())  # [1, robots, 1, 1]
 
@@ -42,14 +37,3 @@ def bandit_return(experts: int, streams: Streams, rounds: int) -> float:
         seen = Experience(nothing, actions, chances, rewards, running, np.ones((_ROBOTS, 1), bool))
         learner.learn(seen, latents, rng)
     return float(np.mean((2 * chance_of_plus().ravel() - 1) * signs))
-
-
-@dataclass(frozen=True)
-class Bandit:
-    def run(self, context: Context) -> Result:
-        seed = seed_of(context, "bandit")
-        blind = bandit_return(1, Streams(seed, context.device), rounds=5)
-        return Result(
-            {"bandit_return": bandit_return(4, Streams(seed, context.device), _ROUNDS)},
-            checks={"On the two-species bandit, one expert that is blind to z earns 0": abs(blind) < 1e-6},
-        )
