@@ -1,13 +1,14 @@
 # aes with every drift and learner, on the paper's 1000-step multi-goal episodes and five MuJoCo tasks.
-# That is 7,950 runs, most of a million steps. Take a slice, with `hwbed show aes-full > mine.yaml`.
+# That is 6,600 runs, most of a million steps. Take a slice, with `hwbed show aes-full > mine.yaml`.
 study: aes
 seed: 0
 repeats: 5
 drifts: [abrupt, linear, periodic, mixed, steady]
+extra_arms: [automatic, default, paper]
 evaluation: {checkpoints: 20, episodes: 10}
 sweep:
   task:
-    - {name: multi-goal, episode_steps: 1000, steps: 100000}
+    - {name: multi-goal, size: 2.5, episode_steps: 1000, steps: 100000}
     - {name: Hopper-v5, steps: 1000000}
     - {name: HalfCheetah-v5, steps: 1000000}
     - {name: Walker2d-v5, steps: 1000000}

@@ -56,7 +56,7 @@ def run(trial: Trial, make: Callable[..., Any], seed: int) -> dict[str, float]:
     env, (parameter, before, after) = Monitor(gym.make(trial.task)), CHANGES[trial.task]
     paid = gym.wrappers.TransformReward(env, lambda reward: trial.scale * float(reward))
     agent = make("MlpPolicy", paid, seed=seed, device="cpu", **trial.options)
-    agent.set_logger(Logger(None, []))
+    agent.set_logger(Logger(None, []))  # Stock SB3 would make a folder.
     temperatures = []
 
     def watch(*_: Any) -> bool:

@@ -6,6 +6,8 @@ round of training, and multiplies the temperature that the learner would have ha
 """
 
 import math
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, Self
@@ -16,13 +18,14 @@ import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import HumanOutputFormat, KVWriter, Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from torch import Tensor
 
 from hwbed.core.errors import InputError
 from hwbed.methods.aes.scheduler import Scheduler
 
-_NEWEST = 256
+NEWEST = 256
 _UPDATES_A_ROUND = 100
 """The most that a round of training counts for, so that the relative rule's window spans ten or more."""
 _PPO_DISCRETE_BASE = 0.01
@@ -33,7 +36,7 @@ def newest_transitions(agent: OffPolicyAlgorithm) -> Any:
     """Return the latest transitions. They show a drift at once, where a replayed batch would hide it."""
     buffer = agent.replay_buffer
     assert buffer
-    steps = min(math.ceil(_NEWEST / buffer.n_envs), buffer.size(), max(buffer.buffer_size - 1, 1))
+    steps = min(math.ceil(NEWEST / buffer.n_envs), buffer.size(), max(buffer.buffer_size - 1, 1))
     places = np.arange(buffer.pos - steps, buffer.pos) % buffer.buffer_size
     return buffer._get_samples(places.repeat(buffer.n_envs), env=agent._vec_normalize_env)
 
@@ -94,6 +97,17 @@ class Scheduled(BaseAlgorithm):
                 self.ent_coef = restored
         super()._setup_model()  # type: ignore[safe-super]
         self._start_schedule(self.scheduler)
+
+    def _setup_learn(self, *arguments: Any, **options: Any) -> Any:
+        """Log as SB3 does, but without the empty temporary folder that it makes at each `learn`."""
+        if self._custom_logger or self.tensorboard_log is not None or "SB3_LOGDIR" in os.environ:
+            return super()._setup_learn(*arguments, **options)
+        outputs: list[KVWriter] = [HumanOutputFormat(sys.stdout)] if self.verbose else []
+        self.set_logger(Logger(None, outputs))
+        try:
+            return super()._setup_learn(*arguments, **options)
+        finally:
+            self._custom_logger = False
 
     @classmethod
     def load(cls, *arguments: Any, ent_coef: Scheduler | float | str | None = None, **options: Any) -> Self:

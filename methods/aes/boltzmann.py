@@ -62,6 +62,12 @@ class Bumps:
         return temperature * self._gaussians(temperature)[0].logsumexp(1)
 
     def sample(self, temperature: float) -> Tensor:
+        uniforms = torch.rand_like(self.mode)
+        return self.drawn(temperature, uniforms, torch.empty_like(self.peak).exponential_())
+
+    def drawn(self, temperature: float, uniforms: Tensor, exponentials: Tensor) -> Tensor:
+        """Return the sample that this noise gives. It has the shapes of `mode` and of `peak`."""
         log_masses, width, low, high = self._gaussians(temperature)
-        each = self.mode + width * low.lerp(high, torch.rand_like(low)).clamp(-1 + 1e-7, 1 - 1e-7).erfinv()
-        return each.take_along_dim(_draw(log_masses)[:, None, None], 1)[:, 0].clamp(-1, 1)
+        each = self.mode + width * low.lerp(high, uniforms).clamp(-1 + 1e-7, 1 - 1e-7).erfinv()
+        chosen = (log_masses - exponentials.log()).argmax(1)
+        return each.take_along_dim(chosen[:, None, None], 1)[:, 0].clamp(-1, 1)

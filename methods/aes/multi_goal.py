@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwbed.core.arguments import require_count, require_number
+from hwbed.core.arrays import Floats, Mask
 from hwbed.core.errors import InputError
 from hwbed.methods.aes.drift import Drifting, Env
 
@@ -15,6 +16,7 @@ _GOALS = (5 + 0j, -5 + 0j, 5j, -5j)
 _BOUND = 7.0
 _ACTION_COST = 30.0
 _PRIZE = 10.0
+_START_SPREAD = 0.1
 # The cost to go from distance d is 5d² when each step covers a sixth of it: 30/6² + (1 + 5)(5/6)² = 5.
 _BEST_STRIDE = 1 / 6
 
@@ -50,7 +52,7 @@ class MultiGoal(gym.Env[NDArray[np.float32], NDArray[np.float32]]):
     ) -> tuple[NDArray[np.float32], dict[str, Any]]:
         """Start near the origin."""
         super().reset(seed=seed)
-        self._taken, self._position = 0, complex(*self.np_random.normal(0, 0.1, 2))
+        self._taken, self._position = 0, complex(*self.np_random.normal(0, _START_SPREAD, 2))
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[NDArray[np.float32], float, bool, bool, dict[str, Any]]:
@@ -72,6 +74,27 @@ class MultiGoal(gym.Env[NDArray[np.float32], NDArray[np.float32]]):
         return np.array([move.real, move.imag], dtype=np.float32).clip(-1, 1)
 
 
+def starts(rng: np.random.Generator, count: int) -> Floats:
+    """Return [2, count] first positions."""
+    return rng.normal(0, _START_SPREAD, (2, count))
+
+
+def stepped(positions: Floats, moves: Floats, offsets: Floats) -> tuple[Floats, Floats, Mask]:
+    """`MultiGoal.step` for arrays of [..., 2, points]. Return the positions, rewards and who has arrived."""
+    moves = moves.clip(-1, 1)
+    positions = (positions + moves).clip(-_BOUND, _BOUND)
+    here = abs(positions - offsets)
+    # The nearest goal is on the axis along which the point is further out.
+    squared = (here.max(-2) - abs(_GOALS[0])) ** 2 + here.min(-2) ** 2
+    arrived = squared < 1
+    return positions, _PRIZE * arrived - _ACTION_COST * (moves**2).sum(-2) - squared, arrived
+
+
+def goal_shift(straight: float, turning: complex) -> complex:
+    """Return how far a drift of size 1 has moved the goals."""
+    return straight + turning / 2
+
+
 class GoalDrift(Drifting):
     """Moves the goals by size × level along x. The periodic part circles instead, at half that radius.
 
@@ -86,5 +109,5 @@ class GoalDrift(Drifting):
         self._task, self._size = env.unwrapped, size
 
     def _apply(self, straight: float, turning: complex) -> None:
-        offset = self._size * (straight + turning / 2)
+        offset = self._size * goal_shift(straight, turning)
         self._task.offset = (offset.real, offset.imag)

@@ -15,6 +15,10 @@ PATTERNS = {
 """The weights of the jumps, the ramp and the turning. The linear and mixed forms are reconstructed."""
 
 
+def has_jumps(pattern: str) -> bool:
+    return PATTERNS[pattern][0] != 0
+
+
 def parts(pattern: str, clock: int, steps: int) -> tuple[float, complex]:
     """Return the jumps plus the ramp, and the turning as a point of the plane."""
     jumps, ramp, turning = PATTERNS[pattern]

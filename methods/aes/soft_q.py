@@ -28,8 +28,8 @@ from hwbed.methods.aes.agents import Scheduled, feed_errors, newest_transitions,
 from hwbed.methods.aes.boltzmann import Bumps, Table
 from hwbed.methods.aes.scheduler import Scheduler
 
-_LEAST_CURVATURE = 1e-4
-_FIRST_BASE = 0.1
+LEAST_CURVATURE = 1e-4
+FIRST_BASE = 0.1
 """The relative rule starts at this share of the first rewards' root mean square."""
 
 
@@ -78,7 +78,7 @@ class SoftQPolicy(BasePolicy):
             return Table(unit * outputs)
         count = outputs.shape[1] // self.bumps // 2
         peak, mode, curvature = outputs.view(len(outputs), self.bumps, -1).split([1, count, count], dim=2)
-        curvature = nn.functional.softplus(curvature) + _LEAST_CURVATURE
+        curvature = nn.functional.softplus(curvature) + LEAST_CURVATURE
         return Bumps(unit * peak[..., 0], mode.tanh(), unit * curvature)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
@@ -187,7 +187,7 @@ class SoftQ(Scheduled, OffPolicyAlgorithm):
             self.policy.unit.fill_(float(rewards.square().mean().sqrt()) or 1.0)
             _read_unit(self.policy)
             if self.scheduler and not self.scheduler.updates:
-                self.scheduler.follow(_FIRST_BASE * self.policy.host_unit)
+                self.scheduler.follow(FIRST_BASE * self.policy.host_unit)
         if self.scheduler and self.scheduler.is_relative:
             with torch.no_grad():
                 taken, target = self._sides(newest_transitions(self))[1](self.temperature)

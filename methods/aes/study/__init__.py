@@ -11,14 +11,18 @@ from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 
 def cells_of(settings: Aes) -> list[Cell]:
     require_packages("aes needs Stable-Baselines3", "torch", "gymnasium", "stable_baselines3")
-    from hwbed.methods.aes.study import cells
+    from hwbed.methods.aes.study import cells, side_by_side
 
     made, updates = [], cells.checked_updates(settings)
+    in_lanes = side_by_side.suits(settings)
     for drift in settings.drifts:
-        labels = {"drift": drift, "arm": arms.YARDSTICK, "value": None}
-        made.append(Cell(cells.Yardsticks(settings, drift), labels))
-        for each in arms.candidates(settings.learner):
-            made.append(Cell(cells.Trained(settings, drift, each, updates), labels | each._asdict()))
+        for size in settings.sizes(drift):
+            sized, labels = settings.at_size(size), {"drift": drift, "size": size}
+            made.append(Cell(cells.Yardsticks(sized, drift), labels | {"arm": arms.YARDSTICK}))
+            for each in [] if in_lanes else arms.candidates(settings, drift, size):
+                made.append(Cell(cells.Trained(sized, drift, each, updates), labels | each._asdict()))
+        if in_lanes:
+            made.append(Cell(side_by_side.SideBySide(settings, drift, updates), {"drift": drift}))
     return made
 
 

@@ -2,28 +2,25 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from hwbed.core.claims import Claim, check, claim_above
 from hwbed.methods.aes.scheduler import Scheduler
-from hwbed.methods.aes.study.arms import AUTOMATIC, DEFAULT, FIXED, PAPER, TUNED, WINDOWED
-from hwbed.methods.shared.experiment.comparison import Comparison, compare, lead
+from hwbed.methods.aes.study.arms import AUTOMATIC, DEFAULT, EXPLORES, FIXED, FORGETS, PAPER, TUNED, WINDOWED
+from hwbed.methods.shared.experiment.comparison import Comparison, compare, decide
 
-JUMPING = ("abrupt", "mixed")
-NAMES = {FIXED: "the best fixed temperature", AUTOMATIC: "automatic tuning"}
-_RIVALS = (
-    *((arm, rival) for arm in (DEFAULT, PAPER, TUNED) for rival in (AUTOMATIC, FIXED)),
-    (WINDOWED, TUNED),
-)
-# For each measure: what the better arm does, which way is better, and how a lead is shown.
-_MEASURES: dict[str, tuple[str, Literal["higher", "lower"], str]] = {
-    "area": ("has more area than", "higher", "+,.1f"),
-    "drop": ("drops less than", "lower", "+,.1f"),
-    "recovery": ("recovers sooner than", "lower", "+.1%"),
+MATTERS = 0.05
+"""The least gain in score that would matter. The paper reports 22% more area on this task."""
+HEADLINE = "tuned AES scores higher than the best fixed temperature"
+_NAMES = {
+    FIXED: "the best fixed temperature",
+    AUTOMATIC: "automatic tuning",
+    FORGETS: "a learner that is told of each jump, and empties its replay buffer,",
+    EXPLORES: "a learner that is told of each jump, and raises its temperature,",
 }
+_DETAILS = ((TUNED, AUTOMATIC), (DEFAULT, AUTOMATIC), (EXPLORES, FIXED), (PAPER, FIXED), (WINDOWED, TUNED))
 
 
 def _last_temperature(proxies: list[float]) -> float:
@@ -53,32 +50,28 @@ def under(drift: str) -> str:
     return "With no drift" if drift == "steady" else f"Under {drift} drift"
 
 
-def over_yardstick(runs: pd.DataFrame, yardsticks: pd.DataFrame, drift: str, policy: str) -> Claim:
-    """Judge the weakest of all a seed's runs, at any value tried."""
-    floor = yardsticks[yardsticks["policy"] == policy].groupby("repeat")["return"].mean()
-    margins = (runs.groupby("repeat")["area"].min() - floor).dropna()
-    statement = f"{under(drift)}, each seed's weakest run has more area than the {policy} policy"
-    return claim_above(statement, margins, 0, "+,.1f")
+def _higher(drift: str, arm: str, rival: str) -> Comparison:
+    statement = f"{under(drift)}, {_NAMES.get(arm, arm)} scores higher than {_NAMES.get(rival, rival)}"
+    return Comparison(statement, "score", arm, rival)
 
 
-def over_frozen(chosen: pd.DataFrame, drift: str) -> Claim:
-    """If learning on gains nothing, then drop and recovery say little about tracking."""
-    gains = (chosen["late_area"] - chosen["frozen_area"]).groupby(chosen["repeat"]).mean()
-    statement = f"{under(drift)}, the arms do better than their own policies frozen before the first change"
-    return claim_above(statement, gains, 0, "+,.1f")
+def of_main_drift(chosen: pd.DataFrame, drift: str, control: str) -> Iterator[Claim]:
+    """Judge the headline, its control and the other arms, from each arm's `score`."""
+    yield from decide(chosen, _higher(drift, TUNED, FIXED), _higher(drift, control, FIXED), matters=MATTERS)
+    yield from compare(chosen, [_higher(drift, arm, rival) for arm, rival in _DETAILS if arm != control])
 
 
-def of_arms(chosen: pd.DataFrame, drift: str) -> Iterator[Claim]:
-    for measure in _MEASURES if drift in JUMPING else ["area"]:
-        words, better, style = _MEASURES[measure]
-        for arm, rival in _RIVALS:
-            statement = f"{under(drift)}, {arm} {words} {NAMES.get(rival, rival)}"
-            yield from compare(chosen, [Comparison(statement, measure, arm, rival, better, style)])
+def of_other_drift(chosen: pd.DataFrame, drift: str) -> Iterator[Claim]:
+    return compare(chosen, [_higher(drift, TUNED, FIXED)])
 
 
-def of_control(drifting: pd.DataFrame, steady: pd.DataFrame, drift: str) -> Iterator[Claim]:
-    """A gain that is as large with no drift does not come from tracking it."""
-    for arm, rival in ((DEFAULT, AUTOMATIC), (PAPER, AUTOMATIC), (TUNED, FIXED)):
-        if len(extra := (lead(drifting, "area", arm, rival) - lead(steady, "area", arm, rival)).dropna()):
-            statement = f"{under(drift)}, {arm} gains more area on {NAMES[rival]} than it does with no drift"
-            yield claim_above(statement, extra, 0, "+,.1f")
+def of_task(chosen: pd.DataFrame, drift: str) -> Iterator[Claim]:
+    """If learning on gains nothing, then the task does not test recovery."""
+    fixed = chosen[chosen["arm"] == FIXED]
+    if drift != "steady" and len(fixed):
+        statement = (
+            "the best fixed temperature's return is above that of its policy frozen before the first change"
+        )
+        yield claim_above(
+            f"{under(drift)}, {statement}", fixed["late_area"] - fixed["frozen_area"], 0, "+,.1f"
+        )

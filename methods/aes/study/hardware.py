@@ -1,4 +1,4 @@
-"""The hardware view's jobs: training under the default schedule, and with the learner's usual temperature."""
+"""The hardware view's jobs: training under the paper's rule, and at a fixed temperature."""
 
 import math
 from functools import partial
@@ -7,12 +7,13 @@ from typing import Any
 from hwbed.core.study import Context
 from hwbed.methods.aes.agents import PPO
 from hwbed.methods.aes.study import arms
+from hwbed.methods.aes.study.claims import HEADLINE
 from hwbed.methods.aes.study.learners import agent_for, global_streams_kept, planned_updates
 from hwbed.methods.aes.study.settings import LEARNERS, Aes
 from hwbed.methods.shared.hardware_view.jobs import Call, Jobs, Step, Terms
 
 _COLLECTED = 256
-"""The schedule reads this many of the newest transitions."""
+"""Transitions in the replay buffer that a priced update draws from."""
 _MOST_A_ROUND = 32
 
 
@@ -22,15 +23,16 @@ def _with_options(settings: Aes, **options: Any) -> Aes:
 
 
 def jobs(settings: Aes, context: Context) -> Jobs:
-    learner, ours = settings.learner, arms.Candidate(arms.DEFAULT)
+    learner = settings.learner
+    ours = arms.Candidate(arms.TUNED, max(learner.kappa_grid))
+    rival = arms.Candidate(arms.FIXED, max(learner.fixed_grid))
     with agent_for(settings, "steady", ours, context) as planned:
         updates, seen = planned_updates(planned, settings.rounds), planned.get_env()
         assert seen
         observations: Any = seen.reset()
     if isinstance(planned, PPO):
-        rival, name, each = arms.Candidate(arms.FIXED, max(learner.fixed_grid)), "a fixed temperature", 1
+        each = 1
     else:
-        rival, name = arms.Candidate(arms.AUTOMATIC), "automatic tuning"
         every: Any = planned.train_freq
         asked = planned.gradient_steps if planned.gradient_steps >= 0 else every.frequency * learner.copies
         each = min(asked, _MOST_A_ROUND)
@@ -54,18 +56,18 @@ def jobs(settings: Aes, context: Context) -> Jobs:
 
     terms = Terms(
         method="AES",
-        baseline=name,
+        baseline="a fixed temperature",
         job=f"{settings.task.steps:,} steps of {LEARNERS[learner.name]} on {settings.task.label}",
         batch_key="learner.options.batch_size",
         batch=planned.batch_size,
-        gain="default AES has more area than (automatic tuning|the best fixed temperature)$",
+        gain=HEADLINE,
         left_out="the environment's steps, and the schedule's own arithmetic, which run on the CPU",
     )
     return Jobs(
         terms,
         [
             Step("an update", partial(training, ours), method=updates / each),
-            Step(f"an update with {name}", partial(training, rival), baseline=updates / each),
+            Step("an update at a fixed temperature", partial(training, rival), baseline=updates / each),
             Step("choosing actions", acting, settings.rounds, settings.rounds, "not"),
         ],
     )

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from hwbed.core.errors import InputError
@@ -22,6 +21,8 @@ from hwbed.methods.aes.study import arms, tasks
 from hwbed.methods.aes.study.settings import LEARNERS, Aes
 
 Agent = SAC | PPO | SoftQ
+Coefficient = Scheduler | float | str
+_WINDOW = 0.02
 _CLASSES: dict[str, type[Agent]] = {"soft-q": SoftQ, "sac": SAC, "ppo": PPO}
 
 
@@ -48,7 +49,7 @@ def planned_updates(agent: Agent, rounds: int) -> int:
     return int(max(rounds - 1 - agent.learning_starts // agent.n_envs, 0) // every.frequency * each)
 
 
-def _coefficient(settings: Aes, candidate: arms.Candidate, updates: int) -> Scheduler | float | str:
+def coefficient(settings: Aes, candidate: arms.Candidate, updates: int) -> Coefficient:
     learner, (arm, value) = settings.learner, candidate
     if arm == arms.DEFAULT:
         return Scheduler()
@@ -56,9 +57,9 @@ def _coefficient(settings: Aes, candidate: arms.Candidate, updates: int) -> Sche
         return Scheduler.paper(learner.name)
     if value is None:
         return "auto"
-    if arm == arms.FIXED:
+    if arm in (arms.FIXED, arms.FORGETS, arms.EXPLORES):
         return value
-    window = math.ceil(learner.window * updates) if arm == arms.WINDOWED else None
+    window = math.ceil((learner.window or _WINDOW) * updates) if arm == arms.WINDOWED else None
     return Scheduler(value, maximum=learner.tuned_maximum, window=window)
 
 
@@ -75,7 +76,7 @@ def agent_for(
             agent = _CLASSES[learner.name](
                 "MlpPolicy",
                 envs,
-                ent_coef=_coefficient(settings, candidate, updates),  # type: ignore[arg-type]
+                ent_coef=coefficient(settings, candidate, updates),  # type: ignore[arg-type]
                 seed=int(context.rng("agent").integers(2**31)),
                 device=context.device,
                 **options | copy.deepcopy(learner.options),  # SB3 writes into `policy_kwargs`.
@@ -83,5 +84,4 @@ def agent_for(
         except (AssertionError, TypeError, ValueError) as error:
             message = f"{LEARNERS[learner.name]} cannot be set up for {settings.task.label}: {error}"
             raise InputError(message, key=("learner",)) from error
-        agent.set_logger(Logger(None, []))  # The usual one makes a folder.
         yield agent

@@ -21,12 +21,15 @@ from hwbed.core.settings import (
     Share,
     one_of,
 )
-from hwbed.methods.aes.patterns import PATTERNS, PHASES
+from hwbed.methods.aes.patterns import PATTERNS, PHASES, has_jumps
 from hwbed.methods.aes.scheduler import OFF_POLICY_MAXIMUM, PPO_MAXIMUM
 from hwbed.methods.shared.experiment.settings import Workload
 
 MULTI_GOAL = "multi-goal"
 LEARNERS = {"soft-q": "soft Q-learning", "sac": "SAC", "ppo": "PPO"}
+_MULTI_GOAL_STEPS = 50
+_GOAL_SIZE, _USUAL_SIZE = 0.5, 0.3
+_EXTRA_ARMS = ("automatic", "default", "paper", "windowed", "explores")
 _SET_BY_THE_STUDY = ("env", "ent_coef", "seed", "device", "policy")
 
 
@@ -71,6 +74,19 @@ class Task(Settings):
     multi-goal's goals, or MuJoCo's masses and friction."""
     size: Positive | None = None
     """How far the goals move, by default 0.5. Or the share by which the others change, by default 0.3."""
+    other_sizes: Distinct[NonNegative] | None = None
+    """Tuned AES and the fixed temperatures also run at these, to draw the crossover. 0 is no drift."""
+
+    @property
+    def drift_size(self) -> float | None:
+        """None with a hook, which has its own."""
+        if self.hook or self.size is not None:
+            return self.size
+        return _GOAL_SIZE if self.moves_goals else _USUAL_SIZE
+
+    @property
+    def multi_goal_steps(self) -> int:
+        return self.episode_steps or _MULTI_GOAL_STEPS
 
     @property
     def moves_goals(self) -> bool:
@@ -82,7 +98,7 @@ class Task(Settings):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         if self.hook:
-            for name in ("parameter", "size"):
+            for name in ("parameter", "size", "other_sizes"):
                 yield (name,), Because("the `hook` says what drifts, and how far", "remove `hook`")
         if self.name == MULTI_GOAL:
             yield ("arguments",), Because(f"{MULTI_GOAL} takes none", "set task.name to a Gymnasium task")
@@ -105,8 +121,12 @@ class Learner(Settings):
     """For tuned and for windowed AES. By default 0.01, 0.1 and 1, and for PPO a tenth of these."""
     maximum: Positive | None = None
     """Their upper limit. By default the paper's, or the highest fixed temperature if that is more."""
-    window: Share = 0.02
-    """Windowed AES averages over this share of the run's updates."""
+    window: Share | None = None
+    """Windowed AES averages over this share of the run's updates, by default 0.02. Giving it adds the arm."""
+    told_factor: Annotated[Positive, Field(gt=1)] = 4.0
+    """The arm that is told of each jump, and explores, multiplies a fixed temperature by this."""
+    told_share: OpenShare = 0.25
+    """It does so for this share of the time until the next jump."""
 
     @property
     def fixed_grid(self) -> tuple[float, ...]:
@@ -135,8 +155,10 @@ class Learner(Settings):
 
 
 class Evaluation(Settings):
-    """Each checkpoint plays episodes with the best action, while the drift stands still."""
+    """Each checkpoint plays episodes, while the drift stands still."""
 
+    actions: Annotated[str, one_of("kind of actions", "best", "drawn")] = "best"
+    """best, or drawn from the policy as in training. With best, exploring costs nothing."""
     checkpoints: Annotated[Count, Field(ge=2)] = 8
     """In each fifth of training."""
     episodes: Count = 3
@@ -153,9 +175,29 @@ class Aes(Workload):
     learner: Learner = Learner()
     """The algorithm."""
     drifts: Distinct[Annotated[str, one_of("drift", *PATTERNS)]] = ("abrupt", "steady")
-    """Of abrupt, linear, periodic and mixed; and steady, the control."""
+    """Of abrupt, linear, periodic, mixed and steady. The first of abrupt and mixed has the headline."""
+    extra_arms: tuple[Annotated[str, one_of("arm", *_EXTRA_ARMS)], ...] = ("automatic", "default")
+    """What runs beside tuned AES, the fixed temperatures and the control. Of automatic (SAC's tuning),
+    default (our relative rule), paper (the paper's, with κ = 1), windowed, and explores (told of each jump,
+    it raises its temperature)."""
     evaluation: Evaluation = Evaluation()
     """How a run is measured."""
+
+    @property
+    def main_drift(self) -> str:
+        return next(filter(has_jumps, self.drifts), self.drifts[0])
+
+    def sizes(self, drift: str) -> list[float | None]:
+        others = self.task.other_sizes if drift == self.main_drift and drift != "steady" else None
+        return list(dict.fromkeys([self.task.drift_size, *(others or ())]))
+
+    def at_size(self, size: float | None) -> Self:
+        return self.model_copy(update={"task": self.task.model_copy(update={"size": size})})
+
+    @property
+    def first_late(self) -> int:
+        """The place among `checkpoints` of the one at the first change."""
+        return self.evaluation.checkpoints - 1
 
     @property
     def rounds(self) -> int:

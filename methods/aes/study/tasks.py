@@ -18,8 +18,6 @@ from hwbed.methods.aes.study.settings import MULTI_GOAL, Task
 Policy = Callable[[Sequence[Env], Any], Any]
 """Takes the environments that are still playing and their observations, and returns an action for each."""
 
-_MULTI_GOAL_STEPS = 50
-_USUAL_SHARE = 0.3
 _LONGEST_EPISODE = 20_000
 _RANDOM_PLAYS = 10  # Its returns vary far more than the others'.
 
@@ -48,7 +46,7 @@ def failures_of(task: Task) -> Iterator[None]:
 
 def _plain(task: Task) -> Env:
     if task.name == MULTI_GOAL:
-        return MultiGoal(task.episode_steps or _MULTI_GOAL_STEPS)
+        return MultiGoal(task.multi_goal_steps)
     if isinstance(task.name, Code):
         with about("task", "name"):
             env = task.name.load()
@@ -80,18 +78,20 @@ def _scaling(env: Env, name: str, size: float) -> Callable[[Any, float], None]:
 
 
 def make(task: Task, pattern: str, steps: int) -> Drifting:
-    env, share = _plain(task), task.size or _USUAL_SHARE
+    env = _plain(task)
     if task.hook:
         with about("task", "hook"):
             return Drift(env, task.hook.load(), pattern, steps=steps)
+    size = task.drift_size
+    assert size is not None
     if task.parameter:
-        return Drift(env, _scaling(env, task.parameter, share), pattern, steps=steps)
+        return Drift(env, _scaling(env, task.parameter, size), pattern, steps=steps)
     if task.moves_goals:
-        return GoalDrift(env, pattern, steps=steps, **({"size": task.size} if task.size else {}))
+        return GoalDrift(env, pattern, steps=steps, size=size)
     if not is_mujoco(env):
         raise InputError(f"say what drifts in {task.label}: give a `parameter` or a `hook`.", key=("task",))
     with about("task", "size"):
-        return MujocoDrift(env, pattern, steps=steps, mass=share, friction=share)
+        return MujocoDrift(env, pattern, steps=steps, mass=size, friction=size)
 
 
 class Arena:

@@ -55,6 +55,19 @@ def test_a_constant_schedule_gives_stock_sb3s_weights_and_a_moving_one_does_not(
     assert not same_weights(stock, trained(aes, name, aes.Scheduler(0.001, maximum=0.25), **options))
 
 
+@pytest.mark.parametrize("name", OPTIONS)
+def test_learning_logs_as_usual_and_leaves_no_folder(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.delenv("SB3_LOGDIR")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    agent = trained(aes, name, None)
+    assert not capsys.readouterr().out
+    agent.verbose = 1
+    agent.learn(1).logger.record("mine", 1)
+    agent.logger.dump()
+    assert "| mine" in capsys.readouterr().out
+    assert not list(tmp_path.glob("SB3*"))
+
+
 def test_automatic_tuning_is_stock_sb3s():
     ours = trained(aes, "SAC", "auto")
     assert same_weights(trained(sb3, "SAC", "auto"), ours) and 0.99 < ours.temperature < 1

@@ -8,8 +8,8 @@ import hwbed
 from hwbed.core.io.documents import read_yaml
 from hwbed.core.study import Context
 from hwbed.methods.aes import study
-from hwbed.methods.aes.study import arms, cells, claims, hardware, summary, tasks
-from hwbed.methods.aes.study.measures import after_changes, at_best_value
+from hwbed.methods.aes.study import arms, cells, claims, hardware, tasks
+from hwbed.methods.aes.study.measures import after_changes, scored, tuned
 from hwbed.methods.aes.study.settings import Aes
 
 TINY = {
@@ -61,7 +61,7 @@ def mine(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(CODE)
     monkeypatch.chdir(tmp_path)
     task = {"name": "mine.py:Dial", "hook": "mine.py:turn", "steps": 10}
-    return TINY | {"task": task, "learner": learner("soft-q"), "drifts": ["abrupt"]}
+    return TINY | {"task": task, "learner": learner("soft-q"), "drifts": ["abrupt"], "extra_arms": []}
 
 
 def curve(*phases):
@@ -83,49 +83,70 @@ def test_a_run_that_learned_nothing_does_not_recover():
     assert after_changes(flat, flat - 1, 0.1) == {"drop": 0, "recovery": 0, "unrecovered": 0}
 
 
+def table_of(areas, column):
+    rows = [(key, repeat, area) for key, each in areas.items() for repeat, area in enumerate(each)]
+    return pd.DataFrame(rows, columns=[column, "repeat", "late_area"])
+
+
 def test_the_held_out_area_exposes_a_value_that_won_by_luck():
-    areas = {1.0: [5, 5, 5], 2.0: [99, 0, 0]}
-    rows = [(value, repeat, area) for value, each in areas.items() for repeat, area in enumerate(each)]
-    kept = at_best_value(pd.DataFrame(rows, columns=["value", "repeat", "area"]))
-    assert (kept["area"].tolist(), kept["held_out_area"].tolist()) == ([99, 0, 0], [5, 0, 0])
-    untuned = at_best_value(pd.DataFrame({"value": np.nan, "repeat": [0, 1], "area": [1, 2]}))
-    assert untuned["held_out_area"].tolist() == [1, 2]
+    kept = tuned(table_of({1.0: [5, 5, 5], 2.0: [99, 0, 0]}, "value"))
+    assert (kept["late_area"].tolist(), kept["held_out_area"].tolist()) == ([99, 0, 0], [5, 0, 5])
+    assert tuned(table_of({np.nan: [1, 2]}, "value"))["held_out_area"].tolist() == [1, 2]
 
 
-def test_claims_have_the_right_sign_and_the_control_discounts_a_steady_gain():
-    rows = [(arms.TUNED, r, -90 + r / 9, 30 + r / 9, 0.1) for r in range(3)]
-    rows += [(arms.FIXED, r, -100, 20, 0.2) for r in range(3)]
-    chosen = pd.DataFrame(rows, columns=["arm", "repeat", "area", "drop", "recovery"])
-    assert [each.verdict for each in claims.of_arms(chosen, "abrupt")] == ["holds", "fails", "holds"]
-    (control,) = claims.of_control(chosen, chosen.assign(area=2 * chosen["area"]), "abrupt")
-    assert control.verdict == "fails"
-    played = pd.DataFrame({"policy": "random", "repeat": range(3), "return": -95})
-    assert claims.over_yardstick(chosen, played, "abrupt", "random").verdict == "fails"
+def test_two_values_that_tie_do_not_give_each_seed_its_worse_one():
+    kept = tuned(table_of({1.0: [1, 1, -1, -1], 2.0: [-1, -1, 1, 1]}, "value"))
+    assert kept["held_out_area"].mean() == 0
 
 
-@pytest.mark.parametrize(("seeds", "words"), [(2, "cannot be told from"), (3, "beats")])
-def test_the_conclusion_says_what_the_judge_does(seeds, words):
-    rows = [(arms.TUNED, r, 10 + r / 100) for r in range(seeds)] + [(arms.FIXED, r, 0) for r in range(seeds)]
-    chosen = pd.DataFrame(rows, columns=["arm", "repeat", "area"]).assign(drift="abrupt", at_maximum=0)
-    assert f"Tuned AES {words}" in summary._conclusion(Aes(), "abrupt", chosen, chosen.query("repeat == 0"))
+@pytest.mark.parametrize(
+    ("ours", "told", "random", "verdicts", "measured"),
+    [
+        (-80, -90, -300, ["holds", "holds"], "+10.0%"),
+        (-102, -90, -300, ["fails", "holds"], "-1.0%"),
+        (-80, -100, -300, ["inconclusive", "inconclusive"], "+10.0%"),
+        (-80, -90, -50, [], ""),
+    ],
+)
+def test_the_headline_is_a_share_of_the_lead_over_random(ours, told, random, verdicts, measured):
+    noise = np.array([-1, 0, 1])
+    chosen = table_of({arms.FIXED: [-100] * 3, arms.TUNED: ours + noise, arms.FORGETS: told + noise}, "arm")
+    chosen = chosen.assign(drift="abrupt", size=np.nan, held_out_area=chosen["late_area"])
+    played = pd.DataFrame({"drift": "abrupt", "size": np.nan, "policy": "random", "late_return": [random]})
+    judged = list(claims.of_main_drift(scored(chosen, played), "abrupt", arms.FORGETS))
+    assert [each.verdict for each in judged] == verdicts
+    assert all(each.measured.startswith(measured) for each in judged[:1])
 
 
 def test_the_quick_scenario(run_on_cuda):
-    overrides = TINY | {"task": {"steps": 20, "episode_steps": 1}, "learner.copies": 2}
+    overrides = TINY | {"task": {"steps": 20, "episode_steps": 1, "other_sizes": [0]}, "learner.copies": 2}
     overrides |= {
         "learner.options.learning_starts": 16,
         "learner.temperatures": [1, 3],
-        "learner.kappas": [0.4],
+        "learner.kappas": [0.04],
+        "extra_arms": ["automatic", "default", "paper", "windowed", "explores"],
     }
     before = np.random.get_state()[1].copy()  # noqa: NPY002
     results = run_on_cuda("aes", overrides=overrides)
     assert results.ok, results.failures
     assert (np.random.get_state()[1] == before).all()  # noqa: NPY002
-    assert [chart.name for chart in results.charts] == ["hardware_view", "training", "tuning"]
-    table = results.overview["arms"].query("drift == 'abrupt'").set_index("arm")
+    assert [chart.name for chart in results.charts] == ["hardware_view", "drift_size", "training", "tuning"]
+    table = results.overview["arms"].set_index("arm")
     assert list(table.index) == [*arms.ARMS, "near-optimal", "do-nothing", "random"]
     assert table["at_maximum"][[arms.PAPER, arms.DEFAULT, arms.TUNED]].tolist() == [1, 0, 0]
+    assert results.overview["drift_size"]["size"].tolist() == [0, 0.5]
     assert any("more tuning" in each for each in results.warnings)
+
+
+@pytest.mark.parametrize("broken", [arms.FIXED, arms.FORGETS])
+def test_the_report_bears_an_arm_that_raises(broken, mine, monkeypatch):
+    def run(self, context, usual=cells.Trained.run):
+        return 1 / 0 if self.candidate.arm == broken else usual(self, context)
+
+    monkeypatch.setattr(cells.Trained, "run", run)
+    results = hwbed.run("aes", overrides=mine, device="cpu")
+    assert len(results.failures) == 1 and "ZeroDivisionError" in results.failures[0]
+    assert {arms.FIXED, arms.TUNED, arms.FORGETS} - set(results.overview["arms"]["arm"]) == {broken}
 
 
 def test_the_full_scenario():
@@ -134,16 +155,18 @@ def test_the_full_scenario():
     results = hwbed.run("aes-full", overrides=overrides, device="cpu")
     assert results.ok, results.failures
     assert arms.AUTOMATIC not in set(results.overview["arms"]["arm"])
+    assert "raises its temperature" in results.claims.query("role == 'control'")["statement"].item()
 
 
 def test_the_full_scenarios_comment_counts_its_runs():
     path = hwbed.catalog.find_scenario("aes-full")
     full = read_yaml(path).data
-    each = sum(len(arms.candidates(Aes(learner=one).learner)) for one in full["sweep"]["learner"])
-    assert (
-        f"{each * len(full['sweep']['task']) * len(full['drifts']) * full['repeats']:,} runs"
-        in path.read_text()
+    each = sum(
+        len(arms.candidates(Aes(learner=one, extra_arms=full["extra_arms"]), drift, 0.5))
+        for one in full["sweep"]["learner"]
+        for drift in full["drifts"]
     )
+    assert f"{each * len(full['sweep']['task']) * full['repeats']:,} runs" in path.read_text()
 
 
 @pytest.mark.parametrize(
@@ -151,7 +174,9 @@ def test_the_full_scenarios_comment_counts_its_runs():
 )
 def test_the_window_is_a_share_of_the_updates_that_a_run_makes(plan, monkeypatch):
     made = []
-    monkeypatch.setattr(cells, "_greedy", lambda agent: made.append(agent) or (lambda *_: np.zeros((1, 2))))
+    monkeypatch.setattr(
+        cells, "_policy", lambda agent, _: made.append(agent) or (lambda *_: np.zeros((1, 2)))
+    )
     task = {"steps": 12, "episode_steps": 1}
     settings = Aes(task=task, learner=plan | {"window": 1}, evaluation=TINY["evaluation"])
     study.cells_of(settings)[-1].work.run(Context())
@@ -166,24 +191,48 @@ def test_the_window_is_a_share_of_the_updates_that_a_run_makes(plan, monkeypatch
 def test_your_environment_drifts_by_your_hook(mine):
     results = hwbed.run("aes", overrides=mine, device="cpu")
     assert results.ok and "mine.py:Dial" in results.conclusion
+    assert results.claims["role"].tolist()[:2] == ["headline", "control"]
     random = results.tables["yardsticks"].query("policy == 'random'")["return"]
     assert np.sign(random).tolist() == [1, -1, -1, 1, 1, -1, -1, 1, 1, 1]
 
 
+@pytest.mark.parametrize(
+    ("arm", "held", "temperatures"),
+    [
+        (arms.FORGETS, [1, 3, 1, 3, 1, 3, 1, 3, 1, 3], [0.1] * 10),
+        (arms.EXPLORES, list(range(1, 20, 2)), [0.1, 0.4] * 4 + [0.1, 0.1]),
+    ],
+)
+def test_a_told_arm_acts_at_each_jump(arm, held, temperatures, mine, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(
+        cells, "_policy", lambda agent, _: sizes.append(agent.replay_buffer.size()) or (lambda *_: [0])
+    )
+    plan = learner("soft-q", learning_starts=18)
+    settings = Aes(task=mine["task"] | {"steps": 20}, learner=plan, evaluation=mine["evaluation"])
+    curve = cells.Trained(settings, "abrupt", arms.Candidate(arm, 0.1), 1).run(Context()).tables["curves"]
+    assert (sizes, curve["temperature"].tolist()) == (held, temperatures)
+
+
 def test_the_frozen_control_plays_the_early_policy_in_each_later_world(mine, monkeypatch):
     # This policy takes the prize only at first, so its frozen copy goes on taking it.
-    monkeypatch.setattr(cells, "_greedy", lambda agent: lambda *_: [int(agent.num_timesteps < 2)])
+    monkeypatch.setattr(cells, "_policy", lambda agent, _: lambda *_: [int(agent.num_timesteps < 2)])
     settings = Aes(**{key: mine[key] for key in ("task", "learner", "evaluation")})
     result = cells.Trained(settings, "abrupt", arms.Candidate(arms.FIXED, 0.1), 1).run(Context())
     assert result.tables["curves"]["frozen_return"].tolist() == [1, -1, -1, 1, 1, -1, -1, 1, 1, 1]
     assert (result.metrics["late_area"], result.metrics["frozen_area"]) == (0, pytest.approx(1 / 9))
 
 
-def test_a_policy_that_never_adapts_scores_well_on_the_papers_task():
-    """The figure in the docs: the goal at (0, 5) hardly moves."""
-    arena = tasks.Arena(Aes().task, "abrupt", 10, range(20))
-    returns = [arena.mean_return(lambda _, seen: ([0, 5] - seen) / 6, clock) for clock in (0, 2)]
-    assert returns == pytest.approx([-116, -116], abs=0.5)
+def test_only_the_scenarios_drift_defeats_a_policy_that_never_adapts():
+    """At the paper's size the goal at (0, 5) hardly moves."""
+
+    def returns(size, x):
+        arena = tasks.Arena(Aes(task={"size": size}).task, "abrupt", 10, range(5))
+        return [arena.mean_return(lambda _, seen: ([x, 5] - seen) / 6, clock) for clock in (0, 2)]
+
+    assert returns(0.5, 0) == pytest.approx([-116, -116], abs=3)
+    before, after = returns(2.5, 2.5)
+    assert after < 5 * before < 0
 
 
 @pytest.mark.parametrize(("parameter", "warned"), [("prize", False), ("spare", True)])
@@ -210,6 +259,7 @@ def test_a_late_nan_fails_the_run_and_keeps_its_curve(mine):
         ({"task.hook": "mine.py:broken"}, "prise.*mine.py, line"),
         ({"task.hook": None, "task.parameter": "price"}, "Did you mean 'prize'"),
         ({"task.size": 0.1}, "the `hook` says"),
+        ({"task": {"name": "Hopper-v5", "episode_steps": 1, "other_sizes": [2]}}, "other_sizes: .*below 1"),
         ({"task.arguments": {"fails_at": 1}}, "the reward nan"),
         ({"task.steps": 9}, "at least 10 steps"),
         ({"learner.name": "sac"}, "SAC cannot be set up.*Discrete"),
