@@ -6,9 +6,11 @@ import pytest
 
 import hwbed
 from hwbed.core.errors import InputError
+from hwbed.core.study import Context
 from hwbed.methods.eco_moe import Champion, Task, demo, pretrain, walker
-from hwbed.methods.eco_moe.study import bandit, cells, claims
-from hwbed.methods.eco_moe.study.settings import ARMS, EcoMoe
+from hwbed.methods.eco_moe.study import cells, claims
+from hwbed.methods.eco_moe.study.fixed_bodies import OnFixedBodies
+from hwbed.methods.eco_moe.study.settings import ARMS, BRIEFER, FIXED_ARMS, EcoMoe
 
 TINY = {
     "hardware": {"check": False, "gpus": ["h200-sxm"]},
@@ -16,9 +18,11 @@ TINY = {
     "task.steps": 2,
     "search": {"generations": 2, "population": 4, "elites": 1, "rounds": 1, "trials": 1},
     "training": {"width": 4, "updates": 1, "batch": 4},
+    "fixed_bodies": {"sets": 1, "bodies": 2, "rounds": 2, "updates": 1},
 }
 DEMO = {"demo": {"rounds": 1, "episodes": 1}}
 CODE = """
+from hwbed.core.study import Context
 from hwbed.methods.eco_moe import walker
 
 def picky(z):
@@ -31,7 +35,6 @@ def broken(z):
 
 @pytest.fixture(autouse=True)
 def short(monkeypatch):
-    monkeypatch.setattr(bandit, "_ROUNDS", 2)
     monkeypatch.setattr(demo, "_GATE_STEPS", 2)
     monkeypatch.setattr(cells, "_SKETCHED", 1)
 
@@ -50,20 +53,28 @@ def test_the_quick_scenario(run_on_cuda):
     arms = {"flat": ["mixture", "single", "per-robot", "no-evolution", "demo-start"], "rough": ["no-routing"]}
     results = run_on_cuda("eco-moe", overrides=TINY | arms)
     assert results.ok, results.failures
-    assert {"distances", "bodies", "gait", "experts", "steering"} < {chart.name for chart in results.charts}
-    assert len(results.overview["distances"]) == 6 and (results.claims["kind"] == "check").sum() == 3
+    assert {"distances", "bodies", "gait", "fixed_bodies", "steering"} < {
+        chart.name for chart in results.charts
+    }
+    assert len(results.overview["distances"]) == 6 and (results.claims["kind"] == "check").sum() == 2
+    assert results.claims["role"].tolist()[:2] == ["headline", "control"]
+    assert results.overview["fixed_bodies"]["episodes"].tolist() == [4, 4, 2]
     assert any("may not have learnt to walk" in warning for warning in results.warnings)
     assert results.overview["budgets"]["episodes"].min() == 9  # the mixture's 4 + 5
 
 
 def test_the_full_scenario():
-    overrides = TINY | {"flat": ["one-expert"], "rough": ["demo-expert"]} | DEMO
+    overrides = TINY | {"flat": ["one-expert"], "rough": ["demo-expert"], "fixed_bodies": {"sets": 0}} | DEMO
     results = hwbed.run("eco-moe-full", overrides=overrides, device="cpu")
     assert results.ok, results.failures
     assert results.overview["distances"]["arm"].tolist() == ["one-expert", "demo-expert"]
 
 
-def test_your_decoder_latent_and_expert(mine):
+def test_your_decoder_latent_and_expert_with_an_arm_that_raises(mine, monkeypatch):
+    def run(self, context, usual=OnFixedBodies.run):
+        return 1 / 0 if self.arm == "single" else usual(self, context)
+
+    monkeypatch.setattr(OnFixedBodies, "run", run)
     pretrain(walker, np.zeros(8), rounds=1, episodes=1, task=Task(steps=2)).save("expert.safetensors")
     own = {
         "decoder": "mine.py:picky",
@@ -71,7 +82,9 @@ def test_your_decoder_latent_and_expert(mine):
         "demo": {"latent": "z.npy", "expert": "expert.safetensors"},
     }
     results = hwbed.run("eco-moe", overrides=TINY | own, device="cpu")
-    assert results.ok, results.failures
+    assert len(results.failures) == 1 and "ZeroDivisionError" in results.failures[0]
+    kept = results.overview["fixed_bodies"][["terrain", "arm", "episodes"]].to_numpy().tolist()
+    assert kept == [["flat", "mixture", 4], ["flat", BRIEFER, 2]]
     budgets = results.overview["budgets"].set_index("arm")
     assert list(budgets.index) == ["mixture", "demo"] and budgets["invalid"]["mixture"] > 0
     assert any("returned NoneType" in warning for warning in results.warnings)
@@ -86,15 +99,16 @@ def test_your_decoder_latent_and_expert(mine):
         ({"decoder": "mine.py:broken", "dimension": 3}, "decoder: .*raised AttributeError"),
         ({"decoder": "mine.py:picky", "dimension": 3, "flat": ["demo"]}, "need demo.latent"),
         ({"decoder": "mine.py:picky", "dimension": 3, "demo.latent": [-1, 0, 0]}, "demo: .*no valid body"),
+        ({"fixed_bodies": {"sets": 0, "rounds": 9}}, "no sets of bodies"),
         ({"demo.latent": "z.npy"}, "has 3 numbers, and the decoder takes 8"),
         ({"demo.latent": "many.npy"}, r"shape \(2, 8\)"),
         ({"demo.latent": "nan.npy"}, "finite"),
         ({"demo.latent": "mine.py"}, "not an array"),
         ({"demo.expert": "z.npy"}, "not a champion's"),
-        ({"training.experts": 1}, "two or more"),
+        ({"training.experts": 1, "flat": ["demo"]}, "two or more"),
         ({"search.elites": 20}, "cannot have 20"),
         ({"task.step_s": 0.05}, "does not divide"),
-        ({"flat": ["mixture"], "task.bump_height_m": 0.1}, "nothing runs on `rough`"),
+        ({"fixed_bodies.ground": "flat", "task.bump_height_m": 0.1}, "nothing runs on `rough`"),
     ],
 )
 def test_bad_input_is_refused_before_any_cell_runs(mine, overrides, cause):
@@ -128,17 +142,39 @@ def test_steering_is_judged_by_its_interval(distances, verdict):
     assert judged.verdict == verdict
 
 
+def test_the_arms_of_a_set_share_bodies_and_episodes_but_not_their_first_weights():
+    settings = EcoMoe(fixed_bodies={"bodies": 2, "ground": "flat"})
+    mixture, single, briefer = (OnFixedBodies(settings, arm, 0).population(Context()) for arm in FIXED_ARMS)
+    assert np.array_equal(mixture.latents, single.latents) and np.array_equal(single.latents, briefer.latents)
+    assert mixture.streams.training_seeds(2) == single.streams.training_seeds(2)
+    assert not single.learner.policy.experts.weights[0].equal(briefer.learner.policy.experts.weights[0])
+    assert (mixture.plan.learning_rate, single.plan.learning_rate) == (0.016, 0.008)
+    another = OnFixedBodies(settings, "mixture", 1).population(Context())
+    assert not np.array_equal(another.latents, mixture.latents)
+
+
+def test_a_robot_with_its_own_seed_walks_as_it_would_with_that_seed_shared():
+    settings = EcoMoe(fixed_bodies={"bodies": 2}, task={"steps": 4})
+    population = OnFixedBodies(settings, "mixture", 0).population(Context())
+    own, shared = population.walk([[1], [2]]).progress_m[-1], population.walk([1, 2]).progress_m[-1]
+    assert own[:, 0] == pytest.approx(shared.diagonal()) and shared[1, 0] != shared[1, 1]
+
+
 @pytest.mark.parametrize(
-    ("returns", "verdict"),
-    [
-        ([0.99], "inconclusive"),
-        ([0.1], "inconclusive"),
-        ([0.91, 1, 0.92], "inconclusive"),
-        ([0.98, 0.99, 1], "holds"),
-    ],
+    ("mixture", "briefer", "verdict"), [(2.3, 1.8, "holds"), (2.1, 1.8, "fails"), (2.3, 2, "inconclusive")]
 )
-def test_the_bandit_is_judged_by_its_interval(returns, verdict):
-    assert claims.of_bandit(pd.Series(returns)).verdict == verdict
+def test_the_headline_is_judged_over_sets_of_bodies(mixture, briefer, verdict):
+    means = {"mixture": mixture, "single": 2, BRIEFER: briefer}
+    rows = [
+        (repeat, index, arm, mean + (arm != "single") * (repeat - index) / 100)
+        for repeat in range(2)
+        for index in range(2)
+        for arm, mean in means.items()
+    ]
+    runs = pd.DataFrame(rows, columns=["repeat", "set", "arm", "distance_m"]).assign(terrain="rough")
+    headline, _ = claims.of_fixed_bodies(runs, 4)
+    assert headline.verdict == verdict and "4 sets of bodies" in headline.measured
+    assert headline.expected.endswith("+0.20")
 
 
 def test_falling_forwards_is_not_walking():
@@ -146,7 +182,7 @@ def test_falling_forwards_is_not_walking():
     runs = pd.DataFrame({"repeat": range(3), "arm": "mixture"} | figures)
     runs = runs.assign(first_retried_m=0.5, champion_refined_m=0.1)
     verdicts = [each.verdict for each in claims.of_evolution(runs, "")]
-    assert verdicts == ["holds", "inconclusive", "fails", "fails"]
+    assert verdicts == ["inconclusive", "fails", "fails"]
 
 
 @pytest.mark.parametrize(("key", "value"), [("training.width", 50_000), ("search", {"episodes": 10**6})])
