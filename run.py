@@ -19,7 +19,8 @@ python3 run.py bench-traces       run the trace reader's
 python3 run.py bench-four-runs    calibrate on four runs of each public family, and score its others
 python3 run.py bench-aiconfigurator  score NVIDIA's AIConfigurator on the public runs
 python3 run.py bench-checkpoints  check written checkpoints against vLLM and llm-compressor
-python3 run.py bench-gptq        time and score GPTQ beside llm-compressor's
+python3 run.py bench-gptq         time and score GPTQ beside llm-compressor's
+python3 run.py bench-gptq-memory  measure how its memory grows with a model's depth
 python3 run.py bench-defaults NAME  try a method's defaults on real data, beside its baseline
 python3 run.py real-kernels [--faults]  fetch other projects' FP4 kernels, and validate them
 python3 run.py gpu [NAME]         check the kernels, the studies and the step estimate on a GPU, in parts
@@ -39,7 +40,7 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 EXTRAS = {
     **dict.fromkeys(("test", "lint", "check", "bench-emu", "bench-explorer"), "dev"),
     "explore": "explore",
-    "bench-checkpoints": "models",
+    **dict.fromkeys(("bench-checkpoints", "bench-gptq-memory"), "models"),
     **dict.fromkeys(("validate", "kernels"), "kernels"),
     "real-kernels": "triton",
     "gpu": "dev,cuda",
@@ -134,6 +135,7 @@ def main(command: str = "--help", *rest: str) -> None:
         "bench-traces",
         "bench-four-runs",
         "bench-gptq",
+        "bench-gptq-memory",
         "bench-checkpoints",
     ):
         call(PYTHON, f"benchmarks/{command.removeprefix('bench-').replace('-', '_')}.py", *rest)

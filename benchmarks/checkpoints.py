@@ -68,7 +68,9 @@ NOT_JOINED = ("experts.w2", "_input_mix_padding")
 PARTS = ("weight_packed", "weight_scale", "weight_global_scale", "input_global_scale")
 
 
-def installed(environment: Path) -> Path:
+def installed() -> Path:
+    """Return an interpreter that has vLLM and llm-compressor."""
+    environment = HERE.parent / "build/checkpoint-readers"
     python = environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
@@ -201,7 +203,7 @@ def main() -> int:
     if (data := data_folder()) is None:
         parser.error("it needs HWBED_DATA")
     transformers.logging.disable_progress_bar()
-    python = given.python or installed(HERE.parent / "build/checkpoint-readers")
+    python = given.python or installed()
     source, text = LanguageModel(given.model), read_text(data / "wikitext2/valid.unk.txt")
     passed = True
     with tempfile.TemporaryDirectory() as scratch:

@@ -9,15 +9,14 @@ It fails if GPTQ's KL is not clearly below rounding's, or is more than 5% above 
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from checkpoints import installed
 from safetensors.torch import load_file
 
 from hwbed import emu
@@ -30,16 +29,6 @@ from hwbed.sim.calibration.published import data_folder
 
 HERE = Path(__file__).resolve().parent
 OURS, THEIRS, NEAREST = "hwbed", "llmcompressor", "nearest"
-RELEASE = "llmcompressor==0.15.0"
-
-
-def installed(environment: Path) -> Path:
-    python = environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    same_torch = f"torch=={version('torch').partition('+')[0]}"
-    subprocess.run([python, "-m", "pip", "install", "--quiet", RELEASE, same_torch], check=True)
-    return python
 
 
 def main() -> int:
@@ -59,7 +48,7 @@ def main() -> int:
     )
     tested = text_windows(tokenizer, read_text(texts / "test.raw.txt"), given.tokens)
     tested = tested[np.random.default_rng(0).permutation(len(tested))[: given.windows]]
-    pythons = {THEIRS: given.python or installed(HERE.parent / "build/llmcompressor"), OURS: sys.executable}
+    pythons = {THEIRS: given.python or installed(), OURS: sys.executable}
 
     scores, times = {}, {}
     with tempfile.TemporaryDirectory() as scratch:

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from hwbed.core.errors import InputError, suggest
 from hwbed.core.models.hub import first_line
-from hwbed.emu.models.devices import usable_device
+from hwbed.emu.models.devices import release_freed_memory, usable_device
 from hwbed.emu.models.matrices import Matrix, find_matrices
 
 _TOKENS_IN_A_BATCH = 2048
@@ -194,6 +194,7 @@ class Stage:
 
     def release(self) -> None:
         self._block, self.matrices = None, {}
+        release_freed_memory()
 
     @torch.no_grad()
     def _output(self, number: int) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,11 @@ class Sampling:
 
 
 class Calibration:
-    """A checkpoint's model, with windows of a text to run it on."""
+    """A checkpoint's model, with windows of a text to run it on. Weights may be kept in `scratch`."""
 
-    def __init__(self, source: Source, layers: Sequence[Layer], sampling: Sampling) -> None:
+    def __init__(self, source: Source, layers: Sequence[Layer], sampling: Sampling, scratch: Path) -> None:
         kind, config = architecture(source)
+        from hwbed.emu.checkpoint.on_disk import weights_on_disk
         from hwbed.emu.models.devices import usable_device
 
         self._device = usable_device(sampling.device)
@@ -48,7 +50,7 @@ class Calibration:
         self.windows = calibration_windows(tokenizer, sampling.text, sampling.samples, length)
         stored, *others = {layer.tensor.dtype for layer in layers if layer.format}
         dtype = "float32" if others else _TORCH_TYPES.get(stored, "float32")
-        with loading(source.name):
+        with loading(source.name), weights_on_disk(scratch):
             self._model = load_weights(kind, str(source.folder), dtype).eval()
         if self.windows.max() >= self._model.get_input_embeddings().weight.shape[0]:
             raise InputError(f"the tokenizer of {source.name} is another model's.")

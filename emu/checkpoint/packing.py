@@ -85,8 +85,9 @@ def quantize_checkpoint(
     is_gptq, sampling = method == "gptq", Sampling(text, samples, sample_tokens, device)
     steps = _Steps(progress, peaks=needs_peaks, choose=4 * (bits is not None), gptq=4 * is_gptq, write=1)
 
-    with new_checkpoint(out) as place:
-        running = Calibration(source, layers, sampling) if runs else None
+    with new_checkpoint(out) as staging:
+        place = staging.place
+        running = Calibration(source, layers, sampling, staging.folder) if runs else None
         if running and needs_peaks:  # GPTQ finds the peaks again, as it goes.
             running.find_peaks(layers, steps.of("peaks"), _WINDOWS_THAT_SHOW_REACH if is_gptq else None)
             layers = regrouped(_reached(layers, running))

@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -19,8 +19,8 @@ def require_empty(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def new_checkpoint(folder: Path) -> Iterator[Callable[[str], Path]]:
-    """Yield a function that says where to write a file of this name. They appear if the block succeeds."""
+def new_checkpoint(folder: Path) -> Iterator[Staging]:
+    """Yield where to write the files. Those that are given a name appear if the block succeeds."""
     hidden, is_new = folder / _STAGING, not folder.exists()
     try:
         hidden.mkdir(parents=True, exist_ok=True)
@@ -28,7 +28,7 @@ def new_checkpoint(folder: Path) -> Iterator[Callable[[str], Path]]:
             try:
                 require_empty(folder)
                 with staged(hidden / "files") as staging:
-                    yield staging.place
+                    yield staging
                     _publish(staging, folder)
             finally:
                 shutil.rmtree(hidden, ignore_errors=True)

@@ -1,5 +1,8 @@
 """Where torch does the work."""
 
+import ctypes
+import platform
+
 import torch
 
 from hwbed.core.errors import InputError
@@ -16,3 +19,9 @@ def usable_device(device: torch.device | str | None) -> torch.device:
     ):
         raise InputError(f"the device {chosen} is not available. Use 'cpu'.")
     return chosen
+
+
+def release_freed_memory() -> None:
+    """glibc keeps the pages of a freed tensor under 32 MB, and seldom finds another use for them."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

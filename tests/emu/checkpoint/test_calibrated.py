@@ -13,6 +13,7 @@ from fused_families import as_vllm_reads, outputs, stated, tiny
 from safetensors.torch import load_file
 
 from hwbed import InputError, emu
+from hwbed.emu.calibrated import rounding
 from hwbed.emu.calibrated.text import calibration_windows
 from hwbed.emu.models.inputs import round_inputs
 from hwbed.methods.shared.language.records import calibration_texts
@@ -133,3 +134,23 @@ def test_every_form_of_a_text_is_read_alike():
         with pytest.raises(InputError, match=message):
             emu.quantize_checkpoint("in", "nvfp4", "new", activations=True, calibration=text)
     assert not Path("new").exists()
+
+
+def test_stacked_experts_are_calibrated_from_files_that_are_then_removed(monkeypatch):
+    """transformers would hold them in memory. Every other matrix is mapped from the checkpoint itself."""
+    save(tiny_models.mixtral())
+    seen = {}
+
+    def watched(model, *others, **options):
+        seen["held"] = [
+            each for each in model.parameters() if each.ndim > 1 and each.untyped_storage().resizable()
+        ]
+        seen["moved"] = sum(path.stat().st_size for path in Path("out").rglob("weight-*"))
+        seen["experts"] = sum(each.nbytes for each in model.parameters() if each.ndim == 3)
+        return input_peaks(model, *others, **options)
+
+    input_peaks = rounding.input_peaks
+    monkeypatch.setattr(rounding, "input_peaks", watched)
+    emu.quantize_checkpoint("in", "nvfp4", "out", activations=True, **SAMPLING)
+    assert not seen["held"] and seen["moved"] == seen["experts"] > 0
+    assert not list(Path("out").rglob("*partial*"))
