@@ -1,13 +1,15 @@
 """Remakes what the project ships from its own runs: profiles, error bands and results/reference/.
 
 With no names it does all of it, in the order that they depend on each other. Those in `NEED_DATA` are
-passed over without HWBED_DATA. So are the `-full` scenarios, which are for a GPU.
+passed over without HWBED_DATA. So are the `-full` scenarios, which are for a GPU. Of a run, only the files
+that the manual shows or links are kept.
 
 `views` remakes only the methods' hardware views, from their stored experiments: at the experiment's size,
 and at that of the `-full` scenario. `views/NAME` does one.
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -90,6 +92,7 @@ FULL_VIEWS: dict[str, dict[str, object]] = {
     "pearl-full": {"model": "llama-3.1-8b", "epsilon": 8},
     "trm-full": {"model": "qwen3-0.6b"},
 }
+VIEW_FILES = {"hardware_view.png", "hardware_view.csv", "payoff.csv", "job_costs.csv", "crossover.csv"}
 NEED_DATA = ("profiles", "factors", "steps", "accuracy", "moe-steps", "moe-top-k", *REAL_DATA)
 
 
@@ -131,6 +134,19 @@ def remake_moe_steps() -> bool:
     return True
 
 
+def linked(name: str) -> set[str]:
+    """Return the files of a scenario that the manual shows or links. No others are kept."""
+    pages = (page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")))
+    return set(re.findall(rf"results/reference/{name}/([\w.-]+)\)", "\n".join(pages)))
+
+
+def keep(name: str, run: Path, files: set[str]) -> None:
+    for file in files:
+        inside = "" if file == "claims.csv" else "tables" if file.endswith(".csv") else "figures"
+        (REFERENCE / name).mkdir(exist_ok=True)
+        shutil.copy(run / inside / file, REFERENCE / name)
+
+
 def remake(name: str) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         results = hwbed.run(name, out=scratch, overrides=overrides(name), jobs=None)
@@ -138,19 +154,12 @@ def remake(name: str) -> bool:
         if not results.ok:
             print(results.claims.query("kind == 'check' and verdict != 'holds'").to_string())
             return False
-        kept = ["claims.csv", *(f"tables/{table}.csv" for table in results.overview)]
         if name == "accuracy":  # Its tables ship inside the package.
-            kept = ["claims.csv"]
             shutil.copy(Path(scratch, "bands.yaml"), ROOT / "sim/results")
             for table in STORED:
                 shutil.copy(Path(scratch, f"tables/{table}.csv"), ROOT / "serving/accuracy")
-        # A sweep is shown by its plots of the swept keys.
-        charts = [chart.name for chart in results.charts]
-        kept += [f"figures/{chart}.png" for chart in [c for c in charts if c.startswith("sweep_")] or charts]
         shutil.rmtree(REFERENCE / name, ignore_errors=True)
-        (REFERENCE / name).mkdir(parents=True)
-        for file in kept:
-            shutil.copy(Path(scratch, file), REFERENCE / name)
+        keep(name, Path(scratch), linked(name))
     return True
 
 
@@ -161,13 +170,12 @@ def remake_view(name: str) -> bool:
         print(f"{name}: {results.headline} {results.conclusion}", *results.failures, sep="\n")
         if not results.ok:
             return False
-        for file in ("figures/hardware_view.png", *(f"tables/{table}.csv" for table in results.overview)):
-            shutil.copy(Path(scratch, file), REFERENCE / name)
+        keep(name, Path(scratch), linked(name) & VIEW_FILES)
     return True
 
 
 def remake_views(names: list[str]) -> int:
-    known = sorted(path.parent.name for path in REFERENCE.glob("*/hardware_view.csv"))
+    known = sorted(name for name in catalog.shipped_scenarios() if linked(name) & VIEW_FILES)
     chosen = known if names == ["views"] else [name.removeprefix("views/") for name in names]
     for name in chosen:
         if name not in known or (name in NEED_DATA and not os.environ.get("HWBED_DATA")):
@@ -199,7 +207,9 @@ def main(names: list[str]) -> int:
         }
         return 0 if (remakers[names[0]]() if names[0] in remakers else remake(names[0])) else 1
     # A process each, so that every one loads what those before it wrote.
-    chosen = names or [name for name in possible if not name.endswith("-full")]
+    chosen = names or [
+        name for name in possible if name in NEED_DATA or (linked(name) and not name.endswith("-full"))
+    ]
     return max(subprocess.call([sys.executable, __file__, name]) for name in chosen)
 
 

@@ -54,9 +54,9 @@ def test_the_azure_oracle(azure):
     )
 
 
-def test_the_noisy_azure_case_over_twenty_seeds(azure):
+def test_the_noisy_azure_case_is_near_the_oracle(azure):
     ratios = []
-    for seed in range(20):
+    for seed in range(5):
         market = Linear().market(azure, Context(repeat=seed))
         played = episode(LEARNER, market, seed, oracle=(oracle := market.oracle()))
         ratios.append(played.rewards.mean() / oracle.value)

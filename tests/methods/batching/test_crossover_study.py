@@ -53,6 +53,10 @@ def test_the_demo_opens_with_its_conclusion_and_has_every_figure(demo):
         r"beats mixed batching \(MB\) on rtx-pro-6000-server from about \d+ clients", results.conclusion
     )
     assert "at best ties with MB on h200-sxm" in results.conclusion
+    assert results.claims.query("role != 'detail'")[["statement", "verdict"]].to_numpy().tolist() == [
+        ["rtx-pro-6000-server: EB beats MB at 2,048 clients", "holds"],
+        ["rtx-pro-6000-server: MB beats EB at 8 clients", "holds"],
+    ]
     assert f"<h1>{results.headline}</h1>" in (folder / "report.html").read_text(encoding="utf-8")
     assert {path.name for path in folder.glob("figures/*")} == {
         f"{n}.{k}" for n in FIGURES for k in ("png", "svg")

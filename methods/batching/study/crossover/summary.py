@@ -6,7 +6,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, claim_above, claim_gain, unless_tied
+from hwbed.core.claims import (
+    Claim,
+    claim_above,
+    claim_gain,
+    control_claim,
+    headline_claim,
+    mean_of,
+    unless_tied,
+)
 from hwbed.core.display.headlines import fitting, listed, over_sweep, qualified
 from hwbed.core.display.join_tables import joined_tables
 from hwbed.core.study import Outcome, Summary, by_point, first_point_note, metrics_table
@@ -16,6 +24,7 @@ from hwbed.methods.shared.serving_notes import assumptions, band_text, failure_s
 from hwbed.sim.results.trust import CALIBRATED
 
 _LOW_BANDWIDTH_GB_S = 2000
+_GAIN_THAT_MATTERS = 0.05
 _CLEAR_GAP = 0.02
 _FINE_GRID = 2.5
 _MOST_STACKS_STATED = 3
@@ -217,9 +226,22 @@ def _claims(found: Findings) -> Iterator[Claim]:
         name = gpu.name
         gains, bands = found.gains("clients", name), found.bands(name)
         mb_gains = 1 / (1 + gains.iloc[0]) - 1
-        yield claim_gain(f"{name}: MB beats EB at {found.fewest:,} clients", mb_gains, bands.iloc[0])
-        if gpu.memory_bandwidth_gb_s < _LOW_BANDWIDTH_GB_S:
-            yield claim_gain(f"{name}: EB beats MB at {found.most:,} clients", gains.iloc[-1], bands.iloc[-1])
+        few, many = (
+            f"{name}: MB beats EB at {found.fewest:,} clients",
+            f"{name}: EB beats MB at {found.most:,} clients",
+        )
+        is_narrow = gpu.memory_bandwidth_gb_s < _LOW_BANDWIDTH_GB_S
+        if is_narrow and gpu is narrow:  # The paper's main finding. MB's lead at light load is well known.
+            control = unless_tied(
+                control_claim(few, mean_of(mb_gains), "+.1%"), mb_gains.mean(), bands.iloc[0]
+            )
+            gain = mean_of(gains.iloc[-1])
+            main = headline_claim(many, gain, "+.1%", matters=_GAIN_THAT_MATTERS, control=control)
+            yield from (unless_tied(main, gain.value, bands.iloc[-1]), control)
+        else:
+            yield claim_gain(few, mb_gains, bands.iloc[0])
+            if is_narrow:
+                yield claim_gain(many, gains.iloc[-1], bands.iloc[-1])
         yield from _trend_claims(found, name)
         yield from _hybrid_claims(found, name)
 
