@@ -1,5 +1,5 @@
 # aes with every drift and learner, on the paper's 1000-step multi-goal episodes and five MuJoCo tasks.
-# That is 6,600 runs, most of a million steps. Take a slice, with `hwbed show aes-full > mine.yaml`.
+# That is 6,540 runs, most of a million steps. Take a slice, with `hwbed show aes-full > mine.yaml`.
 study: aes
 seed: 0
 repeats: 5

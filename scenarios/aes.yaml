@@ -1,5 +1,5 @@
-# Adaptive entropy scheduling against a tuned fixed temperature: deep soft Q-learning on the multi-goal task, whose
-# goals jump by 5. `hwbed show aes` lists the settings. For another environment, try few `repeats` first:
+# Adaptive entropy scheduling against a tuned fixed temperature: deep soft Q-learning on the multi-goal task,
+# whose goals jump by 5. `hwbed show aes` lists the settings. On another environment, try few `repeats` first:
 #   --set learner=ppo --set "task={name: CartPole-v1, parameter: force_mag, steps: 50000}"
 #   --set learner=sac --set "task={name: mine.py:MyEnv, hook: mine.py:drift}"
 study: aes

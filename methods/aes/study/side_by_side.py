@@ -179,7 +179,7 @@ class SideBySide:
         table = pd.concat(curves, keys=range(len(curves)), names=["lane", None]).droplevel(1)
         faults = [f"A run of '{runs[lane][1].arm}' stopped: {why}" for lane, why in lanes.faults.items()]
         return Result(
-            {"runs": len(runs)},
+            {"runs": len(runs), "mean_area": table["return"].mean()},
             {"curves": pd.DataFrame(labels).join(table, how="inner").reset_index(drop=True)},
             checks={cells.FINISHED: not faults},
             warnings=faults,
