@@ -81,7 +81,7 @@ class Lanes:
         for layer, (weight, bias) in enumerate(zip(weights[::2], weights[1::2], strict=True)):
             x = torch.baddbmm(bias[lanes], weight[lanes], x.relu_() if layer else x)
         outputs = x.transpose(0, 1).reshape(self._agent.policy.bumps, 5, -1)
-        peak, mode, curvature = outputs.split([1, 2, 2], dim=1)
+        peak, mode, curvature = torch.split(outputs, [1, 2, 2], dim=1)
         scale = scales.expand(-1, states.shape[2]).flatten()
         curvature = scale * (nn.functional.softplus(curvature) + LEAST_CURVATURE)
         return Bumps((scale * peak)[:, 0].T, mode.tanh().permute(2, 0, 1), curvature.permute(2, 0, 1))

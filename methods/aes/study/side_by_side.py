@@ -46,7 +46,7 @@ class Worlds:
 
     def offsets(self, clock: int) -> Floats:
         shift = goal_shift(*parts(self._drift, min(clock, self._rounds - 1), self._rounds))
-        return self._sizes * np.array([[shift.real], [shift.imag]])
+        return np.asarray(self._sizes * [[shift.real], [shift.imag]])
 
     def mean_returns(self, policy: Callable[[Floats], Floats], clock: int) -> Floats:
         """`Arena.mean_return`, for every lane."""

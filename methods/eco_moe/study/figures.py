@@ -135,8 +135,8 @@ def fixed_bodies(rounds: pd.DataFrame, each_body: pd.DataFrame) -> Chart:
     grey = {"color": "#555555", "lw": 0.9}
     rounds = by_set(rounds[rounds["arm"] != BRIEFER])
     for _, stage in rounds.groupby((rounds["round"] - 1) * _STAGES // rounds["round"].max()):
-        means = stage.groupby(["repeat", "arm"])["distance_m"].mean().reset_index()
-        gain, middle = mean_of(lead(means, "distance_m", "mixture", "single")), stage["round"].mean()
+        sets = stage.groupby(["repeat", "arm"])["distance_m"].mean().reset_index()
+        gain, middle = mean_of(lead(sets, "distance_m", "mixture", "single")), stage["round"].mean()
         leads.plot([middle] * 3, gain[:3], "o-", markevery=[0], color=plotting.COLOURS[0])
     leads.axhline(0, **grey)
     leads.set(title="The mixture's lead", xlabel="Round", ylabel="Metres, with 95% intervals")

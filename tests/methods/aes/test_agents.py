@@ -92,7 +92,7 @@ class Paid(gym.RewardWrapper):
 def test_the_default_stays_in_range_and_answers_a_drift_at_any_scale(name, scale, monkeypatch):
     """Short rounds and a short window stand in for a long run."""
     monkeypatch.setattr("hwbed.methods.aes.scheduler._WINDOW", 600 if name == "PPO" else 12, raising=False)
-    monkeypatch.setattr("hwbed.methods.aes.agents._NEWEST", 32, raising=False)
+    monkeypatch.setattr("hwbed.methods.aes.agents.NEWEST", 32, raising=False)
     rounds = {"n_steps": 32, "n_epochs": 1, "batch_size": 32} if name == "PPO" else {"train_freq": 32}
     env, options = Paid(scale), OPTIONS[name] | rounds | {"policy_kwargs": {"net_arch": [8]}}
     agent = getattr(aes, name)("MlpPolicy", env, **options)
@@ -121,7 +121,7 @@ def test_soft_qs_default_is_the_same_policy_in_any_units_of_reward():
 
 @pytest.mark.parametrize("options", [{}, {"n_steps": 3}, {"use_sde": True}, {"buffer_size": 5}])
 def test_sacs_default_hears_the_newest_transitions(options, monkeypatch):
-    monkeypatch.setattr("hwbed.methods.aes.agents._NEWEST", 4)
+    monkeypatch.setattr("hwbed.methods.aes.agents.NEWEST", 4)
     agent = trained(aes, "SAC", Listening(), learning_rate=0.0, gamma=0.0, **options)
     buffer, newest = agent.replay_buffer, np.arange(12, 16) % agent.buffer_size
     seen, taken = (torch.tensor(each[newest, 0]).float() for each in (buffer.observations, buffer.actions))
