@@ -83,7 +83,9 @@ REAL_DATA: dict[str, dict[str, object]] = {
     "trm": {"mismatch.prompts": Path("gsm8k/test.jsonl")},
 }
 # Where the quick scenario cannot decide its headline: the size that a pilot on other seeds asked for.
-LARGER: dict[str, dict[str, object]] = {}
+LARGER: dict[str, dict[str, object]] = {
+    "eco-moe": {"seed": 1, "fixed_bodies.sets": 9},  # The quick run, on seed 0, was the pilot.
+}
 # What a `-full` scenario's stored view changes: one point of a sweep, and a model that is not gated.
 FULL_VIEWS: dict[str, dict[str, object]] = {
     "aes-full": {"task": {"name": "Humanoid-v5", "steps": 1_000_000}, "learner": "sac"},

@@ -96,7 +96,7 @@ class Payoff:
         if job["gpus"] != 1:
             return "does not fit" if math.isnan(job["gpus"]) else f"does not fit: needs {job['gpus']:,.0f}"
         if self.gain and self.gain.verdict != "holds":
-            return "does not pay off" if self.gain.verdict == "fails" else "no gain shown"
+            return "does not pay off" if self.gain.verdict == "fails" else "cannot tell"
         if math.isnan(job["overhead"]):
             return "pays off if worth its price"
         if job["overhead"] <= self.hardware.worth:
@@ -163,7 +163,7 @@ class Payoff:
         elif verdict == "fails":
             opening = f"{name} does not pay off: it fails its test, for {cost}"
         elif verdict == "inconclusive":
-            opening = f"{name} is not shown to pay off: no clear gain, for {cost}"
+            opening = f"This run cannot tell whether {self.terms.method} pays off, for {cost}"
         else:
             opening = f"{name} costs {cost}"
         is_priced, fitted = not math.isnan(best["price"]), int((self.jobs["gpus"] == 1).sum())

@@ -125,7 +125,7 @@ def payoff_of(verdict, overheads=(0.02, 0.5), gpus=(1, 1), **hardware):
             "paying an estimated 4 times as much",
         ),
         (("fails",), ["does not pay off"] * 2, "does not pay off: it fails its test"),
-        (("inconclusive",), ["no gain shown"] * 2, "is not shown to pay off"),
+        (("inconclusive",), ["cannot tell"] * 2, "cannot tell whether"),
         (
             (None, (-0.1, 0.5)),
             ["pays off if it gains", "pays off if worth +50%"],
