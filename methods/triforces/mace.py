@@ -21,6 +21,7 @@ from hwbed.methods.triforces.frames import ELEMENTS
 from hwbed.methods.triforces.graph import Graph
 
 _ATOMS_A_CUBIC_ANGSTROM = 0.06  # A typical solid's. MACE divides its messages by the number of neighbours.
+_RADIAL_GAIN = 10
 
 
 def imported() -> tuple[Any, Any]:
@@ -73,12 +74,21 @@ class Mace(nn.Module):
                 gate=nn.functional.silu,
                 use_reduced_cg=False,  # Otherwise the weights' shapes depend on what else is installed.
             )
+        self._strengthen_start()
         self.model.readouts.requires_grad_(False)
         for module in self.model.modules():  # With this mark, a copy would go through TorchScript.
             vars(module).pop("__codegen__", None)
         self.mix = nn.Linear(2 * width, width)
         self._constants = {name: each.clone() for name, each in self.model.named_buffers()}
         self.to(torch.get_default_dtype())
+
+    @torch.no_grad()
+    def _strengthen_start(self) -> None:
+        """e3nn's start expects inputs of order 1. A one-hot row and the radial functions are far smaller."""
+        self.model.node_embedding.linear.weight.mul_(ELEMENTS**0.5)
+        for interaction in self.model.interactions:
+            interaction.skip_tp.weight.mul_(ELEMENTS**0.5)
+            interaction.conv_tp_weights.layer0.weight.mul_(_RADIAL_GAIN)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Round the constants afresh at each cast. Through float32, they would spoil float64's symmetry."""
