@@ -7,4 +7,4 @@
 #   graph: {directed: [[A, C]], bidirected: [[A, C]], targets: [[], [A, B]]}
 study: ifci
 seed: 0
-repeats: 100   # trials at each bidirected density
+repeats: 150   # trials at each bidirected density

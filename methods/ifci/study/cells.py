@@ -1,5 +1,6 @@
 """What each kind of cell does."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -10,13 +11,15 @@ import pandas as pd
 from hwbed.core.study import Context, Result
 from hwbed.methods.ifci.discovery import discover, discover_from_graph
 from hwbed.methods.ifci.graphs import Admg
-from hwbed.methods.ifci.pag import CIRCLE
+from hwbed.methods.ifci.pag import CIRCLE, Marks
 from hwbed.methods.ifci.result import Discovery
 from hwbed.methods.ifci.study import scoring
 from hwbed.methods.ifci.study.classes import equivalence_classes
 from hwbed.methods.ifci.study.settings import EXAMPLE, Exhaustive, Ifci
 from hwbed.methods.ifci.study.simulation import ENVIRONMENT, random_admg, random_targets, simulate
+from hwbed.methods.shared.experiment.arms import run_arms
 
+_FCI = "observational FCI"
 _UNFINISHED = (
     "A trial's oracle met max_tests or max_candidates, so its scores are against an unfinished graph."
 )
@@ -104,15 +107,33 @@ class Trial:
         targets = random_targets(context.rng("targets"), graph, plan.environments, plan.most_targets)
         data = simulate(context.rng("data"), graph, targets, plan.samples)
         oracle = discover_from_graph(graph, targets=targets, **_limits(settings))
-        found = _discover(settings, data=data, environment=ENVIRONMENT, targets=dict(enumerate(targets)))
-        # Plain FCI has nothing left to enumerate.
-        plain = settings.model_copy(update={"max_candidates": 1})
-        fci_on_data = _discover(plain, data=data[: plan.samples], variables=graph.nodes)
-        fci_by_oracle = discover_from_graph(graph, **_limits(plain))
-        truth, rows = oracle.marks["enumeration"], []
-        for tests, fci, own in (("oracle", fci_by_oracle, oracle), ("data", fci_on_data, found)):
-            for arm, marks in {"fci": fci.marks["ifci"], **own.marks}.items():
-                rows.append((tests, arm, scoring.shd(marks, truth), scoring.endpoint_f1(marks, truth)))
-        tables = {"scores": pd.DataFrame(rows, columns=["tests", "arm", "shd", "f1"])}
+        plain = settings.model_copy(update={"max_candidates": 1})  # Plain FCI has nothing left to enumerate.
+        sizes = {f"on {rows:,} rows": rows for rows in plan.sizes}
+
+        def run(arm: str) -> Discovery:
+            if arm == _FCI:
+                return _discover(plain, data=data[: plan.samples], variables=graph.nodes)
+            first_rows = data[data.index % plan.samples < sizes[arm]]
+            return _discover(
+                settings, data=first_rows, environment=ENVIRONMENT, targets=dict(enumerate(targets))
+            )
+
+        runs = run_arms([*sizes, _FCI], run)
+        scored: list[tuple[str, float, str, Marks]] = [
+            ("oracle", math.inf, *each) for each in oracle.marks.items()
+        ]
+        for arm, found in runs.finished.items():
+            stages = {"fci": found.marks["ifci"]} if arm == _FCI else found.marks
+            scored += [("data", sizes.get(arm, plan.samples), *each) for each in stages.items()]
+        truth = oracle.marks["enumeration"]
+        scores = pd.DataFrame(
+            [
+                (*keys, scoring.shd(marks, truth), scoring.endpoint_f1(marks, truth))
+                for *keys, marks in scored
+            ],
+            columns=["tests", "rows", "arm", "shd", "f1"],
+        )
+        whole = runs.finished.get(next(iter(sizes)))
         warnings = [_UNFINISHED] if oracle.status == "capped" or oracle.tests_ran_out else []
-        return Result(_metrics(found), tables, checks=_oracle_checks(oracle, graph), warnings=warnings)
+        metrics, checks = _metrics(whole) if whole else {}, _oracle_checks(oracle, graph)
+        return runs.reported(Result(metrics, {"scores": scores}, checks=checks, warnings=warnings))

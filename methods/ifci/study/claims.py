@@ -1,14 +1,13 @@
 """The `ifci` study's checks and claims, and the tables that they rest on."""
 
 from collections.abc import Iterator
-from itertools import pairwise, product
-from typing import Literal
+from functools import partial
 
 import pandas as pd
 
 from hwbed.core.claims import Claim, check, claim, mean_of
 from hwbed.methods.ifci.stages import STAGES
-from hwbed.methods.shared.experiment.comparison import Comparison, compare
+from hwbed.methods.shared.experiment.comparison import Comparison, compare, decide
 
 EXPECTED = {
     (3, "∅"): (56, 11, 0, 0),
@@ -21,9 +20,20 @@ EXPECTED = {
 """Counted by separate code: I-MAGs, classes, and the classes that I-FCI and the local rules leave open."""
 _COUNTS = "{:,} I-MAGs in {:,} classes; I-FCI incomplete on {:,}, the local rules on {}"
 _ARMS = {"fci": "observational FCI"} | STAGES
-_SUBJECTS = _ARMS | {"local": "the local rules", "enumeration": "the enumeration"}
-_BETTER: dict[str, Literal["lower", "higher"]] = {"shd": "lower", "f1": "higher"}
-_WORDS = {"shd": "a lower SHD", "f1": "a higher endpoint F1"}
+SHD_THAT_MATTERS = 0.2
+"""One more right edge in every five graphs, which is about a fifth of what I-FCI gets wrong."""
+_LOWER_SHD = partial(Comparison, measure="shd", better="lower", style="+.2f", is_count=True)
+HEADLINE = _LOWER_SHD(
+    "On data, the completed graph has a lower SHD than I-FCI's", arm="enumeration", rival="ifci"
+)
+_CONTROL = _LOWER_SHD("I-FCI has a lower SHD on all the rows than on half of them", arm="ifci", rival="half")
+_STEPS = (
+    _LOWER_SHD("On data, I-FCI has a lower SHD than observational FCI", arm="ifci", rival="fci"),
+    _LOWER_SHD("On data, the local rules give a lower SHD than I-FCI", arm="local", rival="ifci"),
+    _LOWER_SHD(
+        "On data, the enumeration gives a lower SHD than the local rules", arm="enumeration", rival="local"
+    ),
+)
 
 
 def of_classes(table: pd.DataFrame) -> Iterator[Claim]:
@@ -62,10 +72,25 @@ def trial_means(scores: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows).sort_values(["tests", "bidirected"], kind="stable", ignore_index=True)
 
 
-def of_trials(scores: pd.DataFrame) -> Iterator[Claim]:
-    for density, own in scores[scores["tests"] == "data"].groupby("bidirected"):
-        for (measure, better), (before, after) in product(_BETTER.items(), pairwise(_SUBJECTS)):
-            result = f"{_SUBJECTS[after]} gave {_WORDS[measure]} than {_SUBJECTS[before]}"
-            statement = f"On data with bidirected density {density:g}, {result}"
-            step = Comparison(statement, measure, after, before, better, "+.3f", over="trials", is_count=True)
-            yield from compare(own, [step])
+def _by_seed(scores: pd.DataFrame, *comparisons: Comparison) -> pd.DataFrame:
+    """A seed's trials share their directed edges, so their mean is one sample. They must have both arms."""
+    table = scores.pivot_table("shd", ["repeat", "bidirected"], "arm")
+    wanted = list({arm: None for each in comparisons for arm in (each.arm, each.rival)})
+    table = table.reindex(columns=wanted).dropna(subset=[comparisons[0].arm, comparisons[0].rival])
+    means = table.groupby("repeat").agg("mean", skipna=False).rename_axis(columns="arm")
+    return means.melt(ignore_index=False, value_name="shd").reset_index()
+
+
+def of_trials(scores: pd.DataFrame, samples: int) -> Iterator[Claim]:
+    half = scores[(scores["rows"] == samples // 2) & (scores["arm"] == "ifci")].assign(arm="half")
+    runs = pd.concat([scores[scores["rows"] == samples], half])
+    yield from decide(_by_seed(runs, HEADLINE, _CONTROL), HEADLINE, _CONTROL, matters=SHD_THAT_MATTERS)
+    for step in _STEPS:
+        yield from compare(_by_seed(runs, step), [step])
+
+
+def gains_by_rows(scores: pd.DataFrame) -> pd.DataFrame:
+    """Return the headline's gain at each number of rows. The oracle has infinitely many."""
+    gains = {rows: HEADLINE.leads(_by_seed(own, HEADLINE)) for rows, own in scores.groupby("rows")}
+    found = [(rows, *mean_of(leads)[:4]) for rows, leads in gains.items() if len(leads)]
+    return pd.DataFrame(found, columns=["rows", "shd_gain", "low", "high", "seeds"])

@@ -6,6 +6,7 @@ import pandas as pd
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart
 from hwbed.methods.ifci.stages import STAGE_COLOURS, STAGES
+from hwbed.methods.ifci.study.claims import SHD_THAT_MATTERS
 
 
 def classes(table: pd.DataFrame) -> Chart:
@@ -27,20 +28,16 @@ def classes(table: pd.DataFrame) -> Chart:
     return Chart("classes", "What each stage misses, over every ADMG. The numbers count classes.", figure)
 
 
-def trials(means: pd.DataFrame) -> Chart:
-    means = means[means["arm"].isin(STAGES.values())]
-    densities = means["bidirected"].unique()
-    figure, grid = plotting.panels(2, len(densities), height=2.1, sharex=True, sharey="row")
-    for column, density in zip(grid.T, densities, strict=True):
-        for index, (tests, own) in enumerate(means[means["bidirected"] == density].groupby("tests")):
-            for axes, name in zip(column, ("shd", "f1"), strict=True):
-                places, margin = np.arange(len(own)) + 0.08 * (index - 0.5), own[f"{name}_high"] - own[name]
-                label = "tests on data" if tests == "data" else "oracle"
-                axes.errorbar(places, own[name], margin.fillna(0), label=label, **plotting.line_style(index))
-        column[0].set_title(f"bidirected density {density:g}")
-        column[1].set(xticks=range(len(STAGES)), xticklabels=STAGES.values(), xlim=(-0.4, len(STAGES) - 0.6))
-    grid[0, 0].set_ylabel("SHD (lower is better)")
-    grid[1, 0].set_ylabel("endpoint F1")
+def trials(gains: pd.DataFrame) -> Chart:
+    figure, grid = plotting.panels(1, 1, width=5.6, height=2.6)
+    axes, places = grid[0, 0], np.arange(len(gains))
+    margins = (gains["high"] - gains["shd_gain"]).fillna(0)
+    axes.errorbar(
+        places, gains["shd_gain"], margins, label="completed graph over I-FCI", **plotting.line_style(0)
+    )
+    axes.axhline(0, color="#555555", linewidth=0.8)
+    axes.axhline(SHD_THAT_MATTERS, color="#555555", linewidth=1, linestyle=":", label="a gain that matters")
+    axes.set_xticks(places, [f"{rows:,.0f}" if np.isfinite(rows) else "unlimited" for rows in gains["rows"]])
+    axes.set(xlabel="Rows in each environment", ylabel="More right edges in a graph")
     plotting.legend_above(figure)
-    caption = "Each stage against all that the environments can show. Bars are 95% intervals over the trials."
-    return Chart("trials", caption, figure)
+    return Chart("trials", "What completion gains as the data grows, with 95% intervals over seeds.", figure)

@@ -81,7 +81,7 @@ class Trials(Settings):
     most_targets: Count = 2
     """The most targets in one environment."""
     samples: Count = 50_000
-    """Rows in each environment."""
+    """Rows in each environment. Each trial is also run on a half, a tenth and a hundredth of them."""
 
     @model_validator(mode="after")
     def _can_be_drawn(self) -> Self:
@@ -91,6 +91,12 @@ class Trials(Settings):
         if self.samples < self.nodes + 3:
             raise InputError(f"{self.nodes} nodes need at least {self.nodes + 3}.", key=("samples",))
         return self
+
+    @property
+    def sizes(self) -> list[int]:
+        """All the rows, the control's half, and the crossover's, as far as the tests can run on them."""
+        fewer = (self.samples // parts for parts in (2, 10, 100))
+        return [self.samples, *(rows for rows in fewer if rows >= self.nodes + 3)]
 
     def memory(self) -> Iterator[Need]:
         # Each environment's float64 table, and all of them joined

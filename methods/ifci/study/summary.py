@@ -6,12 +6,12 @@ from dataclasses import replace
 import pandas as pd
 
 from hwbed.core.claims import Claim
-from hwbed.core.display.headlines import Finding, first_finding
+from hwbed.core.display.headlines import Finding
 from hwbed.core.study import Basis, Chart, Outcome, Summary
 from hwbed.methods.ifci.result import Discovery
 from hwbed.methods.ifci.stages import STAGES
 from hwbed.methods.ifci.study import scoring
-from hwbed.methods.ifci.study.claims import of_classes, of_trials, trial_means
+from hwbed.methods.ifci.study.claims import HEADLINE, gains_by_rows, of_classes, of_trials, trial_means
 from hwbed.methods.shared.experiment.outcomes import of_part
 
 _ASSUMPTIONS = (
@@ -28,11 +28,11 @@ _ENDINGS = {
     "empty": "no graph fits all the tests, so its marks are in doubt",
 }
 _EXTENDED = "the extended method"
-_FINDINGS = (
-    Finding(
-        _EXTENDED, "find", "causes in simulated data more accurately than I-FCI", "rules gave a lower SHD"
-    ),
-    Finding(_EXTENDED, "settle", "causes that I-FCI leaves open, given unlimited data", "complete classes"),
+_ON_DATA = Finding(
+    _EXTENDED, "find", "causes in simulated data more accurately than I-FCI", HEADLINE.statement
+)
+_IN_THEORY = Finding(
+    _EXTENDED, "settle", "causes that I-FCI leaves open, given unlimited data", "complete classes"
 )
 
 
@@ -81,8 +81,8 @@ def _of_classes(table: pd.DataFrame) -> str:
     )
 
 
-def _of_trials(scores: pd.DataFrame, ends: pd.DataFrame) -> str:
-    first, local, last = scores[scores["tests"] == "data"].groupby("arm")["shd"].mean()[list(STAGES)]
+def _of_trials(on_data: pd.DataFrame, ends: pd.DataFrame) -> str:
+    first, local, last = on_data.groupby("arm")["shd"].mean()[list(STAGES)]
     return (
         f"On simulated data the mean SHD is {first:.2f} for I-FCI, {local:.2f} with the local rules and "
         f"{last:.2f} with the enumeration, which is empty in {ends['empty'].sum():,} of "
@@ -90,13 +90,23 @@ def _of_trials(scores: pd.DataFrame, ends: pd.DataFrame) -> str:
     )
 
 
-def _ends(trials: Sequence[Outcome], scores: pd.DataFrame) -> pd.DataFrame:
+def _ends(on_data: pd.DataFrame) -> pd.DataFrame:
     """By density: how the enumeration ended on data, and how often each ending came with the right graph."""
-    last = scores[(scores["tests"] == "data") & (scores["arm"] == "enumeration")].reset_index(drop=True)
-    status = pd.Series([each.result.metrics["status"] for each in trials])
+    last = on_data[on_data["arm"] == "enumeration"]
+    status = last["status"]
     columns = {"trials": True} | {name: status == name for name in _ENDINGS}
     columns |= {f"exact_if_{name}": (status == name) & (last["shd"] == 0) for name in ("complete", "empty")}
     return pd.DataFrame(columns).groupby(last["bidirected"]).sum().reset_index()
+
+
+def _scores(trials: Sequence[Outcome]) -> pd.DataFrame:
+    tables = (
+        each.result.tables["scores"].assign(
+            bidirected=each.cell.work.bidirected, repeat=each.repeat, status=each.result.metrics.get("status")
+        )
+        for each in trials
+    )
+    return pd.concat(tables, ignore_index=True)
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -112,19 +122,19 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         claims += of_classes(table)
         charts.append(figures.classes(table))
     if trials := of_part(outcomes, "trials"):
-        scores = pd.concat(
-            each.result.tables["scores"].assign(bidirected=each.cell.work.bidirected, repeat=each.repeat)
-            for each in trials
-        ).reset_index(drop=True)
-        tables |= {"trials": trial_means(scores), "endings": _ends(trials, scores)}
-        sentences.append(_of_trials(scores, tables["endings"]))
-        claims += of_trials(scores)
-        charts.append(figures.trials(tables["trials"]))
+        scores, samples = _scores(trials), trials[0].settings.trials.samples
+        on_data, gains = scores[scores["rows"] == samples], gains_by_rows(scores)
+        tables |= {"trials": trial_means(scores[scores["rows"] >= samples]), "gains": gains}
+        if (on_data["arm"] == "enumeration").any():
+            tables["endings"] = _ends(on_data)
+            sentences.append(_of_trials(on_data, tables["endings"]))
+        claims += of_trials(scores, samples)
+        charts.append(figures.trials(gains))
     bases: dict[str, Basis] = {
         name: "measured" if name.startswith(("data_", "known_")) else "simulated"
         for name in (*tables, *(chart.name for chart in charts))
     }
     conclusion = " ".join(filter(None, sentences))
     whole = Summary(conclusion, claims, charts, tables, assumptions=_ASSUMPTIONS, bases=bases)
-    headline = graphs.headline or first_finding(claims, _FINDINGS)
+    headline = _ON_DATA.headline(claims) or graphs.headline or _IN_THEORY.headline(claims)
     return replace(whole, headline=headline, files=graphs.files, listings=graphs.listings)

@@ -11,7 +11,7 @@ import hwbed
 from hwbed.core.errors import InputError
 from hwbed.core.study import Context
 from hwbed.methods.ifci import enumeration
-from hwbed.methods.ifci.study import claims
+from hwbed.methods.ifci.study import cells, claims
 from hwbed.methods.ifci.study.cells import OnEveryClass
 from hwbed.methods.ifci.study.settings import EXAMPLE, Exhaustive
 from hwbed.methods.ifci.study.simulation import simulate
@@ -61,9 +61,45 @@ def test_the_shipped_scenarios(name, repeats):
     assert results.ok, results.failures
     assert "Of 30 classes of small graphs, I-FCI leaves 4 incomplete" in results.conclusion
     assert [chart.name for chart in results.charts] == ["graph_pag", "classes", "trials"]
-    assert (results.claims["kind"] == "check").sum() == 6
+    assert (results.claims["kind"] == "check").sum() == 7
+    assert results.claims["role"].tolist()[:2] == ["headline", "control"]
+    assert results.overview["gains"]["rows"].tolist() == [20, 100, 200, np.inf]
     assert results.overview["endings"]["trials"].tolist() == [repeats] * 2
     assert results.overview["trials"].query("tests == 'oracle' and arm == 'enumeration'")["shd"].sum() == 0
+
+
+@pytest.mark.parametrize(("broken", "lost"), [(100, "control"), (200, "headline")])
+def test_an_arm_that_fails_loses_no_other(monkeypatch, broken, lost):
+    discover = cells._discover
+
+    def failing(settings, **arguments):
+        if len(arguments["data"]) == 3 * broken:
+            raise ValueError("no luck")
+        return discover(settings, **arguments)
+
+    monkeypatch.setattr(cells, "_discover", failing)
+    trials = {"samples": 200, "nodes": 4, "bidirected": [0.5]}
+    results = hwbed.run({"study": "ifci", "parts": ["trials"], "trials": trials})
+    assert not results.ok and f"The arm on {broken} rows failed" in results.warnings[0]
+    assert results.overview["gains"]["rows"].tolist() == [20, 300 - broken, np.inf]
+    judged = results.claims.set_index("role")["measured"]
+    assert judged.get(lost, "no seeds").startswith("no seeds")
+
+
+@pytest.mark.parametrize(
+    ("completed", "half", "verdict"), [(1.5, 2.5, "holds"), (1.9, 2.5, "fails"), (1.5, 2, "inconclusive")]
+)
+def test_the_headline_needs_a_gain_that_matters_and_its_control(completed, half, verdict):
+    shds = [(100, "ifci", 2), (100, "enumeration", completed), (50, "ifci", half), (50, "enumeration", 0)]
+    scores = pd.DataFrame(
+        {"repeat": seed, "bidirected": density, "rows": rows, "arm": arm, "shd": shd + seed}
+        for seed in range(8)
+        for density in (0.5, 0.8)
+        for rows, arm, shd in shds
+    )
+    headline, _ = claims.of_trials(scores, 100)
+    assert headline.verdict == verdict and headline.measured.startswith(f"{2 - completed:+.2f}")
+    assert "8 seeds" in headline.measured  # A seed's two trials are one sample.
 
 
 @pytest.fixture(scope="module")
