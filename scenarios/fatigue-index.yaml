@@ -1,20 +1,16 @@
-# Does the Fatigue Index find degenerate text better than entropy alone, and what does the monitor cost?
+# Does the Fatigue Index find degenerate text better than entropy alone?
 # For your own: --set model=FOLDER_OR_ID --set questions=FILE --set text=FILE
 study: fatigue-index
 seed: 0
-repeats: 3
+repeats: 7
 model: distilbert/distilgpt2
 prompts: 20
 new_tokens: 48
 calibration_windows: 24
 batch_size: 48
-repeat_stress: false
+# The paper's stress tests and the monitor's timing are off. fatigue-index-full has them.
+formats: []
 context:
-  filler_tokens: [48, 128, 384]
-  prompts: 12
-  new_tokens: 16
+  filler_tokens: []
 overhead:
-  batch_sizes: [1, 8]
-  rounds: 9
-  prompt_tokens: 16
-  decode_steps: 4
+  batch_sizes: []

@@ -48,7 +48,7 @@ def alert_claims(point: Point) -> Iterator[Claim]:
             statement = f"The {name} alert is off for most probes of held-out human text"
             yield share.above(statement, 0.5, ".1%", len(quiet), over="windows")
         replies = [own for (key, source), own in point.traces.items() if key == name and source != HUMAN]
-        if replies and not constants.follows_loops:
+        if replies and name == "calibrated":  # The published alert is always on, so it has no flips.
             yield _flip_claim(name, constants.thresholds[0], replies)
 
 

@@ -1,7 +1,7 @@
 """How well each score finds bad replies, beside entropy alone."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,20 +9,22 @@ import pandas as pd
 from hwbed.core import bootstrap
 from hwbed.core.arrays import Floats
 from hwbed.core.bootstrap import Estimate
-from hwbed.core.claims import Claim
-from hwbed.methods.fatigue.study.point import EARLY_TOKENS, Point
+from hwbed.core.claims import Claim, Evidence, bootstrapped, control_claim, headline_claim, undecided
+from hwbed.methods.fatigue.study.point import Point
 
 POOLED = "all decodings"
 SPEARMAN = "Spearman with word repetition"
-BASELINES = ("entropy penalty alone", "low entropy alone")
+INDEX, RIVAL, EARLY = "published index", "low entropy alone", "low entropy, first two thirds"
+AUROC_THAT_MATTERS = 0.02
+"""Entropy ranks about 6 pairs of replies in 100 wrongly. This mends a third of them."""
 SCORES = {
-    "published index": ("published", 1),
+    INDEX: ("published", 1),
     "calibrated index": ("calibrated", 1),
-    BASELINES[0]: ("entropy_penalty", 1),
-    BASELINES[1]: ("entropy", -1),
+    RIVAL: ("entropy", -1),
+    "entropy penalty alone": ("entropy_penalty", 1),
     "drift alone": ("drift", 1),
     "low attention alone": ("attention_mean", -1),
-    f"published, first {EARLY_TOKENS} tokens": ("early", 1),
+    EARLY: ("early_entropy", -1),
 }
 """Each score's column of a reply's means, and the sign that makes it rise with fatigue."""
 _FEWEST_OF_A_CLASS = 5
@@ -41,8 +43,11 @@ class Measured:
     def __getitem__(self, score: str) -> Estimate:
         return Estimate.of(self.scores[score])
 
-    def gain(self, score: str, baseline: str = BASELINES[0]) -> Estimate:
+    def gain(self, score: str, baseline: str = RIVAL) -> Estimate:
         return Estimate.of(self.scores[score] - self.scores[baseline])
+
+    def evidence(self, score: str, baseline: str) -> Evidence:
+        return bootstrapped(*self.gain(score, baseline), self.questions, "questions")
 
 
 Measures = dict[tuple[str, str], Measured]
@@ -50,6 +55,12 @@ Measures = dict[tuple[str, str], Measured]
 
 def main_label(point: Point) -> str:
     return f"AUROC for word repetition ≥ {point.settings.severe:g}"
+
+
+def widest(point: Point) -> str:
+    """Return the name of the group that has every reply."""
+    decodings = point.of("detection").get("decoding", pd.Series()).unique()
+    return str(decodings[0]) if len(decodings) == 1 else POOLED
 
 
 def measures(point: Point) -> Measures:
@@ -81,7 +92,7 @@ def measures(point: Point) -> Measures:
 
 def detection_table(found: Measures) -> pd.DataFrame:
     keys = ("group", "statistic", "replies", "positives", "score")
-    estimates = ("value", "low", "high", "over_entropy_penalty", "over_low", "over_high")
+    estimates = ("value", "low", "high", "over_entropy", "over_low", "over_high")
     rows = [
         (group, statistic, each.replies, each.positives, score, *each[score], *each.gain(score))
         for (group, statistic), each in found.items()
@@ -91,26 +102,25 @@ def detection_table(found: Measures) -> pd.DataFrame:
 
 
 def headline_table(point: Point, found: Measures) -> pd.DataFrame:
-    widest, columns = next((group for group, _ in found), ""), dict[str, dict[str, str]]()
+    columns: dict[str, dict[str, str]] = {}
     for statistic in (main_label(point), SPEARMAN):
-        if each := found.get((widest, statistic)):
+        if each := found.get((widest(point), statistic)):
             columns[statistic] = {score: each[score].text() for score in each.scores}
             gains = {score: each.gain(score).text("+.3f") for score in each.scores}
-            columns[f"{statistic.split()[0]} over the entropy penalty's"] = gains | {BASELINES[0]: ""}
+            columns[f"{statistic.split()[0]} over entropy's"] = gains | {RIVAL: ""}
     return pd.DataFrame(columns).rename_axis("score").reset_index()
 
 
 def detection_claims(point: Point, found: Measures) -> Iterator[Claim]:
-    """The bounds are the lowest that the paper reports, rounded down."""
-    bounds = {main_label(point): 0.95, SPEARMAN: 0.8}
-    for (group, statistic), each in found.items():
-        if statistic not in bounds:
-            continue
-        if group in (POOLED, point.settings.decodings[0].name):
-            statement = f"The published index has the paper's {statistic} ({group})"
-            yield each["published index"].above(statement, bounds[statistic], ".3f", each.questions)
-        # Pooled, a score gains by telling the decodings apart. So each decoding is judged alone too.
-        for preset in point.presets if group == POOLED else ["published"]:
-            for baseline in BASELINES if group == POOLED else BASELINES[:1]:
-                statement = f"The {preset} index beats {baseline} in {statistic} ({group})"
-                yield each.gain(f"{preset} index", baseline).above(statement, 0, "+.3f", each.questions)
+    """The control is known: loops come late, so a score that misses a reply's end finds fewer of them."""
+    label = main_label(point)
+    statement = f"The published index beats entropy alone in {label}"
+    if not (each := found.get((widest(point), label))):
+        why = f"an AUROC needs {_FEWEST_OF_A_CLASS} replies of each kind"
+        yield replace(undecided(statement, "a gain", why), role="headline")
+        return
+    known = "Entropy over a whole reply beats entropy over its first two thirds, in the same AUROC"
+    control = control_claim(known, each.evidence(RIVAL, EARLY), "+.3f")
+    gain = each.evidence(INDEX, RIVAL)
+    yield headline_claim(statement, gain, "+.3f", matters=AUROC_THAT_MATTERS, control=control)
+    yield control

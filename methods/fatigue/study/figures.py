@@ -9,7 +9,14 @@ from matplotlib.axes import Axes
 from hwbed.core.bootstrap import Estimate
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart
-from hwbed.methods.fatigue.study.detection import POOLED, SPEARMAN, Measures, main_label
+from hwbed.methods.fatigue.study.detection import (
+    AUROC_THAT_MATTERS,
+    EARLY,
+    INDEX,
+    RIVAL,
+    Measures,
+    main_label,
+)
 from hwbed.methods.fatigue.study.point import HUMAN, Point
 from hwbed.methods.fatigue.study.stress import Contrast
 
@@ -17,8 +24,8 @@ _GREY = "#555555"
 
 
 def charts(point: Point, found: Measures, contrasts: Sequence[Contrast]) -> Iterator[Chart]:
-    if statistics := [each for each in (main_label(point), SPEARMAN) if any(each in key for key in found)]:
-        yield _detection(found, statistics)
+    if any(statistic == main_label(point) for _, statistic in found):
+        yield _detection(found, main_label(point))
     if point.traces:
         yield _traces(point)
     if contrasts:
@@ -36,26 +43,27 @@ def _intervals(axes: Axes, estimates: Sequence[Estimate], offset: float, **style
     axes.plot(value, places, linestyle="none", **style)
 
 
-def _detection(found: Measures, statistics: Sequence[str]) -> Chart:
-    figure, grid = plotting.panels(1, len(statistics), width=4.2, height=3.6, sharey=True)
-    groups, scores = list(dict.fromkeys(group for group, _ in found)), list(next(iter(found.values())).scores)
-    for axes, statistic in zip(grid.flat, statistics, strict=True):
-        for index, group in enumerate(groups):
-            if each := found.get((group, statistic)):
-                offset = 0.7 * (index - (len(groups) - 1) / 2) / len(groups)
-                colour = _colour([name for name in groups if name != POOLED], group)
-                marker = plotting.line_style(index)["marker"]
-                estimates = [each[score] for score in scores]
-                _intervals(axes, estimates, offset, color=colour, marker=marker, label=group)
-        axes.axvline(0 if statistic == SPEARMAN else 0.5, color=_GREY, linewidth=0.8)
-        axes.set_xlabel(statistic)
-    grid[0, 0].set_yticks(range(len(scores)), scores)
-    grid[0, 0].invert_yaxis()
-    drawn = {line.get_label(): line for axes in grid.flat for line in axes.lines}
-    handles = [drawn[each] for each in groups if each in drawn]
-    figure.legend(handles=handles, loc="outside upper center", ncols=4)
-    caption = "Each score against repetition, with 95% intervals: over all decodings, and within each."
-    return Chart("detection", f"{caption} The grey line is chance.", figure)
+def _detection(found: Measures, statistic: str) -> Chart:
+    groups = {group: each for (group, own), each in found.items() if own == statistic}
+    figure, grid = plotting.panels(1, 2, width=4, height=1.2 + 0.45 * len(groups), sharey=True)
+    areas, gains = grid.flat
+    for place, score in enumerate((INDEX, RIVAL)):
+        style = {"color": plotting.COLOURS[place], "marker": "os"[place], "label": score}
+        _intervals(areas, [each[score] for each in groups.values()], 0.25 * (place - 0.5), **style)
+    leads = (("index over entropy", INDEX, RIVAL), ("control: whole reply over two thirds", RIVAL, EARLY))
+    for place, (label, *scores) in enumerate(leads):
+        style = {"color": ("#000000", "#999999")[place], "marker": "D^"[place], "label": label}
+        _intervals(gains, [each.gain(*scores) for each in groups.values()], 0.25 * (place - 0.5), **style)
+    gains.axvline(0, color=_GREY, linewidth=0.8)
+    gains.axvline(AUROC_THAT_MATTERS, color=_GREY, linewidth=1, linestyle=":", label="a gain that matters")
+    gains.set_xlabel("Paired gain in AUROC")
+    areas.set(xlabel=statistic, ylim=(len(groups) - 0.5, -0.5))
+    areas.set_yticks(range(len(groups)), list(groups))
+    plotting.legend_above(figure, 3)
+    caption = (
+        "The index against entropy alone, with 95% intervals. A decoding needs five replies of each kind."
+    )
+    return Chart("detection", caption, figure)
 
 
 def _traces(point: Point) -> Chart:

@@ -65,7 +65,7 @@ def jobs(settings: Fatigue, context: Context) -> Jobs:
         job=f"{settings.prompts:,} replies of {settings.new_tokens:,} tokens from {name}",
         batch_key="batch_size",
         batch=batch,
-        gain="^The published index beats entropy penalty alone",
+        gain="^The published index beats entropy alone",
         left_out="loading the model, sampling, and the monitor's bookkeeping on the CPU",
         splits=True,
     )

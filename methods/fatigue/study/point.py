@@ -11,7 +11,8 @@ from hwbed.methods.fatigue.study.settings import Fatigue
 from hwbed.methods.shared.experiment.outcomes import of_part
 
 HUMAN = "human text"
-EARLY_TOKENS = 20
+EARLY_SHARE = 2 / 3
+"""How much of a reply the control reads."""
 
 
 class Point:
@@ -68,6 +69,6 @@ class Point:
     def _means(self, signals: pd.DataFrame) -> pd.DataFrame:
         scored = {name: preset.score(signals) for name, preset in self.presets.items()}
         indexes = {name: table["index"] for name, table in scored.items()}
-        early = indexes["published"].where(signals["step"] <= EARLY_TOKENS)
-        columns = scored["published"][["row", *SIGNALS, "entropy_penalty"]].assign(**indexes, early=early)
-        return columns.groupby("row").mean()
+        early = signals["entropy"].where(signals["step"] <= EARLY_SHARE * self.settings.new_tokens)
+        columns = scored["published"][["row", *SIGNALS, "entropy_penalty"]].assign(**indexes)
+        return columns.assign(early_entropy=early).groupby("row").mean()

@@ -67,11 +67,10 @@ def stress_table(found: list[Contrast]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def stress_claims(point: Point, found: list[Contrast]) -> Iterator[Claim]:
+def stress_claims(found: list[Contrast]) -> Iterator[Claim]:
     for each in found:
-        for preset in point.presets:
-            statement = f"The {preset} index is higher with {each.name}"
-            yield each.changes[preset].above(statement, 0, "+.3f", each.questions)
+        statement = f"The published index is higher with {each.name}"
+        yield each.changes["published"].above(statement, 0, "+.3f", each.questions)
 
 
 def overheads(point: Point) -> pd.DataFrame:

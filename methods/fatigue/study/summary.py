@@ -6,21 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from hwbed.core.display.headlines import Finding, first_finding
+from hwbed.core.display.headlines import Finding
 from hwbed.core.study import Outcome, Summary
 from hwbed.methods.fatigue.index import preset_text
 from hwbed.methods.fatigue.study import alerts, detection, stress
 from hwbed.methods.fatigue.study.point import HUMAN, Point
 
-_FINDINGS = (
-    Finding(
-        "the fatigue index",
-        "spot",
-        "repetitive replies better than a simpler signal",
-        "published index beats",
-    ),
-    Finding("the fatigue alert", "stay", "mostly quiet on human writing", "alert is off for most"),
-)
+_FINDING = Finding("the fatigue index", "spot", "repetitive replies better than entropy alone")
 
 
 def _times_as_long(row: Mapping[Any, Any]) -> str:
@@ -31,15 +23,15 @@ def _times_as_long(row: Mapping[Any, Any]) -> str:
 
 
 def _conclusion(point: Point, found: detection.Measures) -> Iterator[str]:
-    widest, name = next((group for group, _ in found), ""), point.settings.model.name
+    widest, name = detection.widest(point), point.settings.model.name
     statistics = (detection.main_label(point), detection.SPEARMAN)
     if statistic := next((each for each in statistics if (widest, each) in found), ""):
         each = found[widest, statistic]
         yield (
             f"On {each.replies:,} replies of {name} ({widest}), the published index's {statistic} is "
-            f"{each['published index'].text()}, and the entropy penalty's alone is "
-            f"{each[detection.BASELINES[0]].value:.3f}: a paired difference of "
-            f"{each.gain('published index').text('+.3f')}."
+            f"{each[detection.INDEX].text()}, and that of entropy alone is "
+            f"{each[detection.RIVAL].value:.3f}: a paired difference of "
+            f"{each.gain(detection.INDEX).text('+.3f')}."
         )
     else:
         yield f"{name} gave no replies that differ in repetition, so there is nothing to detect."
@@ -121,11 +113,11 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     claims = [
         *detection.detection_claims(point, measures),
         *alerts.alert_claims(point),
-        *stress.stress_claims(point, contrasts),
+        *stress.stress_claims(contrasts),
     ]
     return Summary(
         conclusion=" ".join(_conclusion(point, measures)),
-        headline=first_finding(claims, _FINDINGS),
+        headline=_FINDING.headline(claims),
         claims=claims,
         charts=list(charts(point, measures, contrasts)),
         tables={title: table for title, table in tables.items() if len(table)},

@@ -117,8 +117,8 @@ def test_prompts_and_answers():
     assert all(each.answer in each.text for each in invented)
 
 
-def planted(part, decoding, drift, bad, **labels):
-    """Forty replies whose entropy says nothing, and whose drift is as given."""
+def planted(part, decoding, drift, bad, late_entropy=4.0, **labels):
+    """Forty replies whose early entropy says nothing, and whose drift is as given."""
     rows = np.arange(40)
     signals = pd.DataFrame(
         {"row": rows, "step": 2, "attention_mean": 0.01, "attention_sum": 0.5, "drift": drift}
@@ -126,8 +126,9 @@ def planted(part, decoding, drift, bad, **labels):
     replies = pd.DataFrame(
         {"row": rows, "question": rows, "repetition": bad * 0.9, "token_repetition": bad * 0.9}
     )
+    late = signals.assign(step=118, entropy=late_entropy)
     tables = {
-        "signals": signals.assign(entropy=4.0, looping=0.0),
+        "signals": pd.concat([signals.assign(entropy=4.0), late]).assign(looping=0.0),
         "replies": replies.assign(answer_f1=np.nan),
     }
     cell = Cell(None, dict.fromkeys(study._LABELS) | {"part": part, "decoding": decoding} | labels)
@@ -150,12 +151,29 @@ def test_verdicts_follow_planted_effects_and_absent_cells(monkeypatch):
     assert claims[f"{higher} nvfp4 weights (emulated) against float32"] == ("holds", "+0.025")
     assert claims[f"{higher} mixfp4 weights (emulated) against float32"] == ("fails", "-0.025")
     assert claims[f"{higher} evidence in the middle against the end"] == ("holds", "+0.050")
-    beats = f"The published index beats entropy penalty alone in AUROC for word repetition ≥ 0.5 ({name})"
-    assert claims[beats] == ("holds", "+0.500")
     assert summary.tables["detection"].query("score == 'drift alone'").value.tolist() == [1, 1, 1]
     assert "nothing to detect" in summarize(outcomes[1:2]).conclusion
     swept = over_points(summarize, [replace(outcomes[0], swept={"severe": value}) for value in (0.4, 0.5)])
     assert "the first of 2" in swept.conclusion and set(swept.tables["alerts"].severe) == {0.4, 0.5}
+
+
+@pytest.mark.parametrize(
+    ("drift", "seen", "late", "verdict", "words"),
+    [
+        (8, 20, 3.9, "holds", "spots repetitive replies better"),
+        (0, 40, 2.0, "inconclusive", "cannot tell"),  # The two scores never differ.
+        (0, 40, 3.9, "fails", "does not spot"),  # The penalty is 0 inside its band.
+        (8, 0, 3.9, "inconclusive", "cannot tell"),  # The control is not detected.
+    ],
+)
+def test_the_headline_is_against_entropy_alone(monkeypatch, drift, seen, late, verdict, words):
+    monkeypatch.setattr(figures, "charts", lambda *given: [])
+    bad = np.arange(40) % 2
+    entropy = np.where(bad & (np.arange(40) < seen), late, 4.0)
+    summary = summarize([planted("detection", "greedy", 4 + drift * bad, bad, entropy)])
+    headline, control = summary.claims[:2]
+    assert (headline.role, headline.verdict, control.role) == ("headline", verdict, "control")
+    assert words in summary.headline
 
 
 def test_the_quick_scenario(tiny, tmp_path, run_on_cuda):
@@ -165,6 +183,8 @@ def test_the_quick_scenario(tiny, tmp_path, run_on_cuda):
     assert results.ok, results.failures
     checks = results.claims.query("kind == 'check'").statement
     assert checks.str.contains("changes no token").any() and checks.str.contains("full pass").any()
+    assert results.claims["role"].tolist()[:2] == ["headline", "control"]
+    assert results.claims["statement"][0] in results.conclusion  # It gives the hardware view its gain.
     assert {"detection", "index_over_time", "stress"} <= {chart.name for chart in results.charts}
     assert Preset.load(tmp_path / "preset.json").attention == "sum"
 
@@ -184,12 +204,19 @@ def test_the_quick_scenario(tiny, tmp_path, run_on_cuda):
     assert len(results.overview["stress"]) == 4 and results.overview["overhead"].rounds.tolist() == [2, 2]
 
 
-def test_the_full_scenario(tiny, monkeypatch):
+def test_the_full_scenario_keeps_its_other_arms_when_one_fails(tiny, monkeypatch):
     monkeypatch.setattr(figures, "charts", lambda *given: [])
+    monkeypatch.setattr(Nucleus, "__call__", lambda *given: 1 / 0)
     context = {"filler_tokens": [4], "prompts": 2, "new_tokens": 5}
-    changes = {"batch_size": 4, "formats": ["mixfp4"], "decodings": [{}], "context": context}
+    changes = {
+        "batch_size": 4,
+        "formats": ["mixfp4"],
+        "decodings": [{"temperature": 0}, {}],
+        "context": context,
+    }
     results = hwbed.run("fatigue-index-full", overrides=tiny | changes)
-    assert results.ok, results.failures
+    assert len(results.failures) == 1 and "ZeroDivisionError" in str(results.failures[0])
+    assert results.claims["role"][0] == "headline" and len(results.overview["stress"]) == 3
     signals = results.tables["signals"].query("part == 'detection'")
     assert signals.groupby("row").step.agg(tuple).tolist() == [(2, 4, 6, 8)] * 6
 
