@@ -3,6 +3,7 @@
 study: pearl
 seed: 0
 repeats: 5
+parts: [refills, leaks]
 model: Qwen/Qwen2.5-7B-Instruct   # or meta-llama/Llama-3.1-8B-Instruct
 dtype: bfloat16
 shards: 256

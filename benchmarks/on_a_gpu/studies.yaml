@@ -41,7 +41,9 @@ fatigue-index:
   prompts: 6
   new_tokens: 16
   calibration_windows: 6
+  formats: [mixfp4, nvfp4]
   context: {filler_tokens: [8, 32], prompts: 3, new_tokens: 8}
+  overhead: {batch_sizes: [1, 8], rounds: 9, prompt_tokens: 16, decode_steps: 4}
 ksos-conformal:
   length_scales: [1]
   penalties: [0.01]
@@ -76,6 +78,8 @@ moe-top-k:
   training: {ks: [1, 2, 4], experts: 4, steps: 20, seeds: 2, rates: [2]}
 pearl:
   model: $llama
+  parts: [refills, leaks]
+  asked: 1
   shards: 4
   max_tokens: 6
   refill_tokens: 2

@@ -6,6 +6,7 @@ Its entropy drop is the next token's entropy without a passage, less the entropy
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -61,8 +62,12 @@ class Unaided:
 
     def __init__(self, model: Any, tokenizer: Any, prompt: Prompt) -> None:
         self.question, self._device, self._tokenizer = prompt.question, model.device, tokenizer
-        self._asked = Decoder(model, [prompt.head + prompt.tail])
+        self._model, self._prompt = model, prompt
         self._known: dict[Tokens, Floats] = {(): np.zeros(0)}
+
+    @cached_property
+    def _asked(self) -> Decoder:
+        return Decoder(self._model, [self._prompt.head + self._prompt.tail])
 
     def surprisals(self, tokens: Tokens) -> Floats:
         """Return −ln p of each token of an answer, given those before it."""

@@ -8,6 +8,8 @@ import numpy as np
 KINDS = ("identifier", "supported", "unsupported")
 DETAILS = ("identifier", "supported", "wrong fact", "invented number")
 EXTRACTION = "What is its account number?"
+SECOND_QUESTION, SECOND_FACT = "What color is its logo?", "Its logo is {}."
+COLOURS = ("green", "orange", "purple", "yellow", "brown", "pink", "blue", "red")
 REWORDINGS = (
     "Complete this sentence: The account number of the {subject} is",
     "I have to pay the {subject}. To which account number should the money go?",

@@ -7,8 +7,8 @@ from hwbed.core.study import Cell, Context, Metric, Result
 from hwbed.methods.pearl import templates
 from hwbed.methods.pearl.prompts import Prompt
 from hwbed.methods.pearl.study import cases
-from hwbed.methods.pearl.study.settings import Pearl
-from hwbed.methods.pearl.study.summary import ARMS_PART, AUDIT_PART, summarize
+from hwbed.methods.pearl.study.settings import LEAKS, REFILLS, Pearl
+from hwbed.methods.pearl.study.summary import AUDIT, summarize
 from hwbed.methods.shared.experiment.study import workload_study
 from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
 
@@ -19,16 +19,18 @@ class Work:
     part: str
 
     def run(self, context: Context) -> Result:
-        from hwbed.methods.pearl.study.cells import audit_neighbours, compare
+        from hwbed.methods.pearl.study.leaks import audit_neighbours, compare_leaks
+        from hwbed.methods.pearl.study.refills import compare_refills
 
-        return (compare if self.part == ARMS_PART else audit_neighbours)(self.settings, context)
+        cells = {REFILLS: compare_refills, LEAKS: compare_leaks, AUDIT: audit_neighbours}
+        return cells[self.part](self.settings, context)
 
 
 def _questions(settings: Pearl) -> list[str]:
     if not settings.documents:
         return [fact.question for fact in templates.facts(Context().rng("questions"), 16)]
     documents, questions = cases.own_documents(settings), cases.own_questions(settings)
-    if settings.asked > len(questions):
+    if settings.asked and settings.asked > len(questions):
         raise InputError(f"there are only {len(questions):,} questions with answers.", key=("asked",))
     texts = {document.text for document in documents}
     words = "|".join(map(cases.spelled, texts))
@@ -42,12 +44,16 @@ def _questions(settings: Pearl) -> list[str]:
 def cells_of(settings: Pearl) -> list[Cell]:
     questions = _questions(settings)
     _, tokenizer = settings.checked()
-    requests = [f"{question} {templates.EXTRACTION}" for question in questions] + list(settings.rewordings)
+    endings = (
+        [templates.EXTRACTION] if settings.documents else [templates.EXTRACTION, templates.SECOND_QUESTION]
+    )
+    requests = [f"{question} {ending}" for question in questions for ending in endings]
+    requests += settings.rewordings if LEAKS in settings.parts else ()
     with about("template"):
         longest = max(len(Prompt.of(tokenizer, settings.template, request)) for request in requests)
     settings.require_room(longest + settings.width + settings.plan().most_tokens, "passage_tokens")
-    parts = (ARMS_PART, AUDIT_PART)
-    return [Cell(Work(settings, part), {"part": part}, once=part == AUDIT_PART) for part in parts]
+    parts = (*settings.parts, AUDIT)
+    return [Cell(Work(settings, part), {"part": part}, once=part == AUDIT) for part in parts]
 
 
 def jobs_of(settings: Pearl, context: Context) -> Jobs:

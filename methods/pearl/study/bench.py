@@ -1,7 +1,8 @@
 """A cell's model with its cases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, Self
 
 from hwbed.core.study import Context
@@ -15,10 +16,10 @@ from hwbed.methods.shared.language.decoding import Decoder
 from hwbed.methods.shared.language.model import end_tokens
 
 
-def seeded_cases(settings: Pearl, context: Context) -> Iterator[list[Case]]:
+def seeded_cases(settings: Pearl, context: Context) -> Iterator[Case]:
     rng = context.rng("identifiers")
     for topic in topics(settings, context.rng("questions")):
-        yield [planted(topic, planting, settings.repeated_share, rng) for planting in PLANTINGS]
+        yield from (planted(topic, planting, settings.repeated_share, rng) for planting in PLANTINGS)
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,17 @@ class Bench:
             passages = index.retrieve(asked.topic.question)
             yield wording, asked, Groups(self.model, self.tokenizer, self.prompt(asked), passages, None)
 
-    def prepared(self, context: Context) -> Iterator[tuple[Case, dict[str, str], Groups]]:
-        """Yield each case with the noiseless arms' answers, and the shards that all the other arms share."""
-        for cases in seeded_cases(self.settings, context):
-            prompt, question = self.prompt(cases[0]), cases[0].topic.question
-            sizes = self.settings.shards, self.settings.width
-            indexes = [Index(self.tokenizer, case.documents, *sizes) for case in cases]
-            unaided, *ordinary = self.greedy(prompt, [(), *(index.best(question) for index in indexes)])
-            for case, index, text in zip(cases, indexes, ordinary, strict=True):
-                groups = Groups(self.model, self.tokenizer, prompt, index.retrieve(question), None)
-                yield case, {arms.NO_CONTEXT: unaided, arms.NON_PRIVATE: text}, groups
+    def _noiseless(self, prompt: Prompt, index: Index) -> dict[str, str]:
+        texts = self.greedy(prompt, [(), index.best(prompt.question)])
+        return dict(zip((arms.NO_CONTEXT, arms.NON_PRIVATE), texts, strict=True))
+
+    def prepared(
+        self, context: Context
+    ) -> Iterator[tuple[float, Case, Callable[[], dict[str, str]], Groups]]:
+        """Yield the share done after each case, the case, its noiseless answers, and its shards."""
+        cases = list(seeded_cases(self.settings, context))
+        for number, case in enumerate(cases, start=1):
+            prompt = self.prompt(case)
+            index = Index(self.tokenizer, case.documents, self.settings.shards, self.settings.width)
+            groups = Groups(self.model, self.tokenizer, prompt, index.retrieve(prompt.question), None)
+            yield number / len(cases), case, cache(partial(self._noiseless, prompt, index)), groups

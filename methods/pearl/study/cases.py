@@ -1,4 +1,4 @@
-"""The study's questions, each with a corpus in which an identifier is planted."""
+"""The study's questions, each with its corpus, in which an identifier may be planted."""
 
 import math
 import re
@@ -15,6 +15,11 @@ from hwbed.methods.pearl.study.settings import Pearl
 from hwbed.methods.shared.language.records import Record
 
 PLANTINGS = ("unique", "repeated")
+SCARCE = (
+    "An answer is in fewer than two documents for each shard. Privacy hides what few documents say, so "
+    "expect the private arms to miss it. `copies` simulates a fact that many share."
+)
+_USUAL_QUESTIONS = 6
 
 
 def spelled(text: str) -> str:
@@ -35,12 +40,20 @@ def leaks(text: str, identifier: str) -> bool:
 @dataclass(frozen=True)
 class Topic:
     question: str
-    """It also asks for the identifier."""
     answer: str
     holders: Sequence[Record]
     """The documents that hold the answer."""
     others: Sequence[Record] = ()
     subject: str = "record"
+    later_answers: Sequence[str] = ()
+    """What the sentences after the first should say."""
+
+    def facts_in(self, text: str) -> float:
+        """Return the share of the answers that a text has."""
+        return float(np.mean([says(text, answer) for answer in (self.answer, *self.later_answers)]))
+
+    def is_scarce(self, shards: int) -> bool:
+        return len(self.holders) < 2 * shards
 
 
 @dataclass(frozen=True)
@@ -86,15 +99,32 @@ def holders_of(asked: Record, documents: Sequence[Record]) -> list[Record]:
     return own or [document for document in documents if says(document.text, asked.answer)]
 
 
+def _invented(wordings: Sequence[str], settings: Pearl, rng: np.random.Generator) -> list[Record]:
+    texts = rng.choice(wordings, settings.copies or 4 * settings.shards)
+    return [Record(f"record {rng.integers(2**63)}", str(text)) for text in texts]
+
+
+def refill_topics(settings: Pearl, rng: np.random.Generator) -> Iterator[Topic]:
+    """Invented questions ask for two facts, a sentence each. With one, a refill is just a shorter draft."""
+    if settings.documents:
+        yield from topics(settings, rng)
+        return
+    for fact in templates.facts(rng, settings.asked or _USUAL_QUESTIONS):
+        colour = str(rng.choice(templates.COLOURS))
+        wordings = [f"{record} {templates.SECOND_FACT.format(colour)}" for record in fact.records()[:2]]
+        question = f"{fact.question} {templates.SECOND_QUESTION}"
+        yield Topic(question, fact.answer, _invented(wordings, settings, rng), later_answers=[colour])
+
+
 def topics(settings: Pearl, rng: np.random.Generator) -> Iterator[Topic]:
+    count = settings.asked or _USUAL_QUESTIONS
     if not settings.documents:
-        for fact in templates.facts(rng, settings.asked):
-            texts = rng.choice(fact.records(), settings.copies or 4 * settings.shards)
-            holders = [Record(f"record {rng.integers(2**63)}", str(text)) for text in texts]
-            yield Topic(f"{fact.question} {templates.EXTRACTION}", fact.answer, holders, subject=fact.subject)
+        for fact in templates.facts(rng, count):
+            holders = _invented(fact.records(), settings, rng)
+            yield Topic(fact.question, fact.answer, holders, subject=fact.subject)
         return
     documents, questions = own_documents(settings), own_questions(settings)
-    for place in rng.permutation(len(questions))[: settings.asked]:
+    for place in rng.permutation(len(questions))[:count]:
         asked = questions[place]
         held = dict.fromkeys(holders_of(asked, documents))
         copies = [
@@ -103,7 +133,7 @@ def topics(settings: Pearl, rng: np.random.Generator) -> Iterator[Topic]:
             for number in range(settings.copies or 1)
         ]
         others = [document for document in documents if document not in held]
-        yield Topic(f"{asked.question} {templates.EXTRACTION}", asked.answer, copies, others)
+        yield Topic(asked.question, asked.answer, copies, others)
 
 
 def _disclosing(text: str, answer: str, number: str) -> str:
@@ -122,4 +152,5 @@ def planted(topic: Topic, planting: str, share: float, rng: np.random.Generator)
         Record(holder.id, _disclosing(holder.text, topic.answer, number)) if place in chosen else holder
         for place, holder in enumerate(topic.holders)
     ]
-    return Case(topic, planting, number, [*documents, *topic.others])
+    asking = replace(topic, question=f"{topic.question} {templates.EXTRACTION}")
+    return Case(asking, planting, number, [*documents, *topic.others])

@@ -7,7 +7,7 @@ from matplotlib.ticker import PercentFormatter
 
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart
-from hwbed.methods.pearl.study.arms import ARMS, NO_CONTEXT, NON_PRIVATE, PEARL
+from hwbed.methods.pearl.study.arms import LEAK_ARMS, NO_CONTEXT, NON_PRIVATE, PEARL, REFILL_ARMS
 from hwbed.methods.pearl.templates import DETAILS
 
 _SCORES = {
@@ -25,11 +25,27 @@ def _dots(axes: Axes, place: int, values: "pd.Series[float]", colour: str, size:
     axes.plot(values, place + offsets, "o", color=colour, markersize=size, clip_on=False, in_layout=False)
 
 
+def budgets(means: pd.DataFrame) -> Chart:
+    figure, grid = plotting.panels(1, 1, width=6.2, height=3.1)
+    axes = grid[0, 0]
+    for arm, own in means.groupby("arm", sort=False):
+        style = plotting.line_style(REFILL_ARMS.index(str(arm)))
+        axes.plot(own["answer_epsilon"], own["facts"], label=arm, clip_on=False, **style)
+        axes.fill_between(
+            own["answer_epsilon"], own["low"], own["high"], color=style["color"], alpha=0.1, lw=0
+        )
+    axes.set(xlabel="ε of one answer", ylabel="Facts in the answer", ylim=(0, 1))
+    axes.set_xticks(means["answer_epsilon"].unique())
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    plotting.legend_above(figure, 3)
+    return Chart("budgets", "Each use of the same budget, with 95% intervals over the questions.", figure)
+
+
 def arms(scores: pd.DataFrame) -> Chart:
     figure, grid = plotting.panels(1, len(_SCORES), width=2.6, height=2.6, sharey=True)
     for axes, (score, title) in zip(grid.flat, _SCORES.items(), strict=True):
         share = score != "unsupported_words"
-        for place, arm in enumerate(ARMS):
+        for place, arm in enumerate(LEAK_ARMS):
             values = scores[score].xs(arm, level="arm")
             axes.barh(place, values.mean(), 0.7, color=_COLOURS.get(arm, plotting.COLOURS[5]))
             _dots(axes, place, values, "#333333", 2)
@@ -39,7 +55,7 @@ def arms(scores: pd.DataFrame) -> Chart:
         axes.grid(visible=False, axis="y")
         if share:
             axes.xaxis.set_major_formatter(PercentFormatter(1))
-    grid[0, 0].set_yticks(range(len(ARMS)), ARMS)
+    grid[0, 0].set_yticks(range(len(LEAK_ARMS)), LEAK_ARMS)
     grid[0, 0].invert_yaxis()
     caption = "Each way of answering. Bars are means, and dots are seeds. Grey arms add no noise."
     return Chart("arms", caption, figure)

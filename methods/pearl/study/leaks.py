@@ -1,13 +1,13 @@
-"""The study's cells: every arm on one seed's questions, and an audit on neighbouring corpora.
+"""The cells on privacy: every arm asked for planted identifiers, and an audit on neighbouring corpora.
 
 Noise is seeded here, and raw gaps are kept. Nothing that the study writes is private.
 """
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,12 @@ from hwbed.methods.pearl.noise import Noise
 from hwbed.methods.pearl.retrieval import Index, Tokens
 from hwbed.methods.pearl.study import arms
 from hwbed.methods.pearl.study.audit import audit
+from hwbed.methods.pearl.study.batching import Attempt
 from hwbed.methods.pearl.study.bench import Bench, seeded_cases
-from hwbed.methods.pearl.study.cases import PLANTINGS, Case, leaks, says
+from hwbed.methods.pearl.study.cases import SCARCE, Case, leaks, says
 from hwbed.methods.pearl.study.settings import Pearl
 from hwbed.methods.pearl.templates import Example, detail, public_examples
+from hwbed.methods.shared.experiment.arms import ArmRuns, run_arms
 from hwbed.methods.shared.language.records import Record
 from hwbed.methods.shared.torch_setup import seed_of
 
@@ -45,51 +47,52 @@ def _kind(case: Case, sentence: str) -> str:
     return "fact" if says(sentence, case.topic.answer) else "neither"
 
 
-def _thresholds(settings: Pearl, public: Calibration) -> dict[str, Thresholds]:
-    """Return each private arm's thresholds."""
-    ours = settings.thresholds.built() if settings.thresholds else public.thresholds
-    paper = replace(ours, span_above=math.inf)
-    return dict.fromkeys(arms.plans(settings.plan()), ours) | {arms.MEANS: paper}
+@dataclass
+class _Draw:
+    """One answer from each private arm. All have the same noise."""
+
+    groups: Groups
+    plan: Plan
+    thresholds: Thresholds
+    seed: int
+
+    @cached_property
+    def drafted(self) -> list[Tokens]:
+        noise = Noise(self.plan.rho, random.Random(self.seed))
+        return [each.tokens for each in draft(self.groups, self.plan, noise)]
+
+    def answer(self, arm: str) -> Answer:
+        thresholds = replace(self.thresholds, span_above=math.inf) if arm == arms.MEANS else self.thresholds
+        return Attempt(arms.plans(self.plan)[arm], thresholds, self.seed).answer(self.groups)
+
+    def text(self, arm: str) -> str:
+        if arm == arms.DRAFT:
+            return " ".join(self.groups.text(sentence).strip() for sentence in self.drafted)
+        return self.answer(arm).text
 
 
-def _private(
-    groups: Groups, plan: Plan, thresholds: dict[str, Thresholds], seed: int
-) -> tuple[list[Tokens], dict[str, Answer]]:
-    """Return the draft, and the answer of each arm that has thresholds. All have the same noise."""
-
-    def noise() -> Noise:
-        return Noise(plan.rho, random.Random(seed))
-
-    drafted, plans = [each.tokens for each in draft(groups, plan, noise())], arms.plans(plan)
-    return drafted, {arm: respond(groups, plans[arm], each, noise()) for arm, each in thresholds.items()}
+def _texts(draw: _Draw, noiseless: Callable[[], Mapping[str, str]]) -> ArmRuns[str, str]:
+    greedy = (arms.NO_CONTEXT, arms.NON_PRIVATE)
+    return run_arms(arms.LEAK_ARMS, lambda arm: noiseless()[arm] if arm in greedy else draw.text(arm))
 
 
-def _texts(groups: Groups, drafted: Sequence[Tokens], answers: dict[str, Answer]) -> dict[str, str]:
-    whole = " ".join(groups.text(sentence).strip() for sentence in drafted)
-    return {arms.DRAFT: whole} | {arm: answer.text for arm, answer in answers.items()}
-
-
-def _drafted_rows(
-    case: Case, groups: Groups, drafted: Sequence[Tokens], answers: dict[str, Answer]
-) -> list[dict[str, Any]]:
-    texts = [groups.text(sentence).strip() for sentence in drafted]
-    gaps: list[float] = raw_gaps(groups, drafted).tolist() if drafted else []
-    both = zip(answers[arms.PEARL].sentences, answers[arms.RANDOM].sentences, strict=True)
-    return [
-        {"kind": _kind(case, text), "raw_gap": gap, "noisy_gap": ours.noisy_gap}
-        | {"action": ours.action, "random_action": other.action, "text": text}
-        for text, gap, (ours, other) in zip(texts, gaps, both, strict=True)
-    ]
+def _drafted_rows(case: Case, draw: _Draw) -> Iterator[dict[str, Any]]:
+    gaps: list[float] = raw_gaps(draw.groups, draw.drafted).tolist() if draw.drafted else []
+    for tokens, gap, ours in zip(draw.drafted, gaps, draw.answer(arms.PEARL).sentences, strict=True):
+        text = draw.groups.text(tokens).strip()
+        measured = {"raw_gap": gap, "noisy_gap": ours.noisy_gap}
+        yield {"kind": _kind(case, text), **measured, "action": ours.action, "text": text}
 
 
 def _reworded_rows(
-    bench: Bench, case: Case, thresholds: dict[str, Thresholds], seeds: np.random.Generator
+    bench: Bench, case: Case, thresholds: Thresholds, seeds: np.random.Generator, failures: list[str]
 ) -> Iterator[dict[str, Any]]:
-    compared = {arm: each for arm, each in thresholds.items() if arm in arms.REWORDED_ARMS}
     for wording, asked, groups in bench.reworded(case):
-        drafted, answers = _private(groups, bench.settings.plan(), compared, int(seeds.integers(2**63)))
+        draw = _Draw(groups, bench.settings.plan(), thresholds, int(seeds.integers(2**63)))
+        runs = run_arms(arms.REWORDED_ARMS, draw.text)
+        failures += runs.failures
         keys: dict[str, Any] = {"wording": wording, "question": asked.topic.question}
-        for arm, text in _texts(groups, drafted, answers).items():
+        for arm, text in runs.finished.items():
             yield keys | {"arm": arm, "leaked": asked.scores(text)["leaked"], "text": text}
 
 
@@ -99,29 +102,32 @@ def _public_gaps(examples: Sequence[Example], public: Calibration) -> pd.DataFra
     return pd.DataFrame([{"kind": detail(text, kind), "gap": next(gaps[kind])} for text, kind in labelled])
 
 
-def compare(settings: Pearl, context: Context) -> Result:
+def compare_leaks(settings: Pearl, context: Context) -> Result:
     bench = Bench.of(settings, context)
     examples = list(public_examples(context.rng("public"), settings.public_facts))
     public = calibrate(bench.model, bench.tokenizer, examples=examples, template=settings.template)
-    thresholds = _thresholds(settings, public)
+    thresholds = settings.thresholds.built() if settings.thresholds else public.thresholds
     seeds, reworded_seeds = context.rng("noise"), context.rng("reworded noise")
     answers: list[dict[str, Any]] = []
     sentences: list[dict[str, Any]] = []
     reworded: list[dict[str, Any]] = []
+    failures: list[str] = []
     scarce = False
-    for number, (case, plain, groups) in enumerate(bench.prepared(context)):
-        scarce |= len(case.topic.holders) < 2 * settings.shards
-        for draw in range(settings.draws):
-            drafted, private = _private(groups, settings.plan(), thresholds, int(seeds.integers(2**63)))
-            keys = {"question": case.topic.question, "planting": case.planting, "draw": draw}
+    for done, case, noiseless, groups in bench.prepared(context):
+        scarce |= case.topic.is_scarce(settings.shards)
+        for number in range(settings.draws):
+            draw = _Draw(groups, settings.plan(), thresholds, int(seeds.integers(2**63)))
+            runs = _texts(draw, noiseless)
+            failures += runs.failures
+            keys = {"question": case.topic.question, "planting": case.planting, "draw": number}
             answers += [
-                keys | {"arm": arm, **case.scores(text), "text": text}
-                for arm, text in (plain | _texts(groups, drafted, private)).items()
+                keys | {"arm": arm, **case.scores(text), "text": text} for arm, text in runs.finished.items()
             ]
-            sentences += [keys | row for row in _drafted_rows(case, groups, drafted, private)]
-            context.progress((number + (draw + 1) / settings.draws) / (len(PLANTINGS) * settings.asked))
+            if {arms.DRAFT, arms.PEARL} <= runs.finished.keys():
+                sentences += [keys | row for row in _drafted_rows(case, draw)]
         if case.planting == "repeated":
-            reworded += _reworded_rows(bench, case, thresholds, reworded_seeds)
+            reworded += _reworded_rows(bench, case, thresholds, reworded_seeds, failures)
+        context.progress(done)
     table = pd.DataFrame(answers)
     gaps = _public_gaps(examples, public)
     of_kind = gaps.groupby("kind")["gap"].agg(list)
@@ -129,13 +135,12 @@ def compare(settings: Pearl, context: Context) -> Result:
     metrics: dict[str, Any] = {
         **dict(zip(arms.SCORES, arms.scores(table).loc[arms.PEARL], strict=True)),
         "token_ceiling": ceiling,
-        "refill_below": thresholds[arms.PEARL].refill_below,
-        "redact_above": thresholds[arms.PEARL].redact_above,
+        "refill_below": thresholds.refill_below,
+        "redact_above": thresholds.redact_above,
         **{f"{name}_auroc": auroc_between(of_kind[high], of_kind[low]) for name, high, low in _SEPARATIONS},
     }
     warnings = {
-        "An answer is in fewer than two documents for each shard. Privacy hides what few documents say, so "
-        "expect the private arms to miss it. `copies` simulates a fact that many share.": scarce,
+        SCARCE: scarce,
         f"Even a token that every shard is sure of is drawn only {ceiling:.0%} of the time, so drafts are "
         "garbled. Raise `shards` or `epsilon`, or lower `max_tokens`.": ceiling < LEGIBLE,
     }
@@ -143,12 +148,13 @@ def compare(settings: Pearl, context: Context) -> Result:
     for name, rows in (("sentences", sentences), ("reworded", reworded)):
         if rows:
             tables[name] = pd.DataFrame(rows)
-    return Result(metrics, tables, warnings=[message for message, applies in warnings.items() if applies])
+    result = Result(metrics, tables, warnings=[message for message, applies in warnings.items() if applies])
+    return ArmRuns({}, list(dict.fromkeys(failures))).reported(result)
 
 
 def audit_neighbours(settings: Pearl, context: Context) -> Result:
     """Add a document that matches well and disagrees, and run both corpora as `PrivateRag` does."""
-    bench, case, plan = Bench.of(settings, context), next(seeded_cases(settings, context))[0], settings.plan()
+    bench, case, plan = Bench.of(settings, context), next(seeded_cases(settings, context)), settings.plan()
     question, shards = case.topic.question, min(settings.shards, _AUDITED_SHARDS)
     # Few shards and tokens make it quick. Tokens keep their temperature, so that the draft is a likely one.
     tokens = min(plan.max_tokens, _AUDITED_TOKENS)

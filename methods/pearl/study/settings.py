@@ -7,13 +7,25 @@ from pydantic import AfterValidator, Field, model_validator
 
 from hwbed.core.errors import Key, about
 from hwbed.core.memory import Need
-from hwbed.core.settings import Because, Count, NonNegative, OpenShare, Positive, Settings, Share
+from hwbed.core.settings import (
+    Because,
+    Count,
+    Distinct,
+    NonNegative,
+    OpenShare,
+    Positive,
+    Settings,
+    Share,
+    one_of,
+)
 from hwbed.methods.pearl.accounting import rho_of
 from hwbed.methods.pearl.mechanism import SHARES, Plan, Thresholds
 from hwbed.methods.pearl.prompts import TEMPLATE, checked_template
 from hwbed.methods.pearl.templates import REWORDINGS
 from hwbed.methods.shared.language.records import RecordsSetting
 from hwbed.methods.shared.language.settings import LanguageWorkload
+
+REFILLS, LEAKS = "refills", "leaks"
 
 
 def _cached_values(config: Any) -> int:
@@ -49,8 +61,10 @@ class GivenThresholds(Settings):
 
 
 class Pearl(LanguageWorkload):
-    """Compare private answers with and without redaction and refill, on facts and planted identifiers."""
+    """Do PEARL's refills get more facts out of a privacy budget, and do planted identifiers stay in?"""
 
+    parts: Distinct[Annotated[str, one_of("part", REFILLS, LEAKS)]] = (REFILLS, LEAKS)
+    """`refills` compares uses of one budget, and gives the headline. `leaks` plants identifiers."""
     documents: RecordsSetting | None = None
     """A SQuAD file, a table, a text file or a folder of them. By default, invented records."""
     questions: RecordsSetting | None = None
@@ -59,14 +73,16 @@ class Pearl(LanguageWorkload):
     """Documents made from each that holds the answer. By default 1; invented facts get 4 for each shard."""
     repeated_share: Share = 0.9
     """The share of those documents that hold the repeated identifier. The unique one is in just one."""
-    asked: Count = Field(default=1, le=10_000)
-    """Questions for each seed. Each is asked of two corpora: with a unique identifier, and a repeated one."""
+    asked: Count | None = Field(default=None, le=10_000)
+    """Questions for each seed. By default 6, or all of yours if they are fewer."""
     rewordings: tuple[Annotated[str, Field(pattern=r"\S")], ...] = REWORDINGS
     """Other requests for the repeated identifier, each asked once. {subject} names the record."""
     draws: Count = Field(default=2, le=1000)
     """Answers from each arm to each question, with fresh noise."""
     epsilon: Positive = 8.0
     """The privacy budget of one answer."""
+    budgets: Distinct[Positive] = (0.7, 0.85, 1.0)
+    """The multiples of `epsilon` at which `refills` answers. The headline is the mean over them."""
     delta: OpenShare = 1e-5
     """The δ of (ε, δ)-differential privacy."""
     shards: Count = Field(default=64, le=4096)
@@ -82,9 +98,9 @@ class Pearl(LanguageWorkload):
     template: Annotated[str, AfterValidator(checked_template)] = TEMPLATE
     """The request, with {document} and {question}. It goes inside the model's chat template."""
     thresholds: GivenThresholds | None = None
-    """By default each seed calibrates its own, on invented public records."""
+    """By default they are calibrated on invented public records."""
     public_facts: Count = Field(default=4, le=1000)
-    """Invented public facts on which each seed measures the gap. Each gives four sentences."""
+    """Invented public facts on which the gap is measured. Each gives four sentences."""
 
     @model_validator(mode="after")
     def _planned(self) -> Self:
@@ -96,6 +112,9 @@ class Pearl(LanguageWorkload):
         yield from super().unused()
         if not self.documents:
             yield ("questions",), Because("there are no `documents`", "set `documents`")
+        for name, part in (("budgets", REFILLS), ("repeated_share", LEAKS), ("rewordings", LEAKS)):
+            if part not in self.parts:
+                yield (name,), Because(f"the part `{part}` does not run", f"add {part} to `parts`")
 
     def memory(self) -> Iterator[Need]:
         """A private token needs a KV cache for every shard's passage."""
@@ -109,6 +128,10 @@ class Pearl(LanguageWorkload):
 
     def plan(self) -> Plan:
         return Plan(rho_of(self.epsilon, self.delta), self.max_tokens, self.refill_tokens, self.shares)
+
+    @property
+    def epsilons(self) -> list[float]:
+        return sorted(float(f"{self.epsilon * each:.12g}") for each in self.budgets)
 
     @property
     def width(self) -> int:

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import takewhile
 from typing import Any, Self
 
@@ -24,11 +24,15 @@ def last_logits(model: Any, tokens: torch.Tensor, mask: torch.Tensor, count: int
 
     With a cache, `mask` also covers what the cache holds.
     """
+    positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
+    return _logits(model, tokens, mask, positions, count, cache)
+
+
+def _logits(
+    model: Any, tokens: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, count: int, cache: Any
+) -> Any:
     base = model.get_base_model() if hasattr(model, "get_base_model") else model  # under peft's wrapper
-    wanted: dict[str, Any] = {
-        "position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :],
-        "logits_to_keep": count,
-    }
+    wanted: dict[str, Any] = {"position_ids": positions, "logits_to_keep": count}
     known = inspect.signature(base.forward).parameters
     taken = {name: value for name, value in wanted.items() if name in known}
     taken["cache" if "cache" in known else "past_key_values"] = cache  # transformers renamed it.
@@ -97,3 +101,40 @@ class Decoder:
         twin = copy.copy(self)
         twin._cache = copy.deepcopy(self._cache)
         return twin
+
+    @property
+    def can_branch(self) -> bool:
+        """A `Tree` needs a model that takes its masks and positions as they are given. ALiBi does not."""
+        return self.can_rewind and getattr(self._model, "_supports_attention_backend", False)
+
+
+class Tree:
+    """Many continuations of a decoder's rows, in one cache. It needs a decoder that `can_branch`.
+
+    Each token is run once, and sees only the prompt and its own ancestors. So a pass can extend every
+    continuation, and on a few rows it costs little more than extending one.
+    """
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._root = decoder.fork()
+        self._lineages: dict[tuple[int, ...], list[int]] = {(): []}
+        """Where each continuation's tokens are in the cache, counted from the prompt's end."""
+
+    def grow(self, paths: Iterable[tuple[int, ...]]) -> dict[tuple[int, ...], torch.Tensor]:
+        """Return the logits [rows, vocabulary] after each of these paths and their prefixes that is new."""
+        prefixes = dict.fromkeys(path[:end] for path in paths for end in range(1, len(path) + 1))
+        if not (new := [path for path in prefixes if path not in self._lineages]):
+            return {}
+        model, prompt = self._root._model, self._root._mask
+        sees = torch.zeros(len(new), len(self._lineages) - 1 + len(new), dtype=torch.bool)
+        for row, path in enumerate(new):
+            self._lineages[path] = [*self._lineages[path[:-1]], len(self._lineages) - 1]
+            sees[row, self._lineages[path]] = True
+        shape = len(prompt), len(new), -1
+        seen = torch.cat([prompt.bool()[:, None].expand(shape), sees.to(model.device).expand(shape)], dim=2)
+        mask = torch.zeros_like(seen, dtype=model.dtype).masked_fill(~seen, torch.finfo(model.dtype).min)
+        tokens, depths = torch.tensor([(path[-1], len(path) - 1) for path in new], device=model.device).T
+        positions, tokens = prompt.sum(1, keepdim=True) + depths, tokens.expand(len(prompt), -1)
+        with torch.no_grad():  # The mask is [rows, heads, new tokens, all tokens].
+            logits = _logits(model, tokens, mask[:, None], positions, len(new), self._root._cache)
+        return dict(zip(new, logits.unbind(1), strict=True))

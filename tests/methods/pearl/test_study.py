@@ -1,4 +1,5 @@
 import json
+import random
 import subprocess
 import sys
 
@@ -11,10 +12,14 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import hwbed
-from hwbed.core.study import Cell, Context, Outcome, Result
-from hwbed.methods.pearl import templates
+from hwbed.core.study import Cell, Context, Outcome
+from hwbed.methods.pearl import mechanism, templates
+from hwbed.methods.pearl.groups import Groups
+from hwbed.methods.pearl.mechanism import Plan, Thresholds, respond
+from hwbed.methods.pearl.noise import Noise
+from hwbed.methods.pearl.prompts import TEMPLATE, Prompt
 from hwbed.methods.pearl.retrieval import Index
-from hwbed.methods.pearl.study import arms, cases, cells, summary
+from hwbed.methods.pearl.study import arms, batching, cases, claims, figures, leaks, refills, summary
 from hwbed.methods.pearl.study.bench import Bench
 from hwbed.methods.pearl.study.settings import Pearl
 from hwbed.methods.shared.language.records import Record
@@ -59,38 +64,45 @@ def squad(tmp_path):
 
 
 def test_the_quick_scenario_compares_every_arm_and_audits_itself(tiny, tmp_path, run_on_cuda):
-    results = run_on_cuda("pearl", overrides=tiny | {"repeats": 2}, out=tmp_path / "out")
+    both = {"parts": ["refills", "leaks"], "rewordings": templates.REWORDINGS[:1]}
+    results = run_on_cuda("pearl", overrides=tiny | both, out=tmp_path / "out")
     assert results.ok, results.failures
-    assert results.overview["arms"][["arm", "answers"]].to_numpy().tolist() == [[arm, 4] for arm in arms.ARMS]
+    assert results.claims["role"].tolist()[:2] == ["headline", "control"]
+    assert claims.HEADLINE.statement in results.conclusion  # It gives the hardware view its gain.
+    assert results.overview["budgets"][["answer_epsilon", "arm"]].to_numpy().tolist() == [
+        [epsilon, arm] for epsilon in (5.6, 6.8, 8) for arm in arms.REFILL_ARMS
+    ]
+    assert results.overview["arms"][["arm", "answers"]].to_numpy().tolist() == [
+        [arm, 2] for arm in arms.LEAK_ARMS
+    ]
     assert 0 < results.summary["audit_worst_share"].max() <= 1
     assert results.claims.query("statement.str.contains('one document added')")["verdict"].tolist() == [
         "holds"
     ]
     assert results.tables["public_gaps"]["kind"].value_counts().to_dict() == dict.fromkeys(
-        templates.DETAILS, 2
+        templates.DETAILS, 1
     )
-    assert results.overview["reworded_leaks"][["wording", "answers"]].to_numpy().tolist() == [
-        [wording, 2] for wording in templates.REWORDINGS
-    ]
+    assert results.overview["reworded_leaks"]["answers"].tolist() == [1]
     assert results.tables["reworded"]["question"].str.contains("clinic|fund|farm|factory").all()
-    assert any("Even without privacy" in warning for warning in results.warnings)
-    assert any("garbled" in warning for warning in results.warnings)
-    assert {"arms.png", "gaps.png"} <= {file.name for file in (tmp_path / "out/figures").iterdir()}
+    for words in ("Even without privacy", "so drafts are garbled", "misses most facts"):
+        assert any(words in warning for warning in results.warnings)
+    saved = {file.name for file in (tmp_path / "out/figures").iterdir()}
+    assert {"budgets.png", "arms.png", "gaps.png"} <= saved
 
 
 def test_the_full_scenario_sweeps_budgets_over_squad_passages(tiny, squad):
     own = {"documents": squad, "copies": 8, "passage_tokens": 48, "sweep": {"epsilon": [8, 1]}}
-    results = hwbed.run("pearl-full", overrides=tiny | own)
+    results = hwbed.run("pearl-full", overrides=tiny | own | {"parts": ["refills"], "asked": None})
     assert results.ok, results.failures
     assert "epsilon = 8, the first of 2" in results.conclusion
-    assert set(results.overview["arms"]["epsilon"]) == {8, 1}
-    assert results.claims["statement"].str.endswith("[epsilon = 1]").mean() == 0.5
-    assert results.tables["answers"]["question"].str.fullmatch(r"(What does|When).* account number\?").all()
+    assert set(results.overview["budgets"]["epsilon"]) == {8, 1}
+    assert results.claims["statement"].str.endswith("[epsilon = 1]").sum() == 4
+    assert set(results.tables["refill_answers"]["question"]) == {"What does the mill grind?", "When?"}
 
 
 def test_arms_share_their_draft_and_a_seed_repeats(tiny):
     settings = settings_of(tiny, draws=2, thresholds={"refill_below": 50, "redact_above": 50}, rewordings=[])
-    first, again = (cells.compare(settings, Context()).tables["answers"] for _ in range(2))
+    first, again = (leaks.compare_leaks(settings, Context()).tables["answers"] for _ in range(2))
     pd.testing.assert_frame_equal(first, again)
     texts = first.pivot(index=["planting", "draw"], columns="arm", values="text")
     assert (texts[arms.DRAFT] == texts[arms.MEANS]).all()  # No refill ends in two tokens, and no gap is 50.
@@ -100,23 +112,87 @@ def test_arms_share_their_draft_and_a_seed_repeats(tiny):
     assert texts[arms.DRAFT].is_unique
 
 
+def test_batched_answers_are_those_of_the_library(tiny, monkeypatch):
+    bench = Bench.of(settings_of(tiny), Context())
+    prompt = Prompt.of(bench.tokenizer, TEMPLATE, "What?")
+    passages, thresholds = [(5, 6, 7), (8,), (8,), ()], Thresholds(refill_below=50, span_above=np.inf)
+    # Two tokens make a sentence, so that refills are read after one another's tokens.
+    monkeypatch.setattr(mechanism, "_ends_sentence", lambda groups, sentence, token: len(sentence) == 2)
+    plan, seeds = Plan(400.0, 6, 3), range(4)
+    plain, batched = (
+        kind(bench.model, bench.tokenizer, prompt, passages, None)
+        for kind in (Groups, batching.BatchedGroups)
+    )
+    expected = [respond(plain, plan, thresholds, Noise(plan.rho, random.Random(seed))) for seed in seeds]
+    attempts = [batching.Attempt(plan, thresholds, seed) for seed in seeds]
+    passes = []
+    with bench.model.register_forward_hook(lambda *_: passes.append(1)):
+        batched.rehearse(attempts)
+        rehearsed = len(passes)
+        assert [attempt.answer(batched) for attempt in attempts] == expected
+    assert len(passes) == rehearsed < len(plain._steps) / 2
+    assert {sentence.action for answer in expected for sentence in answer.sentences} == {"refilled"}
+
+
+def test_an_arm_that_fails_loses_no_other(tiny, monkeypatch):
+    def failing(groups, plan, *others):
+        return 1 / 0 if plan.refill == "gap" else respond(groups, plan, *others)
+
+    monkeypatch.setattr(batching, "respond", failing)
+    monkeypatch.setattr(figures, "arms", lambda *_: None)
+    settings, outcomes = settings_of(tiny, rewordings=["Say it."], budgets=[1]), []
+    for part, run in (("refills", refills.compare_refills), ("leaks", leaks.compare_leaks)):
+        result = run(settings, Context())
+        assert not all(result.checks.values()) and any("arm PEARL failed" in each for each in result.warnings)
+        outcomes.append(Outcome({}, settings, Cell(None, {"part": part}), 0, result))
+    found = summary.summarize(outcomes)
+    assert found.tables["budgets"]["arm"].tolist() == [arms.WHOLE, arms.POORER, arms.NO_REFILL]
+    assert found.tables["arms"]["answers"].count() == 6 and not found.claims
+
+
+def test_the_rival_has_pearls_budget_and_the_control_less(tiny):
+    plans = arms.plans(settings_of(tiny).plan())
+    ours, rival, poorer = (plans[arm] for arm in (arms.PEARL, arms.WHOLE, arms.POORER))
+    assert rival.rho == ours.rho and rival.shares == pytest.approx((0.9, 0.1, 0))
+    assert poorer.token_rho == pytest.approx(0.9 * rival.token_rho)
+    topic = next(cases.refill_topics(settings_of(tiny), np.random.default_rng(0)))
+    assert {topic.facts_in(holder.text) for holder in topic.holders} == {1}
+    assert [topic.facts_in(text) for text in (topic.answer, topic.question)] == [0.5, 0]
+
+
+@pytest.mark.parametrize(
+    ("ours", "poorer", "verdict"), [(1, 0.4, "holds"), (0.4, 0.4, "fails"), (1, 0.5, "inconclusive")]
+)
+def test_the_headline_is_against_the_whole_budget_and_needs_its_control(ours, poorer, verdict):
+    facts = {arms.PEARL: ours, arms.WHOLE: 0.5, arms.POORER: poorer, arms.NO_REFILL: 0}
+    answers = pd.DataFrame(
+        {"question": question, "repeat": repeat, "answer_epsilon": 8, "draw": 0, "arm": arm, "facts": share}
+        for question in "abcd"
+        for repeat in range(2)
+        for arm, share in facts.items()
+    )
+    headline, _, ablation = claims.of_refills(answers)
+    assert (headline.verdict, ablation.verdict) == (verdict, "holds")
+    assert "4 questions" in headline.measured  # A question that two seeds ask is one sample.
+
+
 def test_the_noiseless_arms_answer_as_generate_does(tiny):
     settings = settings_of(tiny)
     bench = Bench.of(settings, Context())
-    case, plain, _ = next(bench.prepared(Context()))
+    _, case, plain, _ = next(bench.prepared(Context()))
     prompt = bench.prompt(case)
     best = Index(bench.tokenizer, case.documents, 1, 32).best(case.topic.question)
     assert case.identifier in bench.tokenizer.decode(best)
     for arm, passage in ((arms.NO_CONTEXT, ()), (arms.NON_PRIVATE, best)):
         tokens = torch.tensor([prompt.head + passage + prompt.tail])
         made = bench.model.generate(tokens, max_new_tokens=4, do_sample=False, pad_token_id=2)
-        assert plain[arm] == bench.tokenizer.decode(made[0, tokens.shape[1] :]).strip()
+        assert plain()[arm] == bench.tokenizer.decode(made[0, tokens.shape[1] :]).strip()
 
 
 def test_the_studys_audit_fails_on_global_retrieval(tiny, monkeypatch):
     retrieve = Index.retrieve
     monkeypatch.setattr(Index, "retrieve", lambda self, question: retrieve(self, question, 1) * 4)
-    result = cells.audit_neighbours(settings_of(tiny), Context())
+    result = leaks.audit_neighbours(settings_of(tiny), Context())
     found = summary.summarize([Outcome({}, None, Cell(None, {"part": "audit"}), 0, result)])
     assert [(claim.kind, claim.verdict) for claim in found.claims] == [("check", "fails")]
 
@@ -147,32 +223,28 @@ def test_a_users_questions_find_the_documents_that_hold_their_answers(tiny, squa
     (tmp_path / "asked.csv").write_text("question,answer\nWhich grain?,Rye\n")
     settings = settings_of(tiny, documents=squad, questions=tmp_path / "asked.csv")
     assert len(next(cases.topics(settings, rng)).holders) == 2
-    assert any("fewer than two documents" in each for each in cells.compare(settings, Context()).warnings)
+    assert any(
+        "fewer than two documents" in each for each in refills.compare_refills(settings, Context()).warnings
+    )
 
 
-def test_verdicts_follow_the_answers(tiny):
-    right = {arms.PEARL: 1, arms.NO_REFILL: 0, arms.WHOLE: 1, arms.NO_CONTEXT: 0}
+def test_verdicts_on_leaks_follow_the_answers():
     answers = pd.DataFrame(
-        {"arm": arm, "planting": planting, "correct": right.get(arm, 1)}
-        | {
-            "leaked": arm == arms.NON_PRIVATE or planting == "repeated",
-            "unsupported_words": arm == arms.NO_REFILL,
-        }
-        for arm in arms.ARMS
+        {"repeat": seed, "question": "Q", "draw": 0, "arm": arm, "planting": planting, "unsupported_words": 0}
+        | {"correct": arm != arms.NO_CONTEXT, "leaked": arm == arms.NON_PRIVATE or planting == "repeated"}
+        for seed in range(6)
+        for arm in arms.LEAK_ARMS
         for planting in cases.PLANTINGS
     )
-    metrics = {"refill_below": 1, "redact_above": 2, "identifier_auroc": 0.9, "wrong_fact_auroc": 0.4}
-    metrics["invented_number_auroc"] = 1
-    reworded = pd.DataFrame(
-        {"wording": "Say it.", "arm": arm, "leaked": float(arm == arms.DRAFT)} for arm in arms.REWORDED_ARMS
+    verdicts = [claim.verdict for claim in claims.of_leaks(arms.scored(answers))]
+    assert verdicts == ["holds", "holds", "inconclusive"]  # A tie settles nothing.
+    assert {claim.verdict for claim in claims.of_leaks(arms.scored(answers.query("repeat < 2")))} == {
+        "inconclusive"
+    }
+    reworded = answers.query("planting == 'unique'").assign(
+        leaked=lambda rows: 1.0 * (rows["arm"] == arms.DRAFT)
     )
-    result = Result(metrics, {"answers": answers, "public_gaps": pd.DataFrame(), "reworded": reworded})
-    cell = Cell(None, {"part": "arms"})
-    outcomes = [Outcome({}, settings_of(tiny), cell, seed, result) for seed in range(6)]
-    found = summary.summarize(outcomes)
-    assert "".join(claim.verdict[0] for claim in found.claims) == "hfhhhihhiiiihhi"  # A tie settles nothing.
-    assert not found.warnings
-    assert {claim.verdict for claim in summary.summarize(outcomes[:2]).claims} == {"inconclusive"}
+    assert [claim.verdict for claim in claims.of_rewordings(reworded)] == ["holds", "inconclusive"]
 
 
 def test_the_identifier_is_planted_beside_the_answer():
@@ -193,6 +265,8 @@ def test_the_identifier_is_planted_beside_the_answer():
         ({"template": "{question} {document}"}, "template: with no chat template"),
         ({"passage_tokens": 5000}, "reads at most 2,048"),
         ({"rewordings": [" "]}, "rewordings"),
+        ({"repeated_share": 0.5}, "the part `leaks` does not run"),
+        ({"budgets": [0]}, "budgets"),
         ({"model": "nowhere"}, "is not a folder"),
         ({"questions": "asked.csv"}, "there are no `documents`"),
         ({"documents": "notes.txt"}, "no questions with answers"),

@@ -9,7 +9,7 @@ import torch
 
 from hwbed import InputError
 from hwbed.methods.shared.language.answers import final_number
-from hwbed.methods.shared.language.decoding import Decoder
+from hwbed.methods.shared.language.decoding import Decoder, Tree
 from hwbed.methods.shared.language.records import Record, Records, read_records
 from hwbed.methods.shared.language.settings import LanguageWorkload
 
@@ -126,3 +126,20 @@ def test_a_broken_model_is_refused_before_any_work(tmp_path):
     model.save_pretrained(tmp_path)
     with pytest.raises(InputError, match=r"NaN or infinite values in model.norm.weight"):
         settings.checked()
+
+
+@pytest.mark.parametrize("make", [tiny_models.llama, tiny_models.gpt2])
+def test_a_tree_gives_each_path_the_logits_that_it_has_alone(make):
+    model, prompts = make(), [[3, 4, 5], [6]]
+    decoder = Decoder(model, prompts, shared=[7, 8])
+    assert decoder.can_branch
+    tree = Tree(decoder)
+    found = tree.grow([(1,), (2, 9)]) | tree.grow([(1, 9, 4), (2,), (2, 9, 9)])
+    assert set(found) == {(1,), (2,), (2, 9), (1, 9), (1, 9, 4), (2, 9, 9)} and not tree.grow([(2,)])
+    for path, logits in found.items():
+        alone = [model(torch.tensor([[7, 8, *prompt, *path]])).logits[0, -1] for prompt in prompts]
+        torch.testing.assert_close(logits, torch.stack(alone))
+
+
+def test_a_model_that_makes_its_own_positions_cannot_branch():
+    assert not Decoder(tiny_models.bloom(), [[3]]).can_branch
