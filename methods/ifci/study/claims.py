@@ -77,7 +77,8 @@ def _by_seed(scores: pd.DataFrame, *comparisons: Comparison) -> pd.DataFrame:
     table = scores.pivot_table("shd", ["repeat", "bidirected"], "arm")
     wanted = list({arm: None for each in comparisons for arm in (each.arm, each.rival)})
     table = table.reindex(columns=wanted).dropna(subset=[comparisons[0].arm, comparisons[0].rival])
-    means = table.groupby("repeat").agg("mean", skipna=False).rename_axis(columns="arm")
+    means = table.groupby("repeat").mean().mask(table.isna().groupby("repeat").any())
+    means = means.rename_axis(columns="arm")
     return means.melt(ignore_index=False, value_name="shd").reset_index()
 
 

@@ -52,7 +52,8 @@ def _by_question(answers: pd.DataFrame, *comparisons: Comparison) -> pd.DataFram
     keys = ["question", "repeat", "answer_epsilon", "draw"]
     facts = answers.pivot_table("facts", keys, "arm").reindex(columns=wanted)
     facts = facts.dropna(subset=[comparisons[0].arm, comparisons[0].rival])
-    means = facts.groupby("question").mean().rename_axis(index="repeat", columns="arm")
+    means = facts.groupby("question").mean().mask(facts.isna().groupby("question").any())
+    means = means.rename_axis(index="repeat", columns="arm")
     return means.melt(ignore_index=False, value_name="facts").reset_index()
 
 
