@@ -64,7 +64,7 @@ def _array(value: Any) -> NDArray[Any]:
 
 
 class Space:
-    """An environment whose every answer is checked for shape and type, and whose rewards are counted."""
+    """An environment whose every answer is checked for shape and type."""
 
     def __init__(self, environment: Environment) -> None:
         if isinstance(environment, type):
@@ -80,7 +80,6 @@ class Space:
             )
         self.max_steps: int = getattr(environment, "max_steps", _MAX_STEPS)
         require_count("the environment's `max_steps`", self.max_steps)
-        self.evaluations = 0
         self.stop = self._width("forward_mask", "actions + 1", least=2) - 1
         """The action that stops, which is also the number of the others."""
         self.inputs = self._width("features", "features", least=1)
@@ -163,8 +162,12 @@ class Space:
     def log_reward(self, states: States) -> Floats:
         values = self._ask("log_reward", (len(states),), states).astype(np.float64)
         self._finite("log_reward", states, values, " It must be finite: give a reward of 0 a small floor.")
-        self.evaluations += len(states)
         return values
+
+    @property
+    def shape(self) -> dict[str, object]:
+        """What a saved file notes of its environment, to refuse another."""
+        return {"actions": self.stop, "features": self.inputs, "start": tuple(map(int, self.start))}
 
     @property
     def has_modes(self) -> bool:

@@ -31,10 +31,6 @@ class _Description(Settings):
     start: tuple[int, ...]
 
 
-def _shape(space: Space) -> dict[str, object]:
-    return {"actions": space.stop, "features": space.inputs, "start": tuple(map(int, space.start))}
-
-
 class Sampler:
     """A trained GFlowNet, from `train` or `Sampler.load`."""
 
@@ -61,7 +57,7 @@ class Sampler:
         network = self._network
         described = {"format_version": 1, "hidden": network.hidden, "backward": network.backward}
         tensors = {name: value.cpu() for name, value in network.state_dict().items()}
-        return save(tensors, {_KEY: json.dumps(described | _shape(network.space))})
+        return save(tensors, {_KEY: json.dumps(described | network.space.shape)})
 
     def save(self, path: str | Path) -> None:
         """Write the weights, but not the environment. A failure leaves any earlier file as it was."""
@@ -74,7 +70,7 @@ class Sampler:
         """Give the environment that it was trained on. One with other sizes or another start is refused."""
         space, where, device = Space(environment), str(path), usable_device(device)
         described, tensors = read_tensors(Path(path), _KEY, _Description, "a saved ACE sampler")
-        for name, value in _shape(space).items():
+        for name, value in space.shape.items():
             if (saved := getattr(described, name)) != value:
                 message = f"it was trained on another environment: its {name} is {saved}, and not {value}."
                 raise InputError(message, where=where)

@@ -9,9 +9,9 @@ far behind a sharp reward: from then on log Z is lifted, and Huber's loss replac
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -63,6 +63,16 @@ class Recipe:
             raise InputError(f"epsilon is a probability, so at most 1; got {self.epsilon!r}.")
 
 
+class Snapshot(NamedTuple):
+    """Everything that an iteration changes in a trainer."""
+
+    tensors: dict[str, Tensor]
+    """`N.value` for each trained parameter, and Adam's `N.step`, `N.exp_avg` and `N.exp_avg_sq`."""
+    rng: Mapping[str, Any]
+    fell_behind: bool
+    best_log_reward: float
+
+
 class Trainer:
     def __init__(self, space: Space, recipe: Recipe, seed: int, device: torch.device) -> None:
         self.space, self.recipe, self.walker = space, recipe, walker_for(space)
@@ -83,6 +93,35 @@ class Trainer:
             {"params": [each.log_z for each in networks], "lr": recipe.log_z_learning_rate},
         ]
         self.optimizer = torch.optim.Adam(groups, fused=True)
+        self._trained: list[Tensor] = [weight for group in groups for weight in group["params"]]
+
+    def snapshot(self) -> Snapshot:
+        tensors = {
+            f"{index}.{name}": value.detach().clone()
+            for index, weight in enumerate(self._trained)
+            for name, value in {"value": weight, **self.optimizer.state.get(weight, {})}.items()
+        }
+        return Snapshot(tensors, self.rng.bit_generator.state, self.fell_behind, self.best_log_reward)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Raises KeyError or ValueError if the snapshot is not whole, or is of other networks."""
+
+        def stored(name: str, like: Tensor) -> Tensor:
+            value = snapshot.tensors[name]
+            if (value.shape, value.dtype) != (like.shape, like.dtype) or not value.isfinite().all():
+                raise ValueError(f"the tensor {name} has another shape or type, or is not finite")
+            return value.to(like.device, copy=True)
+
+        for index, weight in enumerate(self._trained):
+            weight.detach().copy_(stored(f"{index}.value", weight))
+            if f"{index}.step" in snapshot.tensors:  # The first lift of log Z clears some of Adam's state.
+                step = weight.new_zeros((), dtype=torch.float32)
+                likes = {"step": step, "exp_avg": weight, "exp_avg_sq": weight}
+                self.optimizer.state[weight] = {
+                    name: stored(f"{index}.{name}", likes[name]) for name in likes
+                }
+        self.rng.bit_generator.state = snapshot.rng
+        self.fell_behind, self.best_log_reward = snapshot.fell_behind, snapshot.best_log_reward
 
     def draw(self, count: int) -> tuple[list[Trajectories], States]:
         """Return each network's trajectories, and the `count` objects whose rewards `update` needs."""

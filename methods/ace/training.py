@@ -1,21 +1,22 @@
 """Trains a GFlowNet on a budget of reward evaluations, and records what it found."""
 
-import math
-import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 
-from hwbed.core.arguments import require_count
+from hwbed.core.arguments import require_count, require_number
 from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.core.study import unwatched
+from hwbed.methods.ace.checkpoint import Checkpoint
 from hwbed.methods.ace.checks import check_environment
 from hwbed.methods.ace.environment import Environment, Space, States
+from hwbed.methods.ace.record import Record
 from hwbed.methods.ace.sampler import Sampler
 from hwbed.methods.ace.trainer import Recipe, Trainer
 from hwbed.methods.shared.torch_setup import usable_device
@@ -42,41 +43,9 @@ class TrainingStopped(InputError):
     run: Run
 
 
-@dataclass
-class _Record:
-    space: Space
-    sampler: Sampler
-    seconds: float = 0
-    cpu_seconds: float = 0
-    objects: list[States] = field(default_factory=list)
-    log_rewards: list[Floats] = field(default_factory=list)
-    modes: set[Hashable] = field(default_factory=set)
-    rows: list[dict[str, float]] = field(default_factory=list)
-    traced: int = 0
-    """How many batches `modes` and `best` cover."""
-    best: float = -math.inf
-
-    @contextmanager
-    def timed(self) -> Iterator[None]:
-        wall, cpu = time.perf_counter(), time.process_time()
-        yield
-        self.seconds += time.perf_counter() - wall
-        self.cpu_seconds += time.process_time() - cpu
-
-    def trace(self, figures: Mapping[str, float]) -> None:
-        for batch in range(self.traced, len(self.objects)):
-            self.modes |= self.space.modes(self.objects[batch])
-            self.best = max(self.best, self.log_rewards[batch].max())
-        self.traced = len(self.objects)
-        row: dict[str, float] = {"evaluations": self.space.evaluations, "seconds": self.seconds}
-        row |= {"cpu_seconds": self.cpu_seconds, "log_z": self.sampler.log_z, "best_log_reward": self.best}
-        if self.space.has_modes:
-            row["modes"] = len(self.modes)
-        self.rows.append({**row, **figures})
-
-    def run(self) -> Run:
-        objects = np.concatenate([self.space.start[None][:0], *self.objects])
-        return Run(self.sampler, pd.DataFrame(self.rows), objects, np.concatenate([[], *self.log_rewards]))
+def _run_of(record: Record) -> Run:
+    objects = np.concatenate([record.space.start[None][:0], *record.objects])
+    return Run(record.sampler, pd.DataFrame(record.rows), objects, np.concatenate([[], *record.log_rewards]))
 
 
 def train(
@@ -96,6 +65,8 @@ def train(
     novelty_weight: float = 0.01,
     device: torch.device | str | None = None,
     check: bool = True,
+    checkpoint: str | Path | None = None,
+    checkpoint_every_s: float = 60,
     trace_every: int = 25,
     observe: Callable[[Sampler], Mapping[str, float]] | None = None,
     progress: Callable[[float], None] = unwatched,
@@ -123,6 +94,11 @@ def train(
     `backward` is "uniform" or "learned". The networks are on `device`, by default CUDA if there is one.
     Every `trace_every` iterations, and at the end, `observe` may add columns to the trace. Its time and that
     of counting modes are left out. `progress` takes the share done.
+
+    `checkpoint` is a file for the run's whole state. It is written every `checkpoint_every_s`, at the end,
+    and on an error or Ctrl-C. If it exists, training goes on from it, up to `evaluations` in all. On the same
+    machine and device, the result equals that of a run that never stopped, to the bit. A file with other
+    options is refused, and left as it is. So is one with another reward, which `check` tries on 8 objects.
     """
     recipe = Recipe(
         method, backward, hidden, learning_rate, log_z_learning_rate, alpha, beta, epsilon, novelty_weight
@@ -131,29 +107,42 @@ def train(
     require_count("evaluations", evaluations, least=batch)
     require_count("seed", seed, least=0)
     require_count("trace_every", trace_every)
+    require_number("checkpoint_every_s", checkpoint_every_s, zero=True)
+    if not isinstance(checkpoint, str | Path | None):
+        raise InputError(f"checkpoint must be a file's path; got {checkpoint!r}.")
     device = usable_device(device)
     if check:
         check_environment(environment)
     space = Space(environment)
     trainer = Trainer(space, recipe, seed, device)
-    record, iterations = _Record(space, Sampler(trainer.canonical)), evaluations // batch
+    record, file = Record(space, Sampler(trainer.canonical), observe), None
+    if checkpoint is not None:
+        file = Checkpoint(
+            Path(checkpoint), trainer, record, seed=seed, batch=batch, every_s=checkpoint_every_s
+        )
+        file.resume(evaluations, check=check)
+    iterations = evaluations // batch
     try:
-        for iteration in range(1, iterations + 1):
+        for iteration in range(len(record.objects) + 1, iterations + 1):
+            count = evaluations - record.evaluations if iteration == iterations else batch
             with record.timed():
-                last = iteration == iterations
-                drawn, objects = trainer.draw(evaluations - space.evaluations if last else batch)
-                record.log_rewards.append(space.log_reward(objects))
-                record.objects.append(objects)
-                figures = trainer.update(drawn, record.log_rewards[-1])
-            if last or iteration % trace_every == 0:
-                observed = observe(record.sampler) if observe else {}
-                if not isinstance(observed, Mapping):
-                    raise InputError(f"`observe` must return a dict of columns; got {observed!r}.")
-                record.trace({**figures, **observed})
+                drawn, objects = trainer.draw(count)
+                record.figures = trainer.update(drawn, record.evaluate(objects))
+            if iteration % trace_every == 0:
+                record.trace()
+            if file and count == batch:  # A longer run would not have had the larger last batch.
+                file.keep()
             progress(iteration / iterations)
+        record.trace()
+        if file:
+            file.write()
     except InputError as error:
-        message = f"training stopped after {space.evaluations:,} evaluations: {error.message}"
+        message = f"training stopped after {record.evaluations:,} evaluations: {error.message}"
         stopped = TrainingStopped(message)
-        stopped.run = record.run()
+        stopped.run = _run_of(record)
         raise stopped from error
-    return record.run()
+    finally:
+        if file:
+            with suppress(InputError):  # The error that is on its way says more, and may carry the run.
+                file.write()
+    return _run_of(record)
