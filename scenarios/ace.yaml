@@ -1,6 +1,7 @@
-# GFlowNets trained by ACE and its baselines on equal reward evaluations: a 24×24 grid, bit sequences and a
-# knapsack. `hwbed show ace` lists the sizes. This runs your environment alone:
+# GFlowNets trained on equal reward evaluations: ACE against a tempered explorer on a knapsack, and against
+# training with no explorer as the reward gets sharper. `hwbed show ace` lists the sizes and the other tasks.
+# This runs your environment alone:
 #   --set own.environment=mine.py:name
 study: ace
 seed: 0
-repeats: 6
+repeats: 10

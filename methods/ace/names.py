@@ -15,6 +15,9 @@ LIFTED = ("ace", "tempered", "ace-even")
 """The default and its ablations. They alone lift log Z, because the lift can cost a baseline modes."""
 BACKWARD_POLICIES = ("uniform", "learned")
 BYTES = ("00000000", "11111111", "11110000", "00001111", "00111100")
-PLACES = {"own": "your environment", "grid": "the grid", "bits": "bit sequences", "knapsack": "the knapsack"}
+PLACES = {"own": "your environment", "knapsack": "the knapsack", "grid": "the grid", "bits": "bit sequences"}
+"""The first of these that runs has the headline."""
+CONTROL = "control"
+"""The tempered explorer, with more evaluations."""
 DRAWS = 2000
 BEST_OBJECTS = 100

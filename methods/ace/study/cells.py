@@ -1,11 +1,12 @@
 """The study's cell: one method's run on one environment."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from hwbed.core.errors import about
 from hwbed.core.study import Context, Result
@@ -18,11 +19,13 @@ from hwbed.methods.ace.sampler import Sampler
 from hwbed.methods.ace.study.instances import random_knapsack, random_targets
 from hwbed.methods.ace.study.settings import Bits, Grid, Own, Packing, Training
 from hwbed.methods.ace.training import Run, TrainingStopped, train
+from hwbed.methods.ace.walks import Walker
 from hwbed.methods.shared.torch_setup import seed_of
 
 _BUDGET = "Every run makes exactly its budget of reward evaluations, as counted outside the trainer"
 _NORMALISED = "Every sampler's exact probabilities sum to 1"
 _TRACED = 25
+_BOUND_DRAWS = 500
 _MOST_RANKED = 500
 
 
@@ -72,11 +75,24 @@ def _best_objects(run: Run) -> pd.DataFrame:
     return table.nlargest(BEST_OBJECTS, "log_reward").reset_index(drop=True)
 
 
+def log_z_bound(sampler: Sampler, rng: np.random.Generator) -> float:
+    """Estimate log ΣR less the KL divergence of the sampler's trajectories from their target.
+
+    It needs no list of states, so it compares samplers' fits on a large space. Higher is better.
+    """
+    network = sampler._network
+    walks = Walker(network.space).forward(network.forward_logits, _BOUND_DRAWS, rng)
+    with torch.no_grad():
+        log_ratio = float(network.log_flow(walks).mean()) - sampler.log_z
+    return float(network.space.log_reward(walks.objects).mean()) - log_ratio
+
+
 @dataclass(frozen=True)
 class Trained:
     plan: Training
     method: str
     exact: Exact | None
+    stream: str = "training"
 
     def _observe(self, sampler: Sampler) -> dict[str, float]:
         if self.exact is None:
@@ -101,7 +117,7 @@ class Trained:
                 method=self.method,
                 evaluations=plan.evaluations,
                 batch=plan.batch,
-                seed=seed_of(context, "training"),
+                seed=seed_of(context, self.stream),
                 device=context.device,
                 check=False,  # The study did, before any cell.
                 trace_every=math.ceil(plan.evaluations // plan.batch / _TRACED),
@@ -124,9 +140,23 @@ class Trained:
         if (space := Space(environment)).has_modes:
             drawn = run.sampler.sample(DRAWS, seed=seed_of(context, "draws"))
             metrics["sampled_modes"] = len(space.modes(drawn))
+        if isinstance(plan, Packing):
+            metrics["log_z_bound"] = log_z_bound(run.sampler, context.rng("bound"))
         if self.exact:
             learned = self.exact.probabilities(run.sampler)
             checks[_NORMALISED] = math.isclose(learned.sum(), 1, abs_tol=1e-9)
             if not context.repeat:
                 tables["distribution"] = self._distribution(self.exact, learned)
         return Result(metrics, tables, files, checks)
+
+
+@dataclass(frozen=True)
+class Swept:
+    """A run of the sweep, which has seeds of its own and keeps no trace."""
+
+    trained: Trained
+    seed: int
+
+    def run(self, context: Context) -> Result:
+        result = replace(self.trained, stream=f"sweep {self.seed}").run(context)
+        return replace(result, tables={})

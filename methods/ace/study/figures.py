@@ -31,7 +31,7 @@ def curves(part: str, trace: pd.DataFrame, place: str) -> Chart:
     views = [*((name, "evaluations") for name in names), (names[0], "cpu_seconds")]
     figure, panels = plotting.wrapped_panels(len(views), width=3.3, height=2.5)
     for method, rows in trace.groupby("method", sort=False):
-        points, style = rows.drop(columns=["part", "method"]).groupby("evaluations"), _style(method)
+        points, style = rows[["evaluations", "cpu_seconds", *names]].groupby("evaluations"), _style(method)
         middle = points.median().reset_index()
         for axes, (name, x) in zip(panels, views, strict=True):
             axes.plot(middle[x], middle[name], **style)
@@ -48,6 +48,29 @@ def curves(part: str, trace: pd.DataFrame, place: str) -> Chart:
     plotting.legend_above(figure, 4)
     caption = f"Training on {place}. Lines are medians over seeds, and bands their range."
     return Chart(f"{part}_training", caption, figure)
+
+
+def sharpness(runs: pd.DataFrame, table: pd.DataFrame) -> Chart:
+    figure, panels = plotting.panels(1, 2, width=4, height=3)
+    found, fit = panels[0]
+    best_fit = table.groupby("sharpness")["log_z_bound"].max()
+    for method, rows in table.groupby("method", sort=False):
+        style, means = _style(method) | {"marker": "o"}, rows.set_index("sharpness")
+        counts = runs[runs["method"] == method].groupby("sharpness")["modes"]
+        found.plot(means["modes"], **style)
+        found.fill_between(means.index, counts.min(), counts.max(), color=style["color"], alpha=0.12, lw=0)
+        fit.plot(best_fit - means["log_z_bound"], **style)
+    found.set(title="Modes found in training", ylim=(0, None))
+    fit.set(title="The sampler's KL divergence, above the best one's", ylabel="Nats (lower is better)")
+    for axes in (found, fit):
+        axes.set_xlabel("Sharpness of the reward")
+        plotting.log_scale(axes, "x", list(best_fit.index))
+    plotting.legend_above(figure, 4)
+    caption = (
+        "The knapsack at each sharpness: what the best packing adds to log R. Lines are means over seeds, "
+        "and bands their range."
+    )
+    return Chart("sharpness", caption, figure)
 
 
 def grid(part: str, cells: pd.DataFrame) -> Chart:

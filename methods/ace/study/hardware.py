@@ -15,9 +15,9 @@ from hwbed.methods.shared.torch_setup import seed_of
 
 
 def jobs(settings: Ace, context: Context) -> Jobs:
-    part = next(name for name in PLACES if name in settings.chosen)
+    part = next(iter(settings.places), "knapsack")
     plan, place = getattr(settings, part), PLACES[part]
-    space, rival = Space(environment_of(plan)), "tb" if "tb" in plan.baselines else "tempered"
+    space, rival = Space(environment_of(plan)), "tempered"
 
     def iteration(method: str, batch: int) -> Call:
         recipe = Recipe(method, **plan.recipe)

@@ -17,14 +17,17 @@ from hwbed.core.settings import (
     Positive,
     Settings,
     Share,
+    Sources,
     Whole,
     one_of,
     require_distinct,
 )
-from hwbed.methods.ace.names import BACKWARD_POLICIES, BYTES, METHODS, PLACES
+from hwbed.methods.ace.names import BACKWARD_POLICIES, BYTES, METHODS, ONE_NETWORK, PLACES
 from hwbed.methods.shared.experiment.settings import Workload
 
 _ALWAYS = ("ace", "tempered")
+_PARTS = (*PLACES, "sharpness")
+_USUAL_PARTS = ("knapsack", "sharpness")
 _EVALUATION_BYTES = 18
 """A run keeps each reward and object, and joins them into a copy."""
 _WEIGHT_BYTES = 32
@@ -37,7 +40,7 @@ Batch = Annotated[Count, Field(ge=2)]
 
 
 class Training(Settings):
-    baselines: Baselines = ("ace-paper", "teacher", "novelty", "epsilon", "tb")
+    baselines: Baselines = ONE_NETWORK
     """Of ace-paper, ace-even, teacher, novelty, epsilon and tb. ACE and its tempering ablation always run."""
     evaluations: Count = 32_000
     """Of the reward, in each method's run."""
@@ -58,9 +61,15 @@ class Training(Settings):
     epsilon: Annotated[NonNegative, Field(le=1)] = 0.05
     """The chance of a uniform action, for explorers and ε-greedy TB."""
     novelty_weight: Positive = 0.01
-    """Of a trajectory's novelty, in units of the batch's mean R^β."""
+    """Of a trajectory's novelty, in units of the batch's mean R^β. Setting it adds that baseline."""
     exact_states: Whole = 20_000
     """With at most this many states, every reward is evaluated once more, for the exact total variation."""
+
+    @classmethod
+    def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
+        if "novelty_weight" not in data:
+            return data
+        return {"baselines": ["novelty", *cls.model_fields["baselines"].default]} | data
 
     @property
     def methods(self) -> list[str]:
@@ -98,8 +107,6 @@ class Own(Training):
 class Grid(Training):
     """The hypergrid, with a mode in each corner and almost no reward between them."""
 
-    baselines: Baselines = ("teacher", "novelty", "epsilon", "tb")
-    """Of ace-paper, ace-even, teacher, novelty, epsilon and tb. ACE and its tempering ablation always run."""
     side: Annotated[Count, Field(ge=2, le=10_000)] = 24
     """Cells along each coordinate."""
     dimensions: Annotated[Count, Field(ge=2, le=100)] = 2
@@ -149,6 +156,10 @@ class Bits(_Large):
 class Packing(_Large):
     """A quadratic knapsack: items have profits alone and in pairs."""
 
+    baselines: Baselines = ()
+    """Of ace-paper, ace-even, teacher, novelty, epsilon and tb. ACE and its tempering ablation always run."""
+    beta: NonNegative = 0.5
+    """Every explorer's target is built on R^β."""
     items: Annotated[Count, Field(le=2000)] = 40
     """Each weighs 5 to 15."""
     capacity: Annotated[Count, Field(ge=15)] = 70
@@ -161,23 +172,49 @@ class Packing(_Large):
     """What that best packing adds to log R. Others add in proportion to their worth."""
 
 
+class Sharpness(Settings):
+    """Runs ACE, the tempered explorer, ε-greedy TB and TB on the knapsack, at each sharpness."""
+
+    values: Distinct[Positive] = (20.0, 40.0, 80.0, 160.0, 320.0)
+    """Each takes the place of knapsack.sharpness."""
+    seeds: Annotated[Count, Field(le=1000)] = 3
+    """Runs of each method at each value, whatever `repeats` is."""
+
+
 class Ace(Workload):
     """GFlowNets trained by ACE and by its baselines, on equally many reward evaluations."""
 
-    parts: Distinct[Annotated[str, one_of("part", *PLACES)]] | None = None
-    """What to run, of the sections below. By default, `own` if it is given, or else the rest."""
+    parts: Distinct[Annotated[str, one_of("part", *_PARTS)]] | None = None
+    """What to run, of the sections below. By default, `own` if it is given, or else knapsack, sharpness and
+    any other that you set."""
+    control: Annotated[NonNegative, Field(le=10)] = 0.2
+    """The control is the tempered explorer with this share more evaluations. 0 leaves it out, and the
+    headline then has no verdict."""
     own: Own | None = None
     """Your environment."""
+    knapsack: Packing = Packing()
+    """Judged by modes found."""
+    sharpness: Sharpness = Sharpness()
+    """Where ACE starts to pay."""
     grid: Grid = Grid()
     """Small enough for the exact total variation."""
     bits: Bits = Bits()
     """Judged by modes found."""
-    knapsack: Packing = Packing()
-    """Judged by modes found."""
+
+    @classmethod
+    def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
+        if data.get("parts") is not None or data.get("own") is not None:
+            return data
+        return data | {"parts": [name for name in _PARTS if name in _USUAL_PARTS or data.get(name)]}
 
     @property
     def chosen(self) -> tuple[str, ...]:
-        return self.parts or (("own",) if self.own else ("grid", "bits", "knapsack"))
+        return self.parts or ("own",)
+
+    @property
+    def places(self) -> list[str]:
+        """The environments whose methods are compared in every repeat. The first has the headline."""
+        return [name for name in PLACES if name in self.chosen]
 
     @model_validator(mode="after")
     def _has_its_environment(self) -> Self:
@@ -187,12 +224,10 @@ class Ace(Workload):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
-        for name in PLACES:
-            if name not in self.chosen:
-                yield (
-                    (name,),
-                    Because(
-                        f"the parts that run are {', '.join(self.chosen)} (see `parts`)",
-                        f"add {name} to `parts`",
-                    ),
-                )
+        used = (*self.chosen, "knapsack") if "sharpness" in self.chosen else self.chosen
+        running = f"the parts that run are {', '.join(self.chosen)} (see `parts`)"
+        for name in _PARTS:
+            if name not in used:
+                yield (name,), Because(running, f"add {name} to `parts`")
+        if not self.places:
+            yield ("control",), Because(running, "add knapsack to `parts`")

@@ -1,12 +1,13 @@
 """The `ace` study: both shipped scenarios at a tiny size, and a user's environment."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import hwbed
 from hwbed.methods import ace
-from hwbed.methods.ace.study import cells
-from hwbed.methods.ace.study.claims import of_comparison, of_target
+from hwbed.methods.ace.study import cells, sharpness
+from hwbed.methods.ace.study.claims import of_headline, of_rivals
 
 VIEW = {"hardware": {"check": False, "gpus": ["h200-sxm"]}, "repeats": 1}
 TINY = {"evaluations": 16, "batch": 8, "hidden": [8]}
@@ -32,6 +33,7 @@ late.log_reward = lambda rows: np.full(len(rows), np.nan if len(rows) > 1 and ne
 @pytest.fixture(autouse=True)
 def few_draws(monkeypatch):
     monkeypatch.setattr(cells, "DRAWS", 20)
+    monkeypatch.setattr("hwbed.methods.ace.study.instances._GREEDY_STARTS", 20)
 
 
 @pytest.fixture
@@ -43,46 +45,73 @@ def own(tmp_path):
     )
 
 
+SMALL = {"knapsack": TINY | {"items": 6, "capacity": 20, "exact_states": 0}}
+
+
 def test_the_quick_scenario(run_on_cuda):
-    sizes = {"grid": TINY, "bits": TINY | {"length": 16}, "knapsack": TINY | {"items": 9, "exact_states": 0}}
-    results = run_on_cuda("ace", overrides=VIEW | sizes | {"bits.exact_states": 99})
-    assert results.ok, results.failures
-    assert {"grid_distributions", "bits_training", "knapsack_training"} < {
-        each.name for each in results.charts
-    }
-    assert len(results.overview["bits"]) == 7 and set(results.overview["bits"]["evaluations"]) == {16}
-    verdicts = results.claims.set_index("statement")["verdict"]
-    statement = "On the 24×24 grid, ACE's exact total variation is low after 16 evaluations"
-    assert verdicts[statement] == "inconclusive"
+    results = run_on_cuda("ace", overrides=VIEW | SMALL | {"sharpness": {"values": [20, 80], "seeds": 1}})
+    assert results.ok and "sharpness" in {each.name for each in results.charts}
+    budgets = results.overview["knapsack"].set_index("method")["evaluations"]
+    assert budgets.to_dict() == {"ace": 16, "tempered": 16, "control": 19}
+    assert results.overview["sharpness"]["method"].tolist() == ["ace", "tempered", "epsilon", "tb"] * 2
+    assert results.claims.query("kind == 'claim'")["role"].tolist() == [
+        "headline",
+        "control",
+        "detail",
+        "detail",
+    ]
+    assert results.headline.startswith("This run cannot tell whether ACE explores better than a simple")
+    assert results.overview["payoff"]["measured_gain"][0] != "not measured"
 
 
-@pytest.mark.parametrize(
-    ("errors", "verdict"),
-    [
-        ([0.01] * 5, "inconclusive"),
-        ([0.9], "inconclusive"),
-        ([0.01] * 5 + [0.9], "inconclusive"),
-        ([0.01] * 5 + [0.14], "holds"),
-        ([0.16] * 5 + [0.9], "fails"),
-    ],
-)
-def test_the_target_is_judged_by_the_medians_interval(errors, verdict):
-    runs = pd.DataFrame({"method": "ace", "evaluations": 16, "total_variation": errors})
-    assert of_target(runs, "it").verdict == verdict
+def test_the_full_scenario_bears_a_failing_arm(monkeypatch):
+    def train(environment, method, **options):
+        return 1 / 0 if method == "teacher" else ace.train(environment, method=method, **options)
 
-
-def test_the_full_scenario():
+    monkeypatch.setattr(cells, "train", train)
     plan = TINY | {"baselines": [], "exact_states": 0}
     overrides = {f"{part}.{key}": plan[key] for part in ("grid", "bits", "knapsack") for key in plan}
     smaller = {"grid.side": 3, "grid.exact_states": 81, "bits.length": 24, "knapsack.items": 9}
+    smaller |= {"parts": ["grid", "bits", "knapsack"], "grid.baselines": ["teacher"]}
     results = hwbed.run("ace-full", overrides=VIEW | overrides | smaller, device="cpu")
-    assert results.ok, results.failures
-    assert "3×3×3×3 grid" in results.conclusion and results.conclusion.count("(the tempered explorer") == 3
+    assert len(results.failures) == 1 and results.overview["grid"]["method"].tolist() == ["ace", "tempered"]
+    assert "3×3×3×3 grid" in results.conclusion and results.conclusion.count("; the tempered explorer") == 3
+    assert results.claims.query("role == 'headline'")["statement"].item().startswith("On the knapsack")
+
+
+@pytest.mark.parametrize(
+    ("ours", "control", "verdict"),
+    [(1200, 1100, "holds"), (1020, 1100, "fails"), (1200, 980, "inconclusive")],
+)
+def test_the_headline_needs_its_control_and_a_gain_that_matters(ours, control, verdict):
+    rng, counts = np.random.default_rng(0), {"ace": ours, "tempered": 1000, "control": control}
+    rows = [(name, seed, count + rng.normal(0, 20)) for name, count in counts.items() for seed in range(8)]
+    headline, _ = of_headline(pd.DataFrame(rows, columns=["method", "repeat", "modes"]), "it", 0.25)
+    assert headline.verdict == verdict
+
+
+def test_the_sweep_names_where_ace_is_clearly_ahead_or_behind():
+    rivals = {10: [150, 151, 152], 20: [90, 100, 110], 40: [50, 51, 52]}
+    rows = [(value, "tb", seed, count) for value in rivals for seed, count in enumerate(rivals[value])]
+    rows += [(value, "ace", seed, 100) for value in rivals for seed in range(3)]
+    runs = pd.DataFrame(rows, columns=["sharpness", "method", "repeat", "modes"]).assign(log_z_bound=0.0)
+    assert "against TB, clearly more at 40, and fewer at 10;" in sharpness.summary(runs, 40).conclusion
+
+
+def test_the_bound_on_log_z_is_less_by_the_kl_divergence(monkeypatch):
+    monkeypatch.setattr(cells, "_BOUND_DRAWS", 5000)
+    line = ace.Hypergrid(4, 1, floor=0.1)  # Each object has one trajectory.
+    sampler, exact = ace.train(line, evaluations=32, seed=0, device="cpu").sampler, ace.Exact(line)
+    learned = exact.probabilities(sampler)
+    divergence = learned @ np.log(learned / exact.target)
+    found = cells.log_z_bound(sampler, np.random.default_rng(0))
+    assert divergence > 0.15 and found == pytest.approx(exact.log_z - divergence, abs=0.04)
 
 
 def test_your_environment_runs_alone_and_its_sampler_loads(own, tmp_path):
     results = hwbed.run("ace", overrides=own("plain"), device="cpu")
-    assert results.ok and results.overview["own"]["method"].tolist() == ["ace", "tempered"]
+    assert results.ok and results.overview["own"]["method"].tolist() == ["ace", "tempered", "control"]
+    assert results.claims.query("kind == 'claim'")["role"].tolist() == ["headline", "control"]
     (tmp_path / "saved").write_bytes(results.files["sampler.safetensors"])
     sampler = ace.Sampler.load(tmp_path / "saved", ace.Hypergrid(4))
     reported = results.overview["own"]["total_variation"][0]
@@ -120,7 +149,9 @@ def test_a_bad_environment_is_refused_before_any_work(name, changes, message, ow
 def test_a_lead_is_judged_in_the_measures_direction(measure, scale, verdicts):
     values = {"ace": 5, "tempered": 9, "teacher": 2}
     rows = [(name, repeat, scale * (value + repeat)) for name, value in values.items() for repeat in range(3)]
-    claims = of_comparison(pd.DataFrame(rows, columns=["method", "repeat", measure]), "it")
+    claims = of_rivals(
+        pd.DataFrame(rows, columns=["method", "repeat", measure]), "it", ["tempered", "teacher"]
+    )
     assert [each.verdict for each in claims] == verdicts
 
 
