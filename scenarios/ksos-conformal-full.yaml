@@ -6,6 +6,8 @@ repeats: 20
 alpha: 0.1
 length_scales: [0.125, 0.25, 0.5, 1, 2, 4, 8, 16]
 penalties: [0.001, 0.01, 0.1, 1, 10, 100, 1000]
+width_weights: [10, 100, 1000, 10000]
+rivals: [untuned, hsic, constant, asymmetric-constant, forest, gp, heteroscedastic-gp]
 rank: 50
 trees: 500
 benchmark:

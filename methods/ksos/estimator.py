@@ -20,8 +20,9 @@ from hwbed.core.arrays import Floats, Mask
 from hwbed.core.errors import InputError, require_choice
 from hwbed.methods.ksos import conformal
 from hwbed.methods.ksos.bands import Bands, checked_weights, fit_bands, require_device, require_penalty
+from hwbed.methods.ksos.dual import Weights
 from hwbed.methods.ksos.floor import Floor
-from hwbed.methods.ksos.grid import CRITERIA, LENGTH_SCALES, PENALTIES
+from hwbed.methods.ksos.grid import CRITERIA, LENGTH_SCALES, PENALTIES, WIDTH_WEIGHTS
 from hwbed.methods.ksos.inputs import BandInputs, require_regressor, vector
 from hwbed.methods.ksos.overlap import require_fresh, row_hashes
 from hwbed.methods.ksos.tuning import tune
@@ -40,17 +41,18 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     prefit: Use the regressor as it is. The rows given to `fit` must then be new to it.
     length_scale: The kernel's length scale, or several. Columns are standardised and divided by √columns.
     penalty: The symmetry penalty λ_p, or several. At 0 the bands are independent, and at inf they are equal.
+    width_weight: How much narrow bands count against smooth ones, b, or several.
     criterion: How to choose, out of fold: "interval_score" (ours) or "hsic" (the paper's, reconstructed).
     robust: Our addition. Intervals are built without wild (outlying) fitting rows, shrink in proportion, and
         do not thin far from the data. False is the paper's method, which encloses every residual.
     transformer: Makes the numbers that the bands depend on. By default X, with a DataFrame's text one-hot.
     folds: For the residuals, and for choosing.
-    rank, width_weight, trace_weight, frobenius_weight, tol, max_iter, device: As in `fit_bands`.
+    rank, trace_weight, frobenius_weight, tol, max_iter, device: As in `fit_bands`.
     random_state: Seeds the folds, the landmarks and the bootstrap.
 
     `fit` sets `regressor_` (fitted to every row), `wild_rows_` (their positions), `residuals_`, `scale_` (the
-    root mean square of those that are not wild), `bands_` (in units of it) and `tuning_` (a row for each
-    candidate, or None if there is one). `calibrate` sets `scores_`.
+    root mean square of those that are not wild), `bands_` (in units of it), `width_weight_` and `tuning_` (a
+    row for each candidate, or None if there is one). `calibrate` sets `scores_`.
     """
 
     def __init__(
@@ -66,7 +68,7 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         transformer: Any = None,
         folds: int = 5,
         rank: int = 20,
-        width_weight: float = 10.0,
+        width_weight: float | Sequence[float] = WIDTH_WEIGHTS,
         trace_weight: float = 1.0,
         frobenius_weight: float = 1.0,
         tol: float = 1e-6,
@@ -100,8 +102,8 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 state |= {"wild_rows_": np.zeros(0, int), "_centring": state["regressor_"], "_floor": None}
         super().__setstate__(state)
 
-    def _checked_grid(self) -> tuple[list[float], list[float]]:
-        """Refuse bad parameters before the long work. Return the length scales and the penalties."""
+    def _checked_grid(self) -> tuple[list[float], list[float], list[Weights]]:
+        """Refuse bad parameters before the long work. Return what to choose from, in rising order."""
         require_regressor(self.regressor, prefit=self.prefit)
         _require_alpha(self.alpha)
         require_choice("criterion", self.criterion, CRITERIA)
@@ -111,19 +113,21 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"robust must be True or False; got {self.robust!r}.")
         require_number("tol", self.tol)
         require_device(self.device)
-        scales, penalties = (np.array(each, object).ravel() for each in (self.length_scale, self.penalty))
-        if not (scales.size and penalties.size):
-            raise InputError("length_scale and penalty each need at least one value.")
+        given = self.length_scale, self.penalty, self.width_weight
+        scales, penalties, widths = (np.array(each, object).ravel() for each in given)
+        if not (scales.size and penalties.size and widths.size):
+            raise InputError("length_scale, penalty and width_weight each need at least one value.")
         for scale in scales:
             require_number("length_scale", scale)
         for penalty in penalties:
             require_penalty(penalty)
-        return sorted(set(map(float, scales))), sorted(set(map(float, penalties)))
+        weights = {checked_weights(width, self.trace_weight, self.frobenius_weight) for width in widths}
+        rising = sorted(weights, key=lambda each: each.width)
+        return sorted(set(map(float, scales))), sorted(set(map(float, penalties))), rising
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the regressor, choose and fit the bands, and forget any calibration."""
-        scales, penalties = self._checked_grid()
-        weights = checked_weights(self.width_weight, self.trace_weight, self.frobenius_weight)
+        scales, penalties, weights = self._checked_grid()
         inputs, seed = BandInputs(self.transformer, X, y, robust=self.robust), _seed(self.random_state)
         x = inputs(X)
         y = vector("y", y, len(x))
@@ -139,8 +143,8 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 "or has a prefit regressor seen these rows?"
             )
         scaled = kept / scale
-        tuning, length_scale, penalty = None, scales[0], penalties[0]
-        if len(scales) * len(penalties) > 1:
+        tuning, chosen = None, (scales[0], penalties[0], weights[0].width)
+        if len(scales) * len(penalties) * len(weights) > 1:
             tuning = tune(
                 torch.as_tensor(kept_x, device=self.device),
                 torch.as_tensor(scaled, device=self.device),
@@ -153,11 +157,12 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 seed=seed,
                 shrink=self.robust,
             )
-            length_scale, penalty = tuning[tuning[f"chosen_by_{self.criterion}"]].iloc[0, :2]
-        bands = fit_bands(kept_x, scaled, length_scale=length_scale, penalty=penalty, **self._solver(seed))
+            chosen = tuple(tuning[tuning[f"chosen_by_{self.criterion}"]].iloc[0, :3])
+        bands = self._bands(kept_x, scaled, chosen, seed)
         validate_data(self, X, skip_check_array=True)
         self.regressor_, self.residuals_, self.scale_ = regressor, residuals, scale
         self.bands_, self.tuning_, self.n_iter_ = bands, tuning, bands.iterations
+        self.width_weight_ = float(chosen[2])
         self._inputs, self._fitted_on = inputs, row_hashes(x, y)
         self.wild_rows_, self._centring = np.flatnonzero(wild), centring
         self._floor = Floor.under(bands, kept_x) if self.robust else None
@@ -167,9 +172,11 @@ class KsosRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             self._warn_if_moved(X, wild)
         return self
 
-    def _solver(self, seed: int) -> dict[str, Any]:
-        names = "rank", "width_weight", "trace_weight", "frobenius_weight", "tol", "max_iter", "device"
-        return {name: getattr(self, name) for name in names} | {"random_state": seed}
+    def _bands(self, x: Floats, residuals: Floats, chosen: Sequence[float], seed: int) -> Bands:
+        options: dict[str, Any] = dict(zip(("length_scale", "penalty", "width_weight"), chosen, strict=True))
+        fixed = "rank", "trace_weight", "frobenius_weight", "tol", "max_iter", "device"
+        options |= {name: getattr(self, name) for name in fixed}
+        return fit_bands(x, residuals, random_state=seed, **options)
 
     def _regressors(self, X: Any, x: Floats, y: Floats, seed: int) -> tuple[Any, Any, Mask, Floats]:
         """Return the regressor of all rows, that of the sound ones, the wild rows, and out-of-fold errors."""

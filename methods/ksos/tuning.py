@@ -1,8 +1,10 @@
-"""Chooses the length scale and the symmetry penalty from bands fitted without each fold."""
+"""Chooses the length scale, the symmetry penalty and the width weight from bands fitted without each fold."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -72,14 +74,6 @@ def kruskal_wallis_p(groups: Floats, rng: np.random.Generator) -> float:
     return float((spread >= spread[0]).mean())
 
 
-def _by_interval_score(table: pd.DataFrame, losses: Floats) -> int:
-    """Ours: the best candidate, unless the best of the most symmetric is within a standard error of it."""
-    best = int(table["interval_score"].argmin())
-    symmetric = int(table["interval_score"].where(table["penalty"] == table["penalty"].max()).argmin())
-    excess = losses[symmetric] - losses[best]
-    return best if excess.mean() > excess.std(ddof=1) / math.sqrt(len(excess)) else symmetric
-
-
 def _by_hsic(table: pd.DataFrame, pairs: Sequence[tuple[Floats, Floats]], rng: np.random.Generator) -> int:
     """The paper's, reconstructed: the highest HSIC if the bootstraps differ, else the most symmetric."""
     leaders = table.groupby("penalty")["hsic"].idxmax().tolist()
@@ -89,6 +83,35 @@ def _by_hsic(table: pd.DataFrame, pairs: Sequence[tuple[Floats, Floats]], rng: n
     return int(table["hsic"].argmax() if kruskal_wallis_p(replicates, rng) < _LEVEL else leaders[-1])
 
 
+class _Candidate(NamedTuple):
+    length_scale: float
+    penalty: float
+    width_weight: float
+    width: float
+    interval_score: float
+    intervals: Floats
+
+
+def _search(
+    tried: Callable[[float, Sequence[float], Weights], list[_Candidate]],
+    length_scales: Sequence[float],
+    penalties: Sequence[float],
+    weights: Sequence[Weights],
+) -> list[_Candidate]:
+    """Try each length scale at the least width weight. Each larger one gets the best so far, and the next.
+
+    A larger weight makes the bands rougher, as a shorter scale does, so it seldom suits a shorter one.
+    """
+    found: list[_Candidate] = []
+    scales = length_scales
+    for weight in weights:
+        for scale in scales:
+            found += tried(scale, penalties, weight)
+        best = length_scales.index(min(found, key=lambda each: each.interval_score).length_scale)
+        scales = length_scales[best : best + 2]
+    return found
+
+
 def tune(
     x: Tensor,
     residuals: Tensor,
@@ -96,29 +119,46 @@ def tune(
     length_scales: Sequence[float],
     penalties: Sequence[float],
     rank: int,
-    weights: Weights,
+    weights: Sequence[Weights],
     folds: int,
     alpha: float,
     seed: int,
     shrink: bool,
 ) -> pd.DataFrame:
-    """Return a row for each candidate: its out-of-fold figures, and whether each criterion chooses it."""
+    """Return a row for each candidate: its out-of-fold figures, and whether each criterion chooses it.
+
+    The length scales and the width weights must rise. Symmetric bands get a search of their own.
+    """
     rng, errors = np.random.default_rng(seed), residuals.cpu().numpy()
     order = rng.permutation(len(errors))
     parts, sample = torch.as_tensor(order, device=x.device).tensor_split(folds), order[:_HSIC_ROWS]
-    evenly = np.full((1, len(sample)), 1 / len(sample))
-    rows, losses, pairs = [], [], []
-    for length_scale in length_scales:
-        features = FeatureMap.of(x, length_scale, rank, np.random.default_rng(seed))(x)
-        found = out_of_fold(features, residuals, penalties, parts, weights).cpu().numpy()
-        for penalty, raw in zip(penalties, conformal.around_zero(found), strict=True):
+
+    @cache
+    def features(scale: float) -> Tensor:
+        return FeatureMap.of(x, scale, rank, np.random.default_rng(seed))(x)
+
+    def tried(scale: float, alike: Sequence[float], weight: Weights) -> list[_Candidate]:
+        found, made = out_of_fold(features(scale), residuals, alike, parts, weight).cpu().numpy(), []
+        for penalty, raw in zip(alike, conformal.around_zero(found), strict=True):
             intervals = conformal.fitted_to(raw, errors, alpha, np.zeros(len(errors)) if shrink else None)
-            widths = intervals[:, 1] - intervals[:, 0]
-            losses.append(conformal.interval_scores(intervals, errors, alpha))
-            pairs.append((widths[sample], np.abs(errors - intervals.mean(1))[sample]))
-            dependence = hsic(*pairs[-1], evenly)[0]
-            rows.append((length_scale, penalty, widths.mean(), losses[-1].mean(), dependence))
-    table = pd.DataFrame(rows, columns=["length_scale", "penalty", "width", "interval_score", "hsic"])
-    table["chosen_by_interval_score"] = table.index == _by_interval_score(table, np.array(losses))
+            width, score = (
+                np.diff(intervals).mean(),
+                conformal.interval_scores(intervals, errors, alpha).mean(),
+            )
+            made.append(_Candidate(scale, penalty, weight.width, width, score, intervals[sample]))
+        return made
+
+    candidates = []
+    for symmetric in (False, True):
+        if alike := [penalty for penalty in penalties if (penalty == math.inf) == symmetric]:
+            candidates += _search(tried, length_scales, alike, weights)
+    pairs = [
+        (np.diff(each.intervals)[:, 0], np.abs(errors[sample] - each.intervals.mean(1)))
+        for each in candidates
+    ]
+    evenly = np.full((1, len(sample)), 1 / len(sample))
+    table = pd.DataFrame(candidates).drop(columns="intervals")
+    table["hsic"] = [hsic(*pair, evenly)[0] for pair in pairs]
+    table["chosen_by_interval_score"] = table.index == table["interval_score"].argmin()
     table["chosen_by_hsic"] = table.index == _by_hsic(table, pairs, rng)
     return table

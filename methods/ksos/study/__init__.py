@@ -19,7 +19,10 @@ def cells_of(settings: KsosConformal) -> list[Cell]:
         with about("regressor"):
             require_regressor(regressor := settings.regressor.load(), prefit=False)
             cells.require_fits(regressor, found[0])
-    made = [Cell(cells.Compared(settings, p), {"part": "comparison", "problem": p.name}) for p in found]
+    made = [
+        Cell(cells.Compared(settings, each, each is found[0]), {"part": "comparison", "problem": each.name})
+        for each in found
+    ]
     if settings.data is None:
         made.append(Cell(cells.Optima(), {"part": "optima", "problem": None}, once=True))
         if settings.benchmark.large_rows:

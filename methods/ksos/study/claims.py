@@ -1,24 +1,19 @@
 """The `ksos-conformal` study's checks and claims. `runs` has a row for each repeat and arm of one problem."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim_above, claim_between, judge, share_of
+from hwbed.core.claims import Claim, check, claim_above, claim_between, control_claim, headline_claim, mean_of
 from hwbed.methods.ksos.study import arms
 from hwbed.methods.shared.experiment.comparison import paired
 
 _GAP = 1e-5
 _SMALL_GAP = f"a relative duality gap under {_GAP:g}"
 _COVERAGE_BAND = 0.01
-_STATEMENTS = {
-    "width": "is narrower than",
-    "worst_group_coverage": "covers its worst group better than",
-    "interval_score": "has a better interval score than",
-}
-CRITERIA = {arms.KSOS: "The interval score (ours)", arms.HSIC: "HSIC"}
+MATTERS = 0.05
+"""The smallest gain that matters, as a share of the rival's interval score."""
 
 
 def of_optima(optima: pd.DataFrame) -> Claim:
@@ -49,24 +44,24 @@ def of_coverage(problem: str, runs: pd.DataFrame, alpha: float) -> Claim:
     return claim_between(statement, f"{least:.3f} to {most:.3f}", coverage, least, most, ".4f")
 
 
-def against(problem: str, runs: pd.DataFrame, measure: str, rival: str) -> Claim:
-    """Judge kSoS's lead in each repeat: in coverage, or else as a share of the rival's mean."""
-    own, other = paired(runs, measure, arms.KSOS, rival).to_numpy().T
-    gains = own - other if measure == "worst_group_coverage" else (other - own) / other.mean()
-    return claim_above(f"{problem}: kSoS {_STATEMENTS[measure]} {rival}", gains, 0)
+def gains(runs: pd.DataFrame, rival: str, arm: str = arms.KSOS) -> "pd.Series[float]":
+    """Return the arm's lead in interval score in each repeat with both, as a share of the rival's mean."""
+    scores = paired(runs, "interval_score", arm, rival).dropna()
+    return (scores[rival] - scores[arm]) / scores[rival].mean()
 
 
-def of_rivals(problem: str, runs: pd.DataFrame) -> Iterator[Claim]:
-    for rival in (arms.CONSTANT, arms.SHIFTED, arms.FOREST):
-        for measure in _STATEMENTS:
-            yield against(problem, runs, measure, rival)
-    for rival in (arms.VARYING_GP, arms.SYMMETRIC, arms.HSIC):
-        yield against(problem, runs, "interval_score", rival)
+def statement(problem: str, rival: str) -> str:
+    return f"{problem}: kSoS has a better interval score than {rival}"
 
 
-def of_choices(noise: str, fits: pd.DataFrame) -> Iterator[Claim]:
-    shape = "symmetric" if noise == "symmetric" else "asymmetric"
-    for arm, criterion in CRITERIA.items():
-        right = (fits.loc[fits["arm"] == arm, "penalty"] == math.inf) == (noise == "symmetric")
-        statement = f"{criterion} chooses {shape} bands on {noise} noise"
-        yield judge(statement, share_of(right), ".0%", above=0.5)
+def against(problem: str, runs: pd.DataFrame, rival: str) -> Claim:
+    return claim_above(statement(problem, rival), gains(runs, rival), 0)
+
+
+def of_headline(problem: str, runs: pd.DataFrame, control_rows: float) -> list[Claim]:
+    known = (
+        f"{problem}: symmetric kSoS scores better with all training rows than with {control_rows:.0%} of them"
+    )
+    control = control_claim(known, mean_of(gains(runs, arms.CONTROL, arms.SYMMETRIC)), "+.1%")
+    gain, main = mean_of(gains(runs, arms.SYMMETRIC)), statement(problem, arms.SYMMETRIC)
+    return [headline_claim(main, gain, "+.1%", matters=MATTERS, control=control), control]

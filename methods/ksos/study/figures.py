@@ -3,37 +3,31 @@
 import pandas as pd
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from hwbed.core.claims import t_interval
 from hwbed.core.display import plotting
 from hwbed.core.study import Chart
 from hwbed.methods.ksos.study import arms
-
-_MEASURES = {
-    "width": "Width",
-    "worst_group_coverage": "Worst group's coverage",
-    "interval_score": "Interval score",
-}
+from hwbed.methods.ksos.study.claims import MATTERS
 
 
-def comparison(runs: pd.DataFrame, alpha: float) -> Chart:
-    problems = runs.groupby("problem", sort=False)
-    figure, grid = plotting.panels(problems.ngroups, len(_MEASURES), width=3, height=1.85, sharey=True)
-    for row, (problem, own) in zip(grid, problems, strict=True):
-        for axes, (measure, label) in zip(row, _MEASURES.items(), strict=True):
-            for arm, values in own.groupby("arm", sort=False)[measure]:
-                colour = plotting.COLOURS[0] if arms.KSOS in str(arm) else "#666666"
-                axes.plot(values.mean(), arm, "o", color=colour)
-                if len(values) > 1:
-                    axes.plot(t_interval(values)[1:], [arm, arm], color=colour)
-            axes.set_title(f"{problem}: {label.lower()}", loc="left")
-            axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        row[1].axvline(1 - alpha, color="#555555", linewidth=0.8, linestyle=":")
-        row[1].xaxis.set_major_formatter(PercentFormatter(1))
-    grid[0, 0].yaxis.set_inverted(True)
+def comparison(table: pd.DataFrame) -> Chart:
+    problems = table.groupby("problem", sort=False)
+    figure, panels = plotting.wrapped_panels(
+        problems.ngroups, width=3.2, height=2.2, sharey=True, sharex=True
+    )
+    for axes, (problem, own) in zip(panels, problems, strict=True):
+        for row in own[~own["arm"].isin([arms.KSOS, arms.CONTROL])].to_dict("records"):
+            colour = plotting.COLOURS[0] if row["arm"] == arms.SYMMETRIC else "#666666"
+            axes.plot(row["ksos_gain"], row["arm"], "o", color=colour)
+            axes.plot([row["gain_low"], row["gain_high"]], [row["arm"]] * 2, color=colour)
+        axes.axvline(0, color="#555555", linewidth=0.8)
+        axes.axvline(MATTERS, color="#555555", linewidth=0.8, linestyle=":")
+        axes.set(title=str(problem), xlabel="kSoS's gain in interval score")
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    panels[0].yaxis.set_inverted(True)
     caption = (
-        "Means over seeds, with 95% intervals. Widths and scores are in y's units, and lower is better. "
-        "The dotted line is the nominal coverage. The claims pair arms within each seed, so they can tell "
-        "closer ones apart."
+        "kSoS's lead over each rival, paired by seed, with 95% intervals. The dotted line is the smallest "
+        "gain that matters."
     )
     return Chart("comparison", caption, figure)
 

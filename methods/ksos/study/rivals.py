@@ -75,7 +75,7 @@ def shortest_window(residuals: Floats, alpha: float) -> Floats:
     return ordered[[start, start + held - 1]]
 
 
-def quantile_forest(train: Rows, held_out: Rows, alpha: float, trees: int, seed: int) -> tuple[Floats, int]:
+def quantile_forest(train: Rows, held_out: Rows, alpha: float, trees: int, seed: int) -> Floats:
     """Return its α/2 and 1 − α/2 quantiles, at the leaf size with the best out-of-bag interval score."""
     scaler, spread = StandardScaler().fit(train.x), train.y.std()  # Trees split in float32.
     x, y = scaler.transform(train.x), (train.y - train.y.mean()) / spread
@@ -95,4 +95,4 @@ def quantile_forest(train: Rows, held_out: Rows, alpha: float, trees: int, seed:
 
     leaf = min(_LEAF_SIZES, key=loss)
     quantiles = grown(trees, leaf).predict(scaler.transform(held_out.x), quantiles=levels)
-    return train.y.mean() + spread * quantiles, leaf
+    return np.asarray(train.y.mean() + spread * quantiles)

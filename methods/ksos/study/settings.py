@@ -20,11 +20,13 @@ from hwbed.core.settings import (
     one_of,
     require_distinct,
 )
-from hwbed.methods.ksos.grid import LENGTH_SCALES, PENALTIES
+from hwbed.methods.ksos.grid import LENGTH_SCALES, PENALTIES, WIDTH_WEIGHTS
+from hwbed.methods.ksos.study.arms import RIVALS
 from hwbed.methods.shared.datasets import Column, DataSetting
 from hwbed.methods.shared.experiment.settings import Workload
 
 Noise = Annotated[str, one_of("noise", "skewed", "symmetric")]
+Rivals = Annotated[tuple[Annotated[str, one_of("rival", *RIVALS)], ...], AfterValidator(require_distinct)]
 _USUAL_MOST_RANK = 100
 
 
@@ -43,14 +45,15 @@ class Benchmark(Settings):
     """What runs without `data`. Generated problems have y = sin 3x + (0.2 + |x|)ε, with x in [−1, 1]."""
 
     noises: Annotated[tuple[Noise, ...], AfterValidator(require_distinct)] = ("skewed", "symmetric")
-    """A generated problem for each. A skewed ε is Exp(1) − 1, and a symmetric one is Gaussian."""
+    """A generated problem for each. A skewed ε is Exp(1) − 1, and a symmetric one is Gaussian. The first
+    problem has the headline."""
     train_rows: Count = 200
     """A generated problem's rows for fitting and tuning."""
     held_out_rows: Count = 2000
     """A generated problem's rows for calibrating and testing."""
     tables: tuple[RealData, ...] | None = None
     """Real data. By default, sklearn:diabetes."""
-    large_rows: Whole = 2000
+    large_rows: Whole = 0
     """kSoS alone is tuned and fitted once on this many skewed rows, and timed. 0 leaves it out."""
 
 
@@ -76,6 +79,13 @@ class KsosConformal(Workload):
     """Kernel length scales to choose from. Columns are standardised, and divided by √columns."""
     penalties: Distinct[NonNegative] = PENALTIES[:-1]
     """The symmetry penalties to choose from. Exactly symmetric bands are always a candidate too."""
+    width_weights: Distinct[NonNegative] = WIDTH_WEIGHTS
+    """The width weights to choose from. A larger one makes the bands narrower and rougher."""
+    rivals: Rivals = ("untuned", "constant", "forest", "heteroscedastic-gp")
+    """Of untuned (the least width weight alone), hsic, constant, asymmetric-constant, forest, gp and
+    heteroscedastic-gp. kSoS and symmetric kSoS always run."""
+    control_rows: OpenShare = 0.33
+    """The control is symmetric kSoS, fitted to this share of the first problem's training rows."""
     robust: bool = True
     """Leave out outlying fitting rows, and calibrate by shrinking in proportion. false follows the paper."""
     folds: Annotated[Count, Field(ge=2)] = 5
@@ -118,6 +128,8 @@ class KsosConformal(Workload):
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
+        if "forest" not in self.rivals:
+            yield ("trees",), Because("`rivals` has no forest", "add forest to `rivals`")
         if self.data is not None:
             yield ("benchmark",), Because("`data` replaces the benchmark", "remove `data`")
             return

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from hwbed.core.claims import mean_of
 from hwbed.core.display.headlines import Finding
 from hwbed.core.display.number_text import plain_number
 from hwbed.core.study import Outcome, Summary
@@ -25,23 +26,29 @@ _ASSUMPTIONS = (
     "The interval score is the width plus 2/α times any miss. Lower is better.",
     "On a table, seeds reshuffle the same rows. Their intervals do not cover a fresh sample's variation.",
 )
-_WORDS = {
-    "interval_score": ("scores better", "scores worse"),
-    "worst_group_coverage": ("covers its worst group better", "covers its worst group worse"),
-    "width": ("is narrower", "is wider"),
-}
-_ON_ONE = Finding("kSoS", "give", "better prediction ranges than its best rival on this problem")
-_ON_MANY = Finding(
-    "kSoS", "give", "better prediction ranges than simpler methods", "score than .*(constant|forest)$"
-)
+_FINDING = Finding("kSoS", "give", "better prediction ranges than its symmetric form")
 
 
 def _choices(fits: pd.DataFrame) -> pd.DataFrame:
-    """Count the seeds in which each criterion chose each penalty."""
-    chosen = fits[fits["arm"].isin(claims.CRITERIA)]
-    counts = pd.crosstab([chosen["problem"], chosen["arm"]], chosen["penalty"])
-    counts.columns = pd.Index([f"penalty_{penalty:g}" for penalty in counts.columns])
-    return counts.reset_index()
+    """Count the seeds in which kSoS chose each penalty and each width weight."""
+    own = fits[fits["arm"].isin([arms.KSOS, arms.HSIC])]
+    counts = [
+        pd.crosstab([own["problem"], own["arm"]], own[name]).rename(columns=f"{name}_{{:g}}".format)
+        for name in ("penalty", "width_weight")
+    ]
+    return pd.concat(counts, axis=1).rename_axis(columns=None).reset_index()
+
+
+def _comparison(runs: pd.DataFrame) -> pd.DataFrame:
+    """Return each arm's means, and kSoS's lead over it in interval score."""
+    rows = []
+    for (problem, arm), own in runs.groupby(["problem", "arm"], sort=False):
+        row = {"problem": problem, "arm": arm, **{name: own[name].mean() for name in MEASURES}}
+        if arm != arms.KSOS:
+            gain = mean_of(claims.gains(runs[runs["problem"] == problem], str(arm)))
+            row |= {"ksos_gain": gain.value, "gain_low": gain.low, "gain_high": gain.high}
+        rows.append(row)
+    return pd.DataFrame(rows, columns=["problem", "arm", *MEASURES, "ksos_gain", "gain_low", "gain_high"])
 
 
 def _sizes(problems: Sequence[Problem], alpha: float) -> str:
@@ -52,41 +59,28 @@ def _sizes(problems: Sequence[Problem], alpha: float) -> str:
     return f"Rows to fit, calibrate and test: {'; '.join(parts)}."
 
 
-def _of_one(problem: str, runs: pd.DataFrame, means: pd.DataFrame) -> tuple[str, str]:
-    """Return the headline and the conclusion."""
-    rows = {row["arm"]: row for row in means.to_dict("records")}
-    rival = min((arm for arm in rows if arms.KSOS not in arm), key=lambda arm: rows[arm]["interval_score"])
-    own, other = (
+def _described(row: pd.Series) -> str:
+    return (
         f"{plain_number(row['width'])} wide, with a coverage of {row['coverage']:.1%} "
         f"({row['worst_group_coverage']:.1%} in the worst group)"
-        for row in (rows[arms.KSOS], rows[rival])
-    )
-    judged = claims.against(problem, runs, "interval_score", rival)
-    choices = {"holds": "use kSoS", "fails": f"use {rival}"}
-    advice = choices.get(judged.verdict, "this run cannot tell them apart")
-    return _ON_ONE.headline([judged]), (
-        f"On {problem}, kSoS intervals are {own}. The best rival's ({rival}) are {other}. "
-        f"By interval score, {advice}."
     )
 
 
-def _differences(runs: pd.DataFrame, rival: str) -> str:
-    clear = []
-    for measure, (better, worse) in _WORDS.items():
-        verdicts = [claims.against("", own, measure, rival).verdict for _, own in runs.groupby("problem")]
-        counts = {better: verdicts.count("holds"), worse: verdicts.count("fails")}
-        clear += [f"{words} on {count}" for words, count in counts.items() if count]
-    return f"it {', '.join(clear)}" if clear else "no difference is clear"
-
-
-def _of_many(runs: pd.DataFrame, means: pd.DataFrame, alpha: float) -> str:
-    coverage = means.loc[means["arm"] == arms.KSOS, "coverage"]
-    return (
-        f"On {len(coverage)} problems kSoS covers {coverage.min():.1%} to {coverage.max():.1%}, for a "
-        f"nominal {1 - alpha:.1%}. Against an asymmetric constant band {_differences(runs, arms.SHIFTED)}; "
-        f"against a quantile forest {_differences(runs, arms.FOREST)}. Set `data` and `target` to choose "
-        "for your own table."
-    )
+def _conclusion(problem: str, table: pd.DataFrame) -> str:
+    """Set kSoS against the best other kind of interval."""
+    rows = table[table["problem"] == problem]
+    own, others = rows[rows["arm"] == arms.KSOS], rows[~rows["arm"].str.contains(arms.KSOS)]
+    if own.empty:
+        return f"On {problem}, kSoS did not finish: see the warnings."
+    text = f"On {problem}, kSoS intervals are {_described(own.iloc[0])}."
+    if others.empty:
+        return text
+    best, advice = others.nsmallest(1, "interval_score").iloc[0], "this run cannot tell them apart"
+    if best["gain_low"] > 0:
+        advice = "use kSoS"
+    elif best["gain_high"] < 0:
+        advice = f"use {best['arm']}"
+    return f"{text} The best rival's ({best['arm']}) are {_described(best)}. By interval score, {advice}."
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
@@ -98,22 +92,27 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     judged += [claims.of_large(each.result.metrics) for each in of_part(outcomes, "large")]
     if "arms" not in joined:
         return Summary("No comparison finished.", judged)
-    runs, fits = joined["arms"], joined["fits"]
-    problems = {each.keys["problem"]: each.cell.work.problem for each in of_part(outcomes, "comparison")}
-    judged.append(claims.of_fits(fits))
-    for name, problem in problems.items():
+    runs, settings = joined["arms"], outcomes[0].settings
+    works = {each.keys["problem"]: each.cell.work for each in of_part(outcomes, "comparison")}
+    table = _comparison(runs)
+    tables = {"comparison": table}
+    if "fits" in joined:
+        judged.append(claims.of_fits(joined["fits"]))
+    if "candidates" in joined:
+        tables["choices"] = _choices(joined["fits"])
+    for name, work in works.items():
         own = runs[runs["problem"] == name]
-        judged += [claims.of_coverage(name, own, alpha), *claims.of_rivals(name, own)]
-        if problem.table is None:
-            judged += claims.of_choices(name, fits[fits["problem"] == name])
-    means = runs.groupby(["problem", "arm"], sort=False)[list(MEASURES)].mean().reset_index()
-    charts = [figures.comparison(runs, alpha)]
+        if work.has_control:
+            judged += claims.of_headline(name, own, settings.control_rows)
+            usual = [arm for arm in (arms.CONSTANT, arms.FOREST) if (own["arm"] == arm).any()]
+            judged += [claims.against(name, own, arm) for arm in usual]
+        judged.append(claims.of_coverage(name, own, alpha))
+    charts = [figures.comparison(table)]
     if "examples" in joined:
         charts.append(figures.examples(joined["examples"]))
-    if len(problems) > 1:
-        headline, answer = _ON_MANY.headline(judged), _of_many(runs, means, alpha)
-    else:
-        headline, answer = _of_one(next(iter(problems)), runs, means)
-    tables = {"comparison": means, "choices": _choices(fits)}
-    assumptions = (_sizes(list(problems.values()), alpha), *_ASSUMPTIONS)
+    answer = _conclusion(next(iter(works)), table)
+    if settings.data is None:
+        answer += " Set `data` and `target` to choose for your own table."
+    assumptions = (_sizes([work.problem for work in works.values()], alpha), *_ASSUMPTIONS)
+    headline = _FINDING.headline(each for each in judged if each.role == "headline")
     return Summary(answer, judged, charts, tables, assumptions=assumptions, headline=headline)

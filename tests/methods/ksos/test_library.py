@@ -29,7 +29,7 @@ from hwbed.methods.ksos.dual import Dual, Weights
 from hwbed.methods.ksos.kernel import FeatureMap
 
 X5, R5 = np.array([-1, -0.5, 0, 0.5, 1]), np.array([0.5, -0.2, 1, -0.1, 0.3])
-FIXED = {"length_scale": 1.0, "penalty": 0.03, "rank": 4, "folds": 2}
+FIXED = {"length_scale": 1.0, "penalty": 0.03, "width_weight": 10, "rank": 4, "folds": 2}
 
 
 def sample(n, seed=0, *, skewed=False):
@@ -169,11 +169,32 @@ def test_the_criterion_chooses_the_bands_and_skewed_noise_gets_asymmetric_ones(c
     assert model.bands_.penalty == 0.001
 
 
-@pytest.mark.parametrize(("lead", "chosen"), [(0.05, 1), (0.2, 0)])
-def test_asymmetry_must_win_by_a_standard_error(lead, chosen):
-    losses = np.array([np.tile([4.0, 6.0], 50) - lead, np.full(100, 5.0)])  # The error is 0.1.
-    table = pd.DataFrame({"penalty": [0, math.inf], "interval_score": losses.mean(1)})
-    assert tuning._by_interval_score(table, losses) == chosen
+def test_the_width_weight_is_chosen_out_of_fold_and_keeps_the_coverage():
+    # At so long a scale, only a large weight lets the bands follow the noise.
+    options = FIXED | {"length_scale": 3, "width_weight": (1000, 10)}
+    tuned, fixed = (
+        KsosRegressor(LinearRegression(), **each).fit(*sample(200)).calibrate(*sample(1999, 1))
+        for each in (options, options | {"width_weight": 10})
+    )
+    assert (tuned.width_weight_, fixed.width_weight_) == (1000, 10) and fixed.tuning_ is None
+    x, y = sample(5000, 2)
+    scores = [conformal.interval_scores(each.predict_interval(x), y, 0.1).mean() for each in (tuned, fixed)]
+    assert scores[0] < 0.97 * scores[1]
+    assert coverage(tuned.predict_interval(x), y) == pytest.approx(0.9, abs=0.02)
+
+
+def test_the_search_follows_the_best_length_scale_to_larger_weights():
+    def tried(scale, penalties, weight):
+        loss = abs(scale - {1: 2, 10: 3, 100: 4}[weight.width]) - weight.width / 1000
+        return [tuning._Candidate(scale, 0, weight.width, 1, loss, None)]
+
+    found = tuning._search(tried, [1, 2, 3, 4], [0], [Weights(1), Weights(10), Weights(100)])
+    assert [(each.width_weight, each.length_scale) for each in found[4:]] == [
+        (10, 2),
+        (10, 3),
+        (100, 3),
+        (100, 4),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -337,6 +358,7 @@ def test_scikit_learns_estimator_checks():
         ({"criterion": "hisc"}, "Did you mean 'hsic'"),
         ({"penalty": [1, -1]}, "penalty.* 0 or more"),
         ({"length_scale": []}, "at least one value"),
+        ({"width_weight": [10, -1]}, "width_weight.* 0 or more"),
         ({"length_scale": "auto"}, "length_scale must be"),
         ({"frobenius_weight": 0}, "above 0"),
         ({"device": "gpu"}, "device 'gpu'"),

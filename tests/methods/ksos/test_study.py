@@ -9,15 +9,19 @@ import pandas as pd
 import pytest
 
 import hwbed
+from hwbed.core.study import Context, Outcome
 from hwbed.methods.ksos import conformal, tuning
-from hwbed.methods.ksos.study import arms, cells, claims, hardware, measures, rivals
+from hwbed.methods.ksos.study import arms, cells, cells_of, claims, hardware, measures, rivals
 from hwbed.methods.ksos.study.problems import Problem
+from hwbed.methods.ksos.study.settings import KsosConformal
+from hwbed.methods.ksos.study.summary import summarize
 
 TINY = {
     "repeats": 1,
     "hardware": {"check": False, "gpus": ["h200-sxm"]},
     "length_scales": [1],
     "penalties": [0.01],
+    "width_weights": [10],
     "folds": 2,
     "rank": 3,
     "trees": 2,
@@ -77,7 +81,7 @@ def test_the_rivals_are_sound_before_calibration():
     for raw, adapts in (
         (rivals.homoscedastic(process, train, held_out, 0.1), False),
         (rivals.heteroscedastic(process, train, held_out, 0.1), True),
-        (rivals.quantile_forest(train, held_out, 0.1, 8, 0)[0], True),
+        (rivals.quantile_forest(train, held_out, 0.1, 8, 0), True),
     ):
         assert 0.75 < (conformal.scores(raw, held_out.y) <= 0).mean() < 0.97
         assert (np.diff(raw)[edge].mean() > 1.2 * np.diff(raw)[~edge].mean()) == adapts
@@ -94,24 +98,44 @@ def test_coverage_is_judged_by_its_whole_interval(coverages, verdict):
     )
 
 
-def test_claims_pair_arms_within_each_seed_and_point_the_right_way():
-    values = np.array([1, 1.1, 5, 5.11, 9, 9.12])
-    runs = pd.DataFrame(
-        {"arm": [arms.KSOS, arms.FOREST] * 3, "width": values, "worst_group_coverage": values}
-    )
-    runs = runs.assign(repeat=[0, 0, 1, 1, 2, 2]).iloc[[0, 5, 2, 1, 4, 3]]  # The rows' order must not matter.
-    assert claims.against("", runs, "width", arms.FOREST).verdict == "holds"
-    assert claims.against("", runs, "worst_group_coverage", arms.FOREST).verdict == "fails"
-    fits = pd.DataFrame({"arm": [arms.KSOS, arms.HSIC] * 8, "penalty": [math.inf, 1] * 8})
-    assert [each.verdict for each in claims.of_choices("symmetric", fits)] == ["holds", "fails"]
-    assert [each.verdict for each in claims.of_choices("skewed", fits)] == ["fails", "holds"]
+@pytest.mark.parametrize(
+    ("ours", "fewer_rows", "verdict"),
+    [(0.9, 1.05, "holds"), (0.99, 1.05, "fails"), (0.9, 0.95, "inconclusive")],
+)
+def test_the_headline_pairs_arms_by_seed_and_needs_its_control(ours, fewer_rows, verdict):
+    shares = {arms.KSOS: ours, arms.SYMMETRIC: 1, arms.CONTROL: fewer_rows}
+    rows = [(arm, seed, share * (3 + seed / 4)) for arm, share in shares.items() for seed in range(5)]
+    runs = pd.DataFrame(rows, columns=["arm", "repeat", "interval_score"]).sample(frac=1, random_state=0)
+    assert claims.of_headline("", runs, 0.5)[0].verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("broken", "left"),
+    [("rivals.quantile_forest", [arms.KSOS, arms.SYMMETRIC, arms.CONTROL]), ("cells._fitted", [arms.FOREST])],
+)
+def test_one_arms_failure_keeps_the_others(broken, left, monkeypatch):
+    monkeypatch.setattr(f"hwbed.methods.ksos.study.{broken}", lambda *_, **__: 1 / 0)
+    benchmark = {"noises": ["skewed"], "tables": [], "train_rows": 30, "held_out_rows": 60}
+    options = {key: value for key, value in TINY.items() if key != "repeats"}
+    settings = KsosConformal.model_validate(options | {"rivals": ["forest"], "benchmark": benchmark})
+    cell = cells_of(settings)[0]
+    result = cell.work.run(Context())
+    assert "ZeroDivisionError" in result.warnings[0] and not result.checks["Every arm finished"]
+    assert summarize([Outcome({}, settings, cell, 0, result)]).tables["comparison"]["arm"].tolist() == left
 
 
 def test_the_quick_scenario(run_on_cuda):
     overrides = TINY | GENERATED | {"most_rows": 60, "benchmark.noises": ["skewed"]}
     results = run_on_cuda("ksos-conformal", overrides=overrides)
     assert results.ok, results.failures
-    assert results.overview["comparison"].groupby("problem").size().to_dict() == {"diabetes": 8, "skewed": 8}
+    assert results.overview["comparison"].groupby("problem").size().to_dict() == {"diabetes": 6, "skewed": 7}
+    roles = results.claims.query("role != 'detail'")
+    assert (
+        roles["role"].tolist() == ["headline", "control"]
+        and roles["statement"].str.startswith("skewed").all()
+    )
+    assert "no clear gain" in results.headline
+    assert results.overview["payoff"]["measured_gain"][0] != "not measured"
     verdicts = results.claims.set_index("statement")["verdict"]
     assert verdicts["The solver reaches 4 known optima"] == "holds"
     assert verdicts["kSoS is tuned and fitted on 40 rows"] == "holds"
@@ -122,7 +146,7 @@ def test_the_full_scenario_fails_on_a_wrong_optimum(monkeypatch):
     monkeypatch.setattr(cells, "KNOWN_OPTIMA", [((0,), (1,), 1, 3, 5.001)])
     overrides = TINY | GENERATED | {"benchmark.noises": ["symmetric"], "benchmark.tables": []}
     results = hwbed.run("ksos-conformal-full", overrides=overrides, device="cpu")
-    assert not results.failures and len(results.overview["comparison"]) == 8
+    assert not results.failures and len(results.overview["comparison"]) == 10
     failed = results.claims.query("kind == 'check' and verdict != 'holds'")
     assert not results.ok and failed["statement"].tolist() == ["The solver reaches 1 known optima"]
 
@@ -138,6 +162,7 @@ def test_your_table_and_regressor_with_a_failed_cell(table, tmp_path, monkeypatc
         cells.Compared, "run", lambda self, context: real(self, context) if context.repeat else 1 / 0
     )
     own = {"data": tmp_path / "mine.csv", "target": "price", "regressor": f"{tmp_path}/mine.py:model"}
+    own |= {"rivals": ["constant", "asymmetric-constant"], "trees": None}
     results = hwbed.run("ksos-conformal", overrides=TINY | own | {"repeats": 3}, device="cpu")
     assert len(results.failures) == 1 and results.conclusion.startswith("On mine.csv, kSoS intervals are")
     widths = results.overview["comparison"].set_index("arm")["width"]

@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from hwbed.methods.ksos import KsosRegressor, conformal
 
-FIXED = {"length_scale": 1.0, "penalty": 0.03, "rank": 6, "folds": 3}
+FIXED = {"length_scale": 1.0, "penalty": 0.03, "width_weight": 10, "rank": 6, "folds": 3}
 pytestmark = pytest.mark.filterwarnings("ignore:Wild rows move")
 
 
