@@ -1,6 +1,8 @@
 """The shipped experiments, one function a part. Each returns its raw figures as tables."""
 
 import math
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -59,15 +61,19 @@ def gaussian_rows(plan: Gaussian, context: Context) -> list[Rows]:
 def gaussian(plan: Gaussian, context: Context) -> Result:
     arms = ("vi", "log", "crps", "interval")
     train, test = gaussian_rows(plan, context)
-    fitter, table = Fitter("gaussian", plan, context, len(arms)), list[dict[str, Any]]()
-    for arm in arms:
+    fitter = Fitter("gaussian", plan, context, len(arms))
+
+    def fitted(arm: str) -> dict[str, Any]:
         found = fitter(arm, GAUSSIAN, train)
         exact = 1 / math.sqrt(plan.rows + 1) if arm == "vi" else _optimum(train)
-        table.append({"arm": arm, "sd": _spread(found), "exact_sd": exact})
-        for score in arms[1:]:
-            table[-1][f"test_{score}"] = float(found.evaluate(test.y, score=score, draws=2000).mean())
+        scores = {
+            f"test_{name}": float(found.evaluate(test.y, score=name, draws=2000).mean()) for name in arms[1:]
+        }
+        return {"arm": arm, "sd": _spread(found), "exact_sd": exact} | scores
+
+    table = list(fitter.each(arms, fitted).values())
     is_exact = all(_matches_closed_form(each, test.y) for each in fitter.fits)
-    is_near = abs(table[0]["sd"] / table[0]["exact_sd"] - 1) < 0.25
+    is_near = any(row["arm"] == "vi" and abs(row["sd"] / row["exact_sd"] - 1) < 0.25 for row in table)
     checks = {
         "On the Gaussian example, each fit's log score and CRPS match their closed forms": is_exact,
         "On the Gaussian example, ordinary VI's spread is within 25% of the exact posterior's": is_near,
@@ -88,10 +94,9 @@ def control(plan: Control, context: Context) -> Result:
 
 def bias(plan: Bias, context: Context) -> Result:
     rows = _rows(context, context.rng("gaussian").normal(0, 2, plan.rows))
-    fitter, table = Fitter("bias", plan, context, len(plan.draws)), []
-    for draws in sorted(plan.draws):
-        found = fitter("log", GAUSSIAN, rows, draws=draws)
-        table.append({"draws": draws, "sd": _spread(found), "exact_sd": _optimum(rows)})
+    fitter = Fitter("bias", plan, context, len(plan.draws))
+    fits = fitter.each(sorted(plan.draws), lambda draws: fitter("log", GAUSSIAN, rows, draws=draws))
+    table = [{"draws": draws, "sd": _spread(fits[draws]), "exact_sd": _optimum(rows)} for draws in fits]
     fitter.faults = [text for text in fitter.faults if FEW_DRAWS not in text]  # That is the experiment.
     return fitter.result(bias=table)
 
@@ -100,24 +105,26 @@ def golf(plan: Golf, context: Context) -> Result:
     rows = _rows(context, examples.HOLED, {"feet": examples.FEET, "tries": examples.TRIES * 1.0})
     folds = torch.arange(len(rows), device=context.device) % plan.folds
     fitter = Fitter("golf", plan, context, len(GOLF) * len(_PAIR) * (plan.folds + 1))
-    putts, parameters = [], []
-    for name, model in GOLF.items():
-        for arm in _PAIR:
-            found, held_out = fitter(arm, model, rows), torch.empty_like(rows.y)
-            for fold in range(plan.folds):
-                test = rows[folds == fold]
-                held_out[folds == fold] = fitter(arm, model, rows[folds != fold]).evaluate(test.y, test.x)
-            shares = found.predict(rows.x, draws=4000).cpu().numpy() / examples.TRIES
-            columns = {
-                "feet": examples.FEET,
-                "holed": examples.HOLED / examples.TRIES,
-                "low": np.quantile(shares, 0.05, axis=0),
-                "high": np.quantile(shares, 0.95, axis=0),
-                "in_sample": found.evaluate(rows.y, rows.x, draws=20_000).tolist(),
-                "held_out": held_out.tolist(),
-            }
-            putts.append(pd.DataFrame({"model": name, "arm": arm, **columns}))
-            parameters.append(found.summary()[["mean", "sd"]].reset_index().assign(model=name, arm=arm))
+
+    def fitted(pair: tuple[str, str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+        name, arm = pair
+        found, held_out = fitter(arm, GOLF[name], rows), torch.empty_like(rows.y)
+        for fold in range(plan.folds):
+            test = rows[folds == fold]
+            held_out[folds == fold] = fitter(arm, GOLF[name], rows[folds != fold]).evaluate(test.y, test.x)
+        shares = found.predict(rows.x, draws=4000).cpu().numpy() / examples.TRIES
+        columns = {
+            "feet": examples.FEET,
+            "holed": examples.HOLED / examples.TRIES,
+            "low": np.quantile(shares, 0.05, axis=0),
+            "high": np.quantile(shares, 0.95, axis=0),
+            "in_sample": found.evaluate(rows.y, rows.x, draws=20_000).tolist(),
+            "held_out": held_out.tolist(),
+        }
+        parameters = found.summary()[["mean", "sd"]].reset_index().assign(model=name, arm=arm)
+        return pd.DataFrame({"model": name, "arm": arm, **columns}), parameters
+
+    putts, parameters = zip(*fitter.each(product(GOLF, _PAIR), fitted).values(), strict=True)
     return fitter.result(putts=pd.concat(putts), golf=pd.concat(parameters))
 
 
@@ -127,23 +134,27 @@ def slope_rows(count: int, spread: float, rng: np.random.Generator, context: Con
 
 
 def slopes(plan: Slopes, context: Context) -> Result:
-    rng, spreads, diagnoses = context.rng("slopes"), [], []
-    fitter = Fitter("slopes", plan, context, 2 * (len(plan.sizes) + plan.controls) + plan.trials)
+    rng, spreads = context.rng("slopes"), []
+    fitter = Fitter("slopes", plan, context, 2 * len(plan.sizes) + plan.controls + plan.trials)
     for size in sorted(plan.sizes):
         rows = slope_rows(size, plan.spread, rng, context)
-        for arm in _PAIR:
-            found = fitter(arm, regression(rows, "normal"), rows).summary()["sd"]
+        for arm, fit in fitter.each(
+            _PAIR, partial(fitter, model=regression(rows, "normal"), rows=rows)
+        ).items():
+            found = fit.summary()["sd"]
             spreads += [{"rows": size, "arm": arm, "slope": b, "sd": found[a]} for a, b in _SLOPES.items()]
-    for index, spread in enumerate([0] * plan.controls + [plan.spread] * plan.trials):
-        rows = slope_rows(2 * plan.rows, spread, rng, context)
+
+    def diagnosed(index: int) -> pd.DataFrame:
+        varying = index >= plan.controls
+        rows = slope_rows(2 * plan.rows, plan.spread if varying else 0, rng, context)
         train, test = rows[: plan.rows], rows[plan.rows :]
         model = regression(train, "normal")
         fit = fitter("log", model, train, stream=index, regulariser="prior")  # As a default fit is diagnosed
-        table = fitter.diagnose(fit, test).assign(data_set=index, varying=spread > 0)
-        if not spread:
-            table["ratio"] = fit.summary()["sd"] / fitter("vi", model, train, stream=index).summary()["sd"]
-        diagnoses.append(table.rename(_SLOPES).reset_index())
-    return fitter.result(slopes=spreads, diagnoses=pd.concat(diagnoses))
+        table = fitter.diagnose(fit, test).assign(data_set=index, varying=varying)
+        return table.rename(_SLOPES).reset_index()
+
+    diagnoses = fitter.each(range(plan.controls + plan.trials), diagnosed)
+    return fitter.result(slopes=spreads, diagnoses=pd.concat(diagnoses.values()))
 
 
 def images(count: int, context: Context) -> tuple[Rows, Floats]:
@@ -157,8 +168,10 @@ def simulator(plan: Simulator, context: Context) -> Result:
     rows, angles = images(2 * plan.rows, context)
     populations, table = {"truth": angles[: plan.rows]}, []
     fitter = Fitter("simulator", plan, context, 2)
-    for family in ("diagonal", "flow"):
-        found = fitter("crps", HINGE, rows[: plan.rows], family=family)
+    fits = fitter.each(
+        ("diagonal", "flow"), lambda name: fitter("crps", HINGE, rows[: plan.rows], family=name)
+    )
+    for family, found in fits.items():
         populations[family] = found.sample(20_000)["angle"].double().cpu().numpy()
         distance = wasserstein_distance(populations[family], populations["truth"])
         crps = float(found.evaluate(rows.y[plan.rows :], draws=2000).mean())

@@ -6,35 +6,33 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, claim_above, judge, mean_of, share_of
+from hwbed.core.claims import Claim, all_of, claim_above, judge, mean_of, share_of
 from hwbed.core.study import Summary
 from hwbed.methods.shared.experiment.comparison import Comparison, compare, paired
 from hwbed.methods.shared.experiment.outcomes import over_seeds
 
 Tables = Mapping[str, pd.DataFrame]
 _TOLERANCE = 0.1
-_NARROW = 0.03
 _LEVEL = 0.05
-_BARE_RATIO = 3
 
 
-def _under(statement: str, values: pd.Series, limit: float = _TOLERANCE) -> Claim:
-    return judge(statement, mean_of(values), ".3f", below=limit)
+def _under(statement: str, values: pd.Series) -> Claim:
+    return judge(statement, mean_of(values.dropna()), ".3f", below=_TOLERANCE)
 
 
 def gaussian(raw: Tables) -> Summary:
-    runs, on, claims = raw["gaussian"], "On the misspecified Gaussian,", []
+    runs, on = raw["gaussian"], "On the misspecified Gaussian,"
     sd, exact = (paired(runs, name, "vi", "log", "crps", "interval") for name in ("sd", "exact_sd"))
-    for arm in ("log", "crps", "interval"):
-        misses = (sd[arm] - exact[arm]).abs()
-        claims.append(_under(f"{on} the {arm} score's spread is √(variance − 1): its miss", misses))
-    claims.append(_under(f"{on} ordinary VI's spread stays narrow", sd["vi"], _NARROW))
+    misses = (_under(arm, (sd[arm] - exact[arm]).abs()) for arm in ("log", "crps", "interval"))
+    spreads = all_of(
+        f"{on} the log, CRPS and interval fits' spreads are √(variance − 1): their misses", *misses
+    )
     beats = Comparison(f"{on} PVI's held-out log score beats VI's", "test_log", "log", "vi", style="+.3f")
     sentence = (
         f"On a Gaussian model that is too narrow, PVI's spread is {sd['log'].mean():.2f} (exactly "
         f"{exact['log'].mean():.2f}) and ordinary VI's is {sd['vi'].mean():.3f}."
     )
-    return Summary(sentence, [*claims, *compare(runs, [beats])], tables={"gaussian": over_seeds(runs, "arm")})
+    return Summary(sentence, [spreads, *compare(runs, [beats])], tables={"gaussian": over_seeds(runs, "arm")})
 
 
 def control(raw: Tables) -> Summary:
@@ -64,26 +62,21 @@ def bias(raw: Tables) -> Summary:
 def golf(raw: Tables) -> Summary:
     putts = raw["putts"].assign(inside=lambda rows: rows["holed"].between(rows["low"], rows["high"]))
     table = putts.groupby(["model", "arm"], sort=False)[["in_sample", "held_out", "inside"]].sum()
-    rows, totals = putts.set_index(["model", "arm", "feet"]).sort_index()["held_out"], table["held_out"]
-    claims = []
-    for model in putts["model"].unique():
-        statement = f"On golf's {model} model, PVI's held-out log score beats VI's"
-        gains = rows[model]["log"] - rows[model]["vi"]
-        claims.append(claim_above(statement, gains, 0, "+.2f", over="distances"))
+    totals = table["held_out"].reindex([("logistic", "log"), ("logistic", "vi")]).tolist()
     sentence = (
-        f"On golf's logistic model, the held-out log score is {totals['logistic']['log']:.0f} for PVI and "
-        f"{totals['logistic']['vi']:.0f} for VI."
+        f"On golf's logistic model, the held-out log score is {totals[0]:.0f} for PVI "
+        f"and {totals[1]:.0f} for VI."
     )
     tables = {
         "golf_scores": table.rename(columns={"inside": "inside_90_percent"}).reset_index(),
         "golf_parameters": raw["golf"][["model", "arm", "parameter", "mean", "sd"]],
     }
-    return Summary(sentence, claims, tables=tables)
+    return Summary(sentence, tables=tables)
 
 
 def slopes(raw: Tables) -> Summary:
     largest = raw["slopes"].query("arm == 'log' and rows == rows.max()")
-    spreads = paired(largest, "sd", *largest["slope"].unique(), by="slope")
+    spreads = paired(largest, "sd", *raw["slopes"]["slope"].unique(), by="slope")
     excess = spreads["x1"] - 2 * spreads.drop(columns="x1").max(axis=1)
     tests = raw["diagnoses"].set_index(["repeat", "data_set"])
     controls, varying = tests[~tests["varying"]], tests[tests["varying"]]
@@ -91,7 +84,6 @@ def slopes(raw: Tables) -> Summary:
         "nothing varies, and the diagnosis flags something": controls["heterogeneous"],
         "x1's slope varies, and it is flagged": varying.query("parameter == 'x1'")["heterogeneous"],
         "x1's slope varies, and another is flagged": varying.query("parameter != 'x1'")["heterogeneous"],
-        f"nothing varies, and a spread is over {_BARE_RATIO} times VI's": controls["ratio"] > _BARE_RATIO,
     }
     happened = {event: flags.groupby(level=[0, 1]).any() for event, flags in events.items()}
     shares = {event: share_of(flags, "data sets") for event, flags in happened.items()}

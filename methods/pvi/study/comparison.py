@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import check, judge, mean_of
+from hwbed.core.claims import Claim, check, control_claim, headline_claim, judge, mean_of
 from hwbed.core.study import Summary
 from hwbed.methods.pvi.plan import WORST_SCORE
 from hwbed.methods.pvi.study.claims import Tables
 
+MATTERS = 0.02
+"""The smallest gain in log score that matters, in nats a row: each outcome is 2% more likely."""
 _NAMED = 4
 
 
@@ -47,11 +49,27 @@ def _of_one(row: dict[Any, Any], parameters: pd.DataFrame) -> str:
     return f"{first} These vary between rows, or else the model lacks a curve or a tail: {', '.join(names)}."
 
 
+def _headline(scores: pd.DataFrame) -> list[Claim]:
+    name, values = scores["set"].iloc[0], scores.assign(value=scores["value"].clip(lower=WORST_SCORE))
+    by_row = values.pivot_table("value", "row", "arm").reindex(columns=["log", "vi", "control"])
+    gain, known = (
+        mean_of(each.dropna(), "rows")
+        for each in (by_row["log"] - by_row["vi"], by_row["vi"] - by_row["control"])
+    )
+    control = control_claim(
+        f"For {name}, ordinary VI predicts better with all training rows than with few", known, "+.3f"
+    )
+    statement = f"For {name}, PVI's held-out log score beats VI's"
+    return [headline_claim(statement, gain, "+.3f", matters=MATTERS, control=control), control]
+
+
 def regressions(raw: Tables) -> Summary:
     """Repeats test different rows, so intervals are over the rows. A row tested twice counts once."""
+    if "candidates" not in raw:
+        return Summary("No predictive fit finished: see the warnings.")
     chosen = raw["candidates"].query("chosen")
     values = raw["test_scores"].assign(value=lambda table: table["value"].clip(lower=WORST_SCORE))
-    rows, claims = [], []
+    rows, claims, differing = [], [], []
     for name, own in values.groupby("set", sort=False):
         by_row = own.pivot_table("value", "row", ["arm", "score"], sort=False)
         for arm in own["arm"].unique():
@@ -60,12 +78,14 @@ def regressions(raw: Tables) -> Summary:
             row = {"set": name, "arm": arm, "regulariser": ", ".join(labels)}
             row |= {f"test_{score}": mean for score, mean in by_row[arm].mean().items()}
             if arm != "vi" and "vi" in by_row:
-                gains = by_row[arm, arm] - by_row["vi", arm]
+                gains = (by_row[arm, arm] - by_row["vi", arm]).dropna()
                 evidence = mean_of(gains, "rows")
                 statement = f"For {name}, PVI's held-out {arm} score beats VI's"
                 claims.append(judge(statement, evidence, "+.3g", above=0))
                 row |= {"gain": evidence.value, "gain_low": evidence.low, "gain_high": evidence.high}
                 row["verdict"] = claims[-1].verdict
+                if gains.any():  # Otherwise the default kept ordinary VI, and there is nothing to judge.
+                    differing.append(claims[-1])
             rows.append(row)
     table = pd.DataFrame(rows).drop(columns="verdict", errors="ignore")
     parameters = _parameters(raw["parameters"])
@@ -78,7 +98,10 @@ def regressions(raw: Tables) -> Summary:
             f"On {table['set'].nunique()} regressions, PVI beats ordinary VI in {wins} of {len(claims)} "
             f"held-out comparisons, and loses {losses}."
         )
+    judged = _headline(raw["headline_scores"]) if "headline_scores" in raw else []
+    decided = [each.statement for each in judged]
+    judged += [each for each in differing if each.statement not in decided]
     if claims and "validation" not in chosen:  # The paper's protocol may lose, and that is a finding.
         statement = "The default fit never clearly loses to ordinary VI"
-        claims.append(check(statement, "0", f"{losses} of {len(claims)} comparisons", holds=not losses))
-    return Summary(sentence, claims, tables={"regressions": table, "regression_parameters": parameters})
+        judged.append(check(statement, "0", f"{losses} of {len(claims)} comparisons", holds=not losses))
+    return Summary(sentence, judged, tables={"regressions": table, "regression_parameters": parameters})

@@ -16,7 +16,7 @@ from hwbed.core.settings import require_distinct
 from hwbed.methods.pvi.model import Model, Theta
 from hwbed.methods.pvi.rows import Rows, read_rows
 from hwbed.methods.pvi.study.examples import FEATURES, varying_slopes
-from hwbed.methods.pvi.study.settings import LEAST_ROWS, Pvi
+from hwbed.methods.pvi.study.settings import LEAST_ROWS, SLOPE_SDS, Pvi
 from hwbed.methods.shared.datasets import read_data
 
 _PRIOR_SD = 2.5
@@ -73,7 +73,7 @@ def shipped(name: str, rows: int, rng: np.random.Generator) -> Dataset:
         data = read_data("sklearn:diabetes")
         table = data.numbers(data.columns)
         return Dataset(table.pop("target").to_numpy(), table, "normal")
-    x, mean = varying_slopes(rows, {"varying-slope": 1, "varying-logit": 2}.get(name, 0), rng)
+    x, mean = varying_slopes(rows, (SLOPE_SDS | {"varying-logit": 2}).get(name, 0), rng)
     features = pd.DataFrame(x, columns=FEATURES)
     if name == "varying-logit":
         return Dataset((rng.random(rows) < expit(mean)).astype(float), features, "bernoulli")

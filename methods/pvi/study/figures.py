@@ -42,7 +42,8 @@ def _bias(axes: Axes, runs: pd.DataFrame) -> None:
 
 
 def _slopes(axes: Axes, runs: pd.DataFrame) -> None:
-    means = runs.pivot_table("sd", "rows", ["arm", "slope"])
+    columns = pd.MultiIndex.from_product([["log", "vi"], runs["slope"].unique()])
+    means = runs.pivot_table("sd", "rows", ["arm", "slope"]).reindex(columns=columns)
     axes.plot(means["log", "x1"], "o-", color=_PVI, label="PVI, varying")
     for arm, marks, colour, label in (("log", "o--", _PVI, "PVI, fixed"), ("vi", "s-", _VI, "VI, all")):
         own = means.xs(arm, axis=1).drop(columns=["x1"] if arm == "log" else [])
@@ -66,13 +67,13 @@ def _spreads(raw: Tables, names: list[str]) -> Chart:
 
 
 def _golf(putts: pd.DataFrame) -> Chart:
-    figure, grid = plotting.panels(1, 2, sharey=True)
+    figure, grid = plotting.panels(1, putts["model"].nunique(), sharey=True)
     for axes, (model, own) in zip(grid[0], putts.groupby("model", sort=False), strict=True):
         for arm, colour, label in (("log", _PVI, "PVI"), ("vi", _VI, "ordinary VI")):
             band = own[own["arm"] == arm]
             style: dict[str, Any] = {"color": colour, "alpha": 0.35, "lw": 0, "label": label}
             axes.fill_between(band["feet"], band["low"], band["high"], **style)
-        axes.plot(band["feet"], band["holed"], "k.", label="observed")
+        axes.plot(own["feet"], own["holed"], "k.", label="observed")
         axes.set(title=f"The {model} model", xlabel="Distance (feet)", xticks=[2, 5, 10, 15, 20])
     grid[0, 0].set_ylabel("Putts holed")
     grid[0, 0].yaxis.set_major_formatter(PercentFormatter(1))
@@ -86,7 +87,8 @@ def _angles(angles: pd.DataFrame) -> Chart:
     axes = grid[0, 0]
     axes.fill_between(first["angle"], first["truth"], step="mid", color="#cccccc", label="true angles")
     for index, (family, label) in enumerate({"flow": "flow", "diagonal": "Gaussian (of the logit)"}.items()):
-        axes.plot(first["angle"], first[family], label=label, **plotting.line_style(index, markers=False))
+        if family in first:
+            axes.plot(first["angle"], first[family], label=label, **plotting.line_style(index, markers=False))
     axes.set(xlabel="Opening angle (radians)", ylabel="Density")
     plotting.legend_above(figure)
     caption = "The population that CRPS recovers from images alone, with the first seed."

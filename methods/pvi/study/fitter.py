@@ -1,10 +1,10 @@
 """Runs a cell's fits under one budget, and keeps their progress and warnings."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -15,7 +15,10 @@ from hwbed.methods.pvi.fitting import MAY_OVERFIT, FitWarning, fit, fit_vi
 from hwbed.methods.pvi.model import Model
 from hwbed.methods.pvi.rows import Rows
 from hwbed.methods.pvi.study.settings import Budget, Fitting
+from hwbed.methods.shared.experiment.arms import ArmRuns, run_arms
 from hwbed.methods.shared.torch_setup import seed_of
+
+Value = TypeVar("Value")
 
 
 @dataclass
@@ -29,6 +32,13 @@ class Fitter:
     """The advice when a fit with no regulariser does not converge. The shipped experiments have optima."""
     fits: list[Fit] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+    def each(self, arms: Iterable[Any], run: Callable[[Any], Value]) -> dict[Any, Value]:
+        """Return what the arms that finish give. Any other fails the cell's check."""
+        ran = run_arms(arms, run)
+        self.failures += ran.failures
+        return ran.finished
 
     @contextmanager
     def _noting(self, arm: str) -> Iterator[None]:
@@ -65,4 +75,5 @@ class Fitter:
         }
         frames = {name: pd.DataFrame(rows).reset_index(drop=True) for name, rows in tables.items()}
         checks = {"Every fit's parameters are finite": finite, **(checks or {})}
-        return Result(metrics, frames, checks=checks, warnings=list(dict.fromkeys(self.faults)))
+        result = Result(metrics, frames, checks=checks, warnings=list(dict.fromkeys(self.faults)))
+        return ArmRuns({}, self.failures).reported(result)

@@ -1,6 +1,6 @@
 """Fits one table by every score, and tests each fit against ordinary VI on other rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,17 +9,20 @@ import torch
 
 from hwbed.core.errors import InputError, about, require_packages
 from hwbed.core.study import Context, Result
+from hwbed.methods.pvi.choice import Choice, trained
 from hwbed.methods.pvi.fitted import Fit
 from hwbed.methods.pvi.model import Model
 from hwbed.methods.pvi.plan import AUTO, REGULARISERS, SCORES, SIMULATED
 from hwbed.methods.pvi.probe import probe
 from hwbed.methods.pvi.rows import Rows
+from hwbed.methods.pvi.study.comparison import MATTERS
 from hwbed.methods.pvi.study.datasets import Dataset, shipped, users_table
 from hwbed.methods.pvi.study.fitter import Fitter
 from hwbed.methods.pvi.study.settings import Pvi, Regressions
 
 _FOLDS = 5
 _EVALUATION_DRAWS = 2000
+_CONTROL_NATS = 1.5 * MATTERS  # A little more, as the luck of its few rows often halves it.
 _WEIGHTS = (0.1, 1.0)
 _MAY_OVERFIT = "With no regulariser, more steps can overfit. Leave out `regularisers` and `weights`."
 
@@ -46,6 +49,7 @@ class Regression:
     plan: Regressions
     scores: tuple[str, ...]
     regularisers: tuple[str, ...]
+    has_headline: bool = False
 
     def dataset(self, context: Context) -> Dataset:
         return self.given or shipped(self.name, self.plan.rows, Context(context.seed).rng("regressions"))
@@ -76,6 +80,26 @@ class Regression:
         ]
         return _Chosen(fits[best], fits[0], candidates)
 
+    def _contenders(self, fitter: Fitter, model: Model, train: Rows, fits: dict[str, Fit]) -> dict[str, Fit]:
+        """Return the fits of the headline and its control.
+
+        The headline tests a predictive fit even where the default passed it over. The control is ordinary VI
+        on fewer rows: estimating k parameters from n rows costs about k/2n nats a row.
+        """
+        rows = round(1 / (2 * _CONTROL_NATS / len(fits["vi"].summary()) + 1 / len(train)))
+        kept = torch.as_tensor(fitter.context.rng("control").permutation(len(train)) < max(rows, 2))
+
+        def fitted(arm: str) -> Fit:
+            if arm == "control":
+                return fitter(
+                    "vi", model, train[kept.to(train.y.device)], family=fits["vi"]._problem.plan.family
+                )
+            if arm == "log" and (passed_over := fits[arm]._passed_over):
+                return trained(model, train, Choice(passed_over))
+            return fits[arm]
+
+        return fitter.each(("vi", "log", "control"), fitted)
+
     def run(self, context: Context) -> Result:
         data, by_paper = self.dataset(context), self.plan.uses_paper_protocol
         rows = data.rows(context.device)
@@ -85,35 +109,48 @@ class Regression:
             for chosen in (folds == 0, folds == 1, folds > (1 if by_paper else 0))
         )
         model = data.model_for(train)
-        total = len(self.scores) * (len(self._choices) if by_paper else 1) + 1
+        total = len(self.scores) * (len(self._choices) if by_paper else 1) + 1 + self.has_headline
         fitter = Fitter(self.name, self.plan, context, total, _MAY_OVERFIT)
-        arms = {} if model.likelihood is None else {"vi": fitter("vi", model, train, family=self.plan.family)}
-        if by_paper:
-            chosen = [self._by_the_paper(fitter, score, model, train, validation) for score in self.scores]
-        else:
-            chosen = [self._by_default(fitter, score, model, train) for score in self.scores]
-        arms |= {score: each.tested for score, each in zip(self.scores, chosen, strict=True)}
-        tested = [
-            pd.DataFrame({"arm": arm, "row": np.flatnonzero(folds == 0), "score": score}).assign(
-                value=found.evaluate(test.y, test.x, score=score, draws=_EVALUATION_DRAWS).tolist()
-            )
-            for arm, found in arms.items()
-            for score in self.scores
-        ]
-        first = chosen[0].diagnosed
-        parameters = first.summary()[["mean", "sd"]]
-        if "vi" in arms:
-            parameters = parameters.join(arms["vi"].summary()[["mean", "sd"]].add_prefix("vi_"))
-        diagnosis = fitter.diagnose(first, test)
-        if not diagnosis.index.equals(parameters.index):  # A simplex is judged whole.
-            parameters = parameters.reindex(parameters.index.union(diagnosis.index, sort=False))
-        scores = pd.concat(tested, ignore_index=True)
-        return fitter.result(
-            {"Every fit gives every test row a finite score": bool(np.isfinite(scores["value"]).all())},
-            candidates=[row for each in chosen for row in each.candidates],
-            test_scores=scores,
-            parameters=parameters.join(diagnosis).rename(data.labels).reset_index(),
-        )
+
+        def fitted(arm: str) -> _Chosen:
+            if arm == "vi":
+                found = fitter(arm, model, train, family=self.plan.family)
+                return _Chosen(found, found, [])
+            if by_paper:
+                return self._by_the_paper(fitter, arm, model, train, validation)
+            return self._by_default(fitter, arm, model, train)
+
+        def tested(fits: dict[str, Fit], scores: tuple[str, ...]) -> pd.DataFrame:
+            tables = [
+                pd.DataFrame({"arm": arm, "row": np.flatnonzero(folds == 0), "score": score}).assign(
+                    value=found.evaluate(test.y, test.x, score=score, draws=_EVALUATION_DRAWS).tolist()
+                )
+                for arm, found in fits.items()
+                for score in scores
+            ]
+            return pd.concat(tables, ignore_index=True)
+
+        chosen = fitter.each(self.scores if model.likelihood is None else ("vi", *self.scores), fitted)
+        fits = {arm: each.tested for arm, each in chosen.items()}
+        tables = {"test_scores": tested(fits, self.scores)}
+        if self.has_headline and {"vi", "log"} <= set(fits):
+            tables["headline_scores"] = tested(self._contenders(fitter, model, train, fits), ("log",))
+        if predictive := [each for arm, each in chosen.items() if arm != "vi"]:
+            tables["candidates"] = pd.DataFrame([row for each in predictive for row in each.candidates])
+            parameters = _parameters(fitter, predictive[0].diagnosed, fits.get("vi"), test)
+            tables["parameters"] = parameters.rename(data.labels).reset_index()
+        is_finite = bool(np.isfinite(tables["test_scores"]["value"]).all())
+        return fitter.result({"Every fit gives every test row a finite score": is_finite}, **tables)
+
+
+def _parameters(fitter: Fitter, found: Fit, ordinary: Fit | None, test: Rows) -> pd.DataFrame:
+    parameters = found.summary()[["mean", "sd"]]
+    if ordinary is not None:
+        parameters = parameters.join(ordinary.summary()[["mean", "sd"]].add_prefix("vi_"))
+    diagnosis = fitter.diagnose(found, test)
+    if not diagnosis.index.equals(parameters.index):  # A simplex is judged whole.
+        parameters = parameters.reindex(parameters.index.union(diagnosis.index, sort=False))
+    return parameters.join(diagnosis)
 
 
 def _checked(name: str, data: Dataset, settings: Pvi) -> Regression:
@@ -139,6 +176,11 @@ def planned(settings: Pvi) -> list[Regression]:
     if plan.family == "flow":
         require_packages("the flow family needs one more package", "zuko")
     if settings.data is not None:
-        return [_checked(", ".join(settings.target or ()), users_table(settings), settings)]
+        return [
+            replace(
+                _checked(", ".join(settings.target or ()), users_table(settings), settings), has_headline=True
+            )
+        ]
     tables = {name: shipped(name, plan.rows, np.random.default_rng(0)) for name in plan.sets}
-    return [_checked(name, data, settings) for name, data in tables.items()]
+    first, *others = (_checked(name, data, settings) for name, data in tables.items())
+    return [replace(first, has_headline=True), *others]

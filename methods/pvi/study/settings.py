@@ -15,7 +15,10 @@ from hwbed.methods.shared.experiment.settings import Workload
 
 EXPERIMENTS = ("gaussian", "control", "bias", "golf", "slopes", "simulator")
 PARTS = (*EXPERIMENTS, "regressions")
-SETS = ("correct", "varying-slope", "heavy-tails", "uneven-noise", "varying-logit", "counts", "diabetes")
+SETS = ("varying-slope", "correct", "heavy-tails", "uneven-noise", "varying-logit", "counts", "diabetes")
+SLOPE_SDS = {"varying-slope": 1, "slope-sd-0.5": 0.5, "correct": 0}
+"""The linear regressions that differ only in how much one slope varies between rows."""
+_USUAL_PARTS = ("regressions", "gaussian")
 LEAST_ROWS = 50
 Rows = Annotated[Count, Field(ge=LEAST_ROWS)]
 Sizes = Annotated[Distinct[Annotated[Count, Field(ge=10)]], Field(min_length=2)]
@@ -148,8 +151,9 @@ class Regressions(Budget):
     weights: Distinct[Positive] | None = None
     """Tried with each regulariser (0.1 and 1 if only those are given). For crps and interval they are
     multiplied by the outcome's sd."""
-    sets: Distinct[Annotated[str, one_of("set", *SETS)]] = SETS
-    """What to fit when there is no `data`. All are generated but scikit-learn's diabetes."""
+    sets: Distinct[Annotated[str, one_of("set", *(dict.fromkeys(SETS) | SLOPE_SDS))]] = SETS
+    """What to fit when there is no `data`. All are generated but scikit-learn's diabetes. The first has the
+    headline. With no `parts`, the default is varying-slope, slope-sd-0.5 and correct, by the log score."""
     rows: Rows = 5000
     """Rows in each generated set."""
 
@@ -171,8 +175,9 @@ class Pvi(Workload):
     """The built-in regression's likelihood. By default, bernoulli for a target of two values, else normal."""
     model: CodeSetting | None = None
     """A pvi.Model in place of that regression, as mine.py:model. Its x is a dict of the features' columns."""
-    parts: Distinct[Annotated[str, one_of("part", *PARTS)]] = EXPERIMENTS
-    """What to run. Each has its settings under its name. With `data`, by default only regressions."""
+    parts: Distinct[Annotated[str, one_of("part", *PARTS)]] = _USUAL_PARTS
+    """What to run. Each has its settings under its name, and setting one adds it to the default. With `data`,
+    by default only regressions."""
     gaussian: Gaussian = Gaussian()
     """The misspecified Gaussian."""
     control: Control = Control()
@@ -186,12 +191,17 @@ class Pvi(Workload):
     simulator: Simulator = Simulator()
     """The example with no likelihood."""
     regressions: Regressions = Regressions()
-    """Your `data`, or else seven regressions."""
+    """Your `data`, or else generated regressions."""
 
     @classmethod
     def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
         listed = {key: [data[key]] for key in ("target", "features") if isinstance(data.get(key), str)}
-        return ({"parts": ["regressions"]} if "data" in data else {}) | data | listed
+        if "parts" in data or "data" in data:
+            return {"parts": ["regressions"]} | data | listed
+        usual: dict[str, Any] = {"parts": [name for name in PARTS if name in (*_USUAL_PARTS, *data)]}
+        if isinstance(given := data.get("regressions", {}), dict):
+            usual["regressions"] = {"sets": list(SLOPE_SDS), "scores": ["log"]} | given
+        return data | listed | usual
 
     @model_validator(mode="after")
     def _has_a_target(self) -> Self:

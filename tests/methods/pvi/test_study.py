@@ -8,11 +8,12 @@ import pandas as pd
 import pytest
 
 import hwbed
-from hwbed.core.study import Context
+from hwbed.core.study import Context, Outcome
 from hwbed.methods.pvi import Fit
 from hwbed.methods.pvi.probe import probe
 from hwbed.methods.pvi.study import cells, cells_of, claims, comparison, datasets
 from hwbed.methods.pvi.study.settings import EXPERIMENTS, SETS, Gaussian, Pvi
+from hwbed.methods.pvi.study.summary import summarize
 
 TINY = {"repeats": 1, "hardware": {"check": False, "gpus": ["h200-sxm"]}}
 MODELS = """
@@ -61,6 +62,7 @@ def test_the_quick_scenario(run_on_cuda):
     overrides |= {f"{part}.rows": 50 for part in ("gaussian", "bias", "slopes", "simulator")}
     overrides |= {"control.sizes": [10, 20], "control.data_sets": 1, "bias.draws": [1], "golf.folds": 2}
     overrides |= {"slopes.sizes": [20, 30], "slopes.controls": 1, "slopes.trials": 1}
+    overrides |= {"regressions": {"steps": 1, "rows": 50, "sets": ["slope-sd-0.5"]}}
     results = run_on_cuda("pvi", overrides=overrides)
     assert results.ok, results.failures
     assert {"spreads", "golf", "angles"} <= {chart.name for chart in results.charts}
@@ -70,8 +72,8 @@ def test_the_quick_scenario(run_on_cuda):
     assert (golf["held_out"] < 0).all() and golf["in_sample"]["logistic", "log"] > golf["in_sample"][
         "logistic", "vi"
     ]
-    assert results.claims.query("kind == 'claim'")["verdict"].iloc[0] == "inconclusive"  # One seed
-    assert len(results.claims.query("kind == 'check'")) == 3
+    roles = results.claims.query("role != 'detail'")
+    assert roles["role"].tolist() == ["headline", "control"] and "10 rows" in roles["measured"].iloc[0]
     assert any("gaussian, log: The fit did not converge" in warning for warning in results.warnings)
 
 
@@ -146,7 +148,7 @@ def test_the_answer_rests_on_rows_and_on_most_splits():
     ("alarms", "sets", "verdict"), [(0, 12, "inconclusive"), (0, 80, "holds"), (9, 40, "fails")]
 )
 def test_a_false_alarm_rate_needs_enough_data_sets(alarms, sets, verdict):
-    tests = pd.DataFrame({"repeat": 0, "data_set": range(sets + 1), "parameter": "x1", "ratio": 1.0})
+    tests = pd.DataFrame({"repeat": 0, "data_set": range(sets + 1), "parameter": "x1"})
     tests = tests.assign(varying=tests["data_set"] == sets, heterogeneous=tests["data_set"] < alarms)
     spreads = pd.DataFrame(
         {"repeat": 0, "set": "", "rows": 9, "arm": "log", "slope": ["x1", "x2"], "sd": 1.0}
@@ -160,6 +162,8 @@ def test_the_scenario_keeps_ordinary_vi_on_nearly_separable_classes():
     results = hwbed.run("pvi", overrides=TINY | mine, device="cpu")
     assert results.ok and "kept ordinary VI's fit" in results.conclusion
     assert (results.overview["regressions"]["test_log"] > -0.15).all()
+    headline = results.claims.query("role == 'headline'")["measured"].item()
+    assert "95% interval" in headline  # It tests the predictive fit that was passed over.
     parameters = results.overview["regression_parameters"]
     assert parameters["mean"].tolist() == parameters["vi_mean"].tolist()
 
@@ -173,6 +177,29 @@ def test_a_default_that_loses_to_ordinary_vi_fails_a_check():
     }
     found = comparison.regressions({name: table.assign(set="y") for name, table in raw.items()})
     assert [(each.kind, each.verdict) for each in found.claims] == [("claim", "fails"), ("check", "fails")]
+
+
+@pytest.mark.parametrize(
+    ("gain", "known", "verdict"), [(0.1, 0.02, "holds"), (0.005, 0.02, "fails"), (0.1, 0, "inconclusive")]
+)
+def test_the_headline_needs_its_control_and_a_gain_that_matters(gain, known, verdict):
+    noise = np.tile([-0.01, 0.01], 10)
+    values = {"vi": 0 * noise, "log": gain + noise, "control": noise - known}
+    scores = pd.DataFrame(values).reset_index(names="row").melt("row", var_name="arm").assign(set="y")
+    assert comparison._headline(scores)[0].verdict == verdict
+
+
+@pytest.mark.parametrize(("broken", "left"), [("fit_vi", "log"), ("fit", "vi")])
+def test_one_arms_failure_keeps_the_others(broken, left, monkeypatch):
+    monkeypatch.setattr(f"hwbed.methods.pvi.study.fitter.{broken}", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(cells, "_matches_closed_form", lambda *_: True)
+    plan = {"steps": 1, "rows": 50}
+    chosen = {"sets": ["correct"], "weights": [1], "regularisers": ["prior"]}
+    settings = Pvi.model_validate({"gaussian": plan, "regressions": plan | chosen})
+    outcomes = [Outcome({}, settings, cell, 0, cell.work.run(Context())) for cell in cells_of(settings)]
+    assert not any(each.result.checks["Every arm finished"] for each in outcomes)
+    assert set(outcomes[1].result.tables["test_scores"]["arm"]) == {left}
+    assert left in summarize(outcomes).tables["gaussian"]["arm"].tolist()
 
 
 def test_a_wrong_score_fails_a_check(monkeypatch):
