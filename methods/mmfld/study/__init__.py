@@ -5,7 +5,7 @@ from typing import Any
 
 from hwbed.core.errors import about, require_packages
 from hwbed.core.study import Cell, Context, Outcome, Summary
-from hwbed.methods.mmfld.names import SCHEMES
+from hwbed.methods.mmfld.names import CONTROL, SCHEMES
 from hwbed.methods.mmfld.study.settings import Mmfld
 from hwbed.methods.shared.experiment.study import workload_study
 from hwbed.methods.shared.hardware_view.jobs import Costing, Jobs
@@ -34,10 +34,14 @@ def cells_of(settings: Mmfld) -> list[Cell]:
         plan = settings.comparison
         for name in cells.compared_problems(plan):
             made += [_cell(cells.Compared(plan, name, s), "comparison", s, name) for s in SCHEMES]
+        if settings.deciding == "comparison":
+            first = next(iter(cells.compared_problems(plan)))
+            made.append(_cell(cells.Compared(plan, first, CONTROL), "comparison", CONTROL, first))
     if "network" in parts:
         with about("network"):
             training.prepared(settings.network, Context())
-        made += [_cell(training.Trained(settings.network, s), "network", s) for s in SCHEMES]
+        arms = [*SCHEMES, CONTROL] if settings.deciding == "network" else SCHEMES
+        made += [_cell(training.Trained(settings.network, s), "network", s) for s in arms]
     return made
 
 

@@ -8,13 +8,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from hwbed.core.claims import Claim, claim_above, claim_between, judge, mean_of, undecided
-from hwbed.methods.mmfld.names import NEAR, TRAPPED_SHARE
+from hwbed.core.claims import Claim, all_of, claim_above, claim_between, judge, mean_of, undecided
+from hwbed.methods.mmfld.names import CONTROL, NEAR, TRAPPED_SHARE
 from hwbed.methods.mmfld.study.exact import Law
-from hwbed.methods.shared.experiment.comparison import Comparison, compare
+from hwbed.methods.shared.experiment.comparison import Comparison, compare, decide
 
 MEAN_TOLERANCE = 0.003
-STABLE = "the stable step (ours)"
+DISTANCE_THAT_MATTERS = 0.02
+"""Two points of probability, in the worst of the statistics that are compared."""
+LOSS_THAT_MATTERS = 0.05
+"""As a share of projection's."""
 
 
 def _within(statement: str, samples: ArrayLike, exact: float, share: float, style: str) -> Claim:
@@ -62,41 +65,69 @@ def of_scaling(runs: pd.DataFrame) -> Iterator[Claim]:
         yield claim_above("The mean's bias grows with η: its slope on logarithmic axes", biases, 0, ".2f")
 
 
-def _beats_projection(statement: str, runs: pd.DataFrame, scheme: str, measure: str) -> Iterator[Claim]:
-    style = "+.4f" if measure == "value" else "+.3f"
-    return compare(runs, [Comparison(statement, measure, scheme, "projected", "lower", style, by="scheme")])
+def _lower(
+    statement: str, measure: str, scheme: str, rival: str = "projected", style: str = "+.3f"
+) -> Comparison:
+    return Comparison(statement, measure, scheme, rival, "lower", style, by="scheme")
 
 
-def of_comparison(runs: pd.DataFrame, best: pd.DataFrame, lowest: pd.DataFrame) -> Iterator[Claim]:
+def nearer(problem: str) -> Comparison:
+    statement = f"On the {problem}, the stable step (ours) ends nearer the exact law than projection"
+    return _lower(f"{statement}, each at its best η", "distance", "stable")
+
+
+def _of_euler(problem: str, best: pd.DataFrame, lowest: pd.DataFrame) -> Iterator[Claim]:
+    statement = (
+        f"On the {problem}, the Euler step ends at a lower F than projection, each at its best η for F"
+    )
+    yield from compare(lowest, [_lower(statement, "value", "euler", style="+.4f")])
+    if len(euler := best[best["scheme"] == "euler"]):
+        step_size = euler["step_size"].iloc[0]
+        statement = f"On the {problem}, the Euler step traps no particles on the boundary, at its best η"
+        judged = judge(statement, mean_of(euler["on_boundary"]), ".1%", below=TRAPPED_SHARE)
+        yield replace(judged, measured=f"{judged.measured} at η = {step_size:g}")
+
+
+def of_comparison(best: pd.DataFrame, lowest: pd.DataFrame, first: str, *, decides: bool) -> Iterator[Claim]:
     """`best` has each arm at the step size that gives its least distance, and `lowest` its least F."""
-    for problem, own in best.groupby("problem", sort=False):
-        on = f"On the {problem},"
-        for scheme, name in (("stable", STABLE), ("euler", "the Euler step")):
-            statement = f"{on} {name} ends nearer the exact law than projection, each at its best η"
-            yield from _beats_projection(statement, own, scheme, "distance")
-        by_value = lowest[lowest["problem"] == problem]
-        if problem in ("simplex", "spectraplex"):
-            statement = f"{on} the Euler step ends at a lower F than projection, each at its best η for F"
-            yield from _beats_projection(statement, by_value, "euler", "value")
-        projected = by_value[by_value["scheme"] == "projected"]
-        if problem == "spectraplex" and len(projected):
-            first, exact = projected["first_value"], projected["exact_value"]
-            left = (projected["value"] - exact) / (first - exact)
-            statement = f"{on} projection makes almost no progress: the share of F − F* that it leaves"
-            yield claim_above(statement, left, 0.5, ".0%")
-        euler = runs[(runs["problem"] == problem) & (runs["scheme"] == "euler")]
-        if len(euler):
-            worst = euler.groupby("step_size")["on_boundary"].mean().idxmax()
-            trapped = mean_of(euler.loc[euler["step_size"] == worst, "on_boundary"])
-            statement = f"{on} the Euler step traps no particles on the boundary, at any η tried"
-            judged = judge(statement, trapped, ".1%", below=TRAPPED_SHARE)
-            yield replace(judged, measured=f"{judged.measured} at η = {worst:g}") if trapped.value else judged
+    own = best[best["problem"] == first]
+    if decides:
+        known = (
+            f"On the {first}, the stable step ends nearer the exact law than with an eighth of its particles"
+        )
+        control = _lower(known, "distance", "stable", CONTROL)
+        yield from decide(own, nearer(first), control, matters=DISTANCE_THAT_MATTERS)
+    else:
+        yield from compare(own, [nearer(first)])
+    others = best[best["problem"] != first].groupby("problem", sort=False)
+    if parts := [each for name, rows in others for each in compare(rows, [nearer(str(name))])]:
+        names = "; ".join(str(name) for name, _ in others)
+        yield all_of(
+            f"The stable step also ends nearer than projection on the other problems ({names})", *parts
+        )
+    yield from _of_euler(first, own, lowest[lowest["problem"] == first])
+    projected = lowest[(lowest["problem"] == "spectraplex") & (lowest["scheme"] == "projected")]
+    if len(projected):
+        exact = projected["exact_value"]
+        left = (projected["value"] - exact) / (projected["first_value"] - exact)
+        statement = (
+            "On the spectraplex, projection makes almost no progress: the share of F − F* that it leaves"
+        )
+        yield claim_above(statement, left, 0.5, ".0%")
 
 
-def of_network(best: pd.DataFrame) -> Iterator[Claim]:
-    for scheme, name in (("stable", "The stable step (ours)"), ("euler", "The Euler step")):
-        statement = f"{name} lowers the network's mean training loss below projection's, at their best η"
-        yield from _beats_projection(statement, best, scheme, "mean_loss")
+def of_network(best: pd.DataFrame, *, decides: bool) -> list[Claim]:
+    unit = best.loc[best["scheme"] == "projected", "mean_loss"].mean()
+    runs, lowers = best.assign(loss=best["mean_loss"] / unit), "lowers the network's mean training loss"
+    stable, euler = (
+        _lower(f"{name} {lowers} below projection's, at their best η", "loss", scheme, style="+.1%")
+        for scheme, name in (("stable", "The stable step (ours)"), ("euler", "The Euler step"))
+    )
+    if not decides:
+        return list(compare(runs, [stable, euler]))
+    known = "The network's mean training loss is lower over the whole run than over a run 25% shorter"
+    control = _lower(known, "loss", "stable", CONTROL, "+.1%")
+    return [*decide(runs, stable, control, matters=LOSS_THAT_MATTERS), *compare(runs, [euler])]
 
 
 def own_limits(runs: pd.DataFrame) -> dict[str, float]:

@@ -29,14 +29,12 @@ def _first_run(settings: Mmfld, context: Context) -> _Run:
     if (mine := settings.own) and "own" in parts:
         functional, domain = mine.functional.load(), own.domain_of(mine)
         return _Run("your functional", functional, domain, "own.particles", mine.particles, mine.steps)
-    if "network" in parts and (settings.network.data is not None or len(parts) == 1):
+    if settings.deciding == "network":
         plan, network = settings.network, training.prepared(settings.network, context)[0]
         gain = "^The stable step .* lowers the network's"
         return _Run("the network", network, network.domain, "network.neurons", plan.neurons, plan.steps, gain)
     name, problem = "simplex", problems.simplex()
-    if "simplex" in parts:
-        key, particles, steps = "simplex.particles", settings.simplex.particles, settings.simplex.steps
-    elif "comparison" in parts:
+    if "comparison" in parts:
         name, problem = next(iter(compared_problems(settings.comparison).items()))
         count = "matrices" if name == "spectraplex" else "particles"
         key, particles, steps = (
@@ -44,6 +42,8 @@ def _first_run(settings: Mmfld, context: Context) -> _Run:
             getattr(settings.comparison, count),
             settings.comparison.steps,
         )
+    elif "simplex" in parts:
+        key, particles, steps = "simplex.particles", settings.simplex.particles, settings.simplex.steps
     elif "rate" in parts:
         key, particles, steps = "rate.particles", settings.rate.particles, settings.rate.steps
     else:

@@ -1,14 +1,24 @@
 """The settings of the `mmfld` study."""
 
 from collections.abc import Iterator
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from hwbed.core.errors import InputError, Key
 from hwbed.core.io.code_setting import CodeSetting
 from hwbed.core.memory import Need
-from hwbed.core.settings import Because, Count, Distinct, NonNegative, OpenShare, Positive, Settings, one_of
+from hwbed.core.settings import (
+    Because,
+    Count,
+    Distinct,
+    NonNegative,
+    OpenShare,
+    Positive,
+    Settings,
+    Sources,
+    one_of,
+)
 from hwbed.methods.mmfld.names import SCHEMES
 from hwbed.methods.shared.datasets import Column, DataSetting
 from hwbed.methods.shared.experiment.settings import Workload
@@ -126,7 +136,7 @@ class Comparison(Settings):
     """Gives each scheme the same number of steps, and its own best step size, on each domain."""
 
     domains: Distinct[DomainName] = _DOMAINS
-    """Each has a problem whose minimiser is known."""
+    """Each has a problem whose minimiser is known. The first problem has the headline."""
     barriers: Distinct[Annotated[NonNegative, Field(le=1)]] = (0.0, 0.05)
     """β, the weight of E Σ log(1/xᵢ). The simplex has a problem for each."""
     order: Annotated[Count, Field(ge=2, le=10)] = 3
@@ -210,7 +220,8 @@ class Mmfld(Workload):
     """Mirror mean-field Langevin dynamics: on your functional or table, or against exact solutions."""
 
     parts: Distinct[Annotated[str, one_of("part", "own", *_SHIPPED)]] | None = None
-    """What to run, of the sections below. By default, `own` and `network.data` if given, or else the rest."""
+    """What to run, of the sections below. By default, `own` and `network.data` if given, or else comparison
+    and any other that you set."""
     own: Own | None = None
     """Your functional."""
     simplex: PaperRun = PaperRun()
@@ -224,10 +235,24 @@ class Mmfld(Workload):
     network: Network = Network()
     """The constrained network."""
 
+    @classmethod
+    def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
+        network = data.get("network")
+        table = network.get("data") if isinstance(network, dict) else getattr(network, "data", None)
+        if "parts" in data or "own" in data or table is not None:
+            return data
+        return data | {"parts": [name for name in _SHIPPED if name in ("comparison", *data)]}
+
     @property
     def chosen(self) -> tuple[str, ...]:
         given = {"own": self.own, "network": self.network.data}
-        return self.parts or tuple(name for name in given if given[name] is not None) or _SHIPPED
+        return self.parts or tuple(name for name in given if given[name] is not None)
+
+    @property
+    def deciding(self) -> str:
+        """The part that has the headline, if any does. Your table comes before the shipped problems."""
+        order = ("comparison", "network") if self.network.data is None else ("network", "comparison")
+        return next((name for name in order if name in self.chosen), "")
 
     @model_validator(mode="after")
     def _has_its_functional(self) -> Self:

@@ -8,8 +8,8 @@ import pandas as pd
 
 from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
-from hwbed.methods.mmfld.names import SCHEMES
-from hwbed.methods.mmfld.study import claims, figures, problems
+from hwbed.methods.mmfld.names import CONTROL, SCHEMES
+from hwbed.methods.mmfld.study import cells, claims, figures, problems
 from hwbed.methods.shared.experiment.outcomes import by_part, labelled, over_seeds
 
 _DISTANCE = (
@@ -18,11 +18,9 @@ _DISTANCE = (
 )
 _OWN = Finding("the solution to your problem", "look", "settled")
 _FINDINGS = (
-    Finding(
-        "our method", "solve", "bounded problems more exactly than the usual one", r"\(ours\) ends nearer"
-    ),
+    Finding("MMFLD", "find", "the right distribution more exactly than projection", r"\(ours\) ends nearer"),
     Finding("the method", "reach", "the known answer to the paper's problem", "reach the exact mean"),
-    Finding("our method", "train", "a network better than the usual one", r"\(ours\) lowers"),
+    Finding("MMFLD", "train", "a network faster than projection", r"\(ours\) lowers"),
 )
 
 
@@ -34,7 +32,7 @@ def _best(runs: pd.DataFrame, measure: str, *keys: str) -> pd.DataFrame:
 
 
 def _at_an_end(best: pd.DataFrame, sizes: Sequence[float], part: str) -> list[str]:
-    ends = best[best["step_size"].isin([min(sizes), max(sizes)])]
+    ends = best[best["step_size"].isin([min(sizes), max(sizes)]) & (best["scheme"] != CONTROL)]
     arms = dict.fromkeys(f"{r['scheme']} on the {r['problem'] or part}" for r in ends.to_dict("records"))
     return [f"The best step size is at an end of {part}.step_sizes for: {'; '.join(arms)}."] if arms else []
 
@@ -117,11 +115,13 @@ def _comparison(outcomes: Sequence[Outcome]) -> Summary:
     runs = labelled(outcomes, "comparison_runs")
     best = _best(runs, "distance", "problem", "scheme")
     table = over_seeds(best, "problem", "scheme", "step_size")
-    judged = list(claims.of_comparison(runs, best, _best(runs, "value", "problem", "scheme")))
-    verdicts = [each.verdict for each in judged if claims.STABLE in each.statement]
+    settings, lowest = outcomes[0].settings, _best(runs, "value", "problem", "scheme")
+    first = next(iter(cells.compared_problems(settings.comparison)))
+    judged = list(claims.of_comparison(best, lowest, first, decides=settings.deciding == "comparison"))
+    own = table[(table["problem"] == first) & (table["scheme"] != CONTROL)].to_dict("records")
+    distances = "; ".join(f"{SCHEMES[row['scheme']]} {row['distance']:.3f}" for row in own) or "not known"
     return Summary(
-        "With each at its best step size, the stable step ends clearly nearer the exact law than projection "
-        f"on {verdicts.count('holds')} of {len(verdicts)} problems.",
+        f"On the {first}, with each step at its best size, the distance from the exact law is: {distances}.",
         judged,
         [figures.comparison(over_seeds(runs, "problem", "scheme", "step_size"))],
         {"comparison": table.drop(columns=["first_value", "particles"])},
@@ -140,12 +140,13 @@ def _network(outcomes: Sequence[Outcome]) -> Summary:
     table = over_seeds(best, "scheme", "step_size")
     losses = over_seeds(labelled(outcomes, "network_losses"), "scheme", "step_size", "step")
     by_size = over_seeds(runs, "scheme", "step_size")
-    top = table.sort_values("mean_loss").iloc[0]
+    top = table.assign(is_control=table["scheme"] == CONTROL).sort_values(["is_control", "mean_loss"]).iloc[0]
+    label = SCHEMES.get(top["scheme"], CONTROL)
     return Summary(
         f"On {plan.data.name if plan.data else 'noisy XOR'} the network's mean loss was lowest by the "
-        f"{SCHEMES[top['scheme']]} step at η = {top['step_size']:g}, with {top['held_out_accuracy']:.1%} "
+        f"{label} step at η = {top['step_size']:g}, with {top['held_out_accuracy']:.1%} "
         f"held-out accuracy (the commonest class has {top['commonest_class']:.1%}).",
-        list(claims.of_network(best)),
+        claims.of_network(best, decides=outcomes[0].settings.deciding == "network"),
         [figures.network(losses.merge(table[["scheme", "step_size"]]), by_size)],
         {"network": table},
         warnings=_at_an_end(best, plan.step_sizes, "network"),
@@ -154,8 +155,8 @@ def _network(outcomes: Sequence[Outcome]) -> Summary:
 
 _PARTS: dict[str, Callable[[Sequence[Outcome]], Summary]] = {
     "own": _own,
-    "simplex": _simplex,
     "comparison": _comparison,
+    "simplex": _simplex,
     "scaling": _scaling,
     "rate": _rate,
     "network": _network,

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from hwbed.core.arrays import Floats
 from hwbed.core.errors import InputError
 from hwbed.core.study import Context, Result
+from hwbed.methods.mmfld.names import CONTROL
 from hwbed.methods.mmfld.network import TwoLayerNetwork
 from hwbed.methods.mmfld.study.runs import Runs
 from hwbed.methods.mmfld.study.settings import Network
@@ -43,12 +44,15 @@ class Trained:
     scheme: str
 
     def run(self, context: Context) -> Result:
-        plan, runs = self.plan, Runs(context, len(self.plan.step_sizes), self.plan.temperature, self.scheme)
+        plan, scheme, steps, stream = self.plan, self.scheme, self.plan.steps, ""
+        if scheme == CONTROL:  # On the same random numbers it would only be the start of the longer run.
+            scheme, steps, stream = "stable", 3 * steps // 4, CONTROL
+        runs = Runs(context, len(plan.step_sizes), plan.temperature, scheme)
         network, features, labels = prepared(plan, context)
         truth = labels[:, None] == network.classes
         rows, curves = [], []
         for step_size in plan.step_sizes:
-            run = runs.run(network, network.domain, plan.neurons, step_size, plan.steps, traced=30)
+            run = runs.run(network, network.domain, plan.neurons, step_size, steps, traced=30, stream=stream)
             chances = network.predict_proba(run.particles, features)
             rows.append(
                 {

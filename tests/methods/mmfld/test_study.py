@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import hwbed
+from hwbed.methods import mmfld
 from hwbed.methods.mmfld.study import problems, summary
 from hwbed.methods.mmfld.study.claims import of_network, of_scaling
 
@@ -66,15 +67,26 @@ def test_the_quick_scenario(run_on_cuda):
     assert results.ok, results.failures
     assert {"simplex", "comparison", "scaling", "rate", "network"} < {chart.name for chart in results.charts}
     assert results.overview["simplex"]["scheme"].tolist() == ["stable", "euler", "projected", "exact"]
-    assert len(results.overview["comparison"]) == 12
+    assert len(results.overview["comparison"]) == 13
+    roles = results.claims.query("role != 'detail'")
+    assert (
+        roles["role"].tolist() == ["headline", "control"]
+        and roles["statement"].str.contains("β = 0.05").all()
+    )
+    assert "no clear gain" in results.headline
     verdicts = results.claims.set_index("statement")["verdict"]
     assert verdicts["With the stable step, 200 particles reach the exact mean"] == "inconclusive"  # One seed
 
 
-def test_the_full_scenario():
+def test_the_full_scenario_bears_a_failing_arm(monkeypatch):
+    def minimize(*arguments, scheme, **options):
+        return 1 / 0 if scheme == "euler" else mmfld.minimize(*arguments, scheme=scheme, **options)
+
+    monkeypatch.setattr("hwbed.methods.mmfld.study.runs.minimize", minimize)
     overrides = TINY | {"comparison.domains": ["simplex", "spectraplex"], "comparison.barriers": [0.0001]}
     results = hwbed.run("mmfld-full", overrides=overrides, device="cpu")
-    assert results.ok, results.failures
+    assert len(results.failures) == 1 and "headline" in set(results.claims["role"])
+    assert set(results.overview["comparison"]["scheme"]) == {"stable", "projected", "control"}
     assert "simplex, β = 0.0001" in set(results.overview["comparison"]["problem"])
 
 
@@ -104,14 +116,15 @@ def test_your_table_runs_alone(tmp_path):
     results = hwbed.run("mmfld", overrides=VIEW | {"repeats": 2, "network": network}, device="cpu")
     assert results.ok and results.conclusion.startswith(f"On {tmp_path}")
     assert results.overview["network"]["held_out_accuracy"].max() == 1
+    assert results.claims.query("role != 'detail'")["role"].tolist() == ["headline", "control"]
 
 
 def test_each_scheme_is_judged_at_its_own_best_step():
     losses = {("projected", 0.1): 0.2, ("projected", 1): 0.9, ("euler", 0.1): 0.8, ("euler", 1): 0.3}
     rows = [(*arm, repeat, loss + repeat / 100) for arm, loss in losses.items() for repeat in range(3)]
     runs = pd.DataFrame(rows, columns=["scheme", "step_size", "repeat", "mean_loss"])
-    (claim,) = of_network(summary._best(runs, "mean_loss", "scheme"))
-    assert claim.verdict == "fails" and claim.measured.startswith("-0.100")
+    (claim,) = of_network(summary._best(runs, "mean_loss", "scheme"), decides=False)
+    assert claim.verdict == "fails" and claim.measured.startswith("-47.6%")
 
 
 def test_a_bias_flattens_the_error_but_not_the_variance():
