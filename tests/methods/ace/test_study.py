@@ -60,7 +60,7 @@ def test_the_quick_scenario(run_on_cuda):
         "detail",
         "detail",
     ]
-    assert results.headline.startswith("This run cannot tell whether ACE explores better than a simple")
+    assert "no clear gain" in results.headline
     assert results.overview["payoff"]["measured_gain"][0] != "not measured"
 
 
