@@ -4,4 +4,4 @@
 #   --set network.data=mine.csv --set network.label=COLUMN
 study: mmfld
 seed: 0
-repeats: 8
+repeats: 5
