@@ -77,7 +77,9 @@ REAL_DATA: dict[str, dict[str, object]] = {
     "trm": {"mismatch.prompts": Path("gsm8k/test.jsonl")},
 }
 # Where the quick scenario cannot decide its headline: the size that a pilot on other seeds asked for.
-LARGER: dict[str, dict[str, object]] = {}
+LARGER: dict[str, dict[str, object]] = {
+    "mmfld": {"repeats": 8},
+}
 # What a `-full` scenario's stored view changes: one point of a sweep, and a model that is not gated.
 FULL_VIEWS: dict[str, dict[str, object]] = {
     "aes-full": {"task": {"name": "Humanoid-v5", "steps": 1_000_000}, "learner": "sac"},
