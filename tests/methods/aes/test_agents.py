@@ -55,6 +55,19 @@ def test_a_constant_schedule_gives_stock_sb3s_weights_and_a_moving_one_does_not(
     assert not same_weights(stock, trained(aes, name, aes.Scheduler(0.001, maximum=0.25), **options))
 
 
+@pytest.mark.parametrize("name", OPTIONS)
+def test_learning_logs_as_usual_and_leaves_no_folder(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.delenv("SB3_LOGDIR")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    agent = trained(aes, name, None)
+    assert not capsys.readouterr().out
+    agent.verbose = 1
+    agent.learn(1).logger.record("mine", 1)
+    agent.logger.dump()
+    assert "| mine" in capsys.readouterr().out
+    assert not list(tmp_path.glob("SB3*"))
+
+
 def test_automatic_tuning_is_stock_sb3s():
     ours = trained(aes, "SAC", "auto")
     assert same_weights(trained(sb3, "SAC", "auto"), ours) and 0.99 < ours.temperature < 1
@@ -79,7 +92,7 @@ class Paid(gym.RewardWrapper):
 def test_the_default_stays_in_range_and_answers_a_drift_at_any_scale(name, scale, monkeypatch):
     """Short rounds and a short window stand in for a long run."""
     monkeypatch.setattr("hwbed.methods.aes.scheduler._WINDOW", 600 if name == "PPO" else 12, raising=False)
-    monkeypatch.setattr("hwbed.methods.aes.agents._NEWEST", 32, raising=False)
+    monkeypatch.setattr("hwbed.methods.aes.agents.NEWEST", 32, raising=False)
     rounds = {"n_steps": 32, "n_epochs": 1, "batch_size": 32} if name == "PPO" else {"train_freq": 32}
     env, options = Paid(scale), OPTIONS[name] | rounds | {"policy_kwargs": {"net_arch": [8]}}
     agent = getattr(aes, name)("MlpPolicy", env, **options)
@@ -108,7 +121,7 @@ def test_soft_qs_default_is_the_same_policy_in_any_units_of_reward():
 
 @pytest.mark.parametrize("options", [{}, {"n_steps": 3}, {"use_sde": True}, {"buffer_size": 5}])
 def test_sacs_default_hears_the_newest_transitions(options, monkeypatch):
-    monkeypatch.setattr("hwbed.methods.aes.agents._NEWEST", 4)
+    monkeypatch.setattr("hwbed.methods.aes.agents.NEWEST", 4)
     agent = trained(aes, "SAC", Listening(), learning_rate=0.0, gamma=0.0, **options)
     buffer, newest = agent.replay_buffer, np.arange(12, 16) % agent.buffer_size
     seen, taken = (torch.tensor(each[newest, 0]).float() for each in (buffer.observations, buffer.actions))

@@ -134,7 +134,7 @@ def test_the_quick_scenario(run_on_cuda):
         roles["role"].tolist() == ["headline", "control"]
         and roles["statement"].str.startswith("skewed").all()
     )
-    assert "no clear gain" in results.headline
+    assert results.headline.startswith("This run cannot tell")
     assert results.overview["payoff"]["measured_gain"][0] != "not measured"
     verdicts = results.claims.set_index("statement")["verdict"]
     assert verdicts["The solver reaches 4 known optima"] == "holds"

@@ -73,7 +73,7 @@ def test_the_quick_scenario(run_on_cuda):
         roles["role"].tolist() == ["headline", "control"]
         and roles["statement"].str.contains("β = 0.05").all()
     )
-    assert "no clear gain" in results.headline
+    assert results.headline.startswith("This run cannot tell")
     verdicts = results.claims.set_index("statement")["verdict"]
     assert verdicts["With the stable step, 200 particles reach the exact mean"] == "inconclusive"  # One seed
 
