@@ -47,7 +47,8 @@ def of_coverage(problem: str, runs: pd.DataFrame, alpha: float) -> Claim:
 def gains(runs: pd.DataFrame, rival: str, arm: str = arms.KSOS) -> "pd.Series[float]":
     """Return the arm's lead in interval score in each repeat with both, as a share of the rival's mean."""
     scores = paired(runs, "interval_score", arm, rival).dropna()
-    return (scores[rival] - scores[arm]) / scores[rival].mean()
+    leads: pd.Series[float] = scores[rival] - scores[arm]
+    return leads / float(scores[rival].mean())
 
 
 def statement(problem: str, rival: str) -> str:
