@@ -1,13 +1,18 @@
-# Does starting LoRA from a tight frame help, beyond what its scale explains? It needs torch, transformers and peft.
+# Does LoRA fine-tune better from a tight frame than from a random start? It needs torch, transformers and peft.
 # On your own questions and answers, or texts: --set data=FILE
 study: etf-lora
 seed: 0
-repeats: 3
+repeats: 6
 model: distilbert/distilgpt2
-arms: [default, gaussian, frame, gaussian-unit, frame-unit]   # also pissa and lora-ga
+arms: [default, frame, lora-ga]   # The last is the control. Also gaussian, gaussian-unit, frame-unit and pissa.
 rank: 8
 alpha: 16
-learning_rates: [3e-4]   # Give several, and each arm is judged at its own best.
-steps: 12
-batch: 2
-held_out: 16
+targets: [all]
+top_layers: 2         # These two keep a CPU's run short. On a GPU, set them to null and all.
+vocabulary: answers
+learning_rates: [6e-3]   # From a pilot on this model. For another, give several: each arm is judged at its best.
+schedule: cosine
+steps: 64
+batch: 3
+held_out: 48
+capture_layers: 2

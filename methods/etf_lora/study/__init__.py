@@ -34,7 +34,7 @@ def _most_tokens(settings: EtfLora, corpus: Corpus) -> int:
 
 def cells_of(settings: EtfLora) -> list[Cell]:
     model, tokenizer = settings.checked()
-    from hwbed.methods.etf_lora.study.cells import Training, Work
+    from hwbed.methods.etf_lora.study.cells import Run, Training
     from hwbed.methods.etf_lora.study.survey import Survey
     from hwbed.methods.etf_lora.study.training import target_layers
 
@@ -45,15 +45,14 @@ def cells_of(settings: EtfLora) -> list[Cell]:
     if settings.accuracy and cut > _MOST_CUT * len(corpus.held_out):
         message = f"this cuts the final number off {cut:,} held-out answers, so accuracy would mean little."
         raise InputError(f"{message} Raise it.", key=("answer_tokens",))
-    return [
-        Cell(Survey(settings, corpus), {"arm": None, "learning_rate": None}, once=True),
-        Cell(Work(settings, corpus), {"arm": UNTRAINED, "learning_rate": None}),
-        *(
-            Cell(Training(settings, corpus, arm, rate), {"arm": arm, "learning_rate": rate})
-            for arm in settings.arms
-            for rate in settings.learning_rates
-        ),
-    ]
+    runs = [Run(UNTRAINED), *(Run(arm, rate) for arm in settings.arms for rate in settings.learning_rates)]
+    if settings.top_layers:  # The runs share the layers below, so they share a cell.
+        cells = [Cell(Training(settings, corpus, runs))]
+    else:
+        cells = [Cell(Training(settings, corpus, [run]), run._asdict()) for run in runs]
+    if settings.capture_draws:
+        cells.append(Cell(Survey(settings, corpus, settings.capture_draws), {"part": "capture"}, once=True))
+    return cells
 
 
 def jobs_of(settings: EtfLora, context: Context) -> Jobs:

@@ -1,29 +1,23 @@
 """The `etf-lora` study's claims, and the tables that they rest on."""
 
 from collections.abc import Iterator
-from itertools import product
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, claim, claim_above, undecided
-from hwbed.methods.etf_lora.study.settings import ARMS
-from hwbed.methods.shared.experiment.comparison import Comparison, compare
+from hwbed.core.claims import Claim, check, claim_above
+from hwbed.methods.etf_lora.study.settings import ARMS, UNTRAINED
+from hwbed.methods.shared.experiment.comparison import Comparison, compare, decide
 
-# The first of each pair is claimed to beat the second. The last is the control: scale with no frame.
-PAIRS = (
-    ("frame", "default"),
-    ("frame", "gaussian"),
-    ("frame-unit", "default"),
-    ("frame-unit", "gaussian-unit"),
-    *((frame, rival) for rival in ("pissa", "lora-ga") for frame in ("frame", "frame-unit")),
-    ("gaussian-unit", "default"),
-)
-_MEASURES: tuple[tuple[str, str, Literal["higher", "lower"], str], ...] = (
-    ("held_out_loss", "held-out loss, in nats", "lower", "+.4f"),
-    ("accuracy", "accuracy", "higher", "+.1%"),
-)
+CONTROL = "lora-ga"
+"""It turns A towards the first gradient, which is known to speed up training (Wang et al., 2024)."""
+# The first of each pair is claimed to beat the second.
+_EQUAL_NORMS = (("frame", "default"), ("frame", "gaussian"), ("frame-unit", "gaussian-unit"))
+_OTHER_NORMS = (("frame-unit", "default"), ("frame", "pissa"), ("frame", "lora-ga"))
+_MEASURES: dict[str, tuple[str, Literal["higher", "lower"], str]] = {
+    "held_out_loss": ("held-out loss, in nats", "lower", "+.4f"),
+    "accuracy": ("accuracy", "higher", "+.1%"),
+}
 
 
 def at_best_rates(runs: pd.DataFrame) -> pd.DataFrame:
@@ -36,25 +30,37 @@ def at_best_rates(runs: pd.DataFrame) -> pd.DataFrame:
     return sound[pd.MultiIndex.from_frame(sound[["arm", "learning_rate"]]).isin(list(best))]
 
 
-def training_claims(best: pd.DataFrame, *, tuned: bool = True) -> Iterator[Claim]:
+def _beats(arm: str, rival: str, measure: str = "held_out_loss") -> Comparison:
+    words, better, style = _MEASURES[measure]
+    statement = f"{ARMS[arm].words} beats {ARMS[rival].words} in {words}"
+    return Comparison(statement[0].upper() + statement[1:], measure, arm, rival, better, style)
+
+
+def main_pair(best: pd.DataFrame) -> tuple[str, str] | None:
+    """Return the headline's arms: the first frame that ran beside a random start of its own norm."""
+    return next((pair for pair in _EQUAL_NORMS if len(_beats(*pair).leads(best))), None)
+
+
+def training_claims(best: pd.DataFrame, *, tuned: bool, matters: float) -> Iterator[Claim]:
     """A larger norm acts like a larger learning rate, so arms of different norms need their rates `tuned`."""
-    for (measure, words, better, style), (arm, rival) in product(_MEASURES, PAIRS):
-        statement = f"{ARMS[arm].words} beats {ARMS[rival].words} in {words}"
-        comparison = Comparison(statement[0].upper() + statement[1:], measure, arm, rival, better, style)
-        for judged in compare(best, [comparison]):
-            if tuned or ARMS[arm].has_scale_of(ARMS[rival]):
-                yield judged
-            else:
-                why = f"{judged.measured}, but their norms differ and they share one learning rate"
-                yield undecided(judged.statement, judged.expected, why)
+    if main := main_pair(best):
+        ran = set(best["arm"])
+        plain = next((arm for arm in ("default", "gaussian") if arm in ran), "default")
+        yield from decide(best, _beats(*main), _beats(CONTROL, plain), matters=matters)
+        yield from compare(best, [_beats(*main, "accuracy")])
+    others = [pair for pair in (*_EQUAL_NORMS, *(_OTHER_NORMS if tuned else ())) if pair != main]
+    yield from compare(best, [_beats(*pair) for pair in others])
 
 
-def same_start(curves: pd.DataFrame, dtype: str) -> Iterator[Claim]:
-    first = curves.loc[curves["step"] == 1, "against_untrained"].dropna().abs()
-    if len(first):
+def same_start(runs: pd.DataFrame, dtype: str) -> Iterator[Claim]:
+    """The untrained model takes no shortcut on this batch, so this also tests the reuse of frozen layers."""
+    untrained = runs[runs["arm"] == UNTRAINED].set_index("repeat")["first_loss"]
+    trained = runs[runs["arm"] != UNTRAINED]
+    gaps = (trained["first_loss"] - trained["repeat"].map(untrained)).dropna().abs()
+    if len(gaps):
         most = 1e-3 if dtype == "float32" else 0.1  # PiSSA and LoRA-GA round the weights that they split.
-        statement = "No arm changes the model's loss before training"
-        yield check(statement, f"within {most:g}", f"within {first.max():.1g}", holds=first.max() <= most)
+        statement = "No arm, and no reuse of the layers below `top_layers`, changes the loss before training"
+        yield check(statement, f"within {most:g}", f"within {gaps.max():.1g}", holds=gaps.max() <= most)
 
 
 def capture_table(draws: pd.DataFrame) -> pd.DataFrame:
@@ -66,33 +72,9 @@ def capture_table(draws: pd.DataFrame) -> pd.DataFrame:
     return table.add_suffix("_over_even").join(shares).reset_index()
 
 
-def capture_claims(draws: pd.DataFrame, sizes: pd.DataFrame) -> Iterator[Claim]:
+def capture_claims(draws: pd.DataFrame) -> Iterator[Claim]:
     frame, gaussian = (draws[draws["kind"] == kind] for kind in ("frame", "gaussian"))
-    if (draws["even_share"] == 1).any():  # At full rank, anything captures everything.
-        return
-    differences = (frame["capture"].to_numpy() - gaussian["capture"].to_numpy()) / frame["even_share"]
-    statement = "A frame captures more of a real gradient than a Gaussian does, on average"
-    yield claim_above(statement, differences, 0, over="draws")
-    spreads = [each.groupby("layer")["capture"].std() for each in (frame, gaussian)]
-    statement = "A frame's capture of a real gradient has a lower deviation between draws than a Gaussian's"
-    yield claim_above(statement, 1 - spreads[0] / spreads[1], 0, over="layers")
-    weakest = sizes[sizes["in_model"]].groupby("kind")["weakest_input"].min()
-    yield claim(
-        "By construction, a frame captures more than a Gaussian of a gradient on the single worst input",
-        "more, as a multiple of rank/width",
-        f"{weakest['frame']:.2f} against {weakest['gaussian']:.2f}",
-        holds=weakest["frame"] > weakest["gaussian"],
-    )
-
-
-def running_means(curves: pd.DataFrame) -> pd.Series:
-    """Return the mean of ‖GP‖² over each run's steps so far: what the paper bounds by a multiple of 1/T."""
-    return curves.groupby(["arm", "repeat"])["projected_square"].cumsum() / curves["step"]
-
-
-def gradient_slopes(curves: pd.DataFrame) -> pd.Series:
-    """Return each arm's slope of that mean against T, on logarithmic axes."""
-    means = running_means(curves).groupby([curves["arm"], curves["step"]]).mean().rename("mean").reset_index()
-    lines = {arm: own for arm, own in means[means["mean"] > 0].groupby("arm") if len(own) > 1}
-    slopes = {arm: np.polyfit(np.log(own["step"]), np.log(own["mean"]), 1)[0] for arm, own in lines.items()}
-    return pd.Series(slopes, dtype=float)
+    if (draws["even_share"] < 1).all():  # At full rank, anything captures everything.
+        differences = (frame["capture"].to_numpy() - gaussian["capture"].to_numpy()) / frame["even_share"]
+        statement = "A frame captures more of a real gradient than a Gaussian does, on average"
+        yield claim_above(statement, differences, 0, over="draws")

@@ -33,6 +33,8 @@ class Corpus:
     tuning: Sequence[Example]
     """What chooses an arm's learning rate. It is empty if there is only one."""
     held_out: Sequence[Example]
+    vocabulary: Sequence[int] = ()
+    """The tokens that the model chooses among, if not all."""
 
     def batches(self, steps: int, size: int, rng: np.random.Generator) -> list[list[Example]]:
         """Return each step's examples, shuffled anew for each pass over them."""
@@ -105,4 +107,8 @@ def read_corpus(settings: EtfLora, tokenizer: Any) -> Corpus:
     else:
         held_out = set_aside(records, "data", "scoring")
     tuning = set_aside(records, "data", "choosing a learning rate") if tunes else []
-    return Corpus([_example(record, tokenizer, settings, "data") for record in records], tuning, held_out)
+    training = [_example(record, tokenizer, settings, "data") for record in records]
+    if settings.vocabulary == "all" or settings.accuracy:
+        return Corpus(training, tuning, held_out)
+    used = {token for example in (*training, *tuning, *held_out) for token in example.answer}
+    return Corpus(training, tuning, held_out, sorted(used))

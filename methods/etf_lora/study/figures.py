@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hwbed.core.claims import mean_of
 from hwbed.core.display import plotting
+from hwbed.core.display.headlines import counted
 from hwbed.core.study import Chart
-from hwbed.methods.etf_lora.study.claims import running_means
 from hwbed.methods.etf_lora.study.settings import ARMS
 
-_KINDS = {"gaussian": "Gaussian", "tight": "Random tight frame", "frame": "Our frame"}
-_COLOURS = {"gaussian": plotting.COLOURS[1], "tight": plotting.COLOURS[5], "frame": plotting.COLOURS[2]}
 _GREY = "#555555"
-_MOST_POINTS = 40
+_MOST_POINTS = 8
 
 
 def _style(arm: str, *, markers: bool = False) -> dict[str, Any]:
@@ -21,30 +20,32 @@ def _style(arm: str, *, markers: bool = False) -> dict[str, Any]:
     return plotting.line_style(list(ARMS).index(arm), markers=markers) | {"label": arm}
 
 
-def convergence(curves: pd.DataFrame) -> Chart:
+def convergence(curves: pd.DataFrame, rival: str, matters: float) -> Chart:
+    """`curves` has each run's loss at each step. Leads are over `rival`, on the same batch."""
     figure, grid = plotting.panels(1, 2, width=4, height=3)
-    losses, gradients = grid[0]
-    paired = bool(curves["against_untrained"].notna().any())
+    losses, leads = grid[0]
     window = -(-int(curves["step"].max()) // _MOST_POINTS)
-    curves = curves.assign(mean_square=running_means(curves))
-    for arm, own in curves.groupby("arm", sort=False):
-        means = own.groupby("step")[["against_untrained" if paired else "loss", "mean_square"]].mean()
-        losses.plot(means.iloc[:, 0].rolling(window, min_periods=1).mean(), **_style(str(arm)))
-        gradients.plot(means["mean_square"], **_style(str(arm)))
-    ends = np.array([1, curves["step"].max()])
-    start = curves.loc[curves["step"] == 1, "mean_square"].median()
-    gradients.plot(ends, start / ends, color=_GREY, linewidth=0.8, linestyle=(0, (8, 4)), label="1/T")
-    losses.set(xlabel="Step", ylabel="Batch loss, less the untrained model's" if paired else "Batch loss")
-    losses.locator_params(axis="x", integer=True)
-    gradients.set(xlabel="Steps, T", ylabel="Mean of ‖GP‖² over T steps")
-    plotting.log_scale(gradients, "x")
-    plotting.log_scale(gradients, "y")
-    plotting.legend_above(figure, columns=4 if curves["arm"].nunique() > 5 else 6)
-    averaged = f", and averaged over {window} steps" if window > 1 else ""
+    ends = (-(-curves["step"] // window) * window).clip(upper=curves["step"].max())
+    table = curves.assign(step=ends).pivot_table("loss", ["repeat", "step"], "arm")
+    for arm in curves["arm"].unique():
+        style = _style(arm, markers=True)
+        losses.plot(table[arm].groupby("step").mean(), **style)
+        if arm != rival:
+            by_step = (table[rival] - table[arm]).dropna().groupby("step")
+            steps = list(by_step.groups)
+            mean, low, high = np.reshape([mean_of(own)[:3] for _, own in by_step], (-1, 3)).T
+            leads.plot(steps, mean, **style)
+            leads.fill_between(steps, low, high, color=style["color"], alpha=0.15, linewidth=0)
+    leads.axhline(0, color=_GREY, linewidth=0.8)
+    leads.axhline(matters, color=_GREY, linewidth=0.8, linestyle=":", label="smallest gain that matters")
+    losses.set(xlabel="Step", ylabel="Batch loss (nats)")
+    leads.set(xlabel="Step", ylabel=f"Lead over {rival} (nats)")
+    for axes in grid[0]:
+        axes.locator_params(axis="x", integer=True)
+    plotting.legend_above(figure, columns=4)
     caption = (
-        "Means over the seeds, at each arm's best learning rate. A batch's loss is taken before its step"
-        f"{averaged}. GP is the part of a batch's gradient "
-        "in A's row space. It includes the batch's noise, and grows as A turns towards the gradient."
+        "Means over the seeds, with 95% intervals, at each arm's best learning rate. A batch's loss is taken "
+        f"before its step, and each point is the mean of {counted(window, 'step')}."
     )
     return Chart("convergence", caption, figure)
 
@@ -64,53 +65,3 @@ def rates(table: pd.DataFrame, best: pd.DataFrame) -> Chart:
     plotting.legend_above(figure, columns=4)
     caption = "Means over the seeds. Each arm's rate is chosen on other records. A missing point diverged."
     return Chart("rates", caption, figure)
-
-
-def capture(draws: pd.DataFrame, best: pd.DataFrame) -> Chart:
-    figure, grid = plotting.panels(1, 2 if len(best) else 1, width=4, height=2.8)
-    axes, ratios = grid[0, 0], (draws["capture"] / draws["even_share"]).round(5)
-    bins = np.histogram_bin_edges(ratios, 30)
-    for kind, label in _KINDS.items():
-        axes.hist(
-            ratios[draws["kind"] == kind], bins, histtype="step", color=_COLOURS[kind], label=label, lw=1.4
-        )
-    axes.axvline(1, color=_GREY, linewidth=0.8)
-    axes.set(xlabel="Capture, as a multiple of rank/width", ylabel="Draws")
-    plotting.legend(axes, fontsize=7.5)
-    caption = "The share of the untrained model's gradients that random draws capture, pooled over layers."
-    if len(best):
-        axes, means = grid[0, 1], best.groupby("arm", sort=False)[["first_capture", "last_capture"]].mean()
-        first, last = 100 * means.to_numpy().T
-        places = np.arange(len(means))
-        axes.plot(first, places, "o", color=_GREY, fillstyle="none", ms=7, label="First step")
-        axes.plot(last, places, "o", color=plotting.COLOURS[0], label="Last step")
-        axes.axvline(100 * draws["best"].mean(), color=_GREY, linestyle=":", label="Best possible")
-        axes.set(xlabel="Capture (%)", ylim=(len(means) - 0.5, -0.5))
-        axes.set_yticks(places, list(means.index))
-        plotting.log_scale(axes, "x")
-        plotting.legend(
-            axes, loc="lower left", bbox_to_anchor=(-0.1, 1), ncols=3, fontsize=7.5, columnspacing=0.8
-        )
-        caption += " On the right, each arm's own A. The best possible is the top singular directions' share."
-        if "lora-ga" in means.index:
-            caption += " LoRA-GA is made from the first step's gradient."
-    return Chart("capture", caption, figure)
-
-
-def coherence(sizes: pd.DataFrame) -> Chart:
-    figure, grid = plotting.panels(1, 1, width=5.5, height=3)
-    axes = grid[0, 0]
-    for kind, label in _KINDS.items():
-        own = sizes[sizes["kind"] == kind]
-        axes.plot(own["width"], own["coherence"], "o-", color=_COLOURS[kind], label=label)
-    axes.plot(own["width"], own["lower_bound"], "--", color=_GREY, label="With Levenshtein's bound")
-    axes.plot(own["width"], own["welch_bound"], ":", color=_GREY, label="Welch bound")
-    axes.set(xlabel=f"Width, at rank {sizes['rank'].iloc[0]}", ylabel="Coherence", ylim=(0, 1.03))
-    plotting.log_scale(axes, "x", sorted(own["width"])[::-1])
-    plotting.legend_above(figure, columns=3)
-    caption = (
-        "The largest |cosine| between two columns, in one draw. Only an exact ETF meets the Welch bound, "
-        "and where we have one, both frames are it. "
-        "Beyond a width of rank(rank + 1)/2 there is none, and Levenshtein's bound is higher."
-    )
-    return Chart("coherence", caption, figure)

@@ -1,4 +1,7 @@
-"""The hardware view's jobs: a fine-tuning from frames, and the same from peft's default start."""
+"""The hardware view's jobs: a fine-tuning from frames, and the same from peft's default start.
+
+Both adapt every layer and predict every token, as a user's job would: the shortcuts are the experiment's.
+"""
 
 import math
 from collections import Counter
@@ -60,7 +63,7 @@ def jobs(settings: EtfLora, context: Context) -> Jobs:
     tokenizer, name = settings.counting_tokenizer()
     prompt, answer = _lengths(settings, tokenizer, rows)
     settings.require_room(prompt + answer, "answer_tokens")
-    at_once = settings.model_copy(update={"micro_batch": 2**30})
+    at_once = settings.model_copy(update={"micro_batch": 2**30, "top_layers": None})
     trainer = Trainer(at_once, ARMS["default"], min(settings.learning_rates), (), context)
 
     def training(batch: int) -> Call:
@@ -80,7 +83,7 @@ def jobs(settings: EtfLora, context: Context) -> Jobs:
         job=f"{settings.steps:,} steps of {settings.batch:,} records of {prompt + answer:,} tokens on {name}",
         batch_key="micro_batch",
         batch=rows,
-        gain="^A frame .* beats peft's default",
+        gain="^A frame .* beats ",
         left_out="loading the model, scoring it, and the CPU's part in building frames",
         splits=True,
     )

@@ -23,9 +23,6 @@ class Arm:
     """What `initialize` then puts in its place, if anything."""
     norm: Literal["keep", "unit"] = "keep"
 
-    def has_scale_of(self, other: "Arm") -> bool:
-        return (self.start, self.norm) == (other.start, other.norm)
-
 
 ARMS = {
     "default": Arm("peft's default"),
@@ -54,14 +51,20 @@ class EtfLora(LanguageWorkload):
     """A longer question keeps only its end."""
     answer_tokens: Count = 256
     """A longer answer or text keeps only its start. The loss is on these tokens."""
-    arms: Distinct[Annotated[str, one_of("arm", *ARMS)]] = tuple(ARMS)[:5]
-    """default, gaussian and frame share a norm, as do gaussian-unit and frame-unit. Also pissa, lora-ga."""
+    arms: Distinct[Annotated[str, one_of("arm", *ARMS)]] = ("default", "frame", "lora-ga")
+    """default, gaussian and frame share a norm, as do gaussian-unit and frame-unit. Also pissa; and lora-ga,
+    the control, without which the run cannot tell."""
     rank: Count = 8
     """LoRA's rank."""
     alpha: Positive = 16
     """An adapter's output is scaled by alpha/rank."""
     targets: Distinct[str] | None = None
     """Linear layers to adapt, such as [q_proj, v_proj], or [all]. By default, peft's choice for the model."""
+    top_layers: Count | None = None
+    """Adapt only this many of the model's last layers. Those below then run once for all the arms."""
+    vocabulary: Annotated[str, one_of("vocabulary", "all", "answers")] = "all"
+    """With answers, the model chooses only among the tokens of the data's answers, which is faster on a small
+    model. `accuracy` always uses all."""
     train_a: bool = True
     """Train A as well as B. Off, A stays as it starts in every arm, as in AsymLoRA."""
     coherence_steps: Whole = 60
@@ -84,8 +87,10 @@ class EtfLora(LanguageWorkload):
     """Answers generated at once."""
     capture_layers: Count = 6
     """Adapted layers, evenly spaced, whose full gradients measure capture."""
-    capture_draws: Count = Field(default=200, ge=2, le=10_000)
-    """Random matrices of each kind, set against each of those gradients."""
+    capture_draws: Annotated[Count, Field(ge=2, le=10_000)] | None = None
+    """Also set this many random frames and Gaussians against each of those gradients."""
+    matters: Positive = 0.03
+    """The smallest fall in held-out loss that would matter to you, in nats: 0.03 is 3% of perplexity."""
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
@@ -94,4 +99,4 @@ class EtfLora(LanguageWorkload):
 
     def memory(self) -> Iterator[Need]:
         yield from super().memory()
-        yield Need(("rank",), 16 * self.rank**2)  # Each step takes two float64 Gram matrices of each layer.
+        yield Need(("rank",), 16 * self.rank**2)  # Making a frame tight takes two such float64 matrices.

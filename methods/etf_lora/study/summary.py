@@ -1,119 +1,111 @@
 """The `etf-lora` study's answer, tables and figures."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, mean_of
-from hwbed.core.display.headlines import Finding, first_finding
-from hwbed.core.study import Chart, Outcome, Summary, metrics_table
+from hwbed.core.claims import Claim
+from hwbed.core.display.headlines import Finding, counted, first_finding
+from hwbed.core.study import Chart, Outcome, Result, Summary, metrics_table
 from hwbed.methods.etf_lora.study import claims
 from hwbed.methods.etf_lora.study.settings import ARMS, UNTRAINED, EtfLora
-from hwbed.methods.shared.experiment.comparison import lead
-from hwbed.methods.shared.experiment.outcomes import labelled
+from hwbed.methods.shared.experiment.outcomes import labelled, stacked
 
 _COLUMNS = ("learning_rate", "norm", "held_out_loss", "accuracy", "first_capture", "last_capture")
-_ASSUMPTIONS = (
-    "The frame's construction and its scale are ours: we did not have the paper's.",
-    "In a seed, every arm meets the same batches. Intervals cover the start and the order of the data, and "
-    "not the choice of held-out records.",
-    "The paper's O(1/T) rate has conditions that we do not know, so its slope is reported and not judged.",
-)
-_ONE_RATE = "All arms share one learning rate, so those of different norms get no verdict. Give several."
+_LABELS = ("learning_rate", "arm")
 _START = "ETF-LoRA's start"
 _FINDINGS = (
-    Finding(
-        _START, "fine-tune", "better than a random one of equal scale", "^A frame .* beats a Gaussian .*loss"
-    ),
-    Finding(_START, "fine-tune", "better than the usual ones", "^A frame .* beats .*loss"),
+    Finding(_START, "fine-tune", "better than a random one", "^A frame .* beats (peft's|a Gaussian).*loss"),
+    Finding(_START, "fine-tune", "better than the other starts", "^A frame .* beats .*loss"),
     Finding(_START, "capture", "more of the training signal than a random one", "^A frame captures more"),
 )
 
 
-def _curves(outcomes: Sequence[Outcome], best: pd.DataFrame) -> pd.DataFrame:
-    """Return the steps of the runs in `best`, with each loss less the untrained model's on the same batch."""
-    curves = labelled(outcomes, "curves")
-    untrained = curves.loc[curves["arm"] == UNTRAINED, ["repeat", "step", "loss"]]
-    keys = ["arm", "learning_rate", "repeat"]
-    kept = best[keys].merge(curves.astype({"learning_rate": float}), on=keys)
-    kept = kept.merge(untrained, how="left", on=["repeat", "step"], suffixes=("", "_untrained"))
-    return kept.assign(against_untrained=kept["loss"] - kept["loss_untrained"])
+def _each_run(outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
+    """Yield an outcome for each seed, arm and rate, whether they had a cell each or shared one."""
+    for each in outcomes:
+        if "arm" in each.cell.labels:
+            yield each
+        for row in each.result.tables.get("runs", pd.DataFrame()).to_dict("records"):
+            metrics = {str(name): value for name, value in row.items()}
+            labels = {name: metrics.pop(name) for name in _LABELS}
+            yield replace(each, cell=replace(each.cell, labels=labels), result=Result(metrics))
 
 
-def _arms(best: pd.DataFrame, untrained: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
+def _arms(best: pd.DataFrame, untrained: pd.DataFrame) -> pd.DataFrame:
     groups = pd.concat([untrained, best]).groupby("arm", sort=False)
     table = groups[[name for name in _COLUMNS if name in best]].mean()
     table.insert(0, "seeds", groups.size())
-    return table.assign(gradient_slope=claims.gradient_slopes(curves)).reset_index()
+    return table.reset_index()
 
 
-def _training_sentences(best: pd.DataFrame, arms: pd.DataFrame, *, tuned: bool) -> Iterator[str]:
-    losses = ", ".join(f"{row.arm} {row.held_out_loss:.3f}" for row in arms.itertuples())
-    yield f"Held-out loss: {losses}."
-    found = {
-        "at the default's norm": lead(best, "held_out_loss", "gaussian", "frame"),
-        "at unit columns": lead(best, "held_out_loss", "gaussian-unit", "frame-unit"),
-    }
-    if parts := [f"{mean_of(own).text('+.4f')} {where}" for where, own in found.items() if len(own)]:
-        yield f"Over a Gaussian of the same norm, the frame gains {' and '.join(parts)}."
-    if len(scale := lead(best, "held_out_loss", "default", "gaussian-unit")):
-        rates = "At each arm's best learning rate" if tuned else "At one learning rate for both"
-        yield f"{rates}, scale alone gains {mean_of(scale).text('+.4f')}."
-
-
-def _rate_warnings(settings: EtfLora, runs: pd.DataFrame, best: pd.DataFrame) -> Iterator[str]:
+def _warnings(settings: EtfLora, runs: pd.DataFrame, best: pd.DataFrame) -> Iterator[str]:
     rates = settings.learning_rates
     if lost := [arm for arm in runs["arm"].unique() if arm not in set(best["arm"])]:
         yield f"At every learning rate a run diverged, so these arms are left out: {', '.join(lost)}."
     ends = best.loc[best["learning_rate"].isin([min(rates), max(rates)]), "arm"].unique()
     if len(rates) > 1 and len(ends):
         yield f"The best learning rate is at an end of `learning_rates` for: {', '.join(ends)}. Widen them."
+    if claims.CONTROL not in settings.arms:
+        yield f"The run has no control, so it cannot settle the headline. Add {claims.CONTROL} to `arms`."
+
+
+def _assumptions(settings: EtfLora) -> Iterator[str]:
+    yield "The frame's construction and its scale are ours: we did not have the paper's."
+    yield (
+        "In a seed, every arm meets the same batches. Intervals cover the start and the order of the data, "
+        "and not the choice of held-out records."
+    )
+    if len(settings.learning_rates) == 1:
+        yield "All arms share one learning rate. Give several to compare frames with starts of another norm."
+    if settings.top_layers:
+        yield f"The experiment adapts the last {counted(settings.top_layers, 'layer')}. Prices are for all."
+    if settings.vocabulary == "answers" and not settings.accuracy:
+        yield "Losses are over the tokens that the answers use, and so below those over the whole vocabulary."
 
 
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     from hwbed.methods.etf_lora.study import figures
 
     settings: EtfLora = outcomes[0].settings
-    rows = metrics_table(outcomes).astype({"learning_rate": float})
-    runs = rows[rows["arm"].isin(list(ARMS))]
+    each_run = list(_each_run(outcomes))
+    plotted = [each for each in each_run if each.cell.labels["arm"] in ARMS]
+    rows = metrics_table(each_run) if each_run else pd.DataFrame(columns=[*_LABELS, "repeat", "first_loss"])
+    rows = rows.astype({"learning_rate": float})
+    runs = rows[rows["arm"] != UNTRAINED]
     best = claims.at_best_rates(runs) if len(runs) else runs
     tuned = len(settings.learning_rates) > 1
-    sentences: list[str] = []
-    judged: list[Claim] = []
+    conclusion = "No arm finished its training."
+    judged: list[Claim] = list(claims.same_start(rows, settings.dtype))
     charts: list[Chart] = []
     tables = {}
     if len(best):
-        curves = _curves(outcomes, best)
-        tables["arms"] = _arms(best, rows[rows["arm"] == UNTRAINED], curves)
-        sentences += _training_sentences(best, tables["arms"], tuned=tuned)
-        judged += claims.same_start(curves, settings.dtype)
-        judged += claims.training_claims(best, tuned=tuned)
-        charts.append(figures.convergence(curves))
+        tables["arms"] = _arms(best, rows[rows["arm"] == UNTRAINED])
+        losses = ", ".join(f"{row.arm} {row.held_out_loss:.3f}" for row in tables["arms"].itertuples())
+        conclusion = f"Held-out loss: {losses}."
+        judged += claims.training_claims(best, tuned=tuned, matters=settings.matters)
+        for each in judged:
+            if each.role == "headline":
+                conclusion += f" Over a random start of its norm, the frame gains {each.measured}."
+        curves = best[[*_LABELS, "repeat"]].merge(labelled(outcomes, "curves"))
+        _, rival = claims.main_pair(best) or (None, best["arm"].iloc[0])
+        charts.append(figures.convergence(curves, rival, settings.matters))
         if tuned:
             means = runs.groupby(["arm", "learning_rate"], sort=False)[["tuning_loss", "held_out_loss"]]
             tables["rates"] = means.mean().where(means.count().eq(means.size(), axis=0)).reset_index()
             charts.append(figures.rates(tables["rates"], best))
-    else:
-        sentences.append("No arm finished its training.")
-    if survey := next((each.result.tables for each in outcomes if "draws" in each.result.tables), None):
-        sizes, draws = survey["sizes"], survey["draws"]
-        tables["frames"] = sizes[sizes["in_model"]].drop(columns="in_model")
+    if len(draws := stacked(outcomes, "draws")):
         tables["capture"] = claims.capture_table(draws)
-        widest = sizes[sizes["kind"] == "frame"].iloc[-1]
-        sentences.append(
-            f"The {widest['rank']} × {widest['width']:,} frame ({widest['construction']}) has coherence "
-            f"{widest['coherence']:.3f}, against a Welch bound of {widest['welch_bound']:.3f}."
-        )
-        judged += claims.capture_claims(draws, sizes)
-        charts += [figures.capture(draws, best), figures.coherence(sizes)]
+        judged += claims.capture_claims(draws)
     return Summary(
-        " ".join(sentences),
+        conclusion,
         headline=first_finding(judged, _FINDINGS),
         claims=judged,
         charts=charts,
         tables=tables,
-        warnings=list(_rate_warnings(settings, runs, best)),
-        assumptions=_ASSUMPTIONS if tuned else [*_ASSUMPTIONS, _ONE_RATE],
-        plotted=[each for each in outcomes if each.cell.labels["arm"] in ARMS],
-        plotted_labels=("learning_rate", "arm"),
+        warnings=list(_warnings(settings, runs, best)),
+        assumptions=list(_assumptions(settings)),
+        plotted=plotted,
+        plotted_labels=_LABELS if plotted else (),
     )

@@ -12,9 +12,10 @@ from torch import Tensor
 from hwbed.core.errors import InputError, require_packages, suggest
 from hwbed.core.study import Context
 from hwbed.methods.etf_lora.initialization import initialize
-from hwbed.methods.etf_lora.study import scoring
 from hwbed.methods.etf_lora.study.examples import Example
+from hwbed.methods.etf_lora.study.scoring import Scorer
 from hwbed.methods.etf_lora.study.settings import Arm, EtfLora
+from hwbed.methods.etf_lora.study.shortcuts import FrozenOutputs, blocks_of, trimmed
 from hwbed.methods.shared.torch_setup import seed_of, seeded
 
 _WARM_UP = 0.03
@@ -26,10 +27,12 @@ def target_layers(model: Any, settings: EtfLora) -> dict[str, Any]:
     from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as USUAL
     from transformers.pytorch_utils import Conv1D
 
+    adapted = blocks_of(model)[-settings.top_layers :] if settings.top_layers else model
+    allowed = set(adapted.modules()) - {model.get_output_embeddings()}
     linear = {
         name: layer
         for name, layer in model.named_modules()
-        if isinstance(layer, (torch.nn.Linear, Conv1D)) and layer is not model.get_output_embeddings()
+        if isinstance(layer, (torch.nn.Linear, Conv1D)) and layer in allowed
     }
     chosen = set()
     for target in settings.targets or USUAL.get(model.config.model_type, ["all"]):
@@ -65,12 +68,20 @@ class Trainer:
     """A model with one arm's adapters, and their optimizer. Dropout is off: arms differ only at the start."""
 
     def __init__(
-        self, settings: EtfLora, arm: Arm, rate: float, first: Sequence[Example], context: Context
+        self,
+        settings: EtfLora,
+        arm: Arm,
+        rate: float,
+        first: Sequence[Example],
+        context: Context,
+        vocabulary: Sequence[int] = (),
+        frozen: FrozenOutputs | None = None,
     ) -> None:
         """LoRA-GA starts from the gradient of the batch `first`."""
         import peft
 
-        self.settings, base = settings, settings.load(context.device)
+        self.settings, base = settings, trimmed(settings.load(context.device), vocabulary)
+        self.scorer = Scorer(settings.micro_batch, vocabulary, frozen)
         self.layers = target_layers(base, settings)
         config = peft.LoraConfig(
             r=settings.rank,
@@ -83,7 +94,7 @@ class Trainer:
 
         def first_gradient() -> None:
             passes = -(-len(first) // settings.micro_batch)  # peft divides the gradient by these.
-            scoring.backward(base.eval(), first, settings.micro_batch, passes)
+            Scorer(settings.micro_batch, vocabulary).backward(base.eval(), first, passes)
 
         with seeded(context, "adapters"):
             if arm.start == "lora_ga":
@@ -108,20 +119,13 @@ class Trainer:
 
     def backward(self, batch: Sequence[Example]) -> Tensor:
         self._optimizer.zero_grad()
-        return scoring.backward(self.model, batch, self.settings.micro_batch)
+        return self.scorer.backward(self.model, batch)
 
-    def projected_squares(self) -> dict[str, float]:
-        """Return each layer's ‖GP‖² after `backward`. B's gradient is s·GAᵀ, so G itself is not needed."""
-        grams, products = [], []
-        for name, b in self.b.items():
-            a, gradient = self.a[name].detach().double(), torch.zeros_like(b) if b.grad is None else b.grad
-            grams.append(a @ a.T)
-            products.append(gradient.double().T @ gradient.double())
-        if not (stacked := torch.stack(grams)).isfinite().all():
-            return dict.fromkeys(self.b, math.nan)
-        traces = (torch.linalg.pinv(stacked, hermitian=True) * torch.stack(products)).sum((1, 2))
-        scale = self.settings.alpha / self.settings.rank
-        return dict(zip(self.b, (traces / scale**2).tolist(), strict=True))
+    def follows(self, name: str, gradient: Tensor) -> bool:
+        """Return whether B's gradient, after `backward`, is s·GAᵀ for this gradient G of the layer."""
+        expected = self.settings.alpha / self.settings.rank * gradient @ self.a[name].detach().float().T
+        tolerance = 1e-3 if self.settings.dtype == "float32" else 0.1
+        return bool((self.b[name].grad - expected).norm() <= tolerance * expected.norm())
 
     def update(self) -> None:
         self._optimizer.step()

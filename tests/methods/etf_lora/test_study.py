@@ -1,5 +1,4 @@
 import gc
-import itertools
 import json
 import subprocess
 import sys
@@ -16,7 +15,7 @@ import hwbed
 from hwbed.core.study import Context, Outcome
 from hwbed.methods.etf_lora import gradient_capture, study
 from hwbed.methods.etf_lora.frames import build_frame, shuffled
-from hwbed.methods.etf_lora.study import claims, scoring
+from hwbed.methods.etf_lora.study import claims, scoring, shortcuts
 from hwbed.methods.etf_lora.study.examples import Example, read_corpus
 from hwbed.methods.etf_lora.study.settings import ARMS, EtfLora
 from hwbed.methods.etf_lora.study.summary import summarize
@@ -33,9 +32,8 @@ TINY = {
     "prompt_tokens": 6,
     "answer_tokens": 4,
     "coherence_steps": 2,
-    "capture_draws": 4,
     "capture_layers": 2,
-    "hardware": {"check": False},
+    "hardware": {"check": False, "gpus": ["h200-sxm"]},
 }
 EXAMPLES = [
     Example((3, 4, 5, 6), (7,), None),
@@ -52,7 +50,7 @@ def write(path, rows):
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("etf")
-    for name, model in {"gpt2": tiny_models.gpt2(), "llama": tiny_models.llama(num_hidden_layers=1)}.items():
+    for name, model in {"gpt2": tiny_models.gpt2(), "llama": tiny_models.llama()}.items():
         model.save_pretrained(folder / name)
         tiny_models.tokenizer().save_pretrained(folder / name)
     rows = [{"question": f"w{n} w{n + 1}" + " w3" * (n % 3), "answer": "w5 w6 w7"} for n in range(20)]
@@ -66,23 +64,58 @@ def tiny(files, **changes):
 
 
 def test_the_quick_scenario(files, run_on_cuda):
-    overrides = TINY | {"model": files["gpt2"], "repeats": 2, "learning_rates": [0.01]}
-    results = run_on_cuda("etf-lora", overrides=overrides)
+    overrides = TINY | {"model": files["llama"], "data": files["data"], "repeats": 3, "top_layers": 1}
+    results = run_on_cuda("etf-lora", overrides=overrides | {"targets": ["v_proj"], "capture_draws": 4})
     assert results.ok, (results.failures, results.claims)
     arms = results.overview["arms"].set_index("arm")
-    assert list(arms.index) == ["untrained", *list(ARMS)[:5]]
-    assert (arms["held_out_loss"].iloc[1:] < arms["held_out_loss"]["untrained"]).all()
-    np.testing.assert_allclose(
-        arms["norm"].iloc[1:], [arms["norm"]["default"]] * 3 + [32**0.5] * 2, rtol=1e-5
-    )
-    losses = results.summary.groupby("arm")["held_out_loss"].mean()
-    assert f"the frame gains {losses['gaussian'] - losses['frame']:+.4f}" in results.conclusion
-    assert results.claims["statement"].str.contains("beats").sum() == 5
-    assert [chart.name for chart in results.charts][1:4] == ["convergence", "capture", "coherence"]
+    assert list(arms.index) == ["untrained", "default", "frame", "lora-ga"]
+    losses = arms["held_out_loss"]
+    assert (losses.iloc[1:] < losses["untrained"]).all()
+    assert arms["norm"]["frame"] == pytest.approx(arms["norm"]["default"], rel=1e-5)
+    judged = results.claims.set_index("role")["measured"]
+    assert judged["headline"].startswith(f"{losses['default'] - losses['frame']:+.4f} (95%")
+    assert judged["control"].startswith(f"{losses['default'] - losses['lora-ga']:+.4f} (95%")
+    assert judged["headline"].startswith(results.overview["payoff"]["measured_gain"][0])
+    assert results.overview["capture"]["kind"].tolist() == ["gaussian", "frame"]
+
+
+def test_an_arm_that_raises_loses_no_other_arm(files, monkeypatch):
+    monkeypatch.setattr("hwbed.methods.etf_lora.study.training.initialize", lambda *_, **__: 1 / 0)
+    settings = tiny(files, top_layers=1, arms=["frame", "default"])
+    (cell,) = study.cells_of(settings)
+    result = cell.work.run(Context())
+    assert not result.checks["Every arm finished"] and "frame at 0.0003 failed" in result.warnings[-1]
+    summary = summarize([Outcome({}, settings, cell, 0, result)])
+    assert summary.tables["arms"]["arm"].tolist() == ["untrained", "default"]
+    assert "no control" in summary.warnings[0]
+
+
+@pytest.mark.parametrize("make", [tiny_models.gpt2, tiny_models.llama, tiny_models.bloom])
+def test_lower_layers_run_once_and_change_nothing(make):
+    config = make().config
+    config.num_hidden_layers = 3
+    model = type(make())(config).eval().requires_grad_(False)
+    lowest, *_, top = shortcuts.blocks_of(model)
+    calls = []
+    next(lowest.children()).register_forward_hook(lambda *_: calls.append(1))
+    weight = list(top.requires_grad_().parameters())[2]
+    found, reusing = [], scoring.Scorer(2, frozen=shortcuts.FrozenOutputs(1))
+    for scorer in (reusing, reusing, scoring.Scorer(2)):
+        model.zero_grad()
+        found.append((scorer.backward(model, EXAMPLES), weight.grad, len(calls)))
+    assert [count for *_, count in found] == [2, 2, 4]
+    torch.testing.assert_close(found[1][:2], found[2][:2], rtol=0, atol=0)
+
+
+def test_a_trimmed_head_gives_the_softmax_over_its_tokens_and_spares_a_tied_embedding():
+    model, (example, *_), kept = tiny_models.gpt2(), EXAMPLES, [2, 7, 40]
+    expected = -model(torch.tensor([example.prompt])).logits[0, -1, kept].log_softmax(0)[1].item()
+    loss = scoring.Scorer(1, kept).loss(shortcuts.trimmed(model, kept), [example])
+    assert loss == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_full_scenario(files):
-    overrides = {"model": files["llama"], "data": files["data"], "repeats": 1, "learning_rates": [1e-5, 1e-2]}
+    overrides = {"model": files["gpt2"], "data": files["data"], "repeats": 1, "learning_rates": [1e-5, 1e-2]}
     results = hwbed.run("etf-lora-full", overrides=TINY | overrides | {"steps": 2, "micro_batch": 2})
     assert results.ok, (results.failures, results.claims)
     arms = results.overview["arms"].set_index("arm").drop("untrained")
@@ -90,6 +123,7 @@ def test_the_full_scenario(files):
     assert (arms["learning_rate"] == 1e-2).all()
     assert arms["first_capture"].idxmax() == "lora-ga"
     assert arms["accuracy"].between(0, 1).all()
+    assert arms["norm"]["frame-unit"] == pytest.approx(arms["norm"]["gaussian-unit"], rel=1e-4)
     assert any("at an end of `learning_rates`" in warning for warning in results.warnings)
     assert set(results.claims[results.claims["statement"].str.contains("beats")]["verdict"]) == {
         "inconclusive"
@@ -101,45 +135,56 @@ def test_the_summary_copes_with_divergence_sweeps_and_lost_cells(files):
     outcomes = [
         Outcome({"rank": 2}, settings, cell, 0, cell.work.run(Context())) for cell in study.cells_of(settings)
     ]
-    assert [each.result.metrics["diverged"] for each in outcomes[2:]] == [False, True] * 2
+    assert [each.result.metrics["diverged"] for each in outcomes[1:]] == [False, True] * 2
     summary = study.STUDY.summarize([*outcomes, *(replace(each, swept={"rank": 3}) for each in outcomes)])
     assert list(summary.tables["arms"]["learning_rate"].dropna()) == [0.1] * 4
     assert list(summary.tables["rates"]["held_out_loss"].isna()) == [False, True] * 4
     assert summary.conclusion.endswith("the first of 2 swept settings.")
-    assert summarize(outcomes[2:3]).conclusion.startswith("Held-out loss: default")
-    assert "left out: default" in summarize(outcomes[3:4]).warnings[0]
-    for alone in outcomes[:2]:
-        assert summarize([alone]).conclusion.startswith("No arm finished")
+    assert summarize(outcomes[1:2]).conclusion.startswith("Held-out loss: default")
+    assert "left out: default" in summarize(outcomes[2:3]).warnings[0]
+    assert summarize(outcomes[:1]).conclusion.startswith("No arm finished")
 
 
 def test_rates_are_chosen_on_tuning_records_and_gains_are_paired():
     columns = ["arm", "learning_rate", "repeat", "tuning_loss", "held_out_loss"]
     rows = [("frame", 1, n, 2, 3 + n + n / 100) for n in range(3)] + [("frame", 2, n, 4, 0) for n in range(3)]
-    rows += [("gaussian", 2, n, 1, 3.5 + n) for n in range(3)] + [
-        ("default", 1, n, 1, 2 + n) for n in range(3)
-    ]
+    rows += [("gaussian", 2, n, 1, 3.5 + n) for n in range(3)]
     best = claims.at_best_rates(pd.DataFrame(rows, columns=columns).assign(diverged=False))
     np.testing.assert_allclose(lead(best, "held_out_loss", "gaussian", "frame"), [0.5, 0.49, 0.48])
-    assert [claim.verdict for claim in claims.training_claims(best)] == ["fails", "holds"]
 
 
-def test_one_learning_rate_decides_nothing_between_arms_of_different_norms(files):
-    settings = tiny(files, arms=["default", "gaussian-unit", "frame-unit"], learning_rates=[1e-3])
-    results = [(cell, cell.work.run(Context())) for cell in study.cells_of(settings)[1:]]
-    losses = {"untrained": 5, "default": 4, "gaussian-unit": 3, "frame-unit": 2}
+def runs_with(**losses):
+    """Seeds differ far more than arms do, so only paired differences can tell."""
+    rows = [
+        (arm.replace("_", "-"), repeat, repeat + loss * (1 + repeat / 50))
+        for arm, loss in losses.items()
+        for repeat in range(4)
+    ]
+    return pd.DataFrame(rows, columns=["arm", "repeat", "held_out_loss"])
 
-    def summary(seeds):
-        outcomes = []
-        for repeat, (cell, result) in itertools.product(range(seeds), results):
-            loss = {"held_out_loss": losses[cell.labels["arm"]] * (1 + repeat / 100)}
-            outcomes.append(
-                Outcome({}, settings, cell, repeat, replace(result, metrics=result.metrics | loss))
-            )
-        return summarize(outcomes)
 
-    verdicts = [each.verdict for each in summary(3).claims if "beats" in each.statement]
-    assert verdicts == ["inconclusive", "holds", "inconclusive"]  # Only the two unit arms share a norm.
-    assert "95% interval" not in summary(2).conclusion
+@pytest.mark.parametrize(
+    ("losses", "verdicts"),
+    [
+        ({"frame": -0.05, "lora_ga": -0.05}, ["holds", "holds"]),
+        ({"frame": -0.01, "lora_ga": -0.05}, ["fails", "holds"]),
+        ({"frame": -0.05, "lora_ga": 0.05}, ["inconclusive", "fails"]),
+        ({"frame": -0.05}, ["inconclusive", "inconclusive"]),
+    ],
+)
+def test_the_headline_needs_its_control_and_a_gain_that_matters(losses, verdicts):
+    judged = list(claims.training_claims(runs_with(default=0, **losses), tuned=False, matters=0.03))
+    assert [(each.role, each.verdict) for each in judged] == [
+        *zip(("headline", "control"), verdicts, strict=True)
+    ]
+
+
+def test_one_learning_rate_sets_a_frame_only_against_its_own_norm():
+    runs = runs_with(default=0, gaussian_unit=-1, frame_unit=-1.1)
+    for tuned, count in ((False, 0), (True, 1)):
+        headline, _, *details = claims.training_claims(runs, tuned=tuned, matters=0.03)
+        assert "unit columns beats a Gaussian" in headline.statement
+        assert ["unit columns beats peft's default" in each.statement for each in details] == [True] * count
 
 
 def test_ordinary_records_are_not_cut_by_default(files, tmp_path):
@@ -147,7 +192,7 @@ def test_ordinary_records_are_not_cut_by_default(files, tmp_path):
     settings = EtfLora(model=files["gpt2"], data=write(tmp_path / "long.jsonl", rows), steps=2)
     corpus = read_corpus(settings, tiny_models.tokenizer())
     assert {(len(each.prompt), len(each.answer)) for each in corpus.held_out} == {(100, 150)}
-    cut = study.cells_of(settings.model_copy(update={"answer_tokens": 9}))[1].work.run(Context())
+    cut = study.cells_of(settings.model_copy(update={"answer_tokens": 9}))[0].work.run(Context())
     assert "the end of 16 held-out records" in cut.warnings[0]
 
 
@@ -163,10 +208,9 @@ def test_a_rank_that_cannot_fit_in_memory_is_refused(files):
         hwbed.run("etf-lora", overrides={"model": files["gpt2"], "rank": 10**6})
 
 
-def test_a_changed_start_fails_its_check_and_slopes_are_right():
-    curves = pd.DataFrame({"arm": "frame", "repeat": 0, "step": [1, 2, 3], "against_untrained": 0.01})
-    assert next(claims.same_start(curves, "float32")).verdict == "fails"
-    assert claims.gradient_slopes(curves.assign(projected_square=[5, 0, 0]))["frame"] == pytest.approx(-1)
+def test_a_changed_start_fails_its_check():
+    runs = pd.DataFrame({"arm": ["untrained", "frame"], "repeat": 0, "first_loss": [4, 4.01]})
+    assert next(claims.same_start(runs, "float32")).verdict == "fails"
 
 
 @pytest.mark.parametrize("make", [tiny_models.gpt2, tiny_models.llama])
@@ -180,7 +224,9 @@ def test_the_loss_is_transformers_own_whatever_the_micro_batch(make):
     expected = weight.grad
     for at_once in (2, 3):
         model.zero_grad()
-        assert scoring.backward(model, EXAMPLES, at_once).item() == pytest.approx(total.item(), rel=1e-5)
+        assert scoring.Scorer(at_once).backward(model, EXAMPLES).item() == pytest.approx(
+            total.item(), rel=1e-5
+        )
         torch.testing.assert_close(weight.grad, expected, atol=1e-5, rtol=1e-4)
 
 
@@ -251,6 +297,7 @@ def test_held_out_records_are_never_trained_on(files, tmp_path):
     [
         ({"arms": ["frames"]}, "Did you mean 'frame'"),
         ({"targets": ["q_proj"]}, "no linear layer 'q_proj'"),
+        ({"top_layers": 0}, "top_layers"),
         ({"held_out": 20}, "too few distinct records"),
         ({"answer_tokens": 2000, "accuracy": True}, "reads at most 1,024"),
         ({"arms": ["lora-ga"], "rank": 17}, "rank of at most 16"),
