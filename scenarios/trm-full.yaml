@@ -2,7 +2,7 @@
 # For your own problems: --set training.problems=FILE --set training.task=null --set training.size=null
 study: trm
 seed: 0
-repeats: 3
+repeats: 10
 model: Qwen/Qwen3-0.6B-Base   # The paper trains Qwen3-8B-Base, on several GPUs.
 dtype: bfloat16
 bounds: {pairs: 10000, longest: 8}
@@ -17,21 +17,17 @@ training:
   task: sums
   size: 32
   warm_up: {noise: 0.02, learning_rate: 1e-5, batch: 16}
-  rollouts: [none, mixfp4, {sync_every: 8}]
-  arms:
-    - uncorrected
-    - unmasked
+  rollouts: [mixfp4, {format: mixfp4, sync_every: 48}]
+  arms:   # The headline is the first against the second. Their limit, clip and rate are not tuned for this model.
+    - trm-ours
     - ppo
     - trm-max
-    - trm-mean
-    - trm-combined
-    - loose-max
-    - loose-mean
-    - {name: trm-sampled, loss: trm, max_kl: 0.1, mean_kl: 0.002, sampled: true}
-    - trm-ours
     - trm-wide
-  steps: 96
-  evaluations: 6
+    - unmasked
+    - uncorrected
+  steps: 144
+  evaluations: 9
+  detail_repeats: 3
   learning_rate: 1e-6
   sampling_batch: 256
   micro_batch: 8

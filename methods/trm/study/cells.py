@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from hwbed.core.study import Context, Result
+from hwbed.methods.shared.experiment.arms import run_arms
 from hwbed.methods.trm.bounds import NAMES
 from hwbed.methods.trm.region import REGIONS, TrustRegion
 from hwbed.methods.trm.study.enumeration import random_pairs
-from hwbed.methods.trm.study.settings import Arm, Enumeration, Rollout, Trm
+from hwbed.methods.trm.study.settings import Arm, Enumeration, Rollout, Training, Trm
 
-CONTROL = "on-policy"
+ON_POLICY = "on-policy"
 _STEP_MEASURES = ("success", "lag", "rollout_reward", "acceptance", "log_perplexity_gap")
 _CONTROL_TOKENS = 4
 _CONTROL_KL = 1e-4  # A tenth of the paper's tightest limit
@@ -65,6 +66,25 @@ class Measured:
         return Result(metrics, {"lengths": lengths, "responses": responses}, checks=checks)
 
 
+class Run(NamedTuple):
+    """One arm under one kind of rollouts."""
+
+    rollouts: str
+    arm: str
+
+    def __str__(self) -> str:
+        return f"{self.arm} with {self.rollouts} rollouts"
+
+
+def runs_of(training: Training, repeat: int) -> dict[Run, tuple[Rollout, Arm]]:
+    rollouts, arms = list(training.rollouts), list(training.arms)
+    if training.detail_repeats is not None and repeat >= training.detail_repeats:
+        deciding = training.first_arm("trm"), training.first_arm("ppo")
+        rollouts, arms = [training.stalest], [arm for arm in arms if arm in deciding]
+    runs = {Run(ON_POLICY, ON_POLICY): (Rollout(), Arm(name=ON_POLICY, loss="unmasked"))}
+    return runs | {Run(each.name, arm.name): (each, arm) for each in rollouts for arm in arms}
+
+
 @dataclass(frozen=True)
 class Trained:
     """Every arm of one repeat. They are one cell because they share its warm-up."""
@@ -75,32 +95,34 @@ class Trained:
         from hwbed.methods.trm.study import policy
         from hwbed.methods.trm.study.training import Learner
 
-        training, dtype = self.settings.training, self.settings.dtype
+        training = self.settings.training
         task = policy.task_of(self.settings, context)
         start = policy.new_policy(self.settings, task, context)
         taken = policy.warm_up(start, task, training, context)
         before = policy.success(start, task.held_out, task, training, context)
-        runs = [(CONTROL, Rollout(), Arm(name=CONTROL, loss="unmasked"), "float32")]
-        runs += [(each.name, each, arm, dtype) for each in training.rollouts for arm in training.arms]
-        rows: list[dict[str, Any]] = []
-        warnings = []
-        for name, rollout, arm, rollout_dtype in runs:
-            keys = {"rollouts": name, "arm": arm.name}
-            rows.append(keys | {"step": 0, "success": before})
-            learner = Learner(start, task, training, rollout, arm, rollout_dtype, context)
+        runs, warnings = runs_of(training, context.repeat), []
+
+        def train(run: Run) -> list[dict[str, Any]]:
+            dtype = "float32" if run.rollouts == ON_POLICY else self.settings.dtype
+            learner = Learner(start, task, training, *runs[run], dtype, context)
+            rows = [{"step": 0, "success": before}]
             for row in learner.run():
-                rows.append(keys | row)
-                context.progress(len(rows) / (len(runs) * (training.steps + 1)))
-            who = f"With {name} rollouts, {arm.name}"
+                rows.append(row)
+                context.progress((list(runs).index(run) + row["step"] / training.steps) / len(runs))
+            who = f"With {run.rollouts} rollouts, {run.arm}"
             if skipped := learner.skipped_updates:
                 warnings.append(f"{who} skipped {skipped:,} of its updates for a NaN or infinite gradient.")
             if learner.divergence:
                 warnings.append(f"{who} diverged, and its success counts as 0: {learner.divergence}")
-            del learner  # Its models go before the next arm's are made.
-        steps = pd.DataFrame(rows).reindex(columns=["rollouts", "arm", "step", *_STEP_MEASURES])
-        on_policy = steps.loc[steps["rollouts"] == CONTROL, "success"].iloc[-1]
+            return [run._asdict() | row for row in rows]
+
+        ran = run_arms(runs, train)
+        steps = pd.DataFrame([row for rows in ran.finished.values() for row in rows])
+        steps = steps.reindex(columns=["rollouts", "arm", "step", *_STEP_MEASURES])
         if 0 < taken == training.warm_up.most_steps:
             remedy = "If nothing is learned, raise training.warm_up.most_steps."
             warnings.append(f"The warm-up ran out of steps. {remedy}")
-        metrics = {"warm_up_steps": taken, "first_success": before, "on_policy_success": on_policy}
-        return Result(metrics, {"steps": steps}, warnings=warnings)
+        metrics = {"warm_up_steps": taken, "first_success": before}
+        if on_policy := ran.finished.get(Run(ON_POLICY, ON_POLICY)):
+            metrics["on_policy_success"] = on_policy[-1]["success"]
+        return ran.reported(Result(metrics, {"steps": steps}, warnings=warnings))

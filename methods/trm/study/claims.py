@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from hwbed.core.claims import Claim, Evidence, check, claim_above, judge, mean_of
-from hwbed.methods.shared.experiment.comparison import Comparison, compare, paired
+from hwbed.methods.shared.experiment.comparison import Comparison, compare, decide
 from hwbed.methods.trm.bounds import NAMES, error_bounds
-from hwbed.methods.trm.study.cells import CONTROL
+from hwbed.methods.trm.study.cells import ON_POLICY
 from hwbed.methods.trm.study.settings import Training
-
-_PAPERS_ARMS = ("trm-max", "trm-mean", "trm-combined")
 
 
 def of_bounds(bounds: pd.DataFrame) -> Iterator[Claim]:
@@ -44,41 +41,26 @@ def of_mismatch(longest: pd.DataFrame, responses: pd.DataFrame) -> Iterator[Clai
             below=1,
             expected="below 1, the range of the rewards",
         )
-    statement = "MixFP4 rollouts have a lower mean token KL than NVFP4's"
-    lower = Comparison(statement, "mean_kl", "mixfp4", "nvfp4", "lower", "+.4f", by="format", over="prompts")
-    # Every format answers the same prompts in the same order, so a prompt stands in for a repeat.
-    yield from compare(responses.assign(repeat=responses.groupby("format").cumcount()), [lower])
+
+
+def _beats(statement: str, arm: str, rival: str) -> Comparison:
+    return Comparison(f"{statement} in late success", "late_success", arm, rival)
 
 
 def of_training(runs: pd.DataFrame, training: Training) -> Iterator[Claim]:
-    """`runs` has a row per repeat, kind of rollouts and arm. Differences are paired by repeat."""
-    control = runs[runs["rollouts"] == CONTROL]
-    learns = claim_above("The on-policy control learns: its success rises", control["gain"], 0)
-    yield learns
-    for judged in _of_arms(runs, training):  # Where nothing learns, the arms say nothing.
-        yield judged if learns.verdict == "holds" else replace(judged, verdict="inconclusive")
-
-
-def _of_arms(runs: pd.DataFrame, training: Training) -> Iterator[Claim]:
-    clipped = next((arm.name for arm in training.arms if arm.loss == "ppo"), None)
-    masked = [arm.name for arm in training.arms if arm.loss == "trm" and not arm.name.startswith("loose-")]
-    for rollout in training.rollouts:
-        own, under = runs[runs["rollouts"] == rollout.name], f"With {rollout.name} rollouts,"
-        gain, gap = (paired(own, measure, *own["arm"].unique()) for measure in ("gain", "gap"))
-        if clipped:
-            yield claim_above(f"{under} PPO clipping is unstable: its success falls", -gain[clipped], 0)
-        for name in masked:
-            arm = name if name in _PAPERS_ARMS else f"{name} (not the paper's setting)"
-            yield claim_above(f"{under} {arm} learns", gain[name], 0)
-            if clipped:
-                yield claim_above(f"{under} {arm} ends above PPO clipping", gain[name] - gain[clipped], 0)
-        if "trm-max" in gain and "uncorrected" in gain:
-            lead = gain["trm-max"] - gain["uncorrected"]
-            yield claim_above(f"{under} trm-max ends above no correction", lead, 0)
-        if clipped and "trm-max" in masked:
-            statement = f"{under} trm-max keeps a smaller log-perplexity gap than PPO clipping"
-            yield claim_above(statement, gap[clipped] - gap["trm-max"], 0, "+.4f")
-        for half in ("loose-max", "loose-mean"):
-            if half in gain and "trm-combined" in gain:
-                lead = gain["trm-combined"] - gain[half]
-                yield claim_above(f"{under} trm-combined ends above {half}", lead, 0)
+    """`runs` has a row per repeat, kind of rollouts and arm. The stalest rollouts are judged."""
+    own = runs[runs["rollouts"].isin([training.stalest.name, ON_POLICY])]
+    under = f"With {training.stalest.name} rollouts,"
+    masked, clipped, uncorrected = map(training.first_arm, ("trm", "ppo", "uncorrected"))
+    if masked and clipped:
+        headline = _beats(f"{under} {masked.name} beats PPO clipping", masked.name, clipped.name)
+        control = _beats("Fresh rollouts beat PPO clipping on those", ON_POLICY, clipped.name)
+        yield from decide(own, headline, control, matters=training.matters)
+    if masked:
+        others = [arm.name for arm in training.arms if arm not in (masked, clipped)]
+        yield from compare(
+            own, [_beats(f"{under} {masked.name} beats {arm}", masked.name, arm) for arm in others]
+        )
+    for arm in (uncorrected, clipped):
+        if arm and len(falls := own.loc[own["arm"] == arm.name, "fall"]):
+            yield claim_above(f"{under} {arm.name} degrades: it ends below its first half's best", falls, 0)

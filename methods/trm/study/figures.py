@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -9,7 +10,7 @@ from hwbed.core.display import plotting
 from hwbed.core.study import Chart
 from hwbed.methods.trm.bounds import NAMES
 from hwbed.methods.trm.region import PAPER, WIDE
-from hwbed.methods.trm.study.cells import CONTROL
+from hwbed.methods.trm.study.cells import ON_POLICY
 from hwbed.methods.trm.study.settings import Training
 
 _RULE: dict[str, Any] = {"color": "#555555", "linewidth": 0.8, "linestyle": ":"}
@@ -79,9 +80,9 @@ def training(steps: pd.DataFrame, plan: Training) -> Chart:
         "log_perplexity_gap": "Log-perplexity gap",
     }
     figure, rows = plotting.titled_rows([f"{each.name} rollouts" for each in plan.rollouts], 3, width=3.2)
-    control = steps[steps["rollouts"] == CONTROL].groupby("step")["success"].mean().dropna()
+    control = steps[steps["rollouts"] == ON_POLICY].groupby("step")["success"].mean().dropna()
     for rollout, row in zip(plan.rollouts, rows.values(), strict=True):
-        row[0].plot(control, color="#999999", linewidth=4, alpha=0.5, label="on-policy control")
+        row[0].plot(control, color="#999999", linewidth=4, alpha=0.5, label=ON_POLICY)
         for index, arm in enumerate(plan.arms):
             own = steps[(steps["rollouts"] == rollout.name) & (steps["arm"] == arm.name)]
             for axes, name in zip(row, measures, strict=True):
@@ -95,9 +96,29 @@ def training(steps: pd.DataFrame, plan: Training) -> Chart:
         row[2].set_ylim(bottom=0)
         for axes in row[:2]:
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    plotting.legend_above(figure, 4)
+    plotting.legend_above(figure)
     caption = (
         "Means over the seeds; the table of arms has intervals. The gap is the mean, over responses, of the "
         "absolute difference between the trainer's and the rollout model's log-perplexity."
     )
     return Chart("training", caption, figure)
+
+
+def staleness(arms: pd.DataFrame, plan: Training) -> Chart:
+    figure, grid = plotting.panels(1, 1, width=5.5, height=3.2)
+    axes = grid[0, 0]
+    rollouts = [each.name for each in sorted(plan.rollouts, key=lambda each: each.sync_every)]
+    for on_policy in arms.loc[arms["rollouts"] == ON_POLICY, "late_success"]:
+        axes.axhline(on_policy, color="#999999", linewidth=4, alpha=0.5, label=ON_POLICY)
+    for index, arm in enumerate(plan.arms):
+        own = arms[arms["arm"] == arm.name].set_index("rollouts").reindex(rollouts)
+        places = np.arange(len(rollouts)) + 0.03 * (index - len(plan.arms) / 2)
+        style = plotting.line_style(index)
+        axes.plot(places, own["late_success"], label=arm.name, **style)
+        axes.vlines(places, own["late_low"].clip(0), own["late_high"].clip(upper=1), style["color"], lw=0.8)
+    axes.set_xticks(range(len(rollouts)), rollouts)
+    axes.set(xlabel="Rollouts", ylabel="Late success")
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    plotting.legend_above(figure, 3)
+    caption = "Means over the seeds that ran each, with 95% intervals. Claims pair the arms, and are tighter."
+    return Chart("staleness", caption, figure)

@@ -1,7 +1,6 @@
 """The hardware view's jobs: reinforcement learning with TRM's mask, and with PPO's clipping."""
 
 import math
-import re
 from functools import partial
 from typing import Any
 
@@ -52,7 +51,7 @@ def jobs(settings: Trm, context: Context) -> Jobs:
     training, device = settings.training, context.device
     model, name, prompt, response = _policy(settings, context)
     rollout_model, optimizer = rollout_copy(model, settings.dtype), policy.adam(model, training.learning_rate)
-    masked = next((arm for arm in training.arms if arm.loss == "trm"), Arm.model_validate("trm-wide"))
+    masked = training.first_arm("trm") or Arm.model_validate("trm-wide")
     responses = training.prompts * training.group
     passes, rounds = (math.ceil(responses / most) for most in (training.micro_batch, training.sampling_batch))
     generation, sampled = Generation(rollout_model, prompt, response), math.ceil(responses / rounds)
@@ -82,7 +81,7 @@ def jobs(settings: Trm, context: Context) -> Jobs:
         job=f"{steps:,} updates on {responses:,} responses of {response:,} tokens from {name}",
         batch_key="training.micro_batch",
         batch=math.ceil(responses / passes),
-        gain=rf" {re.escape(masked.name)}( \(.*\))? ends above PPO clipping",
+        gain=" beats PPO clipping",
         left_out="loading the model, the warm-up, evaluations, rewards, and syncing the rollout model",
         splits=True,
     )

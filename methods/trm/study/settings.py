@@ -36,7 +36,7 @@ _ARMS: dict[str, dict[str, Any]] = {
     "loose-mean": {"loss": "trm", "mean_kl": PAPER["combined"].mean_kl},
     "trm-ours": {"loss": "trm", "max_kl": OUR_MAX_KL},
 }
-_DEFAULT_ARMS: Any = ("uncorrected", "unmasked", "ppo", *(f"trm-{name}" for name in (*PAPER, "ours", "wide")))
+_DEFAULT_ARMS: Any = ("trm-max", "ppo", "unmasked", "uncorrected")
 _PARTS = ("bounds", "mismatch", "training")
 
 
@@ -59,6 +59,8 @@ class Arm(Settings):
     """TRM judges by the sampled tokens alone, and not by the exact KL."""
     clip: OpenShare = 0.2
     """PPO clips ρ this far from 1."""
+    rate_factor: Positive = 1
+    """This arm's learning rate, as a multiple of `training.learning_rate`."""
 
     @classmethod
     def completed(cls, data: dict[str, Any], sources: Sources) -> dict[str, Any]:
@@ -175,9 +177,13 @@ class Training(Settings):
     warm_up: WarmUp = WarmUp()
     """All arms start from its result."""
     rollouts: Distinct[Rollout] = (Rollout(format="mixfp4"), Rollout(sync_every=8))
-    """Every arm is trained under each. An on-policy control always runs too."""
+    """Every arm is trained under each, and the stalest decide the headline. An on-policy run is added."""
     arms: Distinct[Arm] = Field(default=_DEFAULT_ARMS, validate_default=True)
-    """The losses to compare."""
+    """The losses to compare. The headline sets the first TRM arm against the first PPO arm."""
+    detail_repeats: Count | None = None
+    """After this many repeats, only what the headline and its control need is trained. By default, all is."""
+    matters: OpenShare = 0.05
+    """The smallest rise in the share of right answers that would matter to you."""
     steps: Count = 16
     """Updates, each on a new batch."""
     prompts: Count = 16
@@ -187,13 +193,20 @@ class Training(Settings):
     learning_rate: Positive = 1e-3
     """Adam's, reached over the first five updates. Gradients are clipped to a norm of 1."""
     evaluations: Count = 2
-    """How often in a run the trainer is tried on held-out problems."""
+    """How often in a run the trainer is tried on held-out problems. Those of the second half count."""
     evaluation_responses: Count = 512
     """Responses sampled for each evaluation."""
     sampling_batch: Count = 1024
     """Responses sampled at once."""
     micro_batch: Count = 128
     """Responses in one backward pass."""
+
+    @property
+    def stalest(self) -> Rollout:
+        return max(self.rollouts, key=lambda each: (each.sync_every, each.format != "none"))
+
+    def first_arm(self, loss: str) -> Arm | None:
+        return next((arm for arm in self.arms if arm.loss == loss), None)
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()

@@ -9,7 +9,7 @@ from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.study import Basis, Chart, Outcome, Summary
 from hwbed.methods.shared.experiment.outcomes import labelled_tables
 from hwbed.methods.trm.bounds import NAMES
-from hwbed.methods.trm.study.cells import CONTROL
+from hwbed.methods.trm.study.cells import ON_POLICY
 from hwbed.methods.trm.study.claims import of_bounds, of_mismatch, of_training
 from hwbed.methods.trm.study.settings import Trm
 
@@ -18,15 +18,15 @@ _ASSUMPTIONS = (
     "embeddings and head are not. A real engine's kernels add a mismatch of their own.",
     "Sampling is at temperature 1, without top-p or dropout.",
     "The bounds on a real model take δ and D_seq from the sample. The true δ is at least as large.",
-    "Success is the share of the trainer's sampled responses to held-out problems that are right.",
+    "Success is the share of the trainer's sampled responses to held-out problems that are right. Late "
+    "success is its mean over the evaluations of a run's second half.",
     "A batch with no accepted response makes no update. The limits `wide` and `ours` are not the paper's.",
 )
 _BASES: dict[str, Basis] = {"bounds": "measured", "mismatch": "emulated"}
 _SHOWN = ("format", "length", "mean_tokens", "mean_kl", "median_max_kl", "max_kl")
 _FINDINGS = (
-    Finding(
-        "trust region masking", "train", "a model better than the usual method", "ends above PPO clipping"
-    ),
+    Finding("trust region masking", "train", "a model better than PPO clipping", "beats PPO clipping"),
+    Finding("trust region masking", "train", "a model better than the other losses", " beats "),
     Finding("the paper's error bound", "say", "something useful about this model", "is not vacuous"),
 )
 
@@ -44,21 +44,26 @@ def bounds_table(pairs: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _runs(steps: pd.DataFrame) -> pd.DataFrame:
-    runs = steps.groupby(["repeat", "rollouts", "arm"], sort=False).agg(
+def runs_table(steps: pd.DataFrame, total: int) -> pd.DataFrame:
+    """Return a row for each run of `total` steps. Late success is the mean over its second half."""
+    is_late = steps["step"] > total / 2
+    halves = steps.assign(late=steps["success"].where(is_late), early=steps["success"].where(~is_late))
+    runs = halves.groupby(["repeat", "rollouts", "arm"], sort=False).agg(
         first_success=("success", "first"),
+        early_success=("early", "max"),
+        late_success=("late", "mean"),
         last_success=("success", "last"),
         acceptance=("acceptance", "mean"),
-        gap=("log_perplexity_gap", "mean"),
+        log_perplexity_gap=("log_perplexity_gap", "mean"),
     )
-    return runs.assign(gain=runs["last_success"] - runs["first_success"]).reset_index()
+    return runs.assign(fall=runs.pop("early_success") - runs["last_success"]).reset_index()
 
 
 def _arms(runs: pd.DataFrame) -> pd.DataFrame:
-    groups = runs.drop(columns="repeat").groupby(["rollouts", "arm"], sort=False)
-    arms = groups.mean().rename(columns={"gap": "log_perplexity_gap"})
-    if runs["repeat"].nunique() > 1:
-        arms[["gain_low", "gain_high"]] = [mean_of(own["gain"])[1:3] for _, own in groups]
+    groups = runs.drop(columns=["repeat", "fall"]).groupby(["rollouts", "arm"], sort=False)
+    arms = groups.mean()
+    arms.insert(0, "seeds", groups.size())
+    arms[["late_low", "late_high"]] = [mean_of(own["late_success"])[1:3] for _, own in groups]
     return arms.reset_index()
 
 
@@ -75,15 +80,15 @@ def _of_mismatch(longest: pd.DataFrame, settings: Trm) -> str:
 
 
 def _of_training(arms: pd.DataFrame, settings: Trm) -> str:
-    control = arms[arms["rollouts"] == CONTROL].iloc[0]
     masked = {arm.name for arm in settings.training.arms if arm.loss == "trm"}
-    text = f"On-policy, success goes from {control['first_success']:.0%} to {control['last_success']:.0%}."
-    for name, own in arms[arms["rollouts"] != CONTROL].groupby("rollouts", sort=False):
+    text = f"Success starts at {arms['first_success'].iloc[0]:.0%}."
+    for name, own in arms.groupby("rollouts", sort=False):
         ends = []
         for row in own.to_dict("records"):
             accepted = f" ({row['acceptance']:.0%} accepted)" if row["arm"] in masked else ""
-            ends.append(f"{row['arm']} {row['last_success']:.0%}{accepted}")
-        text += f" With {name} rollouts it ends at: {', '.join(ends)}."
+            arm = "" if name == ON_POLICY else f"{row['arm']} "
+            ends.append(f"{arm}{row['late_success']:.0%}{accepted}")
+        text += f" Late success with {name} rollouts: {', '.join(ends)}."
     return text
 
 
@@ -97,16 +102,18 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
     tables: dict[str, pd.DataFrame] = {}
     found = labelled_tables(outcomes)
     if (steps := found.get("steps")) is not None:
-        runs = _runs(steps)
+        runs = runs_table(steps, settings.training.steps)
         tables["arms"] = _arms(runs)
         sentences.append(_of_training(tables["arms"], settings))
         claims += of_training(runs, settings.training)
         charts.append(figures.training(steps, settings.training))
+        if len({each.sync_every for each in settings.training.rollouts}) > 1:
+            charts.append(figures.staleness(tables["arms"], settings.training))
     if (lengths := found.get("lengths")) is not None:
         longest = lengths[lengths["length"] == settings.mismatch.new_tokens]
         shares = lengths.filter(regex="^(accepted|sampled)_").columns
         tables["mismatch"] = longest[[*_SHOWN, *shares, *NAMES]].reset_index(drop=True)
-        sentences.insert(0, _of_mismatch(longest, settings))
+        sentences.append(_of_mismatch(longest, settings))
         claims += of_mismatch(longest, found["responses"])
         charts.append(figures.mismatch(lengths, settings.mismatch.our_max_kl))
     if (pairs := found.get("pairs")) is not None:

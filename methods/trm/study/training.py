@@ -52,7 +52,7 @@ class Learner:
 
     def __post_init__(self) -> None:
         self.model, self.rollout_model = copy.deepcopy(self.start), rollout_copy(self.start, self.dtype)
-        self._optimizer = adam(self.model, self.training.learning_rate)
+        self._optimizer = adam(self.model, self.training.learning_rate * self.arm.rate_factor)
         self._ramp = torch.optim.lr_scheduler.LinearLR(self._optimizer, 0.2, total_iters=4)
         generator = torch_generator(self.context, "rollouts")
         self._sampler = Sampler(self.task.new_tokens, self.task.codec.stop_tokens, generator)

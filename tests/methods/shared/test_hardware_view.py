@@ -258,10 +258,10 @@ def config(tmp_path_factory):
             "LoRA training step",
             2 * 4 * (63 * LAYER + 32 * HEAD),
             2,
-            {"prompt_tokens": 32, "answer_tokens": 32},
+            {"prompt_tokens": 32, "answer_tokens": 32, "batch": 2},
         ),
         # The trainer's three passes, and the rollout model's one. It has Adam's moments, and their copy.
-        ("trm", "update, exact KL", 128 * 8 * (5 * LAYER + 3 * HEAD), 22, {}),
+        ("trm", "update, exact KL", 128 * 8 * (5 * LAYER + 3 * HEAD), 22, {"training.prompts": 16}),
         ("pearl", "private token", 65 * 2 * (LAYER + HEAD), 2, {}),
         ("fatigue-index", "decode step with a probe", 20 * 2 * (LAYER + HEAD), 2, {}),
     ],

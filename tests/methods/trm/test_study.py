@@ -18,7 +18,7 @@ from hwbed.emu import quantize_model
 from hwbed.methods.shared.language.answers import final_number
 from hwbed.methods.trm import error_bounds
 from hwbed.methods.trm.rollouts import Responses
-from hwbed.methods.trm.study import claims, enumeration, policy
+from hwbed.methods.trm.study import cells, claims, enumeration, policy, summary
 from hwbed.methods.trm.study.settings import Arm, Rollout, Training, Trm
 from hwbed.methods.trm.study.tasks import problems_of
 from hwbed.methods.trm.study.training import Learner, arm_loss
@@ -133,6 +133,8 @@ def test_an_arm_that_breaks_loses_no_other_arm(monkeypatch):
         return loss * (torch.inf if arm.name == "uncorrected" else 1), kept
 
     def blown_up(self, *given):
+        if self.arm.name == "trm-max":
+            raise MemoryError("no room")
         row = update(self, *given)
         if self.arm.name == "ppo":
             self.model.lm_head.weight.data.fill_(torch.inf)
@@ -144,7 +146,7 @@ def test_an_arm_that_breaks_loses_no_other_arm(monkeypatch):
     monkeypatch.setattr(Learner, "update", blown_up)
     scenario = {"study": "trm", "parts": ["training"], "hardware": TINY["hardware"]}
     scenario["training"] = {
-        "arms": ["uncorrected", "ppo", "unmasked"],
+        "arms": ["uncorrected", "trm-max", "ppo", "unmasked"],
         "rollouts": ["none"],
         "size": 3,
         "steps": 3,
@@ -153,11 +155,13 @@ def test_an_arm_that_breaks_loses_no_other_arm(monkeypatch):
         "warm_up": {"learning_rate": 0.01, "success": 0.2},
     }
     results = hwbed.run(scenario, device="cpu")
-    assert results.ok, results.failures
+    assert not results.ok and not results.failures
     arms = results.overview["arms"].set_index("arm")
+    assert "trm-max" not in arms.index
     assert arms.last_success["uncorrected"] == arms.first_success["uncorrected"] > 0
     assert arms.last_success["ppo"] == 0 < arms.last_success["unmasked"] == arms.last_success["on-policy"]
     for words in (
+        "trm-max with fresh rollouts failed, and is left out. MemoryError",
         "uncorrected skipped 3 of its updates",
         "ppo diverged, and its success counts as 0: at step 2",
     ):
@@ -203,21 +207,56 @@ def test_micro_batches_give_the_whole_batchs_gradient(warm, monkeypatch):
     torch.testing.assert_close(*gradients)
 
 
-def test_claims_compare_arms_within_each_seed():
-    gains = {"on-policy": 0.3, "ppo": 0.2, "trm-max": 0.1, "trm-ours": 0.25}
-    rows = [
-        (repeat, arm if arm == "on-policy" else "int8", arm, gain + repeat / 25, gain)
-        for repeat in range(3)
-        for arm, gain in gains.items()
-    ]
-    runs = pd.DataFrame(rows, columns=["repeat", "rollouts", "arm", "gain", "gap"])
-    training = Training(rollouts=["int8"], arms=list(gains)[1:])
-    verdicts = {each.statement.split(", ")[-1]: each.verdict for each in claims.of_training(runs, training)}
-    assert {statement for statement, verdict in verdicts.items() if verdict != "holds"} == {
-        "PPO clipping is unstable: its success falls",
-        "trm-max ends above PPO clipping",
+@pytest.mark.parametrize(
+    ("on_policy", "masked", "verdicts"),
+    [
+        (0.6, 0.6, ["holds", "holds"]),
+        (0.6, 0.52, ["fails", "holds"]),
+        (0.45, 0.6, ["inconclusive", "fails"]),
+    ],
+)
+def test_the_headline_is_judged_on_the_stalest_rollouts_second_half(on_policy, masked, verdicts):
+    late = {
+        ("on-policy", "on-policy"): on_policy,
+        ("stale 8", "trm-max"): masked,
+        ("stale 8", "ppo"): 0.5,
+        ("stale 8", "uncorrected"): 0.1,
+        ("int8", "trm-max"): 0.1,
+        ("int8", "ppo"): 0.7,
     }
-    assert verdicts["trm-ours (not the paper's setting) ends above PPO clipping"] == "holds"
+    rows = [
+        (repeat, *run, step, success + repeat / 20, 1, 0)
+        for repeat in range(3)
+        for run, mean in late.items()
+        for step, success in enumerate([0.3, 0.3, 0.3, mean + 0.01, mean * (1 + repeat / 100) - 0.01])
+    ]
+    columns = ["repeat", "rollouts", "arm", "step", "success", "acceptance", "log_perplexity_gap"]
+    runs = summary.runs_table(pd.DataFrame(rows, columns=columns), 4)
+    assert runs["late_success"][:6].tolist() == pytest.approx(list(late.values()))
+    training = Training(rollouts=["int8", {"sync_every": 8}], arms=["uncorrected", "trm-max", "ppo"])
+    judged = list(claims.of_training(runs, training))
+    assert [each.role for each in judged[:2]] == ["headline", "control"]
+    # TRM beats the uncorrected arm, which degrades. PPO clipping does not.
+    assert [each.verdict for each in judged] == [*verdicts, "holds", "holds", "fails"]
+
+
+def test_later_repeats_train_only_what_decides():
+    training = Training(detail_repeats=2)
+    assert len(cells.runs_of(training, 1)) == 9
+    assert list(cells.runs_of(training, 2)) == [
+        ("on-policy",) * 2,
+        ("stale 8", "trm-max"),
+        ("stale 8", "ppo"),
+    ]
+
+
+def test_an_arms_rate_factor_scales_its_step(warm):
+    moves = []
+    for factor in (1, 0.5):
+        learner = warm[0]({"name": "ppo", "rate_factor": factor}, "none", steps=1)
+        list(learner.run())
+        moves.append((weights(learner.model) - weights(warm[1])).norm().item())
+    assert moves[0] == pytest.approx(2 * moves[1], rel=1e-3) and moves[1] > 0
 
 
 def test_the_quick_scenario(folder, tmp_path, run_on_cuda):
@@ -228,8 +267,11 @@ def test_the_quick_scenario(folder, tmp_path, run_on_cuda):
     kl = results.overview["mismatch"].set_index("format")["mean_kl"]
     assert 0 < 10 * kl["int8"] < kl["mixfp4"]
     arms = results.overview["arms"]
-    assert len(arms) == 17 and arms["first_success"].nunique() == 1
-    assert {"bounds", "mismatch", "training"} <= {chart.name for chart in results.charts}
+    assert len(arms) == 9 and arms["first_success"].nunique() == 1
+    assert results.claims["role"].tolist()[:2] == ["headline", "control"]
+    assert "cannot tell" in results.claims["measured"][0]
+    assert results.overview["payoff"]["measured_gain"][0] != "not measured"
+    assert {"bounds", "mismatch", "training", "staleness"} <= {chart.name for chart in results.charts}
     assert any("warm-up ran out" in warning for warning in results.warnings)
 
 
@@ -242,14 +284,14 @@ def test_the_full_scenario_trains_a_hugging_face_model(folder):
     assert 1e-7 < kl["none"] < kl["nvfp4"]  # bfloat16 alone is a mismatch.
     gap = results.overview["arms"].groupby("rollouts")["log_perplexity_gap"].mean()
     assert gap["on-policy"] < 1e-5 < gap["fresh"]
-    assert len(results.overview["arms"]) == 12
+    assert len(results.overview["arms"]) == 7
 
 
 def test_your_own_problems_in_a_sweep_with_a_failed_cell(tmp_path, monkeypatch):
     problems = lines(tmp_path / "mine.jsonl", [{"question": f"{n}+1", "answer": n + 1} for n in range(9)])
     training = {
         "problems": problems,
-        "arms": ["ppo"],
+        "arms": ["uncorrected"],
         "rollouts": ["int8"],
         "steps": 1,
         "evaluation_responses": 4,
@@ -260,7 +302,7 @@ def test_your_own_problems_in_a_sweep_with_a_failed_cell(tmp_path, monkeypatch):
     scenario |= {"training": training | {"warm_up": {"most_steps": 0}}, "sweep": {"training.group": [2, 3]}}
     results = hwbed.run(scenario, device="cpu")
     assert len(results.failures) == 1 and "ZeroDivisionError" in results.failures[0]
-    assert "the first of 2" in results.conclusion and "gain_low" in results.overview["arms"]
+    assert "the first of 2" in results.conclusion and "late_low" in results.overview["arms"]
     assert results.claims["measured"].str.contains("too few seeds for an interval: 2").any()
 
 
