@@ -1,6 +1,7 @@
 """The `trm` study's three kinds of cell."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from hwbed.core.study import Context, Result
 from hwbed.methods.shared.experiment.arms import run_arms
+from hwbed.methods.shared.threads import torch_threads
 from hwbed.methods.trm.bounds import NAMES
 from hwbed.methods.trm.region import REGIONS, TrustRegion
 from hwbed.methods.trm.study.enumeration import random_pairs
@@ -92,6 +94,10 @@ class Trained:
     settings: Trm
 
     def run(self, context: Context) -> Result:
+        with torch_threads(1) if self.settings.training.policy == "small" else nullcontext():
+            return self._run(context)
+
+    def _run(self, context: Context) -> Result:
         from hwbed.methods.trm.study import policy
         from hwbed.methods.trm.study.training import Learner
 
