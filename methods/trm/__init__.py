@@ -2,7 +2,7 @@
 
 From Li et al., "Trust Region Masking for Long-Horizon LLM Reinforcement Learning", ICML 2026,
 arXiv 2512.23075. docs/methods/trm.md says what is reconstructed. Names load on first use; all but
-`TrustRegion`, `error_bounds` and `Bounds` need torch.
+`TrustRegion`, `error_bounds` and `Bounds` need torch, and `TrmTrainer` needs TRL.
 """
 
 import lazy_loader
