@@ -88,6 +88,7 @@ def test_an_arm_that_raises_loses_no_other_arm(files, monkeypatch):
     summary = summarize([Outcome({}, settings, cell, 0, result)])
     assert summary.tables["arms"]["arm"].tolist() == ["untrained", "default"]
     assert "no control" in summary.warnings[0]
+    assert [each.keys["arm"] for each in summary.plotted] == ["default"]  # Sweeps plot each arm of the cell.
 
 
 @pytest.mark.parametrize("make", [tiny_models.gpt2, tiny_models.llama, tiny_models.bloom])
