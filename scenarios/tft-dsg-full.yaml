@@ -3,8 +3,8 @@
 #   data: {scans: scannet/scans, train: ScanRefer_filtered_train.json, test: ScanRefer_filtered_val.json}
 study: tft-dsg
 seed: 0
-repeats: 3
+repeats: 8
 text_encoder: FacebookAI/roberta-base
 generated: {train: 562, test: 141, points: 50000, sentences: 65}
 network: {width: 288, heads: 8, layers: 6, points: 512, text_components: 288}
-training: {steps: 76000, batch_size: 48, learning_rate: 0.001, pretraining_steps: 5000}
+training: {shared_steps: 38000, steps: 38000, batch_size: 48, learning_rate: 0.001, pretraining_steps: 5000}

@@ -92,7 +92,7 @@ pvi:
 tft-dsg:
   text_encoder: $bert
   network: {width: 16, heads: 2, layers: 2, points: 16}
-  training: {steps: 10, batch_size: 8, pretraining_steps: 10}
+  training: {shared_steps: 5, steps: 10, batch_size: 8, pretraining_steps: 10}
   generated: {train: 2, test: 1, points: 2000, sentences: 8}
   relations: {train: 200, test: 200, steps: 10}
 triforces:

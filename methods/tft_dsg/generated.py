@@ -18,19 +18,18 @@ from hwbed.methods.tft_dsg.scans import Reference, Scan
 
 
 def scenes(
-    train: int, test: int, points: int, sentences: int, rng: np.random.Generator
-) -> Iterator[tuple[str, Scan, dict[str, list[Reference]]]]:
-    """Yield each scene with its sentences, under "train", or under "test" and "familiar".
-
-    Those for "test" have the held-out phrasings, and the "familiar" ones have training's.
-    """
+    train: int,
+    test: int,
+    points: int,
+    sentences: int,
+    rng: np.random.Generator,
+    test_phrasing: phrasing.Phrasing = phrasing.TRAINING,
+) -> Iterator[tuple[str, Scan, list[Reference]]]:
+    """Yield each scene with its sentences. The last `test` scenes have `test_phrasing`."""
     for at in range(train + test):
         name, room = f"scene{at:04}_00", rooms.room(points, rng)
-        parts = {"train": phrasing.TRAINING}
-        if at >= train:
-            parts = {"test": phrasing.HELD_OUT, "familiar": phrasing.TRAINING}
-        said = {part: rooms.describe(name, room, sentences, words, rng) for part, words in parts.items()}
-        yield name, room.scan, said
+        words = phrasing.TRAINING if at < train else test_phrasing
+        yield name, room.scan, rooms.describe(name, room, sentences, words, rng)
 
 
 def _write_scan(folder: Path, scan: Scan, rng: np.random.Generator) -> None:
@@ -111,10 +110,9 @@ def write_scenes(
         raise InputError(f"{folder} is not empty. Name a new folder.")
     rng, skews = np.random.default_rng(seed).spawn(2)
     records: dict[str, list[tuple[dict[str, Any], dict[str, Any]]]] = {"train": [], "val": []}
-    for name, scan, said in scenes(train, test, points, sentences, rng):
+    for at, (name, scan, said) in enumerate(scenes(train, test, points, sentences, rng, phrasing.HELD_OUT)):
         _write_scan(folder / "scans" / name, scan, skews)
-        records["train"] += _records(scan, said.get("train", []))
-        records["val"] += _records(scan, said.get("test", []))
+        records["train" if at < train else "val"] += _records(scan, said)
     for part, own in records.items():
         replace_text(folder / f"ScanRefer_{part}.json", json.dumps([first for first, _ in own], indent=1))
     table = pd.DataFrame([second for own in records.values() for _, second in own])

@@ -115,6 +115,12 @@ class Grounder:
         self._network.design = self._design.model_copy(update={"scale": other._design.scale})
         self._is_pretrained = other._is_pretrained
 
+    def _take_weights(self, other: "Grounder") -> None:
+        """Go on from a trained model. The modules that it lacks keep their starting weights."""
+        self._take_encoder(other)
+        self._network.load_state_dict(other._network.state_dict(), strict=False)
+        self._is_trained = other._is_trained
+
     def _words(self, scans: Mapping[str, Scan], references: Sequence[Reference]) -> list[torch.Tensor]:
         require_scans(scans)
         require_objects({name: scan.objects for name, scan in scans.items()}, references)

@@ -43,6 +43,8 @@ TRAINING = Phrasing(
         "behind": ("behind", "to the back of", "on the rear side of"),
         "nearest": ("nearest to", "closest to", "near"),
         "farthest": ("farthest from", "furthest away from", "far from"),
+        "two metres": ("two metres from", "about two metres away from", "at two metres from"),
+        "three metres": ("three metres from", "about three metres away from", "at three metres from"),
     },
 )
 HELD_OUT = Phrasing(
@@ -56,5 +58,7 @@ HELD_OUT = Phrasing(
         "behind": ("at the back of", "somewhere behind"),
         "nearest": ("closer than the rest to", "at the nearest spot to"),
         "farthest": ("farther than the rest from", "most distant from"),
+        "two metres": ("roughly two metres from", "some two metres off"),
+        "three metres": ("roughly three metres from", "some three metres off"),
     },
 )

@@ -21,9 +21,13 @@ COLOURS = {
     "white": (0.92, 0.92, 0.92),
     "black": (0.1, 0.1, 0.1),
 }
-KINDS = {"shape": 0.1, "colour": 0.2, "direction": 0.4, "distance": 0.3}
+GIVEN_DISTANCE = "given distance"
+KINDS = {"shape": 0.1, "colour": 0.2, "direction": 0.25, "near or far": 0.25, GIVEN_DISTANCE: 0.2}
 """How often each is drawn, if the room allows it."""
 DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "front": (0, -1), "behind": (0, 1)}
+DISTANCES_M = {"two metres": 2, "three metres": 3}
+_ABOUT_M = 0.4
+"""A piece is at a given distance if it is off by less than this."""
 _SIDE_M = 6.0
 _MARGIN_M = 0.3
 _TOUCHING = 0.15
@@ -114,7 +118,12 @@ def _facts(room: Room) -> dict[str, list[tuple[int, str, int | None]]]:
             for relation, sign in (("nearest", -1), ("farthest", 1)):
                 merit = sign * np.hypot(*delta.T)
                 if merit.max() - np.sort(merit)[-2] > _MARGIN_M:
-                    facts["distance"].append((group[merit.argmax()], relation, anchor))
+                    facts["near or far"].append((group[merit.argmax()], relation, anchor))
+            for relation, metres in DISTANCES_M.items():
+                misses = abs(np.hypot(*delta.T) - metres)
+                best, second = np.sort(misses)[:2]
+                if best < _ABOUT_M and second > _ABOUT_M + _MARGIN_M:
+                    facts[GIVEN_DISTANCE].append((group[misses.argmin()], relation, anchor))
     return {kind: own for kind, own in facts.items() if own}
 
 

@@ -9,13 +9,15 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from hwbed.core.errors import InputError
+from hwbed.methods.tft_dsg.muon import Muon
 from hwbed.methods.tft_dsg.network import ANCHOR, OF_THE_CLASS, OTHER, Batch, GroundingNetwork
 from hwbed.methods.tft_dsg.proposals import Proposals, overlaps_of, proposals_of
 from hwbed.methods.tft_dsg.scans import Reference, Scan
 
 _FOUND = 0.25
 _PADDING = -100
-_RATE_SHARES = {"matrices": 1, "others": 0.2, "frequencies": 0.02}
+_RATE_SHARES = {"others": 0.2, "frequencies": 0.02}
+"""AdamW's rates, as shares of Muon's."""
 
 
 def _padded(rows: list[Tensor], device: torch.device) -> tuple[Tensor, Tensor]:
@@ -64,25 +66,24 @@ class Descent:
         named = [(name, each) for name, each in module.named_parameters() if each.requires_grad]
         module.zero_grad()
         self._loss, self._weights = loss, [each for _, each in named]
-        matrices, *rest = (
+        self._rate = rate
+        self._muon = Muon(each for name, each in named if _group(name, each) == "matrices")
+        rest = [
             {"params": [each for name, each in named if _group(name, each) == group], "peak": rate * share}
             for group, share in _RATE_SHARES.items()
-        )
-        self._optimizers: tuple[torch.optim.Optimizer, ...] = (
-            torch.optim.Muon([matrices], weight_decay=0.05, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
-            torch.optim.AdamW(rest, fused=True),
-        )
+        ]
+        self._adam = torch.optim.AdamW(rest, fused=True)
 
     def step(self, pace: float = 1.0) -> Tensor:
         with torch.enable_grad():
             loss = self._loss()
             torch.autograd.backward(loss)
         nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True)
-        for optimizer in self._optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = pace * group["peak"]
-            optimizer.step()
-            optimizer.zero_grad()
+        self._muon.step(pace * self._rate)
+        for group in self._adam.param_groups:
+            group["lr"] = pace * group["peak"]
+        self._adam.step()
+        self._adam.zero_grad()
         return loss.detach()
 
     def run(self, steps: int, progress: Callable[[float], None]) -> list[float]:

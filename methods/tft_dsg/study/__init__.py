@@ -17,9 +17,9 @@ def cells_of(settings: TftDsg) -> list[Cell]:
     with about("text_encoder"):
         TextEncoder(settings.text_encoder.source, device="cpu")._tokens(each.text for each in references)
     made, shared = [], cells.Shared(settings)
-    if "grounding" in settings.parts:
-        made += [Cell(cells.Arm(shared, arm), {"part": "grounding", "arm": arm}) for arm in settings.arms]
-    if "relations" in settings.parts:
+    if "grounding" in settings.chosen:
+        made.append(Cell(cells.Arms(shared), {"part": "grounding"}))
+    if "relations" in settings.chosen:
         for features in FEATURES:
             made.append(Cell(cells.Relations(settings, features), {"part": "relations", "arm": features}))
     return made

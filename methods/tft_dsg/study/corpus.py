@@ -1,5 +1,6 @@
 """The study's scans and sentences, split so that no room is in both training and test."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,15 +12,18 @@ from hwbed.methods.tft_dsg import generated, scannet
 from hwbed.methods.tft_dsg.scans import Reference, Scan, require_objects
 from hwbed.methods.tft_dsg.study.settings import Data, TftDsg
 
-NEW_PHRASINGS, FAMILIAR, OWN = "new scenes and phrasings", "new scenes, trained phrasings", "new scenes"
-
 
 @dataclass(frozen=True)
 class Corpus:
     scans: dict[str, Scan]
     train: list[Reference]
-    tests: dict[str, list[Reference]]
-    """The first is the one that claims are about."""
+    test: list[Reference]
+
+    def train_of(self, share: float) -> list[Reference]:
+        """Return the sentences about this share of the training scenes."""
+        scenes = list(dict.fromkeys(each.scene_id for each in self.train))
+        kept = set(scenes[: math.ceil(share * len(scenes))])
+        return [each for each in self.train if each.scene_id in kept]
 
 
 def _room(scene_id: str) -> str:
@@ -73,12 +77,11 @@ def corpus_of(settings: TftDsg, context: Context, *, most_scenes: int | None = N
         names = list(dict.fromkeys(each.scene_id for each in (train if most_scenes else train + test)))
         scans = {name: scannet.read_scan(data.scans / name, align=data.align) for name in names[:most_scenes]}
         train = [each for each in train if each.scene_id in scans]
-        return Corpus(scans, train, {} if most_scenes else {OWN: test})
-    sizes, corpus = settings.generated, Corpus({}, [], {NEW_PHRASINGS: [], FAMILIAR: []})
+        return Corpus(scans, train, [] if most_scenes else test)
+    sizes, corpus = settings.generated, Corpus({}, [], [])
     counts = (min(most_scenes, sizes.train), 0) if most_scenes else (sizes.train, sizes.test)
-    parts = {"train": corpus.train, "test": corpus.tests[NEW_PHRASINGS], "familiar": corpus.tests[FAMILIAR]}
-    for name, scan, said in generated.scenes(*counts, sizes.points, sizes.sentences, context.rng("scenes")):
+    made = generated.scenes(*counts, sizes.points, sizes.sentences, context.rng("scenes"))
+    for at, (name, scan, said) in enumerate(made):
         corpus.scans[name] = scan
-        for part, references in said.items():
-            parts[part].extend(references)
+        (corpus.train if at < counts[0] else corpus.test).extend(said)
     return corpus

@@ -44,9 +44,23 @@ def accuracy(scores: pd.DataFrame) -> Chart:
         axes.axvline(rows["recall_50"].mean(), color="#555555", linestyle="--", lw=1, label="proposal recall")
         axes.set(title=f"{subset.capitalize()} ({rows['sentences'].iloc[0]:,})", xlabel="Acc@0.5 (%)")
     plotting.legend_above(figure)
-    split = scores["split"].iloc[0]
-    caption = f"On {split}, with the count of sentences. 'Multiple' has same-class distractors."
+    caption = "On new scenes, with the count of sentences. 'Multiple' has same-class distractors."
     return Chart("accuracy", caption, figure)
+
+
+def leads(table: pd.DataFrame, matters: float) -> Chart:
+    kinds = table[~table["subset"].isin(["unique", "multiple"])]
+    rows = (kinds if len(kinds) > 1 else table)[:12]
+    figure, grid = plotting.panels(1, 1, width=6, height=2.8)
+    axes, errors = grid[0, 0], [rows["lead"] - rows["low"], rows["high"] - rows["lead"]]
+    names = [f"{row['subset']} ({row['sentences']:,})" for _, row in rows.iterrows()]
+    axes.errorbar(rows["lead"], names, xerr=errors, fmt="o", color=plotting.COLOURS[0])
+    axes.axvline(0, color="#555555", lw=1)
+    axes.axvline(matters, color=plotting.COLOURS[1], linestyle=":", label="the smallest gain that matters")
+    axes.set(xlabel="Lead of TFT with DSG over the baseline (points of Acc@0.5)")
+    axes.yaxis.set_inverted(True)
+    plotting.legend_above(figure)
+    return Chart("leads", "By kind of sentence, with their counts, and 95% intervals over seeds.", figure)
 
 
 def relations(rows: pd.DataFrame) -> Chart:

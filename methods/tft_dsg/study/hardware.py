@@ -1,6 +1,7 @@
-"""The hardware view's jobs: training the full model, and one that joins text and points only at the end."""
+"""The hardware view's jobs: training the full model, and the baseline that has neither module."""
 
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -13,7 +14,7 @@ from hwbed.methods.tft_dsg.network import GroundingNetwork
 from hwbed.methods.tft_dsg.options import Design
 from hwbed.methods.tft_dsg.proposals import scale_for
 from hwbed.methods.tft_dsg.study.corpus import corpus_of
-from hwbed.methods.tft_dsg.study.settings import ARMS, FULL, TftDsg
+from hwbed.methods.tft_dsg.study.settings import ARMS, BASELINE, FULL, TftDsg
 
 _SCENES = 4
 _ADDED_TOKENS = 3
@@ -27,9 +28,9 @@ def jobs(settings: TftDsg, context: Context) -> Jobs:
         width = settings.text_encoder.any_config().get_text_config().hidden_size
     sizes = settings.network.model_dump() | {"scale": scale_for(corpus.scans.values(), settings.network)}
 
-    def descending(arm: str, batch: int) -> Call:
+    def descending(modules: dict[str, Any], batch: int) -> Call:
         with initialised_from(0):
-            network = GroundingNetwork(Design.model_validate(sizes | ARMS[arm]), width).to(context.device)
+            network = GroundingNetwork(Design.model_validate(sizes | modules), width).to(context.device)
             said = {
                 each.text: torch.randn(len(each.text.split()) + _ADDED_TOKENS, width) for each in corpus.train
             }
@@ -41,17 +42,19 @@ def jobs(settings: TftDsg, context: Context) -> Jobs:
 
     terms = Terms(
         method="TFT with DSG",
-        baseline="late fusion",
+        baseline="the baseline",
         job=f"{budget.steps:,} steps of {budget.batch_size:,} sentences",
         batch_key="training.batch_size",
         batch=budget.batch_size,
-        gain=r"^The full model beats late fusion, in points of Acc@0\.5",
-        left_out="finding proposals, pretraining, the text encoder, and the memory of all scenes' features",
+        gain="^TFT with DSG beats the baseline",
+        left_out="proposals, pretraining, the shared start, the text encoder, and the scenes' memory",
     )
     return Jobs(
         terms,
         [
-            Step("a training step", partial(descending, FULL), method=budget.steps),
-            Step("a training step, late fusion", partial(descending, "late-fusion"), baseline=budget.steps),
+            Step("a training step", partial(descending, ARMS[FULL]), method=budget.steps),
+            Step(
+                "a training step of the baseline", partial(descending, ARMS[BASELINE]), baseline=budget.steps
+            ),
         ],
     )

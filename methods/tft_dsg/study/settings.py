@@ -18,15 +18,21 @@ from hwbed.core.settings import (
     Positive,
     Settings,
     Sources,
+    Whole,
     one_of,
 )
 from hwbed.methods.shared.experiment.settings import Workload
 from hwbed.methods.shared.language.model import LanguageModelSetting
 from hwbed.methods.tft_dsg.options import LEAST_POINTS, TEXT_ENCODER, Network
 
-FULL, BLIND = "full", "text-blind"
+FULL, BASELINE, CONTROL, BLIND = "full", "baseline", "less-training", "text-blind"
+_NEITHER = {"tuning": "text-free", "relations": "handcrafted"}
+PLAIN = {"tuning": "none", "relations": "none"}
+"""The model that a seed trains first, and that its arms go on from."""
 ARMS: dict[str, dict[str, Any]] = {
     FULL: {},
+    BASELINE: _NEITHER,
+    CONTROL: _NEITHER,
     "adapters": {"tuning": "text-free"},
     "late-fusion": {"tuning": "none"},
     "no-dsg": {"relations": "none"},
@@ -73,7 +79,7 @@ class Generated(Settings):
     train: Count = 400
     """Rooms to train on."""
     test: Count = 100
-    """Rooms to hold out. Each has `sentences` in held-out phrasings, and as many in training's."""
+    """Rooms to hold out."""
     points: Annotated[Count, Field(ge=LEAST_POINTS)] = 3000
     """Points in a room."""
     sentences: Count = 10
@@ -84,8 +90,10 @@ class Generated(Settings):
 
 
 class Training(Settings):
-    """Every arm has the same budget, batches and frozen point encoder."""
+    """A seed's arms have the same start, and all but the control the same budget and batches."""
 
+    shared_steps: Whole = 0
+    """Steps for a model with neither module, which each arm then adds its own to. 0 starts each afresh."""
     steps: Count = 500
     """Training steps for each arm."""
     batch_size: Count = 32
@@ -94,6 +102,8 @@ class Training(Settings):
     """Muon's peak. Lower it for a wider network."""
     pretraining_steps: Count = 300
     """Steps for the point encoder, on the training scenes' classes."""
+    control_share: OpenShare = 0.9
+    """The arm less-training is the baseline with this share of the scenes, and of the steps."""
 
 
 class RelationTable(Settings):
@@ -114,28 +124,35 @@ class RelationTable(Settings):
 class TftDsg(Workload):
     """A 3D grounding model with and without text-aware tuning and spectral relations."""
 
-    parts: Distinct[Annotated[str, one_of("part", *PARTS)]] = PARTS
-    """grounding, relations or both."""
+    parts: Distinct[Annotated[str, one_of("part", *PARTS)]] | None = None
+    """grounding, relations or both. By default grounding, and relations too if it has settings."""
     data: Data | None = None
     """Your own. By default the scenes are generated."""
     generated: Generated = Generated()
     """The generated scenes."""
     text_encoder: LanguageModelSetting = Field(default=TEXT_ENCODER, validate_default=True)
     """A Hugging Face id, or a folder."""
-    arms: Distinct[Annotated[str, one_of("arm", *ARMS)]] = tuple(ARMS)
-    """Any of: full; adapters and late-fusion, which lack TFT; no-dsg and handcrafted; and text-blind."""
+    arms: Distinct[Annotated[str, one_of("arm", *ARMS)]] = (FULL, BASELINE, CONTROL)
+    """full; baseline, with text-free adapters and handcrafted relations; and less-training, the control. Also
+    adapters and late-fusion, which lack TFT; no-dsg and handcrafted, which lack DSG; and text-blind."""
+    matters: Annotated[float, Field(gt=0, le=100)] = 2
+    """The smallest gain that would matter to you, in points of Acc@0.5."""
     network: Network = Network()
     """The network's sizes."""
     training: Training = Training()
     """The training budget."""
-    relations: RelationTable = RelationTable()
+    relations: RelationTable | None = None
     """The relation table."""
+
+    @property
+    def chosen(self) -> tuple[str, ...]:
+        return self.parts or (PARTS if self.relations else ("grounding",))
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
         if self.data:
             yield ("generated",), Because("`data` is given", "remove `data`")
-        if "grounding" not in self.parts:
+        if "grounding" not in self.chosen:
             yield ("arms",), Because("`parts` leaves out grounding", "add grounding to `parts`")
-        if "relations" not in self.parts:
+        if "relations" not in self.chosen:
             yield ("relations",), Because("`parts` leaves it out", "add relations to `parts`")

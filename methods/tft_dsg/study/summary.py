@@ -8,16 +8,18 @@ import pandas as pd
 from hwbed.core.claims import mean_of
 from hwbed.core.display.headlines import Finding, first_finding
 from hwbed.core.study import Outcome, Summary, joined_summaries, metrics_table
-from hwbed.methods.shared.experiment.comparison import lead
 from hwbed.methods.shared.experiment.outcomes import by_part, labelled
 from hwbed.methods.tft_dsg.study import claims
-from hwbed.methods.tft_dsg.study.settings import BOTH, FULL, MLP, TftDsg
+from hwbed.methods.tft_dsg.study.settings import TftDsg
 
 _LOW_RECALL = 70
 _CEILINGS = ["sentences", "proposals", "recall_25", "recall_50", "best_miou", "class_chance"]
+_MEASURES = {"acc_25": "Acc@0.25", "acc_50": "Acc@0.5", "miou": "mIoU"}
 _FINDINGS = (
+    Finding(
+        "TFT with DSG", "find", "described objects better than a model with neither", "^TFT with DSG beats"
+    ),
     Finding("the full model", "find", "described objects better than simpler ones", "^The full model beats"),
-    Finding("the full model", "find", "described objects better than one that cannot read", "clearly beats"),
     Finding("DSG", "tell", "how objects are placed better than its rivals", "^On the relation task"),
 )
 
@@ -35,16 +37,25 @@ def _means(rows: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.DataFr
 
 def _conclusion(whole: pd.DataFrame) -> str:
     first = whole[whole["arm"] == whole["arm"].iloc[0]]
-    figures = ", ".join(f"{name} {first[column].mean():.1f}" for column, name in claims.MEASURES.items())
+    figures = ", ".join(f"{name} {first[column].mean():.1f}" for column, name in _MEASURES.items())
     text = (
-        f"On {first['split'].iloc[0]}, the '{first['arm'].iloc[0]}' arm has {figures}. "
+        f"On new scenes, the '{first['arm'].iloc[0]}' arm has {figures}. "
         f"Its proposals hold {first['recall_50'].mean():.1f}% of the targets at IoU 0.5."
     )
-    leads = {name: lead(whole, "acc_50", FULL, rival) for rival, name in claims.RIVALS.items()}
-    gaps = [f"{mean_of(own).text('+.1f')} over {name}" for name, own in leads.items() if len(own)]
-    if gaps:
-        text += f" The full model's lead in Acc@0.5 is {'; '.join(gaps)}."
+    if len(leads := claims.HEADLINE.leads(whole)):
+        text += f" The full model's lead over the baseline in Acc@0.5 is {mean_of(leads).text('+.1f')}."
     return text
+
+
+def _leads(scores: pd.DataFrame) -> pd.DataFrame:
+    """Return the headline's lead on each subset of the sentences, if any seed has both of its arms."""
+    rows = []
+    for subset, own in scores.groupby("subset", sort=False):
+        if len(leads := claims.HEADLINE.leads(own)):
+            lead, low, high = mean_of(leads)[:3]
+            sentences = own["sentences"].iloc[0]
+            rows.append({"subset": subset, "sentences": sentences, "lead": lead, "low": low, "high": high})
+    return pd.DataFrame(rows)
 
 
 def _assumptions(settings: TftDsg) -> Iterator[str]:
@@ -55,7 +66,7 @@ def _assumptions(settings: TftDsg) -> Iterator[str]:
         "would score. `class_chance` is a guess among the true boxes of the target's class."
     )
     yield (
-        "Scores are percentages, and margins are half of a 95% interval over seeds. A seed sets an arm's "
+        "Scores are percentages, and margins are half of a 95% interval over seeds. A seed sets the "
         "starting weights and batches. The scenes and the frozen point encoder are the same for all. There "
         "is no allowance for the number of comparisons."
     )
@@ -64,24 +75,26 @@ def _assumptions(settings: TftDsg) -> Iterator[str]:
         yield "The rooms and sentences are generated, and are far easier than real scans."
 
 
-def _grounding(arms: Sequence[Outcome]) -> Summary:
+def _grounding(seeds: Sequence[Outcome]) -> Summary:
     from hwbed.methods.tft_dsg.study import figures
 
-    scores = labelled(arms, "scores")
-    main = scores[scores["split"] == scores["split"].iloc[0]]
-    whole = main[main["subset"] == "all"]
-    weights = metrics_table(arms).groupby("arm")["trained_weights"].first()
+    settings, scores = seeds[0].settings, labelled(seeds, "scores")
+    whole = scores[scores["subset"] == "all"]
+    weights = whole.groupby("arm")["trained_weights"].first()
     columns = ["miou", "acc_25", "acc_50"]
-    table = _means(scores[scores["subset"] == "all"], ["split", "arm"], columns)
+    table = _means(whole, ["arm"], columns)
     tables = {
         "arms": table.assign(trained_weights=table["arm"].map(weights)),
-        "subsets": _means(main[main["subset"] != "all"], ["subset", "arm"], columns),
-        "ceilings": main.groupby("subset", sort=False)[_CEILINGS].first().reset_index(),
+        "subsets": _means(scores[scores["subset"] != "all"], ["subset", "arm"], columns),
+        "ceilings": scores.groupby("subset", sort=False)[_CEILINGS].first().reset_index(),
     }
-    charts, files, recall = [figures.accuracy(main)], {}, whole["recall_25"].mean()
-    if shown := next((each for each in arms if each.result.files), None):
+    charts, files, recall = [figures.accuracy(scores)], {}, whole["recall_25"].mean()
+    if len(leads := _leads(scores)):
+        tables["leads"] = leads
+        charts.insert(0, figures.leads(leads, settings.matters))
+    if shown := next((each for each in seeds if each.result.files), None):
         points, boxes = (shown.result.tables[name] for name in ("example_points", "example_boxes"))
-        charts.append(figures.examples(points, boxes, shown.cell.labels["arm"]))
+        charts.append(figures.examples(points, boxes, settings.arms[0]))
         files = dict(shown.result.files)
     warning = (
         f"The proposals hold only {recall:.0f}% of the targets at IoU 0.25, so they limit every arm. "
@@ -89,12 +102,12 @@ def _grounding(arms: Sequence[Outcome]) -> Summary:
     )
     return Summary(
         _conclusion(whole),
-        list(claims.of_grounding(main, weights)),
+        list(claims.of_grounding(whole, weights, settings.matters)),
         charts,
         tables,
         files,
         warnings=[warning] if recall < _LOW_RECALL else [],
-        assumptions=list(_assumptions(arms[0].settings)),
+        assumptions=list(_assumptions(settings)),
     )
 
 
@@ -103,9 +116,9 @@ def _relations(outcomes: Sequence[Outcome]) -> Summary:
 
     rows = metrics_table(outcomes)
     table = _means(rows, ["arm"], ["direction", "near_far", "given_distance", "all"])
-    overall = table.set_index("arm")["all"].reindex([BOTH, MLP])
+    overall = ", ".join(f"{row['arm']} {row['all']:.1f}%" for _, row in table.iterrows())
     return Summary(
-        f"On the relation task DSG's two parts score {overall[BOTH]:.1f}%, and an MLP {overall[MLP]:.1f}%.",
+        f"On the relation task the features score: {overall}.",
         list(claims.of_relations(rows)),
         [figures.relations(rows)],
         {"relations": table.rename(columns={"arm": "features"})},

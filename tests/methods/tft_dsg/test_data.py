@@ -102,7 +102,7 @@ def test_sentences_in_each_published_layout(tmp_path):
 
 def test_written_scenes_read_back(tmp_path):
     tft_dsg.write_scenes(tmp_path, train=1, test=1, sentences=4, seed=3)
-    made = list(generated.scenes(1, 1, 3000, 4, np.random.default_rng(3).spawn(2)[0]))
+    made = list(generated.scenes(1, 1, 3000, 4, np.random.default_rng(3).spawn(2)[0], phrasing.HELD_OUT))
     name, scan, _ = made[1]
     read = tft_dsg.read_scan(tmp_path / "scans" / name)
     np.testing.assert_allclose(read.points, scan.points, atol=1e-5)
@@ -112,7 +112,7 @@ def test_written_scenes_read_back(tmp_path):
     np.testing.assert_allclose(stored["green"] / 255, scan.colours[:, 1], atol=1e-6)
     assert abs(stored["x"] - scan.points[:, 0]).max() > 0.5
 
-    said = made[0][2]["train"] + made[1][2]["test"]
+    said = made[0][2] + made[1][2]
     assert tft_dsg.read_references(tmp_path / "sr3d.csv") == said
     plain = [tft_dsg.Reference(each.scene_id, each.object_id, each.text) for each in said]
     assert tft_dsg.read_references(tmp_path / "nr3d.csv") == plain
@@ -140,6 +140,7 @@ def test_each_sentence_fits_its_target_alone():
                 near, far = np.hypot(x, y) == np.hypot(x, y).min(), np.hypot(x, y) == np.hypot(x, y).max()
                 tests = {"left": x < 0, "right": x > 0, "front": y < 0, "back": y > 0, "behind": y > 0}
                 tests |= {"closer": near, "nearest": near, "farther": far, "distant": far}
+                tests |= {"two": abs(np.hypot(x, y) - 2) < 0.7, "three": abs(np.hypot(x, y) - 3) < 0.7}
                 [word] = words & set(tests)
                 fits = list(np.array(fits)[tests[word]])
             assert fits == [each.object_id]

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from torch.nn import functional
@@ -11,7 +10,7 @@ from torch.nn import functional
 from hwbed.core.errors import InputError
 from hwbed.methods import tft_dsg
 from hwbed.methods.tft_dsg.relations import handcrafted
-from hwbed.methods.tft_dsg.study import claims, exact, relation_task
+from hwbed.methods.tft_dsg.study import exact, relation_task
 from hwbed.methods.tft_dsg.study.settings import BOTH, COSINE, SINE, RelationTable
 
 
@@ -56,20 +55,6 @@ def test_handcrafted_relations_in_float16_are_close_to_float32():
     expected = attention(*inputs)
     found = attention.half()(*(each.half() for each in inputs))
     torch.testing.assert_close(found, expected.half(), atol=0.01, rtol=0)
-
-
-def test_claims_on_kinds_of_sentence_are_paired_by_seed():
-    leads = {("colour", "adapters"): [9, 10, 11], ("distance", "no-dsg"): [-5, 0, 8]}
-    rows = [
-        {"subset": kind, "arm": arm, "repeat": seed, "acc_50": 30 * seed + gain}
-        for (kind, rival), own in leads.items()
-        for seed, lead in enumerate(own)
-        for arm, gain in (("full", lead), (rival, 0))
-    ]
-    scores = pd.DataFrame(rows).assign(acc_25=0, miou=0)
-    colour, distance = claims.of_grounding(scores, pd.Series(dtype=int))
-    assert (colour.verdict, distance.verdict) == ("holds", "inconclusive")
-    assert colour.measured == "+10.0 (95% interval +7.5 to +12.5, 3 seeds)"
 
 
 @pytest.mark.parametrize("relations", ["spectral", "handcrafted", "none"])

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -19,7 +20,8 @@ from hwbed.core.errors import InputError
 from hwbed.core.io.files import ROOT_VARIABLE
 from hwbed.methods import tft_dsg
 from hwbed.methods.shared.torch_setup import initialised_from
-from hwbed.methods.tft_dsg import generated, phrasing
+from hwbed.methods.tft_dsg import generated, muon, phrasing
+from hwbed.methods.tft_dsg.study import cells, claims
 from hwbed.methods.tft_dsg.study.settings import ARMS, FEATURES
 
 
@@ -77,6 +79,14 @@ def test_it_beats_a_text_blind_model_on_new_scenes_and_words(model, corpus):
     assert seeing > 0.7 > 0.4 > unseeing
     assert len({blind.ground(scans[test[0].scene_id], each.text).probability for each in test[:3]}) == 1
     assert all(map(torch.equal, *(each._network.encoder.parameters() for each in (model, blind))))
+
+
+def test_an_arm_goes_on_from_the_shared_start_with_its_whitening(model, corpus):
+    scans, train, test = corpus
+    arm = tft_dsg.Grounder(model.text_encoder, seed=1)
+    arm._take_weights(model)
+    arm.fit(scans, train[:9], steps=1, learning_rate=1e-9)
+    assert arm.evaluate(scans, test).equals(model.evaluate(scans, test))
 
 
 def test_scores_are_those_of_answers_from_bare_points(model, corpus):
@@ -207,7 +217,7 @@ def tiny(tiny_text):
         "text_encoder": tiny_text,
         "hardware": {"check": False, "gpus": ["h200-sxm"]},
         "network": {"width": 8, "heads": 2, "layers": 2, "points": 8},
-        "training": {"steps": 2, "batch_size": 4, "pretraining_steps": 2},
+        "training": {"shared_steps": 1, "steps": 2, "batch_size": 4, "pretraining_steps": 2},
     }
 
 
@@ -221,17 +231,62 @@ def written(tmp_path_factory):
 ROOMS = {"generated": {"train": 2, "test": 1, "points": 2000, "sentences": 4}}
 
 
-def test_the_scenario(tiny, run_on_cuda):
-    results = run_on_cuda(
-        "tft-dsg", overrides=tiny | ROOMS | {"relations": {"train": 100, "test": 100, "steps": 2}}
-    )
+def test_the_scenario_with_every_arm(tiny, run_on_cuda):
+    more = {"arms": list(ARMS), "relations": {"train": 100, "test": 100, "steps": 2}}
+    results = run_on_cuda("tft-dsg", overrides=tiny | ROOMS | more)
     assert results.ok, results.failures
-    arms = results.overview["arms"]
-    assert list(arms["arm"]) == [arm for arm in ARMS for _ in range(2)]
+    weights = results.overview["arms"].set_index("arm")["trained_weights"]
+    assert list(weights.index) == list(ARMS)
     assert list(results.overview["relations"]["features"]) == list(FEATURES)
-    weights = arms.groupby("arm")["trained_weights"].first()
     assert weights["full"] == weights["adapters"] > max(weights["late-fusion"], weights["no-dsg"])
-    assert results.claims["statement"].str.contains("clearly beats a text-blind").sum() == 3
+    assert results.claims["statement"].str.startswith("The full model beats").sum() == 5
+    headline = results.claims.set_index("role").loc["headline"]
+    assert headline["measured"].startswith(results.overview["payoff"]["measured_gain"][0])
+
+
+def test_the_control_trains_on_less_and_a_failed_arm_loses_no_other(tiny, monkeypatch):
+    fit, budgets = cells.Grounder.fit, []
+
+    def failing(model, scans, references, *, steps, **rest):
+        budgets.append((len(references), steps))
+        if len(budgets) == 3:
+            raise RuntimeError("planted")
+        return fit(model, scans, references, steps=steps, **rest)
+
+    monkeypatch.setattr(cells.Grounder, "fit", failing)
+    halved = {"training": tiny["training"] | {"control_share": 0.5}}
+    results = hwbed.run("tft-dsg", overrides=tiny | ROOMS | halved, jobs=1)
+    assert budgets == [(8, 1), (8, 2), (8, 2), (4, 1)]
+    assert not results.ok and any("The arm baseline failed" in text for text in results.warnings)
+    assert list(results.overview["arms"]["arm"]) == ["full", "less-training"]
+    assert "headline" not in set(results.claims["role"])
+
+
+@pytest.mark.parametrize(
+    ("full", "control", "verdict"), [(83, 77, "holds"), (81, 77, "fails"), (83, 80, "inconclusive")]
+)
+def test_the_headline_needs_its_control_and_fails_below_the_gain_that_matters(full, control, verdict):
+    noise = np.array([-0.2, 0, 0.2])
+    scores = {"full": full + noise, "baseline": [80] * 3, "less-training": control + noise}
+    runs = pd.DataFrame(scores).rename_axis("repeat").reset_index().melt("repeat", None, "arm", "acc_50")
+    headline, _ = claims.of_grounding(runs, pd.Series(), 2)
+    assert (headline.role, headline.verdict) == ("headline", verdict)
+
+
+def test_muon_takes_the_steps_of_torchs():
+    with initialised_from(0):
+        starts = [torch.randn(shape) for shape in ((8, 24), (24, 8), (8, 24), (6, 6))]
+        gradients = [[torch.randn_like(each) for each in starts] for _ in range(3)]
+    ours, theirs = ([each.clone().requires_grad_() for each in starts] for _ in range(2))
+    batched = muon.Muon(ours)
+    known = torch.optim.Muon(theirs, 0.1, muon.WEIGHT_DECAY, muon.MOMENTUM, adjust_lr_fn="match_rms_adamw")
+    for slopes in gradients:
+        for weight, slope in zip(ours + theirs, slopes * 2, strict=True):
+            weight.grad = slope.clone()
+        batched.step(0.1)
+        known.step()
+    for start, own, other in zip(starts, ours, theirs, strict=True):
+        assert (own - other).norm() < 0.05 * (other - start).norm()  # torch's works in bfloat16.
 
 
 def test_the_scenario_on_a_users_files(tiny, written, tmp_path):
