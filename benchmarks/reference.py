@@ -32,6 +32,7 @@ REAL_DATA: dict[str, dict[str, object]] = {
             **{"mean_tokens": 310.56, "min_tokens": 154, "max_tokens": 676, "kept_percent": 24.1},
         },
     },
+    "detailmaster-full": {"benchmark": Path("detailmaster/mini_200.json")},
     "etf-lora": {
         "data": Path("gsm8k/train_first1500.jsonl"),
         "held_out_data": Path("gsm8k/test.jsonl"),

@@ -1,7 +1,8 @@
 # DetailMaster with the paper's judge, on a GPU: Stable Diffusion 1.5, and FLUX with its T5 encoder limited to
 # 77 and to 512 tokens. FLUX is gated, so log in to Hugging Face first. Give it the official file:
 #   hwbed run detailmaster-full --set benchmark=DetailMaster_mini_benchmark.json --set rules.mini=true
-# Without one, the prompts are those of rendered scenes. Copy this file to choose where the pictures go.
+# The headline compares the last two folders. Without the file, the prompts are those of rendered scenes.
+# Copy this file to choose where the pictures go.
 study: detailmaster
 seed: 0
 parts: [audit, evaluation, validation, construction]

@@ -1,11 +1,7 @@
-# DetailMaster with models that run on a CPU: measures the evaluator on rendered scenes with planted errors,
-# audits truncation, and builds one prompt. `hwbed show detailmaster` lists the settings. For your own data:
-#   --set benchmark=DetailMaster_mini_benchmark.json --set images=my_pictures
-#   --set construction.captions=captions.csv --set construction.max_tokens=1024
+# DetailMaster on a CPU: what a 77-token window loses, for a faultless generator and an exact judge.
+# `hwbed show detailmaster` lists the settings. These use the paper's judge, which needs a GPU of 24 GB:
+#   --set benchmark=DetailMaster_mini_benchmark.json --set "images=[before, after]"
+#   --set validation.scenes=40
+#   --set construction.captions=captions.csv
 study: detailmaster
 seed: 0
-detector: google/owlvit-base-patch32
-judge: HuggingFaceTB/SmolVLM-256M-Instruct
-rules: {boxes: detector}  # This judge cannot give a box. With one that can, use similarity.
-validation: {scenes: 12}
-construction: {max_tokens: 128}

@@ -1,7 +1,7 @@
 """DetailMaster's default evaluator on real photographs, beside the same judge asked of the whole picture.
 
 The photographs ship in scikit-learn and Matplotlib. Each has a true prompt and a false one. The statements
-are model-labelled. An argument names a cache for replies.
+are model-labelled. The arguments name a judge in place of the default, and a cache for replies.
 """
 
 import sys
@@ -14,6 +14,7 @@ from PIL import Image
 
 from hwbed.methods import detailmaster as dm
 from hwbed.methods.detailmaster import questions, replies
+from hwbed.methods.detailmaster.default_judge import JUDGE
 from hwbed.methods.detailmaster.panel import convened
 
 Pair = tuple[str, str]
@@ -126,8 +127,8 @@ def counts(items: pd.DataFrame) -> str:
     return f"{true.sum()}/{len(true)}; {(~false).sum()}/{len(false)}"
 
 
-def main(cache: str | None = None) -> None:
-    models = {"detector": dm.OwlDetector(), "judge": dm.VisionJudge(), "cache": cache}
+def main(judge: str = JUDGE, cache: str | None = None) -> None:
+    models = {"detector": dm.OwlDetector(), "judge": dm.VisionJudge(judge), "cache": cache}
     print("True statements passed; false ones failed. Measured.")
     for name, photographs in SETS.items():
         items = pd.concat(verdicts(photographs, models))

@@ -11,6 +11,7 @@ from PIL.Image import Image
 
 from hwbed.core.arguments import require_count
 from hwbed.core.errors import InputError
+from hwbed.methods.detailmaster.default_judge import JUDGE
 from hwbed.methods.detailmaster.pictures import fingerprint
 from hwbed.methods.detailmaster.pretrained import Pretrained, require_finite
 from hwbed.methods.shared.language.model import end_tokens
@@ -32,12 +33,13 @@ class _Read(NamedTuple):
 class VisionJudge:
     """Replies greedily. SmolVLM and Qwen2.5-VL read a picture once for all of its questions.
 
+    The default is the paper's judge, which has 17 GB of weights and is meant for a GPU.
     `tiles` lets SmolVLM split a picture into as many as 17 parts, each as costly as the whole.
     """
 
     def __init__(
         self,
-        model: str | Path = "HuggingFaceTB/SmolVLM-256M-Instruct",
+        model: str | Path = JUDGE,
         *,
         device: str | None = None,
         dtype: str | None = None,
@@ -46,7 +48,7 @@ class VisionJudge:
     ) -> None:
         require_count("batch_size", batch_size)
         source = Pretrained(str(model))
-        source.require_type("judge")
+        source.require_judge(device, dtype)
         kind = "AutoModelForImageTextToText"
         self._model, self._processor = source.with_processor(kind, device, dtype, "bfloat16")
         if not getattr(self._processor, "chat_template", None):

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 
 from hwbed.core.errors import InputError, require_choice
+from hwbed.core.memory import machine_bytes, require_memory
 from hwbed.core.models.hub import locate
 from hwbed.emu.checkpoint.safe_loading import load_weights, require_only_data, without_hub_kernels
+from hwbed.methods.detailmaster import default_judge
 from hwbed.methods.shared.language.model import LanguageModel
 from hwbed.methods.shared.torch_setup import usable_device
 from hwbed.sim.torch_step.record import weightless
@@ -44,23 +46,52 @@ class Pretrained(LanguageModel):
             need = " or ".join(types) or "vision-language"
             raise InputError(f"{self.source} is of type {config.model_type}. The {role} is a {need} model.")
 
+    def require_judge(self, device: str | None, dtype: str | None) -> None:
+        """Refuse a wrong model, or one too large for the CPU's memory, before its weights are fetched."""
+        if device == "meta" and self.source == default_judge.JUDGE:
+            return
+        self.require_type("judge")
+        if device == "meta":
+            return
+        device, precision = device_and_dtype(device, dtype, on_gpu="bfloat16")
+        if device == "cpu":
+            model = self._weightless("AutoModelForImageTextToText", self.any_config(), precision)
+            halved = "dtype bfloat16, which halves that, " if precision == torch.float32 else ""
+            remedy = f"Use a GPU, {halved}or a smaller judge."
+            needed = sum(each.numel() for each in model.parameters()) * precision.itemsize
+            require_memory(needed, machine_bytes(), f"on the CPU, the judge {self.source}", remedy)
+
+    def _weightless(self, kind: str, config: Any, precision: torch.dtype) -> Any:
+        with self._loading() as transformers, without_hub_kernels():
+            loader = getattr(transformers, kind)
+            build = getattr(loader, "from_config", None) or loader._from_config
+            return weightless(lambda: build(config, dtype=precision)).eval()
+
+    def _processor(self) -> Any:
+        is_qwen = self.any_config().model_type == "qwen2_5_vl"
+        with self._loading() as transformers:
+            return self._part(default_judge.for_pictures() if is_qwen else transformers.AutoProcessor)
+
     def with_processor(
         self, kind: str, device: str | None, dtype: str | None = None, on_gpu: str = "float32"
     ) -> tuple[Any, Any]:
         if device == "meta":  # It stands for a GPU, and needs no weights.
-            with self._loading() as transformers, without_hub_kernels():
-                require_only_data(locate(self.source))
-                loader, config = getattr(transformers, kind), self.any_config()
-                build = getattr(loader, "from_config", None) or loader._from_config
-                model = weightless(lambda: build(config, dtype=getattr(torch, dtype or on_gpu)))
-                return model.eval(), self._part(transformers.AutoProcessor)
+            if self.source == default_judge.JUDGE:
+                config, processor = default_judge.outline()
+            else:
+                with self._loading():
+                    require_only_data(locate(self.source))
+                config, processor = self.any_config(), self._processor()
+            return self._weightless(kind, config, getattr(torch, dtype or on_gpu)), processor
         device, precision = device_and_dtype(device, dtype, on_gpu=on_gpu)
+        processor = self._processor()
         with self._loading() as transformers:
-            processor = self._part(transformers.AutoProcessor)
             model = load_weights(getattr(transformers, kind), self.source, precision)
         return model.to(device).eval(), processor
 
     def named(self, model: Any, *options: object) -> str:
+        if model.device.type == "meta":  # It gives no replies to keep.
+            return self.source
         with self._loading():
             return " ".join(map(str, (identity(self.source), model.dtype, *options)))
 

@@ -32,6 +32,7 @@ LOOKS = {
     "light": ("The image is brightly lit.", "The image is dark and dimly lit."),
     "style": ("The style is a smooth vector drawing.", "The style is blocky pixel art."),
 }
+DIMMED = 0.8  # Any darker, and yellow would be olive.
 _FAR, _APART = 0.4, 0.25
 
 
@@ -79,8 +80,7 @@ class Scene:
         if blocky:
             image = image.resize((SIZE[0] // 8, SIZE[1] // 8), Image.Resampling.NEAREST)
         image = image.resize(SIZE, Image.Resampling.BOX)
-        # Any darker, and yellow would be olive.
-        return image.point(lambda level: round(0.8 * level)) if dim else image
+        return image.point(lambda level: round(DIMMED * level)) if dim else image
 
     @property
     def caption(self) -> str:

@@ -30,6 +30,12 @@ def token_ends(tokenizer: Any, text: str) -> list[int]:
     return [end for _, end in encoded["offset_mapping"]]
 
 
+def start_of(tokenizer: Any, text: str, window: int) -> str:
+    """Return as much of the text as the window holds beside the special tokens."""
+    ends, room = token_ends(tokenizer, text), window - tokenizer.num_special_tokens_to_add()
+    return text[: ends[room - 1]] if len(ends) > room else text
+
+
 def mention(text: str, prompt: str) -> re.Match[str] | None:
     """Find the first place where the prompt has the text word for word, in any letter case."""
     return re.search(rf"(?<!\w){re.escape(text.strip())}(?!\w)", prompt, re.IGNORECASE)
@@ -55,7 +61,7 @@ def audit(records: Sequence[Record], *, tokenizer: Any = TOKENIZER, window: int 
     for record in numbered(records).values():
         ends = token_ends(loaded, record.polished_prompt)
         rows += [("tokens", len(ends), len(ends), min(len(ends), room)), ("prompts", 1, 1, len(ends) <= room)]
-        kept = ends[room - 1] if len(ends) > room else len(record.polished_prompt)
+        kept = len(start_of(loaded, record.polished_prompt, window))
         rows += [(kind, 1, placed, fits) for kind, placed, fits in _annotations(record, kept)]
     totals = pd.DataFrame(rows, columns=["kind", "total", "placed", "fits"]).set_index("kind").astype(int)
     order = [kind for kind in ("tokens", "prompts", *DIMENSIONS) if kind in totals.index]

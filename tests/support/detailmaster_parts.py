@@ -189,18 +189,17 @@ def smolvlm(folder):
     return _saved(folder, transformers.Idefics3ForConditionalGeneration(config), processor)
 
 
-def qwen():
-    """Return the paper's judge and its processor, without the part for videos, which needs torchvision."""
-
-    class ForImages(transformers.Qwen2_5_VLProcessor):
-        def check_argument_for_proper_class(self, name, argument):
-            pass
-
+def qwen(folder):
+    """The paper's judge, with the files that its repository has."""
     torch.manual_seed(0)
     special = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>"]
     tokenizer = chat_tokenizer(*special)
-    pixels = transformers.Qwen2VLImageProcessorPil()
-    processor = ForImages(pixels, tokenizer, None, _TEMPLATE.replace("IMAGE", "".join(special[:3])))
+    tokenizer.save_pretrained(folder)
+    pixels = {"min_pixels": 3136, "max_pixels": 12845056, "patch_size": 14, "merge_size": 2}
+    pixels |= {"image_processor_type": "Qwen2VLImageProcessor", "processor_class": "Qwen2_5_VLProcessor"}
+    (folder / "preprocessor_config.json").write_text(json.dumps(pixels))
+    template = _TEMPLATE.replace("IMAGE", "".join(special[:3]))
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": template}))
     names = ("vision_start_token_id", "image_token_id", "vision_end_token_id", "video_token_id")
     rope = {"rope_type": "default", "mrope_section": [2, 1, 1], "rope_theta": 100}
     config = transformers.Qwen2_5_VLConfig(
@@ -215,7 +214,8 @@ def qwen():
         | {"vocab_size": len(tokenizer), "rope_parameters": rope, "bos_token_id": 0, "eos_token_id": 1},
         **dict(zip(names, tokenizer.convert_tokens_to_ids(special), strict=True)),
     )
-    return transformers.Qwen2_5_VLForConditionalGeneration(config).eval(), processor
+    transformers.Qwen2_5_VLForConditionalGeneration(config).save_pretrained(folder)
+    return folder
 
 
 def owlvit(folder):

@@ -17,13 +17,19 @@ def _require_packages() -> None:
 
 def cells_of(settings: DetailMaster) -> list[Cell]:
     _require_packages()
-    from hwbed.methods.detailmaster.study import cells
+    from hwbed.methods.detailmaster.study import cells, window
 
     made = []
+    if "window" in settings.chosen:
+        for tokens in dict.fromkeys([None, settings.window.tokens, *settings.window.others]):
+            made.append(
+                Cell(window.Drawn(settings, tokens), {"part": "window", "reads": str(tokens or "all")})
+            )
     if "audit" in settings.chosen:
         made.append(Cell(cells.Audit(settings), {"part": "audit"}, once=True))
-    for index, images in enumerate(settings.images or ()):
-        scored = cells.Scored(settings, images)
+    folders = settings.images or ()
+    for index, images in enumerate(folders):
+        scored = cells.Scored(settings, images, has_control=index == len(folders) - 2)
         with about("images", index):
             scored.check()
         made.append(Cell(scored, {"part": "evaluation", "pictures": images.folder.resolve().name}, once=True))
@@ -42,13 +48,14 @@ def _require_for_view(settings: DetailMaster) -> None:
     _require_packages()
     from hwbed.methods.detailmaster.study.inputs import require_models
 
-    require_models(settings, named=False)
+    require_models(settings, named=False, needs_weights=settings.hardware.needs_weights)
 
 
 def jobs_of(settings: DetailMaster, context: Context) -> Jobs:
-    from hwbed.methods.detailmaster.study.hardware import jobs
+    from hwbed.methods.detailmaster.study import generator_cost, hardware
 
-    return jobs(settings, context)
+    priced = generator_cost if "window" in settings.chosen or not settings.uses_models else hardware
+    return priced.jobs(settings, context)
 
 
 STUDY = workload_study(

@@ -20,7 +20,8 @@ from hwbed.methods.detailmaster.rules import BOXES
 from hwbed.methods.detailmaster.scenes import Scene, random_scenes
 from hwbed.methods.detailmaster.scoring import bias_warnings, scored, work_by_picture
 from hwbed.methods.detailmaster.study import inputs
-from hwbed.methods.detailmaster.study.settings import DetailMaster, Images
+from hwbed.methods.detailmaster.study.control import mixed_up
+from hwbed.methods.detailmaster.study.settings import Captions, DetailMaster, Images, Scenes
 from hwbed.methods.detailmaster.truncation import audit, token_ends, tokenizer_of
 from hwbed.methods.detailmaster.validation import with_truth
 
@@ -82,6 +83,7 @@ class Audit:
 class Scored:
     settings: DetailMaster
     images: Images
+    has_control: bool = False
 
     def check(self) -> None:
         records, images = inputs.records_of(self.settings, Context()), self.images
@@ -110,10 +112,14 @@ class Scored:
                 warnings.append(f"The safety checker of {images.pipeline} withheld {withheld:,} pictures.")
         with convened(**inputs.models(settings, context.device), cache=settings.cache) as panel:
             rules, progress = settings.rules.as_rules, _between(context, middle, 1)
-            result = scored(panel, records, images.folder, rules, progress)
+            result, tables = scored(panel, records, images.folder, rules, progress), {}
+            if self.has_control:
+                tables["mixed_up"] = mixed_up(panel, records, images.folder, rules, result.items)[
+                    ["image", "passed"]
+                ]
         warnings += [*bias_warnings(result.items), *_reuse_warnings(result.reused, settings)]
         items = with_tokens(result, settings.tokenizer)
-        return Result({"unscorable": result.unscorable}, {"items": items}, warnings=warnings)
+        return Result({"unscorable": result.unscorable}, {"items": items, **tables}, warnings=warnings)
 
 
 @dataclass(frozen=True)
@@ -123,8 +129,9 @@ class Validated:
     def run(self, context: Context) -> Result:
         settings, seed = self.settings, _seed(context, "scenes")
         rules = replace(settings.rules.as_rules, mini=False)
-        scenes = random_scenes(settings.validation.scenes, 2, seed)
-        few = scenes[: settings.validation.compared_scenes]
+        sizes = settings.validation or Scenes()
+        scenes = random_scenes(sizes.scenes, 2, seed)
+        few = scenes[: sizes.compared_scenes]
         with convened(**inputs.models(settings, context.device), cache=None) as panel:
             main = with_truth(panel, scenes, seed, rules, _between(context, 0, 0.9))
             tables = {"planted": with_tokens(main, settings.tokenizer)}
@@ -143,16 +150,20 @@ class Validated:
 class Constructed:
     settings: DetailMaster
 
+    @property
+    def own(self) -> Captions:
+        return self.settings.construction or Captions()
+
     def scenes(self, context: Context) -> list[Scene]:
-        own = self.settings.construction
+        own = self.own
         return [] if own.captions else random_scenes(own.scenes, 4, _seed(context, "captioned scenes"))
 
     def check(self) -> None:
-        own = self.settings.construction
+        own = self.own
         checked_sources(inputs.captioned(own, Context(), self.scenes(Context())), own.dataset)
 
     def run(self, context: Context) -> Result:
-        own, scenes = self.settings.construction, self.scenes(context)
+        own, scenes = self.own, self.scenes(context)
         built = construct(
             inputs.captioned(own, context, scenes),
             **inputs.models(self.settings, context.device),
@@ -181,7 +192,7 @@ class Constructed:
 def require_inputs(settings: DetailMaster) -> None:
     if settings.benchmark:
         read_records(settings.benchmark.path)
-    cached = "evaluation" in settings.chosen or bool(settings.construction.captions)
+    cached = "evaluation" in settings.chosen or bool(settings.captions)
     inputs.require_models(settings, named=cached)
     with about("tokenizer"):
         tokenizer_of(settings.tokenizer)

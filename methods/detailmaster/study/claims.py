@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from hwbed.core.claims import Claim, check, judge
+from hwbed.core.claims import Claim, Evidence, check, control_claim, headline_claim, judge
 from hwbed.methods.detailmaster.boxes import region_of
 from hwbed.methods.detailmaster.evaluation import in_order
 from hwbed.methods.detailmaster.rates import gap
@@ -34,20 +34,37 @@ def more_passes(statement: str, first: pd.DataFrame, second: pd.DataFrame) -> Cl
     return judge(statement, gap(first, second), "+.0%", above=0)
 
 
-def better_than_chance(who: str, items: pd.DataFrame) -> dict[str, Claim]:
+def decided(
+    statement: str, first: pd.DataFrame, rival: pd.DataFrame, mixed_up: pd.DataFrame, matters: float
+) -> list[Claim]:
+    """Return the headline and its control. Each compares the items that both of its sides could score."""
+
+    def lead(above: pd.DataFrame, below: pd.DataFrame) -> Evidence:
+        both = above["passed"].notna() & below["passed"].notna()
+        share = gap(above[both], below[both])
+        return share._replace(value=100 * share.value, low=100 * share.low, high=100 * share.high)
+
+    known = "Pictures score lower once one in ten is another prompt's, in points"
+    control = control_claim(known, lead(rival, mixed_up), "+.1f")
+    main = headline_claim(
+        f"{statement}, in points", lead(first, rival), "+.1f", matters=matters, control=control
+    )
+    return [main, control]
+
+
+def better_than_chance(items: pd.DataFrame) -> dict[str, Claim]:
     """The gap is sensitivity + specificity − 1, which is 0 for any judge that ignores the picture."""
     claims = {}
     for name, own in in_order(items, "dimension"):
-        statement = f"{name.capitalize()}: {who} passes true statements more often than false ones"
+        statement = f"{name.capitalize()}: the judge passes true statements more often than false ones"
         claims[name] = more_passes(statement, own[own["truth"]], own[~own["truth"]])
     return claims
 
 
-def of_length(pictures: str, items: pd.DataFrame) -> Iterator[Claim]:
+def of_length(pictures: str, items: pd.DataFrame) -> Claim:
     middle = items.groupby("record")["tokens"].first().median()
-    for name, own in in_order(items, "dimension"):
-        statement = f"{name.capitalize()}: {pictures} scores higher up to {middle:g} tokens than above"
-        yield more_passes(statement, own[own["tokens"] <= middle], own[own["tokens"] > middle])
+    statement = f"{pictures} scores higher up to {middle:g} tokens than above"
+    return more_passes(statement, items[items["tokens"] <= middle], items[items["tokens"] > middle])
 
 
 def of_pair(names: tuple[str, str], first: pd.DataFrame, second: pd.DataFrame) -> Iterator[Claim]:

@@ -66,6 +66,22 @@ def by_length(table: pd.DataFrame, caption: str) -> Chart:
     return Chart("by_length", caption, figure)
 
 
+def windows(table: pd.DataFrame, short: int) -> Chart:
+    figure, grid = plotting.panels(1, 1, width=6, height=3.2)
+    axes = grid[0, 0]
+    for index, (dimension, rows) in enumerate(table.groupby("dimension", sort=False)):
+        style: dict[str, Any] = plotting.line_style(index) | {"label": str(dimension), "elinewidth": 0.9}
+        axes.errorbar(rows["tokens"], rows["score"], yerr=_errors(rows, "score"), **style)
+    axes.axvline(short, color="#555555", linestyle=":", lw=1)
+    axes.set(xlabel="Tokens that the generator reads", ylabel="Items passed", ylim=_SHARE, xlim=(0, None))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    plotting.legend_above(figure, 5)
+    caption = (
+        "A faultless generator's scores, with 95% intervals over pictures. The last point reads everything."
+    )
+    return Chart("windows", caption, figure)
+
+
 def truncation(table: pd.DataFrame, tokens: "pd.Series[int]") -> Chart:
     figure, grid = plotting.panels(1, 2, width=4, height=3.1)
     lengths, shares = grid[0]

@@ -9,6 +9,7 @@ from hwbed.core.io.tables.reader import Layout, read_table, value_text
 from hwbed.core.io.user_code import digest_of
 from hwbed.core.study import Context
 from hwbed.methods.detailmaster.construction import Captioned
+from hwbed.methods.detailmaster.default_judge import JUDGE
 from hwbed.methods.detailmaster.detectors import BlipMatcher, OwlDetector
 from hwbed.methods.detailmaster.judges import VisionJudge
 from hwbed.methods.detailmaster.panel import require_model
@@ -45,10 +46,16 @@ def captioned(settings: Captions, context: Context, scenes: Sequence[Scene]) -> 
     return sources
 
 
-def require_models(settings: DetailMaster, *, named: bool) -> None:
+def _is_read_to_price(role: str, model: object) -> bool:
+    return role != "matcher" and model != JUDGE
+
+
+def require_models(settings: DetailMaster, *, named: bool, needs_weights: bool = True) -> None:
     """Refuse an absent or wrong model, without loading its weights."""
+    if not settings.uses_models:
+        return
     for role, types in _TYPES.items():
-        if chosen := getattr(settings, role):
+        if (chosen := getattr(settings, role)) and (needs_weights or _is_read_to_price(role, chosen.model)):
             with about(role):
                 if isinstance(chosen.model, Code):
                     require_model(role, chosen.model.load(), named=named)

@@ -32,13 +32,14 @@ from hwbed.core.settings import (
     Whole,
     one_of,
 )
+from hwbed.methods.detailmaster.default_judge import JUDGE
 from hwbed.methods.detailmaster.items import DIMENSIONS, REPEATED_NAMES, SUFFIXES
 from hwbed.methods.detailmaster.rules import BOXES, LOCATIONS, Rules
 from hwbed.methods.detailmaster.truncation import TOKENIZER
 from hwbed.methods.shared.experiment.settings import Workload
 from hwbed.methods.shared.language.model import MODEL_FILES
 
-PARTS = ("audit", "evaluation", "validation", "construction")
+PARTS = ("window", "audit", "evaluation", "validation", "construction")
 TOKEN_COUNTS = ("mean_tokens", "min_tokens", "max_tokens", "kept_percent")
 COUNTS = ("records", *DIMENSIONS, "object_last", "animal_last", "person_last", *TOKEN_COUNTS)
 
@@ -101,8 +102,9 @@ class DetectorModel(Model):
 class JudgeModel(Model):
     """A vision-language model, or an object with `ask`."""
 
-    model: SourceOrCode = "HuggingFaceTB/SmolVLM-256M-Instruct"
-    """A Hugging Face id or folder; or your own object, as mine.py:name."""
+    model: SourceOrCode = JUDGE
+    """A Hugging Face id or folder; or your own object, as mine.py:name. The default is the paper's judge,
+    which has 17 GB of weights."""
     dtype: Dtype | None = None
     """By default float32 on a CPU, and bfloat16 on a GPU."""
     tiles: bool = False
@@ -158,6 +160,20 @@ class Scoring(Settings):
         return Rules(**dict(self))
 
 
+class Window(Settings):
+    """Pictures that a faultless generator draws from the start of a prompt, and from all of it."""
+
+    scenes: Count = 200
+    """Prompts in each repeat, each about four shapes."""
+    tokens: Annotated[Count, Field(ge=3)] = 77
+    """The short window, with its special tokens."""
+    others: tuple[Annotated[Count, Field(ge=3)], ...] = (24, 48, 100, 128)
+    """More windows, for the figure."""
+
+    def memory(self) -> Iterator[Need]:
+        yield Need(("scenes",), 600_000 * self.scenes)
+
+
 class Scenes(Settings):
     """Rendered pictures of two shapes, with true and false prompts."""
 
@@ -210,8 +226,9 @@ class DetailMaster(Workload):
     """DetailMaster: scores pictures against long prompts, builds such prompts, and measures its evaluator."""
 
     parts: Distinct[Annotated[str, one_of("part", *PARTS)]] | None = None
-    """Any of audit, evaluation, validation and construction. By default, `images` gives the first two, and
-    `construction.captions` the last. With neither, all but evaluation run."""
+    """Any of window, audit, evaluation, validation and construction. By default each runs if it has its
+    settings: `images` gives audit and evaluation, and a `judge` with no pictures of yours gives validation.
+    With none of those, window and audit run."""
     benchmark: FileSetting | None = None
     """The official JSON. By default, the prompts of 40 rendered scenes."""
     images: Annotated[Distinct[Images], BeforeValidator(_listed)] | None = None
@@ -234,20 +251,39 @@ class DetailMaster(Workload):
     """Bands of prompt length, with about equally many prompts."""
     expected: dict[Annotated[str, one_of("count", *COUNTS)], NonNegative] = Field(default_factory=dict)
     """Values that the table `counts` must have, to check a copy of the benchmark."""
-    validation: Scenes = Scenes()
+    matters: Annotated[float, Field(gt=0, le=100)] = 2
+    """The smallest gain that would matter to you, in points of all items passed."""
+    window: Window = Window()
+    """Measures what a short window loses."""
+    validation: Scenes | None = None
     """Measures the evaluator."""
-    construction: Captions = Captions()
+    construction: Captions | None = None
     """Builds prompts."""
 
     @property
+    def captions(self) -> FileSetting | None:
+        return self.construction.captions if self.construction else None
+
+    @property
     def chosen(self) -> tuple[str, ...]:
-        given = {"audit": self.images, "evaluation": self.images, "construction": self.construction.captions}
-        own = tuple(part for part, data in given.items() if data)
-        return self.parts or own or ("audit", "validation", "construction")
+        is_own = bool(self.images or self.captions)
+        is_judged = bool(self.model_fields_set & {"judge", "detector", "matcher"})
+        wanted = {
+            "window": not (is_own or is_judged or self.validation or self.construction),
+            "audit": self.images or not is_own,
+            "evaluation": self.images,
+            "validation": self.validation or (is_judged and not is_own),
+            "construction": self.captions if is_own else self.construction,
+        }
+        return self.parts or tuple(part for part in PARTS if wanted[part])
+
+    @property
+    def uses_models(self) -> bool:
+        return bool(set(self.chosen) - {"window", "audit"})
 
     def unused(self) -> Iterator[tuple[Key, str]]:
         yield from super().unused()
-        for key, part in (("images", "evaluation"), ("expected", "audit")):
+        for key, part in (("images", "evaluation"), ("expected", "audit"), ("window", "window")):
             if part not in self.chosen:
                 yield (key,), Because(f"`parts` has no {part}", f"add {part} to `parts`")
         if "construction" not in self.chosen:

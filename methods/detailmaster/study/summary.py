@@ -7,14 +7,14 @@ from textwrap import wrap
 
 import pandas as pd
 
-from hwbed.core.display.headlines import Finding, counted
+from hwbed.core.display.headlines import Finding, counted, fitting
 from hwbed.core.study import Outcome, Summary, joined_summaries
-from hwbed.methods.detailmaster.evaluation import joined_under, scores, scores_by_length
-from hwbed.methods.detailmaster.rates import Rate
+from hwbed.methods.detailmaster.evaluation import in_order, joined_under, scores, scores_by_length
+from hwbed.methods.detailmaster.rates import Rate, rate
 from hwbed.methods.detailmaster.study import claims
 from hwbed.methods.detailmaster.study.settings import DetailMaster
 from hwbed.methods.detailmaster.truncation import mention
-from hwbed.methods.shared.experiment.outcomes import by_part, labelled
+from hwbed.methods.shared.experiment.outcomes import by_part, labelled, stacked
 
 _INTERVALS = (
     "Intervals are 95%, with the items of one picture taken together: Korn and Graubard's for a share, and a "
@@ -71,6 +71,52 @@ def _audit(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
     )
 
 
+def _window(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
+    from hwbed.methods.detailmaster.study import figures
+
+    short, length = settings.window.tokens, round(outcomes[0].result.metrics["prompt_tokens"])
+    rows = []
+    for reads, items in labelled(outcomes, "drawn").groupby("reads", sort=False):
+        for dimension, own in in_order(items, "dimension"):
+            score, low, high = rate(own["passed"], own["image"])
+            place = {"reads": reads, "tokens": length if reads == "all" else int(str(reads))}
+            rows.append(place | {"dimension": dimension, "score": score, "low": low, "high": high})
+    table = pd.DataFrame(rows).sort_values("tokens", kind="stable", ignore_index=True)
+    whole, cut = (
+        {each.repeat: each for each in outcomes if each.cell.labels["reads"] == reads}
+        for reads in ("all", str(short))
+    )
+    text, verdicts = f"The rendered scenes' prompts average {length} tokens.", []
+    if both := [repeat for repeat in whole if repeat in cut]:
+        first, rival, mixed = (
+            labelled([arm[repeat] for repeat in both], name)
+            for arm, name in ((whole, "drawn"), (cut, "drawn"), (cut, "mixed_up"))
+        )
+        statement = (
+            f"A generator that reads the whole prompt shows more details than one that reads {short} tokens"
+        )
+        verdicts = claims.decided(statement, first, rival, mixed, settings.matters)
+        text = (
+            f"On rendered scenes with prompts of about {length} tokens, a faultless generator shows "
+            f"{first['passed'].mean():.1%} of the details if it reads them whole, and "
+            f"{rival['passed'].mean():.1%} if it reads {short} tokens."
+        )
+    finding = Finding("a faultless generator", "show", f"more details when it reads past {short} tokens")
+    return Summary(
+        text,
+        verdicts,
+        [figures.windows(table, short)],
+        {"scores_by_window": table},
+        headline=finding.headline(verdicts),
+        assumptions=[
+            "The window experiment's generator is a program that follows all that it reads and guesses the "
+            "rest, and its judge reads pixels exactly. So the gain is the most that a longer window gives "
+            "on these prompts. It does not show that a trained generator uses what it reads.",
+            _INTERVALS,
+        ],
+    )
+
+
 def _of_scores(sets: Sequence["pd.Series[bool]"]) -> str:
     if not (shares := [passed.mean() for passed in sets if len(passed)]):
         return "None of the pictures could be scored."
@@ -97,14 +143,23 @@ def _evaluation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
         listed = ", ".join(f"{dimension} {rate.text()}" for dimension, rate in rates.items())
         unscorable = sets[name]["passed"].isna().mean()
         sentences.append(f"{name} scores: {listed}; {unscorable:.1%} of its items could not be scored.")
-    verdicts = [claim for name, items in sets.items() for claim in claims.of_length(name, items)]
+    verdicts = [claims.of_length(name, items) for name, items in sets.items()]
     for first, second in pairwise(sets):
         verdicts += claims.of_pair((first, second), sets[first], sets[second])
     warnings = [text for name, items in sets.items() for text in _coverage(name, items)]
     if "validation" not in settings.chosen:
-        warnings.append(
-            "These scores are only as good as the judge, and the default one is poor on most "
-            "dimensions. Add validation to `parts` to measure yours."
+        warnings.append("These scores are only as good as the judge. Set validation.scenes=40 to measure it.")
+    headline = _of_scores([items["passed"].dropna() for items in sets.values()])
+    names = [each.folder.resolve().name for each in settings.images or ()][-2:]
+    if len(names) == 2 and set(names) <= set(sets):
+        rival, last = names
+        mixed = stacked(outcomes, "mixed_up")
+        statement = f"{last} shows more details than {rival}"
+        main = claims.decided(statement, sets[last], sets[rival], mixed, settings.matters)
+        verdicts = main + verdicts
+        headline = fitting(
+            Finding(f"the folder {last}", "show", f"more details than {rival}").headline(main),
+            Finding("the last folder", "show", "more details than the one before").headline(main),
         )
     caption = "Scores by the prompt's length, with 95% intervals. Long prompts also differ in what they ask."
     return Summary(
@@ -112,7 +167,7 @@ def _evaluation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
         verdicts,
         [figures.nine_scores(tables["scores"]), figures.by_length(tables["by_length"], caption)],
         tables,
-        headline=_of_scores([items["passed"].dropna() for items in sets.values()]),
+        headline=headline,
         warnings=warnings,
         assumptions=[_INTERVALS, _UNSCORABLE, "`among_found` is the score on characters that were found."],
     )
@@ -131,7 +186,7 @@ def _validation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
     by_regions = {"dimension": "location, by the regions"} | accuracy_row(distinct(pooled("planted_regions")))
     evaluator = pd.concat([accuracy(stated, "dimension"), pd.DataFrame([by_regions])], ignore_index=True)
     tables = {"judge": accuracy(asked, "dimension"), "evaluator": evaluator}
-    judged, whole = claims.better_than_chance("the judge", asked), tables["judge"].iloc[-1]
+    judged, whole = claims.better_than_chance(asked), tables["judge"].iloc[-1]
     sensitivity, specificity = (
         Rate(*whole[[n, f"{n}_low", f"{n}_high"]]).text() for n in ("sensitivity", "specificity")
     )
@@ -143,19 +198,15 @@ def _validation(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summary:
         f"{stated['passed'].isna().mean():.1%} of {len(stated):,} items "
         f"under the box rule '{settings.rules.boxes}'"
     )
-    if settings.validation.compared_scenes:
+    if "planted_rules" in outcomes[0].result.tables:
         rules = {rule: accuracy_row(distinct(own)) for rule, own in pooled("planted_rules").groupby("boxes")}
         tables["box_rules"] = pd.DataFrame({"boxes": rule} | row for rule, row in rules.items())
         if settings.rules.boxes != "official":
             official = rules["official"]
             text += f", and {official['unscorable']:.0%} under 'official', on {official['images']} scenes"
-    views = {"as scored": items, "the truth": items.assign(passed=items["truth"].astype("boolean"))}
-    bins = min(settings.length_bins, 2)
-    lengths = {name: scores_by_length(own, bins, "dimension") for name, own in views.items()}
-    tables["scenes_by_length"] = joined_under("pictures", lengths)
     return Summary(
         f"{text}.",
-        [*judged.values(), *claims.better_than_chance("the whole evaluator", stated).values()],
+        list(judged.values()),
         [figures.accuracy(tables["judge"], tables["evaluator"])],
         tables,
         headline=_JUDGE.headline(judged.values()),
@@ -212,6 +263,7 @@ def _construction(settings: DetailMaster, outcomes: Sequence[Outcome]) -> Summar
 def summarize(outcomes: Sequence[Outcome]) -> Summary:
     makers = {
         "evaluation": _evaluation,
+        "window": _window,
         "validation": _validation,
         "audit": _audit,
         "construction": _construction,

@@ -17,7 +17,7 @@ from PIL import Image
 import hwbed
 from hwbed.core.errors import InputError
 from hwbed.methods import detailmaster as dm
-from hwbed.methods.detailmaster import judges, pretrained, scenes
+from hwbed.methods.detailmaster import default_judge, judges, pretrained, scenes
 
 QUESTIONS = ["w3 w4", "w9 w8 w7 w20 w21 w22", "w30", "w5 <image> w6"]
 VIEW = {"hardware": {"check": False, "gpus": ["h200-sxm"]}}
@@ -30,15 +30,13 @@ def noise(seed, width=84, height=56):
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    names = ("smolvlm", "owlvit", "blip", "stable_diffusion")
+    names = ("smolvlm", "qwen", "owlvit", "blip", "stable_diffusion")
     return SimpleNamespace(**{name: getattr(parts, name)(tmp_path_factory.mktemp(name)) for name in names})
 
 
 @pytest.mark.parametrize("family", ["smolvlm", "qwen"])
 def test_a_picture_is_read_once_and_the_replies_are_those_of_generate(family, tiny, monkeypatch):
-    if family == "qwen":
-        monkeypatch.setattr(pretrained.Pretrained, "with_processor", lambda *_: parts.qwen())
-    judge, reads = dm.VisionJudge(tiny.smolvlm, device="cpu", batch_size=3), []
+    judge, reads = dm.VisionJudge(getattr(tiny, family), device="cpu", batch_size=3), []
     body = judge._model.base_model
     (body.visual if family == "qwen" else body.vision_model).register_forward_hook(lambda *_: reads.append(1))
     images = [noise(0), noise(1, 112, 140)]
@@ -85,6 +83,14 @@ def test_a_wrong_model_is_refused(tiny, tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             kind(source)
+
+
+def test_a_judge_that_cannot_fit_is_refused_before_its_weights_are_read(tmp_path, monkeypatch):
+    """The folder has only the default judge's config, whose 8.29 billion weights take 33.2 GB."""
+    default_judge.outline()[0].save_pretrained(tmp_path)
+    monkeypatch.setattr(pretrained, "machine_bytes", lambda: 32e9)
+    with pytest.raises(InputError, match=r"at least 33\.2 GB.*Use a GPU, dtype bfloat16"):
+        dm.VisionJudge(tmp_path, device="cpu")
 
 
 def test_a_models_name_follows_every_file_and_the_hubs_revision(tiny, tmp_path, monkeypatch):
@@ -163,8 +169,9 @@ def own(tiny, tmp_path, monkeypatch):
     return VIEW | {"detector": "mine.py:oracle", "judge": "mine.py:oracle", "tokenizer": str(tiny.owlvit)}
 
 
-def test_the_quick_scenario_with_oracles(own):
+def test_validation_and_construction_with_oracles(own):
     sizes = {"validation": {"scenes": 1, "compared_scenes": 1}, "repeats": 2, "expected": {"records": 41}}
+    sizes["parts"] = ["audit", "validation", "construction"]
     results = hwbed.run("detailmaster", overrides=own | sizes, device="cpu")
     assert (
         not results.failures
@@ -200,15 +207,11 @@ def test_the_full_scenario(own, tiny, tmp_path, run_on_cuda):
     assert len(results.overview["hardware_view"]) == 4
 
 
-def test_the_papers_judge_is_priced_without_weights(tiny, monkeypatch):
-    loaded, (judge, processor) = pretrained.Pretrained.with_processor, parts.qwen()
-    hollow = hwbed.sim.weightless(lambda: type(judge)(judge.config)).eval(), processor
-    monkeypatch.setattr(
-        pretrained.Pretrained,
-        "with_processor",
-        lambda self, kind, *rest: loaded(self, kind, *rest) if "Owl" in kind else hollow,
-    )
-    models = {"judge": str(tiny.smolvlm), "detector": str(tiny.owlvit), "rules.boxes": "similarity"}
+def test_the_default_judge_is_priced_with_nothing_downloaded(tiny, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setitem(default_judge._TEXT, "num_hidden_layers", 1)
+    monkeypatch.setitem(default_judge._VISION, "depth", 1)
+    models = {"detector": str(tiny.owlvit), "parts": ["validation"]}
     results = hwbed.run("detailmaster", overrides=models | {"hardware": {"only": True, "gpus": ["l40s"]}})
     assert results.ok, "".join(results.record["tracebacks"])
     assert results.overview["payoff"]["break_even_gain_percent"][0] > 100  # It also writes each box.
@@ -231,6 +234,8 @@ def test_two_folders_are_compared_and_missing_pictures_reported(own, tmp_path):
     assert last[["statement", "verdict"]].tolist() == ["Scene: better scores higher than worse", "holds"]
     assert "10 pictures" in last["measured"] and "9.1% of its items could not be scored" in results.conclusion
     assert (tmp_path / "detailmaster-replies.sqlite").exists()
+    headline = results.claims.set_index("role").loc["headline"]  # Its pictures are all alike.
+    assert headline["verdict"] == "inconclusive" and "control was not detected" in headline["measured"]
 
 
 @pytest.mark.parametrize("edited", ["mine.py", "beside_mine.py"])

@@ -325,6 +325,6 @@ def test_each_stored_view_has_its_experiments_gain():
         for folder in folders
         if not folder.name.endswith("-full")
     }
-    assert len(gains) == 14 and gains.pop("detailmaster") == "not measured"  # A benchmark claims no gain.
+    assert len(gains) == 14
     for name, gain in gains.items():
         assert f"{gain} (" in (ROOT / "results/reference" / name / "claims.csv").read_text(), name
