@@ -204,7 +204,8 @@ def crossover_sentences(payoff: Payoff, crossover: pd.DataFrame) -> list[str]:
     if payoff.best is None:
         return []
     curve, worth = crossover[crossover["gpu"] == payoff.best["gpu"]], payoff.hardware.worth
-    if curve["overhead"].count() < 2:
+    curve = curve.dropna(subset="overhead")  # At a large batch, the baseline may not fit.
+    if len(curve) < 2:
         return []
     passes, key = crossings(curve, worth), f"`{payoff.terms.batch_key}`"
     is_under = curve["overhead"].iloc[-1] <= worth

@@ -17,7 +17,7 @@ from hwbed.methods.shared.experiment.settings import HardwareView, Workload
 from hwbed.methods.shared.experiment.study import workload_study
 from hwbed.methods.shared.hardware_view import costs, figure
 from hwbed.methods.shared.hardware_view.jobs import Call, Costing, Jobs, Step, Terms
-from hwbed.methods.shared.hardware_view.payoff import Payoff, crossings, priced
+from hwbed.methods.shared.hardware_view.payoff import Payoff, crossings, crossover_sentences, priced
 from hwbed.methods.shared.language.model import LanguageModel
 from hwbed.methods.shared.language.steps import Generation
 from hwbed.sim.torch_step.estimate import room_bytes
@@ -160,6 +160,9 @@ def test_the_users_prices_and_worth_move_the_verdict():
     assert payoff_of("holds", (0, 0), (3, 1)).table()["dollars"][0] == pytest.approx(3 * 100 / 3600)
     curve = pd.DataFrame({"batch": [1, 100, 10_000], "overhead": [0.5, 0.09, 0.01]})
     assert crossings(curve, 0.05) == pytest.approx([1000])
+    payoff = payoff_of("holds")
+    unfitting = curve.assign(overhead=[0.5, 0.09, None], gpu=payoff.best["gpu"], price=None)
+    assert "is over 5% at every" in crossover_sentences(payoff, unfitting)[0]
 
 
 def test_a_stored_experiment_gives_the_gain_and_is_not_run_again(study, undrawn, tmp_path):
