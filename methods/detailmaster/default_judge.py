@@ -38,7 +38,7 @@ def for_pictures() -> Any:
     """Return the class of Qwen2.5-VL's processor, without its part for videos, which needs torchvision."""
     import transformers
 
-    class ForPictures(transformers.Qwen2_5_VLProcessor):
+    class ForPictures(transformers.Qwen2_5_VLProcessor):  # type: ignore[misc]
         @classmethod
         def get_attributes(cls) -> list[str]:
             return ["image_processor", "tokenizer"]

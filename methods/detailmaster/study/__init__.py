@@ -54,8 +54,9 @@ def _require_for_view(settings: DetailMaster) -> None:
 def jobs_of(settings: DetailMaster, context: Context) -> Jobs:
     from hwbed.methods.detailmaster.study import generator_cost, hardware
 
-    priced = generator_cost if "window" in settings.chosen or not settings.uses_models else hardware
-    return priced.jobs(settings, context)
+    if "window" in settings.chosen or not settings.uses_models:
+        return generator_cost.jobs(settings, context)
+    return hardware.jobs(settings, context)
 
 
 STUDY = workload_study(

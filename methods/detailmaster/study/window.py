@@ -48,7 +48,7 @@ class Drawn:
         return Result(
             {"score": float(items["passed"].mean()), "prompt_tokens": float(tokens)},
             {"drawn": _counted(items), **tables},
-            checks={_EXACT: items["passed"].notna().all() and items["passed"].tolist() == answers},
+            checks={_EXACT: items["passed"].equals(pd.Series(answers, dtype="boolean"))},
         )
 
 

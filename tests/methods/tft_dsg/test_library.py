@@ -140,7 +140,7 @@ def test_box_overlaps():
 def test_the_relation_table():
     def row(features):
         return relation_task.accuracies(
-            features, RelationTable(), np.random.default_rng(0), "cpu", lambda _: None
+            features, RelationTable(test=2000, steps=200), np.random.default_rng(0), "cpu", lambda _: None
         )
 
     cosine, sine = row(COSINE), row(SINE)

@@ -302,20 +302,13 @@ def test_the_scenario_on_a_users_files(tiny, written, tmp_path):
     assert 100 * again["mask_iou"].mean() == pytest.approx(results.overview["arms"]["miou"][0])
 
 
-def test_a_model_from_a_clusters_worker_names_the_clients_encoder(tiny, monkeypatch):
+def test_the_full_scenario_on_a_clusters_worker_names_the_clients_encoder(tiny, monkeypatch):
     encoder = Path(tiny["text_encoder"]).resolve()
     monkeypatch.setenv(ROOT_VARIABLE, str(encoder.parent))
-    results = hwbed.run(
-        {"study": "tft-dsg"}, overrides=tiny | ROOMS | {"parts": ["grounding"], "arms": ["full"]}
-    )
+    results = hwbed.run("tft-dsg-full", overrides=tiny | ROOMS | {"arms": ["full"]})
+    assert results.ok and results.overview["ceilings"]["sentences"][0] == 4, results.failures
     assert f"/{encoder.name}".encode() in (saved := results.files["model.safetensors"])
     assert bytes(encoder) not in saved
-
-
-def test_the_full_scenario(tiny):
-    results = hwbed.run("tft-dsg-full", overrides=tiny | ROOMS | {"parts": ["grounding"], "arms": ["full"]})
-    assert results.ok, results.failures
-    assert results.overview["ceilings"]["sentences"][0] == 4
 
 
 @pytest.mark.parametrize(
