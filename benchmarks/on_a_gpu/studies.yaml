@@ -13,10 +13,7 @@ aes:
   learner.temperatures: [1, 3]
   learner.kappas: [0.4]
 antic:
-  flow.size: 32
-  flow.frames: 4
-  flow.spin_up: 0.01
-  flow.interval: 0.005
+  binary: {size: 32, frames: 4}
   parts: [codecs]
   codec: {first_steps: 60, steps: 20}
   bounds: [0.01, 0.1, 10]
@@ -29,6 +26,7 @@ eco-moe:
   task.steps: 20
   search: {generations: 2, population: 4, elites: 1, rounds: 1, trials: 1}
   training: {width: 16, updates: 4, batch: 16}
+  fixed_bodies: {sets: 1, bodies: 4, rounds: 2}
   flat: [mixture, single]
   rough: [no-routing]
 etf-lora:
@@ -41,7 +39,9 @@ fatigue-index:
   prompts: 6
   new_tokens: 16
   calibration_windows: 6
+  formats: [mixfp4, nvfp4]
   context: {filler_tokens: [8, 32], prompts: 3, new_tokens: 8}
+  overhead: {batch_sizes: [1, 8], rounds: 9, prompt_tokens: 16, decode_steps: 4}
 ksos-conformal:
   length_scales: [1]
   penalties: [0.01]
@@ -76,6 +76,8 @@ moe-top-k:
   training: {ks: [1, 2, 4], experts: 4, steps: 20, seeds: 2, rates: [2]}
 pearl:
   model: $llama
+  parts: [refills, leaks]
+  asked: 1
   shards: 4
   max_tokens: 6
   refill_tokens: 2
@@ -102,7 +104,9 @@ triforces:
   training.batch: 4
   pretraining.steps: 5
   pretraining.batch: 4
-  generated: {train: 8, test: 4, transfer: 2, probed: 20}
+  parts: [curves, probes]
+  arms: [matched, both, pretrained]
+  generated: {elements: 3, train: 8, test: 4, transfer: 2, probed: 20}
   sizes: [8]
 trm:
   model: $llama

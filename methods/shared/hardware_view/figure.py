@@ -1,5 +1,6 @@
 """The hardware view's figure: each GPU's price for the two jobs, and the crossover as the batch grows."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -45,25 +46,29 @@ def _bars(axes: Axes, payoff: Payoff, is_priced: bool) -> None:
     plotting.legend(axes, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 
 
-def _lines(overheads: Axes, prices: Axes, payoff: Payoff, crossover: pd.DataFrame, is_priced: bool) -> None:
-    terms, order = payoff.terms, list(payoff.jobs["gpu"])
-    for gpu, curve in crossover.groupby("gpu", sort=False):
-        style = plotting.line_style(order.index(gpu))
-        overheads.plot(curve["batch"], 100 * curve["overhead"], label=gpu, **style)
-        same_work = curve["price" if is_priced else "seconds"] * terms.batch / curve["batch"]
-        prices.plot(curve["batch"], same_work, **style)
-    overheads.axhline(100 * payoff.hardware.worth, color="#555555", linewidth=0.8, linestyle=":")
-    overheads.set(ylabel="Break-even gain (%)", title="Where the overhead matters")
+def _overheads(axes: Axes, payoff: Payoff, crossover: pd.DataFrame) -> None:
+    for style, _, curve in _curves(payoff, crossover):
+        axes.plot(curve["batch"], 100 * curve["overhead"], **style)
+    axes.axhline(100 * payoff.hardware.worth, color="#555555", linewidth=0.8, linestyle=":")
+    axes.set(ylabel="Break-even gain (%)", title="Where the overhead matters")
     if crossover["overhead"].min() > 0 and crossover["overhead"].max() > 20 * crossover["overhead"].min():
-        plotting.log_scale(overheads, "y")
-    prices.set_ylabel("Price for as much work ($)" if is_priced else "Time for as much work (s)")
-    prices.set_title(f"Which GPU is {'cheapest' if is_priced else 'fastest'}")
-    plotting.log_scale(prices, "y")
-    prices.yaxis.set_major_formatter(lambda value, _: np.format_float_positional(value, 12, trim="-"))
-    for axes in (overheads, prices):
-        axes.axvline(terms.batch, color="#555555", linewidth=0.8, linestyle=":")
-        axes.set_xlabel(terms.batch_key)
-        plotting.log_scale(axes, "x", sorted(set(crossover["batch"])))
+        plotting.log_scale(axes, "y")
+
+
+def _prices(axes: Axes, payoff: Payoff, crossover: pd.DataFrame, is_priced: bool) -> None:
+    for style, gpu, curve in _curves(payoff, crossover):
+        same_work = curve["price" if is_priced else "seconds"] * payoff.terms.batch / curve["batch"]
+        axes.plot(curve["batch"], same_work, label=gpu, **style)
+    axes.set_ylabel("Price for as much work ($)" if is_priced else "Time for as much work (s)")
+    axes.set_title(f"Which GPU is {'cheapest' if is_priced else 'fastest'}")
+    plotting.log_scale(axes, "y")
+    axes.yaxis.set_major_formatter(lambda value, _: np.format_float_positional(value, 12, trim="-"))
+
+
+def _curves(payoff: Payoff, crossover: pd.DataFrame) -> Iterator[tuple[Any, Any, pd.DataFrame]]:
+    order = list(payoff.jobs["gpu"])
+    for gpu, curve in crossover.groupby("gpu", sort=False):
+        yield plotting.line_style(order.index(gpu)), gpu, curve
 
 
 def figure_of(payoff: Payoff, crossover: pd.DataFrame) -> Figure:
@@ -76,10 +81,17 @@ def figure_of(payoff: Payoff, crossover: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(7.6, height + lower), layout="constrained")
     above, below = figure.subfigures(2, height_ratios=(height, lower), squeeze=False).flat
     _bars(above.subplots(), payoff, is_priced)
-    overheads, prices = below.subplots(1, 2)
-    _lines(overheads, prices, payoff, crossover, is_priced)
+    has_overhead = crossover["overhead"].notna().any()  # A baseline that needs no GPU gives none.
+    panels = below.subplots(1, 2 if has_overhead else 1, squeeze=False)[0]
+    if has_overhead:
+        _overheads(panels[0], payoff, crossover)
+    _prices(panels[-1], payoff, crossover, is_priced)
+    for axes in panels:
+        axes.axvline(payoff.terms.batch, color="#555555", linewidth=0.8, linestyle=":")
+        axes.set_xlabel(payoff.terms.batch_key)
+        plotting.log_scale(axes, "x", sorted(set(crossover["batch"])))
     below.legend(
-        overheads.lines[: crossover["gpu"].nunique()],
+        panels[-1].lines[: crossover["gpu"].nunique()],
         list(crossover["gpu"].unique()),
         loc="outside upper center",
         ncols=4,
