@@ -72,8 +72,11 @@ REAL_DATA: dict[str, dict[str, object]] = {
 # Where the quick scenario cannot decide its headline: the size that a pilot on other seeds asked for.
 LARGER: dict[str, dict[str, object]] = {
     "mmfld": {"repeats": 8},
-    "eco-moe": {"seed": 1, "fixed_bodies.sets": 9},  # The quick run, on seed 0, was the pilot.
     "pvi": {"repeats": 10},  # The quick run's three splits, which miss the control, and seven more.
+    # For these, a run on seed 0 missed its control, and then served as the pilot.
+    "eco-moe": {"seed": 1, "fixed_bodies.sets": 9},
+    "etf-lora": {"seed": 1},
+    "tft-dsg": {"seed": 1, "repeats": 24},
 }
 # What a `-full` scenario's stored view changes: one point of a sweep, and a model that is not gated.
 FULL_VIEWS: dict[str, dict[str, object]] = {

@@ -5,7 +5,7 @@ seed: 0
 repeats: 5
 model: meta-llama/Llama-3.1-8B
 dtype: bfloat16
-arms: [default, gaussian, frame, gaussian-unit, frame-unit, pissa, lora-ga]
+arms: [default, gaussian, frame, gaussian-unit, frame-unit, pissa, lora-ga, less-training]
 rank: 8
 alpha: 16
 targets: [all]

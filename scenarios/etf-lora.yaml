@@ -4,7 +4,7 @@ study: etf-lora
 seed: 0
 repeats: 6
 model: distilbert/distilgpt2
-arms: [default, frame, lora-ga]   # The last is the control. Also gaussian, gaussian-unit, frame-unit and pissa.
+arms: [default, frame, less-training]   # The last is the control. Also gaussian, gaussian-unit, frame-unit, pissa and lora-ga.
 rank: 8
 alpha: 16
 targets: [all]

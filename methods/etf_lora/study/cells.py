@@ -92,7 +92,9 @@ class Training:
         if run.learning_rate is None:
             return self._untrained(batches, frozen, context)
         arm, vocabulary = ARMS[run.arm], self.corpus.vocabulary
-        trainer = Trainer(self.settings, arm, run.learning_rate, batches[0], context, vocabulary, frozen)
+        batches = batches[: int(arm.share * len(batches))]
+        settings = self.settings.model_copy(update={"steps": len(batches)})
+        trainer = Trainer(settings, arm, run.learning_rate, batches[0], context, vocabulary, frozen)
         checks, metrics = _start_checks(trainer, arm), {"norm": float(trainer.norms().mean())}
         curve, follows = _train(trainer, batches, context.progress)
         checks["B's gradient is s·GAᵀ, so it carries the part of G that A's row space captures"] = follows

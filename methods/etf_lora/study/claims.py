@@ -9,8 +9,7 @@ from hwbed.core.claims import Claim, check, claim_above
 from hwbed.methods.etf_lora.study.settings import ARMS, UNTRAINED
 from hwbed.methods.shared.experiment.comparison import Comparison, compare, decide
 
-CONTROL = "lora-ga"
-"""It turns A towards the first gradient, which is known to speed up training (Wang et al., 2024)."""
+CONTROL = "less-training"
 # The first of each pair is claimed to beat the second.
 _EQUAL_NORMS = (("frame", "default"), ("frame", "gaussian"), ("frame-unit", "gaussian-unit"))
 _OTHER_NORMS = (("frame-unit", "default"), ("frame", "pissa"), ("frame", "lora-ga"))
@@ -44,9 +43,7 @@ def main_pair(best: pd.DataFrame) -> tuple[str, str] | None:
 def training_claims(best: pd.DataFrame, *, tuned: bool, matters: float) -> Iterator[Claim]:
     """A larger norm acts like a larger learning rate, so arms of different norms need their rates `tuned`."""
     if main := main_pair(best):
-        ran = set(best["arm"])
-        plain = next((arm for arm in ("default", "gaussian") if arm in ran), "default")
-        yield from decide(best, _beats(*main), _beats(CONTROL, plain), matters=matters)
+        yield from decide(best, _beats(*main), _beats("default", CONTROL), matters=matters)
         yield from compare(best, [_beats(*main, "accuracy")])
     others = [pair for pair in (*_EQUAL_NORMS, *(_OTHER_NORMS if tuned else ())) if pair != main]
     yield from compare(best, [_beats(*pair) for pair in others])

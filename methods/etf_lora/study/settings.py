@@ -22,6 +22,8 @@ class Arm:
     kind: Literal["frame", "gaussian"] | None = None
     """What `initialize` then puts in its place, if anything."""
     norm: Literal["keep", "unit"] = "keep"
+    share: float = 1
+    """Of the steps."""
 
 
 ARMS = {
@@ -32,6 +34,7 @@ ARMS = {
     "frame-unit": Arm("a frame with unit columns", kind="frame", norm="unit"),
     "pissa": Arm("PiSSA", start="pissa_niter_16"),
     "lora-ga": Arm("LoRA-GA", start="lora_ga"),
+    "less-training": Arm("the same with a quarter fewer steps", share=0.75),
 }
 UNTRAINED = "untrained"
 
@@ -51,9 +54,9 @@ class EtfLora(LanguageWorkload):
     """A longer question keeps only its end."""
     answer_tokens: Count = 256
     """A longer answer or text keeps only its start. The loss is on these tokens."""
-    arms: Distinct[Annotated[str, one_of("arm", *ARMS)]] = ("default", "frame", "lora-ga")
-    """default, gaussian and frame share a norm, as do gaussian-unit and frame-unit. Also pissa; and lora-ga,
-    the control, without which the run cannot tell."""
+    arms: Distinct[Annotated[str, one_of("arm", *ARMS)]] = ("default", "frame", "less-training")
+    """default, gaussian and frame share a norm, as do gaussian-unit and frame-unit. Also pissa and lora-ga.
+    less-training is the control, without which the run cannot tell."""
     rank: Count = 8
     """LoRA's rank."""
     alpha: Positive = 16

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from hwbed.core.claims import Claim
-from hwbed.core.display.headlines import Finding, counted, first_finding
+from hwbed.core.display.headlines import Finding, counted, first_finding, listed
 from hwbed.core.study import Chart, Outcome, Result, Summary, metrics_table
 from hwbed.methods.etf_lora.study import claims
 from hwbed.methods.etf_lora.study.settings import ARMS, UNTRAINED, EtfLora
@@ -47,8 +47,8 @@ def _warnings(settings: EtfLora, runs: pd.DataFrame, best: pd.DataFrame) -> Iter
     ends = best.loc[best["learning_rate"].isin([min(rates), max(rates)]), "arm"].unique()
     if len(rates) > 1 and len(ends):
         yield f"The best learning rate is at an end of `learning_rates` for: {', '.join(ends)}. Widen them."
-    if claims.CONTROL not in settings.arms:
-        yield f"The run has no control, so it cannot settle the headline. Add {claims.CONTROL} to `arms`."
+    if absent := [arm for arm in ("default", claims.CONTROL) if arm not in settings.arms]:
+        yield f"The run has no control, so it cannot settle the headline. Add {listed(absent)} to `arms`."
 
 
 def _assumptions(settings: EtfLora) -> Iterator[str]:
@@ -88,9 +88,10 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         for each in judged:
             if each.role == "headline":
                 conclusion += f" Over a random start of its norm, the frame gains {each.measured}."
-        curves = best[[*_LABELS, "repeat"]].merge(labelled(outcomes, "curves"))
+        curves = best.loc[best["arm"] != claims.CONTROL, [*_LABELS, "repeat"]].merge(labelled(outcomes, "curves"))
         _, rival = claims.main_pair(best) or (None, best["arm"].iloc[0])
-        charts.append(figures.convergence(curves, rival, settings.matters))
+        if len(curves):
+            charts.append(figures.convergence(curves, rival, settings.matters))
         if tuned:
             means = runs.groupby(["arm", "learning_rate"], sort=False)[["tuning_loss", "held_out_loss"]]
             tables["rates"] = means.mean().where(means.count().eq(means.size(), axis=0)).reset_index()

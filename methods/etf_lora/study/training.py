@@ -61,7 +61,7 @@ def _rate_share(settings: EtfLora, step: int) -> float:
     steps, warm = settings.steps, math.ceil(_WARM_UP * settings.steps)
     if step < warm:
         return (step + 1) / warm
-    return (1 + math.cos(math.pi * min((step - warm) / (steps - warm), 1))) / 2
+    return (1 + math.cos(math.pi * min((step - warm) / max(steps - warm, 1), 1))) / 2
 
 
 class Trainer:

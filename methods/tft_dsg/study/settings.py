@@ -102,7 +102,7 @@ class Training(Settings):
     """Muon's peak. Lower it for a wider network."""
     pretraining_steps: Count = 300
     """Steps for the point encoder, on the training scenes' classes."""
-    control_share: OpenShare = 0.9
+    control_share: OpenShare = 0.8
     """The arm less-training is the baseline with this share of the scenes, and of the steps."""
 
 

@@ -68,13 +68,13 @@ def test_the_quick_scenario(files, run_on_cuda):
     results = run_on_cuda("etf-lora", overrides=overrides | {"targets": ["v_proj"], "capture_draws": 4})
     assert results.ok, (results.failures, results.claims)
     arms = results.overview["arms"].set_index("arm")
-    assert list(arms.index) == ["untrained", "default", "frame", "lora-ga"]
+    assert list(arms.index) == ["untrained", "default", "frame", "less-training"]
     losses = arms["held_out_loss"]
     assert (losses.iloc[1:] < losses["untrained"]).all()
     assert arms["norm"]["frame"] == pytest.approx(arms["norm"]["default"], rel=1e-5)
     judged = results.claims.set_index("role")["measured"]
     assert judged["headline"].startswith(f"{losses['default'] - losses['frame']:+.4f} (95%")
-    assert judged["control"].startswith(f"{losses['default'] - losses['lora-ga']:+.4f} (95%")
+    assert judged["control"].startswith(f"{losses['less-training'] - losses['default']:+.4f} (95%")
     assert judged["headline"].startswith(results.overview["payoff"]["measured_gain"][0])
     assert results.overview["capture"]["kind"].tolist() == ["gaussian", "frame"]
 
@@ -167,9 +167,9 @@ def runs_with(**losses):
 @pytest.mark.parametrize(
     ("losses", "verdicts"),
     [
-        ({"frame": -0.05, "lora_ga": -0.05}, ["holds", "holds"]),
-        ({"frame": -0.01, "lora_ga": -0.05}, ["fails", "holds"]),
-        ({"frame": -0.05, "lora_ga": 0.05}, ["inconclusive", "fails"]),
+        ({"frame": -0.05, "less_training": 0.05}, ["holds", "holds"]),
+        ({"frame": -0.01, "less_training": 0.05}, ["fails", "holds"]),
+        ({"frame": -0.05, "less_training": -0.05}, ["inconclusive", "fails"]),
         ({"frame": -0.05}, ["inconclusive", "inconclusive"]),
     ],
 )
