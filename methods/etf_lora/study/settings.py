@@ -34,7 +34,7 @@ ARMS = {
     "frame-unit": Arm("a frame with unit columns", kind="frame", norm="unit"),
     "pissa": Arm("PiSSA", start="pissa_niter_16"),
     "lora-ga": Arm("LoRA-GA", start="lora_ga"),
-    "less-training": Arm("the same with a quarter fewer steps", share=0.75),
+    "less-training": Arm("the same with a tenth fewer steps", share=0.9),
 }
 UNTRAINED = "untrained"
 
