@@ -72,7 +72,6 @@ REAL_DATA: dict[str, dict[str, object]] = {
 # Where the quick scenario cannot decide its headline: the size that a pilot on other seeds asked for.
 LARGER: dict[str, dict[str, object]] = {
     "mmfld": {"repeats": 8},
-    "pvi": {"repeats": 10},  # The quick run's three splits, which miss the control, and seven more.
     # For these, a run on seed 0 missed its control, and then served as the pilot.
     "eco-moe": {"seed": 1, "fixed_bodies.sets": 9},
     "etf-lora": {"seed": 1},

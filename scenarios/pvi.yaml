@@ -3,4 +3,4 @@
 # For your own table instead: --set data=FILE --set target=COLUMN, and for your own model --set model=FILE.py:NAME
 study: pvi
 seed: 0
-repeats: 3
+repeats: 10

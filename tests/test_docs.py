@@ -4,6 +4,7 @@ import importlib
 import re
 import runpy
 
+import pandas as pd
 import pytest
 from checkout import ROOT
 
@@ -49,3 +50,17 @@ def test_the_api_reference_is_current():
     page = runpy.run_path(str(ROOT / "docs/make_api.py"))["page"]()
     assert "def read_trace(\n    path: str | Path,\n    *," in page
     assert page == (ROOT / "docs/api.md").read_text(encoding="utf-8"), "run `python3 run.py api`"
+
+
+def test_every_reference_file_is_shown_or_linked():
+    linked = runpy.run_path(str(ROOT / "benchmarks/reference.py"))["linked"]
+    for folder in (ROOT / "results/reference").iterdir():
+        assert {path.name for path in folder.iterdir()} == linked(folder.name), folder.name
+
+
+def test_the_readmes_verdicts_are_those_of_the_stored_headlines():
+    words = {"holds": "Helps", "fails": "Does not help", "inconclusive": "Could not tell"}
+    for _, scenario, verdict, *_ in rows("README.md", "The nineteen methods"):
+        claims = pd.read_csv(ROOT / "results/reference" / scenario.strip(" `") / "claims.csv")
+        (stored,) = claims.loc[claims["role"] == "headline", "verdict"]
+        assert verdict.strip().startswith(words[stored]), scenario

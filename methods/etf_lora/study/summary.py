@@ -88,7 +88,9 @@ def summarize(outcomes: Sequence[Outcome]) -> Summary:
         for each in judged:
             if each.role == "headline":
                 conclusion += f" Over a random start of its norm, the frame gains {each.measured}."
-        curves = best.loc[best["arm"] != claims.CONTROL, [*_LABELS, "repeat"]].merge(labelled(outcomes, "curves"))
+        curves = best.loc[best["arm"] != claims.CONTROL, [*_LABELS, "repeat"]].merge(
+            labelled(outcomes, "curves")
+        )
         _, rival = claims.main_pair(best) or (None, best["arm"].iloc[0])
         if len(curves):
             charts.append(figures.convergence(curves, rival, settings.matters))
