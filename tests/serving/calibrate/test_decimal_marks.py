@@ -17,7 +17,12 @@ CASES = {
     "admission": (REQUESTS, lambda file: {"table": file | {"budget": {"gpu": 1}, "horizon": 50}}),
     "moe-top-k": (
         RUNS,
-        lambda file: {"model": "qwen3-30b-a3b", "clusters": [{"gpu": "h200-sxm", "gpus": 8}], "logs": file},
+        lambda file: {
+            "model": "qwen3-30b-a3b",
+            "clusters": [{"gpu": "h200-sxm", "gpus": 8}],
+            "ks": [4, 8],
+            "logs": file,
+        },
     ),
 }
 
