@@ -38,13 +38,6 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.path.as_posix().endswith(LONGEST))
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup():
-    # numba shares OpenMP with torch, and its first parallel kernel gives both every core.
-    if "PYTEST_XDIST_WORKER" in os.environ and "torch" in sys.modules:
-        sys.modules["torch"].set_num_threads(1)
-
-
 @pytest.fixture(scope="session", autouse=True)
 def every_report_reads_well():
     """Each run of a shipped study, in any test, must open with a headline and fit a terminal."""

@@ -17,13 +17,22 @@ def _helpers(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "hwbed-emu")
 
 
+def _wanted() -> int:
+    """Asking numba would start its own pool, which gives torch's OpenMP every core whatever torch was told."""
+    try:
+        numba.threading_layer()
+    except ValueError:  # It has not started, so `numba.set_num_threads` was never called.
+        return int(numba.config.NUMBA_NUM_THREADS)
+    return int(numba.get_num_threads())
+
+
 def in_parts(count: int, step: int, work: Callable[[slice], T], *, equal: bool = False) -> list[T]:
     """Call `work` on slices of `count` items, on as many threads as numba is set to use.
 
     Slices start at multiples of `step`. Unless they are to be `equal`, they shrink toward the end,
     so that there are few and yet the threads finish together. The results are in no set order.
     """
-    threads = min(-(-count // step), numba.get_num_threads()) if count > step else 1
+    threads = min(-(-count // step), _wanted()) if count > step else 1
     parts, start = [], 0
     while start < count:
         steps = 1 if equal else (count - start) // (step * (2 * threads - 1)) + 1

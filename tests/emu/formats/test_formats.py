@@ -3,6 +3,8 @@
 import multiprocessing
 import pickle
 import re
+import subprocess
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -129,6 +131,12 @@ def test_twins_on_a_tensor_that_threads_share():
     assert_twins(x, "mixfp4")
     with ThreadPoolExecutor(3) as callers:
         assert all(q == emu.quantize(x) for q in callers.map(emu.quantize, [x] * 3))
+
+
+def test_numbas_own_pool_is_not_started():
+    """Starting it would undo `torch.set_num_threads`."""
+    code = "from hwbed.emu.compiled.threads import *; in_parts(9, 1, str); numba.threading_layer()"
+    assert b"not initialized" in subprocess.run([sys.executable, "-c", code], capture_output=True).stderr
 
 
 def _scale_of_a_large_tensor():
