@@ -18,7 +18,7 @@ def _helpers(process_id: int) -> ThreadPoolExecutor:
 
 
 def _wanted() -> int:
-    """Asking numba would start its own pool, which gives torch's OpenMP every core whatever torch was told."""
+    """Asking numba would start its own pool, which gives torch every core, whatever it was told."""
     try:
         numba.threading_layer()
     except ValueError:  # It has not started, so `numba.set_num_threads` was never called.
