@@ -46,7 +46,9 @@ def resumed(scenario="toy.yaml", **options):
 def test_a_stopped_command_resumes_and_leaves_no_worker(stop, toy, cli):
     Path("hold").touch()
     command = ("run", "toy.yaml", "--out", "out")
-    with started("hwbed", *command, "--jobs", 2, site=toy, stderr=subprocess.PIPE) as first:
+    # A shell's background job ignores Ctrl-C, and so would its children.
+    options = {"stderr": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with started("hwbed", *command, "--jobs", 2, site=toy, **options) as first:
         try:
             logs = Path("out/.hwbed")
             until(lambda: sum(path.read_bytes().count(b"square") for path in logs.glob("*.cells")) == 2)
