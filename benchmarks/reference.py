@@ -201,7 +201,7 @@ def main(names: list[str]) -> int:
         return 0 if (remakers[names[0]]() if names[0] in remakers else remake(names[0])) else 1
     # A process each, so that every one loads what those before it wrote.
     chosen = names or [
-        name for name in possible if name in NEED_DATA or (linked(name) and not name.endswith("-full"))
+        name for name in possible if (name in NEED_DATA or linked(name)) and not name.endswith("-full")
     ]
     return max(subprocess.call([sys.executable, __file__, name]) for name in chosen)
 
